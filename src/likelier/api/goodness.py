@@ -11,11 +11,11 @@ from likelier.api.frames import as_text, frame
 from likelier.arrays import Flags, Ints
 from likelier.errors import ModelError
 from likelier.estimation.fitted import Fitted
+from likelier.estimation.rows import rows_of
 from likelier.estimation.setup import checked_seed
 from likelier.inference.cells import outcomes_of
 from likelier.inference.goodness import METHODS, Goodness, default_replicates, goodness
 from likelier.inference.options import checked_choice, checked_replicates
-from likelier.inference.rows import rows_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -173,8 +173,8 @@ class Inferring:
         """
         import pandas as pd
 
+        from likelier.estimation.rows import rows_of
         from likelier.inference.residuals import KINDS, residuals
-        from likelier.inference.rows import rows_of
 
         fitted, kind = self._fitted, checked_choice("kind", kind, KINDS)
         rows = rows_of(fitted.problem, fitted.setup.table).of_units(self._units)

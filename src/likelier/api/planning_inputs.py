@@ -13,9 +13,9 @@ from likelier.estimation.blocks import check_executor
 from likelier.estimation.fitted import Fitted, fit_setup
 from likelier.estimation.prediction import RESIDUAL_SD
 from likelier.estimation.problem import Problem
+from likelier.estimation.rows import rows_of
 from likelier.estimation.setup import Setup, checked_seed
 from likelier.inference.options import checked_choice, checked_count
-from likelier.inference.rows import rows_of
 from likelier.language.outline import outline
 from likelier.planning.experiment import Experiment, require_same_responses
 from likelier.planning.truth import Truth, truth_of

@@ -8,9 +8,9 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from likelier.errors import ModelError
-from likelier.estimation.blanks import needs_blank
 from likelier.families.base import Limit, Requirement
 from likelier.families.curve import Curve
+from likelier.graph.blanks import needs_blank
 from likelier.graph.elementary import square
 from likelier.graph.expr import (
     BY_ROW,

@@ -9,13 +9,13 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
-from likelier.estimation.blanks import needs_blank
 from likelier.estimation.likelihood import response_columns, resting
 from likelier.estimation.preparation import arrange, blank_columns, by_group, read_columns, whole
 from likelier.estimation.sample import Sample
 from likelier.estimation.simulation import simulate_responses
 from likelier.families.curve import Curve
 from likelier.families.normal import Normal
+from likelier.graph.blanks import needs_blank
 from likelier.graph.expr import BY_PARAMETER, NAN, ONE, Expr, all_of, is_blank, symbol, where
 from likelier.graph.intervals import ANYTHING
 from likelier.graph.inverse import solved_for

@@ -11,11 +11,11 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import DataError, ModelError, listing
-from likelier.estimation.blanks import needs_blank
 from likelier.estimation.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of, response_columns
 from likelier.estimation.sample import Sample, offsets
 from likelier.families.base import Requirement
 from likelier.families.curve import Curve
+from likelier.graph.blanks import needs_blank
 from likelier.graph.expr import ONE, ZERO, Expr, any_of
 from likelier.graph.walk import symbols
 from likelier.language.structure import Structure

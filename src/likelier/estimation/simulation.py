@@ -9,10 +9,10 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError
-from likelier.estimation.blanks import needs_blank
 from likelier.estimation.likelihood import response_columns, resting
 from likelier.estimation.sample import Sample, evaluator
 from likelier.families.base import NORMAL, UNIFORM
+from likelier.graph.blanks import needs_blank
 from likelier.graph.expr import BY_ROW, NAN, ZERO, Expr, all_of, choose, equal, frozen, is_blank, symbol, where
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.structure import Observation, State

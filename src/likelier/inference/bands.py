@@ -7,12 +7,12 @@ from likelier.errors import ModelError
 from likelier.estimation.fitted import Fitted
 from likelier.estimation.pooling import kinds
 from likelier.estimation.prediction import Design, design_of, expectations, on_new_table
+from likelier.estimation.rows import with_gradient
 from likelier.graph.expr import Expr
 from likelier.graph.walk import symbols
 from likelier.inference.cutoffs import cutoffs
 from likelier.inference.profile import profile_quantity
 from likelier.inference.quantities import Quantity, delta_error
-from likelier.inference.rows import with_gradient
 from likelier.tables import Table
 
 METHODS = ("auto", "profile", "wald")

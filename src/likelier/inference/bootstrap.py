@@ -12,10 +12,10 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
 from likelier.estimation.blocks import run_blocks
 from likelier.estimation.fitted import Fitted
+from likelier.estimation.rows import Cases, ModelRows, rows_of
 from likelier.estimation.setup import generator
 from likelier.inference.labels import aligned
 from likelier.inference.refit import Starts, refit, starts_of
-from likelier.inference.rows import Cases, ModelRows, rows_of
 from likelier.inference.sandwich import Influence, influence
 from likelier.solver.descend import evaluate
 from likelier.solver.verdict import STATUSES, UNBOUNDED, Trouble

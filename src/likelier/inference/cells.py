@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.estimation.rows import ModelRows
 from likelier.families.binomial import Binomial
 from likelier.families.poisson import Poisson
 from likelier.graph.expr import ONE, ZERO, Expr
 from likelier.graph.stable import complement
 from likelier.graph.walk import symbols
-from likelier.inference.rows import ModelRows
 from likelier.language.structure import Observation
 
 

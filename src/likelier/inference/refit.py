@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.estimation.differenced import Differenced
 from likelier.estimation.effects.zeros import off_idle_zeros
 from likelier.estimation.estimates import estimate
 from likelier.estimation.fitted import Fitted
 from likelier.estimation.indexed.fitting import refit_indexed
 from likelier.estimation.indexed.problem import IndexedProblem
 from likelier.inference.approximate import Approximate
-from likelier.inference.differenced import Differenced
 from likelier.solver.descend import descend
 from likelier.solver.finish import from_start
 from likelier.solver.objective import Objective

@@ -4,13 +4,13 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
+from likelier.estimation.rows import ModelRows
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
 from likelier.families.normal import Normal
 from likelier.graph.elementary import exp, sqrt
 from likelier.graph.expr import INFINITY, VECTOR, Expr, is_blank, truth, where
 from likelier.inference.cells import discrepancies, outcomes_of
-from likelier.inference.rows import ModelRows
 from likelier.language.structure import Observation
 
 KINDS = ("quantile", "pearson", "deviance")

@@ -6,7 +6,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.estimation.fitted import Fitted
-from likelier.inference.rows import rows_of
+from likelier.estimation.rows import rows_of
 from likelier.solver.descend import evaluate
 from likelier.solver.shape import shape_of
 from likelier.solver.verdict import Trouble

@@ -9,11 +9,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.estimation.differenced import Differenced
 from likelier.estimation.effects.zeros import off_idle_zeros
 from likelier.estimation.indexed.fitting import minimum_holding
 from likelier.estimation.indexed.problem import IndexedProblem
 from likelier.inference.approximate import Approximate, sharpened
-from likelier.inference.differenced import Differenced
 from likelier.inference.quantities import Quantity
 from likelier.kernel.routine import Workspace
 from likelier.solver.descend import descend, evaluate

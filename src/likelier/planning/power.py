@@ -19,8 +19,8 @@ from likelier.arrays import Floats
 from likelier.errors import ModelError
 from likelier.estimation.blocks import run_blocks
 from likelier.estimation.fitted import Fitted
+from likelier.estimation.rows import rows_of
 from likelier.estimation.setup import generator
-from likelier.inference.rows import rows_of
 from likelier.planning.experiment import Experiment
 from likelier.planning.scores import Batch, Criterion, Scorer, batches, choices, joined, penalties_for
 from likelier.planning.sizing import balanced_step, resized

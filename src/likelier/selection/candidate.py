@@ -11,7 +11,6 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import DataError, ModelError
-from likelier.estimation.blanks import needs_blank
 from likelier.estimation.likelihood import Likelihood, likelihood_of, response_columns
 from likelier.estimation.prediction import RESIDUAL_SD, design_of, with_noise
 from likelier.estimation.preparation import blank_columns
@@ -19,6 +18,7 @@ from likelier.estimation.sample import Sample, evaluator
 from likelier.families.base import Limit
 from likelier.families.curve import Curve
 from likelier.families.multinomial import Multinomial
+from likelier.graph.blanks import needs_blank
 from likelier.graph.expr import Expr, constant, total, where
 from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind

@@ -11,11 +11,11 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
 from likelier.estimation.fitted import Fitted
 from likelier.estimation.likelihood import response_columns
+from likelier.estimation.rows import ModelRows, rows_of
 from likelier.families.base import Family
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
 from likelier.graph.expr import NAN, Expr, constant, equal, where
-from likelier.inference.rows import ModelRows, rows_of
 
 
 class Entry(NamedTuple):

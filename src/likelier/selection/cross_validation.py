@@ -13,11 +13,11 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError
 from likelier.estimation.blocks import run_blocks
 from likelier.estimation.likelihood import WEIGHT
+from likelier.estimation.rows import ModelRows
 from likelier.estimation.sample import offsets, ranges
 from likelier.estimation.setup import generator
 from likelier.inference.bootstrap import Block, blocks_of
 from likelier.inference.refit import Starts, refit, starts_of
-from likelier.inference.rows import ModelRows
 from likelier.selection.comparable import Entry
 from likelier.solver.verdict import BOUNDARY, UNBOUNDED
 

@@ -14,6 +14,7 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import DataError
 from likelier.estimation.likelihood import resting
 from likelier.estimation.preparation import blank_columns
+from likelier.estimation.rows import with_gradient
 from likelier.estimation.sample import Sample
 from likelier.estimation.simulation import simulate_responses
 from likelier.families.base import Family
@@ -28,7 +29,6 @@ from likelier.graph.elementary import square
 from likelier.graph.expr import ONE, ZERO, Expr, where
 from likelier.graph.stable import complement, log
 from likelier.graph.walk import symbols
-from likelier.inference.rows import with_gradient
 from likelier.language.structure import Observation, State
 from likelier.selection.candidate import Candidate, on_grid, planned_trials
 

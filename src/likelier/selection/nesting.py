@@ -17,10 +17,10 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import LikelierError
 from likelier.estimation.indexed.problem import IndexedProblem
+from likelier.estimation.rows import ModelRows
 from likelier.estimation.sample import Sample
 from likelier.graph.expr import Expr
 from likelier.inference.refit import starts_of
-from likelier.inference.rows import ModelRows
 from likelier.kernel.routine import Workspace
 from likelier.selection.comparable import Entry
 from likelier.selection.responses import with_responses_of

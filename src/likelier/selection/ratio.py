@@ -12,12 +12,12 @@ from scipy import special
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import LikelierError, ModelError
 from likelier.estimation.blocks import run_blocks
+from likelier.estimation.rows import ModelRows
 from likelier.estimation.setup import generator
 from likelier.inference.bootstrap import Block, Plan
 from likelier.inference.cutoffs import mean_parameters
 from likelier.inference.goodness import bootstrap_p
 from likelier.inference.refit import Refits, Starts, refit, starts_of
-from likelier.inference.rows import ModelRows
 from likelier.selection.comparable import Entry
 from likelier.selection.nesting import Nesting, nesting_at, starts_from_null
 from likelier.selection.responses import with_responses_of

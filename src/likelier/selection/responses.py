@@ -4,8 +4,8 @@ import numpy as np
 
 from likelier.arrays import Ints
 from likelier.estimation.likelihood import response_columns
+from likelier.estimation.rows import ModelRows
 from likelier.graph.expr import Expr
-from likelier.inference.rows import ModelRows
 
 
 def with_responses_of(source: ModelRows, target: ModelRows, parents: Ints) -> ModelRows:

@@ -12,9 +12,9 @@ from likelier.estimation.effects.accuracy import QUICK, refined
 from likelier.estimation.effects.designs import drawn_effects
 from likelier.estimation.effects.marginal import Marginal
 from likelier.estimation.problem import Problem
+from likelier.estimation.rows import Cases, ModelRows
 from likelier.estimation.simulation import simulate_responses
 from likelier.graph.expr import Expr
-from likelier.inference.rows import Cases, ModelRows
 from likelier.tables import Table
 
 

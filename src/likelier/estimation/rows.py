@@ -1,4 +1,4 @@
-"""All that inference needs of a model's rows. Another kind of model registers its own version with `rows_of`."""
+"""A model row by row: log densities, scores and new samples. Another kind of model registers with `rows_of`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError
+from likelier.estimation.differenced import Differenced
+from likelier.estimation.draws import draw_many
 from likelier.estimation.estimates import summed_loss
 from likelier.estimation.likelihood import WEIGHT, Likelihood
 from likelier.estimation.prediction import RESIDUAL_SD, with_noise
@@ -20,8 +22,6 @@ from likelier.families.interval import Interval
 from likelier.graph.derivatives import differentiate
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, ONE, Expr, any_of, equal, gate, symbol, total, where
 from likelier.graph.walk import substitute, symbols
-from likelier.inference.differenced import Differenced
-from likelier.inference.draws import draw_many
 from likelier.language.structure import Observation, State
 from likelier.solver.objective import Objective
 from likelier.tables import Table, number_label
@@ -235,7 +235,7 @@ def with_gradient(
 def rows_of(objective: Objective, table: Table) -> ModelRows:
     if not isinstance(objective, Differenced):
         raise ModelError("This needs the likelihood row by row, which this kind of model does not give.")
-    from likelier.inference.function_rows import FunctionRows
+    from likelier.estimation.function.rows import FunctionRows
 
     return FunctionRows(objective, table)  # type: ignore[arg-type]
 
@@ -244,6 +244,6 @@ def rows_of(objective: Objective, table: Table) -> ModelRows:
 def _(objective: Problem, table: Table) -> ModelRows:
     if not objective.likelihood.structure.effects:
         return ModelRows(objective, table)
-    from likelier.inference.group_rows import GroupRows
+    from likelier.estimation.effects.rows import GroupRows
 
     return GroupRows(objective, table)

@@ -16,9 +16,9 @@ from likelier.estimation.function.differences import moved
 from likelier.estimation.function.edges import Spot
 from likelier.estimation.function.problem import TRIALS, FunctionProblem
 from likelier.estimation.likelihood import STARTS_SEQUENCE
+from likelier.estimation.rows import Cases, ModelRows
 from likelier.estimation.sample import Sample
 from likelier.graph.expr import Expr
-from likelier.inference.rows import Cases, ModelRows
 from likelier.solver.starts import draw
 
 _UNITS_TESTED = 3
