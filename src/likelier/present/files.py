@@ -3,14 +3,17 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from likelier.errors import DataError, ModelError, listing
+from likelier.tables.inputs import is_input, mark_as_output
 
 PathLike: TypeAlias = str | os.PathLike[str]
+# Given a file that has been read: whether the output holds all its data, and so may take its place.
+Supersedes: TypeAlias = Callable[[Path], bool] | None
 _FIGURES = (".png", ".pdf", ".svg", ".eps", ".tif", ".tiff", ".jpg", ".jpeg")
 
 
@@ -22,7 +25,7 @@ def figure_format(path: PathLike) -> str:
     return suffix[1:]
 
 
-def writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
+def writable(path: PathLike, inputs: Iterable[PathLike] = (), supersedes: Supersedes = None) -> Path:
     """The path, once it is known that writing there can work and destroys no input."""
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"Expected the path of a file to write, not a value of type {type(path).__name__}.")
@@ -35,13 +38,15 @@ def writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
         with suppress(OSError, ValueError):
             if os.path.samefile(source, target):
                 raise DataError(f"{target} is an input, and writing would destroy it. Choose another name.")
+    if is_input(target) and not (supersedes and supersedes(target)):
+        raise DataError(f"{target} is an input, and writing would destroy it. Choose another name.")
     return target
 
 
 @contextmanager
-def writing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[BinaryIO]:
+def writing(path: PathLike, inputs: Iterable[PathLike] = (), supersedes: Supersedes = None) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block ends well."""
-    target = writable(path, inputs)
+    target = writable(path, inputs, supersedes)
     try:
         if target.exists() and not target.is_file():
             # A pipe or a device cannot be replaced, and holds nothing to lose.
@@ -60,6 +65,7 @@ def writing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[BinaryI
                 stream.flush()
                 os.fsync(stream.fileno())
             draft.replace(real)
+            mark_as_output(real)
         finally:
             draft.unlink(missing_ok=True)
     except BrokenPipeError:
@@ -68,6 +74,6 @@ def writing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[BinaryI
         raise DataError(f"{target} cannot be written: {error.strerror or error}.") from None
 
 
-def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = ()) -> None:
-    with writing(path, inputs) as stream:
+def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = (), supersedes: Supersedes = None) -> None:
+    with writing(path, inputs, supersedes) as stream:
         stream.write(text.encode(errors="backslashreplace"))
