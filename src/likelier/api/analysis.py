@@ -12,6 +12,7 @@ from likelier.api.ranking import Comparison, Ranking
 from likelier.api.result import Fit
 from likelier.arrays import Floats
 from likelier.errors import FitWarning, LikelierError
+from likelier.estimation.rows import rows_of
 from likelier.present import methods
 from likelier.present.export import flat
 from likelier.present.findings import Finding
@@ -130,14 +131,17 @@ def analyse(
 
 def _for_each_model(analysis: Analysis, step: Callable[[Analysis, str, Any], Finding], executor: Any) -> None:
     """What suits only some of the models, as a parameter's name may, is an error only if it suits none."""
-    errors = {}
+    found, errors = {}, {}
     for name in analysis.fits:
         try:
-            analysis.findings[name].append(step(analysis, name, executor))
+            found[name] = step(analysis, name, executor)
         except LikelierError as error:
             errors[name] = error
     if len(errors) == len(analysis.fits):
         raise next(iter(errors.values()))
+    worded = methods.attributed({name: [found[name].method] if name in found else [] for name in analysis.fits})
+    for name, finding in found.items():
+        analysis.findings[name].append(finding._replace(method=worded[finding.method]))
     analysis.notes += [f"For {name}: {str(error).splitlines()[0]}" for name, error in errors.items()]
 
 
@@ -148,7 +152,7 @@ def _percent(analysis: Analysis) -> str:
 def _intervals(analysis: Analysis, name: str, executor: Any) -> Finding:
     asked, fit = analysis.requests, analysis.fits[name]
     table = fit.confint(asked.level, str(asked.intervals), seed=asked.seed, executor=executor)
-    sentence = methods.intervals(str(asked.intervals), asked.level, fit._fitted)
+    sentence = methods.intervals(asked.level, table.attrs["source"])
     title = f"{_percent(analysis)} {str(asked.intervals).replace('wald', 'Wald')} intervals"
     return Finding("intervals", title, table, tuple(table.attrs.get("notes", ())), sentence)
 
@@ -161,28 +165,26 @@ def _bootstrap(analysis: Analysis, name: str, executor: Any) -> Finding:
     )
     verdicts = ", ".join(f"{count:,} {status}" for status, count in result.counts.items() if count)
     title = f"{result.kind.capitalize()} bootstrap ({verdicts}), with {_percent(analysis)} percentile intervals"
-    sentence = methods.bootstrap(result.kind, result.n, cluster, asked.level)
-    return Finding("bootstrap", title, result.confint(asked.level), result.notes, sentence)
+    table = result.confint(asked.level)
+    return Finding("bootstrap", title, table, result.notes, methods.bootstrap(asked.level, table.attrs["source"]))
 
 
 def _robust(analysis: Analysis, name: str, executor: Any) -> Finding:
     import pandas as pd
 
-    cluster = analysis.requests.cluster
-    errors = analysis.fits[name].robust_se(cluster)
+    cluster, fit = analysis.requests.cluster, analysis.fits[name]
+    errors = fit.robust_se(cluster)
     table = (
         errors if isinstance(errors, pd.DataFrame) else pd.Series(dict(errors)).rename_axis("parameter").to_frame("se")
     )
     clustered = f", clustered by {cluster}" if cluster else ""
-    sentence = f"Robust standard errors came from the sandwich estimator{clustered}, with no small-sample factor."
+    sentence = methods.robust(rows_of(fit._fitted.problem, fit._fitted.setup.table).cases(cluster, False).noun)
     return Finding("robust_se", f"Robust standard errors{clustered}", table, (), sentence)
 
 
 def _goodness(analysis: Analysis, name: str, executor: Any) -> Finding:
     result = analysis.fits[name].gof(seed=analysis.requests.seed, executor=executor)
-    table = result.table
-    sentence = methods.goodness("g2" in table, set(table[_own(analysis.fits[name], "method")]))
-    return Finding("gof", "Goodness of fit", table, result.notes, sentence)
+    return Finding("gof", "Goodness of fit", result.table, result.notes, methods.goodness(result._found, result._count))
 
 
 def _derived(analysis: Analysis, name: str, executor: Any) -> Finding:
@@ -199,9 +201,10 @@ def _derived(analysis: Analysis, name: str, executor: Any) -> Finding:
     notes = tuple(dict.fromkeys(note for table in tables for note in table.attrs["notes"]))
     table = pd.concat(tables, ignore_index=not isinstance(analysis.fits[name], Fit))
     intervals = f"{_percent(analysis)} {method.replace('wald', 'Wald')} intervals"
-    return Finding(
-        "derived", f"Derived quantities, with {intervals}", table, notes, f"Derived quantities have {intervals}."
+    sentence = methods.derived(
+        asked.level, {x: one.attrs["source"] for x, one in zip(asked.derive, tables, strict=True)}
     )
+    return Finding("derived", f"Derived quantities, with {intervals}", table, notes, sentence)
 
 
 def _compare(analysis: Analysis, ranking: Ranking | None, executor: Any) -> None:
@@ -235,4 +238,5 @@ def _ratio_tests(analysis: Analysis, executor: Any) -> Iterator[Finding]:
     rows = [(*pair, test.statistic, test.df, test.p, test.method) for pair, test in tests.items()]
     table = pd.DataFrame(rows, columns=["null", "full", "statistic", "df", "p", "method"])
     notes = tuple(dict.fromkeys(note for test in tests.values() for note in test.notes))
-    yield Finding("lrt", "Likelihood-ratio tests", table, notes, methods.ratio_tests(set(table["method"])))
+    sentences = [methods.ratio_test(*pair, test._found) for pair, test in tests.items()]
+    yield Finding("lrt", "Likelihood-ratio tests", table, notes, " ".join(sentences))

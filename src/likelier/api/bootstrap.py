@@ -19,6 +19,7 @@ from likelier.estimation.setup import checked_seed
 from likelier.inference.bootstrap import KINDS, Plan, Replicates, bca_ends, bootstrap, can_simulate, percentile_ends
 from likelier.inference.options import checked_choice, checked_level, checked_replicates
 from likelier.inference.quantities import parse_quantity
+from likelier.present import methods
 from likelier.solver.verdict import BOUNDARY, STATUSES
 
 if TYPE_CHECKING:
@@ -152,7 +153,7 @@ class Bootstrap:
         columns = {"estimate": estimates, "se": _spread(samples), "lower": lower, "upper": upper}
         columns["used"] = (~np.isnan(samples)).sum(axis=-1)
         table = frame(self._plan.fitted, self._plan.units, {name: x.T for name, x in columns.items()}, label, labels)
-        table.attrs["notes"] = notes
+        table.attrs |= {"notes": notes, "source": methods.bootstrap_source(self._replicates, samples, method == "bca")}
         return table
 
     def __repr__(self) -> str:

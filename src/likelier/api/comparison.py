@@ -20,6 +20,7 @@ from likelier.arrays import Floats
 from likelier.errors import LikelierError, ModelError, listing
 from likelier.estimation.setup import checked_seed
 from likelier.inference.options import checked_choice, checked_count
+from likelier.present import methods
 from likelier.selection import criteria
 from likelier.selection.comparable import Entry, check_comparable, require_same_order
 from likelier.selection.cross_validation import fold_notes, held_out, make_folds, total_error, totals_by_unit
@@ -72,13 +73,16 @@ def compare(
     each = {name: _by_unit(entries, name) for name in ("loglik", "nobs", *criteria.CRITERIA)}
     columns = _summed(entries, each)
     notes = left_out_note(first) + _fairness_notes(entries, each["nobs"])
+    steps = []
     if cv is not None:
         require_same_order(in_order, "cross-validation")
-        each["cv"], found = _cross_validated(entries, cv, cluster, seed, executor, notes)
+        each["cv"], found, sentence = _cross_validated(entries, cv, cluster, seed, executor, notes)
         columns |= found
+        steps.append(sentence)
     if fia or criterion == "fia":
         each["fia"], found = _description_lengths(entries, each, seed, executor, notes)
         columns |= found
+        steps.append(methods.DESCRIPTION_LENGTH)
     if criterion is None:
         criterion = "cv" if cv is not None and np.isfinite(columns["cv"]).any() else "aic"
     scores = each[criterion] * {"cv": -2, "fia": 2}.get(criterion, 1)
@@ -91,16 +95,18 @@ def compare(
     if first.fitted.setup.by:
         within = each | {"delta": criteria.differences(scores), "weight": criteria.weights(scores)}
         risk = _over_groups(scores, columns, within, notes)
+        steps.append(methods.SELECTION)
         by_group = frame(first.fitted, first.units, {key: x[order].T for key, x in within.items()}, "model", names)
     columns["status"] = [_verdicts(entry) for entry in entries.values()]
     table = pd.DataFrame(columns, pd.Index(list(named), name="model")).iloc[order]
     warn(notes)
-    if 0 < len(functions := [name for name, entry in entries.items() if not entry.fitted.setup.is_text]) < len(entries):
-        notes.append(f"This holds if {listing(functions)} kept every constant, as models in the language do.")
+    if 0 < len(own := [name for name, entry in entries.items() if methods.is_as_written(entry.fitted)]) < len(entries):
+        notes.append(f"This holds if {listing(own)} kept every constant, as the language's families do.")
     ranking = Ranking(
         criterion, cv if cv is None or isinstance(cv, str) else int(cv), cluster, bool(fia), checked_seed(seed)
     )
-    return Comparison(ByName({name: named[name] for name in names}), ranking, tuple(notes), risk, table, by_group)
+    fits, method = ByName({name: named[name] for name in names}), " ".join([methods.ranking(criterion, first), *steps])
+    return Comparison(fits, ranking, tuple(notes), risk, table, by_group, method)
 
 
 def _fitted_by_name(fits: Any, data: Any, options: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
@@ -190,8 +196,8 @@ def _fairness_notes(entries: Mapping[str, Entry], nobs: Floats) -> list[str]:
 
 def _cross_validated(
     entries: Mapping[str, Entry], cv: int | str, cluster: str | None, seed: int, executor: Any, notes: list[str]
-) -> tuple[Floats, dict[str, Sequence[float] | Floats]]:
-    """The held-out log-likelihood by (model, unit), and the table's columns."""
+) -> tuple[Floats, dict[str, Sequence[float] | Floats], str]:
+    """The held-out log-likelihood by (model, unit), the table's columns, and what was done, in words."""
     count = None if isinstance(cv, str) else checked_count("cv", cv, 2, 1_000_000)
     folds = make_folds(list(entries.values()), count, cv if isinstance(cv, str) and cv != "loo" else cluster, seed)
     found = [held_out(entry, folds, seed, executor) for entry in entries.values()]
@@ -202,7 +208,12 @@ def _cross_validated(
     with np.errstate(invalid="ignore"):
         paired = [total_error(folds, one.loglik - best) for one in found]
     errors = [total_error(folds, one.loglik) for one in found]
-    return by_unit, {"cv": total, "cv_se": errors, "delta_cv": criteria.differences(-total), "delta_cv_se": paired}
+    sentence = methods.cross_validation(folds, found)
+    return (
+        by_unit,
+        {"cv": total, "cv_se": errors, "delta_cv": criteria.differences(-total), "delta_cv_se": paired},
+        sentence,
+    )
 
 
 def _description_lengths(

@@ -101,7 +101,7 @@ class Inferring:
             found = wald_parameters(self._fitted, *items, level)
         else:
             found = profile_parameters(self._fitted, *items, level, executor)
-        return interval_table(self._fitted, self._units, found, "parameter", names, level)
+        return interval_table(self._fitted, self._units, found, "parameter", names, level, [[i] for i in chosen])
 
     def _derived_table(
         self, expression: str, level: float, method: str, at: Mapping[str, float] | None, n: int, seed: int
@@ -114,7 +114,7 @@ class Inferring:
         if checked_choice("method", method, METHODS) == "bootstrap":
             return self.bootstrap(n, seed=seed).derive(expression, level, at=at)
         found = (profile_quantity if method == "profile" else wald_quantity)(self._fitted, self._units, quantity, level)
-        return interval_table(self._fitted, self._units, found, "quantity", [expression], level)
+        return interval_table(self._fitted, self._units, found, "quantity", [expression], level, [quantity.involved])
 
     def bootstrap(
         self,

@@ -14,9 +14,10 @@ from likelier.arrays import Flags, Ints
 from likelier.errors import listing
 from likelier.estimation.fitted import Fitted
 from likelier.inference.crossing import ENDS, FAILED
-from likelier.inference.cutoffs import cutoffs
+from likelier.inference.cutoffs import cutoffs, mean_parameters
 from likelier.inference.profile import Intervals
 from likelier.inference.refit import has_rival
+from likelier.present import methods
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,14 +54,29 @@ class Derived:
 
 
 def interval_table(
-    fitted: Fitted, units: Ints, found: Intervals, label: str, labels: Sequence[str], level: float
+    fitted: Fitted,
+    units: Ints,
+    found: Intervals,
+    label: str,
+    labels: Sequence[str],
+    level: float,
+    involved: Sequence[Sequence[int]],
 ) -> pd.DataFrame:
-    """Its `attrs["notes"]` has the sentences that were also given as a warning."""
+    """`involved` has the parameters on which each label's value depends.
+
+    `attrs["notes"]` has the sentences that were also given as a warning, and `attrs["source"]` says what was done.
+    """
     columns = {"estimate": found.estimate, "se": found.error, "lower": found.ends[0], "upper": found.ends[1]}
     if found.kinds is not None:
         columns["lower_end"], columns["upper_end"] = np.array(ENDS, object)[found.kinds]
     table = frame(fitted, units, columns, label, labels)
     table.attrs["notes"] = notes = () if found.kinds is None else _notes(fitted, units, found, level)
+    means = mean_parameters(fitted)
+    of_mean = np.array([means is not None and means[list(some)].all() for some in involved], bool)
+    failed = 0 if found.kinds is None else int((found.kinds == FAILED).sum())
+    table.attrs["source"] = methods.likelihood_source(
+        found.kinds is not None, of_mean, label == "quantity", failed, found.fitted is not fitted
+    )
     warn(notes)
     return table
 

@@ -60,6 +60,7 @@ class Comparison(Presenting):
     omnibus_risk: float
     _table: pd.DataFrame
     _groups: pd.DataFrame | None
+    _method: str
 
     @property
     def criterion(self) -> str:
@@ -119,8 +120,7 @@ class Comparison(Presenting):
         table, by_group = self._table, self._groups is not None
         shown = table[[column for column in _SHOWN if column in table]].dropna(axis=1, how="all")
         title = f"Best first by {methods.CRITERIA[self.criterion]}" + ", summed over groups" * by_group
-        sentence = methods.comparison(self.criterion, self._ranking.cv, self._ranking.cluster, by_group)
-        return Finding("comparison", title, shown, self.notes, sentence)
+        return Finding("comparison", title, shown, self.notes, self._method)
 
     def summary(self) -> str:
         """The main columns of the table, and the notes, as text."""

@@ -41,6 +41,7 @@ class RatioTest:
     method: str
     notes: tuple[str, ...]
     _table: pd.DataFrame
+    _found: Ratio
 
     @property
     def table(self) -> pd.DataFrame:
@@ -73,8 +74,8 @@ def lrt(null: Any, full: Any, *, method: str = "auto", n: int = 999, seed: int =
     columns = {"statistic": found.statistic, "df": np.full(len(found.p), df), "p": found.p}
     table = frame(small.fitted, small.units, columns | {"method": np.where(simulated, "bootstrap", found.theory)})
     used = "bootstrap" if found.simulated.any() or found.summed is Summed.CALIBRATED else found.theory
-    notes = (*left_out_note(small), *_notes(found, count))
-    return RatioTest(float(found.statistic.sum()), df * len(found.p), found.overall_p, used, notes, table)
+    notes = (*left_out_note(small), *_notes(found))
+    return RatioTest(float(found.statistic.sum()), df * len(found.p), found.overall_p, used, notes, table, found)
 
 
 def _check_nested(null: Entry, full: Entry) -> None:
@@ -100,9 +101,11 @@ def _check_nested(null: Entry, full: Entry) -> None:
         )
 
 
-def _notes(found: Ratio, count: int) -> list[str]:
-    notes = []
-    if found.simulated.any():
+def _notes(found: Ratio) -> list[str]:
+    notes, count = [], found.drawn
+    if found.simulated.any() and not count:
+        notes.append("The full model fits no better than the null, so p is 1 and nothing was simulated.")
+    elif count:
         source = (
             f"p comes from {count:,} data sets simulated from the null, and cannot fall below {1 / (count + 1):.2g}."
         )

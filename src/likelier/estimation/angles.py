@@ -19,7 +19,7 @@ def _wrapped(points: Floats) -> Floats:
 
 def within_half_a_turn(problem: Problem, estimates: Estimates) -> Estimates:
     """Turns each unbounded parameter of a mean direction, in the units where that leaves the likelihood as it is."""
-    likelihood, (verdicts, optima, has_spike) = problem.likelihood, estimates
+    likelihood, verdicts, optima = problem.likelihood, estimates.verdicts, estimates.optima
     used = symbols(angle for one in likelihood.observations for angle in one.family.angles())
     # The levels of an indexed parameter enter alike, so one trial serves them all.
     by_name: defaultdict[str, list[int]] = defaultdict(list)
@@ -35,7 +35,7 @@ def within_half_a_turn(problem: Problem, estimates: Estimates) -> Estimates:
         shift = np.where(same, point - verdicts.point, 0.0)
         verdicts = verdicts._replace(point=verdicts.point + shift, runs=_moved(verdicts.runs, shift))
         optima = _moved(optima, shift[:, optima.units])
-    return Estimates(verdicts, optima, has_spike)
+    return estimates._replace(verdicts=verdicts, optima=optima)
 
 
 def _moved(runs: Runs, shift: Floats) -> Runs:

@@ -17,17 +17,21 @@ from likelier.solver.finish import from_rough_start, has_spike_nearby
 from likelier.solver.objective import Objective
 from likelier.solver.pool import KEPT
 from likelier.solver.runs import Runs, one_after_another
-from likelier.solver.search import search
+from likelier.solver.search import Sought, search
 from likelier.solver.shape import shape_of, spiking
 from likelier.solver.verdict import BOUNDARY, UNBOUNDED, Trouble, Verdicts, covariance_apart_from, judge
 
 
 class Estimates(NamedTuple):
-    """By unit. `optima` has each unit's distinct results in a row, and `has_spike` whether one of them is a spike."""
+    """By unit. `optima` has each unit's distinct results in a row, and `has_spike` whether one of them is a spike.
+
+    `sought` has the flags of `Sought`, unless the estimates come from a file that does not record them.
+    """
 
     verdicts: Verdicts
     optima: Runs
     has_spike: Flags
+    sought: Ints | None = None
 
     def of_units(self, units: Ints) -> "Estimates":
         """These units' estimates, for a problem that has them alone and in this order."""
@@ -42,7 +46,8 @@ class Estimates(NamedTuple):
             trouble=verdicts.trouble[:, units],
             covariance=verdicts.covariance[units],
         )
-        return Estimates(verdicts, replace(optima, units=np.repeat(renumbered, width)), self.has_spike[units])
+        optima = replace(optima, units=np.repeat(renumbered, width))
+        return Estimates(verdicts, optima, self.has_spike[units], None if self.sought is None else self.sought[units])
 
 
 def joined(parts: Sequence[Estimates]) -> Estimates:
@@ -59,7 +64,7 @@ def joined(parts: Sequence[Estimates]) -> Estimates:
         covariance=np.concatenate([part.covariance for part in verdicts]),
     )
     optima = one_after_another([part.optima for part in parts])
-    return Estimates(together, optima, np.hstack([part.has_spike for part in parts]))
+    return Estimates(together, optima, *map(np.hstack, zip(*(part[2:] for part in parts), strict=True)))
 
 
 def estimate(
@@ -72,22 +77,24 @@ def estimate(
 ) -> Estimates:
     """`start` is (parameters, units). `how` is True for the search, "anneal" to anneal in it, or False for none."""
     units = np.arange(objective.units) if units is None else units
+    no_spike = np.zeros(len(units), bool)
     if isinstance(objective, IndexedProblem):
         from likelier.estimation.indexed.fitting import estimate_indexed
 
-        return Estimates(*estimate_indexed(objective, start, how, seed, units), np.zeros(len(units), bool))
+        verdicts, optima, sought = estimate_indexed(objective, start, how, seed, units)
+        return Estimates(verdicts, optima, no_spike, sought)
     if isinstance(objective, Problem) and objective.likelihood.structure.effects:
         from likelier.estimation.effects.fitting import estimate_marginal
 
         return estimate_marginal(objective, start, how, seed, units)
     if objective.size == 0:
         runs = evaluate(objective, np.zeros((0, len(units))), units)
-        return Estimates(judge(objective, runs), runs, np.zeros(len(units), bool))
+        return Estimates(judge(objective, runs), runs, no_spike, np.full(len(units), Sought.NOTHING_FREE))
     if not how:
         assert start is not None
         runs = from_rough_start(objective, start, units)
-        return Estimates(judge(objective, runs), runs, np.zeros(len(units), bool))
-    optima = search(objective, units, seed, start, anneal if how == "anneal" else None)
+        return Estimates(judge(objective, runs), runs, no_spike, np.full(len(units), Sought.GIVEN_START))
+    optima, sought = search(objective, units, seed, start, anneal if how == "anneal" else None)
     verdicts = judge(objective, optima[::KEPT])
     spikes = spiking(objective, optima).any(axis=0).reshape(-1, KEPT)
     has_spike = spikes.any(axis=1)
@@ -97,7 +104,7 @@ def estimate(
         verdicts = judge(objective, verdicts.runs.replaced(poor, spike[poor]))
     # A spike sits on single rows, and outweighs the others soonest where they are few.
     few = (objective.has_spikes and objective.thinned(0)) or objective
-    return Estimates(verdicts, optima, has_spike | has_spike_nearby(few, verdicts.runs))
+    return Estimates(verdicts, optima, has_spike | has_spike_nearby(few, verdicts.runs), sought)
 
 
 def start_point(names: tuple[str, ...], start: Mapping[str, float], option: str = "start") -> Floats:
@@ -120,13 +127,18 @@ def summed_loss(problem: Problem, points: Floats) -> Floats:
     return np.asarray(problem.unit_sums([problem.likelihood.loss], points)[0])
 
 
+def by_gauss_newton(problem: Problem) -> bool:
+    """Whether its covariance comes from JᵀJ in place of the Hessian."""
+    return problem.likelihood.squares and not isinstance(problem, IndexedProblem)
+
+
 def least_squares_covariance(problem: Problem, verdicts: Verdicts, sse: Floats) -> Floats:
     """s² (JᵀJ)⁻¹, with s² = SSE / (n - p)."""
     count = problem.trials[verdicts.runs.units]
     with np.errstate(all="ignore"):
         variance = np.where(count > problem.size, sse / (count - problem.size), np.nan)
         ratio = variance / (sse / count + problem.constants[-1])
-    covariance = verdicts.covariance if isinstance(problem, IndexedProblem) else _gauss_newton(problem, verdicts)
+    covariance = _gauss_newton(problem, verdicts) if by_gauss_newton(problem) else verdicts.covariance
     return np.asarray(covariance * ratio[:, None, None])
 
 

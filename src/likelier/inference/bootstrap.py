@@ -70,11 +70,15 @@ class Plan:
 
 
 class Replicates(NamedTuple):
-    """`points` is (parameters, units, replicates): infinite where one diverged, and NaN where it has no estimate."""
+    """`points` is (parameters, units, replicates): infinite where one diverged, and NaN where it has no estimate.
+
+    `cases` are what was resampled, and None if the data sets were simulated.
+    """
 
     plan: Plan
     points: Floats
     status: Ints
+    cases: Cases | None
 
 
 def can_simulate(fitted: Fitted, units: Ints) -> Ints:
@@ -96,7 +100,7 @@ def bootstrap(plan: Plan, search: bool | None = None, executor: Any = None) -> R
     blocks, work = plan.blocks, _Refitter(plan, cases, starts_of(plan.fitted, search))
     for block, found in zip(blocks, run_blocks(work, blocks, "Bootstrap", executor), strict=True):
         points[:, block.begin : block.end], status[block.begin : block.end] = found
-    return Replicates(plan, points.reshape(size, len(plan.units), plan.count), status.reshape(-1, plan.count))
+    return Replicates(plan, points.reshape(size, len(plan.units), plan.count), status.reshape(-1, plan.count), cases)
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ class Ratio(NamedTuple):
 
     `theory` names the distribution where there was no simulation. `lost` counts replicates without a statistic.
     `doubtful` is whether χ² stands in for a simulation that the models do not allow.
+    `drawn` counts the data sets behind a simulated unit's p, and `calibrating` each unit's for a calibrated sum.
     """
 
     statistic: Floats
@@ -61,6 +62,8 @@ class Ratio(NamedTuple):
     nesting: Nesting | None
     doubtful: bool = False
     summed: Summed | None = None
+    drawn: int = 0
+    calibrating: int = 0
 
 
 def statistics(null: Entry, full: Entry) -> Floats:
@@ -95,7 +98,9 @@ def ratio_test(null: Entry, full: Entry, method: str, count: int, seed: int, exe
         p[simulated], lost[simulated] = bootstrap_p(statistic[simulated], replicates), np.isnan(replicates).sum(axis=1)
         others = generator(seed, 0, 1).gamma(df * (~simulated).sum() / 2, 2, count)
         overall = float(bootstrap_p(np.where(simulated, statistic, scores).sum(), replicates.sum(axis=0) + others))
-    found = Ratio(statistic, p, simulated, lost, overall, theory, nesting, doubtful)
+    found = Ratio(
+        statistic, p, simulated, lost, overall, theory, nesting, doubtful, drawn=count * bool(simulated.any())
+    )
     if unaided:
         return found._replace(summed=Summed.DOUBTFUL)
     if method != "auto" or statistic.sum() < 1e-6 or (len(p) == 1 and simulated[0]):
@@ -119,11 +124,12 @@ def _calibrated(found: Ratio, null: Entry, full: Entry, count: int, seed: int, e
         return found._replace(summed=Summed.DOUBTFUL)
     groups, nobs = len(found.p), full.fitted.nobs[full.units, None]
     means, df = means_in(null, full, "auto"), full.fitted.k - null.fitted.k
-    drawn = _simulated_statistics(null, full, np.ones(groups, bool), replicates_each(count, groups), seed, executor, 2)
+    each = replicates_each(count, groups)
+    drawn = _simulated_statistics(null, full, np.ones(groups, bool), each, seed, executor, 2)
     observed, drawn = (on_chi2_scale(nobs, means, x, df) for x in (found.statistic[:, None], drawn))
     overall, lost = calibrated_p(observed.sum(), drawn), found.lost + np.isnan(drawn[0]).sum(axis=1)
     p = found.p if groups > 1 else np.array([overall])
-    return found._replace(p=p, overall_p=overall, lost=lost, summed=Summed.CALIBRATED)
+    return found._replace(p=p, overall_p=overall, lost=lost, summed=Summed.CALIBRATED, calibrating=each)
 
 
 def _is_sound(null: Entry) -> Flags:

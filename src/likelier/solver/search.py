@@ -1,6 +1,8 @@
 """The global search: draw many points, descend from the promising ones, and widen while the results disagree."""
 
 from collections.abc import Iterator
+from enum import IntFlag, auto
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,22 +28,44 @@ _CLEAR_LEAD = 12.0
 _COSTLIEST_SEARCH = 1e7
 
 
+class Sought(IntFlag):
+    """What was done to find a unit's minimum."""
+
+    NOTHING_FREE = auto()
+    GIVEN_START = auto()
+    # One run, because the objective is proved to have one minimum.
+    ONE_PEAK = auto()
+    MANY_STARTS = auto()
+    ANNEALED = auto()
+    SUBSAMPLE = auto()
+    BY_LEVEL = auto()
+    WITHOUT_EFFECTS = auto()
+
+
+class Search(NamedTuple):
+    """The `KEPT` best distinct minima of each unit, in a row and best first, and how each unit's were `Sought`.
+
+    Spare lanes have an infinite value.
+    """
+
+    optima: Runs
+    sought: Ints
+
+
 def search(
     objective: Objective, units: Ints, seed: int = 0, start: Floats | None = None, mover: Mover | None = None
-) -> Runs:
-    """The `KEPT` best distinct minima of each unit, in a row and best first. Spare lanes have an infinite value.
-
-    `start`, (parameters, units), is tried besides.
-    """
+) -> Search:
+    """`start`, (parameters, units), is tried besides."""
     batches = [slice(begin, begin + _UNITS_AT_ONCE) for begin in range(0, len(units), _UNITS_AT_ONCE)]
-    pools = [_by_thinning(objective, units[batch], seed, mover) for batch in batches]
-    pool = one_after_another(pools)
+    parts = [_by_thinning(objective, units[batch], seed, mover) for batch in batches]
+    pool, sought = one_after_another([part.optima for part in parts]), np.hstack([part.sought for part in parts])
     if start is None:
-        return pool
-    return distinct(objective, side_by_side([pool, from_rough_start(objective, start, units)], len(units)), len(units))
+        return Search(pool, sought)
+    pool = side_by_side([pool, from_rough_start(objective, start, units)], len(units))
+    return Search(distinct(objective, pool, len(units)), sought | Sought.GIVEN_START)
 
 
-def _by_thinning(objective: Objective, units: Ints, seed: int, mover: Mover | None) -> Runs:
+def _by_thinning(objective: Objective, units: Ints, seed: int, mover: Mover | None) -> Search:
     """Search a small likeness, and carry its best minima up through larger ones.
 
     A weak signal does not show in a small likeness, so a unit is searched again at each size until one minimum
@@ -49,7 +73,8 @@ def _by_thinning(objective: Objective, units: Ints, seed: int, mover: Mover | No
     """
     level = int(objective.has_one_minimum)
     thin = objective.thinned(level) or objective
-    pool = _search(thin, units, seed, mover, thin is objective)
+    pool, sought = _search(thin, units, seed, mover, thin is objective)
+    sought |= Sought.SUBSAMPLE * (thin is not objective)
     undecided = np.ones(len(units), bool)
     while thin is not objective:
         rank = ranks(thin, pool).reshape(-1, KEPT)
@@ -65,9 +90,10 @@ def _by_thinning(objective: Objective, units: Ints, seed: int, mover: Mover | No
         undecided = (undecided & (thin.cost < _COSTLIEST_SEARCH)) | (pool.value[::KEPT] == np.inf)
         if count := int(undecided.sum()):
             lanes = np.repeat(undecided, KEPT)
-            found = side_by_side([pool[lanes], _search(thin, units[undecided], seed, mover, thin is objective)], count)
-            pool = pool.replaced(lanes, distinct(thin, found, count))
-    return pool
+            again = _search(thin, units[undecided], seed, mover, thin is objective)
+            pool = pool.replaced(lanes, distinct(thin, side_by_side([pool[lanes], again.optima], count), count))
+            sought[undecided] |= again.sought
+    return Search(pool, sought)
 
 
 def _rounds(objective: Objective) -> Iterator[tuple[int, bool]]:
@@ -84,10 +110,10 @@ def _rounds(objective: Objective) -> Iterator[tuple[int, bool]]:
         width = max(8, min(3 * width, widest, _ROUND_BUDGET / per_run))
 
 
-def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, is_whole: bool) -> Runs:
+def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, is_whole: bool) -> Search:
     """The minima of a likeness only seed the next, so they need not be finished where that is costly."""
     if objective.has_one_minimum and (only := _only_minimum(objective, units)):
-        return only
+        return Search(only, np.full(len(units), Sought.ONE_PEAK))
     pending = np.arange(len(units))
     hits, quiet = np.zeros((2, len(units)), np.int64)
     pool = None
@@ -125,7 +151,7 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
         if len(pending) == 0:
             break
     assert pool is not None
-    return pool
+    return Search(pool, np.full(len(units), Sought.MANY_STARTS | Sought.ANNEALED * (mover is not None)))
 
 
 def _only_minimum(objective: Objective, units: Ints) -> Runs | None:

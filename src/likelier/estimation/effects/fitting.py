@@ -16,6 +16,7 @@ from likelier.solver.descend import descend, evaluate
 from likelier.solver.finish import finish
 from likelier.solver.pool import KEPT, distinct
 from likelier.solver.runs import Runs, side_by_side
+from likelier.solver.search import Sought
 from likelier.solver.shape import shape_of, spiking
 from likelier.solver.verdict import Verdicts, judge
 
@@ -27,11 +28,14 @@ _ROUNDS = 5
 def estimate_marginal(marginal: Problem, start: Floats | None, how: bool | str, seed: int, units: Ints) -> Estimates:
     """What `estimate` does for a model with random effects."""
     assert isinstance(marginal, Marginal)
-    count = len(units)
-    parts = [explore(marginal, units, seed, how == "anneal")] if how and marginal.size else []
+    count, parts, sought = len(units), [], np.zeros(len(units), np.int64)
+    if how and marginal.size:
+        found, sought = explore(marginal, units, seed, how == "anneal")
+        parts.append(found)
     if start is not None or not marginal.size:
         points = np.zeros((0, count)) if start is None else start
         parts.append(descend(marginal, points, units, steps=60) if marginal.size else evaluate(marginal, points, units))
+        sought |= Sought.GIVEN_START if marginal.size else Sought.NOTHING_FREE
     chosen = np.hstack([_contenders(part, count) for part in parts]).ravel()
     pool = side_by_side(parts, count)
     marginal, settled = _settle(marginal, pool[chosen])
@@ -43,7 +47,8 @@ def estimate_marginal(marginal: Problem, start: Floats | None, how: bool | str, 
         marginal, again = _settle(marginal, verdicts.runs[moved])
         verdicts = _judged(marginal, verdicts.runs.replaced(moved, again))
     verdicts = reviewed(marginal, verdicts)
-    return Estimates(verdicts, optima, np.logical_or.reduce(spiking(marginal, optima).any(axis=0).reshape(-1, KEPT), 1))
+    has_spike = np.logical_or.reduce(spiking(marginal, optima).any(axis=0).reshape(-1, KEPT), 1)
+    return Estimates(verdicts, optima, has_spike, sought)
 
 
 def _contenders(pool: Runs, count: int) -> Flags:

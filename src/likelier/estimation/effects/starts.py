@@ -9,7 +9,7 @@ from likelier.solver.anneal import anneal
 from likelier.solver.descend import descend
 from likelier.solver.pool import KEPT, distinct
 from likelier.solver.runs import Runs, side_by_side
-from likelier.solver.search import search
+from likelier.solver.search import Search, Sought, search
 from likelier.solver.starts import draw
 
 _POOLED_OPTIMA = 3
@@ -21,11 +21,13 @@ AGREEING = 0.01
 _AFFORDABLE = 3e6
 
 
-def explore(marginal: Marginal, units: Ints, seed: int, annealed: bool) -> Runs:
-    """The `KEPT` best distinct results of each unit, in a row. They need not have converged."""
+def explore(marginal: Marginal, units: Ints, seed: int, annealed: bool) -> Search:
+    """The results need not have converged."""
     count = len(units)
     thin = marginal.thinned(0) or marginal
     pooled = _pooled_optima(marginal, units, seed)
+    sought = np.full(count, Sought.MANY_STARTS | Sought.SUBSAMPLE * (thin is not marginal))
+    sought[~np.isnan(pooled).all(axis=(0, 2))] |= Sought.WITHOUT_EFFECTS
     runs = _round(thin, units, pooled, np.random.default_rng([seed, 0]), 1)
     values = runs.value.reshape(count, -1)
     agreeing = (values < values.min(axis=1, keepdims=True) + AGREEING) & (values < np.inf)
@@ -37,11 +39,12 @@ def explore(marginal: Marginal, units: Ints, seed: int, annealed: bool) -> Runs:
         sds = pool.point[thin.spreads][:, ::KEPT][:, doubtful] / thin.space.scale[thin.spreads, None]
         affordable = thin.cost * thin.size < _AFFORDABLE and not (sds > FAR).any(axis=0).all()
         if annealed or affordable or not agreeing[doubtful].any():
-            further = search(thin, some, seed, mover=anneal if annealed else None)
+            further, also = search(thin, some, seed, mover=anneal if annealed else None)
+            sought[doubtful] |= also
         else:
             further = _round(thin, some, pooled[:, doubtful], np.random.default_rng([seed, 1]), 3)
         pool = pool.replaced(lanes, distinct(thin, side_by_side([pool[lanes], further], len(some)), len(some)))
-    return pool
+    return Search(pool, sought)
 
 
 def _pooled_optima(marginal: Marginal, units: Ints, seed: int) -> Floats:
@@ -50,7 +53,7 @@ def _pooled_optima(marginal: Marginal, units: Ints, seed: int) -> Floats:
     # With very many parameters, the model without effects would take longer to compile than it could save.
     if plain.size == 0 or plain.size > _MOST_POOLED:
         return np.full((plain.size, len(units), _POOLED_OPTIMA), np.nan)
-    optima = search(plain, units, seed)
+    optima = search(plain, units, seed).optima
     points = np.where(optima.value < np.inf, optima.point, np.nan).reshape(plain.size, len(units), KEPT)
     return points[:, :, :_POOLED_OPTIMA]
 

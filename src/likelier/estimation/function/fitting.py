@@ -126,7 +126,7 @@ def _of_lane(found: Estimates, lane: int) -> Estimates:
     """As `Estimates.of_units`, but still numbered as in the whole problem."""
     one, unit = found.of_units(np.array([lane])), found.verdicts.runs.units[lane]
     runs, optima = (replace(part, units=part.units + unit) for part in (one.verdicts.runs, one.optima))
-    return Estimates(one.verdicts._replace(runs=runs), optima, one.has_spike)
+    return one._replace(verdicts=one.verdicts._replace(runs=runs), optima=optima)
 
 
 def _reviewed(problem: FunctionProblem, verdicts: Verdicts) -> Verdicts:

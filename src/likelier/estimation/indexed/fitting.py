@@ -12,6 +12,7 @@ from likelier.solver.descend import evaluate
 from likelier.solver.layout import Layout
 from likelier.solver.pool import SAME
 from likelier.solver.runs import Runs
+from likelier.solver.search import Sought
 from likelier.solver.verdict import UNBOUNDED, Verdicts
 
 _OPTIMA = 3
@@ -41,13 +42,13 @@ def _as_runs(problem: IndexedProblem, points: Floats, units: Ints, value: Floats
 
 def _from(problem: IndexedProblem, points: Floats, units: Ints) -> Found:
     objective, lanes = profiled_at(problem, points, units), np.arange(len(units))
-    return Found(objective, objective.descend(lanes), lanes)
+    return Found(objective, objective.descend(lanes), lanes, np.full(len(units), Sought.GIVEN_START))
 
 
 def estimate_indexed(
     problem: IndexedProblem, start: Floats | None, how: bool | str, seed: int, units: Ints
-) -> tuple[Verdicts, Runs]:
-    """The verdicts, and each unit's best optima in a row. The arguments are as for `estimate`."""
+) -> tuple[Verdicts, Runs, Ints]:
+    """The verdicts, each unit's best optima in a row, and how they were sought. The arguments are as for `estimate`."""
     if how:
         found = search_indexed(problem, units, seed, start, anneal if how == "anneal" else None)
     else:
@@ -57,7 +58,7 @@ def estimate_indexed(
     runs = _as_runs(problem, judged.inside, units, judged.value, judged.softness)
     covariance = covariance_of(found.objective, found.best, judged)
     verdicts = Verdicts(runs, judged.point, judged.value, judged.status, judged.trouble, covariance)
-    return verdicts, _optima(found, judged, units) if problem.size <= MOST_DENSE else runs
+    return verdicts, _optima(found, judged, units) if problem.size <= MOST_DENSE else runs, found.sought
 
 
 def _optima(found: Found, judged: Judged, units: Ints) -> Runs:

@@ -157,7 +157,7 @@ class Profiled(Objective):
         is_possible = np.logical_and.reduceat(_has_valid_point(held, known, seed), offsets(counts)[:-1])
         gained = np.repeat(is_possible, counts) & ~(known.converged & held.has_one_minimum)
         if gained.any():
-            found = search(held, known.units[gained], seed)[::KEPT]
+            found = search(held, known.units[gained], seed).optima[::KEPT]
             old, new = (np.where(self._spikes(held, runs), 1e300, runs.value) for runs in (known[gained], found))
             gained[gained] = wins = new < old - SAME
             known = known.replaced(gained, found[wins])

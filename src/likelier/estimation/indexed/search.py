@@ -19,7 +19,7 @@ from likelier.solver.finish import finish
 from likelier.solver.objective import Objective
 from likelier.solver.pool import KEPT
 from likelier.solver.runs import Runs
-from likelier.solver.search import search
+from likelier.solver.search import Sought, search
 from likelier.solver.shape import spiking
 from likelier.solver.starts import draw
 
@@ -40,11 +40,13 @@ class Found(NamedTuple):
     objective: Profiled
     runs: Runs
     best: Ints
+    sought: Ints
 
 
 def search_indexed(problem: IndexedProblem, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Found:
     """`start`, (parameters, units), is tried besides. It is NaN where it gives no value."""
     count = len(units)
+    sought = np.full(count, Sought.BY_LEVEL | (Sought.ONE_PEAK if problem.has_one_minimum else Sought.MANY_STARTS))
     if not problem.members.is_shared.any():
         lanes = np.arange(count)
         points = problem.resting[:, problem.first_cell[units]]
@@ -53,7 +55,8 @@ def search_indexed(problem: IndexedProblem, units: Ints, seed: int, start: Float
         pooled = problem.cells.on(
             Sample(rows.columns, rows.bounds[problem.first_cell], rows.origin), problem.first_cell[:-1]
         )
-        alike = search(pooled, units, seed, None, mover).point.reshape(pooled.size, count, KEPT)
+        found = search(pooled, units, seed, None, mover)
+        alike, sought = found.optima.point.reshape(pooled.size, count, KEPT), sought | found.sought
         lanes, points = np.arange(count), alike[:, :, 0]
         if not problem.has_one_minimum:
             candidates = np.concatenate(
@@ -69,6 +72,7 @@ def search_indexed(problem: IndexedProblem, units: Ints, seed: int, start: Float
         given = problem.by_cell(start, own, number)
         given = np.where(np.isnan(given), _for_cells(problem, points[:, leaders], own, number), given)
         lanes, by_cell = np.append(lanes, np.arange(count)), np.hstack([by_cell, given])
+        sought |= Sought.GIVEN_START
     objective = Profiled(problem, units[lanes], *problem.cells_of(units[lanes]), by_cell)
     runs = _alternate(objective, seed, thorough=True)
     rank = _rank(objective, runs)
@@ -77,7 +81,7 @@ def search_indexed(problem: IndexedProblem, units: Ints, seed: int, start: Float
         runs = runs.replaced(close, finish(objective, runs[close]))
         moved = close[objective.search_cells(runs.point[:, close], close, seed)]
         runs = runs.replaced(moved, objective.descend(moved)) if len(moved) else runs
-    return Found(objective, runs, _leaders(lanes, _rank(objective, runs)))
+    return Found(objective, runs, _leaders(lanes, _rank(objective, runs)), sought)
 
 
 def _leaders(owners: Ints, rank: Floats) -> Ints:
@@ -108,7 +112,7 @@ def _other_candidates(
     inner, count = problem.cells, len(units)
     cells, counts = _few_cells(problem, units)
     apart = Held(inner, cells, problem.resting[:, cells], problem.parameter[:, cells] < 0)
-    singles = search(apart, np.arange(len(cells)), seed, None, mover)[::KEPT].point
+    singles = search(apart, np.arange(len(cells)), seed, None, mover).optima[::KEPT].point
     singles = singles[:, offsets(counts)[:-1, None] + np.arange(_FEW_CELLS) % counts[:, None]]
     extra = int(np.clip(_DRAW_BUDGET / (inner.cost * len(cells) * count**0.5), 2, 8))
     drawn = draw(pooled, units, extra, np.random.default_rng(seed))
