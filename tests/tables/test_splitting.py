@@ -8,7 +8,7 @@ import pytest
 
 from likelier.errors import DataError
 from likelier.tables import read_table
-from likelier.tables.files import delimited, load, splitting
+from likelier.tables.files import delimited, splitting
 
 WORDS = ["a", "b c", "x,y", "p;q", 'say "no"', '"', "two\nlines", 'a,\n"b",\nc', "é", "k, ", "a|\tb"]
 
@@ -16,7 +16,6 @@ WORDS = ["a", "b c", "x,y", "p;q", 'say "no"', '"', "two\nlines", 'a,\n"b",\nc',
 @pytest.fixture(params=[100, 1 << 20])
 def any_block_size(request, monkeypatch):
     monkeypatch.setattr(splitting, "_BLOCK_BYTES", request.param)
-    monkeypatch.setattr(load, "_BYTES_FOR_MAPPING", request.param)
     monkeypatch.setattr(delimited, "_SAMPLE_CHARACTERS", request.param // 10)
 
 

@@ -183,7 +183,7 @@ def test_several_files_are_stacked_by_column_name(save, tmp_path):
     table = as_table(paths)
     assert table.column("id").levels().labels == ("007", "120")
     assert table.describe_rows(np.array([1])) == f"row 1 of {paths[1]} (line 2)"
-    assert "no column age" in table.notes[0]
+    assert table.notes == ("Column age is not in s2.csv, so it is blank in those rows.",)
 
 
 def test_wrong_paths_are_refused_with_the_cause(save, tmp_path):
@@ -247,7 +247,7 @@ def test_none_is_a_label_among_words_and_a_blank_among_numbers(save, word):
     assert table.column("dose").levels().labels == ("Low", word)
     assert_array_equal(table.column("rt").numbers(), [0.5, np.nan, 0.7])
     (note,) = table.notes
-    assert "words of dose as a label" in note
+    assert note.startswith(f"Column dose has {word} as a label")
     assert f'blanks=["{word}"]' in note
     told = as_table(read(path, blanks=[word]))
     assert (told.column("dose").levels().labels, told.notes) == (("Low",), ())

@@ -130,8 +130,7 @@ def _text_of(file: Path) -> str:
     except (OSError, ValueError) as error:
         raise ModelError(f"Cannot read {file}: {getattr(error, 'strerror', error)}.") from None
     try:
-        # Files from DOS may end in Ctrl-Z.
-        text = "".join(decode(raw.rstrip(b"\x1a"), None)[0].lines()) if len(raw) <= 4 * limits.LENGTH else None
+        text = decode(raw)[0] if len(raw) <= 4 * limits.LENGTH else None
     except DataError:
         raise ModelError(f"{file.name} is not plain text. Save the model as a text file in UTF-8.") from None
     if text is None or len(text) > limits.LENGTH:

@@ -12,6 +12,7 @@ from likelier.errors import DataError, listing
 from likelier.tables.files.grid import below_header, opening_rows
 from likelier.tables.files.layout import find_layout
 from likelier.tables.files.sheet import TEXT, Options, Sheet
+from likelier.tables.inputs import read_input
 from likelier.tables.spelling import number_label
 
 
@@ -20,7 +21,7 @@ def read_workbook(path: Path, options: Options) -> Sheet:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes())) as workbook:
+        with CalamineWorkbook.from_filelike(io.BytesIO(read_input(path))) as workbook:
             sheet = _choose_sheet(workbook, options.sheet)
             # Otherwise #DIV/0! and its kin would come as blanks.
             cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
@@ -36,7 +37,7 @@ def read_spss(path: Path, options: Options) -> Sheet:
     import pyreadstat
 
     try:
-        frame, _ = pyreadstat.read_sav(io.BytesIO(path.read_bytes()), encoding=options.encoding, output_format="pandas")
+        frame, _ = pyreadstat.read_sav(io.BytesIO(read_input(path)), encoding=options.encoding, output_format="pandas")
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         raise _damaged("an SPSS file", error) from None
     return _typed(pa.Table.from_pandas(frame, preserve_index=False))
@@ -46,8 +47,7 @@ def read_parquet(path: Path, options: Options) -> Sheet:
     import pyarrow.parquet
 
     try:
-        with path.open("rb") as file:
-            table = pyarrow.parquet.ParquetFile(file).read()
+        table = pyarrow.parquet.ParquetFile(pa.BufferReader(read_input(path))).read()
     except pa.ArrowException as error:
         raise _damaged("a Parquet file", error) from None
     # pandas saves an unnamed index under such a name.

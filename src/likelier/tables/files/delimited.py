@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import islice
 
 import clevercsv
 import numpy as np
@@ -14,7 +13,7 @@ from likelier.tables.files.grid import below_header, opening_rows
 from likelier.tables.files.layout import OPENING_ROWS, Layout, find_layout
 from likelier.tables.files.sheet import Content, Options, Row, Sheet
 from likelier.tables.files.splitting import split
-from likelier.tables.files.text import Text, decode
+from likelier.tables.files.text import decode
 from likelier.tables.spelling import as_number
 
 _SEPARATORS = ",;\t| "
@@ -24,14 +23,14 @@ _CODE_FENCE = "```"
 
 def read_delimited(content: Content, options: Options) -> tuple[Sheet, str]:
     """The file's cells, as text, and its separator."""
-    text, notes = decode(content, options.encoding)
+    text, notes = decode(bytes(content), options.encoding)
     del content
-    sample = "".join(islice(text.lines(), OPENING_ROWS))
+    sample = "\n".join(text.split("\n", OPENING_ROWS)[:OPENING_ROWS]) + "\n"
     sample = sample[: sample.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
     if not sample.strip():
         raise DataError("The file is empty.")
     separator = options.separator or _find_separator(sample)
-    grid = split(text.utf8, separator, sample)
+    grid = split(text.encode(), separator, sample)
     if _CODE_FENCE in sample:
         # Text copied from a page may keep its code fence.
         grid = grid.where(~np.asarray(pc.match_substring_regex(grid.columns[0], rf"^{_CODE_FENCE}\w*$"), dtype=bool))
@@ -59,14 +58,14 @@ def _find_separator(sample: str) -> str:
     return dialect.delimiter or ","
 
 
-def _has_row_names(text: Text, rows: list[Row], layout: Layout, separator: str) -> bool:
+def _has_row_names(text: str, rows: list[Row], layout: Layout, separator: str) -> bool:
     """Whether this is the work of R's write.table, whose header has no cell for the row names."""
     if not rows or any(len(cells) != len(layout.names) + 1 for _, cells in rows):
         return False
     firsts = [cells[0] for _, cells in rows]
     if len(set(firsts)) < len(firsts) or not any(cells[-1].strip() for _, cells in rows):
         return False
-    if next(islice(text.lines(), rows[0][0] - 1, None)).startswith('"'):
+    if text.split("\n", rows[0][0])[rows[0][0] - 1].startswith('"'):
         return True
     # With commas, an unquoted decimal comma is the likelier reason for the extra cell.
     are_counted = firsts == [str(number + 1) for number in range(len(firsts))]

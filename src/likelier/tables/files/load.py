@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +19,12 @@ from likelier.tables.files.paths import STANDARD_INPUT, expand, short_names
 from likelier.tables.files.sheet import TEXT, ArrowColumn, Content, Options, Sheet, counted
 from likelier.tables.files.tidy import refuse_totals, tidy
 from likelier.tables.files.values import Values, from_typed, interpret, note_lookalikes, note_maybe_blank
+from likelier.tables.inputs import read_input
 from likelier.tables.origin import FileSpan, Origin
 
 _ROWS_FOR_THREADS = 50_000
 # Each thread holds a column as text and as numbers at once.
 _MOST_THREADS = 4
-_BYTES_FOR_MAPPING = 1 << 24
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TYPED_READERS = {".sav": read_spss, ".zsav": read_spss, ".parquet": read_parquet, ".pq": read_parquet}
 
@@ -35,7 +34,9 @@ def load(source: object, options: Options, file_column: str | None) -> tuple[pd.
     paths, is_list = expand(source)
     sheets = [_read_file(path, options) for path in paths]
     spans = tuple(FileSpan(_shown(path), len(sheet), sheet.lines) for path, sheet in zip(paths, sheets, strict=True))
-    notes = [f"{span.name}: {note}" for span, sheet in zip(spans, sheets, strict=True) for note in sheet.notes]
+    notes = [
+        f"{Path(span.name).name}: {note}" for span, sheet in zip(spans, sheets, strict=True) for note in sheet.notes
+    ]
     typed = all(sheet.typed for sheet in sheets)
     names, parts = _align(sheets, spans, notes)
     # From here `parts` alone holds the text, so that each column's is freed as its numbers are made.
@@ -99,8 +100,7 @@ def _read_sheet(path: Path, options: Options) -> Sheet:
 def _content(path: Path) -> Content:
     if path == STANDARD_INPUT:
         return sys.stdin.buffer.read()
-    with path.open("rb") as file:
-        return file.read() if path.stat().st_size < _BYTES_FOR_MAPPING else mmap(file.fileno(), 0, access=ACCESS_READ)
+    return read_input(path)
 
 
 def _with_rows(sheet: Sheet) -> Sheet:
@@ -123,8 +123,9 @@ def _align(
     for span, columns in zip(spans, keyed, strict=True):
         if not columns.keys() & keyed[0].keys():
             raise DataError(f"{span.name} and {spans[0].name} have no column in common, so they are not one table.")
-        if missing := [name for key, name in names.items() if key not in columns]:
-            notes.append(f"{span.name}: There is no column {listing(missing, 'or')}, so its rows are blank there.")
+    for key, name in names.items():
+        if lacking := [Path(span.name).name for span, own in zip(spans, keyed, strict=True) if key not in own]:
+            notes.append(f"Column {name} is not in {listing(lacking, 'or', most=6)}, so it is blank in those rows.")
     return list(names.values()), [[columns.get(key) for columns in keyed] for key in names]
 
 

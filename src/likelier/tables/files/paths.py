@@ -45,4 +45,9 @@ def expand(source: object) -> tuple[list[Path], bool]:
 def short_names(paths: list[Path]) -> list[str]:
     """Names without folder and extension, unless it takes those to tell the files apart."""
     stems = [path.stem for path in paths]
-    return stems if len(set(stems)) == len(stems) else [path.as_posix() for path in paths]
+    if len(set(stems)) == len(stems):
+        return stems
+    parts = [Path(os.path.abspath(path)).parts for path in paths]
+    shared = next((depth for depth, names in enumerate(zip(*parts, strict=False)) if len(set(names)) > 1), 0)
+    tails = (["/".join(own[shared:][-depth:]) for own in parts] for depth in range(1, max(map(len, parts)) + 1))
+    return next((names for names in tails if len(set(names)) == len(names)), [path.as_posix() for path in paths])

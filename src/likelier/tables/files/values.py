@@ -66,13 +66,11 @@ def note_lookalikes(name: str, column: Any) -> list[str]:
 
 
 def note_maybe_blank(names: list[str], columns: list[Values]) -> list[str]:
-    doubtful = {name: column.maybe_blank for name, column in zip(names, columns, strict=True) if column.maybe_blank}
-    if not doubtful:
-        return []
-    words = sorted({word for found in doubtful.values() for word in found})
     return [
-        f"Took {listing(words)} among the words of {listing(doubtful, most=6)} as a label. "
-        f"If it marks a missing value, give blanks={json.dumps(words)}."
+        f"Column {name} has {listing(column.maybe_blank)} as a label; "
+        f"if that marks a missing value, give blanks={json.dumps(column.maybe_blank)}."
+        for name, column in zip(names, columns, strict=True)
+        if column.maybe_blank
     ]
 
 
