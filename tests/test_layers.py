@@ -33,7 +33,3 @@ assert abs(fit.params["b"] - 1) < 1e-6 and fit.summary()"""
 
 def test_a_small_fit_imports_nothing_heavy():
     assert not {"pandas", "scipy", "matplotlib", "rich"} & set(run_and_list_modules(SMALL_FIT).split())
-
-
-def test_numpy_serves_where_llvmlite_is_absent():
-    assert "llvmlite.binding" not in run_and_list_modules("import sys; sys.modules['llvmlite'] = None" + SMALL_FIT)

@@ -43,7 +43,16 @@ def install_packages(site: Path, platforms: Sequence[str], *others: str) -> None
     if record.exists() and record.read_text(encoding="utf-8").splitlines() == wanted:
         return
     shutil.rmtree(site, ignore_errors=True)
-    command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"]
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-compile",
+        "--no-warn-conflicts",
+        "--only-binary=:all:",
+    ]
     command += ["--target", str(site), "--python-version", PYTHON, *(f"--platform={name}" for name in platforms)]
     subprocess.run([*command, *wanted], check=True)
     record.write_text("\n".join(wanted), encoding="utf-8")

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from likelier import forks as _forks  # noqa: F401
 from likelier.errors import DataError, FitWarning, LikelierError, ModelError
 
 if TYPE_CHECKING:

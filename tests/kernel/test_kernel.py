@@ -1,6 +1,9 @@
 import math
 import multiprocessing
 import struct
+from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+from unittest.mock import Mock
 
 import mpmath as mp
 import numpy as np
@@ -10,9 +13,10 @@ from random_expressions import COLUMN, PARAMETERS, random_expression
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import exp, plain_log, power
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, symbol
+from likelier.kernel import native
+from likelier.kernel import run as running
 from likelier.kernel.interpret import interpret
 from likelier.kernel.lowering import driver_ir, routine_ir
-from likelier.kernel.native import Target, target_machine
 from likelier.kernel.routine import Routine, Rows, Workspace
 from likelier.kernel.run import is_compiled, run
 from likelier.solver.step import step_routine
@@ -158,6 +162,7 @@ def test_rows_outside_a_column_are_refused_before_machine_code_runs(column, firs
 
 def undefined_symbols(elf):
     """The names in an ELF object's symbol table that no section defines."""
+    assert elf[:4] == b"\x7fELF"
     table, _, _, _, _, size, count = struct.unpack_from("<QIHHHHH", elf, 40)
     sections = [struct.unpack_from("<IIQQQQI", elf, table + size * index) for index in range(count)]
     ((*_, offset, length, strings),) = [section for section in sections if section[1] == 2]
@@ -168,24 +173,57 @@ def undefined_symbols(elf):
 
 
 @pytest.mark.parametrize(
-    "target",
+    ("triple", "cpu", "features"),
     [
-        Target("aarch64-unknown-linux-gnu"),
-        Target("aarch64-unknown-linux-gnu", "apple-m1"),
-        Target("x86_64-unknown-linux-gnu", "x86-64"),
-        # llvmlite loads ELF on Windows too.
-        Target("x86_64-pc-windows-msvc-elf", "x86-64"),
-        Target("x86_64-pc-windows-msvc-elf", "skylake-avx512", "+avx512f"),
+        ("aarch64-unknown-linux-gnu", "", ""),
+        ("aarch64-unknown-linux-gnu", "apple-m1", ""),
+        ("x86_64-unknown-linux-gnu", "x86-64", ""),
+        ("x86_64-pc-windows-msvc", "x86-64", ""),
+        ("x86_64-pc-windows-msvc", "skylake-avx512", "+avx512f"),
     ],
-    ids=repr,
 )
-def test_code_for_other_systems_has_no_unresolved_symbol(target):
+def test_the_engine_is_given_elf_without_unresolved_symbols(triple, cpu, features, monkeypatch):
+    """Only the system's answers and the engine are stand-ins. The target machine is the one that a fit would use."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    rng = np.random.default_rng(3)
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: triple)
+    monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: cpu)
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: Mock(flatten=lambda: features))
+    monkeypatch.setattr(llvm, "create_mcjit_compiler", create := Mock())
+    monkeypatch.setattr(native, "_target", native._target.__wrapped__)
+    target, rng = native.current_target(), np.random.default_rng(3)
     large = summing(plain_log(A * COLUMN) + sum(random_expression(rng, 4)[0] for _ in range(4)))
-    texts = [routine_ir(routine, target.width) for routine in (large, step_routine(3, True, True, True))]
-    for text in [*texts, driver_ir(target.width)]:
-        module = llvm.parse_assembly(text)
+    for routine in (large, step_routine(3, True, True, True)):
+        native.assemble(routine_ir(routine, target.width), target)
+    native.assemble(driver_ir(target.width), target, optimise=False)
+    assert create.call_count == 3
+    for (module, machine), _ in create.call_args_list:
         module.verify()
-        assert undefined_symbols(target_machine(target).emit_object(module)) == []
+        assert undefined_symbols(machine.emit_object(module)) == []
+
+
+def all_alive_at_once(length):
+    """The values of a chain, used last first, so that none can be dropped before all are known."""
+    chain = [A]
+    for _ in range(length):
+        chain.append(chain[-1] / B)
+    return Routine({A: 0, B: 1}, {2: reduce(lambda rest, value: value / rest, reversed(chain))})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_frames_lie_on_the_heap_and_well_within_their_room(seed):
+    rng = np.random.default_rng(seed)
+    routine = summing(sum(random_expression(rng, 4)[0] for _ in range(8))) if seed else all_alive_at_once(600)
+
+    def depth():
+        workspace, rows = ragged(rng, 3, 4)
+        run([routine], workspace, rows)
+        memory = running._STACK.memory
+        memory[:] = 0xA5
+        run([routine], workspace, rows)
+        return len(memory) - np.flatnonzero(memory != 0xA5)[0], running._STACK.size
+
+    # A new thread has no room yet, so it gets just this routine's.
+    with ThreadPoolExecutor(1) as thread:
+        used, room = thread.submit(depth).result()
+    assert (256 if seed else 500 * 32) < used < room / 2

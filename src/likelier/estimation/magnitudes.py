@@ -17,6 +17,7 @@ from likelier.estimation.likelihood import Likelihood
 from likelier.graph.elementary import absolute, magnitude, maximum, plain_log, power, sqrt, square
 from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, frozen, gate, where
 from likelier.graph.walk import in_order
+from likelier.kernel.threads import on_large_stack
 
 # A size as a product of powers: of parameters by name, of (data, "size" | "spread" | "level"), and of the number 10.
 Form: TypeAlias = dict[str | tuple[Expr, str] | None, float]
@@ -137,7 +138,8 @@ class Magnitudes:
         system = matrix([dict(items) for items, _ in repeats]) * np.array([weight for _, weight in repeats])[:, None]
         left = system[:, unknown]
         # The ridge makes a parameter that nothing speaks of about 1.
-        solution = -np.linalg.solve(left.T @ left + 1e-9 * np.eye(left.shape[1]), left.T @ system[:, ~unknown])
+        ridge = 1e-9 * np.eye(left.shape[1])
+        solution = -on_large_stack(lambda: np.linalg.solve(left.T @ left + ridge, left.T @ system[:, ~unknown]))
         self.known = [key for key in keys if not isinstance(key, str)]
         self.powers = matrix(wanted)[:, unknown] @ solution + matrix(wanted)[:, ~unknown]
         self.data = list(dict.fromkeys([*(key[0] for key in self.known if key), *self.among.values(), ZERO]))

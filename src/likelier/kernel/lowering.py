@@ -22,7 +22,7 @@ NATIVE = {
 
 # Starts the labels of an inner loop.
 LOOP_LABEL = "inner"
-# Windows would call __chkstk for a large frame. The driver touches the stack instead, on every system.
+# Windows would call __chkstk for a large frame. Frames lie on the heap, which needs no such probe.
 _ATTRIBUTES = 'nounwind "no-stack-arg-probe"'
 _STAGE_ARGUMENTS = "ptr %slots, i64 %stride, ptr %first, ptr %count, ptr %columns, ptr %constants"
 
@@ -228,27 +228,22 @@ ret void
 
 
 def driver_ir(width: int) -> str:
-    """`@stage` here runs the stages on each vector of lanes, again and again while slot `watched` is not all 0."""
+    """`@stage` here runs the stages on each vector of lanes, again and again while slot `watched` is not all 0.
+
+    Their frames lie below `stack_top`, which is on the heap. Most of a frame is spilled registers, which LLVM puts
+    wherever the stack pointer is, so the driver moves that pointer: it allocates the distance, modulo 2⁶⁴.
+    """
     vector = f"<{width} x double>"
     return f"""
-define internal void @touch_stack(i64 %bytes) noinline {_ATTRIBUTES} {{
+declare ptr @llvm.stacksave.p0()
+define void @stage({_STAGE_ARGUMENTS}, ptr %stages, i64 %stage_count,
+                   i64 %watched, i64 %repeats, i64 %begin, i64 %end, i64 %stack_top) {_ATTRIBUTES} {{
 entry:
-  %frame = alloca i8, i64 %bytes
-  br label %page
-page:
-  %above = phi i64 [%bytes, %entry], [%offset, %page]
-  %offset = sub i64 %above, 4096
-  %place = getelementptr i8, ptr %frame, i64 %offset
-  store volatile i8 0, ptr %place
-  %more = icmp sge i64 %offset, 4096
-  br i1 %more, label %page, label %done
-done:
-  ret void
-}}
-define void @stage({_STAGE_ARGUMENTS}, ptr %stages, i64 %stage_count, i64 %stack_bytes,
-                   i64 %watched, i64 %repeats, i64 %begin, i64 %end) {_ATTRIBUTES} {{
-entry:
-  call void @touch_stack(i64 %stack_bytes)
+  %stack = call ptr @llvm.stacksave.p0()
+  %stack_now = ptrtoint ptr %stack to i64
+  %distance = sub i64 %stack_now, %stack_top
+  %moved = alloca i8, i64 %distance
+  store volatile i8 0, ptr %moved
   %watched_offset = mul i64 %watched, %stride
   br label %lanes
 lanes:

@@ -1,7 +1,7 @@
 """Compiles routines on first use and runs them over a workspace."""
 
 import ctypes
-import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -19,9 +19,10 @@ from likelier.kernel.threads import share
 # Sizes of work in instructions on a block of lanes, of which a core does about three per nanosecond.
 _WORTH_A_THREAD = 600_000
 _LONGEST_PIECE = 100_000_000
-# Beyond this many instructions, compiling takes longer than NumPy would, and the frame might not fit the stack.
+# Beyond this many instructions, compiling takes longer than NumPy would.
 _MOST_INSTRUCTIONS = 60_000
-_MOST_STACK = 900_000 if sys.platform == "win32" else 4_000_000
+# Bytes below the frames for a signal's handler, such as Ctrl-C's or a profiler's, which runs wherever the thread is.
+_ROOM_FOR_SIGNALS = 2**18
 
 NO_ROWS = Rows((), np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))
 
@@ -29,7 +30,7 @@ NO_ROWS = Rows((), np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))
 @dataclass(frozen=True)
 class _Compiled:
     code: MachineCode
-    instructions: int
+    frame: int
     slots: int
     # Roughly how many instructions run for one row, which an inner loop makes many more than there are.
     work: int
@@ -45,10 +46,31 @@ def _compiled(routine: Routine, target: Target | None) -> _Compiled | None:
     if target not in known:
         text = routine_ir(routine, target.width)
         size = text.count("\n") if text else 0
-        fits = text and size <= _MOST_INSTRUCTIONS and size * 8 * target.width <= _MOST_STACK
+        code = assemble(text, target) if text and size <= _MOST_INSTRUCTIONS and _driver(target) else None
         work = size * (20 if text and LOOP_LABEL in text else 1)
-        known[target] = _Compiled(assemble(text, target), size, routine.slots, work) if text and fits else None
+        known[target] = _Compiled(code, largest_frame(size, target), routine.slots, work) if code else None
     return known[target]
+
+
+def largest_frame(instructions: int, target: Target) -> int:
+    """In bytes: as if no two values shared a place, and each instruction spilled its result and one vector more."""
+    return 2 * 8 * target.width * instructions
+
+
+class _Stack(threading.local):
+    """Each thread's memory for frames. Only the pages that a frame reaches are ever backed."""
+
+    size = 0
+
+    def top(self, frame: int) -> int:
+        if frame > self.size:
+            # The driver writes at the top itself, once that is aligned.
+            self.memory = np.empty(_ROOM_FOR_SIGNALS + frame + 64, np.uint8)
+            self.address, self.size = _address(self.memory) + _ROOM_FOR_SIGNALS + frame, frame
+        return self.address
+
+
+_STACK = _Stack()
 
 
 def is_compiled(routine: Routine) -> bool:
@@ -56,10 +78,11 @@ def is_compiled(routine: Routine) -> bool:
 
 
 @cache
-def _driver(target: Target) -> tuple[MachineCode, Any]:
+def _driver(target: Target) -> Any:
+    """The driver's code and the function that calls it, or None if there can be no code."""
     code = assemble(driver_ir(target.width), target, optimise=False)
     pointer, integer = ctypes.c_void_p, ctypes.c_int64
-    return code, ctypes.CFUNCTYPE(None, pointer, integer, *[pointer] * 5, *[integer] * 6)(code.address)
+    return code and (code, ctypes.CFUNCTYPE(None, pointer, integer, *[pointer] * 5, *[integer] * 6)(code.address))
 
 
 def run(
@@ -110,7 +133,7 @@ def _run_compiled(
     constants = (ctypes.c_double * len(rows.constants))(*rows.constants.tolist())
     columns = (ctypes.c_void_p * len(rows.columns))(*[_address(column) for column in rows.columns])
     functions = (ctypes.c_void_p * len(stages))(*[stage.code.address for stage in stages])
-    stack = 8192 + 8 * target.width * max(stage.instructions for stage in stages)
+    frame = max(stage.frame for stage in stages)
     first = _address(ranges)
     fixed = (workspace.address, workspace.stride, first, first + 8 * workspace.stride, columns, constants, functions)
     driver_code, driver = _driver(target)
@@ -119,7 +142,7 @@ def _run_compiled(
         # Naming the owners keeps their memory alive, even if an interrupt has unwound the caller, or another thread's
         # compilation has won the place in a cache.
         _ = (workspace, ranges, rows, stages, driver_code)
-        driver(*fixed, len(stages), stack, watched, repeats, begin, min(begin + size, lanes))
+        driver(*fixed, len(stages), watched, repeats, begin, min(begin + size, lanes), _STACK.top(frame))
 
     sizes = (stage.work * (longest if r.summed else 1) for r, stage in zip(routines, stages, strict=True))
     per_block, blocks = min(repeats, 16) * sum(sizes), -(-lanes // BLOCK)
