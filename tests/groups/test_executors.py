@@ -1,6 +1,8 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from operator import truediv
@@ -57,6 +59,55 @@ def test_a_dask_cluster_loses_and_doubles_nothing_when_a_worker_is_killed(small_
             list(run_blocks(partial(truediv, 1), [1, 0, 2], "Dividing", client))
     assert reported == list(range(1, 101))
     pd.testing.assert_frame_equal(remote.table, study().table, check_exact=True)
+
+
+# A scheduler and its worker, in one process that ends without a word once it has been given some tasks.
+DOOMED_CLUSTER = """
+import os, sys, time, distributed
+options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "scheduler_port": 0}
+cluster = distributed.LocalCluster(n_workers=1, processes=False, silence_logs=100, **options)
+print(cluster.scheduler_address, flush=True)
+while cluster.scheduler.n_tasks < int(sys.argv[1]):
+    time.sleep(0.001)
+os._exit(0)"""
+
+
+@pytest.mark.parametrize("tasks", [1, 70])
+def test_the_command_tells_of_a_lost_scheduler_in_one_line(tasks):
+    pytest.importorskip("distributed")
+    command = [
+        sys.executable,
+        "-m",
+        "likelier",
+        "fit",
+        "murdock1961",
+        "-m",
+        "retention.power",
+        "--bootstrap",
+        "9999999",
+    ]
+    with subprocess.Popen([sys.executable, "-c", DOOMED_CLUSTER, str(tasks)], stdout=subprocess.PIPE) as cluster:
+        try:
+            address = cluster.stdout.readline().decode().strip()
+            assert address.startswith("tcp://127.0.0.1:")
+            done = subprocess.run([*command, "--scheduler", address], capture_output=True, text=True, timeout=120)
+        finally:
+            cluster.kill()
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2 and line.startswith("Error: The Dask scheduler was lost")
+
+
+def test_failures_of_the_cluster_are_told_apart_from_those_of_the_work():
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"allowed_failures": 0}}
+    with distributed.LocalCluster(n_workers=1, silence_logs=100, **options) as cluster:
+        with distributed.Client(cluster) as client:
+            with pytest.raises(FileNotFoundError):
+                list(run_blocks(os.stat, ["no such file"], "Looking", client))
+            with pytest.raises(lk.LikelierError, match="workers died"):
+                list(run_blocks(os._exit, [1], "Dying", client))
+        with pytest.raises(lk.LikelierError, match="scheduler was lost"):
+            study(executor=client)
 
 
 class Recording(Executor):

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Annotated, Any, NamedTuple
 
 from likelier.cli.options import Option
@@ -57,14 +57,26 @@ class _Bars:
             self._progress.remove_task(self._tasks.pop(description))
 
 
-def _client(address: str) -> Any:
+@contextmanager
+def _client(address: str) -> Iterator[Any]:
     import importlib
+    import logging
 
     try:
         distributed = importlib.import_module("distributed")
     except ImportError:
         raise LikelierError('--scheduler needs Dask. Install it with: pip install "likelier[dask]"') from None
-    try:
-        return distributed.Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise LikelierError(f"No Dask scheduler answers at {address}: {error}") from None
+    with ExitStack() as stack:
+        # Dask logs a traceback for each connection that fails, and the command says what happened in one line.
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()
+        try:
+            client = distributed.Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise LikelierError(f"No Dask scheduler answers at {address}: {error}") from None
+        try:
+            yield client
+        finally:
+            # Closing fails if the scheduler has gone, which must neither hide the message nor cost finished results.
+            with suppress(OSError):
+                client.close()

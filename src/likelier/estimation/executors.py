@@ -3,15 +3,19 @@
 What the blocks share is pickled once and kept by each worker, with the kernels that it compiles for it.
 """
 
+import importlib
 import os
 import pickle
 import threading
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import contextmanager, suppress
 from typing import Any
+
+from likelier.errors import LikelierError
 
 # Blocks sent ahead for each worker: enough that none waits for a slow one, and few enough to bound the memory.
 _AHEAD = 4
@@ -48,23 +52,50 @@ def results(work: Callable[[Any], Any], blocks: Sequence[Any], executor: Any) ->
         _JOBS.pop(job, None)
 
 
+@contextmanager
+def _explaining(client: Any) -> Iterator[None]:
+    """Turns a failure of the cluster into a message. An error of the work itself passes."""
+    distributed = importlib.import_module("distributed")
+    try:
+        yield
+    except distributed.KilledWorker:
+        raise LikelierError(
+            "Several Dask workers died on the same block of work, perhaps for lack of memory. See their logs."
+        ) from None
+    except Exception as error:
+        # Dask tells of the loss in several ways, by what the client was doing at that moment.
+        causes = (error, error.__cause__)
+        is_cut_off = any(isinstance(cause, distributed.comm.CommClosedError | CancelledError) for cause in causes)
+        if client.status == "running" and not is_cut_off:
+            raise
+        raise LikelierError(
+            "The Dask scheduler was lost, or cancelled the work. Check that it is running, and connect again."
+        ) from None
+
+
 def _on_dask(job: str, shared: bytes, blocks: Sequence[Any], client: Any) -> Generator[Any, None, None]:
-    with warnings.catch_warnings():
+    with _explaining(client), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         # A task, unlike scattered data, is made again if the workers that hold it die.
         held = client.submit(bytes, shared, key=f"likelier_data-{job}")
     flying: deque[Any] = deque()
+
+    def send(number: int) -> Any:
+        key = f"likelier-{job}-{number}"
+        return client.submit(_run, job, held, pickle.dumps(blocks[number]), key=key, priority=-number)
+
     try:
-        for done in range(len(blocks)):
-            ahead = max(_LEAST_AHEAD_ON_DASK, _AHEAD * len(client.nthreads()))
-            for number in range(done + len(flying), min(done + ahead, len(blocks))):
-                key = f"likelier-{job}-{number}"
-                flying.append(client.submit(_run, job, held, pickle.dumps(blocks[number]), key=key, priority=-number))
-            yield flying[0].result()
-            flying.popleft().release()
+        with _explaining(client):
+            for done in range(len(blocks)):
+                ahead = max(_LEAST_AHEAD_ON_DASK, _AHEAD * len(client.nthreads()))
+                flying.extend(map(send, range(done + len(flying), min(done + ahead, len(blocks)))))
+                yield flying[0].result()
+                flying.popleft().release()
     finally:
-        if client.status == "running":
-            client.cancel([held, *flying])
+        # A scheduler that is gone has nothing left to cancel.
+        with suppress(LikelierError), _explaining(client):
+            if client.status == "running":
+                client.cancel([held, *flying])
 
 
 def _on_pool(job: str, shared: bytes, blocks: Sequence[Any], executor: Any) -> Generator[Any, None, None]:
