@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from likelier.arrays import Ints
+from likelier.encoding import for_stdout
 from likelier.estimation.fitted import Fitted
 from likelier.present.summary import printable, wrapped
 
@@ -53,4 +54,4 @@ def as_text(*parts: pd.DataFrame | str | Sequence[str]) -> str:
         else part.to_string(float_format="{:.6g}".format, na_rep="–", max_rows=40, index=part.index.name is not None)
         for part in parts
     ]
-    return printable("\n\n".join(block for block in blocks if block))
+    return for_stdout(printable("\n\n".join(block for block in blocks if block)))

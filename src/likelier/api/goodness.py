@@ -32,7 +32,7 @@ def run_goodness(
             "hold the data against simulate(), or test the model against a fuller one with lk.lrt."
         )
     if method == "chi2" and not all(map(outcomes_of, rows_of(fitted.problem, fitted.setup.table).observations)):
-        raise ModelError('Only binomial, multinomial and Poisson counts have a χ² test. Use method="auto".')
+        raise ModelError('Only binomial, multinomial and Poisson counts have a chi-square test. Use method="auto".')
     found = goodness(fitted, units, method, bool(pool), count, checked_seed(seed), executor)
     return GoodnessOfFit(fitted, units, found, count)
 
@@ -104,9 +104,12 @@ class GoodnessOfFit:
                 )
 
         drawn = f"p comes from {self._count:,} data sets simulated from the fit."
-        note(found.sparse & found.simulated, f"Many cells expect fewer than 5, too few for χ², so {drawn}")
+        note(found.sparse & found.simulated, f"Many cells expect fewer than 5, too few for chi-square, so {drawn}")
         note(~found.sparse & found.simulated, drawn)
-        note(found.sparse & ~found.simulated, "Many cells expect fewer than 5, so p from χ² is not to be trusted.")
+        note(
+            found.sparse & ~found.simulated,
+            "Many cells expect fewer than 5, so p from chi-square is not to be trusted.",
+        )
         note(
             found.single,
             "Most cells hold a single trial, where G² and X² say little, so p is that of the trend in the residuals.",

@@ -158,6 +158,8 @@ def _method_of_test(plan: Plan, truth: Truth, method: str, seed: int, notes: lis
         )
     nesting = nesting_in(plan.experiment, truth, seed)
     if method == "auto" and nesting is not Nesting.REGULAR:
-        notes.append(f"χ² is not used, because {nesting.value}. The critical value is simulated from the fitted null.")
+        notes.append(
+            f"Chi-square is not used, because {nesting.value}. The critical value is simulated from the fitted null."
+        )
         return "bootstrap"
     return method

@@ -114,17 +114,18 @@ def _notes(found: Ratio) -> list[str]:
         if found.nesting is None:
             notes.append(source)
         elif found.nesting is Nesting.REGULAR:
-            notes.append(f"Where the null's own fit is not ok, χ² does not hold, so {source}")
+            notes.append(f"Where the null's own fit is not ok, chi-square does not hold, so {source}")
         else:
-            notes.append(f"χ² is not used, because {found.nesting.value}. So {source}")
+            notes.append(f"Chi-square is not used, because {found.nesting.value}. So {source}")
     if found.doubtful:
         notes.append(
-            "A Python function cannot be simulated, so p is from χ². "
+            "A Python function cannot be simulated, so p is from chi-square. "
             + _DOUBTS.get(found.nesting, "A null on a boundary, as here, makes that too cautious as a rule.")
         )
     if found.theory == MIXTURE:
         notes.append(
-            "An sd of 0 lies on a boundary, so p is from an equal mixture of χ² on df and df - 1 degrees of freedom. "
+            "An sd of 0 lies on a boundary, so p is from an equal mixture of chi-square "
+            "on df and df - 1 degrees of freedom. "
             'With few groups that is cautious, and method="bootstrap" is closer.'
         )
     if found.summed:

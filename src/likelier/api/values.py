@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NoReturn, TypeVar
 
+from likelier.encoding import for_stdout
+
 Item = TypeVar("Item")
 
 
@@ -23,7 +25,12 @@ def by_name(names: Iterable[str], values: Iterable[Any]) -> ByName[float]:
 
 
 class Printed(str):
-    """Text that shows as itself at a prompt and in a notebook, without quotes or escapes."""
+    """Text that shows as itself at a prompt and in a notebook, without quotes or escapes.
 
-    def __repr__(self) -> str:
-        return str(self)
+    `str` of it suits the encoding of standard output. The text itself, as written to a file, stays exact.
+    """
+
+    def __str__(self) -> str:
+        return for_stdout(self)
+
+    __repr__ = __str__

@@ -14,6 +14,7 @@ import likelier
 from likelier.cli import commands
 from likelier.cli.options import call
 from likelier.cli.wording import in_flags
+from likelier.encoding import SPELL_OUT
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
@@ -49,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(errors=SPELL_OUT)
     # Searching the libraries' objects for garbage, on import and again at exit, is much of a short run.
     gc.set_threshold(200_000)
     status = _run(sys.argv[1:])
