@@ -14,6 +14,7 @@ from likelier.language import limits
 from likelier.language.tree_files import Line, lines_of, read_eqn, read_mptinr, read_restrictions
 from likelier.language.trees import tree_text
 from likelier.tables import as_table
+from likelier.tables.inputs import read_input
 
 File: TypeAlias = str | os.PathLike[str]
 
@@ -82,7 +83,8 @@ def read_model(
     data
         The table to be fitted. It settles the layout, and gives its labels to an MPTinR file, which has none.
     categories
-        The names that the data give to the file's numbered categories, in order.
+        The names that the data give to the file's numbered categories: in the order of their numbers, and where these
+        begin again in each tree, tree by tree as in the file.
     """
     file = _as_path(path)
     text = _text_of(file)
@@ -125,8 +127,7 @@ def _text_of(file: Path) -> str:
     from likelier.tables.files.text import decode
 
     try:
-        with file.open("rb") as opened:
-            raw = opened.read(4 * limits.LENGTH + 1)
+        raw = read_input(file, 4 * limits.LENGTH + 1)
     except (OSError, ValueError) as error:
         raise ModelError(f"Cannot read {file}: {getattr(error, 'strerror', error)}.") from None
     try:
