@@ -1,9 +1,16 @@
 import os
+import shutil
+from functools import partial
+from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import likelier as lk
+from likelier.cli import main
 from likelier.present.files import write_text, writing
+
+ROWS = "y,age\n1,30\n2,40\n"
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -35,3 +42,113 @@ def test_the_data_file_is_never_overwritten(method, tmp_path):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(lk.DataError, match="no folder"):
         write_text(tmp_path / "absent" / "out", "")
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    """A file that has been read by a relative path, and has left no trace in the table."""
+    monkeypatch.chdir(tmp_path)
+    Path("data.csv").write_text(ROWS)
+    table = pd.DataFrame(lk.read("data.csv").to_dict("list"))
+    return tmp_path / "data.csv", table
+
+
+def from_another_folder(path):
+    os.chdir(path.parent.parent)
+    return path
+
+
+def linked(path):
+    (link := path.with_name("link.csv")).symlink_to(path)
+    return link
+
+
+def hard_linked_and_rewritten(path):
+    (link := path.with_name("link.csv")).hardlink_to(path)
+    path.write_text("other,names\n1,2\n")
+    return link
+
+
+def renamed(path):
+    return path.rename(path.with_name("moved.csv"))
+
+
+def corrected_and_renamed(path):
+    path.write_text(ROWS + "9,60\n")
+    return renamed(path)
+
+
+def saved_anew_by_an_editor(path):
+    path.with_name("draft").write_text("other,names\n1,2\n")
+    return path.with_name("draft").replace(path)
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        from_another_folder,
+        pytest.param(linked, marks=pytest.mark.skipif(os.name == "nt", reason="links")),
+        hard_linked_and_rewritten,
+        renamed,
+        corrected_and_renamed,
+        saved_anew_by_an_editor,
+    ],
+)
+def test_a_file_that_was_read_is_known_by_any_route(route, data):
+    path, fit = route(data[0]), lk.fit("y ~ poisson(r)", data[1])
+    before = path.read_bytes()
+    for write in (fit.save, fit.export, fit.report, partial(lk.export, data[1])):
+        with pytest.raises(lk.DataError, match="is an input"):
+            write(path)
+    assert path.read_bytes() == before
+
+
+def test_another_file_with_the_inode_of_a_deleted_input_may_be_replaced(data):
+    # No system can be made to hand out an inode again, but this leaves what it would: new name, new content.
+    (path := renamed(data[0])).write_text("parameter,estimate\n")
+    write_text(path, "new")
+    assert path.read_text() == "new"
+
+
+def test_the_place_of_a_deleted_input_is_free_again(data):
+    data[0].unlink()
+    for text in (ROWS, "again"):
+        write_text(data[0], text)
+    assert data[0].read_text() == "again"
+
+
+@pytest.mark.parametrize("flag", ["--table", "--predictions"])
+def test_the_file_behind_standard_input_is_an_input(flag, tmp_path, monkeypatch, capsys):
+    (path := tmp_path / "data.csv").write_text(ROWS)
+    with path.open() as stream:
+        monkeypatch.setattr("sys.stdin", stream)
+        assert main(["fit", "-", "-m", "y ~ poisson(r)", flag, str(path)]) == 2
+    assert "is an input" in capsys.readouterr().err and path.read_text() == ROWS
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """A saved fit from elsewhere, with a column that its model does not use."""
+    return Path(shutil.copy(Path(__file__).with_name("version1") / "fits.json", tmp_path))
+
+
+def test_a_loaded_file_is_replaced_only_by_a_save_that_keeps_its_data(saved):
+    loaded, before = lk.load(saved), saved.read_bytes()
+    one, other = next(iter(loaded.values())), lk.fit("y ~ poisson(r)", {"y": [1, 2]})
+    writers = [loaded.report, partial(loaded.export, format="csv"), loaded.save, other.save]
+    for write in (*writers, partial(one.save, keep="all")):
+        with pytest.raises(lk.DataError, match="is an input"):
+            write(saved)
+    assert saved.read_bytes() == before
+    loaded.save(saved, keep="all")
+    for write in writers[:3]:
+        with pytest.raises(lk.DataError, match="is an input"):
+            write(saved)
+    pd.testing.assert_frame_equal(lk.load(saved).predict(), loaded.predict())
+
+
+def test_a_program_may_save_load_and_save_again_under_one_name(tmp_path):
+    for mean in (2, 5):
+        lk.fit("y ~ poisson(r)", {"y": [mean - 1, mean + 1], "age": [30, 40]}).save(path := tmp_path / "a.json")
+        lk.load(path).save(path)
+        assert lk.load(path).params["r"] == pytest.approx(mean)

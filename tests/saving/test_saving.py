@@ -29,7 +29,7 @@ CASES = {
     "unidentified": ("correct ~ binomial(n, a * b * t^-w2)", MURDOCK, {}),
     "diverged": ("y ~ bernoulli(logistic(b * x))", {"x": [-2, -1, 1, 2], "y": [0, 0, 1, 1]}, {}),
     "unbounded": ("y ~ normal(m, s)", {"y": [1.0, 1.0, 1.0]}, {}),
-    "no parameters": ("correct ~ binomial(n, 0.5)", MURDOCK, {}),
+    "no parameters": ("correct ~ binomial(n, 0.5)", MURDOCK[["n", "correct"]], {}),
     "several optima": ("y ~ cauchy(m, 0.1)", {"y": [-5, -5.1, 0, 4, 4.05, 4.1]}, {}),
     "open ends": (
         "(a, b) ~ interval(normal(m, s))",
@@ -61,8 +61,8 @@ def strict(path):
     return json.loads(Path(path).read_text(), parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
 
 
-def again(result, path):
-    result.save(path)
+def again(result, path, **options):
+    result.save(path, **options)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         return load(path)
@@ -94,6 +94,12 @@ def test_a_loaded_fit_can_do_what_a_fresh_one_can(case, tmp_path):
     assert loaded.robust_se() == pytest.approx(fit.robust_se(), nan_ok=True)
 
 
+def test_a_loaded_fit_remembers_how_it_was_sought(tmp_path):
+    loaded = again(lk.fit(POWER, MURDOCK, start={"w1": 0.9, "w2": 0.5}, search=False), tmp_path / "a.json")
+    loaded.report(tmp_path / "a.html", intervals="wald")
+    assert "from one given starting point" in (tmp_path / "a.html").read_text(encoding="utf-8")
+
+
 def study():
     parts = [MURDOCK.assign(id=name, correct=MURDOCK.correct - less) for less, name in enumerate(["007", "7", "x"])]
     return pd.concat([*parts, MURDOCK.assign(id="bad", correct=101), MURDOCK.assign(id=None)])
@@ -107,12 +113,12 @@ def test_fits_keep_every_group_with_those_that_failed(tmp_path):
     assert "more than the number of trials" in loaded["bad"].notes[0]
 
 
-def test_one_group_saves_only_its_own_rows_and_keeps_the_levels_of_the_study(tmp_path):
+def test_one_group_saves_only_its_own_rows_and_levels(tmp_path):
     data = {"id": [1, 1, 1, 2, 2, 2], "cond": list("abcaab"), "y": [1, 2, 3, 4, 5, 6]}
     fit = lk.fit("y ~ poisson(r[cond])", data, by="id")[2]
     loaded = again(fit, tmp_path / "a.json")
     assert strict(tmp_path / "a.json")["tables"][0]["rows"] == 3
-    assert loaded.params == fit.params and list(loaded.params) == ["r[a]", "r[b]", "r[c]"]
+    assert dict(loaded.params) == pytest.approx({"r[a]": 4.5, "r[b]": 6}) and loaded.status == "ok"
     assert pickle.loads(pickle.dumps(loaded)).loglik == fit.loglik
 
 
@@ -128,12 +134,12 @@ def test_columns_of_every_type_come_back_as_they_were(tmp_path):
         single=np.float32(0.1),
         long=2**60 + np.arange(6),
         nullable=pd.array([1, None] * 3, "Int64"),
-        rank=pd.Categorical(["low", "high"] * 3, ["low", "mid", "high"], ordered=True),
+        rank=pd.Categorical(["low", "high"] * 3, ["low", "high"], ordered=True),
         when=pd.date_range("2020-01-01", periods=6),
         odd=[math.inf, -math.inf, math.nan, 5e-324, -0.0, 1 / 3],
         words=["a", None, "\x1b", "Infinity", "", "𝛼"],
     )
-    loaded = again(lk.fit(POWER, data), tmp_path / "a.json").predict()
+    loaded = again(lk.fit(POWER, data), tmp_path / "a.json", keep="all").predict()
     pd.testing.assert_frame_equal(loaded[data.columns], data, check_exact=True)
 
 
@@ -209,7 +215,7 @@ def test_a_damaged_file_gets_our_own_error(tmp_path):
         (b"\x80\x04", "not JSON"),
         (b"[" * 100_000, "not JSON"),
         (b"[1]", "not a saved fit"),
-        (b'{"format": "likelier", "version": 2, "written_by": "9.0"}', "Upgrade"),
+        (b'{"format": "likelier", "version": 3, "written_by": "9.0"}', "Upgrade"),
     ],
     ids=range(5),
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
@@ -74,8 +74,12 @@ class Presenting:
 
         return displayed(cast("Fit | Fits | Comparison", self))
 
-    def save(self, path: PathLike) -> None:
-        """Write the model, the data and the results as JSON, which `lk.load` and every later release can read."""
+    def save(self, path: PathLike, *, keep: str | Iterable[str] | None = None) -> None:
+        """Write the model, its data and the results as JSON, which `lk.load` and every later release can read.
+
+        The file holds only the columns that were used. `keep` names further ones, as a later `cluster=` or figure may
+        need, or is "all".
+        """
         from likelier.api.saving import save
 
-        save(self._by_name(), path, self._comparison())
+        save(self._by_name(), path, self._comparison(), () if keep is None else keep)

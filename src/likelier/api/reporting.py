@@ -6,9 +6,10 @@ import base64
 import datetime
 import platform
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from likelier.api.effects import effects_table
 from likelier.api.fits import Fits
 from likelier.api.ranking import Comparison
 from likelier.api.result import Fit
+from likelier.api.saving import columns_named, columns_used
 from likelier.errors import LikelierError, ModelError, listing
+from likelier.estimation.saving import with_own_levels
 from likelier.estimation.setup import GroupSetup
 from likelier.present import methods
 from likelier.present.files import PathLike, writable, write_text
@@ -29,6 +32,7 @@ from likelier.present.pages import Illustration, ModelPart, Page, Verdict, noteb
 from likelier.present.summary import number, printable, setting, statistics
 from likelier.solver.verdict import STATUSES
 from likelier.tables.records import fingerprint
+from likelier.tables.sharing import file_names, only, shareable_notes, without_other_columns
 from likelier.tables.subset import source_files
 
 # Beyond this many, a report would wait minutes for profiles that nobody asked for.
@@ -67,30 +71,56 @@ def report(
     writable(path, inputs_of(fits))
     derive = asked.get("derive", ())
     requests = Requests(**asked)._replace(derive=[derive] if isinstance(derive, str) else derive)
+    title, fits = title or _title(fits), without_other_groups(fits)
     write_report(analyse(fits, with_default_intervals(fits, requests), comparison=known), path, title)
 
 
-def write_report(analysis: Analysis, path: PathLike, title: str | None = None, **plot: Any) -> None:
-    """`plot` has the kind and options of the first figure."""
-    fits, files = analysis.fits, inputs_of(analysis.fits)
-    order = list(analysis.comparison.fits if analysis.comparison else fits)
-    shown = listing((Path(file).name for file in files), most=3)
-    if isinstance(setup := fits[order[0]]._fitted.setup, GroupSetup):
+def without_other_groups(fits: Mapping[str, Fit | Fits]) -> dict[str, Fit | Fits]:
+    return {name: replace(fit, _fitted=with_own_levels(fit._fitted)) for name, fit in fits.items()}
+
+
+def _files(fits: Mapping[str, Fit | Fits]) -> list[str]:
+    return list(dict.fromkeys(name for fit in fits.values() for name in file_names(fit._fitted.setup.table)))
+
+
+def _title(fits: Mapping[str, Fit | Fits]) -> str:
+    shown = listing(_files(fits), most=3)
+    if isinstance(setup := next(iter(fits.values()))._fitted.setup, GroupSetup):
         groups = setup.whole.groups
         shown = ", ".join(filter(None, [shown, groups.describe(groups.fitted[setup.unit])]))
+    return (f"Fits of {len(fits)} models" if len(fits) > 1 else "Model fit") + f" to {shown}" * bool(shown)
+
+
+def write_report(analysis: Analysis, path: PathLike, title: str | None = None, **plot: Any) -> None:
+    """`plot` has the kind and options of the first figure. The page tells only of the columns that were used."""
+    fits, files = analysis.fits, inputs_of(analysis.fits)
+    order = list(analysis.comparison.fits if analysis.comparison else fits)
+    tables = list(dict.fromkeys(fit._fitted.setup.table for fit in fits.values()))
+    used = columns_used(fits.values(), analysis.comparison)
+    if (cluster := analysis.requests.cluster) is not None:
+        with suppress(LikelierError):
+            used |= columns_named([cluster], tables)
+    others = {name for table in tables for name in table.names} - used
+    notes = {note: shown for table in tables for note, shown in shareable_notes(table, used).items()}
     findings = [*(one for name in order for one in analysis.findings[name]), *analysis.overall]
     sentences = [*methods.fitting({name: fit._fitted for name, fit in fits.items()}), *(f.method for f in findings)]
+    paragraph = " ".join(dict.fromkeys(filter(None, sentences)))
+    for note, shown in notes.items():
+        # Its first letter may have lost its capital.
+        paragraph = paragraph.replace(note[1:], shown[1:])
+    remarks = [Verdict("", "note", [without_other_columns(note, others)]) for note in analysis.notes]
     undrawn: list[str] = []
+    figures = list(_figures(analysis, order, plot, undrawn))
     page = Page(
-        title=title or (f"Fits of {len(fits)} models" if len(fits) > 1 else "Model fit") + f" to {shown}" * bool(shown),
+        title=title or _title(fits),
         subtitle=f"Written by likelier on {datetime.date.today().isoformat()}",
-        verdicts=[*_verdicts(fits), *(Verdict("", "note", [note]) for note in analysis.notes)],
+        verdicts=[*_verdicts(fits), *remarks],
         findings=[part for finding in analysis.overall for part in _narrowed(finding)],
         models=[_model_part(analysis, name) for name in order],
-        figures=list(_figures(analysis, order, plot, undrawn)),
-        undrawn=undrawn,
-        methods=" ".join(dict.fromkeys(filter(None, sentences))),
-        provenance=list(_provenance(analysis, files)),
+        figures=figures,
+        undrawn=[without_other_columns(note, others) for note in undrawn],
+        methods=paragraph,
+        provenance=list(_provenance(analysis, used, filter(None, notes.values()))),
     )
     write_text(path, report_html(page), files)
 
@@ -207,18 +237,19 @@ def _figures(analysis: Analysis, order: list[str], plot: dict[str, Any], undrawn
         yield Illustration(svg, round(110 * canvas.figure.get_figwidth()), which + " ".join(canvas.caption))
 
 
-def _provenance(analysis: Analysis, files: list[str]) -> Iterator[tuple[str, str]]:
-    tables = dict.fromkeys(fit._fitted.setup.table for fit in analysis.fits.values())
-    if files:
-        yield "Files", listing((Path(file).name for file in files), most=50)
-    for description, digest in dict.fromkeys(
-        (f"{len(t):,} rows of {listing(t.names)}", fingerprint(t)) for t in tables
-    ):
+def _provenance(analysis: Analysis, used: set[str], notes: Iterable[str]) -> Iterator[tuple[str, str]]:
+    if files := _files(analysis.fits):
+        yield "Files", listing(files, most=50)
+    described = {}
+    setups = [fit._fitted.setup for fit in analysis.fits.values()]
+    for table, is_text in {setup.table: setup.is_text for setup in setups}.items():
+        # It is not known which columns a function reads, so all are hashed, and none is named.
+        hashed = only(table, used) if is_text else table
+        described[fingerprint(hashed)] = f"{len(table):,} rows" + f" of {listing(hashed.names)}" * is_text
+    for digest, description in described.items():
         yield from (("Data", description), ("SHA-256", digest))
-    # A note from reading begins with its file's path, which may hold a user's name.
-    for note in dict.fromkeys(note for table in tables for note in table.notes):
-        file, colon, rest = note.partition(": ")
-        yield "Note", f"{Path(file).name}{colon}{rest}" if file in files else note
+    for note in notes:
+        yield "Note", note
     seeds = dict.fromkeys([*(fit._fitted.setup.seed for fit in analysis.fits.values()), analysis.requests.seed])
     yield "Seed", listing(seeds) if len(seeds) == 1 else f"{listing([*seeds][:-1])} to fit, then {[*seeds][-1]}"
     names = ("likelier", "numpy", "scipy", "pandas", "llvmlite", "matplotlib")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import likelier
 from likelier.api.comparison import compare
@@ -14,15 +16,19 @@ from likelier.api.ranking import Comparison, Ranking
 from likelier.api.result import Fit
 from likelier.api.values import ByName
 from likelier.api.warning import warn
-from likelier.errors import DataError, LikelierError
+from likelier.errors import DataError, LikelierError, ModelError, listing
 from likelier.estimation import saving
-from likelier.present.files import PathLike, write_text
-from likelier.tables import records
+from likelier.present.files import PathLike, writing
+from likelier.tables import Table, records
+from likelier.tables.inputs import read_input
+from likelier.tables.sharing import only
 from likelier.tables.subset import source_files
 
-FORMAT_VERSION = 1
-# In log-likelihood units: far above rounding, and far below anything that matters.
-_MOST_DRIFT = 1e-4
+Keep: TypeAlias = str | Iterable[str]
+FORMAT_VERSION = 2
+_DAMAGE = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+
+_saved_here: set[bytes] = set()
 
 
 class Saved(NamedTuple):
@@ -32,13 +38,49 @@ class Saved(NamedTuple):
     ranking: Ranking | None
 
 
-def save(results: Mapping[str, Fit | Fits], path: PathLike, comparison: Comparison | None = None) -> None:
-    fits = {name: result._fitted for name, result in results.items()}
+def columns_used(fits: Iterable[Fit | Fits], comparison: Comparison | None = None) -> set[str]:
+    """The headers that these fits read, and those that their comparison's folds follow."""
+    setups, used = [fit._fitted.setup for fit in fits], set[str | None]()
+    for setup in setups:
+        used.update(dict(setup.structure.roles.data).values() if setup.is_text else setup.columns_used)
+        used.update((*setup.by, setup.weights))
+    if comparison:
+        cv, cluster = comparison._ranking.cv, comparison._ranking.cluster
+        folds = cv if isinstance(cv, str) and cv != "loo" else cluster
+        used |= columns_named([folds] if folds else [], [setup.table for setup in setups])
+    return {header for setup in setups for header in setup.table.names if header in used}
+
+
+def columns_named(keep: Keep, tables: Sequence[Table]) -> set[str]:
+    """The headers that `keep` means. Each name must be in one of the tables."""
+    if isinstance(keep, str) and keep == "all":
+        return {header for table in tables for header in table.names}
+    names = [keep] if isinstance(keep, str) or not isinstance(keep, Iterable) else list(keep)
+    if not all(isinstance(name, str) for name in names):
+        raise ModelError(f'keep is {keep!r}. Give the names of columns, as in keep=["age"], or keep="all".')
+    found = set()
+    for name in names:
+        errors = []
+        for table in tables:
+            try:
+                found.add(table.find(name))
+            except DataError as error:
+                errors.append(error)
+        if len(errors) == len(tables):
+            raise errors[0]
+    return found
+
+
+def save(
+    results: Mapping[str, Fit | Fits], path: PathLike, comparison: Comparison | None = None, keep: Keep = ()
+) -> None:
+    fits = {name: saving.with_own_levels(result._fitted) for name, result in results.items()}
     tables = list(dict.fromkeys(fitted.setup.table for fitted in fits.values()))
+    headers = columns_used(results.values(), comparison) | columns_named(keep, tables)
     kept: list[dict[str, Any]] = []
     position = {}
     for table in tables:
-        record = records.to_record(table)
+        record = records.to_record(only(table, headers))
         kept += [record] * (record not in kept)
         position[table] = kept.index(record)
     document = {
@@ -49,8 +91,31 @@ def save(results: Mapping[str, Fit | Fits], path: PathLike, comparison: Comparis
         **({"comparison": comparison._ranking._asdict()} if comparison else {}),
         "tables": kept,
     }
+    content = (json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n").encode()
+    is_fresh = not any(table._origin.is_saved for table in tables)
     inputs = [file for table in tables for file in source_files(table)]
-    write_text(path, json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n", inputs)
+    with writing(path, inputs, partial(_supersedes, kept, is_fresh)) as stream:
+        stream.write(content)
+    _saved_here.add(sha256(content).digest())
+
+
+def _supersedes(tables: Sequence[Mapping[str, Any]], is_fresh: bool, path: Path) -> bool:
+    """Whether a file that was read is a saved fit whose data will all be there still."""
+    try:
+        content = read_input(path)
+        # Reading back what this process saved gave it no data that it did not have.
+        if is_fresh and sha256(content).digest() in _saved_here:
+            return True
+        held = [records.to_record(records.from_record(record)) for record in _document(path)["tables"]]
+    except (*_DAMAGE, DataError, OSError):
+        return False
+    columns = [column for table in tables for column in table["columns"]]
+    if lost := [column["name"] for table in held for column in table["columns"] if column not in columns]:
+        raise DataError(
+            f"{path} is an input, and writing would destroy its data in {listing(dict.fromkeys(lost))}. "
+            'Choose another name or, if the fit has these data, give keep="all".'
+        )
+    return True
 
 
 def load(path: PathLike) -> Any:
@@ -73,24 +138,23 @@ def read_saved(path: PathLike) -> Saved:
     document = _document(path)
     try:
         tables = [records.from_record(record) for record in document["tables"]]
-        found = {str(one["name"]): saving.from_record(one, tables[one["table"]]) for one in document["fits"]}
+        fits = list(map(saving.from_version_1, document["fits"])) if document["version"] == 1 else document["fits"]
+        found = {str(one["name"]): saving.from_record(one, tables[one["table"]]) for one in fits}
         if not found:
             raise ValueError("it holds no fit")
         ranking = Ranking(**document["comparison"]) if "comparison" in document else None
-    except KeyError as error:
-        raise DataError(f"{path} is damaged: it lacks {error}. Save the fit again.") from None
-    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
-        raise DataError(f"{path} is damaged: {error}. Save the fit again.") from None
-    if not all(drift <= _MOST_DRIFT for _, drift in found.values()):
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise DataError(f"{path} is damaged: {cause}. Save the fit again.") from None
+    results = sum(len(one["results"]) for one in fits)
+    if sum((~fitted.stored.has_drifted).sum() for fitted in found.values()) < results:
         warn([f"The model and data in {path} no longer give its log-likelihood. If it was edited, fit again."])
-    return Saved(
-        {name: Fits(fitted) if fitted.setup.by else Fit(fitted) for name, (fitted, _) in found.items()}, ranking
-    )
+    return Saved({name: Fits(fitted) if fitted.setup.by else Fit(fitted) for name, fitted in found.items()}, ranking)
 
 
 def _document(path: PathLike) -> dict[str, Any]:
     try:
-        document = json.loads(Path(path).expanduser().read_bytes())
+        document = json.loads(read_input(Path(path).expanduser()))
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror or error}.") from None
     except TypeError:
@@ -99,7 +163,7 @@ def _document(path: PathLike) -> dict[str, Any]:
         raise DataError(f"{path} is not a saved fit, or is cut short: it is not JSON ({error}).") from None
     if not isinstance(document, dict) or document.get("format") != "likelier":
         raise DataError(f"{path} is JSON, but not a saved fit. Those are written by .save(path) and by --save.")
-    if document.get("version") != FORMAT_VERSION:
+    if document.get("version") not in range(1, FORMAT_VERSION + 1):
         raise DataError(
             f"{path} has format version {document.get('version')}, from likelier {document.get('written_by')}. "
             f"This release reads up to version {FORMAT_VERSION}. Upgrade likelier."

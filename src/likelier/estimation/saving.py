@@ -5,40 +5,85 @@ Only what a user could name is stored. The solver's own state is made again by e
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from operator import contains
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
-from likelier.errors import ModelError
+from likelier.arrays import Flags, Floats, Ints
+from likelier.errors import LikelierError, ModelError
+from likelier.estimation.arrow import SHARED, Arrow, arrow_of
 from likelier.estimation.estimates import Estimates
 from likelier.estimation.fitted import Fitted
 from likelier.estimation.indexed.fitting import _as_runs
 from likelier.estimation.indexed.problem import IndexedProblem
 from likelier.estimation.problem import Problem
-from likelier.estimation.setup import Setup
+from likelier.estimation.setup import GroupSetup, Setup
 from likelier.language.binding import bind_to
 from likelier.language.outline import outline
 from likelier.language.roles import assign_roles, column_facts
 from likelier.language.structure import Structure
+from likelier.language.syntax import Index, Number, Text
 from likelier.language.unparse import resolved
 from likelier.solver.descend import evaluate
 from likelier.solver.pool import SAME
 from likelier.solver.runs import Runs
-from likelier.solver.verdict import STATUSES, Trouble, Verdicts
+from likelier.solver.search import Sought
+from likelier.solver.verdict import _STATUS_OF, STATUSES, UNIDENTIFIED, Trouble, Verdicts
 from likelier.tables import Table
 from likelier.tables.records import json_number, json_numbers
 
 Record = Mapping[str, Any]
+# In log-likelihood units: far above rounding, and far below anything that matters.
+_MOST_DRIFT = 1e-4
+_DRIVEN = ("lower_bound", "upper_bound", "rising", "falling", "vanishing")
+
+
+class Stored(NamedTuple):
+    """What a file says of each unit. `has_drifted` is whether the model and the data now give another likelihood."""
+
+    arrows: Sequence[Arrow]
+    loglik: Floats
+    loglik_kernel: Floats
+    has_drifted: Flags
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded(Fitted):
+    """A fit with its file's numbers. The covariance, which the verdicts lack, is written out when it is first used."""
+
+    stored: Stored
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Loaded, (self.setup, self.estimates, self.stored)
+
+    def of_unit(self, unit: int) -> Loaded:
+        one = super().of_unit(unit)
+        return Loaded(one.setup, one.estimates, Stored._make(part[unit : unit + 1] for part in self.stored))
+
+    @cached_property
+    def covariance(self) -> Floats:
+        matrices: Floats = np.empty(self.estimates.verdicts.covariance.shape)
+        for arrow, matrix in zip(self.stored.arrows, matrices, strict=True):
+            arrow.write_out(matrix)
+        return matrices
+
+    @cached_property
+    def loglik(self) -> Floats:
+        return self.stored.loglik
+
+    @cached_property
+    def loglik_kernel(self) -> Floats:
+        return self.stored.loglik_kernel
 
 
 @dataclass(frozen=True, eq=False)
 class SetupWithLevels(Setup):
-    """For one group of a study, saved alone: its model keeps the levels of the whole study, which its rows may lack."""
+    """For one group of a study, saved alone: its model may need levels of the study that its rows lack."""
 
     levels: Mapping[str, Record] | None = None
     combinations: Record | None = None
@@ -90,98 +135,233 @@ def to_record(fitted: Fitted) -> dict[str, Any]:
         "levels": _levels(setup.structure),
         "combinations": _combinations(setup.structure),
         "parameters": list(setup.names),
-        "results": _results(fitted),
+        **_results(fitted),
     }
 
 
-def _results(fitted: Fitted) -> list[dict[str, Any]]:
-    setup, (verdicts, optima, has_spike) = fitted.setup, fitted.estimates[:3]
+def _results(fitted: Fitted) -> dict[str, Any]:
+    setup, (verdicts, optima, has_spike, sought) = fitted.setup, fitted.estimates
+    names = np.array(setup.names, object)
+    # Each group has a parameter for every level of the study. Where it has no rows, all groups hold the same value.
+    is_flat = verdicts.trouble == Trouble.FLAT
+    resting = np.where(is_flat.sum(axis=1) > 1, fitted.point[np.arange(len(names)), is_flat.argmax(axis=1)], np.nan)
+    is_idle = is_flat & (fitted.point == resting[:, None])
 
-    def by_name(points: Floats) -> list[dict[str, Any]]:
-        return [dict(zip(setup.names, point, strict=True)) for point in json_numbers(points.T)]
+    def by_name(point: Floats, wanted: Flags) -> dict[str, Any]:
+        return dict(zip(names[wanted], map(json_number, point[wanted].tolist()), strict=True))
 
     def stops(runs: Runs) -> list[dict[str, Any]]:
-        found = zip(by_name(runs.point), runs.softness.tolist(), runs.converged.tolist(), strict=True)
-        return [{"estimates": point, "softness": softness, "converged": done} for point, softness, done in found]
+        found = zip(runs.point.T, runs.softness.tolist(), runs.converged.tolist(), strict=True)
+        return [{"estimates": by_name(x, x != resting), "softness": soft, "converged": done} for x, soft, done in found]
 
     others: list[list[dict[str, Any]]] = [[] for _ in has_spike]
     optima = optima[optima.converged & (optima.value < np.inf) & (optima.value > verdicts.value[optima.units] + SAME)]
     for unit, stop in zip(optima.units.tolist(), stops(optima), strict=True):
         others[unit].append(stop)
-    estimates, interiors, covariances = by_name(fitted.point), stops(verdicts.runs), json_numbers(fitted.covariance)
-    return [
+    interiors, arrows, troubled = stops(verdicts.runs), _arrows(fitted), (verdicts.trouble != Trouble.NONE) & ~is_idle
+    results = [
         {
             "group": list(setup.groups.labels(group)) if setup.by else [],
             "first_row": int(setup.groups.rows(group)[0]) + 1,
             "status": STATUSES[verdicts.status[unit]],
             "loglik": json_number(float(fitted.loglik[unit])),
             "loglik_kernel": json_number(float(fitted.loglik_kernel[unit])),
-            "estimates": estimates[unit],
-            "covariance": covariances[unit],
+            "estimates": by_name(fitted.point[:, unit], ~is_idle[:, unit]),
+            "covariance": {
+                "parameters": names[arrows[unit].parameters].tolist(),
+                "rows": json_numbers(arrows[unit].rows),
+                "blocks": list(map(json_numbers, arrows[unit].blocks)),
+                "pivots": arrows[unit].pivots.tolist(),
+            },
             "trouble": {
-                n: Trouble(t).name.lower() for n, t in zip(setup.names, verdicts.trouble[:, unit], strict=True) if t
+                names[i]: Trouble(verdicts.trouble[i, unit]).name.lower() for i in np.flatnonzero(troubled[:, unit])
             },
             "has_spike": bool(has_spike[unit]),
+            "sought": None if sought is None else [str(flag.name).lower() for flag in Sought(int(sought[unit]))],
             "interior": interiors[unit],
             "other_optima": others[unit],
         }
         for unit, group in enumerate(setup.groups.fitted.tolist())
     ]
+    return {"idle": by_name(resting, ~np.isnan(resting)), "results": results}
 
 
-def from_record(record: Record, table: Table) -> tuple[Fitted, float]:
-    """The fit, and how far its saved log-likelihood is from the one that its model and data give now.
+def _arrows(fitted: Fitted) -> Sequence[Arrow]:
+    if isinstance(fitted, Loaded) and any(arrow.blocks for arrow in fitted.stored.arrows):
+        return fitted.stored.arrows
+    problem, level = fitted.setup.problem, np.full(len(fitted.setup.names), SHARED)
+    if isinstance(problem, IndexedProblem):
+        own = problem.members.parameter[~problem.members.is_shared]
+        level[own[own >= 0]] = np.nonzero(own >= 0)[1]
+    trouble = fitted.estimates.verdicts.trouble[level == SHARED]
+    hidden = ~np.isin(trouble, (Trouble.NONE, Trouble.LOWER_BOUND, Trouble.UPPER_BOUND))
+    return [arrow_of(matrix, level, count) for matrix, count in zip(fitted.covariance, hidden.sum(axis=0), strict=True)]
 
-    Raises KeyError, IndexError, TypeError or ValueError if the record is damaged.
+
+def with_own_levels(fitted: Fitted) -> Fitted:
+    """One group's fit without the levels that only other groups have, unless its likelihood depends on them.
+
+    It does on an alternative that the group never chose, and not on an item that it never saw.
     """
+    setup = fitted.setup
+    if not isinstance(setup, GroupSetup | SetupWithLevels):
+        return fitted
+    own, levels = _own_levels(setup), _levels(setup.structure)
+    if own == levels:
+        return fitted
+    record, value = to_record(fitted), _value_at(setup, fitted.point, -fitted.loglik_kernel)[1]
+    for column in (column for column in levels if own[column] != levels[column]):
+        with suppress(LikelierError):
+            narrowed = _narrowed(record, setup.table, record["levels"] | {column: own[column]})
+            other = from_record(narrowed, setup.table)
+            now = _value_at(other.setup, other.point, -fitted.loglik_kernel)[1]
+            if np.allclose(now, value, rtol=1e-9, atol=_MOST_DRIFT):
+                record, fitted = narrowed, other
+    return fitted
+
+
+def _own_levels(setup: Setup) -> dict[str, Record]:
+    """Those that the rows have, or that the model's text names."""
+    terms = list(setup.structure.outline.terms()) + [one.target for one in setup.structure.outline.level_definitions]
+    keys = [key for term in terms if isinstance(term, Index) for key in term.args if isinstance(key, Number | Text)]
+    named = {term.value for term in (*keys, *(term for term in terms if isinstance(term, Text)))}
+    found = _levels(setup.structure)
+    for facts in (facts for facts in setup.structure.columns.values() if facts.levels):
+        cells = setup.table.column(str(facts.header)).levels()
+        codes = np.unique(cells.codes[~np.isnan(cells.codes)]).astype(np.int64)
+        present = named | {x for code in codes for x in (cells.labels[code], cells.values[code])}
+        kept = [i for i, pair in enumerate(zip(facts.levels, facts.labels, strict=True)) if present & set(pair)]
+        found[facts.name] = {key: [values[i] for i in kept] for key, values in found[facts.name].items()}
+    return found
+
+
+def _narrowed(record: Record, table: Table, levels: Record) -> dict[str, Any]:
+    """A record of one result, with these levels, and without the combinations of any that the table lacks."""
+    narrowed: dict[str, Any] = {**record, "levels": levels, "combinations": {}}
+    for name, cells in _setup(narrowed, table).structure.indexing.occurring:
+        present = list(map(set, zip(*cells, strict=True)))
+        listed = record["combinations"][name] if cells else ()
+        narrowed["combinations"][name] = [cell for cell in listed if all(map(contains, present, cell))]
+    setup, (result,) = _setup(narrowed, table), record["results"]
+    gone = set(record["parameters"]) - set(setup.names)
+    # An alternative that was never chosen has been driven to where it adds nothing, but it is part of the model.
+    driven = {name for name, kind in result["trouble"].items() if kind in _DRIVEN}
+    if gone & {*driven, *result["covariance"]["parameters"]} or not set(setup.names) <= set(result["estimates"]):
+        raise ModelError("The fit needs these levels.")
+    trouble = {name: kind for name, kind in result["trouble"].items() if name not in gone}
+    status = result["status"]
+    if status == STATUSES[UNIDENTIFIED] and gone:
+        status = STATUSES[_STATUS_OF[[Trouble[kind.upper()] for kind in ("none", *trouble.values())]].max()]
+
+    def remaining(stop: Record) -> dict[str, Any]:
+        return {**stop, "estimates": {name: stop["estimates"][name] for name in setup.names}}
+
+    stops = {"interior": remaining(result["interior"]), "other_optima": list(map(remaining, result["other_optima"]))}
+    result = remaining(result) | stops | {"trouble": trouble, "status": status}
+    return narrowed | {"parameters": setup.names, "results": [result]}
+
+
+def from_version_1(record: Record) -> dict[str, Any]:
+    """Version 1 wrote out every covariance matrix, and every parameter of every group. It had no `sought`."""
+
+    def upgraded(result: Record) -> dict[str, Any]:
+        known = [i for i in range(len(record["parameters"])) if result["covariance"][i][i] is not None]
+        rows = [[result["covariance"][i][j] for j in known] for i in known]
+        names = [record["parameters"][i] for i in known]
+        covariance = {"parameters": names, "rows": rows, "blocks": [], "pivots": [[], []]}
+        return {**result, "covariance": covariance, "sought": None}
+
+    return {**record, "idle": {}, "results": list(map(upgraded, record["results"]))}
+
+
+def from_record(record: Record, table: Table) -> Loaded:
+    """Raises KeyError, IndexError, TypeError or ValueError if the record is damaged."""
     setup, results = _setup(record, table), record["results"]
     if sorted(setup.names) != sorted(record["parameters"]):
         raise ValueError("its parameters are not those of its model")
     saved = setup.groups.of_row[[result["first_row"] - 1 for result in results]]
     if len(lacking := np.flatnonzero(~np.isin(setup.groups.fitted, saved))):
         setup = setup.without_invalid(lacking)
-    if sorted(saved) != setup.groups.fitted.tolist():
-        raise ValueError("its results are not those of its groups")
-    return _rebuilt(setup, [results[position] for position in np.argsort(saved)], record["parameters"])
+    if len(np.unique(saved)) < len(saved):
+        raise ValueError("a group has two results")
+    # An earlier release may have fitted a group in which this one finds nothing to score.
+    by_group = dict(zip(saved.tolist(), results, strict=True))
+    return _rebuilt(setup, [by_group[group] for group in setup.groups.fitted.tolist()], record["idle"])
 
 
-def _rebuilt(setup: Setup, results: Sequence[Record], order: Sequence[str]) -> tuple[Fitted, float]:
-    problem, names, units = setup.problem, setup.names, np.arange(len(results))
-    point, kernel = _points(names, results), np.array([result["loglik_kernel"] for result in results], float)
-    if setup.structure.effects:
-        from likelier.estimation.effects.integrated import Integrated
+class _Reader:
+    """Turns a result's names into positions, at a cost that follows what the result holds."""
 
-        # The problem begins with its coarsest rules, and the fit ended on finer ones.
-        integrated = Integrated(problem, point)
-        problem, value = integrated.marginal, integrated.nearest(-kernel)
-    else:
-        value = _evaluated(problem, point, units, np.zeros(len(units))).value
-    runs, covariance = (
-        _runs(problem, names, [r["interior"] for r in results], units),
-        _covariance(names, results, order),
-    )
+    def __init__(self, names: Sequence[str], idle: Record) -> None:
+        self.position, self.idle = {name: position for position, name in enumerate(names)}, idle
+        self.resting = np.array([idle.get(name) for name in names], float)
+
+    def positions(self, names: Iterable[str]) -> Ints:
+        return np.array([self.position[name] for name in names], np.int64)
+
+    def points(self, records: Sequence[Record]) -> Floats:
+        points, needed = np.tile(self.resting[:, None], len(records)), self.position.keys() - self.idle.keys()
+        for point, estimates in zip(points.T, (record["estimates"] for record in records), strict=True):
+            if lacking := needed - estimates.keys():
+                raise KeyError(min(lacking))
+            point[self.positions(estimates)] = np.array(list(estimates.values()), float)
+        return points
+
+    def trouble(self, result: Record) -> Ints:
+        trouble = np.full(len(self.resting), int(Trouble.FLAT))
+        trouble[self.positions(result["estimates"])] = Trouble.NONE
+        trouble[self.positions(result["trouble"])] = [Trouble[kind.upper()] for kind in result["trouble"].values()]
+        return trouble
+
+    def arrow(self, record: Record) -> Arrow:
+        known = self.positions(record["parameters"])
+        rows = np.array(record["rows"], float).reshape(len(record["rows"]), len(known))
+        blocks = [np.array(block, float).reshape(len(block), len(block)) for block in record["blocks"]]
+        pivots = np.array(record["pivots"], np.int64).reshape(2, len(record["pivots"][0]))
+        variances = np.concatenate([part.diagonal() for part in (rows, *blocks)])
+        if len(variances) != len(known) or (variances < 0).any() or not (rows.diagonal()[pivots] > 0).all():
+            raise ValueError("a variance is missing or negative")
+        if not np.isfinite(rows[pivots]).all():
+            raise ValueError("a covariance is missing")
+        return Arrow(known, rows, blocks, pivots)
+
+
+def _rebuilt(setup: Setup, results: Sequence[Record], idle: Record) -> Loaded:
+    reader, units = _Reader(setup.names, idle), np.arange(len(results))
+    point = reader.points(results)
+    loglik, kernel = np.array([[result[key] for result in results] for key in ("loglik", "loglik_kernel")], float)
+    problem, value = _value_at(setup, point, -kernel)
+    runs = _runs(problem, reader, [result["interior"] for result in results], units)
     status = np.array([STATUSES.index(result["status"]) for result in results])
-    trouble = np.array([[Trouble[r["trouble"].get(name, "none").upper()] for r in results] for name in names], np.int64)
-    verdicts = Verdicts(runs, point, value, status, trouble.reshape(point.shape), covariance)
-    others = (_optima(problem, names, results), np.array([bool(result["has_spike"]) for result in results]))
+    trouble = np.array([reader.trouble(result) for result in results]).T
+    unwritten = np.broadcast_to(np.nan, (len(units), len(point), len(point)))
+    verdicts = Verdicts(runs, point, value, status, trouble, unwritten)
+    has_spike = np.array([bool(result["has_spike"]) for result in results])
+    others = (_optima(problem, reader, results), has_spike, _sought(results))
     now, regular = Fitted(setup, Estimates(verdicts, *others)), np.isfinite(kernel)
-    drift = np.abs(now.loglik_kernel[regular] - kernel[regular]) / (1 + 1e-3 * np.abs(kernel[regular]))
-    if now.is_least_squares:
-        # The verdict's covariance divides the squares by n, and the reported one by n - p.
-        verdicts = verdicts._replace(covariance=covariance * (1 - problem.size / problem.trials)[:, None, None])
-    else:
-        verdicts = verdicts._replace(value=np.where(regular, -kernel, value))
-    fitted = Fitted(setup, Estimates(verdicts, *others))
-    vars(fitted)["covariance"] = covariance
-    return fitted, float(drift.max(initial=0))
+    with np.errstate(invalid="ignore"):
+        has_drifted = regular & ~(np.abs(now.loglik_kernel - kernel) <= _MOST_DRIFT * (1 + 1e-3 * np.abs(kernel)))
+    if not now.is_least_squares:
+        verdicts = verdicts._replace(value=np.where(regular & ~has_drifted, -kernel, value))
+    arrows = [reader.arrow(result["covariance"]) for result in results]
+    return Loaded(setup, Estimates(verdicts, *others), Stored(arrows, loglik, kernel, has_drifted))
 
 
-def _covariance(names: Sequence[str], results: Sequence[Record], order: Sequence[str]) -> Floats:
-    saved = np.array([result["covariance"] for result in results], float).reshape(len(results), len(names), len(names))
-    if (saved.diagonal(0, 1, 2) < 0).any():
-        raise ValueError("a variance is negative")
-    positions = [order.index(name) for name in names]
-    return saved[:, positions][:, :, positions]
+def _sought(results: Sequence[Record]) -> Ints | None:
+    if any(result["sought"] is None for result in results):
+        return None
+    return np.array([sum({Sought[flag.upper()] for flag in result["sought"]}) for result in results], np.int64)
+
+
+def _value_at(setup: Setup, point: Floats, saved: Floats) -> tuple[Problem, Floats]:
+    """The problem as the fit ended on it, and its value for each unit."""
+    if not setup.structure.effects:
+        return setup.problem, _evaluated(setup.problem, point, np.arange(len(saved)), np.zeros(len(saved))).value
+    from likelier.estimation.effects.integrated import Integrated
+
+    # The problem begins with its coarsest rules, and the fit ended on finer ones.
+    integrated = Integrated(setup.problem, point)
+    return integrated.marginal, integrated.nearest(saved)
 
 
 def _setup(record: Record, table: Table) -> Setup:
@@ -199,11 +379,6 @@ def _setup(record: Record, table: Table) -> Setup:
     return SetupWithLevels(**own, levels=levels, combinations=combinations)
 
 
-def _points(names: Sequence[str], records: Sequence[Record]) -> Floats:
-    points = np.array([[record["estimates"][name] for record in records] for name in names], float)
-    return points.reshape(len(names), len(records))
-
-
 def _evaluated(problem: Problem, points: Floats, units: Ints, softness: Floats) -> Runs:
     if not isinstance(problem, IndexedProblem):
         return evaluate(problem, points, units, softness)
@@ -213,18 +388,18 @@ def _evaluated(problem: Problem, points: Floats, units: Ints, softness: Floats) 
     return _as_runs(problem, points, units, problem.combined(by_cell, cells, counts)[0], softness)
 
 
-def _runs(problem: Problem, names: Sequence[str], stops: Sequence[Record], units: Ints) -> Runs:
-    runs = _evaluated(problem, _points(names, stops), units, np.array([stop["softness"] for stop in stops], float))
+def _runs(problem: Problem, reader: _Reader, stops: Sequence[Record], units: Ints) -> Runs:
+    runs = _evaluated(problem, reader.points(stops), units, np.array([stop["softness"] for stop in stops], float))
     slots = runs.slots.copy()
     slots[runs.at.converged] = [bool(stop["converged"]) for stop in stops]
     return replace(runs, slots=slots)
 
 
-def _optima(problem: Problem, names: Sequence[str], results: Sequence[Record]) -> Runs:
+def _optima(problem: Problem, reader: _Reader, results: Sequence[Record]) -> Runs:
     """Every unit needs equally many, so runs that count as unfinished fill the places that are left."""
     width = 1 + max(len(result["other_optima"]) for result in results)
     stops = []
     for result in results:
         filler = {**result["interior"], "converged": False}
         stops += [filler, *result["other_optima"], *[filler] * width][:width]
-    return _runs(problem, names, stops, np.repeat(np.arange(len(results)), width))
+    return _runs(problem, reader, stops, np.repeat(np.arange(len(results)), width))

@@ -56,6 +56,7 @@ def writing(path: PathLike, inputs: Iterable[PathLike] = (), supersedes: Superse
         real = target.resolve()
         if real.exists() and not os.access(real, os.W_OK):
             raise DataError(f"{target} is read-only. Choose another name.")
+        was_input = is_input(real)
         draft = real.with_name(f".likelier-{secrets.token_hex(8)}.part")
         try:
             with draft.open("xb") as stream:
@@ -65,7 +66,8 @@ def writing(path: PathLike, inputs: Iterable[PathLike] = (), supersedes: Superse
                 stream.flush()
                 os.fsync(stream.fileno())
             draft.replace(real)
-            mark_as_output(real)
+            if not was_input:
+                mark_as_output(real)
         finally:
             draft.unlink(missing_ok=True)
     except BrokenPipeError:

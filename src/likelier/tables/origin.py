@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,11 +22,15 @@ class FileSpan:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Origin:
-    """`rows` are the positions in the whole table, or None if this is the whole table."""
+    """`rows` are the positions in the whole table, or None if this is the whole table.
+
+    `is_saved` marks the table of a saved fit, which may have had more columns.
+    """
 
     files: tuple[FileSpan, ...] = ()
     rows: Ints | None = None
     notes: tuple[str, ...] = ()
+    is_saved: bool = False
 
     def take(self, rows: Ints) -> Origin:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
@@ -38,10 +43,17 @@ class Origin:
         name, asides = "", []
         for file in self.files:
             if row < file.length:
-                name = f" of {file.name}" if len(self.files) > 1 else ""
+                name = f" of {self._short_name(file)}" if len(self.files) > 1 else ""
                 asides = [] if file.lines is None else [f"line {file.lines[row]}"]
                 break
             row -= file.length
         if len(rows) > 1:
             asides.append(f"and {len(rows) - 1} more")
         return f"row {row + 1}{name}" + (f" ({', '.join(asides)})" if asides else "")
+
+    def _short_name(self, file: FileSpan) -> str:
+        """With no more folders than tell it from the other files, because these words reach reports."""
+        parts = file.name.split(os.sep)
+        others = [other.name.split(os.sep) for other in self.files if other is not file]
+        depth = next((n for n in range(1, len(parts)) if all(x[-n:] != parts[-n:] for x in others)), len(parts))
+        return os.sep.join(parts[-depth:])

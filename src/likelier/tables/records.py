@@ -16,6 +16,7 @@ import numpy as np
 from likelier.errors import DataError
 from likelier.tables.cells import Cells, Coded, to_cells
 from likelier.tables.column import Column
+from likelier.tables.levels import occurring
 from likelier.tables.origin import Origin
 from likelier.tables.sources import _stored_column
 from likelier.tables.spelling import is_missing
@@ -66,20 +67,18 @@ def _column_record(column: Column) -> dict[str, Any]:
     if not isinstance(cells, Coded):
         return {"name": column.name, "type": cells.dtype.name, "values": json_numbers(cells)}
     kind = "category" if isinstance(column._stored, Coded) else column.to_pandas().dtype.name
-    levels = [json_cell(value) for value in cells.values]
-    return {
-        "name": column.name,
-        "type": kind,
-        "levels": levels,
-        "ordered": cells.ordered,
-        "codes": cells.codes.tolist(),
-    }
+    # A Categorical goes on listing the labels of rows that were left out.
+    present = occurring(cells)
+    codes = np.where(cells.codes < 0, -1, np.searchsorted(present, cells.codes))
+    levels = [json_cell(cells.values[position]) for position in present]
+    return {"name": column.name, "type": kind, "levels": levels, "ordered": cells.ordered, "codes": codes.tolist()}
 
 
 def from_record(record: Mapping[str, Any]) -> Table:
     """Raises KeyError, TypeError or ValueError if the record is damaged."""
     length, columns = int(record["rows"]), record["columns"]
-    names, origin = tuple(str(column["name"]) for column in columns), Origin(notes=tuple(map(str, record["notes"])))
+    names = tuple(str(column["name"]) for column in columns)
+    origin = Origin(notes=tuple(map(str, record["notes"])), is_saved=True)
     return Table(names, length, partial(_stored_column, names, [_stored(c, length) for c in columns], origin), origin)
 
 

@@ -19,6 +19,10 @@ def command(
 
     writing.check([file])
     fits, ranking = read_saved(file)
+    if writing.report:
+        from likelier.api.reporting import without_other_groups
+
+        fits = without_other_groups(fits)
     with running.executor() as executor:
         analysis = analysed(fits, asking.requests(len(fits), running.seed), writing, executor, [], ranking)
     present(analysis, writing, [file])
