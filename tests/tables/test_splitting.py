@@ -8,15 +8,14 @@ import pytest
 
 from likelier.errors import DataError
 from likelier.tables import read_table
-from likelier.tables.files import delimited, splitting
+from likelier.tables.files import delimited
 
 WORDS = ["a", "b c", "x,y", "p;q", 'say "no"', '"', "two\nlines", 'a,\n"b",\nc', "é", "k, ", "a|\tb"]
 
 
-@pytest.fixture(params=[100, 1 << 20])
+@pytest.fixture(params=[1, 30, 1 << 20])
 def any_block_size(request, monkeypatch):
-    monkeypatch.setattr(splitting, "_BLOCK_BYTES", request.param)
-    monkeypatch.setattr(delimited, "_SAMPLE_CHARACTERS", request.param // 10)
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", request.param)
 
 
 @pytest.mark.usefixtures("any_block_size")
@@ -63,11 +62,7 @@ def test_spaces_count_only_inside_a_cell(tmp_path, text, separator):
     assert read_table(path, separator=separator).to_pandas()["u"].tolist() == ['a,  "b"', '5" wide']
 
 
-def test_a_row_out_of_all_proportion_is_refused(tmp_path, monkeypatch):
+def test_a_row_out_of_all_proportion_is_refused(tmp_path):
     (path := tmp_path / "data.csv").write_text("i,u\n" + "1,2\n" * 50_000 + "," * 50_000)
     with pytest.raises(DataError, match="50,001 cells"):
-        read_table(path)
-    monkeypatch.setattr(splitting, "_BLOCK_BYTES", 1 << 20)
-    path.write_text("i,u\n" + "1,2\n" * 300 + "1," + "a" * 3_000_000 + "\n")
-    with pytest.raises(DataError, match="limit of 1 MB"):
         read_table(path)

@@ -29,7 +29,8 @@ class Reading(NamedTuple):
     separator: Annotated[str | None, Option('What stands between cells, or "tab".', "CHAR")] = None
     decimal: Annotated[str | None, Option('The decimal mark, "." or ",".', "CHAR")] = None
     encoding: Annotated[str | None, Option("The text's encoding, such as cp1252.", "NAME")] = None
-    blanks: Annotated[list[str] | None, Option("The cells that mean no value, such as -99.", "A,B")] = None
+    blanks: Annotated[list[str] | None, Option("Further cells that mean no value, such as -99.", "A,B")] = None
+    labels: Annotated[list[str] | None, Option("Columns to keep as written, where NA is a label.", "A,B")] = None
     file_column: Annotated[
         str | None, Option('The column for each file\'s name. Several files get "file".', "NAME")
     ] = None
@@ -53,6 +54,7 @@ class Reading(NamedTuple):
                 decimal=self.decimal,
                 encoding=self.encoding,
                 blanks=split(self.blanks) or None,
+                labels=split(self.labels),
                 file_column=self.file_column,
             )
         for test in self.where or ():

@@ -2,7 +2,8 @@
 
 import re
 
-_OPTIONS = "sheet|header|names|skip|separator|decimal|encoding|blanks|file_column|method|search|restrictions|layout"
+_OPTIONS = "sheet|header|names|skip|separator|decimal|encoding|blanks|labels|file_column|method|search"
+_OPTIONS += "|restrictions|layout"
 _OPTION = re.compile(rf"""\b({_OPTIONS}|categories|weights|by|seed|cv)=("[^"\n]*"|'[^'\n]*'|\[[^\]\n]*\]|\w+)""")
 _PHRASES = {
     "--search False": "--search off",

@@ -11,10 +11,10 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import DataError
-from likelier.tables.cells import Cells, Coded, to_cells, to_series
+from likelier.tables.cells import LARGEST_EXACT_INTEGER, Cells, Coded, to_cells, to_series
 from likelier.tables.levels import Levels, levels_of_coded, levels_of_numbers, occurring
 from likelier.tables.origin import Origin
-from likelier.tables.spelling import as_number, is_missing, label, number_label
+from likelier.tables.spelling import as_number, is_missing, label, number_label, twins
 
 _LONGEST_SHOWN = 40
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -43,12 +43,13 @@ class Column:
 
     @property
     def has_labels(self) -> bool:
-        """Whether its levels are words. Beside no number at all, "none" is a label, though as a number it is blank."""
+        """Whether its levels are words, or are told apart by more than their numbers, as 1.1 and 1.10 are."""
         cells = self._cells
-        if self._has_words or not isinstance(cells, Coded):
-            return self._has_words
-        present = occurring(cells)
-        return bool(np.isnan(self._readings[0][present]).all()) and any(label(cells.values[i], True) for i in present)
+        if self._is_words:
+            return True
+        if isinstance(cells, Coded):
+            return twins(cells.values[i] for i in occurring(cells)) is not None
+        return cells.dtype.kind in "iu" and twins(np.unique(cells[np.abs(cells) >= LARGEST_EXACT_INTEGER])) is not None
 
     def numbers(self) -> Floats:
         """The cells as read-only float64, NaN for a blank. Raises DataError if one is no number."""
@@ -97,6 +98,16 @@ class Column:
         return isinstance(self._cells, Coded) and bool(self._readings[1][occurring(self._cells)].any())
 
     @cached_property
+    def _is_words(self) -> bool:
+        """Beside no number at all, "none" is a label, though as a number it is blank."""
+        cells = self._cells
+        if self._has_words or not isinstance(cells, Coded):
+            return self._has_words
+        present = occurring(cells)
+        labels = (label(cells.values[i], True, cells.ordered) for i in present)
+        return bool(np.isnan(self._readings[0][present]).all()) and any(labels)
+
+    @cached_property
     def _numbers(self) -> Floats:
         cells = self._cells
         if isinstance(cells, Coded):
@@ -116,7 +127,7 @@ class Column:
             return levels_of_numbers(cells)
         if any(isinstance(value, complex | np.complexfloating) for value in cells.values):
             raise DataError(f"Column {self.name} holds complex numbers. Give the real and imaginary parts as columns.")
-        return levels_of_coded(cells, self.has_labels)
+        return levels_of_coded(cells, self._is_words)
 
     def _cell(self, row: int) -> Any:
         cells = self._cells
@@ -134,8 +145,8 @@ class Column:
             cause = "is a complex number.\nGive the real and imaginary parts as columns."
         elif isinstance(cell, str) and _WITH_COMMA.fullmatch(cell):
             cause = (
-                "has a comma, which may mark decimals or thousands.\nWrite it with a decimal point and no "
-                'thousands separator, or read the file with decimal="," or decimal=".".'
+                "has a comma, which may mark decimals, thousands or a list of answers.\nWrite it with a decimal point "
+                'and no thousands separator, or read the file with decimal="," if it is a decimal.'
             )
         else:
             cause = "is not a number.\nCorrect it, or leave the cell empty if the value is missing."

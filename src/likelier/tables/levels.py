@@ -51,7 +51,8 @@ def levels_of_numbers(numbers: Array) -> Levels:
 
 
 def levels_of_coded(cells: Coded, among_words: bool) -> Levels:
-    labels = {position: label(cells.values[position], among_words) for position in occurring(cells).tolist()}
+    present = occurring(cells).tolist()
+    labels = {position: label(cells.values[position], among_words, cells.ordered) for position in present}
     # Cells that differ only in outer spaces or in type (1 and "1") are one level.
     values: dict[str, Any] = {}
     for position, name in labels.items():

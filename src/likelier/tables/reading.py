@@ -22,7 +22,8 @@ def read(
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-    blanks: Collection[str] | None = None,
+    blanks: Collection[str | float] | None = None,
+    labels: Collection[str] = (),
     file_column: str | None = None,
 ) -> pd.DataFrame:
     """Read CSV, TSV, spaced text, Excel, SPSS or Parquet files as one table.
@@ -48,7 +49,9 @@ def read(
     encoding
         The text's encoding, such as "cp1252".
     blanks
-        The cells that mean no value, such as "-99", or "None" among words. An empty cell always does.
+        Further cells that mean no value, such as -99, or "None" among words. Numbers are matched by value.
+    labels
+        Columns to keep as written, as ordered Categoricals: there NA is a label, and 1,2 is no number.
     file_column
         The column for each file's name. A list or a pattern gets "file" by default.
 
@@ -61,4 +64,5 @@ def read(
     from likelier.tables.files.load import load
     from likelier.tables.files.sheet import Options
 
-    return load(path, Options(sheet, header, names, skip, separator, decimal, encoding, blanks), file_column)[0]
+    options = Options(sheet, header, names, skip, separator, decimal, encoding, blanks, labels)
+    return load(path, options, file_column)[0]

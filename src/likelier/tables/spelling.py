@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Real
 
@@ -53,8 +54,8 @@ def number_label(number: object) -> str:
     return "0" if number == 0 else _without_point(str(number))
 
 
-def label(cell: object, among_words: bool) -> str | None:
-    """The name of the cell's level, or None if it is blank."""
+def label(cell: object, among_words: bool, declared: bool = False) -> str | None:
+    """The name of the cell's level, or None if it is blank. A word that is `declared` as a level may be NA."""
     if is_missing(cell):
         return None
     if not isinstance(cell, str):
@@ -63,11 +64,30 @@ def label(cell: object, among_words: bool) -> str | None:
     # macOS stores an accent apart from its letter.
     text = unicodedata.normalize("NFC", cell.strip())
     if among_words:
-        return None if text in BLANK_AMONG_WORDS else text
+        return None if not text or (text in BLANK_AMONG_WORDS and not declared) else text
     if text.lower() in BLANK_AMONG_NUMBERS:
         return None
     # Other spellings stay: "007" is not subject "7", nor "1.10" item "1.1".
     return number_label(TRUTH_VALUES[text.lower()]) if text.lower() in TRUTH_VALUES else _without_point(text)
+
+
+def padding(numeral: str) -> tuple[str, int]:
+    """What a numeral says beyond its value as a float: all digits of 007 or a long identifier, and the 0 of 1.10."""
+    whole, _, fraction = numeral.strip().lstrip("+-−").partition(".")
+    is_identifier = whole.isdigit() and (len(whole) > 15 or (len(whole) > 1 and whole[0] == "0"))
+    digits = fraction.rstrip("0")
+    return whole if is_identifier else "", len(fraction) - len(digits) if digits.isdigit() else 0
+
+
+def twins(cells: Iterable[object]) -> tuple[str, str] | None:
+    """Two labels that are the same number, such as 1.1 and 1.10. Mere styles, as in 1, 1.0 and +1, are not two."""
+    seen: dict[float, str] = {}
+    for cell in cells:
+        if (value := as_number(cell)) is not None and not math.isnan(value):
+            other = seen.setdefault(value, text := str(cell))
+            if other != text and padding(other) != padding(text):
+                return other, text
+    return None
 
 
 def natural_key(text: str) -> tuple[object, ...]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from likelier.errors import DataError, listing
-from likelier.tables.files.grid import below_header, opening_rows
-from likelier.tables.files.layout import find_layout
-from likelier.tables.files.sheet import TEXT, Options, Sheet
+from likelier.tables.files.layout import below_header
+from likelier.tables.files.sheet import TEXT, Options, Sheet, counted
 from likelier.tables.inputs import read_input
 from likelier.tables.spelling import number_label
 
@@ -20,27 +23,45 @@ def read_workbook(path: Path, options: Options) -> Sheet:
     """One sheet's cells as text, so that a spreadsheet and the CSV saved from it are read alike."""
     from python_calamine import CalamineError, CalamineWorkbook
 
+    has_merges = path.suffix.lower() != ".ods"
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(read_input(path))) as workbook:
-            sheet = _choose_sheet(workbook, options.sheet)
+            sheet = _choose_sheet(
+                workbook, _with_known(workbook.get_sheet_by_name, load_merged_cells=has_merges), options
+            )
             # Otherwise #DIV/0! and its kin would come as blanks.
-            cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            rows = _with_known(sheet.to_python, skip_empty_area=False, preserve_errors=True)()
     except CalamineError as error:
         raise _damaged("a workbook", error) from None
-    columns = [pa.chunked_array([list(map(_as_text, column))], TEXT) for column in zip(*cells, strict=True)]
-    grid = Sheet([], columns, range(1, len(cells) + 1))
-    return below_header(grid, find_layout(opening_rows(grid, options), options), options.skip)
+    columns = [pa.chunked_array([list(map(_as_text, column))], TEXT) for column in zip(*rows, strict=True)]
+    stored = {_as_text(cell) for row in rows for cell in row if isinstance(cell, float) and cell % 1}
+    data = below_header(Sheet([], columns, np.arange(len(rows)) + 1, stored=stored), options)
+    merged = (has_merges and len(data) and sheet.merged_cell_ranges) or ()
+    if lines := [first[0] + 1 for first, last in merged if last[0] + 1 >= data.lines[0]]:
+        return data.noting(
+            f"The data have {counted(len(lines), 'range')} of merged cells, first at line {min(lines)}. Only the "
+            "first cell of each has the value and the others are blank, so unmerge and fill them if they share it."
+        )
+    return data
+
+
+def _with_known(method: Callable[..., Any], **options: bool) -> Callable[..., Any]:
+    """Releases of calamine differ in their options."""
+    return partial(method, **{name: value for name, value in options.items() if name in signature(method).parameters})
 
 
 def read_spss(path: Path, options: Options) -> Sheet:
     """The stored codes, not their labels, since a model computes with them. Values declared missing are blank."""
     import pyreadstat
 
+    # This puts the file on record. Only the newest releases of pyreadstat could take its bytes.
+    read_input(path)
     try:
-        frame, _ = pyreadstat.read_sav(io.BytesIO(read_input(path)), encoding=options.encoding, output_format="pandas")
+        frame, _ = pyreadstat.read_sav(str(path), encoding=options.encoding, output_format="pandas")
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         raise _damaged("an SPSS file", error) from None
-    return _typed(pa.Table.from_pandas(frame, preserve_index=False))
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    return Sheet(table.column_names, table.columns)
 
 
 def read_parquet(path: Path, options: Options) -> Sheet:
@@ -51,24 +72,21 @@ def read_parquet(path: Path, options: Options) -> Sheet:
     except pa.ArrowException as error:
         raise _damaged("a Parquet file", error) from None
     # pandas saves an unnamed index under such a name.
-    return _typed(table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")]))
+    table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+    return Sheet(table.column_names, table.columns)
 
 
-def _typed(table: pa.Table) -> Sheet:
-    return Sheet(table.column_names, table.columns, typed=True)
-
-
-def _choose_sheet(workbook: Any, wanted: str | int | None) -> Any:
+def _choose_sheet(workbook: Any, load: Callable[[str], Any], options: Options) -> Any:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
-    names = workbook.sheet_names
+    names, wanted = workbook.sheet_names, options.sheet
     if wanted is not None:
         for position, name in enumerate(names, 1):
             if wanted == position or str(wanted).strip().casefold() == name.strip().casefold():
-                return workbook.get_sheet_by_name(name, load_merged_cells=False)
+                return load(name)
         raise DataError(f"There is no sheet {wanted!r}. The sheets are {listing(map(repr, names))}, counted from 1.")
     visible = [
-        workbook.get_sheet_by_name(about.name, load_merged_cells=False)
+        load(about.name)
         for about in workbook.sheets_metadata
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
     ]
@@ -84,11 +102,7 @@ def _choose_sheet(workbook: Any, wanted: str | int | None) -> Any:
 
 
 def _as_text(cell: Any) -> str:
-    if isinstance(cell, float):
-        # A fourth decimal keeps 1.234 from looking like a thousand among typed decimal commas.
-        text = number_label(cell)
-        return text + "0" if text[-4:-3] == "." and "e" not in text else text
-    return str(getattr(cell, "value", cell))
+    return number_label(cell) if isinstance(cell, float) else str(getattr(cell, "value", cell))
 
 
 def _damaged(kind: str, error: Exception) -> DataError:

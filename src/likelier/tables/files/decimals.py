@@ -1,86 +1,94 @@
 """Decimal commas and thousands separators, rewritten as plain numbers.
 
-A column is read in the one way that fits all its cells. Where both fit, as with 1,234 or 1.234, the file's other
-columns decide.
+A column is read in the one way that fits all its cells. Two kinds have a second reading: 1,234 and 1.234 may be
+thousands, and 1,2 may list two answers. The file's decimal mark settles those, where it is known.
 """
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
+from functools import cache
 
 import pyarrow.compute as pc
 
 from likelier.errors import DataError
-from likelier.tables.files.sheet import ArrowColumn, Options, Sheet, holds_any
+from likelier.tables.files.sheet import ArrowColumn, Options, Sheet, blanked, is_in, may_hold
 from likelier.tables.spelling import BLANK_AMONG_NUMBERS
 
 _OTHER = {".": ",", ",": "."}
 # Spaces that do not break, and the Swiss apostrophe.
 _GROUPING = "\u00a0\u202f'’"
+_BLANK = "|".join(sorted(BLANK_AMONG_NUMBERS)).replace(".", r"\.")
+_NUMBER = {
+    mark: rf"[+−-]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+    r"(?:e[+-]?\d+)?|inf|infinity)"
+    for mark, other in _OTHER.items()
+}
+# Two small numbers side by side, as answers, items and versions are. They are no proof of a decimal mark.
+_PAIR = r"\d+|\d[.,][1-9]|[1-9]\d?[.,][1-9]\d?"
 _FIRST_CELLS = 1_000
 
 
-def with_decimal_points(sheet: Sheet, separator: str, options: Options) -> Sheet:
-    """The sheet with its numbers in plain form. A column left in doubt stays text, which no model takes as numbers."""
-    blanks = BLANK_AMONG_NUMBERS | set(options.blanks or ())
-    patterns = {mark: _pattern(mark, blanks) for mark in _OTHER}
-    if options.decimal != "," and not any(_may_need_rewriting(column, patterns) for column in sheet.columns):
-        return sheet
-    fitting = [{mark for mark in _OTHER if _all_match(column, patterns[mark])} for column in sheet.columns]
-    shown = {mark for marks in fitting if len(marks) == 1 for mark in marks}
+def with_decimal_points(sheet: Sheet, options: Options) -> Sheet:
+    """The sheet with its numbers in plain form. Raises DataError where one may be a decimal or a thousand."""
+    typed = [blanked(column, is_in(column, sheet.stored)) if sheet.stored else column for column in sheet.columns]
+
+    @cache
+    def fitting(position: int) -> str:
+        marks = "" if options.has_labels(sheet.names[position]) else _OTHER
+        return "".join(mark for mark in marks if _all_match(typed[position], _NUMBER[mark]))
+
+    @cache
+    def shown() -> set[str]:
+        one_way = [(column, marks) for position, column in enumerate(typed) if len(marks := fitting(position)) == 1]
+        # Between commas, any decimal point shows how the file was written.
+        return {mark for column, mark in one_way if mark + sheet.separator == ".," or not _all_match(column, _PAIR)}
+
+    def file_mark() -> str | None:
+        marks = shown() or ({","} if sheet.separator == ";" else set())
+        return options.decimal or (next(iter(marks)) if len(marks) == 1 else None)
+
     columns = list(sheet.columns)
-    for position, marks in enumerate(fitting):
-        column = columns[position]
-        if len(marks) == 2:
-            mark = options.decimal or _settle(sheet, position, shown, separator)
-        elif marks == {","} and separator == "," and "." in shown and options.decimal != ",":
-            # Beside decimal points, "1,2" is more likely a list of choices.
-            mark = None
-        else:
-            mark = next(iter(marks), None)
-        if mark is not None:
-            columns[position] = _rewrite(column, mark)
+    for position, column in enumerate(typed):
+        # Most columns are plainly whole numbers, decimals or words, which shows without a look at every cell.
+        is_doubtful = may_hold(column, ".") and _all_match(column, _NUMBER[","])
+        if not (is_doubtful or may_hold(column, "," + _GROUPING)) or not (mark := fitting(position)):
+            continue
+        if len(mark) == 2:
+            mark = options.decimal or _settled(sheet, position, column, file_mark(), shown())
+        elif mark == "," and _all_match(column, _PAIR):
+            # No number format writes 2,10 beside 1,2, so then the separator alone is too little to go by.
+            is_list = _first(column, r",\d0$") and _first(column, r",\d$") and not (shown() or options.decimal)
+            if is_list or file_mark() != ",":
+                continue
+        plain = pc.replace_substring_regex(column, rf"(\d)[{_OTHER[mark]}{_GROUPING}]", r"\1")
+        columns[position] = pc.coalesce(pc.replace_substring(plain, ",", "."), columns[position])
     return replace(sheet, columns=columns)
-
-
-def _pattern(mark: str, blanks: frozenset[str]) -> str:
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_GROUPING}]\d{{3}})+)"
-    number = rf"[+−-]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?|inf|infinity)"
-    return rf"(?i)^(?:{number}|{'|'.join(map(re.escape, sorted(blanks)))})$"
 
 
 def _all_match(column: ArrowColumn, pattern: str) -> bool:
     # The first cells rule most columns out at no cost.
-    return all(pc.all(pc.match_substring_regex(part, pattern)).as_py() for part in (column[:_FIRST_CELLS], column))
+    matches = (pc.match_substring_regex(x, rf"(?i)^(?:{pattern}|{_BLANK})$") for x in (column[:_FIRST_CELLS], column))
+    return all(pc.all(found, min_count=0).as_py() for found in matches)
 
 
-def _may_need_rewriting(column: ArrowColumn, patterns: dict[str, str]) -> bool:
-    opens_with_numbers = any(_all_match(column[:_FIRST_CELLS], pattern) for pattern in patterns.values())
-    # \xc2 and \xe2 open the other separators.
-    return opens_with_numbers and holds_any(column, b",'\xc2\xe2")
+def _first(column: ArrowColumn, pattern: str) -> int:
+    """The first row that holds the pattern, from 1, or 0."""
+    return int(pc.index(pc.match_substring_regex(column, pattern), True).as_py()) + 1
 
 
-def _settle(sheet: Sheet, position: int, shown: set[str], separator: str) -> str | None:
-    """The decimal mark of a column that both marks fit, or None to leave the column as it is."""
-    column = sheet.columns[position]
-    row = pc.index(pc.match_substring_regex(column, r"\d[.,]\d"), True).as_py()
-    if row < 0:
+def _settled(sheet: Sheet, position: int, column: ArrowColumn, mark: str | None, shown: set[str]) -> str:
+    """The decimal mark of a column that both marks fit."""
+    if (row := _first(column, r"\d[.,]\d") - 1) < 0:
         return "."
-    cell = column[row].as_py()
-    if "," in cell:
-        return next(iter(shown)) if len(shown) == 1 else "," if not shown and separator == ";" else None
-    if shown == {","}:
-        raise DataError(
-            f"{sheet.names[position]} = {cell} in line {sheet.lines[row]} may be a decimal or "
-            f"{cell.replace('.', '')}, because other columns have decimal commas.\n"
-            'Read the file with decimal="." for the first or decimal="," for the second.'
-        )
-    return "."
-
-
-def _rewrite(column: ArrowColumn, mark: str) -> ArrowColumn:
-    grouping = rf"(\d)[{_OTHER[mark]}{_GROUPING}]"
-    if pc.any(pc.match_substring_regex(column, grouping)).as_py():
-        column = pc.replace_substring_regex(column, grouping, r"\1")
-    return pc.replace_substring(column, ",", ".") if mark == "," else column
+    own = "," if "," in (cell := column[row].as_py()) else "."
+    if mark in (own, "."):
+        return mark
+    # A point is a decimal point, unless the file has decimal commas or the column has 987 beside 1.234.
+    if own == "." and not (mark or shown or _first(column, r"^\d{3}$")):
+        return own
+    raise DataError(
+        f"{sheet.names[position]} = {cell} in line {sheet.lines[row]} may be a decimal or {cell.replace(own, '')}, "
+        f'and the other columns do not settle it.\nRead the file with decimal="{own}" for the first or '
+        f'decimal="{_OTHER[own]}" for the second.'
+    )

@@ -1,50 +1,52 @@
-"""CSV, TSV and spaced text as a sheet."""
+"""CSV, TSV and spaced text as a sheet.
+
+Python's csv module says what the cells are. Arrow is several times as fast and agrees with it on a block of lines
+that are each a row of the same width, so it gets those.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice, zip_longest
+from typing import Any
 
 import clevercsv
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
+import pyarrow.csv
 
+from likelier.arrays import Ints
 from likelier.errors import DataError
-from likelier.tables.files.grid import below_header, opening_rows
-from likelier.tables.files.layout import OPENING_ROWS, Layout, find_layout
-from likelier.tables.files.sheet import Content, Options, Row, Sheet
-from likelier.tables.files.splitting import split
+from likelier.tables.files.layout import OPENING_ROWS, below_header
+from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet
 from likelier.tables.files.text import decode
-from likelier.tables.spelling import as_number
 
 _SEPARATORS = ",;\t| "
-_SAMPLE_CHARACTERS = 30_000
-_CODE_FENCE = "```"
+_QUOTED = re.compile(rf'(?<![^{_SEPARATORS}\n])"(?:[^"]++|"")*+"')
+_SAMPLE_LETTERS = 30_000
+_BLOCK_BYTES = 1 << 20
+# Its default is shorter than a cell of jsPsych's mouse tracks.
+csv.field_size_limit(2**31 - 1)
 
 
-def read_delimited(content: Content, options: Options) -> tuple[Sheet, str]:
-    """The file's cells, as text, and its separator."""
-    text, notes = decode(bytes(content), options.encoding)
+def read_delimited(content: bytes, options: Options) -> Sheet:
+    text, notes = decode(content, options.encoding)
+    # What is quoted says nothing of the separator, and a survey's questions can outweigh all the rest.
+    opening = "".join(islice(io.StringIO(_QUOTED.sub('"a"', text[: 30 * _SAMPLE_LETTERS])), OPENING_ROWS))
+    sample = opening[: opening.find("\n", _SAMPLE_LETTERS) + 1 or None]
+    # Each of these is as large as the file, so none is kept longer than it is needed.
     del content
-    sample = "\n".join(text.split("\n", OPENING_ROWS)[:OPENING_ROWS]) + "\n"
-    sample = sample[: sample.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
+    utf8 = text.encode()
+    del text
     if not sample.strip():
         raise DataError("The file is empty.")
     separator = options.separator or _find_separator(sample)
-    grid = split(text.encode(), separator, sample)
-    if _CODE_FENCE in sample:
-        # Text copied from a page may keep its code fence.
-        grid = grid.where(~np.asarray(pc.match_substring_regex(grid.columns[0], rf"^{_CODE_FENCE}\w*$"), dtype=bool))
-    opening = opening_rows(grid, options)
-    layout = find_layout(opening, options)
-    below = [(line, cells) for line, cells in opening if line > layout.header_line and any(cells)]
-    if separator == " " and layout.names[0] in ("#", "%") and below and len(below[-1][1]) < len(layout.names):
-        # NumPy and Matlab users write the header as a comment.
-        layout = replace(layout, names=layout.names[1:])
-    if _has_row_names(text, below, layout, separator):
-        note = "The header is one name short, so the first cell of each row was taken as the row's name."
-        layout = replace(layout, names=["", *layout.names], notes=(*layout.notes, note))
-    layout = replace(layout, notes=notes + layout.notes)
-    return below_header(grid, layout, options.skip, spaced=separator == " "), separator
+    grid = Sheet([], *_split(utf8, separator), notes, separator=separator)
+    del utf8
+    return below_header(grid, options, opens_with_quotes=sample.rstrip().rpartition("\n")[2].startswith('"'))
 
 
 def _find_separator(sample: str) -> str:
@@ -58,15 +60,69 @@ def _find_separator(sample: str) -> str:
     return dialect.delimiter or ","
 
 
-def _has_row_names(text: str, rows: list[Row], layout: Layout, separator: str) -> bool:
-    """Whether this is the work of R's write.table, whose header has no cell for the row names."""
-    if not rows or any(len(cells) != len(layout.names) + 1 for _, cells in rows):
-        return False
-    firsts = [cells[0] for _, cells in rows]
-    if len(set(firsts)) < len(firsts) or not any(cells[-1].strip() for _, cells in rows):
-        return False
-    if text.split("\n", rows[0][0])[rows[0][0] - 1].startswith('"'):
-        return True
-    # With commas, an unquoted decimal comma is the likelier reason for the extra cell.
-    are_counted = firsts == [str(number + 1) for number in range(len(firsts))]
-    return separator != "," and (are_counted or all(as_number(cell) is None for cell in firsts))
+def _split(utf8: bytes, separator: str) -> tuple[list[ArrowColumn], Ints]:
+    """The columns, with null for the cells that a row lacks, and each row's line. Empty lines are rows too."""
+    stream, blocks, lines, line, width = io.BytesIO(utf8), [], [], 1, 1
+    while block := stream.read(_BLOCK_BYTES) + stream.readline():
+        block += b"" if block.endswith(b"\n") else b"\n"
+        columns = _regular_columns(block, separator)
+        rows, ends = ([], np.arange(len(columns[0]) + 1)) if columns else _rows(block, stream, separator, line)
+        lines.append(line + ends[:-1])
+        line, width = line + int(ends[-1]), max(width, len(columns), *map(len, rows))
+        # One very wide row would have all the others padded to its size.
+        if width * line > 10 * len(utf8) + 10**7:
+            raise DataError(f"A row has {width:,} cells, far more than the others. Quote or remove it.")
+        blocks.append(columns or [pa.array(cells, TEXT) for cells in zip_longest(*rows)])
+    padded = ([*columns, *[pa.nulls(len(columns[0]), TEXT)] * (width - len(columns))] for columns in blocks)
+    return [pa.chunked_array(chunks) for chunks in zip(*padded, strict=True)], np.concatenate(lines)
+
+
+def _regular_columns(block: bytes, separator: str) -> list[ArrowColumn]:
+    """The columns if the block is regular, and otherwise none."""
+    # Arrow does not know that spaces may only pad.
+    if separator == " " or (b" " in block and b' "' in block):
+        return []
+    most = block.count(separator.encode(), 0, block.find(b"\n")) + 1
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(autogenerate_column_names=True, block_size=len(block) + 1, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types={f"f{i}": TEXT for i in range(most)}, check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return []
+    if b'"' in block and (len(table) != block.count(b"\n") or "\n" in table.columns[-1][-1].as_py()):
+        return []
+    return [column.combine_chunks() for column in table.columns]
+
+
+def _rows(block: bytes, rest: Iterator[bytes], separator: str, first: int) -> tuple[list[list[str]], Ints]:
+    """The rows that begin in the block, and the number of lines before each and after the last."""
+    lines = list(io.StringIO(block.decode()))
+    count = len(lines)
+
+    def source() -> Iterator[str]:
+        yield from lines
+        for line in rest:
+            lines.append(line.decode())
+            yield lines[-1]
+
+    def reader(text: Iterable[str], strict: bool) -> Any:
+        text = (line.replace("\t", " ").strip(" \n") + "\n" for line in text) if separator == " " else text
+        return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+
+    rows, ends, lenient = [], [0], reader(source(), strict=False)
+    while ends[-1] < count:
+        rows.append(row := next(lenient) or [""])
+        ends.append(lenient.line_num)
+        # A stray quote would swallow the rows after it, so a row of several lines must be quoted by the book.
+        if ends[-1] - ends[-2] > 1 or "\n" in row[-1]:
+            try:
+                next(reader(lines[ends[-2] : ends[-1]], strict=True))
+            except csv.Error:
+                raise DataError(
+                    f'Line {first + ends[-2]} opens a quote (") that is not closed where a cell ends. '
+                    "Close or remove it."
+                ) from None
+    return rows, np.array(ends)

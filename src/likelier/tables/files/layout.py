@@ -1,4 +1,4 @@
-"""Which line names the columns, among titles, export details and the like.
+"""Which line names the columns, and which rows are data, among titles, export details, empty rows and the like.
 
 The last of the opening rows show which columns are in use and which hold numbers. The header is a row above the first
 numbers that has words over them.
@@ -6,134 +6,172 @@ numbers that has words over them.
 
 from __future__ import annotations
 
-import math
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from likelier.arrays import Flags
 from likelier.errors import DataError, listing
-from likelier.tables.files.sheet import Options, Row, counted
+from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, counted, flags, may_hold
 from likelier.tables.spelling import as_number
 
 OPENING_ROWS = 200
 _BODY_ROWS = 20
 _MARKED_NUMBER = re.compile(r"[+-]?[0-9.,]*[0-9](?:[eE][+-]?[0-9]+)?")
+# Gorilla's last line, and the fence of text copied from a page.
+_END_MARKS = ("END OF FILE", "```")
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
-    """The columns' names, "" where there is none, and the last line above the data."""
+class Row:
+    """A row's line, from 1, its cells, and the positions of those that are filled, numbers and words."""
 
-    names: list[str]
-    header_line: int
-    notes: tuple[str, ...] = ()
+    def __init__(self, line: int, cells: list[str]) -> None:
+        self.line, self.cells = line, cells
+        values = {
+            at: 0.0 if _MARKED_NUMBER.fullmatch(cell) else as_number(cell) for at, cell in enumerate(cells) if cell
+        }
+        self.filled = set(values)
+        self.words = {at for at, value in values.items() if value is None}
+        self.numbers = {at for at, value in values.items() if value is not None and not np.isnan(value)}
 
 
-def find_layout(opening: list[Row], options: Options) -> Layout:
-    """Raises DataError where the header is missing or in doubt."""
-    rows = [(line, [cell.strip() for cell in cells]) for line, cells in opening if any(map(str.strip, cells))]
+def below_header(grid: Sheet, options: Options, opens_with_quotes: bool = False) -> Sheet:
+    """The data under their names, without outer spaces. Raises DataError where the header is missing or in doubt."""
+    trimmed = [pc.utf8_trim_whitespace(x) if may_hold(x, " \t\n\u00a0\u202f\u3000") else x for x in grid.columns]
+    grid = replace(grid, columns=trimmed)
+    if options.skip:
+        grid = grid.where(~np.isin(grid.lines, list(options.skip)))
+        grid = grid.noting(f"Skipped {counted(len(set(options.skip)), 'line')}, as asked.")
+    opening = grid.rows(slice(OPENING_ROWS + (options.header or 0)))
+    rows = [Row(line, [cell for cell in cells if cell is not None]) for line, cells in opening if any(cells)]
     if not rows:
         raise DataError("The file is empty.")
-    if options.header is not None:
-        position = next((position for position, (line, _) in enumerate(rows) if line == options.header), None)
-        if position is None:
-            raise DataError(f"header is {options.header}, but that line is empty, skipped or past the end.")
-    elif options.names is not None:
-        return Layout(list(options.names), 0)
-    else:
-        position = _header_position(rows)
-    line, names = rows[position]
-    notes = (f"Took line {line} as the header, and left out {counted(position, 'line')} above it.",) if position else ()
-    return Layout([unicodedata.normalize("NFC", name) for name in options.names or names], line, notes)
+    if options.names is not None and options.header is None:
+        return _fitted(grid, list(options.names))
+    if options.header is None:
+        at = 0 if _qualtrics_rows(rows) else _find_header(rows, {line + 1 for line, x in opening if not any(x)})
+    elif (at := next((at for at, row in enumerate(rows) if row.line == options.header), -1)) < 0:
+        raise DataError(f"header is {options.header}, but that line is empty, skipped or past the end.")
+    if at:
+        grid = grid.noting(f"Took line {rows[at].line} as the header, and left out {counted(at, 'line')} above it.")
+    if extra := _qualtrics_rows(rows[at:]):
+        grid = grid.noting(f"Left out {counted(extra, 'row')} that Qualtrics puts below the header.")
+    names, below = [unicodedata.normalize("NFC", name) for name in options.names or rows[at].cells], rows[at + 1 :]
+    # NumPy and Matlab users write the header as a comment.
+    if grid.separator == " " and names[0] in ("#", "%") and below and len(below[-1].cells) < len(names):
+        names = names[1:]
+    if _has_row_names(below, len(names), grid.separator, opens_with_quotes):
+        grid = grid.noting("The header is one name short, so the first cell of each row was taken as the row's name.")
+        names = ["", *names]
+    return _fitted(grid.where(grid.lines > rows[at + extra].line), names)
 
 
-def _header_position(rows: list[Row]) -> int:
+def _qualtrics_rows(rows: list[Row]) -> int:
+    """How many rows follow the first with the questions and, except in a workbook, their identifiers."""
+    firsts = [row.cells[0] for row in rows[:3]]
+    marked = (at for at, cell in enumerate(firsts) if cell.startswith('{"ImportId"'))
+    return next(marked, int(firsts[:2] == ["StartDate", "Start Date"]))
+
+
+def _find_header(rows: list[Row], after_empty: set[int]) -> int:
     # E-Prime's export puts each column's type, role and level above its name.
-    for position, (_, cells) in enumerate(rows[:-2][:3]):
-        if cells[:2] == ["EXPNAME", "SUBJECT"]:
-            return position + 2
-    body = [cells for _, cells in rows[max(len(rows) // 2, len(rows) - _BODY_ROWS) :]]
-    used = {column for cells in body for column, cell in enumerate(cells) if cell}
-    wide = [position for position, (_, cells) in enumerate(rows) if _is_wide(cells, used)] or [0]
-    numeric = _numeric_columns([cells for cells in body if _is_wide(cells, used)] or body)
-    if not numeric:
-        return wide[0]
-    above: list[int] = []
-    for position in wide:
-        words, numbers = _words_and_numbers(rows[position][1], numeric)
-        # Export details come as a name and a value, and are not the start of a wider table.
-        cells = rows[position][1]
-        is_detail = len(cells) == 2 < len(used) and _is_word(cells[0])
-        if numbers > words and not is_detail:
-            break
-        if 2 * words >= len(numeric):
-            above.append(position)
-    if above:
-        return _choose(rows, above, used, numeric)
-    line, cells = rows[wide[0]]
-    # Names may be numbers, as in "subject, 1, 3, 6".
-    if _words_and_numbers(cells, numeric)[0]:
-        return wide[0]
-    # A header narrower than its rows is reported with the first of them.
-    if wide[0] == 1 and line == rows[0][0] + 1 and not any(map(_is_number, rows[0][1])):
-        return 0
-    raise DataError(
-        f"The columns have no names: line {line} already holds numbers ({listing(filter(None, cells), most=4)}).\n"
-        f"Add a line of names above it, or read the file with names=[…], or with header={line} if these are the names."
-    )
-
-
-def _choose(rows: list[Row], candidates: list[int], used: set[int], numeric: set[int]) -> int:
-    """One of several rows of words above the numbers."""
-    # An empty line sets titles and export details apart from the table.
-    starts = [position for position in range(1, candidates[-1] + 1) if rows[position][0] > rows[position - 1][0] + 1]
-    complete = [position for position in candidates if _names_all(rows[position][1], used)]
-    if starts and complete and complete[-1] >= starts[-1] and not any(map(_is_number, rows[complete[-1]][1])):
-        complete = [position for position in complete if position >= starts[-1]]
-    in_words = [position for position in complete if not any(map(_is_number, rows[position][1]))]
-    header = (in_words or candidates)[0]
-    header_line, names = rows[header]
-    doubtful = [
-        line
-        for line, cells in (rows[position] for position in candidates if position > header)
-        if cells != names and _words_and_numbers(cells, numeric)[0] > 1 and not any(map(_is_number, cells))
-    ]
-    if doubtful:
-        raise DataError(
-            f"Lines {listing([header_line, *doubtful])} have words where the rows below have numbers, as a second "
-            f"header or a row of units does.\nKeep one line of names, or read the file with skip={doubtful} if line "
-            f"{header_line} holds them, or with header={doubtful[-1]} if that line does."
-        )
-    return header
-
-
-def _is_wide(cells: list[str], used: set[int]) -> bool:
+    for at, row in enumerate(rows[:-2][:3]):
+        if row.cells[:2] == ["EXPNAME", "SUBJECT"]:
+            return at + 2
+    body = rows[max(len(rows) // 2, len(rows) - _BODY_ROWS) :]
+    used = {at for row in body for at in row.filled}
     # R and pandas leave the first name out.
-    filled = sum(map(bool, cells)) + (not cells[0] and 0 in used)
-    return 2 * filled > len(used)
+    wide = [row for row in rows if 2 * len(row.filled | (used & {0})) > len(used)] or rows[:1]
+    body = [row for row in body if row in wide] or body
+    numbers, words = Counter(at for row in body for at in row.numbers), Counter(at for row in body for at in row.words)
+    numeric = {at for at, count in numbers.items() if count >= words[at]}
+    above, first = [], wide[0]
+    for row in wide if numeric else ():
+        # Export details come as a name and a value, and are not the start of a wider table.
+        is_detail = len(row.cells) == 2 < len(used) and 0 in row.words
+        if len(row.numbers & numeric) > len(row.words & numeric) and not is_detail:
+            break
+        above += [row] if 2 * len(row.words & numeric) >= len(numeric) else []
+    # Names may be numbers, as in "subject, 1, 3, 6".
+    if not above and (not numeric or first.words & numeric):
+        return rows.index(first)
+    # A header narrower than its rows is reported with the first of them.
+    if not above and rows[1:2] == [first] and first.line not in after_empty and not rows[0].numbers:
+        return 0
+    if not above:
+        shown = listing(filter(None, first.cells), most=4)
+        raise DataError(
+            f"The columns have no names: line {first.line} already holds numbers ({shown}).\nAdd a line of names "
+            f"above it, or read the file with names=[…], or with header={first.line} if these are the names."
+        )
+    in_words = [row for row in above if not row.numbers]
+    complete = [r for r in in_words if len(set(r.cells) - {""}) == len(r.filled) >= len(used - ({0} - r.filled))]
+    # An empty line sets titles and export details apart from the table.
+    start = max((line for line in after_empty if complete and line <= complete[-1].line), default=0)
+    header = next((row for row in complete if row.line >= start), above[0])
+    later = (row for row in in_words if row.line > header.line and row.cells != header.cells)
+    if doubtful := [row.line for row in later if len(row.words & numeric) > 1]:
+        raise DataError(
+            f"Lines {listing([header.line, *doubtful])} have words where the rows below have numbers, as a second "
+            f"header or a row of units does.\nKeep one line of names, or read the file with skip={doubtful} if line "
+            f"{header.line} holds them, or with header={doubtful[-1]} if that line does."
+        )
+    return rows.index(header)
 
 
-def _names_all(cells: list[str], used: set[int]) -> bool:
-    names = [cell for cell in cells if cell]
-    return len(set(names)) == len(names) >= len(used) - (not cells[0] and 0 in used)
+def _has_row_names(rows: list[Row], width: int, separator: str, are_quoted: bool) -> bool:
+    """Whether this is the work of R's write.table, whose header has no cell for the row names."""
+    firsts = [row.cells[0] for row in rows if len(row.cells) == width + 1]
+    if len(set(firsts)) < len(rows) or not any(width in row.filled for row in rows):
+        return False
+    # With commas, an unquoted decimal comma is the likelier reason for the extra cell.
+    are_counted = firsts == [str(number + 1) for number in range(len(firsts))]
+    return are_quoted or (separator != "," and (are_counted or all(0 in row.words for row in rows)))
 
 
-def _numeric_columns(body: list[list[str]]) -> set[int]:
-    numbers = Counter(column for cells in body for column, cell in enumerate(cells) if _is_number(cell))
-    words = Counter(column for cells in body for column, cell in enumerate(cells) if _is_word(cell))
-    return {column for column, count in numbers.items() if count >= words[column]}
+def _fitted(grid: Sheet, names: list[str]) -> Sheet:
+    """Short rows are filled with blanks, unless only spaces tell the columns apart."""
+    width, spaced = len(names), grid.separator == " "
+    lacking = [pa.chunked_array([pa.nulls(len(grid), TEXT)])] * (width - len(grid.columns))
+    grid = replace(grid, columns=grid.columns + lacking)
+    unwanted = [("empty row", []), *(("end mark", [mark]) for mark in _END_MARKS)]
+    for kind, cells in unwanted + [("repeated header", names)] * (sum(map(bool, names)) > 1):
+        if (rows := _rows_of(grid.columns, cells)).any():
+            grid = grid.where(~rows).noting(f"Left out {counted(rows.sum(), kind)}, {grid.first(rows)}.")
+    short = flags(grid.columns[max((at for at, name in enumerate(names) if name), default=0)].is_null())
+    if (misfits := (short & spaced) | (len(grid.columns) > width and ~_rows_of(grid.columns[width:], []))).any():
+        advice = (
+            "Where spaces separate the columns, write NA for a missing value and quote any text that holds a space. "
+            'If the file has one column, read it with separator=",".'
+            if spaced
+            else "Name every column, and quote any cell that holds the separator, such as a number with a decimal "
+            'comma. If the file is one column of such numbers, read it with separator=";".'
+        )
+        line, found = grid.lines[misfits][0], counted(sum(x[misfits.argmax()].is_valid for x in grid.columns), "cell")
+        raise DataError(f"Line {line} has {found}, but the header names {counted(width, 'column')}.\n{advice}")
+    if short.any():
+        grid = grid.noting(f"Filled the end of {counted(short.sum(), 'short row')} with blanks, {grid.first(short)}.")
+    kept = [
+        (name or f"column_{at + 1}", column)
+        for at, (name, column) in enumerate(zip(names, grid.columns, strict=False))
+        if name or not (_rows_of([column], []).all() or (at == 0 and _counts_rows(column)))
+    ]
+    return replace(grid, names=[name for name, _ in kept], columns=[column for _, column in kept])
 
 
-def _words_and_numbers(cells: list[str], columns: set[int]) -> tuple[int, int]:
-    chosen = [cell for column, cell in enumerate(cells) if column in columns]
-    return sum(map(_is_word, chosen)), sum(map(_is_number, chosen))
+def _rows_of(columns: list[ArrowColumn], cells: list[str]) -> Flags:
+    """The rows that hold these cells, and then only empty ones."""
+    rows = np.ones(len(columns[0]), dtype=bool)
+    for column, cell in zip(columns, cells + [""] * len(columns), strict=False):
+        rows &= rows.any() and flags(pc.equal(column, cell).fill_null(not cell))
+    return rows
 
 
-def _is_number(cell: str) -> bool:
-    number = as_number(cell)
-    return bool(_MARKED_NUMBER.fullmatch(cell)) if number is None else not math.isnan(number)
-
-
-def _is_word(cell: str) -> bool:
-    return as_number(cell) is None and not _MARKED_NUMBER.fullmatch(cell)
+def _counts_rows(column: ArrowColumn) -> bool:
+    """Whether these are the row numbers of R, from 1, or of pandas, from 0."""
+    return any(column.equals(pa.chunked_array([np.arange(len(column)) + first]).cast(TEXT)) for first in (0, 1))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,15 +15,12 @@ from likelier.errors import DataError, listing
 from likelier.tables.files.binary import read_parquet, read_spss, read_workbook
 from likelier.tables.files.decimals import with_decimal_points
 from likelier.tables.files.paths import STANDARD_INPUT, expand, short_names
-from likelier.tables.files.sheet import TEXT, ArrowColumn, Content, Options, Sheet, counted
-from likelier.tables.files.tidy import refuse_totals, tidy
-from likelier.tables.files.values import Values, from_typed, interpret, note_lookalikes, note_maybe_blank
+from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, blanked, is_in
+from likelier.tables.files.summaries import refuse_summaries
+from likelier.tables.files.values import Values, as_labels, from_typed, interpret, without_codes
 from likelier.tables.inputs import read_input
 from likelier.tables.origin import FileSpan, Origin
 
-_ROWS_FOR_THREADS = 50_000
-# Each thread holds a column as text and as numbers at once.
-_MOST_THREADS = 4
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TYPED_READERS = {".sav": read_spss, ".zsav": read_spss, ".parquet": read_parquet, ".pq": read_parquet}
 
@@ -34,18 +30,25 @@ def load(source: object, options: Options, file_column: str | None) -> tuple[pd.
     paths, is_list = expand(source)
     sheets = [_read_file(path, options) for path in paths]
     spans = tuple(FileSpan(_shown(path), len(sheet), sheet.lines) for path, sheet in zip(paths, sheets, strict=True))
-    notes = [
-        f"{Path(span.name).name}: {note}" for span, sheet in zip(spans, sheets, strict=True) for note in sheet.notes
-    ]
-    typed = all(sheet.typed for sheet in sheets)
-    names, parts = _align(sheets, spans, notes)
+    files = [Path(span.name).name for span in spans]
+    notes = [f"{file}: {note}" for file, sheet in zip(files, sheets, strict=True) for note in sheet.notes]
+    typed = all(sheet.lines is None for sheet in sheets)
+    names, parts = _align(sheets, spans)
+    if unknown := [name for name in options.labels if str(name).casefold() not in map(str.casefold, names)]:
+        raise DataError(f"labels names {unknown[0]}, but the columns are {listing(names, most=30)}.")
     # From here `parts` alone holds the text, so that each column's is freed as its numbers are made.
     del sheets
-    stacked = _stack_all(names, parts, spans, typed, options)
-    columns = [column.cells for column in stacked]
-    widths = {name: column.padded_width for name, column in zip(names, stacked, strict=True) if column.padded_width}
-    notes += note_maybe_blank(names, stacked)
-    notes += [note for name, column in zip(names, columns, strict=True) for note in note_lookalikes(name, column)]
+    columns = []
+    widths: dict[str, int] = {}
+    for name, own in zip(names, parts, strict=True):
+        if lacking := [file for file, part in zip(files, own, strict=True) if part is None]:
+            notes.append(f"Column {name} is not in {listing(lacking, 'or', most=6)}, so it is blank in those rows.")
+        cells, width, remarks = _stack(name, own, spans, typed, options)
+        own.clear()
+        pa.default_memory_pool().release_unused()
+        columns.append(cells)
+        widths |= {name: width} if width else {}
+        notes += [f"Column {name} {remark}" for remark in remarks]
     if file_column := file_column or ("file" if is_list else None):
         if file_column.casefold() in map(str.casefold, names):
             raise DataError(
@@ -79,53 +82,36 @@ def _read_file(path: Path, options: Options) -> Sheet:
 
 def _read_sheet(path: Path, options: Options) -> Sheet:
     suffix = path.suffix.lower()
-    if suffix in _TYPED_READERS:
-        return _with_rows(_TYPED_READERS[suffix](path, options))
     if suffix in (".json", ".jsonl", ".xml", ".html"):
         raise DataError(f"{suffix[1:].upper()} is not read as data. Save the table as CSV.")
-    if suffix in _WORKBOOKS:
-        sheet, separator = read_workbook(path, options), ""
+    if reader := _TYPED_READERS.get(suffix, read_workbook if suffix in _WORKBOOKS else None):
+        sheet = reader(path, options)
     else:
-        # Finding encoding and dialect takes a tenth of a second to import.
+        # The library that finds the separator takes a tenth of a second to import.
         from likelier.tables.files.delimited import read_delimited
 
-        sheet, separator = read_delimited(_content(path), options)
-    sheet = with_decimal_points(_with_rows(tidy(sheet)), separator, options)
-    refuse_totals(sheet)
-    if options.skip:
-        sheet = replace(sheet, notes=(*sheet.notes, f"Skipped {counted(len(set(options.skip)), 'line')}, as asked."))
-    return sheet
-
-
-def _content(path: Path) -> Content:
-    if path == STANDARD_INPUT:
-        return sys.stdin.buffer.read()
-    return read_input(path)
-
-
-def _with_rows(sheet: Sheet) -> Sheet:
+        sheet = read_delimited(sys.stdin.buffer.read() if path == STANDARD_INPUT else read_input(path), options)
     if not len(sheet):
         raise DataError(f"There are no rows below the header ({listing(sheet.names, most=6)}).")
-    return sheet
+    codes = [] if options.blanks is None else [str(code) for code in options.blanks]
+    if sheet.lines is not None:
+        # A code must not sway the reading of decimal marks, and only after that does a cell have a value.
+        sheet = replace(sheet, columns=[blanked(x, is_in(x, codes)) if codes else x for x in sheet.columns])
+        refuse_summaries(sheet := with_decimal_points(sheet, options), options)
+    return replace(sheet, columns=[without_codes(column, codes) for column in sheet.columns]) if codes else sheet
 
 
-def _align(
-    sheets: list[Sheet], spans: tuple[FileSpan, ...], notes: list[str]
-) -> tuple[list[str], list[list[ArrowColumn | None]]]:
-    """The names of all columns, and each column's part from each file. Adds notes on the parts that are missing."""
+def _align(sheets: list[Sheet], spans: tuple[FileSpan, ...]) -> tuple[list[str], list[list[ArrowColumn | None]]]:
+    """The names of all columns, and each column's part from each file."""
     names: dict[tuple[str, int], str] = {}
     keyed = []
-    for sheet in sheets:
+    for sheet, span in zip(sheets, spans, strict=True):
         keys = _keys(sheet.names)
         keyed.append(dict(zip(keys, sheet.columns, strict=True)))
+        if keyed[0].keys().isdisjoint(keys):
+            raise DataError(f"{span.name} and {spans[0].name} have no column in common, so they are not one table.")
         for key, name in zip(keys, sheet.names, strict=True):
             names.setdefault(key, name)
-    for span, columns in zip(spans, keyed, strict=True):
-        if not columns.keys() & keyed[0].keys():
-            raise DataError(f"{span.name} and {spans[0].name} have no column in common, so they are not one table.")
-    for key, name in names.items():
-        if lacking := [Path(span.name).name for span, own in zip(spans, keyed, strict=True) if key not in own]:
-            notes.append(f"Column {name} is not in {listing(lacking, 'or', most=6)}, so it is blank in those rows.")
     return list(names.values()), [[columns.get(key) for columns in keyed] for key in names]
 
 
@@ -141,32 +127,19 @@ def _keys(names: list[str]) -> list[tuple[str, int]]:
     return keys
 
 
-def _stack_all(
-    names: list[str], parts: list[list[ArrowColumn | None]], spans: tuple[FileSpan, ...], typed: bool, options: Options
-) -> list[Values]:
-    def stack(position: int) -> Values:
-        stacked = _stack(names[position], parts[position], spans, typed, options)
-        parts[position].clear()
-        pa.default_memory_pool().release_unused()
-        return stacked
-
-    if sum(span.length for span in spans) < _ROWS_FOR_THREADS:
-        return [stack(position) for position in range(len(names))]
-    with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as pool:
-        return list(pool.map(stack, range(len(names))))
-
-
 def _stack(
     name: str, parts: list[ArrowColumn | None], spans: tuple[FileSpan, ...], typed: bool, options: Options
 ) -> Values:
     kinds = {part.type for part in parts if part is not None}
-    typed = typed and len(kinds) == 1
+    typed = typed and len(kinds) == 1 and not options.has_labels(name)
     kind = kinds.pop() if typed else TEXT
-    chunks: list[pa.Array] = []
+    files = []
     for part, span in zip(parts, spans, strict=True):
         try:
-            chunks += [pa.nulls(span.length, kind)] if part is None else part.cast(kind).chunks
+            files.append(pa.chunked_array([pa.nulls(span.length, kind)]) if part is None else part.cast(kind))
         except pa.ArrowException:
             raise DataError(f"Column {name} of {span.name} is of another type than in the other files.") from None
-    column = pa.chunked_array(chunks, kind)
-    return Values(from_typed(column)) if typed else interpret(column, options.blanks)
+    column = pa.chunked_array([chunk for file in files for chunk in file.chunks], kind)
+    if typed:
+        return from_typed(column)
+    return as_labels(column) if options.has_labels(name) else interpret(name, column, files)

@@ -11,6 +11,8 @@ from likelier.errors import DataError
 from likelier.tables.spelling import natural_key
 
 STANDARD_INPUT = Path("-")
+# Excel, LibreOffice, macOS and Windows leave these beside the user's files.
+_LITTER = ("~$", ".~lock.", "._", ".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 def expand(source: object) -> tuple[list[Path], bool]:
@@ -28,18 +30,33 @@ def expand(source: object) -> tuple[list[Path], bool]:
             raise DataError("Expected the path of a file, not its text or a web address. Save the data as a file.")
         # Windows shells pass patterns on as typed.
         if ("*" in name or "?" in name) and not os.path.exists(name):
-            if not (matches := glob.glob(name, recursive=True)):
-                raise DataError(f"No file matches {name}.")
-            paths += map(Path, sorted(matches, key=natural_key))
+            paths += _matches(Path(name))
             is_list = True
         else:
             paths.append(Path(name))
+    # A shell has expanded the pattern if there are several paths.
+    paths = _without_litter(paths) or paths
     seen: set[str] = set()
     for path in paths:
         if (real := os.path.realpath(path)) in seen:
             raise DataError(f"{path} is given twice, which would count its rows twice.")
         seen.add(real)
     return paths, is_list
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Brackets are part of a name where one has them, as in "Exp [1]", and otherwise list letters."""
+    folder = next((parent for parent in pattern.parents if os.path.isdir(parent)), Path())
+    rest = str(pattern.relative_to(folder)) if folder.parts else str(pattern)
+    for form in (rest.replace("[", "[[]"), rest):
+        names = sorted(glob.glob(form, root_dir=folder, recursive=True), key=natural_key)
+        if paths := _without_litter([folder / name for name in names]):
+            return paths
+    raise DataError(f"No file matches {pattern}.")
+
+
+def _without_litter(paths: list[Path]) -> list[Path]:
+    return [path for path in paths if not path.name.startswith(_LITTER)]
 
 
 def short_names(paths: list[Path]) -> list[str]:

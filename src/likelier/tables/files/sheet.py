@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from mmap import mmap
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from likelier.arrays import Flags
 from likelier.errors import DataError
@@ -17,12 +17,7 @@ from likelier.errors import DataError
 ArrowColumn: TypeAlias = Any
 
 TEXT = pa.string()
-
-# A line's number, from 1, and its cells.
-Row: TypeAlias = tuple[int, list[str]]
-
-# A long file is mapped into memory, which spares a copy.
-Content: TypeAlias = bytes | mmap
+_LISTS = {"names": '["t", "correct"]', "skip": "[2, 3]", "blanks": '[-99, "None"]', "labels": '["country"]'}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +31,8 @@ class Options:
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
-    blanks: Collection[str] | None = None
+    blanks: Collection[str | float] | None = None
+    labels: Collection[str] = ()
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -45,50 +41,67 @@ class Options:
             raise DataError(f'separator is {self.separator!r}, but must be one character, such as ";" or "\\t".')
         if self.header is not None and (not isinstance(self.header, int) or self.header < 1):
             raise DataError(f"header is {self.header!r}, but must be a line's number, counted from 1.")
-        for name, example in (("names", '["t", "correct"]'), ("skip", "[2, 3]"), ("blanks", '["NA", "-99"]')):
-            if isinstance(getattr(self, name), str | int):
-                raise DataError(f"{name} is {getattr(self, name)!r}, but must be a list, such as {example}.")
+        for name, example in _LISTS.items():
+            if isinstance(value := getattr(self, name), str) or not isinstance(value, Collection | None):
+                raise DataError(f"{name} is {value!r}, but must be a list, such as {example}.")
+
+    def has_labels(self, column: str) -> bool:
+        return column.casefold() in (str(name).casefold() for name in self.labels)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Sheet:
-    """One file's table. Unless `typed`, a column is the text that the file holds, without outer spaces.
+    """One file's table. A column is the text that the file holds, unless the format has types and no lines.
 
-    `lines` gives each row's line, where the format has lines. `notes` say what was left out or assumed.
+    `lines` gives each row's line. `notes` say what was left out or assumed, and quote
+    nothing from the file. `stored` are the cells that a spreadsheet holds as numbers, whose point is beyond doubt.
     """
 
     names: list[str]
     columns: list[ArrowColumn]
     lines: Any = None
     notes: tuple[str, ...] = ()
-    typed: bool = False
+    stored: Collection[str] = ()
+    separator: str = ""
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
 
     def where(self, keep: Flags) -> Sheet:
-        if keep.all():
-            return self
-        start, count = int(keep.argmax()), int(np.count_nonzero(keep))
-        if keep[start : start + count].all():
-            # A slice copies nothing, and a range of lines stays one.
-            rows = slice(start, start + count)
+        kept = np.flatnonzero(keep)
+        # A slice copies nothing.
+        if len(kept) and kept[-1] - kept[0] < len(kept):
+            rows = slice(kept[0], kept[-1] + 1)
             return replace(self, columns=[column[rows] for column in self.columns], lines=self.lines[rows])
-        lines = np.arange(self.lines.start, self.lines.stop) if isinstance(self.lines, range) else self.lines
-        return replace(
-            self, columns=pa.table(self.columns, [""] * len(self.columns)).filter(keep).columns, lines=lines[keep]
-        )
+        return replace(self, columns=[column.filter(keep) for column in self.columns], lines=self.lines[keep])
+
+    def rows(self, some: slice) -> list[tuple[int, list[Any]]]:
+        columns = (column[some].to_pylist() for column in self.columns)
+        return [(line, cells) for line, *cells in zip(self.lines[some].tolist(), *columns, strict=True)]
+
+    def first(self, rows: Flags) -> str:
+        return f"first at line {self.lines[rows.argmax()]}"
+
+    def noting(self, note: str) -> Sheet:
+        return replace(self, notes=(*self.notes, note))
 
 
-def raw_bytes(text: pa.Array) -> tuple[Any, Any]:
-    """The cells end to end as signed bytes, which are quick to search, and where each starts in Arrow's buffer."""
-    _, offsets, codes = text.buffers()
-    starts = np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1]
-    return np.frombuffer(codes or b"", np.int8)[starts[0] : starts[-1]], starts
+def flags(truths: ArrowColumn) -> Flags:
+    return np.asarray(truths.fill_null(False), dtype=bool)
 
 
-def holds_any(text: ArrowColumn, letters: bytes) -> bool:
-    return any(letter in raw for raw in (raw_bytes(chunk)[0].tobytes() for chunk in text.chunks) for letter in letters)
+def is_in(text: ArrowColumn, cells: Collection[str]) -> ArrowColumn:
+    return pc.is_in(text, pa.array(cells, TEXT))
+
+
+def may_hold(text: ArrowColumn, letters: str) -> bool:
+    """A look at Arrow's buffers, which is many times quicker than one at the cells, but may see too much."""
+    buffers = (bytes(chunk.buffers()[2] or b"") for chunk in text.chunks)
+    return any(letter.encode()[:1] in buffer for buffer in buffers for letter in letters)
+
+
+def blanked(column: ArrowColumn, blank: ArrowColumn) -> ArrowColumn:
+    return pc.if_else(blank, pa.scalar(None, column.type), column) if pc.any(blank).as_py() else column
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import json
+import math
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from likelier.errors import listing
 from likelier.tables.cells import LARGEST_EXACT_INTEGER
-from likelier.tables.files.sheet import TEXT, ArrowColumn, raw_bytes
-from likelier.tables.spelling import BLANK_AMONG_NUMBERS, BLANK_AMONG_WORDS, as_number
+from likelier.tables.files.sheet import TEXT, ArrowColumn, blanked, flags, is_in
+from likelier.tables.spelling import BLANK_AMONG_NUMBERS, BLANK_AMONG_WORDS, as_number, natural_key, padding, twins
 
 # PsychoPy, jsPsych and databases write these for no response, but among words they may as well name a condition.
 _MAYBE_BLANK = frozenset({"None", "null", "NULL"})
@@ -23,117 +26,120 @@ _FIRST_CELLS = 100
 
 
 class Values(NamedTuple):
-    """An array or Series; the width of numbers written like 007; and labels that may have been meant as blanks."""
+    """An array or Series; the width of numbers written like 007; and what to say after the column's name."""
 
     cells: Any
     padded_width: int | None = None
-    maybe_blank: Sequence[str] = ()
+    notes: tuple[str, ...] = ()
 
 
-def interpret(text: ArrowColumn, blanks: Collection[str] | None) -> Values:
-    """Numbers if every cell is one or is blank, and otherwise labels."""
-    markers = BLANK_AMONG_WORDS if blanks is None else frozenset({"", *map(str, blanks)})
-    no_value = markers | _MAYBE_BLANK
-    if all(cell in markers or as_number(cell) is not None for cell in text[:_FIRST_CELLS].to_pylist()):
-        for spelled in _spellings(text, no_value, is_plain=not blanks):
-            for kind in (pa.int64(), pa.float64()):
-                if (numbers := _cast(spelled, kind)) is not None:
-                    return _unless_identifiers(spelled, numbers, kind) or Values(_blanked(text, no_value).to_pandas())
-    found = set(text.filter(_is_in(text, no_value)).unique().to_pylist())
-    labels = _blanked(text, markers) if found & markers else text
-    return Values(labels.to_pandas(), maybe_blank=sorted(found - markers) if blanks is None else ())
+def without_codes(column: ArrowColumn, codes: list[str]) -> ArrowColumn:
+    """A column of any type with null for each cell that has the text or the value of a code."""
+    try:
+        text = pc.utf8_trim_whitespace(column.cast(TEXT))
+    except pa.ArrowException:
+        return column
+    words = {code.strip() for code in codes}
+    values = {value for word in words if not math.isnan(value := _value(word))}
+    blank = is_in(text, words)
+    if values:
+        try:
+            equal = pc.is_in(pc.add(_without(text, BLANK_AMONG_WORDS).cast(pa.float64()), 0.0), pa.array(values))
+        except pa.ArrowInvalid:
+            equal = is_in(text, [cell for cell in text.unique().drop_null().to_pylist() if _value(cell) in values])
+        blank = pc.or_(blank, equal)
+    return blanked(column, blank)
 
 
-def from_typed(column: ArrowColumn) -> Any:
-    """A column of a format that states its types, as a Series."""
-    is_inexact = pa.types.is_integer(column.type) and column.null_count and _exceeds_floats(column)
+def _value(cell: str) -> float:
+    value = None if cell.lower() in ("true", "false") else as_number(cell.replace(",", "."))
+    return math.nan if value is None else value + 0.0
+
+
+def as_labels(text: ArrowColumn) -> Values:
+    """Each cell as it is written. As a category of an ordered Categorical, even NA is a label."""
+    labels = sorted(filter(None, text.unique().to_pylist()), key=natural_key)
+    codes = pc.index_in(text, pa.array(labels, TEXT)).fill_null(-1).to_numpy()
+    return Values(pd.Categorical.from_codes(codes, pd.Index(labels), ordered=True))
+
+
+def from_typed(column: ArrowColumn) -> Values:
+    """A column of a format that states its types."""
+    ends = pc.min_max(column).as_py().values() if pa.types.is_integer(column.type) and column.null_count else ()
+    is_inexact = any(abs(end or 0) >= LARGEST_EXACT_INTEGER for end in ends)
+    notes = _lookalikes(column) if column.type in (TEXT, pa.large_string()) else ()
     # The copy is writable, which a view of Arrow's memory is not.
-    return column.to_pandas(integer_object_nulls=bool(is_inexact)).copy()
+    return Values(column.to_pandas(integer_object_nulls=is_inexact).copy(), notes=notes)
 
 
-def note_lookalikes(name: str, column: Any) -> list[str]:
-    """A note if two labels look like one typed twice. Slips come from typing, so the first rows are enough."""
-    if column.dtype.kind != "O":
-        return []
-    labels = column.iloc[:_LABELS_COMPARED].unique().tolist()
-    seen: dict[str, str] = {}
-    for label in dict.fromkeys(unicodedata.normalize("NFC", cell) for cell in labels if isinstance(cell, str)):
-        other = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-        # Single letters and their like differ in case on purpose.
-        if other != label and len(label) > 2:
-            return [f"Column {name} has both {other!r} and {label!r}, which count as different labels."]
-    return []
+def interpret(name: str, text: ArrowColumn, files: list[ArrowColumn]) -> Values:
+    """Numbers if every cell is one or is blank, and otherwise labels. `files` are the parts that make up `text`."""
+    if all(as_number(cell) is not None for cell in text[:_FIRST_CELLS].to_pylist()):
+        for spelled in _spellings(text):
+            for kind in (pa.int64(), pa.float64()):
+                with suppress(pa.ArrowInvalid):
+                    # Arrow rounds correctly, so numbers come back bit for bit.
+                    return _numbers_or_labels(spelled, spelled.cast(kind), files)
+    labels = _without(text, BLANK_AMONG_WORDS)
+    notes, distinct = _lookalikes(labels), text.unique().drop_null()
+    if found := sorted(distinct.filter(is_in(distinct, _MAYBE_BLANK)).to_pylist()):
+        notes += (f"has {listing(found)} as a label; if that marks a missing value, give blanks={json.dumps(found)}.",)
+    if pc.any(is_in(distinct, ["NA"])).as_py() and pc.all(pc.match_substring_regex(distinct, "^([A-Z]{2})?$")).as_py():
+        notes += (f"has NA, taken as blank; if that is a label like the others, give labels={json.dumps([name])}.",)
+    return Values(labels.to_pandas(), notes=notes)
 
 
-def note_maybe_blank(names: list[str], columns: list[Values]) -> list[str]:
-    return [
-        f"Column {name} has {listing(column.maybe_blank)} as a label; "
-        f"if that marks a missing value, give blanks={json.dumps(column.maybe_blank)}."
-        for name, column in zip(names, columns, strict=True)
-        if column.maybe_blank
-    ]
+def _without(text: ArrowColumn, markers: Collection[str]) -> ArrowColumn:
+    return blanked(text, is_in(text, markers))
 
 
-def _spellings(text: ArrowColumn, markers: frozenset[str], is_plain: bool) -> Iterator[ArrowColumn]:
+def _spellings(text: ArrowColumn) -> Iterator[ArrowColumn]:
     """The text ever closer to the numbers that Arrow reads. Most columns need none of the later, dearer steps."""
-    if is_plain:
-        yield text
-    text = _blanked(text, markers)
     yield text
-    text = _blanked(pc.ascii_lower(text), BLANK_AMONG_NUMBERS)
+    yield (text := _without(text, BLANK_AMONG_WORDS | _MAYBE_BLANK))
+    text = _without(pc.ascii_lower(text), BLANK_AMONG_NUMBERS)
     for word, digit in (("true", "1"), ("false", "0")):
         text = pc.if_else(pc.equal(text, word), digit, text)
     yield pc.replace_substring(text, "−", "-")
 
 
-def _cast(text: ArrowColumn, kind: pa.DataType) -> Any:
-    """An array, or None if a cell is not of this kind. Arrow rounds correctly, so numbers come back bit for bit."""
-    numbers = np.empty(len(text), np.float64 if text.null_count else kind.to_pandas_dtype())
-    start = 0
-    try:
-        # A failing cast is slow, so it should fail on a few cells.
-        text[:_FIRST_CELLS].cast(kind)
-        for chunk in text.chunks:
-            numbers[start : start + len(chunk)] = chunk.cast(kind).to_numpy(zero_copy_only=False)
-            start += len(chunk)
-    except pa.ArrowInvalid:
-        return None
-    return numbers
+def _numbers_or_labels(text: ArrowColumn, values: ArrowColumn, files: list[ArrowColumn]) -> Values:
+    """The text stays where numbers would merge labels: 7 and 007, 1.1 and 1.10, or two that round to one float."""
+    numbers = np.require(values.to_numpy(), requirements="W")
+    # The colon follows the digits.
+    padded = flags(pc.and_(pc.greater_equal(text, "00"), pc.less(text, "0:")))
+    is_inexact = numbers.dtype.kind == "f" and np.fmax.reduce(np.abs(numbers)) >= LARGEST_EXACT_INTEGER
+    if is_inexact and pc.all(pc.match_substring_regex(text.filter(np.isfinite(numbers)), r"^-?\d+$")).as_py():
+        return Values(text.to_pandas())
+    if pa.types.is_integer(values.type):
+        width = len(text[padded.argmax()].as_py()) if padded.any() else None
+        is_exact = not width or pc.all(pc.equal(pc.ascii_lpad(values.cast(TEXT), width, "0"), text)).as_py()
+        return Values(numbers, width) if is_exact else Values(text.to_pandas())
+    # Of two such spellings one has zeros to spare, so only numbers that are written so somewhere need a look.
+    suspects = values.filter(padded | flags(pc.ends_with(text, "0"))).unique()
+    spellings = text.filter(pc.is_in(values, suspects)).unique() if len(suspects) else suspects
+    if len(spellings) == len(suspects) or not (pair := twins(spellings.to_pylist())):
+        return Values(numbers)
+    both = f"has both {pair[0]!r} and {pair[1]!r}"
+    if _differ_in_format(files):
+        return Values(numbers, notes=(f"{both}, taken as one number that its files write differently.",))
+    return Values(text.to_pandas(), notes=(f"{both}, which count as different labels but as the same number.",))
 
 
-def _unless_identifiers(text: ArrowColumn, numbers: Any, kind: pa.DataType) -> Values | None:
-    """None where numbers would merge participants, as "7" and "007", or two that round to one float."""
-    if numbers.dtype.kind == "f" and _are_long_identifiers(text, numbers):
-        return None
-    width = next(filter(None, map(_padded_width, text.chunks)), None) if pa.types.is_integer(kind) else None
-    is_exact = not width or pc.all(pc.equal(pc.ascii_lpad(text.cast(kind).cast(TEXT), width, "0"), text)).as_py()
-    return Values(numbers, width) if is_exact else None
+def _differ_in_format(files: list[ArrowColumn]) -> bool:
+    """Whether some files have fixed decimals and the others no zeros to spare, as when Excel has saved one."""
+    cells = [[cell for cell in file.unique().to_pylist() if not math.isnan(_value(cell or ""))] for file in files]
+    varying = [own for own in cells if len({len(cell.partition(".")[2]) for cell in own}) > 1]
+    return bool(varying) and not any(any(padding(cell)) for own in varying for cell in own)
 
 
-def _padded_width(text: pa.Array) -> int | None:
-    """The length of the first cell that opens like 007. Arrow's own functions take as long as reading the numbers."""
-    codes, starts = raw_bytes(text)
-    lengths = np.diff(starts)
-    if not len(codes):
-        return None
-    padded = lengths[(lengths > 1) & (codes.take(starts[:-1] - starts[0], mode="clip") == ord("0"))]
-    return int(padded[0]) if len(padded) else None
-
-
-def _is_in(text: ArrowColumn, cells: Collection[str]) -> ArrowColumn:
-    return pc.is_in(text, pa.array(cells, TEXT))
-
-
-def _blanked(text: ArrowColumn, markers: Collection[str]) -> ArrowColumn:
-    blank = _is_in(text, markers)
-    return pc.if_else(blank, pa.scalar(None, TEXT), text) if pc.any(blank).as_py() else text
-
-
-def _exceeds_floats(numbers: ArrowColumn) -> bool:
-    return any(abs(end or 0) >= LARGEST_EXACT_INTEGER for end in pc.min_max(numbers).as_py().values())
-
-
-def _are_long_identifiers(text: ArrowColumn, numbers: Any) -> bool:
-    if not max(np.fmax.reduce(numbers), -np.fmin.reduce(numbers)) >= LARGEST_EXACT_INTEGER:
-        return False
-    return bool(pc.all(pc.match_substring_regex(text.filter(np.isfinite(numbers)), r"^-?\d+$")).as_py())
+def _lookalikes(text: ArrowColumn) -> tuple[str, ...]:
+    """A note if two labels look like one typed twice. Slips come from typing, so the first rows are enough."""
+    seen: dict[str, str] = {}
+    for cell in text[:_LABELS_COMPARED].unique().drop_null().to_pylist():
+        label = unicodedata.normalize("NFC", cell)
+        other = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        # Single letters and their like differ in case on purpose.
+        if other != label and len(label) > 2:
+            return (f"has both {other!r} and {label!r}, which count as different labels.",)
+    return ()
