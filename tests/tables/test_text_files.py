@@ -182,7 +182,7 @@ def test_several_files_are_stacked_by_column_name(save, tmp_path):
         pd.testing.assert_frame_equal(read(source).astype({"file": str}), expected)
     table = as_table(paths)
     assert table.column("id").levels().labels == ("007", "120")
-    assert table.describe_rows(np.array([1])) == f"row 1 of {paths[1]} (line 2)"
+    assert table.describe_rows(np.array([1])) == "row 1 of s10.csv (line 2)"
     assert table.notes == ("Column age is not in s2.csv, so it is blank in those rows.",)
 
 

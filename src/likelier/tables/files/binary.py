@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import io
+import zlib
 from collections.abc import Callable
 from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -21,17 +23,18 @@ from likelier.tables.spelling import number_label
 
 def read_workbook(path: Path, options: Options) -> Sheet:
     """One sheet's cells as text, so that a spreadsheet and the CSV saved from it are read alike."""
-    from python_calamine import CalamineError, CalamineWorkbook
+    import python_calamine as calamine
 
-    has_merges = path.suffix.lower() != ".ods"
+    content, has_merges = io.BytesIO(read_input(path)), path.suffix.lower() != ".ods"
     try:
-        with CalamineWorkbook.from_filelike(io.BytesIO(read_input(path))) as workbook:
-            sheet = _choose_sheet(
-                workbook, _with_known(workbook.get_sheet_by_name, load_merged_cells=has_merges), options
-            )
-            # Otherwise #DIV/0! and its kin would come as blanks.
+        # #DIV/0! and its kin must not come as blanks.
+        if not hasattr(calamine, "CellError") and path.suffix.lower() in (".xlsx", ".xlsm"):
+            content = _with_errors_as_text(content)
+        with calamine.CalamineWorkbook.from_filelike(content) as workbook:
+            load = _with_known(workbook.get_sheet_by_name, load_merged_cells=has_merges)
+            sheet = _choose_sheet(workbook, load, options.sheet)
             rows = _with_known(sheet.to_python, skip_empty_area=False, preserve_errors=True)()
-    except CalamineError as error:
+    except (calamine.CalamineError, BadZipFile, zlib.error) as error:
         raise _damaged("a workbook", error) from None
     columns = [pa.chunked_array([list(map(_as_text, column))], TEXT) for column in zip(*rows, strict=True)]
     stored = {_as_text(cell) for row in rows for cell in row if isinstance(cell, float) and cell % 1}
@@ -50,15 +53,22 @@ def _with_known(method: Callable[..., Any], **options: bool) -> Callable[..., An
     return partial(method, **{name: value for name, value in options.items() if name in signature(method).parameters})
 
 
+def _with_errors_as_text(content: io.BytesIO) -> io.BytesIO:
+    with ZipFile(content) as old, ZipFile(changed := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b' t="e"', b' t="str"'))
+    return io.BytesIO(changed.getvalue())
+
+
 def read_spss(path: Path, options: Options) -> Sheet:
     """The stored codes, not their labels, since a model computes with them. Values declared missing are blank."""
     import pyreadstat
 
-    # This puts the file on record. Only the newest releases of pyreadstat could take its bytes.
+    # This puts the file on record. Older releases of pyreadstat take no bytes, and do not export their errors.
     read_input(path)
     try:
-        frame, _ = pyreadstat.read_sav(str(path), encoding=options.encoding, output_format="pandas")
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+        frame, _ = pyreadstat.read_sav(str(path), encoding=options.encoding)
+    except Exception as error:
         raise _damaged("an SPSS file", error) from None
     table = pa.Table.from_pandas(frame, preserve_index=False)
     return Sheet(table.column_names, table.columns)
@@ -76,10 +86,10 @@ def read_parquet(path: Path, options: Options) -> Sheet:
     return Sheet(table.column_names, table.columns)
 
 
-def _choose_sheet(workbook: Any, load: Callable[[str], Any], options: Options) -> Any:
+def _choose_sheet(workbook: Any, load: Callable[[str], Any], wanted: str | int | None) -> Any:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
-    names, wanted = workbook.sheet_names, options.sheet
+    names = workbook.sheet_names
     if wanted is not None:
         for position, name in enumerate(names, 1):
             if wanted == position or str(wanted).strip().casefold() == name.strip().casefold():

@@ -101,7 +101,12 @@ def may_hold(text: ArrowColumn, letters: str) -> bool:
 
 
 def blanked(column: ArrowColumn, blank: ArrowColumn) -> ArrowColumn:
-    return pc.if_else(blank, pa.scalar(None, column.type), column) if pc.any(blank).as_py() else column
+    if not pc.any(blank).as_py():
+        return column
+    # Arrow's if_else garbles sliced text in some releases.
+    masks = np.split(flags(blank), np.cumsum([len(chunk) for chunk in column.chunks]))
+    rows = (pa.array(np.arange(len(mask)), mask=mask) for mask in masks)
+    return pa.chunked_array(list(map(pa.Array.take, column.chunks, rows)), column.type)
 
 
 def counted(count: int, noun: str) -> str:
