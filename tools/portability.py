@@ -68,8 +68,9 @@ def windows() -> tuple[list[str], dict[str, str]]:
     return [wine, str(home / "python.exe")], {
         "WINEPREFIX": str(FOLDER / "wine"),
         "WINEDEBUG": "-all",
-        # Wine's own C runtime lacks functions that NumPy calls. Nothing needs .NET or a browser.
-        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",
+        # Wine's own C runtime lacks functions that NumPy calls, and its WMI some that `platform` does. Nothing needs
+        # .NET or a browser, and a crash must not wait in a debugger.
+        "WINEDLLOVERRIDES": "ucrtbase=n,b;wbemprox,mscoree,mshtml,winedbg.exe=",
         "WINEPATH": f"Z:{home / 'Library/bin'}",
     }
 

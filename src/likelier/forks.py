@@ -1,10 +1,11 @@
 """Keeps a forked child from waiting for a thread that only its parent has.
 
-A fork copies every lock as it stands. Work that cannot be abandoned halfway, an import or a call into LLVM, is waited
-for. All other locks are made anew in the child.
+A fork copies every lock as it stands. Work that cannot be abandoned halfway is waited for: an import, a call into LLVM,
+or one into OpenBLAS, which would hang the parent as it stops its threads. All other locks are made anew in the child.
 """
 
 import _imp
+import opcode
 import os
 import sys
 import threading
@@ -17,7 +18,9 @@ from typing import Any
 
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 # In seconds. An import may itself be waiting for the thread that forks, so the wait for one must end.
-_LONGEST_IMPORT, _PAUSE = 30.0, 0.005
+_LONGEST_WAIT, _PAUSE = 30.0, 0.001
+# The instruction for `@`.
+_MATRIX_PRODUCT = bytes([opcode.opmap["BINARY_OP"], 4])
 # What each forking thread holds until its fork is done.
 _HELD: dict[int, ExitStack] = {}
 
@@ -26,10 +29,17 @@ def _is_ours(module: str) -> bool:
     return module.partition(".")[0] == "likelier"
 
 
-def _is_importing(frame: FrameType | None) -> bool:
-    """Whether the thread with this innermost frame is in an import that likelier began."""
-    while frame and frame.f_code.co_name != "_find_and_load":
-        frame = frame.f_back
+def _may_be_in_blas(frame: FrameType) -> bool:
+    code = frame.f_code
+    may_call = ".linalg" in frame.f_globals.get("__name__", "") or not {"dot", "matmul"}.isdisjoint(code.co_names)
+    return may_call or code.co_code.startswith(_MATRIX_PRODUCT, frame.f_lasti)
+
+
+def _is_midway(frame: FrameType | None) -> bool:
+    """Whether the thread with this innermost frame is in an import or in linear algebra that likelier began."""
+    if frame and not _may_be_in_blas(frame):
+        while frame and frame.f_code.co_name != "_find_and_load":
+            frame = frame.f_back
     while frame and not _is_ours(frame.f_globals.get("__name__", "")):
         frame = frame.f_back
     return frame is not None
@@ -37,8 +47,10 @@ def _is_importing(frame: FrameType | None) -> bool:
 
 def _before() -> None:
     """Never waits while it holds a lock, since the thread that it waits for might need that one."""
-    forking, deadline = threading.get_ident(), time.monotonic() + _LONGEST_IMPORT
+    forking, deadline = threading.get_ident(), time.monotonic() + _LONGEST_WAIT
     while True:
+        # On waking, this thread keeps the GIL for a whole interval, so that no other enters OpenBLAS before the fork.
+        time.sleep(_PAUSE)
         with ExitStack() as held:
             # No import begins, and no call into LLVM, until the fork is done.
             _imp.acquire_lock()
@@ -48,10 +60,9 @@ def _before() -> None:
             if llvm.acquire(blocking=False):
                 held.callback(llvm.release)
                 others = (frame for thread, frame in sys._current_frames().items() if thread != forking)
-                if not any(map(_is_importing, others)) or time.monotonic() > deadline:
+                if not any(map(_is_midway, others)) or time.monotonic() > deadline:
                     _HELD[forking] = held.pop_all()
                     return
-        time.sleep(_PAUSE)
 
 
 def _release() -> None:

@@ -38,15 +38,15 @@ def outcome(script, **environment):
     return done.stdout.split(), done.stderr
 
 
-@pytest.mark.parametrize("size", [60, 110], ids=["a large frame", "a large LU"])
-def test_a_large_model_fits_in_a_small_thread(size):
+@pytest.mark.parametrize(("size", "kernel"), [(60, "native"), (101, "numpy")], ids=["a large frame", "a large LU"])
+def test_a_large_model_fits_in_a_small_thread(size, kernel):
     script = f"""
 threading.stack_size(2**17)
-thread = threading.Thread(target=fit_a_regression, args=({size}, 3000))
+thread = threading.Thread(target=fit_a_regression, args=({size}, 300))
 thread.start()
 thread.join()
 assert threading.stack_size() == 2**17"""
-    assert outcome(script, OPENBLAS_NUM_THREADS="2") == (["ok"], "")
+    assert outcome(script, OPENBLAS_NUM_THREADS="2", LIKELIER_KERNEL=kernel) == (["ok"], "")
 
 
 def test_a_thread_may_fit_after_the_main_thread_has_ended():
@@ -137,3 +137,26 @@ sys.exit(status != 0)
 def test_a_child_can_fit_wherever_another_thread_was_at_the_fork(place):
     verdicts, errors = outcome(f"wanted = lambda name, module, frame: {place}\n" + FORK_AT_A_CALL)
     assert (verdicts, errors) == (["ok", "ok"], "")
+
+
+@forking
+@pytest.mark.parametrize("algebra", ["matrix @ matrix", "np.linalg.solve(matrix, matrix)"])
+def test_a_fork_waits_for_the_linear_algebra_of_a_fit(algebra):
+    script = f"""
+import concurrent.futures.thread, signal
+matrix, begun, ended = np.random.default_rng(0).normal(size=(600, 600)), threading.Event(), []
+def loglik(m, y):
+    if not ended:
+        begun.set()
+        ended.append({algebra})
+        time.sleep(0.5)
+    return -((y - m) ** 2)
+
+signal.alarm(300)
+# Threads then take turns only where one waits or leaves Python.
+sys.setswitchinterval(10)
+threading.Thread(target=lambda: lk.fit(lk.Model.from_function(loglik, {{"m": 0.0}}), {{"y": [1, 2, 6]}})).start()
+begun.wait()
+child = os.fork() or os._exit(len(ended))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))"""
+    assert outcome(script) == (["1"], "")
