@@ -1,7 +1,7 @@
 """The methods paragraph says what ran, which is often not what was asked for."""
 
-import dataclasses
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -70,10 +70,12 @@ def test_each_group_keeps_the_record_of_its_search():
     assert "one automatic starting point and from the given one" in paragraph(fits[3])
 
 
-def test_without_a_record_nothing_is_claimed_of_the_search_or_the_release():
-    fit = lk.fit(CURVE, DATA)._fitted
-    text = " ".join(methods.fitting({"": dataclasses.replace(fit, estimates=fit.estimates._replace(sought=None))}))
-    assert "does not record" in text and "starting" not in text and lk.__version__ not in text
+def test_a_loaded_fit_claims_only_what_its_file_records(tmp_path):
+    lk.fit(CURVE, DATA, search="anneal").save(tmp_path / "fit.json")
+    text = paragraph(lk.load(tmp_path / "fit.json"))
+    assert "simulated annealing" in text and lk.__version__ not in text
+    text = paragraph(lk.load(Path(__file__).parents[1] / "saving" / "version1_groups.json"))
+    assert "does not record" in text and "starting" not in text
 
 
 def test_what_holds_for_some_models_names_them():

@@ -19,6 +19,7 @@ from likelier.arrays import Flags, Floats
 from likelier.errors import listing
 from likelier.estimation.estimates import by_gauss_newton
 from likelier.estimation.fitted import Fitted
+from likelier.estimation.saving import Loaded
 from likelier.families.base import Family
 from likelier.present.summary import unscored_rows
 from likelier.solver.search import Sought
@@ -76,7 +77,8 @@ def fitting(fits: Mapping[str, Fitted]) -> Iterator[str]:
     subject = f"{len(fits)} models ({listing(fits, most=20)})" if len(fits) > 1 else "the model"
     ways = {name: _way(fitted) for name, fitted in fits.items()}
     shared = f" {next(iter(ways.values()))}" if len(set(ways.values())) == 1 else ""
-    is_own = all(fitted.estimates.sought is not None for fitted in fits.values())
+    # A file names the release that wrote it, which need not be the one that fitted it.
+    is_own = not any(isinstance(fitted, Loaded) for fitted in fits.values())
     yield f"We fitted {subject}{shared}{',' * (',' in shared)} with likelier{f' {likelier.__version__}' * is_own}."
     if not shared:
         yield from attributed({name: [f"Estimation was {way}."] for name, way in ways.items()}).values()
