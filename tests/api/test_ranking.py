@@ -63,12 +63,13 @@ def test_a_parameter_named_like_a_statistic_keeps_its_digits():
     assert "| 0.002000 | 0.001000 |" in fits.export()
 
 
-def test_the_note_on_n_blames_random_effects_where_they_are_the_cause():
+def test_models_with_and_without_random_effects_share_their_n():
     rng = np.random.default_rng(3)
     data = {"id": np.arange(40) // 4, "y": rng.normal(size=40) + np.repeat(rng.normal(size=10), 4)}
     models = {"fixed": "y ~ normal(m, s)", "mixed": "y ~ normal(u[id], s); u[id] ~ normal(m, su)"}
-    (note,) = lk.compare(models, data).notes
-    assert "random effects (mixed)" in note and "families" not in note
+    result = lk.compare(models, data)
+    assert (list(result.table["nobs"]), result.notes) == ([40, 40], ())
+    assert result.fits["mixed"].bic == pytest.approx(3 * np.log(40) - 2 * result.fits["mixed"].loglik)
 
 
 @pytest.mark.parametrize("levels", [2, 8])

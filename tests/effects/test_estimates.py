@@ -27,10 +27,10 @@ def test_a_balanced_design_gives_the_closed_form_in_any_units(mean, between, wit
     rng = np.random.default_rng(0)
     y = rng.normal(rng.normal(mean, between, (20, 1)), within, (20, rows))
     fit, (a, s, sd) = lk.fit(ONE_WAY, as_rows(y)), one_way(y)
-    assert (fit.status, fit.nobs, fit.k) == ("ok", 20, 3)
+    assert (fit.status, fit.nobs, fit.k) == ("ok", 20 * rows, 3)
     assert fit.params == pytest.approx({"a": a, "s": s, "sd": sd}, rel=1e-5)
     assert fit.se["a"] == pytest.approx(np.sqrt((sd**2 + s**2 / rows) / 20), rel=1e-3)
-    assert fit.bic == pytest.approx(3 * np.log(20) - 2 * fit.loglik)
+    assert fit.bic == pytest.approx(3 * np.log(20 * rows) - 2 * fit.loglik)
     shrinkage = sd**2 / (sd**2 + s**2 / rows)
     assert fit.effects["u"].to_numpy() == pytest.approx(shrinkage * (y.mean(axis=1) - a), abs=1e-4 * sd)
     offset = (y.mean(axis=1) - a) * 2 * shrinkage * (1 - shrinkage)
@@ -140,7 +140,7 @@ def test_by_gives_what_separate_fits_give(linear, lines):
         assert fits[half].params == pytest.approx(alone.params, abs=1e-5)
         assert fits.effects.loc[half].to_numpy() == pytest.approx(alone.effects.to_numpy(), abs=1e-5)
         assert fits.predict().predicted[rows.index].to_numpy() == pytest.approx(alone.predict().predicted, abs=1e-4)
-    assert list(fits.nobs) == [12, 12]
+    assert list(fits.nobs) == [96, 96]
 
 
 @pytest.mark.parametrize(

@@ -101,3 +101,18 @@ def test_true_models_are_rejected_3_to_7_times_in_100(model):
     design = pd.DataFrame({"study": range(1200)}).merge(MURDOCK[["t"]], how="cross")
     fits = lk.fit(model, lk.simulate(model, design, {"a": 0.8, "b": 0.1}), by="study")
     assert 0.03 <= (fits.gof(n=39).p <= 0.05).mean() <= 0.07
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+@pytest.mark.parametrize(
+    ("curve", "x", "y", "df"),
+    [
+        ("0.5 + 0.5*(1 - exp(-(x/a)^b))", [1, 2, 3, 4, 40], [52, 66, 88, 98, 100], 3),
+        ("Phi(a + b*x)", [-900, 1, 2, 3, 900], [0, 30, 52, 68, 100], 3),
+        ("g + (1 - g)*(1 - exp(-b*x)); g in [0, 1]", [0, 1, 2, 3], [0, 30, 52, 68], 2),
+        # No values of b would give a success at x = 0.
+        ("1 - exp(-b*x)", [0, 1, 2, 3], [0, 30, 52, 68], 2),
+    ],
+)
+def test_only_a_cell_that_no_values_could_fill_costs_a_degree_of_freedom(curve, x, y, df):
+    assert lk.fit(f"y ~ binomial(100, p); p = {curve}", {"x": x, "y": y}).gof(method="chi2").df == df

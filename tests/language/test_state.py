@@ -269,6 +269,44 @@ def test_a_recoded_response_closes_the_loop_too():
         lk.simulate(model, data, TRUTH)
 
 
-def test_an_argument_computed_from_the_old_response_is_checked_before_drawing():
-    with pytest.raises(lk.DataError, match=r"not valid in row 2.*at most 1"):
-        lk.simulate("y ~ binomial(5, a*y)", {"y": [1, 4]}, {"a": 0.5})
+BANDIT = "levels choice = [1, 2]; reward ~ given bernoulli(where(choice == 1, 0.8, 0.2))"
+PEOPLE = {"id": np.repeat(np.arange(200), 40), "group": np.repeat(["a", "b"], 4000), "phase": [1, 2] * 4000}
+PEOPLE |= {"age": np.repeat([0, 1], 4000), "load": np.repeat([0, 1], 4000) + np.tile([0, 1e-9], 4000)}
+
+
+@pytest.mark.parametrize(
+    ("rate", "values"),
+    [
+        ("reset id; alpha[group]", {"alpha[a]": 0, "alpha[b]": 0.4}),
+        ("reset id; alpha[group, phase]", {"alpha": 0.4, "alpha[a,1]": 0, "alpha[a,2]": 0}),
+        ("reset id; alpha = r*age", {"r": 0.4}),
+        ("reset id; alpha = r*load", {"r": 0.4}),
+        ("alpha = logistic(u[id]); u[id] ~ normal(m[group], s)", {"m[a]": -30, "m[b]": 0, "s": 0.2}),
+        ("alpha = logistic(u[id] + r*load); u[id] ~ normal(m, s)", {"m": -30, "r": 30, "s": 0.2}),
+    ],
+)
+def test_learners_whose_parameters_vary_are_simulated_from_a_bare_design(rate, values):
+    drawn = lk.simulate(f"learning.rescorla_wagner; {BANDIT}; {rate}", PEOPLE, values | {"beta": 6})
+    guessers, learners = (drawn["choice"] == 1).groupby(drawn["group"]).mean()
+    assert guessers == pytest.approx(0.5, abs=0.03) and learners > 0.8
+
+
+def test_a_groups_own_first_value_is_no_outcome():
+    model = f"learning.decay; {BANDIT}; reset id; q0[group]; alpha[group]"
+    drawn = lk.simulate(model, PEOPLE, {"alpha": 0.3, "beta": 3, "decay": 0.2, "q0": 0.5})
+    assert lk.fit(model, drawn).simulate()["choice"].notna().all()
+
+
+@pytest.mark.parametrize("update", ["alpha*(rho*reward - q[choice])", "alpha*rho*reward"])
+def test_a_scaled_outcome_in_a_bare_design_is_still_an_outcome(update):
+    model = f"learning.rescorla_wagner; levels choice = [1, 2]; next q[choice] = q[choice] + {update}"
+    with pytest.raises(lk.ModelError, match="reward ~ given"):
+        lk.simulate(model, {"reward": [0, 1, 1, 0]}, {"alpha": 0.3, "beta": 3, "rho": 1})
+
+
+def test_a_rate_that_follows_an_observed_column_from_trial_to_trial_must_be_marked():
+    model, values = f"learning.rescorla_wagner; {BANDIT}; alpha[won]", {"alpha": 0.3, "beta": 3}
+    observed = {"choice": [1, 2, 1], "reward": [1, 0, 1], "won": [1, 0, 1]}
+    with pytest.raises(lk.ModelError, match=r"won = preset\(won\)"):
+        lk.simulate(model, observed, values)
+    assert len(lk.simulate(f"{model}; won = preset(won)", observed, values)) == 3

@@ -90,7 +90,7 @@ def compare(
     if not np.isfinite(total).any():
         raise ModelError(f"No model has a finite {criterion}. Use another criterion. {' '.join(notes)}".strip())
     columns |= {"delta": criteria.differences(total), "weight": criteria.weights(total)}
-    order, risk, by_group = np.argsort(total, kind="stable"), np.nan, None
+    order, risk, by_group = criteria.ranked(total), np.nan, None
     names = [list(named)[i] for i in order]
     if first.fitted.setup.by:
         within = each | {"delta": criteria.differences(scores), "weight": criteria.weights(scores)}
@@ -147,7 +147,7 @@ def _summed(entries: Mapping[str, Entry], each: Mapping[str, Floats]) -> dict[st
     nobs = each["nobs"].sum(axis=1)
     columns: dict[str, Any] = {
         "loglik": each["loglik"].sum(axis=1),
-        "k": [entry.fitted.k * len(entry.units) for entry in entries.values()],
+        "k": [int(entry.fitted.k[entry.units].sum()) for entry in entries.values()],
         "nobs": nobs.astype(np.int64) if (nobs == np.rint(nobs)).all() else nobs,
         "r2": [_mean(r2) for r2 in _by_unit(entries, "r2")],
     }
@@ -181,16 +181,9 @@ def _fairness_notes(entries: Mapping[str, Entry], nobs: Floats) -> list[str]:
     ]
     if not (nobs != nobs[0]).any():
         return notes
-    mixed = [name for name, entry in entries.items() if entry.fitted.integrated]
-    if mixed:
-        notes.append(
-            f"With random effects ({listing(mixed)}) N counts groups, and it differs between these models, "
-            "so AICc and BIC do not compare them fairly. Use AIC or lk.lrt."
-        )
-    else:
-        notes.append("The families count different numbers of trials, N, so AICc and BIC do not compare them fairly.")
-        if not all(entry.fitted.setup.is_text for entry in entries.values()):
-            notes.append('A function counts rows, unless from_function is given a column, as in trials="n".')
+    notes.append("The families count different numbers of trials, N, so AICc and BIC do not compare them fairly.")
+    if not all(entry.fitted.setup.is_text for entry in entries.values()):
+        notes.append('A function counts rows, unless from_function is given a column, as in trials="n".')
     return notes
 
 

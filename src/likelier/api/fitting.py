@@ -15,6 +15,7 @@ from likelier.estimation.blocks import check_executor
 from likelier.estimation.fitted import fit_setup, loglik_at
 from likelier.estimation.setup import Setup, generator, parameter_names, whole_point
 from likelier.language.binding import bind
+from likelier.language.responses import refuse_improper
 from likelier.tables import Table, as_table, number_label
 
 if TYPE_CHECKING:
@@ -138,6 +139,7 @@ def simulate(model: str, design: Any, params: Mapping[str, float], *, seed: int 
         raise unavailable("Simulating data")
     table = design_table(design)
     structure = bind(model, table, parameter_names(params), simulating=True)
+    refuse_improper(structure)
     point = whole_point(structure.names, params)
     for parameter, value in zip(structure.parameters, point, strict=True):
         if not parameter.low <= value <= parameter.high:

@@ -52,8 +52,8 @@ class Inferring:
 
     @property
     def k(self) -> int:
-        """The number of free parameters, a least-squares σ included. With `by`, that of one group."""
-        return self._fitted.k
+        """The free parameters less any redundant ones, with a least-squares σ. With `by`, the most in a group."""
+        return int(self._fitted.k[self._units].max())
 
     def _labelled(self, rows: pd.DataFrame, data: Any = None) -> pd.DataFrame:
         """With the index of `data`, or of the fit's own, so that pandas puts each value back on its row."""
@@ -173,11 +173,10 @@ class Inferring:
         """
         import pandas as pd
 
-        from likelier.estimation.rows import rows_of
         from likelier.inference.residuals import KINDS, residuals
 
         fitted, kind = self._fitted, checked_choice("kind", kind, KINDS)
-        rows = rows_of(fitted.problem, fitted.setup.table).of_units(self._units)
+        rows = fitted.rows.of_units(self._units)
         table = self._labelled(pd.DataFrame(residuals(rows, fitted.point[:, self._units], kind, generator(seed))))
         return table.iloc[:, 0] if table.shape[1] == 1 else table
 

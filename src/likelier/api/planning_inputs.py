@@ -13,7 +13,6 @@ from likelier.estimation.blocks import check_executor
 from likelier.estimation.fitted import Fitted, fit_setup
 from likelier.estimation.prediction import RESIDUAL_SD
 from likelier.estimation.problem import Problem
-from likelier.estimation.rows import rows_of
 from likelier.estimation.setup import Setup, checked_seed
 from likelier.inference.options import checked_choice, checked_count
 from likelier.language.outline import outline
@@ -122,7 +121,7 @@ def _true_values(model: Candidate, given: Any) -> tuple[Mapping[str, Any], list[
         status = fitted.estimates.verdicts.status
         columns = dict(zip(fitted.setup.names, fitted.point, strict=True))
         if model.is_curve and fitted.is_least_squares and isinstance(fitted.problem, Problem):
-            columns["residual_sd"] = rows_of(fitted.problem, fitted.setup.table).parameters(fitted.point)[RESIDUAL_SD]
+            columns["residual_sd"] = fitted.rows.parameters(fitted.point)[RESIDUAL_SD]
         # A group that diverged has estimates that no participant has.
         usable = (status <= BOUNDARY) if len(status) > 1 else (status < UNBOUNDED)
     elif isinstance(given, Mapping) or type(given).__name__ == "Series":

@@ -150,12 +150,6 @@ def _sizes(option: str, given: Any, count: int) -> list[int] | None:
 
 
 def _method_of_test(plan: Plan, truth: Truth, method: str, seed: int, notes: list[str]) -> str:
-    *nulls, full = plan.experiment.models
-    if len(nulls) > 1 or len(nulls[0].names) >= len(full.names):
-        raise ModelError(
-            "The likelihood-ratio test needs one null, with fewer parameters than the full model, and given first. "
-            'For the power of a choice between any models, give criterion="aic" or "bic".'
-        )
     nesting = nesting_in(plan.experiment, truth, seed)
     if method == "auto" and nesting is not Nesting.REGULAR:
         notes.append(

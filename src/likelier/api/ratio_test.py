@@ -68,19 +68,20 @@ def lrt(null: Any, full: Any, *, method: str = "auto", n: int = 999, seed: int =
     if method != "chi2":
         require_same_order(in_order, "the test")
     _check_nested(small, large)
-    count, df = checked_replicates(n, len(small.units)), large.fitted.k - small.fitted.k
+    count, df = checked_replicates(n, len(small.units)), large.k - small.k
     found = ratio_test(small, large, method, count, checked_seed(seed), executor)
     simulated = found.simulated | (found.summed is Summed.CALIBRATED and len(found.p) == 1)
-    columns = {"statistic": found.statistic, "df": np.full(len(found.p), df), "p": found.p}
+    columns = {"statistic": found.statistic, "df": df, "p": found.p}
     table = frame(small.fitted, small.units, columns | {"method": np.where(simulated, "bootstrap", found.theory)})
     used = "bootstrap" if found.simulated.any() or found.summed is Summed.CALIBRATED else found.theory
     notes = (*left_out_note(small), *_notes(found))
-    return RatioTest(float(found.statistic.sum()), df * len(found.p), found.overall_p, used, notes, table, found)
+    return RatioTest(float(found.statistic.sum()), int(df.sum()), found.overall_p, used, notes, table, found)
 
 
 def _check_nested(null: Entry, full: Entry) -> None:
-    small, large = null.fitted.k, full.fitted.k
-    if small == large:
+    unit = (full.k - null.k).argmin()
+    small, large = null.k[unit], full.k[unit]
+    if (null.k == full.k).all():
         raise ModelError(f"Both models have k = {small}, so neither is a special case of the other. Use lk.compare.")
     if small > large:
         raise ModelError(f"The null has k = {small} and the full model k = {large}. Give the simpler model first.")

@@ -53,7 +53,7 @@ class Fit(FitInference, FitEffects, Presenting):
 
     @property
     def nobs(self) -> float:
-        """N as BIC and AICc count it: trials, with their weights; with random effects, groups."""
+        """N as BIC and AICc count it: trials, with their weights."""
         count = float(self._fitted.nobs[self._unit])
         return int(count) if count.is_integer() else count
 

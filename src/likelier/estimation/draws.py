@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.estimation.likelihood import response_columns
 from likelier.estimation.sample import Sample, evaluator
 from likelier.families.binomial import Binomial
 from likelier.graph.expr import Expr
@@ -21,7 +20,7 @@ def draw_many(
         draws = _dealt(observation, sample, parameters, int(largest), count, rng)
     else:
         draws = family.sample(rng, lambda x: np.repeat(sample.values([x], parameters)[0], count))
-    pairs = zip(response_columns(observation), np.atleast_2d(draws), strict=True)
+    pairs = zip(observation.columns, np.atleast_2d(draws), strict=True)
     return {leaf: x.reshape(-1, count).T.ravel() for leaf, x in pairs}
 
 

@@ -132,11 +132,11 @@ def by_gauss_newton(problem: Problem) -> bool:
     return problem.likelihood.squares and not isinstance(problem, IndexedProblem)
 
 
-def least_squares_covariance(problem: Problem, verdicts: Verdicts, sse: Floats) -> Floats:
-    """s² (JᵀJ)⁻¹, with s² = SSE / (n - p)."""
+def least_squares_covariance(problem: Problem, verdicts: Verdicts, sse: Floats, rank: Ints) -> Floats:
+    """s² (JᵀJ)⁻¹, with s² = SSE / (n - rank)."""
     count = problem.trials[verdicts.runs.units]
     with np.errstate(all="ignore"):
-        variance = np.where(count > problem.size, sse / (count - problem.size), np.nan)
+        variance = np.where(count > rank, sse / (count - rank), np.nan)
         ratio = variance / (sse / count + problem.constants[-1])
     covariance = _gauss_newton(problem, verdicts) if by_gauss_newton(problem) else verdicts.covariance
     return np.asarray(covariance * ratio[:, None, None])

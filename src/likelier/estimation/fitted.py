@@ -23,6 +23,8 @@ from likelier.estimation.estimates import (
 )
 from likelier.estimation.indexed.problem import IndexedProblem
 from likelier.estimation.problem import Problem
+from likelier.estimation.rank import is_merely_redundant, rank
+from likelier.estimation.rows import ModelRows, rows_of
 from likelier.estimation.setup import Setup, whole_point
 from likelier.estimation.study import NO_TRIALS
 from likelier.estimation.validity import why_invalid
@@ -32,7 +34,7 @@ from likelier.solver.descend import evaluate
 from likelier.solver.pool import SAME
 from likelier.solver.shape import shape_of, spiking
 from likelier.solver.starts import draw
-from likelier.solver.verdict import UNBOUNDED
+from likelier.solver.verdict import OK, UNBOUNDED
 from likelier.tables import number_label
 
 if TYPE_CHECKING:
@@ -75,18 +77,34 @@ class Fitted:
     def is_least_squares(self) -> bool:
         return self.problem.likelihood.squares
 
+    @cached_property
+    def rank(self) -> Ints:
+        """The parameters, less any redundant directions among them."""
+        return rank(rows_of(self.problem, self.setup.table), self.estimates.verdicts)
+
+    @cached_property
+    def status_but_for_redundancy(self) -> Ints:
+        """`OK` too where a redundant direction is all that is wrong, which does not disturb a test."""
+        verdicts = self.estimates.verdicts
+        return np.where(is_merely_redundant(self.rows, verdicts, self.rank), OK, verdicts.status)
+
     @property
-    def k(self) -> int:
-        """Free parameters, with the σ that least squares implies."""
-        return self.problem.size + self.is_least_squares
+    def rows(self) -> ModelRows:
+        redundant = self.problem.size - self.rank if self.is_least_squares else None
+        return rows_of(self.problem, self.setup.table, redundant)
+
+    @property
+    def k(self) -> Ints:
+        """With the σ that least squares implies."""
+        return self.rank + self.is_least_squares
 
     @cached_property
     def covariance(self) -> Floats:
         """(units, parameters, parameters)."""
         verdicts = self.estimates.verdicts
-        return (
-            least_squares_covariance(self.problem, verdicts, self.sse) if self.is_least_squares else verdicts.covariance
-        )
+        if self.is_least_squares:
+            return least_squares_covariance(self.problem, verdicts, self.sse, self.rank)
+        return verdicts.covariance
 
     @cached_property
     def constant(self) -> Floats:
@@ -156,8 +174,8 @@ class Fitted:
 
     @property
     def nobs(self) -> Floats:
-        """N: trials, so that aggregated and trial-level data rank models alike; or a random effect's groups."""
-        return self.integrated.marginal.cases if self.integrated else self.problem.trials
+        """N: trials, so that aggregated and trial-level data rank models alike, with random effects or without."""
+        return self.problem.trials
 
     @property
     def aic(self) -> Floats:
@@ -195,6 +213,7 @@ def _kernel(problem: Problem, loss: Floats) -> Floats:
 
 
 def loglik_at(setup: Setup, point: Floats) -> float:
+    setup.refuse_improper()
     problem, points = setup.problem, point[:, None]
     if ((points < problem.lower) | (points > problem.upper)).any():
         return -np.inf
@@ -206,6 +225,7 @@ def loglik_at(setup: Setup, point: Floats) -> float:
 
 
 def fit_setup(setup: Setup, start: Mapping[str, float] | None, executor: Any = None) -> Fitted:
+    setup.refuse_improper()
     problem = setup.problem
     if not problem.trials.all():
         raise DataError(NO_TRIALS)

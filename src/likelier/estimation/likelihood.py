@@ -10,7 +10,7 @@ from typing import NamedTuple
 from likelier.errors import ModelError
 from likelier.families.base import Limit, Requirement
 from likelier.families.curve import Curve
-from likelier.graph.blanks import needs_blank
+from likelier.graph.blanks import needs_blank, or_blank
 from likelier.graph.elementary import square
 from likelier.graph.expr import (
     BY_ROW,
@@ -47,11 +47,6 @@ class Box(NamedTuple):
     limit: Limit
 
 
-def response_columns(observation: Observation) -> tuple[Expr, ...]:
-    y = observation.response
-    return y.args if y.op is VECTOR else (y,)
-
-
 class Likelihood:
     """`blanks` are the columns that have blanks in the rows used. `proportions` are responses given as such."""
 
@@ -77,7 +72,7 @@ class Likelihood:
 
     def scores(self, observation: Observation) -> Expr:
         """The test for the rows that this observation scores."""
-        has_blanks = not self.blanks.isdisjoint(response_columns(observation))
+        has_blanks = not self.blanks.isdisjoint(observation.columns)
         return (
             observation.applies & ~observation.family.is_missing(observation.response)
             if has_blanks
@@ -210,7 +205,8 @@ class Likelihood:
 
 
 def resting(state: State, blanks: frozenset[Expr]) -> State:
-    return state._replace(following=where(needs_blank([state.following], blanks), state.symbol, state.following))
+    following = where(needs_blank([state.following], blanks), state.symbol, state.following)
+    return State(state.symbol, or_blank(state.initial, blanks), following)
 
 
 def _by_branch(limit: Limit) -> Iterator[Limit]:

@@ -9,25 +9,27 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
-from likelier.estimation.likelihood import response_columns, resting
-from likelier.estimation.preparation import arrange, blank_columns, by_group, read_columns, whole
+from likelier.estimation.likelihood import resting
+from likelier.estimation.preparation import arrange, blank_columns, by_group, read_columns, whole, with_computed
 from likelier.estimation.sample import Sample
 from likelier.estimation.simulation import simulate_responses
 from likelier.families.curve import Curve
 from likelier.families.normal import Normal
-from likelier.graph.blanks import needs_blank
-from likelier.graph.expr import BY_PARAMETER, NAN, ONE, Expr, all_of, is_blank, symbol, where
+from likelier.graph.blanks import or_blank
+from likelier.graph.expr import BY_PARAMETER, NAN, ONE, Expr, all_of, choose, constant, equal, is_blank, symbol, where
 from likelier.graph.intervals import ANYTHING
 from likelier.graph.inverse import solved_for
 from likelier.graph.lookup import is_among
-from likelier.graph.walk import symbols
+from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind_to
+from likelier.language.responses import recorded_in, sources
 from likelier.language.scope import label
 from likelier.language.structure import Observation, State, Structure
 from likelier.tables import Table
 
 # The sd that a least-squares fit implies.
 RESIDUAL_SD = symbol("the residual sd", BY_PARAMETER)
+_MOST_CODES = 100
 
 
 class Design(NamedTuple):
@@ -53,21 +55,22 @@ class Design(NamedTuple):
         """(expressions, rows), NaN where a blank is needed. `parameters` has a value per unit."""
         self.require(roots)
         blanks = blank_columns(dict(self.sample.columns))
-        guarded = [where(needs_blank([root], blanks), NAN, root) for root in roots]
+        guarded = [or_blank(root, blanks) for root in roots]
         return self.in_table_order(self.sample.values(guarded, parameters, self.states))
 
     def require(self, roots: Sequence[Expr], drawn: Sequence[Expr] = ()) -> None:
         """Refuse a table that lacks a column which these expressions need, or has a level that the model lacks."""
         structure = self.structure
         used = set(symbols([*roots, *structure.resets, *(x for state in structure.states for x in state)])) - {*drawn}
-        if absent := [facts.name for leaf, facts in structure.columns.items() if leaf in used and facts.header is None]:
+        needed = [structure.columns[leaf] for leaf in sources(structure, used)]
+        if absent := [facts.name for facts in needed if facts.header is None]:
             raise DataError(f"The model needs the column {listing(absent)}. The data have {listing(self.table.names)}.")
         for key, values, description in structure.lookups:
             leaves = symbols([key])
             if leaves and not key.has_parameters and used.issuperset(leaves):
                 strange = self.sample.values([~is_blank(key) & ~is_among(key, values)])[0]
                 if len(rows := np.sort(self.sample.table_rows(np.flatnonzero(strange)))):
-                    headers = (str(structure.columns[leaf].header) for leaf in leaves)
+                    headers = (str(structure.columns[leaf].header) for leaf in sources(structure, leaves))
                     cell = " with ".join(f"{name} = {self.table.column(name).show(rows[0])}" for name in headers)
                     cell += f" in {self.table.describe_rows(rows)}"
                     raise DataError(f"{cell} is not one of the model's levels, {description}.")
@@ -76,9 +79,7 @@ class Design(NamedTuple):
 def design_of(structure: Structure, table: Table, groups: Ints | None = None) -> Design:
     """`groups` numbers each row's group from 0. The groups that occur, in order, are the sample's units."""
     structure = by_group(structure)
-    columns = read_columns(structure, table)
-    sample = whole(columns, table)
-    columns.update({leaf: sample.values([x])[0] for leaf, x in structure.derived.items()})
+    sample = with_computed(whole(read_columns(structure, table), table), structure.derived)
     return Design(structure, table, arrange(structure, sample, None, groups)[0])
 
 
@@ -123,8 +124,7 @@ def expectations(structure: Structure) -> dict[str, Expr]:
 def _cell_label(structure: Structure, observation: Observation, value: float) -> str:
     if len(observation.names) > 1 and not observation.family.responses:
         return observation.names[int(value)]
-    facts = structure.columns.get(response_columns(observation)[-1])
-    return structure.words[int(value)] if facts and facts.is_text else label(value)
+    return structure.words[int(value)] if structure.holds_text(observation.columns[-1]) else label(value)
 
 
 def validity(structure: Structure, known: set[Expr]) -> Expr:
@@ -161,52 +161,69 @@ def simulate(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.G
     return design.table.with_columns(simulate_columns(design, parameters, rng, keep_missing))
 
 
-def _as_recorded(design: Design, response: Expr, drawn: Mapping[Expr, Floats]) -> tuple[Expr, Floats]:
-    """A computed response such as rt/1000 as the column that it is computed from, so that the table can be refitted."""
-    x = design.structure.derived.get(response)
-    leaves = [] if x is None else symbols([x])
-    # Of several columns, as in correct/n, the one written first is the response.
-    for leaf in sorted(leaves, key=list(design.structure.columns).index)[:1]:
-        if x is not None and (inverse := solved_for(leaf, x, response)) is not None:
-            return leaf, design.sample.with_columns(drawn).values([inverse])[0]
-    return response, drawn[response]
+def _as_recorded(design: Design, drawn: Mapping[Expr, Floats]) -> dict[Expr, Floats]:
+    """The draws in the columns that they are computed from, as rt is of rt/1000, so that the table can be refitted.
+
+    A recoded response keeps a column of its own too. Where its source cannot be had, that is blank and not stale.
+    """
+    structure, recorded, source_of = design.structure, dict(drawn), recorded_in(design.structure)
+    for leaf, x in reversed(list(structure.derived.items())):
+        if leaf not in drawn and recorded.keys().isdisjoint(symbols([x])):
+            continue
+        source, sample = source_of[leaf], design.sample.with_columns({**drawn, **recorded})
+        if (inverse := solved_for(source, x, leaf)) is not None:
+            recorded.pop(leaf, None)
+        elif structure.columns[source].header is None:
+            continue
+        else:
+            codes = _commonest(design.sample.columns[source])
+            inverse = choose([(equal(substitute([x], {source: code})[0], leaf), code) for code in codes])
+        values = sample.values([or_blank(inverse, set(symbols([x, leaf])) - {source})])[0]
+        values = np.where(np.isnan(drawn[source]), values, drawn[source]) if source in drawn else values
+        is_whole = not (np.isnan(values) & ~np.isnan(sample.columns[leaf])).any() or leaf not in drawn
+        recorded[source] = values if is_whole else np.full(len(values), np.nan)
+    return recorded
+
+
+def _commonest(values: Floats) -> list[Expr]:
+    distinct, first, counts = np.unique(values[~np.isnan(values)], return_index=True, return_counts=True)
+    return [constant(value) for value in distinct[np.lexsort([first, -counts])[:_MOST_CODES]]]
 
 
 def simulate_columns(
     design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator, keep_missing: bool
 ) -> dict[str, Any]:
-    if design.structure.effects:
-        from likelier.estimation.effects.designs import with_drawn_effects
-
-        design = with_drawn_effects(design, parameters, rng)
     structure = design.structure
     observations = with_noise(structure.observations) if RESIDUAL_SD in parameters else list(structure.observations)
-    responses = {
-        leaf: name for one in observations for leaf, name in zip(response_columns(one), one.names, strict=True)
-    }
+    responses = {leaf: name for one in observations for leaf, name in zip(one.columns, one.names, strict=True)}
     roots = [x for one in observations for x in (one.applies, one.family.log_density(one.response))]
+    roots += [x for effects in structure.effects for x in (*effects.means, *effects.sds)]
     design.require(roots, list(responses))
     if lacking := [leaf.name for leaf in symbols(roots) if leaf in structure.parameters and leaf not in parameters]:
         raise ModelError(
             f"Least squares does not estimate {listing(lacking)}, so fit by maximum likelihood to simulate."
         )
-    drawn = simulate_responses(
-        observations, structure.states, design.sample, parameters, rng, design.table.describe_rows, keep_missing
-    )
-    columns: dict[str, Any] = {}
-    for leaf, name in responses.items():
-        source, values = _as_recorded(design, leaf, drawn)
-        facts, values = structure.columns.get(source), design.in_table_order(values)
-        if source in structure.derived and name in design.table.names:
-            raise ModelError(f"A simulated {name} cannot be turned back into the column {name}. Give it another name.")
-        discrete = all(
-            one.family.discrete or (leaf is not response_columns(one)[0] and one.family.responses)
-            for one in observations
-            if leaf in response_columns(one)
-        )
-        if facts and facts.is_text:
+    if structure.effects:
+        from likelier.estimation.effects.designs import with_drawn_effects
+
+        design = with_drawn_effects(design, parameters, rng)
+    describe = design.table.describe_rows
+    drawn = simulate_responses(structure, observations, design.sample, parameters, rng, describe, keep_missing)
+    recorded, columns = _as_recorded(design, drawn), {}
+    measured = {one.columns[0] for one in observations if not one.family.discrete}
+    measured |= {one.columns[-1] for one in observations if not (one.family.discrete or one.family.responses)}
+    for leaf, values in recorded.items():
+        facts, values = structure.columns.get(leaf), design.in_table_order(values)
+        name = (facts.header or facts.name) if facts else responses[leaf]
+        if facts is None and name in (structure.columns[x].header for x in sources(structure, [leaf])):
+            if np.isnan(recorded[recorded_in(structure)[leaf]]).all():
+                raise ModelError(
+                    f"A simulated {name} cannot be turned back into the column {name}. Give it another name."
+                )
+            continue
+        if structure.holds_text(leaf):
             values = np.array([*structure.words, None], object)[np.nan_to_num(values, nan=-1).astype(np.int64)]
-        elif discrete and (np.abs(values) < 2**53).all() and (values == np.rint(values)).all():
+        elif leaf not in measured and (np.abs(values) < 2**53).all() and (values == np.rint(values)).all():
             values = values.astype(np.int64)
-        columns[(facts.header or facts.name) if facts else name] = values
+        columns[name] = values
     return columns

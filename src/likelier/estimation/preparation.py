@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -11,12 +11,12 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import DataError, ModelError, listing
-from likelier.estimation.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of, response_columns
+from likelier.estimation.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
 from likelier.estimation.sample import Sample, offsets
 from likelier.families.base import Requirement
 from likelier.families.curve import Curve
-from likelier.graph.blanks import needs_blank
-from likelier.graph.expr import ONE, ZERO, Expr, any_of
+from likelier.graph.blanks import needs_blank, or_blank
+from likelier.graph.expr import ONE, ZERO, Expr, all_of, any_of
 from likelier.graph.walk import symbols
 from likelier.language.structure import Structure
 from likelier.tables import Table, number_label
@@ -72,6 +72,15 @@ def read_columns(structure: Structure, table: Table) -> dict[Expr, Floats]:
         else:
             columns[leaf] = table.column(facts.header).numbers()
     return columns
+
+
+def with_computed(sample: Sample, derived: Mapping[Expr, Expr]) -> Sample:
+    """With any of these columns that it lacks. A blank stays blank, however it is recoded."""
+    for leaf, x in derived.items():
+        if leaf not in sample.columns:
+            blanks = blank_columns({source: sample.columns[source] for source in symbols([x])})
+            sample = sample.with_columns({leaf: sample.values([or_blank(x, blanks)])[0]})
+    return sample
 
 
 def whole(columns: dict[Expr, Floats], table: Table) -> Sample:
@@ -130,18 +139,16 @@ def prepare(
     elif any(one.family.over_levels for one in structure.scored) and not structure.states:
         _refuse_ignored_counts(structure, table)
     headers = {leaf: facts.header for leaf, facts in structure.columns.items()} | {WEIGHT: weights}
-    words = _Words(table, headers, columns)
     # Sums find blanks and infinities in one pass.
     with np.errstate(all="ignore"):
         odd = {leaf: values for leaf, values in columns.items() if not np.isfinite(values.sum())}
-    everything = whole(columns, table)
-    for leaf, x in structure.derived.items():
-        columns[leaf] = everything.values([x])[0]
+    everything = with_computed(whole(columns, table), structure.derived)
     proportions = frozenset(_proportions(structure, everything) if squares else ())
     variant = partial(likelihood_of, structure, squares, weights is not None)
     derived = variant(frozenset(), proportions).derived
-    columns.update({leaf: everything.values([x])[0] for leaf, x in derived.items() if leaf not in columns})
-    blanks = blank_columns(odd | {leaf: columns[leaf] for leaf in derived})
+    everything = with_computed(everything, derived)
+    words = _Words(table, headers, everything.columns)
+    blanks = blank_columns(odd | {leaf: everything.columns[leaf] for leaf in derived})
     likelihood = variant(blanks, proportions)
 
     rows, unscored, faults = _usable_rows(likelihood, everything, words)
@@ -152,7 +159,24 @@ def prepare(
         faults += _infinities(likelihood, sample, [*odd, *derived], words)
         faults += _unmet(likelihood, sample, words)
         faults += _unsteady(structure, sample, words)
+        faults += _unknown_beginnings(likelihood, sample, words)
     return Prepared(likelihood, sample, present, unscored, faults)
+
+
+def refuse_double_scoring(prepared: Prepared, table: Table) -> None:
+    """A response that two observations score would count as twice the evidence."""
+    likelihood, sample = prepared.likelihood, prepared.sample
+    earlier: dict[Expr, Expr] = {}
+    for one in (one for one in likelihood.observations if one.family.name != "custom"):
+        for name, leaf in zip(one.names, one.columns, strict=True):
+            twice = earlier.get(leaf, ZERO) & likelihood.scores(one)
+            if twice is not ZERO and len(rows := np.flatnonzero(sample.values([twice])[0])):
+                raise one.place.error(
+                    f"{name} is scored twice in {table.describe_rows(np.sort(sample.table_rows(rows)))}, which is no "
+                    "probability model. Give each row one distribution, by tests after if that exclude one another, "
+                    "or use a mixture."
+                )
+            earlier[leaf] = earlier.get(leaf, ZERO) | likelihood.scores(one)
 
 
 def _refuse_ignored_counts(structure: Structure, table: Table) -> None:
@@ -178,17 +202,21 @@ def _proportions(structure: Structure, sample: Sample) -> Iterator[Expr]:
 
 @lru_cache(maxsize=128)
 def _row_tests(likelihood: Likelihood) -> tuple[Expr, Expr, Expr]:
-    """Whether a row is covered by an observation, is scored by one, and needs a blank predictor."""
+    """Whether a row is covered by an observation or has no response, is scored by one, and needs a blank predictor."""
     blanks, needed = likelihood.blanks, []
     for one in likelihood.observations:
         family, y = one.family, one.response
         parts = family.arguments() if likelihood.squares else [family.log_density(y), *family.arguments()]
-        predictors = blanks.difference(response_columns(one))
-        needed.append(needs_blank([one.applies], blanks) | (likelihood.scores(one) & needs_blank(parts, predictors)))
+        predictors = blanks.difference(one.columns)
+        undecided = needs_blank([one.applies], blanks) & ~family.is_missing(y)
+        needed.append(undecided | (likelihood.scores(one) & needs_blank(parts, predictors)))
     scored = any_of(map(likelihood.scores, likelihood.observations))
+    covered = any_of(one.applies for one in likelihood.observations)
+    if covered is not ONE:
+        covered |= all_of(one.family.is_missing(one.response) for one in likelihood.observations)
     restricted = [x for limit in likelihood.structure.restrictions for x in (limit.low, limit.high)]
     needed += [scored & needs_blank(restricted, blanks), needs_blank(likelihood.structure.resets, blanks)]
-    return any_of(one.applies for one in likelihood.observations), scored, any_of(needed)
+    return covered, scored, any_of(needed)
 
 
 def _usable_rows(likelihood: Likelihood, table: Sample, words: _Words) -> tuple[Ints | None, Unscored, list[Fault]]:
@@ -238,6 +266,15 @@ def _unmet(likelihood: Likelihood, sample: Sample, words: _Words) -> Iterator[Fa
                 yield Fault(np.sort(sample.table_rows(rows)), partial(words.about_requirement, need))
 
 
+def _unknown_beginnings(likelihood: Likelihood, sample: Sample, words: _Words) -> Iterator[Fault]:
+    read = {state.symbol for state in likelihood.states} if likelihood.structure.states else ()
+    for state in (state for state in likelihood.structure.states if state.symbol in read):
+        unknown = needs_blank([state.initial], likelihood.blanks)
+        if unknown is not ZERO and len(rows := np.flatnonzero(sample.values([STARTS_SEQUENCE & unknown])[0])):
+            problem = f"leaves {state.symbol.name} without a first value. Fill it in, or remove the row."
+            yield Fault(np.sort(sample.table_rows(rows)), partial(words.about, symbols([unknown])[0], problem))
+
+
 def _unsteady(structure: Structure, sample: Sample, words: _Words) -> Iterator[Fault]:
     if structure.effects:
         from likelier.estimation.effects.model import unsteady_covariates
@@ -256,7 +293,7 @@ class _Words(NamedTuple):
 
     table: Table
     headers: dict[Expr, str | None]
-    columns: dict[Expr, Floats]
+    columns: Mapping[Expr, Floats]
 
     def show(self, x: Expr, row: int) -> str:
         leaves = symbols([x])

@@ -20,8 +20,8 @@ from likelier.estimation.sample import Sample, offsets, ranges
 from likelier.estimation.simulation import simulate_responses
 from likelier.families.interval import Interval
 from likelier.graph.derivatives import differentiate
-from likelier.graph.expr import BY_PARAMETER, BY_ROW, ONE, Expr, any_of, equal, gate, symbol, total, where
-from likelier.graph.walk import substitute, symbols
+from likelier.graph.expr import BY_PARAMETER, BY_ROW, ONE, ZERO, Expr, any_of, equal, gate, jump, symbol, total, where
+from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.structure import Observation, State
 from likelier.solver.objective import Objective
 from likelier.tables import Table, number_label
@@ -52,13 +52,17 @@ class ModelRows:
     has_groups = False
     # Whether the model is a Python function, which cannot be simulated, and whether it gives each row's likelihood.
     is_function, by_row = False, True
+    # The most that rounding, differencing or integration leaves in a score, as a share of it.
+    score_error = 1e-9
 
-    def __init__(self, problem: Problem, table: Table) -> None:
+    def __init__(self, problem: Problem, table: Table, redundant: Ints | None = None) -> None:
+        """`redundant` counts each unit's parameters that take no degree of freedom from its residuals."""
         self.problem, self.table = problem, table
+        self.redundant = np.zeros(problem.units, np.int64) if redundant is None else redundant
         self.likelihood, self.sample = problem.likelihood, problem.sample
 
     def on(self, sample: Sample, parents: Ints) -> ModelRows:
-        return type(self)(self.problem.on(sample, parents), self.table)
+        return type(self)(self.problem.on(sample, parents), self.table, self.redundant[parents])
 
     def of_units(self, units: Ints) -> ModelRows:
         if np.array_equal(units, np.arange(self.problem.units)):
@@ -87,7 +91,7 @@ class ModelRows:
         """With the residual sd of a least-squares fit: on n - p degrees of freedom, or else on n."""
         values = self.problem.parameter_values(points)
         if self.likelihood.squares:
-            spare = np.maximum(self.problem.trials - unbiased * self.problem.size, 1)
+            spare = np.maximum(self.problem.trials - unbiased * (self.problem.size - self.redundant), 1)
             values[RESIDUAL_SD] = np.sqrt(summed_loss(self.problem, points) / spare)
         return values
 
@@ -103,6 +107,22 @@ class ModelRows:
         likelihood = self.likelihood
         roots, states = with_gradient(_log_density(likelihood), likelihood.parameters, tuple(likelihood.states))
         return self.sample.values(roots, parameters, states)
+
+    def threshold_gradients(self, parameters: dict[Expr, Floats]) -> list[Floats]:
+        """(parameters, rows) for each place at which the density jumps. These tell of parameters as scores do."""
+        likelihood = self.likelihood
+        tests = [node.args[0] for node in in_order(likelihood.roots) if node.op is jump]
+        gaps = [test.args[0] - test.args[1] for test in tests if len(test.args) == 2]
+        gaps += [
+            where(likelihood.scores(one) & end.applies, end.high - end.low, 0)
+            for one in likelihood.observations
+            for end in one.family.limits(one.response)
+            if end.of_support and end.reachable is not ZERO
+        ]
+        jets = (
+            with_gradient(gap, likelihood.parameters, tuple(likelihood.states)) for gap in gaps if gap.has_parameters
+        )
+        return [self.sample.values(roots[1:], parameters, states) for roots, states in jets]
 
     def cases(self, cluster: str | None = None, whole_sequences: bool = True) -> Cases:
         sample = self.sample
@@ -181,7 +201,7 @@ class ModelRows:
         else:
             each = {leaf: x[parents] for leaf, x in parameters.items()}
             describe = self.table.describe_rows
-            drawn = simulate_responses(observations, structure.states, sample, each, rng, describe, True)
+            drawn = simulate_responses(structure, observations, sample, each, rng, describe, True)
         return self.on(sample.with_columns(drawn), parents)
 
     def resampled(self, parents: Ints, cases: Cases, rng: np.random.Generator) -> ModelRows:
@@ -232,7 +252,7 @@ def with_gradient(
 
 
 @singledispatch
-def rows_of(objective: Objective, table: Table) -> ModelRows:
+def rows_of(objective: Objective, table: Table, redundant: Ints | None = None) -> ModelRows:
     if not isinstance(objective, Differenced):
         raise ModelError("This needs the likelihood row by row, which this kind of model does not give.")
     from likelier.estimation.function.rows import FunctionRows
@@ -241,9 +261,9 @@ def rows_of(objective: Objective, table: Table) -> ModelRows:
 
 
 @rows_of.register
-def _(objective: Problem, table: Table) -> ModelRows:
+def _(objective: Problem, table: Table, redundant: Ints | None = None) -> ModelRows:
     if not objective.likelihood.structure.effects:
-        return ModelRows(objective, table)
+        return ModelRows(objective, table, redundant)
     from likelier.estimation.effects.rows import GroupRows
 
     return GroupRows(objective, table)

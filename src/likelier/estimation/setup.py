@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +14,13 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
 from likelier.estimation.estimates import start_point
 from likelier.estimation.groups import Groups, groups_of
-from likelier.estimation.preparation import Prepared, Unscored, nothing_scored, prepare
+from likelier.estimation.preparation import Prepared, Unscored, nothing_scored, prepare, refuse_double_scoring
 from likelier.estimation.problem import Problem
 from likelier.estimation.study import Bound, Study, bind_study, problem_for, study_of
 from likelier.language.binding import bind
+from likelier.language.outline import outline
+from likelier.language.responses import refuse_formula, refuse_improper, refuse_unmarked_misses
+from likelier.language.roles import assign_roles
 from likelier.language.structure import Structure
 from likelier.tables import Table
 
@@ -53,6 +57,16 @@ class Setup:
     @cached_property
     def structure(self) -> Structure:
         return self._bound.structure if self.by else bind(self.model, self.table, self.parameters)
+
+    def refuse_improper(self) -> None:
+        """Asked where a likelihood is first computed and not in binding, so that any saved fit still opens."""
+        # A slip in the text comes first, but not the text column that only a formula would take for a predictor.
+        with suppress(DataError):
+            _ = self.structure
+        refuse_formula(model := outline(self.model), assign_roles(model, self.table.names, self.parameters))
+        refuse_improper(self.structure)
+        refuse_unmarked_misses(self.structure)
+        refuse_double_scoring(self.prepared, self.table)
 
     @cached_property
     def prepared(self) -> Prepared:

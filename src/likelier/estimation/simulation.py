@@ -1,26 +1,40 @@
 """Draws responses from a model. With a state the loop is closed: what is drawn at one row shapes the next."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from graphlib import CycleError, TopologicalSorter
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError
-from likelier.estimation.likelihood import response_columns, resting
+from likelier.estimation.likelihood import STARTS_SEQUENCE, resting
 from likelier.estimation.sample import Sample, evaluator
 from likelier.families.base import NORMAL, UNIFORM
 from likelier.graph.blanks import needs_blank
-from likelier.graph.expr import BY_ROW, NAN, ZERO, Expr, all_of, choose, equal, frozen, is_blank, symbol, where
+from likelier.graph.expr import (
+    ADD,
+    BY_ROW,
+    NAN,
+    SUB,
+    ZERO,
+    Expr,
+    all_of,
+    choose,
+    equal,
+    frozen,
+    is_blank,
+    symbol,
+    where,
+)
 from likelier.graph.walk import in_order, substitute, symbols
-from likelier.language.structure import Observation, State
+from likelier.language.responses import causal_order, read_by_model, recorded_in
+from likelier.language.structure import Observation, State, Structure
 
 
 def simulate_responses(
+    structure: Structure,
     observations: Sequence[Observation],
-    states: Sequence[State],
     sample: Sample,
     parameters: Mapping[Expr, Floats],
     rng: np.random.Generator,
@@ -31,11 +45,12 @@ def simulate_responses(
 
     A row that needs a blank predictor gets a blank. With `keep_missing`, so does one whose response is blank now.
     """
-    drawn = {leaf: np.full(len(sample), np.nan) for one in observations for leaf in response_columns(one)}
-    _refuse_replay(observations, states, set(drawn))
+    drawn = {leaf: np.full(len(sample), np.nan) for one in observations for leaf in one.columns}
+    _refuse_stale_sources(structure, set(drawn))
+    _refuse_replay(structure, observations, sample)
     blanks = frozenset(leaf for leaf, values in sample.columns.items() if np.isnan(values).any()) | frozenset(drawn)
-    plans = [_Plan(one, blanks, keep_missing) for one in _in_causal_order(observations)]
-    states = [resting(state, blanks) for state in states]
+    plans = [_Plan(one, blanks, keep_missing) for one in causal_order(structure, observations)]
+    states = [resting(state, blanks) for state in structure.states]
     has_feedback = not drawn.keys().isdisjoint(symbols(state.following for state in states))
     if has_feedback and sample.has_long_sequence and all(plan.from_noise is not None for plan in plans):
         return _from_noise(plans, states, sample, parameters, rng, describe)
@@ -104,7 +119,7 @@ class _Plan:
 
     def __init__(self, observation: Observation, blanks: frozenset[Expr], keep_missing: bool) -> None:
         family, y = observation.family, observation.response
-        self.family, self.columns = family, response_columns(observation)
+        self.family, self.columns = family, observation.columns
         self.from_noise = family.from_noise()
         self.leaves = [*self.columns, *symbols([observation.applies, family.log_density(y), *family.arguments()])]
         predictors = blanks.difference(self.columns)
@@ -113,7 +128,7 @@ class _Plan:
         rules = [(all_of(~is_blank(x) for x in family.arguments()), "an argument has no value", False)]
         rules += [(need.holds, f"an argument {need.problem}", need.of_support) for need in family.requirements(y)]
         rules += [(~one.applies | (one.low <= one.high), one.rule, one.of_support) for one in family.limits(y)]
-        # Rules about the old response do not bind the new one, unless an argument is computed from it.
+        # Rules about the old response do not bind the new one, unless an argument reads it, as a total of counts does.
         unread = set(self.columns).difference(symbols(family.arguments()))
         self.rules = [
             (test, rule)
@@ -123,33 +138,62 @@ class _Plan:
         self.leaves += symbols(test for test, _ in self.rules)
 
 
-def _in_causal_order(observations: Sequence[Observation]) -> list[Observation]:
-    needs = {}
-    for index, one in enumerate(observations):
-        used = set(symbols([one.applies, one.family.log_density(one.response)])).difference(response_columns(one))
-        needs[index] = [i for i, other in enumerate(observations) if not used.isdisjoint(response_columns(other))]
-    try:
-        return [observations[index] for index in TopologicalSorter(needs).static_order()]
-    except CycleError:
-        raise ModelError("These responses cannot be simulated, because each depends on another of them.") from None
+def _refuse_stale_sources(structure: Structure, drawn: set[Expr]) -> None:
+    for leaf, source in recorded_in(structure).items():
+        if leaf in drawn and source not in drawn and source in read_by_model(structure):
+            response, column = leaf.name.strip(), source.name.strip()
+            raise ModelError(
+                f"The model reads {column}, but what it draws is {response}, so {column} would keep its observed "
+                f"values. To simulate, write the model in terms of {response} alone."
+            )
 
 
-def _refuse_replay(observations: Sequence[Observation], states: Sequence[State], drawn: set[Expr]) -> None:
+def _covariate_terms(structure: Structure, sample: Sample, drawn: set[Expr]) -> set[Expr]:
+    """The parts of the updates that are a parameter's value by group or covariate, and so hold no outcome.
+
+    What stays the same through a sequence answers no response. Nor does anything in a design without responses, but
+    there a column that is added to the state is still meant as an outcome: only an index or part of a rate is not.
+    """
+    nodes, changing = in_order(state.following for state in structure.states), {*drawn}
+    changing |= {state.symbol for state in structure.states}
+    for node in nodes:
+        if not changing.isdisjoint(node.args):
+            changing.add(node)
+    within = sample.columns[STARTS_SEQUENCE][1:] == 0
+    is_bare = all(np.isnan(sample.columns[leaf]).all() for one in structure.scored for leaf in one.columns)
+    indexes = {key.place.text for term in structure.outline.indexed.values() for key in term.args} if is_bare else ()
+
+    @cache
+    def is_covariate(leaf: Expr) -> bool:
+        return leaf.has_parameters or leaf.name in indexes or not (np.diff(sample.columns[leaf])[within] != 0).any()
+
+    return {
+        arg
+        for node in nodes
+        if node in changing
+        for arg in node.args
+        if arg.has_parameters and arg not in changing
+        if (is_bare and node.op not in (ADD, SUB, where)) or all(map(is_covariate, symbols([arg])))
+    }
+
+
+def _refuse_replay(structure: Structure, observations: Sequence[Observation], sample: Sample) -> None:
     """An outcome that answered the observed response says nothing about a simulated one.
 
     An outcome is a column that the state reads and that the response of its own row does not depend on.
     """
-    updates = [state.following for state in states]
+    updates, drawn = [state.following for state in structure.states], {y for one in observations for y in one.columns}
     if drawn.isdisjoint(symbols(updates)):
         return
     known = set(symbols(x for one in observations for x in (one.applies, one.family.log_density(one.response))))
+    covariate_terms = _covariate_terms(structure, sample, drawn)
 
     def columns_in(*roots: Expr) -> set[Expr]:
         return set(symbols(roots)) - drawn
 
     def is_set_in_advance(node: Expr) -> bool:
         if node.has_parameters or node.op is frozen:
-            return not node.has_parameters
+            return node in covariate_terms or not node.has_parameters
         if node.op is where and not drawn.isdisjoint(symbols(node.args[:1])):
             # A choice between columns by the response lists what each response would bring.
             chosen, others = map(columns_in, node.args[1:])
@@ -164,5 +208,5 @@ def _refuse_replay(observations: Sequence[Observation], states: Sequence[State],
                 f"The state reads a simulated response and the column {name}, whose values answered the observed "
                 f'responses.\nSay how the task responds, such as "{name} ~ given bernoulli(chance[choice])", so that '
                 f"each simulated response draws its own.\n"
-                f"If {name} does not depend on the response, write preset({name})."
+                f'If {name} does not depend on the response, write preset({name}), or add "{name} = preset({name})".'
             )

@@ -156,6 +156,10 @@ class Family(ABC):
         values = [getattr(self, field.name) for field in dataclasses.fields(self)]  # type: ignore[arg-type]
         return [part for x in values if isinstance(x, Expr) for part in (x.args if x.op is VECTOR else [x])]
 
+    def determinants(self) -> list[Expr]:
+        """The expressions that settle the distribution, of which the response must therefore be no part."""
+        return self.arguments()
+
     @abstractmethod
     def log_kernel(self, y: Expr) -> Expr:
         """The log density without `log_constant`. It may assume that `limits` and `requirements` hold."""

@@ -22,6 +22,9 @@ class Contaminant(Family):
     def arguments(self) -> list[Expr]:
         return self.d.arguments()
 
+    def determinants(self) -> list[Expr]:
+        return self.d.determinants()
+
     def log_kernel(self, y: Expr) -> Expr:
         return self.d.log_density(y.args[0]) - math.log(len(self.choices))
 

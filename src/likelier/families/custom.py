@@ -26,6 +26,9 @@ class Custom(Family):
     def columns(self) -> int:
         return self.described
 
+    def determinants(self) -> list[Expr]:
+        return []
+
     def log_kernel(self, y: Expr) -> Expr:
         return self.expression
 

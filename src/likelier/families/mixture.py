@@ -94,6 +94,9 @@ class Mixture(Family):
     def arguments(self) -> list[Expr]:
         return list(self.weights)
 
+    def determinants(self) -> list[Expr]:
+        return [*self.weights, *(x for part in self.components for x in part.determinants())]
+
     def _log_weighted_sum(self, logs: Sequence[Expr]) -> Expr:
         """The weights stay outside the logs, so that the derivatives at a weight of 0 are finite and right."""
         logs = [where(present, logged, -INFINITY) for (present, _), logged in zip(self._parts(), logs, strict=True)]

@@ -48,6 +48,9 @@ class Multinomial(Family):
     def arguments(self) -> list[Expr]:
         return [*self.p] if self.n is None else [*self.p, self.n]
 
+    def determinants(self) -> list[Expr]:
+        return [*self.p]
+
     def log_kernel(self, y: Expr) -> Expr:
         return total(gate(cell.count, log(cell.probability)) for cell in self.cells(y))
 

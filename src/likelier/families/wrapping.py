@@ -43,6 +43,9 @@ class Wrapper(Family):
     def arguments(self) -> list[Expr]:
         return [*self.d.arguments(), *super().arguments()]
 
+    def determinants(self) -> list[Expr]:
+        return [*self.d.determinants(), *super().arguments()]
+
     def before(self, y: Expr) -> Expr:
         return self.d.before(y)
 
@@ -61,6 +64,10 @@ class Wrapper(Family):
 
 class Coarsened(Wrapper):
     """The values follow `d`, but at some rows only a range that holds them is recorded."""
+
+    def determinants(self) -> list[Expr]:
+        """Which range a value fell in is part of the response."""
+        return self.d.determinants()
 
     def mean(self) -> Expr | None:
         """That of the true values, as is the variance."""

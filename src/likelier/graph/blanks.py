@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from likelier.graph.expr import BY_ROW, DIV, MUL, NEG, ZERO, Expr, any_of, equal, gate, is_blank, where
+from likelier.graph.expr import BY_ROW, DIV, MUL, NAN, NEG, ZERO, Expr, any_of, equal, gate, is_blank, where
 from likelier.graph.walk import in_order
 
 
@@ -41,3 +41,8 @@ def needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr]) -> Expr:
 
 def _holds(test: Expr) -> Expr:
     return ZERO if test.varies & ~BY_ROW else ~equal(test, 0)
+
+
+def or_blank(x: Expr, blank_columns: Collection[Expr]) -> Expr:
+    """x, but blank wherever it needs a blank. Arithmetic sees to that by itself, and a comparison does not."""
+    return where(needs_blank([x], blank_columns), NAN, x) if x.args else x

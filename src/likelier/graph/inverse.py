@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from likelier.graph.elementary import exp, expm1, log1p, plain_log, sqrt, square
-from likelier.graph.expr import ADD, DIV, MUL, NEG, SUB, Expr, Primitive
+from likelier.graph.expr import ADD, DIV, MUL, NEG, SUB, Expr, Primitive, frozen
 from likelier.graph.walk import symbols
 
 _UNARY: dict[Primitive, Callable[[Expr], Expr]] = {
     NEG: NEG,
+    frozen: frozen,
     plain_log: exp,
     exp: plain_log,
     log1p: expm1,

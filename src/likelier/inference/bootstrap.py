@@ -12,7 +12,7 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
 from likelier.estimation.blocks import run_blocks
 from likelier.estimation.fitted import Fitted
-from likelier.estimation.rows import Cases, ModelRows, rows_of
+from likelier.estimation.rows import Cases, ModelRows
 from likelier.estimation.setup import generator
 from likelier.inference.labels import aligned
 from likelier.inference.refit import Starts, refit, starts_of
@@ -55,7 +55,7 @@ class Plan:
 
     @property
     def rows(self) -> ModelRows:
-        return rows_of(self.fitted.problem, self.fitted.setup.table)
+        return self.fitted.rows
 
     @property
     def blocks(self) -> list[Block]:

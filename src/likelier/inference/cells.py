@@ -13,6 +13,9 @@ from likelier.graph.expr import ONE, ZERO, Expr
 from likelier.graph.stable import complement
 from likelier.graph.walk import symbols
 from likelier.language.structure import Observation
+from likelier.solver.starts import draw
+
+_DRAWS, _ROUNDING = 12, 1e-12
 
 
 class Outcomes(NamedTuple):
@@ -104,14 +107,26 @@ def g2_and_x2(rows: ModelRows, points: Floats, pool: bool) -> Floats:
 
 def tally(rows: ModelRows, points: Floats, pool: bool) -> Tally:
     sums = np.zeros((7, rows.problem.units))
-    for cells in _cells(rows, points, pool):
+    found = list(_cells(rows, points, pool))
+    for cells, possible in zip(found, _possible(rows, found, pool), strict=True):
         observed, expected, ones = cells.observed, cells.expected, np.ones(len(cells.owner))
-        possible = (expected > 0) | (observed > 0)
         each = [*discrepancies(observed, expected), possible, possible & (expected < 5), possible & (expected < 1)]
         sums += cells.summed([*(x.sum(axis=0) for x in each), ones, ones * cells.closed], sums.shape[1])
     g2, x2, count, below_five, below_one, sets, totals = sums
     # Cochran's rule.
     return Tally(g2, x2, count - totals, sets, (below_one > 0) | (below_five > 0.2 * count))
+
+
+def _possible(rows: ModelRows, found: Sequence[_Cells], pool: bool) -> list[Flags]:
+    """A cell that is empty at the estimates, by rounding or at a bound, still counts if other values would fill it."""
+    possible = [(cells.expected > 0) | (cells.observed > 0) for cells in found]
+    draws = draw(rows.problem, np.arange(rows.problem.units), _DRAWS, np.random.default_rng(0))
+    for points in draws.transpose(2, 0, 1):
+        if all(flags.all() for flags in possible):
+            break
+        for flags, cells in zip(possible, _cells(rows, points, pool), strict=True):
+            flags |= np.abs(cells.expected) > _ROUNDING * np.abs(cells.expected).sum(axis=0)
+    return possible
 
 
 def order_within(owner: Ints, values: Floats) -> Ints:

@@ -38,6 +38,12 @@ def mean_parameters(fitted: Fitted) -> Flags | None:
     return np.array([p not in spreads for p in likelihood.parameters]) if spreads.isdisjoint(means) else None
 
 
+def residual_df(fitted: Fitted) -> Floats:
+    """By unit, for a fit that has `mean_parameters`, of whose k one is the sd. NaN if there are none to spare."""
+    spare = fitted.nobs - (fitted.k - 1)
+    return np.where(spare > 0, spare, np.nan)
+
+
 def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int]) -> Cutoffs:
     """For a function of the `involved` parameters: from χ², or from F and t where they describe a normal mean."""
     of_mean = mean_parameters(fitted)
@@ -46,8 +52,7 @@ def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int]) 
         return Cutoffs(z**2 / 2, z)
     from scipy.special import stdtrit
 
-    count = fitted.nobs[units]
-    spare = np.where(count > of_mean.sum(), count - of_mean.sum(), np.nan)
+    count, spare = fitted.nobs[units], residual_df(fitted)[units]
     t = np.asarray(stdtrit(spare, 0.5 + level / 2), np.float64)
     # Maximum likelihood divides the squares by n, and t needs them divided by n - p.
     return Cutoffs(count / 2 * np.log1p(t**2 / spare), t if fitted.is_least_squares else t * np.sqrt(count / spare))

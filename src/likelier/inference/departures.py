@@ -3,7 +3,6 @@
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.estimation.likelihood import response_columns
 from likelier.estimation.rows import ModelRows
 from likelier.estimation.sample import offsets
 from likelier.graph.expr import Expr
@@ -46,7 +45,7 @@ def trend_of_counts(rows: ModelRows, points: Floats) -> Floats:
 
 def _predictors(rows: ModelRows, observation: Observation) -> list[Expr]:
     leaves = symbols([observation.family.log_density(observation.response)])
-    return [leaf for leaf in leaves if leaf in rows.sample.columns and leaf not in response_columns(observation)]
+    return [leaf for leaf in leaves if leaf in rows.sample.columns and leaf not in observation.columns]
 
 
 def _anderson_darling(lower: Floats, upper: Floats, owner: Ints, units: int) -> Floats:

@@ -10,7 +10,6 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.estimation.blocks import run_blocks
 from likelier.estimation.fitted import Fitted
-from likelier.estimation.rows import rows_of
 from likelier.estimation.setup import generator
 from likelier.inference.bootstrap import Block, Plan, can_simulate
 from likelier.inference.cells import g2_and_x2, outcomes_of, tally
@@ -52,7 +51,7 @@ def bootstrap_p(observed: Floats, replicates: Floats) -> Floats:
 
 def default_replicates(fitted: Fitted) -> int:
     """999, but down to 99 for long tables, whose test would otherwise take minutes."""
-    longest = np.bincount((rows := rows_of(fitted.problem, fitted.setup.table)).sample.unit_of_row, rows.weights).max()
+    longest = np.bincount(fitted.rows.sample.unit_of_row, fitted.rows.weights).max()
     return int(np.clip(_DEFAULT_ROWS / longest // 100, 1, 10)) * 100 - 1
 
 
@@ -67,15 +66,15 @@ def goodness(fitted: Fitted, units: Ints, method: str, pool: bool, count: int, s
     df, dispersion, dispersion_p = np.full((3, len(units)), np.nan)
     if of_counts:
         cells, as_given = tally(rows, points, pool), tally(rows, points, False)
-        statistics, sparse, df = np.array([cells.g2, cells.x2]), cells.sparse, cells.free - fitted.problem.size
+        statistics, sparse, df = np.array([cells.g2, cells.x2]), cells.sparse, cells.free - fitted.rank[units]
         closed = all(outcomes.closed for outcomes in every if outcomes)
         if (single := closed & (cells.sets > 0.5 * rows.problem.trials) & (df > 0)).any():
             statistics = np.vstack([statistics, trend_of_counts(rows.expanded, points)])
-        doubtful = sparse | (fitted.estimates.verdicts.status[units] != OK)
+        doubtful = sparse | (fitted.status_but_for_redundancy[units] != OK)
         simulated = (doubtful & (method == "auto") & ((df > 0) | (cells.g2 > 1e-6))) | (method == "bootstrap")
         # Single trials cannot vary more than their mean allows.
         counts = (rows.problem.trials > as_given.sets) | (not closed)
-        x2, spare = np.where(counts, [as_given.x2, as_given.free - fitted.problem.size], [cells.x2, df * ~sparse])
+        x2, spare = np.where(counts, [as_given.x2, as_given.free - fitted.rank[units]], [cells.x2, df * ~sparse])
         spare = np.where(spare > 0, spare, np.nan)
         dispersion, dispersion_p = x2 / spare, chdtrc(spare, x2)
     else:

@@ -6,7 +6,6 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.estimation.fitted import Fitted
-from likelier.estimation.rows import rows_of
 from likelier.solver.descend import evaluate
 from likelier.solver.shape import shape_of
 from likelier.solver.verdict import Trouble
@@ -21,7 +20,7 @@ class Influence(NamedTuple):
 
 
 def influence(fitted: Fitted, units: Ints, cluster: str | None, whole_sequences: bool) -> Influence:
-    rows = rows_of(fitted.problem, fitted.setup.table).of_units(units)
+    rows = fitted.rows.of_units(units)
     cases = rows.cases(cluster, whole_sequences)
     lone = cases.per_unit < 2
     if lone.all():
@@ -65,9 +64,9 @@ def robust_errors(fitted: Fitted, units: Ints, cluster: str | None, small_sample
     shifts, copies, first = influence(fitted, units, cluster, whole_sequences=False)
     variance = np.add.reduceat(copies * shifts**2, first, axis=1)
     if small_sample:
-        rows = rows_of(fitted.problem, fitted.setup.table)
+        rows = fitted.rows
         count = np.bincount(rows.sample.unit_of_row[rows.scored], rows.weights[rows.scored])[units]
-        spare = np.where(count > fitted.problem.size, count - fitted.problem.size, np.nan)
+        spare = np.where(count > fitted.rank[units], count - fitted.rank[units], np.nan)
         clusters = count if cluster is None else np.add.reduceat(copies, first)
         variance *= clusters / np.maximum(clusters - 1, 1) * (count - 1) / spare
     return np.where(np.isnan(fitted.covariance[units].diagonal(0, 1, 2).T), np.nan, np.sqrt(variance))

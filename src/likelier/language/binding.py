@@ -8,13 +8,14 @@ from likelier import families
 from likelier.errors import DataError, ModelError, listing
 from likelier.families.base import Call, Family, Limit
 from likelier.families.curve import Curve
-from likelier.graph.expr import BY_ROW, ONE, VECTOR, ZERO, Expr, symbol, truth, where
+from likelier.graph.expr import BY_ROW, ONE, VECTOR, ZERO, Expr, truth, where
 from likelier.graph.intervals import Interval
 from likelier.graph.walk import symbols
 from likelier.language import limits, syntax
-from likelier.language.expressions import TextAsNumber, Value, number_in
+from likelier.language.expressions import TextAsNumber, Value, number_in, scalar
 from likelier.language.indexing import indexing_of
 from likelier.language.outline import Outline, outline
+from likelier.language.responses import facts_of_design
 from likelier.language.roles import ColumnFacts, Roles, assign_roles, column_facts
 from likelier.language.scope import Scope, label
 from likelier.language.structure import Effects, Indexing, Observation, State, Structure
@@ -62,7 +63,10 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
     for column in facts:
         for level in column.levels if column.is_text else ():
             scope.code(level)
-    observations = tuple(_observation(scope, statement) for statement in model.observations)
+    # Responses first, so that whatever reads one does so through its symbol.
+    written = [(statement, _responses(scope, statement)) for statement in model.observations]
+    responses = [list(map(scope.computed, _names(statement), values)) for statement, values in written]
+    observations = tuple(_observation(scope, *pair) for pair in zip(model.observations, responses, strict=True))
     states = tuple(_states(scope))
     effects = tuple(_effects(scope, statement) for statement in model.effects)
     used = {name for name, cells in scope.parameters.items() if cells}
@@ -77,7 +81,8 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
         roles=roles,
         parameters=parameters,
         columns=scope.columns,
-        derived=scope.derived,
+        derived={leaf: x for x, leaf in scope.symbol_of.items()},
+        derived_texts=frozenset(y.items[0] for values in responses for y in values if y.is_text and not y.column),
         words=tuple(scope.words),
         observations=observations,
         restrictions=restrictions,
@@ -156,31 +161,39 @@ def _refuse_idle_statements(scope: Scope, used: set[str]) -> None:
             raise term.place.error(f"{term.name} is not used by the model.{others}")
 
 
-def _observation(scope: Scope, statement: syntax.Observation) -> Observation:
+def _responses(scope: Scope, statement: syntax.Observation) -> list[Value]:
     *leading, last = statement.responses
     over_levels = scope.outline.is_over_levels(statement)
     values = [*map(scope.numbers, leading), scope.value(last) if over_levels else scope.numbers(last)]
     for term, value in zip(statement.responses, values, strict=True):
         if value.is_vector or value.items[0].varies != BY_ROW:
             raise term.place.error("What stands before ~ must be a column, or be computed from columns alone.")
-    names = tuple(term.name if isinstance(term, Name) else term.place.text for term in statement.responses)
-    for position, (name, value) in enumerate(zip(names, values, strict=True)):
-        if value.items[0].args:
-            leaf = symbol(f"{name} ", BY_ROW)
-            scope.derived[leaf] = value.items[0]
-            values[position] = value._replace(items=(leaf,))
-    columns = [value.items[0] for value in values]
+    return values
+
+
+def _names(statement: syntax.Observation) -> tuple[str, ...]:
+    return tuple(term.name if isinstance(term, Name) else term.place.text for term in statement.responses)
+
+
+def _observation(scope: Scope, statement: syntax.Observation, responses: list[Value]) -> Observation:
+    columns = [value.items[0] for value in responses]
     applies = truth(scope.single(statement.condition)) if statement.condition else ONE
     if statement.condition and applies.has_parameters:
         raise statement.condition.place.error("The test after if must depend on the data alone. Use where(…).")
     response = VECTOR(*columns) if len(columns) > 1 else columns[0]
-    builder = _FamilyBuilder(scope, last, values[-1], applies, response)
+    builder = _FamilyBuilder(scope, statement.responses[-1], responses[-1], applies, response)
     family = builder.family(statement.model, len(columns))
     if family is None:
         if len(columns) > 1 or statement.given:
             raise statement.model.place.error("A family is needed here, such as normal(mean, sd).")
         family = Curve(scope.single(statement.model))
-    return Observation(names, response, family, applies, statement.given, statement.place)
+    if fixed := facts_of_design(family, columns):
+        for x in fixed:
+            scope.computed(
+                f"term {len(scope.symbol_of) + 1} of {listing(leaf.name.strip() for leaf in symbols([x]))}", scalar(x)
+            )
+        return _observation(scope, statement, responses)
+    return Observation(_names(statement), response, family, applies, statement.given, statement.place)
 
 
 class _FamilyBuilder:
@@ -243,7 +256,9 @@ class _FamilyBuilder:
         elif declared or (column and column.header is not None):
             levels = list(scope.levels(self.term))
         else:
-            levels = [float(level) for level in range(1, count + 1)]
+            levels, possible = [float(level) for level in range(1, count + 1)], scope.possible_values(self.response)
+            if possible and (self.response.is_text or not {*possible} <= {*levels}):
+                levels = list(scope.levels(self.term))
         if len(levels) != count:
             raise call.place.error(
                 f"{call.name} has {count} alternatives, but {self.term.place.text} has {len(levels)} levels: "

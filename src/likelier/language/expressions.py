@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from likelier import families
 from likelier.graph import elementary, stable
+from likelier.graph.blanks import or_blank
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, all_of, constant, fold, frozen, is_blank, total, where
+from likelier.graph.walk import symbols
 from likelier.language import limits
 from likelier.language.functions import ELSEWHERE, FUNCTIONS, OPERATORS, OTHER_FUNCTIONS
 from likelier.language.parser import COMPARISONS
@@ -48,10 +50,10 @@ def scalar(expression: Expr) -> Value:
 
 class Translator(ABC):
     roles: Roles
-    derived: dict[Expr, Expr]
 
     def __init__(self) -> None:
         self.words: dict[str, int] = {}
+        self.symbol_of: dict[Expr, Expr] = {}
         self.depth = self.size = 0
 
     @abstractmethod
@@ -81,7 +83,8 @@ class Translator(ABC):
         self.spend(len(result.items), term.place)
         if any(item is NAN for item in result.items):
             raise term.place.error("This has no value: it is not a number.")
-        return result
+        # A computed response is read through its own symbol, so that a simulation's draws reach the state.
+        return result._replace(items=tuple(self.symbol_of.get(x, x) for x in result.items))
 
     def _translate(self, term: Term) -> Value:
         match term:
@@ -106,10 +109,7 @@ class Translator(ABC):
     def _named(self, term: Name) -> Value:
         if (default := self._defaults.get(term.name)) is not None:
             return Value((constant(default),), is_default=True)
-        value = self.name(term)
-        # A recoded response is read through its own symbol, so that a simulation's draws reach the state.
-        recoded = [leaf for leaf, x in self.derived.items() if (x,) == value.items and leaf.name.strip() == term.name]
-        return value._replace(items=(recoded[0],)) if recoded else value
+        return self.name(term)
 
     def numbers(self, term: Term) -> Value:
         return self._as_numbers(self.value(term), term)
@@ -209,7 +209,9 @@ class Translator(ABC):
             raise term.place.error(f"{function} takes a column, or what is computed from columns alone.")
         if function == "preset":
             return value._replace(items=tuple(map(frozen, value.items)))
-        return scalar(ONE) if value.is_default else self.elementwise(is_blank, [value], term.place)
+        if value.is_default:
+            return scalar(ONE)
+        return self.elementwise(lambda x: is_blank(or_blank(x, symbols([x]))), [value], term.place)
 
     def _each(self, term: Term) -> Value:
         """An indexed parameter at every level of its first index."""

@@ -121,7 +121,10 @@ def assign_roles(
     position = {name: index for index, name in enumerate(outline.declared_parameters)}
     free.sort(key=lambda name: position.get(name, len(position)))
     single_trials = tuple(
-        (response, used[n]) for one, n in _trial_counts(outline) if n in defaults for response in names(one.responses)
+        (column, used[n])
+        for one, n in _trial_counts(outline)
+        if n in defaults and all(isinstance(term, Name) for term in outline.through_definitions(*one.responses))
+        for column in names(one.responses)
     )
     levelled = frozenset(_levelled(outline))
     return Roles(
@@ -202,7 +205,8 @@ def _one_slip(a: str, b: str) -> bool:
 def column_facts(roles: Roles, table: Table) -> tuple[ColumnFacts, ...]:
     for response, trials in roles.single_trials:
         header = dict(roles.data).get(response)
-        if header is not None and (table.column(header).numbers() > dict(roles.defaults)[trials.name]).any():
+        column = None if header is None else table.column(header)
+        if column and not column.is_text and (column.numbers() > dict(roles.defaults)[trials.name]).any():
             raise _absent(trials, table.names)
     return tuple(
         _facts(name, table.column(header), roles) if header is not None else ColumnFacts(name, None)

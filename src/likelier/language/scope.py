@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from likelier.errors import listing
-from likelier.graph.expr import BY_PARAMETER, BY_ROW, Expr, all_of, choose, constant, equal, symbol, total
+from likelier.graph.expr import BY_PARAMETER, BY_ROW, Expr, all_of, choose, constant, equal, symbol, total, where
 from likelier.graph.intervals import ANYTHING, Interval
 from likelier.graph.lookup import pick, position
 from likelier.language import limits
@@ -38,18 +38,27 @@ class Scope(Translator):
         self.outline, self.roles, self.bounds = outline, roles, bounds
         self.facts = {column.name: column for column in facts}
         self.columns: dict[Expr, ColumnFacts] = {}
-        self.derived: dict[Expr, Expr] = {}
         self.parameters: dict[str, dict[str, Expr]] = {name: {} for name in roles.parameters}
         self.lookups: dict[tuple[Expr, tuple[float, ...]], Lookup] = {}
         self.indexing, self._local = indexing, dict(indexing.local)
         self.known_cells: dict[str, dict[Cell, Expr]] = {}
         self.big_index: BigIndex | None = None
         self._known: dict[str, Value] = {}
+        self._computed: dict[str, Value] = {}
         self._open: list[str] = []
 
     def parameter(self, name: str, full_name: str, span: Interval = ANYTHING) -> Expr:
         created = symbol(full_name, BY_PARAMETER, self.bounds.get(full_name, span))
         return self.parameters.setdefault(name, {}).setdefault(full_name, created)
+
+    def computed(self, name: str, value: Value) -> Value:
+        """An expression in the columns as a symbol of its own, which stands for it from now on."""
+        if not value.items[0].args:
+            return value
+        leaf = self.symbol_of.setdefault(value.items[0], symbol(f"{name} ", BY_ROW))
+        self._computed[name] = value._replace(items=(leaf,))
+        self._known = dict(self._computed)
+        return self._computed[name]
 
     def name(self, term: Name) -> Value:
         name = term.name
@@ -106,7 +115,11 @@ class Scope(Translator):
         """The levels that a term names, declared or else a column's own, each with its label."""
         if isinstance(term, Name) and term.name in self.outline.levels:
             return {level: label(level) for level in self.outline.levels[term.name].values}
-        column = self.value(term).column
+        value = self.value(term)
+        column = value.column
+        if column is None and (codes := self.possible_values(value)):
+            levels = sorted(list(self.words)[int(code)] for code in codes) if value.is_text else codes
+            return {level: label(level) for level in levels}
         if column and column.name in self.outline.levels:
             return self.levels(Name(column.name, term.place))
         if column is None or not column.levels:
@@ -115,6 +128,20 @@ class Scope(Translator):
         if len(column.levels) > limits.LEVELS:
             raise term.place.error(f"{column.name} has {len(column.levels):,} levels. The limit is {limits.LEVELS:,}.")
         return dict(zip(column.levels, column.labels, strict=True))
+
+    def possible_values(self, value: Value) -> list[float]:
+        """Of a test, or of a choice among constants by `where`. Empty for anything else."""
+        written = {leaf: x for x, leaf in self.symbol_of.items()}
+        nodes = [written.get(value.items[0], value.items[0])]
+        found: set[float] = set()
+        for node in nodes:
+            if node.op is where:
+                nodes += [branch for branch in node.args[1:] if branch not in nodes]
+            elif node.op.boolean or node.is_constant:
+                found |= {node.low, node.high}
+            else:
+                return []
+        return sorted(found) if len(found) > 1 and not value.is_vector and not nodes[0].has_parameters else []
 
     def index(self, term: Index) -> Value:
         name = term.name

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from likelier.families.base import Family, Limit
-from likelier.graph.expr import Expr
+from likelier.graph.expr import VECTOR, Expr
 from likelier.language.outline import Outline
 from likelier.language.roles import ColumnFacts, Roles
 from likelier.language.syntax import Place
@@ -23,6 +23,10 @@ class Observation(NamedTuple):
     applies: Expr
     given: bool
     place: Place
+
+    @property
+    def columns(self) -> tuple[Expr, ...]:
+        return self.response.args if self.response.op is VECTOR else (self.response,)
 
 
 class State(NamedTuple):
@@ -75,7 +79,8 @@ class BigIndex(NamedTuple):
 class Structure:
     """Parameters are symbols that carry their name and bounds. A text column's symbol holds positions in `words`.
 
-    A response that is computed from columns has a symbol of its own, whose expression is in `derived`.
+    A response that is computed from columns has a symbol of its own, whose expression is in `derived`. So has a term
+    from which the response cancels, as from `hit + miss`, since it must not change when that is drawn anew.
     """
 
     outline: Outline
@@ -83,6 +88,7 @@ class Structure:
     parameters: tuple[Expr, ...]
     columns: Mapping[Expr, ColumnFacts]
     derived: Mapping[Expr, Expr]
+    derived_texts: frozenset[Expr]
     words: tuple[str, ...]
     observations: tuple[Observation, ...]
     restrictions: tuple[Limit, ...]
@@ -100,6 +106,9 @@ class Structure:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.parameters)
+
+    def holds_text(self, leaf: Expr) -> bool:
+        return self.columns[leaf].is_text if leaf in self.columns else leaf in self.derived_texts
 
     @property
     def scored(self) -> list[Observation]:

@@ -12,8 +12,8 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
 from likelier.estimation.estimates import estimate
 from likelier.estimation.fitted import Fitted
-from likelier.estimation.likelihood import WEIGHT, response_columns
-from likelier.estimation.preparation import blank_columns
+from likelier.estimation.likelihood import WEIGHT
+from likelier.estimation.preparation import blank_columns, with_computed
 from likelier.estimation.problem import Problem
 from likelier.estimation.sample import Sample
 from likelier.estimation.setup import Setup
@@ -154,8 +154,8 @@ class Experiment:
             return listed(model, self.cells[0], counts.astype(float), responses)
         rows = np.repeat(np.arange(len(sample)), self.copies[sample.table_rows()].astype(np.int64))
         sample = sample.take(np.tile(rows, count), np.full(count, len(rows)))
-        states = model.structure.states
-        drawn = simulate_responses(model.observations, states, sample, model.at(points), rng, self._describe, False)
+        given = model.at(points)
+        drawn = simulate_responses(model.structure, model.observations, sample, given, rng, self._describe, False)
         return Drawn(model, sample.table_rows(), sample.counts, drawn, {})
 
     def _describe(self, rows: Ints) -> str:
@@ -174,15 +174,13 @@ class Experiment:
         columns = {leaf: x[order] for leaf, x in drawn.carried.items()}
         for leaf in (*model.structure.columns, *model.structure.derived):
             if (values := by_header.get(model.header(leaf))) is not None:
-                is_text = leaf in model.structure.columns and model.structure.columns[leaf].is_text
+                is_text = model.structure.holds_text(leaf)
                 columns[leaf] = recoded[np.nan_to_num(values, nan=-1).astype(np.int64)] if is_text else values
         return self.samples[target].take(positions[order], drawn.counts).with_columns(columns)
 
     def problem(self, target: int, sample: Sample, method: str | None = None) -> Problem:
         model, weighted = self.models[target], WEIGHT in sample.columns
-        derived = model.likelihood(method == "lse", weighted).derived
-        fresh = {leaf: sample.values([x])[0] for leaf, x in derived.items() if leaf not in sample.columns}
-        sample = sample.with_columns(fresh)
+        sample = with_computed(sample, model.likelihood(method == "lse", weighted).derived)
         return Problem(model.likelihood(method == "lse", weighted, blank_columns(dict(sample.columns))), sample)
 
     def fit(self, target: int, drawn: Drawn, seed: int, method: str | None = None) -> Fitted:
@@ -202,7 +200,7 @@ def listed(source: Candidate, rows: Ints, weights: Floats, responses: dict[Expr,
 
 def require_same_responses(models: dict[str, Candidate]) -> None:
     def described(model: Candidate) -> dict[str, bool]:
-        return {model.header(leaf): one.family.discrete for one in model.scored for leaf in response_columns(one)}
+        return {model.header(leaf): one.family.discrete for one in model.scored for leaf in one.columns}
 
     (first, own), *others = ((name, described(model)) for name, model in models.items())
     for name, theirs in others:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.estimation.likelihood import response_columns
 from likelier.estimation.sample import Sample
 from likelier.families.categorical import Categorical
 from likelier.families.multinomial import Multinomial
@@ -47,7 +46,7 @@ def outcomes_of(candidate: Candidate, sample: Sample, nodes: bool = False) -> li
 
 
 def _listed(observation: Observation, nodes: bool) -> list[Outcome]:
-    family, columns = observation.family, response_columns(observation)
+    family, columns = observation.family, observation.columns
     if isinstance(family, Normal) and nodes:
         places, weights = np.polynomial.hermite_e.hermegauss(_NORMAL_NODES)
         pairs = zip(places, weights / weights.sum(), strict=True)

@@ -19,7 +19,6 @@ from likelier.arrays import Floats
 from likelier.errors import ModelError
 from likelier.estimation.blocks import run_blocks
 from likelier.estimation.fitted import Fitted
-from likelier.estimation.rows import rows_of
 from likelier.estimation.setup import generator
 from likelier.planning.experiment import Experiment
 from likelier.planning.scores import Batch, Criterion, Scorer, batches, choices, joined, penalties_for
@@ -28,7 +27,7 @@ from likelier.planning.truth import Truth
 from likelier.selection.comparable import Entry
 from likelier.selection.complexity import Penalty
 from likelier.selection.nesting import Nesting, nesting_at
-from likelier.selection.ratio import SHORTFALL, means_in, on_chi2_scale, statistics
+from likelier.selection.ratio import SHORTFALL, on_chi2_scale, statistics
 from likelier.selection.summed import groups_to_calibrate
 from likelier.solver.verdict import UNBOUNDED
 
@@ -77,11 +76,10 @@ class _Tester:
         return result
 
     def _scores(self, null: Entry, full: Entry) -> Floats:
-        means, df = means_in(null, full, self.method), full.fitted.k - null.fitted.k
-        return on_chi2_scale(full.fitted.nobs, means, _statistics(null, full), df)
+        return on_chi2_scale(null, full, self.method, _statistics(null, full))
 
     def _point_of_null(self, null: Fitted) -> Floats:
-        values = rows_of(null.problem, null.setup.table).parameters(null.estimates.verdicts.runs.point)
+        values = null.rows.parameters(null.estimates.verdicts.runs.point)
         return np.array([values[leaf] for leaf in self.experiment.models[0].parameters]).reshape(-1, len(null.nobs))
 
 
@@ -100,7 +98,13 @@ def _pilot(experiment: Experiment, truth: Truth, seed: int) -> tuple[Entry, Entr
 
 def nesting_in(experiment: Experiment, truth: Truth, seed: int) -> Nesting:
     """How the null lies in the full model, judged on the soundest of a few simulated data sets."""
-    null, full = _pilot(experiment, truth, seed)
+    pair = _pilot(experiment, truth, seed) if len(experiment.models) == 2 else None
+    if pair is None or pair[0].k.min() >= pair[1].k.min():
+        raise ModelError(
+            "The likelihood-ratio test needs one null, with fewer parameters than the full model, and given first. "
+            'For the power of a choice between any models, give criterion="aic" or "bic".'
+        )
+    null, full = pair
     with np.errstate(invalid="ignore"):
         if (statistics(null, full) < -0.01).mean() > 0.2:
             raise ModelError(
@@ -131,11 +135,15 @@ class Study:
     _depth: int = 0
 
     @cached_property
+    def _pilot(self) -> tuple[Entry, Entry]:
+        return _pilot(self.experiment, self.truth, self.seed)
+
+    @cached_property
     def _calibrated_from(self) -> float:
         """The number of participants from which `lk.lrt` simulates their sum."""
         if self.criterion != "lrt" or self.method == "chi2":
             return np.inf
-        return groups_to_calibrate(*_pilot(self.experiment, self.truth, self.seed))
+        return groups_to_calibrate(*self._pilot)
 
     def _generations(self, people: int) -> int:
         return 2 if people >= self._calibrated_from else int(self.method == "bootstrap")
@@ -193,8 +201,8 @@ class Study:
             hits, more, fewer = sums[0] > np.quantile(sums[1], shares, method="higher")[:, None] + shift + 1e-6
             extra = (more.mean() - fewer.mean()) / 2
         else:
-            null, full = self.experiment.models
-            df = np.maximum(fitted, 1) * (len(full.names) - len(null.names))
+            null, full = self._pilot
+            df = np.maximum(fitted, 1) * (full.k.min() - null.k.min())
             hits = sums[0] > special.chdtri(df, self.alpha)
         error = (float(np.var(hits, ddof=1)) / self.count + extra**2) ** 0.5
         return Point(size, float(hits.mean()), error, int((people - fitted).sum()))

@@ -58,7 +58,7 @@ def scores_of(fits: Sequence[Fitted], folds: int | str | None = None, seed: int 
         made = make_folds(entries, None if isinstance(folds, str) else folds, None, seed)
         each[-1][:] = [totals_by_unit(made, held_out(entry, made, seed, None).loglik) for entry in entries]
     loglik, aic, aicc, bic, cv = (np.where(status >= UNBOUNDED, np.nan, x) for x in each)
-    k = np.broadcast_to([[float(fit.k)] for fit in fits], status.shape)
+    k = np.array([fit.k for fit in fits], float)
     return Scores(loglik, aic, aicc, bic, cv, k, np.array([fit.nobs for fit in fits]), status)
 
 
@@ -105,7 +105,7 @@ def penalties_for(criterion: Criterion, experiment: Experiment, seed: int, execu
 
 def choices(values: Floats) -> Floats:
     """1 for the best along the first axis, shared in a tie. All 0 where no model has a finite value."""
-    best = criteria.differences(np.where(values < np.inf, values, np.nan)) < 1e-6
+    best = criteria.differences(np.where(values < np.inf, values, np.nan)) < criteria.TIE
     return np.asarray(best / np.maximum(best.sum(axis=0), 1))
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError
-from likelier.estimation.likelihood import response_columns
 from likelier.estimation.sample import ranges
 from likelier.families.betabinomial import BetaBinomial
 from likelier.families.binomial import Binomial
@@ -34,7 +33,7 @@ def counters(experiment: Experiment) -> list[Counter]:
         return []
     sample = experiment.rows_of(0, np.arange(len(experiment.table)))
     for one in model.scored:
-        family, own = one.family, response_columns(one)
+        family, own = one.family, one.columns
         if not isinstance(family, Binomial | Multinomial) or family.n is None:
             return []
         is_total = isinstance(family, Multinomial) and family.n is family.trials(one.response)

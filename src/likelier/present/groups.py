@@ -73,7 +73,7 @@ def _totals(fitted: Fitted) -> list[str]:
     units = len(fitted.loglik)
     sums = {"log-likelihood": fitted.loglik, "AIC": fitted.aic, "BIC": fitted.bic}
     rows = [(name, fixed(values.sum())) for name, values in sums.items()]
-    rows += [("N", f"{fitted.nobs.sum():,.15g}"), ("k", f"{fitted.k * units:,}")]
+    rows += [("N", f"{fitted.nobs.sum():,.15g}"), ("k", f"{fitted.k.sum():,}")]
     return [f"Summed over {units:,} fitted group{'s' * (units != 1)}", *aligned(rows)]
 
 

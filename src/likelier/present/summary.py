@@ -123,7 +123,11 @@ def statistics(fitted: Fitted, unit: int) -> list[tuple[str, str]]:
         ("AICc", fixed(fitted.aicc[unit])),
         ("BIC", fixed(fitted.bic[unit])),
     ]
-    return [*(pair for pair in found if pair[1] != "–"), ("N", f"{fitted.nobs[unit]:,.15g}"), ("k", str(fitted.k))]
+    return [
+        *(pair for pair in found if pair[1] != "–"),
+        ("N", f"{fitted.nobs[unit]:,.15g}"),
+        ("k", str(fitted.k[unit])),
+    ]
 
 
 def summary(fitted: Fitted, unit: int, explanation: Explanation) -> str:

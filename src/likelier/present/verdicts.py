@@ -7,6 +7,9 @@ import numpy as np
 from likelier.errors import listing
 from likelier.estimation.fitted import Fitted
 from likelier.estimation.validity import edges_met
+from likelier.graph.elementary import power
+from likelier.graph.expr import DIV, MUL
+from likelier.graph.walk import in_order
 from likelier.solver.verdict import BOUNDARY, FAILED, STATUSES, UNBOUNDED, Trouble
 
 _NEAR_OVERFLOW = 1e100
@@ -59,7 +62,7 @@ def explain(fitted: Fitted, unit: int) -> Explanation:
             f"Bound or fix {listing(runaway, 'or')}, or use a simpler model."
         )
     if flat := having(Trouble.FLAT):
-        notes.append(_unidentified(fitted, flat, values))
+        notes.append(_unidentified(fitted, unit, flat, values))
     if status < UNBOUNDED:
         notes += _boundary(
             fitted, unit, having(Trouble.LOWER_BOUND, Trouble.UPPER_BOUND, Trouble.EDGE), trouble, values
@@ -78,7 +81,7 @@ def explain(fitted: Fitted, unit: int) -> Explanation:
             "The likelihood also grows without limit where the density collapses onto single rows. "
             "This fit is the best regular maximum."
         )
-    if fitted.is_least_squares and fitted.nobs[unit] <= len(names):
+    if fitted.is_least_squares and fitted.nobs[unit] <= fitted.rank[unit]:
         notes.append("There are no more rows than parameters, so there are no standard errors.")
     if fitted.integrated:
         from likelier.present.effects import effects_notes, failure
@@ -98,11 +101,40 @@ def _unbounded(fitted: Fitted, unit: int, spiking: list[str]) -> str:
     )
 
 
-def _unidentified(fitted: Fitted, flat: list[str], values: dict[str, float]) -> str:
-    last = flat[-1]
-    base, _, level = last.partition("[")
-    target = f'{base}["{level[:-1].replace(",", chr(34) + ", " + chr(34))}"]' if level else last
-    example = f'"{target} = {values[last]:.4g}"' if '"' not in target else f"{target} = {values[last]:.4g}"
+def _setting(name: str, value: float) -> str:
+    base, _, level = name.partition("[")
+    keys = ", ".join(f'"{key}"' for key in level[:-1].split(","))
+    return f"{base}[{keys}] = {value:.4g}" if level else f'"{name} = {value:.4g}"'
+
+
+def _references(fitted: Fitted, flat: list[str], values: dict[str, float], count: int) -> list[str]:
+    """The first level of each later term, at 0; or at 1 where the terms multiply. Within bounds that may cost fit."""
+    likelihood, names = fitted.problem.likelihood, fitted.setup.names
+    loose = {likelihood.parameters[names.index(name)] for name in flat}
+    neutral = 0.0
+    for node in in_order(likelihood.roots) if fitted.setup.is_text else ():
+        if not loose.isdisjoint(node.args):
+            neutral = 1.0 if node.op in (MUL, DIV, power) and loose.issuperset(node.args) else neutral
+            loose.add(node)
+    firsts = {name.partition("[")[0]: name for name in reversed(flat)}
+    chosen = sorted(firsts.values(), key=lambda name: "[" not in name)[: min(count, max(len(firsts) - 1, 1))]
+    is_free = (
+        fitted.setup.is_text
+        and np.isinf([fitted.problem.lower, fitted.problem.upper])[:, [*map(names.index, flat)]].all()
+    )
+    return [_setting(name, neutral if is_free else values[name]) for name in reversed(chosen)]
+
+
+def _unidentified(fitted: Fitted, unit: int, flat: list[str], values: dict[str, float]) -> str:
+    last, redundant = flat[-1], int(fitted.problem.size - fitted.rank[unit])
+    example = _setting(last, values[last])
+    if len(flat) > 1 and redundant:
+        settings = _references(fitted, flat, values, redundant)
+        return (
+            f"unidentified: the data fix only a combination of {listing(flat)}, so k leaves out {redundant}. "
+            f"Set {'one' if redundant == 1 else redundant} of them as a reference, "
+            f"for example {listing(settings)}."
+        )
     if len(flat) > 1:
         return (
             f"unidentified: the data fix only a combination of {listing(flat)}. "

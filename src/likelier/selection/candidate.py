@@ -11,7 +11,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import DataError, ModelError
-from likelier.estimation.likelihood import Likelihood, likelihood_of, response_columns
+from likelier.estimation.likelihood import Likelihood, likelihood_of
 from likelier.estimation.prediction import RESIDUAL_SD, design_of, with_noise
 from likelier.estimation.preparation import blank_columns
 from likelier.estimation.sample import Sample, evaluator
@@ -22,6 +22,7 @@ from likelier.graph.blanks import needs_blank
 from likelier.graph.expr import Expr, constant, total, where
 from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind
+from likelier.language.responses import read_by_model, refuse_improper
 from likelier.language.structure import Observation, Structure
 from likelier.tables import Table, number_label
 
@@ -47,6 +48,7 @@ class Candidate:
                 "This model has random effects, and complexity and planning treat every parameter as fixed. "
                 "Give the model of one participant: true values drawn from ranges or a table then vary as people do."
             )
+        refuse_improper(structure)
         return structure
 
     @cached_property
@@ -82,13 +84,14 @@ class Candidate:
 
     @cached_property
     def responses(self) -> tuple[Expr, ...]:
-        return tuple(dict.fromkeys(leaf for one in self.observations for leaf in response_columns(one)))
+        return tuple(dict.fromkeys(leaf for one in self.observations for leaf in one.columns))
 
     @cached_property
     def predictors(self) -> list[Expr]:
         """The columns that are neither drawn nor read only to compute a response."""
-        drawn = {*self.responses, *symbols(self.structure.derived.values())}
-        return [leaf for leaf in self.structure.columns if leaf not in drawn]
+        structure = self.structure
+        drawn = {*self.responses, *set(symbols(structure.derived.values())).difference(read_by_model(structure))}
+        return [leaf for leaf in (*structure.columns, *structure.derived) if leaf not in drawn]
 
     @cached_property
     def is_observed(self) -> bool:
@@ -97,7 +100,7 @@ class Candidate:
         if None in headers:
             return False
         columns = self.sample(self.table).columns
-        return any(not np.isnan(columns[leaf]).all() for one in self.scored for leaf in response_columns(one))
+        return any(not np.isnan(columns[leaf]).all() for one in self.scored for leaf in one.columns)
 
     @cached_property
     def limits(self) -> list[Limit]:

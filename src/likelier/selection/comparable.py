@@ -10,8 +10,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
 from likelier.estimation.fitted import Fitted
-from likelier.estimation.likelihood import response_columns
-from likelier.estimation.rows import ModelRows, rows_of
+from likelier.estimation.rows import ModelRows
 from likelier.families.base import Family
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
@@ -26,7 +25,11 @@ class Entry(NamedTuple):
 
     @property
     def rows(self) -> ModelRows:
-        return rows_of(self.fitted.problem, self.fitted.setup.table)
+        return self.fitted.rows
+
+    @property
+    def k(self) -> Ints:
+        return self.fitted.k[self.units]
 
 
 class _Record(NamedTuple):
@@ -56,12 +59,12 @@ def _record(entry: Entry, codes: dict[str, int]) -> _Record:
     texts = set()
     for one in likelihood.observations:
         scored = likelihood.scores(one)
-        for name, leaf in zip(one.names, response_columns(one), strict=True):
+        for name, leaf in zip(one.names, one.columns, strict=True):
             facts = structure.columns.get(leaf)
             name = facts.header if facts and facts.header else name
             responses[name] = where(scored, leaf, responses.get(name, NAN))
             kinds[name] = where(scored, _is_mass(one.family, one.response), kinds.get(name, NAN))
-            texts |= {name} if facts and facts.is_text else set()
+            texts |= {name} if structure.holds_text(leaf) else set()
     names = sorted(responses)
     values, is_mass = np.split(rows.sample.values([x[name] for x in (responses, kinds) for name in names]), 2)
     shared = np.array([*(codes.setdefault(word, len(codes)) for word in structure.words), np.nan])

@@ -124,5 +124,5 @@ class Information:
         candidate = self.candidate
         copies = self.sample.of_units(np.zeros(points.shape[1] * self.draws, np.int64))
         given = candidate.at(np.repeat(points, self.draws, axis=1))
-        columns = simulate_responses(candidate.observations, candidate.structure.states, copies, given, rng, str, False)
+        columns = simulate_responses(candidate.structure, candidate.observations, copies, given, rng, str, False)
         return copies.with_columns(columns), given

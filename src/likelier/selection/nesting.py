@@ -13,6 +13,7 @@ from enum import Enum
 from itertools import product
 
 import numpy as np
+from scipy import linalg
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import LikelierError
@@ -75,7 +76,7 @@ def nesting_at(null: Entry, full: Entry) -> Nesting:
     """How one model lies in the other is a matter of their form, so the soundest unit speaks for all."""
     if not (null.rows.by_row and full.rows.by_row):
         return Nesting.UNKNOWN
-    statuses = [entry.fitted.estimates.verdicts.status[entry.units] for entry in (null, full)]
+    statuses = [entry.fitted.status_but_for_redundancy[entry.units] for entry in (null, full)]
     soundest = [int(np.argmin(2 * statuses[0] + (statuses[1] > OK)))]
     null, full = (Entry(entry.fitted, entry.units[soundest]) for entry in (null, full))
     point = _off_edges(null)
@@ -85,7 +86,7 @@ def nesting_at(null: Entry, full: Entry) -> Nesting:
     small, large = (entry.rows.of_units(entry.units) for entry in (null, full))
     if isinstance(large.problem, IndexedProblem) and large.problem.size > _MOST_PARAMETERS:
         return _nesting_by_name(small, point, large, starts, statuses[1][soundest[0]] <= BOUNDARY)
-    return _nesting_of(small, point, large, starts)
+    return _nesting_of(small, point, large, starts, int(full.fitted.rank[full.units[0]]))
 
 
 def _off_edges(null: Entry) -> Floats:
@@ -148,7 +149,7 @@ def _nesting_by_name(null: ModelRows, null_point: Floats, full: ModelRows, start
     return Nesting.REGULAR if independent else Nesting.SINGULAR
 
 
-def _nesting_of(null: ModelRows, null_point: Floats, full: ModelRows, starts: Floats) -> Nesting:
+def _nesting_of(null: ModelRows, null_point: Floats, full: ModelRows, starts: Floats, rank: int) -> Nesting:
     """Each has one unit. `starts` are points of the full model to try first."""
     parameters, rng = null.parameters(null_point), np.random.default_rng(0)
     null, full = _on_enough_rows(null, null_point, full, rng)
@@ -163,7 +164,7 @@ def _nesting_of(null: ModelRows, null_point: Floats, full: ModelRows, starts: Fl
     assert best is not None
     if not best.value[0] < _EQUAL:
         return Nesting.UNKNOWN
-    shape = shape_of(mismatch, best)
+    shape = shape_of(mismatch, best, _redundant(best.hessian[0], mismatch.space.reach(best.point)[:, 0], rank))
     errors = np.sqrt(np.abs(shape.covariance[0].diagonal()))
     nudges = 1e-3 * np.diag(np.where(shape.regular & (errors > 0), errors, 1e-3 * mismatch.space.scale))
     around = best.point + np.hstack([nudges, -nudges])
@@ -174,6 +175,14 @@ def _nesting_of(null: ModelRows, null_point: Floats, full: ModelRows, starts: Fl
     valid = evaluate(full.problem, around, np.zeros(around.shape[1], np.int64)).value < np.inf
     # At a kink such as that of abs(b), both ways lead to the same models, as they do from a bound.
     return Nesting.REGULAR if valid.all() and not _is_folded(mismatch, around) else Nesting.BOUNDARY
+
+
+def _redundant(hessian: Floats, reach: Floats, rank: int) -> Flags:
+    """(parameters, 1): all but the `rank` parameters that are the most distinct."""
+    held = np.zeros((len(reach), 1), bool)
+    if rank < len(reach):
+        held[linalg.qr(np.nan_to_num(hessian * np.outer(reach, reach)), pivoting=True)[2][rank:]] = True
+    return held
 
 
 def _is_folded(mismatch: _Mismatch, around: Floats) -> bool:

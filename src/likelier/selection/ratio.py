@@ -15,7 +15,7 @@ from likelier.estimation.blocks import run_blocks
 from likelier.estimation.rows import ModelRows
 from likelier.estimation.setup import generator
 from likelier.inference.bootstrap import Block, Plan
-from likelier.inference.cutoffs import mean_parameters
+from likelier.inference.cutoffs import mean_parameters, residual_df
 from likelier.inference.goodness import bootstrap_p
 from likelier.inference.refit import Refits, Starts, refit, starts_of
 from likelier.selection.comparable import Entry
@@ -72,15 +72,18 @@ def statistics(null: Entry, full: Entry) -> Floats:
 
 def ratio_test(null: Entry, full: Entry, method: str, count: int, seed: int, executor: Any) -> Ratio:
     _require_spare_rows(full)
-    statistic, df = np.maximum(statistics(null, full), 0.0), full.fitted.k - null.fitted.k
-    theory, p = by_theory(full.fitted.nobs[full.units], means_in(null, full, method), statistic, df)
+    statistic, df = np.maximum(statistics(null, full), 0.0), full.k - null.k
+    theory, p = by_theory(null, full, method, statistic)
     nesting, simulated, doubtful = None, np.full(len(p), method == "bootstrap"), False
     if method == "auto":
-        status = null.fitted.estimates.verdicts.status[null.units]
+        status = null.fitted.status_but_for_redundancy[null.units]
         variances = added_variances(null, full)
         nesting = Nesting.BOUNDARY if variances else nesting_at(null, full)
         if variances == 1 and (status == OK).all():
-            overall, lost = float(mixture_p(statistic.sum(keepdims=True), df, len(p))[0]), np.zeros(len(p), np.int64)
+            overall, lost = (
+                float(mixture_p(statistic.sum(keepdims=True), df.sum(), len(p))[0]),
+                np.zeros(len(p), np.int64),
+            )
             return Ratio(statistic, mixture_p(statistic, df), simulated, lost, overall, MIXTURE, nesting)
         simulated = ~_is_sound(null) | (nesting is not Nesting.REGULAR)
         # With an unidentified parameter χ² is too bold, so that test is refused. Otherwise it is given with a caution.
@@ -91,12 +94,12 @@ def ratio_test(null: Entry, full: Entry, method: str, count: int, seed: int, exe
     simulated &= not unaided
     if len(p) == 1 and simulated[0] and statistic[0] < 1e-6:
         return Ratio(statistic, np.ones(1), simulated, np.zeros(1, np.int64), 1.0, theory, nesting, doubtful)
-    scores = on_chi2_scale(full.fitted.nobs[full.units], means_in(null, full, method), statistic, df)
-    lost, overall = np.zeros(len(p), np.int64), float(special.chdtrc(df * len(p), scores.sum()))
+    scores = on_chi2_scale(null, full, method, statistic)
+    lost, overall = np.zeros(len(p), np.int64), float(special.chdtrc(df.sum(), scores.sum()))
     if simulated.any():
         replicates = _simulated_statistics(null, full, simulated, count, seed, executor)[0]
         p[simulated], lost[simulated] = bootstrap_p(statistic[simulated], replicates), np.isnan(replicates).sum(axis=1)
-        others = generator(seed, 0, 1).gamma(df * (~simulated).sum() / 2, 2, count)
+        others = generator(seed, 0, 1).gamma(df[~simulated].sum() / 2, 2, count)
         overall = float(bootstrap_p(np.where(simulated, statistic, scores).sum(), replicates.sum(axis=0) + others))
     found = Ratio(
         statistic, p, simulated, lost, overall, theory, nesting, doubtful, drawn=count * bool(simulated.any())
@@ -111,7 +114,7 @@ def ratio_test(null: Entry, full: Entry, method: str, count: int, seed: int, exe
 def _require_spare_rows(full: Entry) -> None:
     """A curve through every point has an infinite likelihood, which would decide the test by itself."""
     of_mean, setup = mean_parameters(full.fitted), full.fitted.setup
-    if of_mean is not None and len(short := full.units[full.fitted.nobs[full.units] <= of_mean.sum()]):
+    if of_mean is not None and len(short := full.units[np.isnan(residual_df(full.fitted)[full.units])]):
         place = f" for {setup.groups.describe(setup.groups.fitted[short[0]])}" if setup.by else ""
         raise ModelError(
             f"The full model's curve has {of_mean.sum()} parameters and no more rows than that{place}, so nothing is "
@@ -122,11 +125,11 @@ def _require_spare_rows(full: Entry) -> None:
 def _calibrated(found: Ratio, null: Entry, full: Entry, count: int, seed: int, executor: Any) -> Ratio:
     if _obstacle(null, full):
         return found._replace(summed=Summed.DOUBTFUL)
-    groups, nobs = len(found.p), full.fitted.nobs[full.units, None]
-    means, df = means_in(null, full, "auto"), full.fitted.k - null.fitted.k
+    groups = len(found.p)
     each = replicates_each(count, groups)
     drawn = _simulated_statistics(null, full, np.ones(groups, bool), each, seed, executor, 2)
-    observed, drawn = (on_chi2_scale(nobs, means, x, df) for x in (found.statistic[:, None], drawn))
+    observed = on_chi2_scale(null, full, "auto", found.statistic)
+    drawn = on_chi2_scale(null, full, "auto", drawn.swapaxes(1, 2)).swapaxes(1, 2)
     overall, lost = calibrated_p(observed.sum(), drawn), found.lost + np.isnan(drawn[0]).sum(axis=1)
     p = found.p if groups > 1 else np.array([overall])
     return found._replace(p=p, overall_p=overall, lost=lost, summed=Summed.CALIBRATED, calibrating=each)
@@ -136,30 +139,30 @@ def _is_sound(null: Entry) -> Flags:
     """By unit. A few of many parameters on an edge, such as one participant's at the ceiling, hardly disturb χ²."""
     verdicts = null.fitted.estimates.verdicts
     troubled = (verdicts.trouble[:, null.units] != Trouble.NONE).sum(axis=0)
-    status = verdicts.status[null.units]
+    status = null.fitted.status_but_for_redundancy[null.units]
     return np.asarray((status == OK) | ((status == BOUNDARY) & (troubled <= _FEW * null.fitted.problem.size)))
 
 
-def means_in(null: Entry, full: Entry, method: str) -> int | None:
-    """How many parameters the full model's mean has, if the test is one of two normal means."""
-    of_mean = mean_parameters(full.fitted)
-    if method == "chi2" or of_mean is None or mean_parameters(null.fitted) is None:
-        return None
-    return int(of_mean.sum())
+def by_theory(null: Entry, full: Entry, method: str, statistic: Floats) -> tuple[str, Floats]:
+    """The last axis is over the units. One in which the full model adds no direction has p = 1.
+
+    For two normal means the ratio is a function of F, which is exact if they are linear and close otherwise.
+    """
+    adds, df = full.k > null.k, np.maximum(full.k - null.k, 1)
+    if method == "chi2" or mean_parameters(full.fitted) is None or mean_parameters(null.fitted) is None:
+        return "chi2", np.where(adds, special.chdtrc(df, statistic), 1.0)
+    nobs, spare = full.fitted.nobs[full.units], residual_df(full.fitted)[full.units]
+    return "F", np.where(adds, special.fdtrc(df, spare, np.expm1(np.minimum(statistic / nobs, 700)) * spare / df), 1.0)
 
 
-def by_theory(nobs: Floats, means: int | None, statistic: Floats, df: int) -> tuple[str, Floats]:
-    """For two normal means the ratio is a function of F, which is exact if they are linear and close otherwise."""
-    if means is None:
-        return "chi2", special.chdtrc(df, statistic)
-    spare = np.where(nobs > means, nobs - means, np.nan)
-    return "F", special.fdtrc(df, spare, np.expm1(np.minimum(statistic / nobs, 700)) * spare / df)
-
-
-def on_chi2_scale(nobs: Floats, means: int | None, statistic: Floats, df: int) -> Floats:
+def on_chi2_scale(null: Entry, full: Entry, method: str, statistic: Floats) -> Floats:
     """On this scale, tests by F add up over units too."""
-    theory, p = by_theory(nobs, means, statistic, df)
-    return np.where(p > 1e-300, special.chdtri(df, p), statistic) if theory == "F" else statistic
+    theory, p = by_theory(null, full, method, statistic)
+    return (
+        np.where(p > 1e-300, special.chdtri(np.maximum(full.k - null.k, 1), p), statistic)
+        if theory == "F"
+        else statistic
+    )
 
 
 def _obstacle(null: Entry, full: Entry) -> LikelierError | None:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from likelier.arrays import Ints
-from likelier.estimation.likelihood import response_columns
 from likelier.estimation.rows import ModelRows
 from likelier.graph.expr import Expr
 
@@ -29,12 +28,10 @@ def with_responses_of(source: ModelRows, target: ModelRows, parents: Ints) -> Mo
 def _drawn_columns(rows: ModelRows, given: bool = True) -> list[tuple[str, Expr]]:
     observations = [*rows.observations, *(one for one in rows.likelihood.structure.observations if one.given and given)]
     names = _columns_by_name(rows)
-    return sorted({names[leaf][0]: leaf for one in observations for leaf in response_columns(one)}.items())
+    return sorted({names[leaf][0]: leaf for one in observations for leaf in one.columns}.items())
 
 
 def _columns_by_name(rows: ModelRows) -> dict[Expr, tuple[str, bool]]:
-    facts = rows.likelihood.structure.columns
-    return {
-        leaf: (facts[leaf].header or leaf.name, facts[leaf].is_text) if leaf in facts else (leaf.name, False)
-        for leaf in rows.sample.columns
-    }
+    structure = rows.likelihood.structure
+    headers = {leaf: facts.header for leaf, facts in structure.columns.items()}
+    return {leaf: (headers.get(leaf) or leaf.name, structure.holds_text(leaf)) for leaf in rows.sample.columns}

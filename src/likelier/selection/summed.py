@@ -25,14 +25,16 @@ def groups_to_calibrate(null: Entry, full: Entry) -> float:
     if full.rows.is_function or null.rows.is_function or (_is_linear(null) and _is_linear(full)):
         return np.inf
     fitted, rows = full.fitted, full.rows.of_units(full.units)
-    sizes, df = fitted.nobs[full.units], fitted.k - null.fitted.k
+    sizes, df = fitted.nobs[full.units], (full.k - null.k).mean()
+    if fitted.integrated:
+        sizes = fitted.integrated.marginal.group_counts[full.units] * 1.0
     # One fit that frees a parameter for each participant is such a sum itself.
-    if df >= _MANY_DF and fitted.k * np.sqrt(df) * np.mean(1 / sizes) > _HARMLESS / 2:
+    if df >= _MANY_DF and full.k.mean() * np.sqrt(df) * np.mean(1 / sizes) > _HARMLESS / 2:
         return 1
     if not fitted.integrated and all(map(outcomes_of, rows.observations)):
         # Many trials in a few conditions do not make a curve straight.
         sizes = tally(rows, fitted.point[:, full.units], True).sets
-    bias = fitted.k * np.sqrt(df) * np.mean(1 / np.maximum(sizes, 1))
+    bias = full.k.mean() * np.sqrt(df) * np.mean(1 / np.maximum(sizes, 1))
     return max(_SEVERAL, float(_HARMLESS / bias) ** 2)
 
 

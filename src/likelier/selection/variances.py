@@ -7,7 +7,7 @@ of freedom (Self and Liang 1987; Stram and Lee 1994).
 import numpy as np
 from scipy import special
 
-from likelier.arrays import Floats
+from likelier.arrays import Floats, Ints
 from likelier.estimation.effects.accuracy import refined
 from likelier.estimation.fitted import Fitted
 from likelier.selection.comparable import Entry
@@ -39,10 +39,10 @@ def added_variances(null: Entry, full: Entry) -> int:
     return len(sets) if (np.abs(gap) < 1e-5 + 2 * error).all() else 0
 
 
-def mixture_p(statistic: Floats, df: int, tests: int = 1) -> Floats:
-    """For the sum of the statistics of this many independent tests."""
+def mixture_p(statistic: Floats, df: Ints, tests: int = 1) -> Floats:
+    """For the sum of the statistics of this many independent tests, whose degrees of freedom add up to `df`."""
     inside = np.arange(tests + 1)
     shares = -np.diff(special.bdtrc(np.arange(-1.0, tests + 1), tests, 0.5))
-    freedom = (tests * (df - 1) + inside)[:, None]
+    freedom = df - tests + inside[:, None]
     tails = np.where(freedom > 0, special.chdtrc(np.maximum(freedom, 1), statistic), 0.0)
     return np.where(statistic < 1e-6, 1.0, shares @ tails)

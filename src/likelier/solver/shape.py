@@ -11,6 +11,8 @@ from likelier.solver.step import EPSILON
 
 # The gain left, in log-likelihood units, that is of no consequence.
 NEGLIGIBLE = 1e-7
+# A curvature, over the parameters' reach, at which a direction counts as level.
+LEVEL = 1e-3
 
 
 class Shape(NamedTuple):

@@ -16,7 +16,7 @@ from likelier.solver.finish import better, finish
 from likelier.solver.objective import Objective
 from likelier.solver.probes import probe
 from likelier.solver.runs import Runs
-from likelier.solver.shape import NEGLIGIBLE, at_bounds, blur, noise, shape_of, spiking
+from likelier.solver.shape import LEVEL, NEGLIGIBLE, at_bounds, blur, noise, shape_of, spiking
 from likelier.solver.tether import runaways
 
 STATUSES = ("ok", "boundary", "unidentified", "diverged", "unbounded", "failed")
@@ -166,7 +166,7 @@ def covariance_apart_from(objective: Objective, runs: Runs, trouble: Ints, press
         scale = reach[:, :, None] * reach[:, None, :]
         hessian = np.nan_to_num(runs.hessian * scale, posinf=0.0, neginf=0.0)
         values, vectors = np.linalg.eigh(hessian * loose[:, :, None] * loose[:, None, :])
-        curved = values > np.maximum(1e-3, 1e-13 * values[:, -1:])
+        curved = values > np.maximum(LEVEL, 1e-13 * values[:, -1:])
         coupling = (hessian * loose[:, None, :]) @ vectors
         reduced = hessian - (coupling * np.where(curved, 1 / values, 0.0)[:, None, :]) @ coupling.transpose(0, 2, 1)
         slots = runs.slots.copy()

@@ -40,7 +40,6 @@ def with_drawn_effects(design: Design, parameters: Mapping[Expr, Floats], rng: n
     """The design's rows must be ordered by group, as `design_of` leaves them."""
     structure, table, sample = design
     hierarchy = hierarchy_of(structure)
-    design.require(hierarchy.values)
     codes = sample.columns[hierarchy.group]
     if len(blank := np.sort(sample.table_rows(np.flatnonzero(np.isnan(codes))))):
         raise DataError(f"{structure.group} is blank in {table.describe_rows(blank)}, so it has no effects to draw.")

@@ -75,10 +75,6 @@ class Marginal(Problem):
         self.tolerance = 1e-2 if is_rough else 1e-4 if self.dimensions == 3 or self.effects_meet_edges else 1e-6
         self._set_space()
 
-    @property
-    def cases(self) -> Floats:
-        return self.group_counts * 1.0
-
     def _set_space(self) -> None:
         """Where the model without effects has a parameter, that knows more of it."""
         plain, positions, space = self.without_effects(), self.pooled_positions, self.space

@@ -11,23 +11,20 @@ from likelier.errors import ModelError
 from likelier.estimation.effects.accuracy import QUICK, refined
 from likelier.estimation.effects.designs import drawn_effects
 from likelier.estimation.effects.marginal import Marginal
-from likelier.estimation.problem import Problem
 from likelier.estimation.rows import Cases, ModelRows
 from likelier.estimation.simulation import simulate_responses
 from likelier.graph.expr import Expr
-from likelier.tables import Table
 
 
 class GroupRows(ModelRows):
     """A group has one log-likelihood, which its rows share equally."""
 
     problem: Marginal
-    has_groups = True
+    has_groups, score_error = True, 1e-5
 
-    def __init__(self, problem: Problem, table: Table) -> None:
-        assert isinstance(problem, Marginal)
-        super().__init__(problem, table)
-        self.header = str(self.likelihood.structure.group)
+    @property
+    def header(self) -> str:
+        return str(self.likelihood.structure.group)
 
     def _points(self, parameters: dict[Expr, Floats]) -> Floats:
         return np.array([parameters[leaf] for leaf in self.likelihood.parameters]).reshape(-1, self.problem.units)
@@ -68,7 +65,7 @@ class GroupRows(ModelRows):
         effects = drawn_effects(structure, sample, copies.problem.groups.bounds[:-1], parameters, rng)
         observations, describe = structure.observations, self.table.describe_rows
         given = sample.with_columns(effects)
-        drawn = simulate_responses(observations, structure.states, given, parameters, rng, describe, True)
+        drawn = simulate_responses(structure, observations, given, parameters, rng, describe, True)
         return self.on(sample.with_columns(drawn), parents)
 
     def resampled(self, parents: Ints, cases: Cases, rng: np.random.Generator) -> ModelRows:

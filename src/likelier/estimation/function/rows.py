@@ -26,7 +26,7 @@ _UNITS_TESTED = 3
 
 class FunctionRows(ModelRows):
     problem: FunctionProblem  # type: ignore[assignment]
-    is_function = True
+    is_function, score_error = True, 1e-5
 
     @property
     def by_row(self) -> bool:  # type: ignore[override]

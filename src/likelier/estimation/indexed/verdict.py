@@ -11,6 +11,7 @@ from likelier.estimation.sample import offsets
 from likelier.solver.descend import evaluate
 from likelier.solver.finish import finish
 from likelier.solver.runs import Runs
+from likelier.solver.shape import LEVEL
 from likelier.solver.verdict import _STATUS_OF, FAILED, OK, UNBOUNDED, Trouble, judge
 
 # In units of both parameters' reach: one that follows another at this rate shares its trouble.
@@ -113,7 +114,7 @@ def _ridges(hessian: Floats, loose: Flags) -> Floats:
         return hessian[:, :0]
     among = np.where(loose & loose[:, None], hessian, np.eye(len(loose))[:, :, None]).transpose(2, 0, 1)
     values, vectors = np.linalg.eigh(among)
-    level = values <= np.maximum(1e-3, 1e-13 * values[:, -1:])
+    level = values <= np.maximum(LEVEL, 1e-13 * values[:, -1:])
     return np.asarray((vectors * level[:, None, :]).transpose(1, 2, 0) * loose[:, None])
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
-from likelier.estimation.likelihood import response_columns
 from likelier.families.base import Family
 from likelier.graph.elementary import exp
 from likelier.graph.expr import ZERO, Expr, all_of, where
@@ -57,7 +56,7 @@ def responses(view: View, among: Ints) -> Responses:
         )
     if (first.family.over_levels and not first.family.responses) or len(first.names) > 1 + bool(first.family.responses):
         raise ModelError(f'{first.family.name} has no histogram to draw. Try the plot "means" or "survival".')
-    columns, origin = response_columns(first), circular_origin(view)
+    columns, origin = first.columns, circular_origin(view)
     y, choice = view.values(columns[0] - (ZERO if origin is None else origin), columns[1] if len(columns) > 1 else ZERO)
     y = y if origin is None else (y + np.pi) % (2 * np.pi) - np.pi
     mass = sum(scored_mass(view, one) for one in view.observations) + np.zeros(len(y))
@@ -81,7 +80,7 @@ def averaged(
         weights = scored_mass(view, one)[among]
         if not weights.any():
             continue
-        root, columns = of(one), response_columns(one)
+        root, columns = of(one), one.columns
         leaves = [leaf for leaf in symbols([root]) if leaf not in columns]
         known, shares = _distinct(
             view.values(ZERO if origin is None else origin, *leaves)[:, among[weights > 0]], weights[weights > 0]

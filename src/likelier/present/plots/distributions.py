@@ -10,7 +10,6 @@ from matplotlib.ticker import MaxNLocator
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
 from likelier.estimation.estimates import start_point
-from likelier.estimation.likelihood import response_columns
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
 from likelier.graph.elementary import exp
@@ -175,12 +174,12 @@ def _reach(views: Sequence[View], among: Ints, observed: float) -> tuple[float, 
 
 def _surviving(one: Observation) -> Expr:
     family = one.family.d if isinstance(one.family, Censored | Interval) else one.family
-    return exp(family.log_sf(response_columns(one)[0]))
+    return exp(family.log_sf(one.columns[0]))
 
 
 def _known_range(view: View) -> Floats:
     """Where each row's true value is known to lie, as (2, rows)."""
-    family, columns = view.observations[0].family, response_columns(view.observations[0])
+    family, columns = view.observations[0].family, view.observations[0].columns
     if isinstance(family, Interval):
         return np.where(np.isnan(ends := view.values(*columns)), [[-np.inf], [np.inf]], ends)
     if len(columns) > 1 or family.over_levels or view.fitted.is_least_squares:

@@ -12,7 +12,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, listing
 from likelier.estimation.fitted import Fitted
-from likelier.estimation.likelihood import STARTS_SEQUENCE, response_columns
+from likelier.estimation.likelihood import STARTS_SEQUENCE
 from likelier.estimation.prediction import Design, _cell_label, design_of
 from likelier.families.censored import Censored
 from likelier.families.curve import Curve
@@ -105,7 +105,7 @@ class View:
     def label(self, position: int = 0) -> str:
         """A response's name, as the data spell it."""
         first = self.observations[0]
-        facts = self.structure.columns.get(response_columns(first)[position])
+        facts = self.structure.columns.get(first.columns[position])
         return (facts and facts.header) or first.names[position]
 
     def level_label(self, value: float) -> str:
@@ -156,7 +156,7 @@ class View:
         pairs = zip(families, self.observations, strict=True)
         densities = [family.log_kernel(one.response) for family, one in pairs if not isinstance(family, Curve)]
         conditions = [leaf for leaf in symbols(densities) if leaf in known and known[leaf].levels]
-        responses = {leaf for one in self.observations for leaf in response_columns(one)}
+        responses = {leaf for one in self.observations for leaf in one.columns}
         columns = [known.get(leaf) for leaf in (*of_mean, *conditions) if leaf not in responses]
         return {facts.header: bool(facts.is_text or facts.levels) for facts in columns if facts and facts.header}
 

@@ -1,0 +1,166 @@
+"""Which column holds each response, and whether the observations add up to a probability model.
+
+Densities multiply to a joint distribution if the responses can be put in an order in which each depends only on those
+before it, and is scored once. `custom` is taken on trust, and a state reads only earlier rows.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from likelier import families
+from likelier.errors import DataError, listing
+from likelier.families.base import Family
+from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, SUB, Expr, equal, frozen
+from likelier.graph.walk import in_order, symbols
+from likelier.language.outline import Outline
+from likelier.language.roles import Roles
+from likelier.language.structure import Observation, Structure
+from likelier.language.syntax import Apply, Name, Number, Operation, Term, Text, terms_in
+
+# What PsychoPy, jsPsych and their like record where no key was pressed.
+_NO_RESPONSE = ("none", "null", "undefined", "[]")
+
+
+def values_read(roots: Iterable[Expr]) -> set[Expr]:
+    """The columns whose values matter to these expressions. A test for a blank does not look at the value."""
+    nodes = in_order(roots, lambda node: not (node.op is equal and node.args[0] is node.args[1]))
+    return {node for node in nodes if not node.args and node.varies == BY_ROW}
+
+
+def sources(structure: Structure, leaves: Iterable[Expr]) -> list[Expr]:
+    """The table's columns behind these symbols, in the order written."""
+    found = set(leaves)
+    for leaf, x in reversed(list(structure.derived.items())):
+        found.update(symbols([x]) if leaf in found else ())
+    return [leaf for leaf in structure.columns if leaf in found]
+
+
+def read_by_model(structure: Structure) -> set[Expr]:
+    """The columns that a distribution, a condition or a state depends on."""
+    roots = [x for one in structure.observations for x in (one.applies, *one.family.determinants())]
+    roots += [x for effects in structure.effects for x in (*effects.means, *effects.sds)]
+    return values_read([*roots, *structure.resets, *(x for state in structure.states for x in state)])
+
+
+def recorded_in(structure: Structure) -> dict[Expr, Expr]:
+    """For each computed symbol, the column that a new value of it would change: `key` of `side == key`.
+
+    That is the first which is neither a predictor nor a response itself, or failing that the first of all.
+    """
+    taken = read_by_model(structure) | {leaf for one in structure.observations for leaf in one.columns}
+    return {leaf: min(sources(structure, [leaf]), key=taken.__contains__) for leaf in structure.derived}
+
+
+def causal_order(structure: Structure, observations: Iterable[Observation]) -> list[Observation]:
+    """Each observation after those whose responses it depends on."""
+    listed = list(observations)
+    earlier = {
+        index: [i for i, other in enumerate(listed) if other.columns != one.columns and _reads(structure, one, other)]
+        for index, one in enumerate(listed)
+    }
+    try:
+        return [listed[index] for index in TopologicalSorter(earlier).static_order()]
+    except CycleError as cycle:
+        circle = [listed[index] for index in cycle.args[1][1:]]
+        raise circle[0].place.error(
+            f"The distributions of {listing(listing(one.names) for one in circle)} depend on one another, so together "
+            "they are no probability model. Let one of them stand without the others."
+        ) from None
+
+
+def _reads(structure: Structure, one: Observation, other: Observation) -> bool:
+    # A part of one's own response may be modelled first, as y > 0 is before the size of y.
+    read = values_read([one.applies, *one.family.determinants()]).difference(one.columns)
+    return bool(_given_away(structure, other, read))
+
+
+def _given_away(structure: Structure, observation: Observation, read: set[Expr]) -> list[str]:
+    """The responses that follow from these columns. One of several sources, as `side` of `key == side`, is safe."""
+    pairs = zip(observation.names, observation.columns, strict=True)
+    return [name for name, leaf in pairs if leaf in read or read.issuperset(sources(structure, [leaf]))]
+
+
+def facts_of_design(family: Family, response: Collection[Expr]) -> list[Expr]:
+    """Terms from which the response cancels, because another column holds it too.
+
+    Such are a total, `hit + miss`, and a distance between two errors. A whole argument that is a sum or difference of
+    columns is taken for one, and so is what `preset` marks.
+    """
+
+    def is_sum(x: Expr) -> bool:
+        return all(
+            not y.args or y.op in (ADD, SUB, NEG) or (y.op in (MUL, DIV) and y.args[y.op is DIV].is_constant)
+            for y in in_order([x])
+        )
+
+    whole = [x for x in family.determinants() if x.args and x.varies == BY_ROW]
+    marked = [x for x in in_order(family.determinants()) if x.op is frozen and x.varies == BY_ROW]
+    mixed = [x for x in (*whole, *marked) if len({leaf in response for leaf in symbols([x])}) == 2]
+    return list(dict.fromkeys(x for x in mixed if x.op is frozen or is_sum(x)))
+
+
+def refuse_improper(structure: Structure) -> None:
+    """Such a likelihood need not sum to 1 over the possible data, and beats any model that does."""
+    for one in structure.observations:
+        own = set(sources(structure, one.columns))
+        read = values_read(one.family.determinants())
+        others = [other for other in structure.scored if not own.isdisjoint(sources(structure, other.columns))]
+        if all(other.columns == one.columns and other.family.name != "custom" for other in others):
+            read |= values_read([one.applies])
+        if inside := _given_away(structure, one, read):
+            raise one.place.error(
+                f"{inside[0]} stands inside its own distribution, which is then no probability model: it does not sum "
+                "to 1 over the responses, and its likelihood compares with no other.\nFor an earlier row's value, use "
+                "a state; for a limit, truncated or censored; for a density that you have normalised yourself, custom. "
+                "If it cancels out of a term with another column, write preset(…) around that."
+            )
+    causal_order(structure, structure.observations)
+
+
+def refuse_formula(model: Outline, roles: Roles) -> None:
+    """In R, `y ~ x` implies its coefficients. Here it would be the curve y = x, with nothing to estimate."""
+    if roles.parameters or model.states or model.effects:
+        return
+    terms = [list(model.through_definitions(one.model)) for one in model.observations]
+    if any(isinstance(term, Apply) and term.name in families.NAMES for some in terms for term in some):
+        return
+    if not any(_has_coefficient(model, one.model) for one in model.observations):
+        response = model.observations[0].responses[0].place.text
+        columns = [term.name for term in terms[0] if isinstance(term, Name) and model.is_free(term.name)]
+        example = f"{response} ~ normal(a{f' + b*{columns[0]}' if columns else ''}, sd)"
+        raise model.observations[0].model.place.error(
+            "This curve has no parameters. Unlike an R formula, a model names its coefficients, "
+            f'as in "{example}", or b[condition] for one at each level of a column.'
+        )
+
+
+def _has_coefficient(model: Outline, term: Term) -> bool:
+    """Whether a value was fixed on purpose: by name, or as a term that R would not take."""
+    if isinstance(term, Operation) and term.operators[0] in ("+", "-", "*", "/"):
+        return any(_has_coefficient(model, arg) for arg in term.args)
+    if isinstance(term, Number):
+        return term.value not in (0, 1)
+    return any(not model.is_free(part.name) for part in terms_in(term) if isinstance(part, Name))
+
+
+def refuse_unmarked_misses(structure: Structure) -> None:
+    """A recoding would score "None" like any other key, and a learner would take it for one more option."""
+    model, recorded = structure.outline, recorded_in(structure)
+    slots = [key for state in model.states.values() for key in getattr(state.target, "args", ())]
+    options = {term.name for term in model.through_definitions(*slots) if isinstance(term, Name)}
+    for one in structure.scored:
+        for leaf in one.columns:
+            facts = structure.columns[recorded.get(leaf, leaf)]
+            marks = [word for word in facts.labels if word.casefold() in _NO_RESPONSE and word not in _words(model)]
+            if marks and (leaf in recorded or facts.name in options):
+                levels = ", ".join(f'"{word}"' for word in facts.labels[:12])
+                raise DataError(
+                    f'{facts.header} holds "{marks[0]}", which may mark a missed trial. If it does, read the file with '
+                    f'blanks=["{marks[0]}"], or make those cells blank.\nIf it is a response like the others, say so: '
+                    f"levels {facts.name.strip()} = [{levels}]."
+                )
+
+
+def _words(model: Outline) -> Iterator[object]:
+    yield from (term.value for term in model.terms() if isinstance(term, Text))
+    yield from (value for levels in model.levels.values() for value in levels.values)
