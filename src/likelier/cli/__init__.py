@@ -46,11 +46,11 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, by default the process's own, and give its exit status."""
-    if arguments is not None:
-        return _run(arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=SPELL_OUT)
+    if arguments is not None:
+        return _run(arguments)
     # Searching the libraries' objects for garbage, on import and again at exit, is much of a short run.
     gc.set_threshold(200_000)
     status = _run(sys.argv[1:])
