@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 
 import likelier as lk
+from likelier.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 
 FOLDER = Path(__file__).with_name("version1")
 FILES = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.json")), ids=lambda path: path.stem)
+CHANGED = ("fit_effects", "fits_effects")
 
 
 def by_name(loaded):
@@ -91,4 +93,41 @@ def test_only_fits_that_this_release_treats_differently_get_a_warning(path):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         lk.load(path)
-    assert not [one for one in caught if path.name in str(one.message)]
+    assert ("effects" in path.name) == any("N now counts trials" in str(one.message) for one in caught)
+    assert sum(path.name in str(one.message) for one in caught) == (path.stem in CHANGED)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("blank_responses", "a blank in a comparison was scored"),
+        ("redundant", "k now leaves out"),
+        ("redundant_lse", "k now leaves out"),
+        ("own_response", "would refuse the model: y stands inside"),
+        ("formula", "would refuse the model: This curve has no parameters"),
+    ],
+)
+def test_a_fit_that_would_now_differ_keeps_its_numbers_and_says_so(name, cause):
+    with pytest.warns(lk.FitWarning, match=f"would fit it differently.*{cause}"):
+        loaded = lk.load(path := FOLDER / "changed" / f"{name}.json")
+    assert_numbers_are_those_of(path, loaded)
+    assert loaded.summary() and len(loaded.predict()) == 12
+
+
+def test_a_group_whose_responses_are_all_blank_does_not_keep_the_others_from_loading():
+    with pytest.warns(lk.FitWarning, match="no fit for 1 of the saved groups"):
+        loaded = lk.load(FOLDER / "changed" / "blank_group.json")
+    # Of six rows each, three and two were "r". The first group's two blanks were scored as other keys.
+    assert loaded.params["p"].tolist() == pytest.approx([3 / 6, 2 / 6, np.nan], nan_ok=True)
+
+
+def test_nothing_private_passes_from_an_old_file_into_new_outputs(tmp_path):
+    path, outputs = (
+        FOLDER / "changed" / "private.json",
+        [tmp_path / name for name in ("a.json", "a.html", "b.json", "b.html")],
+    )
+    lk.load(path).save(outputs[0])
+    lk.load(path).report(outputs[1])
+    assert main(["show", str(path), "--json", "--save", str(outputs[2]), "--report", str(outputs[3])]) == 0
+    for text in (output.read_text(encoding="utf-8") for output in outputs):
+        assert "secret" not in text.lower() and "removed 2 of 8 rows" in text

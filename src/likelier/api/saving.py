@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -146,10 +146,28 @@ def read_saved(path: PathLike) -> Saved:
     except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise DataError(f"{path} is damaged: {cause}. Save the fit again.") from None
-    results = sum(len(one["results"]) for one in fits)
-    if sum((~fitted.stored.has_drifted).sum() for fitted in found.values()) < results:
-        warn([f"The model and data in {path} no longer give its log-likelihood. If it was edited, fit again."])
+    changes = [change for one in fits for change in _changes(found[str(one["name"])], one, document["version"])]
+    if changes:
+        opening = f"{path} opens with the numbers that it stored, but this release would fit it differently."
+        warn([" ".join([opening, *dict.fromkeys(changes)])])
     return Saved({name: Fits(fitted) if fitted.setup.by else Fit(fitted) for name, fitted in found.items()}, ranking)
+
+
+def _changes(fitted: saving.Loaded, record: saving.Record, version: int) -> Iterator[str]:
+    """How a new fit of this model to these data would differ from the saved one."""
+    if lost := len(record["results"]) - len(fitted.loglik):
+        yield f"It has no fit for {lost:,} of the saved groups, in which no row can be scored."
+    if fitted.stored.has_drifted.any():
+        blanks = ", or a blank in a comparison was scored, which no longer happens" * (version == 1)
+        yield f"The model and data no longer give the saved log-likelihood: the file was edited{blanks}. Fit again."
+    try:
+        fitted.setup.refuse_improper()
+    except LikelierError as error:
+        yield f"It would refuse the model: {str(error).splitlines()[0]}"
+    if version == 1 and fitted.setup.structure.effects:
+        yield "N now counts trials and not groups, which changes AICc and BIC."
+    if version == 1 and (fitted.rank < len(fitted.point)).any():
+        yield "k now leaves out redundant directions, which changes AIC, AICc and BIC."
 
 
 def _document(path: PathLike) -> dict[str, Any]:
