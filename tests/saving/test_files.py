@@ -152,3 +152,25 @@ def test_a_program_may_save_load_and_save_again_under_one_name(tmp_path):
         lk.fit("y ~ poisson(r)", {"y": [mean - 1, mean + 1], "age": [30, 40]}).save(path := tmp_path / "a.json")
         lk.load(path).save(path)
         assert lk.load(path).params["r"] == pytest.approx(mean)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit d.csv -m tree.txt --restrictions equal.txt --table tree.txt",
+        "fit d.csv -m tree.txt --restrictions equal.txt --report equal.txt",
+        "fit d.csv -m mine.txt --save mine.txt",
+        "complexity d.csv -m mine.txt --table d.csv",
+        "recover d.csv -m mine.txt --truth truth.csv --table truth.csv",
+    ],
+)
+def test_a_command_refuses_before_its_work_to_replace_any_input(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    files = {"d.csv": "yes,no\n7,3\n", "tree.txt": "p*q\n1-p*q\n", "equal.txt": "p = q\n", "truth.csv": "p\n0.5\n"}
+    files["mine.txt"] = "yes ~ binomial(10, p)"
+    for name, text in files.items():
+        Path(name).write_text(text)
+    assert main(command.split()) == 2
+    printed = capsys.readouterr()
+    assert "is an input" in printed.err and not printed.out
+    assert {name: Path(name).read_text() for name in os.listdir()} == files

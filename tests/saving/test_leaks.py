@@ -190,3 +190,27 @@ def test_the_hash_is_that_of_the_columns_used():
         return re.search(r"SHA-256.*?([0-9a-f]{64})", text_of("r.html"), re.DOTALL)[1]
 
     assert digest(people()) == digest(people()[["y"]]) != digest(people(1))
+
+
+def test_a_column_that_was_not_kept_is_explained():
+    lk.fit("y ~ poisson(r)", people(), by="id").save("a.json")
+    loaded = lk.load("a.json")
+    for call in (lambda: loaded.robust_se("cond"), lambda: loaded["ann"].bootstrap(5, cluster="cond")):
+        with pytest.raises(lk.DataError, match=r'keep=\["cond"\]'):
+            call()
+
+
+def test_the_command_keeps_what_it_is_told_to(capsys):
+    people().to_csv("d.csv", index=False)
+    fit = ["fit", "d.csv", "-m", "y ~ poisson(r)"]
+    for keep, kept in [(["all"], list(people())), (["ID,x", "--keep", "w"], ["id", "x", "y", "w"])]:
+        assert main([*fit, "--save", "a.json", "--keep", *keep]) == 0 and columns_in("a.json") == [kept]
+    assert main(["show", "a.json", "--save", "b.json", "--keep", "x"]) == 0 and columns_in("b.json") == [["x", "y"]]
+    for arguments, message in [
+        ([*fit, "--keep", "id"], "--keep needs --save"),
+        ([*fit, "--save", "c.json", "--keep", "age"], "no column age"),
+        (["show", "b.json", "--robust", "--cluster", "id"], "--keep id"),
+        (["show", "b.json", "--save", "b.json"], "--keep all"),
+        (["show", "b.json", "--report", "b.json"], "is an input"),
+    ]:
+        assert main(arguments) == 2 and message in capsys.readouterr().err

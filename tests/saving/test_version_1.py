@@ -121,7 +121,7 @@ def test_a_group_whose_responses_are_all_blank_does_not_keep_the_others_from_loa
     assert loaded.params["p"].tolist() == pytest.approx([3 / 6, 2 / 6, np.nan], nan_ok=True)
 
 
-def test_nothing_private_passes_from_an_old_file_into_new_outputs(tmp_path):
+def test_nothing_private_passes_from_an_old_file_into_new_outputs(tmp_path, capsys):
     path, outputs = (
         FOLDER / "changed" / "private.json",
         [tmp_path / name for name in ("a.json", "a.html", "b.json", "b.html")],
@@ -129,5 +129,6 @@ def test_nothing_private_passes_from_an_old_file_into_new_outputs(tmp_path):
     lk.load(path).save(outputs[0])
     lk.load(path).report(outputs[1])
     assert main(["show", str(path), "--json", "--save", str(outputs[2]), "--report", str(outputs[3])]) == 0
+    assert "secret folder" not in capsys.readouterr().out
     for text in (output.read_text(encoding="utf-8") for output in outputs):
         assert "secret" not in text.lower() and "removed 2 of 8 rows" in text

@@ -62,12 +62,11 @@ class Presenting:
     def export(self, path: PathLike | None = None, *, format: str | None = None, digits: int = 4) -> str:
         """The main table as Markdown, LaTeX or CSV: the estimates, or the comparison. See `lk.export`."""
         from likelier.api.analysis import estimates_table
-        from likelier.api.exporting import exported
-        from likelier.api.reporting import inputs_of
+        from likelier.api.exporting import export
 
         comparison = self._comparison()
         table = comparison._finding().table if comparison else estimates_table(self._by_name()["model"])
-        return exported(table, path, format, digits, inputs_of(self._by_name()))
+        return export(table, path, format=format, digits=digits)
 
     def _repr_html_(self) -> str:
         from likelier.api.reporting import displayed

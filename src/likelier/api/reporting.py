@@ -33,7 +33,6 @@ from likelier.present.summary import number, printable, setting, statistics
 from likelier.solver.verdict import STATUSES
 from likelier.tables.records import fingerprint
 from likelier.tables.sharing import file_names, only, shareable_notes, without_other_columns
-from likelier.tables.subset import source_files
 
 # Beyond this many, a report would wait minutes for profiles that nobody asked for.
 _MOST_PROFILES = 2000
@@ -56,10 +55,6 @@ def with_default_intervals(fits: Mapping[str, Fit | Fits], requests: Requests) -
     return requests._replace(intervals="profile" if is_small else "wald")
 
 
-def inputs_of(fits: Mapping[str, Fit | Fits]) -> list[str]:
-    return list(dict.fromkeys(file for fit in fits.values() for file in source_files(fit._fitted.setup.table)))
-
-
 def report(
     fits: Mapping[str, Fit | Fits], path: PathLike, title: str | None, asked: dict[str, Any], known: Comparison | None
 ) -> None:
@@ -68,7 +63,7 @@ def report(
         raise ModelError(f"report has no option {listing(unknown)}. It has {listing(['title', *allowed])}.")
     if asked.get("lrt") and len(fits) < 2:
         raise ModelError("lrt needs two models. Report a comparison of them.")
-    writable(path, inputs_of(fits))
+    writable(path)
     derive = asked.get("derive", ())
     requests = Requests(**asked)._replace(derive=[derive] if isinstance(derive, str) else derive)
     title, fits = title or _title(fits), without_other_groups(fits)
@@ -93,7 +88,7 @@ def _title(fits: Mapping[str, Fit | Fits]) -> str:
 
 def write_report(analysis: Analysis, path: PathLike, title: str | None = None, **plot: Any) -> None:
     """`plot` has the kind and options of the first figure. The page tells only of the columns that were used."""
-    fits, files = analysis.fits, inputs_of(analysis.fits)
+    fits = analysis.fits
     order = list(analysis.comparison.fits if analysis.comparison else fits)
     tables = list(dict.fromkeys(fit._fitted.setup.table for fit in fits.values()))
     used = columns_used(fits.values(), analysis.comparison)
@@ -122,7 +117,7 @@ def write_report(analysis: Analysis, path: PathLike, title: str | None = None, *
         methods=paragraph,
         provenance=list(_provenance(analysis, used, filter(None, notes.values()))),
     )
-    write_text(path, report_html(page), files)
+    write_text(path, report_html(page))
 
 
 def _verdicts(fits: Mapping[str, Fit | Fits]) -> list[Verdict]:

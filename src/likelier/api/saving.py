@@ -22,7 +22,6 @@ from likelier.present.files import PathLike, writing
 from likelier.tables import Table, records
 from likelier.tables.inputs import read_input
 from likelier.tables.sharing import only
-from likelier.tables.subset import source_files
 
 Keep: TypeAlias = str | Iterable[str]
 FORMAT_VERSION = 2
@@ -93,8 +92,7 @@ def save(
     }
     content = (json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n").encode()
     is_fresh = not any(table._origin.is_saved for table in tables)
-    inputs = [file for table in tables for file in source_files(table)]
-    with writing(path, inputs, partial(_supersedes, kept, is_fresh)) as stream:
+    with writing(path, partial(_supersedes, kept, is_fresh)) as stream:
         stream.write(content)
     _saved_here.add(sha256(content).digest())
 

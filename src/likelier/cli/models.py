@@ -47,11 +47,6 @@ class Models(NamedTuple):
         list[str] | None, Option("For a tree file: the data's names for its numbered categories.", "A,B")
     ] = None
 
-    @property
-    def files(self) -> list[str]:
-        given = [_labelled(entry)[1] for entry in self.model] + (self.restrictions or [])
-        return [entry for entry in given if os.path.exists(entry)]
-
     def named(self, table: "Table | None") -> list[Named]:
         found = [named for entry in self.model for named in self._expand(entry, table)]
         if (self.restrictions or self.layout or self.categories) and not any(map(_is_file, self.model)):

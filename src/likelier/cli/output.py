@@ -1,7 +1,7 @@
 """Prints an analysis, and writes its files."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import likelier
@@ -13,6 +13,7 @@ from likelier.cli.wording import in_flags
 from likelier.errors import LikelierError, ModelError
 from likelier.present.findings import Finding, finding_text, json_ready
 from likelier.present.summary import printable, wrapped
+from likelier.tables.sharing import without_folders
 
 _STATISTICS = ("loglik", "loglik_kernel", "sse", "r2", "aic", "aicc", "bic", "nobs", "k")
 
@@ -33,11 +34,11 @@ def analysed(
     return analyse(fits, requests, executor, notes, ranking=ranking)
 
 
-def present(analysis: Analysis, writing: Writing, inputs: Sequence[str]) -> None:
+def present(analysis: Analysis, writing: Writing) -> None:
     # Files come first, so that a reader who closes the pipe loses none; and one that fails loses no results.
     failure = None
     try:
-        _write_files(analysis, writing, inputs)
+        _write_files(analysis, writing)
     except LikelierError as error:
         failure = error
     print(json.dumps(_document(analysis), indent=2, allow_nan=False) if writing.as_json else _text(analysis))
@@ -45,17 +46,18 @@ def present(analysis: Analysis, writing: Writing, inputs: Sequence[str]) -> None
         raise failure
 
 
-def _write_files(analysis: Analysis, writing: Writing, inputs: Sequence[str]) -> None:
+def _write_files(analysis: Analysis, writing: Writing) -> None:
     fits = analysis.fits
     plot: dict[str, Any] = {"kind": writing.plot_kind} | ({"x": writing.plot_x} if writing.plot_x else {})
     if writing.save:
         from likelier.api.saving import save
 
-        save(fits, writing.save, analysis.comparison)
+        kept = writing.kept([fit._fitted.setup.table for fit in fits.values()])
+        save(fits, writing.save, analysis.comparison, kept)
     for path, table in _tables(analysis, writing):
-        from likelier.api.exporting import exported
+        from likelier.api.exporting import export
 
-        exported(table, path, None, 4, list(inputs))
+        export(table, path)
     if writing.report:
         from likelier.api.reporting import write_report
 
@@ -66,7 +68,7 @@ def _write_files(analysis: Analysis, writing: Writing, inputs: Sequence[str]) ->
 
         if writing.plot_kind == "bootstrap" and len(analysis.bootstraps) == 1:
             (plot["replicates"],) = analysis.bootstraps.values()
-        save_figure(figure_of(fits, canvas=Canvas(), **plot).figure, writing.plot, inputs)
+        save_figure(figure_of(fits, canvas=Canvas(), **plot).figure, writing.plot)
 
 
 def _tables(analysis: Analysis, writing: Writing) -> Iterator[tuple[str, Any]]:
@@ -101,7 +103,7 @@ def _document(analysis: Analysis) -> Any:
     table = next(iter(analysis.fits.values()))._fitted.setup.table
     document: dict[str, Any] = {
         "likelier": likelier.__version__,
-        "data": {"rows": len(table), "notes": table.notes},
+        "data": {"rows": len(table), "notes": list(map(without_folders, table.notes))},
         "fits": [_fit_document(analysis, name) for name in analysis.fits],
         **{finding.key: finding.table for finding in analysis.overall},
         "notes": [*analysis.notes, *(note for finding in analysis.overall for note in finding.notes)],

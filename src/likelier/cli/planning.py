@@ -69,7 +69,7 @@ class Showing(NamedTuple):
     plot: Annotated[str | None, Option("Write the figure: .png, .pdf, .svg or .tif.", "OUT.png")] = None
     plot_kind: Annotated[str | None, Option("Another figure, such as tradeoffs or inversion.", "KIND")] = None
 
-    def check(self, inputs: Sequence[str]) -> None:
+    def check(self) -> None:
         from likelier.present.export import format_of
         from likelier.present.files import figure_format, writable
 
@@ -77,25 +77,25 @@ class Showing(NamedTuple):
             raise ModelError("--plot-kind needs --plot.")
         for path, check_format in ((self.table, format_of), (self.plot, figure_format)):
             if path is not None:
-                check_format(writable(path, inputs))
+                check_format(writable(path))
 
-    def present(self, result: "Planned", inputs: Sequence[str]) -> None:
+    def present(self, result: "Planned") -> None:
         # Files come first, so that a reader who closes the pipe loses none; and one that fails loses no results.
         try:
-            self._write(result, inputs)
+            self._write(result)
         finally:
             print(_as_json(result) if self.as_json else _in_flags(repr(result)))
 
-    def _write(self, result: "Planned", inputs: Sequence[str]) -> None:
+    def _write(self, result: "Planned") -> None:
         if self.table:
-            from likelier.api.exporting import exported
+            from likelier.api.exporting import export
 
-            exported(result.table, self.table, None, 4, list(inputs))
+            export(result.table, self.table)
         if self.plot:
             from likelier.present.plots.canvas import Canvas, save_figure
 
             result._draw(canvas := Canvas(), self.plot_kind)
-            save_figure(canvas.finish(), self.plot, inputs)
+            save_figure(canvas.finish(), self.plot)
 
 
 def _as_json(result: "Planned") -> str:
@@ -119,22 +119,20 @@ def run(
     truth: Sequence[str] | None = None,
 ) -> None:
     """`call` is given the models' texts by name, the design, the truth by model, and the shared options."""
-    from likelier.tables.subset import source_files
-
     models, designing, showing, reading, running = groups
     labelled = [_labelled(entry) for entry in truth or ()]
-    inputs = [*([designing.file] if designing.file else []), *models.files, *(text for _, text in labelled)]
-    showing.check(inputs)
+    showing.check()
     table = designing.table(reading)
-    showing.check(source_files(table))
     texts = {one.name: one.text for one in models.named(table)}
     truths = _truths(labelled, texts, table)
+    # Only now is it known which files are inputs.
+    showing.check()
     try:
         with running.executor() as executor:
             result = call(texts, table, truths, weights=designing.weights, seed=running.seed, executor=executor)
     except LikelierError as error:
         raise type(error)(_in_flags(str(error))) from None
-    showing.present(result, inputs)
+    showing.present(result)
 
 
 def _labelled(entry: str) -> tuple[str, str]:

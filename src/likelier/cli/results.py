@@ -2,17 +2,24 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from likelier.cli.models import numbers_by_name
 from likelier.cli.options import Option
+from likelier.cli.reading import split
 from likelier.errors import ModelError
 
 if TYPE_CHECKING:
     from likelier.api.analysis import Requests
+    from likelier.tables import Table
 
 _ENDINGS = re.compile(r".*\.(csv|tsv|xlsx?|sav|parquet)", re.IGNORECASE)
+
+
+def headers(entries: Sequence[str] | None, known: Collection[str]) -> list[str]:
+    """The columns that an option lists. A header may itself hold a comma."""
+    return [name for entry in entries or () for name in ([entry] if entry in known else split([entry]))]
 
 
 class Asking(NamedTuple):
@@ -92,9 +99,23 @@ class Writing(NamedTuple):
     comparison: Annotated[str | None, Option("Write the comparison, in the same formats.", "OUT.csv")] = None
     predictions: Annotated[str | None, Option("Write the rows with what each model expects there.", "OUT.csv")] = None
     save: Annotated[str | None, Option("Save the fits, for `likelier show` or lk.load.", "OUT.json")] = None
+    keep: Annotated[
+        list[str] | None, Option("Columns for --save to store besides those used. Repeatable.", "A,B|all")
+    ] = None
 
-    def check(self, inputs: Sequence[str]) -> None:
-        """Before any work, and again once patterns have been expanded."""
+    def kept(self, tables: Sequence["Table"]) -> set[str]:
+        """The headers that --keep means."""
+        from likelier.api.saving import columns_named
+
+        known = {name for table in tables for name in table.names}
+        return columns_named("all" if self.keep == ["all"] else headers(self.keep, known), tables)
+
+    def check(self, *tables: "Table") -> None:
+        """Before any work, and again once the inputs have been read."""
+        if self.keep and not self.save:
+            raise ModelError("--keep needs --save.")
+        if self.keep and tables:
+            self.kept(tables)
         flags = ("report", "plot", "table", "comparison", "predictions", "save")
         paths = {flag: path for flag in flags if (path := getattr(self, flag)) is not None}
         if (self.plot_kind or self.plot_x) and not (self.plot or self.report):
@@ -104,7 +125,9 @@ class Writing(NamedTuple):
             from likelier.present.export import format_of
             from likelier.present.files import figure_format, writable
 
-            if (other := written.setdefault(os.path.realpath(writable(path, inputs)), flag)) != flag:
+            # Data are never read from JSON, and whether a saved fit may be replaced shows only on saving.
+            target = writable(path, (lambda file: file.suffix == ".json") if flag == "save" else None)
+            if (other := written.setdefault(os.path.realpath(target), flag)) != flag:
                 raise ModelError(f"--{other} and --{flag} both name {path}. Give each a file of its own.")
             if flag not in ("report", "save"):
                 (figure_format if flag == "plot" else format_of)(path)

@@ -3,7 +3,7 @@
 import re
 
 _OPTIONS = "sheet|header|names|skip|separator|decimal|encoding|blanks|labels|file_column|method|search"
-_OPTIONS += "|restrictions|layout"
+_OPTIONS += "|restrictions|layout|keep"
 _OPTION = re.compile(rf"""\b({_OPTIONS}|categories|weights|by|seed|cv)=("[^"\n]*"|'[^'\n]*'|\[[^\]\n]*\]|\w+)""")
 _PHRASES = {
     "--search False": "--search off",

@@ -3,8 +3,8 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -25,7 +25,7 @@ def figure_format(path: PathLike) -> str:
     return suffix[1:]
 
 
-def writable(path: PathLike, inputs: Iterable[PathLike] = (), supersedes: Supersedes = None) -> Path:
+def writable(path: PathLike, supersedes: Supersedes = None) -> Path:
     """The path, once it is known that writing there can work and destroys no input."""
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"Expected the path of a file to write, not a value of type {type(path).__name__}.")
@@ -34,19 +34,15 @@ def writable(path: PathLike, inputs: Iterable[PathLike] = (), supersedes: Supers
         raise DataError(f"{target} is a folder. Name a file to write.")
     if not os.path.isdir(target.parent):
         raise DataError(f"{target} cannot be written, because there is no folder {target.parent}.")
-    for source in inputs:
-        with suppress(OSError, ValueError):
-            if os.path.samefile(source, target):
-                raise DataError(f"{target} is an input, and writing would destroy it. Choose another name.")
     if is_input(target) and not (supersedes and supersedes(target)):
         raise DataError(f"{target} is an input, and writing would destroy it. Choose another name.")
     return target
 
 
 @contextmanager
-def writing(path: PathLike, inputs: Iterable[PathLike] = (), supersedes: Supersedes = None) -> Iterator[BinaryIO]:
+def writing(path: PathLike, supersedes: Supersedes = None) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block ends well."""
-    target = writable(path, inputs, supersedes)
+    target = writable(path, supersedes)
     try:
         if target.exists() and not target.is_file():
             # A pipe or a device cannot be replaced, and holds nothing to lose.
@@ -76,6 +72,6 @@ def writing(path: PathLike, inputs: Iterable[PathLike] = (), supersedes: Superse
         raise DataError(f"{target} cannot be written: {error.strerror or error}.") from None
 
 
-def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = (), supersedes: Supersedes = None) -> None:
-    with writing(path, inputs, supersedes) as stream:
+def write_text(path: PathLike, text: str) -> None:
+    with writing(path) as stream:
         stream.write(text.encode(errors="backslashreplace"))

@@ -82,6 +82,12 @@ def shareable_notes(table: Table, names: Collection[str]) -> dict[str, str]:
     return {note: shareable(note) for note in table.notes}
 
 
+def without_folders(note: str) -> str:
+    """Release 0.1.0 began a note on a file with its whole path, and saved it so."""
+    on_file = None if note.startswith(("Column ", "The filter ")) else _ON_A_FILE.fullmatch(note)
+    return f"{on_file[1]}: {on_file[2]}" if on_file else note
+
+
 def without_other_columns(message: str, others: Collection[str]) -> str:
     """A message up to the first further sentence that names one of these columns, as advice and quoted cells do."""
     first, *sentences = re.split(r"(?<=[.?])\s+", message)

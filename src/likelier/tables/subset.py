@@ -1,4 +1,4 @@
-"""A table cut down for good, as if the other rows had never been in it; and what a table remembers of its files."""
+"""A table cut down for good, as if the other rows had never been in it."""
 
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,3 @@ def _cut_column(table: Table, rows: Ints, origin: Origin, position: int) -> Colu
     if isinstance(whole._stored, Coded):
         return Column(whole.name, replace(whole._stored, codes=whole._stored.codes[rows]), origin)
     return Column(whole.name, whole.to_pandas().take(rows), origin)
-
-
-def source_files(table: Table) -> list[str]:
-    return [file.name for file in table._origin.files]

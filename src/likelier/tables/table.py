@@ -103,6 +103,8 @@ class Table:
         by_folded = {_folded(column): column for column in self.names}
         nearest = get_close_matches(_folded(name), by_folded, n=1)
         hint = f" Did you mean {by_folded[nearest[0]]}?" if nearest else ""
+        if self._origin.is_saved:
+            hint += f' A saved fit holds only the columns that it used, unless it is saved with keep=["{name}"].'
         return DataError(f"The data have no column {name}.{hint}\nTheir columns are {listing(self.names, most=30)}.")
 
 

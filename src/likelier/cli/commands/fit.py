@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from likelier.cli.models import Models, Named, numbers_by_name
 from likelier.cli.options import Option
-from likelier.cli.reading import Reading, split
-from likelier.cli.results import Asking, Writing
+from likelier.cli.reading import Reading
+from likelier.cli.results import Asking, Writing, headers
 from likelier.cli.running import Running
 from likelier.errors import FitWarning, LikelierError, ModelError, listing
 
@@ -38,22 +38,21 @@ def command(
     likelier fit data/*.csv -m 'retention.*' --by file --report out.html
     """
     from likelier.cli.output import analysed, present
-    from likelier.tables.subset import source_files
 
     if search not in _SEARCHES:
         raise ModelError(f"--search is {search!r}. Use {listing(_SEARCHES, 'or')}.")
-    inputs, starts = [*files, *models.files], numbers_by_name(start, "--start")
-    writing.check(inputs)
+    starts = numbers_by_name(start, "--start")
+    writing.check()
     table = reading.table(files)
-    writing.check(source_files(table))
     named = models.named(table)
+    writing.check(table)
     requests = asking.requests(len(named), running.seed)
-    keys = [name for entry in by or () for name in ([entry] if entry in table.names else split([entry]))]
+    keys = headers(by, table.names)
     options = {"method": method, "by": keys or None, "weights": weights, "search": _SEARCHES[search]}
     with running.executor() as executor:
         fits, skipped = _fit_each(named, table, starts, options | {"seed": running.seed, "executor": executor})
         analysis = analysed(fits, requests, writing, executor, skipped)
-    present(analysis, writing, inputs)
+    present(analysis, writing)
 
 
 def _fit_each(

@@ -17,12 +17,12 @@ def command(
     from likelier.api.saving import read_saved
     from likelier.cli.output import analysed, present
 
-    writing.check([file])
     fits, ranking = read_saved(file)
+    writing.check(*(fit._fitted.setup.table for fit in fits.values()))
     if writing.report:
         from likelier.api.reporting import without_other_groups
 
         fits = without_other_groups(fits)
     with running.executor() as executor:
         analysis = analysed(fits, asking.requests(len(fits), running.seed), writing, executor, [], ranking)
-    present(analysis, writing, [file])
+    present(analysis, writing)

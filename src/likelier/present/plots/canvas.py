@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -176,7 +176,7 @@ def rendered(figure: Figure, format: str) -> bytes:
     return stream.getvalue()
 
 
-def save_figure(figure: Figure, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+def save_figure(figure: Figure, path: PathLike) -> None:
     content = rendered(figure, figure_format(path))
-    with writing(path, inputs) as stream:
+    with writing(path) as stream:
         stream.write(content)
