@@ -16,7 +16,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 
 FOLDER = Path(__file__).with_name("version1")
 FILES = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.json")), ids=lambda path: path.stem)
-CHANGED = ("fit_effects", "fits_effects")
 
 
 def by_name(loaded):
@@ -89,20 +88,22 @@ def test_the_analysis_can_go_on(path, tmp_path):
 
 
 @FILES
-def test_only_fits_that_this_release_treats_differently_get_a_warning(path):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+def test_an_old_file_opens_without_a_warning(path):
+    with warnings.catch_warnings(action="error"):
         lk.load(path)
-    assert ("effects" in path.name) == any("N now counts trials" in str(one.message) for one in caught)
-    assert sum(path.name in str(one.message) for one in caught) == (path.stem in CHANGED)
+
+
+@pytest.mark.parametrize("name", ["redundant", "redundant_lse"])
+def test_an_old_fit_with_a_redundant_parameter_keeps_its_numbers_and_gets_todays_k(name):
+    loaded = lk.load(path := FOLDER / "changed" / f"{name}.json")
+    assert_numbers_are_those_of(path, loaded)
+    assert loaded.k == len(loaded.params) - 1 + (loaded.method == "lse")
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
         ("blank_responses", "a blank in a comparison was scored"),
-        ("redundant", "k now leaves out"),
-        ("redundant_lse", "k now leaves out"),
         ("own_response", "would refuse the model: y stands inside"),
         ("formula", "would refuse the model: This curve has no parameters"),
     ],

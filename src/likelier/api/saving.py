@@ -162,10 +162,6 @@ def _changes(fitted: saving.Loaded, record: saving.Record, version: int) -> Iter
         fitted.setup.refuse_improper()
     except LikelierError as error:
         yield f"It would refuse the model: {str(error).splitlines()[0]}"
-    if version == 1 and fitted.setup.structure.effects:
-        yield "N now counts trials and not groups, which changes AICc and BIC."
-    if version == 1 and (fitted.rank < len(fitted.point)).any():
-        yield "k now leaves out redundant directions, which changes AIC, AICc and BIC."
 
 
 def _document(path: PathLike) -> dict[str, Any]:
