@@ -71,6 +71,7 @@ def windows() -> tuple[list[str], dict[str, str]]:
         # Wine's own C runtime lacks functions that NumPy calls, and its WMI some that `platform` does. Nothing needs
         # .NET or a browser, and a crash must not wait in a debugger.
         "WINEDLLOVERRIDES": "ucrtbase=n,b;wbemprox,mscoree,mshtml,winedbg.exe=",
+        "PYTHONPATH": f"Z:{ROOT / 'src'}",
         "WINEPATH": f"Z:{home / 'Library/bin'}",
     }
 
@@ -86,7 +87,7 @@ def arm64() -> tuple[list[str], dict[str, str]]:
     words = shlex.join(map(str, [qemu, "-cpu", "neoverse-n1", "-L", system, "-0", script, home / "bin/python"]))
     script.write_text(f'#!/bin/sh\nexec {words} "$@"\n', encoding="utf-8")
     script.chmod(0o755)
-    return [str(script)], {}
+    return [str(script)], {"PYTHONPATH": str(ROOT / "src")}
 
 
 def main(arguments: list[str]) -> int:
@@ -97,7 +98,8 @@ def main(arguments: list[str]) -> int:
         print(f"== {name}", flush=True)
         python, needed = systems[name]()
         command = [*python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *(arguments or TESTS)]
-        environment = os.environ | needed | {"PYTHONPATH": str(ROOT / "src")}
+        # pip cannot compile for another Python, and without bytecode each emulated process is slow to start.
+        environment = os.environ | needed | {"PYTHONDONTWRITEBYTECODE": ""}
         if subprocess.run(command, cwd=ROOT, env=environment, stdin=subprocess.DEVNULL).returncode:
             failed.append(name)
     print(f"Failed on {' and '.join(failed)}." if failed else f"Passed on {' and '.join(chosen)}.")
