@@ -287,3 +287,16 @@ def test_mangled_files_raise_only_our_own_errors(save, count=600):
             read += 1
             bind(model, table)
     assert read > count / 20
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"tree": ["old", "new", "new", "old"], "category": ["hit", "cr", "fa", "miss"], "count": [90, 80, 20, 10]},
+        {"tree": [1, 1, 0, 0], "category": [1, 0, 1, 0], "count": [80, 20, 10, 90]},
+    ],
+)
+def test_counts_whose_order_says_nothing_are_not_matched_by_it(data, tmp_path):
+    (path := tmp_path / "t.model").write_text("D+(1-D)*g\n(1-D)*(1-g)\n\n(1-D)*g\nD+(1-D)*(1-g)\n")
+    with pytest.raises(lk.DataError, match="categories="):
+        lk.read_model(path, data=data)

@@ -23,6 +23,10 @@ DATA |= {"up": rng.integers(0, 2, 40), "k": rng.poisson(3, 40), "m": rng.poisson
         "y ~ normal(a + b*err, s); err = (y - x)^2",
         "y ~ normal(a + b*(y - x), s)",
         "y ~ normal(y*x, s)",
+        "y ~ normal(y - x, s)",
+        "(rt, up) ~ wiener(a, v, rt - x/100, 0.5)",
+        "y ~ truncated(normal(a, s), lo=y - x, hi=y + x)",
+        "y ~ normal(a*q, s); state q = y; next q = y; reset x",
         "y ~ normal(a*preset(y), s)",
         "y - x ~ normal(a*x + b*y, s)",
         "rt = rt*2; rt ~ gamma(a, b*rt)",
@@ -54,12 +58,26 @@ def test_responses_that_depend_on_one_another_are_refused(first):
         lk.fit(f"{first} ~ normal(a*z, s); z ~ normal(b*y, t)", DATA)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        "up == 1 ~ bernoulli(p); up == 0 ~ bernoulli(q)",
+        "y ~ lognormal(a, s); log(y) ~ normal(b, s)",
+        "z ~ normal(a, s); z > 0 ~ bernoulli(p)",
+        "k ~ binomial(k + m, p); m ~ binomial(k + m, q)",
+    ],
+)
+def test_recoding_does_not_hide_that_a_response_is_scored_twice(model):
+    with pytest.raises(lk.ModelError, match="no probability model"):
+        lk.fit(model, DATA)
+
+
 def test_a_response_is_not_scored_twice():
     with pytest.raises(lk.ModelError, match=r"y is scored twice in row 3 \(and 7 more\)"):
         lk.fit("y ~ normal(a, s) if x <= 2; y ~ normal(b, s) if x >= 2", DATA)
 
 
-x, y, z, k, m = (DATA[name] for name in "xyzkm")
+x, y, z, k, m, rt = (DATA[name] for name in (*"xyzkm", "rt"))
 
 
 @pytest.mark.parametrize(
@@ -70,6 +88,13 @@ x, y, z, k, m = (DATA[name] for name in "xyzkm")
         ("(k, m) ~ multinomial(a, 1 - a, n=k + m)", stats.binom.logpmf(k, k + m, 0.3)),
         ("z ~ vonmises(z - x, a)", stats.vonmises.logpdf(x, 0.3)),
         ("z ~ normal(a + preset(z - x), 1)", stats.norm.logpdf(x, 0.3)),
+        ("y/(y + rt) ~ normal(a, 1/(y + rt))", stats.norm.logpdf(y / (y + rt), 0.3, 1 / (y + rt))),
+        ("k + m ~ poisson(6); k ~ binomial(k + m, a)", stats.poisson.logpmf(k, 1.8) + stats.poisson.logpmf(m, 4.2)),
+        ("z > 0 ~ bernoulli(a); abs(z) ~ exponential(1)", np.log(np.where(z > 0, 0.3, 0.7)) - abs(z)),
+        (
+            "y ~ normal(where(on, a*q, 0), 1); state q = y; next q = y; state on = 0; next on = 1",
+            stats.norm.logpdf(y, 0.3 * np.r_[0, y[:-1]]),
+        ),
         ("y ~ custom(log(a) - a*y)", stats.expon.logpdf(y, scale=1 / 0.3)),
         ("y ~ censored(exponential(a), right=y >= 4)", np.log(0.3) * (y < 4) - 0.3 * y),
         ("y ~ exponential(a) if y < 4; y ~ custom(-a*y) if y >= 4", np.log(0.3) * (y < 4) - 0.3 * y),

@@ -26,7 +26,13 @@ def recoding(rng, depth):
         tests = ['key == "r"', 'key != "l"', "key == side", "code < 2", "code >= 2", "1 < code <= 3", "not code - 1"]
         return str(rng.choice([*tests, "min(code - 1, 1)", "code^0 * (code == 1)"]))
     forms = ["not ({})", "1 - ({})", "where({}, 1, 0)", "({}) > 0.5", "max({}, 0)", "({0}) or ({0})", "preset({})"]
-    forms += ["where(x > 0, {0}, {1})", "({0}) == ({1}) + 0", "where({0}, {1}, x > 0)", "({0}) and ({0}) * 1"]
+    forms += [
+        "where(x > 0, {0}, {1})",
+        "({0}) == ({1}) + 0",
+        "where({0}, {1}, x > 0)",
+        "({0}) and x > 0",
+        "x > 0 or ({0})",
+    ]
     return str(rng.choice(forms)).format(recoding(rng, depth - 1), recoding(rng, 0))
 
 
@@ -111,6 +117,8 @@ def test_none_is_an_ordinary_category():
         ("rt.diffusion", "upper", 'key == "r"', (0, 1)),
         ("rt.lba", "response", 'where(key == "r", 2, 1)', (1, 2)),
         ("learning.rescorla_wagner; reward = x > 0", "choice", 'key == "r"', (0, 1)),
+        ("learning.rescorla_wagner; reward = x > 0", "choice", '1 + (key == "r")', (1, 2)),
+        ("learning.rescorla_wagner; reward = x > 0", "choice", '(key == "l") + 2*(key == "r")', (1, 2)),
         ("learning.perseveration; reward = x > 0", "choice", 'where(key == "r", "b", "a")', ("a", "b")),
     ],
 )
@@ -151,6 +159,40 @@ def test_both_parts_of_a_hurdle_are_simulated_into_one_column():
     data = {"y": np.r_[np.zeros(600), np.random.default_rng(0).gamma(2, size=1400)]}
     drawn = lk.fit("y > 0 ~ bernoulli(p); y ~ gamma(shape, rate) if y > 0", data).simulate()["y"]
     assert drawn.notna().all() and (drawn == 0).mean() == pytest.approx(0.3, abs=0.04)
+
+
+STAGES = [
+    "c > 1 ~ bernoulli(p1); c > 2 ~ bernoulli(p2) if c > 1; c > 3 ~ bernoulli(p3) if c > 2",
+    "c != 1 ~ bernoulli(p1); c != 2 ~ bernoulli(p2) if c >= 2; c == 4 ~ bernoulli(p3) if c > 2",
+    "c == 4 ~ bernoulli(p3) if c > 2; c > 2 ~ bernoulli(p2) if c > 1; c > 1 ~ bernoulli(p1)",
+]
+
+
+@pytest.mark.parametrize("model", STAGES)
+def test_a_column_that_is_modelled_in_stages_is_one_response(model):
+    data, truth = {"c": [1, 2, 3, 4] * 300}, {"p1": 3 / 4, "p2": 2 / 3, "p3": 1 / 2}
+    fit = lk.fit(model, data)
+    assert (fit.nobs, fit.loglik) == (1200, pytest.approx(1200 * np.log(1 / 4)))
+    samples = fit.bootstrap(200).samples
+    assert samples[list(truth)].mean().to_dict() == pytest.approx(truth, abs=0.005)
+    for drawn in (fit.simulate(), lk.simulate(model, 1200, truth)):
+        assert drawn["c"].value_counts().to_dict() == pytest.approx(dict.fromkeys([1, 2, 3, 4], 300), abs=50)
+
+
+@pytest.mark.parametrize("first", ["y > 0 ~ bernoulli(p)", "y == 0 ~ bernoulli(1 - p)"])
+def test_a_hurdle_is_simulated_from_a_bare_design(first):
+    drawn = lk.simulate(f"y ~ gamma(3, 1) if y > 0; {first}", 2000, {"p": 0.3})["y"]
+    assert ((drawn == 0).mean(), drawn.mean()) == pytest.approx((0.7, 0.9), abs=0.06)
+
+
+def test_constants_may_stand_in_a_response():
+    assert lk.fit("e*pi/180 ~ vonmises(m, 1)", {"e": [80, 100]}).params["m"] == pytest.approx(np.pi / 2)
+
+
+def test_a_text_response_of_a_bare_design_needs_its_levels():
+    with pytest.raises(lk.ModelError, match="levels key = "):
+        lk.simulate('key == "r" ~ bernoulli(p)', 5, {"p": 0})
+    assert set(lk.simulate('key == "r" ~ bernoulli(p); levels key = ["l", "r"]', 5, {"p": 0})["key"]) == {"l"}
 
 
 def test_a_lure_given_by_its_distance_from_the_response_stays_where_it_is():

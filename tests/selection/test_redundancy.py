@@ -85,6 +85,7 @@ STEP = {"x": np.arange(20), "y": (np.arange(20) > 8) + 0.1 * np.cos(np.arange(20
             3,
         ),
         ("y ~ normal(where(x > k + j, a, b), s)", STEP, 4),
+        ("learning.two_rates", {"choice": [1, 1, 2, 1, 1, 1, 2, 1], "reward": [1] * 8}, 2),
         ("y ~ custom(-(y - a*b)^2)", {"y": [2.0]}, 1),
         # Each of these parameters matters at ordinary values, though not at these estimates.
         ("y ~ bernoulli(logistic(a + b*x))", {"x": [1, 2, 3, 4], "y": [0, 0, 1, 1]}, 2),
@@ -112,6 +113,17 @@ def test_a_functions_redundant_parameter_is_not_counted(total):
 
     model = lk.Model.from_function(loglik, {"a": 1, "b": 2, "d": 0}, bounds={"a": (0, None), "b": (0, None)})
     assert lk.fit(model, factorial()).k == 2
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_functions_change_point_is_counted(seed):
+    def loglik(a, b, change, sd, y, year):
+        return stats.norm.logpdf(y, np.where(year > change, b, a), sd)
+
+    year = np.arange(1990, 2024.0)
+    data = {"year": year, "y": 3 * (year > 2005) + np.random.default_rng(seed).normal(size=34)}
+    model = lk.Model.from_function(loglik, {"a": 1, "b": 1, "change": 2010, "sd": 1}, bounds={"sd": (0, None)})
+    assert lk.fit(model, data, search=False).k == 4
 
 
 def test_a_group_that_lacks_a_level_has_fewer_parameters():

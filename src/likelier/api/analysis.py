@@ -12,7 +12,6 @@ from likelier.api.ranking import Comparison, Ranking
 from likelier.api.result import Fit
 from likelier.arrays import Floats
 from likelier.errors import FitWarning, LikelierError
-from likelier.estimation.rows import rows_of
 from likelier.present import methods
 from likelier.present.export import flat
 from likelier.present.findings import Finding
@@ -152,7 +151,7 @@ def _percent(analysis: Analysis) -> str:
 def _intervals(analysis: Analysis, name: str, executor: Any) -> Finding:
     asked, fit = analysis.requests, analysis.fits[name]
     table = fit.confint(asked.level, str(asked.intervals), seed=asked.seed, executor=executor)
-    sentence = methods.intervals(asked.level, table.attrs["source"])
+    sentence = methods.intervals(asked.level, table.attrs["source"]) * bool(len(table))
     title = f"{_percent(analysis)} {str(asked.intervals).replace('wald', 'Wald')} intervals"
     return Finding("intervals", title, table, tuple(table.attrs.get("notes", ())), sentence)
 
@@ -178,7 +177,7 @@ def _robust(analysis: Analysis, name: str, executor: Any) -> Finding:
         errors if isinstance(errors, pd.DataFrame) else pd.Series(dict(errors)).rename_axis("parameter").to_frame("se")
     )
     clustered = f", clustered by {cluster}" if cluster else ""
-    sentence = methods.robust(rows_of(fit._fitted.problem, fit._fitted.setup.table).cases(cluster, False).noun)
+    sentence = methods.robust(fit._fitted.rows.cases(cluster, False).noun) * bool(table.notna().to_numpy().any())
     return Finding("robust_se", f"Robust standard errors{clustered}", table, (), sentence)
 
 

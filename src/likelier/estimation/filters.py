@@ -26,7 +26,8 @@ def filter_rows(table: Table, test: str) -> Table:
     outline = Outline(test, [syntax.Observation((term,), syntax.Number(0.0, term.place), None, False, term.place)])
     roles = assign_roles(outline, table.names)
     structure = bind_to(outline, roles, column_facts(roles, table), table)
-    (holds,) = design_of(structure, table).values([structure.observations[0].response], {})
+    response = structure.observations[0].response
+    (holds,) = design_of(structure, table).values([structure.derived.get(response, response)], {})
     blank = np.isnan(holds)
     kept = np.flatnonzero((holds != 0) & ~blank)
     if not len(kept):

@@ -21,6 +21,7 @@ from likelier.graph.expr import (
     Expr,
     all_of,
     any_of,
+    choose,
     equal,
     gate,
     symbol,
@@ -31,6 +32,7 @@ from likelier.graph.intervals import UNIT
 from likelier.graph.lookup import is_among
 from likelier.graph.stable import tight_range
 from likelier.graph.walk import symbols
+from likelier.language.responses import recorded_in
 from likelier.language.structure import Observation, State, Structure
 
 WEIGHT = symbol("the weight", BY_ROW, (0.0, float("inf")))
@@ -103,8 +105,12 @@ class Likelihood:
 
     @cached_property
     def trials(self) -> Expr:
-        """How many observations a row counts as."""
-        return self.summed(lambda one: one.family.trials(one.response))
+        """How many observations a row counts as. A column that is modelled in stages counts once."""
+        by_column: dict[Expr, list[tuple[Expr, Expr]]] = {}
+        for one, written in zip(self.observations, self.structure.scored, strict=True):
+            cases = by_column.setdefault(recorded_in(self.structure)[written.columns[0]], [])
+            cases.append((self.scores(one), one.family.trials(one.response)))
+        return gate(self.weight, total(choose(cases, 0) for cases in by_column.values()))
 
     @cached_property
     def scoring(self) -> list[tuple[Expr, Expr]]:

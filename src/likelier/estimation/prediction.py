@@ -11,25 +11,24 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
 from likelier.estimation.likelihood import resting
 from likelier.estimation.preparation import arrange, blank_columns, by_group, read_columns, whole, with_computed
+from likelier.estimation.recording import as_recorded
 from likelier.estimation.sample import Sample
 from likelier.estimation.simulation import simulate_responses
 from likelier.families.curve import Curve
 from likelier.families.normal import Normal
 from likelier.graph.blanks import or_blank
-from likelier.graph.expr import BY_PARAMETER, NAN, ONE, Expr, all_of, choose, constant, equal, is_blank, symbol, where
+from likelier.graph.expr import BY_PARAMETER, NAN, ONE, Expr, all_of, is_blank, symbol, where
 from likelier.graph.intervals import ANYTHING
-from likelier.graph.inverse import solved_for
 from likelier.graph.lookup import is_among
-from likelier.graph.walk import substitute, symbols
+from likelier.graph.walk import symbols
 from likelier.language.binding import bind_to
-from likelier.language.responses import recorded_in, sources
+from likelier.language.responses import recorded_in, sources, staged_columns
 from likelier.language.scope import label
 from likelier.language.structure import Observation, State, Structure
 from likelier.tables import Table
 
 # The sd that a least-squares fit implies.
 RESIDUAL_SD = symbol("the residual sd", BY_PARAMETER)
-_MOST_CODES = 100
 
 
 class Design(NamedTuple):
@@ -161,35 +160,6 @@ def simulate(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.G
     return design.table.with_columns(simulate_columns(design, parameters, rng, keep_missing))
 
 
-def _as_recorded(design: Design, drawn: Mapping[Expr, Floats]) -> dict[Expr, Floats]:
-    """The draws in the columns that they are computed from, as rt is of rt/1000, so that the table can be refitted.
-
-    A recoded response keeps a column of its own too. Where its source cannot be had, that is blank and not stale.
-    """
-    structure, recorded, source_of = design.structure, dict(drawn), recorded_in(design.structure)
-    for leaf, x in reversed(list(structure.derived.items())):
-        if leaf not in drawn and recorded.keys().isdisjoint(symbols([x])):
-            continue
-        source, sample = source_of[leaf], design.sample.with_columns({**drawn, **recorded})
-        if (inverse := solved_for(source, x, leaf)) is not None:
-            recorded.pop(leaf, None)
-        elif structure.columns[source].header is None:
-            continue
-        else:
-            codes = _commonest(design.sample.columns[source])
-            inverse = choose([(equal(substitute([x], {source: code})[0], leaf), code) for code in codes])
-        values = sample.values([or_blank(inverse, set(symbols([x, leaf])) - {source})])[0]
-        values = np.where(np.isnan(drawn[source]), values, drawn[source]) if source in drawn else values
-        is_whole = not (np.isnan(values) & ~np.isnan(sample.columns[leaf])).any() or leaf not in drawn
-        recorded[source] = values if is_whole else np.full(len(values), np.nan)
-    return recorded
-
-
-def _commonest(values: Floats) -> list[Expr]:
-    distinct, first, counts = np.unique(values[~np.isnan(values)], return_index=True, return_counts=True)
-    return [constant(value) for value in distinct[np.lexsort([first, -counts])[:_MOST_CODES]]]
-
-
 def simulate_columns(
     design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator, keep_missing: bool
 ) -> dict[str, Any]:
@@ -198,7 +168,7 @@ def simulate_columns(
     responses = {leaf: name for one in observations for leaf, name in zip(one.columns, one.names, strict=True)}
     roots = [x for one in observations for x in (one.applies, one.family.log_density(one.response))]
     roots += [x for effects in structure.effects for x in (*effects.means, *effects.sds)]
-    design.require(roots, list(responses))
+    design.require(roots, [*responses, *staged_columns(structure)])
     if lacking := [leaf.name for leaf in symbols(roots) if leaf in structure.parameters and leaf not in parameters]:
         raise ModelError(
             f"Least squares does not estimate {listing(lacking)}, so fit by maximum likelihood to simulate."
@@ -209,7 +179,7 @@ def simulate_columns(
         design = with_drawn_effects(design, parameters, rng)
     describe = design.table.describe_rows
     drawn = simulate_responses(structure, observations, design.sample, parameters, rng, describe, keep_missing)
-    recorded, columns = _as_recorded(design, drawn), {}
+    recorded, columns = as_recorded(structure, design.sample, drawn), {}
     measured = {one.columns[0] for one in observations if not one.family.discrete}
     measured |= {one.columns[-1] for one in observations if not (one.family.discrete or one.family.responses)}
     for leaf, values in recorded.items():

@@ -79,7 +79,7 @@ def with_computed(sample: Sample, derived: Mapping[Expr, Expr]) -> Sample:
     for leaf, x in derived.items():
         if leaf not in sample.columns:
             blanks = blank_columns({source: sample.columns[source] for source in symbols([x])})
-            sample = sample.with_columns({leaf: sample.values([or_blank(x, blanks)])[0]})
+            sample = sample.with_columns({leaf: sample.values([or_blank(x, blanks, strict=True)])[0]})
     return sample
 
 
@@ -163,22 +163,6 @@ def prepare(
     return Prepared(likelihood, sample, present, unscored, faults)
 
 
-def refuse_double_scoring(prepared: Prepared, table: Table) -> None:
-    """A response that two observations score would count as twice the evidence."""
-    likelihood, sample = prepared.likelihood, prepared.sample
-    earlier: dict[Expr, Expr] = {}
-    for one in (one for one in likelihood.observations if one.family.name != "custom"):
-        for name, leaf in zip(one.names, one.columns, strict=True):
-            twice = earlier.get(leaf, ZERO) & likelihood.scores(one)
-            if twice is not ZERO and len(rows := np.flatnonzero(sample.values([twice])[0])):
-                raise one.place.error(
-                    f"{name} is scored twice in {table.describe_rows(np.sort(sample.table_rows(rows)))}, which is no "
-                    "probability model. Give each row one distribution, by tests after if that exclude one another, "
-                    "or use a mixture."
-                )
-            earlier[leaf] = earlier.get(leaf, ZERO) | likelihood.scores(one)
-
-
 def _refuse_ignored_counts(structure: Structure, table: Table) -> None:
     """A table with a row for each category looks like one trial a row, and would give a fit that means nothing."""
     used = {facts.header for facts in structure.columns.values()}
@@ -236,7 +220,9 @@ def _usable_rows(likelihood: Likelihood, table: Sample, words: _Words) -> tuple[
         weighed = weights != 0
         refuse(scored & ~(weights >= 0), partial(words.about, WEIGHT, "is not a frequency, which a weight must be."))
     for leaf, x in likelihood.structure.derived.items():
-        undefined = np.isnan(table.columns[leaf]) & (table.column(needs_blank([x], likelihood.blanks)) == 0)
+        undefined = np.isnan(table.columns[leaf]) & (
+            table.column(needs_blank([x], likelihood.blanks, strict=True)) == 0
+        )
         refuse(undefined, partial(words.about, symbols([x])[0], f"gives {leaf.name.strip()} no value."))
     tested = any_of(one.applies for one in likelihood.observations)
     advice = "is covered by no observation. Add one for such rows, or remove them."

@@ -23,7 +23,7 @@ from likelier.solver.starts import draw
 from likelier.solver.verdict import UNBOUNDED, Trouble, Verdicts
 
 # How far each trial point lies from the estimates towards a random draw. The near ones stay in a narrow valid region.
-_STEPS = (1.0, 1.0, 0.5, 1.0, 0.1, 1.0, 1.0, 1.0, 0.5, 1.0, 0.01, 1.0)
+_STEPS = (0.0, 1.0, 1.0, 0.5, 1.0, 0.1, 1.0, 1.0, 1.0, 0.5, 1.0, 0.01, 1.0)
 # A rank stands once this many points, at which every parameter had a slope, have not raised it.
 _CONFIRMATIONS = 4
 # Cases for each parameter that show all its directions. Where the data have fewer, more responses are drawn.
@@ -36,7 +36,7 @@ _ROWS_AT_ONCE = 2**17
 def rank(rows: ModelRows, verdicts: Verdicts) -> Ints:
     """By unit."""
     problem, trouble = rows.problem, verdicts.trouble
-    ranks, sound = np.full(problem.units, problem.size), (trouble == Trouble.NONE).sum(axis=0)
+    ranks, sound = np.full(problem.units, problem.size), (trouble <= Trouble.KINK).sum(axis=0)
     # Bounds can hide a ridge by holding both its parameters, as those of a*b at a ceiling.
     doubtful = (trouble >= Trouble.FLAT).any(axis=0) | (problem.size - sound > 1)
     units = np.flatnonzero(doubtful & (verdicts.status < UNBOUNDED))
@@ -61,27 +61,25 @@ def _highest_rank(rows: ModelRows, verdicts: Verdicts, units: Ints) -> Ints:
     draws = draw(problem, units, len(_STEPS), rng, boldness=0.3)
     points, (kept, felt) = np.empty(trouble.shape), np.zeros((2, *trouble.shape), bool)
     (ranks, confirmed), too_few = np.zeros((2, len(units)), np.int64), np.ones(len(units), bool)
+    # A step has no slope and still takes a direction. Only a text model without effects shows where its steps are.
+    may_step = (rows.is_function | (rows.has_groups & problem.space.rough))[:, None]
     for turn, (step, drawn) in enumerate(zip(_STEPS, draws.transpose(2, 0, 1), strict=True)):
-        # A step that has shown no slope, as in a Python function, still takes a direction.
-        stepped = problem.space.rough[:, None] & ~felt
-        if not len(
-            lanes := np.flatnonzero((ranks + stepped.sum(axis=0) < problem.size) & (confirmed < _CONFIRMATIONS))
-        ):
+        if not len(lanes := np.flatnonzero((ranks < problem.size) & (confirmed < _CONFIRMATIONS))):
             break
         start = np.where(trouble > Trouble.FLAT, drawn, verdicts.runs.point[:, units])
-        share = np.where(trouble == Trouble.NONE, 0.05 * step, step)
+        share = np.where(trouble <= Trouble.KINK, 0.05 * step, step)
         points = np.where(kept, points, start + share * (drawn - start))
         found = _rank_at(rows.of_units(units[lanes]), points[:, lanes], rng, rows.score_error)
-        all_felt = (found.felt | stepped[:, lanes]).all(axis=0)
-        ranks[lanes], confirmed[lanes] = np.maximum(ranks[lanes], found.rank), confirmed[lanes] + all_felt
+        all_felt = (found.felt | (may_step & ~felt[:, lanes])).all(axis=0)
+        ranks[lanes], confirmed[lanes] = np.maximum(ranks[lanes], found.rank), confirmed[lanes] + all_felt * (step > 0)
         # Every other point gives a second chance to just those parameters that a draw had put on a plateau.
-        kept[:, lanes] = found.settled | (found.felt & ~all_felt & (turn % 2 == 0))
+        kept[:, lanes] = found.settled | (found.felt & ~all_felt & (turn % 2 == 1))
         felt[:, lanes] |= found.felt
         too_few[lanes] &= ~found.has_spare_cases
     if len(lanes := np.flatnonzero(too_few & (ranks < felt.sum(axis=0)))):
         by_curvature = felt[:, lanes].sum(axis=0) - _ridges(rows, verdicts, units[lanes])
         ranks[lanes] = np.maximum(ranks[lanes], by_curvature)
-    return np.asarray(ranks + (problem.space.rough[:, None] & ~felt).sum(axis=0))
+    return np.asarray(ranks + (may_step & ~felt).sum(axis=0))
 
 
 class _Found(NamedTuple):

@@ -12,9 +12,10 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
+from likelier.estimation.double_use import refuse_double_use
 from likelier.estimation.estimates import start_point
 from likelier.estimation.groups import Groups, groups_of
-from likelier.estimation.preparation import Prepared, Unscored, nothing_scored, prepare, refuse_double_scoring
+from likelier.estimation.preparation import Prepared, Unscored, nothing_scored, prepare
 from likelier.estimation.problem import Problem
 from likelier.estimation.study import Bound, Study, bind_study, problem_for, study_of
 from likelier.language.binding import bind
@@ -66,7 +67,7 @@ class Setup:
         refuse_formula(model := outline(self.model), assign_roles(model, self.table.names, self.parameters))
         refuse_improper(self.structure)
         refuse_unmarked_misses(self.structure)
-        refuse_double_scoring(self.prepared, self.table)
+        refuse_double_use(self.prepared.likelihood, self.prepared.sample, self.table)
 
     @cached_property
     def prepared(self) -> Prepared:

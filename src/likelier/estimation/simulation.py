@@ -9,6 +9,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError
 from likelier.estimation.likelihood import STARTS_SEQUENCE, resting
+from likelier.estimation.recording import Recording, recording_of
 from likelier.estimation.sample import Sample, evaluator
 from likelier.families.base import NORMAL, UNIFORM
 from likelier.graph.blanks import needs_blank
@@ -16,8 +17,8 @@ from likelier.graph.expr import (
     ADD,
     BY_ROW,
     NAN,
+    ONE,
     SUB,
-    ZERO,
     Expr,
     all_of,
     choose,
@@ -28,7 +29,7 @@ from likelier.graph.expr import (
     where,
 )
 from likelier.graph.walk import in_order, substitute, symbols
-from likelier.language.responses import causal_order, read_by_model, recorded_in
+from likelier.language.responses import causal_order, read_by_model, recorded_in, staged_columns, values_read
 from likelier.language.structure import Observation, State, Structure
 
 
@@ -45,33 +46,49 @@ def simulate_responses(
 
     A row that needs a blank predictor gets a blank. With `keep_missing`, so does one whose response is blank now.
     """
-    drawn = {leaf: np.full(len(sample), np.nan) for one in observations for leaf in one.columns}
+    staged = [recording_of(structure, column, sample) for column in staged_columns(structure)]
+    leaves = [*(leaf for one in observations for leaf in one.columns), *(one.column for one in staged)]
+    drawn = {leaf: np.full(len(sample), np.nan) for leaf in leaves}
     _refuse_stale_sources(structure, set(drawn))
-    _refuse_replay(structure, observations, sample)
+    _refuse_replay(structure, observations, sample, set(drawn))
     blanks = frozenset(leaf for leaf, values in sample.columns.items() if np.isnan(values).any()) | frozenset(drawn)
     plans = [_Plan(one, blanks, keep_missing) for one in causal_order(structure, observations)]
     states = [resting(state, blanks) for state in structure.states]
     has_feedback = not drawn.keys().isdisjoint(symbols(state.following for state in states))
-    if has_feedback and sample.has_long_sequence and all(plan.from_noise is not None for plan in plans):
+    if has_feedback and sample.has_long_sequence and not staged and all(plan.from_noise is not None for plan in plans):
         return _from_noise(plans, states, sample, parameters, rng, describe)
-    leaves = list(dict.fromkeys(leaf for plan in plans for leaf in plan.leaves))
-    for rows, given in sample.walk(leaves, parameters, states, in_turn=has_feedback):
+    leaves += [
+        *(leaf for plan in plans for leaf in plan.leaves),
+        *symbols(x for one in staged for x in one.parts.values()),
+    ]
+    for rows, given in sample.walk(list(dict.fromkeys(leaves)), parameters, states, in_turn=has_feedback):
         positions = np.arange(*rows.indices(len(sample))) if isinstance(rows, slice) else rows
         observed = {leaf: given[leaf] for leaf in drawn}
-        given.update((leaf, np.full(len(positions), np.nan)) for leaf in drawn)
+        given.update(new := {leaf: np.full(len(positions), np.nan) for leaf in drawn})
         for plan in plans:
             # A family may read its own old response: a multinomial's totals, or the time of censoring.
             own = given | {leaf: observed[leaf] for leaf in plan.columns}
-            chosen = np.flatnonzero(_values(own, len(positions), slice(None), plan.drawable))
+            applies = _values(given, len(positions), slice(None), plan.applies)
+            chosen = np.flatnonzero(applies * _values(own, len(positions), slice(None), plan.drawable))
             values = partial(_values, own, len(positions), chosen)
             for test, rule in plan.rules:
                 if (invalid := values(test) == 0).any():
                     raise _not_valid(describe(np.sort(sample.table_rows(positions[chosen[invalid]]))), rule)
             for leaf, draws in zip(plan.columns, np.atleast_2d(plan.family.sample(rng, values)), strict=True):
-                given[leaf][chosen] = draws
+                new[leaf][chosen] = draws
+            for recording in staged:
+                _bring_into_line(recording, given, new)
         for leaf, column in drawn.items():
             column[rows] = given[leaf]
     return drawn
+
+
+def _bring_into_line(recording: Recording, given: dict[Expr, Any], new: Mapping[Expr, Floats]) -> None:
+    """The column takes a value that gives the stages drawn so far, and the other stages follow from that."""
+    restored = recording.restored(given, new)
+    given[recording.column] = np.where(np.isnan(restored), given[recording.column], restored)
+    for leaf in recording.parts:
+        given[leaf] = np.where(np.isnan(new[leaf]), recording.part(leaf, given), new[leaf])
 
 
 def _from_noise(
@@ -123,8 +140,12 @@ class _Plan:
         self.from_noise = family.from_noise()
         self.leaves = [*self.columns, *symbols([observation.applies, family.log_density(y), *family.arguments()])]
         predictors = blanks.difference(self.columns)
-        incomplete = needs_blank([observation.applies, family.log_density(y), *family.arguments()], predictors)
-        self.drawable = observation.applies & ~incomplete & ~(family.is_missing(y) if keep_missing else ZERO)
+        incomplete = needs_blank([family.log_density(y), *family.arguments()], predictors)
+        applies = observation.applies & ~needs_blank([observation.applies], blanks)
+        # A stage is selected by its column's new value. Any other test of the response is one for a blank in the old.
+        is_stage = not values_read([observation.applies]).isdisjoint(self.columns)
+        self.applies, kept = applies if is_stage else ONE, ~family.is_missing(y) if keep_missing else ONE
+        self.drawable = ~incomplete & kept & (ONE if is_stage else applies)
         rules = [(all_of(~is_blank(x) for x in family.arguments()), "an argument has no value", False)]
         rules += [(need.holds, f"an argument {need.problem}", need.of_support) for need in family.requirements(y)]
         rules += [(~one.applies | (one.low <= one.high), one.rule, one.of_support) for one in family.limits(y)]
@@ -177,12 +198,12 @@ def _covariate_terms(structure: Structure, sample: Sample, drawn: set[Expr]) -> 
     }
 
 
-def _refuse_replay(structure: Structure, observations: Sequence[Observation], sample: Sample) -> None:
+def _refuse_replay(structure: Structure, observations: Sequence[Observation], sample: Sample, drawn: set[Expr]) -> None:
     """An outcome that answered the observed response says nothing about a simulated one.
 
     An outcome is a column that the state reads and that the response of its own row does not depend on.
     """
-    updates, drawn = [state.following for state in structure.states], {y for one in observations for y in one.columns}
+    updates = [state.following for state in structure.states]
     if drawn.isdisjoint(symbols(updates)):
         return
     known = set(symbols(x for one in observations for x in (one.applies, one.family.log_density(one.response))))

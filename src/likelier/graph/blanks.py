@@ -6,8 +6,13 @@ from likelier.graph.expr import BY_ROW, DIV, MUL, NAN, NEG, ZERO, Expr, any_of, 
 from likelier.graph.walk import in_order
 
 
-def needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr]) -> Expr:
-    """A test of the data alone. Where a parameter picks the branch, both count, so no row hangs on an estimate."""
+def needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr], strict: bool = False) -> Expr:
+    """A test of the data alone. Where a parameter picks the branch, both count, so no row hangs on an estimate.
+
+    One side of `and` or `or` can settle the test whatever the other is. If `strict`, only a side that asks for blanks
+    can: otherwise a response would keep just those missed trials that count as failures.
+    """
+    asking: set[Expr] = set()
     needed: dict[Expr, Expr] = {}
     vanishes: dict[Expr, Expr] = {}
     for node in in_order(roots) if blank_columns else ():
@@ -21,18 +26,21 @@ def needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr]) -> Expr:
         else:
             vanishes[node] = vanishes[args[0]] if node.op is DIV or node.op is NEG else ZERO
 
+        if not asking.isdisjoint(args):
+            asking.add(node)
         if node in blank_columns:
             needed[node] = is_blank(node)
         elif node.op is equal and args[0] is args[1]:
             # The test for a blank has an answer there.
             needed[node] = ZERO
+            asking.add(node)
         elif node.op is where and not args[0].has_parameters:
             needed[node] = needed[args[0]] | where(args[0], needed[args[1]], needed[args[2]])
         elif node.op is gate:
             needed[node] = needed[args[0]] | (~vanishes[args[0]] & needed[args[1]])
         elif node.op.name in ("and", "or"):
-            # One side that is known can settle the test whatever the other is.
-            settles = [~needed[arg] & (vanishes[arg] if node.op.name == "and" else _holds(arg)) for arg in args]
+            sides = [arg for arg in args if arg in asking or not strict]
+            settles = [~needed[arg] & (vanishes[arg] if node.op.name == "and" else _holds(arg)) for arg in sides]
             needed[node] = (needed[args[0]] | needed[args[1]]) & ~any_of(settles)
         else:
             needed[node] = any_of(needed[arg] for arg in args)
@@ -43,6 +51,6 @@ def _holds(test: Expr) -> Expr:
     return ZERO if test.varies & ~BY_ROW else ~equal(test, 0)
 
 
-def or_blank(x: Expr, blank_columns: Collection[Expr]) -> Expr:
+def or_blank(x: Expr, blank_columns: Collection[Expr], strict: bool = False) -> Expr:
     """x, but blank wherever it needs a blank. Arithmetic sees to that by itself, and a comparison does not."""
-    return where(needs_blank([x], blank_columns), NAN, x) if x.args else x
+    return where(needs_blank([x], blank_columns, strict), NAN, x) if x.args else x

@@ -69,6 +69,9 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
     observations = tuple(_observation(scope, *pair) for pair in zip(model.observations, responses, strict=True))
     states = tuple(_states(scope))
     effects = tuple(_effects(scope, statement) for statement in model.effects)
+    for declared in model.levels.values():
+        for level in declared.values:
+            scope.code(level)
     used = {name for name, cells in scope.parameters.items() if cells}
     restrictions = tuple(_restrictions(scope))
     _refuse_idle_statements(scope, used)
@@ -187,7 +190,8 @@ def _observation(scope: Scope, statement: syntax.Observation, responses: list[Va
         if len(columns) > 1 or statement.given:
             raise statement.model.place.error("A family is needed here, such as normal(mean, sd).")
         family = Curve(scope.single(statement.model))
-    if fixed := facts_of_design(family, columns):
+    written = next((x for x, leaf in scope.symbol_of.items() if leaf is response), response)
+    if fixed := facts_of_design(family, response, written):
         for x in fixed:
             scope.computed(
                 f"term {len(scope.symbol_of) + 1} of {listing(leaf.name.strip() for leaf in symbols([x]))}", scalar(x)

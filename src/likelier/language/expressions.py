@@ -161,6 +161,10 @@ class Translator(ABC):
             _refuse_other_case(a, b, right)
             _refuse_other_case(b, a, left)
             a, b = self.as_level_of(a, b), self.as_level_of(b, a)
+            for column in (x.column for x, other in ((a, b), (b, a)) if other.is_text and not x.is_text):
+                if column and not column.levels and column.name in self.roles.with_levels:
+                    advice = f'To simulate it, declare them, as in levels {column.name} = ["a", "b"].'
+                    raise place.error(f"{column.name} has no values to compare with text. {advice}")
         if sign not in ("==", "!=") or not (a.is_text and b.is_text):
             a, b = self._as_numbers(a, left), self._as_numbers(b, right)
         return self.elementwise(OPERATORS[sign], [a, b], place)

@@ -4,14 +4,16 @@ Densities multiply to a joint distribution if the responses can be put in an ord
 before it, and is scored once. `custom` is taken on trust, and a state reads only earlier rows.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 
 from likelier import families
 from likelier.errors import DataError, listing
 from likelier.families.base import Family
-from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, SUB, Expr, equal, frozen
-from likelier.graph.walk import in_order, symbols
+from likelier.graph.expr import BY_ROW, Expr, constant, equal, frozen
+from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.outline import Outline
 from likelier.language.roles import Roles
 from likelier.language.structure import Observation, Structure
@@ -42,22 +44,50 @@ def read_by_model(structure: Structure) -> set[Expr]:
     return values_read([*roots, *structure.resets, *(x for state in structure.states for x in state)])
 
 
+@lru_cache(maxsize=128)
 def recorded_in(structure: Structure) -> dict[Expr, Expr]:
-    """For each computed symbol, the column that a new value of it would change: `key` of `side == key`.
+    """For each response and computed term, the column that a new value of it would change: `key` of `side == key`.
 
-    That is the first which is neither a predictor nor a response itself, or failing that the first of all.
+    Of several, that is the first which is neither a predictor nor a response itself, or failing that the first of all.
     """
-    taken = read_by_model(structure) | {leaf for one in structure.observations for leaf in one.columns}
-    return {leaf: min(sources(structure, [leaf]), key=taken.__contains__) for leaf in structure.derived}
+    responses = {leaf: leaf for one in structure.observations for leaf in one.columns}
+    taken = read_by_model(structure) | responses.keys() if structure.derived else set()
+    return responses | {leaf: min(sources(structure, [leaf]), key=taken.__contains__) for leaf in structure.derived}
+
+
+def staged_columns(structure: Structure) -> list[Expr]:
+    """Those that are modelled in several parts, as by a hurdle. Simulation draws them together with their parts."""
+    responses = {leaf for one in structure.observations for leaf in one.columns}
+    return [column for column, parts in parts_by_column(structure).items() if parts[1:] and responses.issuperset(parts)]
+
+
+def parts_by_column(structure: Structure) -> dict[Expr, list[Expr]]:
+    """The reverse of `recorded_in`."""
+    parts: dict[Expr, list[Expr]] = {}
+    for leaf, column in recorded_in(structure).items():
+        parts.setdefault(column, []).append(leaf)
+    return parts
 
 
 def causal_order(structure: Structure, observations: Iterable[Observation]) -> list[Observation]:
     """Each observation after those whose responses it depends on."""
-    listed = list(observations)
-    earlier = {
-        index: [i for i, other in enumerate(listed) if other.columns != one.columns and _reads(structure, one, other)]
-        for index, one in enumerate(listed)
-    }
+    listed, column_of = list(observations), recorded_in(structure)
+    terms = structure.derived.keys() - {leaf for one in listed for leaf in one.columns}
+    columns, reads = [{column_of[leaf] for leaf in one.columns} for one in listed], []
+    for one in listed:
+        read = values_read([one.applies, *one.family.determinants()])
+        # Given their total, hits and misses cannot both be drawn.
+        reads.append(read.union(*(symbols([structure.derived[leaf]]) for leaf in read & terms)))
+
+    def follows(i: int, j: int) -> bool:
+        if listed[i].columns == listed[j].columns:
+            return False
+        # Stages that test their own column come after the others, and in the order written.
+        if not reads[i].isdisjoint(shared := columns[i] & columns[j]):
+            return (j < i or reads[j].isdisjoint(shared)) and reads[j].isdisjoint({*listed[i].columns} - shared)
+        return bool(_given_away(structure, listed[j], reads[i] - columns[i] - {*listed[i].columns}))
+
+    earlier = {i: [j for j in range(len(listed)) if follows(i, j)] for i in range(len(listed))}
     try:
         return [listed[index] for index in TopologicalSorter(earlier).static_order()]
     except CycleError as cycle:
@@ -68,35 +98,29 @@ def causal_order(structure: Structure, observations: Iterable[Observation]) -> l
         ) from None
 
 
-def _reads(structure: Structure, one: Observation, other: Observation) -> bool:
-    # A part of one's own response may be modelled first, as y > 0 is before the size of y.
-    read = values_read([one.applies, *one.family.determinants()]).difference(one.columns)
-    return bool(_given_away(structure, other, read))
-
-
 def _given_away(structure: Structure, observation: Observation, read: set[Expr]) -> list[str]:
     """The responses that follow from these columns. One of several sources, as `side` of `key == side`, is safe."""
     pairs = zip(observation.names, observation.columns, strict=True)
     return [name for name, leaf in pairs if leaf in read or read.issuperset(sources(structure, [leaf]))]
 
 
-def facts_of_design(family: Family, response: Collection[Expr]) -> list[Expr]:
-    """Terms from which the response cancels, because another column holds it too.
+def facts_of_design(family: Family, response: Expr, written: Expr) -> list[Expr]:
+    """Terms that hold the response's column beside another, and from which it cancels. `written` is its expression.
 
-    Such are a total, `hit + miss`, and a distance between two errors. A whole argument that is a sum or difference of
-    columns is taken for one, and so is what `preset` marks.
+    Such are the trials `hit + miss`, a mean direction `error - lure_error`, the total under a response
+    `hit/(hit + miss)`, and whatever `preset` marks.
     """
-
-    def is_sum(x: Expr) -> bool:
-        return all(
-            not y.args or y.op in (ADD, SUB, NEG) or (y.op in (MUL, DIV) and y.args[y.op is DIV].is_constant)
-            for y in in_order([x])
-        )
-
-    whole = [x for x in family.determinants() if x.args and x.varies == BY_ROW]
-    marked = [x for x in in_order(family.determinants()) if x.op is frozen and x.varies == BY_ROW]
-    mixed = [x for x in (*whole, *marked) if len({leaf in response for leaf in symbols([x])}) == 2]
-    return list(dict.fromkeys(x for x in mixed if x.op is frozen or is_sum(x)))
+    own = {*symbols([response]), *symbols([written])}
+    nodes = [x for x in in_order(family.determinants()) if x.args and x.varies == BY_ROW]
+    inner = set(in_order(written.args))
+    return [
+        x
+        for x in nodes
+        if len(leaves := symbols([x])) > 1 and not own.isdisjoint(leaves)
+        if x.op is frozen
+        or (x in (family.trials(response), *family.angles()) and not own.issuperset(leaves))
+        or (x in inner and symbols(substitute([written], {x: constant(math.pi)})))
+    ]
 
 
 def refuse_improper(structure: Structure) -> None:
@@ -150,9 +174,9 @@ def refuse_unmarked_misses(structure: Structure) -> None:
     options = {term.name for term in model.through_definitions(*slots) if isinstance(term, Name)}
     for one in structure.scored:
         for leaf in one.columns:
-            facts = structure.columns[recorded.get(leaf, leaf)]
+            facts = structure.columns[recorded[leaf]]
             marks = [word for word in facts.labels if word.casefold() in _NO_RESPONSE and word not in _words(model)]
-            if marks and (leaf in recorded or facts.name in options):
+            if marks and (leaf in structure.derived or facts.name in options):
                 levels = ", ".join(f'"{word}"' for word in facts.labels[:12])
                 raise DataError(
                     f'{facts.header} holds "{marks[0]}", which may mark a missed trial. If it does, read the file with '

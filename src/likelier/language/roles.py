@@ -99,7 +99,7 @@ def assign_roles(
         elif not alike and name in outline.defaults and outline.is_free(name):
             defaults[name] = outline.defaults[name]
         elif not alike and (name in outline.levels or name in CONSTANTS) and name not in declared:
-            if name in responses:
+            if name in responses and name in outline.levels:
                 data[name] = _header(term, alike, headers, simulating)
         elif exact or name in required or (parameters is not None and (alike or name in responses)):
             data[name] = _header(term, alike, headers, simulating and name in responses)

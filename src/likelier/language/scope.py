@@ -5,10 +5,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from likelier.errors import listing
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, Expr, all_of, choose, constant, equal, symbol, total, where
 from likelier.graph.intervals import ANYTHING, Interval
 from likelier.graph.lookup import pick, position
+from likelier.graph.walk import evaluate, symbols
 from likelier.language import limits
 from likelier.language.expressions import Translator, Value, number_in, scalar
 from likelier.language.outline import Outline
@@ -130,18 +133,20 @@ class Scope(Translator):
         return dict(zip(column.levels, column.labels, strict=True))
 
     def possible_values(self, value: Value) -> list[float]:
-        """Of a test, or of a choice among constants by `where`. Empty for anything else."""
-        written = {leaf: x for x, leaf in self.symbol_of.items()}
-        nodes = [written.get(value.items[0], value.items[0])]
-        found: set[float] = set()
-        for node in nodes:
-            if node.op is where:
-                nodes += [branch for branch in node.args[1:] if branch not in nodes]
-            elif node.op.boolean or node.is_constant:
-                found |= {node.low, node.high}
-            else:
-                return []
-        return sorted(found) if len(found) > 1 and not value.is_vector and not nodes[0].has_parameters else []
+        """Of a test, or of what is computed from the levels of a few columns. Empty for anything else."""
+        x = next((x for x, leaf in self.symbol_of.items() if leaf is value.items[0]), value.items[0])
+        if value.is_vector or x.varies != BY_ROW:
+            return []
+        if x.op.boolean:
+            return [0.0, 1.0]
+        if x.op is where and not symbols(x.args[1:]):
+            return sorted({branch.low for branch in x.args[1:]})
+        leaves = symbols([x])
+        levels = [[*map(self.code, self.columns[leaf].levels)] if leaf in self.columns else [] for leaf in leaves]
+        if not 0 < math.prod(map(len, levels)) <= limits.LEVELS:
+            return []
+        values = evaluate(x, dict(zip(leaves, np.meshgrid(*levels), strict=True)))
+        return list(np.unique(values[np.isfinite(values)]).tolist())
 
     def index(self, term: Index) -> Value:
         name = term.name

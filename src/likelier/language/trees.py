@@ -193,13 +193,18 @@ def _labelled_as_in(categories: list[Category], table: Table, labels: Sequence[s
         return _in_their_trees(_renamed(categories, labels), seen)
     if {one[:2] for one in seen} <= {one[:2] for one in categories}:
         return categories
-    if _is_numbered(seen) and (
-        all(map(_is_number, found)) or sorted(one.name for one in seen) == sorted(one.name for one in categories)
+    # Numbers from 1 are positions. With a 0 among them they are codes, whose order is anybody's.
+    if (
+        _is_numbered(seen)
+        and all(int(one.name) for one in seen)
+        and (all(map(_is_number, found)) or sorted(one.name for one in seen) == sorted(one.name for one in categories))
     ):
         seen = _by_number(seen)
     elif len(set(repeats)) > 1:
         # Trial by trial, the order of first appearance is chance.
         raise _unmatched("The file has no labels, and the rows do not list every category equally often.", categories)
+    elif np.count_nonzero(np.diff(pairs[:, 0])) >= len(found):
+        raise _unmatched("The file has no labels, and the rows of one tree do not stand together.", categories)
     elif _is_numbered(seen) and seen != _by_number(seen):
         raise _unmatched("The file has no labels, and the rows are not in the order of their numbers.", categories)
     else:

@@ -140,7 +140,7 @@ def _unidentified(fitted: Fitted, unit: int, flat: list[str], values: dict[str, 
             f"unidentified: the data fix only a combination of {listing(flat)}. "
             f"Set one or more of them, for example {example}."
         )
-    if fitted.problem.space.rough[fitted.setup.names.index(last)]:
+    if fitted.problem.space.rough[fitted.setup.names.index(last)] and not redundant:
         return (
             f"unidentified: every value of {last} between the neighbouring data points fits equally well. "
             "Its profile interval gives the range."

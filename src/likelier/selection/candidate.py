@@ -22,7 +22,7 @@ from likelier.graph.blanks import needs_blank
 from likelier.graph.expr import Expr, constant, total, where
 from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind
-from likelier.language.responses import read_by_model, refuse_improper
+from likelier.language.responses import read_by_model, refuse_improper, staged_columns
 from likelier.language.structure import Observation, Structure
 from likelier.tables import Table, number_label
 
@@ -84,7 +84,8 @@ class Candidate:
 
     @cached_property
     def responses(self) -> tuple[Expr, ...]:
-        return tuple(dict.fromkeys(leaf for one in self.observations for leaf in one.columns))
+        own = (leaf for one in self.observations for leaf in one.columns)
+        return tuple(dict.fromkeys([*own, *staged_columns(self.structure)]))
 
     @cached_property
     def predictors(self) -> list[Expr]:
