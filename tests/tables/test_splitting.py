@@ -15,7 +15,7 @@ WORDS = ["a", "b c", "x,y", "p;q", 'say "no"', '"', "two\nlines", 'a,\n"b",\nc',
 
 @pytest.fixture(params=[1, 30, 1 << 20])
 def any_block_size(request, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", request.param)
+    monkeypatch.setattr(delimited, "_BLOCK_LETTERS", request.param)
 
 
 @pytest.mark.usefixtures("any_block_size")

@@ -10,7 +10,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import clevercsv
@@ -27,25 +27,23 @@ from likelier.tables.files.text import decode
 _SEPARATORS = ",;\t| "
 _QUOTED = re.compile(rf'(?<![^{_SEPARATORS}\n])"(?:[^"]++|"")*+"')
 _SAMPLE_LETTERS = 30_000
-_BLOCK_BYTES = 1 << 20
+_BLOCK_LETTERS = 1 << 20
 # Its default is shorter than a cell of jsPsych's mouse tracks.
 csv.field_size_limit(2**31 - 1)
 
 
 def read_delimited(content: bytes, options: Options) -> Sheet:
     text, notes = decode(content, options.encoding)
+    # Each is as large as the file, so neither is kept longer than it is needed.
+    del content
     # What is quoted says nothing of the separator, and a survey's questions can outweigh all the rest.
     opening = "".join(islice(io.StringIO(_QUOTED.sub('"a"', text[: 30 * _SAMPLE_LETTERS])), OPENING_ROWS))
     sample = opening[: opening.find("\n", _SAMPLE_LETTERS) + 1 or None]
-    # Each of these is as large as the file, so none is kept longer than it is needed.
-    del content
-    utf8 = text.encode()
-    del text
     if not sample.strip():
         raise DataError("The file is empty.")
     separator = options.separator or _find_separator(sample)
-    grid = Sheet([], *_split(utf8, separator), notes, separator=separator)
-    del utf8
+    grid = Sheet([], *_split(text, separator), notes, separator=separator)
+    del text
     return below_header(grid, options, opens_with_quotes=sample.rstrip().rpartition("\n")[2].startswith('"'))
 
 
@@ -60,17 +58,24 @@ def _find_separator(sample: str) -> str:
     return dialect.delimiter or ","
 
 
-def _split(utf8: bytes, separator: str) -> tuple[list[ArrowColumn], Ints]:
+def _blocks(text: str) -> Iterator[bytes]:
+    """Whole lines, in UTF-8."""
+    start = 0
+    while start < len(text):
+        block = text[start : (start := text.find("\n", start + _BLOCK_LETTERS) + 1 or len(text))]
+        yield (block if block.endswith("\n") else block + "\n").encode()
+
+
+def _split(text: str, separator: str) -> tuple[list[ArrowColumn], Ints]:
     """The columns, with null for the cells that a row lacks, and each row's line. Empty lines are rows too."""
-    stream, blocks, lines, line, width = io.BytesIO(utf8), [], [], 1, 1
-    while block := stream.read(_BLOCK_BYTES) + stream.readline():
-        block += b"" if block.endswith(b"\n") else b"\n"
+    stream, blocks, lines, line, width = _blocks(text), [], [], 1, 1
+    for block in stream:
         columns = _regular_columns(block, separator)
         rows, ends = ([], np.arange(len(columns[0]) + 1)) if columns else _rows(block, stream, separator, line)
-        lines.append(line + ends[:-1])
+        lines.append((line + ends[:-1]).astype(np.int32))
         line, width = line + int(ends[-1]), max(width, len(columns), *map(len, rows))
         # One very wide row would have all the others padded to its size.
-        if width * line > 10 * len(utf8) + 10**7:
+        if width * line > 10 * len(text) + 10**7:
             raise DataError(f"A row has {width:,} cells, far more than the others. Quote or remove it.")
         blocks.append(columns or [pa.array(cells, TEXT) for cells in zip_longest(*rows)])
     padded = ([*columns, *[pa.nulls(len(columns[0]), TEXT)] * (width - len(columns))] for columns in blocks)
@@ -80,7 +85,11 @@ def _split(utf8: bytes, separator: str) -> tuple[list[ArrowColumn], Ints]:
 def _regular_columns(block: bytes, separator: str) -> list[ArrowColumn]:
     """The columns if the block is regular, and otherwise none."""
     # Arrow does not know that spaces may only pad.
-    if separator == " " or (b" " in block and b' "' in block):
+    if separator == " " and (block[0:1] == b" " or any(pad in block for pad in (b"\t", b"  ", b" \n", b"\n "))):
+        if b'"' in block:
+            return []
+        block = b"\n".join(map(b" ".join, map(bytes.split, block.split(b"\n"))))
+    if separator != " " and b" " in block and b' "' in block:
         return []
     most = block.count(separator.encode(), 0, block.find(b"\n")) + 1
     try:
@@ -94,26 +103,25 @@ def _regular_columns(block: bytes, separator: str) -> list[ArrowColumn]:
         return []
     if b'"' in block and (len(table) != block.count(b"\n") or "\n" in table.columns[-1][-1].as_py()):
         return []
-    return [column.combine_chunks() for column in table.columns]
+    return [column.chunk(0) for column in table.combine_chunks().columns]
 
 
 def _rows(block: bytes, rest: Iterator[bytes], separator: str, first: int) -> tuple[list[list[str]], Ints]:
-    """The rows that begin in the block, and the number of lines before each and after the last."""
-    lines = list(io.StringIO(block.decode()))
-    count = len(lines)
+    """The rows, and the number of lines before each and after the last. A block that ends in a row takes the next."""
+    lines: list[str] = []
 
     def source() -> Iterator[str]:
-        yield from lines
-        for line in rest:
-            lines.append(line.decode())
-            yield lines[-1]
+        for more in chain([block], rest):
+            lines.extend(added := list(io.StringIO(more.decode())))
+            yield from added
 
     def reader(text: Iterable[str], strict: bool) -> Any:
         text = (line.replace("\t", " ").strip(" \n") + "\n" for line in text) if separator == " " else text
         return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
 
-    rows, ends, lenient = [], [0], reader(source(), strict=False)
-    while ends[-1] < count:
+    rows: list[list[str]] = []
+    ends, lenient = [0], reader(source(), strict=False)
+    while not rows or ends[-1] < len(lines):
         rows.append(row := next(lenient) or [""])
         ends.append(lenient.line_num)
         # A stray quote would swallow the rows after it, so a row of several lines must be quoted by the book.

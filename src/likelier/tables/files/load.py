@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +16,9 @@ import pyarrow as pa
 from likelier.errors import DataError, listing
 from likelier.tables.files.binary import read_parquet, read_spss, read_workbook
 from likelier.tables.files.decimals import with_decimal_points
+from likelier.tables.files.layout import refuse_summaries
 from likelier.tables.files.paths import STANDARD_INPUT, expand, short_names
 from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, blanked, is_in
-from likelier.tables.files.summaries import refuse_summaries
 from likelier.tables.files.values import Values, as_labels, from_typed, interpret, without_codes
 from likelier.tables.inputs import read_input
 from likelier.tables.origin import FileSpan, Origin
@@ -38,17 +40,16 @@ def load(source: object, options: Options, file_column: str | None) -> tuple[pd.
         raise DataError(f"labels names {unknown[0]}, but the columns are {listing(names, most=30)}.")
     # From here `parts` alone holds the text, so that each column's is freed as its numbers are made.
     del sheets
-    columns = []
-    widths: dict[str, int] = {}
     for name, own in zip(names, parts, strict=True):
         if lacking := [file for file, part in zip(files, own, strict=True) if part is None]:
             notes.append(f"Column {name} is not in {listing(lacking, 'or', most=6)}, so it is blank in those rows.")
-        cells, width, remarks = _stack(name, own, spans, typed, options)
-        own.clear()
-        pa.default_memory_pool().release_unused()
-        columns.append(cells)
-        widths |= {name: width} if width else {}
-        notes += [f"Column {name} {remark}" for remark in remarks]
+    # Each thread holds a column as text and as numbers at once, so there are few.
+    with ThreadPoolExecutor(2) as pool:
+        stacked = list(zip(names, pool.map(partial(_stack, spans, typed, options), names, parts), strict=True))
+    pa.default_memory_pool().release_unused()
+    columns = [values.cells for _, values in stacked]
+    widths = {name: values.padded_width for name, values in stacked if values.padded_width}
+    notes += [f"Column {name} {note}" for name, values in stacked for note in values.notes]
     if file_column := file_column or ("file" if is_list else None):
         if file_column.casefold() in map(str.casefold, names):
             raise DataError(
@@ -128,7 +129,7 @@ def _keys(names: list[str]) -> list[tuple[str, int]]:
 
 
 def _stack(
-    name: str, parts: list[ArrowColumn | None], spans: tuple[FileSpan, ...], typed: bool, options: Options
+    spans: tuple[FileSpan, ...], typed: bool, options: Options, name: str, parts: list[ArrowColumn | None]
 ) -> Values:
     kinds = {part.type for part in parts if part is not None}
     typed = typed and len(kinds) == 1 and not options.has_labels(name)
@@ -139,6 +140,8 @@ def _stack(
             files.append(pa.chunked_array([pa.nulls(span.length, kind)]) if part is None else part.cast(kind))
         except pa.ArrowException:
             raise DataError(f"Column {name} of {span.name} is of another type than in the other files.") from None
+    parts.clear()
+    pa.default_memory_pool().release_unused()
     column = pa.chunked_array([chunk for file in files for chunk in file.chunks], kind)
     if typed:
         return from_typed(column)

@@ -68,10 +68,9 @@ class Sheet:
         return len(self.columns[0]) if self.columns else 0
 
     def where(self, keep: Flags) -> Sheet:
-        kept = np.flatnonzero(keep)
+        start = int(keep.argmax()) if len(keep) else 0
         # A slice copies nothing.
-        if len(kept) and kept[-1] - kept[0] < len(kept):
-            rows = slice(kept[0], kept[-1] + 1)
+        if keep[rows := slice(start, start + np.count_nonzero(keep))].all():
             return replace(self, columns=[column[rows] for column in self.columns], lines=self.lines[rows])
         return replace(self, columns=[column.filter(keep) for column in self.columns], lines=self.lines[keep])
 

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from likelier.errors import listing
 from likelier.tables.cells import LARGEST_EXACT_INTEGER
-from likelier.tables.files.sheet import TEXT, ArrowColumn, blanked, flags, is_in
+from likelier.tables.files.sheet import TEXT, ArrowColumn, blanked, is_in
 from likelier.tables.spelling import BLANK_AMONG_NUMBERS, BLANK_AMONG_WORDS, as_number, natural_key, padding, twins
 
 # PsychoPy, jsPsych and databases write these for no response, but among words they may as well name a condition.
@@ -78,10 +78,10 @@ def interpret(name: str, text: ArrowColumn, files: list[ArrowColumn]) -> Values:
         for spelled in _spellings(text):
             for kind in (pa.int64(), pa.float64()):
                 with suppress(pa.ArrowInvalid):
-                    # Arrow rounds correctly, so numbers come back bit for bit.
-                    return _numbers_or_labels(spelled, spelled.cast(kind), files)
-    labels = _without(text, BLANK_AMONG_WORDS)
-    notes, distinct = _lookalikes(labels), text.unique().drop_null()
+                    return _numbers_or_labels(spelled, kind, files)
+    distinct = text.unique().drop_null()
+    labels = _without(text, BLANK_AMONG_WORDS) if pc.any(is_in(distinct, BLANK_AMONG_WORDS)).as_py() else text
+    notes = _lookalikes(labels)
     if found := sorted(distinct.filter(is_in(distinct, _MAYBE_BLANK)).to_pylist()):
         notes += (f"has {listing(found)} as a label; if that marks a missing value, give blanks={json.dumps(found)}.",)
     if pc.any(is_in(distinct, ["NA"])).as_py() and pc.all(pc.match_substring_regex(distinct, "^([A-Z]{2})?$")).as_py():
@@ -103,20 +103,29 @@ def _spellings(text: ArrowColumn) -> Iterator[ArrowColumn]:
     yield pc.replace_substring(text, "−", "-")
 
 
-def _numbers_or_labels(text: ArrowColumn, values: ArrowColumn, files: list[ArrowColumn]) -> Values:
-    """The text stays where numbers would merge labels: 7 and 007, 1.1 and 1.10, or two that round to one float."""
-    numbers = np.require(values.to_numpy(), requirements="W")
+def _numbers_or_labels(text: ArrowColumn, kind: pa.DataType, files: list[ArrowColumn]) -> Values:
+    """The text stays where numbers would merge labels: 7 and 007, 1.1 and 1.10, or two that round to one float.
+
+    Raises ArrowInvalid if a cell is not of this kind. Arrow rounds correctly, so numbers come back bit for bit.
+    """
+    numbers, start = np.empty(len(text), np.float64 if text.null_count else kind.to_pandas_dtype()), 0
+    for chunk in text.chunks:
+        numbers[start : start + len(chunk)] = chunk.cast(kind).to_numpy(zero_copy_only=False)
+        start += len(chunk)
     # The colon follows the digits.
-    padded = flags(pc.and_(pc.greater_equal(text, "00"), pc.less(text, "0:")))
-    is_inexact = numbers.dtype.kind == "f" and np.fmax.reduce(np.abs(numbers)) >= LARGEST_EXACT_INTEGER
+    padded = pc.and_(pc.greater_equal(text, "00"), pc.less(text, "0:"))
+    is_inexact = (
+        numbers.dtype.kind == "f" and max(np.fmax.reduce(numbers), -np.fmin.reduce(numbers)) >= LARGEST_EXACT_INTEGER
+    )
     if is_inexact and pc.all(pc.match_substring_regex(text.filter(np.isfinite(numbers)), r"^-?\d+$")).as_py():
         return Values(text.to_pandas())
-    if pa.types.is_integer(values.type):
-        width = len(text[padded.argmax()].as_py()) if padded.any() else None
-        is_exact = not width or pc.all(pc.equal(pc.ascii_lpad(values.cast(TEXT), width, "0"), text)).as_py()
+    if pa.types.is_integer(kind):
+        width = len(text.filter(padded)[0].as_py()) if pc.any(padded).as_py() else None
+        is_exact = not width or pc.all(pc.equal(pc.ascii_lpad(text.cast(kind).cast(TEXT), width, "0"), text)).as_py()
         return Values(numbers, width) if is_exact else Values(text.to_pandas())
     # Of two such spellings one has zeros to spare, so only numbers that are written so somewhere need a look.
-    suspects = values.filter(padded | flags(pc.ends_with(text, "0"))).unique()
+    values = pa.chunked_array([numbers])
+    suspects = values.filter(pc.or_(padded, pc.ends_with(text, "0"))).unique()
     spellings = text.filter(pc.is_in(values, suspects)).unique() if len(suspects) else suspects
     if len(spellings) == len(suspects) or not (pair := twins(spellings.to_pylist())):
         return Values(numbers)
