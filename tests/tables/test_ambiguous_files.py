@@ -1,7 +1,9 @@
 """Codes for blanks, labels that look like numbers, and rows that are no data: read rightly, or refused."""
 
 import csv
+import json
 import random
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -238,3 +240,29 @@ def test_names_and_notes_hold_no_more_of_a_path_than_is_needed(save, tmp_path):
     frame = lk.read([save("Secret title\nx,y,z\n1,2,3\n", f"study/{who}/raw/data.csv") for who in ("p1", "p2")])
     assert frame["file"].tolist() == ["p1/raw/data.csv", "p2/raw/data.csv"]
     assert set(frame.attrs["reading_notes"]) == {"data.csv: Took line 2 as the header, and left out 1 line above it."}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "u[item] ~ normal(0, s); y ~ poisson(exp(a + u[item]))",
+        "state q = 0; reset item; next q = y; y ~ normal(a + b*q, s)",
+        "y ~ poisson(m[item] + (NUMBER > 1.15) + NUMBER)",
+    ],
+)
+def test_such_labels_group_rows_as_words_do_and_still_count_as_numbers(model):
+    items = np.repeat(["1.1", "1.10", "1.2", "1.20"], 10)
+    y = np.random.default_rng(0).poisson(np.repeat([4, 19, 6, 15], 10))
+    words = {"item": [f"i{item}" for item in items], "x": items.astype(float), "y": y}
+    expected = lk.fit(model.replace("NUMBER", "x"), words)
+    fit = lk.fit(model.replace("NUMBER", "item"), {"item": items, "y": y})
+    assert fit.loglik == pytest.approx(expected.loglik)
+    assert sorted(dict(fit.params).values()) == pytest.approx(sorted(dict(expected.params).values()), rel=1e-4)
+
+
+def test_a_fit_of_format_version_1_keeps_the_labels_that_it_merged_and_blanked(recwarn):
+    path = Path(__file__).with_name("saved") / "labels_version_1.json"
+    fit = lk.load(path)
+    assert list(dict(fit.params)) == json.loads(path.read_text(encoding="utf-8"))["fits"][0]["parameters"]
+    assert len(fit.effects) == 3
+    assert not any("log-likelihood" in str(warning.message) for warning in recwarn)

@@ -135,8 +135,10 @@ def load(path: PathLike) -> Any:
 def read_saved(path: PathLike) -> Saved:
     document = _document(path)
     try:
-        tables = [records.from_record(record) for record in document["tables"]]
-        fits = list(map(saving.from_version_1, document["fits"])) if document["version"] == 1 else document["fits"]
+        stored, fits = document["tables"], document["fits"]
+        if document["version"] == 1:
+            stored, fits = map(records.from_version_1, stored), list(map(saving.from_version_1, fits))
+        tables = list(map(records.from_record, stored))
         found = {str(one["name"]): saving.from_record(one, tables[one["table"]]) for one in fits}
         if not found:
             raise ValueError("it holds no fit")

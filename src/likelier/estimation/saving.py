@@ -25,7 +25,7 @@ from likelier.estimation.problem import Problem
 from likelier.estimation.setup import GroupSetup, Setup
 from likelier.language.binding import bind_to
 from likelier.language.outline import outline
-from likelier.language.roles import assign_roles, column_facts
+from likelier.language.roles import ColumnFacts, assign_roles, column_facts
 from likelier.language.structure import Structure
 from likelier.language.syntax import Index, Number, Text
 from likelier.language.unparse import resolved
@@ -98,6 +98,9 @@ class SetupWithLevels(Setup):
                 labels = tuple(saved["labels"])
                 levels = tuple(map(float, saved["numbers"])) if "numbers" in saved else labels
                 column = column._replace(is_text="numbers" not in saved, levels=levels, labels=labels)
+            elif self.levels is not None and column.is_text:
+                # Text is saved with its labels, so this was fitted as numbers: version 1 took 1.1 and 1.10 as one.
+                column = ColumnFacts(column.name, column.header)
             facts.append(column)
         structure = bind_to(model, roles, tuple(facts), self.table)
         if not self.combinations:

@@ -12,13 +12,14 @@ from typing import NamedTuple
 from likelier import families
 from likelier.graph import elementary, stable
 from likelier.graph.blanks import or_blank
-from likelier.graph.expr import NAN, ONE, ZERO, Expr, all_of, constant, fold, frozen, is_blank, total, where
+from likelier.graph.expr import NAN, ONE, ZERO, Expr, all_of, choose, constant, fold, frozen, is_blank, total, where
 from likelier.graph.walk import symbols
 from likelier.language import limits
 from likelier.language.functions import ELSEWHERE, FUNCTIONS, OPERATORS, OTHER_FUNCTIONS
 from likelier.language.parser import COMPARISONS
 from likelier.language.roles import ColumnFacts, Roles
 from likelier.language.syntax import Apply, Index, Name, Number, Operation, Place, Term, Text, Vector
+from likelier.tables.spelling import twins
 
 
 class TextAsNumber(Exception):
@@ -116,7 +117,13 @@ class Translator(ABC):
 
     def _as_numbers(self, value: Value, term: Term) -> Value:
         if value.is_text and value.column and value.column.header is not None:
-            raise TextAsNumber(value.column.header, term.place)
+            labels, (code,) = value.column.labels, value.items
+            numbers = [number for number in map(number_in, labels) if number is not None]
+            if len(numbers) < len(labels) or not twins(labels):
+                raise TextAsNumber(value.column.header, term.place)
+            # Labels such as 1.1 and 1.10 are text only to keep them apart.
+            tests = (OPERATORS["=="](code, constant(self.code(label))) for label in labels)
+            return scalar(choose(list(zip(tests, numbers, strict=True))))
         if value.is_text:
             raise term.place.error("This is text, where a number is needed. Text can only be compared, by == or !=.")
         return value

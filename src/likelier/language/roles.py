@@ -22,7 +22,7 @@ class Roles(NamedTuple):
     """`data` pairs each name with its column's header, or with None for a response that is yet to be simulated.
 
     `defaults` has the numbers that stand in for absent columns. `single_trials` pairs each count whose number of trials
-    is such a default with the name of that number.
+    is such a default with the name of that number. `grouping` are the columns that only tell rows apart.
     """
 
     data: tuple[tuple[str, str | None], ...]
@@ -31,6 +31,7 @@ class Roles(NamedTuple):
     with_levels: frozenset[str]
     defaults: tuple[tuple[str, float], ...] = ()
     single_trials: tuple[tuple[str, Name], ...] = ()
+    grouping: frozenset[str] = frozenset()
 
 
 class ColumnFacts(NamedTuple):
@@ -127,9 +128,10 @@ def assign_roles(
         for column in names(one.responses)
     )
     levelled = frozenset(_levelled(outline))
-    return Roles(
-        tuple(data.items()), tuple(free), frozenset(responses), levelled, tuple(defaults.items()), single_trials
-    )
+    keys = (*outline.resets, *(effects.group for effects in outline.effects))
+    grouping = frozenset(_free_names(outline, outline.through_definitions(*keys)))
+    absent = tuple(defaults.items())
+    return Roles(tuple(data.items()), tuple(free), frozenset(responses), levelled, absent, single_trials, grouping)
 
 
 def _trial_counts(outline: Outline) -> Iterator[tuple[Observation, str]]:
@@ -215,7 +217,7 @@ def column_facts(roles: Roles, table: Table) -> tuple[ColumnFacts, ...]:
 
 
 def _facts(name: str, column: Column, roles: Roles) -> ColumnFacts:
-    if column.is_text or (name in roles.with_levels and column.has_labels):
+    if column.is_text or (name in roles.with_levels | roles.grouping and column.has_labels):
         labels = column.levels().labels
         return ColumnFacts(name, column.name, True, ANYTHING, labels, labels)
     # A response's values change in simulation, so nothing is assumed of them.

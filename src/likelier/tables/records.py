@@ -19,7 +19,7 @@ from likelier.tables.column import Column
 from likelier.tables.levels import occurring
 from likelier.tables.origin import Origin
 from likelier.tables.sources import _stored_column
-from likelier.tables.spelling import is_missing
+from likelier.tables.spelling import is_missing, label
 from likelier.tables.table import Table
 
 
@@ -74,6 +74,16 @@ def _column_record(column: Column) -> dict[str, Any]:
     return {"name": column.name, "type": kind, "levels": levels, "ordered": cells.ordered, "codes": codes.tolist()}
 
 
+def from_version_1(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 1 took NA as a blank even among the categories of an ordered Categorical."""
+    columns = [dict(column) for column in record["columns"]]
+    for column in columns:
+        if column.get("ordered"):
+            blank = {code for code, level in enumerate(column["levels"]) if label(level, among_words=True) is None}
+            column["codes"] = [-1 if code in blank else code for code in column["codes"]]
+    return {**record, "columns": columns}
+
+
 def from_record(record: Mapping[str, Any]) -> Table:
     """Raises KeyError, TypeError or ValueError if the record is damaged."""
     length, columns = int(record["rows"]), record["columns"]
@@ -103,7 +113,8 @@ def _stored(column: Mapping[str, Any], length: int) -> Any:
     series = pd.Series(np.array([*levels, None], object)[numbers], dtype=object)
     # A type that this pandas lacks costs nothing but the look of the column.
     with suppress(TypeError, ValueError, ImportError):
-        series = series.astype(column["type"])
+        # Before version 3, pandas turns a blank into the text "None" for the type "str".
+        series = series.astype(column["type"]).where(series.notna())
     return series
 
 
