@@ -25,6 +25,7 @@ def test_each_group_gets_its_closed_form_estimates():
     assert list(fits) == list(z.groups)
 
 
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds:RuntimeWarning:scipy")
 def test_groups_at_the_ceiling_reach_the_constrained_maximum():
     data = forgetting(12, highest=1.0)
     fits = lk.fit(POWER, data, by=["id", "cond"])

@@ -76,7 +76,7 @@ if sys.platform != "linux" or ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):
     ("obstacle", "cause"),
     [
         ("sys.modules['llvmlite'] = None\n", "llvmlite"),
-        (FAILING_LIBRARY, "llvmlite"),
+        (FAILING_LIBRARY, "shared object"),
         (FORBID, "executable memory"),
         ("lk.fit('y ~ normal(m, 1)', {'y': [1, 2]})" + FORBID, "executable memory"),
     ],
@@ -99,7 +99,8 @@ from likelier.estimation import executors
 
 arrived = threading.Event()
 def stop(frame, event, _):
-    if event == "call" and not arrived.is_set() and wanted(frame.f_code.co_name, frame.f_globals["__name__"], frame):
+    module = frame.f_globals.get("__name__")
+    if event == "call" and not arrived.is_set() and wanted(frame.f_code.co_name, module, frame):
         arrived.set()
         time.sleep(0.5)
 

@@ -109,6 +109,21 @@ def test_an_accent_far_down_decides_the_encoding(save, encoding):
     assert frame["cond"].iloc[-1] == "café"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("label", ["é", "“€”€“µ”", "charset=cp1252 Größe"])
+def test_decoding_does_not_depend_on_what_the_text_says(save, label, encoding):
+    frame = read(save(f"{label},t\n{label},1\n".encode(encoding)), separator=",")
+    assert frame.to_dict("list") == {label: [label], "t": [1]}
+    assert ("reading_notes" in frame.attrs) == (encoding == "cp1252")
+
+
+def test_another_code_page_must_be_named(save):
+    path = save("cond,t\n簡単、難しい,1\n".encode("cp932"))
+    assert read(path, encoding="cp932")["cond"].tolist() == ["簡単、難しい"]
+    with pytest.raises(DataError, match="encoding="):
+        read(path)
+
+
 @pytest.mark.parametrize(
     "labels",
     [("007", "012", "100"), ("7", "007"), ("9007199254740992", "9007199254740993"), ("1" * 30, "1" * 29 + "2")],

@@ -81,7 +81,7 @@ def goodness(fitted: Fitted, units: Ints, method: str, pool: bool, count: int, s
         statistics = shape_and_trend(rows.expanded, points, generator(seed, 0, 2))
         simulated, (sparse, single) = np.ones(len(units), bool), np.zeros((2, len(units)), bool)
     statistics = np.where(usable, statistics, np.nan)
-    p, lost = chdtrc(np.where(df > 0, df, np.nan), statistics), np.zeros(len(units), np.int64)
+    p, lost = np.where(df > 0, chdtrc(df, statistics), np.nan), np.zeros(len(units), np.int64)
     p[2:] = np.nan
     if (simulated := simulated & usable).any():
         plan = replace(plan, units=units[simulated])

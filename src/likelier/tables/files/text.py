@@ -2,29 +2,41 @@
 
 from __future__ import annotations
 
-import chardet
+import io
+import math
+from typing import Any
+
+from charset_normalizer import from_bytes
 
 from likelier.errors import DataError
+
+# A table has too few words to tell one code page from another, so only the commonest is taken without being named.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# Nor is a table prose, so the library is not to judge by how much it looks like it.
+_UNJUDGED: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": math.inf, "preemptive_behaviour": False}
 
 
 def decode(content: bytes, encoding: str | None = None) -> tuple[str, tuple[str, ...]]:
     """The text, with a line feed for each kind of line end, and a note if its encoding is a guess."""
-    era = chardet.EncodingEra.MODERN_WEB
-    found = encoding or chardet.detect(content, encoding_era=era, max_bytes=len(content) + 1)["encoding"]
-    try:
-        text = content.decode(found) if found else "\0"
-    except (UnicodeError, LookupError) as error:
-        raise DataError(
-            f"The text cannot be read as {found} ({getattr(error, 'reason', error)}).\n"
-            "Give its encoding with encoding=, or save it again as UTF-8."
-        ) from None
+    notes: tuple[str, ...] = ()
+    if encoding:
+        try:
+            text = content.decode(encoding)
+        except (UnicodeError, LookupError) as error:
+            raise DataError(
+                f"The text cannot be read as {encoding} ({getattr(error, 'reason', error)}).\n"
+                "Give its encoding with encoding=, or save it again as UTF-8."
+            ) from None
+    else:
+        found = from_bytes(content, **_UNJUDGED, cp_isolation=_ENCODINGS).best()
+        text = "\0" if found is None else str(found)
+        if found is not None and found.encoding == "cp1252":
+            notes = ("Read the text as cp1252. If letters look wrong, give encoding=.",)
     if "\0" in text:
         raise DataError(
-            "This is not plain text, and its name does not end in .xlsx, .xls, .ods, .sav or .parquet.\n"
-            'Save it as CSV in UTF-8. If it is text, give its encoding, as in encoding="utf-16-le".'
+            "This is not plain text in UTF-8, UTF-16 or cp1252, and its name does not end in .xlsx, .xls, .ods, .sav "
+            'or .parquet.\nSave it as CSV in UTF-8, or give its encoding, as in encoding="cp932".'
         )
-    is_guess = not encoding and not str(found).lower().startswith(("utf", "ascii"))
-    notes = (f"Read the text as {found}. If letters look wrong, give encoding=.",) if is_guess else ()
     # Files that were pasted together have a byte-order mark each, and files from DOS may end in Ctrl-Z.
     text = text.replace("\ufeff", "").rstrip("\x1a")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, notes
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True), notes
