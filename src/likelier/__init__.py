@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from likelier.api.saving import load
     from likelier.tables import read
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Bootstrap",

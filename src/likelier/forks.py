@@ -48,7 +48,7 @@ def _is_midway(frame: FrameType | None) -> bool:
 def _before() -> None:
     """Never waits while it holds a lock, since the thread that it waits for might need that one."""
     forking, deadline = threading.get_ident(), time.monotonic() + _LONGEST_WAIT
-    while True:
+    while len(sys._current_frames()) > 1:
         # On waking, this thread keeps the GIL for a whole interval, so that no other enters OpenBLAS before the fork.
         time.sleep(_PAUSE)
         with ExitStack() as held:

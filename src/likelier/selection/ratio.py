@@ -36,12 +36,12 @@ class Summed(Enum):
     """What was done about a statistic that is a sum of many small ones."""
 
     CALIBRATED = (
-        "Small errors of χ² add up over this many degrees of freedom, so p comes from the statistic's mean and "
-        "variance in data simulated from the null."
+        "Small errors of chi-square add up over this many degrees of freedom, so p comes from the statistic's mean "
+        "and variance in data simulated from the null."
     )
     DOUBTFUL = (
-        "χ² is only approximate where data are few or the null's own fit is not ok, and its errors add up. The null "
-        "cannot be simulated to correct them, so p may be too small."
+        "Chi-square is only approximate where data are few or the null's own fit is not ok, and its errors add up. "
+        "The null cannot be simulated to correct them, so p may be too small."
     )
 
 
