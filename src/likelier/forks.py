@@ -79,6 +79,8 @@ def _namespaces() -> Iterator[dict[str, Any]]:
 
 def _in_child() -> None:
     _release()
+    if figures := sys.modules.get("matplotlib.figure"):
+        figures.Figure._render_lock = threading.RLock()
     for namespace in _namespaces():
         namespace.update({name: threading.RLock() for name, value in namespace.items() if isinstance(value, _LOCKS)})
 

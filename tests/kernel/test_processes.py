@@ -161,3 +161,20 @@ begun.wait()
 child = os.fork() or os._exit(len(ended))
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))"""
     assert outcome(script) == (["1"], "")
+
+
+@forking
+def test_a_child_can_draw_though_another_thread_was_drawing_at_the_fork():
+    script = """
+import io, signal
+from matplotlib.figure import Figure
+held = threading.Event()
+threading.Thread(target=lambda: (Figure._render_lock.acquire(), held.set(), time.sleep(60)), daemon=True).start()
+held.wait()
+if not (child := os.fork()):
+    signal.alarm(60)
+    Figure().savefig(io.BytesIO())
+    os._exit(7)
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert outcome(script)[0] == ["7"]

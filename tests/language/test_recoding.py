@@ -225,10 +225,54 @@ def test_a_recoded_draw_reaches_the_state_however_it_is_written(model):
     assert set(drawn["key"]) == {"r"}
 
 
-def test_a_state_is_not_fed_the_observed_source_of_a_simulated_response():
-    model = "log(rt) ~ normal(m + b*last, 1); state last = 0; next last = rt"
-    with pytest.raises(lk.ModelError, match=r"reads rt, but what it draws is log\(rt\)"):
-        lk.simulate(model, {"rt": [1, 2, 3]}, {"m": 0, "b": 0.1})
+@pytest.mark.parametrize(
+    ("model", "design", "column", "expected"),
+    [
+        ("log(rt) ~ normal(log(2*last), 1e-9); state last = 1; next last = rt", {"rt": [5] * 3}, "rt", [2, 4, 8]),
+        ("c == 2 ~ bernoulli(last == 1); state last = 1; next last = c", {"c": [1, 1, 2]}, "c", [2, 1, 2]),
+        ("c == best ~ bernoulli(1); y ~ normal(10*c, 1e-9)", {"c": [1, 2], "best": [2, 1]}, "y", [20, 10]),
+    ],
+)
+def test_the_model_reads_the_column_behind_a_draw_as_it_was_drawn(model, design, column, expected):
+    assert lk.simulate(model, design, {})[column].tolist() == pytest.approx(expected)
+
+
+def test_a_column_that_the_draw_does_not_settle_is_not_read_stale():
+    model = "c > 1 ~ bernoulli(logistic(b*last)); state last = 0; next last = c"
+    with pytest.raises(lk.ModelError, match="reads c, but what it draws is c > 1"):
+        lk.simulate(model, {"c": [1, 2, 3]}, {"b": 0.1})
+
+
+def test_another_models_draws_reach_the_column_behind_them():
+    data, null = {"c": np.random.default_rng(0).integers(1, 3, 60)}, "c == 2 ~ bernoulli(logistic(a))"
+    full = "c == 2 ~ bernoulli(logistic(a + b*last)); state last = 0; next last = "
+    plain, behind = (lk.fit(full + update, data) for update in ("(c == 2) + 1", "c"))
+    tests = [lk.lrt(lk.fit(null, data), fit, method="bootstrap", n=199) for fit in (plain, behind)]
+    assert tests[0].p == tests[1].p
+
+
+@pytest.mark.parametrize("condition", ["", " if not blank(rt)", " if go"])
+def test_omissions_can_be_modelled_beside_the_times(condition):
+    rng = np.random.default_rng(0)
+    data = {"rt": np.where(rng.random(600) < 0.7, rng.lognormal(-0.5, 0.3, 600), np.nan)}
+    fit = lk.fit(f"rt ~ lognormal(m, s){condition}; go = not blank(rt); go ~ bernoulli(p)", data)
+    assert fit.nobs == 600
+    assert fit.bootstrap(200).samples[["p", "m", "s"]].mean().tolist() == pytest.approx(
+        [fit.params[x] for x in "pms"], abs=0.005
+    )
+    times = fit.simulate()["rt"]
+    assert (times.notna().mean(), np.log(times).std()) == pytest.approx((fit.params["p"], fit.params["s"]), abs=0.05)
+
+
+def test_a_blank_is_drawn_where_it_is_the_response():
+    keys = lk.fit("not blank(key) ~ bernoulli(p)", {"key": ["space", "space", "space", None] * 200}).simulate()["key"]
+    assert (keys == "space").mean() == pytest.approx(0.75, abs=0.05) and keys.nunique() == 1
+
+
+def test_a_column_of_codes_is_not_given_values_that_it_never_has():
+    data = {"side": [1, -1] * 20, "sure": [1, 1, 2, 2] * 10}
+    drawn = lk.fit("rating = side*sure; rating ~ categorical(softmax([0, a, b, c]))", data).simulate()
+    assert set(drawn["rating"]) == {-2, -1, 1, 2} and drawn["side"].isna().all()
 
 
 def test_planning_tells_apart_rows_by_a_predictor_that_also_recodes():

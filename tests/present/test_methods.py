@@ -148,8 +148,8 @@ def test_replicates_without_an_estimate_are_counted():
 def test_each_interval_names_its_own_cut_off_and_replicates():
     fit = lk.fit(LINE, DATA)
     text = paragraph(fit, intervals="profile", derive=["a/b", "s^2"])
-    assert "an F cut-off for the parameters of the mean and a χ² one for the others" in text
-    assert re.search("for a/b came from [^;]* an F cut-off; those for s.2 came from [^;]* a χ² cut-off", text)
+    assert "an F cut-off for the parameters of the mean and a chi-square one for the others" in text
+    assert re.search("for a/b came from [^;]* an F cut-off; those for s.2 came from [^;]* a chi-square cut-off", text)
     assert "for a/b came from percentiles of the refits to 30 data" in paragraph(fit, bootstrap=30, derive=["a/b"])
 
 

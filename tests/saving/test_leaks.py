@@ -4,6 +4,8 @@ import base64
 import json
 import pickle
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -214,3 +216,32 @@ def test_the_command_keeps_what_it_is_told_to(capsys):
         (["show", "b.json", "--report", "b.json"], "is an input"),
     ]:
         assert main(arguments) == 2 and message in capsys.readouterr().err
+
+
+def test_a_fit_from_another_process_does_not_replace_its_file(tmp_path):
+    (path := tmp_path / "counts.csv").write_text("y\n1\n2\n")
+    script = "import likelier, pickle, sys; pickle.dump(likelier.fit('y ~ a', 'counts.csv'), sys.stdout.buffer)"
+    fit = pickle.loads(
+        subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True).stdout
+    )
+    with pytest.raises(lk.DataError, match="is an input"):
+        fit.export(path)
+
+
+def test_files_and_folders_that_are_named_after_people_are_not_named(tmp_path, capsys):
+    for person in ("Secret_A", "Secret_B"):
+        (tmp_path / person).mkdir()
+        (tmp_path / person / "d.csv").write_text(f"id,y\n{person[-1]},1\n{person[-1]},{'x' if 'A' in person else 2}\n")
+        (tmp_path / f"{person}.csv").write_text("Title\n\nid,y,name\n1,1,Secret\n1,2,secret\n")
+    outputs = [tmp_path / "out.html", tmp_path / "out.json"]
+    for pattern in ("*/d.csv", "*.csv"):
+        options = ["--by", "id", "--json", "--report", str(outputs[0]), "--save", str(outputs[1])]
+        main(["fit", str(tmp_path / pattern), "-m", "y ~ poisson(a)", *options])
+        assert "Secret" not in capsys.readouterr().out + "".join(x.read_text(encoding="utf-8") for x in outputs)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_a_group_keeps_the_options_that_it_never_chose_however_many(tmp_path):
+    data = {"id": [1] * 18 + [2] * 16, "c": list("ab" * 9 + "abcdefghijklmnop")}
+    lk.fit("c ~ categorical(softmax(each(v[c])))", data, by="id")[1].save(tmp_path / "one.json")
+    assert lk.load(tmp_path / "one.json").k == 15

@@ -266,3 +266,51 @@ def test_a_fit_of_format_version_1_keeps_the_labels_that_it_merged_and_blanked(r
     assert list(dict(fit.params)) == json.loads(path.read_text(encoding="utf-8"))["fits"][0]["parameters"]
     assert len(fit.effects) == 3
     assert not any("log-likelihood" in str(warning.message) for warning in recwarn)
+
+
+@pytest.mark.parametrize(
+    "closing",
+    ["Mean,500.0\nSD,158.1\n95% CI,196\nSkewness,0", "Media,500.0\nDesviación,158.1", "Moyenne,500\nÉcart,158"],
+)
+def test_a_summary_is_known_by_its_values_in_any_language_and_whatever_follows(save, closing):
+    with pytest.raises(lk.DataError, match=r"skip=\[7, 8"):
+        lk.read(save("id,rt\na,300\nb,400\nc,500\nd,600\ne,700\n" + closing))
+
+
+@pytest.mark.parametrize("text", ["size,y\nS,1\nL,2\nM,3", "state,y\nNY,1\nCA,2\nSD,3", "id,y\na,1\nb,3\nc,2\nd,1"])
+def test_a_label_must_go_with_its_own_statistic(save, text):
+    assert len(lk.read(save(text))) == text.count("\n")
+
+
+def test_decimals_beside_whole_numbers_of_their_own_size_are_no_thousands(save):
+    assert lk.read(save("id,rt\n1,523.125\n2,487\n3,612.375\n"))["rt"].tolist() == [523.125, 487, 612.375]
+
+
+def stacked(folder, *texts):
+    for number, text in enumerate(texts):
+        (folder / f"{number}.csv").write_text(text)
+    return folder / "*.csv"
+
+
+def test_what_one_file_shows_of_a_column_holds_for_the_others(tmp_path):
+    with pytest.raises(lk.DataError, match="may be a decimal or 1100"):
+        lk.read(stacked(tmp_path, "id\trt\n1\t987\n1\t804\n", "id\trt\n2\t1.100\n2\t1.204\n"))
+    answers = lk.read(stacked(tmp_path, "id;q\n1;1,2\n1;1,2,3\n", "id;q\n2;1,2\n2;1,3\n"))["q"]
+    assert answers.tolist() == ["1,2", "1,2,3", "1,2", "1,3"]
+    items = lk.read(stacked(tmp_path, "item,y\n1.1,1\n1.2,1\n1.11,1\n", "item,y\n1.10,9\n1.12,9\n"))["item"]
+    assert items.nunique() == 5
+
+
+ITEMS = "item,y\n1.1,1\n1.10,9\n1.2,3\n"
+
+
+def test_a_number_does_not_stand_for_either_of_two_labels(save):
+    fit = lk.fit("y ~ poisson(m[item])", path := save(ITEMS))
+    assert lk.read(path, blanks=["1.10"], labels=["item"])["item"].isna().tolist() == [False, True, False]
+    with pytest.raises(lk.ModelError, match="Quote the one meant"):
+        lk.fit("y ~ poisson(m[item]*where(item == 1.10, 2, 1))", path)
+    with pytest.raises(lk.ModelError, match="Quote the one meant"):
+        lk.filter_rows(path, "item != 1.10")
+    with pytest.raises(lk.DataError, match=r"do not tell the fit's 1\.1 from its 1\.10"):
+        fit.predict(save("item,z\n1.10,1\n"))
+    assert fit.predict({"item": ["1.10"]})["predicted"].tolist() == pytest.approx([9])

@@ -74,12 +74,14 @@ def without_other_groups(fits: Mapping[str, Fit | Fits]) -> dict[str, Fit | Fits
     return {name: replace(fit, _fitted=with_own_levels(fit._fitted)) for name, fit in fits.items()}
 
 
-def _files(fits: Mapping[str, Fit | Fits]) -> list[str]:
-    return list(dict.fromkeys(name for fit in fits.values() for name in file_names(fit._fitted.setup.table)))
+def _files(fits: Mapping[str, Fit | Fits]) -> str:
+    """Several are only counted, since they are often named after participants."""
+    names = {name for fit in fits.values() for name in file_names(fit._fitted.setup.table)}
+    return f"{len(names):,} files" if len(names) > 1 else "".join(names)
 
 
 def _title(fits: Mapping[str, Fit | Fits]) -> str:
-    shown = listing(_files(fits), most=3)
+    shown = _files(fits)
     if isinstance(setup := next(iter(fits.values()))._fitted.setup, GroupSetup):
         groups = setup.whole.groups
         shown = ", ".join(filter(None, [shown, groups.describe(groups.fitted[setup.unit])]))
@@ -234,7 +236,7 @@ def _figures(analysis: Analysis, order: list[str], plot: dict[str, Any], undrawn
 
 def _provenance(analysis: Analysis, used: set[str], notes: Iterable[str]) -> Iterator[tuple[str, str]]:
     if files := _files(analysis.fits):
-        yield "Files", listing(files, most=50)
+        yield "Files", files
     described = {}
     setups = [fit._fitted.setup for fit in analysis.fits.values()]
     for table, is_text in {setup.table: setup.is_text for setup in setups}.items():

@@ -8,12 +8,13 @@ import likelier
 from likelier.api.analysis import Analysis, Requests, analyse
 from likelier.api.ranking import Ranking
 from likelier.api.result import Fit
+from likelier.api.saving import columns_used
 from likelier.cli.results import Writing
 from likelier.cli.wording import in_flags
 from likelier.errors import LikelierError, ModelError
 from likelier.present.findings import Finding, finding_text, json_ready
 from likelier.present.summary import printable, wrapped
-from likelier.tables.sharing import without_folders
+from likelier.tables.sharing import shareable_notes
 
 _STATISTICS = ("loglik", "loglik_kernel", "sse", "r2", "aic", "aicc", "bic", "nobs", "k")
 
@@ -101,9 +102,10 @@ def _in_flags(finding: Finding) -> Finding:
 
 def _document(analysis: Analysis) -> Any:
     table = next(iter(analysis.fits.values()))._fitted.setup.table
+    notes = shareable_notes(table, columns_used(analysis.fits.values(), analysis.comparison))
     document: dict[str, Any] = {
         "likelier": likelier.__version__,
-        "data": {"rows": len(table), "notes": list(map(without_folders, table.notes))},
+        "data": {"rows": len(table), "notes": list(filter(None, map(notes.get, table.notes)))},
         "fits": [_fit_document(analysis, name) for name in analysis.fits],
         **{finding.key: finding.table for finding in analysis.overall},
         "notes": [*analysis.notes, *(note for finding in analysis.overall for note in finding.notes)],

@@ -49,11 +49,12 @@ def _overlap(structure: Structure, column: Expr, pair: dict[Expr, Observation], 
     """Whether one part of a column follows from the other. A part that a test on the column selects is conditional."""
     if any(column in sources(structure, values_read([one.applies])) for one in pair.values()):
         return False
-    if any(solved_for(column, structure.derived.get(leaf, leaf), leaf) is not None for leaf in pair):
-        return True
     values = [sample.columns[leaf][rows] for leaf in pair]
     kinds = [_distinct(x) for x in values]
-    return all(one.family.discrete for one in pair.values()) and min(kinds) > 1 and _distinct(*values) == max(kinds)
+    is_whole = any(solved_for(column, structure.derived.get(leaf, leaf), leaf) is not None for leaf in pair)
+    follows = all(one.family.discrete for one in pair.values()) and _distinct(*values) == max(kinds)
+    # A part that is the same wherever both are scored, as `not blank(rt)` is, selects the other.
+    return min(kinds) > 1 and (is_whole or follows)
 
 
 def _distinct(*columns: Floats) -> int:

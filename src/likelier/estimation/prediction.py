@@ -22,7 +22,7 @@ from likelier.graph.intervals import ANYTHING
 from likelier.graph.lookup import is_among
 from likelier.graph.walk import symbols
 from likelier.language.binding import bind_to
-from likelier.language.responses import recorded_in, sources, staged_columns
+from likelier.language.responses import columns_drawn_along, recorded_in, sources
 from likelier.language.scope import label
 from likelier.language.structure import Observation, State, Structure
 from likelier.tables import Table
@@ -168,7 +168,7 @@ def simulate_columns(
     responses = {leaf: name for one in observations for leaf, name in zip(one.columns, one.names, strict=True)}
     roots = [x for one in observations for x in (one.applies, one.family.log_density(one.response))]
     roots += [x for effects in structure.effects for x in (*effects.means, *effects.sds)]
-    design.require(roots, [*responses, *staged_columns(structure)])
+    design.require(roots, [*responses, *columns_drawn_along(structure)])
     if lacking := [leaf.name for leaf in symbols(roots) if leaf in structure.parameters and leaf not in parameters]:
         raise ModelError(
             f"Least squares does not estimate {listing(lacking)}, so fit by maximum likelihood to simulate."

@@ -18,8 +18,10 @@ from likelier.families.curve import Curve
 from likelier.graph.blanks import needs_blank, or_blank
 from likelier.graph.expr import ONE, ZERO, Expr, all_of, any_of
 from likelier.graph.walk import symbols
+from likelier.language.roles import ColumnFacts
 from likelier.language.structure import Structure
 from likelier.tables import Table, number_label
+from likelier.tables.spelling import as_number, twins
 
 
 class Fault(NamedTuple):
@@ -66,12 +68,24 @@ def read_columns(structure: Structure, table: Table) -> dict[Expr, Floats]:
             columns[leaf] = np.full(len(table), np.nan)
         elif facts.is_text:
             levels = table.column(facts.header).levels()
+            _refuse_merged_labels(facts, table)
             # A word that the model has never met equals none of its own.
             codes = [position.get(label, -2.0 - code) for code, label in enumerate(levels.labels)]
             columns[leaf] = np.array([*codes, np.nan])[np.nan_to_num(levels.codes, nan=-1).astype(np.int64)]
         else:
             columns[leaf] = table.column(facts.header).numbers()
     return columns
+
+
+def _refuse_merged_labels(facts: ColumnFacts, table: Table) -> None:
+    """A new table that holds only one of the labels 1.1 and 1.10 has been read as numbers, which do not say which."""
+    column = table.column(str(facts.header))
+    numbers = () if column.has_labels else set(column.levels().values)
+    if numbers and (pair := twins(label for label in facts.labels if as_number(label) in numbers)):
+        raise DataError(
+            f"{facts.header} holds numbers, which do not tell the fit's {pair[0]} from its {pair[1]}. "
+            f'Give it as text, or read the file with labels=["{facts.header}"].'
+        )
 
 
 def with_computed(sample: Sample, derived: Mapping[Expr, Expr]) -> Sample:

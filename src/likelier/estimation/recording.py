@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats
+from likelier.arrays import Flags, Floats
 from likelier.estimation.sample import Sample, evaluator
 from likelier.graph.blanks import or_blank
 from likelier.graph.expr import Expr
 from likelier.graph.inverse import solved_for
 from likelier.graph.walk import in_order, symbols
-from likelier.language.responses import parts_by_column
+from likelier.language.responses import columns_drawn_along, parts_by_column, sees_blanks
 from likelier.language.structure import Structure
 
 _MOST_CODES = 100
@@ -22,48 +22,70 @@ _MOST_CODES = 100
 class Recording(NamedTuple):
     """A column and its `parts`, the symbols that are computed from it, each with its expression.
 
-    `codes` are the values to try where no expression can be undone, the commonest first.
+    `inverses` gives the column from each part that can be undone. Where none can, the `codes` are tried: its values,
+    the commonest first.
     """
 
     column: Expr
     parts: dict[Expr, Expr]
+    inverses: dict[Expr, Expr]
     codes: list[float]
 
     def part(self, leaf: Expr, given: Mapping[Expr, Any]) -> Any:
         x = self.parts[leaf]
         return evaluator((or_blank(x, symbols([x]), strict=True),))(given)[0]
 
-    def restored(self, given: Mapping[Expr, Any], known: Mapping[Expr, Floats]) -> Floats:
-        """By row, a value that gives all the parts that are `known` there. NaN if there is none."""
+    def restored(self, given: Mapping[Expr, Any], known: Mapping[Expr, Floats]) -> tuple[Floats, Flags]:
+        """By row, a value that gives all the parts that are `known` there, and whether there is none."""
         unknown = {leaf: np.isnan(known[leaf]) for leaf in self.parts}
         waiting = ~np.logical_and.reduce(list(unknown.values()))
         values = np.full(len(waiting), np.nan)
-        inverses = {leaf: solved_for(self.column, x, leaf) for leaf, x in self.parts.items()}
-        tries = [(leaf, evaluator((x,))({**given, **known})[0]) for leaf, x in inverses.items() if x is not None]
+        tries = [(leaf, evaluator((x,))({**given, **known})[0]) for leaf, x in self.inverses.items()]
         for undone, value in (*tries, *((None, np.float64(code)) for code in self.codes)):
-            fits = waiting & ~np.isnan(value)
+            fits = waiting & ~np.isnan(value) if undone is not None else waiting.copy()
             for leaf in self.parts.keys() - {undone}:
                 fits &= unknown[leaf] | np.isclose(self.part(leaf, {**given, self.column: value}), known[leaf], 1e-9, 0)
             values, waiting = np.where(fits, value, values), waiting & ~fits
             if not waiting.any():
                 break
-        return values
+        return values, waiting
+
+    def is_one_to_one(self, sample: Sample) -> bool:
+        """For a column of one part: whether that tells which value the column has."""
+        if self.inverses or not 1 < len(self.codes) < _MOST_CODES:
+            return bool(self.inverses)
+        (leaf,) = self.parts
+        each = (self.part(leaf, {**sample.columns, self.column: np.float64(code)}) for code in self.codes)
+        return not (np.diff(np.sort(np.broadcast_arrays(*each), axis=0), axis=0) == 0).any()
 
 
 def recording_of(structure: Structure, column: Expr, sample: Sample) -> Recording:
     parts = {leaf: structure.derived.get(leaf, leaf) for leaf in parts_by_column(structure)[column]}
-    if len(parts) == 1 and all(solved_for(column, x, leaf) is not None for leaf, x in parts.items()):
-        return Recording(column, parts, [])
     facts, seen = structure.columns[column], sample.columns[column]
-    distinct, first, counts = np.unique(seen[~np.isnan(seen)], return_index=True, return_counts=True)
+    # Solved from a category and another column, a column would get values that are none of its levels.
+    solvable = {leaf: x for leaf, x in parts.items() if not facts.levels or len(symbols([x])) == 1}
+    inverses = {leaf: found for leaf, x in solvable.items() if (found := solved_for(column, x, leaf)) is not None}
+    if len(parts) == len(inverses) == 1:
+        return Recording(column, parts, inverses, [])
+    is_blank_a_value = any(map(sees_blanks, parts.values()))
+    distinct, first, counts = np.unique(seen[is_blank_a_value | ~np.isnan(seen)], return_index=True, return_counts=True)
     codes = distinct[np.lexsort([first, -counts])[:_MOST_CODES]].tolist()
     if declared := structure.outline.levels.get(facts.name):
         codes += [structure.words.index(x) if isinstance(x, str) else x for x in declared.values]
     elif len(parts) > 1 and not facts.is_text:
         # A design has no values to learn from, so those of the tests serve: 0 stands for the rows that fail y > 0.
-        named = sorted(x.low for x in in_order(parts.values()) if x.is_constant)
+        named = sorted(x.low for x in in_order(parts.values()) if x.is_constant) or [1.0]
         codes += [*named, *(x + 1 for x in named), *(x - 1 for x in named)]
-    return Recording(column, parts, codes)
+    return Recording(column, parts, inverses, [*dict.fromkeys(codes), *[np.nan] * is_blank_a_value])
+
+
+def with_new_responses(structure: Structure, sample: Sample, responses: Mapping[Expr, Floats]) -> Sample:
+    """With responses that were drawn for another model, and any column that this one reads behind them."""
+    given, restored = {**sample.columns, **responses}, {}
+    for column in columns_drawn_along(structure):
+        if column not in responses:
+            restored[column] = recording_of(structure, column, sample).restored(given, given)[0]
+    return sample.with_columns({**responses, **restored})
 
 
 def as_recorded(structure: Structure, sample: Sample, drawn: Mapping[Expr, Floats]) -> dict[Expr, Floats]:
@@ -76,13 +98,11 @@ def as_recorded(structure: Structure, sample: Sample, drawn: Mapping[Expr, Float
         if parts == [column]:
             continue
         recording = recording_of(structure, column, sample)
-        values, wanted = recording.restored(given, given), [leaf for leaf in parts if leaf in drawn]
-        if any((np.isnan(values) & ~np.isnan(drawn[leaf])).any() for leaf in wanted):
+        values, lacking = recording.restored(given, given)
+        if lacking.any() and not drawn.keys().isdisjoint(parts):
             values = np.full(len(values), np.nan)
         else:
-            for leaf in wanted:
-                if solved_for(column, recording.parts[leaf], leaf) is not None:
-                    del recorded[leaf]
+            recorded = {leaf: x for leaf, x in recorded.items() if leaf not in recording.inverses}
         if structure.columns[column].header is not None or not np.isnan(values).all():
             recorded[column] = values
     return recorded

@@ -33,7 +33,7 @@ from likelier.solver.descend import evaluate
 from likelier.solver.pool import SAME
 from likelier.solver.runs import Runs
 from likelier.solver.search import Sought
-from likelier.solver.verdict import _STATUS_OF, STATUSES, UNIDENTIFIED, Trouble, Verdicts
+from likelier.solver.verdict import _STATUS_OF, STATUSES, UNBOUNDED, UNIDENTIFIED, Trouble, Verdicts
 from likelier.tables import Table
 from likelier.tables.records import json_number, json_numbers
 
@@ -218,7 +218,8 @@ def with_own_levels(fitted: Fitted) -> Fitted:
             narrowed = _narrowed(record, setup.table, record["levels"] | {column: own[column]})
             other = from_record(narrowed, setup.table)
             now = _value_at(other.setup, other.point, -fitted.loglik_kernel)[1]
-            if np.allclose(now, value, rtol=1e-9, atol=_MOST_DRIFT):
+            keeps_k = (other.rank == fitted.rank) | (fitted.estimates.verdicts.status >= UNBOUNDED)
+            if np.allclose(now, value, rtol=1e-9, atol=_MOST_DRIFT) and keeps_k.all():
                 record, fitted = narrowed, other
     return fitted
 

@@ -29,7 +29,12 @@ from likelier.graph.expr import (
     where,
 )
 from likelier.graph.walk import in_order, substitute, symbols
-from likelier.language.responses import causal_order, read_by_model, recorded_in, staged_columns, values_read
+from likelier.language.responses import (
+    causal_order,
+    columns_drawn_along,
+    read_by_model,
+    sees_blanks,
+)
 from likelier.language.structure import Observation, State, Structure
 
 
@@ -46,13 +51,13 @@ def simulate_responses(
 
     A row that needs a blank predictor gets a blank. With `keep_missing`, so does one whose response is blank now.
     """
-    staged = [recording_of(structure, column, sample) for column in staged_columns(structure)]
+    staged = [recording_of(structure, column, sample) for column in columns_drawn_along(structure)]
     leaves = [*(leaf for one in observations for leaf in one.columns), *(one.column for one in staged)]
     drawn = {leaf: np.full(len(sample), np.nan) for leaf in leaves}
-    _refuse_stale_sources(structure, set(drawn))
+    _refuse_stale_sources(structure, staged, sample)
     _refuse_replay(structure, observations, sample, set(drawn))
     blanks = frozenset(leaf for leaf, values in sample.columns.items() if np.isnan(values).any()) | frozenset(drawn)
-    plans = [_Plan(one, blanks, keep_missing) for one in causal_order(structure, observations)]
+    plans = [_Plan(one, blanks, keep_missing, staged) for one in causal_order(structure, observations)]
     states = [resting(state, blanks) for state in structure.states]
     has_feedback = not drawn.keys().isdisjoint(symbols(state.following for state in states))
     if has_feedback and sample.has_long_sequence and not staged and all(plan.from_noise is not None for plan in plans):
@@ -85,8 +90,8 @@ def simulate_responses(
 
 def _bring_into_line(recording: Recording, given: dict[Expr, Any], new: Mapping[Expr, Floats]) -> None:
     """The column takes a value that gives the stages drawn so far, and the other stages follow from that."""
-    restored = recording.restored(given, new)
-    given[recording.column] = np.where(np.isnan(restored), given[recording.column], restored)
+    restored, lacking = recording.restored(given, new)
+    given[recording.column] = np.where(lacking, given[recording.column], restored)
     for leaf in recording.parts:
         given[leaf] = np.where(np.isnan(new[leaf]), recording.part(leaf, given), new[leaf])
 
@@ -134,7 +139,9 @@ def _values(given: Mapping[Expr, Any], count: int, chosen: Ints | slice, x: Expr
 class _Plan:
     """Which rows of one observation can be drawn, and what must hold there."""
 
-    def __init__(self, observation: Observation, blanks: frozenset[Expr], keep_missing: bool) -> None:
+    def __init__(
+        self, observation: Observation, blanks: frozenset[Expr], keep_missing: bool, staged: Sequence[Recording]
+    ) -> None:
         family, y = observation.family, observation.response
         self.family, self.columns = family, observation.columns
         self.from_noise = family.from_noise()
@@ -142,10 +149,15 @@ class _Plan:
         predictors = blanks.difference(self.columns)
         incomplete = needs_blank([family.log_density(y), *family.arguments()], predictors)
         applies = observation.applies & ~needs_blank([observation.applies], blanks)
+        recordings = [one for one in staged if not one.parts.keys().isdisjoint(self.columns)]
+        for recording in recordings:
+            # Where a blank is itself modelled it is drawn anew, and decides whether the other stages are.
+            if of_blanks := {leaf for leaf, x in recording.parts.items() if sees_blanks(x)}:
+                keep_missing = False
+                applies &= ~is_blank(recording.column) if of_blanks.isdisjoint(self.columns) else ONE
         # A stage is selected by its column's new value. Any other test of the response is one for a blank in the old.
-        is_stage = not values_read([observation.applies]).isdisjoint(self.columns)
-        self.applies, kept = applies if is_stage else ONE, ~family.is_missing(y) if keep_missing else ONE
-        self.drawable = ~incomplete & kept & (ONE if is_stage else applies)
+        self.applies, kept = applies if recordings else ONE, ~family.is_missing(y) if keep_missing else ONE
+        self.drawable = ~incomplete & kept & (ONE if recordings else applies)
         rules = [(all_of(~is_blank(x) for x in family.arguments()), "an argument has no value", False)]
         rules += [(need.holds, f"an argument {need.problem}", need.of_support) for need in family.requirements(y)]
         rules += [(~one.applies | (one.low <= one.high), one.rule, one.of_support) for one in family.limits(y)]
@@ -159,13 +171,13 @@ class _Plan:
         self.leaves += symbols(test for test, _ in self.rules)
 
 
-def _refuse_stale_sources(structure: Structure, drawn: set[Expr]) -> None:
-    for leaf, source in recorded_in(structure).items():
-        if leaf in drawn and source not in drawn and source in read_by_model(structure):
-            response, column = leaf.name.strip(), source.name.strip()
+def _refuse_stale_sources(structure: Structure, staged: Sequence[Recording], sample: Sample) -> None:
+    for one in staged:
+        if len(one.parts) == 1 and one.column in read_by_model(structure) and not one.is_one_to_one(sample):
+            response, column = next(iter(one.parts)).name.strip(), one.column.name.strip()
             raise ModelError(
-                f"The model reads {column}, but what it draws is {response}, so {column} would keep its observed "
-                f"values. To simulate, write the model in terms of {response} alone."
+                f"The model reads {column}, but what it draws is {response}, which does not say what {column} is. "
+                f"To simulate, write the model in terms of {response} alone."
             )
 
 

@@ -10,6 +10,7 @@ from functools import cached_property, reduce
 from typing import NamedTuple
 
 from likelier import families
+from likelier.errors import listing
 from likelier.graph import elementary, stable
 from likelier.graph.blanks import or_blank
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, all_of, choose, constant, fold, frozen, is_blank, total, where
@@ -167,6 +168,8 @@ class Translator(ABC):
         if sign in ("==", "!="):
             _refuse_other_case(a, b, right)
             _refuse_other_case(b, a, left)
+            _refuse_twin(a, right)
+            _refuse_twin(b, left)
             a, b = self.as_level_of(a, b), self.as_level_of(b, a)
             for column in (x.column for x, other in ((a, b), (b, a)) if other.is_text and not x.is_text):
                 if column and not column.levels and column.name in self.roles.with_levels:
@@ -257,6 +260,14 @@ def _refuse_other_case(column: Value, word: Value, term: Term) -> None:
                 raise term.place.error(
                     f'{column.column.name} is never "{word.word}", but it is "{label}". Case matters.'
                 )
+
+
+def _refuse_twin(column: Value, term: Term) -> None:
+    """As a number, 1.10 would also be the item 1.1."""
+    if column.column and isinstance(term, Number):
+        alike = [label for label in column.column.labels if number_in(label) == term.value]
+        if len(alike) > 1:
+            raise term.place.error(f'{column.column.name} has {listing(alike)}. Quote the one meant: "{alike[-1]}".')
 
 
 def number_in(word: str) -> float | None:

@@ -25,8 +25,17 @@ _NO_RESPONSE = ("none", "null", "undefined", "[]")
 
 def values_read(roots: Iterable[Expr]) -> set[Expr]:
     """The columns whose values matter to these expressions. A test for a blank does not look at the value."""
-    nodes = in_order(roots, lambda node: not (node.op is equal and node.args[0] is node.args[1]))
+    nodes = in_order(roots, lambda node: not _is_blank_test(node))
     return {node for node in nodes if not node.args and node.varies == BY_ROW}
+
+
+def _is_blank_test(node: Expr) -> bool:
+    return node.op is equal and node.args[0] is node.args[1]
+
+
+def sees_blanks(x: Expr) -> bool:
+    """Whether a blank is one of the outcomes of a response that is computed like this."""
+    return any(map(_is_blank_test, in_order([x])))
 
 
 def sources(structure: Structure, leaves: Iterable[Expr]) -> list[Expr]:
@@ -37,28 +46,44 @@ def sources(structure: Structure, leaves: Iterable[Expr]) -> list[Expr]:
     return [leaf for leaf in structure.columns if leaf in found]
 
 
-def read_by_model(structure: Structure) -> set[Expr]:
-    """The columns that a distribution, a condition or a state depends on."""
+def _inputs(structure: Structure) -> list[Expr]:
     roots = [x for one in structure.observations for x in (one.applies, *one.family.determinants())]
     roots += [x for effects in structure.effects for x in (*effects.means, *effects.sds)]
-    return values_read([*roots, *structure.resets, *(x for state in structure.states for x in state)])
+    return [*roots, *structure.resets, *(x for state in structure.states for x in state)]
+
+
+def read_by_model(structure: Structure) -> set[Expr]:
+    """The columns that a distribution, a condition or a state depends on."""
+    return values_read(_inputs(structure))
 
 
 @lru_cache(maxsize=128)
 def recorded_in(structure: Structure) -> dict[Expr, Expr]:
     """For each response and computed term, the column that a new value of it would change: `key` of `side == key`.
 
-    Of several, that is the first which is neither a predictor nor a response itself, or failing that the first of all.
+    Of several, that is the first which is neither its own predictor nor a response, or failing that the first of all.
     """
-    responses = {leaf: leaf for one in structure.observations for leaf in one.columns}
-    taken = read_by_model(structure) | responses.keys() if structure.derived else set()
-    return responses | {leaf: min(sources(structure, [leaf]), key=taken.__contains__) for leaf in structure.derived}
+    found = {leaf: leaf for one in structure.observations for leaf in one.columns}
+    responses = set(found)
+    for leaf in structure.derived:
+        own = [one for one in structure.observations if leaf in one.columns]
+        taken = responses | values_read(x for one in own for x in (one.applies, *one.family.determinants()))
+        found[leaf] = min(sources(structure, [leaf]), key=taken.__contains__)
+    return found
 
 
-def staged_columns(structure: Structure) -> list[Expr]:
-    """Those that are modelled in several parts, as by a hurdle. Simulation draws them together with their parts."""
+@lru_cache(maxsize=128)
+def columns_drawn_along(structure: Structure) -> list[Expr]:
+    """Those that a simulation must keep in line with their responses, row by row.
+
+    Such a column is modelled in stages, as by a hurdle, or the model reads it besides the response that it gives.
+    """
     responses = {leaf for one in structure.observations for leaf in one.columns}
-    return [column for column, parts in parts_by_column(structure).items() if parts[1:] and responses.issuperset(parts)]
+    computed = {column: parts for column, parts in parts_by_column(structure).items() if parts != [column]}
+    read = symbols(_inputs(structure)) if computed else ()
+    return [
+        column for column, parts in computed.items() if responses.issuperset(parts) and (parts[1:] or column in read)
+    ]
 
 
 def parts_by_column(structure: Structure) -> dict[Expr, list[Expr]]:
@@ -79,9 +104,13 @@ def causal_order(structure: Structure, observations: Iterable[Observation]) -> l
         # Given their total, hits and misses cannot both be drawn.
         reads.append(read.union(*(symbols([structure.derived[leaf]]) for leaf in read & terms)))
 
+    of_blanks = [any(sees_blanks(structure.derived.get(leaf, leaf)) for leaf in one.columns) for one in listed]
+
     def follows(i: int, j: int) -> bool:
         if listed[i].columns == listed[j].columns:
             return False
+        if columns[i] & columns[j] and of_blanks[i] != of_blanks[j]:
+            return of_blanks[j]
         # Stages that test their own column come after the others, and in the order written.
         if not reads[i].isdisjoint(shared := columns[i] & columns[j]):
             return (j < i or reads[j].isdisjoint(shared)) and reads[j].isdisjoint({*listed[i].columns} - shared)

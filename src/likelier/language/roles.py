@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from likelier.errors import DataError, ModelError, listing
 from likelier.graph.intervals import ANYTHING, TINY, Interval
 from likelier.language import limits
 from likelier.language.outline import Outline
-from likelier.language.syntax import Apply, Index, Name, Observation, Operation, Term, Text, Titled
+from likelier.language.syntax import Apply, Index, Name, Number, Observation, Operation, Term, Text, Titled
 from likelier.tables import Column, Table
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf}
@@ -159,9 +160,16 @@ def _levelled(outline: Outline) -> Iterable[str]:
     """Columns that are indexed by, or compared with text: their labels must be read as written."""
     terms = list(outline.with_levels())
     for term in outline.terms():
-        if isinstance(term, Operation) and any(isinstance(arg, Text) for arg in term.args):
+        if isinstance(term, Operation) and {"==", "!="} & {*term.operators} and any(map(_is_label, term.args)):
             terms += [arg for arg in term.args if isinstance(arg, Name)]
     return _free_names(outline, outline.through_definitions(*terms))
+
+
+def _is_label(term: Term) -> bool:
+    """Text, or a number that is written with a zero to spare, as the item 1.10 is."""
+    return isinstance(term, Text) or (
+        isinstance(term, Number) and bool(re.fullmatch(r"\d+\.\d*[1-9]0+", term.place.text))
+    )
 
 
 def _header(term: Name, alike: list[str], headers: tuple[str, ...], may_be_absent: bool) -> str | None:

@@ -236,7 +236,8 @@ class Scope(Translator):
             for level, written in levels.items():
                 if term.value in (level, written) or number_in(str(term.value)) == level:
                     return level
-        raise term.place.error(f"{term.place.text} is not one of the levels: {listing(levels.values(), 'or')}.")
+        advice = " They are labels, so quote it." * (term.place.text in levels.values())
+        raise term.place.error(f"{term.place.text} is not one of the levels: {listing(levels.values(), 'or')}.{advice}")
 
     def matches(self, key: Term, levels: tuple[float | str, ...]) -> dict[float | str, Expr]:
         """For each level, the test that the key is at it."""

@@ -15,6 +15,7 @@ from likelier.estimation.fitted import Fitted
 from likelier.estimation.likelihood import WEIGHT
 from likelier.estimation.preparation import blank_columns, with_computed
 from likelier.estimation.problem import Problem
+from likelier.estimation.recording import with_new_responses
 from likelier.estimation.sample import Sample
 from likelier.estimation.setup import Setup
 from likelier.estimation.simulation import simulate_responses
@@ -176,7 +177,7 @@ class Experiment:
             if (values := by_header.get(model.header(leaf))) is not None:
                 is_text = model.structure.holds_text(leaf)
                 columns[leaf] = recoded[np.nan_to_num(values, nan=-1).astype(np.int64)] if is_text else values
-        return self.samples[target].take(positions[order], drawn.counts).with_columns(columns)
+        return with_new_responses(model.structure, self.samples[target].take(positions[order], drawn.counts), columns)
 
     def problem(self, target: int, sample: Sample, method: str | None = None) -> Problem:
         model, weighted = self.models[target], WEIGHT in sample.columns

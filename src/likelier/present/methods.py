@@ -211,7 +211,7 @@ def derived(level: float, sources: Mapping[str, str]) -> str:
 
 def likelihood_source(is_profile: bool, of_mean: Flags, is_derived: bool, failed: int, improved: bool) -> str:
     """Of profile or Wald intervals. `of_mean` is whether each quantity had the cut-off of a normal mean."""
-    exact, usual = ("an F", "a χ²") if is_profile else ("a t", "a normal")
+    exact, usual = ("an F", "a chi-square") if is_profile else ("a t", "a normal")
     cutoff = f"{exact if of_mean.any() else usual} cut-off"
     if of_mean.any() and not of_mean.all():
         cutoff += f" for the parameters of the mean and {usual} one for the others"

@@ -22,7 +22,7 @@ from likelier.graph.blanks import needs_blank
 from likelier.graph.expr import Expr, constant, total, where
 from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind
-from likelier.language.responses import read_by_model, refuse_improper, staged_columns
+from likelier.language.responses import columns_drawn_along, read_by_model, refuse_improper
 from likelier.language.structure import Observation, Structure
 from likelier.tables import Table, number_label
 
@@ -85,7 +85,7 @@ class Candidate:
     @cached_property
     def responses(self) -> tuple[Expr, ...]:
         own = (leaf for one in self.observations for leaf in one.columns)
-        return tuple(dict.fromkeys([*own, *staged_columns(self.structure)]))
+        return tuple(dict.fromkeys([*own, *columns_drawn_along(self.structure)]))
 
     @cached_property
     def predictors(self) -> list[Expr]:

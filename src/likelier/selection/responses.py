@@ -3,6 +3,7 @@
 import numpy as np
 
 from likelier.arrays import Ints
+from likelier.estimation.recording import with_new_responses
 from likelier.estimation.rows import ModelRows
 from likelier.graph.expr import Expr
 
@@ -22,7 +23,7 @@ def with_responses_of(source: ModelRows, target: ModelRows, parents: Ints) -> Mo
             values = source.sample.columns[origin][source.scored]
             columns[leaf] = template.sample.columns[leaf].copy()
             columns[leaf][template.scored] = recoded[np.nan_to_num(values, nan=-1).astype(int)] if is_text else values
-    return target.on(template.sample.with_columns(columns), parents)
+    return target.on(with_new_responses(target.likelihood.structure, template.sample, columns), parents)
 
 
 def _drawn_columns(rows: ModelRows, given: bool = True) -> list[tuple[str, Expr]]:

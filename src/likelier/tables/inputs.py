@@ -53,6 +53,10 @@ def is_input(path: Path) -> bool:
         return _first_line(file.read(_OPENING)) == seen.first_line
 
 
+def mark_as_input(place: str) -> None:
+    _places.add(place)
+
+
 def mark_as_output(path: Path) -> None:
     """This file has just been written, so its place and its inode no longer stand for one that was read."""
     _places.discard(os.path.realpath(path))

@@ -5,19 +5,32 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from likelier.arrays import Ints
+from likelier.tables.inputs import mark_as_input
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FileSpan:
-    """A file's share of a table. `lines` gives each row's line, where the format has lines."""
+    """A file's share of a table. `lines` gives each row's line, where the format has lines.
+
+    `place` is its real path, by which a fit that is pickled keeps it safe in another process.
+    """
 
     name: str
     length: int
     lines: Sequence[int] | Ints | None = None
+    place: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.place is not None:
+            mark_as_input(self.place)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileSpan, (self.name, self.length, self.lines, self.place)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -52,8 +65,7 @@ class Origin:
         return f"row {row + 1}{name}" + (f" ({', '.join(asides)})" if asides else "")
 
     def _short_name(self, file: FileSpan) -> str:
-        """With no more folders than tell it from the other files, because these words reach reports."""
-        parts = file.name.split(os.sep)
-        others = [other.name.split(os.sep) for other in self.files if other is not file]
-        depth = next((n for n in range(1, len(parts)) if all(x[-n:] != parts[-n:] for x in others)), len(parts))
-        return os.sep.join(parts[-depth:])
+        """Without folders, because these words reach reports. Files of one name go by their position."""
+        names = [os.path.basename(other.name) for other in self.files]
+        position = self.files.index(file)
+        return names[position] if names.count(names[position]) == 1 else f"file {position + 1}, {names[position]}"

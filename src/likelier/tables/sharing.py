@@ -60,7 +60,7 @@ def shareable_notes(table: Table, names: Collection[str]) -> dict[str, str]:
 
     def on_columns(note: str) -> str:
         mentioned: list[str] = []
-        if (listed := _LISTS_FILES.fullmatch(note)) and not files.issuperset(re.split(", | or ", listed[2])):
+        if (listed := _LISTS_FILES.fullmatch(note)) and files != {listed[2]}:
             note = f"{listed[1]}some of the files{listed[3]}"
         if listed := _LISTS_COLUMNS.match(note):
             mentioned = re.split(", | or | and ", listed[1])
@@ -77,15 +77,11 @@ def shareable_notes(table: Table, names: Collection[str]) -> dict[str, str]:
             return on_columns(note)
         name, said = on_file[1], on_columns(on_file[2])
         # Files are often named after participants. Without `files`, it is not known whose rows are left.
-        return "" if not said or (files and name not in files) else f"{name if files else 'A data file'}: {said}"
+        return (
+            "" if not said or (files and name not in files) else f"{name if len(files) == 1 else 'A data file'}: {said}"
+        )
 
     return {note: shareable(note) for note in table.notes}
-
-
-def without_folders(note: str) -> str:
-    """Release 0.1.0 began a note on a file with its whole path, and saved it so."""
-    on_file = None if note.startswith(("Column ", "The filter ")) else _ON_A_FILE.fullmatch(note)
-    return f"{on_file[1]}: {on_file[2]}" if on_file else note
 
 
 def without_other_columns(message: str, others: Collection[str]) -> str:

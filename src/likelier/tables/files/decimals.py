@@ -6,14 +6,17 @@ thousands, and 1,2 may list two answers. The file's decimal mark settles those, 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from likelier.errors import DataError
-from likelier.tables.files.sheet import ArrowColumn, Options, Sheet, blanked, is_in, may_hold
-from likelier.tables.spelling import BLANK_AMONG_NUMBERS
+from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, blanked, is_in, may_hold
+from likelier.tables.spelling import BLANK_AMONG_NUMBERS, as_number
 
 _OTHER = {".": ",", ",": "."}
 # Spaces that do not break, and the Swiss apostrophe.
@@ -29,7 +32,26 @@ _PAIR = r"\d+|\d[.,][1-9]|[1-9]\d?[.,][1-9]\d?"
 _FIRST_CELLS = 1_000
 
 
-def with_decimal_points(sheet: Sheet, options: Options) -> Sheet:
+class Kin:
+    """A column as all the files with one separator have it. What a short file leaves open, the others may settle."""
+
+    def __init__(self, sheets: Iterable[Sheet]) -> None:
+        self._chunks: dict[tuple[str, str], list[Any]] = {}
+        for sheet in (sheet for sheet in sheets if sheet.lines is not None):
+            for name, column in zip(sheet.names, sheet.columns, strict=True):
+                self._chunks.setdefault((sheet.separator, name.casefold()), []).extend(column.chunks)
+        self._found: dict[tuple[str, str, str], str | None] = {}
+
+    def find(self, sheet: Sheet, position: int, pattern: str) -> str | None:
+        """The first cell that holds the pattern."""
+        key = (sheet.separator, sheet.names[position].casefold(), pattern)
+        if key not in self._found:
+            column = pa.chunked_array(self._chunks[key[:2]], TEXT)
+            self._found[key] = column[row - 1].as_py() if (row := _first(column, pattern)) else None
+        return self._found[key]
+
+
+def with_decimal_points(sheet: Sheet, kin: Kin, options: Options) -> Sheet:
     """The sheet with its numbers in plain form. Raises DataError where one may be a decimal or a thousand."""
     typed = [blanked(column, is_in(column, sheet.stored)) if sheet.stored else column for column in sheet.columns]
 
@@ -55,11 +77,11 @@ def with_decimal_points(sheet: Sheet, options: Options) -> Sheet:
         if not (is_doubtful or may_hold(column, "," + _GROUPING)) or not (mark := fitting(position)):
             continue
         if len(mark) == 2:
-            mark = options.decimal or _settled(sheet, position, column, file_mark(), shown())
+            mark = options.decimal or _settled(sheet, position, column, file_mark(), shown(), kin)
         elif mark == "," and _all_match(column, _PAIR):
             # No number format writes 2,10 beside 1,2, so then the separator alone is too little to go by.
             is_list = _first(column, r",\d0$") and _first(column, r",\d$") and not (shown() or options.decimal)
-            if is_list or file_mark() != ",":
+            if is_list or file_mark() != "," or kin.find(sheet, position, r"^\d+,\d+,\d"):
                 continue
         plain = pc.replace_substring_regex(column, rf"(\d)[{_OTHER[mark]}{_GROUPING}]", r"\1")
         columns[position] = pc.coalesce(pc.replace_substring(plain, ",", "."), columns[position])
@@ -77,15 +99,16 @@ def _first(column: ArrowColumn, pattern: str) -> int:
     return int(pc.index(pc.match_substring_regex(column, pattern), True).as_py()) + 1
 
 
-def _settled(sheet: Sheet, position: int, column: ArrowColumn, mark: str | None, shown: set[str]) -> str:
+def _settled(sheet: Sheet, position: int, column: ArrowColumn, mark: str | None, shown: set[str], kin: Kin) -> str:
     """The decimal mark of a column that both marks fit."""
     if (row := _first(column, r"\d[.,]\d") - 1) < 0:
         return "."
     own = "," if "," in (cell := column[row].as_py()) else "."
     if mark in (own, "."):
         return mark
-    # A point is a decimal point, unless the file has decimal commas or the column has 987 beside 1.234.
-    if own == "." and not (mark or shown or _first(column, r"^\d{3}$")):
+    # A point is a decimal point, unless the file has decimal commas, or 1.234 is nearer to a 987 as thousands.
+    whole = kin.find(sheet, position, r"^\d{3}$")
+    if own == "." and not (mark or shown or (whole and abs(as_number(cell) or 0) * 1000**0.5 < int(whole))):
         return own
     raise DataError(
         f"{sheet.names[position]} = {cell} in line {sheet.lines[row]} may be a decimal or {cell.replace(own, '')}, "

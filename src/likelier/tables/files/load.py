@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,10 +18,10 @@ import pyarrow as pa
 
 from likelier.errors import DataError, listing
 from likelier.tables.files.binary import read_parquet, read_spss, read_workbook
-from likelier.tables.files.decimals import with_decimal_points
-from likelier.tables.files.layout import refuse_summaries
+from likelier.tables.files.decimals import Kin, with_decimal_points
 from likelier.tables.files.paths import STANDARD_INPUT, expand, short_names
 from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, blanked, is_in
+from likelier.tables.files.summaries import refuse_summaries
 from likelier.tables.files.values import Values, as_labels, from_typed, interpret, without_codes
 from likelier.tables.inputs import read_input
 from likelier.tables.origin import FileSpan, Origin
@@ -30,8 +33,18 @@ _TYPED_READERS = {".sav": read_spss, ".zsav": read_spss, ".parquet": read_parque
 def load(source: object, options: Options, file_column: str | None) -> tuple[pd.DataFrame, Origin]:
     """The table, with `attrs` as `read` describes them, and where its rows came from."""
     paths, is_list = expand(source)
-    sheets = [_read_file(path, options) for path in paths]
-    spans = tuple(FileSpan(_shown(path), len(sheet), sheet.lines) for path, sheet in zip(paths, sheets, strict=True))
+    sheets = []
+    for path in paths:
+        with _about(path):
+            sheets.append(_read_sheet(path, options))
+    kin = Kin(sheets)
+    for position, path in enumerate(paths):
+        with _about(path):
+            sheets[position] = _with_values(sheets[position], kin, options)
+    spans = tuple(
+        FileSpan(_shown(path), len(sheet), sheet.lines, None if path == STANDARD_INPUT else os.path.realpath(path))
+        for path, sheet in zip(paths, sheets, strict=True)
+    )
     files = [Path(span.name).name for span in spans]
     notes = [f"{file}: {note}" for file, sheet in zip(files, sheets, strict=True) for note in sheet.notes]
     typed = all(sheet.lines is None for sheet in sheets)
@@ -39,7 +52,7 @@ def load(source: object, options: Options, file_column: str | None) -> tuple[pd.
     if unknown := [name for name in options.labels if str(name).casefold() not in map(str.casefold, names)]:
         raise DataError(f"labels names {unknown[0]}, but the columns are {listing(names, most=30)}.")
     # From here `parts` alone holds the text, so that each column's is freed as its numbers are made.
-    del sheets
+    del sheets, kin
     for name, own in zip(names, parts, strict=True):
         if lacking := [file for file, part in zip(files, own, strict=True) if part is None]:
             notes.append(f"Column {name} is not in {listing(lacking, 'or', most=6)}, so it is blank in those rows.")
@@ -68,9 +81,10 @@ def _shown(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
 
 
-def _read_file(path: Path, options: Options) -> Sheet:
+@contextmanager
+def _about(path: Path) -> Iterator[None]:
     try:
-        return _read_sheet(path, options)
+        yield
     except FileNotFoundError:
         raise DataError(f"There is no file {path}{'' if path.is_absolute() else f' in {Path.cwd()}'}.") from None
     except OSError as error:
@@ -94,12 +108,19 @@ def _read_sheet(path: Path, options: Options) -> Sheet:
         sheet = read_delimited(sys.stdin.buffer.read() if path == STANDARD_INPUT else read_input(path), options)
     if not len(sheet):
         raise DataError(f"There are no rows below the header ({listing(sheet.names, most=6)}).")
-    codes = [] if options.blanks is None else [str(code) for code in options.blanks]
+    if options.blanks is None or sheet.lines is None:
+        return sheet
+    # A code must not sway the reading of decimal marks, and only after that does a cell have a value.
+    return replace(sheet, columns=[blanked(x, is_in(x, [*map(str, options.blanks)])) for x in sheet.columns])
+
+
+def _with_values(sheet: Sheet, kin: Kin, options: Options) -> Sheet:
     if sheet.lines is not None:
-        # A code must not sway the reading of decimal marks, and only after that does a cell have a value.
-        sheet = replace(sheet, columns=[blanked(x, is_in(x, codes)) if codes else x for x in sheet.columns])
-        refuse_summaries(sheet := with_decimal_points(sheet, options), options)
-    return replace(sheet, columns=[without_codes(column, codes) for column in sheet.columns]) if codes else sheet
+        refuse_summaries(sheet := with_decimal_points(sheet, kin, options), options)
+    if options.blanks is None:
+        return sheet
+    pairs, codes = zip(sheet.names, sheet.columns, strict=True), [*map(str, options.blanks)]
+    return replace(sheet, columns=[without_codes(x, codes, not options.has_labels(name)) for name, x in pairs])
 
 
 def _align(sheets: list[Sheet], spans: tuple[FileSpan, ...]) -> tuple[list[str], list[list[ArrowColumn | None]]]:

@@ -35,7 +35,7 @@ def decode(content: bytes, encoding: str | None = None) -> tuple[str, tuple[str,
     if "\0" in text:
         raise DataError(
             "This is not plain text in UTF-8, UTF-16 or cp1252, and its name does not end in .xlsx, .xls, .ods, .sav "
-            'or .parquet.\nSave it as CSV in UTF-8, or give its encoding, as in encoding="cp932".'
+            'or .parquet.\nSave it as CSV in UTF-8, or give its encoding, as in encoding="utf-16-le".'
         )
     # Files that were pasted together have a byte-order mark each, and files from DOS may end in Ctrl-Z.
     text = text.replace("\ufeff", "").rstrip("\x1a")

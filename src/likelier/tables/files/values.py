@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -23,6 +24,8 @@ from likelier.tables.spelling import BLANK_AMONG_NUMBERS, BLANK_AMONG_WORDS, as_
 _MAYBE_BLANK = frozenset({"None", "null", "NULL"})
 _LABELS_COMPARED = 10_000
 _FIRST_CELLS = 100
+# Measurements soon have a 0.5, a 1.05 or a 2, and numbered items never do.
+_ITEM = re.compile(r"[1-9]\d*\.[1-9]\d*")
 
 
 class Values(NamedTuple):
@@ -33,7 +36,7 @@ class Values(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def without_codes(column: ArrowColumn, codes: list[str]) -> ArrowColumn:
+def without_codes(column: ArrowColumn, codes: list[str], by_value: bool) -> ArrowColumn:
     """A column of any type with null for each cell that has the text or the value of a code."""
     try:
         text = pc.utf8_trim_whitespace(column.cast(TEXT))
@@ -42,7 +45,7 @@ def without_codes(column: ArrowColumn, codes: list[str]) -> ArrowColumn:
     words = {code.strip() for code in codes}
     values = {value for word in words if not math.isnan(value := _value(word))}
     blank = is_in(text, words)
-    if values:
+    if values and by_value:
         try:
             equal = pc.is_in(pc.add(_without(text, BLANK_AMONG_WORDS).cast(pa.float64()), 0.0), pa.array(values))
         except pa.ArrowInvalid:
@@ -139,7 +142,8 @@ def _differ_in_format(files: list[ArrowColumn]) -> bool:
     """Whether some files have fixed decimals and the others no zeros to spare, as when Excel has saved one."""
     cells = [[cell for cell in file.unique().to_pylist() if not math.isnan(_value(cell or ""))] for file in files]
     varying = [own for own in cells if len({len(cell.partition(".")[2]) for cell in own}) > 1]
-    return bool(varying) and not any(any(padding(cell)) for own in varying for cell in own)
+    are_items = all(_ITEM.fullmatch(cell) for own in cells for cell in own)
+    return bool(varying) and not are_items and not any(any(padding(cell)) for own in varying for cell in own)
 
 
 def _lookalikes(text: ArrowColumn) -> tuple[str, ...]:
