@@ -10,6 +10,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice, zip_longest
 from typing import Any
 
@@ -27,7 +28,7 @@ from likelier.tables.files.text import decode
 _SEPARATORS = ",;\t| "
 _QUOTED = re.compile(rf'(?<![^{_SEPARATORS}\n])"(?:[^"]++|"")*+"')
 _SAMPLE_LETTERS = 30_000
-_BLOCK_LETTERS = 1 << 20
+_BLOCK_LETTERS = 1 << 21
 # Its default is shorter than a cell of jsPsych's mouse tracks.
 csv.field_size_limit(2**31 - 1)
 
@@ -58,20 +59,22 @@ def _find_separator(sample: str) -> str:
     return dialect.delimiter or ","
 
 
-def _blocks(text: str) -> Iterator[bytes]:
-    """Whole lines, in UTF-8."""
+def _spans(text: str) -> Iterator[slice]:
+    """Blocks of whole lines."""
     start = 0
     while start < len(text):
-        block = text[start : (start := text.find("\n", start + _BLOCK_LETTERS) + 1 or len(text))]
-        yield (block if block.endswith("\n") else block + "\n").encode()
+        yield slice(start, start := text.find("\n", start + _BLOCK_LETTERS) + 1 or len(text))
 
 
 def _split(text: str, separator: str) -> tuple[list[ArrowColumn], Ints]:
     """The columns, with null for the cells that a row lacks, and each row's line. Empty lines are rows too."""
-    stream, blocks, lines, line, width = _blocks(text), [], [], 1, 1
-    for block in stream:
-        columns = _regular_columns(block, separator)
-        rows, ends = ([], np.arange(len(columns[0]) + 1)) if columns else _rows(block, stream, separator, line)
+    text, blocks, lines, line, width = text if text.endswith("\n") else text + "\n", [], [], 1, 1
+    with ThreadPoolExecutor(2) as pool:
+        regular = pool.map(lambda span: _regular_columns(text[span].encode(), separator), _spans(text))
+    stream = zip(_spans(text), regular, strict=True)
+    for span, columns in stream:
+        onwards = (text[some] for some, _ in chain([(span, columns)], stream))
+        rows, ends = ([], np.arange(len(columns[0]) + 1)) if columns else _rows(onwards, separator, line)
         lines.append((line + ends[:-1]).astype(np.int32))
         line, width = line + int(ends[-1]), max(width, len(columns), *map(len, rows))
         # One very wide row would have all the others padded to its size.
@@ -106,13 +109,13 @@ def _regular_columns(block: bytes, separator: str) -> list[ArrowColumn]:
     return [column.chunk(0) for column in table.combine_chunks().columns]
 
 
-def _rows(block: bytes, rest: Iterator[bytes], separator: str, first: int) -> tuple[list[list[str]], Ints]:
+def _rows(blocks: Iterator[str], separator: str, first: int) -> tuple[list[list[str]], Ints]:
     """The rows, and the number of lines before each and after the last. A block that ends in a row takes the next."""
     lines: list[str] = []
 
     def source() -> Iterator[str]:
-        for more in chain([block], rest):
-            lines.extend(added := list(io.StringIO(more.decode())))
+        for block in blocks:
+            lines.extend(added := list(io.StringIO(block)))
             yield from added
 
     def reader(text: Iterable[str], strict: bool) -> Any:

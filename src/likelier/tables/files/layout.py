@@ -10,6 +10,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -143,7 +144,8 @@ def _fitted(grid: Sheet, names: list[str]) -> Sheet:
     for kind, cells in unwanted + [("repeated header", names)] * (sum(map(bool, names)) > 1):
         if (rows := _rows_of(grid.columns, cells)).any():
             grid = grid.where(~rows).noting(f"Left out {counted(rows.sum(), kind)}, {grid.first(rows)}.")
-    short = flags(grid.columns[max((at for at, name in enumerate(names) if name), default=0)].is_null())
+    last = grid.columns[max((at for at, name in enumerate(names) if name), default=0)]
+    short = flags(last.is_null()) if last.null_count else np.zeros(len(grid), bool)
     if (misfits := (short & spaced) | (len(grid.columns) > width and ~_rows_of(grid.columns[width:], []))).any():
         advice = (
             "Where spaces separate the columns, write NA for a missing value and quote any text that holds a space. "
@@ -166,10 +168,11 @@ def _fitted(grid: Sheet, names: list[str]) -> Sheet:
 
 def _rows_of(columns: list[ArrowColumn], cells: list[str]) -> Flags:
     """The rows that hold these cells, and then only empty ones."""
-    rows = np.ones(len(columns[0]), dtype=bool)
-    for column, cell in zip(columns, cells + [""] * len(columns), strict=False):
-        rows &= rows.any() and flags(pc.equal(column, cell).fill_null(not cell))
-    return rows
+    tests = (
+        pc.equal(x, cell).fill_null(not cell) for x, cell in zip(columns, cells + [""] * len(columns), strict=False)
+    )
+    # The first column usually rules out every row.
+    return flags(reduce(pc.and_, tests, first)) if pc.any(first := next(tests)).as_py() else np.zeros(len(first), bool)
 
 
 def _counts_rows(column: ArrowColumn) -> bool:

@@ -115,19 +115,20 @@ def _numbers_or_labels(text: ArrowColumn, kind: pa.DataType, files: list[ArrowCo
     for chunk in text.chunks:
         numbers[start : start + len(chunk)] = chunk.cast(kind).to_numpy(zero_copy_only=False)
         start += len(chunk)
-    # The colon follows the digits.
-    padded = pc.and_(pc.greater_equal(text, "00"), pc.less(text, "0:"))
     is_inexact = (
         numbers.dtype.kind == "f" and max(np.fmax.reduce(numbers), -np.fmin.reduce(numbers)) >= LARGEST_EXACT_INTEGER
     )
     if is_inexact and pc.all(pc.match_substring_regex(text.filter(np.isfinite(numbers)), r"^-?\d+$")).as_py():
         return Values(text.to_pandas())
     if pa.types.is_integer(kind):
+        if (pc.max(lengths := pc.binary_length(text)).as_py() or 0) < 2:
+            return Values(numbers)
+        padded = pc.and_(pc.starts_with(text, "0"), pc.greater(lengths, 1))
         width = len(text.filter(padded)[0].as_py()) if pc.any(padded).as_py() else None
         is_exact = not width or pc.all(pc.equal(pc.ascii_lpad(text.cast(kind).cast(TEXT), width, "0"), text)).as_py()
         return Values(numbers, width) if is_exact else Values(text.to_pandas())
     # Of two such spellings one has zeros to spare, so only numbers that are written so somewhere need a look.
-    values = pa.chunked_array([numbers])
+    values, padded = pa.chunked_array([numbers]), pc.and_(pc.greater_equal(text, "00"), pc.less(text, "0:"))
     suspects = values.filter(pc.or_(padded, pc.ends_with(text, "0"))).unique()
     spellings = text.filter(pc.is_in(values, suspects)).unique() if len(suspects) else suspects
     if len(spellings) == len(suspects) or not (pair := twins(spellings.to_pylist())):
