@@ -100,7 +100,12 @@ def main(arguments: list[str]) -> int:
         command = [*python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *(arguments or TESTS)]
         # pip cannot compile for another Python, and without bytecode each emulated process is slow to start.
         environment = os.environ | needed | {"PYTHONDONTWRITEBYTECODE": ""}
-        if subprocess.run(command, cwd=ROOT, env=environment, stdin=subprocess.DEVNULL).returncode:
+        # Wine's Python cannot start with its output redirected to a file, so it gets a pipe.
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(command, cwd=ROOT, env=environment, **streams) as tests:
+            for line in tests.stdout:
+                print(line.decode(errors="replace").rstrip(), flush=True)
+        if tests.returncode:
             failed.append(name)
     print(f"Failed on {' and '.join(failed)}." if failed else f"Passed on {' and '.join(chosen)}.")
     return bool(failed)

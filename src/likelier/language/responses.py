@@ -152,6 +152,7 @@ def facts_of_design(family: Family, response: Expr, written: Expr) -> list[Expr]
     ]
 
 
+@lru_cache(maxsize=128)
 def refuse_improper(structure: Structure) -> None:
     """Such a likelihood need not sum to 1 over the possible data, and beats any model that does."""
     for one in structure.observations:
@@ -196,6 +197,7 @@ def _has_coefficient(model: Outline, term: Term) -> bool:
     return any(not model.is_free(part.name) for part in terms_in(term) if isinstance(part, Name))
 
 
+@lru_cache(maxsize=128)
 def refuse_unmarked_misses(structure: Structure) -> None:
     """A recoding would score "None" like any other key, and a learner would take it for one more option."""
     model, recorded = structure.outline, recorded_in(structure)

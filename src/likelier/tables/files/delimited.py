@@ -26,7 +26,7 @@ from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet
 from likelier.tables.files.text import decode
 
 _SEPARATORS = ",;\t| "
-_QUOTED = re.compile(rf'(?<![^{_SEPARATORS}\n])"(?:[^"]++|"")*+"')
+_QUOTED = re.compile(rf'"(?<![^{_SEPARATORS}\n]")(?:[^"]++|"")*+"')
 _SAMPLE_LETTERS = 30_000
 _BLOCK_LETTERS = 1 << 21
 # Its default is shorter than a cell of jsPsych's mouse tracks.
