@@ -6,16 +6,15 @@ thousands, and 1,2 may list two answers. The file's decimal mark settles those, 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import TypeAlias
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from likelier.errors import DataError
-from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, blanked, is_in, may_hold
+from likelier.tables.files.sheet import ArrowColumn, Options, Sheet, blanked, is_in, may_hold
 from likelier.tables.spelling import BLANK_AMONG_NUMBERS, as_number
 
 _OTHER = {".": ",", ",": "."}
@@ -30,25 +29,18 @@ _NUMBER = {
 # Two small numbers side by side, as answers, items and versions are. They are no proof of a decimal mark.
 _PAIR = r"\d+|\d[.,][1-9]|[1-9]\d?[.,][1-9]\d?"
 _FIRST_CELLS = 1_000
+# A column's first cell with a pattern, in any file with that separator: a short file may leave open what others show.
+Kin: TypeAlias = Callable[[str, str, str], str | None]
 
 
-class Kin:
-    """A column as all the files with one separator have it. What a short file leaves open, the others may settle."""
+def kin_of(sheets: Sequence[Sheet]) -> Kin:
+    @cache
+    def find(separator: str, name: str, pattern: str) -> str | None:
+        alike = (sheet for sheet in sheets if sheet.separator == separator and sheet.lines is not None)
+        columns = (sheet.columns[sheet.names.index(name)] for sheet in alike if name in sheet.names)
+        return next((column[row - 1].as_py() for column in columns if (row := _first(column, pattern))), None)
 
-    def __init__(self, sheets: Iterable[Sheet]) -> None:
-        self._chunks: dict[tuple[str, str], list[Any]] = {}
-        for sheet in (sheet for sheet in sheets if sheet.lines is not None):
-            for name, column in zip(sheet.names, sheet.columns, strict=True):
-                self._chunks.setdefault((sheet.separator, name.casefold()), []).extend(column.chunks)
-        self._found: dict[tuple[str, str, str], str | None] = {}
-
-    def find(self, sheet: Sheet, position: int, pattern: str) -> str | None:
-        """The first cell that holds the pattern."""
-        key = (sheet.separator, sheet.names[position].casefold(), pattern)
-        if key not in self._found:
-            column = pa.chunked_array(self._chunks[key[:2]], TEXT)
-            self._found[key] = column[row - 1].as_py() if (row := _first(column, pattern)) else None
-        return self._found[key]
+    return find
 
 
 def with_decimal_points(sheet: Sheet, kin: Kin, options: Options) -> Sheet:
@@ -81,7 +73,7 @@ def with_decimal_points(sheet: Sheet, kin: Kin, options: Options) -> Sheet:
         elif mark == "," and _all_match(column, _PAIR):
             # No number format writes 2,10 beside 1,2, so then the separator alone is too little to go by.
             is_list = _first(column, r",\d0$") and _first(column, r",\d$") and not (shown() or options.decimal)
-            if is_list or file_mark() != "," or kin.find(sheet, position, r"^\d+,\d+,\d"):
+            if is_list or file_mark() != "," or kin(sheet.separator, sheet.names[position], r"^\d+,\d+,\d"):
                 continue
         plain = pc.replace_substring_regex(column, rf"(\d)[{_OTHER[mark]}{_GROUPING}]", r"\1")
         columns[position] = pc.coalesce(pc.replace_substring(plain, ",", "."), columns[position])
@@ -107,7 +99,7 @@ def _settled(sheet: Sheet, position: int, column: ArrowColumn, mark: str | None,
     if mark in (own, "."):
         return mark
     # A point is a decimal point, unless the file has decimal commas, or 1.234 is nearer to a 987 as thousands.
-    whole = kin.find(sheet, position, r"^\d{3}$")
+    whole = kin(sheet.separator, sheet.names[position], r"^\d{3}$")
     if own == "." and not (mark or shown or (whole and abs(as_number(cell) or 0) * 1000**0.5 < int(whole))):
         return own
     raise DataError(

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from likelier.errors import DataError, listing
 from likelier.tables.files.binary import read_parquet, read_spss, read_workbook
-from likelier.tables.files.decimals import Kin, with_decimal_points
+from likelier.tables.files.decimals import Kin, kin_of, with_decimal_points
 from likelier.tables.files.paths import STANDARD_INPUT, expand, short_names
 from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, blanked, is_in
 from likelier.tables.files.summaries import refuse_summaries
@@ -37,7 +37,7 @@ def load(source: object, options: Options, file_column: str | None) -> tuple[pd.
     for path in paths:
         with _about(path):
             sheets.append(_read_sheet(path, options))
-    kin = Kin(sheets)
+    kin = kin_of(sheets.copy())
     for position, path in enumerate(paths):
         with _about(path):
             sheets[position] = _with_values(sheets[position], kin, options)
