@@ -22,7 +22,7 @@ from likelier.api.ranking import Comparison
 from likelier.api.result import Fit
 from likelier.api.saving import columns_named, columns_used
 from likelier.errors import LikelierError, ModelError, listing
-from likelier.estimation.saving import with_own_levels
+from likelier.estimation.own_levels import with_own_levels
 from likelier.estimation.setup import GroupSetup
 from likelier.present import methods
 from likelier.present.files import PathLike, writable, write_text

@@ -18,6 +18,7 @@ from likelier.api.values import ByName
 from likelier.api.warning import warn
 from likelier.errors import DataError, LikelierError, ModelError, listing
 from likelier.estimation import saving
+from likelier.estimation.own_levels import with_own_levels
 from likelier.present.files import PathLike, writing
 from likelier.tables import Table, records
 from likelier.tables.inputs import read_input
@@ -73,7 +74,7 @@ def columns_named(keep: Keep, tables: Sequence[Table]) -> set[str]:
 def save(
     results: Mapping[str, Fit | Fits], path: PathLike, comparison: Comparison | None = None, keep: Keep = ()
 ) -> None:
-    fits = {name: saving.with_own_levels(result._fitted) for name, result in results.items()}
+    fits = {name: with_own_levels(result._fitted) for name, result in results.items()}
     tables = list(dict.fromkeys(fitted.setup.table for fitted in fits.values()))
     headers = columns_used(results.values(), comparison) | columns_named(keep, tables)
     kept: list[dict[str, Any]] = []

@@ -9,38 +9,35 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from operator import contains
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.errors import LikelierError, ModelError
+from likelier.errors import ModelError
 from likelier.estimation.arrow import SHARED, Arrow, arrow_of
 from likelier.estimation.estimates import Estimates
 from likelier.estimation.fitted import Fitted
 from likelier.estimation.indexed.fitting import _as_runs
 from likelier.estimation.indexed.problem import IndexedProblem
 from likelier.estimation.problem import Problem
-from likelier.estimation.setup import GroupSetup, Setup
+from likelier.estimation.setup import Setup
 from likelier.language.binding import bind_to
 from likelier.language.outline import outline
 from likelier.language.roles import ColumnFacts, assign_roles, column_facts
 from likelier.language.structure import Structure
-from likelier.language.syntax import Index, Number, Text
 from likelier.language.unparse import resolved
 from likelier.solver.descend import evaluate
 from likelier.solver.pool import SAME
 from likelier.solver.runs import Runs
 from likelier.solver.search import Sought
-from likelier.solver.verdict import _STATUS_OF, STATUSES, UNBOUNDED, UNIDENTIFIED, Trouble, Verdicts
+from likelier.solver.verdict import STATUSES, Trouble, Verdicts
 from likelier.tables import Table
 from likelier.tables.records import json_number, json_numbers
 
 Record = Mapping[str, Any]
 # In log-likelihood units: far above rounding, and far below anything that matters.
-_MOST_DRIFT = 1e-4
-_DRIVEN = ("lower_bound", "upper_bound", "rising", "falling", "vanishing")
+MOST_DRIFT = 1e-4
 
 
 class Stored(NamedTuple):
@@ -113,7 +110,7 @@ def _combinations(structure: Structure) -> dict[str, Any]:
     return {name: [list(cell) for cell in cells] for name, cells in structure.indexing.occurring}
 
 
-def _levels(structure: Structure) -> dict[str, Record]:
+def levels_record(structure: Structure) -> dict[str, Record]:
     return {
         facts.name: {"labels": list(facts.labels)}
         | ({} if facts.is_text else {"numbers": json_numbers(np.array(facts.levels))})
@@ -135,7 +132,7 @@ def to_record(fitted: Fitted) -> dict[str, Any]:
         "resolved_model": resolved(setup.model),
         "options": options | {"seed": int(setup.seed), "search": setup.search},
         "roles": {"data": dict(roles.data), "parameters": list(roles.parameters)},
-        "levels": _levels(setup.structure),
+        "levels": levels_record(setup.structure),
         "combinations": _combinations(setup.structure),
         "parameters": list(setup.names),
         **_results(fitted),
@@ -201,70 +198,6 @@ def _arrows(fitted: Fitted) -> Sequence[Arrow]:
     return [arrow_of(matrix, level, count) for matrix, count in zip(fitted.covariance, hidden.sum(axis=0), strict=True)]
 
 
-def with_own_levels(fitted: Fitted) -> Fitted:
-    """One group's fit without the levels that only other groups have, unless its likelihood depends on them.
-
-    It does on an alternative that the group never chose, and not on an item that it never saw.
-    """
-    setup = fitted.setup
-    if not isinstance(setup, GroupSetup | SetupWithLevels):
-        return fitted
-    own, levels = _own_levels(setup), _levels(setup.structure)
-    if own == levels:
-        return fitted
-    record, value = to_record(fitted), _value_at(setup, fitted.point, -fitted.loglik_kernel)[1]
-    for column in (column for column in levels if own[column] != levels[column]):
-        with suppress(LikelierError):
-            narrowed = _narrowed(record, setup.table, record["levels"] | {column: own[column]})
-            other = from_record(narrowed, setup.table)
-            now = _value_at(other.setup, other.point, -fitted.loglik_kernel)[1]
-            keeps_k = (other.rank == fitted.rank) | (fitted.estimates.verdicts.status >= UNBOUNDED)
-            if np.allclose(now, value, rtol=1e-9, atol=_MOST_DRIFT) and keeps_k.all():
-                record, fitted = narrowed, other
-    return fitted
-
-
-def _own_levels(setup: Setup) -> dict[str, Record]:
-    """Those that the rows have, or that the model's text names."""
-    terms = list(setup.structure.outline.terms()) + [one.target for one in setup.structure.outline.level_definitions]
-    keys = [key for term in terms if isinstance(term, Index) for key in term.args if isinstance(key, Number | Text)]
-    named = {term.value for term in (*keys, *(term for term in terms if isinstance(term, Text)))}
-    found = _levels(setup.structure)
-    for facts in (facts for facts in setup.structure.columns.values() if facts.levels):
-        cells = setup.table.column(str(facts.header)).levels()
-        codes = np.unique(cells.codes[~np.isnan(cells.codes)]).astype(np.int64)
-        present = named | {x for code in codes for x in (cells.labels[code], cells.values[code])}
-        kept = [i for i, pair in enumerate(zip(facts.levels, facts.labels, strict=True)) if present & set(pair)]
-        found[facts.name] = {key: [values[i] for i in kept] for key, values in found[facts.name].items()}
-    return found
-
-
-def _narrowed(record: Record, table: Table, levels: Record) -> dict[str, Any]:
-    """A record of one result, with these levels, and without the combinations of any that the table lacks."""
-    narrowed: dict[str, Any] = {**record, "levels": levels, "combinations": {}}
-    for name, cells in _setup(narrowed, table).structure.indexing.occurring:
-        present = list(map(set, zip(*cells, strict=True)))
-        listed = record["combinations"][name] if cells else ()
-        narrowed["combinations"][name] = [cell for cell in listed if all(map(contains, present, cell))]
-    setup, (result,) = _setup(narrowed, table), record["results"]
-    gone = set(record["parameters"]) - set(setup.names)
-    # An alternative that was never chosen has been driven to where it adds nothing, but it is part of the model.
-    driven = {name for name, kind in result["trouble"].items() if kind in _DRIVEN}
-    if gone & {*driven, *result["covariance"]["parameters"]} or not set(setup.names) <= set(result["estimates"]):
-        raise ModelError("The fit needs these levels.")
-    trouble = {name: kind for name, kind in result["trouble"].items() if name not in gone}
-    status = result["status"]
-    if status == STATUSES[UNIDENTIFIED] and gone:
-        status = STATUSES[_STATUS_OF[[Trouble[kind.upper()] for kind in ("none", *trouble.values())]].max()]
-
-    def remaining(stop: Record) -> dict[str, Any]:
-        return {**stop, "estimates": {name: stop["estimates"][name] for name in setup.names}}
-
-    stops = {"interior": remaining(result["interior"]), "other_optima": list(map(remaining, result["other_optima"]))}
-    result = remaining(result) | stops | {"trouble": trouble, "status": status}
-    return narrowed | {"parameters": setup.names, "results": [result]}
-
-
 def from_version_1(record: Record) -> dict[str, Any]:
     """Version 1 wrote out every covariance matrix, and every parameter of every group. It had no `sought`."""
 
@@ -280,7 +213,7 @@ def from_version_1(record: Record) -> dict[str, Any]:
 
 def from_record(record: Record, table: Table) -> Loaded:
     """Raises KeyError, IndexError, TypeError or ValueError if the record is damaged."""
-    setup, results = _setup(record, table), record["results"]
+    setup, results = setup_of(record, table), record["results"]
     if sorted(setup.names) != sorted(record["parameters"]):
         raise ValueError("its parameters are not those of its model")
     saved = setup.groups.of_row[[result["first_row"] - 1 for result in results]]
@@ -334,7 +267,7 @@ def _rebuilt(setup: Setup, results: Sequence[Record], idle: Record) -> Loaded:
     reader, units = _Reader(setup.names, idle), np.arange(len(results))
     point = reader.points(results)
     loglik, kernel = np.array([[result[key] for result in results] for key in ("loglik", "loglik_kernel")], float)
-    problem, value = _value_at(setup, point, -kernel)
+    problem, value = value_at(setup, point, -kernel)
     runs = _runs(problem, reader, [result["interior"] for result in results], units)
     status = np.array([STATUSES.index(result["status"]) for result in results])
     trouble = np.array([reader.trouble(result) for result in results]).T
@@ -344,7 +277,7 @@ def _rebuilt(setup: Setup, results: Sequence[Record], idle: Record) -> Loaded:
     others = (_optima(problem, reader, results), has_spike, _sought(results))
     now, regular = Fitted(setup, Estimates(verdicts, *others)), np.isfinite(kernel)
     with np.errstate(invalid="ignore"):
-        has_drifted = regular & ~(np.abs(now.loglik_kernel - kernel) <= _MOST_DRIFT * (1 + 1e-3 * np.abs(kernel)))
+        has_drifted = regular & ~(np.abs(now.loglik_kernel - kernel) <= MOST_DRIFT * (1 + 1e-3 * np.abs(kernel)))
     if not now.is_least_squares:
         verdicts = verdicts._replace(value=np.where(regular & ~has_drifted, -kernel, value))
     arrows = [reader.arrow(result["covariance"]) for result in results]
@@ -357,7 +290,7 @@ def _sought(results: Sequence[Record]) -> Ints | None:
     return np.array([sum({Sought[flag.upper()] for flag in result["sought"]}) for result in results], np.int64)
 
 
-def _value_at(setup: Setup, point: Floats, saved: Floats) -> tuple[Problem, Floats]:
+def value_at(setup: Setup, point: Floats, saved: Floats) -> tuple[Problem, Floats]:
     """The problem as the fit ended on it, and its value for each unit."""
     if not setup.structure.effects:
         return setup.problem, _evaluated(setup.problem, point, np.arange(len(saved)), np.zeros(len(saved))).value
@@ -368,7 +301,7 @@ def _value_at(setup: Setup, point: Floats, saved: Floats) -> tuple[Problem, Floa
     return integrated.marginal, integrated.nearest(saved)
 
 
-def _setup(record: Record, table: Table) -> Setup:
+def setup_of(record: Record, table: Table) -> Setup:
     options, text = record["options"], record["resolved_model"]
     # The user's own text serves for as long as the catalogue still gives it the same meaning.
     with suppress(ModelError):
@@ -377,7 +310,7 @@ def _setup(record: Record, table: Table) -> Setup:
     setup = Setup(text, table, **chosen, parameters=frozenset(record["roles"]["parameters"]), by=tuple(options["by"]))
     levels, combinations = record["levels"], record.get("combinations")
     with suppress(ModelError):
-        if _levels(setup.structure) == levels and combinations in (None, _combinations(setup.structure)):
+        if levels_record(setup.structure) == levels and combinations in (None, _combinations(setup.structure)):
             return setup
     own = {f.name: getattr(setup, f.name) for f in fields(setup)}
     return SetupWithLevels(**own, levels=levels, combinations=combinations)
