@@ -14,7 +14,7 @@ from likelier.arrays import Flags, Ints
 from likelier.errors import listing
 from likelier.estimation.fitted import Fitted
 from likelier.inference.crossing import ENDS, FAILED
-from likelier.inference.cutoffs import cutoffs, mean_parameters
+from likelier.inference.cutoffs import cutoffs, has_exact_cutoff, mean_parameters
 from likelier.inference.profile import Intervals
 from likelier.inference.refit import has_rival
 from likelier.present import methods
@@ -72,7 +72,7 @@ def interval_table(
     table = frame(fitted, units, columns, label, labels)
     table.attrs["notes"] = notes = () if found.kinds is None else _notes(fitted, units, found, level)
     means = mean_parameters(fitted)
-    of_mean = np.array([means is not None and means[list(some)].all() for some in involved], bool)
+    of_mean = np.array([has_exact_cutoff(means, some) for some in involved], bool)
     failed = 0 if found.kinds is None else int((found.kinds == FAILED).sum())
     table.attrs["source"] = methods.likelihood_source(
         found.kinds is not None, of_mean, label == "quantity", failed, found.fitted is not fitted

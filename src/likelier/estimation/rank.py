@@ -24,7 +24,7 @@ from likelier.solver.verdict import UNBOUNDED, Trouble, Verdicts
 
 # How far each trial point lies from the estimates towards a random draw. The near ones stay in a narrow valid region.
 _STEPS = (0.0, 1.0, 1.0, 0.5, 1.0, 0.1, 1.0, 1.0, 1.0, 0.5, 1.0, 0.01, 1.0)
-# A rank stands once this many points, at which every parameter had a slope, have not raised it.
+# The highest rank stands once every parameter has had a slope at this many points away from the estimates.
 _CONFIRMATIONS = 3
 # Cases for each parameter that show all its directions. Where the data have fewer, more responses are drawn.
 _ENOUGH_CASES = 100

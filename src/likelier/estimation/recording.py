@@ -9,11 +9,11 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats
 from likelier.estimation.sample import Sample, evaluator
-from likelier.graph.blanks import or_blank
+from likelier.graph.blanks import or_blank, sees_blanks
 from likelier.graph.expr import Expr
 from likelier.graph.inverse import solved_for
 from likelier.graph.walk import in_order, symbols
-from likelier.language.responses import columns_drawn_along, parts_by_column, sees_blanks
+from likelier.language.responses import columns_drawn_along, parts_by_column
 from likelier.language.structure import Structure
 
 _MOST_CODES = 100

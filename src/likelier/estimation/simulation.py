@@ -12,7 +12,7 @@ from likelier.estimation.likelihood import STARTS_SEQUENCE, resting
 from likelier.estimation.recording import Recording, recording_of
 from likelier.estimation.sample import Sample, evaluator
 from likelier.families.base import NORMAL, UNIFORM
-from likelier.graph.blanks import needs_blank
+from likelier.graph.blanks import needs_blank, sees_blanks
 from likelier.graph.expr import (
     ADD,
     BY_ROW,
@@ -33,7 +33,6 @@ from likelier.language.responses import (
     causal_order,
     columns_drawn_along,
     read_by_model,
-    sees_blanks,
 )
 from likelier.language.structure import Observation, State, Structure
 

@@ -6,6 +6,15 @@ from likelier.graph.expr import BY_ROW, DIV, MUL, NAN, NEG, ZERO, Expr, any_of, 
 from likelier.graph.walk import in_order
 
 
+def is_blank_test(node: Expr) -> bool:
+    return node.op is equal and node.args[0] is node.args[1]
+
+
+def sees_blanks(x: Expr) -> bool:
+    """Whether it asks for blanks anywhere, so that a blank may give it a value."""
+    return any(map(is_blank_test, in_order([x])))
+
+
 def needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr], strict: bool = False) -> Expr:
     """A test of the data alone. Where a parameter picks the branch, both count, so no row hangs on an estimate.
 
@@ -30,7 +39,7 @@ def needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr], strict: 
             asking.add(node)
         if node in blank_columns:
             needed[node] = is_blank(node)
-        elif node.op is equal and args[0] is args[1]:
+        elif is_blank_test(node):
             # The test for a blank has an answer there.
             needed[node] = ZERO
             asking.add(node)

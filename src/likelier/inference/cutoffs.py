@@ -44,10 +44,14 @@ def residual_df(fitted: Fitted) -> Floats:
     return np.where(spare > 0, spare, np.nan)
 
 
+def has_exact_cutoff(of_mean: Flags | None, involved: Sequence[int]) -> bool:
+    """Whether a function of the `involved` parameters gets F and t. `of_mean` is from `mean_parameters`."""
+    return of_mean is not None and bool(of_mean[list(involved)].all())
+
+
 def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int]) -> Cutoffs:
     """For a function of the `involved` parameters: from χ², or from F and t where they describe a normal mean."""
-    of_mean = mean_parameters(fitted)
-    if of_mean is None or not of_mean[list(involved)].all():
+    if not has_exact_cutoff(mean_parameters(fitted), involved):
         z = np.full(len(units), NormalDist().inv_cdf(0.5 + level / 2))
         return Cutoffs(z**2 / 2, z)
     from scipy.special import stdtrit

@@ -190,8 +190,7 @@ def _observation(scope: Scope, statement: syntax.Observation, responses: list[Va
         if len(columns) > 1 or statement.given:
             raise statement.model.place.error("A family is needed here, such as normal(mean, sd).")
         family = Curve(scope.single(statement.model))
-    written = next((x for x, leaf in scope.symbol_of.items() if leaf is response), response)
-    if fixed := facts_of_design(family, response, written):
+    if fixed := facts_of_design(family, response, scope.written(response)):
         for x in fixed:
             scope.computed(
                 f"term {len(scope.symbol_of) + 1} of {listing(leaf.name.strip() for leaf in symbols([x]))}", scalar(x)

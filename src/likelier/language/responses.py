@@ -12,7 +12,8 @@ from graphlib import CycleError, TopologicalSorter
 from likelier import families
 from likelier.errors import DataError, listing
 from likelier.families.base import Family
-from likelier.graph.expr import BY_ROW, Expr, constant, equal, frozen
+from likelier.graph.blanks import is_blank_test, sees_blanks
+from likelier.graph.expr import BY_ROW, Expr, constant, frozen
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.outline import Outline
 from likelier.language.roles import Roles
@@ -25,17 +26,8 @@ _NO_RESPONSE = ("none", "null", "undefined", "[]")
 
 def values_read(roots: Iterable[Expr]) -> set[Expr]:
     """The columns whose values matter to these expressions. A test for a blank does not look at the value."""
-    nodes = in_order(roots, lambda node: not _is_blank_test(node))
+    nodes = in_order(roots, lambda node: not is_blank_test(node))
     return {node for node in nodes if not node.args and node.varies == BY_ROW}
-
-
-def _is_blank_test(node: Expr) -> bool:
-    return node.op is equal and node.args[0] is node.args[1]
-
-
-def sees_blanks(x: Expr) -> bool:
-    """Whether a blank is one of the outcomes of a response that is computed like this."""
-    return any(map(_is_blank_test, in_order([x])))
 
 
 def sources(structure: Structure, leaves: Iterable[Expr]) -> list[Expr]:

@@ -63,6 +63,10 @@ class Scope(Translator):
         self._known = dict(self._computed)
         return self._computed[name]
 
+    def written(self, leaf: Expr) -> Expr:
+        """The expression that a `computed` symbol stands for. Anything else stands for itself."""
+        return next((x for x, other in self.symbol_of.items() if other is leaf), leaf)
+
     def name(self, term: Name) -> Value:
         name = term.name
         if self._open[-1:] == [name] and name in self.facts:
@@ -134,7 +138,7 @@ class Scope(Translator):
 
     def possible_values(self, value: Value) -> list[float]:
         """Of a test, or of what is computed from the levels of a few columns. Empty for anything else."""
-        x = next((x for x, leaf in self.symbol_of.items() if leaf is value.items[0]), value.items[0])
+        x = self.written(value.items[0])
         if value.is_vector or x.varies != BY_ROW:
             return []
         if x.op.boolean:
