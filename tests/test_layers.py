@@ -5,8 +5,8 @@ from pathlib import Path
 
 import likelier as lk
 
-LAYERS = ["cli", "api", "present", "planning", "selection", "inference", "estimation", "solver", "kernel", "language"]
-LAYERS += ["catalogue", "families", "graph", "tables"]
+LAYERS = ["cli", "api", "report", "planning", "selection", "inference", "fitting", "density", "model", "optimize"]
+LAYERS += ["kernel", "language", "catalogue", "families", "special", "graph", "tables"]
 
 
 def test_imports_point_down_the_layers():

@@ -6,7 +6,7 @@ import pytest
 
 import likelier as lk
 from likelier.api import filtering
-from likelier.estimation.filters import filter_rows
+from likelier.model.filters import filter_rows
 from likelier.tables import as_table
 
 RNG = np.random.default_rng(0)

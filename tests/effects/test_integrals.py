@@ -6,9 +6,9 @@ import pytest
 from scipy import integrate, special, stats
 
 import likelier as lk
-from likelier.estimation.effects.rules import finest, rule
-from likelier.estimation.setup import Setup
-from likelier.solver.descend import evaluate
+from likelier.density.marginal.rules import finest, rule
+from likelier.fitting.setup import Setup
+from likelier.optimize.descend import evaluate
 from likelier.tables import as_table
 
 LOGISTIC = "y ~ bernoulli(logistic(a + b*x + u[g])); u[g] ~ normal(0, sd)"

@@ -10,9 +10,9 @@ from scipy import special, stats
 from likelier.errors import ModelError
 from likelier.graph.elementary import exp, plain_log
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, VECTOR, equal, symbol, where
-from likelier.graph.gaussian import Phi
-from likelier.graph.stable import softmax
 from likelier.graph.walk import in_order
+from likelier.special.gaussian import Phi
+from likelier.special.stable import softmax
 
 Y, X = symbol("y", BY_ROW), symbol("x", BY_ROW)
 COUNTS = VECTOR(*(symbol(f"count {i}", BY_ROW) for i in range(3)))

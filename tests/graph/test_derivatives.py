@@ -6,10 +6,10 @@ from random_expressions import COLUMN, PARAMETERS, random_expression
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import exp, logistic, plain_log, power, sqrt
 from likelier.graph.expr import BY_PARAMETER, symbol, where
-from likelier.graph.gaussian import Phi
-from likelier.graph.stable import complement, log, softmax, tight_range
 from likelier.graph.walk import Evaluator, evaluate, in_order, substitute
 from likelier.kernel.lowering import expanded
+from likelier.special.gaussian import Phi
+from likelier.special.stable import complement, log, softmax, tight_range
 
 A, B, C = PARAMETERS
 ORDERS = [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (2, 0, 0), (1, 1, 0), (0, 2, 0), (1, 0, 1), (0, 1, 1), (0, 0, 2)]

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from families.routes import ROUTES, assert_same_jet, by_kernel, exact_jet, jet, parameters
 
-from likelier.graph.bessel import log_scaled_i0
 from likelier.graph.derivatives import gradient
-from likelier.graph.gamma import digamma, lgamma, log_rising_ratio, stirling_error, trigamma
-from likelier.graph.gaussian import Phi, excess, log_mills, log_Phi
-from likelier.graph.incomplete import beta_tails, gamma_tails
-from likelier.graph.logarithmic import log1mexp, log1p_ratio
-from likelier.graph.stable import log
-from likelier.graph.trigonometric import atan, cos, sin, tan
+from likelier.special.bessel import log_scaled_i0
+from likelier.special.gamma import digamma, lgamma, log_rising_ratio, stirling_error, trigamma
+from likelier.special.gaussian import Phi, excess, log_mills, log_Phi
+from likelier.special.incomplete import beta_tails, gamma_tails
+from likelier.special.logarithmic import log1mexp, log1p_ratio
+from likelier.special.stable import log
+from likelier.special.trigonometric import atan, cos, sin, tan
 
 X, Y, Z = parameters(3)
 each_route = pytest.mark.parametrize("route", ROUTES)
@@ -112,7 +112,7 @@ def test_lgamma_of_a_long_column_agrees_with_the_standard_library(values):
 def test_counts_and_probits_are_scored_without_scipy():
     script = (
         "import sys; from likelier.families import family; from likelier.graph.expr import constant as c\n"
-        "from likelier.graph.gaussian import Phi\n"
+        "from likelier.special.gaussian import Phi\n"
         "family('binomial')(c(9), Phi(0.3)).log_density(c(4)); family('poisson')(c(2)).log_density(c(4))\n"
         "assert 'scipy' not in sys.modules"
     )

@@ -12,8 +12,9 @@ import pytest
 from groups.studies import POWER, forgetting
 
 import likelier as lk
-from likelier.estimation import executors, fitted
-from likelier.estimation.blocks import run_blocks, watching
+from likelier import parallel as executors
+from likelier.fitting import fitted
+from likelier.parallel import run_blocks, watching
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 

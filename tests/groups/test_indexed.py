@@ -7,8 +7,8 @@ from groups.studies import forgetting, learners
 from scipy import optimize, special, stats
 
 import likelier as lk
-from likelier.estimation.indexed.fitting import minimum_holding, refit_indexed
-from likelier.estimation.indexed.problem import IndexedProblem
+from likelier.density.indexed import IndexedProblem
+from likelier.density.levels_fitting import minimum_holding, refit_indexed
 from likelier.language import indexing
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")

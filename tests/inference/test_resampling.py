@@ -9,7 +9,7 @@ from inference.retention_data import EXPONENTIAL, LEARNER, MURDOCK, learner_logl
 from scipy import stats
 
 import likelier as lk
-from likelier.estimation.blocks import watching
+from likelier.parallel import watching
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 ENDS = ["lower", "upper"]

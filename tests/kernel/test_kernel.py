@@ -19,7 +19,7 @@ from likelier.kernel.interpret import interpret
 from likelier.kernel.lowering import driver_ir, routine_ir
 from likelier.kernel.routine import Routine, Rows, Workspace
 from likelier.kernel.run import is_compiled, run
-from likelier.solver.step import step_routine
+from likelier.optimize.newton import step_routine
 
 llvm = pytest.importorskip("llvmlite.binding")
 A, B, _ = PARAMETERS

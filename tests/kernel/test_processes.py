@@ -95,7 +95,7 @@ def test_whoever_asks_for_numpy_gets_no_note():
 # The other thread stops at its first call that is `wanted`, for long enough that the fork finds it there.
 FORK_AT_A_CALL = """
 import concurrent.futures, signal
-from likelier.estimation import executors
+from likelier import parallel as executors
 
 arrived = threading.Event()
 def stop(frame, event, _):

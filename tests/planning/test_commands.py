@@ -6,7 +6,7 @@ import pytest
 
 import likelier as lk
 from likelier.cli import main
-from likelier.estimation.blocks import watching
+from likelier.parallel import watching
 
 COLUMNS = ["--column", "t=1,3,6,9,12,18", "--column", "n=20"]
 DESIGN = {"t": [1, 3, 6, 9, 12, 18], "n": 20}

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import likelier as lk
-from likelier.estimation.arrow import SHARED, arrow_of
+from likelier.fitting.covariance import SHARED, arrow_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 

@@ -8,7 +8,7 @@ import pytest
 
 import likelier as lk
 from likelier.cli import main
-from likelier.present.files import write_text, writing
+from likelier.report.files import write_text, writing
 
 ROWS = "y,age\n1,30\n2,40\n"
 

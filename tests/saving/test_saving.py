@@ -14,7 +14,7 @@ from likelier.api.saving import load
 from likelier.language.includes import with_include
 from likelier.language.parser import parse
 from likelier.language.unparse import resolved
-from likelier.solver.verdict import Trouble
+from likelier.optimize.verdict import Trouble
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 

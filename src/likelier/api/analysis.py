@@ -12,9 +12,9 @@ from likelier.api.ranking import Comparison, Ranking
 from likelier.api.result import Fit
 from likelier.arrays import Floats
 from likelier.errors import FitWarning, LikelierError
-from likelier.present import methods
-from likelier.present.export import flat
-from likelier.present.findings import Finding
+from likelier.report import methods
+from likelier.report.export import flat
+from likelier.report.findings import Finding
 
 if TYPE_CHECKING:
     import pandas as pd

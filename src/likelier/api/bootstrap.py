@@ -14,13 +14,13 @@ from likelier.api.values import ByName, by_name
 from likelier.api.warning import warn
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, listing
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.setup import checked_seed
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import checked_seed
 from likelier.inference.bootstrap import KINDS, Plan, Replicates, bca_ends, bootstrap, can_simulate, percentile_ends
 from likelier.inference.options import checked_choice, checked_level, checked_replicates
 from likelier.inference.quantities import parse_quantity
-from likelier.present import methods
-from likelier.solver.verdict import BOUNDARY, STATUSES
+from likelier.optimize.verdict import BOUNDARY, STATUSES
+from likelier.report import methods
 
 if TYPE_CHECKING:
     import pandas as pd

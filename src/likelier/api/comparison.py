@@ -18,13 +18,13 @@ from likelier.api.values import ByName
 from likelier.api.warning import warn
 from likelier.arrays import Floats
 from likelier.errors import LikelierError, ModelError, listing
-from likelier.estimation.setup import checked_seed
+from likelier.fitting.setup import checked_seed
 from likelier.inference.options import checked_choice, checked_count
-from likelier.present import methods
+from likelier.optimize.verdict import STATUSES, UNBOUNDED
+from likelier.report import methods
 from likelier.selection import criteria
 from likelier.selection.comparable import Entry, check_comparable, require_same_order
 from likelier.selection.cross_validation import fold_notes, held_out, make_folds, total_error, totals_by_unit
-from likelier.solver.verdict import STATUSES, UNBOUNDED
 from likelier.tables import as_table
 
 _OF_FIT = ("method", "start", "search", "by", "weights")

@@ -16,7 +16,7 @@ from likelier.selection.complexity import PRECISION, Penalty, least_trials, pena
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.present.plots.canvas import Canvas
+    from likelier.report.plots.canvas import Canvas
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +67,7 @@ class Complexity(Planned):
         return ["Complexity by the Fisher information approximation, in log-likelihood units", shown]
 
     def _draw(self, canvas: Canvas, kind: str | None) -> None:
-        from likelier.present.plots.planning import draw_penalties
+        from likelier.report.plots.planning import draw_penalties
 
         kind_of(kind, "penalty")
         draw_penalties(canvas, self._penalties, self.least_trials)

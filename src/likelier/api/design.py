@@ -15,7 +15,7 @@ from likelier.api.planned import Planned, kind_of
 from likelier.api.planning_inputs import Plan, checked_data_sets, checked_folds, plan_of
 from likelier.arrays import Floats
 from likelier.errors import ModelError
-from likelier.estimation.setup import generator
+from likelier.fitting.setup import generator
 from likelier.inference.options import checked_count
 from likelier.inference.quantities import Quantity, parse_quantity
 from likelier.planning.design import Chosen, best_design, shares_of, where_valid
@@ -30,7 +30,7 @@ from likelier.planning.truth import Truth
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.present.plots.canvas import Canvas
+    from likelier.report.plots.canvas import Canvas
 
 # True values that the goal is averaged over; fewer where each needs whole sequences to be simulated.
 _POINTS, _POINTS_OF_LEARNERS = 128, 32
@@ -83,7 +83,7 @@ class OptimalDesign(Planned):
         return ["Optimised design", shown.to_string(index=False, max_rows=60), self._comparison, self._sentence]
 
     def _draw(self, canvas: Canvas, kind: str | None) -> None:
-        from likelier.present.plots.planning import draw_conditions
+        from likelier.report.plots.planning import draw_conditions
 
         kind_of(kind, "trials")
         draw_conditions(canvas, self._conditions)

@@ -8,13 +8,13 @@ import numpy as np
 
 from likelier.arrays import Ints
 from likelier.errors import ModelError
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.groups import groups_of
+from likelier.fitting.fitted import Fitted
+from likelier.model.groups import groups_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.estimation.effects.integrated import Integrated, Integration
+    from likelier.density.marginal.accuracy import Integrated, Integration
 
 
 def integrated_of(fitted: Fitted) -> Integrated:

@@ -9,8 +9,8 @@ from likelier.api.fits import Fits
 from likelier.api.result import Fit
 from likelier.arrays import Flags
 from likelier.errors import DataError, ModelError, listing
+from likelier.optimize.verdict import UNBOUNDED
 from likelier.selection.comparable import Entry
-from likelier.solver.verdict import UNBOUNDED
 
 
 def entries_of(fits: Mapping[str, Any]) -> dict[str, Entry]:

@@ -14,11 +14,11 @@ from likelier.api.fits import Fits
 from likelier.api.result import Fit
 from likelier.arrays import Floats
 from likelier.errors import ModelError, listing
-from likelier.estimation.groups import Groups, groups_of
 from likelier.inference.options import checked_count
-from likelier.present.plots.canvas import Canvas, Panel
-from likelier.present.plots.kinds import KINDS, draw, suitable_kind
-from likelier.present.plots.view import View
+from likelier.model.groups import Groups, groups_of
+from likelier.report.plots.canvas import Canvas, Panel
+from likelier.report.plots.kinds import KINDS, draw, suitable_kind
+from likelier.report.plots.view import View
 from likelier.tables import Table
 
 MOST_GROUPS = 48

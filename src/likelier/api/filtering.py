@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from likelier.estimation import filters
+from likelier.model import filters
 from likelier.tables import as_table
 
 if TYPE_CHECKING:

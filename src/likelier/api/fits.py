@@ -17,13 +17,13 @@ from likelier.api.rows import design_table
 from likelier.api.values import ByName, Printed
 from likelier.arrays import Floats
 from likelier.errors import DataError, listing
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.group_prediction import simulate_groups
-from likelier.estimation.groups import Groups
-from likelier.estimation.setup import generator
-from likelier.present.groups import remarks, statuses, summary, verdict_notes
-from likelier.present.summary import printable
-from likelier.solver.verdict import STATUSES
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.prediction import simulate_groups
+from likelier.fitting.setup import generator
+from likelier.model.groups import Groups
+from likelier.optimize.verdict import STATUSES
+from likelier.report.groups import remarks, statuses, summary, verdict_notes
+from likelier.report.summary import printable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,11 +11,11 @@ from likelier.api.result import Fit
 from likelier.api.rows import design_table, index_of
 from likelier.api.warning import warn
 from likelier.errors import ModelError
-from likelier.estimation.blocks import check_executor
-from likelier.estimation.fitted import fit_setup, loglik_at
-from likelier.estimation.setup import Setup, generator, parameter_names, whole_point
+from likelier.fitting.fitted import fit_setup, loglik_at
+from likelier.fitting.setup import Setup, generator, parameter_names, whole_point
 from likelier.language.binding import bind
 from likelier.language.responses import refuse_improper
+from likelier.parallel import check_executor
 from likelier.tables import Table, as_table, number_label
 
 if TYPE_CHECKING:
@@ -105,8 +105,7 @@ def fit_quietly(
     if isinstance(model, str):
         fitted = fit_setup(Setup(model, *options, by=keys), start, executor)
     else:
-        from likelier.estimation.function.fitting import fit_function, starting_at
-        from likelier.estimation.function.setup import FunctionSetup
+        from likelier.fitting.functions import FunctionSetup, fit_function, starting_at
 
         fitted = fit_function(FunctionSetup(starting_at(model, start), *options, by=keys), executor)
     if keys:
@@ -121,7 +120,7 @@ def loglik(model: str | Model, data: Any, params: Mapping[str, float], *, weight
     _check_model(model)
     table = as_table(data)
     if not isinstance(model, str):
-        from likelier.estimation.function.fitting import loglik_of
+        from likelier.fitting.functions import loglik_of
 
         return loglik_of(model, table, _header(table, weights), params)
     setup = Setup(model, table, weights=_header(table, weights), parameters=parameter_names(params))
@@ -130,11 +129,11 @@ def loglik(model: str | Model, data: Any, params: Mapping[str, float], *, weight
 
 def simulate(model: str, design: Any, params: Mapping[str, float], *, seed: int = 0) -> pd.DataFrame:
     """The design with responses drawn at `params`. For a model without predictors it may be a number of rows."""
-    from likelier.estimation import prediction
+    from likelier.model import prediction
 
     _check_model(model)
     if not isinstance(model, str):
-        from likelier.estimation.function.calling import unavailable
+        from likelier.density.callback.function import unavailable
 
         raise unavailable("Simulating data")
     table = design_table(design)

@@ -9,8 +9,8 @@ import numpy as np
 
 from likelier.arrays import Ints
 from likelier.encoding import for_stdout
-from likelier.estimation.fitted import Fitted
-from likelier.present.summary import printable, wrapped
+from likelier.fitting.fitted import Fitted
+from likelier.report.summary import printable, wrapped
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,8 +10,8 @@ import numpy as np
 from likelier.api.frames import as_text, frame
 from likelier.arrays import Flags, Ints
 from likelier.errors import ModelError
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.setup import checked_seed
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import checked_seed
 from likelier.inference.cells import outcomes_of
 from likelier.inference.goodness import METHODS, Goodness, default_replicates, goodness
 from likelier.inference.options import checked_choice, checked_replicates

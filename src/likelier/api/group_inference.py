@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from likelier.api.inference import Inferring
-from likelier.estimation.group_prediction import predict_groups
+from likelier.fitting.prediction import predict_groups
 from likelier.tables import as_table
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ import numpy as np
 from likelier.api.rows import index_of
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, listing
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.setup import generator
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import generator
 from likelier.inference.options import checked_choice, checked_level
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ from likelier.api.bootstrap import Bootstrap
 from likelier.api.fits import Fits
 from likelier.api.result import Fit
 from likelier.errors import ModelError, listing
-from likelier.present.plots import residuals as residual_plots
-from likelier.present.plots import uncertainty
-from likelier.present.plots.canvas import Canvas, plain
-from likelier.present.plots.curves import amounts
-from likelier.present.plots.uncertainty import Slice
-from likelier.present.plots.view import View
-from likelier.solver.verdict import UNBOUNDED, Trouble
+from likelier.optimize.verdict import UNBOUNDED, Trouble
+from likelier.report.plots import residuals as residual_plots
+from likelier.report.plots import uncertainty
+from likelier.report.plots.canvas import Canvas, plain
+from likelier.report.plots.curves import amounts
+from likelier.report.plots.uncertainty import Slice
+from likelier.report.plots.view import View
 
 Results = Mapping[str, Fit | Fits]
 Names = str | Sequence[str] | None

@@ -12,12 +12,12 @@ from likelier.api.frames import as_text, frame
 from likelier.api.warning import warn
 from likelier.arrays import Flags, Ints
 from likelier.errors import listing
-from likelier.estimation.fitted import Fitted
+from likelier.fitting.fitted import Fitted
 from likelier.inference.crossing import ENDS, FAILED
 from likelier.inference.cutoffs import cutoffs, has_exact_cutoff, mean_parameters
 from likelier.inference.profile import Intervals
 from likelier.inference.refit import has_rival
-from likelier.present import methods
+from likelier.report import methods
 
 if TYPE_CHECKING:
     import pandas as pd

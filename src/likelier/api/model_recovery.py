@@ -13,17 +13,17 @@ from likelier.api.planned import Planned, kind_of
 from likelier.api.planning_inputs import Plan, checked_data_sets, checked_folds, plan_of
 from likelier.arrays import Floats
 from likelier.errors import LikelierError, ModelError, listing
-from likelier.estimation.setup import generator
+from likelier.fitting.setup import generator
+from likelier.optimize.verdict import STATUSES, UNBOUNDED
 from likelier.planning.experiment import Experiment
 from likelier.planning.scores import Criterion, Scorer, Scores, best_cut, choices, penalties_for
 from likelier.planning.truth import Truth, redrawn_note
 from likelier.selection.complexity import Penalty, penalty_notes
-from likelier.solver.verdict import STATUSES, UNBOUNDED
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.present.plots.canvas import Canvas
+    from likelier.report.plots.canvas import Canvas
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,7 +70,7 @@ class CrossFit(Planned):
         return [f"Cross-fit: the log-likelihood of {first} less that of {second}", self.table.dropna(axis=1), ending]
 
     def _draw(self, canvas: Canvas, kind: str | None) -> None:
-        from likelier.present.plots.planning import draw_differences
+        from likelier.report.plots.planning import draw_differences
 
         kind_of(kind, "differences")
         draw_differences(canvas, self.differences, self.cut, self.observed)
@@ -162,7 +162,7 @@ class ModelRecovery(Planned):
         return [title, "Confusion, P(chosen | true)", confusion, "Inversion, P(true | chosen)", inversion]
 
     def _draw(self, canvas: Canvas, kind: str | None) -> None:
-        from likelier.present.plots.planning import draw_matrices
+        from likelier.report.plots.planning import draw_matrices
 
         kind = kind_of(kind, "confusion", "inversion")
         table, title = getattr(self, kind), "P(chosen | true)" if kind == "confusion" else "P(true | chosen)"

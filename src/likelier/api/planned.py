@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from likelier.present.plots.canvas import Canvas
+    from likelier.report.plots.canvas import Canvas
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +41,7 @@ class Planned:
 
     def plot(self, kind: str | None = None, *, ax: Axes | None = None) -> Figure:
         """A Matplotlib figure, which you may change further. `ax` is for a figure of one panel."""
-        from likelier.present.plots.canvas import Canvas
+        from likelier.report.plots.canvas import Canvas
 
         self._draw(canvas := Canvas(ax, managed=True), kind)
         return canvas.finish()

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from likelier.density.compiled import Problem
 from likelier.errors import DataError, LikelierError, ModelError, listing
-from likelier.estimation.blocks import check_executor
-from likelier.estimation.fitted import Fitted, fit_setup
-from likelier.estimation.prediction import RESIDUAL_SD
-from likelier.estimation.problem import Problem
-from likelier.estimation.setup import Setup, checked_seed
+from likelier.fitting.fitted import Fitted, fit_setup
+from likelier.fitting.setup import Setup, checked_seed
 from likelier.inference.options import checked_choice, checked_count
 from likelier.language.outline import outline
+from likelier.model.prediction import RESIDUAL_SD
+from likelier.optimize.verdict import BOUNDARY, UNBOUNDED
+from likelier.parallel import check_executor
 from likelier.planning.experiment import Experiment, require_same_responses
 from likelier.planning.truth import Truth, truth_of
 from likelier.selection.candidate import Candidate
-from likelier.solver.verdict import BOUNDARY, UNBOUNDED
 from likelier.tables import Table, as_table
 
 MOST_DATA_SETS = 1_000_000

@@ -23,7 +23,7 @@ from likelier.selection.ratio import METHODS
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.present.plots.canvas import Canvas
+    from likelier.report.plots.canvas import Canvas
 
 _MOST_SIZES = 200
 
@@ -69,7 +69,7 @@ class Power(Planned):
         ]
 
     def _draw(self, canvas: Canvas, kind: str | None) -> None:
-        from likelier.present.plots.planning import draw_power
+        from likelier.report.plots.planning import draw_power
 
         kind_of(kind, "power")
         draw_power(canvas, self.table, self.target, self.size)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from likelier.api.fits import Fits
     from likelier.api.ranking import Comparison
     from likelier.api.result import Fit
-    from likelier.present.files import PathLike
+    from likelier.report.files import PathLike
 
 
 class Presenting:
@@ -40,7 +40,7 @@ class Presenting:
             `response`, for a model that describes several. docs/figures.md lists them.
         """
         from likelier.api.figures import figure_of
-        from likelier.present.plots.canvas import Canvas
+        from likelier.report.plots.canvas import Canvas
 
         canvas = Canvas(ax, managed=True)
         try:

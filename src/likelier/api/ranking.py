@@ -12,8 +12,8 @@ from likelier.api.presenting import Presenting
 from likelier.api.values import Printed
 from likelier.arrays import Floats
 from likelier.errors import ModelError, listing
-from likelier.present import methods
-from likelier.present.findings import Finding, finding_text
+from likelier.report import methods
+from likelier.report.findings import Finding, finding_text
 from likelier.tables import as_table
 
 if TYPE_CHECKING:

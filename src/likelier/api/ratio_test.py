@@ -10,13 +10,13 @@ import numpy as np
 from likelier.api.entries import entries_of, left_out_note
 from likelier.api.frames import as_text, frame
 from likelier.errors import ModelError
-from likelier.estimation.setup import checked_seed
+from likelier.fitting.setup import checked_seed
 from likelier.inference.options import checked_choice, checked_replicates
+from likelier.optimize.verdict import STATUSES, UNBOUNDED
 from likelier.selection.comparable import Entry, check_comparable, require_same_order
 from likelier.selection.nesting import Nesting
 from likelier.selection.ratio import METHODS, SHORTFALL, Ratio, Summed, ratio_test, statistics
 from likelier.selection.variances import MIXTURE
-from likelier.solver.verdict import STATUSES, UNBOUNDED
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,16 +13,16 @@ from likelier.api.planned import Planned, kind_of
 from likelier.api.planning_inputs import checked_data_sets, plan_of
 from likelier.arrays import Floats
 from likelier.errors import ModelError
-from likelier.estimation.setup import generator
+from likelier.fitting.setup import generator
 from likelier.inference.options import checked_choice, checked_level
+from likelier.optimize.verdict import STATUSES
 from likelier.planning.recovery import Recovered, Recoverer, accuracy, estimated_by, tradeoffs
 from likelier.planning.truth import redrawn_note
-from likelier.solver.verdict import STATUSES
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.present.plots.canvas import Canvas
+    from likelier.report.plots.canvas import Canvas
 
 # A correlation between errors from which the summary mentions a trade-off.
 _STRONG = 0.8
@@ -106,7 +106,7 @@ class Recovery(Planned):
         ]
 
     def _draw(self, canvas: Canvas, kind: str | None) -> None:
-        from likelier.present.plots import planning
+        from likelier.report.plots import planning
 
         if kind_of(kind, "estimates", "tradeoffs") == "estimates":
             planning.draw_estimates(canvas, self.estimates)

@@ -22,15 +22,15 @@ from likelier.api.ranking import Comparison
 from likelier.api.result import Fit
 from likelier.api.saving import columns_named, columns_used
 from likelier.errors import LikelierError, ModelError, listing
-from likelier.estimation.own_levels import with_own_levels
-from likelier.estimation.setup import GroupSetup
-from likelier.present import methods
-from likelier.present.files import PathLike, writable, write_text
-from likelier.present.findings import Finding
-from likelier.present.mathml import typeset
-from likelier.present.pages import Illustration, ModelPart, Page, Verdict, notebook_html, report_html
-from likelier.present.summary import number, printable, setting, statistics
-from likelier.solver.verdict import STATUSES
+from likelier.fitting.own_levels import with_own_levels
+from likelier.fitting.setup import GroupSetup
+from likelier.optimize.verdict import STATUSES
+from likelier.report import methods
+from likelier.report.files import PathLike, writable, write_text
+from likelier.report.findings import Finding
+from likelier.report.mathml import typeset
+from likelier.report.pages import Illustration, ModelPart, Page, Verdict, notebook_html, report_html
+from likelier.report.summary import number, printable, setting, statistics
 from likelier.tables.records import fingerprint
 from likelier.tables.sharing import file_names, only, shareable_notes, without_other_columns
 
@@ -191,7 +191,7 @@ def _model_part(analysis: Analysis, name: str) -> ModelPart:
 
 def _figures(analysis: Analysis, order: list[str], plot: dict[str, Any], undrawn: list[str]) -> Iterator[Illustration]:
     from likelier.api.figures import figure_of
-    from likelier.present.plots.canvas import Canvas, rendered
+    from likelier.report.plots.canvas import Canvas, rendered
 
     fits, several = analysis.fits, len(analysis.fits) > 1
     # A Python function has no curve to draw.

@@ -14,11 +14,11 @@ from likelier.api.fit_inference import FitInference
 from likelier.api.presenting import Presenting
 from likelier.api.rows import design_table
 from likelier.api.values import ByName, Printed, by_name
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.setup import generator
-from likelier.present.summary import summary
-from likelier.present.verdicts import Explanation, explain
-from likelier.solver.verdict import STATUSES
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import generator
+from likelier.optimize.verdict import STATUSES
+from likelier.report.summary import summary
+from likelier.report.verdicts import Explanation, explain
 from likelier.tables import as_table
 
 if TYPE_CHECKING:
@@ -141,8 +141,8 @@ class Fit(FitInference, FitEffects, Presenting):
         With random effects, `effects` is "group" (the default) for each group's own, "population" for the mean over
         all possible groups, which new groups get too, or "typical" for a group whose effects are at their means.
         """
-        from likelier.estimation import group_prediction
-        from likelier.estimation.prediction import design_of, on_new_table
+        from likelier.fitting import prediction as group_prediction
+        from likelier.model.prediction import design_of, on_new_table
 
         setup = self._fitted.setup
         table = setup.table if data is None else as_table(data)
@@ -159,8 +159,8 @@ class Fit(FitInference, FitEffects, Presenting):
         For a model without predictors, `data` may be a number of rows.
         Any random effects are drawn anew, or with `effects="group"` stay at each group's estimates.
         """
-        from likelier.estimation.group_prediction import simulated
-        from likelier.estimation.prediction import design_of, on_new_table
+        from likelier.fitting.prediction import simulated
+        from likelier.model.prediction import design_of, on_new_table
 
         setup = self._fitted.setup
         table = setup.table if data is None else design_table(data)

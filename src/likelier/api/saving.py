@@ -17,9 +17,9 @@ from likelier.api.result import Fit
 from likelier.api.values import ByName
 from likelier.api.warning import warn
 from likelier.errors import DataError, LikelierError, ModelError, listing
-from likelier.estimation import saving
-from likelier.estimation.own_levels import with_own_levels
-from likelier.present.files import PathLike, writing
+from likelier.fitting import saving
+from likelier.fitting.own_levels import with_own_levels
+from likelier.report.files import PathLike, writing
 from likelier.tables import Table, records
 from likelier.tables.inputs import read_input
 from likelier.tables.sharing import only

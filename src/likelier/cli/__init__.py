@@ -87,6 +87,6 @@ def _run(arguments: Sequence[str]) -> int:
 
 
 def _complain(message: str) -> None:
-    from likelier.present.summary import printable
+    from likelier.report.summary import printable
 
     print(printable(in_flags(message)), file=sys.stderr)

@@ -12,8 +12,8 @@ from likelier.api.saving import columns_used
 from likelier.cli.results import Writing
 from likelier.cli.wording import in_flags
 from likelier.errors import LikelierError, ModelError
-from likelier.present.findings import Finding, finding_text, json_ready
-from likelier.present.summary import printable, wrapped
+from likelier.report.findings import Finding, finding_text, json_ready
+from likelier.report.summary import printable, wrapped
 from likelier.tables.sharing import shareable_notes
 
 _STATISTICS = ("loglik", "loglik_kernel", "sse", "r2", "aic", "aicc", "bic", "nobs", "k")
@@ -65,7 +65,7 @@ def _write_files(analysis: Analysis, writing: Writing) -> None:
         write_report(analysis, writing.report, **plot)
     if writing.plot:
         from likelier.api.figures import figure_of
-        from likelier.present.plots.canvas import Canvas, save_figure
+        from likelier.report.plots.canvas import Canvas, save_figure
 
         if writing.plot_kind == "bootstrap" and len(analysis.bootstraps) == 1:
             (plot["replicates"],) = analysis.bootstraps.values()

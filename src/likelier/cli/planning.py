@@ -70,8 +70,8 @@ class Showing(NamedTuple):
     plot_kind: Annotated[str | None, Option("Another figure, such as tradeoffs or inversion.", "KIND")] = None
 
     def check(self) -> None:
-        from likelier.present.export import format_of
-        from likelier.present.files import figure_format, writable
+        from likelier.report.export import format_of
+        from likelier.report.files import figure_format, writable
 
         if self.plot_kind and not self.plot:
             raise ModelError("--plot-kind needs --plot.")
@@ -92,7 +92,7 @@ class Showing(NamedTuple):
 
             export(result.table, self.table)
         if self.plot:
-            from likelier.present.plots.canvas import Canvas, save_figure
+            from likelier.report.plots.canvas import Canvas, save_figure
 
             result._draw(canvas := Canvas(), self.plot_kind)
             save_figure(canvas.finish(), self.plot)
@@ -102,7 +102,7 @@ def _as_json(result: "Planned") -> str:
     import json
 
     from likelier import __version__
-    from likelier.present.findings import json_ready
+    from likelier.report.findings import json_ready
 
     document = {"likelier": __version__, **result._numbers(), **result._tables(), "notes": result.notes}
     return json.dumps(json_ready(document), indent=2, allow_nan=False)

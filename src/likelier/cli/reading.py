@@ -58,7 +58,7 @@ class Reading(NamedTuple):
                 file_column=self.file_column,
             )
         for test in self.where or ():
-            from likelier.estimation.filters import filter_rows
+            from likelier.model.filters import filter_rows
 
             table = filter_rows(table, test)
         return table

@@ -122,8 +122,8 @@ class Writing(NamedTuple):
             raise ModelError("--plot-kind and --plot-x need --plot or --report.")
         written: dict[str, str] = {}
         for flag, path in paths.items():
-            from likelier.present.export import format_of
-            from likelier.present.files import figure_format, writable
+            from likelier.report.export import format_of
+            from likelier.report.files import figure_format, writable
 
             # Data are never read from JSON, and whether a saved fit may be replaced shows only on saving.
             target = writable(path, (lambda file: file.suffix == ".json") if flag == "save" else None)

@@ -25,7 +25,7 @@ class Running(NamedTuple):
     @contextmanager
     def executor(self) -> Iterator[Any]:
         """Gives the executor, or None to work here. Meanwhile progress shows on stderr, if that is a terminal."""
-        from likelier.estimation.blocks import watching
+        from likelier.parallel import watching
 
         with ExitStack() as stack:
             if sys.stderr.isatty() and not self.quiet:

@@ -12,10 +12,10 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import ModelError, listing
-from likelier.graph import stable
 from likelier.graph.elementary import exp, is_whole, rint
 from likelier.graph.expr import BY_ROW, INFINITY, ONE, VECTOR, ZERO, Expr, any_of, is_blank, symbol, where
-from likelier.graph.logarithmic import Tails, log_between
+from likelier.special import stable
+from likelier.special.logarithmic import Tails, log_between
 
 # Gives an expression's value at every row that is being simulated.
 Values: TypeAlias = Callable[[Expr], Floats]

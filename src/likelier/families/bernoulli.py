@@ -7,8 +7,8 @@ import numpy as np
 from likelier.arrays import Floats
 from likelier.families.base import UNIFORM, Anchor, Family, Limit, Requirement, Values, probability
 from likelier.graph.expr import ONE, ZERO, Expr, constant, equal
-from likelier.graph.logarithmic import Tails
-from likelier.graph.stable import complement, log, log_chance
+from likelier.special.logarithmic import Tails
+from likelier.special.stable import complement, log, log_chance
 
 
 @dataclass(frozen=True)

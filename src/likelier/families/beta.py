@@ -8,9 +8,9 @@ from likelier.arrays import Floats
 from likelier.families.base import Anchor, Family, Limit, Requirement, Values, positive
 from likelier.graph.elementary import log1p, plain_log, square
 from likelier.graph.expr import ONE, ZERO, Expr, constant
-from likelier.graph.incomplete import beta_tails, log_beta_factor
-from likelier.graph.logarithmic import Tails
-from likelier.graph.stable import log
+from likelier.special.incomplete import beta_tails, log_beta_factor
+from likelier.special.logarithmic import Tails
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from likelier.families.base import Anchor, Limit, Values, positive
 from likelier.families.binomial import Binomial
 from likelier.graph.elementary import exp
 from likelier.graph.expr import INFINITY, Expr, constant, equal, frozen, where
-from likelier.graph.gamma import log_rising_ratio
-from likelier.graph.logarithmic import Tails, log_sum, reciprocal
 from likelier.graph.loops import Loop, Recurrence
-from likelier.graph.stable import complement, log
+from likelier.special.gamma import log_rising_ratio
+from likelier.special.logarithmic import Tails, log_sum, reciprocal
+from likelier.special.stable import complement, log
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 from likelier.arrays import Floats
 from likelier.families.base import Anchor, Family, Limit, Requirement, Values, probability, successes
 from likelier.graph.expr import ZERO, Expr, constant, equal, gate
-from likelier.graph.gamma import log_choose
-from likelier.graph.incomplete import beta_tails
-from likelier.graph.logarithmic import Tails
-from likelier.graph.stable import complement, log
+from likelier.special.gamma import log_choose
+from likelier.special.incomplete import beta_tails
+from likelier.special.logarithmic import Tails
+from likelier.special.stable import complement, log
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,10 @@ from likelier.arrays import Floats
 from likelier.errors import ModelError
 from likelier.families.base import UNIFORM, Anchor, Call, Cell, Family, Limit, Requirement, Values
 from likelier.families.shares import drawn_positions, listed, share_limits, sum_limits
-from likelier.graph.bands import as_band, as_open_band
 from likelier.graph.expr import INFINITY, NOT, Expr, any_of, choose, constant, equal, total, truth, where
-from likelier.graph.gaussian import log_Phi_between
-from likelier.graph.logarithmic import Tails
-from likelier.graph.stable import log
+from likelier.special.gaussian import log_Phi_between
+from likelier.special.logarithmic import Tails
+from likelier.special.stable import as_band, as_open_band, log
 
 
 def _selected(cases: Sequence[tuple[Expr, Expr]]) -> Expr:

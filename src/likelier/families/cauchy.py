@@ -10,8 +10,8 @@ from likelier.families.base import Values
 from likelier.families.location_scale import LocationScale
 from likelier.graph.elementary import log1p, plain_log, square
 from likelier.graph.expr import Expr, constant, where
-from likelier.graph.stable import log
-from likelier.graph.trigonometric import atan
+from likelier.special.stable import log
+from likelier.special.trigonometric import atan
 
 
 @dataclass(frozen=True)

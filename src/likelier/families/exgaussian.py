@@ -11,8 +11,8 @@ from likelier.arrays import Floats
 from likelier.families.base import Anchor, Family, Limit, Values, not_negative
 from likelier.graph.elementary import plain_log, square
 from likelier.graph.expr import Expr, where
-from likelier.graph.gaussian import excess, log_mills, log_Phi, log_phi
-from likelier.graph.logarithmic import Tails, log1mexp, log_sum
+from likelier.special.gaussian import excess, log_mills, log_Phi, log_phi
+from likelier.special.logarithmic import Tails, log1mexp, log_sum
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from likelier.families.base import Anchor, Limit, Requirement, Values, positive
 from likelier.families.shifted import Shifted
 from likelier.graph.elementary import square
 from likelier.graph.expr import ZERO, Expr
-from likelier.graph.logarithmic import Tails, log1mexp
-from likelier.graph.stable import log
+from likelier.special.logarithmic import Tails, log1mexp
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

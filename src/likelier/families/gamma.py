@@ -9,9 +9,9 @@ from likelier.families.base import Anchor, Limit, Values, positive
 from likelier.families.shifted import Shifted
 from likelier.graph.elementary import plain_log, square
 from likelier.graph.expr import ZERO, Expr, constant
-from likelier.graph.incomplete import gamma_tails, log_gamma_factor
-from likelier.graph.logarithmic import Tails
-from likelier.graph.stable import log
+from likelier.special.incomplete import gamma_tails, log_gamma_factor
+from likelier.special.logarithmic import Tails
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from likelier.families.base import Values
 from likelier.families.location_scale import LocationScale
 from likelier.graph.elementary import absolute, magnitude, square
 from likelier.graph.expr import Expr, constant
-from likelier.graph.stable import log
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

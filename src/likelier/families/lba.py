@@ -37,7 +37,7 @@ from likelier.graph.expr import (
     total,
     where,
 )
-from likelier.graph.gaussian import excess, log_Phi, log_phi
+from likelier.special.gaussian import excess, log_Phi, log_phi
 
 
 class Accumulator(NamedTuple):

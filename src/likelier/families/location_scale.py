@@ -5,7 +5,7 @@ from abc import abstractmethod
 from likelier.families.base import Anchor, Family, Limit, positive
 from likelier.graph.elementary import magnitude
 from likelier.graph.expr import Expr
-from likelier.graph.logarithmic import Tails
+from likelier.special.logarithmic import Tails
 
 
 class LocationScale(Family):

@@ -10,8 +10,8 @@ from likelier.families.normal import Normal
 from likelier.families.shifted import Shifted
 from likelier.graph.elementary import exp, expm1, magnitude, plain_log, square
 from likelier.graph.expr import ZERO, Expr
-from likelier.graph.gaussian import log_Phi_between
-from likelier.graph.logarithmic import Tails
+from likelier.special.gaussian import log_Phi_between
+from likelier.special.logarithmic import Tails
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,9 @@ from likelier.graph.expr import (
     truth,
     where,
 )
-from likelier.graph.logarithmic import Tails
-from likelier.graph.stable import complement
 from likelier.graph.walk import in_order
+from likelier.special.logarithmic import Tails
+from likelier.special.stable import complement
 
 
 @dataclass(frozen=True)

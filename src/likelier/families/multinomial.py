@@ -13,8 +13,8 @@ from likelier.errors import ModelError
 from likelier.families.base import Anchor, Call, Cell, Family, Limit, Requirement, Values, count
 from likelier.families.shares import listed, share_limits, sum_limits
 from likelier.graph.expr import Expr, constant, equal, gate, total
-from likelier.graph.gamma import log_factorial
-from likelier.graph.stable import log
+from likelier.special.gamma import log_factorial
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from likelier.arrays import Floats
 from likelier.families.base import NORMAL, Anchor, Family, Limit, Values, positive
 from likelier.graph.elementary import square
 from likelier.graph.expr import Expr, constant
-from likelier.graph.gaussian import LOG_ROOT_TWO_PI, log_Phi
-from likelier.graph.logarithmic import Tails
-from likelier.graph.stable import log
+from likelier.special.gaussian import LOG_ROOT_TWO_PI, log_Phi
+from likelier.special.logarithmic import Tails
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

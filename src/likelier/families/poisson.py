@@ -7,10 +7,10 @@ import numpy as np
 from likelier.arrays import Floats
 from likelier.families.base import Anchor, Family, Limit, Requirement, Values, count, not_negative
 from likelier.graph.expr import INFINITY, ZERO, Expr, equal, gate
-from likelier.graph.gamma import log_factorial
-from likelier.graph.incomplete import gamma_tails
-from likelier.graph.logarithmic import Tails, log1mexp
-from likelier.graph.stable import log
+from likelier.special.gamma import log_factorial
+from likelier.special.incomplete import gamma_tails
+from likelier.special.logarithmic import Tails, log1mexp
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
 from likelier.families.base import Family, Limit, not_negative
-from likelier.graph.bands import as_band
 from likelier.graph.expr import BY_PARAMETER, SYMBOL, VECTOR, ZERO, Expr, at_most, constant, equal, less, total
-from likelier.graph.stable import log
 from likelier.graph.walk import in_order
+from likelier.special.stable import as_band, log
 
 _TOLERANCE = 1e-9
 _POINTS = 256

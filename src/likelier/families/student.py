@@ -10,11 +10,11 @@ from likelier.families.base import Anchor, Limit, Values, positive
 from likelier.families.location_scale import LocationScale
 from likelier.graph.elementary import exp, log1p, plain_log, square
 from likelier.graph.expr import INFINITY, NAN, Expr, constant, where
-from likelier.graph.gamma import log_rising_ratio
-from likelier.graph.gaussian import LOG_ROOT_TWO_PI
-from likelier.graph.incomplete import beta_fraction
-from likelier.graph.logarithmic import log1p_ratio, reciprocal
-from likelier.graph.stable import log
+from likelier.special.gamma import log_rising_ratio
+from likelier.special.gaussian import LOG_ROOT_TWO_PI
+from likelier.special.incomplete import beta_fraction
+from likelier.special.logarithmic import log1p_ratio, reciprocal
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from likelier.arrays import Floats, Ints
 from likelier.families.base import Family, Limit, Requirement, Values, at_rows
 from likelier.families.wrapping import PROBE, Wrapper
 from likelier.graph.expr import INFINITY, Expr, where
-from likelier.graph.logarithmic import Tails, log_between
 from likelier.graph.walk import Evaluator
+from likelier.special.logarithmic import Tails, log_between
 
 _REJECTION_ROUNDS = 20
 

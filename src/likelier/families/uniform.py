@@ -8,8 +8,8 @@ from likelier.arrays import Floats
 from likelier.families.base import Anchor, Family, Limit, Values
 from likelier.graph.elementary import plain_log, square
 from likelier.graph.expr import ZERO, Expr, where
-from likelier.graph.logarithmic import Tails
-from likelier.graph.stable import log
+from likelier.special.logarithmic import Tails
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

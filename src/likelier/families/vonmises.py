@@ -10,12 +10,12 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.families.base import Anchor, Family, Limit, Requirement, Values, not_negative
-from likelier.graph.bessel import bessel_ratio_gap, log_scaled_i0
 from likelier.graph.elementary import magnitude, plain_log, rint, sqrt, square
 from likelier.graph.expr import INFINITY, NAN, Expr, constant, frozen, where
-from likelier.graph.logarithmic import Tails, log_sum
-from likelier.graph.quadrature import log_unit_integral
-from likelier.graph.trigonometric import atan, sin
+from likelier.special.bessel import bessel_ratio_gap, log_scaled_i0
+from likelier.special.logarithmic import Tails, log_sum
+from likelier.special.quadrature import log_unit_integral
+from likelier.special.trigonometric import atan, sin
 
 _TURN = 2 * math.pi
 

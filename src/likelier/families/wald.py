@@ -12,9 +12,9 @@ from likelier.families.base import Anchor, Limit, Values, not_negative, positive
 from likelier.families.shifted import Shifted
 from likelier.graph.elementary import magnitude, plain_log, power, softplus, sqrt, square
 from likelier.graph.expr import ZERO, Expr, constant, where
-from likelier.graph.gaussian import LOG_ROOT_TWO_PI, log_mills, log_Phi, log_phi
-from likelier.graph.logarithmic import Tails, log1mexp
-from likelier.graph.stable import log
+from likelier.special.gaussian import LOG_ROOT_TWO_PI, log_mills, log_Phi, log_phi
+from likelier.special.logarithmic import Tails, log1mexp
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

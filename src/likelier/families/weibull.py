@@ -9,10 +9,10 @@ from likelier.families.base import Anchor, Limit, Values, positive
 from likelier.families.shifted import Shifted
 from likelier.graph.elementary import exp, expm1, plain_log, square
 from likelier.graph.expr import ZERO, Expr, constant, where
-from likelier.graph.gamma import lgamma
-from likelier.graph.incomplete import gamma_tails
-from likelier.graph.logarithmic import Tails, log1mexp, log_between
-from likelier.graph.stable import log
+from likelier.special.gamma import lgamma
+from likelier.special.incomplete import gamma_tails
+from likelier.special.logarithmic import Tails, log1mexp, log_between
+from likelier.special.stable import log
 
 
 @dataclass(frozen=True)

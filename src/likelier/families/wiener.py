@@ -28,9 +28,9 @@ from likelier.graph.expr import (
     symbol,
     where,
 )
-from likelier.graph.first_passage import log_passage, log_passage_over_times
-from likelier.graph.stable import complement, log
 from likelier.graph.walk import Evaluator
+from likelier.special.first_passage import log_passage, log_passage_over_times
+from likelier.special.stable import complement, log
 
 # Below this drift the closed forms cancel, and their series takes over.
 _SLIGHT = 1e-3

@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.graph.approximation import no_higher_derivative
 from likelier.graph.derivatives import Jet, differentiate
 from likelier.graph.expr import BY_PARAMETER, Expr, Operand, Primitive, symbol, total
 from likelier.graph.walk import Evaluator, in_order, symbols
@@ -24,6 +23,11 @@ from likelier.graph.walk import Evaluator, in_order, symbols
 Derivative: TypeAlias = tuple[int, ...]
 # Values that NumPy steps at once: few enough to stay in the cache.
 _BLOCK = 8192
+
+
+def no_higher_derivative(result: Expr, *_: Expr) -> NoReturn:
+    """The `partials` of a second derivative. Leaving them out would silently make it flat."""
+    raise NotImplementedError(f"{result.name} is a second derivative, and cannot be differentiated again.")
 
 
 class Recurrence(NamedTuple):

@@ -3,8 +3,7 @@
 from typing import Protocol, runtime_checkable
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.solver.objective import Objective
-from likelier.solver.runs import Runs
+from likelier.optimize.objective import Objective, Runs
 
 
 @runtime_checkable

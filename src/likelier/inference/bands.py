@@ -3,16 +3,16 @@
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.density.base import with_gradient
 from likelier.errors import ModelError
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.pooling import kinds
-from likelier.estimation.prediction import Design, design_of, expectations, on_new_table
-from likelier.estimation.rows import with_gradient
+from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import Expr
 from likelier.graph.walk import symbols
 from likelier.inference.cutoffs import cutoffs
 from likelier.inference.profile import profile_quantity
 from likelier.inference.quantities import Quantity, delta_error
+from likelier.model.prediction import Design, design_of, expectations, on_new_table
+from likelier.model.subsample import kinds
 from likelier.tables import Table
 
 METHODS = ("auto", "profile", "wald")
@@ -28,7 +28,7 @@ def bands(
     used, units = table.take(rows), unit_of_row[rows]
     design = design_of(on_new_table(fitted.setup.structure, used), used, units)
     if design.structure.effects:
-        from likelier.estimation.effects.designs import for_bands
+        from likelier.fitting.effects import for_bands
 
         design, method = for_bands(design, units, effects, method)
     parameters, found = fitted.problem.likelihood.parameters, {}

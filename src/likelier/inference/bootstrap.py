@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.density.base import Cases, ModelRows
 from likelier.errors import ModelError
-from likelier.estimation.blocks import run_blocks
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.rows import Cases, ModelRows
-from likelier.estimation.setup import generator
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import generator
 from likelier.inference.labels import aligned
 from likelier.inference.refit import Starts, refit, starts_of
 from likelier.inference.sandwich import Influence, influence
-from likelier.solver.descend import evaluate
-from likelier.solver.verdict import STATUSES, UNBOUNDED, Trouble
+from likelier.optimize.descend import evaluate
+from likelier.optimize.verdict import STATUSES, UNBOUNDED, Trouble
+from likelier.parallel import run_blocks
 
 KINDS = ("parametric", "row", "cluster")
 _ROWS_AT_ONCE = 2**19

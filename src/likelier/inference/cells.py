@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.estimation.rows import ModelRows
+from likelier.density.base import ModelRows
 from likelier.families.binomial import Binomial
 from likelier.families.poisson import Poisson
 from likelier.graph.expr import ONE, ZERO, Expr
-from likelier.graph.stable import complement
 from likelier.graph.walk import symbols
 from likelier.language.structure import Observation
-from likelier.solver.starts import draw
+from likelier.optimize.starts import draw
+from likelier.special.stable import complement
 
 _DRAWS, _ROUNDING = 12, 1e-12
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.estimation.fitted import Fitted
+from likelier.fitting.fitted import Fitted
 from likelier.inference.approximate import sharpened
 from likelier.inference.profile import profile_parameters
 from likelier.inference.slices import refit_holding
-from likelier.solver.descend import evaluate
-from likelier.solver.objective import Objective
+from likelier.optimize.descend import evaluate
+from likelier.optimize.objective import Objective
 
 
 def default_axis(fitted: Fitted, unit: int, parameter: int, count: int) -> Floats:

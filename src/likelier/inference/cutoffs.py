@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.problem import Problem
+from likelier.density.compiled import Problem
 from likelier.families.normal import Normal
+from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import BY_ROW
 from likelier.graph.walk import symbols
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.estimation.blocks import run_blocks
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.setup import generator
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import generator
 from likelier.inference.bootstrap import Block, Plan, can_simulate
 from likelier.inference.cells import g2_and_x2, outcomes_of, tally
 from likelier.inference.departures import shape_and_trend, trend_of_counts
 from likelier.inference.refit import Starts, refit, starts_of
-from likelier.solver.verdict import OK, UNBOUNDED
+from likelier.optimize.verdict import OK, UNBOUNDED
+from likelier.parallel import run_blocks
 
 METHODS = ("auto", "chi2", "bootstrap")
 _DEFAULT_ROWS = 2e7

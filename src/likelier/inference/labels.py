@@ -7,17 +7,17 @@ from itertools import permutations
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.estimation.likelihood import Likelihood
-from likelier.estimation.problem import Problem
-from likelier.estimation.sample import evaluator
+from likelier.density.compiled import Problem
 from likelier.families.base import Family
 from likelier.families.mixture import Mixture
 from likelier.families.wrapping import Wrapper
 from likelier.graph.expr import Expr
-from likelier.graph.trigonometric import cos, sin
 from likelier.graph.walk import in_order, symbols
-from likelier.solver.descend import evaluate
-from likelier.solver.objective import Objective
+from likelier.model.likelihood import Likelihood
+from likelier.model.sample import evaluator
+from likelier.optimize.descend import evaluate
+from likelier.optimize.objective import Objective
+from likelier.special.trigonometric import cos, sin
 
 _MOST_COMPONENTS = 6
 

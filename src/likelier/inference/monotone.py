@@ -10,10 +10,10 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.graph.elementary import exp, expm1, log1p, logistic, plain_log, softplus, sqrt, tanh
 from likelier.graph.expr import ADD, DIV, MUL, NEG, SUB, Expr, where
-from likelier.graph.gaussian import Phi
-from likelier.graph.trigonometric import atan
 from likelier.inference.crossing import BOUND, FAILED, INFINITE
 from likelier.inference.quantities import Quantity
+from likelier.special.gaussian import Phi
+from likelier.special.trigonometric import atan
 
 _MONOTONE = {NEG, ADD, SUB, MUL, DIV, where, exp, expm1, plain_log, log1p, sqrt, logistic, softplus, Phi, tanh, atan}
 _LEAST_ARGUMENT = {plain_log: 0.0, sqrt: 0.0, log1p: -1.0}

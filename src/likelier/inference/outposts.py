@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.sample import ranges
+from likelier.fitting.fitted import Fitted
 from likelier.inference.crossing import CROSSED, FAILED, Arrival, Departure, find_crossings
 from likelier.inference.labels import aligned
 from likelier.inference.refit import rivals
 from likelier.inference.slices import Slicer
-from likelier.solver.descend import descend
-from likelier.solver.objective import Objective
+from likelier.model.sample import ranges
+from likelier.optimize.descend import descend
+from likelier.optimize.objective import Objective
 
 # Nanoseconds for one evaluation of all the points that one lane scans.
 _SCAN_COST = 1e8

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.estimation.blocks import run_blocks
-from likelier.estimation.estimates import estimate as estimate_from
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.indexed.problem import IndexedProblem
+from likelier.density.indexed import IndexedProblem
+from likelier.fitting.fit import estimate as estimate_from
+from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import DIV
 from likelier.inference.crossing import FAILED, INFINITE, Arrival
 from likelier.inference.cutoffs import cutoffs, parameter_cutoffs
@@ -21,10 +20,11 @@ from likelier.inference.monotone import peeled, through
 from likelier.inference.quantities import Quantity, delta_error
 from likelier.inference.refit import with_lanes
 from likelier.inference.walks import walk_parameters, walk_quantity
-from likelier.solver.finish import from_start
-from likelier.solver.pool import SAME
-from likelier.solver.shape import spiking
-from likelier.solver.verdict import UNBOUNDED, judge
+from likelier.optimize.finish import from_start
+from likelier.optimize.pool import SAME
+from likelier.optimize.quadratic import spiking
+from likelier.optimize.verdict import UNBOUNDED, judge
+from likelier.parallel import run_blocks
 
 _ITEMS_AT_ONCE = 8192
 

@@ -10,10 +10,9 @@ from numbers import Real
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.density.compiled import Problem
 from likelier.errors import ModelError, listing
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.problem import Problem
-from likelier.estimation.sample import evaluator
+from likelier.fitting.fitted import Fitted
 from likelier.graph.derivatives import differentiate
 from likelier.graph.expr import BY_PARAMETER, Expr, constant, jump, symbol
 from likelier.graph.walk import in_order, symbols
@@ -22,6 +21,7 @@ from likelier.language.parser import parse_expression
 from likelier.language.roles import CONSTANTS
 from likelier.language.scope import label
 from likelier.language.syntax import Index, Name, Number, Term, Text
+from likelier.model.sample import evaluator
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,19 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.estimation.differenced import Differenced
-from likelier.estimation.effects.zeros import off_idle_zeros
-from likelier.estimation.estimates import estimate
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.indexed.fitting import refit_indexed
-from likelier.estimation.indexed.problem import IndexedProblem
+from likelier.density.base import Differenced
+from likelier.density.indexed import IndexedProblem
+from likelier.density.levels_fitting import refit_indexed
+from likelier.fitting.fit import estimate
+from likelier.fitting.fitted import Fitted
 from likelier.inference.approximate import Approximate
-from likelier.solver.descend import descend
-from likelier.solver.finish import from_start
-from likelier.solver.objective import Objective
-from likelier.solver.runs import Runs
-from likelier.solver.shape import shape_of, spiking
-from likelier.solver.verdict import BOUNDARY, FAILED, OK, UNBOUNDED, Trouble, Verdicts, judge
+from likelier.optimize.descend import descend
+from likelier.optimize.finish import from_start
+from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.quadratic import shape_of, spiking
+from likelier.optimize.verdict import BOUNDARY, FAILED, OK, UNBOUNDED, Trouble, Verdicts, judge
+from likelier.optimize.zeros import off_idle_zeros
 
 # Another optimum this close in log-likelihood may well be the best one of a resample.
 _RIVAL = 5.0
@@ -98,7 +97,7 @@ def refit(objective: Objective, starts: Starts, parents: Ints, seed: int) -> Ref
             keep(warm, estimate(objective, start=points[:, warm], how=False, units=warm).verdicts)
     if len(left) and not (objective.has_kinks or objective.space.rough.any()):
         # Most data sets have a plain maximum nearby, which needs neither the barrier nor the verdict's experiments.
-        runs = descend(objective.hard(), points[:, left], left, steps=12, damping=1e-7)
+        runs = descend(objective.without_barrier(), points[:, left], left, steps=12, damping=1e-7)
         inside = ((runs.point > objective.lower[:, left]) & (runs.point < objective.upper[:, left])).all(axis=0)
         plain = runs.converged & inside & shape_of(objective, runs).regular
         found.point[:, left], found.value[left], found.status[left] = (

@@ -3,8 +3,8 @@
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.density.base import ModelRows
 from likelier.errors import ModelError
-from likelier.estimation.rows import ModelRows
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
 from likelier.families.normal import Normal

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.estimation.fitted import Fitted
-from likelier.solver.descend import evaluate
-from likelier.solver.shape import shape_of
-from likelier.solver.verdict import Trouble
+from likelier.fitting.fitted import Fitted
+from likelier.optimize.descend import evaluate
+from likelier.optimize.quadratic import shape_of
+from likelier.optimize.verdict import Trouble
 
 
 class Influence(NamedTuple):
@@ -53,7 +53,7 @@ def _bread(fitted: Fitted, units: Ints) -> Floats:
     if len(leaning):
         runs = verdicts.runs[units[leaning]]
         bread[leaning] = shape_of(
-            fitted.problem, evaluate(fitted.problem, runs.point, runs.units, runs.softness)
+            fitted.problem, evaluate(fitted.problem, runs.point, runs.units, runs.smoothing)
         ).covariance
     bread[((trouble >= Trouble.FLAT) | (trouble == Trouble.KINK)).any(axis=0)] = np.nan
     return bread

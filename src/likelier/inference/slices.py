@@ -9,19 +9,17 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.estimation.differenced import Differenced
-from likelier.estimation.effects.zeros import off_idle_zeros
-from likelier.estimation.indexed.fitting import minimum_holding
-from likelier.estimation.indexed.problem import IndexedProblem
+from likelier.density.base import Differenced
+from likelier.density.indexed import IndexedProblem
+from likelier.density.levels_fitting import minimum_holding
 from likelier.inference.approximate import Approximate, sharpened
 from likelier.inference.quantities import Quantity
 from likelier.kernel.routine import Workspace
-from likelier.solver.descend import descend, evaluate
-from likelier.solver.finish import better, finish, from_start
-from likelier.solver.layout import layout
-from likelier.solver.objective import Objective
-from likelier.solver.runs import Runs
-from likelier.solver.shape import shape_of
+from likelier.optimize.descend import descend, evaluate
+from likelier.optimize.finish import better, finish, from_start
+from likelier.optimize.objective import Objective, Runs, layout
+from likelier.optimize.quadratic import shape_of
+from likelier.optimize.zeros import off_idle_zeros
 
 
 class Cut(NamedTuple):

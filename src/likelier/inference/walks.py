@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.estimation.effects.accuracy import NOTABLE_ERROR
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.indexed.problem import IndexedProblem
+from likelier.density.indexed import IndexedProblem
+from likelier.density.marginal.accuracy import NOTABLE_ERROR
+from likelier.fitting.fitted import Fitted
 from likelier.inference.crossing import CROSSED, FAILED, INFINITE, Arrival, Departure, find_crossings
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.labels import has_labels
@@ -18,9 +18,9 @@ from likelier.inference.outposts import Outposts, at_rivals, carried_on, merged,
 from likelier.inference.quantities import Quantity, delta_error
 from likelier.inference.refit import has_rival
 from likelier.inference.slices import HeldParameters, OtherStarts, PinnedQuantity, Slicer
-from likelier.solver.descend import evaluate
-from likelier.solver.starts import draw
-from likelier.solver.verdict import DIVERGED, OK, UNBOUNDED, UNIDENTIFIED, Trouble
+from likelier.optimize.descend import evaluate
+from likelier.optimize.starts import draw
+from likelier.optimize.verdict import DIVERGED, OK, UNBOUNDED, UNIDENTIFIED, Trouble
 
 # In log-likelihood units below the maximum.
 _WITHIN_REACH = 10.0

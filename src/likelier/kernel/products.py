@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from likelier.graph.elementary import plain_log
 from likelier.graph.expr import BY_ROW, Expr
-from likelier.graph.stable import summands
 from likelier.graph.walk import in_order
 from likelier.kernel.vector_ir import VectorIR, bits_of
+from likelier.special.stable import summands
 
 # The running product is kept just above this power of 2, so that a subnormal factor still gives a normal number.
 _EXPONENT = 60

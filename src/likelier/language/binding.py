@@ -82,6 +82,7 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
     return Structure(
         outline=model,
         roles=roles,
+        variables=scope.variables,
         parameters=parameters,
         columns=scope.columns,
         derived={leaf: x for x, leaf in scope.symbol_of.items()},
@@ -123,7 +124,7 @@ def _pairs(scope: Scope, restriction: syntax.Restriction) -> list[tuple[Expr, Ex
 
 
 def _is_parameter(scope: Scope, x: Expr) -> bool:
-    return not x.args and x in scope.parameters.get(x.name.partition("[")[0], scope.parameters.get(x.name, {})).values()
+    return x in scope.variables and scope.variables[x].role == "parameter"
 
 
 def _bounds(scope: Scope) -> dict[str, Interval]:
@@ -330,12 +331,12 @@ def _effects(scope: Scope, statement: syntax.RandomEffects) -> Effects:
         means, sds = [ZERO] * len(names), args
     else:
         raise call.place.error("A random effect is normal(mean, sd); several together are mvnormal(sd1, sd2, …).")
-    pairs = [f"cor[{earlier},{later}]" for i, later in enumerate(names) for earlier in names[:i]]
+    pairs = [(earlier, later) for i, later in enumerate(names) for earlier in names[:i]]
     return Effects(
         tuple(scope.single(Name(name, statement.place)) for name in names),
         tuple(means),
         tuple(sds),
-        tuple(scope.parameter(pair, pair, (-1.0, 1.0)) for pair in pairs),
+        tuple(scope.parameter("cor", pair, (-1.0, 1.0)) for pair in pairs),
     )
 
 

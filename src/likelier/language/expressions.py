@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from likelier import families
 from likelier.errors import listing
-from likelier.graph import elementary, stable
+from likelier.graph import elementary
 from likelier.graph.blanks import or_blank
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, all_of, choose, constant, fold, frozen, is_blank, total, where
 from likelier.graph.walk import symbols
@@ -20,6 +20,7 @@ from likelier.language.functions import ELSEWHERE, FUNCTIONS, OPERATORS, OTHER_F
 from likelier.language.parser import COMPARISONS
 from likelier.language.roles import ColumnFacts, Roles
 from likelier.language.syntax import Apply, Index, Name, Number, Operation, Place, Term, Text, Vector
+from likelier.special import stable
 from likelier.tables.spelling import twins
 
 

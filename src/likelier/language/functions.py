@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from likelier.graph import elementary, stable
+from likelier.graph import elementary
 from likelier.graph.expr import ONE, Expr, Primitive, equal, jump
-from likelier.graph.gamma import lgamma
-from likelier.graph.gaussian import Phi, phi
-from likelier.graph.trigonometric import atan, cos, sin, tan
+from likelier.special import stable
+from likelier.special.gamma import lgamma
+from likelier.special.gaussian import Phi, phi
+from likelier.special.trigonometric import atan, cos, sin, tan
 
 
 def _normal_quantile(p: Any) -> Any:

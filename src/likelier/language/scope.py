@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from likelier.errors import listing
-from likelier.graph.expr import BY_PARAMETER, BY_ROW, Expr, all_of, choose, constant, equal, symbol, total, where
+from likelier.graph.expr import BY_ROW, Expr, all_of, choose, constant, equal, symbol, total, where
 from likelier.graph.intervals import ANYTHING, Interval
 from likelier.graph.lookup import pick, position
 from likelier.graph.walk import evaluate, symbols
@@ -16,7 +16,7 @@ from likelier.language import limits
 from likelier.language.expressions import Translator, Value, number_in, scalar
 from likelier.language.outline import Outline
 from likelier.language.roles import CONSTANTS, ColumnFacts, Roles
-from likelier.language.structure import BigIndex, Cell, Indexing, Lookup
+from likelier.language.structure import BigIndex, Cell, Indexing, Lookup, Variable
 from likelier.language.syntax import Index, Name, Number, Term, Text
 
 Item = TypeVar("Item")
@@ -40,6 +40,7 @@ class Scope(Translator):
         super().__init__()
         self.outline, self.roles, self.bounds = outline, roles, bounds
         self.facts = {column.name: column for column in facts}
+        self.variables: dict[Expr, Variable] = {}
         self.columns: dict[Expr, ColumnFacts] = {}
         self.parameters: dict[str, dict[str, Expr]] = {name: {} for name in roles.parameters}
         self.lookups: dict[tuple[Expr, tuple[float, ...]], Lookup] = {}
@@ -50,9 +51,14 @@ class Scope(Translator):
         self._computed: dict[str, Value] = {}
         self._open: list[str] = []
 
-    def parameter(self, name: str, full_name: str, span: Interval = ANYTHING) -> Expr:
-        created = symbol(full_name, BY_PARAMETER, self.bounds.get(full_name, span))
-        return self.parameters.setdefault(name, {}).setdefault(full_name, created)
+    def declare(self, variable: Variable) -> Expr:
+        self.variables[leaf := variable.symbol] = variable
+        return leaf
+
+    def parameter(self, name: str, levels: tuple[str, ...] = (), span: Interval = ANYTHING) -> Expr:
+        label = Variable(name, levels).label
+        created = self.declare(Variable(name, levels, self.bounds.get(label, span)))
+        return self.parameters.setdefault(name, {}).setdefault(label, created)
 
     def computed(self, name: str, value: Value) -> Value:
         """An expression in the columns as a symbol of its own, which stands for it from now on."""
@@ -87,11 +93,11 @@ class Scope(Translator):
         if name in outline.states:
             return self._state(name)
         if name in outline.effect_names:
-            return scalar(symbol(name, BY_PARAMETER))
+            return scalar(self.declare(Variable(name, role="latent")))
         if name in self.facts:
             return self._column(name)
         if name in self.parameters:
-            return self.index(outline.indexed[name]) if name in outline.indexed else scalar(self.parameter(name, name))
+            return self.index(outline.indexed[name]) if name in outline.indexed else scalar(self.parameter(name))
         if name in outline.levels:
             levels = outline.levels[name].values
             codes = tuple(constant(self.code(level)) for level in levels)
@@ -104,18 +110,18 @@ class Scope(Translator):
         facts = self.facts[name]
         if name in self.outline.levels and facts.header is None:
             facts = facts._replace(is_text=isinstance(self.outline.levels[name].values[0], str))
-        leaf = symbol(name, BY_ROW, facts.span)
+        leaf = self.declare(Variable(name, (), facts.span, "data"))
         self.columns[leaf] = facts
         return Value((leaf,), is_text=facts.is_text, column=facts)
 
     def _state(self, name: str) -> Value:
         target = self.outline.states[name].target
         if isinstance(target, Name):
-            return scalar(symbol(name, BY_PARAMETER | BY_ROW))
+            return scalar(self.declare(Variable(name, role="state")))
         if len(target.args) > 1:
             raise target.place.error("A state has one index. For two, declare a state per level of the first.")
         levels = tuple(self.levels(target.args[0]))
-        slots = tuple(symbol(f"{name}[{label(level)}]", BY_PARAMETER | BY_ROW) for level in levels)
+        slots = tuple(self.declare(Variable(name, (label(level),), role="state")) for level in levels)
         return Value(slots, True, levels=levels)
 
     def levels(self, term: Term) -> dict[float | str, str]:
@@ -219,8 +225,8 @@ class Scope(Translator):
                 fixed, sets[self._local[name]] = {}, dict.fromkeys(sets[self._local[name]], "each")
             for cell in itertools.product(*sets) if occurring is None else occurring:
                 if cell not in fixed:
-                    labels = ",".join(levels[level] for levels, level in zip(sets, cell, strict=True))
-                    cells[self._kept(name, cell)] = self.parameter(name, f"{name}[{labels}]")
+                    labels = tuple(levels[level] for levels, level in zip(sets, cell, strict=True))
+                    cells[self._kept(name, cell)] = self.parameter(name, labels)
             for cell, value in fixed.items():
                 cells[cell] = self.single(value)
         return self.known_cells[name]

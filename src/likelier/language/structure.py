@@ -2,16 +2,35 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from likelier.families.base import Family, Limit
-from likelier.graph.expr import VECTOR, Expr
+from likelier.graph.expr import BY_PARAMETER, BY_ROW, VECTOR, Expr, symbol
+from likelier.graph.intervals import ANYTHING, Interval
 from likelier.language.outline import Outline
 from likelier.language.roles import ColumnFacts, Roles
 from likelier.language.syntax import Place
 
 # A level of each of a parameter's indices.
 Cell: TypeAlias = tuple[float | str, ...]
+
+
+class Variable(NamedTuple):
+    """What a symbol stands for. `levels` label the cell of an indexed one, as `easy` does in `w2[easy]`."""
+
+    name: str
+    levels: tuple[str, ...] = ()
+    support: Interval = ANYTHING
+    role: Literal["data", "parameter", "latent", "state"] = "parameter"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}[{','.join(self.levels)}]" if self.levels else self.name
+
+    @property
+    def symbol(self) -> Expr:
+        varies = {"data": BY_ROW, "state": BY_PARAMETER | BY_ROW}.get(self.role, BY_PARAMETER)
+        return symbol(self.label, varies, self.support)
 
 
 class Observation(NamedTuple):
@@ -85,6 +104,7 @@ class Structure:
 
     outline: Outline
     roles: Roles
+    variables: Mapping[Expr, Variable]
     parameters: tuple[Expr, ...]
     columns: Mapping[Expr, ColumnFacts]
     derived: Mapping[Expr, Expr]

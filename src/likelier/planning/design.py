@@ -15,7 +15,7 @@ from scipy.optimize import minimize
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
-from likelier.estimation.blocks import run_blocks
+from likelier.parallel import run_blocks
 from likelier.planning.goals import Goal
 from likelier.planning.pool import Pool
 from likelier.planning.sizing import apportioned

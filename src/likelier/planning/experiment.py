@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.density.compiled import Problem
 from likelier.errors import DataError, ModelError, listing
-from likelier.estimation.estimates import estimate
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.likelihood import WEIGHT
-from likelier.estimation.preparation import blank_columns, with_computed
-from likelier.estimation.problem import Problem
-from likelier.estimation.recording import with_new_responses
-from likelier.estimation.sample import Sample
-from likelier.estimation.setup import Setup
-from likelier.estimation.simulation import simulate_responses
+from likelier.fitting.fit import estimate
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import Setup
 from likelier.graph.expr import Expr
 from likelier.language.structure import Structure
+from likelier.model.likelihood import WEIGHT
+from likelier.model.preparation import blank_columns, with_computed
+from likelier.model.recording import with_new_responses
+from likelier.model.sample import Sample
+from likelier.model.simulation import simulate_responses
 from likelier.planning.outcomes import Outcome, outcomes_of, tabulated
 from likelier.selection.candidate import Candidate, frequencies, pooled
 from likelier.tables import Table

@@ -11,16 +11,16 @@ from scipy.special import log_ndtr
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
-from likelier.estimation.estimates import estimate
-from likelier.estimation.likelihood import WEIGHT
-from likelier.estimation.sample import Sample
+from likelier.fitting.fit import estimate
 from likelier.graph.expr import BY_ROW, symbol, total, where
+from likelier.model.likelihood import WEIGHT
+from likelier.model.sample import Sample
+from likelier.optimize.descend import descend
 from likelier.planning.experiment import Drawn, listed
 from likelier.planning.outcomes import outcomes_of, tabulated
 from likelier.planning.pool import Pool
 from likelier.selection.candidate import pieces
 from likelier.selection.information import Information
-from likelier.solver.descend import descend
 
 _MOST_NUMBERS = 6e7
 # Simulated rows in all, and at most for one piece.
@@ -182,7 +182,7 @@ class _Rival:
             self.runs = estimate(problem).verdicts.runs
         else:
             self.runs = descend(
-                problem, self.runs.point, self.units, steps=20, softness=np.fmax(self.runs.softness, 1e-4)
+                problem, self.runs.point, self.units, steps=20, smoothing=np.fmax(self.runs.smoothing, 1e-4)
             )
         sample = self.sample if everywhere else self.part
         with np.errstate(all="ignore"):

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.estimation.sample import Sample
 from likelier.families.categorical import Categorical
 from likelier.families.multinomial import Multinomial
 from likelier.families.normal import Normal
 from likelier.graph.expr import ONE, ZERO, Expr, constant, where
 from likelier.graph.walk import symbols
 from likelier.language.structure import Observation
+from likelier.model.sample import Sample
 from likelier.selection.candidate import Candidate, on_grid
 from likelier.selection.information import shares_of
 

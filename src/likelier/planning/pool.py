@@ -16,8 +16,8 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, listing
-from likelier.estimation.sample import offsets, ranges
 from likelier.graph.walk import symbols
+from likelier.model.sample import offsets, ranges
 from likelier.planning.experiment import Experiment
 from likelier.planning.sizing import Counter, counters, sequences_of, with_counts
 from likelier.selection.candidate import pooled

@@ -17,9 +17,10 @@ from scipy import special
 
 from likelier.arrays import Floats
 from likelier.errors import ModelError
-from likelier.estimation.blocks import run_blocks
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.setup import generator
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import generator
+from likelier.optimize.verdict import UNBOUNDED
+from likelier.parallel import run_blocks
 from likelier.planning.experiment import Experiment
 from likelier.planning.scores import Batch, Criterion, Scorer, batches, choices, joined, penalties_for
 from likelier.planning.sizing import balanced_step, resized
@@ -29,7 +30,6 @@ from likelier.selection.complexity import Penalty
 from likelier.selection.nesting import Nesting, nesting_at
 from likelier.selection.ratio import SHORTFALL, on_chi2_scale, statistics
 from likelier.selection.summed import groups_to_calibrate
-from likelier.solver.verdict import UNBOUNDED
 
 # A search gives up at this multiple of the design's trials, or this many participants.
 _MOST_GROWTH, _MOST_PARTICIPANTS = 256, 256

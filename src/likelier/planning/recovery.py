@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.estimation.blocks import run_blocks
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.setup import generator
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import generator
 from likelier.inference.labels import aligned
 from likelier.inference.profile import profile_parameters, wald_parameters
 from likelier.inference.refit import with_lanes
+from likelier.optimize.finish import from_start
+from likelier.optimize.verdict import UNBOUNDED, Trouble, judge
+from likelier.parallel import run_blocks
 from likelier.planning.experiment import Experiment
-from likelier.solver.finish import from_start
-from likelier.solver.verdict import UNBOUNDED, Trouble, judge
 
 
 class Recovered(NamedTuple):

@@ -10,15 +10,15 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
-from likelier.estimation.blocks import run_blocks
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.setup import generator
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import generator
+from likelier.optimize.verdict import UNBOUNDED
+from likelier.parallel import run_blocks
 from likelier.planning.experiment import Experiment
 from likelier.selection import criteria
 from likelier.selection.comparable import Entry
 from likelier.selection.complexity import Penalty, penalty_of
 from likelier.selection.cross_validation import held_out, make_folds, totals_by_unit
-from likelier.solver.verdict import UNBOUNDED
 
 CRITERIA = (*criteria.CRITERIA, "fia", "cv", "loglik")
 # A name, or a function of arrays of the log-likelihood, k and N. The least value wins.

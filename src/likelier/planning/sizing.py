@@ -9,10 +9,10 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError
-from likelier.estimation.sample import ranges
 from likelier.families.betabinomial import BetaBinomial
 from likelier.families.binomial import Binomial
 from likelier.families.multinomial import Multinomial
+from likelier.model.sample import ranges
 from likelier.planning.experiment import MOST_ROWS, Experiment
 from likelier.tables import Table
 

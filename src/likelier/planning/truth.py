@@ -11,7 +11,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, listing
-from likelier.estimation.sample import Sample
+from likelier.model.sample import Sample
 from likelier.selection.candidate import Candidate, on_grid
 from likelier.tables import number_label
 

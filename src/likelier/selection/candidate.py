@@ -11,10 +11,6 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import DataError, ModelError
-from likelier.estimation.likelihood import Likelihood, likelihood_of
-from likelier.estimation.prediction import RESIDUAL_SD, design_of, with_noise
-from likelier.estimation.preparation import blank_columns
-from likelier.estimation.sample import Sample, evaluator
 from likelier.families.base import Limit
 from likelier.families.curve import Curve
 from likelier.families.multinomial import Multinomial
@@ -24,6 +20,10 @@ from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind
 from likelier.language.responses import columns_drawn_along, read_by_model, refuse_improper
 from likelier.language.structure import Observation, Structure
+from likelier.model.likelihood import Likelihood, likelihood_of
+from likelier.model.prediction import RESIDUAL_SD, design_of, with_noise
+from likelier.model.preparation import blank_columns
+from likelier.model.sample import Sample, evaluator
 from likelier.tables import Table, number_label
 
 _NUMBERS_AT_ONCE = 2**20

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.density.base import ModelRows
 from likelier.errors import DataError, ModelError, listing
-from likelier.estimation.fitted import Fitted
-from likelier.estimation.rows import ModelRows
 from likelier.families.base import Family
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
+from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import NAN, Expr, constant, equal, where
 
 

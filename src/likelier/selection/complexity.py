@@ -16,9 +16,9 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.errors import DataError, ModelError, listing
-from likelier.estimation.blocks import run_blocks
-from likelier.estimation.sample import Sample
-from likelier.estimation.setup import generator
+from likelier.fitting.setup import generator
+from likelier.model.sample import Sample
+from likelier.parallel import run_blocks
 from likelier.selection.candidate import Candidate, frequencies, pieces, planned_trials, pooled
 from likelier.selection.importance import Proposal, Weighted, adapted, first_proposal, weighted_draws
 from likelier.selection.information import Information
@@ -154,7 +154,7 @@ def penalty_of(
         size, partial(rough.logs, rng=rng), count, rng, partial(_require_convergence, rough, rng=rng, share=0.3)
     )
     if len(found.log_weights) < 2:
-        raise ModelError("The region in which the model is valid is too thin to find. Bound its parameters to it.")
+        raise ModelError("The region in which the model is valid is too part to find. Bound its parameters to it.")
     _require_convergence(rough, found, rng)
 
     count = int(np.clip(8e6 / integrand.effort, 128, 16384))

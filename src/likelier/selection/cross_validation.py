@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.density.base import ModelRows
 from likelier.errors import DataError, ModelError
-from likelier.estimation.blocks import run_blocks
-from likelier.estimation.likelihood import WEIGHT
-from likelier.estimation.rows import ModelRows
-from likelier.estimation.sample import offsets, ranges
-from likelier.estimation.setup import generator
+from likelier.fitting.setup import generator
 from likelier.inference.bootstrap import Block, blocks_of
 from likelier.inference.refit import Starts, refit, starts_of
+from likelier.model.likelihood import WEIGHT
+from likelier.model.sample import offsets, ranges
+from likelier.optimize.verdict import BOUNDARY, UNBOUNDED
+from likelier.parallel import run_blocks
 from likelier.selection.comparable import Entry
-from likelier.solver.verdict import BOUNDARY, UNBOUNDED
 
 # Summed over the folds, for one model.
 _MOST_ROWS = 2e9

@@ -11,12 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.density.base import with_gradient
 from likelier.errors import DataError
-from likelier.estimation.likelihood import resting
-from likelier.estimation.preparation import blank_columns
-from likelier.estimation.rows import with_gradient
-from likelier.estimation.sample import Sample
-from likelier.estimation.simulation import simulate_responses
 from likelier.families.base import Family
 from likelier.families.bernoulli import Bernoulli
 from likelier.families.betabinomial import BetaBinomial
@@ -27,10 +23,14 @@ from likelier.families.normal import Normal
 from likelier.families.poisson import Poisson
 from likelier.graph.elementary import square
 from likelier.graph.expr import ONE, ZERO, Expr, where
-from likelier.graph.stable import complement, log
 from likelier.graph.walk import symbols
 from likelier.language.structure import Observation, State
+from likelier.model.likelihood import resting
+from likelier.model.preparation import blank_columns
+from likelier.model.sample import Sample
+from likelier.model.simulation import simulate_responses
 from likelier.selection.candidate import Candidate, on_grid, planned_trials
+from likelier.special.stable import complement, log
 
 
 def shares_of(family: Family) -> tuple[Expr, ...]:

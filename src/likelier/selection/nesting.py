@@ -16,21 +16,20 @@ import numpy as np
 from scipy import linalg
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import ModelRows
+from likelier.density.indexed import IndexedProblem
 from likelier.errors import LikelierError
-from likelier.estimation.indexed.problem import IndexedProblem
-from likelier.estimation.rows import ModelRows
-from likelier.estimation.sample import Sample
 from likelier.graph.expr import Expr
 from likelier.inference.refit import starts_of
 from likelier.kernel.routine import Workspace
+from likelier.model.sample import Sample
+from likelier.optimize.descend import descend, evaluate
+from likelier.optimize.objective import Objective, layout
+from likelier.optimize.quadratic import shape_of
+from likelier.optimize.starts import draw
+from likelier.optimize.verdict import BOUNDARY, OK, Trouble
 from likelier.selection.comparable import Entry
 from likelier.selection.responses import with_responses_of
-from likelier.solver.descend import descend, evaluate
-from likelier.solver.layout import layout
-from likelier.solver.objective import Objective
-from likelier.solver.shape import shape_of
-from likelier.solver.starts import draw
-from likelier.solver.verdict import BOUNDARY, OK, Trouble
 
 _ENOUGH_ROWS, _MOST_ROWS = 300, 5000
 # The summed squares of the differences in log-likelihood at which two models are one.
@@ -198,7 +197,7 @@ def _is_folded(mismatch: _Mismatch, around: Floats) -> bool:
 def _on_enough_rows(
     null: ModelRows, point: Floats, full: ModelRows, rng: np.random.Generator
 ) -> tuple[ModelRows, ModelRows]:
-    """A few rows can be matched by accident, so they are multiplied by simulation. Very many are thinned."""
+    """A few rows can be matched by accident, so they are multiplied by simulation. Very many are subsampled."""
     count, wanted, first = len(null.scored), max(_ENOUGH_ROWS, 20 * full.problem.size), np.zeros(1, np.int64)
     if count > 20 * wanted + _MOST_ROWS and not (null.likelihood.states or full.likelihood.states):
         kept = np.sort(rng.choice(count, 20 * wanted, replace=False))
@@ -240,4 +239,4 @@ class _Mismatch(Objective):
             gap, slopes = jet[0] - self.wanted, jet[1:].transpose(1, 0, 2)
             result[at.value], result[at.gradient] = 0.5 * (gap**2).sum(axis=1), (jet[1:] * gap).sum(axis=2)
             result[at.hessian] = (slopes @ slopes.transpose(0, 2, 1))[:, at.rows, at.columns].T
-        result[at.soft_value :] = 0.0
+        result[at.smoothing_slope :] = 0.0

@@ -10,20 +10,20 @@ import numpy as np
 from scipy import special
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import ModelRows
 from likelier.errors import LikelierError, ModelError
-from likelier.estimation.blocks import run_blocks
-from likelier.estimation.rows import ModelRows
-from likelier.estimation.setup import generator
+from likelier.fitting.setup import generator
 from likelier.inference.bootstrap import Block, Plan
 from likelier.inference.cutoffs import mean_parameters, residual_df
 from likelier.inference.goodness import bootstrap_p
 from likelier.inference.refit import Refits, Starts, refit, starts_of
+from likelier.optimize.verdict import BOUNDARY, OK, UNBOUNDED, Trouble
+from likelier.parallel import run_blocks
 from likelier.selection.comparable import Entry
 from likelier.selection.nesting import Nesting, nesting_at, starts_from_null
 from likelier.selection.responses import with_responses_of
 from likelier.selection.summed import calibrated_p, groups_to_calibrate, replicates_each
 from likelier.selection.variances import MIXTURE, added_variances, mixture_p
-from likelier.solver.verdict import BOUNDARY, OK, UNBOUNDED, Trouble
 
 METHODS = ("auto", "chi2", "bootstrap")
 # A full model may fall short of its null by the solver's tolerance, and no more.

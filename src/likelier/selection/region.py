@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.estimation.hints import hints
-from likelier.estimation.sample import Sample
 from likelier.graph.derivatives import gradient
 from likelier.graph.expr import ZERO, Expr, constant, where
 from likelier.graph.walk import in_order, substitute, symbols
+from likelier.model.sample import Sample
+from likelier.model.scales import hints
 from likelier.selection.candidate import Candidate, on_grid
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from likelier.arrays import Ints
-from likelier.estimation.recording import with_new_responses
-from likelier.estimation.rows import ModelRows
+from likelier.density.base import ModelRows
 from likelier.graph.expr import Expr
+from likelier.model.recording import with_new_responses
 
 
 def with_responses_of(source: ModelRows, target: ModelRows, parents: Ints) -> ModelRows:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from likelier.arrays import Floats, Ints
-from likelier.estimation.effects.accuracy import refined
-from likelier.estimation.fitted import Fitted
+from likelier.density.marginal.accuracy import refined
+from likelier.fitting.fitted import Fitted
 from likelier.selection.comparable import Entry
 
 MIXTURE = "chi2 mixture"

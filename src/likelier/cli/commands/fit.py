@@ -60,8 +60,8 @@ def _fit_each(
 ) -> tuple[dict[str, Any], list[str]]:
     """The fits, and a note on each model of a pattern that the data do not suit."""
     from likelier.api.fitting import fit_quietly
-    from likelier.estimation.blocks import run_blocks
     from likelier.language.binding import bind
+    from likelier.parallel import run_blocks
 
     unused = set(starts)
 

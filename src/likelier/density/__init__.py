@@ -1,0 +1,1 @@
+"""A model's log-likelihood on a sample, behind the one interface of `base.Density`."""

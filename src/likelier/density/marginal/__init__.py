@@ -1,0 +1,1 @@
+"""The density with each group's random effects integrated out."""

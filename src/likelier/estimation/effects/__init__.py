@@ -1,1 +1,0 @@
-"""Random effects: the likelihood with each group's effects integrated out."""

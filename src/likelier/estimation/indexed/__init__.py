@@ -1,1 +1,0 @@
-"""Models with one big index, such as a parameter per participant beside shared ones, solved level by level."""

@@ -1,0 +1,239 @@
+"""A model's objective as expressions, row by row. It holds no data, so it and its kernels serve many tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from likelier.errors import ModelError
+from likelier.families.base import Limit, Requirement
+from likelier.families.curve import Curve
+from likelier.graph.blanks import needs_blank, or_blank
+from likelier.graph.elementary import square
+from likelier.graph.expr import (
+    BY_ROW,
+    NAN,
+    ONE,
+    VECTOR,
+    ZERO,
+    Expr,
+    all_of,
+    any_of,
+    choose,
+    equal,
+    gate,
+    symbol,
+    total,
+    where,
+)
+from likelier.graph.intervals import UNIT
+from likelier.graph.lookup import is_among
+from likelier.graph.walk import symbols
+from likelier.language.responses import recorded_in
+from likelier.language.structure import Observation, State, Structure
+from likelier.special.stable import tight_range
+
+WEIGHT = symbol("the weight", BY_ROW, (0.0, float("inf")))
+COPIES = symbol("the copies of a row", BY_ROW, (1.0, float("inf")))
+STARTS_SEQUENCE = symbol("the start of a sequence", BY_ROW, UNIT)
+
+
+class Box(NamedTuple):
+    """A limit between one parameter and the data alone, which the solver takes as a bound."""
+
+    parameter: int
+    is_upper: bool
+    end: Expr
+    limit: Limit
+
+
+class Likelihood:
+    """`blanks` are the columns that have blanks in the rows used. `proportions` are responses given as such."""
+
+    def __init__(
+        self, structure: Structure, squares: bool, weighted: bool, blanks: frozenset[Expr], proportions: frozenset[Expr]
+    ) -> None:
+        self.structure, self.squares, self.blanks, self.proportions = structure, squares, blanks, proportions
+        self.weight = WEIGHT if weighted else ONE
+        self.derived = dict(structure.derived)
+        self.observations = [self._as_curve(one) if squares else one for one in structure.scored]
+        if not squares and any(isinstance(one.family, Curve) for one in self.observations):
+            raise ModelError("A model cannot mix curves with families. Give every observation a family.")
+
+    def _as_curve(self, observation: Observation) -> Observation:
+        family, y = observation.family, observation.response
+        curve = family.curve()
+        if curve is None or y.op is VECTOR:
+            raise observation.place.error(f'method="lse" fits a mean, and {family.name} here has none. Use "mle".')
+        if y not in self.proportions and family.observed(y) is not y:
+            y = symbol(f"{y.name} as a proportion", BY_ROW)
+            self.derived[y] = family.observed(observation.response)
+        return observation._replace(response=y, family=Curve(curve))
+
+    def scores(self, observation: Observation) -> Expr:
+        """The test for the rows that this observation scores."""
+        has_blanks = not self.blanks.isdisjoint(observation.columns)
+        return (
+            observation.applies & ~observation.family.is_missing(observation.response)
+            if has_blanks
+            else observation.applies
+        )
+
+    def summed(self, each: Callable[[Observation], Expr]) -> Expr:
+        """A row's weighted sum over the observations that score it."""
+        return gate(self.weight, total(where(self.scores(one), each(one), 0) for one in self.observations))
+
+    @cached_property
+    def loss(self) -> Expr:
+        """Minus the log-likelihood's kernel, or the squared residual. NaN outside the valid region."""
+
+        def each(one: Observation) -> Expr:
+            if self.squares:
+                return square(one.response - one.family.arguments()[0])
+            fixed = one.family.log_constant(one.response)
+            return -one.family.log_kernel(one.response) - (fixed if fixed.has_parameters else ZERO)
+
+        valid = all_of(~limit.applies | (limit.low <= limit.high) for limit in self.limits)
+        return self.summed(each) + where(valid, 0, NAN)
+
+    @cached_property
+    def constant(self) -> Expr:
+        """What the kernel leaves out of the log-likelihood."""
+        return self.summed(lambda one: ZERO if (c := one.family.log_constant(one.response)).has_parameters else c)
+
+    @cached_property
+    def trials(self) -> Expr:
+        """How many observations a row counts as. A column that is modelled in stages counts once."""
+        by_column: dict[Expr, list[tuple[Expr, Expr]]] = {}
+        for one, written in zip(self.observations, self.structure.scored, strict=True):
+            cases = by_column.setdefault(recorded_in(self.structure)[written.columns[0]], [])
+            cases.append((self.scores(one), one.family.trials(one.response)))
+        return gate(self.weight, total(choose(cases, 0) for cases in by_column.values()))
+
+    @cached_property
+    def scoring(self) -> list[tuple[Expr, Expr]]:
+        each = [
+            [(2 * ONE, one.family.arguments()[0])] if self.squares else one.family.scoring(one.response)
+            for one in self.observations
+        ]
+        pairs = zip(self.observations, each, strict=True)
+        return [(where(self.scores(one), self.weight * w, 0), e) for one, terms in pairs for w, e in terms if all(each)]
+
+    @cached_property
+    def defined(self) -> list[Expr]:
+        """What has a value at every row."""
+        return [x for one in self.observations if self.scores(one) is ONE for x in one.family.arguments()]
+
+    @cached_property
+    def states(self) -> list[State]:
+        """The states that the score depends on. One whose update needs a blank stays as it was."""
+        by_symbol = {state.symbol: state for state in self.structure.states}
+        reached: dict[Expr, State] = {}
+        waiting = symbols([self.loss])
+        while waiting:
+            if (leaf := waiting.pop()) in by_symbol and leaf not in reached:
+                reached[leaf] = by_symbol[leaf]
+                waiting += symbols([by_symbol[leaf].following])
+        return [resting(state, self.blanks) for state in by_symbol.values() if state.symbol in reached]
+
+    @cached_property
+    def roots(self) -> list[Expr]:
+        return [self.loss, *(x for state in self.states for x in (state.initial, state.following))]
+
+    @cached_property
+    def parameters(self) -> tuple[Expr, ...]:
+        """Least squares has no use for those that enter only a spread."""
+        used = set(symbols([x for one in self.observations for x in one.family.arguments()]))
+        used |= set(symbols(x for state in self.structure.states for x in state))
+        return tuple(p for p in self.structure.parameters if p in used or not self.squares)
+
+    @cached_property
+    def _all_limits(self) -> list[Limit]:
+        stated = [
+            replace(limit, applies=limit.applies & self.scores(one))
+            for one in self.observations
+            for limit in one.family.limits(one.response)
+        ]
+        known = {*self.parameters, *(state.symbol for state in self.structure.states)}
+        known |= {leaf for effects in self.structure.effects for leaf in effects.symbols}
+        scored = any_of(map(self.scores, self.observations))
+        stated += [
+            replace(limit, applies=scored) if (limit.low - limit.high).varies & BY_ROW else limit
+            for limit in self.structure.restrictions
+            if all(leaf in known for leaf in symbols([limit.low, limit.high]) if leaf.has_parameters)
+        ]
+        return [part for limit in stated for part in _by_branch(limit) if part.applies is not ZERO]
+
+    @cached_property
+    def boxes(self) -> list[Box]:
+        position = {parameter: index for index, parameter in enumerate(self.parameters)}
+        return [
+            Box(position[side], is_upper, end, limit)
+            for limit in self._all_limits
+            for side, end, is_upper in ((limit.low, limit.high, True), (limit.high, limit.low, False))
+            if side in position and not end.has_parameters and not limit.applies.has_parameters
+        ]
+
+    @cached_property
+    def limits(self) -> list[Limit]:
+        """The limits on parameters that neither a bound nor the ranges of their terms secure."""
+        boxed = {id(box.limit) for box in self.boxes}
+        return [
+            limit
+            for limit in dict.fromkeys(limit for limit in self._all_limits if id(limit) not in boxed)
+            if (limit.low.has_parameters or limit.high.has_parameters)
+            and tight_range(limit.low)[1] > tight_range(limit.high)[0]
+        ]
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        """Everything that the data must satisfy whatever the parameters are."""
+        found = [
+            replace(need, holds=need.holds | ~self.scores(used))
+            for used, written in zip(self.observations, self.structure.scored, strict=True)
+            for need in written.family.requirements(written.response)
+            if not self.squares or used.response is not written.response
+        ]
+        for limit in self._all_limits:
+            if not (limit.low.has_parameters or limit.high.has_parameters or limit.applies.has_parameters):
+                subject = limit.high if limit.high.varies or (not limit.low.varies and limit.low is ZERO) else limit.low
+                holds = (
+                    limit.low < limit.high if limit.reachable is ZERO and limit.low is ZERO else limit.low <= limit.high
+                )
+                found.append(Requirement(subject, holds | ~limit.applies, f"is not valid: {limit.rule}"))
+        for key, values, description in self.structure.lookups:
+            if not key.has_parameters:
+                holds = ~equal(key, key) | is_among(key, values)
+                found.append(Requirement(key, holds, f"is not one of the levels, {description}"))
+        return [need for need in found if need.holds is not ONE]
+
+
+def resting(state: State, blanks: frozenset[Expr]) -> State:
+    following = where(needs_blank([state.following], blanks), state.symbol, state.following)
+    return State(state.symbol, or_blank(state.initial, blanks), following)
+
+
+def _by_branch(limit: Limit) -> Iterator[Limit]:
+    """A limit on an indexed parameter, as one limit for each level."""
+    waiting = [limit]
+    while waiting:
+        limit = waiting.pop()
+        for side in ("low", "high"):
+            x: Expr = getattr(limit, side)
+            if x.op is where and x.has_parameters and not x.args[0].has_parameters and _is_lookup(x):
+                test, *branches = x.args
+                for rows, branch in zip((test, ~test), branches, strict=True):
+                    low, high = (branch, limit.high) if side == "low" else (limit.low, branch)
+                    waiting.append(replace(limit, applies=limit.applies & rows, low=low, high=high))
+                break
+        else:
+            yield limit
+
+
+def _is_lookup(x: Expr) -> bool:
+    return not x.args or (x.op is where and not x.args[0].has_parameters and all(map(_is_lookup, x.args[1:])))
+
+
+likelihood_of = lru_cache(maxsize=128)(Likelihood)

@@ -1,0 +1,214 @@
+"""What a model expects at the rows of any table, and what it draws there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Floats, Ints
+from likelier.errors import DataError, ModelError, listing
+from likelier.families.curve import Curve
+from likelier.families.normal import Normal
+from likelier.graph.blanks import or_blank
+from likelier.graph.expr import BY_PARAMETER, NAN, ONE, Expr, all_of, is_blank, symbol, where
+from likelier.graph.intervals import ANYTHING
+from likelier.graph.lookup import is_among
+from likelier.graph.walk import symbols
+from likelier.language.binding import bind_to
+from likelier.language.responses import columns_drawn_along, recorded_in, sources
+from likelier.language.scope import label
+from likelier.language.structure import Observation, State, Structure
+from likelier.model.hierarchy import drawn_effects, hierarchy_of
+from likelier.model.likelihood import resting
+from likelier.model.preparation import arrange, blank_columns, by_group, read_columns, whole, with_computed
+from likelier.model.recording import as_recorded
+from likelier.model.sample import Sample
+from likelier.model.simulation import simulate_responses
+from likelier.tables import Table
+
+# The sd that a least-squares fit implies.
+RESIDUAL_SD = symbol("the residual sd", BY_PARAMETER)
+
+
+class Design(NamedTuple):
+    """A model on all the rows of a table, none left out. Results come back in the table's order."""
+
+    structure: Structure
+    table: Table
+    sample: Sample
+
+    @property
+    def states(self) -> list[State]:
+        blanks = blank_columns(dict(self.sample.columns)) if self.structure.states else frozenset()
+        return [resting(state, blanks) for state in self.structure.states]
+
+    def in_table_order(self, values: Floats) -> Floats:
+        if self.sample.origin is None:
+            return values
+        ordered = np.empty_like(values)
+        ordered[..., self.sample.table_rows()] = values
+        return ordered
+
+    def values(self, roots: Sequence[Expr], parameters: Mapping[Expr, Floats]) -> Floats:
+        """(expressions, rows), NaN where a blank is needed. `parameters` has a value per unit."""
+        self.require(roots)
+        blanks = blank_columns(dict(self.sample.columns))
+        guarded = [or_blank(root, blanks) for root in roots]
+        return self.in_table_order(self.sample.values(guarded, parameters, self.states))
+
+    def require(self, roots: Sequence[Expr], drawn: Sequence[Expr] = ()) -> None:
+        """Refuse a table that lacks a column which these expressions need, or has a level that the model lacks."""
+        structure = self.structure
+        used = set(symbols([*roots, *structure.resets, *(x for state in structure.states for x in state)])) - {*drawn}
+        needed = [structure.columns[leaf] for leaf in sources(structure, used)]
+        if absent := [facts.name for facts in needed if facts.header is None]:
+            raise DataError(f"The model needs the column {listing(absent)}. The data have {listing(self.table.names)}.")
+        for key, values, description in structure.lookups:
+            leaves = symbols([key])
+            if leaves and not key.has_parameters and used.issuperset(leaves):
+                strange = self.sample.values([~is_blank(key) & ~is_among(key, values)])[0]
+                if len(rows := np.sort(self.sample.table_rows(np.flatnonzero(strange)))):
+                    headers = (str(structure.columns[leaf].header) for leaf in sources(structure, leaves))
+                    cell = " with ".join(f"{name} = {self.table.column(name).show(rows[0])}" for name in headers)
+                    cell += f" in {self.table.describe_rows(rows)}"
+                    raise DataError(f"{cell} is not one of the model's levels, {description}.")
+
+
+def design_of(structure: Structure, table: Table, groups: Ints | None = None) -> Design:
+    """`groups` numbers each row's group from 0. The groups that occur, in order, are the sample's units."""
+    structure = by_group(structure)
+    sample = with_computed(whole(read_columns(structure, table), table), structure.derived)
+    return Design(structure, table, arrange(structure, sample, None, groups)[0])
+
+
+def on_new_table(structure: Structure, table: Table) -> Structure:
+    """The same roles, levels and parameters, with nothing assumed of the columns' values."""
+    facts = []
+    for column in structure.columns.values():
+        names = [name for name in (column.header, column.name) if name is not None]
+        folded = {header.strip().casefold(): header for header in table.names}
+        found = next((name for name in names if name in table.names), folded.get(names[0].strip().casefold()))
+        facts.append(column._replace(header=found, span=ANYTHING))
+    # Bound as if every column were there, so that the levels stay the fit's own.
+    present = tuple(column._replace(header=column.header or column.name) for column in facts)
+    rebound = bind_to(structure.outline, structure.roles, present, table, structure.indexing)
+    by_name = {column.name: column for column in facts}
+    columns = {leaf: by_name[column.name] for leaf, column in rebound.columns.items()}
+    return Structure(**{**vars(rebound), "columns": columns})
+
+
+def expectations(structure: Structure) -> dict[str, Expr]:
+    """By column name: `predicted` for a curve, a mean or a mean time, and `P(level)` for each level of a choice."""
+    found: dict[str, Expr] = {}
+    several = len({one.names for one in structure.scored}) > 1
+    for one in structure.scored:
+        family, suffix = one.family, f"_{one.names[0]}" if several else ""
+        curve = family.curve() if len(one.names) == 1 else None
+        cells = family.cells(one.response) if curve is None or family.over_levels else []
+        columns = {f"P({_cell_label(structure, one, cell.value)}){suffix}": cell.probability for cell in cells}
+        if outcomes := family.timed_outcomes():
+            names = ["predicted", *(f"P({_cell_label(structure, one, value)})" for value in family.responses)]
+            columns = {name + suffix: x for name, x in zip(names, outcomes, strict=True)}
+        elif not cells and (mean := curve if curve is not None else family.mean()) is not None:
+            columns = {f"predicted{suffix}": mean}
+        found.update({name: where(one.applies, x, found.get(name, NAN)) for name, x in columns.items()})
+    if not found:
+        raise ModelError(
+            f"{structure.scored[0].family.name} has no mean to predict. Use simulate to see what it gives."
+        )
+    return found
+
+
+def _cell_label(structure: Structure, observation: Observation, value: float) -> str:
+    if len(observation.names) > 1 and not observation.family.responses:
+        return observation.names[int(value)]
+    return structure.words[int(value)] if structure.holds_text(observation.columns[-1]) else label(value)
+
+
+def validity(structure: Structure, known: set[Expr]) -> Expr:
+    """The test that a row lies in the valid region, as far as the `known` symbols can tell."""
+    tests = [
+        ~one.applies | ~limit.applies | (limit.low <= limit.high)
+        for one in structure.scored
+        for limit in one.family.limits(one.response)
+        if not limit.of_support
+    ]
+    return all_of([ONE, *(test for test in tests if known.issuperset(symbols([test])))])
+
+
+def predict(design: Design, parameters: Mapping[Expr, Floats]) -> dict[str, Any]:
+    """The expectations, and `valid`, which is false where the row lies outside the model's valid region."""
+    structure = design.structure
+    expected = expectations(structure)
+    known = {*parameters, *(state.symbol for state in structure.states)}
+    known |= {leaf for leaf, facts in structure.columns.items() if facts.header is not None}
+    *values, valid = design.values([*expected.values(), validity(structure, known)], parameters)
+    return dict(zip(expected, values, strict=True)) | {"valid": (valid == 1) & np.isfinite(values).any(axis=0)}
+
+
+def with_noise(observations: Sequence[Observation]) -> list[Observation]:
+    """Curves with the normal errors that least squares assumes."""
+    return [
+        one._replace(family=Normal(one.family.mean_, RESIDUAL_SD)) if isinstance(one.family, Curve) else one
+        for one in observations
+    ]
+
+
+def simulate(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator, keep_missing: bool) -> Table:
+    """The table with its responses drawn anew."""
+    return design.table.with_columns(simulate_columns(design, parameters, rng, keep_missing))
+
+
+def simulate_columns(
+    design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator, keep_missing: bool
+) -> dict[str, Any]:
+    structure = design.structure
+    observations = with_noise(structure.observations) if RESIDUAL_SD in parameters else list(structure.observations)
+    responses = {leaf: name for one in observations for leaf, name in zip(one.columns, one.names, strict=True)}
+    roots = [x for one in observations for x in (one.applies, one.family.log_density(one.response))]
+    roots += [x for effects in structure.effects for x in (*effects.means, *effects.sds)]
+    design.require(roots, [*responses, *columns_drawn_along(structure)])
+    if lacking := [leaf.name for leaf in symbols(roots) if leaf in structure.parameters and leaf not in parameters]:
+        raise ModelError(
+            f"Least squares does not estimate {listing(lacking)}, so fit by maximum likelihood to simulate."
+        )
+    if structure.effects:
+        design = with_drawn_effects(design, parameters, rng)
+    describe = design.table.describe_rows
+    drawn = simulate_responses(structure, observations, design.sample, parameters, rng, describe, keep_missing)
+    recorded, columns = as_recorded(structure, design.sample, drawn), {}
+    measured = {one.columns[0] for one in observations if not one.family.discrete}
+    measured |= {one.columns[-1] for one in observations if not (one.family.discrete or one.family.responses)}
+    for leaf, values in recorded.items():
+        facts, values = structure.columns.get(leaf), design.in_table_order(values)
+        name = (facts.header or facts.name) if facts else responses[leaf]
+        if facts is None and name in (structure.columns[x].header for x in sources(structure, [leaf])):
+            if np.isnan(recorded[recorded_in(structure)[leaf]]).all():
+                raise ModelError(
+                    f"A simulated {name} cannot be turned back into the column {name}. Give it another name."
+                )
+            continue
+        if structure.holds_text(leaf):
+            values = np.array([*structure.words, None], object)[np.nan_to_num(values, nan=-1).astype(np.int64)]
+        elif leaf not in measured and (np.abs(values) < 2**53).all() and (values == np.rint(values)).all():
+            values = values.astype(np.int64)
+        columns[name] = values
+    return columns
+
+
+def with_drawn_effects(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator) -> Design:
+    """The design's rows must be ordered by group, as `design_of` leaves them."""
+    structure, table, sample = design
+    hierarchy = hierarchy_of(structure)
+    codes = sample.columns[hierarchy.group]
+    if len(blank := np.sort(sample.table_rows(np.flatnonzero(np.isnan(codes))))):
+        raise DataError(f"{structure.group} is blank in {table.describe_rows(blank)}, so it has no effects to draw.")
+    for limit in structure.restrictions:
+        test = limit.low <= limit.high
+        is_known = test.has_parameters and {*parameters, *hierarchy.covariates}.issuperset(symbols([test]))
+        if is_known and not sample.values([test], parameters).all():
+            raise ModelError(f"At these parameter values the model is not valid: {limit.rule}.")
+    starts = np.union1d(sample.bounds[:-1], 1 + np.flatnonzero(codes[1:] != codes[:-1]))
+    return design._replace(sample=sample.with_columns(drawn_effects(structure, sample, starts, parameters, rng)))

@@ -1,0 +1,322 @@
+"""Reads a table into a sample for a model: which rows are used, which are left out and why, and what is wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.errors import DataError, ModelError, listing
+from likelier.families.base import Requirement
+from likelier.families.curve import Curve
+from likelier.graph.blanks import needs_blank, or_blank
+from likelier.graph.expr import ONE, ZERO, Expr, all_of, any_of
+from likelier.graph.walk import symbols
+from likelier.language.roles import ColumnFacts
+from likelier.language.structure import Structure
+from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
+from likelier.model.sample import Sample, offsets
+from likelier.tables import Table, number_label
+from likelier.tables.spelling import as_number, twins
+
+
+class Fault(NamedTuple):
+    """Rows of the table that are wrong in one way. `describe` gives the message for any of them."""
+
+    rows: Ints
+    describe: Callable[[Ints], str]
+
+    def error(self) -> DataError:
+        return DataError(self.describe(self.rows))
+
+
+class Unscored(NamedTuple):
+    """Rows of the table that add nothing to the likelihood, by cause."""
+
+    blank_response: Ints
+    blank_predictor: Ints
+    zero_weight: Ints
+
+
+def nothing_scored(counts: Iterable[int]) -> str:
+    """The message for rows that are all unscored, from their numbers by cause."""
+    causes = zip(counts, ("a blank response", "a blank predictor", "a weight of 0"), strict=True)
+    return f"No row can be scored. Of the rows, there are {listing(f'{n} with {cause}' for n, cause in causes if n)}."
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`groups` has the group of each of the sample's units. A group with no row to score has no unit."""
+
+    likelihood: Likelihood
+    sample: Sample
+    groups: Ints
+    unscored: Unscored
+    faults: list[Fault]
+
+
+def read_columns(structure: Structure, table: Table) -> dict[Expr, Floats]:
+    """Every column's symbol with its numbers. A response that the table lacks is all blank."""
+    columns: dict[Expr, Floats] = {}
+    position = {word: float(code) for code, word in enumerate(structure.words)}
+    for leaf, facts in structure.columns.items():
+        if facts.header is None:
+            columns[leaf] = np.full(len(table), np.nan)
+        elif facts.is_text:
+            levels = table.column(facts.header).levels()
+            _refuse_merged_labels(facts, table)
+            # A word that the model has never met equals none of its own.
+            codes = [position.get(label, -2.0 - code) for code, label in enumerate(levels.labels)]
+            columns[leaf] = np.array([*codes, np.nan])[np.nan_to_num(levels.codes, nan=-1).astype(np.int64)]
+        else:
+            columns[leaf] = table.column(facts.header).numbers()
+    return columns
+
+
+def _refuse_merged_labels(facts: ColumnFacts, table: Table) -> None:
+    """A new table that holds only one of the labels 1.1 and 1.10 has been read as numbers, which do not say which."""
+    column = table.column(str(facts.header))
+    numbers = () if column.has_labels else set(column.levels().values)
+    if numbers and (pair := twins(label for label in facts.labels if as_number(label) in numbers)):
+        raise DataError(
+            f"{facts.header} holds numbers, which do not tell the fit's {pair[0]} from its {pair[1]}. "
+            f'Give it as text, or read the file with labels=["{facts.header}"].'
+        )
+
+
+def with_computed(sample: Sample, derived: Mapping[Expr, Expr]) -> Sample:
+    """With any of these columns that it lacks. A blank stays blank, however it is recoded."""
+    for leaf, x in derived.items():
+        if leaf not in sample.columns:
+            blanks = blank_columns({source: sample.columns[source] for source in symbols([x])})
+            sample = sample.with_columns({leaf: sample.values([or_blank(x, blanks, strict=True)])[0]})
+    return sample
+
+
+def whole(columns: dict[Expr, Floats], table: Table) -> Sample:
+    return Sample(columns, np.array([0, len(table)]))
+
+
+def blank_columns(columns: dict[Expr, Floats]) -> frozenset[Expr]:
+    return frozenset(leaf for leaf, values in columns.items() if np.isnan(values.min(initial=0)))
+
+
+def by_group(structure: Structure) -> Structure:
+    """With any random effects, the model whose rows are ordered by their groups."""
+    if not structure.effects:
+        return structure
+    from likelier.model.hierarchy import nested
+
+    return nested(structure)
+
+
+def arrange(structure: Structure, sample: Sample, rows: Ints | None, groups: Ints | None) -> tuple[Sample, Ints]:
+    """These rows of a whole table's sample, by group and then by sequence; and the group of each unit."""
+    keys = [sample.column(key) for key in reversed(structure.resets)] + ([] if groups is None else [groups])
+    present = np.zeros(1, np.int64)
+    if keys or rows is not None:
+        rows = np.arange(len(sample)) if rows is None else rows
+        keys = [key[rows] for key in keys]
+        if keys and not (len(keys) == 1 and (keys[0][1:] >= keys[0][:-1]).all()):
+            order = np.lexsort(keys)
+            rows, keys = rows[order], [key[order] for key in keys]
+        counts = np.array([len(rows)]) if groups is None else np.bincount(groups[rows])
+        present = np.flatnonzero(counts)
+        if len(rows) == len(sample) and (rows[1:] > rows[:-1]).all():
+            sample = Sample(sample.columns, offsets(counts[present]))
+        else:
+            sample = sample.take(rows, counts[present])
+    if structure.states:
+        starts = np.zeros(len(sample))
+        starts[:1] = 1
+        for key in keys:
+            starts[1:][key[1:] != key[:-1]] = 1
+        sample = sample.with_columns({STARTS_SEQUENCE: starts})
+    return sample, present
+
+
+def prepare(
+    structure: Structure, table: Table, method: str | None, weights: str | None = None, groups: Ints | None = None
+) -> Prepared:
+    """`groups` numbers each row's group from 0."""
+    if method not in (None, "mle", "lse"):
+        raise ModelError(f'method is "{method}". Use "mle" for maximum likelihood, or "lse" for least squares.')
+    structure = by_group(structure)
+    squares = method == "lse" or all(isinstance(one.family, Curve) for one in structure.scored)
+    columns = read_columns(structure, table)
+    if weights is not None:
+        columns[WEIGHT] = table.column(weights).numbers()
+    elif any(one.family.over_levels for one in structure.scored) and not structure.states:
+        _refuse_ignored_counts(structure, table)
+    headers = {leaf: facts.header for leaf, facts in structure.columns.items()} | {WEIGHT: weights}
+    # Sums find blanks and infinities in one pass.
+    with np.errstate(all="ignore"):
+        odd = {leaf: values for leaf, values in columns.items() if not np.isfinite(values.sum())}
+    everything = with_computed(whole(columns, table), structure.derived)
+    proportions = frozenset(_proportions(structure, everything) if squares else ())
+    variant = partial(likelihood_of, structure, squares, weights is not None)
+    derived = variant(frozenset(), proportions).derived
+    everything = with_computed(everything, derived)
+    words = _Words(table, headers, everything.columns)
+    blanks = blank_columns(odd | {leaf: everything.columns[leaf] for leaf in derived})
+    likelihood = variant(blanks, proportions)
+
+    rows, unscored, faults = _usable_rows(likelihood, everything, words)
+    sample, present = arrange(structure, everything, rows, groups)
+    if len(sample):
+        if blanks:
+            likelihood = variant(blank_columns({leaf: sample.columns[leaf] for leaf in blanks}), proportions)
+        faults += _infinities(likelihood, sample, [*odd, *derived], words)
+        faults += _unmet(likelihood, sample, words)
+        faults += _unsteady(structure, sample, words)
+        faults += _unknown_beginnings(likelihood, sample, words)
+    return Prepared(likelihood, sample, present, unscored, faults)
+
+
+def _refuse_ignored_counts(structure: Structure, table: Table) -> None:
+    """A table with a row for each category looks like one trial a row, and would give a fit that means nothing."""
+    used = {facts.header for facts in structure.columns.values()}
+    for header in table.names:
+        if header.strip().casefold() in ("count", "counts", "freq") and header not in used:
+            column = table.column(header)
+            if not column.is_text and (column.numbers() > 1).any() and not (column.numbers() % 1 > 0).any():
+                raise DataError(
+                    f"The model does not use the column {header}. If it says how often each row occurred, give "
+                    f'weights="{header}". If each row is one trial, rename or remove the column.'
+                )
+
+
+def _proportions(structure: Structure, sample: Sample) -> Iterator[Expr]:
+    for one in structure.scored:
+        if one.family.observed(one.response) is not one.response:
+            y = sample.columns[one.response]
+            if not ((y < 0) | (y > 1)).any() and ((y > 0) & (y < 1)).any():
+                yield one.response
+
+
+@lru_cache(maxsize=128)
+def _row_tests(likelihood: Likelihood) -> tuple[Expr, Expr, Expr]:
+    """Whether a row is covered by an observation or has no response, is scored by one, and needs a blank predictor."""
+    blanks, needed = likelihood.blanks, []
+    for one in likelihood.observations:
+        family, y = one.family, one.response
+        parts = family.arguments() if likelihood.squares else [family.log_density(y), *family.arguments()]
+        predictors = blanks.difference(one.columns)
+        undecided = needs_blank([one.applies], blanks) & ~family.is_missing(y)
+        needed.append(undecided | (likelihood.scores(one) & needs_blank(parts, predictors)))
+    scored = any_of(map(likelihood.scores, likelihood.observations))
+    covered = any_of(one.applies for one in likelihood.observations)
+    if covered is not ONE:
+        covered |= all_of(one.family.is_missing(one.response) for one in likelihood.observations)
+    restricted = [x for limit in likelihood.structure.restrictions for x in (limit.low, limit.high)]
+    needed += [scored & needs_blank(restricted, blanks), needs_blank(likelihood.structure.resets, blanks)]
+    return covered, scored, any_of(needed)
+
+
+def _usable_rows(likelihood: Likelihood, table: Sample, words: _Words) -> tuple[Ints | None, Unscored, list[Fault]]:
+    tests, none = _row_tests(likelihood), np.zeros(0, np.int64)
+    if tests == (ONE, ONE, ZERO) and likelihood.weight is ONE and not likelihood.derived:
+        return None, Unscored(none, none, none), []
+    covered, scored, incomplete = table.values(tests) != 0
+    faults: list[Fault] = []
+
+    def refuse(wrong: Flags, describe: Callable[[Ints], str]) -> None:
+        if wrong.any():
+            faults.append(Fault(np.flatnonzero(wrong), describe))
+
+    weighed = np.ones(len(table), bool)
+    if likelihood.weight is WEIGHT:
+        weights = table.columns[WEIGHT]
+        weighed = weights != 0
+        refuse(scored & ~(weights >= 0), partial(words.about, WEIGHT, "is not a frequency, which a weight must be."))
+    for leaf, x in likelihood.structure.derived.items():
+        undefined = np.isnan(table.columns[leaf]) & (
+            table.column(needs_blank([x], likelihood.blanks, strict=True)) == 0
+        )
+        refuse(undefined, partial(words.about, symbols([x])[0], f"gives {leaf.name.strip()} no value."))
+    tested = any_of(one.applies for one in likelihood.observations)
+    advice = "is covered by no observation. Add one for such rows, or remove them."
+    refuse(~covered & ~incomplete, lambda rows: words.about(symbols([tested])[0], advice, rows))
+    blank_response, blank_predictor = np.flatnonzero(~scored & ~incomplete), np.flatnonzero(incomplete)
+    unscored = Unscored(blank_response, blank_predictor, np.flatnonzero(scored & ~incomplete & ~weighed))
+    if likelihood.structure.states:
+        refuse(incomplete, partial(words.about_blank, likelihood.blanks))
+        return None, unscored, faults
+    used = scored & ~incomplete & weighed
+    return None if used.all() else np.flatnonzero(used), unscored, faults
+
+
+def _infinities(likelihood: Likelihood, sample: Sample, suspects: list[Expr], words: _Words) -> Iterator[Fault]:
+    allowed = {end for one in likelihood.observations for end in one.family.open_ends(one.response)} if suspects else ()
+    for leaf in suspects:
+        if leaf not in allowed and len(rows := np.flatnonzero(np.isinf(sample.columns[leaf]))):
+            problem = "is infinite. Correct it, or leave the cell empty if the value is missing."
+            yield Fault(np.sort(sample.table_rows(rows)), partial(words.about, leaf, problem))
+
+
+def _unmet(likelihood: Likelihood, sample: Sample, words: _Words) -> Iterator[Fault]:
+    requirements = likelihood.requirements
+    if requirements and sample.any(_any_unmet(likelihood)):
+        for need in requirements:
+            if len(rows := np.flatnonzero(sample.values([need.holds])[0] == 0)):
+                yield Fault(np.sort(sample.table_rows(rows)), partial(words.about_requirement, need))
+
+
+def _unknown_beginnings(likelihood: Likelihood, sample: Sample, words: _Words) -> Iterator[Fault]:
+    read = {state.symbol for state in likelihood.states} if likelihood.structure.states else ()
+    for state in (state for state in likelihood.structure.states if state.symbol in read):
+        unknown = needs_blank([state.initial], likelihood.blanks)
+        if unknown is not ZERO and len(rows := np.flatnonzero(sample.values([STARTS_SEQUENCE & unknown])[0])):
+            problem = f"leaves {state.symbol.name} without a first value. Fill it in, or remove the row."
+            yield Fault(np.sort(sample.table_rows(rows)), partial(words.about, symbols([unknown])[0], problem))
+
+
+def _unsteady(structure: Structure, sample: Sample, words: _Words) -> Iterator[Fault]:
+    if structure.effects:
+        from likelier.model.hierarchy import unsteady_covariates
+
+        for leaf, rows, problem in unsteady_covariates(structure, sample):
+            yield Fault(rows, partial(words.about, leaf, problem))
+
+
+@lru_cache(maxsize=128)
+def _any_unmet(likelihood: Likelihood) -> Expr:
+    return any_of(~need.holds for need in likelihood.requirements)
+
+
+class _Words(NamedTuple):
+    """Messages that name a column, its value and the row."""
+
+    table: Table
+    headers: dict[Expr, str | None]
+    columns: Mapping[Expr, Floats]
+
+    def show(self, x: Expr, row: int) -> str:
+        leaves = symbols([x])
+        if len(leaves) == 1 and (header := self.headers.get(leaves[0])):
+            return f"{header} = {self.table.column(header).show(row)}"
+        one_row = Sample({leaf: self.columns[leaf][[row]] for leaf in leaves}, np.array([0, 1]))
+        value = number_label(one_row.values([x])[0, 0])
+        if x in leaves:
+            return f"{x.name.strip()} = {value}"
+        return f"the value {value}" + (f", from {', '.join(self.show(leaf, row) for leaf in leaves)}," * bool(leaves))
+
+    def about(self, x: Expr, problem: str, rows: Ints) -> str:
+        return f"{self.show(x, rows[0])} in {self.table.describe_rows(rows)} {problem}"
+
+    def about_requirement(self, need: Requirement, rows: Ints) -> str:
+        problem = (
+            need.problem if need.other is None else need.problem.replace("{other}", self.show(need.other, rows[0]))
+        )
+        return self.about(need.subject, f"{problem}.\n{need.advice}".strip(), rows)
+
+    def about_blank(self, blanks: frozenset[Expr], rows: Ints) -> str:
+        names = sorted(str(self.headers.get(leaf)) for leaf in blanks if np.isnan(self.columns[leaf][rows[0]]))
+        return (
+            f"{', '.join(names)} is blank in {self.table.describe_rows(rows)}, and a row of a sequence cannot be "
+            "left out.\nFill it in, or blank the response too, which makes the row a missed trial."
+        )

@@ -1,0 +1,60 @@
+"""Smooths an objective for Newton's method: a barrier inside the valid region's edges, and rounded kinks."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from likelier.graph.elementary import absolute, log1p, magnitude, maximum, sqrt, square
+from likelier.graph.expr import BY_INPUT, BY_ROW, INFINITY, ZERO, Expr, gate, symbol, total, where
+from likelier.graph.intervals import POSITIVE
+from likelier.graph.walk import in_order, rebuild
+from likelier.model.likelihood import Likelihood
+
+SMOOTHING = symbol("the smoothing", BY_INPUT)
+
+
+class Relaxation:
+    """`sizes` maps expressions to the symbols of their typical sizes, which the kernel is given as constants."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self.sizes: dict[Expr, Expr] = {}
+        self.edges = [limit for limit in likelihood.limits if limit.reachable is not ZERO]
+        barriers = []
+        for limit in self.edges:
+            slack = limit.high - limit.low
+            # Unlike -log(slack), this levels off, and so cannot push a parameter to infinity.
+            height = log1p(self._size(slack) / slack) if limit.log_slack is None else -limit.log_slack
+            # A row whose slack is exactly 0, as that of t^b is at t = 0, has no barrier.
+            barriers.append(where(limit.applies & limit.reachable & (height < INFINITY), height, 0))
+        self.row_barrier = gate(SMOOTHING, total(x for x in barriers if x.varies & BY_ROW))
+        self.lone_barrier = gate(SMOOTHING, total(x for x in barriers if not x.varies & BY_ROW))
+        self.kinks = {
+            node: self._size(node.args[0] if node.op is absolute else node.args[0] - node.args[1])
+            for node in in_order(likelihood.roots)
+            if node.has_parameters and node.op in (absolute, maximum)
+        }
+        # What lies outside the valid region, and a little inside, squared.
+        misses = []
+        for limit in likelihood.limits:
+            slack = limit.high - limit.low
+            short = 0.01 - slack / self._size(slack)
+            misses.append(where(limit.applies & ~(short <= 0), square(short), 0))
+        self.violation = total(misses)
+
+    def _size(self, x: Expr) -> Expr:
+        return self.sizes.setdefault(x, symbol(f"size {len(self.sizes)}", BY_INPUT, POSITIVE))
+
+    def rounded(self, roots: Sequence[Expr]) -> list[Expr]:
+        def change(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+            if node not in self.kinks:
+                return None
+            width_squared = square((SMOOTHING + 1e-40) * self.kinks[node])
+            if node.op is absolute:
+                return sqrt(square(args[0]) + width_squared)
+            gap = args[1] - args[0]
+            sharp = where(gap < 0, args[0], args[1])
+            return sharp + 0.5 * width_squared / (sqrt(square(gap) + width_squared) + magnitude(gap))
+
+        return rebuild(roots, change) if self.kinks else list(roots)
+
+
+relaxation_of = lru_cache(maxsize=128)(Relaxation)

@@ -1,0 +1,293 @@
+"""Works out how large each parameter is likely to be, by dimensional analysis.
+
+Terms that are added are of one size, the argument of `exp` is about 1, and a mean is like the response. In logs these
+are linear equations, and their least-squares solution gives each parameter's size as a product of powers of the data's
+sizes. So a change of units moves the start values exactly as it moves the optimum.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.graph.derivatives import differentiate
+from likelier.graph.elementary import absolute, magnitude, maximum, plain_log, power, sqrt, square
+from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, frozen, gate, jump, total, where
+from likelier.graph.walk import in_order, symbols
+from likelier.kernel.threads import on_large_stack
+from likelier.model.likelihood import Likelihood
+from likelier.model.relaxation import relaxation_of
+from likelier.model.sample import Sample
+from likelier.optimize.objective import Space
+
+# A size as a product of powers: of parameters by name, of (data, "size" | "spread" | "level"), and of the number 10.
+Form: TypeAlias = dict[str | tuple[Expr, str] | None, float]
+
+_POWERS = {NEG: 1.0, absolute: 1.0, magnitude: 1.0, frozen: 1.0, square: 2.0, sqrt: 0.5}
+_WEAK = 0.1
+
+
+def _combined(a: Form, b: Form, exponent: float) -> Form:
+    return {key: a.get(key, 0.0) + exponent * b.get(key, 0.0) for key in (*a, *b)}
+
+
+def _is_data(x: Expr) -> bool:
+    return x.varies == BY_ROW
+
+
+def branches(x: Expr) -> Iterator[Expr]:
+    """What an expression can be, through any `where`: the levels of an indexed parameter."""
+    order = in_order([x], lambda node: node.op is where)
+    tests = {node.args[0] for node in order if node.op is where}
+    return (node for node in order if node.op is not where and node not in tests)
+
+
+class Magnitudes:
+    """The sizes of a model's parameters, then of the `measured` expressions, as powers of sizes of `data`."""
+
+    def __init__(self, likelihood: Likelihood, measured: Sequence[Expr]) -> None:
+        self.variables = likelihood.structure.variables
+        self.forms: dict[Expr, Form | None] = {}
+        self.equations: list[tuple[Form, float]] = []
+        # For each location parameter, the data that it lies among.
+        self.among: dict[Expr, Expr] = {}
+        structure, observations = likelihood.structure, likelihood.observations
+        anchors = [anchor for one in observations for anchor in one.family.anchors(one.response)]
+        pairs = [(state.symbol, x) for state in likelihood.states for x in (state.initial, state.following)]
+        pairs += [(limit.low, limit.high) for limit in structure.restrictions]
+        pairs += [(leaf, sd) for group in structure.effects for leaf, sd in zip(group.symbols, group.sds, strict=True)]
+        self.written = [x for one in observations for x in one.family.arguments()]
+        self.written += [*(anchor.argument for anchor in anchors), *(x for pair in pairs for x in pair)]
+        self._analyse(self.written)
+        for anchor in anchors:
+            like = self._data(anchor.like, "spread" if anchor.role == "spread" else "level")
+            self._equate(self.forms[anchor.argument], like)
+            if anchor.role == "location" and _is_data(anchor.like):
+                self._locate(anchor.argument, anchor.like)
+        for a, b in pairs:
+            self._equate(self.forms[a], self.forms[b])
+        equations = list(self.equations)
+        self._analyse(measured)
+        wanted: list[Form] = [{self.variables[leaf].name: 1.0} for leaf in likelihood.parameters]
+        self._solve(equations, wanted + [self.forms.get(x) or {} for x in measured])
+
+    def _data(self, x: Expr, aspect: str) -> Form | None:
+        if x.is_constant:
+            return {None: np.log10(abs(x.low))} if 0 < abs(x.low) < np.inf else None
+        return {(x, aspect): 1.0} if _is_data(x) else None
+
+    def _equate(self, a: Form | None, b: Form | None, weight: float = 1.0) -> Form | None:
+        """Note that two sizes are equal, and give the one that is better known."""
+        if a is None or b is None:
+            return b if a is None else a
+        self.equations.append((_combined(a, b, -1), weight))
+        return min(a, b, key=lambda form: sum(isinstance(key, str) for key in form))
+
+    def _locate(self, x: Expr, data: Expr) -> None:
+        for leaf in branches(x):
+            if not leaf.args and leaf.has_parameters:
+                self.among.setdefault(leaf, data)
+
+    def _analyse(self, roots: Sequence[Expr]) -> None:
+        for node in in_order(roots, lambda node: node.has_parameters):
+            if node not in self.forms:
+                self.forms[node] = self._form(node) if node.has_parameters else self._data(node, "size")
+
+    def _form(self, node: Expr) -> Form | None:
+        """None stands for a size that could be anything."""
+        op, args = node.op, node.args
+        if not args:
+            return {self.variables[node].name if node in self.variables else node.name: 1.0}
+        forms = [self.forms[arg] for arg in args]
+        first, last = forms[0], forms[-1]
+        exponent = args[1].low if op is power and args[1].is_constant else _POWERS.get(op)
+        if exponent is not None:
+            return None if first is None else _combined({}, first, exponent)
+        if op in (MUL, DIV, gate):
+            return None if first is None or last is None else _combined(first, last, -1 if op is DIV else 1)
+        if op is where:
+            return self._equate(forms[1], last)
+        if op in (ADD, SUB, maximum) or op.name in ("less", "at_most"):
+            shared = self._equate(first, last)
+            for data, other in (args, args[::-1]):
+                if _is_data(data) and op is not ADD:
+                    negated = data.op is NEG and other.op is NEG
+                    self._locate(*(x.args[0] if negated else x for x in (other, data)))
+                    shared = self._data(data, "spread") if op is SUB else shared
+            return {} if op.boolean else shared
+        if op.boolean:
+            return {}
+        if op is plain_log or op is power:
+            self._equate(first, {}, _WEAK)
+            self._equate(last if op is power else None, {})
+            return {}
+        # A wave may go through many cycles over the data.
+        self._equate(first, {None: 1.0} if op.name in ("sin", "cos") else {})
+        return None if op.name == "exp" and args[0].op in (ADD, SUB) else {}
+
+    def _solve(self, equations: list[tuple[Form, float]], wanted: list[Form]) -> None:
+        keys = list(dict.fromkeys(key for form in (*(form for form, _ in equations), *wanted) for key in form))
+        unknown = np.array([isinstance(key, str) for key in keys], bool)
+
+        def matrix(forms: Sequence[Form]) -> Floats:
+            return np.array([[form.get(key, 0.0) for key in keys] for form in forms]).reshape(len(forms), len(keys))
+
+        repeats = Counter((tuple(form.items()), weight) for form, weight in equations)
+        system = matrix([dict(items) for items, _ in repeats]) * np.array([weight for _, weight in repeats])[:, None]
+        left = system[:, unknown]
+        # The ridge makes a parameter that nothing speaks of about 1.
+        ridge = 1e-9 * np.eye(left.shape[1])
+        solution = -on_large_stack(lambda: np.linalg.solve(left.T @ left + ridge, left.T @ system[:, ~unknown]))
+        self.known = [key for key in keys if not isinstance(key, str)]
+        self.powers = matrix(wanted)[:, unknown] @ solution + matrix(wanted)[:, ~unknown]
+        self.data = list(dict.fromkeys([*(key[0] for key in self.known if key), *self.among.values(), ZERO]))
+
+    def sizes(self, values: Floats) -> tuple[Floats, Floats, Floats]:
+        """From some rows of `data`: the sizes, the decades that each is uncertain by, and the data's spreads."""
+        finite = np.isfinite(values)
+        values = np.where(finite, values, 0.0)
+        counts = np.maximum(finite.sum(axis=1), 1)
+        size = np.sort(np.abs(values), axis=1)
+        largest = np.where(size[:, -1] > 0, size[:, -1], 1.0)
+        scaled = values / largest[:, None]
+        deviations = np.where(finite, scaled - (scaled.sum(axis=1) / counts)[:, None], 0.0)
+        spread = np.sqrt((deviations**2).sum(axis=1) / counts)
+        spread = largest * np.where(spread > 1e-14, spread, 1.0)
+        zeros = (size == 0).sum(axis=1)
+        small = size[np.arange(len(size)), np.minimum(zeros + (size.shape[1] - zeros) // 10, size.shape[1] - 1)]
+        top, bottom = np.log10(largest), np.log10(np.clip(np.minimum(small, spread), 1e-8 * largest, None))
+        aspects = {
+            "size": ((top + bottom) / 2, (top - bottom) / 2),
+            "spread": (np.log10(spread) - 0.3, np.full(len(top), 0.5)),
+            "level": (top - 0.2, np.full(len(top), 0.3)),
+        }
+        place = {x: index for index, x in enumerate(self.data)}
+        logs = np.array([[part[place[key[0]]] for part in aspects[key[1]]] if key else [1, 0] for key in self.known])
+        logs = logs.reshape(-1, 2)
+        return 10 ** np.clip(self.powers @ logs[:, 0], -150, 150), np.abs(self.powers) @ logs[:, 1], spread
+
+    def divisors(self) -> set[Expr]:
+        """The expressions that stand only in denominators."""
+        order = in_order(self.written, lambda node: node.has_parameters)
+        uses: defaultdict[Expr, set[bool]] = defaultdict(set, {root: {False} for root in self.written})
+        for node in reversed(order):
+            for position, arg in enumerate(node.args):
+                passes = node.op in (MUL, square, where, absolute) and uses[node] == {True}
+                uses[arg].add(passes or (node.op is DIV and position == 1))
+        return {node for node in order if uses[node] == {True}}
+
+
+magnitudes_of = lru_cache(maxsize=128)(Magnitudes)
+
+
+_ROWS_FOR_SIZES, _PLACES = 1024, 33
+
+
+class Traits(NamedTuple):
+    """The parts of a `Space` that follow from the model alone."""
+
+    positive: Flags
+    linear: Flags
+    factor: Flags
+    divisor: Flags
+    rough: Flags
+    chains: list[list[int]]
+
+
+def scattered(count: int) -> Floats:
+    """Fractions that cover [0, 1) evenly, without the period that a design's rows might share."""
+    turns = np.arange(count) * ((5**0.5 - 1) / 2)
+    return np.asarray(turns - np.floor(turns))
+
+
+def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
+    """The search's space, and the typical sizes that the relaxation asks for."""
+    magnitudes = _magnitudes(likelihood)
+    few = sample
+    if len(sample) > _ROWS_FOR_SIZES:
+        few = sample.take((scattered(_ROWS_FOR_SIZES) * len(sample)).astype(np.int64), np.array([_ROWS_FOR_SIZES]))
+    values = few.values(magnitudes.data)
+    sizes, decades, spreads = magnitudes.sizes(values)
+    size = len(likelihood.parameters)
+    scale, origin = sizes[:size].copy(), np.zeros(size)
+    places: dict[int, Floats] = {}
+    by_data: dict[Expr, Floats] = {}
+    for index, parameter in enumerate(likelihood.parameters):
+        if (data := magnitudes.among.get(parameter)) is not None:
+            row = magnitudes.data.index(data)
+            known = values[row][np.isfinite(values[row])]
+            origin[index], scale[index], decades[index] = known.mean() if len(known) else 0.0, spreads[row], 0.5
+            if data not in by_data:
+                by_data[data] = _places(sample, data, origin[index], values[row] if few is sample else None)
+            places[index] = by_data[data]
+    return Space(scale, origin, decades[:size], places, *_traits(likelihood)), sizes[size:]
+
+
+def _places(sample: Sample, data: Expr, centre: float, values: Floats | None) -> Floats:
+    """Each unit's values of the data, sorted: all of them if there is one small unit, and else a scattering."""
+    if values is None or len(sample.counts) > 1 or len(values) < 2:
+        rows: Ints = (sample.bounds[:-1, None] + scattered(_PLACES) * sample.counts[:, None]).astype(np.int64)
+        values = sample.take(rows.ravel(), np.array([rows.size])).values([data])[0]
+    return np.sort(np.where(np.isfinite(values), values, centre).reshape(len(sample.counts), -1), axis=1)
+
+
+def _magnitudes(likelihood: Likelihood) -> Magnitudes:
+    return magnitudes_of(likelihood, tuple(relaxation_of(likelihood).sizes))
+
+
+@lru_cache(maxsize=128)
+def _traits(likelihood: Likelihood) -> Traits:
+    parameters = likelihood.parameters
+
+    def flags(members: Iterable[Expr]) -> Flags:
+        chosen = set(members)
+        return np.array([parameter in chosen for parameter in parameters], bool)
+
+    nodes = in_order(likelihood.roots)
+    tested = set(symbols(node for node in nodes if node.op is jump))
+    for _ in likelihood.states:
+        tested.update(symbols(x for state in likelihood.states if state.symbol in tested for x in state))
+    positive = [
+        parameters[box.parameter]
+        for box in likelihood.boxes
+        if box.end is ZERO and not box.is_upper and box.limit.reachable is ZERO and box.limit.log_slack is None
+    ]
+    kinked = symbols(node for node in nodes if node.op in (absolute, maximum))
+    linear, factor = _straight(likelihood, {*tested, *kinked, *positive})
+    divisors = _magnitudes(likelihood).divisors()
+    return Traits(flags(positive), flags(linear), flags(factor), flags(divisors), flags(tested), _chains(likelihood))
+
+
+def _straight(likelihood: Likelihood, excluded: set[Expr]) -> tuple[list[Expr], list[Expr]]:
+    """Parameters in which the curve is jointly straight, and those of them that multiply a nonlinear term."""
+    parameters = likelihood.parameters
+    curves = [curve for one in likelihood.observations if (curve := one.family.curve()) is not None]
+    if likelihood.states or not curves or len(parameters) > 60:
+        return [], []
+    jet = differentiate(total(curves), parameters)
+
+    def bends(i: int, j: int) -> bool:
+        return jet.hessian[max(i, j)][min(i, j)] is not ZERO
+
+    chosen: list[int] = []
+    for i, parameter in enumerate(parameters):
+        if jet.gradient[i] is not ZERO and parameter not in excluded and not any(bends(i, j) for j in (i, *chosen)):
+            chosen.append(i)
+    factors = [i for i in chosen if any(bends(i, j) for j in range(len(parameters)))]
+    return [parameters[i] for i in chosen], [parameters[i] for i in factors]
+
+
+def _chains(likelihood: Likelihood) -> list[list[int]]:
+    position = {parameter: index for index, parameter in enumerate(likelihood.parameters)}
+    chains: list[list[int]] = []
+    for limit in likelihood.structure.restrictions:
+        for low, high in zip(branches(limit.low), branches(limit.high), strict=False):
+            if low in position and high in position:
+                a, b = position[low], position[high]
+                before = next((chain for chain in chains if chain[-1] == a), [a])
+                after = next((chain for chain in chains if chain[0] == b and chain is not before), [b])
+                chains = [chain for chain in chains if chain is not before and chain is not after] + [before + after]
+    return chains

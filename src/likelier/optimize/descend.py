@@ -1,0 +1,150 @@
+"""Runs Newton's method from many points at once, and retires the lanes that finish."""
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.kernel.native import current_target
+from likelier.kernel.routine import Workspace
+from likelier.kernel.run import run
+from likelier.optimize.newton import LEAST_SMOOTHING, step, step_routine
+from likelier.optimize.objective import ALWAYS, TWO_SIDED, Objective, Runs, layout, one_after_another
+
+FIRST_SMOOTHING = 0.02
+# Unrolled, the step for more parameters would take longer to compile than NumPy takes to run it.
+_MOST_COMPILED = 12
+# Numbers in one workspace: it stays in the cache, and memory does not grow with the number of lanes.
+_WORKSPACE = 1_000_000
+_NANOSECONDS_BETWEEN_SIGNALS = 2e7
+
+
+def _batches(objective: Objective, lanes: int) -> list[slice]:
+    size = max(16, _WORKSPACE // max(layout(objective.size).slots, objective.slots) // 8 * 8)
+    return [slice(begin, begin + size) for begin in range(0, max(lanes, 1), size)]
+
+
+def _workspace(objective: Objective, points: Floats) -> Workspace:
+    at = layout(objective.size)
+    workspace = Workspace(max(at.slots, objective.slots), points.shape[1])
+    workspace.values[at.trial] = workspace.values[at.point] = points
+    return workspace
+
+
+def evaluate(
+    objective: Objective, points: Floats, units: Ints, smoothing: Floats | float = 0.0, exactness: float = 1.0
+) -> Runs:
+    """The objective at these points, as runs that have not moved. The points must lie within the bounds."""
+    at, parts = layout(objective.size), []
+    for batch in _batches(objective, len(units)):
+        workspace = _workspace(objective, points[:, batch])
+        slots = workspace.values
+        slots[at.trial_smoothing] = slots[at.smoothing] = smoothing if np.isscalar(smoothing) else smoothing[batch]  # type: ignore[index]
+        slots[at.trial_exactness] = slots[at.exactness] = exactness
+        objective.evaluate(workspace, units[batch])
+        slots[at.best] = slots[at.evaluation]
+        invalid = ~np.isfinite(slots[at.value] + slots[at.smoothing_slope])
+        slots[at.value, invalid], slots[at.smoothing_slope, invalid] = np.inf, 0.0
+        parts.append(Runs(at, slots[at.kept], units[batch]))
+    return one_after_another(parts)
+
+
+def descend(
+    objective: Objective,
+    points: Floats,
+    units: Ints,
+    *,
+    steps: int = 100,
+    held: Flags | None = None,
+    logarithmic: Flags | None = None,
+    smoothing: Floats | float = FIRST_SMOOTHING,
+    least_smoothing: float = LEAST_SMOOTHING,
+    damping: Floats | float = 1e-4,
+    tolerance: float = 1e-15,
+    patient: bool = False,
+    stride: float = 1.0,
+    penalty: Floats | None = None,
+) -> Runs:
+    """Minimise from each column of `points`, for the unit that `units` gives it, in at most `steps` evaluations.
+
+    held         Parameters that stay where they are: (parameters, lanes) or (parameters, 1).
+    logarithmic  Likewise, parameters that move by factors, as the positive ones always do.
+    smoothing     To begin with; near an edge, that at which the point was found. It ends at `least_smoothing`.
+    tolerance    The gain that Newton's method may still promise when a lane stops, in log-likelihood units.
+    patient      Converge at each smoothing before lowering it. Slow, but it follows a faint slope along a curved edge.
+    stride       Multiplies the longest step allowed.
+    penalty       Per lane, the strength of a pull towards ordinary values, which is then part of the result's value.
+    """
+    at, space, parts = layout(objective.size), objective.space, []
+    steps *= 2 if objective.has_kinks and steps > 20 else 1
+    coordinates = np.where(space.positive[:, None], ALWAYS, 0.0 if logarithmic is None else logarithmic)
+    if penalty is not None:
+        coordinates = np.where((space.positive | space.divisor)[:, None], TWO_SIDED, coordinates)
+
+    def cut(setting: Floats | Flags | float, batch: slice) -> Floats | Flags | float:
+        return setting if isinstance(setting, float) or setting.shape[-1] == 1 else setting[..., batch]
+
+    for batch in _batches(objective, len(units)):
+        these = units[batch]
+        lower, upper = objective.lower[:, these], objective.upper[:, these]
+        start = np.minimum(np.maximum(points[:, batch], lower), upper)
+        workspace = _workspace(objective, start)
+        slots = workspace.values
+        if held is not None:
+            lower, upper = np.where(cut(held, batch), start, lower), np.where(cut(held, batch), start, upper)
+        slots[at.lower], slots[at.upper] = lower, upper
+        slots[at.scale], slots[at.origin] = stride * space.scale[:, None], space.origin[:, None]
+        slots[at.logarithmic] = cut(coordinates, batch)
+        slots[at.smoothing] = slots[at.trial_smoothing] = cut(smoothing, batch) if objective.is_smoothed else 0.0
+        slots[at.trial_exactness] = not objective.has_scoring
+        slots[at.value], slots[at.running] = np.inf, 1.0
+        # A rounded kink guides Newton's method only from within its width, so that must narrow gently.
+        slots[at.shrinkage] = slots[at.least_shrinkage] = 0.15 if objective.has_kinks else 0.01
+        # The first evaluation is accepted like a good step, which eases the damping.
+        slots[at.damping], slots[at.noise] = 10 * cut(damping, batch), objective.noise[these]
+        slots[at.least_smoothing], slots[at.centring] = least_smoothing, 1e-7 if patient else 0.25
+        # A pass over a long table is costly, and its standard errors so small that fewer of their digits matter.
+        slots[at.tolerance] = tolerance + np.minimum(5e11 * objective.noise[these] ** 2, 9e-8)
+        if penalty is not None:
+            slots[at.penalty] = penalty[batch]
+        parts.append(Runs(at, _iterate(objective, workspace, these, steps, penalty is not None), these))
+    runs = one_after_another(parts)
+    if objective.has_kinks and penalty is None and (early := (runs.smoothing > 1e-7) & (runs.value < np.inf)).any():
+        # Rounding is not straight in the smoothing, so a run that stopped early needs its sharp value put right.
+        rounding = runs.smoothed_value[early] - evaluate(objective, runs.point[:, early], units[early]).value
+        runs.slots[at.smoothing_slope, early] = rounding / runs.smoothing[early]
+    return runs
+
+
+def _iterate(objective: Objective, workspace: Workspace, units: Ints, steps: int, penalised: bool) -> Floats:
+    at = layout(objective.size)
+    variant = (objective.is_smoothed, objective.has_scoring, penalised)
+    compiled = step_routine(at.size, *variant) if at.size <= _MOST_COMPILED and current_target() else None
+    results, lanes = workspace.values[at.kept], None
+    stages = objective.stages(units) if compiled else None
+    burst = 8
+    while steps > 0:
+        if compiled and stages:
+            # A block runs until its slowest lane ends, so many lanes go in short bursts and are packed in between.
+            worth_packing = objective.cost * workspace.lanes * burst > 2e5 and workspace.lanes > 8
+            longest = max(1, int(_NANOSECONDS_BETWEEN_SIGNALS / 8 / objective.cost))
+            repeats = min(steps, longest, burst if worth_packing else 8 * burst)
+            run([*stages[0], compiled], workspace, stages[1], repeats=repeats, watched=at.running)
+            steps, burst = steps - repeats, burst + burst // 4
+        else:
+            objective.evaluate(workspace, units)
+            if compiled:
+                run([compiled], workspace)
+            else:
+                with np.errstate(all="ignore"):
+                    for place, values in step(workspace.values.copy(), at, *variant):
+                        workspace.values[place] = values
+            steps -= 1
+        going = np.flatnonzero(workspace.values[at.running])
+        if len(going) < workspace.lanes or steps <= 0:
+            if lanes is not None:
+                results[:, lanes] = workspace.values[at.kept]
+            if len(going) == 0 or steps <= 0:
+                break
+            lanes = going if lanes is None else lanes[going]
+            workspace, units = workspace.of_lanes(going), units[going]
+            stages = objective.stages(units) if compiled else None
+    return results

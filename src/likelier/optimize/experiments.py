@@ -1,0 +1,154 @@
+"""Finds the parameters that diverge: a faint pull towards ordinary values is slackened, and they follow it for ever.
+
+Where a minimum is attained, even along a flat ridge, the point settles as the pull fades. Where it is only approached,
+each hundredfold slackening lets the point go about as much further as the last did.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate
+from likelier.optimize.finish import affordable, better, coordinates
+from likelier.optimize.newton import distance
+from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.quadratic import NEGLIGIBLE, noise
+from likelier.optimize.starts import draw
+
+_FRESH_STARTS = 8
+# Curvature in a parameter goes as its inverse square, and underflows not far beyond this many times its scale.
+_END_OF_RANGE = 1e120
+
+
+class Runaways(NamedTuple):
+    """The parameters that go to +∞, to -∞ and to 0. `runs` are the same minima, at plainer points if there are any."""
+
+    runs: Runs
+    rising: Flags
+    falling: Flags
+    vanishing: Flags
+
+
+def runaways(objective: Objective, runs: Runs) -> Runaways:
+    space = objective.space
+    weakest = np.maximum(1e-7, 100 * noise(objective, runs))
+    tight = _onwards(objective, _nearer_start(objective, runs, 1e4 * weakest), 1e4 * weakest)
+    middle = _onwards(objective, tight, 1e2 * weakest)
+    slack = _onwards(objective, middle, weakest)
+    freed = _onwards(objective, slack, None)
+
+    best = better(runs, freed, -0.5 * NEGLIGIBLE)
+    two_sided = (space.positive | space.divisor)[:, None]
+    with np.errstate(all="ignore"):
+        origin, scale = space.origin[:, None], space.scale[:, None]
+        stops = [distance(stop.point, origin, scale, two_sided) for stop in (tight, middle, slack, best)]
+        first, second, _ = np.diff(stops, axis=0)
+        going = (second > 0.01) & (second.sum(axis=0) > np.maximum(0.03, 0.1 * first.sum(axis=0)))
+        # A faint minimum near by is also reached only as the pull fades, but without leaving ordinary values.
+        going &= (np.abs(slack.point - origin) > 0.5 * scale) | (two_sided & (slack.point**2 < middle.point**2))
+        # If the penalty has dragged the point into another basin, the experiment says nothing.
+        dragged = evaluate(objective, tight.point, runs.units).value - runs.value
+        going &= freed.value - runs.value <= np.maximum(10 * weakest, 0.05 * dragged)
+        # A run that floating point has stopped cannot follow the last stages, but has shown where it was going.
+        beyond = np.abs(best.point) > _END_OF_RANGE * scale
+        going |= beyond | (beyond.any(axis=0) & (stops[3] - stops[0] > 0.3))
+    # A change point drifts freely between two data points, but gains nothing beyond the last.
+    going &= ~(space.rough & space.location)[:, None]
+    end = np.where(beyond.any(axis=0), best.point, slack.point)
+    vanishing = going & two_sided & (np.abs(end) < np.abs(tight.point))
+    rising = going & ~vanishing & (end > space.origin[:, None])
+    return Runaways(best, rising, going & ~vanishing & ~rising, vanishing)
+
+
+def _both_ways(objective: Objective, pairs: int) -> Flags:
+    """Lanes that move by sums and by factors in turn."""
+    return np.tile(coordinates(objective)[:, [0, 2]], pairs)
+
+
+def _onwards(objective: Objective, runs: Runs, strength: Floats | None) -> Runs:
+    """A faint barrier lets a point only crawl along a curved edge, so half the lanes begin with a strong one."""
+    width = 4 if objective.has_edges else 2
+    lanes = np.repeat(np.arange(len(runs)), width)
+    smoothing = np.maximum(runs.smoothing[lanes], FIRST_SMOOTHING * (np.arange(len(lanes)) % width >= 2))
+    return descend(
+        objective,
+        runs.point[:, lanes],
+        runs.units[lanes],
+        steps=affordable(objective, 400 if objective.has_edges else 150),
+        patient=True,
+        logarithmic=_both_ways(objective, len(lanes) // 2),
+        smoothing=smoothing,
+        penalty=None if strength is None else strength[lanes],
+    ).best_of(width)
+
+
+def _nearer_start(objective: Objective, runs: Runs, strength: Floats) -> Runs:
+    """Far out, a curved ridge is too narrow to be pulled back along, so it is approached afresh from near by."""
+    space = objective.space
+    far = np.flatnonzero((space.reach(runs.point) > 1e3 * space.scale[:, None]).any(axis=0))
+    if len(far) == 0:
+        return runs
+    points = draw(objective, runs.units[far], _FRESH_STARTS, np.random.default_rng(0)).reshape(objective.size, -1)
+    lanes, routes = np.repeat(far, _FRESH_STARTS), _both_ways(objective, _FRESH_STARTS // 2 * len(far))
+    pulled = descend(objective, points, runs.units[lanes], logarithmic=routes, penalty=strength[lanes])
+    pulled = pulled.best_of(_FRESH_STARTS)
+    on_ridge = evaluate(objective, pulled.point, pulled.units).value < runs.value[far] + 30 * strength[far]
+    return runs.replaced(far[on_ridge], pulled[on_ridge])
+
+
+# In units of a parameter's reach. The short ones find ridges that bounds cut short.
+_MOVES = np.array([-0.2, 0.2, -0.02, 0.02, -0.002, 0.002])
+# A move that costs less than this times its square implies a standard error of over a hundred times the reach.
+_FLAT = 2.5e-5
+
+
+class Probed(NamedTuple):
+    """Per lane: the parameters that move at no cost, those that cost much to shrink, and the lowest of all probes.
+
+    Newton's method only creeps up to a bound at which the slope vanishes. Where a short probe has reached such a bound
+    at no cost, `arrived` is true and `on_bound` is that probe.
+    """
+
+    flat: Flags
+    steep: Flags
+    lowest: Runs
+    arrived: Flags
+    on_bound: Runs
+
+
+def probe(objective: Objective, runs: Runs) -> Probed:
+    space, shape = objective.space, (len(runs), objective.size, len(_MOVES))
+    lane, parameter, index = np.indices(shape).reshape(3, -1)
+    move, units, here = _MOVES[index], runs.units[lane], runs.point[parameter, lane]
+    lower, upper = objective.lower[parameter, units], objective.upper[parameter, units]
+    # A parameter that cannot cross 0 is moved in proportion to itself.
+    proportional = (space.positive | space.divisor)[parameter] & (here != 0)
+    target = here + move * np.where(proportional, np.abs(here), space.reach(runs.point)[parameter, lane])
+    within = np.clip(target, lower, upper)
+    held = np.arange(objective.size)[:, None] == parameter
+    points = _made_valid(objective, np.where(held, within, runs.point[:, lane]), units, held)
+    smoothing = np.where(runs.smoothing[lane] > 0, 1e-4, 0.0)
+    probes = descend(objective, points, units, steps=50, held=held, smoothing=smoothing, damping=1e-8)
+
+    loss, is_short, per_lane = probes.value - runs.value[lane], np.abs(move) < 0.01, shape[1] * shape[2]
+    allowed = _FLAT * move**2 + 2 * (noise(objective, runs) + runs.smoothing)[lane] * ~is_short
+    flat = (within == target) & (np.abs(loss) <= allowed)
+    arrived = (within != target) & (within != here) & is_short & (loss < 0.01 * NEGLIGIBLE)
+    return Probed(
+        flat=np.transpose(flat.reshape(shape).any(axis=2)),
+        steep=np.transpose(((move * here < 0) & (loss > 0.05)).reshape(shape).any(axis=2)),
+        lowest=probes.best_of(per_lane),
+        arrived=np.asarray(arrived.reshape(-1, per_lane).any(axis=1)),
+        on_bound=probes.best_of(per_lane, np.where(arrived, loss, np.inf)),
+    )
+
+
+def _made_valid(objective: Objective, points: Floats, units: Ints, held: Flags) -> Floats:
+    """From an edge, half of all moves leave the valid region. The other parameters may bring them back."""
+    if objective.has_edges:
+        outside = evaluate(objective, points, units).value == np.inf
+        if outside.any() and (violation := objective.violation()):
+            repaired = descend(violation, points[:, outside], units[outside], steps=20, held=held[:, outside])
+            points[:, outside] = repaired.point
+    return points

@@ -1,0 +1,168 @@
+"""Brings runs to their minimum when plain Newton steps have not."""
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate
+from likelier.optimize.objective import Objective, Runs, side_by_side
+from likelier.optimize.quadratic import NEGLIGIBLE, shape_of, spiking
+
+# Above this many nanoseconds a lane, a spare lane is no longer free.
+_CHEAP = 20_000
+
+
+def coordinates(objective: Objective) -> Flags:
+    """Three choices of which parameters move by factors, as columns. A valley curved in one is straight in another."""
+    space = objective.space
+    return np.stack([space.positive, space.factor, ~space.location], axis=1)
+
+
+def from_start(objective: Objective, points: Floats, units: Ints, held: Flags | None = None) -> Runs:
+    """The minimum that each start leads to. Quick where the way is plain, and thorough where it is not."""
+    return finish(objective, plain_descent(objective, points, units, held), held)
+
+
+def plain_descent(objective: Objective, points: Floats, units: Ints, held: Flags | None = None) -> Runs:
+    """Newton's method from good starts. A costly objective gets its barrier only if that turns out to be needed."""
+    runs = None
+    if objective.has_edges and objective.cost > _CHEAP:
+        runs = descend(objective.without_barrier(), points, units, steps=12, held=held, damping=1e-7)
+    if runs is None or not runs.converged.all():
+        again = np.ones(len(units), bool) if runs is None else ~runs.converged
+        found = descend(
+            objective,
+            points[:, again],
+            units[again],
+            steps=affordable(objective, 60),
+            held=_of_lanes(held, again),
+            damping=1e-6,
+        )
+        runs = found if runs is None else runs.replaced(again, found)
+    return runs
+
+
+def from_rough_start(objective: Objective, points: Floats, units: Ints) -> Runs:
+    """As `from_start`, and where that ends badly, the best of several routes from the same start."""
+    runs = from_start(objective, _approach(objective, points, units), units)
+    lost = np.flatnonzero(~shape_of(objective, runs).regular & (runs.value < np.inf))
+    if len(lost) == 0:
+        return runs
+    choices, dampings = np.repeat(coordinates(objective), 3, axis=1), np.tile([1e-3, 1.0, 100.0], 3)
+    routes = descend(
+        objective,
+        np.repeat(points[:, lost], 9, axis=1),
+        np.repeat(units[lost], 9),
+        steps=affordable(objective, 1000),
+        logarithmic=np.tile(choices, len(lost)),
+        damping=np.tile(dampings, len(lost)),
+    )
+    return runs.replaced(lost, better(runs[lost], finish(objective, routes.best_of(9))))
+
+
+def _approach(objective: Objective, points: Floats, units: Ints) -> Floats:
+    """Cover most of the way on cheap subsamples, where these have a minimum that is valid in full."""
+    approached, level = points, 1
+    while part := objective.subsampled(level):
+        # A subsample's own minimum is a few standard errors from the true one, so it need not be found exactly.
+        runs = descend(part.without_barrier(), approached, units, steps=20, damping=1e-6, tolerance=0.1)
+        approached, level = np.where(runs.converged, runs.point, approached), level + 1
+    if level > 1 and objective.violation():
+        return np.where(evaluate(objective.without_barrier(), approached, units).value < np.inf, approached, points)
+    return approached
+
+
+def better(runs: Runs, others: Runs, margin: float = NEGLIGIBLE) -> Runs:
+    """Lane by lane, the other run if it is lower by more than `margin`."""
+    lower = others.value < runs.value - margin
+    return runs.replaced(lower, others[lower])
+
+
+def _of_lanes(held: Flags | None, lanes: Flags | Ints) -> Flags | None:
+    return held if held is None or held.shape[1] == 1 else held[:, lanes]
+
+
+def affordable(objective: Objective, steps: int) -> int:
+    return int(np.clip(2e8 / objective.cost, 30, steps))
+
+
+def finish(objective: Objective, runs: Runs, held: Flags | None = None) -> Runs:
+    """Carry on with the runs that have not converged, in each choice of coordinates, and then by polling."""
+    going = np.flatnonzero(~runs.converged & (runs.value < np.inf))
+    for attempt in range(5):
+        going = going[~spiking(objective, runs[going]).any(axis=0)] if len(going) else going
+        if len(going) == 0:
+            break
+        lanes = np.repeat(going, 3)
+        # A run that is jammed against an edge comes free under a stronger barrier.
+        smoothing = np.maximum(runs.smoothing[lanes], FIRST_SMOOTHING * (attempt in (1, 3)))
+        further = descend(
+            objective,
+            runs.point[:, lanes],
+            runs.units[lanes],
+            steps=affordable(objective, 150 * 2**attempt),
+            held=_of_lanes(held, lanes),
+            logarithmic=np.tile(coordinates(objective), len(going)),
+            smoothing=smoothing,
+            patient=attempt > 0,
+        )
+        further = further.best_of(3, further.value - NEGLIGIBLE * further.converged)
+        gained = further.value < runs.value[going] - NEGLIGIBLE
+        runs = runs.replaced(going, better(runs[going], further, -NEGLIGIBLE))
+        going = going[~runs.converged[going] & (gained | (attempt == 0 and objective.is_smoothed))]
+    if objective.space.rough.any():
+        stuck = np.flatnonzero(~shape_of(objective, runs, held).regular & (runs.value < np.inf))
+        if len(stuck):
+            runs = runs.replaced(stuck, _poll(objective, runs[stuck], _of_lanes(held, stuck)))
+    return runs
+
+
+def _poll(objective: Objective, runs: Runs, held: Flags | None) -> Runs:
+    """Pattern search over the parameters whose slopes cannot be trusted, with Newton's method for the others."""
+    rough = objective.space.rough
+    dimension, count = int(rough.sum()), len(runs)
+    along = np.linspace(-1, 1, 49 if dimension == 1 else 17)
+    oblique = np.random.default_rng(0).uniform(-1, 1, (dimension, 16 * (dimension - 1)))
+    pattern = np.zeros((objective.size, dimension * len(along) + oblique.shape[1]))
+    pattern[rough] = np.hstack([np.kron(np.eye(dimension), along), oblique])
+    width = pattern.shape[1]
+    fixed = np.broadcast_to(False if held is None else held, (objective.size, count))
+    radius = np.where(fixed, 0.0, objective.space.reach(runs.point))
+    going = np.arange(count)
+    for _ in range(60):
+        lanes = np.repeat(going, width)
+        points = runs.point[:, lanes] + radius[:, lanes] * np.tile(pattern, len(going))
+        # Where lanes are costly, only the best of the pattern is refitted.
+        steps = 25 if objective.cost < _CHEAP else 1
+        tried = descend(objective, points, runs.units[lanes], steps=steps, held=fixed[:, lanes] | rough[:, None])
+        leader = tried.best_of(width)
+        if steps == 1:
+            leader = descend(objective, leader.point, leader.units, steps=25, held=fixed[:, going] | rough[:, None])
+        values = tried.value.reshape(-1, width)
+        gained = leader.value < runs.value[going] - 1e-11
+        runs = runs.replaced(going, better(runs[going], leader, 1e-11))
+        radius[:, going] *= np.where(gained, 0.5, 0.2)
+        going = going[values.max(axis=1) > runs.value[going] + 1e-9]
+        going = going[(radius[:, going] > 1e-13 * objective.space.reach(runs.point[:, going])).any(axis=0)]
+        if len(going) == 0:
+            break
+    # Once more with nothing held, so that the result has all its derivatives.
+    released = descend(objective, runs.point, runs.units, steps=25, held=held, smoothing=runs.smoothing)
+    return side_by_side([released, runs], count).best_of(2, np.stack([released.value - NEGLIGIBLE, runs.value], 1))
+
+
+def has_spike_nearby(objective: Objective, runs: Runs) -> Flags:
+    """Whether shrinking one scale or shape sends the objective down without limit, at any of a few places."""
+    space = objective.space
+    scales, tries = np.flatnonzero(space.positive & objective.has_spikes)[:8], []
+    for scale in scales:
+        for location in [None, *space.places][:8]:
+            points = runs.point.copy()
+            points[scale] *= 1e-3 if location is not None else 0.05
+            if location is not None:
+                points[location] = space.places[location][runs.units, 0]
+            tries.append(points)
+    if not tries:
+        return np.zeros(len(runs), bool)
+    points = np.stack(tries, axis=2).reshape(objective.size, -1)
+    ends = descend(objective, points, np.repeat(runs.units, len(tries)), steps=affordable(objective, 80))
+    return np.asarray(spiking(objective, ends).reshape(objective.size, len(runs), -1).any(axis=(0, 2)))

@@ -1,0 +1,242 @@
+"""What the optimiser needs to know of a function to minimise, and where it keeps what it finds."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.kernel.routine import Routine, Rows, Workspace
+
+# Values of the slot `logarithmic` beyond 0 and 1: the parameter cannot be 0; and it is penalised away from 0 too.
+ALWAYS, TWO_SIDED = 2.0, 3.0
+
+
+class Layout:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.slots = 0
+        # The packed Hessian is its lower triangle, row by row.
+        self.rows, self.columns = np.tril_indices(size)
+        self.diagonal = np.flatnonzero(self.rows == self.columns)
+        self.is_diagonal = (self.rows == self.columns)[:, None]
+        self.unpacked = np.zeros((size, size), np.int64)
+        self.unpacked[self.rows, self.columns] = self.unpacked[self.columns, self.rows] = np.arange(len(self.rows))
+        self.value, self.gradient = 0, slice(1, 1 + size)
+        self.hessian = slice(1 + size, 1 + size + len(self.rows))
+        self.smoothing_slope = self.hessian.stop
+        self.smoothing_gradient = slice(self.smoothing_slope + 1, self.smoothing_slope + 1 + size)
+
+        # The best point so far, and all that is kept of a run.
+        self.best = self._block(self.smoothing_gradient.stop)
+        self.point = self._block(size)
+        self.smoothing, self.exactness, self.converged, self.running = self._singles(4)
+        self.kept = slice(0, self.slots)
+        # The objective reads the trial, and writes its evaluation.
+        self.trial = self._block(size)
+        self.trial_smoothing, self.trial_exactness = self._singles(2)
+        self.evaluation = self._block(self.smoothing_gradient.stop)
+        # The step's memory and settings.
+        self.damping, self.promised, self.shrinkage, self.rejections = self._singles(4)
+        self.least_smoothing, self.least_shrinkage, self.centring = self._singles(3)
+        self.tolerance, self.noise, self.penalty = self._singles(3)
+        self.lower, self.upper, self.scale, self.origin, self.logarithmic = (self._block(size) for _ in range(5))
+
+    def _block(self, length: int) -> slice:
+        self.slots += length
+        return slice(self.slots - length, self.slots)
+
+    def _singles(self, count: int) -> range:
+        return range(*self._block(count).indices(self.slots))
+
+
+layout = cache(Layout)
+
+
+@dataclass(frozen=True)
+class Runs:
+    """One column of `slots` per lane. Vectors come as (parameters, lanes), and Hessians as (lanes, k, k)."""
+
+    at: Layout
+    slots: Floats
+    units: Ints
+
+    def __len__(self) -> int:
+        return len(self.units)
+
+    def __getitem__(self, lanes: Ints | Flags | slice) -> Runs:
+        return Runs(self.at, self.slots[:, lanes], self.units[lanes])
+
+    @property
+    def point(self) -> Floats:
+        return self.slots[self.at.point]
+
+    @property
+    def value(self) -> Floats:
+        """The objective without its relaxation. Infinite where no valid point was reached."""
+        return self.smoothed_value - self.smoothing * self.slots[self.at.smoothing_slope, :]
+
+    @property
+    def smoothed_value(self) -> Floats:
+        """The objective as it was minimised."""
+        return self.slots[self.at.value, :]
+
+    @property
+    def gradient(self) -> Floats:
+        return self.slots[self.at.gradient]
+
+    @property
+    def smoothing_gradient(self) -> Floats:
+        return self.slots[self.at.smoothing_gradient]
+
+    @property
+    def curvature(self) -> Floats:
+        """The Hessian's diagonal."""
+        return self.slots[self.at.hessian.start + self.at.diagonal]
+
+    @property
+    def hessian(self) -> Floats:
+        return self.slots[self.at.hessian][self.at.unpacked].transpose(2, 0, 1)
+
+    @property
+    def smoothing(self) -> Floats:
+        return self.slots[self.at.smoothing, :]
+
+    @property
+    def converged(self) -> Flags:
+        return self.slots[self.at.converged, :].astype(np.bool_)
+
+    def replaced(self, lanes: Ints | Flags, others: Runs) -> Runs:
+        slots = self.slots.copy()
+        slots[:, lanes] = others.slots
+        return Runs(self.at, slots, self.units)
+
+    def best_of(self, width: int, rank: Floats | None = None) -> Runs:
+        """The best of each `width` lanes in a row."""
+        table = (self.value if rank is None else rank).reshape(-1, width)
+        return self[table.argmin(axis=1) + width * np.arange(len(table))]
+
+
+def side_by_side(parts: Sequence[Runs], count: int) -> Runs:
+    """Join runs of the same `count` units, each with its units' lanes in a row, into one that is ordered likewise."""
+    rows = len(parts[0].slots)
+    slots = np.concatenate([part.slots.reshape(rows, count, -1) for part in parts], axis=2)
+    units = np.concatenate([part.units.reshape(count, -1) for part in parts], axis=1)
+    return Runs(parts[0].at, slots.reshape(rows, -1), units.ravel())
+
+
+def one_after_another(parts: Sequence[Runs]) -> Runs:
+    if len(parts) == 1:
+        return parts[0]
+    return Runs(parts[0].at, np.hstack([part.slots for part in parts]), np.hstack([part.units for part in parts]))
+
+
+@dataclass(frozen=True)
+class Space:
+    """Hints about the parameters, one entry each. They steer the search, and never restrict it.
+
+    scale       A typical size, or for a location the spread around `origin`.
+    decades     How many powers of ten, either way, a plausible size may lie from `scale`.
+    places      For each location, sorted values that it may lie among: (units, values).
+    positive    A scale or shape, which cannot be 0.
+    linear      The curve is a straight function of all of these together.
+    factor      Multiplies a nonlinear term, so that its log may move in step with that term's parameters.
+    divisor     Stands only in denominators, so that 0 is its infinity.
+    rough       Enters a test, where the objective may jump.
+    chains      Runs of parameters that must rise in this order.
+    """
+
+    scale: Floats
+    origin: Floats
+    decades: Floats
+    places: Mapping[int, Floats]
+    positive: Flags
+    linear: Flags
+    factor: Flags
+    divisor: Flags
+    rough: Flags
+    chains: Sequence[Sequence[int]] = ()
+
+    @property
+    def location(self) -> Flags:
+        flags = np.zeros(len(self.scale), bool)
+        flags[list(self.places)] = True
+        return flags
+
+    def of_units(self, units: Ints) -> Space:
+        return replace(self, places={parameter: values[units] for parameter, values in self.places.items()})
+
+    def reach(self, points: Floats) -> Floats:
+        """For each entry of (parameters, lanes), a change that would be a large one."""
+        return np.maximum(np.abs(points - self.origin[:, None]), self.scale[:, None])
+
+
+class Objective(ABC):
+    """One function per unit (a participant, a resample), in units of minus the log-likelihood. NaN means invalid.
+
+    lower, upper  Bounds, (parameters, units).
+    noise         The rounding error of the value, per unit, beyond what its size and curvature imply.
+    cost          Roughly the nanoseconds that one lane's evaluation takes.
+    has_edges     Smoothing adds a barrier.
+    has_kinks     Smoothing rounds kinks.
+    has_scoring   Exactness 0 gives a positive semidefinite stand-in for the Hessian, such as Gauss–Newton's.
+    is_bounded    The value cannot fall without limit.
+    has_spikes    It can do so beside a regular minimum, which is then the one wanted.
+    has_one_minimum  It is known to have no local minimum but the global one.
+    """
+
+    space: Space
+    lower: Floats
+    upper: Floats
+    noise: Floats
+    cost: float
+    has_edges = has_kinks = has_scoring = is_bounded = has_spikes = has_one_minimum = False
+
+    @property
+    def size(self) -> int:
+        return len(self.lower)
+
+    @property
+    def units(self) -> int:
+        return int(self.lower.shape[1])
+
+    @property
+    def is_smoothed(self) -> bool:
+        return self.has_edges or self.has_kinks
+
+    @property
+    def slots(self) -> int:
+        """How many slots `evaluate` needs, if more than the layout's."""
+        return 0
+
+    @abstractmethod
+    def evaluate(self, workspace: Workspace, units: Ints) -> None:
+        """Write each lane's evaluation at its trial point, as the layout says."""
+
+    def stages(self, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
+        """Routines that do what `evaluate` does, if the solver's step can run in one loop with them."""
+        return None
+
+    def without_barrier(self) -> Objective:
+        """The same without its barrier, which is quicker while no edge is near."""
+        return self
+
+    def with_sharp_kinks(self) -> Objective:
+        """The same with its barrier but sharp kinks."""
+        return self
+
+    def values_only(self) -> Objective:
+        """The same at smoothing 0, but free to leave the derivatives at 0."""
+        return self
+
+    def subsampled(self, level: int) -> Objective | None:
+        """A cheap subsample to search on, closer at each level, or None once it would not be much cheaper."""
+        return None
+
+    def violation(self) -> Objective | None:
+        """An objective that is least well inside the valid region, and defined outside it."""
+        return None

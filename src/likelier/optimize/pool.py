@@ -1,0 +1,61 @@
+"""The pool of a search: each unit's best distinct minima."""
+
+import numpy as np
+
+from likelier.arrays import Floats
+from likelier.optimize.finish import finish
+from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.quadratic import resolution, spiking
+
+# Distinct minima kept per unit.
+KEPT = 6
+# Minima closer in value than this are one.
+SAME = 1e-4
+# The rank of a spike beside which a regular minimum is wanted.
+SPIKE = 1e300
+# Nanoseconds for one lane's evaluation, above which only promising runs are carried on.
+COSTLY = 500_000
+
+
+def ranks(objective: Objective, runs: Runs) -> Floats:
+    """The value at its worst, so that rounding wins nothing. A spike comes last if a regular minimum is wanted."""
+    rank = runs.value + np.fmin(8 * resolution(runs), 1.0)
+    return np.where(spiking(objective, runs).any(axis=0), SPIKE, rank) if objective.has_spikes else rank
+
+
+def distinct(objective: Objective, runs: Runs, count: int) -> Runs:
+    """For each of `count` units with equally many runs in a row, the `KEPT` best that differ in value."""
+    # Among equals, prefer one that has converged, and then the plainest: a positive width, a small phase, rising means.
+    space = objective.space
+    oddness = np.fmin(space.reach(runs.point) / space.scale[:, None], 30) + (runs.point < 0) * ~space.location[:, None]
+    disorder = (np.diff(runs.point[space.location], axis=0) < 0).sum(axis=0)
+    plainness = 1e-10 * (oddness.sum(axis=0) + 10 * disorder) - 1e-8 * runs.converged
+    rank = (ranks(objective, runs) + plainness).reshape(count, -1)
+    order = rank.argsort(axis=1, kind="stable")
+    ranked = np.take_along_axis(rank, order, axis=1)
+    spare = ranked == np.inf
+    spare[:, 1:] |= ranked[:, 1:] <= ranked[:, :-1] + SAME
+    # One place is always left for a spike, so that the verdict can mention it.
+    place = np.where(spare, 2, 1) - 0.5 * ((ranked == SPIKE) & ~spare)
+    place[:, : KEPT - 1] = np.where(spare[:, : KEPT - 1], 2, 0)
+    chosen = place.argsort(axis=1, kind="stable")[:, np.arange(KEPT) % rank.shape[1]]
+    kept = runs[(np.take_along_axis(order, chosen, axis=1) + rank.shape[1] * np.arange(count)[:, None]).ravel()]
+    spare = np.take_along_axis(spare, chosen, axis=1) | (np.arange(KEPT) >= rank.shape[1])
+    kept.slots[kept.at.value, spare.ravel()] = np.inf
+    return kept
+
+
+def finish_leaders(objective: Objective, pool: Runs, count: int) -> Runs:
+    """Finish the runs that have not converged, if they lead or are close behind. A leader may turn out a spike."""
+    leading = np.arange(len(pool)) % KEPT == 0
+    rank = ranks(objective, pool).reshape(count, KEPT)
+    close = ((rank < rank[:, :1] + 3) & (np.arange(KEPT) < (3 if objective.cost < COSTLY else 1))).ravel()
+    wanted = ((close & ~pool.converged) | (leading & objective.space.rough.any())) & (rank.ravel() < SPIKE)
+    for _ in range(KEPT):
+        if not wanted.any():
+            break
+        pool = pool.replaced(wanted, finish(objective, pool[wanted]))
+        fell = np.repeat(wanted[::KEPT] & (ranks(objective, pool[::KEPT]) == SPIKE), KEPT)
+        pool = distinct(objective, pool, count)
+        wanted = leading & fell & ~pool.converged & (ranks(objective, pool) < SPIKE)
+    return pool

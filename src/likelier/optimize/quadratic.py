@@ -1,0 +1,128 @@
+"""Reads the shape of the objective around a point from its derivatives."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats
+from likelier.optimize.newton import EPSILON
+from likelier.optimize.objective import Objective, Runs
+
+# The gain left, in log-likelihood units, that is of no consequence.
+NEGLIGIBLE = 1e-7
+# A curvature, over the parameters' reach, at which a direction counts as level.
+LEVEL = 1e-3
+
+
+class Shape(NamedTuple):
+    """`pressed` parameters are held at a bound by the slope. `covariance` is of the others, and 0 for these.
+
+    `regular` lanes are at a strict minimum whose standard errors are not absurd beside the parameters' sizes.
+    """
+
+    pressed: Flags
+    covariance: Floats
+    stationary: Flags
+    regular: Flags
+
+
+def resolution(runs: Runs) -> Floats:
+    """How many conditional standard errors the rounding of the parameters amounts to."""
+    with np.errstate(all="ignore"):
+        return np.asarray(EPSILON * np.sqrt((np.abs(runs.curvature) * runs.point**2).sum(axis=0)))
+
+
+def noise(objective: Objective, runs: Runs) -> Floats:
+    """The rounding error of the value."""
+    return (
+        objective.noise[runs.units] + 4 * EPSILON * np.abs(runs.smoothed_value) + np.minimum(4 * resolution(runs), 1e-3)
+    )
+
+
+def held_by_smoothing(runs: Runs) -> Flags:
+    """At an edge the curvature comes from the barrier, and this ratio nears 1. Elsewhere it nears 0."""
+    with np.errstate(all="ignore"):
+        return runs.smoothing * runs.smoothing_gradient**2 > 1e-3 * np.abs(runs.curvature) + 1e-300
+
+
+def at_bounds(objective: Objective, runs: Runs) -> tuple[Flags, Flags]:
+    """The parameters on their lower and on their upper bound, or so close that neither data nor reader could tell."""
+    with np.errstate(all="ignore"):
+        gaps = np.stack([runs.point - objective.lower[:, runs.units], objective.upper[:, runs.units] - runs.point])
+        change = (np.abs(runs.gradient) + np.abs(runs.curvature) * gaps) * gaps
+        low, high = (gaps <= 0) | ((gaps < 1e-7 * objective.space.scale[:, None]) & (change < NEGLIGIBLE))
+    return low, high
+
+
+def spiking(objective: Objective, runs: Runs) -> Flags:
+    """The parameters in which the objective falls without limit, as far as floating point can follow it."""
+    point, scale = runs.point, objective.space.scale[:, None]
+    if objective.is_bounded:
+        return np.zeros(point.shape, bool)
+    with np.errstate(all="ignore"):
+        gain_per_factor, size = -runs.gradient * point, np.abs(point) / scale
+        inside = (point > objective.lower[:, runs.units]) & (point < objective.upper[:, runs.units])
+        narrow = EPSILON**2 * np.abs(runs.curvature) * point**2 > 1e-5
+        extreme = ((size < 1e-11) & (gain_per_factor < -0.05)) | ((size > 1e15) & (gain_per_factor > 0.05))
+        found = narrow | (extreme & inside)
+        if objective.has_spikes:
+            # A component on a handful of close rows is a spike, blunted only by their not being equal.
+            rows = 0.5 * runs.curvature * point**2
+            found |= objective.space.positive[:, None] & inside & (size < 0.01) & (rows < 5.5) & (rows > 1)
+        if objective.has_kinks:
+            propped_up = runs.converged & (runs.smoothed_value - runs.value > 0.1)
+            found |= propped_up & held_by_smoothing(runs)
+        found |= found.any(axis=0) & objective.space.positive[:, None] & (size < 1e-6)
+        # Far up a steep wall the curvature is as great, but so is the slope.
+        level = (runs.gradient**2 <= 1e7 * np.abs(runs.curvature)) | (np.abs(gain_per_factor) < 1e7)
+        return found & level.all(axis=0) & (runs.smoothed_value < np.inf)
+
+
+def shape_of(objective: Objective, runs: Runs, held: Flags | None = None) -> Shape:
+    point, gradient, size = runs.point, runs.gradient, objective.size
+    low, high = at_bounds(objective, runs)
+    reach = objective.space.reach(point)
+    with np.errstate(all="ignore"):
+        push = gradient * reach
+        pressed = (low & (push > 1e-5)) | (high & (push < -1e-5)) | (low & high)
+        free = ~pressed if held is None else ~pressed & ~held
+        unit = np.where(free, 1 / np.sqrt(np.abs(runs.curvature)), 0.0).T
+        outer = unit[:, :, None] * unit[:, None, :]
+        scaled = np.where(outer == 0, np.eye(size), runs.hessian * outer)
+        inverse, definite = _inverse(scaled)
+        covariance = np.where(outer == 0, 0.0, inverse * outer)
+        inflation, variance = inverse.diagonal(0, 1, 2).T, covariance.diagonal(0, 1, 2).T
+        slope = np.where(free, gradient, 0.0)
+        gain = 0.5 * np.einsum("il,lij,jl->l", slope, covariance, slope)
+        stationary = (
+            definite
+            & (gain < NEGLIGIBLE + objective.noise[runs.units] + 100 * resolution(runs) ** 2)
+            & (runs.smoothed_value < np.inf)
+        )
+        # A barrier inflates variances without harm. The last test sees a ridge whose curvature is only leftover slope.
+        firm = (
+            (inflation < np.where(runs.smoothing > 0, 1e14, 1e10))
+            & ~((low | high) & free)
+            & (variance < 100 * reach**2)
+            & (variance * np.abs(slope) < 1e-3 * reach)
+        )
+    return Shape(pressed, covariance, stationary, stationary & firm.all(axis=0))
+
+
+def _inverse(matrices: Floats) -> tuple[Floats, Flags]:
+    """The inverses, and which matrices are positive definite. Other matrices' inverses mean nothing."""
+    lanes, size, _ = matrices.shape
+    if size > 12:
+        values, vectors = np.linalg.eigh(np.nan_to_num(matrices, posinf=0.0, neginf=0.0))
+        definite = (values[:, 0] > 0) & np.isfinite(matrices).all(axis=(1, 2))
+        return (vectors / values[:, None]) @ vectors.transpose(0, 2, 1), definite
+    # Gauss–Jordan across lanes, as LAPACK is slow on many tiny matrices and raises on a singular one.
+    swept, definite = matrices.transpose(1, 2, 0).copy(), np.ones(lanes, bool)
+    for i in range(size):
+        pivot = swept[i, i].copy()
+        definite &= pivot > 0
+        ratios = swept[i] / pivot
+        swept -= swept[i, :, None] * ratios
+        swept[i] = swept[:, i] = ratios
+        swept[i, i] = -1 / pivot
+    return -swept.transpose(2, 0, 1), definite

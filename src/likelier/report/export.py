@@ -1,0 +1,167 @@
+"""A table as Markdown, LaTeX, CSV or plain text. Users' text stays text in each."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from likelier.errors import ModelError, listing
+from likelier.report.files import PathLike
+from likelier.report.summary import aligned, fixed, number, printable
+from likelier.tables.spelling import as_number, is_missing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SUFFIXES = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".txt": "text"}
+# Their differences matter and their size does not, so they get decimals in place of significant digits.
+_CRITERIA = re.compile(r"(delta_)?(loglik(_kernel)?|aicc?|bic)")
+# These may be the names of parameters, and are taken for statistics only in a comparison.
+_OF_COMPARISON = {
+    re.compile(r"delta|(delta_)?(cv|fia)(_se)?|penalty"): 2,
+    re.compile(r"weight(_.*)?|frequency|(protected_)?exceedance|r2|fia_error"): 3,
+}
+_P_VALUES = ("p", "g2_p", "x2_p", "shape_p", "trend_p")
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "²": r"\textsuperscript{2}"}
+)
+
+
+class Cell(NamedTuple):
+    text: str
+    is_number: bool = False
+
+
+class Grid(NamedTuple):
+    """A table as it is shown, its index among the columns."""
+
+    header: list[str]
+    rows: list[list[Cell]]
+    numeric: list[bool]
+
+
+def flat(table: pd.DataFrame) -> pd.DataFrame:
+    """With the index as columns, unless it only numbers the rows."""
+    if table.index.names == [None] and table.index.dtype.kind == "i":
+        return table
+    return table.reset_index(allow_duplicates=True, names=[name or "" for name in table.index.names])
+
+
+def grid(table: pd.DataFrame, digits: int = 4) -> Grid:
+    is_comparison = table.index.name == "model" and not {"weight", "wins", "cv_se", "fia_error"}.isdisjoint(table)
+    table = flat(table)
+    header = [_one_line(str(name)) for name in table.columns]
+    styles = [_style(name, is_comparison, "method" in header, digits) for name in header]
+    columns = [[_cell(value, style) for value in table.iloc[:, i].tolist()] for i, style in enumerate(styles)]
+    numeric = [all(cell.is_number for cell in column) for column in columns]
+    return Grid(header, [list(row) for row in zip(*columns, strict=True)], numeric)
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
+
+
+def _style(column: str, is_comparison: bool, is_test: bool, digits: int) -> Callable[[float], str]:
+    if _CRITERIA.fullmatch(column):
+        return partial(fixed, decimals=2)
+    for names, decimals in _OF_COMPARISON.items():
+        if is_comparison and names.fullmatch(column):
+            return partial(fixed, decimals=decimals)
+    if (is_test and column in _P_VALUES) or (is_comparison and column == "wins"):
+        return partial(number, digits=min(digits, 3) if column in _P_VALUES else 6)
+    return partial(_significant, digits=digits)
+
+
+def _significant(value: float, digits: int) -> str:
+    if 10 ** (digits - 1) <= abs(value) < 1e9 or (value.is_integer() and abs(value) < 1e15):
+        return f"{value + 0.0:.0f}"
+    # Trailing zeros stay, because they say how many digits are known.
+    return f"{value:#.{digits}g}" if np.isfinite(value) else number(value)
+
+
+def _cell(value: Any, style: Callable[[float], str]) -> Cell:
+    if is_missing(value):
+        return Cell("–", True)
+    if isinstance(value, bool | np.bool_) or not isinstance(value, Integral | float):
+        return Cell(_one_line(str(value)))
+    return Cell(str(value) if isinstance(value, Integral) else style(value), True)
+
+
+def as_text(table: pd.DataFrame, digits: int = 4) -> str:
+    shown = grid(table, digits)
+    left = [position for position, numeric in enumerate(shown.numeric) if not numeric]
+    return "\n".join(aligned([shown.header, *([cell.text for cell in row] for row in shown.rows)], left)) + "\n"
+
+
+def _markdown(table: pd.DataFrame, digits: int) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*\[\]<>|&$~^@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+    shown = grid(table, digits)
+    rule = ["---:" if numeric else ":---" for numeric in shown.numeric]
+    rows = [[*map(escaped, shown.header)], rule, *([escaped(cell.text) for cell in row] for row in shown.rows)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def _latex(table: pd.DataFrame, digits: int) -> str:
+    def typeset(cell: Cell) -> str:
+        if not cell.is_number:
+            return cell.text.translate(_LATEX)
+        maths = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", cell.text).replace("inf", r"\infty")
+        return "--" if cell.text == "–" else f"${maths}$"
+
+    shown = grid(table, digits)
+    header, *body = (" & ".join(map(typeset, row)) + r" \\" for row in [[*map(Cell, shown.header)], *shown.rows])
+    columns = "".join("r" if numeric else "l" for numeric in shown.numeric)
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
+    return "\n".join([*lines, r"\end{tabular}"]) + "\n"
+
+
+def _csv(table: pd.DataFrame, digits: int) -> str:
+    """With every digit, since a program reads it."""
+
+    def inert(value: Any) -> Any:
+        # A spreadsheet would run such a cell as a formula.
+        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) and as_number(value) is None:
+            return "'" + value
+        return "" if is_missing(value) else value
+
+    table, out = flat(table), io.StringIO()
+    csv.writer(out).writerows(
+        [*map(inert, row)] for row in [tuple(table.columns), *table.itertuples(index=False, name=None)]
+    )
+    return out.getvalue()
+
+
+_WRITERS: dict[str, Callable[[pd.DataFrame, int], str]] = {
+    "markdown": _markdown,
+    "latex": _latex,
+    "csv": _csv,
+    "text": as_text,
+}
+
+
+def format_of(path: PathLike) -> str:
+    if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
+        raise ModelError(
+            f"The name {path} does not say what kind of table to write. End it in {listing(SUFFIXES, 'or')}."
+        )
+    return SUFFIXES[suffix]
+
+
+def formatted(table: pd.DataFrame, format: str, digits: int = 4) -> str:
+    if format not in _WRITERS:
+        raise ModelError(f"format is {format!r}. Use {listing(map(repr, _WRITERS), 'or')}.")
+    if not isinstance(digits, int) or not 1 <= digits <= 17:
+        raise ModelError(f"digits is {digits!r}. Use a whole number from 1 to 17.")
+    return _WRITERS[format](table, digits)

@@ -1,0 +1,330 @@
+"""Sentences for a paper's methods section.
+
+An option says what was asked for, and often something else runs: rows become whole sequences, χ² a simulation, a search
+a single descent. So each sentence words the record that a computation left, and no function here reads an option.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import likelier
+from likelier.arrays import Flags, Floats
+from likelier.errors import listing
+from likelier.families.base import Family
+from likelier.fitting.fit import by_gauss_newton
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.saving import Loaded
+from likelier.optimize.search import Sought
+from likelier.optimize.verdict import BOUNDARY, OK, STATUSES
+from likelier.report.summary import unscored_rows
+
+if TYPE_CHECKING:
+    from likelier.density.marginal.accuracy import Integrated
+    from likelier.inference.bootstrap import Replicates
+    from likelier.inference.goodness import Goodness
+    from likelier.selection.comparable import Entry
+    from likelier.selection.cross_validation import Folds, HeldOut
+    from likelier.selection.ratio import Ratio
+
+CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC", "fia": "FIA", "cv": "cross-validated log-likelihood"}
+DESCRIPTION_LENGTH = "The integral in the Fisher information approximation (FIA) was taken by importance sampling."
+SELECTION = "Model frequencies and protected exceedance probabilities came from random-effects model selection."
+_OUTCOMES = {
+    "boundary": "lay on a bound or on the edge of the valid region",
+    "unidentified": "left some parameters unidentified",
+    "diverged": "had an estimate that ran off without limit",
+    "unbounded": "had an unbounded likelihood",
+    "failed": "could not be established as a maximum",
+}
+_STAGES = {
+    Sought.WITHOUT_EFFECTS: "taking some starts from the fit without random effects",
+    Sought.SUBSAMPLE: "first on a subsample and then on all the data",
+    Sought.BY_LEVEL: "solving for each level's own parameters apart",
+}
+_THEORIES = {"chi2": "the χ² distribution", "F": "the F distribution"}
+_THEORIES["chi2 mixture"] = "an equal mixture of two χ² distributions"
+
+
+def attributed(by_model: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    """Each distinct sentence, with its wording in the paragraph: it names its models unless it holds for all."""
+    holders: dict[str, dict[str, None]] = {}
+    for name, sentences in by_model.items():
+        for sentence in sentences:
+            holders.setdefault(sentence, {})[name] = None
+    return {
+        sentence: sentence if len(names) == len(by_model) else _after(f"For {listing(names, most=20)}", sentence)
+        for sentence, names in holders.items()
+    }
+
+
+def _after(opening: str, sentence: str) -> str:
+    return f"{opening}, {sentence[0].lower()}{sentence[1:]}"
+
+
+def _counted(count: float, noun: str) -> str:
+    return f"{count:,.15g} {noun}{'' if count == 1 else 's'}"
+
+
+def fitting(fits: Mapping[str, Fitted]) -> Iterator[str]:
+    """The models, the data, the search, the errors and the verdicts."""
+    subject = f"{len(fits)} models ({listing(fits, most=20)})" if len(fits) > 1 else "the model"
+    ways = {name: _way(fitted) for name, fitted in fits.items()}
+    shared = f" {next(iter(ways.values()))}" if len(set(ways.values())) == 1 else ""
+    # A file names the release that wrote it, which need not be the one that fitted it.
+    is_own = not any(isinstance(fitted, Loaded) for fitted in fits.values())
+    yield f"We fitted {subject}{shared}{',' * (',' in shared)} with likelier{f' {likelier.__version__}' * is_own}."
+    if not shared:
+        yield from attributed({name: [f"Estimation was {way}."] for name, way in ways.items()}).values()
+    if not any(fitted.is_least_squares or is_as_written(fitted) for fitted in fits.values()):
+        yield "Log-likelihoods include all constants."
+    for topic in (_likelihood, _data, _search, _errors):
+        yield from attributed({name: topic(fitted) for name, fitted in fits.items()}).values()
+    yield from _verdicts(fits)
+
+
+def _way(fitted: Fitted) -> str:
+    setup = fitted.setup
+    each = f", separately for each of {_counted(len(setup.groups), 'group')} by {listing(setup.by)}" if setup.by else ""
+    return f"by {'least squares' if fitted.is_least_squares else 'maximum likelihood'}{each}"
+
+
+def _families(fitted: Fitted) -> list[str]:
+    """With those inside a mixture or a wrapper."""
+
+    def within(part: object) -> Iterator[str]:
+        if isinstance(part, tuple):
+            yield from (name for each in part for name in within(each))
+        elif isinstance(part, Family):
+            yield part.name
+            yield from within(tuple(getattr(part, field.name) for field in dataclasses.fields(part)))  # type: ignore[arg-type]
+
+    return list(dict.fromkeys(within(tuple(one.family for one in fitted.setup.structure.scored))))
+
+
+def is_as_written(fitted: Fitted) -> bool:
+    """Whether the user wrote some of the log-likelihood, so that nothing is known of its constants."""
+    return not fitted.setup.is_text or (not fitted.is_least_squares and "custom" in _families(fitted))
+
+
+def _likelihood(fitted: Fitted) -> Iterator[str]:
+    if fitted.is_least_squares:
+        yield "The log-likelihood is that of independent normal errors, with their variance at its estimate."
+    elif not fitted.setup.is_text:
+        yield "The log-likelihood was a Python function, which was differentiated by finite differences."
+    else:
+        names = _families(fitted)
+        yield f"The likelihood used the {listing(names)} famil{'ies' if names[1:] else 'y'}."
+    if is_as_written(fitted):
+        yield "The log-likelihood is reported as it was written, with no constant added."
+    if fitted.integrated:
+        yield _integration(fitted.integrated)
+
+
+def _integration(integrated: Integrated) -> str:
+    from likelier.density.marginal.rules import rule
+
+    marginal = integrated.marginal
+    rules = [rule(marginal.dimensions, int(level)) for level in np.unique(marginal.placement.levels)]
+    nodes = " to ".join(f"{size:,}" for size in sorted({pick(one.size for one in rules) for pick in (min, max)}))
+    return (
+        f"Normal random effects by {marginal.likelihood.structure.group} "
+        f"({_counted(marginal.group_counts.sum(), 'level')}) were integrated out by "
+        f"{listing(dict.fromkeys(one.method for one in rules), 'or')}, with {nodes} nodes a level."
+    )
+
+
+def _data(fitted: Fitted) -> Iterator[str]:
+    setup = fitted.setup
+    yield from (note for note in setup.table.notes if note.startswith("The filter"))
+    weighted = f", weighted by {setup.weights}" if setup.weights else ""
+    unscored = f", of which {left_out} were not scored" if (left_out := unscored_rows(fitted)) else ""
+    yield f"The data had {_counted(len(setup.table), 'row')}{weighted}{unscored} (N = {fitted.nobs.sum():,.15g})."
+    if unfitted := list(setup.groups.causes):
+        rows = _counted(np.isin(setup.groups.of_row, unfitted).sum(), "row")
+        yield f"Of the {len(setup.groups):,} groups, {len(unfitted):,} could not be fitted, which left out {rows}."
+
+
+def _search(fitted: Fitted) -> Iterator[str]:
+    if fitted.estimates.sought is None:
+        yield "The estimates were loaded from a file that does not record how they were sought."
+        return
+    counts = Counter(map(_sought, map(Sought, fitted.estimates.sought.tolist())))
+    for sentence, count in counts.items():
+        yield _after(f"In {_counted(count, 'group')}", sentence) if len(counts) > 1 else sentence
+
+
+def _sought(sought: Sought) -> str:
+    if Sought.NOTHING_FREE in sought:
+        return "No parameter was free, so the likelihood was only evaluated."
+    given = " and from the given one" * (Sought.GIVEN_START in sought)
+    steps = "simulated annealing and " * (Sought.ANNEALED in sought) + "damped Newton steps"
+    stages = "".join(f", {words}" for stage, words in _STAGES.items() if stage in sought)
+    if Sought.MANY_STARTS in sought:
+        return f"The optimum was sought by {steps} from many automatic starting points{given}{stages}."
+    if Sought.ONE_PEAK in sought:
+        proof = "The likelihood provably has at most one peak"
+        return f"{proof}, which was sought by {steps} from one automatic starting point{given}{stages}."
+    return f"The optimum was sought by {steps} from one given starting point."
+
+
+def _errors(fitted: Fitted) -> Iterator[str]:
+    verdicts = fitted.estimates.verdicts
+    has_error = ~np.isnan(fitted.covariance.diagonal(0, 1, 2))
+    if not has_error.any():
+        return
+    source = "the observed information"
+    if fitted.is_least_squares:
+        hessian = "the Gauss–Newton approximation to " * by_gauss_newton(fitted.problem) + "the Hessian"
+        source = f"{hessian} of the sum of squares, with n − p degrees of freedom"
+    if (has_error.any(axis=1) & (verdicts.status == BOUNDARY)).any():
+        source += ", conditional on any bound or edge that was reached"
+    yield f"Standard errors came from {source}."
+
+
+def _verdicts(fits: Mapping[str, Fitted]) -> Iterator[str]:
+    if all(fitted.setup.names and (fitted.estimates.verdicts.status == OK).all() for fitted in fits.values()):
+        yield "A separate check confirmed that each fit is a local optimum."
+    for name, fitted in fits.items():
+        status, of_model = fitted.estimates.verdicts.status, f" of {name}" * (len(fits) > 1)
+        for verdict, count in zip(*np.unique(status[status != OK], return_counts=True), strict=True):
+            place = f"In {count:,} of {_counted(len(status), 'fitted group')}, the" if fitted.setup.by else "The"
+            yield f"{place} fit{of_model} {_OUTCOMES[STATUSES[verdict]]}."
+
+
+def intervals(level: float, source: str) -> str:
+    return f"Confidence intervals ({100 * level:g}%) came from {source}."
+
+
+def derived(level: float, sources: Mapping[str, str]) -> str:
+    """`sources` are by expression."""
+    alike = {source: [x for x in sources if sources[x] == source] for source in sources.values()}
+    parts = "; those ".join(f"for {listing(names)} came from {source}" for source, names in alike.items())
+    return f"Intervals ({100 * level:g}%) {parts}."
+
+
+def likelihood_source(is_profile: bool, of_mean: Flags, is_derived: bool, failed: int, improved: bool) -> str:
+    """Of profile or Wald intervals. `of_mean` is whether each quantity had the cut-off of a normal mean."""
+    exact, usual = ("an F", "a chi-square") if is_profile else ("a t", "a normal")
+    cutoff = f"{exact if of_mean.any() else usual} cut-off"
+    if of_mean.any() and not of_mean.all():
+        cutoff += f" for the parameters of the mean and {usual} one for the others"
+    method = "the profile likelihood" if is_profile else "Wald's method" + " on delta-method errors" * is_derived
+    asides = ["about a better optimum that profiling found"] * improved
+    asides += [f"{_counted(failed, 'end')} could not be found"] * bool(failed)
+    return f"{method}, with {cutoff}{_aside(asides)}"
+
+
+def _aside(remarks: Sequence[str]) -> str:
+    return f" ({'; '.join(remarks)})" if remarks else ""
+
+
+def _cases(noun: str, divides: bool) -> str:
+    return "observations (rows times their weights)" if divides else noun if noun == "rows" else f"whole {noun}"
+
+
+def bootstrap_source(replicates: Replicates, samples: Floats, is_bca: bool) -> str:
+    """`samples`, (quantities, units, replicates), are the values whose percentiles were taken."""
+    plan, cases = replicates.plan, replicates.cases
+    drawn = "simulated from the fit (a parametric bootstrap)"
+    if cases is not None:
+        drawn = f"drawn by resampling {_cases(cases.noun, cases.copies is not None)} with replacement"
+    each = f" for each of {_counted(len(plan.units), 'group')}," if plan.fitted.setup.by else ""
+    outcomes = {
+        "lacked an estimate (and did not count in its interval)": np.isnan,
+        "had an infinite estimate": np.isinf,
+    }
+    counts = {words: int(test(samples).any(axis=0).sum()) for words, test in outcomes.items()}
+    odd = listing(f"{count:,} {words}" for words, count in counts.items() if count)
+    of_all = f"; of {_counted(replicates.status.size, 'refit')}, {odd}" if odd else ""
+    return f"{'BCa ' * is_bca}percentiles of the refits to {_counted(plan.count, 'data set')}{each} {drawn}{of_all}"
+
+
+def bootstrap(level: float, source: str) -> str:
+    return f"Bootstrap intervals ({100 * level:g}%) came from {source}."
+
+
+def robust(noun: str) -> str:
+    """`noun` names the cases that were taken to be independent."""
+    clustered = f", clustered by the {noun}" * (noun != "rows")
+    return f"Robust standard errors came from the sandwich estimator{clustered}, with no small-sample factor."
+
+
+def _in_groups(counts: Mapping[str, int]) -> str:
+    """The references that were used, and if they are several, for how many groups."""
+    used = {words: count for words, count in counts.items() if count}
+    return listing(words + f" in {_counted(count, 'group')}" * (len(used) > 1) for words, count in used.items())
+
+
+def _lost(count: int) -> list[str]:
+    return [f"{_counted(count, 'replicate')} could not be refitted, and counted as extreme"] * bool(count)
+
+
+def goodness(found: Goodness, count: int) -> str:
+    statistics = "the shape (Anderson–Darling) and trend of quantile residuals"
+    if found.of_counts:
+        trend = " and, where most cells hold one trial, by the trend of the residuals"
+        statistics = "G² and Pearson's X²" + trend * bool(found.single.any())
+    has_p = ~np.isnan(found.p).all(axis=0)
+    if not has_p.any():
+        return f"Goodness of fit was measured by {statistics}, for which no p-value could be given."
+    simulation = f"a parametric bootstrap of {_counted(count, 'data set')}"
+    used = _in_groups(
+        {_THEORIES["chi2"]: (has_p & ~found.simulated).sum(), simulation: (has_p & found.simulated).sum()}
+    )
+    asides = _lost(int(found.lost.sum())) + [f"{_counted((~has_p).sum(), 'group')} had none"] * (not has_p.all())
+    each = " in each group" * (has_p.size > 1)
+    return f"Goodness of fit was tested{each} by {statistics}, with p from {used}{_aside(asides)}."
+
+
+def ratio_test(null: str, full: str, found: Ratio) -> str:
+    groups, simulated = len(found.p), int(found.simulated.sum())
+    subject = f"We tested {null} against {full} by the likelihood ratio"
+    subject += f", summed over {groups:,} groups" * (groups > 1)
+    theory = _THEORIES[found.theory]
+    if found.calibrating:
+        source = (
+            "a gamma distribution with the statistic's mean and variance in a double parametric bootstrap of "
+            f"{_counted(found.calibrating, 'data set')}{' a group' * (groups > 1)}"
+        )
+    elif simulated and not found.drawn:
+        return f"{subject}, which showed no gain, so that p is 1."
+    elif simulated:
+        simulation = f"a parametric bootstrap of {_counted(found.drawn, 'data set')} from the null"
+        source = _in_groups({simulation: simulated, theory: groups - simulated})
+    elif groups > 1 and found.theory != "chi2":
+        summing = "after conversion to χ²" if found.theory == "F" else "convolved over the groups"
+        source = f"{theory} in each, {summing}"
+    else:
+        source = theory
+    return f"{subject}, with p from {source}{_aside(_lost(int(found.lost.sum())))}."
+
+
+def ranking(criterion: str, compared: Entry) -> str:
+    setup, count = compared.fitted.setup, len(compared.units)
+    summed = f", summed over {_counted(count, 'group')}" if setup.by else ""
+    if setup.by and count < len(setup.groups):
+        summed += f" of the {len(setup.groups):,}, those in which every model had a maximum"
+    return f"Models were ranked by {CRITERIA[criterion]}{summed}."
+
+
+def cross_validation(folds: Folds, found: Sequence[HeldOut]) -> str:
+    units, count = int(folds.unit_of_fold[-1]) + 1, f"{folds.times.sum():,.15g}"
+    within = " within each group" * (units > 1)
+    if (folds.copies == 1).all() and len(folds.fold) == len(folds.unit_of_fold):
+        case = "observation of a weighted row" if folds.divides else re.sub(r"s\b", "", folds.noun, count=1)
+        scheme = f"left out one {case} at a time{within}, {count} in all."
+    else:
+        scheme = f"used {len(folds.unit_of_fold) // units:,} folds{within}."
+        scheme += f" The {count} {_cases(folds.noun, folds.divides)} were dealt to them at random."
+    status = np.hstack([one.status for one in found])
+    poor = int((status > BOUNDARY).sum())
+    return f"Cross-validation {scheme}" + f" Of the {len(status):,} refits, {poor:,} had no proper maximum." * bool(
+        poor
+    )

@@ -1,0 +1,1 @@
+"""Special functions, and logarithms that do not underflow, as expressions."""
