@@ -1,9 +1,104 @@
-"""What likelier raises and warns with."""
+"""What likelier raises and warns with, and the words of its messages.
 
-from collections.abc import Iterable
+Advice such as method="lse" is `--method lse` to a user of the command. So a message keeps each option that it names as
+a record, and whoever shows the message spells it:
+
+    raise DataError(f"{name} is not a count. Fit proportions with " + option("method", "lse") + ".")
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple, Self
 
 
-class LikelierError(Exception):
+class Option(NamedTuple):
+    """A keyword or a call that a message advises. `words` are how Python's users read it.
+
+    `value` is None if none is advised. `of` is the call that takes the keyword, where calls differ in its meaning.
+    """
+
+    name: str
+    value: object
+    of: str
+    words: str
+
+
+class Message(str):
+    """Text, as Python's users read it, that knows which of its parts are options.
+
+    `+`, `joined`, `str` and pickling keep the parts. An f-string or a method of `str` gives the bare text.
+    """
+
+    parts: tuple[str | Option, ...]
+
+    def __new__(cls, *parts: str | Option) -> Self:
+        self = super().__new__(cls, "".join(part if isinstance(part, str) else part.words for part in parts))
+        self.parts = tuple(inner for part in parts for inner in (part.parts if isinstance(part, Message) else [part]))
+        return self
+
+    def __add__(self, other: str) -> "Message":
+        return Message(self, other)
+
+    def __radd__(self, other: str) -> "Message":
+        return Message(other, self)
+
+    def __str__(self) -> str:
+        return self
+
+
+def option(name: str, value: object = None, *, of: str = "", words: str = "") -> Message:
+    """A keyword, as in by= or skip=[2, 3]. In a list, `...` stands for values that the user must fill in."""
+    return Message(Option(name, value, of, words or f"{name}={'' if value is None else _literal(value)}"))
+
+
+def call(name: str, words: str = "") -> Message:
+    """A function, method or attribute, such as lk.compare, robust_se or .table."""
+    return option(name, words=words or name)
+
+
+def _literal(value: object) -> str:
+    match value:
+        case str():
+            return '"' + "".join('\\"' if letter == '"' else repr(letter)[1:-1] for letter in value) + '"'
+        case list():
+            return f"[{', '.join(map(_literal, value))}]"
+        case dict():
+            return "{" + ", ".join(f"{_literal(key)}: {_literal(item)}" for key, item in value.items()) + "}"
+    return "…" if value is ... else str(value)
+
+
+def joined(separator: str, texts: Iterable[str]) -> Message:
+    """`separator.join(texts)`, with their options kept."""
+    return Message(*[part for text in texts for part in (separator, text)][1:])
+
+
+_spell: ContextVar[Callable[[Option], str]] = ContextVar("spell", default=lambda option: option.words)
+
+
+@contextmanager
+def spelling(spell: Callable[[Option], str]) -> Iterator[None]:
+    """Meanwhile `spelled` writes options in this way."""
+    token = _spell.set(spell)
+    try:
+        yield
+    finally:
+        _spell.reset(token)
+
+
+def spelled(text: str) -> str:
+    """The bare text for its reader. This is the last step before it is wrapped, cut or printed."""
+    return "".join(part if isinstance(part, str) else _spell.get()(part) for part in Message(text).parts)
+
+
+class _Advising(Exception):
+    @property
+    def options(self) -> tuple[Option, ...]:
+        """The options that the message advises, each with its `name` and `value`."""
+        return tuple(part for part in Message(str(self)).parts if isinstance(part, Option))
+
+
+class LikelierError(_Advising):
     """A mistake in what likelier was given. The message names the cause and the way out."""
 
 
@@ -15,7 +110,7 @@ class DataError(LikelierError):
     """A table that cannot be read, or that the model cannot describe."""
 
 
-class FitWarning(UserWarning):
+class FitWarning(_Advising, UserWarning):
     """A fit whose verdict is not `ok`."""
 
 
