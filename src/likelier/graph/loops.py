@@ -1,33 +1,27 @@
 """A primitive that is the end of a recurrence: a continued fraction, a sum or a quadrature.
 
-The recurrence's states carry their first and second derivatives along, so the loop is differentiated once, and its
-body is compiled once, however often it runs.
+It is a scan that runs until a test fails. So it has derivatives of any order, and its body is compiled once, however
+often it runs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.graph.derivatives import Jet, differentiate
-from likelier.graph.expr import BY_PARAMETER, Expr, Operand, Primitive, symbol, total
-from likelier.graph.walk import Evaluator, in_order, symbols
+from likelier.graph.expr import BY_PARAMETER, ZERO, Expr, Operand, Primitive, symbol, total
+from likelier.graph.scan import Derivative as Derivative
+from likelier.graph.scan import Differentiated, State, carrier, reached
+from likelier.graph.walk import Evaluator
 
-# The arguments that a result is differentiated by, in rising order: () for the value.
-Derivative: TypeAlias = tuple[int, ...]
 # Values that NumPy steps at once: few enough to stay in the cache.
 _BLOCK = 8192
-
-
-def no_higher_derivative(result: Expr, *_: Expr) -> NoReturn:
-    """The `partials` of a second derivative. Leaving them out would silently make it flat."""
-    raise NotImplementedError(f"{result.name} is a second derivative, and cannot be differentiated again.")
 
 
 class Recurrence(NamedTuple):
@@ -38,7 +32,9 @@ class Recurrence(NamedTuple):
     more: Callable[..., Expr]
 
 
-class State(NamedTuple):
+class _Parts(NamedTuple):
+    """A state without its symbol, as the compiler takes it."""
+
     initial: Expr
     following: Expr
 
@@ -55,83 +51,41 @@ class Loop:
     def __init__(self, name: str, arity: int, define: Callable[..., Recurrence]) -> None:
         self.name, self._define = name, define
         self.holders = [symbol(f"{name} argument {i}", BY_PARAMETER) for i in range(arity)]
-        pairs = combinations_with_replacement(range(arity), 2)
-        self._derivatives: list[Derivative] = [*((i,) for i in range(arity)), *sorted(pairs, key=lambda p: p[::-1])]
-        self._results = {derivative: self._result(derivative) for derivative in [(), *self._derivatives]}
+        self._results: dict[Derivative, LoopResult] = {}
         self._latest: tuple[list[Floats], dict[Derivative, Floats]] = ([], {})
 
     def __call__(self, *operands: Operand) -> Expr:
-        return self._results[()](*operands)
+        return self._result(())(*operands)
 
     def _result(self, derivative: Derivative) -> LoopResult:
         def partials(_: Expr, *args: Expr) -> list[Expr]:
-            return [self._results[tuple(sorted((*derivative, i)))](*args) for i in range(len(args))]
+            return [self._result(tuple(sorted((*derivative, i))))(*args) for i in range(len(args))]
 
-        return LoopResult(
-            f"{self.name}{list(derivative) or ''}",
-            lambda *values: self._evaluate(derivative, values),
-            partials if len(derivative) < 2 else no_higher_derivative,
-            steep=True,
-            loop=self,
-            derivative=derivative,
-        )
+        name, evaluate = f"{self.name}{list(derivative) or ''}", lambda *values: self._evaluate(derivative, values)
+        result = LoopResult(name, evaluate, partials, steep=True, loop=self, derivative=derivative)
+        return self._results.setdefault(derivative, result)
 
-    def state(self, derivative: Derivative, index: int = 0) -> Expr:
-        """The symbol of a state's derivative. By default that of the result."""
-        return symbol(f"{self.name} state {index} {derivative}", BY_PARAMETER)
+    def state(self, derivative: Derivative) -> Expr:
+        """The symbol of the state that ends as this derivative of the result."""
+        return carrier(self._plain[0][0].symbol, [self.holders[i] for i in derivative])
 
     @cached_property
-    def _plain(self) -> tuple[dict[Expr, State], Expr]:
+    def _plain(self) -> tuple[list[State], Expr]:
         recurrence = self._define(*self.holders)
-        own = [self.state((), index) for index in range(len(recurrence.initial))]
-        pairs = zip(recurrence.initial, recurrence.step(*own), strict=True)
-        states = [State(total([initial]), total([following])) for initial, following in pairs]
-        return dict(zip(own, states, strict=True)), recurrence.more(*own)
+        own = [symbol(f"{self.name} state {index}", BY_PARAMETER) for index in range(len(recurrence.initial))]
+        parts = zip(own, recurrence.initial, recurrence.step(*own), strict=True)
+        return [State(leaf, total([first]), total([later])) for leaf, first, later in parts], recurrence.more(*own)
 
     @property
     def more(self) -> Expr:
         return self._plain[1]
 
-    def _moving(self) -> list[Expr]:
-        """The states that have derivatives, unlike a counter."""
-        states, moving = self._plain[0], set(self.holders)
-        order = in_order(part for state in states.values() for part in state)
-        known = 0
-        while known < len(moving):
-            known = len(moving)
-            for node in order:
-                if node.op.partials and not moving.isdisjoint(node.args):
-                    moving.add(node)
-            moving.update(own for own, state in states.items() if not moving.isdisjoint(state))
-        return [own for own in states if own in moving]
-
-    @cached_property
-    def _differentiated(self) -> dict[Expr, State]:
-        states, arity = dict(self._plain[0]), len(self.holders)
-        indices = {own: index for index, own in enumerate(states)}
-        jets = {
-            own: Jet(
-                own,
-                tuple(self.state((i,), indices[own]) for i in range(arity)),
-                tuple(tuple(self.state((j, i), indices[own]) for j in range(i + 1)) for i in range(arity)),
-            )
-            for own in self._moving()
-        }
-        for own, jet in jets.items():
-            initial, following = (differentiate(part, self.holders, chained=jets).entries for part in states[own])
-            states.update(zip(jet.entries, map(State, initial, following), strict=True))
-        return states
-
-    def states(self, derivatives: Iterable[Derivative]) -> dict[Expr, State]:
+    def states(self, derivatives: Iterable[Derivative]) -> dict[Expr, _Parts]:
         """The states that must be carried for these results, by their symbols."""
-        wanted = list(derivatives)
-        every = self._differentiated if any(wanted) else self._plain[0]
-        needed: dict[Expr, State] = {}
-        pending = [*map(self.state, wanted), *symbols([self.more])]
-        while fresh := [own for own in pending if own in every and own not in needed]:
-            needed.update((own, every[own]) for own in fresh)
-            pending = symbols(every[own].following for own in fresh)
-        return needed
+        wanted = {self.state(derivative): len(derivative) for derivative in derivatives}
+        every = _differentiated(self, max(wanted.values()))
+        flat = {leaf: _Parts(ZERO, ZERO) for leaf in wanted}
+        return flat | {state.symbol: _Parts(*state[1:]) for state in reached(every, [*wanted, self.more])}
 
     def _evaluate(self, derivative: Derivative, values: Sequence[Any]) -> Any:
         """One run gives every derivative, and they are asked for one after another, so the latest run is kept."""
@@ -142,7 +96,7 @@ class Loop:
             np.array_equal(new, old, equal_nan=True) for new, old in zip(flat, arguments, strict=True)
         )
         if not same:
-            stepper = self._full_stepper if derivative else self._plain_stepper
+            stepper = _stepper(self, max(len(derivative), 2) if derivative else 0)
             ends = np.empty((len(stepper.derivatives), flat[0].size))
             for begin in range(0, flat[0].size, _BLOCK):
                 stepper.run([column[begin : begin + _BLOCK] for column in flat], ends[:, begin : begin + _BLOCK])
@@ -150,13 +104,16 @@ class Loop:
             self._latest = (flat, results) if derivative else ([], {})
         return results[derivative].reshape(shape).copy()[()]
 
-    @cached_property
-    def _plain_stepper(self) -> _Stepper:
-        return _Stepper(self, [()])
 
-    @cached_property
-    def _full_stepper(self) -> _Stepper:
-        return _Stepper(self, self._derivatives)
+@cache
+def _differentiated(loop: Loop, order: int) -> list[State]:
+    return Differentiated(loop._plain[0], loop.holders, order).states
+
+
+@cache
+def _stepper(loop: Loop, order: int) -> _Stepper:
+    positions = range(len(loop.holders))
+    return _Stepper(loop, [by for n in range(order + 1) for by in combinations_with_replacement(positions, n)])
 
 
 class _Stepper:

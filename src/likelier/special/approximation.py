@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 from likelier.graph.elementary import polynomial
 from likelier.graph.expr import BY_PARAMETER, Expr, Operand, Primitive, symbol
-from likelier.graph.loops import no_higher_derivative
 from likelier.graph.walk import Evaluator
+
+
+def no_higher_derivative(result: Expr, *_: Expr) -> NoReturn:
+    """The `partials` of a second derivative. Leaving them out would silently make it flat."""
+    raise NotImplementedError(f"{result.name} is a second derivative, and cannot be differentiated again.")
 
 
 def rational(x: Expr, table: Sequence[Sequence[float]]) -> Expr:
