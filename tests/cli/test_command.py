@@ -12,7 +12,7 @@ from scipy import stats
 
 import likelier as lk
 from likelier.cli import commands_by_name, main
-from likelier.cli.wording import in_flags
+from likelier.errors import DataError, call, option
 
 CSV = "t,n,correct\n1,100,94\n3,100,77\n6,100,40\n9,100,26\n12,100,24\n18,100,16\n"
 POWER = "correct ~ binomial(n, w1 * t^-w2)"
@@ -178,9 +178,28 @@ def test_a_model_that_looks_like_an_option_is_shown_as_written(run):
     assert "correct ~ poisson(r + skip); skip=1" in run("fit", "a.csv", "-m", "correct ~ poisson(r + skip); skip=1")
 
 
-def test_advice_names_only_flags_that_mean_the_same():
-    advice = 'Use method="lse", method="wald", method="bootstrap" or skip=[2, 3].'
-    assert in_flags(advice) == """Use --method lse, --intervals wald, Python's method="bootstrap" or --skip 2,3."""
+@pytest.mark.parametrize(
+    ("command", "advice", "shown"),
+    [
+        ("fit", option("method", "lse"), "--method lse"),
+        ("fit", option("method", "wald", of="confint"), "--intervals wald"),
+        ("fit", option("method", "bootstrap", of="lrt"), 'Python\'s method="bootstrap"'),
+        ("power", option("method", "bootstrap", of="lrt"), "--null-distribution bootstrap"),
+        ("fit", option("skip", [2, 3]) + " " + option("decimal", ","), '--skip 2,3 --decimal ","'),
+        ("fit", option("names", [...]) + " " + option("by"), "--names A,B --by COLUMN"),
+        ("fit", option("at", {"t": 1}) + " " + option("search", False), "--at t=1 --search off"),
+        ("fit", option("labels", ["$(a) b"]), "--labels '$(a) b'"),
+        ("fit", call("robust_se") + " " + call("lk.recover_models"), "--robust likelier recover-models"),
+        ("recover", option("truth", {"w": (0.1, 0.5)}), "--truth w=0.1:0.5"),
+        ("recover", option("by"), "Python's by="),
+    ],
+)
+def test_advice_names_only_flags_that_mean_the_same(command, advice, shown, run, monkeypatch):
+    def refuse(*_):
+        raise DataError("Use " + advice)
+
+    monkeypatch.setattr("likelier.cli.inputs.Reading.table", refuse)
+    assert run(command, "a.csv", "-m", POWER, status=2) == f"Error: Use {shown}\n"
 
 
 def test_users_text_cannot_drive_the_terminal(run):

@@ -8,13 +8,15 @@ import os
 import pkgutil
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import likelier
 from likelier.cli import commands
-from likelier.cli.options import call
+from likelier.cli.flags import Parser
 from likelier.cli.wording import in_flags
 from likelier.encoding import SPELL_OUT
+from likelier.errors import Option, spelled, spelling
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
@@ -25,11 +27,19 @@ def commands_by_name() -> dict[str, str]:
     return {module.name.replace("_", "-"): f"{commands.__name__}.{module.name}" for module in found}
 
 
-def _dispatch(arguments: Sequence[str]) -> None:
-    modules = commands_by_name()
-    if arguments and arguments[0] in modules:
-        call(importlib.import_module(modules[arguments[0]]).command, f"likelier {arguments[0]}", arguments[1:])
-        return
+def _spell(parser: Parser | None, option: Option) -> str:
+    """As a flag of this command, as another command, or else as Python's."""
+    if parser and (flag := parser.spell(option)):
+        return flag
+    if option.name == "lk.compare":
+        return "the comparison"
+    if option.name.startswith("lk.") and (name := option.name[3:].replace("_", "-")) in commands_by_name():
+        return f"likelier {name}"
+    # Plain words, such as "the profile interval", suit any reader.
+    return "Python's " * (option.name in option.words) + option.words
+
+
+def _overview(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
         "likelier",
         description="Fit and compare models by maximum likelihood.",
@@ -38,7 +48,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("--version", action="version", version=f"likelier {likelier.__version__}")
     listed = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, module in modules.items():
+    for name, module in commands_by_name().items():
         listed.add_parser(name, help=importlib.import_module(module).command.__doc__.partition("\n")[0])
     parser.parse_args(arguments[:1])
     parser.print_help()
@@ -50,26 +60,33 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors=SPELL_OUT)
     if arguments is not None:
-        return _run(arguments)
+        return _dispatch(arguments)
     # Searching the libraries' objects for garbage, on import and again at exit, is much of a short run.
     gc.set_threshold(200_000)
-    status = _run(sys.argv[1:])
+    status = _dispatch(sys.argv[1:])
     gc.freeze()
     return status
 
 
-def _run(arguments: Sequence[str]) -> int:
+def _dispatch(arguments: Sequence[str]) -> int:
+    module = commands_by_name().get(arguments[0]) if arguments else None
+    parser = Parser(importlib.import_module(module).command, f"likelier {arguments[0]}") if module else None
+    with spelling(partial(_spell, parser)):
+        return _status(partial(parser.run, arguments[1:]) if parser else partial(_overview, arguments))
+
+
+def _status(run: Callable[[], None]) -> int:
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: _complain("Warning: " + str(message))
             try:
-                _dispatch(arguments)
+                run()
             finally:
                 sys.stdout.flush()
     except SystemExit as end:
         return int(end.code or 0)
     except likelier.LikelierError as error:
-        _complain(f"Error: {error}")
+        _complain("Error: " + str(error))
         return BAD_INPUT
     except MemoryError:
         _complain("Error: There is not enough memory for this. Use fewer rows, models or replicates.")
@@ -89,4 +106,4 @@ def _run(arguments: Sequence[str]) -> int:
 def _complain(message: str) -> None:
     from likelier.report.summary import printable
 
-    print(printable(in_flags(message)), file=sys.stderr)
+    print(printable(in_flags(spelled(message))), file=sys.stderr)

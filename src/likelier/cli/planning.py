@@ -1,42 +1,45 @@
-"""The options that the planning commands share."""
+"""The flags that the planning commands share."""
 
 import os
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from likelier.cli.models import Models
-from likelier.cli.options import Option
-from likelier.cli.reading import Reading, split
+import likelier as lk
+from likelier.cli.flags import Flag
+from likelier.cli.inputs import Models, Reading, assignments, labelled, split
+from likelier.cli.results import AsJson, Figure, check_paths, present
 from likelier.cli.running import Running
-from likelier.errors import DataError, LikelierError, ModelError, listing
+from likelier.errors import DataError, ModelError, listing
 
 if TYPE_CHECKING:
     from likelier.api.planned import Planned
     from likelier.tables import Table
 
+_FOR_ONE_MODEL = re.compile(r"\s*([^=:]+):\s+(.*)")
 CRITERIA = "aic|aicc|bic|fia|cv|loglik"
 TrueValues = Annotated[
     list[str] | None,
-    Option(
+    Flag(
         "True values and ranges, or a file of them: a table, or fits from --save. 'NAME: …' is for one model. "
         "By default the estimates from the design's responses.",
         "A=1,B=0:2",
     ),
 ]
-DataSets = Annotated[int, Option("How many data sets to simulate.", "N", flags=("-n", "--data-sets"))]
-Folds = Annotated[str | None, Option("The folds of --criterion cv.", "FOLDS|loo")]
+DataSets = Annotated[int, Flag("How many data sets to simulate.", "N", names=("-n", "--data-sets"))]
+Folds = Annotated[str | None, Flag("The folds of --criterion cv.", "FOLDS|loo")]
 
 
 class Designing(NamedTuple):
     """design"""
 
-    file: Annotated[str | None, Option("A table of predictors and numbers of trials.", "FILE", positional=True)] = None
+    file: Annotated[str | None, Flag("A table of predictors and numbers of trials.", "FILE", positional=True)] = None
     column: Annotated[
-        list[str] | None, Option("A column of the design, beside or in place of FILE's. Repeatable.", "T=1,3,6")
+        list[str] | None, Flag("A column of the design, beside or in place of FILE's. Repeatable.", "T=1,3,6")
     ] = None
-    rows: Annotated[int | None, Option("The number of rows, for a design without FILE.", "N")] = None
-    weights: Annotated[str | None, Option("A column of frequencies.", "COLUMN")] = None
+    rows: Annotated[int | None, Flag("The number of rows, for a design without FILE.", "N")] = None
+    weights: Annotated[str | None, Flag("A column of frequencies.", "COLUMN")] = None
 
     def table(self, reading: Reading) -> "Table":
         from likelier.inference.options import checked_count
@@ -64,33 +67,19 @@ class Designing(NamedTuple):
 class Showing(NamedTuple):
     """output"""
 
-    as_json: Annotated[bool, Option("Print the results as JSON, and nothing else.", flags=("--json",))] = False
-    table: Annotated[str | None, Option("Write the table: .csv, .md, .tex or .txt.", "OUT.csv")] = None
-    plot: Annotated[str | None, Option("Write the figure: .png, .pdf, .svg or .tif.", "OUT.png")] = None
-    plot_kind: Annotated[str | None, Option("Another figure, such as tradeoffs or inversion.", "KIND")] = None
+    as_json: AsJson = False
+    table: Annotated[str | None, Flag("Write the table: .csv, .md, .tex or .txt.", "OUT.csv", means=(".table",))] = None
+    plot: Figure = None
+    plot_kind: Annotated[str | None, Flag("Another figure, such as tradeoffs or inversion.", "KIND")] = None
 
     def check(self) -> None:
-        from likelier.report.export import format_of
-        from likelier.report.files import figure_format, writable
-
         if self.plot_kind and not self.plot:
             raise ModelError("--plot-kind needs --plot.")
-        for path, check_format in ((self.table, format_of), (self.plot, figure_format)):
-            if path is not None:
-                check_format(writable(path))
+        check_paths(self, "table", "plot")
 
-    def present(self, result: "Planned") -> None:
-        # Files come first, so that a reader who closes the pipe loses none; and one that fails loses no results.
-        try:
-            self._write(result)
-        finally:
-            print(_as_json(result) if self.as_json else _in_flags(repr(result)))
-
-    def _write(self, result: "Planned") -> None:
+    def write(self, result: "Planned") -> None:
         if self.table:
-            from likelier.api.exporting import export
-
-            export(result.table, self.table)
+            lk.export(result.table, self.table)
         if self.plot:
             from likelier.report.plots.canvas import Canvas, save_figure
 
@@ -98,46 +87,35 @@ class Showing(NamedTuple):
             save_figure(canvas.finish(), self.plot)
 
 
-def _as_json(result: "Planned") -> str:
-    import json
+class Study(NamedTuple):
+    """All that the planning commands share."""
 
-    from likelier import __version__
-    from likelier.report.findings import json_ready
+    models: Models
+    designing: Designing
+    showing: Showing
+    reading: Reading
+    running: Running
 
-    document = {"likelier": __version__, **result._numbers(), **result._tables(), "notes": result.notes}
-    return json.dumps(json_ready(document), indent=2, allow_nan=False)
+    def read(self, truth: Sequence[str] | None = None) -> tuple[dict[str, str], "Table", dict[str, Any]]:
+        """The models' texts by name, the design, and the truth by model."""
+        self.showing.check()
+        table = self.designing.table(self.reading)
+        texts = {one.name: one.text for one in self.models.named(table)}
+        truths = _truths([labelled(entry, _FOR_ONE_MODEL) for entry in truth or ()], texts, table)
+        # Only now is it known which files are inputs.
+        self.showing.check()
+        return texts, table, truths
 
+    def run(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        with self.running.executor() as executor:
+            return call(
+                *arguments, **options, weights=self.designing.weights, seed=self.running.seed, executor=executor
+            )
 
-def _in_flags(message: str) -> str:
-    message = re.sub(r'truth=\{"([^"]+)": \(([\d.]+), ([\d.]+)\)\}', r"--truth \1=\2:\3", message)
-    return re.sub(r'criterion="(\w+)"( or )?(?:"(\w+)")?', r"--criterion \1\2\3", message)
-
-
-def run(
-    call: Callable[..., "Planned"],
-    groups: tuple[Models, Designing, Showing, Reading, Running],
-    truth: Sequence[str] | None = None,
-) -> None:
-    """`call` is given the models' texts by name, the design, the truth by model, and the shared options."""
-    models, designing, showing, reading, running = groups
-    labelled = [_labelled(entry) for entry in truth or ()]
-    showing.check()
-    table = designing.table(reading)
-    texts = {one.name: one.text for one in models.named(table)}
-    truths = _truths(labelled, texts, table)
-    # Only now is it known which files are inputs.
-    showing.check()
-    try:
-        with running.executor() as executor:
-            result = call(texts, table, truths, weights=designing.weights, seed=running.seed, executor=executor)
-    except LikelierError as error:
-        raise type(error)(_in_flags(str(error))) from None
-    showing.present(result)
-
-
-def _labelled(entry: str) -> tuple[str, str]:
-    match = None if os.path.exists(entry) else re.fullmatch(r"\s*([^=:]+):\s+(.*)", entry)
-    return (match[1].strip(), match[2]) if match else ("", entry)
+    def show(self, result: "Planned") -> None:
+        document = {"likelier": lk.__version__, **result._numbers(), **result._tables(), "notes": result.notes}
+        as_json = self.showing.as_json
+        present(partial(self.showing.write, result), lambda: document if as_json else result, as_json)
 
 
 def _truths(entries: Sequence[tuple[str, str]], texts: dict[str, str], table: "Table") -> dict[str, Any]:
@@ -152,7 +130,7 @@ def _truths(entries: Sequence[tuple[str, str]], texts: dict[str, str], table: "T
         if os.path.exists(text) or "=" not in text:
             found |= _from_file(text, names)
             continue
-        for key, value in (_assignment(x, "--truth", "w1=0.9,w2=0.1:0.4") for x in re.split(r"[,;](?![^[]*\])", text)):
+        for key, value in (_assignment(x, "--truth", "w1=0.9,w2=0.1:0.4") for x in assignments([text])):
             owners = [x for x in names if key in Candidate(texts[x], table).spellings]
             for name in owners or names:
                 earlier = found[name] if isinstance(found.get(name), dict) else {}
@@ -162,10 +140,9 @@ def _truths(entries: Sequence[tuple[str, str]], texts: dict[str, str], table: "T
 
 def _from_file(path: str, names: Sequence[str]) -> dict[str, Any]:
     from likelier.api.saving import read_saved
-    from likelier.tables import read
 
     if not path.lower().endswith(".json"):
-        return dict.fromkeys(names, read(path))
+        return dict.fromkeys(names, lk.read(path))
     fits = read_saved(path).fits
     if len(fits) == 1 == len(names):
         return dict(zip(names, fits.values(), strict=True))
@@ -198,7 +175,3 @@ def span(text: str, flag: str) -> tuple[float, ...] | list[float]:
 
 def spans_by_name(entries: Sequence[str] | None, flag: str) -> dict[str, Any]:
     return {name: span(text, flag) for name, text in (_assignment(x, flag, "t=1:30") for x in entries or ())}
-
-
-def whole_or_word(text: str | None) -> Any:
-    return int(text) if text and text.isdecimal() and len(text) < 16 else text

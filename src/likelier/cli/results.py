@@ -1,13 +1,14 @@
-"""The options that say what to compute from fits and where to put it."""
+"""The flags that say what to compute from fits and where to put it."""
 
+import json
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from likelier.cli.models import numbers_by_name
-from likelier.cli.options import Option
-from likelier.cli.reading import split
+from likelier.cli.flags import Flag
+from likelier.cli.inputs import headers, numbers_by_name, whole_or_word
+from likelier.cli.wording import in_flags
 from likelier.errors import ModelError
 
 if TYPE_CHECKING:
@@ -15,58 +16,55 @@ if TYPE_CHECKING:
     from likelier.tables import Table
 
 _ENDINGS = re.compile(r".*\.(csv|tsv|xlsx?|sav|parquet)", re.IGNORECASE)
-
-
-def headers(entries: Sequence[str] | None, known: Collection[str]) -> list[str]:
-    """The columns that an option lists. A header may itself hold a comma."""
-    return [name for entry in entries or () for name in ([entry] if entry in known else split([entry]))]
+AsJson = Annotated[bool, Flag("Print the results as JSON, and nothing else.", names=("--json",))]
+Figure = Annotated[str | None, Flag("Write a figure: .png, .pdf, .svg or .tif.", "OUT.png")]
 
 
 class Asking(NamedTuple):
     """inference"""
 
-    intervals: Annotated[str | None, Option("Confidence intervals for the parameters.", "profile|wald|bootstrap")] = (
+    intervals: Annotated[
+        str | None,
+        Flag(
+            "Confidence intervals for the parameters.",
+            choices=("profile", "wald", "bootstrap"),
+            means=("confint.method",),
+        ),
+    ] = None
+    level: Annotated[float, Flag("The level of all intervals; 0.95 by default.", "P")] = 0.95
+    bootstrap: Annotated[int | None, Flag("Refit N bootstrap replicates.", "N")] = None
+    resample: Annotated[
+        str | None,
+        Flag(
+            "How the bootstrap draws its replicates.",
+            choices=("parametric", "row", "cluster"),
+            means=("bootstrap.kind",),
+        ),
+    ] = None
+    robust: Annotated[bool, Flag("Sandwich standard errors.", means=("robust_se",))] = False
+    cluster: Annotated[str | None, Flag("Rows that belong together, for --robust, --bootstrap and --cv.", "COLUMN")] = (
         None
     )
-    level: Annotated[float, Option("The level of all intervals; 0.95 by default.", "P")] = 0.95
-    bootstrap: Annotated[int | None, Option("Refit N bootstrap replicates.", "N")] = None
-    resample: Annotated[str | None, Option("How the bootstrap draws its replicates.", "parametric|row|cluster")] = None
-    robust: Annotated[bool, Option("Sandwich standard errors.")] = False
-    cluster: Annotated[
-        str | None, Option("Rows that belong together, for --robust, --bootstrap and --cv.", "COLUMN")
-    ] = None
-    gof: Annotated[bool, Option("Test the goodness of fit.")] = False
+    gof: Annotated[bool, Flag("Test the goodness of fit.")] = False
     derive: Annotated[
-        list[str] | None, Option('A function of the parameters, as "log(2)/w2". Repeatable.', "EXPRESSION")
+        list[str] | None, Flag('A function of the parameters, as "log(2)/w2". Repeatable.', "EXPRESSION")
     ] = None
-    at: Annotated[list[str] | None, Option("Values of the columns that --derive uses.", "T=5")] = None
-    criterion: Annotated[str | None, Option("What ranks the models.", "aic|aicc|bic|fia|cv")] = None
+    at: Annotated[list[str] | None, Flag("Values of the columns that --derive uses.", "T=5")] = None
+    criterion: Annotated[str | None, Flag("What ranks the models.", choices=("aic", "aicc", "bic", "fia", "cv"))] = None
     cv: Annotated[
-        str | None,
-        Option("Cross-validate: by folds, by row, or by a column's levels.", "FOLDS|loo|COLUMN"),
+        str | None, Flag("Cross-validate: by folds, by row, or by a column's levels.", "FOLDS|loo|COLUMN")
     ] = None
-    lrt: Annotated[bool, Option("Test each model against the next larger, which must contain it.")] = False
+    lrt: Annotated[bool, Flag("Test each model against the next larger, which must contain it.")] = False
 
     def requests(self, models: int, seed: int) -> "Requests":
         """Checked here, so that a slip is not found only after a long fit."""
         from likelier.api.analysis import Requests
-        from likelier.inference.options import checked_choice, checked_level
+        from likelier.inference.options import checked_level
 
-        choices = {
-            "intervals": ("profile", "wald", "bootstrap"),
-            "resample": ("parametric", "row", "cluster"),
-            "criterion": ("aic", "aicc", "bic", "fia", "cv"),
-        }
-        for name, allowed in choices.items():
-            if (value := getattr(self, name)) is not None:
-                checked_choice(f"--{name}", value, allowed)
         folds = self.cv is not None and (self.cv.isdecimal() or self.cv == "loo")
         clustered = self.robust or folds or (self.bootstrap and self.resample in (None, "cluster"))
         needs = [
-            *(
-                (f"--{name}", getattr(self, name), "two or more models", models > 1)
-                for name in ("lrt", "cv", "criterion")
-            ),
+            *((f"--{x}", getattr(self, x), "two or more models", models > 1) for x in ("lrt", "cv", "criterion")),
             ("--resample", self.resample, "--bootstrap N", self.bootstrap is not None),
             ("--at", self.at, "--derive", self.derive),
             ("--cluster", self.cluster, "--robust, --bootstrap N or --cv FOLDS", clustered),
@@ -78,7 +76,7 @@ class Asking(NamedTuple):
             "level": checked_level(self.level),
             "derive": self.derive or (),
             "at": numbers_by_name(self.at, "--at") or None,
-            "cv": int(self.cv) if self.cv and self.cv.isdecimal() else self.cv,
+            "cv": whole_or_word(self.cv),
         }
         return Requests(**self._asdict() | converted, seed=seed)
 
@@ -86,21 +84,19 @@ class Asking(NamedTuple):
 class Writing(NamedTuple):
     """output"""
 
-    as_json: Annotated[bool, Option("Print the results as JSON, and nothing else.", flags=("--json",))] = False
-    report: Annotated[str | None, Option("Write a page with tables, figures and a methods paragraph.", "OUT.html")] = (
-        None
-    )
-    plot: Annotated[str | None, Option("Write a figure: .png, .pdf, .svg or .tif.", "OUT.png")] = None
-    plot_kind: Annotated[str | None, Option("Such as curve, distribution, rt, roc, residuals or profile.", "KIND")] = (
-        None
-    )
-    plot_x: Annotated[str | None, Option("The horizontal axis of a curve.", "COLUMN")] = None
-    table: Annotated[str | None, Option("Write the estimates: .csv, .md, .tex or .txt.", "OUT.csv")] = None
-    comparison: Annotated[str | None, Option("Write the comparison, in the same formats.", "OUT.csv")] = None
-    predictions: Annotated[str | None, Option("Write the rows with what each model expects there.", "OUT.csv")] = None
-    save: Annotated[str | None, Option("Save the fits, for `likelier show` or lk.load.", "OUT.json")] = None
+    as_json: AsJson = False
+    report: Annotated[str | None, Flag("Write a page with tables, figures and a methods paragraph.", "OUT.html")] = None
+    plot: Figure = None
+    plot_kind: Annotated[str | None, Flag("Such as curve, distribution, rt, roc, residuals or profile.", "KIND")] = None
+    plot_x: Annotated[str | None, Flag("The horizontal axis of a curve.", "COLUMN")] = None
+    table: Annotated[
+        str | None, Flag("Write the estimates: .csv, .md, .tex or .txt.", "OUT.csv", means=(".table",))
+    ] = None
+    comparison: Annotated[str | None, Flag("Write the comparison, in the same formats.", "OUT.csv")] = None
+    predictions: Annotated[str | None, Flag("Write the rows with what each model expects there.", "OUT.csv")] = None
+    save: Annotated[str | None, Flag("Save the fits, for `likelier show` or lk.load.", "OUT.json")] = None
     keep: Annotated[
-        list[str] | None, Option("Columns for --save to store besides those used. Repeatable.", "A,B|all")
+        list[str] | None, Flag("Columns for --save to store besides those used. Repeatable.", "A,B|all")
     ] = None
 
     def kept(self, tables: Sequence["Table"]) -> set[str]:
@@ -116,22 +112,35 @@ class Writing(NamedTuple):
             raise ModelError("--keep needs --save.")
         if self.keep and tables:
             self.kept(tables)
-        flags = ("report", "plot", "table", "comparison", "predictions", "save")
-        paths = {flag: path for flag in flags if (path := getattr(self, flag)) is not None}
         if (self.plot_kind or self.plot_x) and not (self.plot or self.report):
             raise ModelError("--plot-kind and --plot-x need --plot or --report.")
-        written: dict[str, str] = {}
-        for flag, path in paths.items():
-            from likelier.report.export import format_of
-            from likelier.report.files import figure_format, writable
+        check_paths(self, "report", "plot", "table", "comparison", "predictions", "save")
 
-            # Data are never read from JSON, and whether a saved fit may be replaced shows only on saving.
-            target = writable(path, (lambda file: file.suffix == ".json") if flag == "save" else None)
-            if (other := written.setdefault(os.path.realpath(target), flag)) != flag:
-                raise ModelError(f"--{other} and --{flag} both name {path}. Give each a file of its own.")
-            if flag not in ("report", "save"):
-                (figure_format if flag == "plot" else format_of)(path)
-            elif _ENDINGS.fullmatch(path):
-                # As in "--report data/*.csv", where the shell hands over the first data file.
-                ending = ".html" if flag == "report" else ".json"
-                raise ModelError(f"--{flag} names {path}, which looks like a data file. End the name in {ending}.")
+
+def check_paths(group: object, *flags: str) -> None:
+    """That each of these flags, if given, names a file of its own, which can be written and destroys no input."""
+    written: dict[str, str] = {}
+    for flag, path in ((flag, path) for flag in flags if (path := getattr(group, flag)) is not None):
+        from likelier.report.export import format_of
+        from likelier.report.files import figure_format, writable
+
+        # Data are never read from JSON, and whether a saved fit may be replaced shows only on saving.
+        target = writable(path, (lambda file: file.suffix == ".json") if flag == "save" else None)
+        if (other := written.setdefault(os.path.realpath(target), flag)) != flag:
+            raise ModelError(f"--{other} and --{flag} both name {path}. Give each a file of its own.")
+        if flag not in ("report", "save"):
+            (figure_format if flag == "plot" else format_of)(path)
+        elif _ENDINGS.fullmatch(path):
+            # As in "--report data/*.csv", where the shell hands over the first data file.
+            ending = ".html" if flag == "report" else ".json"
+            raise ModelError(f"--{flag} names {path}, which looks like a data file. End the name in {ending}.")
+
+
+def present(write: Callable[[], None], result: Callable[[], object], as_json: bool) -> None:
+    """Files come first, so that a reader who closes the pipe loses none; and one that fails loses no results."""
+    from likelier.report.findings import json_ready
+
+    try:
+        write()
+    finally:
+        print(json.dumps(json_ready(result()), indent=2, allow_nan=False) if as_json else in_flags(str(result())))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Annotated, Any, NamedTuple
 
-from likelier.cli.options import Option
+from likelier.cli.flags import Flag
 from likelier.errors import LikelierError
 
 # Shorter work is over before a bar could be read.
@@ -16,11 +16,11 @@ _PATIENCE = 0.4
 class Running(NamedTuple):
     """running"""
 
-    seed: Annotated[int, Option("For everything random; 0 by default.", "N")] = 0
+    seed: Annotated[int, Flag("For everything random; 0 by default.", "N")] = 0
     scheduler: Annotated[
-        str | None, Option("A Dask scheduler, whose workers share groups and replicates.", "ADDRESS")
+        str | None, Flag("A Dask scheduler, whose workers share groups and replicates.", "ADDRESS")
     ] = None
-    quiet: Annotated[bool, Option("Show no progress bars.", flags=("-q", "--quiet"))] = False
+    quiet: Annotated[bool, Flag("Show no progress bars.", names=("-q", "--quiet"))] = False
 
     @contextmanager
     def executor(self) -> Iterator[Any]:

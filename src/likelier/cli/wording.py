@@ -4,7 +4,9 @@ import re
 
 _OPTIONS = "sheet|header|names|skip|separator|decimal|encoding|blanks|labels|file_column|method|search"
 _OPTIONS += "|restrictions|layout|keep"
-_OPTION = re.compile(rf"""\b({_OPTIONS}|categories|weights|by|seed|cv)=("[^"\n]*"|'[^'\n]*'|\[[^\]\n]*\]|\w+)""")
+_OPTION = re.compile(
+    rf"""(?<!Python's )\b({_OPTIONS}|categories|weights|by|seed|cv)=("[^"\n]*"|'[^'\n]*'|\[[^\]\n]*\]|\w+)"""
+)
 _PHRASES = {
     "--search False": "--search off",
     "lk.compare": "the comparison",
@@ -32,6 +34,8 @@ def in_flags(message: str) -> str:
     lines = [line if line.startswith(("    ", "Model  ")) else _OPTION.sub(_flag, line) for line in message.split("\n")]
     text = "\n".join(lines)
     text = re.sub(r'\bat=\{"(\w+)": (\w+)\}', r"--at \1=\2", text)
+    text = re.sub(r'truth=\{"([^"]+)": \(([\d.]+), ([\d.]+)\)\}', r"--truth \1=\2:\3", text)
+    text = re.sub(r'criterion="(\w+)"( or )?(?:"(\w+)")?', r"--criterion \1\2\3", text)
     for python, shell in _PHRASES.items():
         # A summary's lines are already wrapped, perhaps within the phrase.
         text = re.sub(r"\s+".join(map(re.escape, python.split())), shell, text)

@@ -3,12 +3,12 @@
 import warnings
 from typing import TYPE_CHECKING, Annotated, Any
 
-from likelier.cli.models import Models, Named, numbers_by_name
-from likelier.cli.options import Option
-from likelier.cli.reading import Reading
-from likelier.cli.results import Asking, Writing, headers
+import likelier as lk
+from likelier.cli.flags import Flag
+from likelier.cli.inputs import Models, Named, Reading, headers, numbers_by_name
+from likelier.cli.results import Asking, Writing
 from likelier.cli.running import Running
-from likelier.errors import FitWarning, LikelierError, ModelError, listing
+from likelier.errors import FitWarning, LikelierError, ModelError, listing, spelled
 
 if TYPE_CHECKING:
     from likelier.tables import Table
@@ -18,15 +18,15 @@ _SEARCHES: dict[str, bool | str] = {"on": True, "off": False, "anneal": "anneal"
 
 def command(
     files: Annotated[
-        list[str], Option("Text, Excel, SPSS or Parquet files, or - for standard input.", "FILE", positional=True)
+        list[str], Flag("Text, Excel, SPSS or Parquet files, or - for standard input.", "FILE", positional=True)
     ],
     models: Models,
     *,
-    method: Annotated[str | None, Option("Maximum likelihood, the default, or least squares.", "mle|lse")] = None,
-    by: Annotated[list[str] | None, Option("Fit each group apart. Repeatable.", "COLUMN")] = None,
-    weights: Annotated[str | None, Option("A column of frequencies.", "COLUMN")] = None,
-    start: Annotated[list[str] | None, Option("A start to try besides the search's.", "A=1,B=2")] = None,
-    search: Annotated[str, Option("With off, only --start is used.", "on|off|anneal")] = "on",
+    method: Annotated[str | None, Flag("Maximum likelihood, the default, or least squares.", "mle|lse")] = None,
+    by: Annotated[list[str] | None, Flag("Fit each group apart. Repeatable.", "COLUMN")] = None,
+    weights: Annotated[str | None, Flag("A column of frequencies.", "COLUMN")] = None,
+    start: Annotated[list[str] | None, Flag("A start to try besides the search's.", "A=1,B=2")] = None,
+    search: Annotated[str, Flag("With off, only --start is used.", choices=tuple(_SEARCHES))] = "on",
     asking: Asking,
     writing: Writing,
     reading: Reading,
@@ -37,10 +37,8 @@ def command(
     likelier fit recall.csv -m "correct ~ binomial(n, w1 * t^-w2)"
     likelier fit data/*.csv -m 'retention.*' --by file --report out.html
     """
-    from likelier.cli.output import analysed, present
+    from likelier.cli.output import analysed, show
 
-    if search not in _SEARCHES:
-        raise ModelError(f"--search is {search!r}. Use {listing(_SEARCHES, 'or')}.")
     starts = numbers_by_name(start, "--start")
     writing.check()
     table = reading.table(files)
@@ -51,15 +49,14 @@ def command(
     options = {"method": method, "by": keys or None, "weights": weights, "search": _SEARCHES[search]}
     with running.executor() as executor:
         fits, skipped = _fit_each(named, table, starts, options | {"seed": running.seed, "executor": executor})
-        analysis = analysed(fits, requests, writing, executor, skipped)
-    present(analysis, writing)
+        analysis = analysed(fits, requests, writing, executor, notes=skipped)
+    show(analysis, writing)
 
 
 def _fit_each(
     named: list[Named], table: "Table", starts: dict[str, float], options: dict[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """The fits, and a note on each model of a pattern that the data do not suit."""
-    from likelier.api.fitting import fit_quietly
     from likelier.language.binding import bind
     from likelier.parallel import run_blocks
 
@@ -69,10 +66,11 @@ def _fit_each(
         try:
             start = starts
             if len(named) > 1 and starts:
-                names = bind(model.text, table).names
-                start = {n: x for n, x in starts.items() if any(n in (own, own.partition("[")[0]) for own in names)}
+                structure = bind(model.text, table)
+                own = [structure.variables[symbol] for symbol in structure.parameters]
+                start = {name: x for name, x in starts.items() if any(name in (one.name, one.label) for one in own)}
             unused.difference_update(start)
-            return fit_quietly(model.text, table, start=start or None, **options)
+            return lk.fit(model.text, table, start=start or None, **options)
         except LikelierError as error:
             if model.from_pattern:
                 return error
@@ -87,5 +85,5 @@ def _fit_each(
         raise next(iter(errors.values()))
     if unused:
         raise ModelError(f"--start names {listing(sorted(unused))}, which none of the models has as a parameter.")
-    skipped = [f"{name} could not be fitted. {str(error).partition(chr(10))[0]}" for name, error in errors.items()]
+    skipped = [f"{name} could not be fitted. " + spelled(str(x)).partition("\n")[0] for name, x in errors.items()]
     return {name: result for name, result in results.items() if name not in errors}, skipped

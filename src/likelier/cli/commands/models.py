@@ -1,19 +1,19 @@
 """`likelier models`"""
 
+import json
 from typing import Annotated
 
-from likelier.cli.options import Option
+import likelier as lk
+from likelier.cli.flags import Flag
 
 
 def command(
-    name: Annotated[str, Option("A model, a group or a pattern.", "NAME", positional=True)] = "*",
+    name: Annotated[str, Flag("A model, a group or a pattern.", "NAME", positional=True)] = "*",
     as_json: Annotated[
-        bool, Option("Print each name with its description and text, as JSON.", flags=("--json",))
+        bool, Flag("Print each name with its description and text, as JSON.", names=("--json",))
     ] = False,
 ) -> None:
     """List the catalogue's models, or show the text of one."""
-    import json
-
     from likelier import catalogue
 
     names = catalogue.matching(name)
@@ -23,6 +23,4 @@ def command(
     elif names == [name]:
         print(catalogue.text(name).rstrip())
     else:
-        from likelier.api.models import models
-
-        print(models(name))
+        print(lk.models(name))

@@ -2,20 +2,20 @@
 
 from typing import Annotated
 
-from likelier.cli.options import Option
+from likelier.cli.flags import Flag
 from likelier.cli.results import Asking, Writing
 from likelier.cli.running import Running
 
 
 def command(
-    file: Annotated[str, Option("A file written by --save.", "SAVED", positional=True)],
+    file: Annotated[str, Flag("A file written by --save.", "SAVED", positional=True)],
     asking: Asking,
     writing: Writing,
     running: Running,
 ) -> None:
     """Show saved fits again, and go on from them without refitting."""
     from likelier.api.saving import read_saved
-    from likelier.cli.output import analysed, present
+    from likelier.cli.output import analysed, show
 
     fits, ranking = read_saved(file)
     writing.check(*(fit._fitted.setup.table for fit in fits.values()))
@@ -24,5 +24,5 @@ def command(
 
         fits = without_other_groups(fits)
     with running.executor() as executor:
-        analysis = analysed(fits, asking.requests(len(fits), running.seed), writing, executor, [], ranking)
-    present(analysis, writing)
+        analysis = analysed(fits, asking.requests(len(fits), running.seed), writing, executor, ranking=ranking)
+    show(analysis, writing)
