@@ -1,6 +1,6 @@
 """Derive the rational approximations behind the special functions.
 
-    python tools/approximations.py > src/likelier/graph/coefficients.py
+    python tools/approximations.py > src/likelier/special/coefficients.py
 
 Each is a least-squares fit of the relative error at Chebyshev points, of the lowest degree that meets the tolerance.
 """

@@ -61,6 +61,14 @@ def exact_jet(function, point, digits=90):
         return np.array([value, *slopes, *(bend(i, j) for i in indices for j in range(i + 1))], dtype=float)
 
 
+def exact_third(function, point, direction, digits=100):
+    """The third derivative along a direction, likewise."""
+    with mp.workdps(digits):
+        step = mp.mpf(10) ** -(digits // 6)
+        moved = [function(*(x + k * step * d for x, d in zip(point, direction, strict=True))) for k in (3, 1, -1, -3)]
+        return float(mp.fdot((1, -3, 3, -1), moved) / (2 * step) ** 3)
+
+
 def assert_same_jet(found, expected, point, tolerance):
     """Derivatives are compared in units of their variables' sizes, in which rounding errors are alike."""
     sizes = np.where(np.asarray(point) == 0, 1, np.abs(point))

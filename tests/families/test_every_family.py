@@ -202,3 +202,11 @@ def test_the_von_mises_circle_starts_at_minus_pi_wherever_the_mean_is(mean):
     expected = frozen.cdf(ys) - frozen.cdf(-math.pi)
     found = np.exp(by_numpy(build("vonmises", mean, 2.5).log_tails(Y), {Y: ys}))
     np.testing.assert_allclose(found, [expected, 1 - expected], atol=1e-11)
+
+
+@pytest.mark.parametrize(("mean", "y"), [(0, -1), (0, 1), (0, 0), (-math.pi, 0), (math.pi, -1), (-2 * math.pi, 1)])
+def test_von_mises_tails_move_with_the_mean_where_an_end_is_at_the_mode_or_opposite_it(mean, y):
+    (variable,), density = parameters(1), stats.vonmises(2.5, mean).pdf
+    for tail, sign in zip(build("vonmises", variable, 2.5).log_tails(Y), (1, -1), strict=True):
+        value, slope, _ = by_numpy(jet(tail, [variable]), {Y: y, variable: mean})
+        assert np.exp(value) * slope == pytest.approx(sign * (density(math.pi) - density(y)), abs=1e-11)

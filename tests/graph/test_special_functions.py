@@ -7,11 +7,11 @@ import sys
 import mpmath as mp
 import numpy as np
 import pytest
-from families.routes import ROUTES, assert_same_jet, by_kernel, exact_jet, jet, parameters
+from families.routes import ROUTES, assert_same_jet, by_kernel, exact_jet, exact_third, jet, parameters
 
 from likelier.graph.derivatives import gradient
 from likelier.special.bessel import log_scaled_i0
-from likelier.special.gamma import digamma, lgamma, log_rising_ratio, stirling_error, trigamma
+from likelier.special.gamma import lgamma, log_rising_ratio, stirling_error
 from likelier.special.gaussian import Phi, excess, log_mills, log_Phi
 from likelier.special.incomplete import beta_tails, gamma_tails
 from likelier.special.logarithmic import log1mexp, log1p_ratio
@@ -60,6 +60,22 @@ FUNCTIONS = {
 }
 
 
+def four_orders(function):
+    lower = jet(function(X), [X])
+    return [*lower, *gradient(lower[2], [X])]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_third_derivative_has_twelve_digits(name):
+    function, exact, points = FUNCTIONS[name]
+    points = [x for x in points if name != "log_mills" or x > -15]  # Beyond, the differences lose it beside x²/2.
+    expected = [exact_third(exact, [x], [x], digits=140) / x**3 for x in map(float, points)]
+    for route in ROUTES:
+        np.testing.assert_allclose(
+            route(four_orders(function), {X: points})[3], expected, rtol=1e-12, atol=1e-40 * (name == "Phi")
+        )
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_value_and_derivatives_have_fourteen_digits(name):
     function, exact, points = FUNCTIONS[name]
@@ -99,8 +115,9 @@ def test_compiled_lgamma_keeps_its_relative_accuracy_beside_its_zeros():
 @each_route
 def test_gamma_functions_reflect_below_zero(route):
     points = [-0.3, -1.7, -20.25, -1e-9]
-    expected = [[float(f(x).real) for x in points] for f in (mp.loggamma, mp.digamma, lambda x: mp.zeta(2, x))]
-    np.testing.assert_allclose(route([lgamma(X), digamma(X), trigamma(X)], {X: points}), expected, rtol=1e-13)
+    exact = (mp.loggamma, mp.digamma, lambda x: mp.psi(1, x), lambda x: mp.psi(2, x))
+    expected = [[float(f(x).real) for x in points] for f in exact]
+    np.testing.assert_allclose(route(four_orders(lgamma), {X: points}), expected, rtol=1e-13)
 
 
 @pytest.mark.parametrize("values", [np.arange(50_000.0) % 300, np.linspace(0.5, 900, 50_000)])
@@ -117,11 +134,6 @@ def test_counts_and_probits_are_scored_without_scipy():
         "assert 'scipy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_a_third_derivative_is_refused_rather_than_zero():
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        gradient(trigamma(X), [X])
 
 
 @each_route

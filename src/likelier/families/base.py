@@ -11,7 +11,7 @@ from typing import ClassVar, Literal, Self, TypeAlias
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, listing, option
 from likelier.graph.elementary import exp, is_whole, rint
 from likelier.graph.expr import BY_ROW, INFINITY, ONE, VECTOR, ZERO, Expr, any_of, is_blank, symbol, where
 from likelier.special import stable
@@ -310,6 +310,8 @@ def count(x: Expr, family: str, advice: str = "") -> Requirement:
 def successes(y: Expr, n: Expr, family: str) -> list[Requirement]:
     return [
         count(n, family),
-        count(y, family, 'If these are proportions, give the counts, or fit them with method="lse".'),
+        count(
+            y, family, "If these are proportions, give the counts, or fit them with " + option("method", "lse") + "."
+        ),
         Requirement(y, y <= n, "is more than the number of trials, {other}", other=n, of_support=True),
     ]

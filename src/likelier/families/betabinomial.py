@@ -7,11 +7,11 @@ import numpy as np
 from likelier.arrays import Floats
 from likelier.families.base import Anchor, Limit, Values, positive
 from likelier.families.binomial import Binomial
-from likelier.graph.elementary import exp
+from likelier.graph.elementary import plain_log, softplus
 from likelier.graph.expr import INFINITY, Expr, constant, equal, frozen, where
 from likelier.graph.loops import Loop, Recurrence
 from likelier.special.gamma import log_rising_ratio
-from likelier.special.logarithmic import Tails, log_sum, reciprocal
+from likelier.special.logarithmic import Tails, reciprocal
 from likelier.special.stable import complement, log
 
 
@@ -30,9 +30,10 @@ class BetaBinomial(Binomial):
         return super().log_kernel(y) + hits + misses - log_rising_ratio(spread, self.n)
 
     def inner_tails(self, y: Expr) -> Tails:
-        lower = _log_mass(0, y, self.n, self.p, self.precision)
-        upper = _log_mass(y + 1, self.n, self.n, self.p, self.precision)
-        return Tails.from_one(exp(lower) < 0.5, where(exp(lower) < 0.5, lower, upper))
+        # There is no closed form. Each tail is summed as a multiple of P(y), and together they make 1.
+        p, q, spread = self.p, complement(self.p), reciprocal(self.precision)
+        log_odds = softplus(_log_below(y, self.n, p, q, spread)) - _log_below(self.n - y, self.n, q, p, spread)
+        return Tails(-softplus(-log_odds), -softplus(log_odds))
 
     def log_imbalance(self, y: Expr) -> Expr:
         return self.log_density(y) + log((self.n - y) * (self.p + y * reciprocal(self.precision)))
@@ -53,14 +54,14 @@ class BetaBinomial(Binomial):
         return [*super().anchors(y), Anchor(self.precision, constant(10))]
 
 
-def _define_log_mass(first: Expr, last: Expr, n: Expr, p: Expr, precision: Expr) -> Recurrence:
-    """log P(first <= Y <= last), which has no closed form."""
-    family = BetaBinomial(frozen(n), p, precision)
-    return Recurrence(
-        (-INFINITY, frozen(first)),
-        lambda so_far, y: (log_sum(so_far, family.log_density(y)), y + 1),
-        lambda _, y: (y <= last) & (y >= 0) & (last <= n),
-    )
+def _define_log_below(y: Expr, n: Expr, p: Expr, q: Expr, spread: Expr) -> Recurrence:
+    """log(P(Y < y) / P(y)), by the ratios P(k) / P(k + 1)."""
+
+    def step(so_far: Expr, k: Expr) -> tuple[Expr, Expr]:
+        left = frozen(n) - k
+        return softplus(so_far) + plain_log((k + 1) / left * (q + (left - 1) * spread) / (p + k * spread)), k + 1
+
+    return Recurrence((-INFINITY, 0), step, lambda _, k: (k < y) & (y <= n))
 
 
-_log_mass = Loop("betabinomial_mass", 5, _define_log_mass)
+_log_below = Loop("betabinomial_below", 5, _define_log_below)

@@ -59,14 +59,16 @@ class VonMises(Family):
 
     def _log_arc(self, start: Expr, length: Expr) -> Expr:
         """An arc of less than a turn is at most three slopes, which meet at the mode and opposite it."""
+        # A slope of no length is left out, derivatives and all, so where two meet, an end belongs to the longer.
         start = _wrapped(start - self.mean_)
+        start = where(start < math.pi, start, start - _TURN)
         falling = start >= 0
         first = magnitude(start)
         room = where(falling, math.pi - first, first)
         result = -INFINITY
         for begin, run, outwards in (
-            (first, where(length < room, length, room), falling),
-            (where(falling, math.pi, 0), where(length - room < math.pi, length - room, math.pi), ~falling),
+            (first, where(length <= room, length, room), falling),
+            (where(falling, math.pi, 0), where(length - room <= math.pi, length - room, math.pi), ~falling),
             (where(falling, 0, math.pi), length - room - math.pi, falling),
         ):
             slope = self._log_slope(where(outwards, begin, begin - run), where(outwards, begin + run, begin))

@@ -75,8 +75,8 @@ def _series(u: Expr, w: Expr) -> dict[str, Expr]:
 
 
 def _series_primitive(by: str, *slopes: Primitive) -> Primitive:
-    known = {"partials": lambda _, u, w: [slope(u, w) for slope in slopes]} if slopes else {}
-    return special(f"log_passage_series[{by}]", lambda u, w: _series(u, w)[by], **known)
+    partials = (lambda _, u, w: [slope(u, w) for slope in slopes]) if slopes else None
+    return special(f"log_passage_series[{by}]", lambda u, w: _series(u, w)[by], partials)
 
 
 _BY_UU, _BY_UW, _BY_WW = map(_series_primitive, ("uu", "uw", "ww"))

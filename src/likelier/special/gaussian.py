@@ -10,7 +10,7 @@ from likelier.graph.elementary import exp, log1p, magnitude, plain_log, polynomi
 from likelier.graph.expr import Expr, Primitive, where
 from likelier.graph.intervals import POSITIVE, TINY
 from likelier.special import coefficients
-from likelier.special.approximation import special
+from likelier.special.approximation import slope_of, special
 from likelier.special.logarithmic import log1mexp
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -76,16 +76,18 @@ phi: Primitive = special(
     "phi", _expand_phi, lambda density, z: (-z * density,), bounds=lambda z: (TINY, _PEAK), log=log_phi
 )
 # φ(z) / Φ(-z)
-hazard: Primitive = special("hazard", _expand_hazard, lambda h, z: (h * excess(z),), bounds=lambda z: POSITIVE)
+hazard = special("hazard", _expand_hazard, lambda h, z: (_hazard_slope(z, h, excess(z)),), bounds=lambda z: POSITIVE)
 # hazard(z) - z, which is also the mean of a standard normal's excess over z
 excess: Primitive = special(
     "excess",
     lambda z: where(z > 0, _upper_excess(magnitude(z)), hazard(z) - z),
-    lambda _, z: (excess_slope(z),),
+    lambda _, z: (_excess_slope(z),),
     bounds=lambda z: POSITIVE,
 )
-excess_slope: Primitive = special(
-    "excess_slope", _expand_excess_slope, lambda slope, z: (hazard(z) * (square(excess(z)) + slope),)
+_excess_slope: Primitive = special("excess_slope", _expand_excess_slope)
+# The product rule would cancel far out, so the slope of hazard * excess is taken as that of 1 + excess_slope.
+_hazard_slope: Primitive = special(
+    "hazard_slope", lambda z, h, g: h * g, lambda _, z, h, g: (slope_of(_excess_slope)(z), 0, 0)
 )
 # The log of Mills' ratio, Φ(-z) / φ(z)
 log_mills = special("log_mills", _expand_log_mills, lambda _, z: (-excess(z),))

@@ -76,7 +76,8 @@ def log_beta_factor(a: Expr, b: Expr, x: Expr, rest: Expr) -> Expr:
     """log(x^a rest^b / B(a, b)), where rest = 1 - x, accurate however large a and b are."""
     both = a + b
     scale = 0.5 * plain_log(a / both * b / (2 * math.pi)) + stirling_error(both) - stirling_error(a) - stirling_error(b)
-    return a * log_below_tangent(x * (both / a)) + b * log_below_tangent(rest * (both / b)) + scale
+    # The derivatives of both / a by a large a would cancel.
+    return a * log_below_tangent(x * (1 + b / a)) + b * log_below_tangent(rest * (1 + a / b)) + scale
 
 
 def gamma_tails(a: Expr, x: Expr) -> Tails:
