@@ -245,3 +245,23 @@ def test_a_group_keeps_the_options_that_it_never_chose_however_many(tmp_path):
     data = {"id": [1] * 18 + [2] * 16, "c": list("ab" * 9 + "abcdefghijklmnop")}
     lk.fit("c ~ categorical(softmax(each(v[c])))", data, by="id")[1].save(tmp_path / "one.json")
     assert lk.load(tmp_path / "one.json").k == 15
+
+
+def test_notes_that_came_back_as_text_give_nothing_away(folder):
+    rows = ["Export", "", "secret,id,cond,y", "Secret A,1,Left,1", "secret a,1,left,2", "b,2,SECRET,4", "b,2,secret,3"]
+    (path := folder / "d.csv").write_text("\n".join([*rows, "c,2,left,5"]))
+    data = lk.filter_rows(lk.filter_rows(path, 'secret != "c"'), "y < 4.5")
+    lk.fit("y ~ poisson(r[cond])", data, by="id").save("all.json", keep="all")
+    loaded = lk.load("all.json")
+    assert "'Secret A' and 'secret a'" in loaded.summary()
+    for text in assert_discreet(loaded[1]):
+        assert all(said in text for said in ("Took line 3", "removed 1 of 5 rows", "4.5", "different labels"))
+    data.to_parquet("d.parquet")
+    for text in assert_discreet(lk.fit("y ~ poisson(r)", pd.read_parquet("d.parquet"))):
+        assert "Took line 3" in text and "removed 1 of 5 rows" in text
+
+
+def test_a_note_is_judged_by_its_column_and_not_by_how_it_reads(folder):
+    (path := folder / "Column y.csv").write_text("Title\n\ny,y has secret\n1,Abc\n2,abc\n")
+    for text in assert_discreet(lk.fit("y ~ poisson(r)", pickle.loads(pickle.dumps(lk.read(path)))[["y"]])):
+        assert "Took line 3" in text

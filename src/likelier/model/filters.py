@@ -10,7 +10,7 @@ from likelier.language.parser import COMPARISONS, parse_expression
 from likelier.language.roles import CONSTANTS, assign_roles, column_facts
 from likelier.model.prediction import design_of
 from likelier.tables import Table
-from likelier.tables.subset import subset
+from likelier.tables.origin import on_filter
 
 
 def filter_rows(table: Table, test: str) -> Table:
@@ -34,4 +34,6 @@ def filter_rows(table: Table, test: str) -> Table:
         raise DataError(f"None of the {len(table):,} rows has {term.place.text}, so there is nothing left to fit.")
     blanks = f", {blank.sum():,} of them for a blank" if blank.any() else ""
     removed = f"{len(table) - len(kept):,} of {len(table):,} rows"
-    return subset(table, kept, f"The filter {term.place.text} removed {removed}{blanks}.")
+    headers = [header for _, header in roles.data if header]
+    labels = [part.value for part in syntax.terms_in(term) if isinstance(part, syntax.Text)]
+    return table.subset(kept, on_filter(term.place.text, f"{removed}{blanks}.", headers, labels))

@@ -2,8 +2,7 @@
 
 from likelier.tables.column import Column
 from likelier.tables.levels import Levels
-from likelier.tables.reading import read
-from likelier.tables.sources import as_table, read_table
+from likelier.tables.sources import as_table, read, read_table
 from likelier.tables.spelling import number_label
 from likelier.tables.table import Table
 

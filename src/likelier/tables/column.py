@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.errors import DataError
+from likelier.errors import DataError, option
 from likelier.tables.cells import LARGEST_EXACT_INTEGER, Cells, Coded, to_cells, to_series
 from likelier.tables.levels import Levels, levels_of_coded, levels_of_numbers, occurring
 from likelier.tables.origin import Origin
@@ -146,11 +146,11 @@ class Column:
         elif isinstance(cell, str) and _WITH_COMMA.fullmatch(cell):
             cause = (
                 "has a comma, which may mark decimals, thousands or a list of answers.\nWrite it with a decimal point "
-                'and no thousands separator, or read the file with decimal="," if it is a decimal.'
+                "and no thousands separator, or read the file with " + option("decimal", ",") + " if it is a decimal."
             )
         else:
             cause = "is not a number.\nCorrect it, or leave the cell empty if the value is missing."
-        return DataError(f"{self.name} = {self.show(rows[0])} in {self._origin.describe(rows)} {cause}")
+        return DataError(f"{self.name} = {self.show(rows[0])} in {self._origin.describe(rows)} " + cause)
 
     def _without_comma_numbers(self, rows: Ints) -> Ints:
         assert isinstance(self._cells, Coded)

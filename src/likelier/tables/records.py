@@ -7,7 +7,6 @@ import json
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,7 +17,7 @@ from likelier.tables.cells import Cells, Coded, to_cells
 from likelier.tables.column import Column
 from likelier.tables.levels import occurring
 from likelier.tables.origin import Origin
-from likelier.tables.sources import _stored_column
+from likelier.tables.sharing import vetted
 from likelier.tables.spelling import is_missing, label
 from likelier.tables.table import Table
 
@@ -48,8 +47,7 @@ def json_cell(cell: object) -> str | float | None:
 
 
 def to_record(table: Table) -> dict[str, Any]:
-    columns = [_column_record(table._at(position)) for position in range(len(table.names))]
-    return {"rows": len(table), "notes": list(table.notes), "columns": columns}
+    return {"rows": len(table), "notes": list(table.notes), "columns": list(map(_column_record, table.columns()))}
 
 
 def _cells(column: Column) -> Cells:
@@ -75,36 +73,36 @@ def _column_record(column: Column) -> dict[str, Any]:
 
 
 def from_version_1(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Version 1 took NA as a blank even among the categories of an ordered Categorical."""
+    """Version 1 took NA as a blank even among the categories of an ordered Categorical, and kept every note."""
     columns = [dict(column) for column in record["columns"]]
     for column in columns:
         if column.get("ordered"):
             blank = {code for code, level in enumerate(column["levels"]) if label(level, among_words=True) is None}
             column["codes"] = [-1 if code in blank else code for code in column["codes"]]
-    return {**record, "columns": columns}
+    return {**record, "columns": columns, "has_all_notes": True}
 
 
 def from_record(record: Mapping[str, Any]) -> Table:
     """Raises KeyError, TypeError or ValueError if the record is damaged."""
     length, columns = int(record["rows"]), record["columns"]
-    names = tuple(str(column["name"]) for column in columns)
-    origin = Origin(notes=tuple(map(str, record["notes"])), is_saved=True)
-    return Table(names, length, partial(_stored_column, names, [_stored(c, length) for c in columns], origin), origin)
+    names, stored = [column["name"] for column in columns], [_stored(column, length) for column in columns]
+    notes = tuple(map(str, record["notes"]))
+    if notes and not record.get("has_all_notes"):
+        notes = vetted(notes, Table.of(names, stored, length, Origin()))
+    return Table.of(names, stored, length, Origin(notes=notes, is_saved=True))
 
 
 def _stored(column: Mapping[str, Any], length: int) -> Any:
     coded = "codes" in column
     kind = np.dtype(np.int64 if coded else column["type"])
-    if kind.kind not in "biuf" or (numbers := np.array(column["codes" if coded else "values"], kind)).shape != (
-        length,
-    ):
+    cells = column["codes" if coded else "values"]
+    if kind.kind not in "biuf" or (numbers := np.array(cells, kind)).shape != (length,):
         raise ValueError(f"column {column['name']} does not hold {length} numbers")
     if not coded:
         return numbers
     levels = column["levels"]
-    if not -1 <= numbers.min() <= numbers.max() < len(levels) or not all(
-        isinstance(x, str | Real | None) for x in levels
-    ):
+    are_cells = all(isinstance(level, str | Real | None) for level in levels)
+    if not (are_cells and -1 <= numbers.min() <= numbers.max() < len(levels)):
         raise ValueError(f"the codes of column {column['name']} do not match its levels")
     if column["type"] == "category":
         return Coded(numbers, levels, bool(column["ordered"]))
@@ -121,13 +119,12 @@ def _stored(column: Mapping[str, Any], length: int) -> Any:
 def fingerprint(table: Table) -> str:
     """SHA-256 of the names and values. It is the same whichever kind of file or table held them."""
     digest = hashlib.sha256()
-    for position, name in enumerate(table.names):
-        column = Column(name, _cells(table._at(position)), Origin())
+    for column in (Column(one.name, _cells(one), Origin()) for one in table.columns()):
         labels: tuple[str, ...] = ()
         values = np.zeros(0)
         with suppress(DataError):
             labels = column.levels().labels if column.is_text else ()
             values = column.levels().codes if column.is_text else column.numbers()
-        digest.update(json.dumps([name, labels]).encode())
+        digest.update(json.dumps([column.name, labels]).encode())
         digest.update(np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").data)
     return digest.hexdigest()

@@ -1,37 +1,23 @@
 """What a file that others may see can hold of a table: some columns, and notes that tell of nothing else."""
 
 import re
-from collections.abc import Collection, Iterable
-from functools import partial
+from collections.abc import Collection, Sequence
+from itertools import takewhile
 from pathlib import PureWindowsPath
 
 import numpy as np
 
 from likelier.errors import DataError
 from likelier.tables.column import Column
-from likelier.tables.origin import Origin
-from likelier.tables.table import Table
-
-_ON_A_FILE = re.compile(r"(?:.*[/\\])?(.+?): (.*)", re.DOTALL)
-_FILTER = re.compile(r"The filter (.*) (removed [\d,]+ of .*)", re.DOTALL)
-_QUOTED = re.compile(r"""(?<!\w)(?:"([^"]*)"|'([^']*)'|“([^”]*)”|‘([^’]*)’)""")
-# In a filter: a name in backticks, or one that is neither a function nor a word of the language.
-_NAME = re.compile(r"`([^`]+)`|(?<![\w.])(?!(?:and|or|not|in|pi|inf)\b)([^\W\d][\w.]*+)(?!\s*\()")
-_LISTS_COLUMNS = re.compile(r"(?:There is no column|Took .* among the words of) (.*)(?:, so its rows| as a label\.)")
-_LISTS_FILES = re.compile(r"(Column .* is not in )(.*)(, so it is blank in those rows.)")
-_WITHHELD = "The filter on values that are not included here"
+from likelier.tables.origin import Note, Origin, discreet
+from likelier.tables.table import Table, folded
 
 
 def only(table: Table, names: Collection[str]) -> Table:
     """These columns alone, with no trace of the others or of any rows that were left out."""
-    positions = [position for position, name in enumerate(table.names) if name in names]
-    notes = shareable_notes(table, names)
+    notes, columns = shareable_notes(table, names), table.columns(names)
     origin = Origin(notes=tuple(filter(None, map(notes.get, table.notes))))
-    return Table(tuple(table.names[i] for i in positions), len(table), partial(_column, table, positions), origin)
-
-
-def _column(table: Table, positions: list[int], position: int) -> Column:
-    return table._at(positions[position])
+    return Table(tuple(column.name for column in columns), len(table), columns.__getitem__, origin)
 
 
 def file_names(table: Table) -> list[str]:
@@ -45,51 +31,50 @@ def file_names(table: Table) -> list[str]:
 def shareable_notes(table: Table, names: Collection[str]) -> dict[str, str]:
     """Each of the table's notes as it may be shown beside these columns, or "" if it may not.
 
-    Notes pass through pandas and saved files as text, and may outlive the columns and rows that they concern. So a
-    name or a label is let through only if it is found among those that are shown anyway.
+    A note may outlive the columns and rows that it concerns. So a name or a label is let through only if it is found
+    among those that are shown anyway.
     """
     if not table.notes:
         return {}
-    shown = [table._at(position) for position, name in enumerate(table.names) if name in names]
+    shown = table.columns(names)
     labels = {label for column in shown for label in _labels(column)}
-    folded, files = {column.name.strip().casefold() for column in shown}, set(file_names(table))
+    columns, files = {folded(column.name) for column in shown}, set(file_names(table))
 
-    def is_shown(text: str, mentioned: Iterable[str] = ()) -> bool:
-        quoted = map("".join, _QUOTED.findall(text))
-        return labels.issuperset(quoted) and folded.issuperset(name.strip().casefold() for name in mentioned)
+    def shareable(note: Note | None) -> str:
+        # Without `files`, it is not known whose rows are left.
+        if note is None or (files and note.source and note.source not in files):
+            return ""
+        is_shown = columns.issuperset(map(folded, note.columns)) and labels.issuperset(note.labels)
+        # Several files are counted, and not named.
+        names_no_other = not note.files or (len(files) == 1 and files.issuperset(note.files))
+        return note if is_shown and names_no_other else shareable(note.otherwise)
 
-    def on_columns(note: str) -> str:
-        mentioned: list[str] = []
-        if (listed := _LISTS_FILES.fullmatch(note)) and files != {listed[2]}:
-            note = f"{listed[1]}some of the files{listed[3]}"
-        if listed := _LISTS_COLUMNS.match(note):
-            mentioned = re.split(", | or | and ", listed[1])
-        elif note.startswith("Column "):
-            fitting = [name for name in table.names if note.startswith(f"Column {name} ")]
-            mentioned = [max(fitting, key=len, default=note)]
-        return note * is_shown(note, mentioned)
+    return {note: shareable(note if isinstance(note, Note) else discreet(note)) for note in table.notes}
 
-    def shareable(note: str) -> str:
-        if filtered := _FILTER.fullmatch(note):
-            mentioned = map("".join, _NAME.findall(_QUOTED.sub("", filtered[1])))
-            return note if is_shown(filtered[1], mentioned) else f"{_WITHHELD} {filtered[2]}"
-        if note.startswith("Column ") or not (on_file := _ON_A_FILE.fullmatch(note)):
-            return on_columns(note)
-        name, said = on_file[1], on_columns(on_file[2])
-        # Files are often named after participants. Without `files`, it is not known whose rows are left.
-        return (
-            "" if not said or (files and name not in files) else f"{name if len(files) == 1 else 'A data file'}: {said}"
-        )
 
-    return {note: shareable(note) for note in table.notes}
+def vetted(texts: Sequence[str], table: Table) -> tuple[str, ...]:
+    """Notes that `only` once let through with this table, which tell of no names and labels but those in them."""
+    labels = [label for column in table.columns() for label in _labels(column)]
+
+    def restored(text: str) -> str:
+        # Which files a table came from is not saved, so a note that may name one stays in doubt.
+        if not text.startswith(("The filter ", "Column ")) or " is not in " in text:
+            return text
+        columns = [name for name in table.names if _holds(text.casefold(), folded(name))]
+        quoted = [label for label in labels if _holds(text, label) or repr(label) in text]
+        return Note(text, columns=columns, labels=quoted, otherwise=discreet(text))
+
+    return tuple(map(restored, texts))
 
 
 def without_other_columns(message: str, others: Collection[str]) -> str:
     """A message up to the first further sentence that names one of these columns, as advice and quoted cells do."""
     first, *sentences = re.split(r"(?<=[.?])\s+", message)
-    named = re.compile("|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in others if name) or "(?!)")
-    count = next((i for i, sentence in enumerate(sentences) if named.search(sentence)), len(sentences))
-    return " ".join([first, *sentences[:count]])
+    return " ".join([first, *takewhile(lambda text: not any(_holds(text, name) for name in others if name), sentences)])
+
+
+def _holds(text: str, words: str) -> bool:
+    return words in text and bool(re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text))
 
 
 def _labels(column: Column) -> list[str]:

@@ -1,21 +1,80 @@
-"""Whatever the caller gives as data, made into a `Table`."""
+"""Whatever the user gives as data, made into a `Table`. The readers of files are imported only when one is read."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from likelier.errors import DataError
-from likelier.tables.cells import is_pandas, zero_padded
+from likelier.tables.cells import copy_columns, copy_narwhals, copy_pandas, is_pandas, zero_padded
 from likelier.tables.column import Column
 from likelier.tables.origin import Origin
-from likelier.tables.reading import Paths
-from likelier.tables.snapshot import copy_columns, copy_narwhals, copy_pandas
 from likelier.tables.table import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def read(
+    path: Paths,
+    *,
+    sheet: str | int | None = None,
+    header: int | None = None,
+    names: Sequence[str] | None = None,
+    skip: Collection[int] = (),
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    blanks: Collection[str | float] | None = None,
+    labels: Collection[str] = (),
+    file_column: str | None = None,
+) -> pd.DataFrame:
+    """Read CSV, TSV, spaced text, Excel, SPSS or Parquet files as one table.
+
+    Most files need no option. Where one is ambiguous, the error names the option that settles it.
+
+    Parameters
+    ----------
+    path
+        A file, "-" for standard input, a pattern such as "data/*.csv", or a list of these.
+    sheet
+        A workbook's sheet, by name or by position from 1.
+    header
+        The line that names the columns, counted from 1.
+    names
+        Names for the columns of a file without a header, or in place of those in line `header`.
+    skip
+        Lines to leave out, counted from 1.
+    separator
+        The character between cells. " " stands for any run of spaces and tabs.
+    decimal
+        "." or ",": the decimal mark in columns that could have either, such as 1,234.
+    encoding
+        The text's encoding, such as "cp1252".
+    blanks
+        Further cells that mean no value, such as -99, or "None" among words. Numbers are matched by value.
+    labels
+        Columns to keep as written, as ordered Categoricals: there NA is a label, and 1,2 is no number.
+    file_column
+        The column for each file's name. A list or a pattern gets "file" by default.
+
+    Returns
+    -------
+    DataFrame
+        Where there is something to say, ``attrs["reading_notes"]`` lists what was left out or assumed, and
+        ``attrs["zero_padded"]`` gives the width of columns written like 007, which fits use to label their levels.
+    """
+    from likelier.tables.files.load import load
+    from likelier.tables.files.sheet import Options
+
+    options = Options(sheet, header, names, skip, separator, decimal, encoding, blanks, labels)
+    return load(path, options, file_column)[0]
 
 
 def as_table(data: Any) -> Table:
@@ -40,7 +99,7 @@ def read_table(path: Paths, *, file_column: str | None = None, **options: Any) -
 
 def _convert(data: Any) -> Table:
     if isinstance(data, Mapping):
-        return _from_stored(data, *copy_columns(data))
+        return Table.of(data, *copy_columns(data), Origin())
     if is_pandas(data, "DataFrame"):
         return _from_pandas(copy_pandas(data), Origin(notes=tuple(data.attrs.get("reading_notes", ()))))
     if isinstance(data, Iterator):
@@ -49,7 +108,7 @@ def _convert(data: Any) -> Table:
         return read_table(data)
     if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
-        return _from_stored(names, [tuple(row.get(name) for row in data) for name in names], len(data))
+        return Table.of(names, [tuple(row.get(name) for row in data) for name in names], len(data), Origin())
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _convert({name: data[name] for name in data.dtype.names})
     return _from_other_library(data)
@@ -57,11 +116,6 @@ def _convert(data: Any) -> Table:
 
 def _is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike)
-
-
-def _from_stored(keys: Iterable[object], stored: Sequence[Any], length: int) -> Table:
-    names, origin = tuple(map(str, keys)), Origin()
-    return Table(names, length, partial(_stored_column, names, stored, origin), origin)
 
 
 def _from_pandas(frame: Any, origin: Origin) -> Table:
@@ -83,11 +137,7 @@ def _from_other_library(data: Any) -> Table:
             f"The data are of type {type(data).__name__}, which has no named columns. Give a pandas, polars or Arrow "
             'table, a mapping such as {"t": [1, 3], "correct": [94, 77]}, or the path of a file.'
         )
-    return _from_stored(frame.columns, [copy_narwhals(series) for series in frame.iter_columns()], len(frame))
-
-
-def _stored_column(names: Sequence[str], stored: Sequence[Any], origin: Origin, position: int) -> Column:
-    return Column(names[position], stored[position], origin)
+    return Table.of(frame.columns, map(copy_narwhals, frame.iter_columns()), len(frame), Origin())
 
 
 def _pandas_column(frame: Any, keys: Sequence[Any], origin: Origin, position: int) -> Column:

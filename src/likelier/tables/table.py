@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from likelier.arrays import Ints
-from likelier.errors import DataError, listing
+from likelier.errors import DataError, listing, option
+from likelier.tables.cells import Coded, copy_columns
 from likelier.tables.column import Column, TakenColumn
 from likelier.tables.origin import Origin
-from likelier.tables.snapshot import copy_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +31,12 @@ class Table:
         self._load = load
         self._origin = origin
         self._columns: dict[int, Column] = {}
+
+    @staticmethod
+    def of(names: Iterable[object], stored: Iterable[Any], length: int, origin: Origin) -> Table:
+        """From columns in the forms that `to_cells` takes."""
+        columns = [Column(str(name), cells, origin) for name, cells in zip(names, stored, strict=True)]
+        return Table(tuple(column.name for column in columns), length, columns.__getitem__, origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.names, self._length, self._load, self._origin)
@@ -54,11 +61,15 @@ class Table:
             raise DataError(f"The data have {count} columns named {name}. Rename or remove all but one.")
         return self._at(self.names.index(name))
 
+    def columns(self, names: Collection[str] | None = None) -> list[Column]:
+        """All columns, or those with one of these names, in the table's order."""
+        return [self._at(at) for at, name in enumerate(self.names) if names is None or name in names]
+
     def find(self, name: str) -> str:
         """The name of the column that an option means. Case and outer spaces count only to settle a tie."""
         if name in self.names:
             return name
-        matches = list(dict.fromkeys(column for column in self.names if _folded(column) == _folded(name)))
+        matches = list(dict.fromkeys(column for column in self.names if folded(column) == folded(name)))
         if not matches:
             raise self._no_column(name)
         if len(matches) > 1:
@@ -71,6 +82,11 @@ class Table:
         rows = np.flatnonzero(rows) if rows.dtype.kind == "b" else rows.astype(np.int64)
         origin = self._origin.take(rows)
         return Table(self.names, len(rows), partial(_taken_column, self, rows, origin), origin)
+
+    def subset(self, rows: Ints, note: str) -> Table:
+        """Unlike `take`, as if the other rows had never been there: their levels are gone. Rows keep their numbers."""
+        origin = replace(self._origin.take(rows), notes=(*self.notes, note))
+        return Table(self.names, len(rows), partial(_cut_column, self, rows, origin), origin)
 
     def with_columns(self, columns: Mapping[str, Any]) -> Table:
         """A table with these columns replaced, or added at the end."""
@@ -87,8 +103,7 @@ class Table:
         """A new DataFrame of the cells as they were given, indexed from 0."""
         import pandas as pd
 
-        series = {position: self._at(position).to_pandas() for position in range(len(self.names))}
-        frame = pd.DataFrame(series, copy=False)
+        frame = pd.DataFrame(dict(enumerate(column.to_pandas() for column in self.columns())), copy=False)
         frame.columns = pd.Index(self.names)
         return frame
 
@@ -100,20 +115,30 @@ class Table:
     def _no_column(self, name: str) -> DataError:
         from difflib import get_close_matches
 
-        by_folded = {_folded(column): column for column in self.names}
-        nearest = get_close_matches(_folded(name), by_folded, n=1)
+        by_folded = {folded(column): column for column in self.names}
+        nearest = get_close_matches(folded(name), by_folded, n=1)
         hint = f" Did you mean {by_folded[nearest[0]]}?" if nearest else ""
         if self._origin.is_saved:
-            hint += f' A saved fit holds only the columns that it used, unless it is saved with keep=["{name}"].'
-        return DataError(f"The data have no column {name}.{hint}\nTheir columns are {listing(self.names, most=30)}.")
+            hint += " A saved fit holds only the columns that it used, unless it is saved with "
+            hint += option("keep", [name]) + "."
+        return DataError(
+            f"The data have no column {name}." + hint + f"\nTheir columns are {listing(self.names, most=30)}."
+        )
 
 
-def _folded(name: object) -> str:
+def folded(name: object) -> str:
     return str(name).strip().casefold()
 
 
 def _taken_column(whole: Table, rows: Ints, origin: Origin, position: int) -> Column:
     return TakenColumn(whole._at(position), rows, origin)
+
+
+def _cut_column(table: Table, rows: Ints, origin: Origin, position: int) -> Column:
+    whole = table._at(position)
+    if isinstance(whole._stored, Coded):
+        return Column(whole.name, replace(whole._stored, codes=whole._stored.codes[rows]), origin)
+    return Column(whole.name, whole.to_pandas().take(rows), origin)
 
 
 def _new_or_old_column(old: Table, names: tuple[str, ...], new: Mapping[str, Column], position: int) -> Column:

@@ -14,7 +14,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 import pyarrow as pa
 
-from likelier.errors import DataError, listing
+from likelier.errors import DataError, listing, option
 from likelier.tables.files.layout import below_header
 from likelier.tables.files.sheet import TEXT, Options, Sheet, counted
 from likelier.tables.inputs import read_input
@@ -106,7 +106,7 @@ def _choose_sheet(workbook: Any, load: Callable[[str], Any], wanted: str | int |
     if len(filled) > 1:
         raise DataError(
             f"The sheets {listing(repr(sheet.name) for sheet in filled)} all hold something. "
-            f"Choose one, as in sheet={filled[0].name!r}."
+            "Choose one, as in " + option("sheet", filled[0].name) + "."
         )
     return filled[0]
 

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from likelier.arrays import Ints
-from likelier.errors import DataError
+from likelier.errors import DataError, option
 from likelier.tables.files.layout import OPENING_ROWS, below_header
 from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet
 from likelier.tables.files.text import decode
@@ -54,7 +54,11 @@ def _find_separator(sample: str) -> str:
     except clevercsv.Error as error:
         raise DataError(f"This cannot be read as a table of text: {error}. Save it again as CSV.") from None
     if dialect is None:
-        raise DataError('It is unclear what separates the columns. Say which with separator=",", ";", "\\t" or " ".')
+        raise DataError(
+            "It is unclear what separates the columns. Say which with "
+            + option("separator", ",")
+            + ', ";", "\\t" or " ".'
+        )
     # A single column has no separator.
     return dialect.delimiter or ","
 

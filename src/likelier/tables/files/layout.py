@@ -1,4 +1,4 @@
-"""Which line names the columns, and which rows are data, among titles, export details, empty rows and the like.
+"""Which line names the columns, and which rows are data, among titles, export details, empty rows and summaries.
 
 The last of the opening rows show which columns are in use and which hold numbers. The header is a row above the first
 numbers that has words over them.
@@ -9,15 +9,18 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import cache, partial, reduce
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from likelier.arrays import Flags
-from likelier.errors import DataError, listing
+from likelier.arrays import Flags, Floats
+from likelier.errors import DataError, listing, option
 from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, counted, flags, may_hold
 from likelier.tables.spelling import as_number
 
@@ -26,6 +29,21 @@ _BODY_ROWS = 20
 _MARKED_NUMBER = re.compile(r"[+-]?[0-9.,]*[0-9](?:[eE][+-]?[0-9]+)?")
 # Gorilla's last line, and the fence of text copied from a page.
 _END_MARKS = ("END OF FILE", "```")
+_MOST_CLOSING, _ROWS_SEEN = 20, 200
+_sd = partial(np.std, ddof=1)
+_STATISTICS: dict[str, Callable[[Floats], Any]] = {
+    r"(sub)?totals?|sum|summe|gesamt|totaal": np.sum,
+    r"means?|average|avg|mittelwert|gemiddelde|moyenne|m\W*$|mw\W*$": np.mean,
+    r"sd|std?\.? ?dev\w*|std|standard deviation": _sd,
+    r"median": np.median,
+    r"count|n\W*$": len,
+    r"std?\.? ?err\w*|standard error|sem?": lambda x: _sd(x) / len(x) ** 0.5,
+    r"variance": lambda x: _sd(x) ** 2,
+}
+# The last trial is often the least or the greatest, so these labels count only among numbers.
+_LABEL = re.compile(rf"((grand|overall|group) )?({'|'.join(_STATISTICS)}|min(imum)?|max(imum)?)(\b|$)", re.IGNORECASE)
+# Without a label, a mean and an SD count if their rounding is within this share of the SD, which chance rarely is.
+_PRECISE = 0.02
 
 
 class Row:
@@ -106,9 +124,10 @@ def _find_header(rows: list[Row], after_empty: set[int]) -> int:
         return 0
     if not above:
         shown = listing(filter(None, first.cells), most=4)
+        advice = option("names", [...]) + ", or with " + option("header", first.line)
         raise DataError(
             f"The columns have no names: line {first.line} already holds numbers ({shown}).\nAdd a line of names "
-            f"above it, or read the file with names=[…], or with header={first.line} if these are the names."
+            "above it, or read the file with " + advice + " if these are the names."
         )
     in_words = [row for row in above if not row.numbers]
     complete = [r for r in in_words if len(set(r.cells) - {""}) == len(r.filled) >= len(used - ({0} - r.filled))]
@@ -117,10 +136,11 @@ def _find_header(rows: list[Row], after_empty: set[int]) -> int:
     header = next((row for row in complete if row.line >= start), above[0])
     later = (row for row in in_words if row.line > header.line and row.cells != header.cells)
     if doubtful := [row.line for row in later if len(row.words & numeric) > 1]:
+        advice = option("skip", doubtful) + f" if line {header.line} holds them, or with "
+        advice += option("header", doubtful[-1]) + " if that line does."
         raise DataError(
             f"Lines {listing([header.line, *doubtful])} have words where the rows below have numbers, as a second "
-            f"header or a row of units does.\nKeep one line of names, or read the file with skip={doubtful} if line "
-            f"{header.line} holds them, or with header={doubtful[-1]} if that line does."
+            "header or a row of units does.\nKeep one line of names, or read the file with " + advice
         )
     return rows.index(header)
 
@@ -149,13 +169,13 @@ def _fitted(grid: Sheet, names: list[str]) -> Sheet:
     if (misfits := (short & spaced) | (len(grid.columns) > width and ~_rows_of(grid.columns[width:], []))).any():
         advice = (
             "Where spaces separate the columns, write NA for a missing value and quote any text that holds a space. "
-            'If the file has one column, read it with separator=",".'
+            "If the file has one column, read it with " + option("separator", ",")
             if spaced
             else "Name every column, and quote any cell that holds the separator, such as a number with a decimal "
-            'comma. If the file is one column of such numbers, read it with separator=";".'
+            "comma. If the file is one column of such numbers, read it with " + option("separator", ";")
         )
         line, found = grid.lines[misfits][0], counted(sum(x[misfits.argmax()].is_valid for x in grid.columns), "cell")
-        raise DataError(f"Line {line} has {found}, but the header names {counted(width, 'column')}.\n{advice}")
+        raise DataError(f"Line {line} has {found}, but the header names {counted(width, 'column')}.\n" + advice + ".")
     if short.any():
         grid = grid.noting(f"Filled the end of {counted(short.sum(), 'short row')} with blanks, {grid.first(short)}.")
     kept = [
@@ -178,3 +198,76 @@ def _rows_of(columns: list[ArrowColumn], cells: list[str]) -> Flags:
 def _counts_rows(column: ArrowColumn) -> bool:
     """Whether these are the row numbers of R, from 1, or of pandas, from 0."""
     return any(column.equals(pa.chunked_array([np.arange(len(column)) + first]).cast(TEXT)) for first in (0, 1))
+
+
+def refuse_summaries(sheet: Sheet, options: Options) -> None:
+    """Closing rows such as Mean and SD would be fitted as observations.
+
+    Such a label could also name a condition, and another language has other words. So the evidence is a known label in
+    a column of numbers, or that the rows do hold the statistics of those above them.
+    """
+    last = [[cell or "" for cell in column[-_ROWS_SEEN:].to_pylist()] for column in sheet.columns]
+    numbers = cache(lambda at: pd.to_numeric(sheet.columns[at].to_pandas(), errors="coerce").to_numpy(float))
+    for at, (name, cells) in enumerate(zip(sheet.names, last, strict=True)):
+        for start in () if options.has_labels(name) else _starts(cells):
+            if not (at == 0 or _LABEL.match(cells[start])):
+                continue
+            rows = list(zip(*(column[start:] for column in last), strict=True))
+            if _is_summary(rows, at, set(cells[:start]), numbers):
+                lines = sheet.lines[-len(rows) :].tolist()
+                marked = listing(map(repr, dict.fromkeys(filter(None, cells[start:]))))
+                advice = option("skip", lines) + ", or with " + option("labels", [name])
+                raise DataError(
+                    f"From line {lines[0]} the table closes with {counted(len(rows), 'row')} "
+                    f"{f'marked {marked}' if marked else f'without {name}'}, which looks like a summary and not like "
+                    "data.\nRead the file with " + advice + " if it is data."
+                )
+
+
+def _starts(cells: list[str]) -> list[int]:
+    """Where a summary could begin, the earliest first. Its labels are words or nothing, and occur nowhere else."""
+    starts, earliest = [], len(cells)
+    for start in reversed(range(max(1, len(cells) - _MOST_CLOSING), len(cells))):
+        if _is_number(cells[start]):
+            break
+        earliest = min(earliest, cells.index(cells[start]))
+        starts += [start] * (earliest == start)
+    return starts[::-1]
+
+
+def _is_number(cell: str) -> bool:
+    return (number := as_number(cell)) is not None and not np.isnan(number)
+
+
+def _is_summary(rows: list[tuple[str, ...]], at: int, seen: set[str], numbers: Callable[[int], Floats]) -> bool:
+    """`seen` has some of the cells above these rows in column `at`."""
+
+    def matches(row: tuple[str, ...], statistic: Callable[[Floats], Any], share: float = np.inf) -> list[bool]:
+        """For each column that varies, whether the row has its statistic, rounded by at most this share of its SD."""
+        found = []
+        for column, cell in ((column, cell) for column, cell in enumerate(row) if _is_number(cell)):
+            above = numbers(column)[: -len(rows)]
+            if len(above := above[np.isfinite(above)]) and np.ptp(above):
+                rounding = 0.5 * 10.0 ** -len(cell.partition(".")[2])
+                found.append(abs((as_number(cell) or 0) - statistic(above)) <= rounding <= share * _sd(above))
+        return found
+
+    if _LABEL.match(rows[0][at]) and any(map(_is_number, rows[0])):
+        if all(as_number(cell) is not None for cell in seen) and any(map(_is_number, seen)):
+            return True
+        claims = [(row, statistic) for row in rows if (statistic := _statistic_of(row[at]))]
+        if len({row[at] for row in rows}) == len(rows) and any(any(matches(*claim)) for claim in claims):
+            return True
+    # A label with a digit is one more participant or item.
+    if at > 0 or re.search(r"\d", rows[0][at]):
+        return False
+    if not rows[0][at] and any(min(matches(rows[0], kind, _PRECISE), default=False) for kind in (np.sum, np.mean)):
+        return True
+    if len(rows) < 2 or not min(matches(rows[0], np.mean), default=False):
+        return False
+    return any(map(min, matches(rows[0], np.mean, _PRECISE), matches(rows[1], _sd, _PRECISE)))
+
+
+def _statistic_of(label: str) -> Callable[[Floats], Any] | None:
+    word = found[3] if (found := _LABEL.match(label)) else ""
+    return next((statistic for key, statistic in _STATISTICS.items() if re.fullmatch(key, word, re.IGNORECASE)), None)

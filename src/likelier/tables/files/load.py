@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,18 +17,29 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from likelier.errors import DataError, listing
+from likelier.errors import DataError, listing, option
 from likelier.tables.files.binary import read_parquet, read_spss, read_workbook
-from likelier.tables.files.decimals import Kin, kin_of, with_decimal_points
-from likelier.tables.files.paths import STANDARD_INPUT, expand, short_names
+from likelier.tables.files.layout import refuse_summaries
 from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, blanked, is_in
-from likelier.tables.files.summaries import refuse_summaries
-from likelier.tables.files.values import Values, as_labels, from_typed, interpret, without_codes
+from likelier.tables.files.values import (
+    Kin,
+    Values,
+    as_labels,
+    from_typed,
+    interpret,
+    kin_of,
+    with_decimal_points,
+    without_codes,
+)
 from likelier.tables.inputs import read_input
-from likelier.tables.origin import FileSpan, Origin
+from likelier.tables.origin import FileSpan, Origin, on_absence, on_file
+from likelier.tables.spelling import natural_key
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TYPED_READERS = {".sav": read_spss, ".zsav": read_spss, ".parquet": read_parquet, ".pq": read_parquet}
+STANDARD_INPUT = Path("-")
+# Excel, LibreOffice, macOS and Windows leave these beside the user's files.
+_LITTER = ("~$", ".~lock.", "._", ".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 def load(source: object, options: Options, file_column: str | None) -> tuple[pd.DataFrame, Origin]:
@@ -46,7 +58,7 @@ def load(source: object, options: Options, file_column: str | None) -> tuple[pd.
         for path, sheet in zip(paths, sheets, strict=True)
     )
     files = [Path(span.name).name for span in spans]
-    notes = [f"{file}: {note}" for file, sheet in zip(files, sheets, strict=True) for note in sheet.notes]
+    notes = [on_file(file, note) for file, sheet in zip(files, sheets, strict=True) for note in sheet.notes]
     typed = all(sheet.lines is None for sheet in sheets)
     names, parts = _align(sheets, spans)
     if unknown := [name for name in options.labels if str(name).casefold() not in map(str.casefold, names)]:
@@ -55,19 +67,20 @@ def load(source: object, options: Options, file_column: str | None) -> tuple[pd.
     del sheets, kin
     for name, own in zip(names, parts, strict=True):
         if lacking := [file for file, part in zip(files, own, strict=True) if part is None]:
-            notes.append(f"Column {name} is not in {listing(lacking, 'or', most=6)}, so it is blank in those rows.")
+            notes.append(on_absence(name, lacking))
     # Each thread holds a column as text and as numbers at once, so there are few.
     with ThreadPoolExecutor(2) as pool:
         stacked = list(zip(names, pool.map(partial(_stack, spans, typed, options), names, parts), strict=True))
     pa.default_memory_pool().release_unused()
     columns = [values.cells for _, values in stacked]
     widths = {name: values.padded_width for name, values in stacked if values.padded_width}
-    notes += [f"Column {name} {note}" for name, values in stacked for note in values.notes]
+    notes += [note for _, values in stacked for note in values.notes]
     if file_column := file_column or ("file" if is_list else None):
         if file_column.casefold() in map(str.casefold, names):
             raise DataError(
-                f"The files already have a column {file_column}. "
-                'Choose another for their names, as in file_column="source".'
+                f"The files already have a column {file_column}. Choose another for their names, as in "
+                + option("file_column", "source")
+                + "."
             )
         names.append(file_column)
         columns.append(pd.Categorical(short_names(paths)).repeat(np.array([span.length for span in spans])))
@@ -92,7 +105,7 @@ def _about(path: Path) -> Iterator[None]:
             raise DataError(f"{path} is a folder. Name its files, as in {path / '*.csv'}.") from None
         raise DataError(f"{_shown(path)} cannot be read: {error.strerror or error}.") from None
     except DataError as error:
-        raise DataError(f"{_shown(path)}: {error}") from None
+        raise DataError(f"{_shown(path)}: " + str(error)) from None
 
 
 def _read_sheet(path: Path, options: Options) -> Sheet:
@@ -165,5 +178,60 @@ def _stack(
     pa.default_memory_pool().release_unused()
     column = pa.chunked_array([chunk for file in files for chunk in file.chunks], kind)
     if typed:
-        return from_typed(column)
+        return from_typed(name, column)
     return as_labels(column) if options.has_labels(name) else interpret(name, column, files)
+
+
+def expand(source: object) -> tuple[list[Path], bool]:
+    """The files, and whether the caller asked in a way that can give several."""
+    is_list = isinstance(source, Iterable) and not isinstance(source, str | bytes) and not hasattr(source, "read")
+    given = list(source) if is_list and isinstance(source, Iterable) else [source]
+    if not given:
+        raise DataError("The list of files is empty.")
+    paths: list[Path] = []
+    for entry in given:
+        if not isinstance(entry, str | os.PathLike):
+            raise DataError(f"Expected the path of a file, not a value of type {type(entry).__name__}.")
+        name = os.path.expanduser(entry)
+        if "\n" in name or "://" in name:
+            raise DataError("Expected the path of a file, not its text or a web address. Save the data as a file.")
+        # Windows shells pass patterns on as typed.
+        if ("*" in name or "?" in name) and not os.path.exists(name):
+            paths += _matches(Path(name))
+            is_list = True
+        else:
+            paths.append(Path(name))
+    # A shell has expanded the pattern if there are several paths.
+    paths = _without_litter(paths) or paths
+    seen: set[str] = set()
+    for path in paths:
+        if (real := os.path.realpath(path)) in seen:
+            raise DataError(f"{path} is given twice, which would count its rows twice.")
+        seen.add(real)
+    return paths, is_list
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Brackets are part of a name where one has them, as in "Exp [1]", and otherwise list letters."""
+    folder = next((parent for parent in pattern.parents if os.path.isdir(parent)), Path())
+    rest = str(pattern.relative_to(folder)) if folder.parts else str(pattern)
+    for form in (rest.replace("[", "[[]"), rest):
+        names = sorted(glob.glob(form, root_dir=folder, recursive=True), key=natural_key)
+        if paths := _without_litter([folder / name for name in names]):
+            return paths
+    raise DataError(f"No file matches {pattern}.")
+
+
+def _without_litter(paths: list[Path]) -> list[Path]:
+    return [path for path in paths if not path.name.startswith(_LITTER)]
+
+
+def short_names(paths: list[Path]) -> list[str]:
+    """Names without folder and extension, unless it takes those to tell the files apart."""
+    stems = [path.stem for path in paths]
+    if len(set(stems)) == len(stems):
+        return stems
+    parts = [Path(os.path.abspath(path)).parts for path in paths]
+    shared = next((depth for depth, names in enumerate(zip(*parts, strict=False)) if len(set(names)) > 1), 0)
+    tails = (["/".join(own[shared:][-depth:]) for own in parts] for depth in range(1, max(map(len, parts)) + 1))
+    return next((names for names in tails if len(set(names)) == len(names)), [path.as_posix() for path in paths])

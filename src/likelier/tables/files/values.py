@@ -1,39 +1,60 @@
-"""A column of a file as the numbers or labels that it spells."""
+"""A column of a file as the numbers or labels that it spells.
+
+Decimal commas and thousands separators are first rewritten as plain numbers, in the one way that fits all the cells of
+a column. Two kinds have a second reading: 1,234 and 1.234 may be thousands, and 1,2 may list two answers. The file's
+decimal mark settles those, where it is known.
+"""
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from likelier.errors import listing
+from likelier.errors import DataError, listing, option
 from likelier.tables.cells import LARGEST_EXACT_INTEGER
-from likelier.tables.files.sheet import TEXT, ArrowColumn, blanked, is_in
+from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, blanked, is_in, may_hold
+from likelier.tables.origin import Note, on_column
 from likelier.tables.spelling import BLANK_AMONG_NUMBERS, BLANK_AMONG_WORDS, as_number, natural_key, padding, twins
 
 # PsychoPy, jsPsych and databases write these for no response, but among words they may as well name a condition.
 _MAYBE_BLANK = frozenset({"None", "null", "NULL"})
 _LABELS_COMPARED = 10_000
+# The first cells rule most columns out at no cost.
 _FIRST_CELLS = 100
 # Measurements soon have a 0.5, a 1.05 or a 2, and numbered items never do.
 _ITEM = re.compile(r"[1-9]\d*\.[1-9]\d*")
+_OTHER = {".": ",", ",": "."}
+# Spaces that do not break, and the Swiss apostrophe.
+_GROUPING = "\u00a0\u202f'’"
+_BLANK = "|".join(sorted(BLANK_AMONG_NUMBERS)).replace(".", r"\.")
+_NUMBER = {
+    mark: rf"[+−-]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+    r"(?:e[+-]?\d+)?|inf|infinity)"
+    for mark, other in _OTHER.items()
+}
+# Two small numbers side by side, as answers, items and versions are. They are no proof of a decimal mark.
+_PAIR = r"\d+|\d[.,][1-9]|[1-9]\d?[.,][1-9]\d?"
+# A column's first cell with a pattern, in any file with that separator: a short file may leave open what others show.
+Kin: TypeAlias = Callable[[str, str, str], str | None]
 
 
 class Values(NamedTuple):
-    """An array or Series; the width of numbers written like 007; and what to say after the column's name."""
+    """An array or Series; the width of numbers written like 007; and what there is to say of the column."""
 
     cells: Any
     padded_width: int | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 def without_codes(column: ArrowColumn, codes: list[str], by_value: bool) -> ArrowColumn:
@@ -66,11 +87,11 @@ def as_labels(text: ArrowColumn) -> Values:
     return Values(pd.Categorical.from_codes(codes, pd.Index(labels), ordered=True))
 
 
-def from_typed(column: ArrowColumn) -> Values:
+def from_typed(name: str, column: ArrowColumn) -> Values:
     """A column of a format that states its types."""
     ends = pc.min_max(column).as_py().values() if pa.types.is_integer(column.type) and column.null_count else ()
     is_inexact = any(abs(end or 0) >= LARGEST_EXACT_INTEGER for end in ends)
-    notes = _lookalikes(column) if column.type in (TEXT, pa.large_string()) else ()
+    notes = _lookalikes(name, column) if column.type in (TEXT, pa.large_string()) else ()
     # The copy is writable, which a view of Arrow's memory is not.
     return Values(column.to_pandas(integer_object_nulls=is_inexact).copy(), notes=notes)
 
@@ -81,14 +102,16 @@ def interpret(name: str, text: ArrowColumn, files: list[ArrowColumn]) -> Values:
         for spelled in _spellings(text):
             for kind in (pa.int64(), pa.float64()):
                 with suppress(pa.ArrowInvalid):
-                    return _numbers_or_labels(spelled, kind, files)
+                    return _numbers_or_labels(name, spelled, kind, files)
     distinct = text.unique().drop_null()
     labels = _without(text, BLANK_AMONG_WORDS) if pc.any(is_in(distinct, BLANK_AMONG_WORDS)).as_py() else text
-    notes = _lookalikes(labels)
+    notes = _lookalikes(name, labels)
     if found := sorted(distinct.filter(is_in(distinct, _MAYBE_BLANK)).to_pylist()):
-        notes += (f"has {listing(found)} as a label; if that marks a missing value, give blanks={json.dumps(found)}.",)
+        said = f"has {listing(found)} as a label; if that marks a missing value, give " + option("blanks", found) + "."
+        notes += (on_column(name, said, found),)
     if pc.any(is_in(distinct, ["NA"])).as_py() and pc.all(pc.match_substring_regex(distinct, "^([A-Z]{2})?$")).as_py():
-        notes += (f"has NA, taken as blank; if that is a label like the others, give labels={json.dumps([name])}.",)
+        said = "has NA, taken as blank; if that is a label like the others, give " + option("labels", [name]) + "."
+        notes += (on_column(name, said),)
     return Values(labels.to_pandas(), notes=notes)
 
 
@@ -106,7 +129,7 @@ def _spellings(text: ArrowColumn) -> Iterator[ArrowColumn]:
     yield pc.replace_substring(text, "−", "-")
 
 
-def _numbers_or_labels(text: ArrowColumn, kind: pa.DataType, files: list[ArrowColumn]) -> Values:
+def _numbers_or_labels(name: str, text: ArrowColumn, kind: pa.DataType, files: list[ArrowColumn]) -> Values:
     """The text stays where numbers would merge labels: 7 and 007, 1.1 and 1.10, or two that round to one float.
 
     Raises ArrowInvalid if a cell is not of this kind. Arrow rounds correctly, so numbers come back bit for bit.
@@ -133,10 +156,15 @@ def _numbers_or_labels(text: ArrowColumn, kind: pa.DataType, files: list[ArrowCo
     spellings = text.filter(pc.is_in(values, suspects)).unique() if len(suspects) else suspects
     if len(spellings) == len(suspects) or not (pair := twins(spellings.to_pylist())):
         return Values(numbers)
-    both = f"has both {pair[0]!r} and {pair[1]!r}"
     if _differ_in_format(files):
-        return Values(numbers, notes=(f"{both}, taken as one number that its files write differently.",))
-    return Values(text.to_pandas(), notes=(f"{both}, which count as different labels but as the same number.",))
+        return Values(numbers, notes=(_on_both(name, pair, "taken as one number that its files write differently"),))
+    return Values(
+        text.to_pandas(), notes=(_on_both(name, pair, "which count as different labels but as the same number"),)
+    )
+
+
+def _on_both(name: str, pair: tuple[str, str], outcome: str) -> Note:
+    return on_column(name, f"has both {pair[0]!r} and {pair[1]!r}, {outcome}.", pair)
 
 
 def _differ_in_format(files: list[ArrowColumn]) -> bool:
@@ -147,7 +175,7 @@ def _differ_in_format(files: list[ArrowColumn]) -> bool:
     return bool(varying) and not are_items and not any(any(padding(cell)) for own in varying for cell in own)
 
 
-def _lookalikes(text: ArrowColumn) -> tuple[str, ...]:
+def _lookalikes(name: str, text: ArrowColumn) -> tuple[Note, ...]:
     """A note if two labels look like one typed twice. Slips come from typing, so the first rows are enough."""
     seen: dict[str, str] = {}
     for cell in text[:_LABELS_COMPARED].unique().drop_null().to_pylist():
@@ -155,5 +183,81 @@ def _lookalikes(text: ArrowColumn) -> tuple[str, ...]:
         other = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
         # Single letters and their like differ in case on purpose.
         if other != label and len(label) > 2:
-            return (f"has both {other!r} and {label!r}, which count as different labels.",)
+            return (_on_both(name, (other, label), "which count as different labels"),)
     return ()
+
+
+def kin_of(sheets: Sequence[Sheet]) -> Kin:
+    @cache
+    def find(separator: str, name: str, pattern: str) -> str | None:
+        alike = (sheet for sheet in sheets if sheet.separator == separator and sheet.lines is not None)
+        columns = (sheet.columns[sheet.names.index(name)] for sheet in alike if name in sheet.names)
+        return next((column[row - 1].as_py() for column in columns if (row := _first(column, pattern))), None)
+
+    return find
+
+
+def with_decimal_points(sheet: Sheet, kin: Kin, options: Options) -> Sheet:
+    """The sheet with its numbers in plain form. Raises DataError where one may be a decimal or a thousand."""
+    typed = [blanked(column, is_in(column, sheet.stored)) if sheet.stored else column for column in sheet.columns]
+
+    @cache
+    def fitting(position: int) -> str:
+        marks = "" if options.has_labels(sheet.names[position]) else _OTHER
+        return "".join(mark for mark in marks if _all_match(typed[position], _NUMBER[mark]))
+
+    @cache
+    def shown() -> set[str]:
+        one_way = [(column, marks) for position, column in enumerate(typed) if len(marks := fitting(position)) == 1]
+        # Between commas, any decimal point shows how the file was written.
+        return {mark for column, mark in one_way if mark + sheet.separator == ".," or not _all_match(column, _PAIR)}
+
+    def file_mark() -> str | None:
+        marks = shown() or ({","} if sheet.separator == ";" else set())
+        return options.decimal or (next(iter(marks)) if len(marks) == 1 else None)
+
+    columns = list(sheet.columns)
+    for position, column in enumerate(typed):
+        # Most columns are plainly whole numbers, decimals or words, which shows without a look at every cell.
+        is_doubtful = may_hold(column, ".") and _all_match(column, _NUMBER[","])
+        if not (is_doubtful or may_hold(column, "," + _GROUPING)) or not (mark := fitting(position)):
+            continue
+        if len(mark) == 2:
+            mark = options.decimal or _settled(sheet, position, column, file_mark(), shown(), kin)
+        elif mark == "," and _all_match(column, _PAIR):
+            # No number format writes 2,10 beside 1,2, so then the separator alone is too little to go by.
+            is_list = _first(column, r",\d0$") and _first(column, r",\d$") and not (shown() or options.decimal)
+            if is_list or file_mark() != "," or kin(sheet.separator, sheet.names[position], r"^\d+,\d+,\d"):
+                continue
+        plain = pc.replace_substring_regex(column, rf"(\d)[{_OTHER[mark]}{_GROUPING}]", r"\1")
+        columns[position] = pc.coalesce(pc.replace_substring(plain, ",", "."), columns[position])
+    return replace(sheet, columns=columns)
+
+
+def _all_match(column: ArrowColumn, pattern: str) -> bool:
+    matches = (pc.match_substring_regex(x, rf"(?i)^(?:{pattern}|{_BLANK})$") for x in (column[:_FIRST_CELLS], column))
+    return all(pc.all(found, min_count=0).as_py() for found in matches)
+
+
+def _first(column: ArrowColumn, pattern: str) -> int:
+    """The first row that holds the pattern, from 1, or 0."""
+    return int(pc.index(pc.match_substring_regex(column, pattern), True).as_py()) + 1
+
+
+def _settled(sheet: Sheet, position: int, column: ArrowColumn, mark: str | None, shown: set[str], kin: Kin) -> str:
+    """The decimal mark of a column that both marks fit."""
+    if (row := _first(column, r"\d[.,]\d") - 1) < 0:
+        return "."
+    own = "," if "," in (cell := column[row].as_py()) else "."
+    if mark in (own, "."):
+        return mark
+    # A point is a decimal point, unless the file has decimal commas, or 1.234 is nearer to a 987 as thousands.
+    whole = kin(sheet.separator, sheet.names[position], r"^\d{3}$")
+    if own == "." and not (mark or shown or (whole and abs(as_number(cell) or 0) * 1000**0.5 < int(whole))):
+        return own
+    decimal, thousand = option("decimal", own), option("decimal", _OTHER[own])
+    raise DataError(
+        f"{sheet.names[position]} = {cell} in line {sheet.lines[row]} may be a decimal or {cell.replace(own, '')}, "
+        "and the other columns do not settle it.\n"
+        + ("Read the file with " + decimal + " for the first or " + thousand + " for the second.")
+    )
