@@ -1,4 +1,4 @@
-"""Array types that every layer shares."""
+"""Array types, and ways to index them, that every layer shares."""
 
 from typing import Any, TypeAlias
 
@@ -7,3 +7,18 @@ import numpy as np
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 Ints: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 Flags: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
+
+
+def ranges(first: Ints, count: Ints) -> Ints:
+    """The integers of each range, one range after another."""
+    return np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
+
+
+def offsets(count: Ints) -> Ints:
+    return np.concatenate([[0], np.cumsum(count)])
+
+
+def scattered(count: int) -> Floats:
+    """Fractions that cover [0, 1) evenly, without the period that a design's rows might share."""
+    turns = np.arange(count) * ((5**0.5 - 1) / 2)
+    return np.asarray(turns - np.floor(turns))

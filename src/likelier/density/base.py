@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, offsets, ranges
 from likelier.density.compiled import Problem, summed_loss
 from likelier.errors import DataError, ModelError
 from likelier.families.interval import Interval
@@ -19,7 +19,7 @@ from likelier.kernel.routine import Workspace
 from likelier.language.structure import Observation, State
 from likelier.model.likelihood import WEIGHT, Likelihood
 from likelier.model.prediction import RESIDUAL_SD, with_noise
-from likelier.model.sample import Sample, offsets, ranges
+from likelier.model.sample import Sample
 from likelier.model.simulation import draw_many, simulate_responses
 from likelier.optimize.objective import Objective
 from likelier.tables import Table, number_label

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.density.routines import Routines, Variant, routines_of
 from likelier.graph.expr import INFINITY, Expr, where
 from likelier.kernel.lowering import operations
@@ -17,7 +17,7 @@ from likelier.kernel.run import run
 from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, Likelihood
 from likelier.model.relaxation import relaxation_of
-from likelier.model.sample import Sample, offsets, ranges
+from likelier.model.sample import Sample
 from likelier.model.scales import hints
 from likelier.model.subsample import pooled, subsample
 from likelier.optimize.newton import EPSILON

@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, offsets, ranges
 from likelier.density.compiled import Problem
 from likelier.density.routines import Variant
 from likelier.errors import ModelError
 from likelier.kernel.routine import Workspace
 from likelier.language.binding import of_one_level
 from likelier.model.likelihood import WEIGHT, Likelihood, likelihood_of
-from likelier.model.sample import Sample, offsets, ranges
+from likelier.model.sample import Sample
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Space, layout
 

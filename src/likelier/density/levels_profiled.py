@@ -10,11 +10,10 @@ import copy
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, offsets, ranges
 from likelier.density.indexed import IndexedProblem, part_of
 from likelier.density.levels_held import Held, eliminate_own
 from likelier.kernel.routine import Workspace
-from likelier.model.sample import offsets, ranges
 from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate
 from likelier.optimize.finish import better, finish
 from likelier.optimize.newton import LEAST_SMOOTHING

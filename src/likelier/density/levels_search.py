@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, offsets, ranges, scattered
 from likelier.density.indexed import IndexedProblem
 from likelier.density.levels_held import Held
 from likelier.density.levels_profiled import Profiled
-from likelier.model.sample import Sample, offsets, ranges
-from likelier.model.scales import scattered
+from likelier.model.sample import Sample
 from likelier.optimize.explore import Mover
 from likelier.optimize.finish import finish
 from likelier.optimize.objective import Objective, Runs

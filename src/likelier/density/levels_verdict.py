@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, offsets
 from likelier.density.levels_held import Held, eliminate, eliminate_own
 from likelier.density.levels_profiled import Profiled
-from likelier.model.sample import offsets
 from likelier.optimize.descend import evaluate
 from likelier.optimize.finish import finish
 from likelier.optimize.objective import Runs

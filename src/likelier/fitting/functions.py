@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, offsets
 from likelier.density.callback.density import TRIALS, FunctionProblem, Opaque
 from likelier.density.callback.edges import Spot
 from likelier.density.callback.function import Caller, Function, unavailable
@@ -25,7 +25,7 @@ from likelier.graph.expr import BY_PARAMETER, Expr, symbol
 from likelier.model.groups import Groups, groups_of
 from likelier.model.likelihood import WEIGHT
 from likelier.model.preparation import Fault, Prepared, Unscored
-from likelier.model.sample import Sample, offsets
+from likelier.model.sample import Sample
 from likelier.optimize.objective import Runs
 from likelier.optimize.quadratic import shape_of
 from likelier.optimize.starts import draw

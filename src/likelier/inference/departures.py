@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, offsets
 from likelier.density.base import ModelRows
 from likelier.graph.expr import Expr
 from likelier.graph.walk import symbols
 from likelier.inference.cells import order_within, outcomes_of
 from likelier.inference.residuals import rows_scored_by, tail_shares
 from likelier.language.structure import Observation
-from likelier.model.sample import offsets
 
 # Ranks among this many draws stand in for a distribution function. More would add little power.
 _DRAWS = 15

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, ranges
 from likelier.fitting.fitted import Fitted
 from likelier.inference.crossing import CROSSED, FAILED, Arrival, Departure, find_crossings
 from likelier.inference.labels import aligned
 from likelier.inference.refit import rivals
 from likelier.inference.slices import Slicer
-from likelier.model.sample import ranges
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Objective
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from likelier.graph import expr
 from likelier.graph.elementary import exp, magnitude, plain_log, sqrt
 from likelier.graph.expr import BY_ROW, Expr
-from likelier.graph.loops import Derivative, Loop, LoopResult
+from likelier.graph.loops import Loop, LoopResult
+from likelier.graph.scan import Derivative
 from likelier.graph.walk import in_order, substitute
 from likelier.kernel.products import LogOfProduct, lone_log
 from likelier.kernel.routine import Routine

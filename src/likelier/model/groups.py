@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, offsets
 from likelier.model.preparation import Fault
-from likelier.model.sample import offsets
 from likelier.tables import Table
 from likelier.tables.levels import Levels, numbered
 

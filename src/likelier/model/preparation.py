@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, offsets
 from likelier.errors import DataError, ModelError, listing
 from likelier.families.base import Requirement
 from likelier.families.curve import Curve
@@ -19,7 +19,7 @@ from likelier.graph.walk import symbols
 from likelier.language.roles import ColumnFacts
 from likelier.language.structure import Structure
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
-from likelier.model.sample import Sample, offsets
+from likelier.model.sample import Sample
 from likelier.tables import Table, number_label
 from likelier.tables.spelling import as_number, twins
 

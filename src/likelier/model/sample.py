@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.graph.expr import BY_INPUT, BY_PARAMETER, BY_ROW, Expr, equal, symbol, where
 from likelier.graph.walk import Evaluator, substitute, symbols
 from likelier.kernel.routine import Routine, Rows, Workspace
@@ -22,15 +22,6 @@ from likelier.model.likelihood import STARTS_SEQUENCE
 _BLOCK = 16384
 
 evaluator = lru_cache(maxsize=1024)(Evaluator)
-
-
-def ranges(first: Ints, count: Ints) -> Ints:
-    """The integers of each range, one range after another."""
-    return np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
-
-
-def offsets(count: Ints) -> Ints:
-    return np.concatenate([[0], np.cumsum(count)])
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, scattered
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import absolute, magnitude, maximum, plain_log, power, sqrt, square
 from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, frozen, gate, jump, total, where
@@ -195,12 +195,6 @@ class Traits(NamedTuple):
     divisor: Flags
     rough: Flags
     chains: list[list[int]]
-
-
-def scattered(count: int) -> Floats:
-    """Fractions that cover [0, 1) evenly, without the period that a design's rows might share."""
-    turns = np.arange(count) * ((5**0.5 - 1) / 2)
-    return np.asarray(turns - np.floor(turns))
 
 
 def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:

@@ -5,12 +5,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, ranges, scattered
 from likelier.graph.expr import ONE, Expr, where
 from likelier.graph.walk import in_order
 from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, Likelihood
-from likelier.model.sample import Sample, ranges
-from likelier.model.scales import scattered
+from likelier.model.sample import Sample
 from likelier.tables.levels import numbered
 
 _ROWS_PER_LEVEL = 20

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.errors import ModelError, listing
 from likelier.graph.walk import symbols
-from likelier.model.sample import offsets, ranges
 from likelier.planning.experiment import Experiment
 from likelier.planning.sizing import Counter, counters, sequences_of, with_counts
 from likelier.selection.candidate import pooled

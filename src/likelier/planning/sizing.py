@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, ranges
 from likelier.errors import DataError
 from likelier.families.betabinomial import BetaBinomial
 from likelier.families.binomial import Binomial
 from likelier.families.multinomial import Multinomial
-from likelier.model.sample import ranges
 from likelier.planning.experiment import MOST_ROWS, Experiment
 from likelier.tables import Table
 

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.density.base import ModelRows
 from likelier.errors import DataError, ModelError
 from likelier.fitting.setup import generator
 from likelier.inference.bootstrap import Block, blocks_of
 from likelier.inference.refit import Starts, refit, starts_of
 from likelier.model.likelihood import WEIGHT
-from likelier.model.sample import offsets, ranges
 from likelier.optimize.verdict import BOUNDARY, UNBOUNDED
 from likelier.parallel import run_blocks
 from likelier.selection.comparable import Entry

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, offsets, ranges, scattered
 from likelier.density.base import Cases, ModelRows
 from likelier.density.compiled import Problem
 from likelier.density.marginal.integrals import Integrands, Posterior, differentiated, find_peaks, integrals, posterior
@@ -24,8 +24,7 @@ from likelier.kernel.routine import Workspace
 from likelier.model.hierarchy import drawn_effects, hierarchy_of, pooled, varies_by_effect
 from likelier.model.likelihood import Likelihood, likelihood_of
 from likelier.model.relaxation import relaxation_of
-from likelier.model.sample import Sample, offsets, ranges
-from likelier.model.scales import scattered
+from likelier.model.sample import Sample
 from likelier.model.simulation import simulate_responses
 from likelier.optimize.objective import Runs, layout
 from likelier.optimize.zeros import off_zero, onto_zero
