@@ -120,6 +120,16 @@ def test_draws_follow_the_distribution_and_can_be_scored(entry):
 
 
 @each_family
+def test_a_negative_argument_is_refused_where_scipy_refuses_it(entry):
+    family, variables = symbolic(entry)
+    valid = all_of(limit.low <= limit.high for limit in family.limits(Y) if not limit.of_support)
+    for index in range(entry.fixed, len(variables)):
+        arguments = [-7 if i == index else x for i, x in enumerate(entry.typical[0])]
+        expected = not np.isnan(entry.scipy(*arguments).cdf(1))
+        assert by_numpy([valid], given(variables, [(arguments, 1)]))[0, 0] == expected
+
+
+@each_family
 def test_tails_are_empty_beyond_the_support(entry):
     family, variables = symbolic(entry)
     low, high = entry.scipy(*entry.typical[0]).support() if entry.name != "vonmises" else (-math.pi, math.pi)

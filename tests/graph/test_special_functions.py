@@ -10,13 +10,11 @@ import pytest
 from families.routes import ROUTES, assert_same_jet, by_kernel, exact_jet, exact_third, jet, parameters
 
 from likelier.graph.derivatives import gradient
-from likelier.special.bessel import log_scaled_i0
-from likelier.special.gamma import lgamma, log_rising_ratio, stirling_error
+from likelier.special.gamma import beta_tails, gamma_tails, lgamma, log_rising_ratio, stirling_error
 from likelier.special.gaussian import Phi, excess, log_mills, log_Phi
-from likelier.special.incomplete import beta_tails, gamma_tails
 from likelier.special.logarithmic import log1mexp, log1p_ratio
 from likelier.special.stable import log
-from likelier.special.trigonometric import atan, cos, sin, tan
+from likelier.special.trigonometric import atan, cos, log_scaled_i0, sin, tan
 
 X, Y, Z = parameters(3)
 each_route = pytest.mark.parametrize("route", ROUTES)

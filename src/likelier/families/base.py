@@ -6,12 +6,12 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.errors import ModelError, listing, option
+from likelier.errors import ModelError, listing
 from likelier.graph.elementary import exp, is_whole, rint
 from likelier.graph.expr import BY_ROW, INFINITY, ONE, VECTOR, ZERO, Expr, any_of, is_blank, symbol, where
 from likelier.special import stable
@@ -114,9 +114,14 @@ class Family(ABC):
         return argument
 
     @classmethod
+    def _fields(cls) -> dict[str, dataclasses.Field[Any]]:
+        """The arguments, by their names in the language. A field `mean_` is the argument `mean`."""
+        return {field.name.rstrip("_"): field for field in dataclasses.fields(cls) if not field.kw_only}  # type: ignore[arg-type]
+
+    @classmethod
     def match(cls, call: Call) -> dict[str, Expr | Family]:
-        """The call's arguments by field name. A field `mean_` is the argument `mean`."""
-        fields = {field.name.rstrip("_"): field for field in dataclasses.fields(cls) if not field.kw_only}  # type: ignore[arg-type]
+        """The call's arguments by field name."""
+        fields = cls._fields()
         usage = f"{cls.name}({', '.join(fields)})"
         if call.width != cls.width:
             raise ModelError(f"{usage} describes {cls.width} column(s), but {call.width} stand before the ~.")
@@ -153,8 +158,8 @@ class Family(ABC):
 
     def arguments(self) -> list[Expr]:
         """The expressions that must have a value at every scored row."""
-        values = [getattr(self, field.name) for field in dataclasses.fields(self)]  # type: ignore[arg-type]
-        return [part for x in values if isinstance(x, Expr) for part in (x.args if x.op is VECTOR else [x])]
+        values = [getattr(self, field.name) for field in self._fields().values()]
+        return [part for x in values if isinstance(x, Expr) for part in _parts(x)]
 
     def determinants(self) -> list[Expr]:
         """The expressions that settle the distribution, of which the response must therefore be no part."""
@@ -244,16 +249,20 @@ class Family(ABC):
         return (-INFINITY, INFINITY)
 
     def limits(self, y: Expr) -> list[Limit]:
-        """What the arguments must satisfy, given y. Limits that only keep y in the support involve y."""
-        return []
+        """What the arguments must satisfy, given y. Here, what their types say: `Positive` or `NotNegative`."""
+        return [
+            limit(part, f"{self.name}'s {name}")
+            for name, field in self._fields().items()
+            for limit in getattr(field.type, "__metadata__", ())
+            for part in dict.fromkeys(_parts(getattr(self, field.name)))
+        ]
 
     def requirements(self, y: Expr) -> list[Requirement]:
         return []
 
     def is_missing(self, y: Expr) -> Expr:
         """The test for a row that has no response to score."""
-        columns = y.args if y.op is VECTOR else [y]
-        return any_of(is_blank(column) for column in columns)
+        return any_of(map(is_blank, _parts(y)))
 
     def open_ends(self, y: Expr) -> list[Expr]:
         """The columns in which infinity has a meaning."""
@@ -279,6 +288,10 @@ class Family(ABC):
         return []
 
 
+def _parts(x: Expr) -> tuple[Expr, ...]:
+    return x.args if x.op is VECTOR else (x,)
+
+
 def _floor(x: Expr) -> Expr:
     return rint(x) - (rint(x) > x)
 
@@ -296,6 +309,10 @@ def positive(argument: Expr, description: str) -> Limit:
     return Limit(ZERO, argument, f"{description} must be positive", reachable=ZERO)
 
 
+Positive: TypeAlias = Annotated[Expr, positive]
+NotNegative: TypeAlias = Annotated[Expr, not_negative]
+
+
 def probability(p: Expr, description: str, may_be_zero: Expr = ONE, may_be_one: Expr = ONE) -> list[Limit]:
     return [
         Limit(ZERO, p, f"{description} must be at least 0", may_be_zero, stable.log(p)),
@@ -305,13 +322,3 @@ def probability(p: Expr, description: str, may_be_zero: Expr = ONE, may_be_one: 
 
 def count(x: Expr, family: str, advice: str = "") -> Requirement:
     return Requirement(x, is_whole(x) & (x >= 0), f"is not a count, which {family} needs", advice)
-
-
-def successes(y: Expr, n: Expr, family: str) -> list[Requirement]:
-    return [
-        count(n, family),
-        count(
-            y, family, "If these are proportions, give the counts, or fit them with " + option("method", "lse") + "."
-        ),
-        Requirement(y, y <= n, "is more than the number of trials, {other}", other=n, of_support=True),
-    ]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Family, Limit, Requirement, Values, positive
+from likelier.families.base import Anchor, Family, Positive, Requirement, Values
 from likelier.graph.elementary import log1p, plain_log, square
 from likelier.graph.expr import ONE, ZERO, Expr, constant
-from likelier.special.incomplete import beta_tails, log_beta_factor
+from likelier.special.gamma import beta_tails, log_beta_factor
 from likelier.special.logarithmic import Tails
 from likelier.special.stable import log
 
@@ -16,8 +16,8 @@ from likelier.special.stable import log
 @dataclass(frozen=True)
 class Beta(Family):
     name = "beta"
-    a: Expr
-    b: Expr
+    a: Positive
+    b: Positive
 
     def log_kernel(self, y: Expr) -> Expr:
         return log_beta_factor(self.a, self.b, y, 1 - y) - (plain_log(y) + log1p(-y))
@@ -40,9 +40,6 @@ class Beta(Family):
 
     def support(self) -> tuple[Expr, Expr]:
         return (ZERO, ONE)
-
-    def limits(self, y: Expr) -> list[Limit]:
-        return [positive(self.a, "beta's a"), positive(self.b, "beta's b")]
 
     def requirements(self, y: Expr) -> list[Requirement]:
         advice = "If these are proportions of trials, fit the counts with binomial or betabinomial."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Limit, Values, positive
+from likelier.families.base import Anchor, Positive, Values
 from likelier.families.binomial import Binomial
 from likelier.graph.elementary import plain_log, softplus
 from likelier.graph.expr import INFINITY, Expr, constant, equal, frozen, where
@@ -18,7 +18,7 @@ from likelier.special.stable import complement, log
 @dataclass(frozen=True)
 class BetaBinomial(Binomial):
     name = "betabinomial"
-    precision: Expr
+    precision: Positive
 
     def log_kernel(self, y: Expr) -> Expr:
         # The binomial's kernel with corrections that vanish, derivatives and all, as the precision grows.
@@ -46,9 +46,6 @@ class BetaBinomial(Binomial):
         varies = (p > 0) & (p < 1) & np.isfinite(precision)
         p[varies] = rng.beta(p[varies] * precision[varies], (1 - p[varies]) * precision[varies])
         return rng.binomial(values(self.n).astype(np.int64), p).astype(float)
-
-    def limits(self, y: Expr) -> list[Limit]:
-        return [*super().limits(y), positive(self.precision, "betabinomial's precision")]
 
     def anchors(self, y: Expr) -> list[Anchor]:
         return [*super().anchors(y), Anchor(self.precision, constant(10))]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Family, Limit, Requirement, Values, probability, successes
+from likelier.errors import option
+from likelier.families.base import Anchor, Family, Limit, Requirement, Values, count, probability
 from likelier.graph.expr import ZERO, Expr, constant, equal, gate
-from likelier.special.gamma import log_choose
-from likelier.special.incomplete import beta_tails
+from likelier.special.gamma import beta_tails, log_factorial
 from likelier.special.logarithmic import Tails
 from likelier.special.stable import complement, log
 
@@ -24,7 +24,7 @@ class Binomial(Family):
         return gate(y, log(self.p)) + gate(self.n - y, log(complement(self.p)))
 
     def log_constant(self, y: Expr) -> Expr:
-        return log_choose(self.n, y)
+        return log_factorial(self.n) - log_factorial(y) - log_factorial(self.n - y)
 
     def inner_tails(self, y: Expr) -> Tails:
         return beta_tails(self.n - y, y + 1, complement(self.p), self.p)
@@ -45,10 +45,12 @@ class Binomial(Family):
         return (ZERO, self.n)
 
     def limits(self, y: Expr) -> list[Limit]:
-        return probability(self.p, f"{self.name}'s p", equal(y, 0), equal(y, self.n))
+        return [*probability(self.p, f"{self.name}'s p", equal(y, 0), equal(y, self.n)), *super().limits(y)]
 
     def requirements(self, y: Expr) -> list[Requirement]:
-        return successes(y, self.n, self.name)
+        advice = "If these are proportions, give the counts, or fit them with " + option("method", "lse") + "."
+        few = Requirement(y, y <= self.n, "is more than the number of trials, {other}", other=self.n, of_support=True)
+        return [count(self.n, self.name), count(y, self.name, advice), few]
 
     def trials(self, y: Expr) -> Expr:
         return self.n

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Values
-from likelier.families.location_scale import LocationScale
+from likelier.families.base import Positive, Values
+from likelier.families.kinds import LocationScale
 from likelier.graph.elementary import log1p, plain_log, square
 from likelier.graph.expr import Expr, constant, where
 from likelier.special.stable import log
@@ -18,7 +18,7 @@ from likelier.special.trigonometric import atan
 class Cauchy(LocationScale):
     name = "cauchy"
     loc: Expr
-    scale: Expr
+    scale: Positive
 
     def log_kernel(self, y: Expr) -> Expr:
         return -log1p(square(self.standard(y))) - log(self.scale)
@@ -29,10 +29,6 @@ class Cauchy(LocationScale):
     def log_beyond(self, distance: Expr) -> Expr:
         angle = atan(where(distance < 1, distance, 1 / distance)) * (1 / math.pi)
         return plain_log(where(distance < 1, 0.5 - angle, angle))
-
-    def curve(self) -> Expr:
-        """The median, for want of a mean."""
-        return self.loc
 
     def sample(self, rng: np.random.Generator, values: Values) -> Floats:
         loc = values(self.loc)

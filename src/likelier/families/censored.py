@@ -7,7 +7,7 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.errors import ModelError
-from likelier.families.base import Call, Family, Limit, Requirement, Values
+from likelier.families.base import Call, Family, Requirement, Values
 from likelier.families.wrapping import Coarsened
 from likelier.graph.expr import ZERO, Expr, at_most, equal, truth, where
 from likelier.graph.walk import symbols
@@ -30,19 +30,12 @@ class Censored(Coarsened):
             raise ModelError("Which rows are censored is a fact of the data, so the tests may use no parameter.")
         return replace(built, response=call.response)
 
-    @property
-    def _exact(self) -> Expr:
+    def exact(self, y: Expr) -> Expr:
         return ~(self.right | self.left)
-
-    def arguments(self) -> list[Expr]:
-        return [*self.d.arguments(), self.right, self.left]
 
     def log_kernel(self, y: Expr) -> Expr:
         uncensored = where(truth(self.left), self.d.log_cdf(y), self.d.log_kernel(y))
         return where(truth(self.right), self.d.log_sf(self.d.before(y)), uncensored)
-
-    def log_constant(self, y: Expr) -> Expr:
-        return where(self._exact, self.d.log_constant(y), 0)
 
     def sample(self, rng: np.random.Generator, values: Values) -> Floats:
         draws = self.d.sample(rng, values)
@@ -64,9 +57,6 @@ class Censored(Coarsened):
     def support(self) -> tuple[Expr, Expr]:
         return self.d.support()
 
-    def limits(self, y: Expr) -> list[Limit]:
-        return self.limits_where_exact(y, self._exact)
-
     def requirements(self, y: Expr) -> list[Requirement]:
         one_side = Requirement(y, ~(self.right & self.left), "is censored on both the right and the left")
-        return [one_side, *self.requirements_where_exact(y, self._exact)]
+        return [one_side, *super().requirements(y)]

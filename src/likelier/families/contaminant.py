@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Family, Limit, Requirement, Values
+from likelier.families.base import Family, Values
+from likelier.families.wrapping import Wrapper
 from likelier.graph.expr import Expr, constant
 
 
 @dataclass(frozen=True)
-class Contaminant(Family):
+class Contaminant(Wrapper):
     """The time follows `d`, and each choice is as likely as any other."""
 
     name = "contaminant"
@@ -19,14 +20,11 @@ class Contaminant(Family):
     d: Family
     choices: tuple[float, ...]
 
-    def arguments(self) -> list[Expr]:
-        return self.d.arguments()
-
-    def determinants(self) -> list[Expr]:
-        return self.d.determinants()
+    def point(self, y: Expr) -> Expr:
+        return y.args[0]
 
     def log_kernel(self, y: Expr) -> Expr:
-        return self.d.log_density(y.args[0]) - math.log(len(self.choices))
+        return self.d.log_kernel(self.point(y)) - math.log(len(self.choices))
 
     def timed_outcomes(self) -> list[Expr] | None:
         mean = self.d.mean()
@@ -35,15 +33,3 @@ class Contaminant(Family):
     def sample(self, rng: np.random.Generator, values: Values) -> Floats:
         times = self.d.sample(rng, values)
         return np.stack([times, rng.choice(self.choices, times.shape)])
-
-    def limits(self, y: Expr) -> list[Limit]:
-        return self.d.limits(y.args[0])
-
-    def requirements(self, y: Expr) -> list[Requirement]:
-        return self.d.requirements(y.args[0])
-
-    def open_ends(self, y: Expr) -> list[Expr]:
-        return self.d.open_ends(y.args[0])
-
-    def anchors(self, y: Expr) -> list[Anchor]:
-        return self.d.anchors(y.args[0])

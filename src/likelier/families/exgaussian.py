@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Family, Limit, Values, not_negative
+from likelier.families.base import Anchor, Family, NotNegative, Values
 from likelier.graph.elementary import plain_log, square
 from likelier.graph.expr import Expr, where
 from likelier.special.gaussian import excess, log_mills, log_Phi, log_phi
@@ -19,8 +19,8 @@ from likelier.special.logarithmic import Tails, log1mexp, log_sum
 class ExGaussian(Family):
     name = "exgaussian"
     mu: Expr
-    sigma: Expr
-    tau: Expr
+    sigma: NotNegative
+    tau: NotNegative
 
     def _standard(self, y: Expr) -> tuple[Expr, Expr]:
         u = (y - self.mu) * (1 / self.sigma)
@@ -55,9 +55,6 @@ class ExGaussian(Family):
 
     def sample(self, rng: np.random.Generator, values: Values) -> Floats:
         return rng.normal(values(self.mu), values(self.sigma)) + rng.exponential(values(self.tau))
-
-    def limits(self, y: Expr) -> list[Limit]:
-        return [not_negative(self.sigma, "exgaussian's sigma"), not_negative(self.tau, "exgaussian's tau")]
 
     def anchors(self, y: Expr) -> list[Anchor]:
         return [Anchor(self.mu, y, "location"), Anchor(self.sigma, y, "spread"), Anchor(self.tau, y, "spread")]

@@ -1,24 +1,19 @@
-"""exponential(rate, shift=0): f(y) = rate exp(-rate t), with t = y - shift."""
+"""exponential(rate, shift=0): f(y) = rate exp(-rate t), with t = y - shift. It is a gamma of shape 1."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from likelier.arrays import Floats
-from likelier.families.base import Anchor, Limit, Requirement, Values, positive
-from likelier.families.shifted import Shifted
-from likelier.graph.elementary import square
-from likelier.graph.expr import ZERO, Expr
+from likelier.families.base import Anchor, Limit, Requirement, positive
+from likelier.families.gamma import Gamma
+from likelier.graph.expr import ONE, ZERO, Expr
 from likelier.special.logarithmic import Tails, log1mexp
 from likelier.special.stable import log
 
 
 @dataclass(frozen=True)
-class Exponential(Shifted):
+class Exponential(Gamma):
     name = "exponential"
     has_spikes = False
-    rate: Expr
-    shift: Expr = ZERO
+    shape: Expr = field(default=ONE, kw_only=True)
 
     def log_kernel(self, y: Expr) -> Expr:
         return log(self.rate) - self.rate * (y - self.shift)
@@ -26,18 +21,6 @@ class Exponential(Shifted):
     def inner_tails(self, y: Expr) -> Tails:
         upper = -self.rate * (y - self.shift)
         return Tails(log1mexp(upper), upper)
-
-    def log_imbalance(self, y: Expr) -> Expr:
-        return self.log_density(y) + log((y - self.shift) / self.rate)
-
-    def mean(self) -> Expr:
-        return self.shift + 1 / self.rate
-
-    def variance(self) -> Expr:
-        return square(1 / self.rate)
-
-    def waits(self, rng: np.random.Generator, values: Values) -> Floats:
-        return rng.exponential(1 / values(self.rate))
 
     def limits(self, y: Expr) -> list[Limit]:
         start = "0" if self.shift is ZERO else "exponential's shift"
@@ -49,4 +32,4 @@ class Exponential(Shifted):
         return []
 
     def anchors(self, y: Expr) -> list[Anchor]:
-        return [Anchor(self.rate, 1 / y), *super().anchors(y)]
+        return [Anchor(self.rate, 1 / y), Anchor(self.shift, y)]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Limit, Values, positive
-from likelier.families.shifted import Shifted
+from likelier.families.base import Anchor, Positive, Values
+from likelier.families.kinds import Shifted
 from likelier.graph.elementary import plain_log, square
 from likelier.graph.expr import ZERO, Expr, constant
-from likelier.special.incomplete import gamma_tails, log_gamma_factor
+from likelier.special.gamma import gamma_tails, log_gamma_factor
 from likelier.special.logarithmic import Tails
 from likelier.special.stable import log
 
@@ -17,8 +17,8 @@ from likelier.special.stable import log
 @dataclass(frozen=True)
 class Gamma(Shifted):
     name = "gamma"
-    shape: Expr
-    rate: Expr
+    shape: Positive
+    rate: Positive
     shift: Expr = ZERO
 
     def log_kernel(self, y: Expr) -> Expr:
@@ -38,9 +38,6 @@ class Gamma(Shifted):
 
     def waits(self, rng: np.random.Generator, values: Values) -> Floats:
         return rng.gamma(values(self.shape), 1 / values(self.rate))
-
-    def limits(self, y: Expr) -> list[Limit]:
-        return [positive(self.shape, "gamma's shape"), positive(self.rate, "gamma's rate"), *super().limits(y)]
 
     def anchors(self, y: Expr) -> list[Anchor]:
         return [Anchor(self.shape, constant(3)), Anchor(self.rate, 3 / y), *super().anchors(y)]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Values
-from likelier.families.location_scale import LocationScale
+from likelier.families.base import Positive, Values
+from likelier.families.kinds import LocationScale
 from likelier.graph.elementary import absolute, magnitude, square
 from likelier.graph.expr import Expr, constant
 from likelier.special.stable import log
@@ -17,7 +17,7 @@ from likelier.special.stable import log
 class Laplace(LocationScale):
     name = "laplace"
     loc: Expr
-    scale: Expr
+    scale: Positive
 
     def log_kernel(self, y: Expr) -> Expr:
         return -absolute(y - self.loc) * (1 / self.scale) - log(self.scale)

@@ -15,13 +15,10 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.errors import ModelError
-from likelier.families.base import Anchor, Call, Limit, Values, not_negative, positive
-from likelier.families.summing import sum_over
-from likelier.families.timed_choice import TimedChoice
+from likelier.families.base import Anchor, Call, Limit, NotNegative, Positive, Values
+from likelier.families.kinds import TimedChoice
 from likelier.graph.elementary import exp, expm1, magnitude, maximum, plain_log, square
 from likelier.graph.expr import (
-    BY_INPUT,
-    BY_PARAMETER,
     INFINITY,
     ONE,
     VECTOR,
@@ -33,11 +30,11 @@ from likelier.graph.expr import (
     equal,
     fold,
     frozen,
-    symbol,
     total,
     where,
 )
 from likelier.special.gaussian import excess, log_Phi, log_phi
+from likelier.special.quadrature import sums_over
 
 
 class Accumulator(NamedTuple):
@@ -98,19 +95,23 @@ def _outcomes(count: int) -> list[Primitive]:
 
     The nodes lie evenly in the inverse sinh of log time, closest around the time that the quickest would take.
     """
-    holders = [symbol(f"lba outcome {i}", BY_PARAMETER) for i in range(4 * count)]
-    racers = [Accumulator(*holders[i : i + 4]) for i in range(0, len(holders), 4)]
-    paces = (racer.sd * excess(-racer.standard_mean) / (racer.b - 0.5 * racer.A) for racer in racers)
-    log_time, weight = (symbol(f"lba node {i}", BY_INPUT) for i in range(2))
-    t = exp(log_time) / frozen(fold(maximum, paces, ONE))
     steps, width = np.linspace(-6, 6.2, 245), 0.1
-    nodes = {log_time: width * np.sinh(steps), weight: width * np.cosh(steps) * (steps[1] - steps[0])}
+    nodes = width * np.sinh(steps), width * np.cosh(steps) * (steps[1] - steps[0])
+    return sums_over("lba outcome", 4 * count, _outcome_terms, *nodes)
+
+
+def _outcome_terms(log_time: Expr, weight: Expr, *arguments: Expr) -> list[Expr]:
+    racers = [Accumulator(*arguments[i : i + 4]) for i in range(0, len(arguments), 4)]
+    paces = (racer.sd * excess(-racer.standard_mean) / (racer.b - 0.5 * racer.A) for racer in racers)
+    t = exp(log_time) / frozen(fold(maximum, paces, ONE))
+    terms = [weight * t * exp(_log_first(t, racers, x, racers[:i] + racers[i + 1 :])) for i, x in enumerate(racers)]
+    return [t * total(terms), *terms]
+
+
+def _log_first(t: Expr, racers: list[Accumulator], winner: Accumulator, losers: list[Accumulator]) -> Expr:
+    """The density of the winner arriving at t, before the others."""
     log_rising = total(log_Phi(racer.standard_mean) for racer in racers)
-    terms = []
-    for position, winner in enumerate(racers):
-        pending = total(loser.log_pending(t) for loser in racers[:position] + racers[position + 1 :])
-        terms.append(weight * t * exp(winner.log_arrival(t) + pending - log_rising))
-    return [sum_over(f"lba outcome {i}", term, holders, nodes) for i, term in enumerate([t * total(terms), *terms])]
+    return winner.log_arrival(t) + total(loser.log_pending(t) for loser in losers) - log_rising
 
 
 @dataclass(frozen=True)
@@ -119,10 +120,10 @@ class LinearBallistic(TimedChoice):
     over_levels = True
     coding = ("is none of the levels that lba has a drift for", "Give one drift for each of the response's levels.")
     v: Expr
-    A: Expr
-    b: Expr
-    t0: Expr
-    sd: Expr = ONE
+    A: NotNegative
+    b: Positive
+    t0: NotNegative
+    sd: Positive = ONE
     levels: tuple[float, ...] = field(kw_only=True)
 
     @classmethod
@@ -158,8 +159,7 @@ class LinearBallistic(TimedChoice):
             Accumulator(*(where(any_of(won[: i + 1]), *pair) for pair in zip(racers[i + 1], racers[i], strict=True)))
             for i in range(len(racers) - 1)
         ]
-        log_rising = total(log_Phi(racer.standard_mean) for racer in racers)
-        return winner.log_arrival(t) + total(loser.log_pending(t) for loser in losers) - log_rising
+        return _log_first(t, racers, winner, losers)
 
     def timed_outcomes(self) -> list[Expr]:
         arguments = [x for racer in self._accumulators for x in racer]
@@ -173,23 +173,14 @@ class LinearBallistic(TimedChoice):
         times = []
         for racer in self._accumulators:
             log_rising = values(log_Phi(racer.standard_mean))
-            rate = values(racer.v) - values(racer.sd) * ndtri_exp(
-                log_rising - rng.standard_exponential(log_rising.shape)
-            )
+            z = ndtri_exp(log_rising - rng.standard_exponential(log_rising.shape))
+            rate = values(racer.v) - values(racer.sd) * z
             times.append((values(racer.b) - values(racer.A) * rng.random(rate.shape)) / np.abs(rate))
         return np.stack([values(self.t0) + np.min(times, axis=0), np.array(self.levels)[np.argmin(times, axis=0)]])
 
     def limits(self, y: Expr) -> list[Limit]:
-        own = (
-            (
-                not_negative(racer.A, "lba's A"),
-                positive(racer.b, "lba's b"),
-                Limit(racer.A, racer.b, "lba's threshold b must be at least its highest start A"),
-                positive(racer.sd, "lba's sd"),
-            )
-            for racer in self._accumulators
-        )
-        return [*dict.fromkeys(limit for limits in own for limit in limits), *super().limits(y)]
+        rule = "lba's threshold b must be at least its highest start A"
+        return [*super().limits(y), *dict.fromkeys(Limit(racer.A, racer.b, rule) for racer in self._accumulators)]
 
     def anchors(self, y: Expr) -> list[Anchor]:
         like = Accumulator(constant(2), y.args[0], 2 * y.args[0], ONE)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Limit, Values, positive
+from likelier.families.base import Anchor, Positive, Values
+from likelier.families.kinds import Shifted
 from likelier.families.normal import Normal
-from likelier.families.shifted import Shifted
 from likelier.graph.elementary import exp, expm1, magnitude, plain_log, square
 from likelier.graph.expr import ZERO, Expr
 from likelier.special.gaussian import log_Phi_between
@@ -19,7 +19,7 @@ class LogNormal(Shifted):
     name = "lognormal"
     starts_at_zero = True
     mu: Expr
-    sigma: Expr
+    sigma: Positive
     shift: Expr = ZERO
 
     @property
@@ -48,9 +48,6 @@ class LogNormal(Shifted):
 
     def waits(self, rng: np.random.Generator, values: Values) -> Floats:
         return np.exp(self._normal.sample(rng, values))
-
-    def limits(self, y: Expr) -> list[Limit]:
-        return [positive(self.sigma, "lognormal's sigma"), *super().limits(y)]
 
     def anchors(self, y: Expr) -> list[Anchor]:
         return [*self._normal.anchors(plain_log(magnitude(y))), *super().anchors(y)]

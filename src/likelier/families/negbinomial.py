@@ -8,8 +8,7 @@ from likelier.arrays import Floats
 from likelier.families.base import Anchor, Family, Limit, Requirement, Values, count, not_negative, positive
 from likelier.graph.elementary import log1p
 from likelier.graph.expr import INFINITY, ONE, ZERO, Expr, equal, gate
-from likelier.special.gamma import log_factorial, log_rising_ratio
-from likelier.special.incomplete import beta_tails
+from likelier.special.gamma import beta_tails, log_factorial, log_rising_ratio
 from likelier.special.logarithmic import Tails, log1mexp, log1p_ratio, reciprocal
 from likelier.special.stable import log
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import NORMAL, Anchor, Family, Limit, Values, positive
+from likelier.families.base import NORMAL, Anchor, Family, Positive, Values
 from likelier.graph.elementary import square
 from likelier.graph.expr import Expr, constant
 from likelier.special.gaussian import LOG_ROOT_TWO_PI, log_Phi
@@ -17,7 +17,7 @@ from likelier.special.stable import log
 class Normal(Family):
     name = "normal"
     mean_: Expr
-    sd: Expr
+    sd: Positive
 
     def _standard(self, y: Expr) -> Expr:
         return (y - self.mean_) * (1 / self.sd)
@@ -45,9 +45,6 @@ class Normal(Family):
 
     def from_noise(self) -> Expr:
         return self.mean_ + self.sd * NORMAL
-
-    def limits(self, y: Expr) -> list[Limit]:
-        return [positive(self.sd, "normal's sd")]
 
     def anchors(self, y: Expr) -> list[Anchor]:
         return [Anchor(self.mean_, y, "location"), Anchor(self.sd, y, "spread")]

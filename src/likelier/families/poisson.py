@@ -7,8 +7,7 @@ import numpy as np
 from likelier.arrays import Floats
 from likelier.families.base import Anchor, Family, Limit, Requirement, Values, count, not_negative
 from likelier.graph.expr import INFINITY, ZERO, Expr, equal, gate
-from likelier.special.gamma import log_factorial
-from likelier.special.incomplete import gamma_tails
+from likelier.special.gamma import gamma_tails, log_factorial
 from likelier.special.logarithmic import Tails, log1mexp
 from likelier.special.stable import log
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Limit, Values, positive
-from likelier.families.location_scale import LocationScale
+from likelier.families.base import Anchor, Positive, Values
+from likelier.families.kinds import LocationScale
 from likelier.graph.elementary import exp, log1p, plain_log, square
 from likelier.graph.expr import INFINITY, NAN, Expr, constant, where
-from likelier.special.gamma import log_rising_ratio
+from likelier.special.gamma import beta_fraction, log_rising_ratio
 from likelier.special.gaussian import LOG_ROOT_TWO_PI
-from likelier.special.incomplete import beta_fraction
 from likelier.special.logarithmic import log1p_ratio, reciprocal
 from likelier.special.stable import log
 
@@ -20,9 +19,9 @@ from likelier.special.stable import log
 @dataclass(frozen=True)
 class Student(LocationScale):
     name = "student"
-    df: Expr
+    df: Positive
     loc: Expr
-    scale: Expr
+    scale: Positive
 
     def _standard_kernel(self, z: Expr) -> Expr:
         # In terms of 1/df, so that it passes smoothly into the normal's kernel.
@@ -55,14 +54,8 @@ class Student(LocationScale):
     def variance(self) -> Expr:
         return where(self.df > 2, square(self.scale) / (1 - 2 / self.df), where(self.df > 1, INFINITY, NAN))
 
-    def curve(self) -> Expr:
-        return self.loc
-
     def sample(self, rng: np.random.Generator, values: Values) -> Floats:
         return values(self.loc) + values(self.scale) * rng.standard_t(np.minimum(values(self.df), 1e300))
-
-    def limits(self, y: Expr) -> list[Limit]:
-        return [positive(self.df, "student's df"), *super().limits(y)]
 
     def anchors(self, y: Expr) -> list[Anchor]:
         return [Anchor(self.df, constant(5)), *super().anchors(y)]

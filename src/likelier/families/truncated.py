@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.families.base import Family, Limit, Requirement, Values, at_rows
+from likelier.families.base import Family, Limit, Values, at_rows
 from likelier.families.wrapping import PROBE, Wrapper
 from likelier.graph.expr import INFINITY, Expr, where
 from likelier.graph.walk import Evaluator
@@ -26,9 +26,6 @@ class Truncated(Wrapper):
 
     def log_kernel(self, y: Expr) -> Expr:
         return self.d.log_kernel(y) - self._log_mass()
-
-    def log_constant(self, y: Expr) -> Expr:
-        return self.d.log_constant(y)
 
     def log_tails(self, y: Expr) -> Tails:
         start, here, end = map(self.d.log_tails, (self.d.before(self.lo), y, self.hi))
@@ -82,9 +79,6 @@ class Truncated(Wrapper):
 
     def open_ends(self, y: Expr) -> list[Expr]:
         return [self.lo, self.hi, *self.d.open_ends(y)]
-
-    def requirements(self, y: Expr) -> list[Requirement]:
-        return self.d.requirements(y)
 
 
 def _ranked(bits: Ints) -> Ints:

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Family, Limit, Requirement, Values, not_negative
+from likelier.families.base import Anchor, Family, NotNegative, Requirement, Values
 from likelier.graph.elementary import magnitude, plain_log, rint, sqrt, square
 from likelier.graph.expr import INFINITY, NAN, Expr, constant, frozen, where
-from likelier.special.bessel import bessel_ratio_gap, log_scaled_i0
 from likelier.special.logarithmic import Tails, log_sum
 from likelier.special.quadrature import log_unit_integral
-from likelier.special.trigonometric import atan, sin
+from likelier.special.trigonometric import atan, bessel_ratio_gap, log_scaled_i0, sin
 
 _TURN = 2 * math.pi
 
@@ -36,7 +35,7 @@ _log_mean_share = log_unit_integral(
 class VonMises(Family):
     name = "vonmises"
     mean_: Expr
-    kappa: Expr
+    kappa: NotNegative
 
     def _centred_kernel(self, distance: Expr) -> Expr:
         # cos d - 1 = -2 sin²(d/2), which keeps its digits at the small distances that a large kappa allows.
@@ -94,9 +93,6 @@ class VonMises(Family):
 
     def support(self) -> tuple[Expr, Expr]:
         return (constant(-math.pi), constant(math.pi))
-
-    def limits(self, y: Expr) -> list[Limit]:
-        return [not_negative(self.kappa, "vonmises's kappa")]
 
     def requirements(self, y: Expr) -> list[Requirement]:
         advice = "If these are degrees, multiply them by pi/180."

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Limit, Values, not_negative, positive
-from likelier.families.shifted import Shifted
+from likelier.families.base import Anchor, NotNegative, Positive, Values
+from likelier.families.kinds import Shifted
 from likelier.graph.elementary import magnitude, plain_log, power, softplus, sqrt, square
 from likelier.graph.expr import ZERO, Expr, constant, where
 from likelier.special.gaussian import LOG_ROOT_TWO_PI, log_mills, log_Phi, log_phi
@@ -21,8 +21,8 @@ from likelier.special.stable import log
 class Wald(Shifted):
     name = "wald"
     starts_at_zero = True
-    drift: Expr
-    threshold: Expr
+    drift: NotNegative
+    threshold: Positive
     shift: Expr = ZERO
 
     def log_kernel(self, y: Expr) -> Expr:
@@ -56,10 +56,6 @@ class Wald(Shifted):
 
     def waits(self, rng: np.random.Generator, values: Values) -> Floats:
         return passage_times(rng, values(self.drift), values(self.threshold))
-
-    def limits(self, y: Expr) -> list[Limit]:
-        own = [not_negative(self.drift, "wald's drift"), positive(self.threshold, "wald's threshold")]
-        return [*own, *super().limits(y)]
 
     def anchors(self, y: Expr) -> list[Anchor]:
         root = sqrt(magnitude(y))

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Limit, Values, positive
-from likelier.families.shifted import Shifted
+from likelier.families.base import Anchor, Positive, Values
+from likelier.families.kinds import Shifted
 from likelier.graph.elementary import exp, expm1, plain_log, square
 from likelier.graph.expr import ZERO, Expr, constant, where
-from likelier.special.gamma import lgamma
-from likelier.special.incomplete import gamma_tails
+from likelier.special.gamma import gamma_tails, lgamma
 from likelier.special.logarithmic import Tails, log1mexp, log_between
 from likelier.special.stable import log
 
@@ -18,8 +17,8 @@ from likelier.special.stable import log
 @dataclass(frozen=True)
 class Weibull(Shifted):
     name = "weibull"
-    shape: Expr
-    scale: Expr
+    shape: Positive
+    scale: Positive
     shift: Expr = ZERO
 
     def _log_cumulative_hazard(self, y: Expr) -> Expr:
@@ -48,9 +47,6 @@ class Weibull(Shifted):
 
     def waits(self, rng: np.random.Generator, values: Values) -> Floats:
         return values(self.scale) * rng.weibull(values(self.shape))
-
-    def limits(self, y: Expr) -> list[Limit]:
-        return [positive(self.shape, "weibull's shape"), positive(self.scale, "weibull's scale"), *super().limits(y)]
 
     def anchors(self, y: Expr) -> list[Anchor]:
         return [Anchor(self.shape, constant(1.5)), Anchor(self.scale, y), *super().anchors(y)]

@@ -10,26 +10,14 @@ from functools import cache
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.families.base import Anchor, Limit, Values, not_negative, positive
-from likelier.families.summing import sum_over
-from likelier.families.timed_choice import TimedChoice
+from likelier.families.base import Anchor, Limit, NotNegative, Positive, Values
+from likelier.families.kinds import TimedChoice
 from likelier.families.wald import Wald, passage_times
 from likelier.graph.elementary import exp, expm1, magnitude, sqrt, square
-from likelier.graph.expr import (
-    BY_INPUT,
-    BY_PARAMETER,
-    BY_ROW,
-    ONE,
-    ZERO,
-    Expr,
-    Primitive,
-    constant,
-    equal,
-    symbol,
-    where,
-)
+from likelier.graph.expr import BY_ROW, ONE, ZERO, Expr, Primitive, constant, equal, symbol, where
 from likelier.graph.walk import Evaluator
 from likelier.special.first_passage import log_passage, log_passage_over_times
+from likelier.special.quadrature import sums_over
 from likelier.special.stable import complement, log
 
 # Below this drift the closed forms cancel, and their series takes over.
@@ -44,13 +32,13 @@ class Wiener(TimedChoice):
         "is neither 0 nor 1, which wiener needs",
         "Code the upper boundary as 1 and the lower as 0, for example with (rt, response == 2) ~ wiener(…).",
     )
-    a: Expr
+    a: Positive
     v: Expr
-    t0: Expr
-    w: Expr
-    sv: Expr = ZERO
-    sw: Expr = ZERO
-    st0: Expr = ZERO
+    t0: NotNegative
+    w: Positive
+    sv: NotNegative = ZERO
+    sw: NotNegative = ZERO
+    st0: NotNegative = ZERO
 
     def log_kernel(self, y: Expr) -> Expr:
         time, lower = y.args[0], equal(y.args[1], 0)
@@ -79,14 +67,8 @@ class Wiener(TimedChoice):
             Limit(0.5 * self.sw, self.w, "wiener's lowest start, w - sw/2, must be at least 0"),
             Limit(self.w + 0.5 * self.sw, ONE, "wiener's highest start, w + sw/2, must be at most 1"),
         ]
-        return [
-            positive(self.a, "wiener's a"),
-            positive(self.w, "wiener's w"),
-            Limit(self.w, ONE, "wiener's w, the start as a share of a, must be below 1", reachable=ZERO),
-            *(not_negative(getattr(self, name), f"wiener's {name}") for name in ("sv", "sw", "st0")),
-            *([] if self.sw is ZERO else ranges),
-            *super().limits(y),
-        ]
+        below_one = Limit(self.w, ONE, "wiener's w, the start as a share of a, must be below 1", reachable=ZERO)
+        return [below_one, *([] if self.sw is ZERO else ranges), *super().limits(y)]
 
     def anchors(self, y: Expr) -> list[Anchor]:
         time = magnitude(y.args[0])
@@ -121,13 +103,14 @@ def _chance_above(drift: Expr, w: Expr) -> Expr:
 @cache
 def _mean_outcomes() -> list[Primitive]:
     """`_outcomes` averaged over drifts by the trapezoid rule, and over starts by Gauss–Legendre."""
-    drift, w, spread, width = holders = [symbol(f"wiener outcome {i}", BY_PARAMETER) for i in range(4)]
-    z, offset, weight = (symbol(f"wiener node {i}", BY_INPUT) for i in range(3))
+
+    def terms(z: Expr, offset: Expr, weight: Expr, drift: Expr, w: Expr, spread: Expr, width: Expr) -> list[Expr]:
+        return [weight * term for term in _outcomes(drift + spread * z, w + width * offset)]
+
     scores, (offsets, shares) = np.linspace(-6.5, 6.5, 105), np.polynomial.legendre.leggauss(8)
     weights = np.outer(np.exp(-(scores**2) / 2), shares).ravel()
-    nodes = {z: np.repeat(scores, 8), offset: np.tile(offsets / 2, len(scores)), weight: weights / weights.sum()}
-    terms = _outcomes(drift + spread * z, w + width * offset)
-    return [sum_over(f"wiener outcome {i}", weight * term, holders, nodes) for i, term in enumerate(terms)]
+    nodes = np.repeat(scores, 8), np.tile(offsets / 2, len(scores)), weights / weights.sum()
+    return sums_over("wiener outcome", 4, terms, *nodes)
 
 
 def _exits(rng: np.random.Generator, drift: Floats, w: Floats) -> tuple[Floats, Floats]:

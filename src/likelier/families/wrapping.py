@@ -1,11 +1,12 @@
 """What the wrappers share: taking a family as an argument, and its probability over a range."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Self
 
 from likelier.errors import ModelError
 from likelier.families.base import Anchor, Call, Family, Limit, Requirement
-from likelier.graph.expr import BY_ROW, ONE, ZERO, Expr, symbol
+from likelier.graph.expr import BY_ROW, ONE, ZERO, Expr, symbol, where
 
 # Stands for the response where a family is examined, or evaluated at points other than the data.
 PROBE = symbol("probed response", BY_ROW)
@@ -32,6 +33,10 @@ class Wrapper(Family):
             raise ModelError(f"The first argument of {cls.name} must be a family, such as normal(mu, sigma).")
         return cls(d=inner, **{name: cls.scalar(name, argument) for name, argument in arguments.items()})  # type: ignore[call-arg]
 
+    def point(self, y: Expr) -> Expr:
+        """The part of the response that `d` describes."""
+        return y
+
     @property
     def discrete(self) -> bool:
         return self.d.discrete
@@ -46,24 +51,40 @@ class Wrapper(Family):
     def determinants(self) -> list[Expr]:
         return [*self.d.determinants(), *super().arguments()]
 
+    def log_constant(self, y: Expr) -> Expr:
+        return self.d.log_constant(self.point(y))
+
+    def limits(self, y: Expr) -> list[Limit]:
+        return self.d.limits(self.point(y))
+
+    def requirements(self, y: Expr) -> list[Requirement]:
+        return self.d.requirements(self.point(y))
+
     def before(self, y: Expr) -> Expr:
         return self.d.before(y)
 
     def open_ends(self, y: Expr) -> list[Expr]:
-        return self.d.open_ends(y)
+        return self.d.open_ends(self.point(y))
 
     def trials(self, y: Expr) -> Expr:
-        return self.d.trials(y)
+        return self.d.trials(self.point(y))
 
     def angles(self) -> list[Expr]:
         return self.d.angles()
 
     def anchors(self, y: Expr) -> list[Anchor]:
-        return self.d.anchors(y)
+        return self.d.anchors(self.point(y))
 
 
 class Coarsened(Wrapper):
     """The values follow `d`, but at some rows only a range that holds them is recorded."""
+
+    @abstractmethod
+    def exact(self, y: Expr) -> Expr:
+        """The test for the other rows."""
+
+    def log_constant(self, y: Expr) -> Expr:
+        return where(self.exact(y), super().log_constant(y), 0)
 
     def determinants(self) -> list[Expr]:
         """Which range a value fell in is part of the response."""
@@ -79,14 +100,14 @@ class Coarsened(Wrapper):
     def curve(self) -> None:
         return None
 
-    def limits_where_exact(self, y: Expr, exact: Expr) -> list[Limit]:
-        """The limits of `d`. A row that is not `exact` may lie outside the support."""
+    def limits(self, y: Expr) -> list[Limit]:
+        """A row that is not exact may lie outside the support."""
+        exact = self.exact(y)
         return [
             replace(limit, applies=limit.applies & exact) if limit.of_support else loosened(limit, ~exact)
-            for limit in self.d.limits(y)
+            for limit in super().limits(y)
         ]
 
-    def requirements_where_exact(self, y: Expr, exact: Expr) -> list[Requirement]:
-        return [
-            replace(need, holds=need.holds | ~exact) if need.of_support else need for need in self.d.requirements(y)
-        ]
+    def requirements(self, y: Expr) -> list[Requirement]:
+        needs = super().requirements(y)
+        return [replace(need, holds=need.holds | ~self.exact(y)) if need.of_support else need for need in needs]

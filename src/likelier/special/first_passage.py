@@ -62,7 +62,10 @@ def _eigenfunction_terms(w: Expr, second: Expr) -> list[tuple[Expr, ...]]:
 
 @lru_cache(maxsize=4)
 def _series(u: Expr, w: Expr) -> dict[str, Expr]:
-    """The log of whichever series suits u, by the variables that it is differentiated by."""
+    """The log of whichever series suits u, by the variables that it is differentiated by.
+
+    Written out, the derivatives take under a third of the operations that `differentiate` would give.
+    """
     early = u < _SWITCH
     shared = exp(where(early, -2 * (1 - w) * (1 / u), -_DECAY * u))
     sums = (

@@ -1,17 +1,25 @@
-"""Integrals inside an expression, by Gauss–Legendre rules whose order each row chooses for itself."""
+"""Integrals inside an expression: compiled ones for densities, and sums over fixed nodes for expectations."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 
+from likelier.arrays import Floats
+from likelier.graph.derivatives import gradient
 from likelier.graph.elementary import plain_log, rint, softplus
-from likelier.graph.expr import NAN, Expr, choose, constant, frozen, where
+from likelier.graph.expr import BY_INPUT, NAN, Expr, Primitive, choose, constant, frozen, symbol, where
 from likelier.graph.loops import Loop, Recurrence
+from likelier.graph.walk import Evaluator
+from likelier.special.approximation import placeholders
 
 _ORDERS = (4, 6, 8, 12, 16, 22)
 # Keeps a search from lingering over absurd parameters.
 _MOST_PANELS = 3
+# Rows times nodes evaluated at once.
+_CELLS = 16384
 
 
 def _looked_up(index: Expr, table: Sequence[float], first: int = 0) -> Expr:
@@ -26,7 +34,7 @@ def _looked_up(index: Expr, table: Sequence[float], first: int = 0) -> Expr:
 def log_unit_integral(name: str, arity: int, log_integrand: Callable[..., Expr]) -> Callable[..., Expr]:
     """A function (points, *arguments): the log of the integral of exp(log_integrand(x, *arguments)) over [0, 1].
 
-    The rule has at least `points` nodes, up to 66. Where `points` is blank, so is the result, at no cost.
+    Each row's Gauss–Legendre rule has at least `points` nodes, up to 66. A blank there gives a blank, at no cost.
     """
 
     def define(points: Expr, *arguments: Expr) -> Recurrence:
@@ -52,3 +60,31 @@ def log_unit_integral(name: str, arity: int, log_integrand: Callable[..., Expr])
 
     loop = Loop(name, arity + 1, define)
     return lambda points, *arguments: loop(frozen(points), *arguments)
+
+
+def sums_over(name: str, arity: int, terms: Callable[..., Sequence[Expr]], *nodes: Floats) -> list[Primitive]:
+    """Each of terms(*nodes, *arguments) summed over the nodes, as a function of the arguments, for NumPy only."""
+    holders, given = placeholders(arity), {symbol(f"node {i}", BY_INPUT): x for i, x in enumerate(nodes)}
+    return [_sum_over(f"{name} {i}", term, holders, given) for i, term in enumerate(terms(*given, *holders))]
+
+
+def _sum_over(name: str, term: Expr, holders: Sequence[Expr], nodes: Mapping[Expr, Floats]) -> Primitive:
+    evaluator, count = Evaluator([term]), len(next(iter(nodes.values())))
+
+    def evaluate(*values: Any) -> Any:
+        arguments = np.array(np.broadcast_arrays(*values), float)
+        rows = np.ascontiguousarray(arguments.reshape(len(holders), -1).T)
+        # A design has few conditions, however many rows.
+        _, first, copies = np.unique(rows.view(f"V{8 * len(holders)}"), return_index=True, return_inverse=True)
+        sums = np.empty(len(first))
+        for begin in range(0, len(first), step := max(1, _CELLS // count)):
+            some = rows[first[begin : begin + step]]
+            (terms,) = evaluator({**dict(zip(holders, some.T[:, :, None], strict=True)), **nodes})
+            sums[begin : begin + step] = np.broadcast_to(terms, (len(some), count)).sum(axis=1)
+        return sums[copies].reshape(arguments.shape[1:])[()]
+
+    @cache
+    def slopes() -> list[Primitive]:
+        return [_sum_over(f"{name}[{i}]", slope, holders, nodes) for i, slope in enumerate(gradient(term, holders))]
+
+    return Primitive(name, evaluate, lambda _, *args: [slope(*args) for slope in slopes()], steep=True)
