@@ -8,7 +8,7 @@ from likelier.arrays import Floats
 from likelier.families.base import Anchor, Positive, Values
 from likelier.families.binomial import Binomial
 from likelier.graph.elementary import plain_log, softplus
-from likelier.graph.expr import INFINITY, Expr, constant, equal, frozen, where
+from likelier.graph.expr import INFINITY, NAN, Expr, constant, equal, frozen, where
 from likelier.graph.loops import Loop, Recurrence
 from likelier.special.gamma import log_rising_ratio
 from likelier.special.logarithmic import Tails, reciprocal
@@ -58,7 +58,7 @@ def _define_log_below(y: Expr, n: Expr, p: Expr, q: Expr, spread: Expr) -> Recur
         left = frozen(n) - k
         return softplus(so_far) + plain_log((k + 1) / left * (q + (left - 1) * spread) / (p + k * spread)), k + 1
 
-    return Recurrence((-INFINITY, 0), step, lambda _, k: (k < y) & (y <= n))
+    return Recurrence((where(y >= 0, -INFINITY, NAN), 0), step, lambda _, k: (k < y) & (y <= n))
 
 
 _log_below = Loop("betabinomial_below", 5, _define_log_below)

@@ -93,12 +93,20 @@ def _lgamma_numpy(x: Any) -> Any:
 
 
 _expand_lgamma = _reflected(_positive_lgamma, lambda value, angle: -plain_log(magnitude(sin(angle)) / math.pi) - value)
+_trigamma = special(
+    "trigamma",
+    _reflected(
+        lambda x: (1 / x) * (1 + 0.5 * (1 / x)) + _stirling_bend(x),
+        lambda value, angle: square(math.pi / sin(angle)) - value,
+    ),
+)
 _digamma = special(
     "digamma",
     _reflected(
         lambda x: plain_log(x) - 0.5 * (1 / x) + _stirling_slope(x),
         lambda value, angle: value - math.pi * cos(angle) / sin(angle),
     ),
+    lambda _, x: (_trigamma(x),),
     steep=True,
 )
 # log |Γ(x)|

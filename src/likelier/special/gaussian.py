@@ -63,6 +63,10 @@ def _expand_hazard(z: Expr) -> Expr:
     return where(z > 0, _upper_hazard(magnitude(z)), phi(magnitude(z)) / (1 - _smaller_tail(z)))
 
 
+def _expand_excess(z: Expr) -> Expr:
+    return where(z > 0, _upper_excess(magnitude(z)), hazard(z) - z)
+
+
 def _expand_excess_slope(z: Expr) -> Expr:
     numerator, denominator = _second_excess(magnitude(z))
     return where(z > 0, excess(z) * (excess(z) - numerator / denominator), hazard(z) * excess(z) - 1)
@@ -76,21 +80,23 @@ phi: Primitive = special(
     "phi", _expand_phi, lambda density, z: (-z * density,), bounds=lambda z: (TINY, _PEAK), log=log_phi
 )
 # φ(z) / Φ(-z)
-hazard = special("hazard", _expand_hazard, lambda h, z: (_hazard_slope(z, h, excess(z)),), bounds=lambda z: POSITIVE)
-# hazard(z) - z, which is also the mean of a standard normal's excess over z
-excess: Primitive = special(
-    "excess",
-    lambda z: where(z > 0, _upper_excess(magnitude(z)), hazard(z) - z),
-    lambda _, z: (_excess_slope(z),),
-    bounds=lambda z: POSITIVE,
+hazard: Primitive = special(
+    "hazard", _expand_hazard, lambda h, z: (_hazard_slope(z, h, excess(z)),), bounds=lambda z: POSITIVE
 )
-_excess_slope: Primitive = special("excess_slope", _expand_excess_slope)
-# The product rule would cancel far out, so the slope of hazard * excess is taken as that of 1 + excess_slope.
+# hazard(z) - z, which is also the mean of a standard normal's excess over z
+excess: Primitive = special("excess", _expand_excess, lambda _, z: (_quick_slope(z),), bounds=lambda z: POSITIVE)
+# The excess's second derivative in closed form is quick, but loses a factor z² to cancellation. Where it is a third
+# derivative, of log_Phi or of log_mills, it comes from the expansion instead.
+_quick_slope: Primitive = special(
+    "excess_slope", _expand_excess_slope, lambda slope, z: (hazard(z) * (square(excess(z)) + slope),)
+)
+_exact_slope = special("exact_excess_slope", _expand_excess_slope)
+_exact_excess = special("exact_excess", _expand_excess, lambda _, z: (_exact_slope(z),))
 _hazard_slope: Primitive = special(
-    "hazard_slope", lambda z, h, g: h * g, lambda _, z, h, g: (slope_of(_excess_slope)(z), 0, 0)
+    "hazard_slope", lambda z, h, g: h * g, lambda _, z, h, g: (slope_of(_exact_slope)(z), 0, 0)
 )
 # The log of Mills' ratio, Φ(-z) / φ(z)
-log_mills = special("log_mills", _expand_log_mills, lambda _, z: (-excess(z),))
+log_mills = special("log_mills", _expand_log_mills, lambda _, z: (-_exact_excess(z),))
 log_Phi = special("log_Phi", _expand_log_Phi, lambda _, z: (hazard(-z),), bounds=lambda z: (-math.inf, 0.0))
 Phi: Primitive = special(
     "Phi",
