@@ -6,8 +6,8 @@ import pytest
 from scipy import integrate, special, stats
 
 import likelier as lk
-from likelier.density.marginal.rules import finest, rule
 from likelier.fitting.setup import Setup
+from likelier.model.rules import finest, rule
 from likelier.optimize.descend import evaluate
 from likelier.tables import as_table
 
@@ -169,7 +169,7 @@ def test_even_the_coarsest_rule_has_the_gradient_of_its_own_value(layout, rows):
     rng, g, x = layout(6, rows, 6)
     data = {"g": g, "x": x, "y": rng.binomial(1, special.expit(x + 2 * rng.normal(size=6)[g]))}
     model = "y ~ bernoulli(logistic(a + u[g] + (b + v[g])*x)); (u[g], v[g]) ~ mvnormal(su, sv)"
-    marginal, point = Setup(model, as_table(data)).problem, np.array([[0.3], [0.8], [3.0], [1.5], [0.4]])
+    marginal, point = Setup(model, as_table(data)).density, np.array([[0.3], [0.8], [3.0], [1.5], [0.4]])
     ahead, behind = (evaluate(marginal, point + h * np.eye(5), np.zeros(5, int)).value for h in (1e-4, -1e-4))
     slopes = evaluate(marginal, point, np.zeros(1, int)).gradient[:, 0]
     assert slopes == pytest.approx((ahead - behind) / 2e-4, rel=1e-5, abs=1e-6)

@@ -59,4 +59,4 @@ def test_a_level_called_none_is_known_where_it_stands_alone():
 def test_only_a_softmax_of_straight_terms_is_spared_the_search(third, is_proven):
     data = {"x": [1, 2, 3, 4, 5, 6, 7], "y": [0, 1, 2, 0, 1, 2, 1]}
     fit = lk.fit(f"y ~ categorical(softmax([0, a + b*x, {third}]))", data)
-    assert fit._fitted.problem.has_one_minimum == is_proven
+    assert fit._fitted.density.has_one_minimum == is_proven

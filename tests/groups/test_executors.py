@@ -13,7 +13,7 @@ from groups.studies import POWER, forgetting
 
 import likelier as lk
 from likelier import parallel as executors
-from likelier.fitting import fitted
+from likelier.fitting import fit as fitted
 from likelier.parallel import run_blocks, watching
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")

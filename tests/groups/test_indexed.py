@@ -7,8 +7,8 @@ from groups.studies import forgetting, learners
 from scipy import optimize, special, stats
 
 import likelier as lk
-from likelier.density.indexed import IndexedProblem
-from likelier.density.levels_fitting import minimum_holding, refit_indexed
+from likelier.density.indexed import Indexed
+from likelier.fitting.refit import refit, starts_of
 from likelier.language import indexing
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
@@ -67,8 +67,8 @@ def test_solving_by_level_agrees_with_writing_all_levels_out(model, monkeypatch)
     ours = lk.fit(model, data)
     monkeypatch.setattr(indexing, "MANY_LEVELS", 100)
     dense = lk.fit(model, data)
-    assert isinstance(ours._fitted.problem, IndexedProblem)
-    assert not isinstance(dense._fitted.problem, IndexedProblem)
+    assert isinstance(ours._fitted.density, Indexed)
+    assert not isinstance(dense._fitted.density, Indexed)
     assert (ours.status, ours.flagged) == (dense.status, dense.flagged)
     assert ours.loglik == pytest.approx(dense.loglik, abs=1e-6)
     assert ours.se == pytest.approx(dense.se, rel=1e-3, nan_ok=True)
@@ -120,7 +120,7 @@ def test_learning_rates_per_participant_maximise_a_plain_loop():
 
     fit = lk.fit(LEARNING + "; reset id", data)
     point = np.array(list(fit.params.values()))
-    assert isinstance(fit._fitted.problem, IndexedProblem)
+    assert isinstance(fit._fitted.density, Indexed)
     assert fit.loglik == pytest.approx(-loss(point))
     assert np.abs(optimize.approx_fprime(point, loss, 1e-7)).max() < 1e-3
 
@@ -129,7 +129,7 @@ def test_learning_rates_per_participant_maximise_a_plain_loop():
 def test_levels_that_are_tied_together_are_not_solved_apart(model):
     data = learners(12, 10)
     fit = lk.fit(model, data, start={"u": 0} if "u[" in model else {"alpha": 0.3, "beta": 1}, search=False)
-    assert not isinstance(fit._fitted.problem, IndexedProblem)
+    assert not isinstance(fit._fitted.density, Indexed)
     assert lk.loglik(model, data, fit.params) == pytest.approx(fit.loglik)
 
 
@@ -178,9 +178,9 @@ def test_profile_intervals_of_a_linear_model_are_students():
 def test_holding_a_parameter_costs_what_the_quadratic_says():
     data = forgetting(400)
     estimates, sse, inverse = regression(data)
-    problem = lk.fit("z ~ normal(a[id] + b*t, 1)", data)._fitted.problem
+    problem = lk.fit("z ~ normal(a[id] + b*t, 1)", data)._fitted.density
     held = np.arange(401)[:, None] == [7, 400]
-    runs = minimum_holding(problem, estimates[:, None] + 0.01 * held, np.zeros(2, int), held)
+    runs = problem.minimise(estimates[:, None] + 0.01 * held, np.zeros(2, int), held)
     assert runs.converged.all()
     np.testing.assert_allclose(runs.value, (sse + 0.01**2 / inverse.diagonal()[[7, 400]]) / 2, rtol=1e-9)
 
@@ -189,7 +189,7 @@ def test_resamples_are_refitted_each_with_its_own_levels():
     data = forgetting(30)
     fitted = lk.fit("z ~ a[id] + b*t", data)._fitted
     rows = [np.random.default_rng(0).integers(360, size=360), np.arange(12, 360)]
-    problem = fitted.problem.on(fitted.problem.sample.take(np.hstack(rows), np.array([360, 348])), np.zeros(2, int))
-    point, _, status, _ = refit_indexed(problem, fitted.point[:, [0, 0]], np.zeros(2, bool), 0)
+    problem = fitted.density.on(fitted.density.sample.take(np.hstack(rows), np.array([360, 348])), np.zeros(2, int))
+    point, _, status, _ = refit(problem, starts_of(fitted), np.zeros(2, int), 0)
     np.testing.assert_allclose(point[-1], [regression(data.iloc[these])[0][-1] for these in rows], rtol=1e-6)
     assert list(status) == [0, 2]

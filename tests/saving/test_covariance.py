@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 import likelier as lk
-from likelier.fitting.covariance import SHARED, arrow_of
+from likelier.fitting.covariance import compact
+from likelier.optimize.curvature import SHARED
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 
@@ -38,7 +39,7 @@ def test_any_arrow_is_rebuilt_whichever_variances_are_missing(seed):
     )
     missing = rng.random(len(level)) < np.where(level == SHARED, 0.5, 0.1)
     matrix[missing] = matrix[:, missing] = np.nan
-    arrow = arrow_of(matrix, level, missing[:shared].sum())
+    arrow = compact(matrix, level, missing[:shared].sum())
     arrow.write_out(rebuilt := np.empty_like(matrix))
     assert_same_covariance(rebuilt, matrix)
     assert len(arrow.rows) <= shared * 2 * np.bincount(level[shared:]).max()

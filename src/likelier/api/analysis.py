@@ -177,7 +177,7 @@ def _robust(analysis: Analysis, name: str, executor: Any) -> Finding:
         errors if isinstance(errors, pd.DataFrame) else pd.Series(dict(errors)).rename_axis("parameter").to_frame("se")
     )
     clustered = f", clustered by {cluster}" if cluster else ""
-    sentence = methods.robust(fit._fitted.rows.cases(cluster, False).noun) * bool(table.notna().to_numpy().any())
+    sentence = methods.robust(fit._fitted.density.cases(cluster, False).noun) * bool(table.notna().to_numpy().any())
     return Finding("robust_se", f"Robust standard errors{clustered}", table, (), sentence)
 
 

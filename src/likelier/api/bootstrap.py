@@ -15,7 +15,7 @@ from likelier.api.warning import warn
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, listing
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import checked_seed
+from likelier.fitting.inputs import checked_seed
 from likelier.inference.bootstrap import KINDS, Plan, Replicates, bca_ends, bootstrap, can_simulate, percentile_ends
 from likelier.inference.options import checked_choice, checked_level, checked_replicates
 from likelier.inference.quantities import parse_quantity

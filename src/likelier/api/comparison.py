@@ -18,7 +18,7 @@ from likelier.api.values import ByName
 from likelier.api.warning import warn
 from likelier.arrays import Floats
 from likelier.errors import LikelierError, ModelError, listing
-from likelier.fitting.setup import checked_seed
+from likelier.fitting.inputs import checked_seed
 from likelier.inference.options import checked_choice, checked_count
 from likelier.optimize.verdict import STATUSES, UNBOUNDED
 from likelier.report import methods

@@ -15,7 +15,7 @@ from likelier.api.planned import Planned, kind_of
 from likelier.api.planning_inputs import Plan, checked_data_sets, checked_folds, plan_of
 from likelier.arrays import Floats
 from likelier.errors import ModelError
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
 from likelier.inference.options import checked_count
 from likelier.inference.quantities import Quantity, parse_quantity
 from likelier.planning.design import Chosen, best_design, shares_of, where_valid

@@ -14,7 +14,7 @@ from likelier.model.groups import groups_of
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.density.marginal.accuracy import Integrated, Integration
+    from likelier.fitting.integrated import Integrated, Integration
 
 
 def integrated_of(fitted: Fitted) -> Integrated:
@@ -27,13 +27,12 @@ def effects_table(fitted: Fitted, units: Ints) -> pd.DataFrame:
     import pandas as pd
 
     integrated, setup = integrated_of(fitted), fitted.setup
-    marginal = integrated.marginal
     own, keys = (
-        marginal.groups_of(units),
+        integrated.groups_of(units),
         groups_of(setup.table, (*dict.fromkeys([*setup.by, str(setup.structure.group)]),)),
     )
     numbers = keys.of_row[integrated.first_rows[own]]
-    order, names = np.argsort(numbers), [x.name for x in marginal.hierarchy.effects]
+    order, names = np.argsort(numbers), integrated.names
     values = np.vstack([integrated.posterior.means, integrated.errors(fitted.covariance)])[:, own[order]]
     return pd.DataFrame(values.T, keys.index(numbers[order]), [*names, *(f"se_{name}" for name in names)])
 

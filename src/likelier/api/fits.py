@@ -18,8 +18,8 @@ from likelier.api.values import ByName, Printed
 from likelier.arrays import Floats
 from likelier.errors import DataError, listing
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.inputs import generator
 from likelier.fitting.prediction import simulate_groups
-from likelier.fitting.setup import generator
 from likelier.model.groups import Groups
 from likelier.optimize.verdict import STATUSES
 from likelier.report.groups import remarks, statuses, summary, verdict_notes

@@ -11,12 +11,12 @@ from likelier.api.result import Fit
 from likelier.api.rows import design_table, index_of
 from likelier.api.warning import warn
 from likelier.errors import ModelError
-from likelier.fitting.fitted import fit_setup, loglik_at
-from likelier.fitting.setup import Setup, generator, parameter_names, whole_point
+from likelier.fitting.fit import fit_setup, loglik_at, setup_for
+from likelier.fitting.inputs import checked_start, generator, parameter_names
 from likelier.language.binding import bind
 from likelier.language.responses import refuse_improper
 from likelier.parallel import check_executor
-from likelier.tables import Table, as_table, number_label
+from likelier.tables import Table, as_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,13 +101,9 @@ def fit_quietly(
     """As `fit`, for callers that tell the verdict in their own way."""
     _check_model(model)
     check_executor(executor)
-    options, keys = (table, method, _header(table, weights), seed, search), _key_headers(table, by)
-    if isinstance(model, str):
-        fitted = fit_setup(Setup(model, *options, by=keys), start, executor)
-    else:
-        from likelier.fitting.functions import FunctionSetup, fit_function, starting_at
-
-        fitted = fit_function(FunctionSetup(starting_at(model, start), *options, by=keys), executor)
+    keys = _key_headers(table, by)
+    setup = setup_for(model, table, method=method, weights=_header(table, weights), seed=seed, search=search, by=keys)
+    fitted = fit_setup(setup, start, executor)
     if keys:
         from likelier.api.fits import Fits
 
@@ -119,12 +115,7 @@ def loglik(model: str | Model, data: Any, params: Mapping[str, float], *, weight
     """The log-likelihood at `params`, with every constant: -inf outside the bounds or the valid region."""
     _check_model(model)
     table = as_table(data)
-    if not isinstance(model, str):
-        from likelier.fitting.functions import loglik_of
-
-        return loglik_of(model, table, _header(table, weights), params)
-    setup = Setup(model, table, weights=_header(table, weights), parameters=parameter_names(params))
-    return loglik_at(setup, whole_point(setup.names, params))
+    return loglik_at(setup_for(model, table, weights=_header(table, weights)), params)
 
 
 def simulate(model: str, design: Any, params: Mapping[str, float], *, seed: int = 0) -> pd.DataFrame:
@@ -133,16 +124,13 @@ def simulate(model: str, design: Any, params: Mapping[str, float], *, seed: int 
 
     _check_model(model)
     if not isinstance(model, str):
-        from likelier.density.callback.function import unavailable
+        from likelier.model.function import unavailable
 
         raise unavailable("Simulating data")
     table = design_table(design)
     structure = bind(model, table, parameter_names(params), simulating=True)
     refuse_improper(structure)
-    point = whole_point(structure.names, params)
-    for parameter, value in zip(structure.parameters, point, strict=True):
-        if not parameter.low <= value <= parameter.high:
-            raise ModelError(f"params gives {parameter.name} = {number_label(value)}, which is outside its bounds.")
+    point = checked_start([structure.variables[leaf] for leaf in structure.parameters], params, True, "params")
     values = dict(zip(structure.parameters, point[:, None], strict=True))
     drawn = prediction.simulate(prediction.design_of(structure, table), values, generator(seed), False).to_pandas()
     return drawn if (index := index_of(design)) is None else drawn.set_axis(index)

@@ -11,7 +11,7 @@ from likelier.api.frames import as_text, frame
 from likelier.arrays import Flags, Ints
 from likelier.errors import ModelError
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import checked_seed
+from likelier.fitting.inputs import checked_seed
 from likelier.inference.cells import outcomes_of
 from likelier.inference.goodness import METHODS, Goodness, default_replicates, goodness
 from likelier.inference.options import checked_choice, checked_replicates
@@ -30,7 +30,7 @@ def run_goodness(
             "Rows that share a random effect are not independent, as G² and X² need them to be. Look at residuals(), "
             "hold the data against simulate(), or test the model against a fuller one with lk.lrt."
         )
-    if method == "chi2" and not all(map(outcomes_of, fitted.rows.observations)):
+    if method == "chi2" and not all(map(outcomes_of, fitted.density.observations)):
         raise ModelError('Only binomial, multinomial and Poisson counts have a chi-square test. Use method="auto".')
     found = goodness(fitted, units, method, bool(pool), count, checked_seed(seed), executor)
     return GoodnessOfFit(fitted, units, found, count)

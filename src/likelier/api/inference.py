@@ -11,7 +11,7 @@ from likelier.api.rows import index_of
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, listing
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
 from likelier.inference.options import checked_choice, checked_level
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Inferring:
 
     @property
     def _units(self) -> Ints:
-        return np.arange(self._fitted.problem.units)
+        return np.arange(self._fitted.density.units)
 
     def _positions(self, names: str | Sequence[str] | None) -> list[int]:
         return positions_of(self._fitted.setup.names, names)
@@ -176,7 +176,7 @@ class Inferring:
         from likelier.inference.residuals import KINDS, residuals
 
         fitted, kind = self._fitted, checked_choice("kind", kind, KINDS)
-        rows = fitted.rows.of_units(self._units)
+        rows = fitted.density.of_units(self._units)
         table = self._labelled(pd.DataFrame(residuals(rows, fitted.point[:, self._units], kind, generator(seed))))
         return table.iloc[:, 0] if table.shape[1] == 1 else table
 

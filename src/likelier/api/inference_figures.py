@@ -70,7 +70,7 @@ def surface(canvas: Canvas, fits: Results, *, parameters: Names = None, values: 
     fit = _alone(_one(fits))
     if len(names := _names(fit, parameters or list(fit.params)[:2])) != 2:
         raise ModelError(f"A surface needs two parameters, not {listing(names)}.")
-    is_quick = len(fit.params) == 2 and fit._fitted.problem.cost < 1e5
+    is_quick = len(fit.params) == 2 and fit._fitted.density.cost < 1e5
     values = (151 if is_quick else 31) if values is None else values
     table = fit.likelihood_surface(names[0], names[1], values).to_numpy()
     x, y = (table[:, list(fit.params).index(name)] for name in names)

@@ -13,10 +13,10 @@ from likelier.api.warning import warn
 from likelier.arrays import Flags, Ints
 from likelier.errors import listing
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.refit import has_rival
 from likelier.inference.crossing import ENDS, FAILED
 from likelier.inference.cutoffs import cutoffs, has_exact_cutoff, mean_parameters
 from likelier.inference.profile import Intervals
-from likelier.inference.refit import has_rival
 from likelier.report import methods
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def _notes(fitted: Fitted, units: Ints, found: Intervals, level: float) -> tuple
             f"Profiling found a better optimum{place(improved)}, with a log-likelihood higher by {gain.max():.4g}. "
             f"These estimates and intervals are of that one.{start}"
         )
-    everyone = np.arange(fitted.problem.units)
+    everyone = np.arange(fitted.density.units)
     if (rivalled := has_rival(best, cutoffs(best, everyone, level, []).fall)[units]).any():
         notes.append(
             f"Another optimum fits nearly as well{place(rivalled)}. The intervals reach it, and so may hold values "

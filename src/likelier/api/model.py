@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from likelier.density.callback.function import Function
 from likelier.errors import ModelError, listing
 from likelier.fitting.functions import starting_at
+from likelier.model.function import Function
 
 # One evaluation takes as many calls as the square of this.
 _MOST_PARAMETERS = 60

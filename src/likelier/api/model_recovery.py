@@ -13,7 +13,7 @@ from likelier.api.planned import Planned, kind_of
 from likelier.api.planning_inputs import Plan, checked_data_sets, checked_folds, plan_of
 from likelier.arrays import Floats
 from likelier.errors import LikelierError, ModelError, listing
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
 from likelier.optimize.verdict import STATUSES, UNBOUNDED
 from likelier.planning.experiment import Experiment
 from likelier.planning.scores import Criterion, Scorer, Scores, best_cut, choices, penalties_for

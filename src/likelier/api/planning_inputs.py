@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.density.compiled import Problem
 from likelier.errors import DataError, LikelierError, ModelError, listing
-from likelier.fitting.fitted import Fitted, fit_setup
-from likelier.fitting.setup import Setup, checked_seed
+from likelier.fitting.fit import fit_setup
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.inputs import checked_seed
+from likelier.fitting.setup import Setup
 from likelier.inference.options import checked_choice, checked_count
 from likelier.language.outline import outline
 from likelier.model.prediction import RESIDUAL_SD
@@ -120,8 +121,8 @@ def _true_values(model: Candidate, given: Any) -> tuple[Mapping[str, Any], list[
     if fitted is not None:
         status = fitted.estimates.verdicts.status
         columns = dict(zip(fitted.setup.names, fitted.point, strict=True))
-        if model.is_curve and fitted.is_least_squares and isinstance(fitted.problem, Problem):
-            columns["residual_sd"] = fitted.rows.parameters(fitted.point)[RESIDUAL_SD]
+        if model.is_curve and fitted.is_least_squares:
+            columns["residual_sd"] = fitted.density.parameters(fitted.point)[RESIDUAL_SD]
         # A group that diverged has estimates that no participant has.
         usable = (status <= BOUNDARY) if len(status) > 1 else (status < UNBOUNDED)
     elif isinstance(given, Mapping) or type(given).__name__ == "Series":

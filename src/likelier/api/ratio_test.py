@@ -10,7 +10,7 @@ import numpy as np
 from likelier.api.entries import entries_of, left_out_note
 from likelier.api.frames import as_text, frame
 from likelier.errors import ModelError
-from likelier.fitting.setup import checked_seed
+from likelier.fitting.inputs import checked_seed
 from likelier.inference.options import checked_choice, checked_replicates
 from likelier.optimize.verdict import STATUSES, UNBOUNDED
 from likelier.selection.comparable import Entry, check_comparable, require_same_order
@@ -92,7 +92,7 @@ def _check_nested(null: Entry, full: Entry) -> None:
             raise ModelError(f"The {name}'s verdict is {STATUSES[status]}, so it has no maximum to test with.")
     with np.errstate(invalid="ignore"):
         gains = statistics(null, full) / 2
-    inexact = sum(fitted.integrated.error[units] for fitted, units in (null, full) if fitted.integrated)
+    inexact = sum(fitted.error[units] for fitted, units in (null, full) if fitted.density.is_approximate)
     if (gains < -SHORTFALL - inexact).any():
         groups = full.fitted.setup.groups
         place = f" for {groups.describe(groups.fitted[full.units[gains.argmin()]])}" if full.fitted.setup.by else ""

@@ -13,7 +13,7 @@ from likelier.api.planned import Planned, kind_of
 from likelier.api.planning_inputs import checked_data_sets, plan_of
 from likelier.arrays import Floats
 from likelier.errors import ModelError
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
 from likelier.inference.options import checked_choice, checked_level
 from likelier.optimize.verdict import STATUSES
 from likelier.planning.recovery import Recovered, Recoverer, accuracy, estimated_by, tradeoffs

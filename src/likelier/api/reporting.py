@@ -23,7 +23,6 @@ from likelier.api.result import Fit
 from likelier.api.saving import columns_named, columns_used
 from likelier.errors import LikelierError, ModelError, listing
 from likelier.fitting.own_levels import with_own_levels
-from likelier.fitting.setup import GroupSetup
 from likelier.optimize.verdict import STATUSES
 from likelier.report import methods
 from likelier.report.files import PathLike, writable, write_text
@@ -82,7 +81,7 @@ def _files(fits: Mapping[str, Fit | Fits]) -> str:
 
 def _title(fits: Mapping[str, Fit | Fits]) -> str:
     shown = _files(fits)
-    if isinstance(setup := next(iter(fits.values()))._fitted.setup, GroupSetup):
+    if (setup := next(iter(fits.values()))._fitted.setup).whole:
         groups = setup.whole.groups
         shown = ", ".join(filter(None, [shown, groups.describe(groups.fitted[setup.unit])]))
     return (f"Fits of {len(fits)} models" if len(fits) > 1 else "Model fit") + f" to {shown}" * bool(shown)
@@ -216,7 +215,7 @@ def _figures(analysis: Analysis, order: list[str], plot: dict[str, Any], undrawn
         wanted += [
             (some, {"kind": "residuals"}) for some in together[:1] if fits[order[0]]._fitted.setup.weights is None
         ]
-        problem = fits[order[0]]._fitted.problem
+        problem = fits[order[0]]._fitted.density
         if analysis.requests.intervals == "profile" and 0 < problem.size <= min(12, _PROFILE_COST / problem.cost):
             wanted.append((best, {"kind": "profile", "level": analysis.requests.level}))
         if order[0] in analysis.bootstraps:

@@ -15,7 +15,7 @@ from likelier.api.presenting import Presenting
 from likelier.api.rows import design_table
 from likelier.api.values import ByName, Printed, by_name
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
 from likelier.optimize.verdict import STATUSES
 from likelier.report.summary import summary
 from likelier.report.verdicts import Explanation, explain

@@ -93,6 +93,6 @@ def _fit_document(analysis: Analysis, name: str) -> dict[str, Any]:
         document |= {"by": fit.by, "k": fit.k, "groups": fit.table}
     if fit.integration is not None:
         document["effects"] = fit.effects
-    document["unscored"] = {cause: len(rows) for cause, rows in fit._fitted.setup.prepared.unscored._asdict().items()}
+    document["unscored"] = {cause: len(rows) for cause, rows in fit._fitted.setup.unscored._asdict().items()}
     document["notes"] = [*fit.notes, *(note for finding in findings for note in finding.notes)]
     return document | {finding.key: finding.table for finding in findings}

@@ -1,30 +1,39 @@
-"""A model row by row: log densities, scores and new samples. Another kind of model registers with `rows_of`."""
+"""The one interface through which everything above sees a model on a sample.
+
+A density is an objective for the optimiser, minus the log-likelihood's kernel, with a unit for each data set. It can be
+put on other rows, gives its values row by row, and knows the error of its own value. Where it has a formula, it can
+also predict and simulate. The methods for fitting are the general algorithms, which suit any objective. A kind of
+density replaces one only where its structure allows better.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, singledispatch
-from typing import NamedTuple, Protocol, runtime_checkable
+import copy
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, offsets, ranges
-from likelier.density.compiled import Problem, summed_loss
 from likelier.errors import DataError, ModelError
-from likelier.families.interval import Interval
-from likelier.graph.derivatives import differentiate
-from likelier.graph.expr import BY_PARAMETER, BY_ROW, ONE, ZERO, Expr, any_of, equal, gate, jump, symbol, total, where
-from likelier.graph.walk import in_order, substitute, symbols
-from likelier.kernel.routine import Workspace
-from likelier.language.structure import Observation, State
+from likelier.graph.expr import Expr
+from likelier.language.structure import Observation, State, Variable
+from likelier.model.function import unavailable
 from likelier.model.likelihood import WEIGHT, Likelihood
-from likelier.model.prediction import RESIDUAL_SD, with_noise
+from likelier.model.prediction import RESIDUAL_SD
 from likelier.model.sample import Sample
-from likelier.model.simulation import draw_many, simulate_responses
-from likelier.optimize.objective import Objective
-from likelier.tables import Table, number_label
+from likelier.optimize.explore import Mover
+from likelier.optimize.finish import from_rough_start, from_start
+from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.search import Search, search
+from likelier.optimize.verdict import Verdicts, judge
+from likelier.tables.spelling import number_label
+from likelier.tables.table import Table
 
-_MOST_EXPANDED = 20_000_000
+# An error in a log-likelihood that could sway a close comparison of models.
+NOTABLE_ERROR = 0.02
 
 
 class Cases(NamedTuple):
@@ -43,88 +52,179 @@ class Cases(NamedTuple):
         return np.diff(self.bounds) * 1.0 if self.copies is None else np.add.reduceat(self.copies, self.bounds[:-1])
 
 
-class ModelRows:
-    """The rows of a problem: its own, or ones that were made from them."""
+class Loss(NamedTuple):
+    """Minus the log-likelihood's kernel, or the sum of squares, with its likely error, and the density that gave it."""
 
-    # Whether rows share random effects, and so can be drawn or left out only by the group.
-    has_groups = False
-    # Whether the model is a Python function, which cannot be simulated, and whether it gives each row's likelihood.
-    is_function, by_row = False, True
-    # The most that rounding, differencing or integration leaves in a score, as a share of it.
-    score_error = 1e-9
+    value: Floats
+    error: Floats
+    density: Density
 
-    def __init__(self, problem: Problem, table: Table, redundant: Ints | None = None) -> None:
-        """`redundant` counts each unit's parameters that take no degree of freedom from its residuals."""
-        self.problem, self.table = problem, table
-        self.redundant = np.zeros(problem.units, np.int64) if redundant is None else redundant
-        self.likelihood, self.sample = problem.likelihood, problem.sample
 
-    def on(self, sample: Sample, parents: Ints) -> ModelRows:
-        return type(self)(self.problem.on(sample, parents), self.table, self.redundant[parents])
+class Blocks(NamedTuple):
+    """A density as a sum over the units of a smaller one. Unit u has the blocks `first[u]` up to `first[u + 1]`.
 
-    def of_units(self, units: Ints) -> ModelRows:
-        if np.array_equal(units, np.arange(self.problem.units)):
-            return self
-        return self.on(self.sample.of_units(units), units)
+    By the smaller one's parameters: `own` are not shared between blocks, and for each block `parameter` is the whole's
+    or -1, and `points` its value.
+    """
+
+    density: Density
+    first: Ints
+    own: Flags
+    parameter: Ints
+    points: Floats
+
+
+class Density(Objective):
+    """`sample` has rows of `table`, and `symbols` stand for the parameters, which `variables` describe.
+
+    trials          How many observations each unit holds.
+    squares         The loss is a sum of squares, whose log is minimised.
+    redundant       By unit, the parameters that take no degree of freedom from its residuals.
+    has_formula     It has a `likelihood` in expressions, and so can predict and simulate.
+    has_effects     Rows share random effects, and so can be drawn or left out only by the group.
+    by_row          It gives each row's likelihood, and not only their total.
+    is_approximate  Its value is good only near the points for which it has been refined.
+    score_error     The most that rounding, differencing or integration leaves in a score, as a share of it.
+    """
+
+    sample: Sample
+    table: Table
+    likelihood: Likelihood
+    variables: tuple[Variable, ...]
+    symbols: tuple[Expr, ...]
+    trials: Floats
+    redundant: Ints
+    states: Sequence[State] = ()
+    squares = has_formula = has_effects = is_approximate = False
+    by_row, score_error = True, 1e-9
+    # Whether nothing but a fit can tell if it has spikes.
+    may_have_spikes = False
+
+    def on(self, sample: Sample, parents: Ints, table: Table | None = None) -> Self:
+        """The same model on other rows, such as resamples. Each new unit takes its hints from its parent."""
+        other = self._copy()
+        other.table = self.table if table is None else table
+        other.space, other.redundant = self.space.of_units(parents), self.redundant[parents]
+        other._set_rows(sample, parents)
+        return other
+
+    @abstractmethod
+    def _set_rows(self, sample: Sample, parents: Ints) -> None: ...
+
+    def _copy(self) -> Self:
+        """Without what has been cached about the rows."""
+        other = copy.copy(self)
+        for name in ("weights", "scored", "expanded", "is_exchangeable"):
+            vars(other).pop(name, None)
+        return other
+
+    def of_units(self, units: Ints) -> Self:
+        return self if np.array_equal(units, np.arange(self.units)) else self.on(self.sample.of_units(units), units)
+
+    def with_rank(self, rank: Ints) -> Self:
+        other = self._copy()
+        other.redundant = self.size - rank
+        return other
+
+    @abstractmethod
+    def loss_at(self, points: Floats, units: Ints) -> Loss:
+        """As exactly as it can be had. NaN or infinite where a point is not valid."""
+
+    def loglik_kernel(self, loss: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return -0.5 * self.trials * (1 + np.log(loss / self.trials)) if self.squares else -loss
+
+    def constant(self) -> Floats:
+        """What the log-likelihood's kernel leaves out, by unit."""
+        return np.zeros(self.units)
+
+    def blocks(self, points: Floats) -> Blocks:
+        """With each unit at its column of `points`."""
+        parameter = np.repeat(np.arange(self.size)[:, None], self.units, axis=1)
+        return Blocks(self, np.arange(self.units + 1), np.ones(self.size, bool), parameter, points)
+
+    @abstractmethod
+    def why_invalid(self, unit: int, point: Floats | None = None) -> str:
+        """Why this point, or else every point that was tried, has no likelihood."""
+
+    @abstractmethod
+    def edges_met(self, unit: int, point: Floats) -> Iterator[tuple[str, set[str]]]:
+        """For each limit that the point lies on: the rule and the place in words, and the parameters in it."""
+
+    # Fitting
+
+    def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
+        """Each unit's best minima. `start` is tried besides, and is NaN where it gives no value."""
+        return search(self, units, seed, start, mover)
+
+    def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
+        """The minimum that each start leads to, however rough it is. `doubted` is as for `minimise`."""
+        return from_rough_start(self, points, units)
+
+    def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
+        """The minimum near each point. Where there are levels, those of `doubted` parameters are searched in full."""
+        return from_start(self, points, units, held)
+
+    def level_optima(self, points: Floats) -> tuple[Floats, Floats]:
+        """(parameters, units, optima), twice: other optima of single levels, and what each loses against `points`."""
+        return (none := np.zeros((*points.shape, 0))), none
+
+    def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
+        """Without errors, the covariance may be left out."""
+        return judge(self, runs)
+
+    def loosened(self) -> Self:
+        """For refits, whose many log-likelihoods need not be as exact as the one that is reported."""
+        return self
+
+    def refined_near(self, points: Floats, units: Ints) -> Self:
+        """The same, made about as accurate at these points as a refit needs."""
+        return self
+
+    def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
+        """The same, made accurate at the minima that these runs of `count` units lead to; and those minima."""
+        return self, optima
+
+    # Row by row
+
+    def parameter_values(self, points: Floats) -> dict[Expr, Floats]:
+        return dict(zip(self.symbols, points, strict=True))
+
+    def parameters(self, points: Floats, unbiased: bool = True) -> dict[Expr, Floats]:
+        """With the residual sd of a least-squares fit: on n - p degrees of freedom, or else on n."""
+        values = self.parameter_values(points)
+        if self.squares:
+            spare = np.maximum(self.trials - unbiased * (self.size - self.redundant), 1)
+            values[RESIDUAL_SD] = np.sqrt(self.loss_at(points, np.arange(self.units)).value / spare)
+        return values
+
+    def _points(self, parameters: Mapping[Expr, Floats]) -> Floats:
+        return np.array([parameters[leaf] for leaf in self.symbols]).reshape(-1, self.units)
 
     @cached_property
-    def observations(self) -> list[Observation]:
-        """Those that are scored, with the normal errors that least squares implies."""
-        return with_noise(self.likelihood.observations)
+    @abstractmethod
+    def scored(self) -> Ints:
+        """The rows that count, by unit and then in the table's order. Two models of the same data agree on it."""
+
+    @abstractmethod
+    def log_densities(self, parameters: dict[Expr, Floats]) -> Floats:
+        """Of one copy of each row: NaN outside the valid region, and 0 where the row is not scored."""
+
+    @abstractmethod
+    def log_density_gradients(self, parameters: dict[Expr, Floats]) -> Floats:
+        """(1 + parameters, rows): `log_densities`, and their gradients, which are the scores."""
+
+    def threshold_gradients(self, parameters: dict[Expr, Floats]) -> list[Floats] | None:
+        """(parameters, rows) for each place at which the density jumps, or None if these cannot be told."""
+        return None
 
     @cached_property
     def weights(self) -> Floats:
         return self.sample.columns.get(WEIGHT, np.ones(len(self.sample)))
 
-    @cached_property
-    def scored(self) -> Ints:
-        """The rows that count, by unit and then in the table's order. Two models of the same data agree on it."""
-        test = any_of(map(self.likelihood.scores, self.likelihood.observations))
-        rows = np.flatnonzero((self.sample.values([test])[0] != 0) & (self.weights > 0))
-        if not self.likelihood.structure.resets:
-            return rows
-        return rows[np.lexsort([self.sample.table_rows(rows), self.sample.unit_of_row[rows]])]
-
-    def parameters(self, points: Floats, unbiased: bool = True) -> dict[Expr, Floats]:
-        """With the residual sd of a least-squares fit: on n - p degrees of freedom, or else on n."""
-        values = self.problem.parameter_values(points)
-        if self.likelihood.squares:
-            spare = np.maximum(self.problem.trials - unbiased * (self.problem.size - self.redundant), 1)
-            values[RESIDUAL_SD] = np.sqrt(summed_loss(self.problem, points) / spare)
-        return values
-
-    def values(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
-        return self.sample.values(roots, parameters, self.likelihood.states)
-
-    def log_densities(self, parameters: dict[Expr, Floats]) -> Floats:
-        """Of one copy of each row: NaN outside the valid region, and 0 where the row is not scored."""
-        return self.values([_log_density(self.likelihood)], parameters)[0]  # type: ignore[no-any-return]
-
-    def log_density_gradients(self, parameters: dict[Expr, Floats]) -> Floats:
-        """(1 + parameters, rows): `log_densities`, and their gradients, which are the scores."""
-        likelihood = self.likelihood
-        roots, states = with_gradient(_log_density(likelihood), likelihood.parameters, tuple(likelihood.states))
-        return self.sample.values(roots, parameters, states)
-
-    def threshold_gradients(self, parameters: dict[Expr, Floats]) -> list[Floats]:
-        """(parameters, rows) for each place at which the density jumps. These tell of parameters as scores do."""
-        likelihood = self.likelihood
-        tests = [node.args[0] for node in in_order(likelihood.roots) if node.op is jump]
-        gaps = [test.args[0] - test.args[1] for test in tests if len(test.args) == 2]
-        gaps += [
-            where(likelihood.scores(one) & end.applies, end.high - end.low, 0)
-            for one in likelihood.observations
-            for end in one.family.limits(one.response)
-            if end.of_support and end.reachable is not ZERO
-        ]
-        jets = (
-            with_gradient(gap, likelihood.parameters, tuple(likelihood.states)) for gap in gaps if gap.has_parameters
-        )
-        return [self.sample.values(roots[1:], parameters, states) for roots, states in jets]
-
     def cases(self, cluster: str | None = None, whole_sequences: bool = True) -> Cases:
         sample = self.sample
-        has_sequences = whole_sequences and bool(self.likelihood.states)
+        has_sequences = whole_sequences and bool(self.states)
         if cluster is None and not has_sequences:
             return Cases(np.arange(len(sample)), sample.bounds, sample.columns.get(WEIGHT), "rows")
         if cluster is None:
@@ -165,44 +265,7 @@ class ModelRows:
             raise DataError(f"{purpose} needs weights that count rows, but the weight is {weight} in {place}.")
         return self.weights.astype(np.int64)
 
-    @cached_property
-    def expanded(self) -> ModelRows:
-        """With each weighted row written out as that many rows."""
-        if WEIGHT not in self.sample.columns or np.isin(self.weights, (0, 1)).all():
-            return self
-        if self.likelihood.states:
-            raise ModelError("A row of a sequence cannot be drawn several times, so its weight must be 0 or 1.")
-        if self.weights.sum() > _MOST_EXPANDED:
-            raise DataError(
-                f"The weights stand for {self.weights.sum():,.0f} rows, and at most {_MOST_EXPANDED:,} can be "
-                "simulated. Give the data as counts, with binomial or multinomial."
-            )
-        copies = self.whole_weights("Simulation")
-        rows = np.repeat(np.arange(len(copies)), copies)
-        sample = self.sample.take(rows, np.add.reduceat(copies, self.sample.bounds[:-1]))
-        return self.on(sample.with_columns({WEIGHT: np.ones(len(rows))}), np.arange(self.problem.units))
-
-    def simulated(self, parents: Ints, points: Floats, rng: np.random.Generator) -> ModelRows:
-        """A data set drawn for each of these units. `points` has a column for every unit of this problem."""
-        structure, template = self.likelihood.structure, self.expanded.sample
-        intervals = [one for one in self.observations if isinstance(one.family, Interval)]
-        if any(self.sample.any(self.likelihood.scores(one) & ~equal(*one.response.args)) for one in intervals):
-            raise ModelError(
-                "The model does not say how the intervals came about, and exact draws would hold more information "
-                'than the data do. Resample with bootstrap(kind="row"), and judge the fit by its residuals.'
-            )
-        observations = [*self.observations, *(one for one in structure.observations if one.given)]
-        parameters, sample = self.parameters(points), template.of_units(parents)
-        if len(observations) == 1 and not structure.states and (parents == parents[0]).all():
-            own = {leaf: x[parents[:1]] for leaf, x in parameters.items()}
-            drawn = draw_many(observations[0], template.of_units(parents[:1]), own, len(parents), rng)
-        else:
-            each = {leaf: x[parents] for leaf, x in parameters.items()}
-            describe = self.table.describe_rows
-            drawn = simulate_responses(structure, observations, sample, each, rng, describe, True)
-        return self.on(sample.with_columns(drawn), parents)
-
-    def resampled(self, parents: Ints, cases: Cases, rng: np.random.Generator) -> ModelRows:
+    def resampled(self, parents: Ints, cases: Cases, rng: np.random.Generator) -> Self:
         """For each of these units, as many of its cases as it has, drawn with replacement."""
         sample, first, number = self.sample, cases.bounds[parents], np.diff(cases.bounds)[parents]
         if cases.copies is not None:
@@ -219,62 +282,26 @@ class ModelRows:
         rows = by_case[ranges(offsets(sizes)[chosen], sizes[chosen])]
         return self.on(sample.take(rows, np.add.reduceat(sizes[chosen], offsets(number)[:-1])), parents)
 
+    # With a formula
 
-@lru_cache(maxsize=128)
-def _log_density(likelihood: Likelihood) -> Expr:
-    if not likelihood.squares:
-        return substitute([likelihood.constant - likelihood.loss], {WEIGHT: ONE})[0]
-    pairs = zip(likelihood.observations, with_noise(likelihood.observations), strict=True)
-    return total(where(likelihood.scores(one), noisy.family.log_density(one.response), 0) for one, noisy in pairs)
+    @property
+    def observations(self) -> list[Observation]:
+        """Those that are scored, with the normal errors that least squares implies."""
+        raise unavailable("Judging the fit by its residuals")
 
+    def values(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
+        """(expressions, rows), with any random effects at their estimates."""
+        raise unavailable("This")
 
-@lru_cache(maxsize=128)
-def with_gradient(
-    root: Expr, parameters: tuple[Expr, ...], states: tuple[State, ...]
-) -> tuple[list[Expr], list[State]]:
-    """The root and its gradient, and the states with further ones that carry their own gradients."""
-    carried = [state.symbol for state in states]
-    slopes = [[symbol(f"d {leaf.name} / d {p.name}", BY_PARAMETER | BY_ROW) for leaf in carried] for p in parameters]
+    def sums(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
+        """(expressions, units): `values` summed."""
+        return np.add.reduceat(self.values(roots, parameters), self.sample.bounds[:-1], axis=1)
 
-    def gradient(x: Expr) -> list[Expr]:
-        columns = [leaf for leaf in symbols([x]) if not leaf.has_parameters]
-        partial = differentiate(x, [*parameters, *carried], second=False, blanks=columns).gradient
-        return [partial[i] + total(map(gate, row, partial[len(parameters) :])) for i, row in enumerate(slopes)]
+    @cached_property
+    def expanded(self) -> Self:
+        """With each weighted row written out as that many rows."""
+        raise unavailable("Simulating data")
 
-    further = [
-        State(row[i], initial, following)
-        for i, state in enumerate(states)
-        for row, initial, following in zip(slopes, gradient(state.initial), gradient(state.following), strict=True)
-    ]
-    return [root, *gradient(root)], [*states, *further]
-
-
-@singledispatch
-def rows_of(objective: Objective, table: Table, redundant: Ints | None = None) -> ModelRows:
-    if not isinstance(objective, Differenced):
-        raise ModelError("This needs the likelihood row by row, which this kind of model does not give.")
-    from likelier.density.callback.density import FunctionRows
-
-    return FunctionRows(objective, table)  # type: ignore[arg-type]
-
-
-@rows_of.register
-def _(objective: Problem, table: Table, redundant: Ints | None = None) -> ModelRows:
-    if not objective.likelihood.structure.effects:
-        return ModelRows(objective, table, redundant)
-    from likelier.density.marginal.density import GroupRows
-
-    return GroupRows(objective, table)
-
-
-@runtime_checkable
-class Differenced(Protocol):
-    """It has no barrier, but finds the edge of its valid region by trial and follows it."""
-
-    def evaluate_adding(
-        self, workspace: Workspace, units: Ints, term: Callable[[int, Sequence[float]], float] | None
-    ) -> Flags:
-        """As `evaluate`. Returns the lanes at an edge, to which it has added `term` of the lane and a point."""
-
-    def on_edges(self, points: Floats, units: Ints) -> Flags:
-        """(parameters, lanes): which are held by an edge."""
+    def simulated(self, parents: Ints, points: Floats, rng: np.random.Generator) -> Self:
+        """A data set drawn for each of these units. `points` has a column for every unit."""
+        raise unavailable("Simulating data")

@@ -1,4 +1,4 @@
-"""A likelihood on a sample, as an objective for the solver."""
+"""The density whose value and derivatives the kernel sums over the rows."""
 
 from __future__ import annotations
 
@@ -10,54 +10,42 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.density.routines import Routines, Variant, routines_of
-from likelier.graph.expr import INFINITY, Expr, where
+from likelier.density.symbolic import Symbolic
+from likelier.graph.expr import Expr
 from likelier.kernel.lowering import operations
 from likelier.kernel.routine import Routine, Rows, Workspace
 from likelier.kernel.run import run
 from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, Likelihood
-from likelier.model.relaxation import relaxation_of
 from likelier.model.sample import Sample
-from likelier.model.scales import hints
 from likelier.model.subsample import pooled, subsample
-from likelier.optimize.newton import EPSILON
-from likelier.optimize.objective import Objective, layout
+from likelier.optimize.objective import layout
+from likelier.tables.table import Table
 
 # A unit longer than this is always cut into chunks, each a lane. Their size depends on its length alone.
 _LONGEST_LANE = 20_000
 _LONGEST_CHUNK = 2024
-# As a share of the largest response. The solver takes smaller residuals for an exact fit.
-_LEAST_SD = 1e-9
 # What it costs, in nanoseconds, to come back to Python after every evaluation.
 _OVERHEAD = 80_000
 # The first subsample that is searched has this many rows, or fewer if they would take longer than this.
 _SUBSAMPLE_ROWS, _SUBSAMPLE_NANOSECONDS = 1000, 200_000
 
 
-class Problem(Objective):
+class Compiled(Symbolic):
     """The kernel sums over `_summed`: the sample, or its distinct rows with their copies."""
 
-    def __init__(self, likelihood: Likelihood, sample: Sample) -> None:
-        self.likelihood = likelihood
+    def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
+        super().__init__(likelihood, sample, table)
         self.variant: Variant = "smoothed"
-        relaxation = relaxation_of(likelihood)
-        families = [one.family for one in likelihood.observations]
-        self.has_edges, self.has_kinks = bool(relaxation.edges), bool(relaxation.kinks)
-        self.has_scoring = bool(likelihood.scoring)
-        self.is_bounded = likelihood.squares or all(family.discrete for family in families)
-        self.has_spikes = any(family.has_spikes for family in families)
-        self.has_one_minimum = has_one_peak(likelihood)
-        self.space, sizes = hints(likelihood, sample)
-        self.constants = np.append(sizes, _least_variance(likelihood, sample))
+        self.has_scoring, self.has_one_minimum = bool(likelihood.scoring), has_one_peak(likelihood)
+        self._read_hints(sample)
         self._set_rows(sample)
-        self._set_units()
         # With one minimum there is no search to repay the pooling.
-        is_poolable = not (self.has_one_minimum or likelihood.structure.states or likelihood.structure.effects)
-        if is_poolable and (distinct := pooled(sample)):
+        if not (self.has_one_minimum or likelihood.structure.states) and (distinct := pooled(sample)):
             self._sum_over(distinct)
 
-    def _set_rows(self, sample: Sample) -> None:
-        self.sample = sample
+    def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
+        super()._set_rows(sample)
         self._sum_over(sample)
 
     def _sum_over(self, sample: Sample) -> None:
@@ -66,42 +54,8 @@ class Problem(Objective):
         self._longest = int(sample.counts.max())
         self._chunks: tuple[Ints, Ints] | None = None
 
-    def _set_units(self) -> None:
-        likelihood, sample = self.likelihood, self.sample
-        spans = np.array([parameter.range for parameter in likelihood.parameters]).reshape(-1, 2)
-        self.lower, self.upper = np.repeat(spans.T[:, :, None], len(sample.counts), axis=2)
-        for box in likelihood.boxes:
-            bounds, tightest = (self.upper, np.fmin) if box.is_upper else (self.lower, np.fmax)
-            end = where(box.limit.applies, box.end, INFINITY if box.is_upper else -INFINITY)
-            bounds[box.parameter] = tightest(bounds[box.parameter], sample.per_unit(end, tightest))
-        self.trials = sample.per_unit(likelihood.trials)
-        self.noise = 2 * EPSILON * self.trials
-
-    def on(self, sample: Sample, units: Ints) -> Problem:
-        """The same model on other rows, such as resamples. Each new unit takes its hints from the one in `units`."""
-        other = copy.copy(self)
-        other.space = self.space.of_units(units)
-        other._set_rows(sample)
-        other._set_units()
-        return other
-
-    @property
-    def rounding_variance(self) -> float:
-        """The mean squared residual of a least-squares fit that rounding alone can explain."""
-        return float(self.constants[-1] * (16 * EPSILON / _LEAST_SD) ** 2)
-
-    def parameter_values(self, points: Floats) -> dict[Expr, Floats]:
-        return dict(zip(self.likelihood.parameters, points, strict=True))
-
-    def row_values(self, roots: Sequence[Expr], points: Floats) -> Floats:
-        """(expressions, rows), with each unit at its column of `points`."""
-        return self.sample.values(roots, self.parameter_values(points), self.likelihood.states)
-
-    def unit_sums(self, roots: Sequence[Expr], points: Floats) -> Floats:
-        """(expressions, units): `row_values` summed."""
-        if self.likelihood.structure.effects:
-            return np.add.reduceat(self.row_values(roots, points), self.sample.bounds[:-1], axis=1)
-        return self.sample.sums(roots, self.parameter_values(points), self.likelihood.states)
+    def sums(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
+        return self.sample.sums(roots, parameters, self.states)
 
     @property
     def routines(self) -> Routines:
@@ -152,7 +106,7 @@ class Problem(Objective):
         cuts = cuts[np.append(True, cuts[1:] > cuts[:-1])]
         return cuts, np.searchsorted(cuts, sample.bounds)
 
-    def _as(self, variant: Variant) -> Problem:
+    def as_variant(self, variant: Variant) -> Compiled:
         other = copy.copy(self)
         other.variant = variant
         other.has_edges = self.has_edges and variant == "edges"
@@ -160,26 +114,27 @@ class Problem(Objective):
         other.has_scoring = self.has_scoring and variant != "violation"
         return other
 
-    def without_barrier(self) -> Problem:
-        return self._as("no barrier") if self.has_edges else self
+    def without_barrier(self) -> Compiled:
+        return self.as_variant("no barrier") if self.has_edges else self
 
-    def with_sharp_kinks(self) -> Problem:
-        return self._as("edges") if self.has_kinks else self
+    def with_sharp_kinks(self) -> Compiled:
+        return self.as_variant("edges") if self.has_kinks else self
 
-    def values_only(self) -> Problem:
-        return self._as("values")
+    def values_only(self) -> Compiled:
+        return self.as_variant("values")
 
-    def violation(self) -> Problem | None:
-        return self._as("violation") if self.likelihood.limits else None
+    def violation(self) -> Compiled | None:
+        return self.as_variant("violation") if self.likelihood.limits else None
 
-    def subsampled(self, level: int) -> Problem | None:
+    def subsampled(self, level: int) -> Compiled | None:
         affordable = int(_SUBSAMPLE_NANOSECONDS / _cost_per_row(self.likelihood))
         wanted = max(min(max(_SUBSAMPLE_ROWS, 100 * self.size), affordable), 30 * self.size) * 8**level
         if len(self._summed) < 4 * wanted * self.units:
             return None
-        other, few = copy.copy(self), subsample(self.likelihood, self.sample, wanted)
+        other, few = self._copy(), subsample(self.likelihood, self.sample, wanted)
         # Copies of 1 spare compiling the routines again.
-        other._set_rows(few.with_columns({COPIES: np.ones(len(few))}) if COPIES in self._summed.columns else few)
+        other.sample = few
+        other._sum_over(few.with_columns({COPIES: np.ones(len(few))}) if COPIES in self._summed.columns else few)
         return other if 2 * len(few) < len(self._summed) else None
 
 
@@ -187,16 +142,3 @@ class Problem(Objective):
 def _cost_per_row(likelihood: Likelihood) -> float:
     size = min(len(likelihood.parameters), 30)
     return 0.8 + 0.05 * operations(likelihood.roots) * (1 + size / 3) + 0.05 * size**2 * (1 + len(likelihood.states))
-
-
-def _least_variance(likelihood: Likelihood, sample: Sample) -> float:
-    if not likelihood.squares:
-        return 0.0
-    responses = (sample.columns[one.response] for one in likelihood.observations)
-    largest = max(float(np.fmax(np.fmax.reduce(y), -np.fmin.reduce(y))) for y in responses)
-    return (_LEAST_SD * min(largest, 1e160)) ** 2 if largest > 1e-140 else 1e-20
-
-
-def summed_loss(problem: Problem, points: Floats) -> Floats:
-    """Per unit, by NumPy. For least squares this is the SSE, of which the solver has only a padded log."""
-    return np.asarray(problem.unit_sums([problem.likelihood.loss], points)[0])

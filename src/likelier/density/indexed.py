@@ -1,48 +1,49 @@
 """A model with one big index, as many small problems that have some parameters in common.
 
-The rows of one unit at one level are a cell. A cell's likelihood has the shared parameters and that level's own, so a
-row costs the same however many levels there are.
+A cell's likelihood has the shared parameters and one level's own, so a row costs the same however many levels there
+are, and the curvature is an arrow.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from dataclasses import fields, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints, offsets, ranges
-from likelier.density.compiled import Problem
-from likelier.density.routines import Variant
-from likelier.errors import ModelError
-from likelier.kernel.routine import Workspace
+from likelier.arrays import Flags, Floats, Ints, offsets
+from likelier.density.base import Blocks
+from likelier.density.compiled import Compiled
+from likelier.density.symbolic import DRAWS, Symbolic
+from likelier.errors import option
 from likelier.language.binding import of_one_level
 from likelier.model.likelihood import WEIGHT, Likelihood, likelihood_of
 from likelier.model.sample import Sample
 from likelier.optimize.descend import evaluate
-from likelier.optimize.objective import Space, layout
+from likelier.optimize.explore import Mover
+from likelier.optimize.levelwise import judge_by_level, level_optima, minimise_by_level, search_by_level
+from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.search import Search
+from likelier.optimize.separable import Members, Separable
+from likelier.optimize.starts import draw
+from likelier.optimize.verdict import Verdicts
+from likelier.tables.table import Table
 
-# The most parameters for which the solver may work on the whole Hessian.
-MOST_DENSE = 300
 
+class OneLevel(NamedTuple):
+    """The model of any one level. The last level is that of rows with a blank key.
 
-class Members(NamedTuple):
-    """How a cell's parameters, its slots, stand for the model's. The last level is that of rows with a blank key.
-
-    `parameter` is (slots, levels), and -1 where the slot is fixed or unused. `fixed` has the value there, or NaN.
+    `fixed`, (slots, levels), is the value that the model's text gives a slot, or NaN.
     """
 
     likelihood: Likelihood
-    is_shared: Flags
-    parameter: Ints
+    members: Members
     fixed: Floats
 
 
 @lru_cache(maxsize=32)
-def _members(likelihood: Likelihood) -> Members:
+def one_level(likelihood: Likelihood) -> OneLevel:
     whole, one = likelihood.structure, of_one_level(likelihood.structure)
     assert whole.big_index
     own = likelihood_of(one, likelihood.squares, likelihood.weight is WEIGHT, likelihood.blanks, likelihood.proportions)
@@ -58,154 +59,119 @@ def _members(likelihood: Likelihood) -> Members:
                 is_shared[slot], parameter[slot, -1] = False, -1
                 parameter[slot, levels[cell[place]]] = position.get(value, -1)
                 fixed[slot, levels[cell[place]]] = value.low if value.is_constant else np.nan
-    return Members(own, is_shared, parameter, fixed)
+    return OneLevel(own, Members(parameter, is_shared, len(position)), fixed)
 
 
-def part_of(space: Space, slots: Ints, units: Ints) -> Space:
-    """The hints for these parameters, which may repeat, and these units."""
-    arrays = {f.name: x[slots] for f in fields(space) if isinstance(x := getattr(space, f.name), np.ndarray)}
-    places = {slot: values[units] for slot, values in space.places.items()}
-    chosen = {index: places[slot] for index, slot in enumerate(slots.tolist()) if slot in places}
-    return replace(space, **arrays, places=chosen, chains=())
+class Indexed(Separable, Symbolic):
+    def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
+        super().__init__(likelihood, sample, table)
+        own, self.members, self._fixed = one_level(likelihood)
+        self._set_cells(Compiled(own, self._divide(sample), table))
 
+    @property
+    def cells(self) -> Compiled:
+        return self._cells
 
-class IndexedProblem(Problem):
-    """`cells` is the problem whose units are the cells. Unit u has cells `first_cell[u]` up to `first_cell[u + 1]`.
+    def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
+        assert parents is not None
+        known, width = self._keys, self.members.parameter.shape[1]
+        by_cell = self._divide(sample)
+        like = np.searchsorted(known, parents[self._keys // width] * width + self.level)
+        self._set_cells(self.cells.on(by_cell, np.minimum(like, len(known) - 1), self.table))
 
-    By slot and cell, `parameter` is the model's parameter or -1, and `resting` is the value where it is -1.
-    """
-
-    def __init__(self, likelihood: Likelihood, sample: Sample) -> None:
-        self.likelihood, self.members = likelihood, _members(likelihood)
-        self._divide(sample, lambda by_cell, _: Problem(self.members.likelihood, by_cell))
-
-    def _divide(self, sample: Sample, problem_on: Callable[[Sample, Ints], Problem]) -> None:
-        members, big_index = self.members, self.likelihood.structure.big_index
+    def _divide(self, sample: Sample) -> Sample:
+        """The same rows with a unit for each cell."""
+        big_index, width = self.likelihood.structure.big_index, self.members.parameter.shape[1]
         assert big_index
-        width = len(big_index.levels) + 1
         level = np.nan_to_num(sample.values([big_index.level])[0], nan=width - 1).astype(np.int64)
         key = sample.unit_of_row * width + level
         self._keys, counts = np.unique(key, return_counts=True)
-        cells = problem_on(sample.take(np.argsort(key, kind="stable"), counts), self._keys)
-        self.sample, self.first_cell = sample, np.searchsorted(self._keys, width * np.arange(len(sample.counts) + 1))
-        self._set_cells(cells)
-        self.parameter, fixed = members.parameter[:, self._keys % width], members.fixed[:, self._keys % width]
+        self.sample, self.level = sample, self._keys % width
+        self.first_cell = np.searchsorted(self._keys, width * np.arange(len(sample.counts) + 1))
+        return sample.take(np.argsort(key, kind="stable"), counts)
+
+    def _set_cells(self, cells: Compiled) -> None:
+        members, first = self.members, self.first_cell[:-1]
+        self._cells, self.constants = cells, cells.constants
+        self.take_traits(cells)
+        self.parameter, fixed = members.parameter[:, self.level], self._fixed[:, self.level]
         ordinary = np.clip((cells.space.origin + cells.space.scale)[:, None], cells.lower, cells.upper)
         self.resting = np.where(np.isnan(fixed), ordinary, fixed)
-
-        spans = np.array([parameter.range for parameter in self.likelihood.parameters]).reshape(-1, 2)
-        self.lower, self.upper = np.repeat(spans.T[:, :, None], len(sample.counts), axis=2)
-        used = self.parameter >= 0
-        places = (self.parameter[used], np.broadcast_to(self._keys // width, used.shape)[used])
+        self.lower, self.upper = self._supports(len(first))
+        used, owner = self.parameter >= 0, np.repeat(np.arange(len(first)), np.diff(self.first_cell))
+        places = (self.parameter[used], np.broadcast_to(owner, used.shape)[used])
         np.maximum.at(self.lower, places, cells.lower[used])
         np.minimum.at(self.upper, places, cells.upper[used])
-        self.trials, self.noise = (np.add.reduceat(x, self.first_cell[:-1]) for x in (cells.trials, cells.noise))
+        self.trials, self.noise = (np.add.reduceat(x, first) for x in (cells.trials, cells.noise))
         slot_of = np.zeros(self.size + 1, np.int64)
         slot_of[members.parameter] = np.arange(len(members.parameter))[:, None]
-        self.space = part_of(cells.space, slot_of[:-1], self.first_cell[:-1])
+        self.space = cells.space.of_units(first).of_parameters(slot_of[:-1])
         self.cost = cells.cost * cells.units / self.units
 
-    def _set_cells(self, cells: Problem) -> None:
-        self.cells, self.constants, self.variant = cells, cells.constants, cells.variant
-        self.has_edges, self.has_kinks, self.has_scoring = cells.has_edges, cells.has_kinks, cells.has_scoring
-        self.is_bounded, self.has_spikes = cells.is_bounded, cells.has_spikes
-        self.has_one_minimum = cells.has_one_minimum
-
-    def on(self, sample: Sample, units: Ints) -> IndexedProblem:
-        width = self.members.parameter.shape[1]
-
-        def problem_on(by_cell: Sample, keys: Ints) -> Problem:
-            parents = np.searchsorted(self._keys, units[keys // width] * width + keys % width)
-            return self.cells.on(by_cell, np.minimum(parents, self.cells.units - 1))
-
+    def _with_cells(self, cells: Compiled) -> Indexed:
         other = copy.copy(self)
-        other._divide(sample, problem_on)
+        other._cells = cells
+        other.take_traits(cells)
         return other
 
-    def cells_of(self, units: Ints) -> tuple[Ints, Ints]:
-        """These units' cells, one unit after another, and how many each has."""
-        counts = np.diff(self.first_cell)[units]
-        return ranges(self.first_cell[units], counts), counts
+    def without_barrier(self) -> Indexed:
+        return self._with_cells(self.cells.without_barrier())
 
-    def by_cell(self, points: Floats, cells: Ints, counts: Ints) -> Floats:
-        """(slots, cells), from a point of the whole model for each run of `counts` cells."""
-        parameter, lane = self.parameter[:, cells], np.repeat(np.arange(len(counts)), counts)
-        return np.where(parameter >= 0, points[parameter, lane], self.resting[:, cells])
+    def violation(self) -> Indexed | None:
+        return self._with_cells(cells) if (cells := self.cells.violation()) else None
 
-    def by_parameter(self, values: np.ndarray, cells: Ints, counts: Ints, otherwise: np.ndarray) -> np.ndarray:
-        """The reverse of `by_cell`. A parameter that none of the cells has keeps its entry in `otherwise`."""
-        parameter, result = self.parameter[:, cells], otherwise.copy()
-        used = parameter >= 0
-        result[parameter[used], np.broadcast_to(np.repeat(np.arange(len(counts)), counts), used.shape)[used]] = values[
-            used
-        ]
-        return result
+    def alike(self) -> Compiled:
+        rows = self.cells.sample
+        return self.cells.on(Sample(rows.columns, rows.bounds[self.first_cell], rows.origin), self.first_cell[:-1])
+
+    def rough_cells(self) -> Objective:
+        # Sums of squares are pooled by their numbers of rows, which subsampling would change.
+        return self.cells if self.squares else super().rough_cells()
 
     def combined(self, values: Floats, cells: Ints, counts: Ints) -> tuple[Floats, Floats]:
-        """The whole's value for each run of cells, and the weight that each cell's derivatives have in it."""
-        first = offsets(counts)[:-1]
-        if not self.likelihood.squares or self.variant == "violation":
-            with np.errstate(invalid="ignore"):
-                return np.add.reduceat(values, first), np.ones(len(cells))
+        if not self.squares or self.cells.variant == "violation":
+            return super().combined(values, cells, counts)
         # A cell's value is (n/2) log(SSE/n), and it is the SSEs that add.
-        rows = self.cells.trials[cells]
+        rows, first = self.cells.trials[cells], offsets(counts)[:-1]
         with np.errstate(all="ignore"):
             variance, total = np.where(rows > 0, np.exp(2 * values / rows), 0.0), np.add.reduceat(rows, first)
             pooled = np.add.reduceat(rows * variance, first) / total
             return 0.5 * total * np.log(pooled), variance / np.repeat(pooled, counts)
 
-    @property
-    def slots(self) -> int:
-        return 0
+    def blocks(self, points: Floats) -> Blocks:
+        by_cell = self.by_cell(points, *self.cells_of(np.arange(self.units)))
+        return Blocks(self.cells, self.first_cell, ~self.members.is_shared, self.parameter, by_cell)
 
-    def stages(self, units: Ints) -> None:
-        return None
+    def why_invalid(self, unit: int, point: Floats | None = None) -> str:
+        if contradiction := self._crossed_bounds(unit):
+            return contradiction
+        cells, counts = self.cells_of(np.array([unit]))
+        if point is None:
+            points = draw(self.cells, cells, DRAWS, np.random.default_rng(0))
+            points = np.where(self.parameter[:, cells, None] < 0, self.resting[:, cells, None], points)
+        else:
+            points = self.by_cell(point[:, None], cells, counts)[:, :, None]
+        tried = evaluate(self.cells, points.reshape(len(points), -1), np.repeat(cells, points.shape[2]))
+        valid = (tried.value < np.inf).reshape(len(cells), -1).sum(axis=1)
+        worst = int(valid.argmin())
+        if valid[worst] and point is None:
+            cause = "No values of the shared parameters make the model valid at every level."
+            return f"{cause} Index more of them, or use " + option("by") + "."
+        return self.cells.why_invalid(cells[worst], None if point is None else points[:, worst, 0])
 
-    def evaluate(self, workspace: Workspace, units: Ints) -> None:
-        """With the Hessian written out, for what cannot use its blocks."""
-        at, slots = layout(self.size), workspace.values
-        if self.size > MOST_DENSE and (len(units) > 2 or slots[at.running].any()):
-            raise ModelError(
-                f"This works on the whole Hessian, which it can for at most {MOST_DENSE} parameters, and the model has "
-                f'{self.size:,}. Use method="wald" or a percentile bootstrap, or fit the levels apart with by=.'
-            )
-        for exactness in np.unique(slots[at.trial_exactness]):
-            lanes = np.flatnonzero(slots[at.trial_exactness] == exactness)
-            cells, counts = self.cells_of(units[lanes])
-            points = self.by_cell(slots[at.trial][:, lanes], cells, counts)
-            runs = evaluate(self.cells, points, cells, np.repeat(slots[at.trial_smoothing, lanes], counts), exactness)
-            value, weights = self.combined(runs.smoothed_value, cells, counts)
-            parameter = self.parameter[:, cells]
-            pair = at.unpacked[parameter[runs.at.rows], parameter[runs.at.columns]]
-            used = parameter >= 0
-            parts = (
-                (at.gradient.start + parameter, runs.gradient, used),
-                (at.smoothing_gradient.start + parameter, runs.smoothing_gradient, used),
-                (at.hessian.start + pair, runs.slots[runs.at.hessian], used[runs.at.rows] & used[runs.at.columns]),
-                (at.smoothing_slope, runs.slots[[runs.at.smoothing_slope]], np.ones((1, len(cells)), bool)),
-            )
-            lane, sums = np.repeat(np.arange(len(lanes)), counts), np.zeros((at.smoothing_gradient.stop, len(lanes)))
-            with np.errstate(all="ignore"):
-                for place, entries, wanted in parts:
-                    flat = np.broadcast_to(place * len(lanes) + lane, wanted.shape)
-                    np.add.at(sums.reshape(-1), flat[wanted], (entries * weights)[wanted])
-            sums[at.value] = value
-            slots[at.evaluation, lanes] = sums
+    def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
+        return search_by_level(self, units, seed, start, mover)
 
-    def _as(self, variant: Variant) -> IndexedProblem:
-        other = copy.copy(self)
-        other._set_cells(self.cells._as(variant))
-        return other
+    def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
+        return self.minimise(points, units, None, doubted)
 
-    def violation(self) -> Problem | None:
-        return self._as("violation") if self.cells.violation() else None
+    def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
+        return minimise_by_level(self, points, units, held, doubted)
 
-    def subsampled(self, level: int) -> None:
-        return None
+    def level_optima(self, points: Floats) -> tuple[Floats, Floats]:
+        return (
+            super().level_optima(points) if self.has_one_minimum else level_optima(self, points, np.arange(self.units))
+        )
 
-
-def problem_of(likelihood: Likelihood, sample: Sample) -> Problem:
-    """The problem of the kind that suits the model."""
-    if likelihood.structure.big_index and not _members(likelihood).is_shared.all():
-        return IndexedProblem(likelihood, sample)
-    return Problem(likelihood, sample)
+    def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
+        return judge_by_level(self, runs, with_errors)

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.optimize.curvature import SHARED
 
-SHARED = -1
 # A correlation that differs by less from the one that the pivots give differs by rounding.
 _ROUNDING = 1e-12
 _ROWS_AT_ONCE = 64
 
 
-class Arrow(NamedTuple):
+class Compact(NamedTuple):
     """`parameters` are those that have a variance. The first of them have whole `rows`, and the rest fill `blocks`.
 
     `pivots`, (2, count), are the positions in `rows` of I and J.
@@ -45,7 +45,7 @@ class Arrow(NamedTuple):
         matrix[unknown] = matrix[:, unknown] = np.nan
 
 
-def arrow_of(matrix: Floats, level: Ints, hidden: int) -> Arrow:
+def compact(matrix: Floats, level: Ints, hidden: int) -> Compact:
     """`level` is each parameter's, or SHARED. At most `hidden` of the shared ones vary without having a variance."""
     known = np.flatnonzero(~np.isnan(matrix.diagonal()))
     known = known[np.argsort(level[known], kind="stable")]
@@ -60,7 +60,7 @@ def arrow_of(matrix: Floats, level: Ints, hidden: int) -> Arrow:
         pivots = np.column_stack([pivots, [np.argmax(whole == one) for one in pair]])
     known = np.append(whole, rest)
     members = np.split(rest, 1 + np.flatnonzero(np.diff(level[rest]))) if len(rest) else []
-    return Arrow(known, matrix[np.ix_(whole, known)], [matrix[own[:, None], own] for own in members], pivots)
+    return Compact(known, matrix[np.ix_(whole, known)], [matrix[own[:, None], own] for own in members], pivots)
 
 
 def _factors(rows: Floats, pivots: Ints) -> tuple[Floats, Floats]:

@@ -1,148 +1,147 @@
-"""Fits every unit of a problem, and judges the result."""
+"""The one way in which every model is fitted: search, refine, judge."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from numbers import Real
-from typing import NamedTuple
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.compiled import Problem
-from likelier.density.indexed import IndexedProblem
-from likelier.errors import ModelError, listing
+from likelier.density.base import NOTABLE_ERROR, Density
+from likelier.errors import DataError, FitWarning, ModelError
+from likelier.fitting.fitted import Estimates, Fitted
+from likelier.fitting.setup import NO_TRIALS, Setup
+from likelier.fitting.symmetries import within_half_a_turn
+from likelier.model.function import Function
 from likelier.optimize.anneal import anneal
 from likelier.optimize.descend import evaluate
-from likelier.optimize.finish import from_rough_start, has_spike_nearby
-from likelier.optimize.objective import Objective, Runs, one_after_another
-from likelier.optimize.pool import KEPT
-from likelier.optimize.quadratic import shape_of, spiking
-from likelier.optimize.search import Sought, search
-from likelier.optimize.verdict import BOUNDARY, UNBOUNDED, Trouble, Verdicts, covariance_apart_from, judge
+from likelier.optimize.finish import has_spike_nearby
+from likelier.optimize.quadratic import spiking
+from likelier.optimize.search import Sought
+from likelier.optimize.verdict import BOUNDARY, UNBOUNDED
+from likelier.parallel import run_blocks
+from likelier.tables.table import Table
+
+# A block has as many groups as this many nanoseconds evaluate once: about a second's search.
+_BLOCK_COST = 2e6
+_LARGEST_BLOCK = 4096
+# In log-likelihood units. If the verdict's experiments gain this much, an approximation is refined again.
+_MOVED = 0.01
 
 
-class Estimates(NamedTuple):
-    """By unit. `optima` has each unit's distinct results in a row, and `has_spike` whether one of them is a spike.
+def setup_for(model: str | Function, table: Table, **options: Any) -> Setup:
+    if isinstance(model, str):
+        return Setup(model, table, **options)
+    from likelier.fitting.functions import FunctionSetup
 
-    `sought` has the flags of `Sought`, unless the estimates come from a file that does not record them.
-    """
+    return FunctionSetup(model, table, **options)
 
-    verdicts: Verdicts
-    optima: Runs
-    has_spike: Flags
-    sought: Ints | None = None
 
-    def of_units(self, units: Ints) -> "Estimates":
-        """These units' estimates, for a problem that has them alone and in this order."""
-        verdicts, width = self.verdicts, len(self.optima) // len(self.has_spike)
-        runs, optima = verdicts.runs[units], self.optima[(width * units[:, None] + np.arange(width)).ravel()]
-        renumbered = np.arange(len(units))
-        verdicts = verdicts._replace(
-            runs=replace(runs, units=renumbered),
-            point=verdicts.point[:, units],
-            value=verdicts.value[units],
-            status=verdicts.status[units],
-            trouble=verdicts.trouble[:, units],
-            covariance=verdicts.covariance[units],
+def fit_setup(setup: Setup, start: Mapping[str, float] | None, executor: Any = None) -> Fitted:
+    setup, point = setup.starting_at(start)
+    density = setup.density
+    if not density.trials.all():
+        raise DataError(NO_TRIALS)
+    if (density.lower > density.upper).any():
+        raise DataError(density.why_invalid(0))
+    if setup.by:
+        size = int(np.clip(_BLOCK_COST / density.cost, 4, _LARGEST_BLOCK))
+        blocks = np.split(np.arange(density.units), range(size, density.units, size))
+        estimates = Estimates.followed_by(
+            *run_blocks(partial(_estimate_block, setup, point), blocks, "Fitting groups", executor)
         )
-        optima = replace(optima, units=np.repeat(renumbered, width))
-        return Estimates(verdicts, optima, self.has_spike[units], None if self.sought is None else self.sought[units])
+    else:
+        estimates = _estimate_block(setup, point, np.zeros(1, np.int64))
+    estimates = within_half_a_turn(density, estimates)
+    invalid = estimates.verdicts.value == np.inf
+    if invalid.all():
+        if setup.search or point is None:
+            raise DataError(density.why_invalid(0))
+        cause = density.why_invalid(0, np.clip(point, density.lower[:, 0], density.upper[:, 0]))
+        raise ModelError("The fit cannot begin at start. " + cause + "\nGive another start, or leave search on.")
+    if invalid.any():
+        return Fitted(setup.without_invalid(np.flatnonzero(invalid)), estimates.of_units(np.flatnonzero(~invalid)))
+    return Fitted(setup, estimates)
 
 
-def joined(parts: Sequence[Estimates]) -> Estimates:
-    """The estimates of blocks of units, one block after another."""
-    if len(parts) == 1:
-        return parts[0]
-    verdicts = [part.verdicts for part in parts]
-    together = verdicts[0]._replace(
-        runs=one_after_another([part.runs for part in verdicts]),
-        point=np.hstack([part.point for part in verdicts]),
-        value=np.hstack([part.value for part in verdicts]),
-        status=np.hstack([part.status for part in verdicts]),
-        trouble=np.hstack([part.trouble for part in verdicts]),
-        covariance=np.concatenate([part.covariance for part in verdicts]),
-    )
-    optima = one_after_another([part.optima for part in parts])
-    return Estimates(together, optima, *map(np.hstack, zip(*(part[2:] for part in parts), strict=True)))
+def _estimate_block(setup: Setup, point: Floats | None, units: Ints) -> Estimates:
+    # Each block is part of the whole density, whose pooled hints and number of units steer the search.
+    start = None if point is None else np.repeat(point[:, None], len(units), axis=1)
+    return estimate(setup.density, start=start, how=setup.search, seed=setup.seed, units=units)
 
 
 def estimate(
-    objective: Objective,
+    density: Density,
     *,
     start: Floats | None = None,
     how: bool | str = True,
     seed: int = 0,
     units: Ints | None = None,
+    doubted: Flags | None = None,
+    with_errors: bool = True,
 ) -> Estimates:
-    """`start` is (parameters, units). `how` is True for the search, "anneal" to anneal in it, or False for none."""
-    units = np.arange(objective.units) if units is None else units
-    no_spike = np.zeros(len(units), bool)
-    if isinstance(objective, IndexedProblem):
-        from likelier.density.levels_fitting import estimate_indexed
+    """`start` is (parameters, units). `how` is True for the search, "anneal" to anneal in it, or False for none.
 
-        verdicts, optima, sought = estimate_indexed(objective, start, how, seed, units)
-        return Estimates(verdicts, optima, no_spike, sought)
-    if isinstance(objective, Problem) and objective.likelihood.structure.effects:
-        from likelier.fitting.marginal import estimate_marginal
-
-        return estimate_marginal(objective, start, how, seed, units)
-    if objective.size == 0:
-        runs = evaluate(objective, np.zeros((0, len(units))), units)
-        return Estimates(judge(objective, runs), runs, no_spike, np.full(len(units), Sought.NOTHING_FREE))
-    if not how:
+    `doubted` is as for `Density.approach`.
+    """
+    units = np.arange(density.units) if units is None else units
+    count, start = (
+        len(units),
+        None if start is None else np.clip(start, density.lower[:, units], density.upper[:, units]),
+    )
+    if density.size == 0:
+        optima, sought = evaluate(density, np.zeros((0, count)), units), np.full(count, Sought.NOTHING_FREE)
+    elif how:
+        optima, sought = density.search(units, seed, start, anneal if how == "anneal" else None)
+    else:
         assert start is not None
-        runs = from_rough_start(objective, start, units)
-        return Estimates(judge(objective, runs), runs, no_spike, np.full(len(units), Sought.GIVEN_START))
-    optima, sought = search(objective, units, seed, start, anneal if how == "anneal" else None)
-    verdicts = judge(objective, optima[::KEPT])
-    spikes = spiking(objective, optima).any(axis=0).reshape(-1, KEPT)
-    has_spike = spikes.any(axis=1)
-    # Beside a spike, only a proper maximum is worth reporting.
-    if (poor := has_spike & (verdicts.status > BOUNDARY) & (verdicts.status != UNBOUNDED)).any():
-        spike = optima[KEPT * np.arange(len(units)) + spikes.argmax(axis=1)]
-        verdicts = judge(objective, verdicts.runs.replaced(poor, spike[poor]))
-    # A spike sits on single rows, and outweighs the others soonest where they are few.
-    few = (objective.has_spikes and objective.subsampled(0)) or objective
-    return Estimates(verdicts, optima, has_spike | has_spike_nearby(few, verdicts.runs), sought)
+        optima, sought = density.approach(start, units, doubted), np.full(count, Sought.GIVEN_START)
+    density, optima = density.refined(optima, count)
+    width = len(optima) // count
+    verdicts = density.judge(optima[::width], with_errors)
+    if density.is_approximate and len(moved := np.flatnonzero(verdicts.runs.value < optima.value[::width] - _MOVED)):
+        density, again = density.refined(verdicts.runs[moved], len(moved))
+        verdicts = verdicts.replaced(moved, density.judge(again[:: len(again) // len(moved)], with_errors))
+    if not how or density.size == 0:
+        return Estimates(verdicts, optima, np.zeros(count, bool), sought)
+    found = _beside_spikes(density, Estimates(verdicts, optima, np.zeros(count, bool), sought), with_errors)
+    if density.may_have_spikes and len(spiked := np.flatnonzero(found.verdicts.status == UNBOUNDED)):
+        wary = copy.copy(density)
+        wary.has_spikes, wary.may_have_spikes = True, False
+        own = None if start is None else start[:, spiked]
+        order = np.arange(count)
+        order[spiked] = count + np.arange(len(spiked))
+        return found.followed_by(estimate(wary, start=own, how=how, seed=seed, units=units[spiked])).of(order)
+    return found
 
 
-def start_point(names: tuple[str, ...], start: Mapping[str, float], option: str = "start") -> Floats:
-    """The values in the parameters' order, NaN where none is given. A value for `w2` serves for each `w2[…]`."""
-    if not hasattr(start, "keys"):
-        raise ModelError(f'{option} maps parameters to numbers, such as {{"{(*names, "a")[0]}": 0.5}}.')
-    given = {key: start[key] for key in start.keys()}  # noqa: SIM118 (a Series iterates over its values)
-    bases = [name.partition("[")[0] for name in names]
-    known = {*names, *bases}
-    if unknown := [key for key in given if key not in known]:
-        raise ModelError(f"{option} names {listing(unknown)}, but the model's parameters are {listing(names)}.")
-    for key, value in given.items():
-        if not isinstance(value, Real) or not np.isfinite(float(value)):
-            raise ModelError(f"{option} gives {key} the value {value!r}, which is not a finite number.")
-    return np.array([given.get(name, given.get(base, np.nan)) for name, base in zip(names, bases, strict=True)], float)
+def _beside_spikes(density: Density, found: Estimates, with_errors: bool) -> Estimates:
+    """Beside a spike, only a proper maximum is worth reporting, and the reader is told of the spike."""
+    verdicts, optima, has_spike, _ = found
+    spikes = spiking(density, optima).any(axis=0).reshape(len(has_spike), -1)
+    has_spike = np.asarray(spikes.any(axis=1))
+    if len(poor := np.flatnonzero(has_spike & (verdicts.status > BOUNDARY) & (verdicts.status != UNBOUNDED))):
+        spike = optima[spikes.shape[1] * poor + spikes[poor].argmax(axis=1)]
+        verdicts = verdicts.replaced(poor, density.judge(spike, with_errors))
+    if density.has_spikes and with_errors and not density.is_approximate:
+        # A spike sits on single rows, and outweighs the others soonest where they are few.
+        has_spike |= has_spike_nearby(density.subsampled(0) or density, verdicts.runs)
+    return found._replace(verdicts=verdicts, has_spike=has_spike)
 
 
-def by_gauss_newton(problem: Problem) -> bool:
-    """Whether its covariance comes from JᵀJ in place of the Hessian."""
-    return problem.likelihood.squares and not isinstance(problem, IndexedProblem)
-
-
-def least_squares_covariance(problem: Problem, verdicts: Verdicts, sse: Floats, rank: Ints) -> Floats:
-    """s² (JᵀJ)⁻¹, with s² = SSE / (n - rank)."""
-    count = problem.trials[verdicts.runs.units]
-    with np.errstate(all="ignore"):
-        variance = np.where(count > rank, sse / (count - rank), np.nan)
-        ratio = variance / (sse / count + problem.constants[-1])
-    covariance = _gauss_newton(problem, verdicts) if by_gauss_newton(problem) else verdicts.covariance
-    return np.asarray(covariance * ratio[:, None, None])
-
-
-def _gauss_newton(problem: Problem, verdicts: Verdicts) -> Floats:
-    runs = verdicts.runs
-    scored = evaluate(problem, runs.point, runs.units, runs.smoothing, exactness=0.0)
-    pressed = (verdicts.trouble == Trouble.LOWER_BOUND) | (verdicts.trouble == Trouble.UPPER_BOUND)
-    covariance = shape_of(problem, scored, pressed).covariance
-    if len(troubled := np.flatnonzero((verdicts.trouble >= Trouble.FLAT).any(axis=0))):
-        covariance[troubled] = covariance_apart_from(
-            problem, scored[troubled], verdicts.trouble[:, troubled], pressed[:, troubled]
+def loglik_at(setup: Setup, params: Mapping[str, float]) -> float:
+    density, point = setup.density_at(params)
+    if ((point < density.lower[:, 0]) | (point > density.upper[:, 0])).any():
+        return -np.inf
+    loss = density.loss_at(point[:, None], np.zeros(1, np.int64))
+    if density.is_approximate and np.isfinite(loss.value[0]) and not loss.error[0] < NOTABLE_ERROR:
+        message = (
+            f"The log-likelihood has an error of about {loss.error[0]:.1g} from integrating out the random effects."
         )
-    return np.where(np.isnan(verdicts.covariance), np.nan, covariance)
+        warnings.warn(message, FitWarning, stacklevel=3)
+    value = (density.loglik_kernel(loss.value) + density.constant())[0]
+    return -np.inf if np.isnan(value) else float(value)

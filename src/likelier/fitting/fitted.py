@@ -2,40 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import ModelRows, rows_of
-from likelier.density.compiled import Problem, summed_loss
-from likelier.density.indexed import IndexedProblem
-from likelier.density.validity import why_invalid
-from likelier.errors import DataError, ModelError
-from likelier.fitting.angles import within_half_a_turn
-from likelier.fitting.fit import Estimates, estimate, joined, least_squares_covariance, start_point
+from likelier.density.base import Density, Loss
 from likelier.fitting.rank import is_merely_redundant, rank
-from likelier.fitting.setup import NO_TRIALS, Setup, whole_point
+from likelier.fitting.setup import Setup
 from likelier.graph.elementary import square
 from likelier.graph.expr import BY_INPUT, VECTOR, ZERO, gate, symbol, where
 from likelier.optimize.descend import evaluate
+from likelier.optimize.objective import Runs, one_after_another
 from likelier.optimize.pool import SAME
-from likelier.optimize.quadratic import shape_of, spiking
-from likelier.optimize.starts import draw
-from likelier.optimize.verdict import OK, UNBOUNDED
-from likelier.parallel import run_blocks
-from likelier.tables import number_label
+from likelier.optimize.quadratic import quadratic_at, spiking
+from likelier.optimize.verdict import OK, UNBOUNDED, Trouble, Verdicts, inverse_apart_from
 
 if TYPE_CHECKING:
-    from likelier.density.marginal.accuracy import Integrated
+    from likelier.fitting.integrated import Integrated
 
-# A block has as many groups as this many nanoseconds evaluate once: about a second's search.
-_BLOCK_COST = 2e6
-_LARGEST_BLOCK = 4096
 _CENTRE = symbol("the mean response", BY_INPUT)
+
+
+class Estimates(NamedTuple):
+    """By unit. `optima` has each unit's distinct results in a row, and `has_spike` whether one of them is a spike.
+
+    `sought` has the flags of `Sought`, unless the estimates come from a file that does not record them.
+    """
+
+    verdicts: Verdicts
+    optima: Runs
+    has_spike: Flags
+    sought: Ints | None = None
+
+    def of(self, lanes: Ints) -> Estimates:
+        optima = self.optima[np.arange(len(self.optima)).reshape(len(self.has_spike), -1)[lanes].ravel()]
+        return Estimates(
+            self.verdicts.of(lanes), optima, self.has_spike[lanes], None if self.sought is None else self.sought[lanes]
+        )
+
+    def of_units(self, units: Ints) -> Estimates:
+        """These units' estimates, for a density that has them alone and in this order."""
+        some, numbers = self.of(units), np.arange(len(units))
+        verdicts = some.verdicts._replace(runs=replace(some.verdicts.runs, units=numbers))
+        optima = replace(some.optima, units=np.repeat(numbers, len(some.optima) // len(units)))
+        return some._replace(verdicts=verdicts, optima=optima)
+
+    def followed_by(self, *others: Estimates) -> Estimates:
+        verdicts, optima, *flags = zip(self, *others, strict=True)
+        return Estimates(Verdicts.followed_by(*verdicts), one_after_another(optima), *map(np.hstack, flags))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +69,31 @@ class Fitted:
         """One group's fit, as that of a table of its rows alone."""
         return Fitted(self.setup.of_unit(unit), self.estimates.of_units(np.array([unit])))
 
+    def with_verdicts(self, verdicts: Verdicts) -> Fitted:
+        """With these in place of their units' own."""
+        better = self.estimates.verdicts.replaced(verdicts.runs.units, verdicts)
+        return Fitted(self.setup, self.estimates._replace(verdicts=better))
+
     @cached_property
     def integrated(self) -> Integrated | None:
         """The integration over any random effects, at the estimates."""
-        return _integrated(self.setup.problem, self.point, self.estimates.verdicts.value)
+        if not self.setup.density.has_effects:
+            return None
+        from likelier.fitting.integrated import Integrated
+
+        return Integrated(self.setup.density, self.point, self.estimates.verdicts.value)
 
     @property
-    def problem(self) -> Problem:
-        return self.integrated.marginal if self.integrated else self.setup.problem
+    def error(self) -> Floats:
+        """The likely error of the log-likelihood, from rounding or integration."""
+        return self.integrated.error if self.integrated else self.setup.density.noise
+
+    @cached_property
+    def density(self) -> Density:
+        """As the fit has come to know it: accurate at the estimates, and with its residuals' degrees of freedom."""
+        if self.integrated:
+            return self.integrated.density
+        return self.setup.density.with_rank(self.rank) if self.is_least_squares else self.setup.density
 
     @property
     def point(self) -> Floats:
@@ -67,23 +101,18 @@ class Fitted:
 
     @property
     def is_least_squares(self) -> bool:
-        return self.problem.likelihood.squares
+        return self.setup.density.squares
 
     @cached_property
     def rank(self) -> Ints:
         """The parameters, less any redundant directions among them."""
-        return rank(rows_of(self.problem, self.setup.table), self.estimates.verdicts)
+        return rank(self.integrated.density if self.integrated else self.setup.density, self.estimates.verdicts)
 
     @cached_property
     def status_but_for_redundancy(self) -> Ints:
         """`OK` too where a redundant direction is all that is wrong, which does not disturb a test."""
         verdicts = self.estimates.verdicts
-        return np.where(is_merely_redundant(self.rows, verdicts, self.rank), OK, verdicts.status)
-
-    @property
-    def rows(self) -> ModelRows:
-        redundant = self.problem.size - self.rank if self.is_least_squares else None
-        return rows_of(self.problem, self.setup.table, redundant)
+        return np.where(is_merely_redundant(self.density, verdicts, self.rank), OK, verdicts.status)
 
     @property
     def k(self) -> Ints:
@@ -92,29 +121,45 @@ class Fitted:
 
     @cached_property
     def covariance(self) -> Floats:
-        """(units, parameters, parameters)."""
-        verdicts = self.estimates.verdicts
-        if self.is_least_squares:
-            return least_squares_covariance(self.problem, verdicts, self.sse, self.rank)
-        return verdicts.covariance
+        """(units, parameters, parameters). For least squares it is s² (JᵀJ)⁻¹, with s² = SSE / (n - rank)."""
+        density, (runs, _, _, _, trouble, covariance) = self.setup.density, self.estimates.verdicts
+        if not self.is_least_squares:
+            return covariance
+        scored = evaluate(density, runs.point, runs.units, runs.smoothing, exactness=0.0)
+        pressed = (trouble == Trouble.LOWER_BOUND) | (trouble == Trouble.UPPER_BOUND)
+        if (trouble >= Trouble.FLAT).any():
+            unscaled = inverse_apart_from(density, scored, trouble, pressed)[0].matrix()
+        else:
+            unscaled = quadratic_at(density, scored, pressed).covariance
+        with np.errstate(all="ignore"):
+            # The optimiser's value is (n/2) log of the padded mean square, by which it has divided the curvature.
+            spare, divisor = density.trials - self.rank, np.exp(2 * scored.value / density.trials)
+            unscaled *= np.where(spare > 0, self.sse / spare / divisor, np.nan)[:, None, None]
+        return np.where(np.isnan(covariance), np.nan, unscaled)
 
     @cached_property
     def constant(self) -> Floats:
         """What the log-likelihood's kernel leaves out."""
-        return _constant(self.problem)
+        return self.setup.density.constant()
 
     @cached_property
     def loglik_kernel(self) -> Floats:
         verdicts = self.estimates.verdicts
-        kernel = _kernel(self.problem, self.sse if self.is_least_squares else verdicts.value)
+        kernel = self.setup.density.loglik_kernel(self.sse if self.is_least_squares else verdicts.value)
         return np.where((verdicts.status == UNBOUNDED) | self.is_exact, np.inf, kernel)
 
     @property
     def is_exact(self) -> Flags:
         """Whether a least-squares curve passes through every point, but for rounding."""
-        if not self.is_least_squares:
-            return np.zeros(self.problem.units, bool)
-        return self.sse <= self.problem.trials * self.problem.rounding_variance
+        return self.sse <= self._loss.error if self.is_least_squares else np.zeros(self.setup.density.units, bool)
+
+    @cached_property
+    def _loss(self) -> Loss:
+        return self.setup.density.loss_at(self.point, np.arange(self.setup.density.units))
+
+    @cached_property
+    def level_optima(self) -> tuple[Floats, Floats]:
+        return self.density.level_optima(self.estimates.verdicts.runs.point)
 
     @cached_property
     def loglik(self) -> Floats:
@@ -122,7 +167,7 @@ class Fitted:
 
     @cached_property
     def sse(self) -> Floats:
-        return summed_loss(self.problem, self.point) if self.is_least_squares else self._squares[0]
+        return self._loss.value if self.is_least_squares else self._squares[0]
 
     @cached_property
     def r2(self) -> Floats:
@@ -132,8 +177,10 @@ class Fitted:
     @cached_property
     def _squares(self) -> Floats:
         """The sums of squares about the curve and about each response's mean. NaN without a curve, and for angles."""
-        problem, sums = self.problem, np.zeros((2, self.problem.units))
-        likelihood, sample = problem.likelihood, problem.sample
+        density, sums = self.density, np.zeros((2, self.density.units))
+        if not density.has_formula:
+            return np.full_like(sums, np.nan)
+        likelihood, sample, values = density.likelihood, density.sample, density.parameter_values(self.point)
         for response in dict.fromkeys(one.response for one in likelihood.observations):
             weight = observed = residual = ZERO
             for one in (one for one in likelihood.observations if one.response is response):
@@ -144,13 +191,13 @@ class Fitted:
                 weight = where(counted, likelihood.weight, weight)
                 observed = where(counted, y, observed)
                 residual = where(counted, gate(weight, square(y - curve)), residual)
-            mass, total, error = problem.unit_sums([weight, weight * observed, residual], self.point)
+            mass, total, error = density.sums([weight, weight * observed, residual], values)
             with np.errstate(all="ignore"):
                 centres = {_CENTRE: np.nan_to_num(total / mass)}
             about_centre = weight * square(observed - _CENTRE)
             # Only a binomial whose n is computed from parameters needs them here.
             states = likelihood.states if about_centre.has_parameters else ()
-            sums += [error, sample.sums([about_centre], problem.parameter_values(self.point) | centres, states)[0]]
+            sums += [error, sample.sums([about_centre], values | centres, states)[0]]
         return sums
 
     def optima(self, unit: int) -> tuple[Floats, Floats]:
@@ -160,14 +207,14 @@ class Fitted:
         runs = runs[runs.value > verdicts.value[unit] + SAME]
         if len(runs):
             # A run that ended on a plateau has found no optimum.
-            runs = runs[~spiking(self.problem, runs).any(axis=0) & shape_of(self.problem, runs).regular]
+            runs = runs[~spiking(self.density, runs).any(axis=0) & quadratic_at(self.density, runs).regular]
         logliks = self.loglik[unit] - np.append(0.0, runs.value - verdicts.value[unit])
         return np.hstack([self.point[:, [unit]], runs.point]), logliks
 
     @property
     def nobs(self) -> Floats:
         """N: trials, so that aggregated and trial-level data rank models alike, with random effects or without."""
-        return self.problem.trials
+        return self.setup.density.trials
 
     @property
     def aic(self) -> Floats:
@@ -182,88 +229,3 @@ class Fitted:
     def bic(self) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.asarray(self.k * np.log(self.nobs) - 2 * self.loglik)
-
-
-def _integrated(problem: Problem, points: Floats, found: Floats | None = None) -> Integrated | None:
-    if not (isinstance(problem, Problem) and problem.likelihood.structure.effects):
-        return None
-    from likelier.density.marginal.accuracy import Integrated
-
-    return Integrated(problem, points, found)
-
-
-def _constant(problem: Problem) -> Floats:
-    if problem.likelihood.squares:
-        return -0.5 * float(np.log(2 * np.pi)) * problem.trials
-    return problem.sample.per_unit(problem.likelihood.constant)
-
-
-def _kernel(problem: Problem, loss: Floats) -> Floats:
-    """The log-likelihood's kernel from the summed loss, which for least squares is the SSE."""
-    with np.errstate(divide="ignore"):
-        return -0.5 * problem.trials * (1 + np.log(loss / problem.trials)) if problem.likelihood.squares else -loss
-
-
-def loglik_at(setup: Setup, point: Floats) -> float:
-    setup.refuse_improper()
-    problem, points = setup.problem, point[:, None]
-    if ((points < problem.lower) | (points > problem.upper)).any():
-        return -np.inf
-    if integrated := _integrated(problem, points):
-        integrated.warn_if_inexact()
-    loss = integrated.value if integrated else summed_loss(problem, points)
-    value = (_kernel(problem, loss) + _constant(problem)).sum()
-    return -np.inf if np.isnan(value) else float(value)
-
-
-def fit_setup(setup: Setup, start: Mapping[str, float] | None, executor: Any = None) -> Fitted:
-    setup.refuse_improper()
-    problem = setup.problem
-    if not problem.trials.all():
-        raise DataError(NO_TRIALS)
-    if (problem.lower > problem.upper).any():
-        raise DataError(why_invalid(problem, 0, setup.table))
-    points = _start(setup, start)
-    if setup.by:
-        size = int(np.clip(_BLOCK_COST / problem.cost, 4, _LARGEST_BLOCK))
-        units = np.split(np.arange(problem.units), range(size, problem.units, size))
-        blocks = [(these, None if points is None else points[:, these]) for these in units]
-        estimates = joined(list(run_blocks(partial(_estimate_block, setup), blocks, "Fitting groups", executor)))
-    else:
-        estimates = estimate(problem, start=points, how=setup.search, seed=setup.seed)
-    estimates = within_half_a_turn(problem, estimates)
-    invalid = estimates.verdicts.value == np.inf
-    if invalid.all():
-        if setup.search or points is None:
-            raise DataError(why_invalid(problem, 0, setup.table))
-        cause = why_invalid(problem, 0, setup.table, points[:, 0])
-        raise ModelError(f"The fit cannot begin at start. {cause}\nGive another start, or leave search on.")
-    if invalid.any():
-        return Fitted(setup.without_invalid(np.flatnonzero(invalid)), estimates.of_units(np.flatnonzero(~invalid)))
-    return Fitted(setup, estimates)
-
-
-def _estimate_block(setup: Setup, block: tuple[Ints, Floats | None]) -> Estimates:
-    # Each block is part of the whole problem, whose pooled hints and number of units steer the search.
-    return estimate(setup.problem, start=block[1], how=setup.search, seed=setup.seed, units=block[0])
-
-
-def _start(setup: Setup, start: Mapping[str, float] | None) -> Floats | None:
-    """The user's start for every unit. With the search on it may be partial, and the best draw fills it in."""
-    problem, names = setup.problem, setup.names
-    if start is None:
-        if not setup.search and names:
-            raise ModelError("search=False needs a start for every parameter.")
-        return None
-    point = start_point(names, start) if setup.search else whole_point(names, start, "start")
-    for name, value, parameter in zip(names, point, problem.likelihood.parameters, strict=True):
-        if value < parameter.low or value > parameter.high:
-            ends = ", ".join(map(number_label, parameter.range))
-            raise ModelError(f"start gives {name} = {number_label(value)}, which is outside its bounds, [{ends}].")
-    points = np.repeat(point[:, None], problem.units, axis=1)
-    if np.isnan(point).any() and not isinstance(problem, IndexedProblem):
-        units = np.arange(problem.units)
-        draws = draw(problem, units, 16, np.random.default_rng(setup.seed)).reshape(len(names), -1)
-        completed = np.where(np.isnan(point)[:, None], draws, point[:, None])
-        points = evaluate(problem, completed, np.repeat(units, 16)).best_of(16).point
-    return np.clip(points, problem.lower, problem.upper)

@@ -20,9 +20,9 @@ from likelier.fitting.saving import (
     to_record,
     value_at,
 )
-from likelier.fitting.setup import GroupSetup, Setup
+from likelier.fitting.setup import Setup
 from likelier.language.syntax import Index, Number, Text
-from likelier.optimize.verdict import _STATUS_OF, STATUSES, UNBOUNDED, UNIDENTIFIED, Trouble
+from likelier.optimize.verdict import STATUS_OF, STATUSES, UNBOUNDED, UNIDENTIFIED, Trouble
 from likelier.tables import Table
 
 _DRIVEN = ("lower_bound", "upper_bound", "rising", "falling", "vanishing")
@@ -34,7 +34,7 @@ def with_own_levels(fitted: Fitted) -> Fitted:
     It does on an alternative that the group never chose, and not on an item that it never saw.
     """
     setup = fitted.setup
-    if not isinstance(setup, GroupSetup | SetupWithLevels):
+    if not setup.is_text or not (setup.whole or isinstance(setup, SetupWithLevels)):
         return fitted
     own, levels = _own_levels(setup), levels_record(setup.structure)
     if own == levels:
@@ -82,7 +82,7 @@ def _narrowed(record: Record, table: Table, levels: Record) -> dict[str, Any]:
     trouble = {name: kind for name, kind in result["trouble"].items() if name not in gone}
     status = result["status"]
     if status == STATUSES[UNIDENTIFIED] and gone:
-        status = STATUSES[_STATUS_OF[[Trouble[kind.upper()] for kind in ("none", *trouble.values())]].max()]
+        status = STATUSES[STATUS_OF[[Trouble[kind.upper()] for kind in ("none", *trouble.values())]].max()]
 
     def remaining(stop: Record) -> dict[str, Any]:
         return {**stop, "estimates": {name: stop["estimates"][name] for name in setup.names}}

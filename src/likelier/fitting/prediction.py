@@ -1,24 +1,28 @@
-"""What each group's fit expects, and draws, at the rows that have its key."""
+"""What a fit expects, and draws, at the rows of any table: for each group of `by`, and with any random effects."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from likelier.arrays import Ints
-from likelier.errors import DataError, listing
+from likelier.arrays import Floats, Ints
+from likelier.errors import DataError, ModelError, listing
 from likelier.fitting.fitted import Fitted
-from likelier.model.prediction import RESIDUAL_SD, Design, design_of, on_new_table, predict, simulate_columns
+from likelier.graph.expr import Expr
+from likelier.model.hierarchy import hierarchy_of
+from likelier.model.population import NEGLIGIBLE_SHARE, with_effects, without_groups
+from likelier.model.prediction import RESIDUAL_SD, Design, design_of, on_new_table, predict, simulate_columns, validity
 from likelier.tables import Table
 
 
 def predicted(fitted: Fitted, design: Design, units: Ints, effects: str | None) -> dict[str, Any]:
     """`units` gives the fit's unit for each of the design's. The last column says which rows are valid."""
     if design.structure.effects or effects is not None:
-        from likelier.fitting.effects import predict_with_effects
-
         columns = predict_with_effects(fitted, design, units, effects)
     else:
-        columns = predict(design, fitted.problem.parameter_values(fitted.point[:, units]))
+        columns = predict(design, fitted.density.parameter_values(fitted.point[:, units]))
     name = "valid"
     while name in design.table.names:
         name += "_"
@@ -30,10 +34,8 @@ def simulated(
     fitted: Fitted, design: Design, units: Ints, rng: np.random.Generator, keep_missing: bool, effects: str | None
 ) -> dict[str, Any]:
     if effects is not None:
-        from likelier.fitting.effects import for_simulation
-
         design = for_simulation(fitted, design, units, effects)
-    values = fitted.problem.parameter_values(fitted.point[:, units])
+    values = fitted.density.parameter_values(fitted.point[:, units])
     if fitted.is_least_squares:
         values[RESIDUAL_SD] = np.sqrt(fitted.sse / fitted.nobs)[units]
     return simulate_columns(design, values, rng, keep_missing)
@@ -93,3 +95,73 @@ def _padded(values: Any, rows: Ints, length: int) -> Any:
     column = np.zeros(length, bool) if kind == "b" else np.full(length, None if kind == "O" else np.nan)
     column[rows] = values
     return column
+
+
+PREDICTED = ("group", "population", "typical")
+
+
+def _by_row(design: Design, units: Ints) -> Ints:
+    return design.in_table_order(units[design.sample.unit_of_row].astype(np.float64)).astype(np.int64)
+
+
+def with_estimated_effects(fitted: Fitted, design: Design, units: Ints) -> Design:
+    """`units` gives the fit's unit for each of the design's. Every group must be one that the fit has met."""
+    assert fitted.integrated is not None
+    effects = fitted.integrated.effects_at(fitted.setup.table, design.table, _by_row(design, units))
+    if len(strangers := np.flatnonzero(np.isnan(effects[0]))) and design.table is not fitted.setup.table:
+        raise DataError(
+            f"The fit has no effects for the {design.structure.group} of {design.table.describe_rows(strangers)}. "
+            'Use its own groups, or draw effects anew with effects="new".'
+        )
+    return with_effects(design, effects)
+
+
+def checked_effects(fitted: Fitted, effects: str | None, choices: tuple[str, ...]) -> str:
+    """The first choice is the default."""
+    if not fitted.setup.structure.effects:
+        raise ModelError(f"effects is {effects!r}, but the model has no random effects.")
+    if effects not in (None, *choices):
+        raise ModelError(f"effects is {effects!r}. Use {listing(map(repr, choices), 'or')}.")
+    return effects or choices[0]
+
+
+def for_simulation(fitted: Fitted, design: Design, units: Ints, effects: str | None) -> Design:
+    """A design that still has its effects gets new ones when it is simulated."""
+    keeps = checked_effects(fitted, effects, ("new", "group")) == "group"
+    return with_estimated_effects(fitted, design, units) if keeps else design
+
+
+def predict_with_effects(fitted: Fitted, design: Design, units: Ints, effects: str | None) -> dict[str, Any]:
+    """As `predict`, and `effects`, which says what each row's prediction is for. New groups get the population's.
+
+    `units` gives the fit's unit for each of the design's.
+    """
+    effects, integrated = checked_effects(fitted, effects, PREDICTED), fitted.integrated
+    assert integrated is not None
+    structure, table, own, unit_of_row = design.structure, design.table, fitted.setup.table, _by_row(design, units)
+    marginal, hierarchy = integrated.density, hierarchy_of(structure)
+    values = marginal.parameter_values(integrated.points[:, np.unique(unit_of_row)])
+    is_known, columns = np.zeros(len(table), bool), {}
+    if effects == "group":
+        estimates = integrated.effects_at(own, table, unit_of_row)
+        if (is_known := ~np.isnan(estimates[0])).any():
+            columns = _predicted(with_effects(design, estimates), values, hierarchy.effects)
+        effects = "population"
+    if len(rows := np.flatnonzero(~is_known)):
+        rest, units = table.take(rows) if is_known.any() else table, unit_of_row[rows]
+        values = marginal.parameter_values(integrated.points[:, np.unique(units)])
+        others = _predicted(without_groups(structure, rest, units, effects), values, hierarchy.standard)
+        columns = columns or others
+        for name, column in columns.items():
+            column[rows] = others[name]
+    return columns | {"effects": np.where(is_known, "group", effects).astype(object)}
+
+
+def _predicted(design: Design, values: Mapping[Expr, Floats], effects: Sequence[Expr]) -> dict[str, Any]:
+    """`valid` also heeds the limits that these symbols enter."""
+    structure, columns = design.structure, predict(design, values)
+    known = {*values, *effects, *(state.symbol for state in structure.states)}
+    known |= {leaf for leaf, facts in structure.columns.items() if facts.header is not None}
+    share = design.values([validity(structure, known)], values)[0]
+    expected = [x for name, x in columns.items() if name != "valid"]
+    return columns | {"valid": (share > 1 - NEGLIGIBLE_SHARE) & np.isfinite(expected).any(axis=0)}

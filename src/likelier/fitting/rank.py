@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import ModelRows
-from likelier.density.indexed import IndexedProblem
+from likelier.density.base import Density
 from likelier.errors import LikelierError
 from likelier.model.likelihood import WEIGHT
 from likelier.optimize.descend import evaluate
@@ -33,43 +32,45 @@ _ESTIMATE_ERROR = 1e-5
 _ROWS_AT_ONCE = 2**17
 
 
-def rank(rows: ModelRows, verdicts: Verdicts) -> Ints:
+def rank(density: Density, verdicts: Verdicts) -> Ints:
     """By unit."""
-    problem, trouble = rows.problem, verdicts.trouble
-    ranks, sound = np.full(problem.units, problem.size), (trouble <= Trouble.KINK).sum(axis=0)
+    trouble = verdicts.trouble
+    ranks, sound = np.full(density.units, density.size), (trouble <= Trouble.KINK).sum(axis=0)
     # Bounds can hide a ridge by holding both its parameters, as those of a*b at a ceiling.
-    doubtful = (trouble >= Trouble.FLAT).any(axis=0) | (problem.size - sound > 1)
+    doubtful = (trouble >= Trouble.FLAT).any(axis=0) | (density.size - sound > 1)
     units = np.flatnonzero(doubtful & (verdicts.status < UNBOUNDED))
-    blocks = np.cumsum(rows.sample.counts[units]) // _ROWS_AT_ONCE
+    blocks = np.cumsum(density.sample.counts[units]) // _ROWS_AT_ONCE
     for block in np.unique(blocks):
         these = units[blocks == block]
-        ranks[these] = np.maximum(_highest_rank(rows, verdicts, these), sound[these])
+        ranks[these] = np.maximum(_highest_rank(density, verdicts, these), sound[these])
     return ranks
 
 
-def is_merely_redundant(rows: ModelRows, verdicts: Verdicts, ranks: Ints) -> Flags:
+def is_merely_redundant(density: Density, verdicts: Verdicts, ranks: Ints) -> Flags:
     """Whether a unit's maximum is an ordinary point, but for directions that are redundant everywhere."""
-    chosen = np.isin(verdicts.trouble, (Trouble.NONE, Trouble.FLAT)).all(axis=0) & (ranks < rows.problem.size)
+    chosen = np.isin(verdicts.trouble, (Trouble.NONE, Trouble.FLAT)).all(axis=0) & (ranks < density.size)
     if len(units := np.flatnonzero(chosen)):
-        found = _rank_at(rows.of_units(units), verdicts.runs.point[:, units], np.random.default_rng(0), _ESTIMATE_ERROR)
+        found = _rank_at(
+            density.of_units(units), verdicts.runs.point[:, units], np.random.default_rng(0), _ESTIMATE_ERROR
+        )
         chosen[units] = (found.rank >= ranks[units]) | ~found.has_spare_cases
     return np.asarray(chosen)
 
 
-def _highest_rank(rows: ModelRows, verdicts: Verdicts, units: Ints) -> Ints:
-    problem, rng, trouble = rows.problem, np.random.default_rng(0), verdicts.trouble[:, units]
-    draws = draw(problem, units, len(_STEPS), rng, boldness=0.3)
+def _highest_rank(density: Density, verdicts: Verdicts, units: Ints) -> Ints:
+    rng, trouble = np.random.default_rng(0), verdicts.trouble[:, units]
+    draws = draw(density, units, len(_STEPS), rng, boldness=0.3)
     points, (kept, felt) = np.empty(trouble.shape), np.zeros((2, *trouble.shape), bool)
     (ranks, confirmed), too_few = np.zeros((2, len(units)), np.int64), np.ones(len(units), bool)
     # A step has no slope and still takes a direction. Only a text model without effects shows where its steps are.
-    may_step = (rows.is_function | (rows.has_groups & problem.space.rough))[:, None]
+    may_step = (~np.bool_(density.has_formula) | (density.has_effects & density.space.rough))[:, None]
     for turn, (step, drawn) in enumerate(zip(_STEPS, draws.transpose(2, 0, 1), strict=True)):
-        if not len(lanes := np.flatnonzero((ranks < problem.size) & (confirmed < _CONFIRMATIONS))):
+        if not len(lanes := np.flatnonzero((ranks < density.size) & (confirmed < _CONFIRMATIONS))):
             break
         start = np.where(trouble > Trouble.FLAT, drawn, verdicts.runs.point[:, units])
         share = np.where(trouble <= Trouble.KINK, 0.05 * step, step)
         points = np.where(kept, points, start + share * (drawn - start))
-        found = _rank_at(rows.of_units(units[lanes]), points[:, lanes], rng, rows.score_error)
+        found = _rank_at(density.of_units(units[lanes]), points[:, lanes], rng, density.score_error)
         all_felt = (found.felt | (may_step & ~felt[:, lanes])).all(axis=0)
         ranks[lanes], confirmed[lanes] = np.maximum(ranks[lanes], found.rank), confirmed[lanes] + all_felt * (step > 0)
         # Every other point gives a second chance to just those parameters that a draw had put on a plateau.
@@ -77,7 +78,7 @@ def _highest_rank(rows: ModelRows, verdicts: Verdicts, units: Ints) -> Ints:
         felt[:, lanes] |= found.felt
         too_few[lanes] &= ~found.has_spare_cases
     if len(lanes := np.flatnonzero(too_few & (ranks < felt.sum(axis=0)))):
-        by_curvature = felt[:, lanes].sum(axis=0) - _ridges(rows, verdicts, units[lanes])
+        by_curvature = felt[:, lanes].sum(axis=0) - _ridges(density, verdicts, units[lanes])
         ranks[lanes] = np.maximum(ranks[lanes], by_curvature)
     return np.asarray(ranks + (may_step & ~felt).sum(axis=0))
 
@@ -91,17 +92,12 @@ class _Found(NamedTuple):
     settled: Flags
 
 
-def _rank_at(rows: ModelRows, points: Floats, rng: np.random.Generator, error: float) -> _Found:
+def _rank_at(density: Density, points: Floats, rng: np.random.Generator, error: float) -> _Found:
     """A level's own parameters are eliminated level by level, which leaves a small matrix for the shared ones."""
-    problem, (size, units) = rows.problem, points.shape
-    first, own = np.arange(units + 1), np.ones(size, bool)
-    parameter = np.repeat(np.arange(size)[:, None], units, axis=1)
-    if isinstance(problem, IndexedProblem):
-        first, own, parameter = problem.first_cell, ~problem.members.is_shared, problem.parameter
-        points = problem.by_cell(points, *problem.cells_of(np.arange(units)))
-        rows = ModelRows(problem.cells, rows.table)
+    size, units = points.shape
+    density, first, own, parameter, points = density.blocks(points)
     with np.errstate(all="ignore"):
-        blocks, is_drawn = _scores(rows, points, rng)
+        blocks, is_drawn = _scores(density, points, rng)
     found = _Found(np.zeros(units, np.int64), np.ones(units, bool), *np.zeros((2, size, units), bool))
     for unit in range(units):
         cells = range(first[unit], first[unit + 1])
@@ -125,47 +121,49 @@ def _rank_at(rows: ModelRows, points: Floats, rng: np.random.Generator, error: f
     return found
 
 
-def _scores(rows: ModelRows, points: Floats, rng: np.random.Generator) -> tuple[list[Floats], Flags]:
+def _scores(density: Density, points: Floats, rng: np.random.Generator) -> tuple[list[Floats], Flags]:
     """For each unit, (cases, parameters), and whether responses were drawn. One row of counts shows one direction."""
-    problem, units = rows.problem, np.arange(points.shape[1])
-    if rows.by_row:
-        if WEIGHT in rows.sample.columns:
-            rows = rows.on(rows.sample.with_columns({WEIGHT: np.sign(rows.weights)}), units)
-        parameters = rows.parameters(points)
-        jets, owner = rows.log_density_gradients(parameters), rows.sample.unit_of_row
-        cases = np.diff(rows.cases(None, whole_sequences=False).bounds)
-        valid = np.isfinite(np.add.reduceat(jets[0], rows.sample.bounds[:-1]))
+    units = np.arange(points.shape[1])
+    if density.by_row:
+        if WEIGHT in density.sample.columns:
+            density = density.on(density.sample.with_columns({WEIGHT: np.sign(density.weights)}), units)
+        parameters = density.parameters(points)
+        jets, owner = density.log_density_gradients(parameters), density.sample.unit_of_row
+        cases = np.diff(density.cases(None, whole_sequences=False).bounds)
+        valid = np.isfinite(np.add.reduceat(jets[0], density.sample.bounds[:-1]))
         copies = valid * np.minimum(len(points) + 1, _ENOUGH_CASES * len(points) // cases)
-        scores, is_drawn = jets[1:] * (rows.weights > 0), np.zeros(len(units), bool)
-        for slopes in () if rows.is_function or rows.has_groups else rows.threshold_gradients(parameters):
-            scores, owner = np.hstack([scores, slopes]), np.append(owner, rows.sample.unit_of_row)
+        scores, is_drawn = jets[1:] * (density.weights > 0), np.zeros(len(units), bool)
+        for slopes in density.threshold_gradients(parameters) or ():
+            scores, owner = np.hstack([scores, slopes]), np.append(owner, density.sample.unit_of_row)
         # Not every model can be simulated.
         with suppress(LikelierError):
             if len(parents := np.repeat(units, copies)):
-                drawn = rows.simulated(parents, points, rng)
+                drawn = density.simulated(parents, points, rng)
                 more = drawn.log_density_gradients({leaf: x[parents] for leaf, x in parameters.items()})
                 scores = np.hstack([scores, more[1:] * (drawn.weights > 0)])
                 owner, is_drawn = np.append(owner, parents[drawn.sample.unit_of_row]), copies > 0
     else:
-        scores, owner, is_drawn = evaluate(problem, points, units).gradient, units, np.zeros(len(units), bool)
-    scores = scores * problem.space.reach(points)[:, owner]
+        scores, owner, is_drawn = evaluate(density, points, units).gradient, units, np.zeros(len(units), bool)
+    scores = scores * density.space.reach(points)[:, owner]
     # No case may drown the others. One without a finite score is no evidence, and can only leave the rank too low.
     largest = np.abs(scores).max(axis=0)
     scores = np.where(np.isfinite(largest), scores / np.maximum(largest, 1), 0.0)
     return np.split(scores.T[np.argsort(owner, kind="stable")], np.cumsum(np.bincount(owner))[:-1]), is_drawn
 
 
-def _ridges(rows: ModelRows, verdicts: Verdicts, units: Ints) -> Ints:
+def _ridges(density: Density, verdicts: Verdicts, units: Ints) -> Ints:
     """Where cases are too few to show every direction: the flat combinations at the estimates.
 
     A parameter that is flat by itself there may matter elsewhere, and is no part of one.
     """
-    problem, flat = rows.problem, (verdicts.trouble[:, units] == Trouble.FLAT).T
-    if isinstance(problem, IndexedProblem):
+    flat = (verdicts.trouble[:, units] == Trouble.FLAT).T
+    if density.layout.shape.has_levels:
         return np.asarray(flat.sum(axis=1))
-    runs = evaluate(problem, verdicts.runs.point[:, units], units)
-    reach = problem.space.reach(runs.point).T
+    runs = evaluate(density, verdicts.runs.point[:, units], units)
+    reach = density.space.reach(runs.point).T
     hessian = np.nan_to_num(runs.hessian * reach[:, None] * reach[:, :, None], posinf=0.0, neginf=0.0)
     curved = flat & (hessian.diagonal(0, 1, 2) > LEVEL)
     values = np.linalg.eigvalsh(hessian * curved[:, None] * curved[:, :, None])
-    return np.asarray(curved.sum(axis=1) - (values > np.maximum(LEVEL, rows.score_error * values[:, -1:])).sum(axis=1))
+    return np.asarray(
+        curved.sum(axis=1) - (values > np.maximum(LEVEL, density.score_error * values[:, -1:])).sum(axis=1)
+    )

@@ -7,26 +7,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.compiled import Problem
-from likelier.density.indexed import IndexedProblem
-from likelier.density.levels_fitting import _as_runs
+from likelier.density.base import Density
 from likelier.errors import ModelError
-from likelier.fitting.covariance import SHARED, Arrow, arrow_of
-from likelier.fitting.fit import Estimates
-from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import Setup
+from likelier.fitting.covariance import Compact, compact
+from likelier.fitting.fitted import Estimates, Fitted
+from likelier.fitting.setup import Bound, Setup
 from likelier.language.binding import bind_to
 from likelier.language.outline import outline
 from likelier.language.roles import ColumnFacts, assign_roles, column_facts
 from likelier.language.structure import Structure
 from likelier.language.unparse import resolved
+from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs
 from likelier.optimize.pool import SAME
@@ -43,7 +41,7 @@ MOST_DRIFT = 1e-4
 class Stored(NamedTuple):
     """What a file says of each unit. `has_drifted` is whether the model and the data now give another likelihood."""
 
-    arrows: Sequence[Arrow]
+    covariances: Sequence[Compact]
     loglik: Floats
     loglik_kernel: Floats
     has_drifted: Flags
@@ -65,7 +63,7 @@ class Loaded(Fitted):
     @cached_property
     def covariance(self) -> Floats:
         matrices: Floats = np.empty(self.estimates.verdicts.covariance.shape)
-        for arrow, matrix in zip(self.stored.arrows, matrices, strict=True):
+        for arrow, matrix in zip(self.stored.covariances, matrices, strict=True):
             arrow.write_out(matrix)
         return matrices
 
@@ -86,7 +84,7 @@ class SetupWithLevels(Setup):
     combinations: Record | None = None
 
     @cached_property
-    def structure(self) -> Structure:
+    def _bound(self) -> Bound:
         model = outline(self.model)
         roles = assign_roles(model, self.table.names, self.parameters)
         facts = []
@@ -100,10 +98,12 @@ class SetupWithLevels(Setup):
                 column = ColumnFacts(column.name, column.header)
             facts.append(column)
         structure = bind_to(model, roles, tuple(facts), self.table)
-        if not self.combinations:
-            return structure
-        occurring = tuple((name, tuple(map(tuple, cells))) for name, cells in self.combinations.items())
-        return bind_to(model, roles, tuple(facts), self.table, structure.indexing._replace(occurring=occurring))
+        if self.combinations:
+            occurring = tuple((name, tuple(map(tuple, cells))) for name, cells in self.combinations.items())
+            structure = bind_to(
+                model, roles, tuple(facts), self.table, structure.indexing._replace(occurring=occurring)
+            )
+        return Bound(structure, self.table, [])
 
 
 def _combinations(structure: Structure) -> dict[str, Any]:
@@ -161,7 +161,11 @@ def _results(fitted: Fitted) -> dict[str, Any]:
     optima = optima[optima.converged & (optima.value < np.inf) & (optima.value > verdicts.value[optima.units] + SAME)]
     for unit, stop in zip(optima.units.tolist(), stops(optima), strict=True):
         others[unit].append(stop)
-    interiors, arrows, troubled = stops(verdicts.runs), _arrows(fitted), (verdicts.trouble != Trouble.NONE) & ~is_idle
+    interiors, covariances, troubled = (
+        stops(verdicts.runs),
+        _covariances(fitted),
+        (verdicts.trouble != Trouble.NONE) & ~is_idle,
+    )
     results = [
         {
             "group": list(setup.groups.labels(group)) if setup.by else [],
@@ -171,10 +175,10 @@ def _results(fitted: Fitted) -> dict[str, Any]:
             "loglik_kernel": json_number(float(fitted.loglik_kernel[unit])),
             "estimates": by_name(fitted.point[:, unit], ~is_idle[:, unit]),
             "covariance": {
-                "parameters": names[arrows[unit].parameters].tolist(),
-                "rows": json_numbers(arrows[unit].rows),
-                "blocks": list(map(json_numbers, arrows[unit].blocks)),
-                "pivots": arrows[unit].pivots.tolist(),
+                "parameters": names[covariances[unit].parameters].tolist(),
+                "rows": json_numbers(covariances[unit].rows),
+                "blocks": list(map(json_numbers, covariances[unit].blocks)),
+                "pivots": covariances[unit].pivots.tolist(),
             },
             "trouble": {
                 names[i]: Trouble(verdicts.trouble[i, unit]).name.lower() for i in np.flatnonzero(troubled[:, unit])
@@ -189,16 +193,13 @@ def _results(fitted: Fitted) -> dict[str, Any]:
     return {"idle": by_name(resting, ~np.isnan(resting)), "results": results}
 
 
-def _arrows(fitted: Fitted) -> Sequence[Arrow]:
-    if isinstance(fitted, Loaded) and any(arrow.blocks for arrow in fitted.stored.arrows):
-        return fitted.stored.arrows
-    problem, level = fitted.setup.problem, np.full(len(fitted.setup.names), SHARED)
-    if isinstance(problem, IndexedProblem):
-        own = problem.members.parameter[~problem.members.is_shared]
-        level[own[own >= 0]] = np.nonzero(own >= 0)[1]
+def _covariances(fitted: Fitted) -> Sequence[Compact]:
+    if isinstance(fitted, Loaded) and any(arrow.blocks for arrow in fitted.stored.covariances):
+        return fitted.stored.covariances
+    level = fitted.setup.density.layout.shape.level
     trouble = fitted.estimates.verdicts.trouble[level == SHARED]
     hidden = ~np.isin(trouble, (Trouble.NONE, Trouble.LOWER_BOUND, Trouble.UPPER_BOUND))
-    return [arrow_of(matrix, level, count) for matrix, count in zip(fitted.covariance, hidden.sum(axis=0), strict=True)]
+    return [compact(matrix, level, count) for matrix, count in zip(fitted.covariance, hidden.sum(axis=0), strict=True)]
 
 
 def from_version_1(record: Record) -> dict[str, Any]:
@@ -253,7 +254,7 @@ class _Reader:
         trouble[self.positions(result["trouble"])] = [Trouble[kind.upper()] for kind in result["trouble"].values()]
         return trouble
 
-    def arrow(self, record: Record) -> Arrow:
+    def arrow(self, record: Record) -> Compact:
         known = self.positions(record["parameters"])
         rows = np.array(record["rows"], float).reshape(len(record["rows"]), len(known))
         blocks = [np.array(block, float).reshape(len(block), len(block)) for block in record["blocks"]]
@@ -263,28 +264,28 @@ class _Reader:
             raise ValueError("a variance is missing or negative")
         if not np.isfinite(rows[pivots]).all():
             raise ValueError("a covariance is missing")
-        return Arrow(known, rows, blocks, pivots)
+        return Compact(known, rows, blocks, pivots)
 
 
 def _rebuilt(setup: Setup, results: Sequence[Record], idle: Record) -> Loaded:
     reader, units = _Reader(setup.names, idle), np.arange(len(results))
     point = reader.points(results)
     loglik, kernel = np.array([[result[key] for result in results] for key in ("loglik", "loglik_kernel")], float)
-    problem, value = value_at(setup, point, -kernel)
-    runs = _runs(problem, reader, [result["interior"] for result in results], units)
+    density, value = value_at(setup, point, -kernel)
+    runs = _runs(density, reader, [result["interior"] for result in results], units)
     status = np.array([STATUSES.index(result["status"]) for result in results])
     trouble = np.array([reader.trouble(result) for result in results]).T
     unwritten = np.broadcast_to(np.nan, (len(units), len(point), len(point)))
     verdicts = Verdicts(runs, point, value, status, trouble, unwritten)
     has_spike = np.array([bool(result["has_spike"]) for result in results])
-    others = (_optima(problem, reader, results), has_spike, _sought(results))
+    others = (_optima(density, reader, results), has_spike, _sought(results))
     now, regular = Fitted(setup, Estimates(verdicts, *others)), np.isfinite(kernel)
     with np.errstate(invalid="ignore"):
         has_drifted = regular & ~(np.abs(now.loglik_kernel - kernel) <= MOST_DRIFT * (1 + 1e-3 * np.abs(kernel)))
     if not now.is_least_squares:
         verdicts = verdicts._replace(value=np.where(regular & ~has_drifted, -kernel, value))
-    arrows = [reader.arrow(result["covariance"]) for result in results]
-    return Loaded(setup, Estimates(verdicts, *others), Stored(arrows, loglik, kernel, has_drifted))
+    covariances = [reader.arrow(result["covariance"]) for result in results]
+    return Loaded(setup, Estimates(verdicts, *others), Stored(covariances, loglik, kernel, has_drifted))
 
 
 def _sought(results: Sequence[Record]) -> Ints | None:
@@ -293,15 +294,15 @@ def _sought(results: Sequence[Record]) -> Ints | None:
     return np.array([sum({Sought[flag.upper()] for flag in result["sought"]}) for result in results], np.int64)
 
 
-def value_at(setup: Setup, point: Floats, saved: Floats) -> tuple[Problem, Floats]:
+def value_at(setup: Setup, point: Floats, saved: Floats) -> tuple[Density, Floats]:
     """The problem as the fit ended on it, and its value for each unit."""
     if not setup.structure.effects:
-        return setup.problem, _evaluated(setup.problem, point, np.arange(len(saved)), np.zeros(len(saved))).value
-    from likelier.density.marginal.accuracy import Integrated
+        return setup.density, evaluate(setup.density, point, np.arange(len(saved))).value
+    from likelier.fitting.integrated import Integrated
 
     # The problem begins with its coarsest rules, and the fit ended on finer ones.
-    integrated = Integrated(setup.problem, point)
-    return integrated.marginal, integrated.nearest(saved)
+    integrated = Integrated(setup.density, point)
+    return integrated.density, integrated.nearest(saved)
 
 
 def setup_of(record: Record, table: Table) -> Setup:
@@ -319,27 +320,16 @@ def setup_of(record: Record, table: Table) -> Setup:
     return SetupWithLevels(**own, levels=levels, combinations=combinations)
 
 
-def _evaluated(problem: Problem, points: Floats, units: Ints, smoothing: Floats) -> Runs:
-    if not isinstance(problem, IndexedProblem):
-        return evaluate(problem, points, units, smoothing)
-    # Its whole Hessian may be too large to write out.
-    cells, counts = problem.cells_of(units)
-    by_cell = evaluate(problem.cells, problem.by_cell(points, cells, counts), cells).value
-    return _as_runs(problem, points, units, problem.combined(by_cell, cells, counts)[0], smoothing)
+def _runs(density: Density, reader: _Reader, stops: Sequence[Record], units: Ints) -> Runs:
+    runs = evaluate(density, reader.points(stops), units, np.array([stop["softness"] for stop in stops], float))
+    return runs.changed(runs.at.converged, np.array([bool(stop["converged"]) for stop in stops]))
 
 
-def _runs(problem: Problem, reader: _Reader, stops: Sequence[Record], units: Ints) -> Runs:
-    runs = _evaluated(problem, reader.points(stops), units, np.array([stop["softness"] for stop in stops], float))
-    slots = runs.slots.copy()
-    slots[runs.at.converged] = [bool(stop["converged"]) for stop in stops]
-    return replace(runs, slots=slots)
-
-
-def _optima(problem: Problem, reader: _Reader, results: Sequence[Record]) -> Runs:
+def _optima(density: Density, reader: _Reader, results: Sequence[Record]) -> Runs:
     """Every unit needs equally many, so runs that count as unfinished fill the places that are left."""
     width = 1 + max(len(result["other_optima"]) for result in results)
     stops = []
     for result in results:
         filler = {**result["interior"], "converged": False}
         stops += [filler, *result["other_optima"], *[filler] * width][:width]
-    return _runs(problem, reader, stops, np.repeat(np.arange(len(results)), width))
+    return _runs(density, reader, stops, np.repeat(np.arange(len(results)), width))

@@ -11,24 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.compiled import Problem
-from likelier.density.indexed import problem_of
-from likelier.density.validity import why_invalid
-from likelier.errors import DataError, ModelError, listing
-from likelier.fitting.fit import start_point
+from likelier.density.base import Density
+from likelier.density.compiled import Compiled
+from likelier.errors import DataError, ModelError, option
+from likelier.fitting.inputs import checked_seed, checked_start, parameter_names, point_of
 from likelier.language.binding import bind
 from likelier.language.outline import outline
 from likelier.language.responses import refuse_formula, refuse_improper, refuse_unmarked_misses
 from likelier.language.roles import assign_roles
-from likelier.language.structure import Structure
+from likelier.language.structure import Structure, Variable
 from likelier.model.double_use import refuse_double_use
 from likelier.model.groups import Groups, groups_of
+from likelier.model.likelihood import Likelihood
 from likelier.model.preparation import Fault, Prepared, Unscored, nothing_scored, prepare
 from likelier.model.sample import Sample
 from likelier.tables import Table
 from likelier.tables.spelling import as_number
-
-_OWN_STREAMS = int.from_bytes(b"like")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +34,8 @@ class Setup:
     """`weights` and `by` are headers of the table. If `parameters` is given, those names are parameters and no others.
 
     With `by`, the units are the groups that can be fitted. `invalid` are groups in which the search found no valid
-    point, and which are therefore units no longer.
+    point, and which are therefore units no longer. With `whole`, the table is one `unit` of that study, whose levels
+    and hints it keeps.
     """
 
     model: str
@@ -48,6 +47,8 @@ class Setup:
     parameters: frozenset[str] | None = None
     by: tuple[str, ...] = ()
     invalid: tuple[int, ...] = ()
+    whole: Setup | None = None
+    unit: int = 0
 
     def __post_init__(self) -> None:
         checked_seed(self.seed)
@@ -58,46 +59,30 @@ class Setup:
         # Text and data travel; graphs and kernels are made again where they are needed.
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
-    @cached_property
+    @property
     def structure(self) -> Structure:
-        return self._bound.structure if self.by else bind(self.model, self.table, self.parameters)
+        return self.whole.structure if self.whole else self._bound.structure
 
-    def refuse_improper(self) -> None:
-        """Asked where a likelihood is first computed and not in binding, so that any saved fit still opens."""
-        # A slip in the text comes first, but not the text column that only a formula would take for a predictor.
-        with suppress(DataError):
-            _ = self.structure
-        refuse_formula(model := outline(self.model), assign_roles(model, self.table.names, self.parameters))
-        refuse_improper(self.structure)
-        refuse_unmarked_misses(self.structure)
-        refuse_double_use(self.prepared.likelihood, self.prepared.sample, self.table)
-
-    @cached_property
-    def prepared(self) -> Prepared:
-        if self.by:
-            return self._study.prepared
-        prepared = prepare(self.structure, self.table, self.method, self.weights)
-        if prepared.faults:
-            raise prepared.faults[0].error()
-        return prepared
-
-    @cached_property
+    @property
     def groups(self) -> Groups:
         """The groups' keys, which of them are the units, and why the others are not."""
-        return self._study.groups if self.by else groups_of(self.table, ())
+        return self._study.groups
 
-    @cached_property
-    def problem(self) -> Problem:
-        if self.by:
-            return self._study.problem
-        prepared = self.prepared
-        if len(self.table) == sum(map(len, prepared.unscored)):
-            raise DataError(nothing_scored(map(len, prepared.unscored)))
-        return problem_for(prepared)
+    @property
+    def density(self) -> Density:
+        return self._study.density
+
+    @property
+    def unscored(self) -> Unscored:
+        return self._study.unscored
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.density.variables
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(parameter.name for parameter in self.prepared.likelihood.parameters)
+        return tuple(variable.label for variable in self.variables)
 
     @property
     def is_text(self) -> bool:
@@ -109,103 +94,117 @@ class Setup:
         used = [(name.strip(), (header or name).strip()) for name, header in self.structure.roles.data]
         return [name if name == header else f"{name} ({header})" for name, header in used]
 
-    @property
-    def unscored(self) -> Unscored:
-        return self.prepared.unscored
+    def starting_at(self, start: Mapping[str, float] | None) -> tuple[Setup, Floats | None]:
+        """The setup for a fit from the user's start, and that start. With the search on it may be partial."""
+        self.refuse_improper()
+        if start is None:
+            if not self.search and self.names:
+                raise ModelError(option("search", False) + " needs a start for every parameter.")
+            return self, None
+        return self, checked_start(self.variables, start, not self.search)
+
+    def density_at(self, params: Mapping[str, float]) -> tuple[Density, Floats]:
+        """For one evaluation at these values, with their point."""
+        setup = replace(self, parameters=parameter_names(params))
+        setup.refuse_improper()
+        return setup.density, point_of(setup.variables, params)
+
+    def refuse_improper(self) -> None:
+        """Asked where a likelihood is first computed and not in binding, so that any saved fit still opens."""
+        # A slip in the text comes first, but not the text column that only a formula would take for a predictor.
+        with suppress(DataError):
+            _ = self.structure
+        refuse_formula(model := outline(self.model), assign_roles(model, self.table.names, self.parameters))
+        refuse_improper(self.structure)
+        refuse_unmarked_misses(self.structure)
+        refuse_double_use(self.density.likelihood, self.density.sample, self.table)
 
     @cached_property
     def _bound(self) -> Bound:
-        return bind_study(self.model, self.table, self.parameters)
+        if self.by:
+            return bind_study(self.model, self.table, self.parameters)
+        return Bound(bind(self.model, self.table, self.parameters), self.table, [])
 
     @cached_property
     def _study(self) -> Study:
-        study = study_of(self._bound, groups_of(self.table, self.by), self.method, self.weights)
-        return study.without_invalid(self.invalid)
+        if self.whole:
+            return self.whole._study.alone(self.unit, self.table)
+        return self._without(self._every_group(), self.invalid)
+
+    def _every_group(self) -> Study:
+        groups = groups_of(self.table, self.by)
+        if self.by:
+            return study_of(self._bound, groups, self.method, self.weights)
+        prepared = prepare(self.structure, self.table, self.method, self.weights)
+        if prepared.faults:
+            raise prepared.faults[0].error()
+        if len(self.table) == sum(map(len, prepared.unscored)):
+            raise DataError(nothing_scored(map(len, prepared.unscored)))
+        return Study(groups, density_of(prepared.likelihood, prepared.sample, self.table), prepared.unscored)
+
+    def _without(self, study: Study, groups: Sequence[int]) -> Study:
+        return study.without_invalid(groups)
 
     def without_invalid(self, units: Ints) -> Setup:
         """The same without these units, in which no point is valid."""
         groups = tuple(self.groups.fitted[units].tolist())
         other = replace(self, invalid=self.invalid + groups)
-        vars(other)["_study"] = self._study.without_invalid(groups)
+        vars(other)["_study"] = self._without(self._study, groups)
         return other
 
     def of_unit(self, unit: int) -> Setup:
         table = self.table.take(self.groups.rows(self.groups.fitted[unit]))
-        options = (self.method, self.weights, self.seed, self.search, self.parameters)
-        return GroupSetup(self.model, table, *options, whole=self, unit=unit)
+        return replace(self, table=table, by=(), invalid=(), whole=self, unit=unit)
 
 
-@dataclass(frozen=True, eq=False)
-class GroupSetup(Setup):
-    """One unit of `whole`, as if its rows were a table of their own. Levels and hints stay the whole table's."""
+def density_of(likelihood: Likelihood, sample: Sample, table: Table) -> Density:
+    """The one that suits the model. The rarer kinds are loaded only for a model that needs them."""
+    if likelihood.structure.effects:
+        from likelier.density.marginal.density import Marginal
 
-    whole: Setup = None  # type: ignore[assignment]
-    unit: int = 0
+        return Marginal(likelihood, sample, table)
+    if likelihood.structure.big_index:
+        from likelier.density.indexed import Indexed, one_level
 
-    @cached_property
-    def structure(self) -> Structure:
-        return self.whole.structure
-
-    @cached_property
-    def prepared(self) -> Prepared:
-        return self.whole._study.alone(self.unit)
-
-    @cached_property
-    def problem(self) -> Problem:
-        return self.whole.problem.on(self.prepared.sample, np.array([self.unit]))
-
-
-def checked_seed(seed: int) -> int:
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise ModelError(f"seed is {seed!r}. Use a whole number, 0 or more.")
-    return int(seed)
-
-
-def generator(seed: int, *stream: int) -> np.random.Generator:
-    """Random numbers for a user's seed. Each `stream` has its own."""
-    # Apart from default_rng(seed), with which the user may have drawn the very predictors that responses are drawn for.
-    return np.random.default_rng(np.random.SeedSequence(checked_seed(seed), spawn_key=(_OWN_STREAMS, *stream)))
-
-
-def parameter_names(params: Mapping[str, float]) -> frozenset[str]:
-    if not hasattr(params, "keys"):
-        raise ModelError('params maps parameters to numbers, such as {"a": 0.5}.')
-    return frozenset(str(name).partition("[")[0] for name in params.keys())  # noqa: SIM118 (it may be a Series)
-
-
-def whole_point(names: tuple[str, ...], params: Mapping[str, float], option: str = "params") -> Floats:
-    point = start_point(names, params, option)
-    if missing := [name for name, value in zip(names, point, strict=True) if np.isnan(value)]:
-        raise ModelError(f"{option} gives no value for {listing(missing)}.")
-    return point
+        if not one_level(likelihood).members.is_shared.all():
+            return Indexed(likelihood, sample, table)
+    return Compiled(likelihood, sample, table)
 
 
 NO_TRIALS = "The rows hold no trials, so there is nothing to fit."
 
 
 class Study(NamedTuple):
-    groups: Groups
-    prepared: Prepared
-    problem: Problem
+    """A table's groups as the units of one density. A group that cannot be fitted is set aside with its cause."""
 
-    def without_invalid(self, invalid: Sequence[int]) -> Study:
-        """The same without these groups, in which no point is valid. The others keep their hints."""
+    groups: Groups
+    density: Density
+    unscored: Unscored
+
+    def without_invalid(self, invalid: Sequence[int], point: Floats | None = None) -> Study:
+        """Without these groups, in which this point or else every one is invalid. The rest keep their hints."""
         if not invalid:
             return self
-        groups = self.groups.without(invalid, self._why_invalid)
-        prepared = _of_fitted(self.prepared, groups)
-        return Study(groups, prepared, self.problem.on(prepared.sample, self.groups.unit_of_group[groups.fitted]))
+        groups = some_fitted(self.groups.without(invalid, partial(self._why_invalid, point)))
+        return Study(groups, self.density.of_units(self.groups.unit_of_group[groups.fitted]), self.unscored)
 
-    def _why_invalid(self, group: int) -> str:
-        return why_invalid(self.problem, self.groups.unit_of_group[group], self.groups.table)
+    def _why_invalid(self, point: Floats | None, group: int) -> str:
+        return self.density.why_invalid(self.groups.unit_of_group[group], point)
 
-    def alone(self, unit: int) -> Prepared:
-        """One unit, with its rows numbered as in a table of that group alone."""
-        group = self.groups.fitted[unit]
-        rows, sample = self.groups.rows(group), self.prepared.sample.of_units(np.array([unit]))
+    def alone(self, unit: int, table: Table) -> Study:
+        """One unit, on the table of that group alone."""
+        rows, sample = self.groups.rows(self.groups.fitted[unit]), self.density.sample.of_units(np.array([unit]))
         sample = Sample(sample.columns, sample.bounds, np.searchsorted(rows, sample.table_rows()))
-        unscored = Unscored(*(np.flatnonzero(_among(rows, those)) for those in self.prepared.unscored))
-        return Prepared(self.prepared.likelihood, sample, np.zeros(1, np.int64), unscored, [])
+        unscored = Unscored(*(np.flatnonzero(_among(rows, those)) for those in self.unscored))
+        return Study(groups_of(table, ()), self.density.on(sample, np.array([unit]), table), unscored)
+
+
+def some_fitted(groups: Groups) -> Groups:
+    if len(groups.fitted) == 0:
+        raise DataError(
+            (f"No group can be fitted. For {groups.describe(0)}: " if groups.columns else "") + groups.causes[0]()
+        )
+    return groups
 
 
 def _among(rows: Ints, ordered: Ints) -> Ints:
@@ -248,14 +247,6 @@ def _numbers_among_words(table: Table, header: str) -> tuple[Floats, Fault]:
     return np.array(readings, float)[codes], Fault(np.flatnonzero(is_word), describe)
 
 
-def problem_for(prepared: Prepared) -> Problem:
-    if not prepared.likelihood.structure.effects:
-        return problem_of(prepared.likelihood, prepared.sample)
-    from likelier.density.marginal.density import Marginal
-
-    return Marginal(prepared.likelihood, prepared.sample)
-
-
 def study_of(bound: Bound, groups: Groups, method: str | None, weights: str | None) -> Study:
     prepared = prepare(bound.structure, bound.table, method, weights, groups.of_row)
     groups = groups.without_faults(bound.faults + prepared.faults)
@@ -266,9 +257,9 @@ def study_of(bound: Bound, groups: Groups, method: str | None, weights: str | No
     trials = prepared.sample.per_unit(prepared.likelihood.trials)
     groups = groups.without(groups.fitted[trials == 0].tolist(), lambda _: NO_TRIALS)
     prepared = _of_fitted(prepared, groups)
-    problem = problem_for(prepared)
-    cornered = groups.fitted[(problem.lower > problem.upper).any(axis=0)]
-    return Study(groups, prepared, problem).without_invalid(cornered.tolist())
+    density = density_of(prepared.likelihood, prepared.sample, groups.table)
+    cornered = groups.fitted[(density.lower > density.upper).any(axis=0)]
+    return Study(groups, density, prepared.unscored).without_invalid(cornered.tolist())
 
 
 def _nothing_scored(unscored: Ints, group: int) -> str:
@@ -276,9 +267,7 @@ def _nothing_scored(unscored: Ints, group: int) -> str:
 
 
 def _of_fitted(prepared: Prepared, groups: Groups) -> Prepared:
-    if len(groups.fitted) == 0:
-        raise DataError(f"No group can be fitted. For {groups.describe(0)}: {groups.causes[0]()}")
     sample = prepared.sample
-    if len(groups.fitted) < len(prepared.groups):
+    if len(some_fitted(groups).fitted) < len(prepared.groups):
         sample = sample.of_units(np.searchsorted(prepared.groups, groups.fitted))
     return replace(prepared, sample=sample, groups=groups.fitted, faults=[])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.base import with_gradient
+from likelier.density.symbolic import with_gradient
 from likelier.errors import ModelError
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import Expr
@@ -11,6 +11,7 @@ from likelier.graph.walk import symbols
 from likelier.inference.cutoffs import cutoffs
 from likelier.inference.profile import profile_quantity
 from likelier.inference.quantities import Quantity, delta_error
+from likelier.model.population import for_bands
 from likelier.model.prediction import Design, design_of, expectations, on_new_table
 from likelier.model.subsample import kinds
 from likelier.tables import Table
@@ -28,10 +29,8 @@ def bands(
     used, units = table.take(rows), unit_of_row[rows]
     design = design_of(on_new_table(fitted.setup.structure, used), used, units)
     if design.structure.effects:
-        from likelier.fitting.effects import for_bands
-
         design, method = for_bands(design, units, effects, method)
-    parameters, found = fitted.problem.likelihood.parameters, {}
+    parameters, found = fitted.density.likelihood.parameters, {}
     expected = expectations(design.structure)
     columns = {leaf: design.in_table_order(design.sample.columns[leaf]) for leaf in _columns(design, expected)}
     # With response times the expectations are quadratures, which take a hundred times longer to profile.
@@ -43,7 +42,7 @@ def bands(
     if method == "profile" and design.structure.states:
         raise ModelError('What a model with a state expects has no profile band. Use method="wald".')
     if method == "auto":
-        affordable = len(first) * len(expected) * (fitted.problem.cost + 2000) < _AFFORDABLE
+        affordable = len(first) * len(expected) * (fitted.density.cost + 2000) < _AFFORDABLE
         method = "profile" if affordable else "wald"
     for name, root in expected.items():
         if method == "profile":
@@ -69,9 +68,9 @@ def _profiled(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> 
 
 def _by_delta_method(fitted: Fitted, design: Design, root: Expr, units: Ints, level: float, is_share: bool) -> Floats:
     """On the logit or log scale where the mean has such bounds, so that the band keeps within them."""
-    parameters = fitted.problem.likelihood.parameters
+    parameters = fitted.density.likelihood.parameters
     roots, states = with_gradient(root, parameters, tuple(design.states))
-    given = fitted.problem.parameter_values(fitted.point[:, np.unique(units)])
+    given = fitted.density.parameter_values(fitted.point[:, np.unique(units)])
     values = design.in_table_order(design.sample.values(roots, given, states))
     mean, error = values[0], np.empty(len(units))
     for begin in range(0, len(units), step := max(1, 2**20 // max(len(parameters), 1) ** 2)):

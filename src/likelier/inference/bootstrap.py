@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.base import Cases, ModelRows
+from likelier.density.base import Cases, Density
 from likelier.errors import ModelError
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import generator
-from likelier.inference.labels import aligned
-from likelier.inference.refit import Starts, refit, starts_of
+from likelier.fitting.inputs import generator
+from likelier.fitting.refit import Starts, refit, starts_of
+from likelier.fitting.symmetries import aligned
 from likelier.inference.sandwich import Influence, influence
 from likelier.optimize.descend import evaluate
 from likelier.optimize.verdict import STATUSES, UNBOUNDED, Trouble
@@ -36,7 +36,7 @@ class Block(NamedTuple):
         return units[np.arange(self.begin, self.end) // count]
 
 
-def blocks_of(rows: ModelRows, units: Ints, count: int) -> list[Block]:
+def blocks_of(rows: Density, units: Ints, count: int) -> list[Block]:
     """For `count` replicates of each unit. Their size depends on the data alone, and bounds the memory in use."""
     size = int(np.clip(_ROWS_AT_ONCE // rows.sample.counts[units].max(initial=1), 1, _DATA_SETS_AT_ONCE))
     return [Block(begin, min(begin + size, count * len(units))) for begin in range(0, count * len(units), size)]
@@ -54,14 +54,14 @@ class Plan:
     seed: int
 
     @property
-    def rows(self) -> ModelRows:
-        return self.fitted.rows
+    def rows(self) -> Density:
+        return self.fitted.density
 
     @property
     def blocks(self) -> list[Block]:
         return blocks_of(self.rows.expanded if self.kind == "parametric" else self.rows, self.units, self.count)
 
-    def draw(self, block: Block, cases: Cases | None = None) -> tuple[ModelRows, Ints]:
+    def draw(self, block: Block, cases: Cases | None = None) -> tuple[Density, Ints]:
         """The block's data sets, and the unit that each came from. Without `cases` they are simulated."""
         parents, rng = block.parents(self.units, self.count), generator(self.seed, block.begin)
         if cases is None:
@@ -91,7 +91,7 @@ def can_simulate(fitted: Fitted, units: Ints) -> Ints:
 
 
 def bootstrap(plan: Plan, search: bool | None = None, executor: Any = None) -> Replicates:
-    size, cases = plan.fitted.problem.size, None
+    size, cases = plan.fitted.density.size, None
     if plan.kind != "parametric":
         cases = plan.rows.cases(plan.cluster)
         plan.rows.require_several(cases, plan.units, "Resampling")
@@ -112,9 +112,9 @@ class _Refitter:
     def __call__(self, block: Block) -> tuple[Floats, Ints]:
         fitted = self.plan.fitted
         drawn, parents = self.plan.draw(block, self.cases)
-        found = refit(drawn.problem, self.starts, parents, self.plan.seed)
+        found = refit(drawn, self.starts, parents, self.plan.seed)
         errors = np.sqrt(fitted.covariance.diagonal(0, 1, 2).T)
-        points = aligned(drawn.problem, found.point, found.value, fitted.point[:, parents], errors[:, parents])
+        points = aligned(drawn, found.point, found.value, fitted.point[:, parents], errors[:, parents])
         if found.status.any():
             # After a change of labels it is no longer known which parameter a verdict concerns.
             relabelled = (points != found.point).any(axis=0) & (found.trouble >= Trouble.FLAT).any(axis=0)
@@ -172,7 +172,7 @@ def _influence(plan: Plan) -> Influence:
     plan = Plan(fitted, plan.units, min(plan.count, _DRAWS_FOR_SKEWNESS), plan.kind, None, plan.seed)
     shifts = []
     for drawn, parents in map(plan.draw, plan.blocks):
-        slopes = evaluate(drawn.problem, fitted.point[:, parents], np.arange(len(parents))).gradient
+        slopes = evaluate(drawn, fitted.point[:, parents], np.arange(len(parents))).gradient
         shifts.append(-np.einsum("lij,jl->il", np.nan_to_num(fitted.covariance[parents]), slopes))
     joined = np.hstack(shifts)
     return Influence(joined, np.full(joined.shape[1], 1 / plan.count), plan.count * np.arange(len(plan.units)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import ModelRows
+from likelier.density.base import Density
 from likelier.families.binomial import Binomial
 from likelier.families.poisson import Poisson
 from likelier.graph.expr import ONE, ZERO, Expr
@@ -70,7 +70,7 @@ class _Cells(NamedTuple):
         return np.array([np.bincount(self.owner, term * self.copies, units) for term in terms], float)
 
 
-def _cells(rows: ModelRows, points: Floats, pool: bool) -> Iterator[_Cells]:
+def _cells(rows: Density, points: Floats, pool: bool) -> Iterator[_Cells]:
     sample, parameters = rows.sample, rows.parameters(points)
     for one in rows.observations:
         outcomes = outcomes_of(one)
@@ -85,7 +85,7 @@ def _cells(rows: ModelRows, points: Floats, pool: bool) -> Iterator[_Cells]:
         expected, copies, owner = rates * values[1], rows.weights[used], sample.unit_of_row[used]
         leaves = symbols(outcomes.rates)
         # What a state expects depends on the rows before, so no two rows are alike.
-        if pool and not any(state.symbol in leaves for state in rows.likelihood.states):
+        if pool and not any(state.symbol in leaves for state in rows.states):
             order, first = _alike([sample.columns[leaf][used] for leaf in leaves if leaf in sample.columns], owner)
             if len(first) < len(used):
                 weighted = ((x * copies).take(order, axis=1) for x in (observed, expected))
@@ -97,16 +97,16 @@ def _cells(rows: ModelRows, points: Floats, pool: bool) -> Iterator[_Cells]:
         yield _Cells(observed, expected, copies, owner, outcomes.closed)
 
 
-def g2_and_x2(rows: ModelRows, points: Floats, pool: bool) -> Floats:
+def g2_and_x2(rows: Density, points: Floats, pool: bool) -> Floats:
     """The first two of a `tally`, which are all that a replicate needs."""
-    sums = np.zeros((2, rows.problem.units))
+    sums = np.zeros((2, rows.units))
     for cells in _cells(rows, points, pool):
         sums += cells.summed([x.sum(axis=0) for x in discrepancies(cells.observed, cells.expected)], sums.shape[1])
     return sums
 
 
-def tally(rows: ModelRows, points: Floats, pool: bool) -> Tally:
-    sums = np.zeros((7, rows.problem.units))
+def tally(rows: Density, points: Floats, pool: bool) -> Tally:
+    sums = np.zeros((7, rows.units))
     found = list(_cells(rows, points, pool))
     for cells, possible in zip(found, _possible(rows, found, pool), strict=True):
         observed, expected, ones = cells.observed, cells.expected, np.ones(len(cells.owner))
@@ -117,10 +117,10 @@ def tally(rows: ModelRows, points: Floats, pool: bool) -> Tally:
     return Tally(g2, x2, count - totals, sets, (below_one > 0) | (below_five > 0.2 * count))
 
 
-def _possible(rows: ModelRows, found: Sequence[_Cells], pool: bool) -> list[Flags]:
+def _possible(rows: Density, found: Sequence[_Cells], pool: bool) -> list[Flags]:
     """A cell that is empty at the estimates, by rounding or at a bound, still counts if other values would fill it."""
     possible = [(cells.expected > 0) | (cells.observed > 0) for cells in found]
-    draws = draw(rows.problem, np.arange(rows.problem.units), _DRAWS, np.random.default_rng(0))
+    draws = draw(rows, np.arange(rows.units), _DRAWS, np.random.default_rng(0))
     for points in draws.transpose(2, 0, 1):
         if all(flags.all() for flags in possible):
             break

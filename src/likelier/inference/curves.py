@@ -6,16 +6,14 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.fitting.fitted import Fitted
-from likelier.inference.approximate import sharpened
 from likelier.inference.profile import profile_parameters
 from likelier.inference.slices import refit_holding
 from likelier.optimize.descend import evaluate
-from likelier.optimize.objective import Objective
 
 
 def default_axis(fitted: Fitted, unit: int, parameter: int, count: int) -> Floats:
     """Even steps across the 99.9% profile interval. An end that is infinite becomes three times the reach."""
-    objective = fitted.problem
+    objective = fitted.density
     found = profile_parameters(fitted, np.array([unit]), np.array([parameter]), 0.999)
     wide = found.estimate + np.array([-3, 3]) * objective.space.reach(fitted.point[:, [unit]])[parameter]
     wide = np.clip(wide, objective.lower[parameter, unit], objective.upper[parameter, unit])
@@ -25,7 +23,7 @@ def default_axis(fitted: Fitted, unit: int, parameter: int, count: int) -> Float
 
 def loglik_over(fitted: Fitted, unit: int, which: Sequence[int], grid: Floats, refit: bool) -> tuple[Floats, Floats]:
     """The log-likelihood at each column of `grid`, -inf where there is none, and the points. `refit` profiles."""
-    objective: Objective = fitted.problem
+    objective = fitted.density
     verdicts = fitted.estimates.verdicts
     units = np.full(grid.shape[1], unit)
     anchors = verdicts.runs.point[:, units]
@@ -35,7 +33,7 @@ def loglik_over(fitted: Fitted, unit: int, which: Sequence[int], grid: Floats, r
     points[which] = grid
     allowed = ((points >= lower) & (points <= upper)).all(axis=0)
     points = np.clip(points, lower, upper)
-    objective = sharpened(objective, points, units)
+    objective = objective.refined_near(points, units)
     if refit and not held.all():
         runs = refit_holding(objective, points, anchors, units, held)
         # Starting again from each neighbour carries a good valley along the grid.

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.compiled import Problem
 from likelier.families.normal import Normal
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import BY_ROW
@@ -23,10 +22,10 @@ class Cutoffs(NamedTuple):
 
 def mean_parameters(fitted: Fitted) -> Flags | None:
     """The parameters of the mean, for least squares or a normal model with one estimated sd. Else None."""
-    problem = fitted.problem
+    problem = fitted.density
     if fitted.is_least_squares:
         return np.ones(problem.size, bool)
-    if not isinstance(problem, Problem) or fitted.integrated:
+    if not problem.has_formula or problem.has_effects:
         return None
     likelihood = problem.likelihood
     families = [one.family for one in likelihood.observations]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from likelier.arrays import Floats, Ints, offsets
-from likelier.density.base import ModelRows
+from likelier.density.base import Density
 from likelier.graph.expr import Expr
 from likelier.graph.walk import symbols
 from likelier.inference.cells import order_within, outcomes_of
@@ -14,9 +14,9 @@ from likelier.language.structure import Observation
 _DRAWS = 15
 
 
-def shape_and_trend(rows: ModelRows, points: Floats, rng: np.random.Generator) -> Floats:
+def shape_and_trend(rows: Density, points: Floats, rng: np.random.Generator) -> Floats:
     """(2, units): how far the responses' quantiles are from uniform, and how far they drift along any predictor."""
-    parameters, units = rows.parameters(points), rows.problem.units
+    parameters, units = rows.parameters(points), rows.units
     shape, trend = np.zeros(units), np.full(units, np.nan)
     for one in rows.observations:
         if len(used := rows_scored_by(rows, one)):
@@ -28,9 +28,9 @@ def shape_and_trend(rows: ModelRows, points: Floats, rng: np.random.Generator) -
     return np.array([shape, trend])
 
 
-def trend_of_counts(rows: ModelRows, points: Floats) -> Floats:
+def trend_of_counts(rows: Density, points: Floats) -> Floats:
     """By unit, how far observed less expected counts drift along any predictor, or along the expectation itself."""
-    parameters, units = rows.parameters(points), rows.problem.units
+    parameters, units = rows.parameters(points), rows.units
     trend = np.zeros(units)
     for one in rows.observations:
         if len(used := rows_scored_by(rows, one)) and (outcomes := outcomes_of(one)):
@@ -42,7 +42,7 @@ def trend_of_counts(rows: ModelRows, points: Floats) -> Floats:
     return trend
 
 
-def _predictors(rows: ModelRows, observation: Observation) -> list[Expr]:
+def _predictors(rows: Density, observation: Observation) -> list[Expr]:
     leaves = symbols([observation.family.log_density(observation.response)])
     return [leaf for leaf in leaves if leaf in rows.sample.columns and leaf not in observation.columns]
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
+from likelier.fitting.refit import Starts, refit, starts_of
 from likelier.inference.bootstrap import Block, Plan, can_simulate
 from likelier.inference.cells import g2_and_x2, outcomes_of, tally
 from likelier.inference.departures import shape_and_trend, trend_of_counts
-from likelier.inference.refit import Starts, refit, starts_of
 from likelier.optimize.verdict import OK, UNBOUNDED
 from likelier.parallel import run_blocks
 
@@ -51,7 +51,7 @@ def bootstrap_p(observed: Floats, replicates: Floats) -> Floats:
 
 def default_replicates(fitted: Fitted) -> int:
     """999, but down to 99 for long tables, whose test would otherwise take minutes."""
-    longest = np.bincount(fitted.rows.sample.unit_of_row, fitted.rows.weights).max()
+    longest = np.bincount(fitted.density.sample.unit_of_row, fitted.density.weights).max()
     return int(np.clip(_DEFAULT_ROWS / longest // 100, 1, 10)) * 100 - 1
 
 
@@ -68,12 +68,12 @@ def goodness(fitted: Fitted, units: Ints, method: str, pool: bool, count: int, s
         cells, as_given = tally(rows, points, pool), tally(rows, points, False)
         statistics, sparse, df = np.array([cells.g2, cells.x2]), cells.sparse, cells.free - fitted.rank[units]
         closed = all(outcomes.closed for outcomes in every if outcomes)
-        if (single := closed & (cells.sets > 0.5 * rows.problem.trials) & (df > 0)).any():
+        if (single := closed & (cells.sets > 0.5 * rows.trials) & (df > 0)).any():
             statistics = np.vstack([statistics, trend_of_counts(rows.expanded, points)])
         doubtful = sparse | (fitted.status_but_for_redundancy[units] != OK)
         simulated = (doubtful & (method == "auto") & ((df > 0) | (cells.g2 > 1e-6))) | (method == "bootstrap")
         # Single trials cannot vary more than their mean allows.
-        counts = (rows.problem.trials > as_given.sets) | (not closed)
+        counts = (rows.trials > as_given.sets) | (not closed)
         x2, spare = np.where(counts, [as_given.x2, as_given.free - fitted.rank[units]], [cells.x2, df * ~sparse])
         spare = np.where(spare > 0, spare, np.nan)
         dispersion, dispersion_p = x2 / spare, chdtrc(spare, x2)
@@ -103,7 +103,7 @@ class _Measurer:
 
     def __call__(self, block: Block) -> Floats:
         drawn, parents = self.plan.draw(block)
-        found = refit(drawn.problem, self.starts, parents, self.plan.seed)
+        found = refit(drawn, self.starts, parents, self.plan.seed)
         usable = found.status < UNBOUNDED
         points = np.where(usable, found.point, self.plan.fitted.point[:, parents])
         if self.of_counts:

@@ -10,23 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.indexed import IndexedProblem
-from likelier.fitting.fit import estimate as estimate_from
+from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import DIV
 from likelier.inference.crossing import FAILED, INFINITE, Arrival
 from likelier.inference.cutoffs import cutoffs, parameter_cutoffs
 from likelier.inference.monotone import peeled, through
-from likelier.inference.quantities import Quantity, delta_error
-from likelier.inference.refit import with_lanes
+from likelier.inference.quantities import Quantity, covariance_among, delta_error
 from likelier.inference.walks import walk_parameters, walk_quantity
-from likelier.optimize.finish import from_start
 from likelier.optimize.pool import SAME
 from likelier.optimize.quadratic import spiking
-from likelier.optimize.verdict import UNBOUNDED, judge
 from likelier.parallel import run_blocks
 
-_ITEMS_AT_ONCE = 8192
+_ITEMS_AT_ONCE, _PARAMETERS_AT_ONCE = 8192, 200_000
+# Their curvature is dense, whatever the model's shape.
+_MOST_INVOLVED = 300
 
 
 class Intervals(NamedTuple):
@@ -52,7 +50,8 @@ def wald_parameters(fitted: Fitted, units: Ints, which: Ints, level: float) -> I
 def wald_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
     """Item i of the quantity belongs to the unit `units[i]`."""
     points = fitted.point[:, units]
-    estimate, error = quantity.value(points), delta_error(quantity.gradient(points), fitted.covariance[units])
+    covariance = covariance_among(fitted, units, np.array(quantity.involved)[:, None])
+    estimate, error = quantity.value(points), delta_error(quantity.gradient(points), covariance)
     half = error * cutoffs(fitted, units, level, quantity.involved).errors
     return Intervals(estimate, error, np.array([estimate - half, estimate + half]), None, fitted)
 
@@ -65,11 +64,16 @@ def profile_parameters(fitted: Fitted, units: Ints, which: Ints, level: float, e
 
 def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
     inner, layers = peeled(quantity)
+    if len(inner.involved) > _MOST_INVOLVED:
+        cause = f"A profile can follow a function of at most {_MOST_INVOLVED} parameters, not {len(inner.involved):,}."
+        raise ModelError(f"{cause} Use " + option("method", "wald", of="derive") + " or the bootstrap.")
 
     def walk(fitted: Fitted) -> list[Arrival]:
         if inner.root in inner.parameters:
             return _each_parameter(fitted, units, np.full(len(units), inner.involved[0]), level, None)
-        return list(run_blocks(partial(walk_quantity, fitted, level, inner, units), _blocks(len(units)), "Profiling"))
+        return list(
+            run_blocks(partial(walk_quantity, fitted, level, inner, units), _blocks(fitted, len(units)), "Profiling")
+        )
 
     fitted, ends, kinds = _around_the_best(fitted, units, walk)
     if inner.root.op is DIV and (np.isin(kinds, (INFINITE, FAILED)).any(axis=0) & ~np.isinf(ends).all(axis=0)).any():
@@ -82,12 +86,13 @@ def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: flo
 
 
 def _each_parameter(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any) -> list[Arrival]:
-    blocks = [(units[block], which[block]) for block in _blocks(len(units))]
+    blocks = [(units[block], which[block]) for block in _blocks(fitted, len(units))]
     return list(run_blocks(partial(walk_parameters, fitted, level), blocks, "Profiling", executor))
 
 
-def _blocks(count: int) -> list[slice]:
-    return [slice(begin, begin + _ITEMS_AT_ONCE) for begin in range(0, max(count, 1), _ITEMS_AT_ONCE)]
+def _blocks(fitted: Fitted, count: int) -> list[slice]:
+    size = min(_ITEMS_AT_ONCE, _PARAMETERS_AT_ONCE // max(fitted.density.size, 1))
+    return [slice(begin, begin + size) for begin in range(0, max(count, 1), size)]
 
 
 def _around_the_best(
@@ -104,22 +109,13 @@ def _around_the_best(
 
 
 def _improved(fitted: Fitted, units: Ints, found: Arrival) -> Fitted | None:
-    objective, verdicts = fitted.problem, fitted.estimates.verdicts
+    objective, verdicts = fitted.density, fitted.estimates.verdicts
     lanes = np.flatnonzero(found.least < verdicts.value[units] - 10 * SAME)
     if len(lanes) == 0:
         return None
-    if isinstance(objective, IndexedProblem):
-        lanes = lanes[np.argsort(found.least[lanes], kind="stable")]
-        lanes = lanes[np.unique(units[lanes], return_index=True)[1]]
-        better = estimate_from(objective, start=found.best[:, lanes], how=False, units=units[lanes]).verdicts
-        if not ((better.value < verdicts.value[units[lanes]] - SAME) & (better.status < UNBOUNDED)).all():
-            return None
-        return replace(fitted, estimates=fitted.estimates._replace(verdicts=with_lanes(verdicts, units[lanes], better)))
-    runs = from_start(objective, found.best[:, lanes], units[lanes])
+    runs = objective.minimise(found.best[:, lanes], units[lanes])
     runs = runs[~spiking(objective, runs).any(axis=0) & (runs.value < verdicts.value[runs.units] - SAME)]
     if len(runs) == 0:
         return None
     runs = runs[np.argsort(runs.value, kind="stable")]
-    runs = runs[np.unique(runs.units, return_index=True)[1]]
-    verdicts = with_lanes(verdicts, runs.units, judge(objective, runs))
-    return replace(fitted, estimates=fitted.estimates._replace(verdicts=verdicts))
+    return fitted.with_verdicts(objective.judge(runs[np.unique(runs.units, return_index=True)[1]]))

@@ -10,8 +10,7 @@ from numbers import Real
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.compiled import Problem
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, listing, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.derivatives import differentiate
 from likelier.graph.expr import BY_PARAMETER, Expr, constant, jump, symbol
@@ -39,20 +38,23 @@ class Quantity:
 
     @cached_property
     def _entries(self) -> tuple[Expr, ...]:
-        return differentiate(self.root, self.parameters, blanks=self.columns).entries
+        return differentiate(self.root, [self.parameters[i] for i in self.involved], blanks=self.columns).entries
 
     def _evaluate(self, roots: tuple[Expr, ...], points: Floats, items: Ints | slice) -> Floats:
-        given = dict(zip(self.parameters, points, strict=True)) | {leaf: x[items] for leaf, x in self.columns.items()}
+        given = {self.parameters[i]: points[i] for i in self.involved} | {
+            leaf: x[items] for leaf, x in self.columns.items()
+        }
         return np.array([np.broadcast_to(x, points.shape[1:]) for x in evaluator(roots)(given)], float)
 
     def value(self, points: Floats, items: Ints | slice = slice(None)) -> Floats:
         return self._evaluate((self.root,), points, items)[0]  # type: ignore[no-any-return]
 
     def gradient(self, points: Floats) -> Floats:
-        return self._evaluate(self._entries[: 1 + len(points)], points, slice(None))[1:]
+        """By the `involved` parameters."""
+        return self._evaluate(self._entries[: 1 + len(self.involved)], points, slice(None))[1:]
 
     def jet(self, points: Floats, items: Ints) -> Floats:
-        """The value, gradient and packed Hessian, in the order of the solver's layout."""
+        """The value, gradient and packed Hessian by the `involved` parameters, in the order of their layout."""
         return self._evaluate(self._entries, points, items)
 
 
@@ -83,11 +85,11 @@ class _Names(Translator):
     def __init__(self, fitted: Fitted, at: Mapping[str, float]) -> None:
         super().__init__()
         self.parameters = {name: symbol(name, BY_PARAMETER) for name in fitted.setup.names}
-        self.at = dict(at)
+        self.variables, self.at = fitted.setup.variables, dict(at)
         if clash := [name for name in at if name in self.parameters]:
             raise ModelError(f"at gives values to columns, but names the parameter {listing(clash)}.")
         self.definitions: dict[str, Term] = {}
-        if isinstance(fitted.problem, Problem):
+        if fitted.setup.is_text:
             outline = fitted.setup.structure.outline
             self.at = dict(fitted.setup.structure.roles.defaults) | self.at
             self.definitions = {name: definition.value for name, definition in outline.definitions.items()}
@@ -98,7 +100,7 @@ class _Names(Translator):
     def _translate(self, term: Term) -> Value:
         return self.name(term) if isinstance(term, Name) else super()._translate(term)
 
-    def name(self, term: Name) -> Value:
+    def name(self, term: Name, base: str = "") -> Value:
         name = term.name
         if name in self.parameters:
             return scalar(self.parameters[name])
@@ -108,18 +110,16 @@ class _Names(Translator):
             return self.value(self.definitions[name])
         if name in CONSTANTS:
             return scalar(constant(CONSTANTS[name]))
-        if levels := [full for full in self.parameters if full.partition("[")[0] == name.partition("[")[0]]:
+        if levels := [one.label for one in self.variables if one.name == (base or name)]:
             raise term.place.error(f"Name one of the parameters {listing(levels, 'or')}.")
-        raise term.place.error(
-            f"{name} is none of the parameters, which are {listing(self.parameters)}. "
-            f'For a column, give its value: at={{"{name}": 1}}.'
-        )
+        known = f"{name} is none of the parameters, which are {listing(self.parameters)}."
+        raise term.place.error(f"{known} For a column, give its value: " + option("at", {name: 1}) + ".")
 
     def levels(self, term: Term) -> dict[float | str, str]:
         raise term.place.error("A derived quantity has no rows, and so no levels. Name one parameter, as in w2[easy].")
 
     def index(self, term: Index) -> Value:
-        return self.name(Name(_spelled(term), term.place))
+        return self.name(Name(_spelled(term), term.place), term.name)
 
 
 def _spelled(term: Index) -> str:
@@ -130,3 +130,8 @@ def _spelled(term: Index) -> str:
         for key, text in zip(term.args, keys, strict=True)
     ]
     return f"{term.name}[{','.join(keys)}]"
+
+
+def covariance_among(fitted: Fitted, units: Ints, parameters: Ints) -> Floats:
+    """(lanes, k, k). `parameters` is (k, lanes), or (k, 1) for all lanes alike."""
+    return fitted.covariance[units[:, None, None], parameters.T[:, :, None], parameters.T[:, None, :]]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.base import ModelRows
+from likelier.density.base import Density
 from likelier.errors import ModelError
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
@@ -17,11 +17,11 @@ KINDS = ("quantile", "pearson", "deviance")
 _DRAWS = 999
 
 
-def rows_scored_by(rows: ModelRows, observation: Observation) -> Ints:
+def rows_scored_by(rows: Density, observation: Observation) -> Ints:
     return np.flatnonzero((rows.sample.values([rows.likelihood.scores(observation)])[0] != 0) & (rows.weights > 0))
 
 
-def residuals(rows: ModelRows, points: Floats, kind: str, rng: np.random.Generator) -> dict[str, Floats]:
+def residuals(rows: Density, points: Floats, kind: str, rng: np.random.Generator) -> dict[str, Floats]:
     """By response, a value for each row of the table. NaN where the row is not scored."""
     from scipy.special import ndtri
 
@@ -38,7 +38,7 @@ def residuals(rows: ModelRows, points: Floats, kind: str, rng: np.random.Generat
     return found
 
 
-def _standardised(rows: ModelRows, observation: Observation, parameters: dict[Expr, Floats], kind: str) -> Floats:
+def _standardised(rows: Density, observation: Observation, parameters: dict[Expr, Floats], kind: str) -> Floats:
     family, y = observation.family, observation.response
     if outcomes := outcomes_of(observation):
         roots = [*outcomes.counts, *(outcomes.trials * rate for rate in outcomes.rates)]
@@ -73,7 +73,7 @@ def _span(observation: Observation) -> list[Expr] | None:
 
 
 def tail_shares(
-    rows: ModelRows,
+    rows: Density,
     observation: Observation,
     used: Ints,
     parameters: dict[Expr, Floats],

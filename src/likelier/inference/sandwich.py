@@ -7,7 +7,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.fitting.fitted import Fitted
 from likelier.optimize.descend import evaluate
-from likelier.optimize.quadratic import shape_of
+from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.verdict import Trouble
 
 
@@ -20,7 +20,7 @@ class Influence(NamedTuple):
 
 
 def influence(fitted: Fitted, units: Ints, cluster: str | None, whole_sequences: bool) -> Influence:
-    rows = fitted.rows.of_units(units)
+    rows = fitted.density.of_units(units)
     cases = rows.cases(cluster, whole_sequences)
     lone = cases.per_unit < 2
     if lone.all():
@@ -52,8 +52,8 @@ def _bread(fitted: Fitted, units: Ints) -> Floats:
     leaning = np.flatnonzero(((trouble == Trouble.EDGE) | (trouble == Trouble.KINK)).any(axis=0))
     if len(leaning):
         runs = verdicts.runs[units[leaning]]
-        bread[leaning] = shape_of(
-            fitted.problem, evaluate(fitted.problem, runs.point, runs.units, runs.smoothing)
+        bread[leaning] = quadratic_at(
+            fitted.density, evaluate(fitted.density, runs.point, runs.units, runs.smoothing)
         ).covariance
     bread[((trouble >= Trouble.FLAT) | (trouble == Trouble.KINK)).any(axis=0)] = np.nan
     return bread
@@ -64,7 +64,7 @@ def robust_errors(fitted: Fitted, units: Ints, cluster: str | None, small_sample
     shifts, copies, first = influence(fitted, units, cluster, whole_sequences=False)
     variance = np.add.reduceat(copies * shifts**2, first, axis=1)
     if small_sample:
-        rows = fitted.rows
+        rows = fitted.density
         count = np.bincount(rows.sample.unit_of_row[rows.scored], rows.weights[rows.scored])[units]
         spare = np.where(count > fitted.rank[units], count - fitted.rank[units], np.nan)
         clusters = count if cluster is None else np.add.reduceat(copies, first)

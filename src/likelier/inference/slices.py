@@ -9,17 +9,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import Differenced
-from likelier.density.indexed import IndexedProblem
-from likelier.density.levels_fitting import minimum_holding
-from likelier.inference.approximate import Approximate, sharpened
+from likelier.density.base import Density
 from likelier.inference.quantities import Quantity
 from likelier.kernel.routine import Workspace
-from likelier.optimize.descend import descend, evaluate
+from likelier.optimize.descend import descend, evaluate, made_valid
 from likelier.optimize.finish import better, finish, from_start
-from likelier.optimize.objective import Objective, Runs, layout
-from likelier.optimize.quadratic import shape_of
-from likelier.optimize.zeros import off_idle_zeros
+from likelier.optimize.objective import Objective, Runs, Wrapper, layout
+from likelier.optimize.quadratic import quadratic_at
 
 
 class Cut(NamedTuple):
@@ -37,39 +33,33 @@ class Slicer(Protocol):
 
 
 def _is_settled(objective: Objective, runs: Runs, held: Flags | None = None) -> Flags:
-    if isinstance(objective, IndexedProblem) and held is not None:
-        return runs.converged
     if runs.converged.all() or objective.space.rough.any():
         return runs.value < np.inf
-    return runs.converged | shape_of(objective, runs, held).stationary
+    return runs.converged | quadratic_at(objective, runs, held).stationary
 
 
-def refit_holding(objective: Objective, guesses: Floats, anchors: Floats, units: Ints, held: Flags) -> Runs:
-    """The `held` parameters keep their values in `guesses`."""
-    if isinstance(objective, IndexedProblem):
-        return minimum_holding(objective, guesses, units, held)
-    runs = from_start(objective, guesses, units, held)
-    runs = (
-        objective.reconsidered(runs, held)
-        if isinstance(objective, Approximate)
-        else off_idle_zeros(objective, runs, held)
-    )
+def refit_holding(
+    density: Density, guesses: Floats, anchors: Floats, units: Ints, held: Flags, doubted: Flags | None = None
+) -> Runs:
+    """The `held` parameters keep their values in `guesses`. `doubted` is as for `Density.minimise`."""
+    runs = density.minimise(guesses, units, held, doubted)
     if len(lost := np.flatnonzero(~runs.converged)):
         starts, units, held = np.where(held, guesses, anchors)[:, lost], units[lost], held[:, lost]
-        outside = evaluate(objective, starts, units).value == np.inf
-        if outside.any() and (violation := objective.violation()):
-            starts[:, outside] = descend(violation, starts[:, outside], units[outside], held=held[:, outside]).point
-        again = from_start(objective, starts, units, held)
+        again = density.minimise(made_valid(density, starts, units, held), units, held)
         gained = again.value < runs.value[lost] + 1e-7 * again.converged
         runs = runs.replaced(lost[gained], again[gained])
     return runs
 
 
 class OtherStarts(NamedTuple):
-    """`points`, (parameters, units, starts), for the `wary` units, whose likelihood has several valleys."""
+    """`points`, (parameters, units, starts), for the `wary` units, whose likelihood has several valleys.
+
+    `doubted`, (parameters, all units), marks the levels that have several of their own.
+    """
 
     wary: Ints
     points: Floats
+    doubted: Flags
 
     def tried(self, objective: Objective, runs: Runs, units: Ints, held: Flags, fixed: Floats) -> Runs:
         """The runs, or better ones from these starts. The `held` parameters keep their values in `fixed`."""
@@ -86,88 +76,78 @@ class OtherStarts(NamedTuple):
 class HeldParameters:
     """Lane i holds the parameter `which[i]` of the unit `units[i]`."""
 
-    def __init__(self, objective: Objective, units: Ints, which: Ints, others: OtherStarts) -> None:
+    def __init__(self, objective: Density, units: Ints, which: Ints, others: OtherStarts) -> None:
         self.objective, self.units, self.which, self.others = objective, units, which, others
 
     def cut(self, lanes: Ints, targets: Floats, guesses: Floats, anchors: Floats) -> Cut:
         held, units = np.arange(self.objective.size)[:, None] == self.which[lanes], self.units[lanes]
         guesses = np.where(held, targets, guesses)
-        self.objective = sharpened(self.objective, guesses, units)
-        runs = refit_holding(self.objective, guesses, anchors, units, held)
+        self.objective = self.objective.refined_near(guesses, units)
+        doubted = self.others.doubted[:, units] & self.objective.layout.shape.beside(self.which[lanes])
+        runs = refit_holding(self.objective, guesses, anchors, units, held, doubted)
         runs = self.others.tried(self.objective, runs, units, held, guesses)
         return Cut(targets, runs.value, runs.point, _is_settled(self.objective, runs, held))
 
 
-class PinnedQuantity:
-    """Lane i pulls item `items[i]` of a quantity to its target by a spring.
+class AugmentedLagrangian:
+    """Lane i draws item `items[i]` of a quantity to its target by a quadratic penalty.
 
-    Wherever the spring comes to rest is exactly on the profile, so it need not reach the target. Each lane's next
-    target allows for the last one's shortfall (an augmented Lagrangian), and a spring that is resisted stiffens.
+    Wherever the penalised minimum lies is exactly on the profile, so it need not reach the target. Each lane's
+    multiplier allows for the last shortfall, and a penalty that is resisted grows.
     """
 
     def __init__(
-        self, objective: Objective, units: Ints, quantity: Quantity, items: Ints, others: OtherStarts, estimates: Floats
+        self, objective: Density, units: Ints, quantity: Quantity, items: Ints, others: OtherStarts, estimates: Floats
     ) -> None:
         self.objective, self.units, self.quantity, self.items = objective, units, quantity, items
         self.others, self.estimates = others, estimates
-        self.stiffness, self.force = np.full(len(units), 300.0), np.zeros(len(units))
+        self.weight, self.multiplier = np.full(len(units), 300.0), np.zeros(len(units))
 
     def cut(self, lanes: Ints, targets: Floats, guesses: Floats, anchors: Floats) -> Cut:
         units, items = self.units[lanes], self.items[lanes]
-        self.objective = sharpened(self.objective, guesses, units)
-        rate = self.stiffness[lanes] / np.maximum(np.abs(targets - self.estimates[lanes]), 1e-100) ** 2
-        rest = targets + self.force[lanes] / rate
-        sprung, own = _Sprung(self.objective, units, self.quantity, items, rest, rate), np.arange(len(lanes))
-        guesses = np.clip(guesses, sprung.lower, sprung.upper)
-        tried = evaluate(sprung, np.hstack([guesses, anchors]), np.tile(own, 2)).value.reshape(2, -1)
-        runs = from_start(sprung, np.where(tried[0] <= tried[1], guesses, anchors), own)
+        self.objective = self.objective.refined_near(guesses, units)
+        rate = self.weight[lanes] / np.maximum(np.abs(targets - self.estimates[lanes]), 1e-100) ** 2
+        rest = targets + self.multiplier[lanes] / rate
+        coupled = self.objective.coupling(np.array(self.quantity.involved))
+        penalised, own = _Penalised(coupled, units, self.quantity, items, rest, rate), np.arange(len(lanes))
+        guesses = np.clip(guesses, penalised.lower, penalised.upper)
+        tried = evaluate(penalised, np.hstack([guesses, anchors]), np.tile(own, 2)).value.reshape(2, -1)
+        runs = from_start(penalised, np.where(tried[0] <= tried[1], guesses, anchors), own)
         free = np.zeros(guesses.shape, bool)
-        runs = self.others.tried(sprung, off_idle_zeros(sprung, runs, free), units, free, guesses)
+        runs = self.others.tried(penalised, runs, units, free, guesses)
         position = self.quantity.value(runs.point, items)
         with np.errstate(all="ignore"):
             resisted = np.abs(position - targets) > 0.3 * np.abs(self.quantity.value(anchors, items) - targets)
-            self.force[lanes] = np.where(resisted, 0.0, np.nan_to_num(rate * (rest - position)))
-        self.stiffness[lanes] = np.minimum(self.stiffness[lanes] * np.where(resisted, 100, 1), 1e24)
+            self.multiplier[lanes] = np.where(resisted, 0.0, np.nan_to_num(rate * (rest - position)))
+        self.weight[lanes] = np.minimum(self.weight[lanes] * np.where(resisted, 100, 1), 1e24)
         value = np.where(runs.value < np.inf, evaluate(self.objective, runs.point, units).value, np.inf)
-        return Cut(np.where(value < np.inf, position, targets), value, runs.point, _is_settled(sprung, runs))
+        return Cut(np.where(value < np.inf, position, targets), value, runs.point, _is_settled(penalised, runs))
 
 
-class _Sprung(Objective):
+class _Penalised(Wrapper):
     """An objective plus rate (quantity - rest)² / 2. Its units are the lanes."""
 
     def __init__(
         self, inner: Objective, units: Ints, quantity: Quantity, items: Ints, rest: Floats, rate: Floats
     ) -> None:
-        self.inner, self.inner_units, self.quantity, self.items = inner, units, quantity, items
-        self.rest, self.rate = rest, rate
-        self.space, self.cost, self.noise = inner.space.of_units(units), inner.cost + 500, inner.noise[units]
-        self.lower, self.upper = inner.lower[:, units], inner.upper[:, units]
-        self.has_edges, self.has_kinks, self.has_scoring = inner.has_edges, inner.has_kinks, inner.has_scoring
-        self.is_bounded = True
-        self.differenced = inner if isinstance(inner, Differenced) else None
+        super().__init__(inner, units)
+        self.quantity, self.items, self.rest, self.rate = quantity, items, rest, rate
+        self.cost, self.is_bounded, self.has_spikes, self.has_one_minimum = inner.cost + 500, True, False, False
 
-    @property
-    def slots(self) -> int:
-        return self.inner.slots
-
-    def _energy(self, units: Ints, lane: int, point: Sequence[float]) -> float:
+    def _penalty(self, units: Ints, lane: int, point: Sequence[float]) -> float:
         unit = units[lane]
         position = self.quantity.value(np.array(point)[:, None], self.items[[unit]])[0]
         return float(0.5 * self.rate[unit] * (position - self.rest[unit]) ** 2)
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
-        at, slots, rate = layout(self.size), workspace.values, self.rate[units]
-        if self.differenced:
-            included = self.differenced.evaluate_adding(
-                workspace, self.inner_units[units], partial(self._energy, units)
-            )
-            rate = np.where(included, 0.0, rate)
-        else:
-            self.inner.evaluate(workspace, self.inner_units[units])
+        at, slots, involved = self.layout, workspace.values, np.array(self.quantity.involved)
+        included = self.inner.evaluate_adding(workspace, self.inner_units[units], partial(self._penalty, units))
+        own, rate = layout(len(involved)), np.where(included, 0.0, self.rate[units])
         jet, result = self.quantity.jet(slots[at.trial], self.items[units]), slots[at.evaluation]
+        entries = at.hessian.start + at.shape.position(involved[own.rows], involved[own.columns])
         with np.errstate(all="ignore"):
-            stretch, slope = jet[at.value] - self.rest[units], jet[at.gradient]
-            bend = np.where(slots[at.trial_exactness] != 0, stretch * jet[at.hessian], 0.0)
-            result[at.value] += 0.5 * rate * stretch**2
-            result[at.gradient] += rate * stretch * slope
-            result[at.hessian] += rate * (slope[at.rows] * slope[at.columns] + bend)
+            miss, slope = jet[own.value] - self.rest[units], jet[own.gradient]
+            bend = np.where(slots[at.trial_exactness] != 0, miss * jet[own.hessian], 0.0)
+            result[at.value] += 0.5 * rate * miss**2
+            result[at.gradient.start + involved] += rate * miss * slope
+            result[entries] += rate * (slope[own.rows] * slope[own.columns] + bend)

@@ -7,7 +7,7 @@ from likelier.kernel.native import current_target
 from likelier.kernel.routine import Workspace
 from likelier.kernel.run import run
 from likelier.optimize.newton import LEAST_SMOOTHING, step, step_routine
-from likelier.optimize.objective import ALWAYS, TWO_SIDED, Objective, Runs, layout, one_after_another
+from likelier.optimize.objective import ALWAYS, TWO_SIDED, Objective, Runs, one_after_another
 
 FIRST_SMOOTHING = 0.02
 # Unrolled, the step for more parameters would take longer to compile than NumPy takes to run it.
@@ -18,12 +18,12 @@ _NANOSECONDS_BETWEEN_SIGNALS = 2e7
 
 
 def _batches(objective: Objective, lanes: int) -> list[slice]:
-    size = max(16, _WORKSPACE // max(layout(objective.size).slots, objective.slots) // 8 * 8)
+    size = max(16, _WORKSPACE // max(objective.layout.slots, objective.slots) // 8 * 8)
     return [slice(begin, begin + size) for begin in range(0, max(lanes, 1), size)]
 
 
 def _workspace(objective: Objective, points: Floats) -> Workspace:
-    at = layout(objective.size)
+    at = objective.layout
     workspace = Workspace(max(at.slots, objective.slots), points.shape[1])
     workspace.values[at.trial] = workspace.values[at.point] = points
     return workspace
@@ -33,7 +33,7 @@ def evaluate(
     objective: Objective, points: Floats, units: Ints, smoothing: Floats | float = 0.0, exactness: float = 1.0
 ) -> Runs:
     """The objective at these points, as runs that have not moved. The points must lie within the bounds."""
-    at, parts = layout(objective.size), []
+    at, parts = objective.layout, []
     for batch in _batches(objective, len(units)):
         workspace = _workspace(objective, points[:, batch])
         slots = workspace.values
@@ -73,7 +73,7 @@ def descend(
     stride       Multiplies the longest step allowed.
     penalty       Per lane, the strength of a pull towards ordinary values, which is then part of the result's value.
     """
-    at, space, parts = layout(objective.size), objective.space, []
+    at, space, parts = objective.layout, objective.space, []
     steps *= 2 if objective.has_kinks and steps > 20 else 1
     coordinates = np.where(space.positive[:, None], ALWAYS, 0.0 if logarithmic is None else logarithmic)
     if penalty is not None:
@@ -114,10 +114,30 @@ def descend(
     return runs
 
 
+def made_valid(
+    objective: Objective, points: Floats, units: Ints, held: Flags | None = None, chosen: Flags | None = None
+) -> Floats:
+    """The `chosen` points, by default those that are not valid, moved well inside the valid region if they can be."""
+    if (violation := objective.violation()) is None:
+        return points
+    chosen = evaluate(objective, points, units).value == np.inf if chosen is None else chosen
+    points = points.copy()
+    if chosen.any():
+        points[:, chosen] = descend(
+            violation, points[:, chosen], units[chosen], steps=30, held=of_lanes(held, chosen)
+        ).point
+    return points
+
+
+def of_lanes(held: Flags | None, lanes: Flags | Ints) -> Flags | None:
+    return held if held is None or held.shape[1] == 1 else held[:, lanes]
+
+
 def _iterate(objective: Objective, workspace: Workspace, units: Ints, steps: int, penalised: bool) -> Floats:
-    at = layout(objective.size)
+    at = objective.layout
     variant = (objective.is_smoothed, objective.has_scoring, penalised)
-    compiled = step_routine(at.size, *variant) if at.size <= _MOST_COMPILED and current_target() else None
+    is_small = at.size <= _MOST_COMPILED and not at.shape.has_levels
+    compiled = step_routine(at.size, *variant) if is_small and current_target() else None
     results, lanes = workspace.values[at.kept], None
     stages = objective.stages(units) if compiled else None
     burst = 8

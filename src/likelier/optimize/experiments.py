@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
-from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate
+from likelier.arrays import Flags, Floats
+from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid
 from likelier.optimize.finish import affordable, better, coordinates
 from likelier.optimize.newton import distance
 from likelier.optimize.objective import Objective, Runs
@@ -127,7 +127,8 @@ def probe(objective: Objective, runs: Runs) -> Probed:
     target = here + move * np.where(proportional, np.abs(here), space.reach(runs.point)[parameter, lane])
     within = np.clip(target, lower, upper)
     held = np.arange(objective.size)[:, None] == parameter
-    points = _made_valid(objective, np.where(held, within, runs.point[:, lane]), units, held)
+    # From an edge, half of all moves leave the valid region. The other parameters may bring them back.
+    points = made_valid(objective, np.where(held, within, runs.point[:, lane]), units, held)
     smoothing = np.where(runs.smoothing[lane] > 0, 1e-4, 0.0)
     probes = descend(objective, points, units, steps=50, held=held, smoothing=smoothing, damping=1e-8)
 
@@ -142,13 +143,3 @@ def probe(objective: Objective, runs: Runs) -> Probed:
         arrived=np.asarray(arrived.reshape(-1, per_lane).any(axis=1)),
         on_bound=probes.best_of(per_lane, np.where(arrived, loss, np.inf)),
     )
-
-
-def _made_valid(objective: Objective, points: Floats, units: Ints, held: Flags) -> Floats:
-    """From an edge, half of all moves leave the valid region. The other parameters may bring them back."""
-    if objective.has_edges:
-        outside = evaluate(objective, points, units).value == np.inf
-        if outside.any() and (violation := objective.violation()):
-            repaired = descend(violation, points[:, outside], units[outside], steps=20, held=held[:, outside])
-            points[:, outside] = repaired.point
-    return points

@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate
-from likelier.optimize.finish import better, coordinates
+from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid
+from likelier.optimize.finish import coordinates, off_idle_bounds
 from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.pool import COSTLY, KEPT, SPIKE, ranks
 from likelier.optimize.starts import draw, recombine
@@ -48,7 +48,7 @@ def explore(
     points = points[:, _chosen(values.reshape(-1, _DRAWS_PER_RUN * share), share)]
     if mover:
         points = mover(objective, points.reshape(size, count, width), units, rng).reshape(size, -1)
-    runs = _off_saddles(objective, _descend_all(objective, points, np.repeat(units, width), width))
+    runs = off_idle_bounds(objective, _descend_all(objective, points, np.repeat(units, width), width))
     return _follow_spikes(objective, runs, width) if objective.has_spikes else runs
 
 
@@ -68,8 +68,8 @@ def _screen(objective: Objective, draws: Floats, units: Ints) -> tuple[Floats, F
         runs = evaluate(objective.values_only() if _is_heavy(objective) else objective, points, units)
     points, values = runs.point, runs.value
     scarce = np.repeat((values < np.inf).reshape(-1, per_unit).mean(axis=1) < 0.03, per_unit) & (values == np.inf)
-    if scarce.any() and (violation := objective.violation()):
-        points[:, scarce] = descend(violation, points[:, scarce], units[scarce], steps=30).point
+    if scarce.any() and objective.violation():
+        points = made_valid(objective, points, units, chosen=scarce)
         values[scarce] = evaluate(objective, points[:, scarce], units[scarce]).value
     return points, values
 
@@ -124,25 +124,6 @@ def _in_bowl(runs: Runs, minima: Runs) -> Flags:
         value_error = np.abs(runs.value - minima.value - slope - bend / 2)
         slope_error = np.abs((runs.gradient * offset).sum(axis=0) - slope - bend)
         return np.asarray(minima.converged & (bend < 16) & (value_error + slope_error / 2 <= 0.5 * bend + 1e-6))
-
-
-def _off_saddles(objective: Objective, runs: Runs) -> Runs:
-    """Start again from further inside, where a run has ended on a bound without a slope that holds it there.
-
-    A likelihood is even in an sd, so a step that lands on sd = 0 finds no slope, however much there is to gain.
-    """
-    point, lower, upper = runs.point, objective.lower[:, runs.units], objective.upper[:, runs.units]
-    scale = objective.space.scale[:, None]
-    room = np.minimum(point - lower, upper - point)
-    # A parameter that moves by factors only creeps towards 0, and shows by its curvature that it should not.
-    level = np.where(room > 0, (room < 0.02 * scale) & (runs.curvature < 0), np.abs(runs.gradient) * scale < 1e-3)
-    idle = level & (lower < upper)
-    lanes = np.flatnonzero(idle.any(axis=0) & (runs.value < np.inf))
-    if len(lanes) == 0:
-        return runs
-    inwards = np.where(point - lower < upper - point, 0.5, -0.5) * np.minimum(scale, upper - lower)
-    again = descend(objective, (point + idle * inwards)[:, lanes], runs.units[lanes], steps=30)
-    return runs.replaced(lanes, better(runs[lanes], again))
 
 
 def _follow_spikes(objective: Objective, runs: Runs, width: int) -> Runs:

@@ -9,7 +9,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Objective, Runs
-from likelier.optimize.quadratic import shape_of
+from likelier.optimize.quadratic import quadratic_at
 
 _FAR = 40.0
 _MOST_PARAMETERS = 16
@@ -26,7 +26,7 @@ def from_extremes(objective: Objective, leaders: Runs) -> Runs:
     bound = np.where(upwards, objective.upper[parameter, units], objective.lower[parameter, units])
     held = np.arange(objective.size)[:, None] == parameter
     target = _far(here, bound, objective.space.scale[parameter])
-    covariance = shape_of(objective, leaders).covariance[lane, parameter].T
+    covariance = quadratic_at(objective, leaders).covariance[lane, parameter].T
     points = np.where(held, target, _along_ridge(objective, leaders.point[:, lane], covariance, parameter, target))
     by_factors = ~objective.space.location[:, None]
 

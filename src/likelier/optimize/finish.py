@@ -3,12 +3,13 @@
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate
+from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, of_lanes
 from likelier.optimize.objective import Objective, Runs, side_by_side
-from likelier.optimize.quadratic import NEGLIGIBLE, shape_of, spiking
+from likelier.optimize.quadratic import NEGLIGIBLE, quadratic_at, spiking
 
 # Above this many nanoseconds a lane, a spare lane is no longer free.
 _CHEAP = 20_000
+_STEPS_TO_ESCAPE = 12
 
 
 def coordinates(objective: Objective) -> Flags:
@@ -19,7 +20,7 @@ def coordinates(objective: Objective) -> Flags:
 
 def from_start(objective: Objective, points: Floats, units: Ints, held: Flags | None = None) -> Runs:
     """The minimum that each start leads to. Quick where the way is plain, and thorough where it is not."""
-    return finish(objective, plain_descent(objective, points, units, held), held)
+    return off_idle_bounds(objective, finish(objective, plain_descent(objective, points, units, held), held), held)
 
 
 def plain_descent(objective: Objective, points: Floats, units: Ints, held: Flags | None = None) -> Runs:
@@ -34,7 +35,7 @@ def plain_descent(objective: Objective, points: Floats, units: Ints, held: Flags
             points[:, again],
             units[again],
             steps=affordable(objective, 60),
-            held=_of_lanes(held, again),
+            held=of_lanes(held, again),
             damping=1e-6,
         )
         runs = found if runs is None else runs.replaced(again, found)
@@ -44,7 +45,7 @@ def plain_descent(objective: Objective, points: Floats, units: Ints, held: Flags
 def from_rough_start(objective: Objective, points: Floats, units: Ints) -> Runs:
     """As `from_start`, and where that ends badly, the best of several routes from the same start."""
     runs = from_start(objective, _approach(objective, points, units), units)
-    lost = np.flatnonzero(~shape_of(objective, runs).regular & (runs.value < np.inf))
+    lost = np.flatnonzero(~quadratic_at(objective, runs).regular & (runs.value < np.inf))
     if len(lost) == 0:
         return runs
     choices, dampings = np.repeat(coordinates(objective), 3, axis=1), np.tile([1e-3, 1.0, 100.0], 3)
@@ -77,10 +78,6 @@ def better(runs: Runs, others: Runs, margin: float = NEGLIGIBLE) -> Runs:
     return runs.replaced(lower, others[lower])
 
 
-def _of_lanes(held: Flags | None, lanes: Flags | Ints) -> Flags | None:
-    return held if held is None or held.shape[1] == 1 else held[:, lanes]
-
-
 def affordable(objective: Objective, steps: int) -> int:
     return int(np.clip(2e8 / objective.cost, 30, steps))
 
@@ -100,7 +97,7 @@ def finish(objective: Objective, runs: Runs, held: Flags | None = None) -> Runs:
             runs.point[:, lanes],
             runs.units[lanes],
             steps=affordable(objective, 150 * 2**attempt),
-            held=_of_lanes(held, lanes),
+            held=of_lanes(held, lanes),
             logarithmic=np.tile(coordinates(objective), len(going)),
             smoothing=smoothing,
             patient=attempt > 0,
@@ -110,10 +107,47 @@ def finish(objective: Objective, runs: Runs, held: Flags | None = None) -> Runs:
         runs = runs.replaced(going, better(runs[going], further, -NEGLIGIBLE))
         going = going[~runs.converged[going] & (gained | (attempt == 0 and objective.is_smoothed))]
     if objective.space.rough.any():
-        stuck = np.flatnonzero(~shape_of(objective, runs, held).regular & (runs.value < np.inf))
+        stuck = np.flatnonzero(~quadratic_at(objective, runs, held).regular & (runs.value < np.inf))
         if len(stuck):
-            runs = runs.replaced(stuck, _poll(objective, runs[stuck], _of_lanes(held, stuck)))
+            runs = runs.replaced(stuck, _poll(objective, runs[stuck], of_lanes(held, stuck)))
     return runs
+
+
+def off_idle_bounds(objective: Objective, runs: Runs, held: Flags | None = None, doubted: Flags | bool = False) -> Runs:
+    """Try again from further inside, where a run has ended on a bound without a slope that holds it there.
+
+    A likelihood is even in an sd, so a step that lands on sd = 0 finds no slope, however much there is to gain.
+    `doubted` parameters are tried again from any bound.
+    """
+    point, scale = runs.point, objective.space.scale[:, None]
+    below, above = point - objective.lower[:, runs.units], objective.upper[:, runs.units] - point
+    room = np.minimum(below, above)
+    if not (idle := room < 0.02 * scale).any():
+        return runs
+    # A parameter that moves by factors only creeps towards 0, and shows by its curvature that it should not.
+    idle &= np.where(room > 0, runs.curvature < 0, doubted | (np.abs(runs.gradient) * scale < 1e-3))
+    idle &= (below + above > 0) & (runs.value < np.inf) & (True if held is None else ~held)
+    if len(lanes := np.flatnonzero(idle.any(axis=0))) == 0:
+        return runs
+    # One start lies a few standard errors inside, and one far. Moving by factors, neither can leap back to 0.
+    twice, far = np.repeat(lanes, 2), 0.4 * np.minimum(scale, below + above)
+    with np.errstate(all="ignore"):
+        near = np.fmin(4 / np.sqrt(np.abs(runs.curvature)), 2 * far)
+    moves = np.stack([x[:, lanes] for x in (near, far)], axis=2).reshape(objective.size, -1)
+    starts = point[:, twice] + np.where(idle, np.sign(above - below), 0.0)[:, twice] * moves
+    tried = descend(
+        objective,
+        starts,
+        runs.units[twice],
+        steps=_STEPS_TO_ESCAPE,
+        held=of_lanes(held, twice),
+        logarithmic=idle[:, twice],
+    ).best_of(2)
+    if not (gained := tried.value < runs.value[lanes] - 100 * NEGLIGIBLE).any():
+        return runs
+    lanes, held = lanes[gained], of_lanes(held, lanes[gained])
+    freed = finish(objective, plain_descent(objective, tried.point[:, gained], runs.units[lanes], held), held)
+    return runs.replaced(lanes, better(runs[lanes], freed))
 
 
 def _poll(objective: Objective, runs: Runs, held: Flags | None) -> Runs:

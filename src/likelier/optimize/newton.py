@@ -14,7 +14,6 @@ import numpy as np
 from likelier.graph.expr import BY_INPUT, ONE, ZERO, Expr, symbol
 from likelier.kernel.routine import Routine
 from likelier.kernel.tracing import Array, Traced
-from likelier.optimize.curvature import solve_downhill
 from likelier.optimize.objective import ALWAYS, TWO_SIDED, Layout, layout
 
 EPSILON = 2.0**-52
@@ -157,10 +156,11 @@ def _newton(
     free = (lower < upper) & ~((point <= lower) & (gradient >= 0)) & ~((point >= upper) & (gradient <= 0))
     unit = np.where(free, 1 / np.sqrt(parabola.weight * (1 + damping)), 0.0)
     pivots = np.where(free, (parabola.diagonal + damping * parabola.weight) * unit * unit, 1.0)
-    matrix = np.where(at.is_diagonal, pivots[at.rows], now.best[at.hessian] * unit[at.rows] * unit[at.columns])
+    matrix = np.where(at.shape.is_diagonal, pivots[at.rows], now.best[at.hessian] * unit[at.rows] * unit[at.columns])
     slopes = [gradient, now.best[at.smoothing_gradient]] if smoothed else [gradient]
-    solutions, least_pivot = solve_downhill(matrix[at.unpacked], [slope * unit for slope in slopes])
-    return [-solution * unit for solution in solutions], (damping < 0.1 * least_pivot) | (damping <= _LEAST_DAMPING)
+    solutions, least_pivot = at.shape.solve(matrix, np.stack([slope * unit for slope in slopes]))
+    moves = [-solutions[:, side] * unit for side in range(len(slopes))]
+    return moves, (damping < 0.1 * least_pivot) | (damping <= _LEAST_DAMPING)
 
 
 def _lower_smoothing(slots: Array, at: Layout, now: _Outcome, drift: Array) -> tuple[Array, Array]:
@@ -185,7 +185,7 @@ def _propose(slots: Array, at: Layout, now: _Outcome, parabola: _Parabola, move:
     unbounded = np.where(logarithmic, point * np.exp(np.where(logarithmic, move / point, 0.0)), point + move)
     proposal = np.fmin(np.fmax(unbounded, lower), upper)
     move = np.where(proposal == unbounded, move, proposal - point)
-    bend = np.where(at.is_diagonal, 0.5 * parabola.diagonal[at.rows], now.best[at.hessian])
+    bend = np.where(at.shape.is_diagonal, 0.5 * parabola.diagonal[at.rows], now.best[at.hessian])
     return proposal, fraction, -_sum(now.best[at.gradient] * move) - _sum(bend * move[at.rows] * move[at.columns])
 
 
@@ -220,5 +220,5 @@ def pull(slots: Array, at: Layout) -> Array:
     outer = 2 / (offset * offset + 0.01 * scale * scale)
     inner = np.where(two_sided, 200 * scale * scale / (offset * offset * (offset * offset + 100 * scale * scale)), 0.0)
     value = np.add.reduce(distance(slots[at.trial], slots[at.origin], scale, two_sided))
-    hessian = np.where(at.is_diagonal, (outer + inner)[at.rows], 0.0)
+    hessian = np.where(at.shape.is_diagonal, (outer + inner)[at.rows], 0.0)
     return strength * np.concatenate([value[None], (outer - inner) * offset, hessian, 0 * value[None], 0 * offset])

@@ -1,31 +1,34 @@
-"""What the optimiser needs to know of a function to minimise, and where it keeps what it finds."""
+"""What the optimiser needs to know of a function to minimise, and where it keeps what it finds.
+
+An evaluation is a value, a gradient and a Hessian's entries, then the derivatives of the value and of the gradient by
+the smoothing. That is the weight of the barrier at the valid region's edges, and the width of rounded kinks.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cache
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.kernel.routine import Routine, Rows, Workspace
+from likelier.optimize.curvature import Shape
 
 # Values of the slot `logarithmic` beyond 0 and 1: the parameter cannot be 0; and it is penalised away from 0 too.
 ALWAYS, TWO_SIDED = 2.0, 3.0
 
 
 class Layout:
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.slots = 0
-        # The packed Hessian is its lower triangle, row by row.
-        self.rows, self.columns = np.tril_indices(size)
-        self.diagonal = np.flatnonzero(self.rows == self.columns)
-        self.is_diagonal = (self.rows == self.columns)[:, None]
-        self.unpacked = np.zeros((size, size), np.int64)
-        self.unpacked[self.rows, self.columns] = self.unpacked[self.columns, self.rows] = np.arange(len(self.rows))
+    """Which slots of a workspace hold what, for an objective whose curvature has this shape."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.slots = shape, 0
+        self.size = size = len(shape.level)
+        self.rows, self.columns, self.diagonal = shape.rows, shape.columns, shape.diagonal
+
         self.value, self.gradient = 0, slice(1, 1 + size)
         self.hessian = slice(1 + size, 1 + size + len(self.rows))
         self.smoothing_slope = self.hessian.stop
@@ -54,12 +57,14 @@ class Layout:
         return range(*self._block(count).indices(self.slots))
 
 
-layout = cache(Layout)
+@cache
+def layout(size: int) -> Layout:
+    return Layout(Shape(size))
 
 
 @dataclass(frozen=True)
 class Runs:
-    """One column of `slots` per lane. Vectors come as (parameters, lanes), and Hessians as (lanes, k, k)."""
+    """One column of `slots` per lane. Vectors come as (parameters, lanes)."""
 
     at: Layout
     slots: Floats
@@ -100,7 +105,9 @@ class Runs:
 
     @property
     def hessian(self) -> Floats:
-        return self.slots[self.at.hessian][self.at.unpacked].transpose(2, 0, 1)
+        """(lanes, shared, shared): among the shared parameters, which in a dense shape are all."""
+        shape = self.at.shape
+        return self.slots[self.at.hessian][shape.position(shape.shared[:, None], shape.shared)].transpose(2, 0, 1)
 
     @property
     def smoothing(self) -> Floats:
@@ -109,6 +116,11 @@ class Runs:
     @property
     def converged(self) -> Flags:
         return self.slots[self.at.converged, :].astype(np.bool_)
+
+    def changed(self, slots: slice | int, values: Floats | Flags | float) -> Runs:
+        other = Runs(self.at, self.slots.copy(), self.units)
+        other.slots[slots] = values
+        return other
 
     def replaced(self, lanes: Ints | Flags, others: Runs) -> Runs:
         slots = self.slots.copy()
@@ -170,6 +182,12 @@ class Space:
     def of_units(self, units: Ints) -> Space:
         return replace(self, places={parameter: values[units] for parameter, values in self.places.items()})
 
+    def of_parameters(self, parameters: Ints) -> Space:
+        """They may repeat."""
+        arrays = {f.name: x[parameters] for f in fields(self) if isinstance(x := getattr(self, f.name), np.ndarray)}
+        places = {index: self.places[old] for index, old in enumerate(parameters.tolist()) if old in self.places}
+        return replace(self, **arrays, places=places, chains=())
+
     def reach(self, points: Floats) -> Floats:
         """For each entry of (parameters, lanes), a change that would be a large one."""
         return np.maximum(np.abs(points - self.origin[:, None]), self.scale[:, None])
@@ -205,6 +223,10 @@ class Objective(ABC):
         return int(self.lower.shape[1])
 
     @property
+    def layout(self) -> Layout:
+        return layout(self.size)
+
+    @property
     def is_smoothed(self) -> bool:
         return self.has_edges or self.has_kinks
 
@@ -216,6 +238,24 @@ class Objective(ABC):
     @abstractmethod
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         """Write each lane's evaluation at its trial point, as the layout says."""
+
+    def evaluate_adding(
+        self, workspace: Workspace, units: Ints, term: Callable[[int, Sequence[float]], float]
+    ) -> Flags:
+        """As `evaluate`, for a caller that adds `term` of a lane and a point. Returns the lanes that already have it.
+
+        An objective that follows its edges by trial must see the sum, which alone says whether to stay on one.
+        """
+        self.evaluate(workspace, units)
+        return np.zeros(len(units), bool)
+
+    def take_traits(self, other: Objective) -> None:
+        for trait in ("has_edges", "has_kinks", "has_scoring", "is_bounded", "has_spikes", "has_one_minimum"):
+            setattr(self, trait, getattr(other, trait))
+
+    def coupling(self, parameters: Ints) -> Objective:
+        """The same, in a shape that has room for curvature between any two of these."""
+        return self
 
     def stages(self, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
         """Routines that do what `evaluate` does, if the solver's step can run in one loop with them."""
@@ -240,3 +280,21 @@ class Objective(ABC):
     def violation(self) -> Objective | None:
         """An objective that is least well inside the valid region, and defined outside it."""
         return None
+
+
+class Wrapper(Objective):
+    """Unit i is `inner_units[i]` of another objective, with something changed."""
+
+    def __init__(self, inner: Objective, units: Ints) -> None:
+        self.inner, self.inner_units = inner, units
+        self.space, self.cost, self.noise = inner.space.of_units(units), inner.cost, inner.noise[units]
+        self.lower, self.upper = inner.lower[:, units], inner.upper[:, units]
+        self.take_traits(inner)
+
+    @property
+    def layout(self) -> Layout:
+        return self.inner.layout
+
+    @property
+    def slots(self) -> int:
+        return self.inner.slots

@@ -1,10 +1,11 @@
-"""Reads the shape of the objective around a point from its derivatives."""
+"""Reads the surroundings of a point from its derivatives: whether it is a regular minimum, on a bound or on a spike."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats
+from likelier.optimize.curvature import Inverse
 from likelier.optimize.newton import EPSILON
 from likelier.optimize.objective import Objective, Runs
 
@@ -14,16 +15,21 @@ NEGLIGIBLE = 1e-7
 LEVEL = 1e-3
 
 
-class Shape(NamedTuple):
-    """`pressed` parameters are held at a bound by the slope. `covariance` is of the others, and 0 for these.
+class Quadratic(NamedTuple):
+    """`pressed` parameters are held at a bound by the slope. `inverse` is of the Hessian among the others.
 
     `regular` lanes are at a strict minimum whose standard errors are not absurd beside the parameters' sizes.
     """
 
     pressed: Flags
-    covariance: Floats
+    inverse: Inverse
     stationary: Flags
     regular: Flags
+
+    @property
+    def covariance(self) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.inverse.matrix()
 
 
 def resolution(runs: Runs) -> Floats:
@@ -78,24 +84,20 @@ def spiking(objective: Objective, runs: Runs) -> Flags:
         return found & level.all(axis=0) & (runs.smoothed_value < np.inf)
 
 
-def shape_of(objective: Objective, runs: Runs, held: Flags | None = None) -> Shape:
-    point, gradient, size = runs.point, runs.gradient, objective.size
+def quadratic_at(objective: Objective, runs: Runs, held: Flags | None = None) -> Quadratic:
+    point, gradient = runs.point, runs.gradient
     low, high = at_bounds(objective, runs)
     reach = objective.space.reach(point)
     with np.errstate(all="ignore"):
         push = gradient * reach
         pressed = (low & (push > 1e-5)) | (high & (push < -1e-5)) | (low & high)
         free = ~pressed if held is None else ~pressed & ~held
-        unit = np.where(free, 1 / np.sqrt(np.abs(runs.curvature)), 0.0).T
-        outer = unit[:, :, None] * unit[:, None, :]
-        scaled = np.where(outer == 0, np.eye(size), runs.hessian * outer)
-        inverse, definite = _inverse(scaled)
-        covariance = np.where(outer == 0, 0.0, inverse * outer)
-        inflation, variance = inverse.diagonal(0, 1, 2).T, covariance.diagonal(0, 1, 2).T
-        slope = np.where(free, gradient, 0.0)
-        gain = 0.5 * np.einsum("il,lij,jl->l", slope, covariance, slope)
+        curvature = np.abs(runs.curvature)
+        inverse = runs.at.shape.inverse(runs.slots[runs.at.hessian], np.where(free, 1 / np.sqrt(curvature), 0.0))
+        variance, slope = inverse.diagonal(), np.where(free, gradient, 0.0)
+        inflation, gain = np.where(free, variance * curvature, 1.0), 0.5 * inverse.form(slope)
         stationary = (
-            definite
+            inverse.definite
             & (gain < NEGLIGIBLE + objective.noise[runs.units] + 100 * resolution(runs) ** 2)
             & (runs.smoothed_value < np.inf)
         )
@@ -106,23 +108,9 @@ def shape_of(objective: Objective, runs: Runs, held: Flags | None = None) -> Sha
             & (variance < 100 * reach**2)
             & (variance * np.abs(slope) < 1e-3 * reach)
         )
-    return Shape(pressed, covariance, stationary, stationary & firm.all(axis=0))
+    return Quadratic(pressed, inverse, stationary, stationary & firm.all(axis=0))
 
 
-def _inverse(matrices: Floats) -> tuple[Floats, Flags]:
-    """The inverses, and which matrices are positive definite. Other matrices' inverses mean nothing."""
-    lanes, size, _ = matrices.shape
-    if size > 12:
-        values, vectors = np.linalg.eigh(np.nan_to_num(matrices, posinf=0.0, neginf=0.0))
-        definite = (values[:, 0] > 0) & np.isfinite(matrices).all(axis=(1, 2))
-        return (vectors / values[:, None]) @ vectors.transpose(0, 2, 1), definite
-    # Gauss–Jordan across lanes, as LAPACK is slow on many tiny matrices and raises on a singular one.
-    swept, definite = matrices.transpose(1, 2, 0).copy(), np.ones(lanes, bool)
-    for i in range(size):
-        pivot = swept[i, i].copy()
-        definite &= pivot > 0
-        ratios = swept[i] / pivot
-        swept -= swept[i, :, None] * ratios
-        swept[i] = swept[:, i] = ratios
-        swept[i, i] = -1 / pivot
-    return -swept.transpose(2, 0, 1), definite
+def least_pivot(runs: Runs) -> Floats:
+    """The share of a parameter's curvature that is only rounding. A barrier's dwarfs the rest without harm."""
+    return np.where(runs.smoothing > 0, 1e-14, 1e-11)

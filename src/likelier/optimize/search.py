@@ -12,8 +12,8 @@ from likelier.optimize.extremes import from_extremes
 from likelier.optimize.finish import from_rough_start, from_start, plain_descent
 from likelier.optimize.objective import Objective, Runs, one_after_another, side_by_side
 from likelier.optimize.pool import COSTLY, KEPT, SAME, distinct, finish_leaders, ranks
-from likelier.optimize.quadratic import shape_of
-from likelier.optimize.starts import draw
+from likelier.optimize.quadratic import quadratic_at
+from likelier.optimize.starts import completed, draw
 
 _ROUNDS = 7
 _UNITS_AT_ONCE = 2048
@@ -54,13 +54,15 @@ class Search(NamedTuple):
 def search(
     objective: Objective, units: Ints, seed: int = 0, start: Floats | None = None, mover: Mover | None = None
 ) -> Search:
-    """`start`, (parameters, units), is tried besides."""
+    """`start`, (parameters, units), is tried besides. It is NaN where it gives no value."""
     batches = [slice(begin, begin + _UNITS_AT_ONCE) for begin in range(0, len(units), _UNITS_AT_ONCE)]
     parts = [_by_subsamples(objective, units[batch], seed, mover) for batch in batches]
     pool, sought = one_after_another([part.optima for part in parts]), np.hstack([part.sought for part in parts])
     if start is None:
         return Search(pool, sought)
-    pool = side_by_side([pool, from_rough_start(objective, start, units)], len(units))
+    pool = side_by_side(
+        [pool, from_rough_start(objective, completed(objective, start, units, seed), units)], len(units)
+    )
     return Search(distinct(objective, pool, len(units)), sought | Sought.GIVEN_START)
 
 
@@ -78,7 +80,7 @@ def _by_subsamples(objective: Objective, units: Ints, seed: int, mover: Mover | 
     while part is not objective:
         rank = ranks(part, pool).reshape(-1, KEPT)
         rivals = rank < rank[:, :1] + _CLEAR_LEAD
-        undecided &= rivals[:, 1] | ~shape_of(part, pool[::KEPT]).regular
+        undecided &= rivals[:, 1] | ~quadratic_at(part, pool[::KEPT]).regular
         level += 1
         part = objective.subsampled(level) or objective
         refined = plain_descent(part, pool.point[:, rivals.ravel()], pool.units[rivals.ravel()])
@@ -142,7 +144,7 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
         hits[pending] = np.where(improved, 0, hits[pending]) + agreeing.sum(axis=1)
         quiet[pending] = np.where(improved, 0, quiet[pending] + 1)
         # Many runs can agree on a plateau, where a term has vanished, so agreement on one proves less.
-        regular = shape_of(objective, leaders).regular
+        regular = quadratic_at(objective, leaders).regular
         unanimous = regular & (agreeing.mean(axis=1) >= 0.6)
         confirmed = (quiet[pending] >= 1 + ~regular) & (hits[pending] >= 6)
         exhausted = ((quiet[pending] >= 3) | (not affordable)) & (leaders.value < np.inf)

@@ -3,10 +3,13 @@
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Objective
 
 # Each draw strays from the expected sizes by one of these many decades.
 _STRAYING = np.array([0.2, 0.5, 0.5, 1.0, 1.0, 2.0])
+
+_COMPLETIONS = 16
 
 
 def draw(objective: Objective, units: Ints, count: int, rng: np.random.Generator, boldness: float = 1.0) -> Floats:
@@ -50,3 +53,12 @@ def recombine(draws: Floats, parents: Floats, rng: np.random.Generator) -> Float
     first, length = rng.integers(size, size=count), rng.integers(1, max(2, min(4, size)), size=count)
     redrawn = ((np.arange(size)[:, None] - first) % size < length) | (rng.random((size, count)) < 0.5 / size)
     return np.where(redrawn[:, None], draws, parents[:, :, chosen])
+
+
+def completed(objective: Objective, start: Floats, units: Ints, seed: int) -> Floats:
+    """`start`, (parameters, units), with the best of a few draws in the places where it is NaN."""
+    if not np.isnan(start).any():
+        return start
+    draws = draw(objective, units, _COMPLETIONS, np.random.default_rng(seed))
+    points = np.where(np.isnan(start)[:, :, None], draws, start[:, :, None]).reshape(len(start), -1)
+    return evaluate(objective, points, np.repeat(units, _COMPLETIONS)).best_of(_COMPLETIONS).point

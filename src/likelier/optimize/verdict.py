@@ -4,24 +4,30 @@ Most points are settled by their Hessian. The others get two experiments: the pe
 and the probes which are unidentified, and whether the point is a minimum at all.
 """
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.optimize.curvature import Inverse, inverses
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.experiments import probe, runaways
 from likelier.optimize.finish import better, finish
-from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.objective import Objective, Runs, one_after_another
 from likelier.optimize.quadratic import (
     LEVEL,
     NEGLIGIBLE,
     at_bounds,
     held_by_smoothing,
+    least_pivot,
     noise,
+    quadratic_at,
     resolution,
-    shape_of,
     spiking,
 )
 
@@ -44,7 +50,12 @@ class Trouble(IntEnum):
     SPIKE = 9
 
 
-_STATUS_OF = np.array([OK, OK, BOUNDARY, BOUNDARY, BOUNDARY, UNIDENTIFIED, DIVERGED, DIVERGED, DIVERGED, UNBOUNDED])
+STATUS_OF = np.array([OK, OK, BOUNDARY, BOUNDARY, BOUNDARY, UNIDENTIFIED, DIVERGED, DIVERGED, DIVERGED, UNBOUNDED])
+
+# The faintest barrier is so stiff that rounding hides the curvature along its edge, which is measured under this one.
+FIRM_SMOOTHING = 1e-5
+# In units of both parameters' reach: one that follows another at this rate shares its trouble.
+_FOLLOWS = 1e-3
 
 
 class Verdicts(NamedTuple):
@@ -60,11 +71,29 @@ class Verdicts(NamedTuple):
     trouble: Ints
     covariance: Floats
 
+    def of(self, lanes: Ints) -> Verdicts:
+        return Verdicts._make([self.runs[lanes], *(x[..., lanes] for x in self[1:-1]), self.covariance[lanes]])
+
+    def followed_by(self, *others: Verdicts) -> Verdicts:
+        runs, *arrays, covariances = zip(self, *others, strict=True)
+        return Verdicts._make([one_after_another(runs), *map(np.hstack, arrays), np.concatenate(covariances)])
+
+    def replaced(self, lanes: Ints, others: Verdicts) -> Verdicts:
+        order = np.arange(len(self.value))
+        order[lanes] = len(order) + np.arange(len(lanes))
+        return self.followed_by(others).of(order)
+
+    def with_covariance(self, covariance: Floats) -> Verdicts:
+        """The array is taken over, and blanked for the parameters that have no error."""
+        missing = ((self.trouble != Trouble.NONE) | (self.status >= UNBOUNDED)).T | ~(covariance.diagonal(0, 1, 2) > 0)
+        covariance[missing] = covariance.transpose(0, 2, 1)[missing] = np.nan
+        return self._replace(covariance=covariance)
+
 
 def judge(objective: Objective, runs: Runs) -> Verdicts:
-    shape = shape_of(objective, runs)
+    quadratic = quadratic_at(objective, runs)
     trouble = np.where(spiking(objective, runs), Trouble.SPIKE, Trouble.NONE)
-    covariance, settled = shape.covariance, shape.regular | trouble.any(axis=0)
+    covariance, settled = quadratic.covariance, quadratic.regular | trouble.any(axis=0)
     doubtful = np.flatnonzero(~settled & (runs.value < np.inf))
     if len(doubtful):
         examined, trouble[:, doubtful], settled[doubtful] = _examine(objective, runs[doubtful])
@@ -74,22 +103,22 @@ def judge(objective: Objective, runs: Runs) -> Verdicts:
     _mark(trouble, on_edges(objective, runs), Trouble.EDGE)
     _mark(trouble, on_kinks(objective, runs), Trouble.KINK)
     if len(minima := doubtful[settled[doubtful]]):
-        trouble[:, minima], covariance[minima] = _errors(objective, runs[minima], trouble[:, minima])
+        relaxed = partial(descend, objective, smoothing=FIRM_SMOOTHING, least_smoothing=FIRM_SMOOTHING)
+        trouble[:, minima], inverse = errors_at(objective, runs[minima], trouble[:, minima], relaxed)
+        covariance[minima] = inverse.matrix()
 
     point, value = runs.point.copy(), runs.value
     held = np.flatnonzero(((trouble == Trouble.EDGE) | (trouble == Trouble.KINK)).any(axis=0) & objective.is_smoothed)
     if len(held):
         exact = at_smoothing_zero(
-            objective, runs[held], shape_of(objective, runs[held], trouble[:, held] >= Trouble.FLAT).covariance
+            objective, runs[held], quadratic_at(objective, runs[held], trouble[:, held] >= Trouble.FLAT).covariance
         )
         point[:, held], value[held] = exact.point, exact.value
     low, high = trouble == Trouble.LOWER_BOUND, trouble == Trouble.UPPER_BOUND
     point, value = onto_bounds(objective, runs.units, point, value, low, high)
 
-    status = np.where(settled, _STATUS_OF[trouble].max(axis=0, initial=OK), FAILED)
-    missing = ((trouble != Trouble.NONE) | (status >= UNBOUNDED)).T
-    covariance = np.where(missing[:, :, None] | missing[:, None, :], np.nan, covariance)
-    return Verdicts(runs, point, value, status, trouble, covariance)
+    status = np.where(settled, STATUS_OF[trouble].max(axis=0, initial=OK), FAILED)
+    return Verdicts(runs, point, value, status, trouble, covariance).with_covariance(covariance)
 
 
 def _mark(trouble: Ints, parameters: Flags, kind: Trouble) -> None:
@@ -112,7 +141,7 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     is_minimum = ~beaten & (had_converged | trouble.any(axis=0) | _has_stopped(objective, runs))
     # Far out, a run also stops because the ridge has grown too narrow for rounding. That proves nothing.
     far = (objective.space.reach(runs.point) > 1e4 * objective.space.scale[:, None]).any(axis=0)
-    is_minimum &= ~far | trouble.any(axis=0) | shape_of(objective, runs).stationary
+    is_minimum &= ~far | trouble.any(axis=0) | quadratic_at(objective, runs).stationary
     arrived = probed.arrived & ~beaten & ~trouble.any(axis=0)
     if arrived.any():
         there = probed.on_bound[arrived]
@@ -139,47 +168,71 @@ def _has_stopped(objective: Objective, runs: Runs) -> Flags:
     low, high = at_bounds(objective, runs)
     lower, upper = objective.lower[:, runs.units], objective.upper[:, runs.units]
     creeping = ((low & (runs.point > lower)) | (high & (runs.point < upper))).any(axis=0)
-    return np.asarray(runs.converged | creeping | objective.space.rough.any() | shape_of(objective, runs).stationary)
+    return np.asarray(
+        runs.converged | creeping | objective.space.rough.any() | quadratic_at(objective, runs).stationary
+    )
 
 
-def _errors(objective: Objective, runs: Runs, trouble: Ints) -> tuple[Ints, Floats]:
-    """The covariance at irregular minima, and their trouble with the parameters added for which it says nothing."""
-    if (stiff := (trouble == Trouble.EDGE).any(axis=0)).any():
-        # The faintest barrier is so stiff that rounding hides the curvature along its edge.
-        near = runs[stiff]
-        runs = runs.replaced(stiff, descend(objective, near.point, near.units, smoothing=1e-5, least_smoothing=1e-5))
+def errors_at(
+    objective: Objective, runs: Runs, trouble: Ints, relaxed: Callable[[Floats, Ints], Runs] | None
+) -> tuple[Ints, Inverse]:
+    """The covariance at irregular minima, and their trouble with the parameters added for which it says nothing.
+
+    `relaxed` gives the minima near some points of some units at `FIRM_SMOOTHING`.
+    """
+    if relaxed and (stiff := (trouble == Trouble.EDGE).any(axis=0)).any():
+        runs = runs.replaced(stiff, relaxed(runs.point[:, stiff], runs.units[stiff]))
     # A slope that remains at a minimum can only end in a jump or a kink.
     with np.errstate(all="ignore"):
         sloping = runs.gradient**2 > 1e-6 * np.abs(runs.curvature)
-    jumping = sloping & objective.space.rough[:, None] & (trouble == Trouble.NONE)
+    jumping = sloping & objective.space.rough[:, None] & (trouble <= Trouble.KINK)
+    jumping &= (trouble == Trouble.NONE) | (not objective.has_kinks)
     trouble[jumping] = Trouble.KINK
-    covariance = covariance_apart_from(objective, runs, trouble, shape_of(objective, runs).pressed | jumping)
-    _mark(trouble, ~(covariance.diagonal(0, 1, 2).T > 0), Trouble.KINK)
-    return trouble, covariance
+    inverse, ridges = inverse_apart_from(objective, runs, trouble, quadratic_at(objective, runs).pressed | jumping)
+    # A level's own parameter may follow shared ones along a ridge, or out to infinity.
+    moves, shared = inverse.following(ridges), trouble[runs.at.shape.shared]
+    outwards = 1.0 * (shared == Trouble.RISING) - (shared == Trouble.FALLING)
+    drift = np.einsum("lir,lr->il", moves, np.einsum("lsr,sl->lr", ridges, outwards))
+    follows = np.asarray((np.abs(moves) > _FOLLOWS).any(axis=2)).T
+    for found, kind in (
+        (drift > _FOLLOWS, Trouble.RISING),
+        (drift < -_FOLLOWS, Trouble.FALLING),
+        (follows, Trouble.FLAT),
+    ):
+        _mark(trouble, found, kind)
+    _mark(trouble, ~(inverse.diagonal() > 0), Trouble.KINK)
+    return trouble, inverse
 
 
-def covariance_apart_from(objective: Objective, runs: Runs, trouble: Ints, pressed: Flags) -> Floats:
+def inverse_apart_from(objective: Objective, runs: Runs, trouble: Ints, pressed: Flags) -> tuple[Inverse, Floats]:
     """The covariance of the parameters that are not in trouble, with the others free to adjust where they can.
 
-    Only directions among the parameters in trouble are left out, and only those along which nothing changes.
+    Only directions among the parameters in trouble are left out, and only those along which nothing changes. These
+    ridges come second, as (lanes, shared parameters, directions), padded with zeros.
     """
-    size = objective.size
-    loose = ((trouble >= Trouble.FLAT) & ~pressed).T
-    # Relaxation confines the parameters on an edge or kink to it, so they need not be held.
-    sound = (np.isin(trouble, (Trouble.NONE, Trouble.EDGE, Trouble.KINK)) & ~pressed).T
-    reach = objective.space.reach(runs.point).T
+    shape, loose = runs.at.shape, (trouble >= Trouble.FLAT) & ~pressed
+    # Smoothing confines the parameters on an edge or kink to it, so they need not be held.
+    sound = np.isin(trouble, (Trouble.NONE, Trouble.EDGE, Trouble.KINK)) & ~pressed
+    unit = np.where(loose | sound, objective.space.reach(runs.point), 0.0)
+    loose, sound, ridges = loose[shape.shared].T[:, None], sound[shape.shared].T[:, None], []
+
+    def invert(hessian: Floats) -> tuple[Floats, Flags]:
+        hessian, identity = np.nan_to_num(hessian, posinf=0.0, neginf=0.0), np.eye(len(shape.shared))
+        values, vectors = np.linalg.eigh(hessian * loose * loose.transpose(0, 2, 1))
+        vectors, curved = vectors * loose.transpose(0, 2, 1), values > np.maximum(LEVEL, 1e-13 * values[:, -1:])
+        ridges.append(vectors * ~curved[:, None])
+        among_loose = (vectors * np.where(curved, 1 / values, 0.0)[:, None]) @ vectors.transpose(0, 2, 1)
+        following = (identity - among_loose @ hessian) * sound
+        reduced = hessian @ following
+        scale = np.where(sound, 1 / np.sqrt(np.abs(reduced.diagonal(0, 1, 2)))[:, None], 0.0)
+        outer = scale * scale.transpose(0, 2, 1)
+        inverse, definite = inverses(np.where(outer == 0, identity, reduced * outer))
+        whole = among_loose + following @ (inverse * outer) @ following.transpose(0, 2, 1)
+        return np.where(definite[:, None, None], whole, np.nan), definite
+
     with np.errstate(all="ignore"):
-        scale = reach[:, :, None] * reach[:, None, :]
-        hessian = np.nan_to_num(runs.hessian * scale, posinf=0.0, neginf=0.0)
-        values, vectors = np.linalg.eigh(hessian * loose[:, :, None] * loose[:, None, :])
-        curved = values > np.maximum(LEVEL, 1e-13 * values[:, -1:])
-        coupling = (hessian * loose[:, None, :]) @ vectors
-        reduced = hessian - (coupling * np.where(curved, 1 / values, 0.0)[:, None, :]) @ coupling.transpose(0, 2, 1)
-        slots = runs.slots.copy()
-        slots[runs.at.hessian] = (reduced / scale)[:, runs.at.rows, runs.at.columns].T
-    slots[runs.at.gradient] = 0.0
-    shape = shape_of(objective, Runs(runs.at, slots, runs.units), ~sound.T)
-    return np.where(shape.stationary[:, None, None], shape.covariance, np.full((size, size), np.nan))
+        entries = np.nan_to_num(runs.slots[runs.at.hessian], posinf=0.0, neginf=0.0)
+        return shape.inverse(entries, unit, least_pivot(runs), invert), ridges[0]
 
 
 def _curvature(objective: Objective, runs: Runs, factor: float) -> Floats:

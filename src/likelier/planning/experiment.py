@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.compiled import Problem
+from likelier.density.base import Density
 from likelier.errors import DataError, ModelError, listing
 from likelier.fitting.fit import estimate
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import Setup
+from likelier.fitting.setup import Setup, density_of
 from likelier.graph.expr import Expr
 from likelier.language.structure import Structure
 from likelier.model.likelihood import WEIGHT
@@ -47,10 +47,10 @@ class Drawn(NamedTuple):
 class _SimulatedSetup(Setup):
     """Lets simulated data sets be treated as any fit's units are. It stays in the process that made it."""
 
-    made: Problem = None  # type: ignore[assignment]
+    made: Density = None  # type: ignore[assignment]
 
-    @cached_property
-    def problem(self) -> Problem:
+    @property
+    def density(self) -> Density:
         return self.made
 
     @cached_property
@@ -179,10 +179,12 @@ class Experiment:
                 columns[leaf] = recoded[np.nan_to_num(values, nan=-1).astype(np.int64)] if is_text else values
         return with_new_responses(model.structure, self.samples[target].take(positions[order], drawn.counts), columns)
 
-    def problem(self, target: int, sample: Sample, method: str | None = None) -> Problem:
+    def problem(self, target: int, sample: Sample, method: str | None = None) -> Density:
         model, weighted = self.models[target], WEIGHT in sample.columns
         sample = with_computed(sample, model.likelihood(method == "lse", weighted).derived)
-        return Problem(model.likelihood(method == "lse", weighted, blank_columns(dict(sample.columns))), sample)
+        return density_of(
+            model.likelihood(method == "lse", weighted, blank_columns(dict(sample.columns))), sample, self.table
+        )
 
     def fit(self, target: int, drawn: Drawn, seed: int, method: str | None = None) -> Fitted:
         """With the search and the verdict that `lk.fit` would give each data set."""

@@ -18,7 +18,7 @@ from scipy import special
 from likelier.arrays import Floats
 from likelier.errors import ModelError
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
 from likelier.optimize.verdict import UNBOUNDED
 from likelier.parallel import run_blocks
 from likelier.planning.experiment import Experiment
@@ -79,7 +79,7 @@ class _Tester:
         return on_chi2_scale(null, full, self.method, _statistics(null, full))
 
     def _point_of_null(self, null: Fitted) -> Floats:
-        values = null.rows.parameters(null.estimates.verdicts.runs.point)
+        values = null.density.parameters(null.estimates.verdicts.runs.point)
         return np.array([values[leaf] for leaf in self.experiment.models[0].parameters]).reshape(-1, len(null.nobs))
 
 

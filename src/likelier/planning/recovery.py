@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import generator
-from likelier.inference.labels import aligned
+from likelier.fitting.inputs import generator
+from likelier.fitting.symmetries import aligned
 from likelier.inference.profile import profile_parameters, wald_parameters
-from likelier.inference.refit import with_lanes
-from likelier.optimize.finish import from_start
-from likelier.optimize.verdict import UNBOUNDED, Trouble, judge
+from likelier.optimize.verdict import UNBOUNDED, Trouble
 from likelier.parallel import run_blocks
 from likelier.planning.experiment import Experiment
 
@@ -74,12 +72,11 @@ class Recoverer:
 
 def _relabelled(fitted: Fitted, truth: Floats) -> Fitted:
     """A mixture's components have no order of their own, so they take the one that is nearest to the truth."""
-    problem, verdicts = fitted.problem, fitted.estimates.verdicts
+    problem, verdicts = fitted.density, fitted.estimates.verdicts
     points = aligned(problem, verdicts.point, verdicts.value, truth, np.zeros(truth.shape))
     if len(moved := np.flatnonzero((np.nan_to_num(points - verdicts.point) != 0).any(axis=0))) == 0:
         return fitted
-    verdicts = with_lanes(verdicts, moved, judge(problem, from_start(problem, points[:, moved], moved)))
-    return replace(fitted, estimates=fitted.estimates._replace(verdicts=verdicts))
+    return fitted.with_verdicts(problem.judge(problem.minimise(points[:, moved], moved)))
 
 
 def correlation(a: Floats, b: Floats) -> float:

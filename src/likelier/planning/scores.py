@@ -11,7 +11,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
 from likelier.optimize.verdict import UNBOUNDED
 from likelier.parallel import run_blocks
 from likelier.planning.experiment import Experiment

@@ -2,34 +2,34 @@
 
 import numpy as np
 
-from likelier.density.marginal.accuracy import NEGLIGIBLE_SHARE, NOTABLE_ERROR, Integrated
-from likelier.density.marginal.review import EXACT
+from likelier.density.base import NOTABLE_ERROR
 from likelier.errors import listing
+from likelier.fitting.integrated import Integrated
+from likelier.model.population import NEGLIGIBLE_SHARE
 from likelier.optimize.verdict import FAILED
 
 
 def setting_lines(integrated: Integrated) -> list[tuple[str, str]]:
     """For a study, the integration described is the least exact one."""
-    marginal = integrated.marginal
-    names, groups = listing(x.name for x in marginal.hierarchy.effects), int(marginal.group_counts.sum())
+    names, groups = listing(integrated.names), int(integrated.group_counts.sum())
     method, (least, most), error, _ = integrated.of_unit(int(np.nan_to_num(integrated.error).argmax()))
     nodes = f"{least:,}" if least == most else f"{least:,} to {most:,}"
     size = "below 1e-09" if error < 1e-9 else f"about {error:.1g}"
     return [
-        ("Effects", f"{names}, by {marginal.likelihood.structure.group} ({groups:,} group{'s' * (groups != 1)})"),
+        ("Effects", f"{names}, by {integrated.group} ({groups:,} group{'s' * (groups != 1)})"),
         ("Integration", f"{method}, {nodes} nodes a group"),
-        ("Accuracy", f"error in the log-likelihood {'at most ' * (marginal.units > 1 and error >= 1e-9)}{size}"),
+        ("Accuracy", f"error in the log-likelihood {'at most ' * (len(integrated.units) > 1 and error >= 1e-9)}{size}"),
     ]
 
 
 def failure(integrated: Integrated, unit: int, status: int) -> str | None:
     """Why the fit failed, if the integration is to blame."""
-    marginal, error = integrated.marginal, integrated.error[unit]
-    if status != FAILED or error <= max(EXACT, marginal.tolerance):
+    error = integrated.error[unit]
+    if status != FAILED or error <= integrated.harmless_error:
         return None
     if integrated.outside[unit] > NEGLIGIBLE_SHARE:
         cause = "The effects reach past the edge of the valid region, where a group's likelihood drops to 0 at once."
-    elif marginal.effects_meet_tests:
+    elif integrated.meets_tests:
         cause = (
             "An effect enters a test, where a group's likelihood jumps. Make the step smooth, with "
             "logistic((x - k)/width) for x > k."

@@ -18,7 +18,6 @@ import likelier
 from likelier.arrays import Flags, Floats
 from likelier.errors import listing
 from likelier.families.base import Family
-from likelier.fitting.fit import by_gauss_newton
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.saving import Loaded
 from likelier.optimize.search import Sought
@@ -26,7 +25,7 @@ from likelier.optimize.verdict import BOUNDARY, OK, STATUSES
 from likelier.report.summary import unscored_rows
 
 if TYPE_CHECKING:
-    from likelier.density.marginal.accuracy import Integrated
+    from likelier.fitting.integrated import Integrated
     from likelier.inference.bootstrap import Replicates
     from likelier.inference.goodness import Goodness
     from likelier.selection.comparable import Entry
@@ -128,14 +127,11 @@ def _likelihood(fitted: Fitted) -> Iterator[str]:
 
 
 def _integration(integrated: Integrated) -> str:
-    from likelier.density.marginal.rules import rule
-
-    marginal = integrated.marginal
-    rules = [rule(marginal.dimensions, int(level)) for level in np.unique(marginal.placement.levels)]
+    rules = integrated.rules
     nodes = " to ".join(f"{size:,}" for size in sorted({pick(one.size for one in rules) for pick in (min, max)}))
     return (
-        f"Normal random effects by {marginal.likelihood.structure.group} "
-        f"({_counted(marginal.group_counts.sum(), 'level')}) were integrated out by "
+        f"Normal random effects by {integrated.group} "
+        f"({_counted(integrated.group_counts.sum(), 'level')}) were integrated out by "
         f"{listing(dict.fromkeys(one.method for one in rules), 'or')}, with {nodes} nodes a level."
     )
 
@@ -181,7 +177,7 @@ def _errors(fitted: Fitted) -> Iterator[str]:
         return
     source = "the observed information"
     if fitted.is_least_squares:
-        hessian = "the Gauss–Newton approximation to " * by_gauss_newton(fitted.problem) + "the Hessian"
+        hessian = "the Gauss–Newton approximation to " * fitted.is_least_squares + "the Hessian"
         source = f"{hessian} of the sum of squares, with n − p degrees of freedom"
     if (has_error.any(axis=1) & (verdicts.status == BOUNDARY)).any():
         source += ", conditional on any bound or edge that was reached"

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.density.validity import edges_met
 from likelier.errors import listing
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import power
@@ -109,7 +108,7 @@ def _setting(name: str, value: float) -> str:
 
 def _references(fitted: Fitted, flat: list[str], values: dict[str, float], count: int) -> list[str]:
     """The first level of each later term, at 0; or at 1 where the terms multiply. Within bounds that may cost fit."""
-    likelihood, names = fitted.problem.likelihood, fitted.setup.names
+    likelihood, names = fitted.density.likelihood, fitted.setup.names
     loose = {likelihood.parameters[names.index(name)] for name in flat}
     neutral = 0.0
     for node in in_order(likelihood.roots) if fitted.setup.is_text else ():
@@ -120,13 +119,13 @@ def _references(fitted: Fitted, flat: list[str], values: dict[str, float], count
     chosen = sorted(firsts.values(), key=lambda name: "[" not in name)[: min(count, max(len(firsts) - 1, 1))]
     is_free = (
         fitted.setup.is_text
-        and np.isinf([fitted.problem.lower, fitted.problem.upper])[:, [*map(names.index, flat)]].all()
+        and np.isinf([fitted.density.lower, fitted.density.upper])[:, [*map(names.index, flat)]].all()
     )
     return [_setting(name, neutral if is_free else values[name]) for name in reversed(chosen)]
 
 
 def _unidentified(fitted: Fitted, unit: int, flat: list[str], values: dict[str, float]) -> str:
-    last, redundant = flat[-1], int(fitted.problem.size - fitted.rank[unit])
+    last, redundant = flat[-1], int(fitted.density.size - fitted.rank[unit])
     example = _setting(last, values[last])
     if len(flat) > 1 and redundant:
         settings = _references(fitted, flat, values, redundant)
@@ -140,7 +139,7 @@ def _unidentified(fitted: Fitted, unit: int, flat: list[str], values: dict[str, 
             f"unidentified: the data fix only a combination of {listing(flat)}. "
             f"Set one or more of them, for example {example}."
         )
-    if fitted.problem.space.rough[fitted.setup.names.index(last)] and not redundant:
+    if fitted.density.space.rough[fitted.setup.names.index(last)] and not redundant:
         return (
             f"unidentified: every value of {last} between the neighbouring data points fits equally well. "
             "Its profile interval gives the range."
@@ -153,10 +152,7 @@ def _boundary(
 ) -> list[str]:
     if not held:
         return []
-    if fitted.setup.is_text:
-        edges = list(edges_met(fitted.problem, unit, fitted.setup.table, fitted.point[:, unit]))
-    else:
-        edges = [("the function stops being finite", {name for name in held if trouble[name] == Trouble.EDGE})]
+    edges = list(fitted.density.edges_met(unit, fitted.point[:, unit]))
     explained = {name for _, involved in edges for name in involved}
     places = [
         f"{name} is {REASONS[trouble[name]]}" + (f", {values[name]:.6g}" if trouble[name] != Trouble.EDGE else "")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.base import ModelRows
+from likelier.density.base import Density
 from likelier.errors import DataError, ModelError, listing
 from likelier.families.base import Family
 from likelier.families.censored import Censored
@@ -24,8 +24,8 @@ class Entry(NamedTuple):
     units: Ints
 
     @property
-    def rows(self) -> ModelRows:
-        return self.fitted.rows
+    def rows(self) -> Density:
+        return self.fitted.density
 
     @property
     def k(self) -> Ints:
@@ -109,10 +109,10 @@ def _same(a: Any, b: Any) -> bool:
 def check_comparable(entries: Mapping[str, Entry]) -> bool:
     """Refuse fits of different data. Returns whether their rows also come in the same order."""
     codes: dict[str, int] = {}
-    (first, base), *others = sorted(entries.items(), key=lambda item: item[1].rows.is_function)
-    reference, in_order = None if base.rows.is_function else _record(base, codes), True
+    (first, base), *others = sorted(entries.items(), key=lambda item: not item[1].rows.has_formula)
+    reference, in_order = None if not base.rows.has_formula else _record(base, codes), True
     for name, entry in others:
-        if reference is None or entry.rows.is_function:
+        if reference is None or not entry.rows.has_formula:
             headers = _shared_headers({first: base, name: entry}, reference.names if reference else [])
             a, b = _table_record(base, headers, codes), _table_record(entry, headers, codes)
         else:

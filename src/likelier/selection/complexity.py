@@ -16,7 +16,7 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.errors import DataError, ModelError, listing
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
 from likelier.model.sample import Sample
 from likelier.parallel import run_blocks
 from likelier.selection.candidate import Candidate, frequencies, pieces, planned_trials, pooled

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints, offsets, ranges
-from likelier.density.base import ModelRows
+from likelier.density.base import Density
 from likelier.errors import DataError, ModelError
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
+from likelier.fitting.refit import Starts, refit, starts_of
 from likelier.inference.bootstrap import Block, blocks_of
-from likelier.inference.refit import Starts, refit, starts_of
 from likelier.model.likelihood import WEIGHT
 from likelier.optimize.verdict import BOUNDARY, UNBOUNDED
 from likelier.parallel import run_blocks
@@ -53,14 +53,14 @@ def make_folds(entries: Sequence[Entry], count: int | None, cluster: str | None,
     # If any model has a state, every model leaves out whole sequences: the longest that any of them has.
     each = [entry.rows.of_units(entry.units) for entry in entries]
     # Likewise with random effects, whole groups.
-    chosen = [rows for rows in each if rows.likelihood.states or rows.has_groups] or each[:1]
+    chosen = [rows for rows in each if rows.states or rows.has_effects] or each[:1]
     for rows in each:
         rows.check_held_out(cluster)
     rows, cases = min(((rows, rows.cases(cluster)) for rows in chosen), key=lambda pair: pair[1].bounds[-1])
     _, first, case_of_row = np.unique(cases.of_row[rows.scored], return_index=True, return_inverse=True)
     owner, divides = rows.sample.unit_of_row[rows.scored][first], cases.copies is not None
     copies = rows.whole_weights("Cross-validation")[rows.scored] if divides else np.ones(len(first), np.int64)
-    bounds = np.searchsorted(owner, np.arange(rows.problem.units + 1))
+    bounds = np.searchsorted(owner, np.arange(rows.units + 1))
     sizes = np.add.reduceat(copies, bounds[:-1])
     rows.require_several(cases._replace(bounds=bounds, copies=copies.astype(float)), owner, "Cross-validation")
     if count is None:
@@ -102,13 +102,13 @@ def held_out(entry: Entry, folds: Folds, seed: int, executor: Any) -> HeldOut:
     rows = entry.rows.of_units(entry.units)
     case_of_row = np.full(len(rows.sample), -1)
     case_of_row[rows.scored] = folds.case_of_row
-    if rows.likelihood.states:
+    if rows.states:
         # A row that is not scored goes with its sequence.
         sequences = rows.sample.sequences
         case_of_row = np.repeat(np.maximum.reduceat(case_of_row, sequences[:-1]), np.diff(sequences))
         if (case_of_row[rows.scored] != folds.case_of_row).any():
             raise ModelError('The models\' sequences overlap. Name a column that holds whole ones, as in cv="subject".')
-    if rows.has_groups:
+    if rows.has_effects:
         scored = np.sort(rows.scored)
         if np.diff(case_of_row[scored])[np.diff(rows.cases().of_row[scored]) == 0].any():
             raise ModelError('The models\' groups overlap. Name a column that holds whole ones, as in cv="school".')
@@ -140,12 +140,12 @@ class _Validator:
         weights = whole.weights[rows]
         left = weights - is_held * folds.copies[own][holding] if folds.divides else weights
 
-        def part(chosen: Any, weights: Floats) -> ModelRows:
+        def part(chosen: Any, weights: Floats) -> Density:
             sample = whole.sample.take(rows[chosen], np.bincount(lane[chosen], minlength=len(parents)))
             return whole.on(sample.with_columns({WEIGHT: weights[chosen]}) if folds.divides else sample, parents)
 
         training, test = part(left > 0 if folds.divides else ~is_held, left), part(is_held, weights)
-        found = refit(training.problem, self.starts, parents, self.seed)
+        found = refit(training, self.starts, parents, self.seed)
         each = test.log_densities(training.parameters(found.point, unbiased=False))
         each = np.where(test.weights > 0, np.where(np.isnan(each), -np.inf, each), 0.0)
         loglik = np.bincount(holding[is_held], each if folds.divides else each * test.weights, len(keys))

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.base import with_gradient
+from likelier.density.symbolic import with_gradient
 from likelier.errors import DataError
 from likelier.families.base import Family
 from likelier.families.bernoulli import Bernoulli

@@ -16,16 +16,15 @@ import numpy as np
 from scipy import linalg
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import ModelRows
-from likelier.density.indexed import IndexedProblem
+from likelier.density.base import Density
 from likelier.errors import LikelierError
+from likelier.fitting.refit import starts_of
 from likelier.graph.expr import Expr
-from likelier.inference.refit import starts_of
 from likelier.kernel.routine import Workspace
 from likelier.model.sample import Sample
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.objective import Objective, layout
-from likelier.optimize.quadratic import shape_of
+from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import BOUNDARY, OK, Trouble
 from likelier.selection.comparable import Entry
@@ -83,14 +82,14 @@ def nesting_at(null: Entry, full: Entry) -> Nesting:
     added = (named == own) * 1.0
     starts = np.hstack([named, own, named * (1 - added), named * (1 - added) + added])
     small, large = (entry.rows.of_units(entry.units) for entry in (null, full))
-    if isinstance(large.problem, IndexedProblem) and large.problem.size > _MOST_PARAMETERS:
+    if large.layout.shape.has_levels and large.size > _MOST_PARAMETERS:
         return _nesting_by_name(small, point, large, starts, statuses[1][soundest[0]] <= BOUNDARY)
     return _nesting_of(small, point, large, starts, int(full.fitted.rank[full.units[0]]))
 
 
 def _off_edges(null: Entry) -> Floats:
     """The null's estimates, moved inside any edge. One that both models have says nothing of how they are nested."""
-    verdicts, problem, point = null.fitted.estimates.verdicts, null.fitted.problem, null.fitted.point[:, null.units]
+    verdicts, problem, point = null.fitted.estimates.verdicts, null.fitted.density, null.fitted.point[:, null.units]
     trouble = verdicts.trouble[:, null.units]
     if verdicts.status[null.units[0]] != BOUNDARY:
         return point
@@ -106,7 +105,7 @@ def _off_edges(null: Entry) -> Floats:
     return inside if np.isfinite(rows.log_densities(rows.parameters(inside))).all() else point
 
 
-def _free_ways(rows: ModelRows, point: Floats, chosen: Flags, room: Floats) -> Floats:
+def _free_ways(rows: Density, point: Floats, chosen: Flags, room: Floats) -> Floats:
     """For each chosen parameter, the direction in which it can move and stay valid, or 0."""
     signs = np.zeros(point.shape)
     for index, sign in product(np.flatnonzero(chosen), (-1, 1)):
@@ -116,7 +115,7 @@ def _free_ways(rows: ModelRows, point: Floats, chosen: Flags, room: Floats) -> F
     return signs
 
 
-def _nesting_by_name(null: ModelRows, null_point: Floats, full: ModelRows, starts: Floats, sound: bool) -> Nesting:
+def _nesting_by_name(null: Density, null_point: Floats, full: Density, starts: Floats, sound: bool) -> Nesting:
     """With too many parameters to fit one model to the other, the null must be among the starts."""
     parameters = null.parameters(null_point)
     null, full = _on_enough_rows(null, null_point, full, np.random.default_rng(0))
@@ -124,7 +123,7 @@ def _nesting_by_name(null: ModelRows, null_point: Floats, full: ModelRows, start
     residual = {leaf: x for leaf, x in parameters.items() if leaf not in null.likelihood.parameters}
 
     def gaps(point: Floats) -> Floats:
-        return np.asarray(full.log_densities(full.problem.parameter_values(point) | residual)[full.scored] - wanted)
+        return np.asarray(full.log_densities(full.parameter_values(point) | residual)[full.scored] - wanted)
 
     point = next((x for x in np.hsplit(starts, starts.shape[1]) if (gaps(x) ** 2).sum() < _EQUAL), None)
     if point is None or not sound:
@@ -134,9 +133,9 @@ def _nesting_by_name(null: ModelRows, null_point: Floats, full: ModelRows, start
     nudges = np.zeros((len(point), min(len(added), _MOST_PARAMETERS)))
     # Levels of one parameter are alike, so some speak for the rest.
     tried = added[np.linspace(0, len(added) - 1, nudges.shape[1]).astype(np.int64)]
-    nudges[tried, np.arange(len(tried))] = 1e-5 * full.problem.space.reach(point)[tried, 0]
+    nudges[tried, np.arange(len(tried))] = 1e-5 * full.space.reach(point)[tried, 0]
     around = point + np.hstack([nudges, -nudges])
-    if ((around < full.problem.lower) | (around > full.problem.upper)).any():
+    if ((around < full.lower) | (around > full.upper)).any():
         return Nesting.BOUNDARY
     up, down = np.split(np.array([gaps(x) for x in np.hsplit(around, around.shape[1])]), 2)
     if not np.isfinite([up, down]).all():
@@ -148,7 +147,7 @@ def _nesting_by_name(null: ModelRows, null_point: Floats, full: ModelRows, start
     return Nesting.REGULAR if independent else Nesting.SINGULAR
 
 
-def _nesting_of(null: ModelRows, null_point: Floats, full: ModelRows, starts: Floats, rank: int) -> Nesting:
+def _nesting_of(null: Density, null_point: Floats, full: Density, starts: Floats, rank: int) -> Nesting:
     """Each has one unit. `starts` are points of the full model to try first."""
     parameters, rng = null.parameters(null_point), np.random.default_rng(0)
     null, full = _on_enough_rows(null, null_point, full, rng)
@@ -156,14 +155,14 @@ def _nesting_of(null: ModelRows, null_point: Floats, full: ModelRows, starts: Fl
     residual = {leaf: x for leaf, x in parameters.items() if leaf not in null.likelihood.parameters}
     mismatch = _Mismatch(full, wanted, residual)
     best = None
-    for points in (starts, draw(full.problem, np.zeros(1, np.int64), 8, rng)[:, 0]):
+    for points in (starts, draw(full, np.zeros(1, np.int64), 8, rng)[:, 0]):
         runs = descend(mismatch, points, np.zeros(points.shape[1], np.int64), steps=40)
         if (best := runs.best_of(len(runs))).value[0] < _EQUAL:
             break
     assert best is not None
     if not best.value[0] < _EQUAL:
         return Nesting.UNKNOWN
-    shape = shape_of(mismatch, best, _redundant(best.hessian[0], mismatch.space.reach(best.point)[:, 0], rank))
+    shape = quadratic_at(mismatch, best, _redundant(best.hessian[0], mismatch.space.reach(best.point)[:, 0], rank))
     errors = np.sqrt(np.abs(shape.covariance[0].diagonal()))
     nudges = 1e-3 * np.diag(np.where(shape.regular & (errors > 0), errors, 1e-3 * mismatch.space.scale))
     around = best.point + np.hstack([nudges, -nudges])
@@ -171,7 +170,7 @@ def _nesting_of(null: ModelRows, null_point: Floats, full: ModelRows, starts: Fl
         return Nesting.BOUNDARY
     if not shape.regular[0]:
         return Nesting.SINGULAR
-    valid = evaluate(full.problem, around, np.zeros(around.shape[1], np.int64)).value < np.inf
+    valid = evaluate(full, around, np.zeros(around.shape[1], np.int64)).value < np.inf
     # At a kink such as that of abs(b), both ways lead to the same models, as they do from a bound.
     return Nesting.REGULAR if valid.all() and not _is_folded(mismatch, around) else Nesting.BOUNDARY
 
@@ -185,24 +184,22 @@ def _redundant(hessian: Floats, reach: Floats, rank: int) -> Flags:
 
 
 def _is_folded(mismatch: _Mismatch, around: Floats) -> bool:
-    if not mismatch.rows.problem.has_kinks:
+    if not mismatch.rows.has_kinks:
         return False
     copies = mismatch.rows.of_units(np.zeros(around.shape[1], np.int64))
     fixed = {leaf: np.repeat(x, around.shape[1]) for leaf, x in mismatch.fixed.items()}
-    each = copies.log_densities(copies.problem.parameter_values(around) | fixed).reshape(around.shape[1], -1)
+    each = copies.log_densities(copies.parameter_values(around) | fixed).reshape(around.shape[1], -1)
     up, down = np.split(each[:, mismatch.rows.scored] - mismatch.wanted, 2)
     return bool(((up * down).sum(axis=1) > 0).any())
 
 
-def _on_enough_rows(
-    null: ModelRows, point: Floats, full: ModelRows, rng: np.random.Generator
-) -> tuple[ModelRows, ModelRows]:
+def _on_enough_rows(null: Density, point: Floats, full: Density, rng: np.random.Generator) -> tuple[Density, Density]:
     """A few rows can be matched by accident, so they are multiplied by simulation. Very many are subsampled."""
-    count, wanted, first = len(null.scored), max(_ENOUGH_ROWS, 20 * full.problem.size), np.zeros(1, np.int64)
+    count, wanted, first = len(null.scored), max(_ENOUGH_ROWS, 20 * full.size), np.zeros(1, np.int64)
     if count > 20 * wanted + _MOST_ROWS and not (null.likelihood.states or full.likelihood.states):
         kept = np.sort(rng.choice(count, 20 * wanted, replace=False))
         null, full = (x.on(x.sample.take(x.scored[kept], np.array([len(kept)])), first) for x in (null, full))
-    elif count < wanted and null.weights.sum() < 20 * _MOST_ROWS and not full.is_function:
+    elif count < wanted and null.weights.sum() < 20 * _MOST_ROWS and full.has_formula:
         copies = np.zeros(-(-wanted // int(max(null.weights.sum(), count))), np.int64)
         try:
             drawn = null.simulated(copies, point, rng)
@@ -213,7 +210,7 @@ def _on_enough_rows(
     return null, full
 
 
-def _as_one_unit(rows: ModelRows) -> Sample:
+def _as_one_unit(rows: Density) -> Sample:
     """Numbered as one long table, so that the scored rows of the two models still pair up."""
     sample = rows.sample
     origin = sample.table_rows() + len(rows.table) * sample.unit_of_row
@@ -223,16 +220,16 @@ def _as_one_unit(rows: ModelRows) -> Sample:
 class _Mismatch(Objective):
     """Half the summed squared differences between a model's log-likelihoods and the wanted ones, by Gauss–Newton."""
 
-    def __init__(self, rows: ModelRows, wanted: Floats, fixed: dict[Expr, Floats]) -> None:
+    def __init__(self, rows: Density, wanted: Floats, fixed: dict[Expr, Floats]) -> None:
         self.rows, self.wanted, self.fixed = rows, wanted, fixed
-        problem = rows.problem
+        problem = rows
         self.space, self.lower, self.upper = problem.space, problem.lower, problem.upper
         self.noise, self.cost, self.is_bounded = np.zeros(1), 100 * problem.cost, True
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         at, slots, rows = layout(self.size), workspace.values, self.rows
         copies = rows.of_units(units)
-        parameters = rows.problem.parameter_values(slots[at.trial]) | {leaf: x[units] for leaf, x in self.fixed.items()}
+        parameters = rows.parameter_values(slots[at.trial]) | {leaf: x[units] for leaf, x in self.fixed.items()}
         jet = copies.log_density_gradients(parameters).reshape(1 + self.size, len(units), -1)[:, :, rows.scored]
         result = slots[at.evaluation]
         with np.errstate(all="ignore"):

@@ -10,13 +10,13 @@ import numpy as np
 from scipy import special
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import ModelRows
+from likelier.density.base import Density
 from likelier.errors import LikelierError, ModelError
-from likelier.fitting.setup import generator
+from likelier.fitting.inputs import generator
+from likelier.fitting.refit import Refits, Starts, refit, starts_of
 from likelier.inference.bootstrap import Block, Plan
 from likelier.inference.cutoffs import mean_parameters, residual_df
 from likelier.inference.goodness import bootstrap_p
-from likelier.inference.refit import Refits, Starts, refit, starts_of
 from likelier.optimize.verdict import BOUNDARY, OK, UNBOUNDED, Trouble
 from likelier.parallel import run_blocks
 from likelier.selection.comparable import Entry
@@ -87,7 +87,7 @@ def ratio_test(null: Entry, full: Entry, method: str, count: int, seed: int, exe
             return Ratio(statistic, mixture_p(statistic, df), simulated, lost, overall, MIXTURE, nesting)
         simulated = ~_is_sound(null) | (nesting is not Nesting.REGULAR)
         # With an unidentified parameter χ² is too bold, so that test is refused. Otherwise it is given with a caution.
-        if (null.rows.is_function or full.rows.is_function) and nesting is not Nesting.SINGULAR:
+        if (not null.rows.has_formula or not full.rows.has_formula) and nesting is not Nesting.SINGULAR:
             simulated, doubtful = np.zeros(len(p), bool), bool(simulated.any())
     # A few participants on a bound must not cost a study its test.
     unaided = len(p) > 1 and nesting is Nesting.REGULAR and simulated.any() and _obstacle(null, full) is not None
@@ -140,7 +140,7 @@ def _is_sound(null: Entry) -> Flags:
     verdicts = null.fitted.estimates.verdicts
     troubled = (verdicts.trouble[:, null.units] != Trouble.NONE).sum(axis=0)
     status = null.fitted.status_but_for_redundancy[null.units]
-    return np.asarray((status == OK) | ((status == BOUNDARY) & (troubled <= _FEW * null.fitted.problem.size)))
+    return np.asarray((status == OK) | ((status == BOUNDARY) & (troubled <= _FEW * null.fitted.density.size)))
 
 
 def by_theory(null: Entry, full: Entry, method: str, statistic: Floats) -> tuple[str, Floats]:
@@ -188,7 +188,7 @@ def _simulated_statistics(
     points = full.fitted.point.copy()
     points[:, full.units] = starts_from_null(null, full, null.fitted.point[:, null.units])
     # Under the null the full model's maximum may be anywhere, so each replicate gets the search that the data got.
-    searched = Starts(points, np.ones(points.shape[1], bool))
+    searched = Starts(points, np.ones(points.shape[1], bool), np.zeros(points.shape, bool))
     work = _Rerun(plan, starts_of(null.fitted), Entry(full.fitted, full.units[chosen]), searched, generations)
     found = np.hstack(list(run_blocks(work, plan.blocks, "Simulating the null", executor)))
     return found.reshape(generations, -1, count)
@@ -207,8 +207,8 @@ class _Rerun:
         own, found = block.parents(self.full.units, self.plan.count), []
         for generation in range(1, self.generations + 1):
             same = with_responses_of(drawn, self.full.rows, own)
-            null = refit(drawn.problem, self.null_starts, parents, seed)
-            full = refit(same.problem, self.full_starts, own, seed)
+            null = refit(drawn, self.null_starts, parents, seed)
+            full = refit(same, self.full_starts, own, seed)
             found.append(np.maximum(2 * (_loglik(same, full) - _loglik(drawn, null)), 0.0))
             if generation < self.generations:
                 points = np.where(null.status < UNBOUNDED, null.point, self.plan.fitted.point[:, parents])
@@ -216,7 +216,7 @@ class _Rerun:
         return np.array(found)
 
 
-def _loglik(rows: ModelRows, found: Refits) -> Floats:
+def _loglik(rows: Density, found: Refits) -> Floats:
     """Up to what two fits by one method share. A search that failed still gives the best value that it reached."""
-    constant = 0.0 if rows.likelihood.squares else rows.sample.per_unit(rows.likelihood.constant)
+    constant = 0.0 if rows.squares else rows.constant()
     return np.where((found.status != UNBOUNDED) & (found.value < np.inf), constant - found.value, np.nan)

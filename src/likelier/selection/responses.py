@@ -3,12 +3,12 @@
 import numpy as np
 
 from likelier.arrays import Ints
-from likelier.density.base import ModelRows
+from likelier.density.base import Density
 from likelier.graph.expr import Expr
 from likelier.model.recording import with_new_responses
 
 
-def with_responses_of(source: ModelRows, target: ModelRows, parents: Ints) -> ModelRows:
+def with_responses_of(source: Density, target: Density, parents: Ints) -> Density:
     """A data set for each of the target's `parents`, holding the responses that were drawn for another model."""
     template = target.expanded.of_units(parents)
     theirs = dict(_drawn_columns(source))
@@ -26,13 +26,13 @@ def with_responses_of(source: ModelRows, target: ModelRows, parents: Ints) -> Mo
     return target.on(with_new_responses(target.likelihood.structure, template.sample, columns), parents)
 
 
-def _drawn_columns(rows: ModelRows, given: bool = True) -> list[tuple[str, Expr]]:
+def _drawn_columns(rows: Density, given: bool = True) -> list[tuple[str, Expr]]:
     observations = [*rows.observations, *(one for one in rows.likelihood.structure.observations if one.given and given)]
     names = _columns_by_name(rows)
     return sorted({names[leaf][0]: leaf for one in observations for leaf in one.columns}.items())
 
 
-def _columns_by_name(rows: ModelRows) -> dict[Expr, tuple[str, bool]]:
+def _columns_by_name(rows: Density) -> dict[Expr, tuple[str, bool]]:
     structure = rows.likelihood.structure
     headers = {leaf: facts.header for leaf, facts in structure.columns.items()}
     return {leaf: (headers.get(leaf) or leaf.name, structure.holds_text(leaf)) for leaf in rows.sample.columns}

@@ -22,12 +22,12 @@ _MOST_REPLICATES = 200
 
 def groups_to_calibrate(null: Entry, full: Entry) -> float:
     """The number of groups like these from which the sum no longer follows χ²."""
-    if full.rows.is_function or null.rows.is_function or (_is_linear(null) and _is_linear(full)):
+    if not full.rows.has_formula or not null.rows.has_formula or (_is_linear(null) and _is_linear(full)):
         return np.inf
     fitted, rows = full.fitted, full.rows.of_units(full.units)
     sizes, df = fitted.nobs[full.units], (full.k - null.k).mean()
     if fitted.integrated:
-        sizes = fitted.integrated.marginal.group_counts[full.units] * 1.0
+        sizes = fitted.integrated.group_counts[full.units] * 1.0
     # One fit that frees a parameter for each participant is such a sum itself.
     if df >= _MANY_DF and full.k.mean() * np.sqrt(df) * np.mean(1 / sizes) > _HARMLESS / 2:
         return 1
@@ -40,7 +40,7 @@ def groups_to_calibrate(null: Entry, full: Entry) -> float:
 
 def _is_linear(entry: Entry) -> bool:
     """Whether it is a linear model with normal errors and no restrictions, whose F is exact."""
-    problem, of_mean = entry.fitted.problem, mean_parameters(entry.fitted)
+    problem, of_mean = entry.fitted.density, mean_parameters(entry.fitted)
     if of_mean is None or not problem.space.linear[of_mean].all():
         return False
     return bool(np.isinf(problem.lower[of_mean]).all() and np.isinf(problem.upper[of_mean]).all())

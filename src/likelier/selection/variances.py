@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from likelier.arrays import Floats, Ints
-from likelier.density.marginal.accuracy import refined
 from likelier.fitting.fitted import Fitted
 from likelier.selection.comparable import Entry
 
@@ -26,15 +25,15 @@ def added_variances(null: Entry, full: Entry) -> int:
     """How many sds the full model adds, if it is the null once they and their correlations are 0. Else 0."""
     if (integrated := full.fitted.integrated) is None:
         return 0
-    marginal, small, large = integrated.marginal, _roles(null.fitted), _roles(full.fitted)
+    small, large = _roles(null.fitted), _roles(full.fitted)
     added = {index for index, role in enumerate(large) if role not in small}
-    sets = [{spread, *own} for spread, own in zip(marginal.spreads, marginal.partners, strict=True) if spread in added]
+    sets = [{spread, *own} for spread, own in integrated.spreads.items() if spread in added]
     if not {*small} <= {*large} or not added <= set().union(*sets):
         return 0
     points = np.zeros((len(large), len(full.units)))
     points[[large.index(role) for role in small]] = null.fitted.point[:, null.units]
-    _, value, error = refined(marginal, points, full.units)
-    error += null.fitted.integrated.error[null.units] if null.fitted.integrated else 0.0
+    value, error, _ = full.fitted.density.loss_at(points, full.units)
+    error += null.fitted.error[null.units]
     gap = full.fitted.constant[full.units] - value - null.fitted.loglik[null.units]
     return len(sets) if (np.abs(gap) < 1e-5 + 2 * error).all() else 0
 

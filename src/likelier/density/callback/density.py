@@ -1,62 +1,103 @@
-"""A Python function on a sample, as an objective for the solver."""
+"""The density of a Python function. Its scales, its edges and its rows' independence are found by experiment."""
 
 from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from operator import le
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import Cases, ModelRows
-from likelier.density.callback.differences import Loss, moved
+from likelier.density.base import Cases, Density, Loss
+from likelier.density.callback.differences import LossAt, moved
 from likelier.density.callback.edges import Lane, Spot
-from likelier.density.callback.function import Call, Caller, unavailable
-from likelier.errors import ModelError
+from likelier.density.callback.scales import rounding_of, space_of
+from likelier.errors import ModelError, listing
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
 from likelier.kernel.routine import Workspace
+from likelier.model.function import Call, Caller, unavailable
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT
 from likelier.model.sample import Sample
 from likelier.optimize.newton import EPSILON
-from likelier.optimize.objective import Objective, Space, layout
+from likelier.optimize.objective import Runs, layout
+from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.starts import draw
+from likelier.optimize.verdict import BOUNDARY, UNBOUNDED, Trouble, Verdicts, inverse_apart_from, judge
 from likelier.tables import Table
+from likelier.tables.spelling import number_label
 
 TRIALS = symbol("the trials", BY_ROW, (0.0, math.inf))
 # Nanoseconds, as for a function that calls scipy.stats. Timing the function would make results depend on the clock.
 _PER_CALL, _PER_ROW = 80_000, 50
-_UNITS_KEPT = 256
+_UNITS_KEPT, _UNITS_TRIED, _UNITS_TESTED, _DRAWS = 256, 8, 3, 200
 # Beyond this, the solver's sums would overflow.
 _LARGEST = 1e200
 
 
-@dataclass(frozen=True, eq=False)
-class Opaque:
-    """Stands for the `Likelihood` of a function, of which only the parameters are known."""
+class Callback(Density):
+    """`rounding` is the function's relative error."""
 
-    parameters: tuple[Expr, ...]
-    squares = False
-    states = ()
+    score_error, may_have_spikes = 1e-5, True
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) if name.startswith("_") else unavailable("This")
-
-
-class FunctionProblem(Objective):
-    """`rounding` is the function's relative error. `by_row` is whether it returns a value for each row."""
-
-    def __init__(self, caller: Caller, likelihood: Opaque, sample: Sample, space: Space) -> None:
-        self.caller, self.likelihood, self.space = caller, likelihood, space
-        self.rounding, self.by_row, self.has_slopes = 2 * EPSILON, False, True
+    def __init__(self, caller: Caller, sample: Sample) -> None:
+        """Nothing is learnt here from calls away from the start, which is left to `measured`."""
+        function, self.caller, self.table = caller.function, caller, caller.table
+        self.variables, self.symbols = function.variables, tuple(one.symbol for one in function.variables)
+        self.space, self.redundant = (
+            space_of(function, None, function.start, 1.0),
+            np.zeros(len(sample.counts), np.int64),
+        )
+        self.rounding, self.has_slopes = 2 * EPSILON, True
         self._set_rows(sample)
+        rows = sample.of_units(np.array([sample.counts.argmax()])).table_rows()
+        with np.errstate(all="ignore"):
+            self._learn_form(caller.choose_form(function.start, rows), len(rows))
 
-    def _set_rows(self, sample: Sample) -> None:
+    def _learn_form(self, result: Any, rows: int) -> None:
+        """A lone -inf tells nothing, since any function may give up early with one."""
+        self.by_row = not isinstance(result, float) or rows == 1
+        if WEIGHT in self.sample.columns and not self.by_row and math.isfinite(result):
+            self._require_rows("weights")
+
+    def measured(self) -> Callback:
+        """With the scales and the rounding error that the function shows at a valid point: its start, if possible."""
+        function = self.caller.function
+        with np.errstate(all="ignore"):
+            unit, point = self._valid_point() or (0, function.start)
+            loss, trials = self.loss_of(unit), float(self.trials[unit])
+            if (value := loss(point)) == math.inf:
+                return self
+            self._learn_form(self.call_of(unit)(point), int(self.sample.counts[unit]))
+            if abs(loss(point) - value) > 1e-9 * (abs(value) + 1):
+                raise ModelError(
+                    f"{function.name} gave two different values at {function.describe(point)}, so it has no maximum to "
+                    "find.\nIf it draws random numbers, make the generator inside it from a fixed seed."
+                )
+            self.space = space_of(function, loss, point, trials)
+            self.rounding = rounding_of(loss, point, self.space.scale.tolist(), trials)
+        return self.on(self.sample, np.arange(self.units))
+
+    def _valid_point(self) -> tuple[int, Sequence[float]] | None:
+        start = self.caller.function.start
+        for unit in np.argsort(-self.sample.counts, kind="stable")[:_UNITS_TRIED].tolist():
+            if self.loss_of(unit)(start) < math.inf:
+                return unit, start
+        points: Any = draw(self, np.zeros(1, np.int64), _DRAWS, np.random.default_rng(0), 2.0)[:, 0].T.tolist()
+        return next(((0, point) for point in points if self.loss_of(0)(point) < math.inf), None)
+
+    @property
+    def likelihood(self) -> NoReturn:  # type: ignore[override]
+        raise unavailable("This")
+
+    def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
+        if self.caller.table is not self.table:
+            self.caller = Caller(self.caller.function, self.table, self.caller.as_frame)
         function, self.sample = self.caller.function, sample
         self.lower, self.upper = (
             np.repeat(np.array(ends)[:, None], len(sample.counts), axis=1) for ends in (function.lower, function.upper)
@@ -69,24 +110,10 @@ class FunctionProblem(Objective):
         self.call_of = lru_cache(_UNITS_KEPT)(self._call_of)
         self.loss_of = lru_cache(_UNITS_KEPT)(self._loss_of)
 
-    def on(self, sample: Sample, units: Ints) -> FunctionProblem:
-        """The same function on other rows."""
-        other = copy.copy(self)
-        other._set_rows(sample)
-        return other
-
-    def on_table(self, table: Table, sample: Sample) -> FunctionProblem:
-        other = self.on(sample, np.arange(len(sample.counts)))
-        other.caller = Caller(self.caller.function, table, self.caller.as_frame)
-        return other
-
-    def values_only(self) -> FunctionProblem:
+    def values_only(self) -> Callback:
         other = copy.copy(self)
         other.has_slopes = False
         return other
-
-    def parameter_values(self, points: Floats) -> dict[Expr, Floats]:
-        return dict(zip(self.likelihood.parameters, points, strict=True))
 
     def _call_of(self, unit: int) -> Call:
         """A unit that is made of several sequences is passed one at a time."""
@@ -98,7 +125,7 @@ class FunctionProblem(Objective):
         parts = [(self.caller.on(sample.table_rows(rows[a:b])), b - a) for a, b in pairwise(cuts)]
         return lambda point: np.concatenate([_shared(call(point), count) for call, count in parts])
 
-    def _loss_of(self, unit: int) -> Loss:
+    def _loss_of(self, unit: int) -> LossAt:
         call, function, sample = self.call_of(unit), self.caller.function, self.sample
         lower, upper, add = function.lower, function.upper, np.add.reduce
         weights = sample.columns[WEIGHT][slice(*sample.bounds[unit : unit + 2])] if WEIGHT in sample.columns else None
@@ -131,10 +158,7 @@ class FunctionProblem(Objective):
     def evaluate_adding(
         self, workspace: Workspace, units: Ints, term: Callable[[int, Sequence[float]], float] | None
     ) -> Flags:
-        """As `evaluate`, which may move a trial that is not valid. Returns the lanes to which it has added `term`.
-
-        These are the lanes at an edge, since only the sum can say whether to follow it. It takes a lane and a point.
-        """
+        """It may move a trial that is not valid."""
         at, slots = layout(self.size), workspace.values
         result, added = slots[at.evaluation], np.zeros(len(units), bool)
         result[:] = 0.0
@@ -170,45 +194,66 @@ class FunctionProblem(Objective):
                     held[lane.on_edge(Spot(point, value)), index] = True
         return held
 
+    def edges_met(self, unit: int, point: Floats) -> Iterator[tuple[str, set[str]]]:
+        held = np.flatnonzero(self.on_edges(point[:, None], np.array([unit])))
+        yield "the function stops being finite", {self.symbols[index].name for index in held}
 
-def _is_at_edge(lane: Lane, point: list[float]) -> bool:
-    return lane.loss(point) == math.inf or bool(lane.blocked(point, lane.movable))
+    def loss_at(self, points: Floats, units: Ints) -> Loss:
+        with np.errstate(all="ignore"):
+            value = [self.loss_of(unit)(point) for unit, point in zip(units.tolist(), points.T.tolist(), strict=True)]
+        return Loss(np.array(value), self.noise[units], self)
 
+    def why_invalid(self, unit: int, point: Floats | None = None) -> str:
+        """Any `point` is the function's start."""
+        function, sample = self.caller.function, self.sample
+        rows = own = sample.table_rows(np.arange(*sample.bounds[unit : unit + 2]))
+        values, place = self.row_logliks(unit, function.start), ""
+        if np.isfinite(values).all():
+            return f"{function.name} has a value at {function.describe(function.start)}, but none beside it."
+        if self.by_row:
+            rows = rows[~np.isfinite(values)]
+            place = f" in {self.table.describe_rows(rows)}"
+        value = number_label(values[~np.isfinite(values)][0])
+        blank = [name for name in dict.fromkeys(self.table.names) if _has_blanks(self.table, name, rows)]
+        advice = "Give a start at which it is finite."
+        if blank:
+            advice = f"There are blanks in {listing(blank)}: remove those rows, or return 0 for them."
+        outcome = f"returns {value}{place}"
+        try:
+            with np.errstate(all="ignore"):
+                self.caller.on(own, ())(function.start)
+        except function.invalid as error:
+            outcome = f"raises {error!r}"
+        elsewhere = ", and no other point that was tried is valid" * (point is None)
+        return f"{function.name} {outcome} at {function.describe(function.start)}{elsewhere}.\n{advice}"
 
-def _with_term(lane: Lane, term: Callable[[int, Sequence[float]], float], index: int) -> Lane:
-    def loss(point: Sequence[float]) -> float:
-        own = lane.loss(point)
-        return total if own < math.inf and math.isfinite(total := own + term(index, point)) else math.inf
-
-    return replace(lane, loss=loss)
-
-
-def _shared(result: Any, count: int) -> Floats:
-    """A total is shared equally among its rows."""
-    return np.full(count, result / count) if isinstance(result, float) else result
-
-
-_UNITS_TESTED = 3
-
-
-class FunctionRows(ModelRows):
-    problem: FunctionProblem  # type: ignore[assignment]
-    is_function, score_error = True, 1e-5
-
-    @property
-    def by_row(self) -> bool:  # type: ignore[override]
-        return self.problem.by_row
-
-    @cached_property
-    def observations(self) -> NoReturn:
-        raise unavailable("Judging the fit by its residuals")
-
-    @cached_property
-    def expanded(self) -> NoReturn:
-        raise unavailable("Simulating data")
-
-    def simulated(self, parents: Ints, points: Floats, rng: np.random.Generator) -> NoReturn:
-        raise unavailable("Simulating data")
+    def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
+        """With the edges and kinks that only further calls reveal, and the covariance from extrapolated differences."""
+        verdicts, at = judge(self, runs), runs.at
+        runs, trouble, is_maximum = verdicts.runs, verdicts.trouble, verdicts.status < UNBOUNDED
+        careful, fixed = runs.slots[at.hessian].copy(), trouble.copy()
+        for index in np.flatnonzero(is_maximum & with_errors):
+            lane, spot = (
+                self.lane(int(runs.units[index])),
+                Spot(runs.point[:, index].tolist(), float(runs.value[index])),
+            )
+            with np.errstate(all="ignore"):
+                if (slopes := lane.slopes(spot, runs.curvature[:, index].tolist(), careful=True)) is None:
+                    continue
+                careful[:, index] = slopes.hessian[at.rows, at.columns]
+                for position, (i, axis) in enumerate(zip(slopes.free, slopes.jet.axes, strict=True)):
+                    if trouble[i, index] == Trouble.NONE and not slopes.differences.is_smooth(position, axis):
+                        trouble[i, index] = fixed[i, index] = Trouble.KINK
+            # The other parameters that the edge holds move along it, and the rest adjust to that.
+            fixed[[pivot.parameter for pivot in slopes.pivots], index] = Trouble.EDGE
+        lanes = np.flatnonzero((fixed == Trouble.EDGE).any(axis=0) if with_errors else is_maximum)
+        on_edge = self.on_edges(runs.point[:, lanes], runs.units[lanes]) & (trouble[:, lanes] <= Trouble.KINK)
+        trouble[:, lanes] = np.where(on_edge, Trouble.EDGE, trouble[:, lanes])
+        runs = runs.changed(at.hessian, careful)
+        inverse = inverse_apart_from(self, runs, fixed, quadratic_at(self, runs).pressed)[0]
+        trouble[(trouble == Trouble.NONE) & ~(inverse.diagonal() > 0) & is_maximum] = Trouble.KINK
+        status = np.maximum(verdicts.status, BOUNDARY * (trouble == Trouble.EDGE).any(axis=0))
+        return verdicts._replace(status=status).with_covariance(inverse.matrix())
 
     @cached_property
     def scored(self) -> Ints:
@@ -216,16 +261,16 @@ class FunctionRows(ModelRows):
 
     def log_densities(self, parameters: dict[Expr, Floats]) -> Floats:
         self._require_rows("Cross-validation")
-        return np.concatenate([self.problem.row_logliks(*each) for each in enumerate(self._points(parameters))])
+        return np.concatenate([self.row_logliks(*each) for each in enumerate(self._points(parameters).T.tolist())])
 
     def log_density_gradients(self, parameters: dict[Expr, Floats]) -> Floats:
         self._require_rows("A sandwich error, or a BCa interval,")
         with np.errstate(all="ignore"):
-            return np.hstack([self._scores(*each) for each in enumerate(self._points(parameters))])
+            return np.hstack([self._scores(*each) for each in enumerate(self._points(parameters).T.tolist())])
 
     def cases(self, cluster: str | None = None, whole_sequences: bool = True) -> Cases:
-        cases, name = super().cases(cluster), self.problem.caller.function.name
-        if not whole_sequences or self._is_exchangeable:
+        cases, name = super().cases(cluster), self.caller.function.name
+        if not whole_sequences or self.is_exchangeable:
             return cases
         if cluster is None:
             raise ModelError(
@@ -244,32 +289,29 @@ class FunctionRows(ModelRows):
         self._require_rows("Cross-validation")
         self.cases(cluster)
 
-    def resampled(self, parents: Ints, cases: Cases, rng: np.random.Generator) -> ModelRows:
-        if self._is_exchangeable:
+    def resampled(self, parents: Ints, cases: Cases, rng: np.random.Generator) -> Self:
+        if self.is_exchangeable:
             return super().resampled(parents, cases, rng)
         # Two copies of one participant must not run together into one long sequence.
-        return ModelRows.resampled(self.on(self._in_pieces(cases), parents), parents, cases, rng)
-
-    def _points(self, parameters: dict[Expr, Floats]) -> list[list[float]]:
-        return list(np.array([parameters[leaf] for leaf in self.likelihood.parameters]).T.tolist())
+        return Density.resampled(self.on(self._in_pieces(cases), np.arange(self.units)), parents, cases, rng)
 
     def _require_rows(self, purpose: str) -> None:
         if not self.by_row:
             raise ModelError(
-                f"{purpose} needs a log-likelihood for each row, and {self.problem.caller.function.name} returns a "
+                f"{purpose} needs a log-likelihood for each row, and {self.caller.function.name} returns a "
                 "total.\nReturn the rows' values without summing them."
             )
 
     def _scores(self, unit: int, point: Sequence[float]) -> Floats:
         """By the steps that suit the total."""
-        lane, found = self.problem.lane(unit), np.full((1 + len(point), self.sample.counts[unit]), np.nan)
+        lane, found = self.lane(unit), np.full((1 + len(point), self.sample.counts[unit]), np.nan)
         if (value := lane.loss(point)) == math.inf:
             return found
-        found[0] = self.problem.row_logliks(unit, point)
+        found[0] = self.row_logliks(unit, point)
         for i, axis in enumerate(lane.differences(Spot(list(point), value)).axes([0.0] * len(point))):
             if axis is not None:
                 near, other = (
-                    self.problem.row_logliks(unit, moved(point, i, n * axis.step)) for n in (1, 2 if axis.side else -1)
+                    self.row_logliks(unit, moved(point, i, n * axis.step)) for n in (1, 2 if axis.side else -1)
                 )
                 found[1 + i] = (4 * near - other - 3 * found[0] if axis.side else near - other) / (2 * axis.step)
         return found
@@ -280,7 +322,7 @@ class FunctionRows(ModelRows):
         return self.sample.with_columns({STARTS_SEQUENCE: starts})
 
     @cached_property
-    def _is_exchangeable(self) -> bool:
+    def is_exchangeable(self) -> bool:
         """Whether the rows twice over, in any order, hold just twice the information."""
         twice = np.tile(np.arange(len(self.sample)), 2)
         order = np.lexsort([np.random.default_rng(0).random(len(twice)), self.sample.unit_of_row[twice]])
@@ -288,15 +330,36 @@ class FunctionRows(ModelRows):
 
     def _is_alike(self, sample: Sample, factor: float) -> bool:
         """Whether on these rows the log-likelihood is this multiple of its own, but for a constant."""
-        problem, units = self.problem, np.argsort(-self.sample.counts, kind="stable")[:_UNITS_TESTED]
-        other, start = problem.on(sample, units), np.array(problem.caller.function.start)[:, None]
-        draws = draw(problem, units[:1], 8, np.random.default_rng(0))[:, 0]
+        units = np.argsort(-self.sample.counts, kind="stable")[:_UNITS_TESTED]
+        other, start = self.on(sample, np.arange(self.units)), np.array(self.caller.function.start)[:, None]
+        draws = draw(self, units[:1], 8, np.random.default_rng(0))[:, 0]
         points = np.hstack([start, start + 0.1 * (draws - start)]).T.tolist()
         with np.errstate(all="ignore"):
             for unit in units.tolist():
-                own, theirs = np.array([[x.loss_of(unit)(point) for point in points] for x in (problem, other)])
+                own, theirs = np.array([[x.loss_of(unit)(point) for point in points] for x in (self, other)])
                 gaps = (theirs - factor * own)[np.isfinite(own)]
-                allowed = (1e-9 + 100 * problem.rounding) * (np.abs(own[np.isfinite(own)]) + problem.trials[unit])
+                allowed = (1e-9 + 100 * self.rounding) * (np.abs(own[np.isfinite(own)]) + self.trials[unit])
                 if len(gaps) and not np.ptp(gaps) <= allowed.max():
                     return False
         return True
+
+
+def _is_at_edge(lane: Lane, point: list[float]) -> bool:
+    return lane.loss(point) == math.inf or bool(lane.blocked(point, lane.movable))
+
+
+def _with_term(lane: Lane, term: Callable[[int, Sequence[float]], float], index: int) -> Lane:
+    def loss(point: Sequence[float]) -> float:
+        own = lane.loss(point)
+        return total if own < math.inf and math.isfinite(total := own + term(index, point)) else math.inf
+
+    return replace(lane, loss=loss)
+
+
+def _shared(result: Any, count: int) -> Floats:
+    """A total is shared equally among its rows."""
+    return np.full(count, result / count) if isinstance(result, float) else result
+
+
+def _has_blanks(table: Table, name: str, rows: Ints) -> bool:
+    return table.names.count(name) == 1 and bool(table.column(name).to_pandas().take(rows).isna().any())

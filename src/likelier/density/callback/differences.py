@@ -17,7 +17,7 @@ import numpy as np
 from likelier.arrays import Floats
 
 # Minus a log-likelihood, infinite where the point is not valid.
-Loss: TypeAlias = Callable[[Sequence[float]], float]
+LossAt: TypeAlias = Callable[[Sequence[float]], float]
 
 _TRIES = 14
 # A second difference within this factor of its target is good enough.
@@ -52,7 +52,7 @@ def moved(point: Sequence[float], index: int, step: float) -> list[float]:
 class Differences:
     """Of `loss` at `point`, where it is `value`, give or take `noise`. No step exceeds its entry in `longest`."""
 
-    def __init__(self, loss: Loss, point: Sequence[float], value: float, noise: float, longest: Sequence[float]):
+    def __init__(self, loss: LossAt, point: Sequence[float], value: float, noise: float, longest: Sequence[float]):
         self.loss, self.point, self.value, self.noise, self.longest = loss, point, value, noise, longest
         # Balances rounding, which falls with the difference, against truncation, which grows with it.
         self.target = 8 * math.sqrt(noise) * math.sqrt(max(1.0, 1e-4 * abs(value)))

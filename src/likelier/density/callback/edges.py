@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.density.callback.differences import Differences, Jet, Loss, moved
+from likelier.density.callback.differences import Differences, Jet, LossAt, moved
 
 # As shares of a parameter's size: how exactly the edge is found, and how near a point must be to count as on it.
 _EXACT, _TOUCHING = 2.0**-51, 2.0**-40
@@ -32,17 +32,17 @@ class Spot(NamedTuple):
     value: float
 
 
-def is_blocked(loss: Loss, point: Sequence[float], pivot: Pivot) -> bool:
+def is_blocked(loss: LossAt, point: Sequence[float], pivot: Pivot) -> bool:
     return loss(moved(point, pivot.parameter, _TOUCHING * pivot.outwards)) == math.inf
 
 
-def is_spike(loss: Loss, spot: Spot, pivot: Pivot) -> bool:
+def is_spike(loss: LossAt, spot: Spot, pivot: Pivot) -> bool:
     """Whether the loss falls without limit at the edge: by as much in the last thousandth of the way as before it."""
     near, far = (loss(moved(spot.point, pivot.parameter, -share * pivot.outwards)) for share in (1e-9, 1e-6))
     return near - spot.value > max(0.05, 0.1 * (far - near))
 
 
-def towards(loss: Loss, inside: Spot, outside: list[float], sizes: Sequence[float]) -> Spot:
+def towards(loss: LossAt, inside: Spot, outside: list[float], sizes: Sequence[float]) -> Spot:
     """From a valid point towards an invalid one, as far as the way leads down, which may be right to the edge."""
     span = max(abs(a - b) / size for a, b, size in zip(inside.point, outside, sizes, strict=True))
     for _ in range(64):
@@ -58,7 +58,7 @@ def towards(loss: Loss, inside: Spot, outside: list[float], sizes: Sequence[floa
     return inside
 
 
-def settled(loss: Loss, point: Sequence[float], pivots: Sequence[Pivot]) -> Spot:
+def settled(loss: LossAt, point: Sequence[float], pivots: Sequence[Pivot]) -> Spot:
     """The point with each pivot moved onto its edge. The value is infinite if some edge is not within reach."""
     if not pivots:
         return Spot(list(point), loss(point))
@@ -108,7 +108,7 @@ class Slopes(NamedTuple):
 class Lane:
     """`rounding` is the loss's relative error, as a share of its size plus `trials`. Only `movable` parameters move."""
 
-    loss: Loss
+    loss: LossAt
     lower: list[float]
     upper: list[float]
     scale: list[float]

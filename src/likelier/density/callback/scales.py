@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from likelier.density.callback.differences import Loss, moved
-from likelier.density.callback.function import Function
+from likelier.density.callback.differences import LossAt, moved
+from likelier.model.function import Function
 from likelier.optimize.newton import EPSILON
 from likelier.optimize.objective import Space
 
@@ -14,7 +14,7 @@ _MOST_ROUNDING = 1e-6
 _DECADES = 30
 
 
-def space_of(function: Function, loss: Loss | None, start: Sequence[float], trials: float) -> Space:
+def space_of(function: Function, loss: LossAt | None, start: Sequence[float], trials: float) -> Space:
     """`loss` is valid at `start`. Without one, the start values and the bounds must do."""
     size = len(start)
     scale = np.array([abs(x) or 1.0 for x in start])
@@ -35,7 +35,7 @@ def space_of(function: Function, loss: Loss | None, start: Sequence[float], tria
 
 
 def _distance(
-    loss: Loss, start: Sequence[float], index: int, value: float, change: float, step: float, may_shrink: bool
+    loss: LossAt, start: Sequence[float], index: int, value: float, change: float, step: float, may_shrink: bool
 ) -> float | None:
     """How far the parameter must move, to a power of ten, to change the loss this much. None if no move does."""
 
@@ -50,7 +50,7 @@ def _distance(
     return next((step / 10.0**n for n in range(_DECADES) if not is_enough(step / 10.0 ** (n + 1))), step)
 
 
-def rounding_of(loss: Loss, start: Sequence[float], scale: Sequence[float], trials: float) -> float:
+def rounding_of(loss: LossAt, start: Sequence[float], scale: Sequence[float], trials: float) -> float:
     """The loss's relative error. Its high differences over a short line hold nothing else (Moré and Wild 2011)."""
     found = []
     # A line may cross a kink or leave the valid region, so there are two.

@@ -1,38 +1,34 @@
-"""Checks each group's integral against a finer rule and against other peaks, and refines the groups that need it."""
+"""How far a sum over nodes can be trusted: each group's rule is checked against a finer one and against other peaks,
+and each verdict against the integral itself.
+"""
 
 from __future__ import annotations
 
-import warnings
-from functools import cached_property
-from typing import NamedTuple
+from typing import TypeVar
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.compiled import Problem
-from likelier.density.marginal.density import Marginal, Placement, by_level
-from likelier.density.marginal.integrals import Integrands, Peaks, Posterior, find_peaks, integrals, scattering
-from likelier.density.marginal.rules import finest, population, rule
-from likelier.errors import FitWarning
+from likelier.density.marginal.integrals import Integrands, Peaks, find_peaks, integrals, scattering
+from likelier.density.marginal.quadrature import Placement, Quadrature, by_level
+from likelier.model.rules import finest, rule
+from likelier.optimize.descend import evaluate
+from likelier.optimize.quadratic import quadratic_at
+from likelier.optimize.verdict import BOUNDARY, DIVERGED, FAILED, UNBOUNDED, Trouble, Verdicts
 
 # Rules are refined while one evaluation of a unit takes fewer nanoseconds, or is not many times the coarsest.
 THOROUGH, QUICK, _TIMES_THE_COARSEST = 1.5e9, 1e8, 12
 # An error below this is made smaller only with nanoseconds to spare.
 _ENOUGH, _SPARE = 1e-4, 1.5e6
-# An error that could sway a close comparison of models.
-NOTABLE_ERROR = 0.02
 
 
-class Checked(NamedTuple):
-    """`value` is minus the log-likelihood's kernel by the refined rules, and `error` its likely error, per lane."""
-
-    marginal: Marginal
-    value: Floats
-    error: Floats
+Rules = TypeVar("Rules", bound=Quadrature)
 
 
-def refined(marginal: Marginal, points: Floats, units: Ints, budget: float = THOROUGH, rivals: bool = True) -> Checked:
-    """With rules fine enough for these points, as far as the budget goes. A unit may have several points.
+def refined(
+    marginal: Rules, points: Floats, units: Ints, budget: float = THOROUGH, rivals: bool = True
+) -> tuple[Floats, Floats, Rules]:
+    """The value, its error and the rules, refined for these points as far as the budget goes.
 
     The error is the sum over the groups of how far the next finer rule differs, plus what lies under peaks that
     rule does not reach. Without `rivals`, no other peaks are looked for.
@@ -46,11 +42,11 @@ def refined(marginal: Marginal, points: Floats, units: Ints, budget: float = THO
         moved = (placement.anchors != marginal.placement.anchors[:, groups]).any(axis=0)
         anchors[:, groups[moved]] = placement.anchors[:, moved]
     same = (levels == marginal.placement.levels).all() and (anchors == marginal.placement.anchors).all()
-    return Checked(marginal if same else marginal.placed(Placement(levels, anchors)), value, error)
+    return value, error, marginal if same else marginal.placed(Placement(levels, anchors))
 
 
 def _refined(
-    marginal: Marginal, points: Floats, units: Ints, budget: float, rivals: bool
+    marginal: Quadrature, points: Floats, units: Ints, budget: float, rivals: bool
 ) -> tuple[Placement, Floats, Floats]:
     groups, counts, size = marginal.groups_of(units), marginal.group_counts[units], marginal.dimensions
     integrands, (levels, anchors) = marginal.integrands(points, units), marginal.placement.of(groups)
@@ -112,93 +108,68 @@ def _other_peaks(integrands: Integrands, peaks: Peaks) -> tuple[Peaks, Flags, Fl
     return peaks, best > 0, np.nan_to_num(relative[each, rival]), distance[each, rival]
 
 
-# A share of the effects' distribution outside the valid region that is too small to matter.
-NEGLIGIBLE_SHARE = 1e-3
+# Errors of integration, in log-likelihood units: one that leaves no doubt, and one that leaves no maximum.
+EXACT, _HOPELESS = 1e-3, 0.5
+# Rounds a kink that the effects sweep over, for the curvature that lies in it and between the nodes.
+_SWEPT_SMOOTHING = 0.05
+# A parameter this many times its expected size may be on its way to infinity.
+FAR = 30
 
 
-class Integration(NamedTuple):
-    """How the random effects were integrated out.
+def reviewed(marginal: Quadrature, verdicts: Verdicts) -> Verdicts:
+    if marginal.effects_meet_kinks:
+        verdicts = _with_swept_kinks(marginal, verdicts)
+    point, units, status, trouble = verdicts.point, verdicts.runs.units, verdicts.status.copy(), verdicts.trouble.copy()
+    error = refined(marginal, point, units, budget=0)[1]
+    # Where many effects are all smooth, the error is large only because the rules are coarse, and is smooth too.
+    is_rough = marginal.effects_meet_tests or marginal.effects_meet_kinks
+    may_be_rough = marginal.dimensions <= 3 or marginal.effects_meet_edges
+    suspect = (error > EXACT) & (is_rough | (may_be_rough & (error > marginal.tolerance)))
+    doubted = ~(error < _HOPELESS) & (status != UNBOUNDED)
+    for lane in np.flatnonzero(suspect & ~doubted & (status <= BOUNDARY)):
+        doubted[lane] = not _is_borne_out(marginal, point[:, lane], verdicts.covariance[lane], units[lane])
+    status[doubted] = FAILED
+    for lane in np.flatnonzero((status == FAILED) & (error > EXACT) & (error < _HOPELESS)):
+        if (runaway := _runaway(marginal, point[:, lane], units[lane], error[lane])).any():
+            outwards = np.where(point[:, lane] > 0, Trouble.RISING, Trouble.FALLING)
+            status[lane], trouble[:, lane] = DIVERGED, np.where(runaway, outwards, Trouble.NONE)
+    return verdicts._replace(status=status, trouble=trouble).with_covariance(verdicts.covariance)
 
-    method   The rule that most groups use.
-    nodes    The least and the most nodes that a group's rule has.
-    error    The likely error in the log-likelihood: how far finer rules differ, summed over the groups.
-    outside  The share of the effects' distribution at which the model is not valid, on average over the groups.
+
+def _runaway(marginal: Quadrature, point: Floats, unit: int, error: float) -> Flags:
+    """As an sd runs off, each integrand becomes a step, and the rules' error hides the last of the gain."""
+    far = np.abs(point - marginal.space.origin) > FAR * marginal.space.scale
+    points = point[:, None] * np.where(far[:, None], [1, 3, 10], 1)
+    if not far[marginal.spreads].any() or (points > marginal.upper[:, [unit]]).any():
+        return np.zeros(len(point), bool)
+    values = marginal.losses(points, np.full(3, unit), finer=True)
+    return np.asarray(far & (values < values[0] + 2 * error).all())
+
+
+def _with_swept_kinks(marginal: Quadrature, verdicts: Verdicts) -> Verdicts:
+    """The integral over a kink is smooth. Only the rule's sum has kinks, where a node crosses one."""
+    runs = verdicts.runs
+    trouble = np.where(verdicts.trouble == Trouble.KINK, Trouble.NONE, verdicts.trouble)
+    rounded = evaluate(marginal, runs.point, runs.units, _SWEPT_SMOOTHING)
+    rounded.slots[rounded.at.gradient] = 0.0
+    shape = quadratic_at(marginal, rounded, trouble != Trouble.NONE)
+    covariance = np.where((shape.stationary & (verdicts.status <= BOUNDARY))[:, None, None], shape.covariance, np.nan)
+    return verdicts._replace(trouble=trouble).with_covariance(covariance)
+
+
+def _is_borne_out(marginal: Quadrature, point: Floats, covariance: Floats, unit: int) -> bool:
+    """Derivatives at the nodes cannot see a cliff between them. Do values by a finer rule show the same maximum?
+
+    Half a standard error away along each independent direction, the log-likelihood should fall by 1/8.
     """
-
-    method: str
-    nodes: tuple[int, int]
-    error: float
-    outside: float
-
-
-class Integrated:
-    """Every unit at its column of `points`. It follows from these alone, so a saved fit need not hold it.
-
-    `found` is minus the log-likelihood's kernel as a fit found it, perhaps by slightly other rules.
-    """
-
-    def __init__(self, marginal: Problem, points: Floats, found: Floats | None = None) -> None:
-        assert isinstance(marginal, Marginal)
-        self.points, self.units = points, np.arange(marginal.units)
-        self.marginal, self.value, self._own_error = refined(marginal, points, self.units)
-        self.error = self._own_error
-        if found is not None:
-            with np.errstate(invalid="ignore"):
-                self.error = np.fmax(self.error, np.abs(found - self.value))
-
-    def nearest(self, values: Floats) -> Floats:
-        """These values of minus the kernel, as far as they lie within what the rules' error allows."""
-        slack = 2 * self._own_error + 2 * self.marginal.tolerance
-        with np.errstate(invalid="ignore"):
-            return np.clip(values, self.value - slack, self.value + slack)
-
-    def warn_if_inexact(self) -> None:
-        if np.isfinite(self.value).all() and not (error := self.error.sum()) < NOTABLE_ERROR:
-            message = f"The log-likelihood has an error of about {error:.1g} from integrating out the random effects."
-            warnings.warn(message, FitWarning, stacklevel=4)
-
-    @cached_property
-    def posterior(self) -> Posterior:
-        return self.marginal.posterior(self.points)
-
-    def errors(self, covariance: Floats) -> Floats:
-        """(effects, groups): the posterior sds, widened by the delta method for the parameters' own errors.
-
-        A parameter that has no error counts as known.
-        """
-        marginal, known = self.marginal, np.nan_to_num(covariance)
-        steps, slopes = 1e-3 * np.sqrt(known.diagonal(0, 1, 2).T), []
-        for parameter, step in enumerate(steps):
-            moved = self.points.copy()
-            moved[parameter] += np.where(moved[parameter] + step > marginal.upper[parameter], -step, step)
-            run = np.repeat(moved[parameter] - self.points[parameter], marginal.group_counts)
-            rise = marginal.posterior(moved).means - self.posterior.means
-            slopes.append(np.divide(rise, run, np.zeros(rise.shape), where=run != 0))
-        variance, by_group = self.posterior.sds**2, np.reshape(slopes, (len(steps), *self.posterior.sds.shape))
-        for unit, own in enumerate(map(slice, marginal.group_bounds[:-1], marginal.group_bounds[1:])):
-            variance[:, own] += (np.tensordot(known[unit], by_group[..., own], 1) * by_group[..., own]).sum(axis=0)
-        return np.sqrt(variance)
-
-    @cached_property
-    def outside(self) -> Floats:
-        marginal = self.marginal
-        if not marginal.effects_meet_edges:
-            return np.zeros(marginal.units)
-        nodes, weights = population(marginal.dimensions)
-        integrands = marginal.integrands(self.points, self.units)
-        shares = [
-            (integrands[batch].values("invalid", nodes) > 0) @ weights for batch in integrands.batches("value", 64)
-        ]
-        return marginal.per_lane(np.concatenate(shares), self.units) / marginal.group_counts
-
-    @property
-    def first_rows(self) -> Ints:
-        """A row of the table for each group."""
-        groups = self.marginal.groups
-        return groups.table_rows(groups.bounds[:-1])
-
-    def of_unit(self, unit: int) -> Integration:
-        marginal = self.marginal
-        levels = marginal.placement.levels[marginal.groups_of(np.array([unit]))]
-        usual, least, most = (rule(marginal.dimensions, int(pick(levels))) for pick in (np.median, np.min, np.max))
-        return Integration(usual.method, (least.size, most.size), float(self.error[unit]), float(self.outside[unit]))
+    free = np.flatnonzero(covariance.diagonal() > 0)
+    errors = np.sqrt(covariance.diagonal()[free])
+    values, vectors = np.linalg.eigh(covariance[np.ix_(free, free)] / np.outer(errors, errors))
+    moves = np.zeros((len(point), len(free)))
+    moves[free] = 0.5 * errors[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+    points = point[:, None] + np.hstack([0 * point[:, None], moves, -moves])
+    inside = ((points >= marginal.lower[:, [unit]]) & (points <= marginal.upper[:, [unit]])).all(axis=0)
+    found = np.full(len(inside), np.nan)
+    found[inside] = marginal.losses(points[:, inside], np.full(inside.sum(), unit), finer=True)
+    falls = np.where(found[1:] < np.inf, 8 * (found[1:] - found[0]), np.nan).reshape(2, -1)
+    return not ((falls < 0.2).any() or (np.abs(falls.mean(axis=0) - 1) > 0.3).any())

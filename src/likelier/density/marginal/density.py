@@ -1,308 +1,135 @@
-"""The marginal likelihood as an objective for the solver. Each unit has its own groups."""
+"""The density of a model with random effects, whose rules are refined until they are accurate where it is used.
+
+Its independent cases are whole groups. A group has one log-likelihood, which its rows share equally.
+"""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints, offsets, ranges, scattered
-from likelier.density.base import Cases, ModelRows
-from likelier.density.compiled import Problem
-from likelier.density.marginal.integrals import Integrands, Posterior, differentiated, find_peaks, integrals, posterior
-from likelier.density.marginal.routines import barriers, conditional
-from likelier.density.marginal.rules import rule
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import NOTABLE_ERROR, Cases, Density, Loss
+from likelier.density.marginal.accuracy import QUICK, refined, reviewed
+from likelier.density.marginal.quadrature import Quadrature
+from likelier.density.marginal.starts import AGREEING, explore
 from likelier.errors import ModelError
-from likelier.graph.expr import BY_ROW, ONE, ZERO, Expr, jump, symbol
-from likelier.graph.walk import in_order
-from likelier.kernel.lowering import operations
-from likelier.kernel.routine import Workspace
-from likelier.model.hierarchy import drawn_effects, hierarchy_of, pooled, varies_by_effect
-from likelier.model.likelihood import Likelihood, likelihood_of
-from likelier.model.relaxation import relaxation_of
-from likelier.model.sample import Sample
+from likelier.graph.expr import Expr
+from likelier.model.hierarchy import drawn_effects
+from likelier.model.rules import finest
 from likelier.model.simulation import simulate_responses
-from likelier.optimize.objective import Runs, layout
-from likelier.optimize.zeros import off_zero, onto_zero
+from likelier.optimize.descend import descend, evaluate
+from likelier.optimize.explore import Mover
+from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
+from likelier.optimize.objective import Runs, side_by_side
+from likelier.optimize.pool import distinct
+from likelier.optimize.quadratic import quadratic_at, spiking
+from likelier.optimize.search import Search, Sought
+from likelier.optimize.starts import completed
+from likelier.optimize.verdict import Verdicts, judge
 
-# A sample may have this column to tell apart copies of one group that follow each other.
-STARTS_GROUP = symbol("the start of a group", BY_ROW, (0.0, 1.0))
-
-_NUMBERS_AT_ONCE = 2_000_000
-_SUBSAMPLE_GROUPS = 60
-
-
-class Placement(NamedTuple):
-    """For each group, the level of its rule, and the standard effects from which its peak is sought."""
-
-    levels: Ints
-    anchors: Floats
-
-    def of(self, groups: Ints) -> Placement:
-        return Placement(self.levels[groups], self.anchors[:, groups])
+# A result on the coarsest rule that is this close to the best may yet overtake it.
+_RIVALRY = 4.0
+_ROUNDS = 5
 
 
-class Marginal(Problem):
-    """`sample` has the rows by unit, each group's together. `groups` has the same rows with a unit for each group.
+class Marginal(Quadrature):
+    def loss_at(self, points: Floats, units: Ints) -> Loss:
+        return Loss(*refined(self, points, units))
 
-    Unit u has the groups from `group_bounds[u]` up to `group_bounds[u + 1]`. All start on the coarsest rule.
-    `tolerance` is the error in a unit's log-likelihood at which their refinement aims.
-    """
+    def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
+        found, sought = explore(self, units, seed, mover)
+        values = found.value.reshape(len(units), -1)
+        with np.errstate(invalid="ignore"):
+            contends = (values < values[:, :1] + _RIVALRY) & (np.diff(values, prepend=-np.inf) > AGREEING)
+        contends[:, 3:] = False
+        found = found.changed(found.at.value, np.where(contends.ravel(), found.smoothed_value, np.inf))
+        if start is None:
+            return Search(found, sought)
+        given = self.approach(completed(self, start, units, seed), units)
+        return Search(side_by_side([found, given], len(units)), sought | Sought.GIVEN_START)
 
-    def __init__(self, likelihood: Likelihood, sample: Sample) -> None:
-        structure, relaxation = likelihood.structure, relaxation_of(likelihood)
-        if likelihood.squares:
-            raise ModelError('Random effects are integrated out of a likelihood, so method="lse" cannot fit them.')
-        self.hierarchy = hierarchy_of(structure)
-        self.dimensions = len(self.hierarchy.effects)
-        self._cost_per_row = 1 + 0.1 * operations(likelihood.roots) * (1 + len(likelihood.states))
-        super().__init__(likelihood, sample)
-        self.has_scoring = self.has_one_minimum = False
-        walls = (relaxation.row_barrier, relaxation.lone_barrier)
-        self.has_edges = any(barriers(likelihood, wall)[0] is not ZERO for wall in walls)
-        self.effects_meet_kinks = varies_by_effect(structure, list(relaxation.kinks))
-        self.effects_meet_tests = varies_by_effect(structure, [x for x in in_order(likelihood.roots) if x.op is jump])
-        self.effects_meet_edges = varies_by_effect(structure, [x.high - x.low for x in likelihood.limits])
-        self.spreads = np.array([likelihood.parameters.index(x) for x in self.hierarchy.spreads], np.int64)
-        self.partners = [[likelihood.parameters.index(x) for x in some] for some in self.hierarchy.partners]
-        is_rough = self.effects_meet_kinks or self.effects_meet_tests or self.dimensions > 3
-        self.tolerance = 1e-2 if is_rough else 1e-4 if self.dimensions == 3 or self.effects_meet_edges else 1e-6
-        self._set_space()
+    def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
+        """Roughly, since `refined` goes on from there."""
+        return descend(self, points, units, steps=60)
 
-    def _set_space(self) -> None:
-        """Where the model without effects has a parameter, that knows more of it."""
-        plain, positions, space = self.without_effects(), self.pooled_positions, self.space
-        names = ("scale", "origin", "decades", "positive", "factor", "divisor")
-        changed = {name: getattr(space, name).copy() for name in names}
-        for name, values in changed.items():
-            values[positions] = getattr(plain.space, name)
-        places = {**space.places, **{int(positions[i]): values for i, values in plain.space.places.items()}}
-        self.space = replace(space, places=places, **changed)
+    def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
+        return self._at_zero_or_off(finish(self, plain_descent(self, points, units, held), held), held)
 
-    def _pooled(self, keep_idle: bool = False) -> Likelihood:
-        own = self.likelihood
-        structure = pooled(own.structure, keep_idle)
-        return likelihood_of(structure, own.squares, own.weight is not ONE, own.blanks, own.proportions)
+    def _at_zero_or_off(self, runs: Runs, held: Flags | None = None) -> Runs:
+        """Newton's method stops just short of an sd of 0, and a maximum there may be only a local one."""
+        is_spread = np.isin(np.arange(self.size), self.spreads)[:, None]
+        return self._onto_zero(off_idle_bounds(self, self._onto_zero(runs, held), held, is_spread), held)
 
-    @cached_property
-    def pooled_positions(self) -> Ints:
-        """Which of the parameters the model without effects has."""
-        return np.array([self.likelihood.parameters.index(x) for x in self._pooled().parameters], np.int64)
+    def _onto_zero(self, runs: Runs, held: Flags | None) -> Runs:
+        """Set to 0 each sd that is no better than that."""
+        for spread in self.spreads:
+            sd, reachable = runs.point[spread], (self.lower[spread, runs.units] == 0) & (held is None or ~held[spread])
+            if len(lanes := np.flatnonzero(reachable & (sd > 0) & (np.abs(runs.curvature[spread]) * sd**2 < 1e-8))):
+                points = runs.point[:, lanes]
+                points[spread] = 0.0
+                at_zero = evaluate(self, points, runs.units[lanes], runs.smoothing[lanes])
+                no_worse = at_zero.value < runs.value[lanes] + 1e-9
+                runs = runs.replaced(
+                    lanes[no_worse], at_zero.changed(runs.at.converged, runs.converged[lanes])[no_worse]
+                )
+        return runs
 
-    def without_effects(self) -> Problem:
-        return Problem(self._pooled(), self.sample)
-
-    def _set_rows(self, sample: Sample) -> None:
-        super()._set_rows(sample)
-        codes = sample.columns[self.hierarchy.group]
-        starts = np.append(True, codes[1:] != codes[:-1]) | (sample.columns.get(STARTS_GROUP, 0) != 0)
-        starts[sample.bounds[:-1]] = True
-        self.groups = Sample(sample.columns, np.append(np.flatnonzero(starts), len(sample)), sample.origin)
-        self.group_bounds = np.searchsorted(self.groups.bounds, sample.bounds)
-        self.group_counts = np.diff(self.group_bounds)
-        count = len(self.groups.counts)
-        self._place(Placement(np.zeros(count, np.int64), np.zeros((self.dimensions, count))))
-
-    def _set_units(self) -> None:
-        super()._set_units()
-        self.noise = 8 * self.noise + 1e-13 * self.group_counts
-
-    def _place(self, placement: Placement) -> None:
-        self.placement = placement
-        self.cost = float(self.costs(placement.levels).sum()) / len(self.group_counts)
-
-    def placed(self, placement: Placement) -> Marginal:
-        other = copy.copy(self)
-        other._place(placement)
-        return other
-
-    def loosened(self) -> Marginal:
-        """For refits, whose many log-likelihoods need not be as exact as the one that is reported."""
+    def loosened(self) -> Self:
         other = copy.copy(self)
         other.tolerance = max(2e-3, 20 * self.tolerance)
         return other
 
-    def sharpened(self, points: Floats, units: Ints) -> Marginal:
-        from likelier.density.marginal.accuracy import QUICK, refined
-
+    def refined_near(self, points: Floats, units: Ints) -> Self:
         points = np.clip(points, self.lower[:, units], self.upper[:, units])
-        return self.placed(refined(self.loosened(), points, units, QUICK, rivals=False).marginal.placement)
+        return self.placed(refined(self.loosened(), points, units, QUICK, rivals=False)[2].placement)
 
-    def reconsidered(self, runs: Runs, held: Flags) -> Runs:
-        return off_zero(self, onto_zero(self, runs, self.spreads, held), self.spreads, held)
+    def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
+        chosen = (optima.value < np.inf) | (np.arange(len(optima)) % (len(optima) // count) == 0)
+        points, units = optima.point[:, chosen], optima.units[chosen]
+        if self.size == 0:
+            return (rules := refined(self, points, units)[2]), evaluate(rules, points, units)
+        rules = refined(self, points, units, QUICK, rivals=False)[2]
+        runs = descend(rules, points, units, steps=50, smoothing=np.maximum(optima.smoothing[chosen], 1e-4))
+        for _ in range(_ROUNDS):
+            if (finer := refined(rules, runs.point, units)[2]) is rules:
+                break
+            changed = (np.vstack(finer.placement) != np.vstack(rules.placement)).any(axis=0)
+            rules, lanes = finer, np.flatnonzero(np.logical_or.reduceat(changed, finer.group_bounds[:-1])[units])
+            again = descend(rules, runs.point[:, lanes], units[lanes], steps=40, smoothing=runs.smoothing[lanes])
+            runs = runs.replaced(lanes, again)
+        if len(going := np.flatnonzero(~rules._is_lost(runs, ~runs.converged))):
+            runs = runs.replaced(going, finish(rules, runs[going]))
+        return rules, distinct(rules, optima.replaced(chosen, rules._at_zero_or_off(runs)), count)
 
-    def costs(self, levels: Ints, groups: Ints | slice = slice(None)) -> Floats:
-        """Roughly the nanoseconds that each group takes with its rule at these levels."""
-        sizes = np.array([rule(self.dimensions, level).size for level in range(levels.max() + 1)])
-        variables = len(self.likelihood.parameters) + self.dimensions
-        per_node = self._cost_per_row * self.groups.counts[groups] + 30 + 1.5 * variables**2
-        return np.asarray(1000 + per_node * (sizes[levels] + 2 * self.dimensions + 4))
+    def _is_lost(self, runs: Runs, doubtful: Flags) -> Flags:
+        """Which doubtful runs even the finest rule cannot serve. Long work on them would only explore its error."""
+        most = np.maximum.reduceat(self.placement.levels, self.group_bounds[:-1])[runs.units]
+        lost = doubtful & (most == finest(self.dimensions)) & ~spiking(self, runs).any(axis=0)
+        if lost.any():
+            error = refined(self, runs.point[:, lost], runs.units[lost], budget=0, rivals=False)[1]
+            lost[lost] = error > max(NOTABLE_ERROR, self.tolerance)
+        return np.asarray(lost)
 
-    def groups_of(self, units: Ints) -> Ints:
-        return ranges(self.group_bounds[units], self.group_counts[units])
-
-    def per_lane(self, values: Floats, units: Ints, combine: np.ufunc = np.add) -> Floats:
-        """The sum, or another reduction, along the last axis, which follows `groups_of(units)`."""
-        with np.errstate(all="ignore"):
-            return np.asarray(combine.reduceat(values, offsets(self.group_counts[units])[:-1], axis=-1))
-
-    def integrands(self, points: Floats, units: Ints, smoothing: Floats | float = 0.0) -> Integrands:
-        """One for each of `groups_of(units)`, at that unit's column of `points`."""
-        groups, counts = self.groups_of(units), self.group_counts[units]
-        first = self.groups.bounds[groups]
-        settings = np.vstack([points, np.broadcast_to(smoothing, len(units)), np.zeros(len(units)), 1 / counts])
-        covariates = [self.sample.columns[leaf][first] for leaf in self.hierarchy.covariates]
-        inputs = np.vstack([np.repeat(settings, counts, axis=1), *covariates])
-        return Integrands(self.likelihood, self.sample, self.constants, first, self.groups.counts[groups], inputs)
-
-    def lanes_at_once(self, units: Ints) -> Iterator[slice]:
-        integrands = _NUMBERS_AT_ONCE // (100 * self.dimensions + self.size**2 // 2)
-        size = max(1, integrands // int(self.group_counts[units].max(initial=1)))
-        return (slice(begin, begin + size) for begin in range(0, len(units), size))
-
-    @property
-    def slots(self) -> int:
-        return 0
-
-    def stages(self, units: Ints) -> None:
-        return None
-
-    def evaluate(self, workspace: Workspace, units: Ints) -> None:
-        at, slots = layout(self.size), workspace.values
-        own = layout(conditional(self.likelihood, "full").size - self.dimensions)
-        # Any smoothing is the last variable, so the entries by the parameters come first in each block.
-        entries = [0, *range(1, 1 + at.size), *range(own.hessian.start, own.hessian.start + len(at.rows))]
-        if own.size > at.size:
-            entries += [own.size, *range(entries[-1] + 1, entries[-1] + own.size)]
-        for lanes in self.lanes_at_once(units):
-            points = slots[at.trial, lanes]
-            evaluation = slots[at.evaluation, lanes]
-            evaluation[:] = 0.0
-            each = self.by_group(points, units[lanes], slots[at.trial_smoothing, lanes])
-            evaluation[: len(entries)] = self.per_lane(each, units[lanes])[entries]
-            self._look_past_zero(points, evaluation)
-
-    def by_group(self, points: Floats, units: Ints, smoothing: Floats | float = 0.0) -> Floats:
-        """The value, gradient and Hessian of each of `groups_of(units)`, with any smoothing as a last variable."""
-        integrands, placement = self.integrands(points, units, smoothing), self.placement.of(self.groups_of(units))
-        peaks = find_peaks(integrands, placement.anchors)
-        # One group without a valid point settles the lane.
-        valid = np.repeat(self.per_lane(peaks.height, units) < np.inf, self.group_counts[units])
-        size = conditional(self.likelihood, "full").size - self.dimensions
-        entries = np.full((layout(size).smoothing_slope, len(integrands)), np.nan)
-        for level, chosen in by_level(placement.levels, valid):
-            entries[:, chosen] = differentiated(integrands[chosen], peaks.of(chosen), rule(self.dimensions, level))
-        return entries
-
-    def values(self, points: Floats, units: Ints, finer: bool = False) -> Floats:
-        """The objective without derivatives, by its own rules or by those that serve as their check."""
-        found = []
-        for lanes in self.lanes_at_once(units):
-            integrands = self.integrands(points[:, lanes], units[lanes])
-            levels, anchors = self.placement.of(self.groups_of(units[lanes]))
-            peaks, each = find_peaks(integrands, anchors), np.full(len(integrands), np.inf)
-            for level, chosen in by_level(levels + finer, peaks.height < np.inf):
-                each[chosen] = integrals(integrands[chosen], peaks.of(chosen), rule(self.dimensions, level))
-            found.append(self.per_lane(each, units[lanes]))
-        return np.fmin(np.concatenate(found), np.inf)
-
-    def _look_past_zero(self, points: Floats, evaluation: Floats) -> None:
-        """At an sd of 0, symmetry makes the slope 0 even at a saddle. Give the slopes from a little way inside."""
-        at = layout(self.size)
-        for spread, partners in zip(self.spreads, self.partners, strict=True):
-            if len(lanes := np.flatnonzero(points[spread] == 0)):
-                bends = evaluation[at.hessian][at.unpacked[spread]][:, lanes]
-                with np.errstate(all="ignore"):
-                    inside = np.fmin(0.1 / np.sqrt(np.abs(bends[spread])), 0.1 * self.space.scale[spread])
-                    level = np.abs(evaluation[1 + spread, lanes]) * inside < 1e-10
-                    evaluation[1 + spread, lanes] += level * inside * bends[spread]
-                    # A correlation of the other sign may let the sd grow.
-                    for partner in partners:
-                        evaluation[1 + partner, lanes] += ~level * inside * bends[partner]
-
-    def posterior(self, points: Floats) -> Posterior:
-        """Of every group's effects, with each unit at its column of `points`."""
-        integrands = self.integrands(points, np.arange(self.units))
-        peaks = find_peaks(integrands, self.placement.anchors)
-        moments = np.full((2, self.dimensions, len(integrands)), np.nan)
-        for level, chosen in by_level(self.placement.levels, peaks.height < np.inf):
-            moments[:, :, chosen] = posterior(integrands[chosen], peaks.of(chosen), rule(self.dimensions, level))
-        return Posterior(*moments)
-
-    def row_values(self, roots: Sequence[Expr], points: Floats) -> Floats:
-        """(expressions, rows), with each group's effects at their estimates."""
-        units = np.arange(self.units)
-        effects = dict(zip(self.hierarchy.effects, self.sharpened(points, units).posterior(points).means, strict=True))
-        by_group = self.parameter_values(np.repeat(points, self.group_counts, axis=1))
-        return self.groups.values(roots, by_group | effects, self.likelihood.states)
-
-    def without_barrier(self) -> Marginal:
-        return self
-
-    def values_only(self) -> Marginal:
-        return self
-
-    def with_sharp_kinks(self) -> Marginal:
-        return self
-
-    def violation(self) -> Problem | None:
-        return Problem(self._pooled(keep_idle=True), self.sample).violation()
-
-    def subsampled(self, level: int) -> Marginal | None:
-        """Some whole groups of each unit."""
-        wanted = max(_SUBSAMPLE_GROUPS, 8 * self.size) * 8**level
-        if self.group_counts.sum() < 3 * wanted * self.units:
-            return None
-        kept = [
-            begin + np.unique((scattered(wanted) * count).astype(np.int64))
-            for begin, count in zip(self.group_bounds, self.group_counts, strict=False)
-        ]
-        other = copy.copy(self)
-        other._set_rows(self.of_groups(np.concatenate(kept), np.array([len(some) for some in kept])))
-        return other
-
-    def of_groups(self, groups: Ints, counts: Ints) -> Sample:
-        """These groups, which may repeat, as units of these many groups."""
-        taken = self.groups.of_units(groups)
-        starts = np.zeros(len(taken))
-        starts[taken.bounds[:-1]] = 1
-        return Sample({**taken.columns, STARTS_GROUP: starts}, taken.bounds[offsets(counts)], taken.origin)
-
-
-def by_level(levels: Ints, wanted: Flags) -> Iterator[tuple[int, Ints]]:
-    for level in np.flatnonzero(np.bincount(levels[wanted])):
-        yield int(level), np.flatnonzero(wanted & (levels == level))
-
-
-class GroupRows(ModelRows):
-    """A group has one log-likelihood, which its rows share equally."""
-
-    problem: Marginal
-    has_groups, score_error = True, 1e-5
-
-    @property
-    def header(self) -> str:
-        return str(self.likelihood.structure.group)
-
-    def _points(self, parameters: dict[Expr, Floats]) -> Floats:
-        return np.array([parameters[leaf] for leaf in self.likelihood.parameters]).reshape(-1, self.problem.units)
+    def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
+        """A lost run fails without the experiments, as one that has no value would."""
+        lost = self._is_lost(runs, ~quadratic_at(self, runs).regular)
+        verdicts = judge(self, runs.changed(runs.at.value, np.where(lost, np.inf, runs.smoothed_value)))
+        value = np.where(lost, runs.value, verdicts.value)
+        return reviewed(self, verdicts._replace(runs=verdicts.runs.replaced(lost, runs[lost]), value=value))
 
     def values(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
-        """With each group's effects at their estimates."""
-        return self.problem.row_values(roots, self._points(parameters))
-
-    def log_densities(self, parameters: dict[Expr, Floats]) -> Floats:
-        return self.log_density_gradients(parameters)[0]  # type: ignore[no-any-return]
+        points = self._points(parameters)
+        means = self.refined_near(points, np.arange(self.units)).posterior(points).means
+        by_group = self.parameter_values(np.repeat(points, self.group_counts, axis=1))
+        return self.groups.values(roots, by_group | dict(zip(self.hierarchy.effects, means, strict=True)), self.states)
 
     def log_density_gradients(self, parameters: dict[Expr, Floats]) -> Floats:
-        from likelier.density.marginal.accuracy import QUICK, refined
-
-        points, units, groups = self._points(parameters), np.arange(self.problem.units), self.problem.groups
-        jets = -refined(self.problem, points, units, QUICK).marginal.by_group(points, units)[: 1 + len(points)]
+        points, units, groups = self._points(parameters), np.arange(self.units), self.groups
+        jets = -refined(self, points, units, QUICK)[2].by_group(points, units)[: 1 + len(points)]
         jets[0] += groups.per_unit(self.likelihood.constant)
         counted = np.zeros(len(groups))
         counted[self.scored] = self.weights[self.scored]
@@ -310,30 +137,35 @@ class GroupRows(ModelRows):
             shares = jets / np.add.reduceat(counted, groups.bounds[:-1])
         return np.where(counted > 0, shares[:, groups.unit_of_row], 0.0)
 
+    def threshold_gradients(self, parameters: dict[Expr, Floats]) -> None:
+        return None
+
+    def log_densities(self, parameters: dict[Expr, Floats]) -> Floats:
+        return self.log_density_gradients(parameters)[0]  # type: ignore[no-any-return]
+
     def cases(self, cluster: str | None = None, whole_sequences: bool = True) -> Cases:
-        groups = self.problem.groups
+        groups, header = self.groups, self.likelihood.structure.group
         if cluster is None:
-            return Cases(groups.unit_of_row, self.problem.group_bounds, None, f"levels of {self.header}")
+            return Cases(groups.unit_of_row, self.group_bounds, None, f"levels of {header}")
         cases = super().cases(cluster, whole_sequences=False)
         if not np.isin(np.flatnonzero(np.diff(cases.of_row)) + 1, groups.bounds).all():
             raise ModelError(
-                f"{cluster} changes within a level of {self.header}, whose rows share their random effects and cannot "
-                f"be parted. Use {self.header}, or a column that holds whole levels of it."
+                f"{cluster} changes within a level of {header}, whose rows share their random effects and cannot "
+                f"be parted. Use {header}, or a column that holds whole levels of it."
             )
         return cases
 
-    def simulated(self, parents: Ints, points: Floats, rng: np.random.Generator) -> ModelRows:
+    def simulated(self, parents: Ints, points: Floats, rng: np.random.Generator) -> Self:
         structure, copies = self.likelihood.structure, self.expanded.of_units(parents)
-        assert isinstance(copies, GroupRows)
-        sample, parameters = copies.sample, self.problem.parameter_values(points[:, parents])
-        effects = drawn_effects(structure, sample, copies.problem.groups.bounds[:-1], parameters, rng)
+        sample, parameters = copies.sample, self.parameter_values(points[:, parents])
+        effects = drawn_effects(structure, sample, copies.groups.bounds[:-1], parameters, rng)
         observations, describe = structure.observations, self.table.describe_rows
         given = sample.with_columns(effects)
         drawn = simulate_responses(structure, observations, given, parameters, rng, describe, True)
         return self.on(sample.with_columns(drawn), parents)
 
-    def resampled(self, parents: Ints, cases: Cases, rng: np.random.Generator) -> ModelRows:
+    def resampled(self, parents: Ints, cases: Cases, rng: np.random.Generator) -> Self:
         """A group that is drawn twice counts as two."""
-        problem, units = self.problem, np.arange(self.problem.units)
-        marked = self.on(problem.of_groups(problem.groups_of(units), problem.group_counts), units)
-        return ModelRows.resampled(marked, parents, cases, rng)
+        units = np.arange(self.units)
+        marked = self.on(self.of_groups(self.groups_of(units), self.group_counts), units)
+        return Density.resampled(marked, parents, cases, rng)

@@ -10,12 +10,13 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.marginal.routines import Conditional, Kind, conditional
-from likelier.density.marginal.rules import Rule
 from likelier.kernel.routine import Rows, Workspace
 from likelier.kernel.run import run
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.likelihood import Likelihood
+from likelier.model.rules import Rule
 from likelier.model.sample import Sample, evaluator
+from likelier.optimize.curvature import inverse_root
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.objective import Objective, Runs, Space, layout
 
@@ -153,17 +154,7 @@ def find_peaks(integrands: Integrands, starts: Floats, persist: bool = True) -> 
 
 
 def _spread(runs: Runs) -> Floats:
-    """The upper triangular C with C Cᵀ the inverse of the Hessian. By lanes, as LAPACK is slow on tiny matrices."""
-    size = runs.at.size
-    remaining = runs.slots[runs.at.hessian][layout(size).unpacked]
-    spread = np.repeat(np.eye(size)[:, :, None], len(runs), axis=2)
-    for j in range(size):
-        root = np.sqrt(np.fmax(remaining[j, j], _FLATTEST))
-        column = remaining[j + 1 :, j] / root
-        spread[:, j] /= root
-        spread[:, j + 1 :] -= spread[:, j, None] * column
-        remaining[j + 1 :, j + 1 :] -= column[:, None] * column
-    return spread
+    return inverse_root(runs.hessian.transpose(1, 2, 0), _FLATTEST)
 
 
 # In the peak's widths: the step over which exact Hessians are differenced, for the change of that width.
@@ -241,12 +232,12 @@ def _differentiated(integrands: Integrands, peaks: Peaks, rule: Rule) -> tuple[F
     value = -np.log(sums[0][:, 0, 0]) - piece.top - peaks.log_width
     means, squares, leverage = (x / sums[0] for x in sums[1:])
     gradient = means[:, : at.size]
-    hessian = means[:, at.size :, 0][:, at.unpacked] - squares + gradient * gradient.transpose(0, 2, 1)
+    hessian = means[:, at.size :, 0][:, at.shape.unpacked] - squares + gradient * gradient.transpose(0, 2, 1)
 
     spread = peaks.spread.transpose(2, 0, 1)
     around = integrands.for_centring().at("full", peaks.placed(_STEP * np.hstack([np.eye(effects), -np.eye(effects)])))
     # (integrands, variables, effects, steps)
-    mixed = around[at.hessian][at.unpacked[:, :effects]].transpose(2, 0, 1, 3)
+    mixed = around[at.hessian][at.shape.unpacked[:, :effects]].transpose(2, 0, 1, 3)
     turning = (mixed[..., :effects] - mixed[..., effects:]) / (2 * _STEP)
     # How the rule's value changes with the spread. It would be 0 for an exact rule, by parts.
     sensitivity = (spread.transpose(0, 2, 1) @ leverage - np.eye(effects)) * (np.tri(effects).T - 0.5 * np.eye(effects))

@@ -3,10 +3,10 @@
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.marginal.density import Marginal
-from likelier.density.marginal.review import FAR
-from likelier.optimize.anneal import anneal
+from likelier.density.marginal.accuracy import FAR
+from likelier.density.marginal.quadrature import Quadrature
 from likelier.optimize.descend import descend
+from likelier.optimize.explore import Mover
 from likelier.optimize.objective import Runs, side_by_side
 from likelier.optimize.pool import KEPT, distinct
 from likelier.optimize.search import Search, Sought, search
@@ -21,9 +21,9 @@ AGREEING = 0.01
 _AFFORDABLE = 3e6
 
 
-def explore(marginal: Marginal, units: Ints, seed: int, annealed: bool) -> Search:
+def explore(marginal: Quadrature, units: Ints, seed: int, mover: Mover | None) -> Search:
     """The results need not have converged."""
-    count = len(units)
+    count, annealed = len(units), mover is not None
     part = marginal.subsampled(0) or marginal
     pooled = _pooled_optima(marginal, units, seed)
     sought = np.full(count, Sought.MANY_STARTS | Sought.SUBSAMPLE * (part is not marginal))
@@ -39,7 +39,7 @@ def explore(marginal: Marginal, units: Ints, seed: int, annealed: bool) -> Searc
         sds = pool.point[part.spreads][:, ::KEPT][:, doubtful] / part.space.scale[part.spreads, None]
         affordable = part.cost * part.size < _AFFORDABLE and not (sds > FAR).any(axis=0).all()
         if annealed or affordable or not agreeing[doubtful].any():
-            further, also = search(part, some, seed, mover=anneal if annealed else None)
+            further, also = search(part, some, seed, mover=mover)
             sought[doubtful] |= also
         else:
             further = _round(part, some, pooled[:, doubtful], np.random.default_rng([seed, 1]), 3)
@@ -47,7 +47,7 @@ def explore(marginal: Marginal, units: Ints, seed: int, annealed: bool) -> Searc
     return Search(pool, sought)
 
 
-def _pooled_optima(marginal: Marginal, units: Ints, seed: int) -> Floats:
+def _pooled_optima(marginal: Quadrature, units: Ints, seed: int) -> Floats:
     """(parameters that the model without effects has, units, optima), NaN where there is none."""
     plain = marginal.without_effects()
     # With very many parameters, the model without effects would take longer to compile than it could save.
@@ -58,7 +58,7 @@ def _pooled_optima(marginal: Marginal, units: Ints, seed: int) -> Floats:
     return points[:, :, :_POOLED_OPTIMA]
 
 
-def _round(marginal: Marginal, units: Ints, pooled: Floats, rng: np.random.Generator, repeats: int) -> Runs:
+def _round(marginal: Quadrature, units: Ints, pooled: Floats, rng: np.random.Generator, repeats: int) -> Runs:
     """Runs from the best fit without effects, twice; from the next ones; and from draws alone."""
     size, count, space = marginal.size, len(units), marginal.space
     sources = np.tile([0, 0, *range(1, _POOLED_OPTIMA), -1], repeats)
@@ -74,6 +74,6 @@ def _round(marginal: Marginal, units: Ints, pooled: Floats, rng: np.random.Gener
     )
     lanes = np.repeat(units, width * _DRAWS_PER_RUN)
     points = np.clip(points.reshape(size, -1), marginal.lower[:, lanes], marginal.upper[:, lanes])
-    best = marginal.values(points, lanes).reshape(-1, _DRAWS_PER_RUN).argmin(axis=1)
+    best = marginal.losses(points, lanes).reshape(-1, _DRAWS_PER_RUN).argmin(axis=1)
     best += _DRAWS_PER_RUN * np.arange(len(best))
     return descend(marginal, points[:, best], lanes[best], steps=40 + size, damping=1e-2)

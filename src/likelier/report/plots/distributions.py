@@ -11,7 +11,7 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
-from likelier.fitting.fit import start_point
+from likelier.fitting.inputs import point_of
 from likelier.graph.elementary import exp
 from likelier.graph.expr import Expr, truth
 from likelier.language.structure import Observation
@@ -149,7 +149,7 @@ def probability(
 
 def _at(view: View, point: Mapping[str, float]) -> View:
     names = view.fitted.setup.names
-    values = dict(zip(names, start_point(names, point, "at").tolist(), strict=True))
+    values = dict(zip(names, point_of(view.fitted.setup.variables, point, "at", whole=False).tolist(), strict=True))
     title = ", ".join(f"{name} = {value:g}" for name, value in point.items())
     return replace(view, name=title, changed={name: value for name, value in values.items() if not np.isnan(value)})
 

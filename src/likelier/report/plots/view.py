@@ -14,10 +14,12 @@ from likelier.errors import ModelError, listing
 from likelier.families.censored import Censored
 from likelier.families.curve import Curve
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.prediction import with_estimated_effects
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, where
 from likelier.graph.walk import substitute, symbols
 from likelier.language.structure import Observation, Structure
 from likelier.model.likelihood import STARTS_SEQUENCE
+from likelier.model.population import without_groups
 from likelier.model.prediction import Design, _cell_label, design_of
 from likelier.tables import Table
 
@@ -54,7 +56,7 @@ class View:
     @cached_property
     def rows(self) -> Ints:
         """Positions in the fit's table."""
-        sample = self.fitted.problem.sample
+        sample = self.fitted.density.sample
         rows = np.sort(sample.table_rows(np.arange(*sample.bounds[self.unit : self.unit + 2])))
         return rows if self.members is None else np.intersect1d(rows, self.members)
 
@@ -70,11 +72,9 @@ class View:
     def _design_on(self, table: Table, has_own_effects: bool) -> Design:
         if not self.structure.effects:
             return design_of(self.structure, table)
-        from likelier.fitting import effects as designs
-
         if has_own_effects:
-            return designs.with_estimated_effects(self.fitted, design_of(self.structure, table), np.array([self.unit]))
-        return designs.without_groups(self.structure, table, np.zeros(len(table), np.int64), "population")
+            return with_estimated_effects(self.fitted, design_of(self.structure, table), np.array([self.unit]))
+        return without_groups(self.structure, table, np.zeros(len(table), np.int64), "population")
 
     def values(self, *roots: Expr, table: Table | None = None) -> Floats:
         """(expressions, rows), at the estimates.
@@ -138,7 +138,7 @@ class View:
             return [Outcome(self.level_label(c.value), c.count / trials, c.probability, trials, True) for c in cells]
         if len(one.names) > 1 or (curve := family.curve()) is None:
             return []
-        if y in self.fitted.problem.likelihood.proportions:
+        if y in self.fitted.density.likelihood.proportions:
             return [Outcome("", y, curve, ONE, False)]
         return [
             Outcome("", family.observed(y), curve, trials, family.observed(y) is not y or family.name == "bernoulli")

@@ -1,5 +1,6 @@
-"""Gives a mixture's components the labels that they have in the original fit, and an angle its turn."""
+"""Points that are one and the same fit: a mixture's components under other labels, and an angle a whole turn away."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import permutations
@@ -7,30 +8,31 @@ from itertools import permutations
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.compiled import Problem
+from likelier.density.base import Density
 from likelier.families.base import Family
 from likelier.families.mixture import Mixture
 from likelier.families.wrapping import Wrapper
+from likelier.fitting.fitted import Estimates
 from likelier.graph.expr import Expr
 from likelier.graph.walk import in_order, symbols
 from likelier.model.likelihood import Likelihood
 from likelier.model.sample import evaluator
 from likelier.optimize.descend import evaluate
-from likelier.optimize.objective import Objective
+from likelier.optimize.objective import Runs
 from likelier.special.trigonometric import cos, sin
 
 _MOST_COMPONENTS = 6
 
 
-def has_labels(objective: Objective) -> bool:
-    return objective.has_spikes or (isinstance(objective, Problem) and bool(_relabellings(objective.likelihood)))
+def has_labels(objective: Density) -> bool:
+    return objective.has_spikes or (objective.has_formula and bool(_relabellings(objective.likelihood)))
 
 
 def aligned(
-    objective: Objective, points: Floats, values: Floats, reference: Floats, errors: Floats, units: Ints | None = None
+    objective: Density, points: Floats, values: Floats, reference: Floats, errors: Floats, units: Ints | None = None
 ) -> Floats:
     """Each point as the equivalent one that is nearest to its `reference`. By default there is one for every unit."""
-    if not isinstance(objective, Problem) or len(values) == 0:
+    if not objective.has_formula or len(values) == 0:
         return points
     relabellings, angles = _relabellings(objective.likelihood), _angles(objective.likelihood)
     if not (relabellings or angles):
@@ -94,3 +96,36 @@ def _swaps(mixture: Mixture, parameters: tuple[Expr, ...]) -> Iterator[dict[Expr
                 # A weight on a logit or probit scale turns into its complement by a change of sign.
                 swap |= {p: -p for p in symbols(weights) if p in parameters}
             yield swap
+
+
+def _wrapped(points: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):
+        return np.asarray(points - 2 * np.pi * np.ceil(points / (2 * np.pi) - 0.5))
+
+
+def within_half_a_turn(density: Density, estimates: Estimates) -> Estimates:
+    """Turns each unbounded parameter of a mean direction, in the units where that leaves the likelihood as it is."""
+    if not density.has_formula:
+        return estimates
+    likelihood, verdicts, optima = density.likelihood, estimates.verdicts, estimates.optima
+    used = symbols(angle for one in likelihood.observations for angle in one.family.angles())
+    # The levels of an indexed parameter enter alike, so one trial serves them all.
+    by_name: defaultdict[str, list[int]] = defaultdict(list)
+    for index, parameter in enumerate(likelihood.parameters if used else ()):
+        if parameter in used and parameter.range == (-np.inf, np.inf):
+            by_name[likelihood.structure.variables[parameter].name].append(index)
+    for indices in by_name.values():
+        point = verdicts.point.copy()
+        point[indices] = _wrapped(point[indices])
+        if np.array_equal(point, verdicts.point):
+            continue
+        there, here = (density.loss_at(x, verdicts.runs.units) for x in (point, verdicts.point))
+        same = np.isclose(there.value, here.value, rtol=1e-11, atol=1e-9 + here.error)
+        shift = np.where(same, point - verdicts.point, 0.0)
+        verdicts = verdicts._replace(point=verdicts.point + shift, runs=_moved(verdicts.runs, shift))
+        optima = _moved(optima, shift[:, optima.units])
+    return estimates._replace(verdicts=verdicts, optima=optima)
+
+
+def _moved(runs: Runs, shift: Floats) -> Runs:
+    return runs.changed(runs.at.point, runs.point + shift)

@@ -12,6 +12,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
+from likelier.language.structure import Variable
 from likelier.tables import Table, number_label
 
 # From the parameters to the log-likelihood of some rows: one number, or one for each row.
@@ -33,6 +34,13 @@ class Function:
 
     def __repr__(self) -> str:
         return f"Python function {self.name}"
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(
+            Variable(name, (), ends)
+            for name, ends in zip(self.names, zip(self.lower, self.upper, strict=True), strict=True)
+        )
 
     def describe(self, point: Sequence[float] | Floats) -> str:
         return ", ".join(f"{name} = {number_label(x)}" for name, x in zip(self.names, point, strict=True))

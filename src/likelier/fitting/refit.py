@@ -1,0 +1,109 @@
+"""Fits a model again to many data sets that resemble the one it was fitted to."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import Density
+from likelier.fitting.fit import estimate
+from likelier.fitting.fitted import Fitted
+from likelier.optimize.curvature import SHARED
+from likelier.optimize.descend import descend, made_valid
+from likelier.optimize.objective import Runs
+from likelier.optimize.quadratic import quadratic_at, spiking
+from likelier.optimize.verdict import FAILED, OK, UNBOUNDED, Trouble
+
+# Another optimum this close in log-likelihood may well be the best one of a resample.
+_RIVAL = 5.0
+# One that is closer than this is the same.
+_DISTINCT = 1e-3
+
+
+class Refits(NamedTuple):
+    """By data set: the estimates, the objective there, the verdict, and each parameter's `Trouble`."""
+
+    point: Floats
+    value: Floats
+    status: Ints
+    trouble: Ints
+
+
+class Starts(NamedTuple):
+    """By unit of a fit: where its refits begin, whether they need the full search, and else which levels need one."""
+
+    point: Floats
+    searched: Flags
+    doubted: Flags
+
+    def of(self, units: Ints) -> Starts:
+        return Starts(self.point[:, units], self.searched[units], self.doubted[:, units])
+
+
+def rivals(fitted: Fitted, within: Floats | float) -> Runs:
+    """The other proper optima that the search met, whose log-likelihood is this close to their unit's best."""
+    objective, runs = fitted.density, fitted.estimates.optima
+    best = fitted.estimates.verdicts.value
+    with np.errstate(invalid="ignore"):
+        gap = runs.value - best[runs.units]
+    runs = runs[runs.converged & (gap > _DISTINCT) & (gap < np.broadcast_to(within, len(best))[runs.units])]
+    if len(runs) == 0:
+        return runs
+    return runs[quadratic_at(objective, runs).regular & ~spiking(objective, runs).any(axis=0)]
+
+
+def has_rival(fitted: Fitted, within: Floats | float) -> Flags:
+    return np.bincount(rivals(fitted, within).units, minlength=fitted.density.units) > 0
+
+
+def doubtful_levels(fitted: Fitted, within: float) -> Flags:
+    """(parameters, units): a level's own parameters, if it has no plain maximum, or another optimum this close."""
+    density, gaps = fitted.density, fitted.level_optima[1]
+    doubtful = (fitted.estimates.verdicts.trouble >= Trouble.FLAT) | ((gaps > _DISTINCT) & (gaps < within)).any(axis=2)
+    return np.asarray(doubtful & (density.layout.shape.level != SHARED)[:, None])
+
+
+def is_lost(fitted: Fitted) -> Flags:
+    """By unit, whether the fit failed, or any shared parameter is without a plain maximum."""
+    verdicts, shared = fitted.estimates.verdicts, fitted.density.layout.shape.shared
+    return np.asarray((verdicts.status >= UNBOUNDED) | (verdicts.trouble[shared] >= Trouble.FLAT).any(axis=0))
+
+
+def starts_of(fitted: Fitted, search: bool | None = None) -> Starts:
+    """By default the search is repeated where the fit is no plain maximum, or has a rival."""
+    density, verdicts = fitted.density, fitted.estimates.verdicts
+    point = verdicts.runs.point
+    if (on_edge := (verdicts.trouble == Trouble.EDGE).any(axis=0)).any():
+        point = made_valid(density, point, verdicts.runs.units, chosen=on_edge)
+    if search is not None:
+        return Starts(point, np.full(density.units, search), np.zeros(point.shape, bool))
+    # Most mixtures have rivals that rest on a few rows, and it is the fitted components that are asked about.
+    within = 0.0 if density.has_spikes else _RIVAL
+    return Starts(point, is_lost(fitted) | has_rival(fitted, within), doubtful_levels(fitted, within))
+
+
+def refit(density: Density, starts: Starts, parents: Ints, seed: int) -> Refits:
+    """Every unit of `density`, from the start of its parent. Each route takes only what the one before it left."""
+    density, (points, searched, doubted), count = density.loosened(), starts.of(parents), len(parents)
+    found = Refits(points.copy(), np.full(count, np.inf), np.full(count, FAILED), np.zeros(points.shape, np.int64))
+    is_smooth = density.has_formula and not (density.is_approximate or density.has_kinks or density.space.rough.any())
+    if is_smooth and density.size and len(lanes := np.flatnonzero(~searched & ~doubted.any(axis=0))):
+        # Most data sets have a plain maximum nearby, which needs neither the barrier nor the verdict's experiments.
+        runs = descend(density.without_barrier(), points[:, lanes], lanes, steps=12, damping=1e-7)
+        inside = ((runs.point > density.lower[:, lanes]) & (runs.point < density.upper[:, lanes])).all(axis=0)
+        plain = runs.converged & inside & quadratic_at(density, runs).regular
+        found.point[:, lanes], found.value[lanes], found.status[lanes[plain]] = runs.point, runs.value, OK
+    for how in (False, True):
+        if len(left := np.flatnonzero((found.status >= UNBOUNDED) & (how | ~searched))):
+            _, found.point[:, left], found.value[left], found.status[left], found.trouble[:, left], _ = estimate(
+                density,
+                start=points[:, left],
+                how=how,
+                seed=seed,
+                units=left,
+                doubted=doubted[:, left],
+                with_errors=False,
+            ).verdicts
+    return found

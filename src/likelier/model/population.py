@@ -1,0 +1,83 @@
+"""A model on the rows of any table, with its random effects given, at their means or averaged out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from likelier.arrays import Floats, Ints
+from likelier.errors import ModelError
+from likelier.graph.expr import Expr
+from likelier.language.structure import State, Structure
+from likelier.model.hierarchy import hierarchy_of, nested, without_effects
+from likelier.model.prediction import Design, design_of
+from likelier.model.rules import population
+from likelier.model.sample import Sample
+from likelier.tables.table import Table
+
+_ROWS_AT_ONCE = 200_000
+
+# A share of the effects' distribution outside the valid region that is too small to matter.
+NEGLIGIBLE_SHARE = 1e-3
+
+
+def with_effects(design: Design, effects: Floats) -> Design:
+    """`effects` is (effects, rows), in the table's order."""
+    leaves, sample = hierarchy_of(design.structure).effects, design.sample
+    columns = dict(zip(leaves, effects[:, sample.table_rows()], strict=True))
+    return Design(_apart(design.structure, leaves), design.table, sample.with_columns(columns))
+
+
+def _apart(structure: Structure, values: Sequence[Expr]) -> Structure:
+    """With these values for the effects. Each group keeps a state of its own, if the table tells the groups apart."""
+    hierarchy = hierarchy_of(structure)
+    absent = [x for x in (hierarchy.group, *hierarchy.covariates) if structure.columns[x].header is None]
+    resets = tuple(key for key in nested(structure).resets if key not in absent) if structure.states else ()
+    return replace(without_effects(structure, values), resets=resets)
+
+
+@dataclass(frozen=True)
+class _Population(Sample):
+    """Its values are means over the `standard` effects, leaving out those at which there is no value."""
+
+    standard: tuple[Expr, ...] = ()
+
+    def values(
+        self, roots: Sequence[Expr], parameters: Mapping[Expr, Floats] | None = None, states: Sequence[State] = ()
+    ) -> Floats:
+        if not parameters and not states and not any(root.has_parameters for root in roots):
+            return super().values(roots)
+        (nodes, weights), units = population(len(self.standard)), np.arange(len(self.counts))
+        sums, mass = np.zeros((2, len(roots), len(self)))
+        for begin in range(0, len(weights), step := max(1, _ROWS_AT_ONCE // len(self))):
+            some, share = nodes[:, begin : begin + step], weights[begin : begin + step]
+            given = {leaf: np.tile(x, len(share)) for leaf, x in (parameters or {}).items()}
+            given.update(zip(self.standard, np.repeat(some, len(units), axis=1), strict=True))
+            found = self.of_units(np.tile(units, len(share))).values(roots, given, states)
+            found = found.reshape(len(roots), len(share), len(self))
+            sums += share @ np.where(np.isnan(found), 0.0, found)
+            mass += share @ ~np.isnan(found)
+        return np.where(mass > 0.5, sums / np.maximum(mass, 0.5), np.nan)
+
+
+def without_groups(structure: Structure, table: Table, unit_of_row: Ints, effects: str | None) -> Design:
+    """For the "typical" group, whose effects are at their means, or on average over the "population"."""
+    hierarchy = hierarchy_of(structure)
+    if effects == "typical":
+        return design_of(_apart(structure, hierarchy.means), table, unit_of_row)
+    design = design_of(_apart(structure, hierarchy.values), table, unit_of_row)
+    sample = design.sample
+    return design._replace(sample=_Population(sample.columns, sample.bounds, sample.origin, hierarchy.standard))
+
+
+def for_bands(design: Design, unit_of_row: Ints, effects: str | None, method: str) -> tuple[Design, str]:
+    """The design whose expectations a confidence band is for, and the band's method."""
+    structure = design.structure
+    if effects in (None, "group") and structure.columns[hierarchy_of(structure).group].header is not None:
+        raise ModelError(
+            "A confidence band reflects the parameters' errors, and would leave out those of a group's own effects. "
+            'Ask for effects="population" or effects="typical".'
+        )
+    if effects != "typical" and method == "profile":
+        raise ModelError('A mean over the population has no profile band. Use method="wald", or effects="typical".')
+    return without_groups(structure, design.table, unit_of_row, effects), method if effects == "typical" else "wald"

@@ -1,0 +1,267 @@
+"""Minimising, searching and judging a separable objective, level by level.
+
+Given the shared parameters, each level is searched in full and apart. Values for the shared ones come from the fit
+with all levels alike, from fits of single levels, and from draws. They compete on a few levels, and the leaders on all.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints, offsets, ranges, scattered
+from likelier.optimize.descend import descend, evaluate, of_lanes
+from likelier.optimize.explore import Mover
+from likelier.optimize.finish import finish
+from likelier.optimize.newton import LEAST_SMOOTHING
+from likelier.optimize.objective import Objective, Runs, one_after_another
+from likelier.optimize.pool import KEPT, SAME
+from likelier.optimize.quadratic import quadratic_at, spiking
+from likelier.optimize.search import Search, Sought, search
+from likelier.optimize.separable import Held, Profiled, Separable, profiled_at
+from likelier.optimize.starts import draw
+from likelier.optimize.verdict import (
+    FAILED,
+    FIRM_SMOOTHING,
+    OK,
+    STATUS_OF,
+    UNBOUNDED,
+    Trouble,
+    Verdicts,
+    errors_at,
+    judge,
+)
+
+_FEW_CELLS = 24
+_FINALISTS = 3
+# A few levels can misrank optima whose log-likelihoods on them are this close.
+_CLOSE = 12.0
+_ROUNDS = 8
+_CELLS_AT_ONCE = 50_000
+# Nanoseconds of evaluation that may go to starts drawn at random.
+_DRAW_BUDGET = 4e5
+# Likewise to one evaluation of the few levels.
+_FEW_CELLS_BUDGET = 2e5
+
+
+def minimise_by_level(
+    whole: Separable, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None
+) -> Runs:
+    """From each column of `points`. The levels of `doubted` parameters are searched too, given the shared ones."""
+    parts, at_once = [], max(1, _CELLS_AT_ONCE // int(np.diff(whole.first_cell).max()))
+    for these in (slice(begin, begin + at_once) for begin in range(0, len(units), at_once)):
+        pinned = None if held is None else held[:, these]
+        profile = profiled_at(whole, points[:, these], units[these], pinned)
+        lanes, fixed = np.arange(profile.units), None if pinned is None else pinned[profile.parameters]
+        runs = profile.descend(lanes, fixed)
+        wanted = np.repeat(runs.value == np.inf, profile.counts) & (held is None)
+        if doubted is not None:
+            wanted |= (
+                (whole.by_cell(doubted[:, these].astype(float), profile.cells, profile.counts) == 1) & ~profile.held
+            ).any(axis=0)
+        if wanted.any() and len(moved := lanes[profile.search_cells(runs.point, lanes, 0, wanted)]):
+            runs = runs.replaced(moved, profile.descend(moved, of_lanes(fixed, moved)))
+        parts.append(profile.finished(runs, points[:, these]))
+    return one_after_another(parts)
+
+
+def level_optima(whole: Separable, points: Floats, units: Ints) -> tuple[Floats, Floats]:
+    """Each level's regular optima given the shared parameters, and how much worse than `points` each makes the whole.
+
+    Both are (parameters, lanes, optima). The loss is infinite where there is no such optimum.
+    """
+    cells, counts = whole.cells_of(units)
+    here, is_own = whole.by_cell(points, cells, counts), ~whole.members.is_shared[:, None]
+    held, lanes = Held(whole.cells, cells, here, ~is_own | (whole.parameter[:, cells] < 0)), np.arange(len(cells))
+    found, now = search(held, lanes).optima, evaluate(held, here, lanes).value
+    usable = found.converged & quadratic_at(held, found).regular & ~spiking(held, found).any(axis=0)
+    with np.errstate(invalid="ignore"):
+        losses = np.where(usable, found.value, np.inf).reshape(-1, KEPT) - now[:, None]
+    losses = np.where(is_own[:, :, None], losses * whole.combined(now, cells, counts)[1][:, None], np.inf)
+    optima, stacked = found.point.reshape(len(here), -1, KEPT), np.repeat(points[:, :, None], KEPT, axis=2)
+    return whole.by_parameter(optima, cells, counts, stacked), whole.by_parameter(
+        losses, cells, counts, stacked * 0 + np.inf
+    )
+
+
+def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
+    """The verdict on the shared parameters with the others refitted, and then on each level."""
+    profile, lanes = profiled_at(whole, runs.point, runs.units), np.arange(len(runs))
+    smoothing = np.maximum(runs.smoothing - LEAST_SMOOTHING, LEAST_SMOOTHING * whole.is_smoothed)
+    profile.smoothing[:] = np.repeat(runs.smoothing, profile.counts)
+    outer = evaluate(profile, profile.shared_points, lanes, smoothing).changed(profile.layout.converged, runs.converged)
+    point, failed, of_shared = outer.point, outer.value == np.inf, np.zeros(outer.point.shape, np.int64)
+    if profile.size:
+        outer, point, _, status, of_shared, _ = judge(profile, outer)
+        failed = status == FAILED
+    around, inside = held, own = profile.solve(outer.point, lanes)
+    # Where the shared parameters have gone onto an edge, the curvature can be had only from just inside it.
+    if not (stayed := np.repeat((point == outer.point).all(axis=0), profile.counts)).all():
+        held, own = profile.solve(point, lanes)
+    inner = judge(held, finish(held, own))
+    runs = profile.as_whole(outer, around, inside.replaced(stayed, inner.runs[stayed]), runs.point)
+    cells, counts = profile.cells, profile.counts
+    trouble = np.where(held.held, Trouble.NONE, inner.trouble)
+    trouble[profile.shared] = np.repeat(of_shared, counts, axis=1)
+    # A level that has no rows leaves its parameters unidentified.
+    trouble = whole.by_parameter(trouble, cells, counts, np.full(runs.point.shape, int(Trouble.FLAT)))
+    trouble, inverse = errors_at(whole, runs, trouble, partial(_relaxed, whole) if with_errors else None)
+    status = STATUS_OF[trouble].max(axis=0, initial=OK)
+    failed = failed | np.logical_or.reduceat(inner.status == FAILED, profile.first)
+    verdicts = Verdicts(
+        runs,
+        whole.by_parameter(inner.point, cells, counts, runs.point),
+        np.fmin(whole.combined(inner.value, cells, counts)[0], np.inf),
+        np.where(failed & (status != UNBOUNDED), FAILED, status),
+        trouble,
+        np.zeros((len(runs), 0, 0)),
+    )
+    return verdicts.with_covariance(inverse.matrix()) if with_errors else verdicts
+
+
+def _relaxed(whole: Separable, points: Floats, units: Ints) -> Runs:
+    profile, lanes = profiled_at(whole, points, units), np.arange(len(units))
+    if profile.size:
+        runs = descend(profile, profile.shared_points, lanes, smoothing=FIRM_SMOOTHING, least_smoothing=FIRM_SMOOTHING)
+    else:
+        runs = evaluate(profile, profile.shared_points, lanes, FIRM_SMOOTHING)
+    return profile.as_whole(runs, *profile.solve(runs.point, lanes, runs.smoothing), points)
+
+
+def search_by_level(whole: Separable, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
+    """`start`, (parameters, units), is tried besides. It is NaN where it gives no value."""
+    count = len(units)
+    sought = np.full(count, Sought.BY_LEVEL | (Sought.ONE_PEAK if whole.has_one_minimum else Sought.MANY_STARTS))
+    if not whole.members.is_shared.any():
+        lanes = np.arange(count)
+        points = whole.resting[:, whole.first_cell[units]]
+    else:
+        pooled = whole.alike()
+        found = search(pooled, units, seed, None, mover)
+        alike, sought = found.optima.point.reshape(pooled.size, count, KEPT), sought | found.sought
+        lanes, points = np.arange(count), alike[:, :, 0]
+        if not whole.has_one_minimum:
+            candidates = np.concatenate([alike[:, :, :4], _other_candidates(whole, pooled, units, seed, mover)], axis=2)
+            lanes, points = _finalists(whole, units, candidates, seed)
+    cells, counts = whole.cells_of(units[lanes])
+    by_cell = _for_cells(whole, points, cells, counts)
+    if start is not None:
+        # What the start leaves open is taken from the unit's leader.
+        leaders = np.unique(lanes, return_index=True)[1]
+        own, number = whole.cells_of(units)
+        given = whole.by_cell(start, own, number)
+        given = np.where(np.isnan(given), _for_cells(whole, points[:, leaders], own, number), given)
+        lanes, by_cell = np.append(lanes, np.arange(count)), np.hstack([by_cell, given])
+        sought |= Sought.GIVEN_START
+    objective = Profiled(whole, units[lanes], *whole.cells_of(units[lanes]), by_cell)
+    runs = _alternate(objective, seed, thorough=True)
+    rank = _rank(objective, runs)
+    close = np.flatnonzero(~runs.converged & (rank < rank[_leaders(lanes, rank)][lanes] + 3))
+    if len(close) and objective.size:
+        runs = runs.replaced(close, finish(objective, runs[close]))
+        moved = close[objective.search_cells(runs.point[:, close], close, seed)]
+        runs = runs.replaced(moved, objective.descend(moved)) if len(moved) else runs
+    return Search(_best_of_each(objective, runs, lanes), sought)
+
+
+def _best_of_each(objective: Profiled, runs: Runs, owners: Ints) -> Runs:
+    """Each unit's `_FINALISTS` best distinct runs, in a row, as those of the whole."""
+    whole, rank = objective.whole, _rank(objective, runs)
+    order = np.lexsort([rank, owners])
+    is_first = np.append(True, np.diff(owners[order]) > 0)
+    order = order[is_first | (runs.converged[order] & (rank[order] > np.roll(rank[order], 1) + 100 * SAME))]
+    place = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+    order, place = order[place < _FINALISTS], place[place < _FINALISTS]
+    units, ordinary = objective.owners[order], (whole.space.origin + whole.space.scale)[:, None]
+    found = objective.finished(runs[order], np.clip(ordinary, whole.lower[:, units], whole.upper[:, units]))
+    kept = found[np.repeat(np.flatnonzero(place == 0), _FINALISTS)].changed(found.at.value, np.inf)
+    return kept.replaced(_FINALISTS * owners[order] + place, found)
+
+
+def _leaders(owners: Ints, rank: Floats) -> Ints:
+    order = np.argsort(rank, kind="stable")
+    return order[np.unique(owners[order], return_index=True)[1]]
+
+
+def _for_cells(whole: Separable, points: Floats, cells: Ints, counts: Ints) -> Floats:
+    """One point of a cell for each run of cells, given to them all."""
+    return np.where(whole.parameter[:, cells] >= 0, np.repeat(points, counts, axis=1), whole.resting[:, cells])
+
+
+def _few_cells(whole: Separable, units: Ints) -> tuple[Ints, Ints]:
+    """Those with a fixed level, which may be what identifies the shared parameters, and a scattering of the rest."""
+    cells, counts = whole.cells_of(units)
+    is_reference = (whole.parameter[:, cells] < 0).any(axis=0)
+    priority = scattered(int(counts.max()))[ranges(0 * counts, counts)]
+    priority -= is_reference & np.repeat(np.add.reduceat(1 * is_reference, offsets(counts)[:-1]) < 8, counts)
+    order = np.lexsort([priority, np.repeat(np.arange(len(units)), counts)])
+    few = np.minimum(counts, int(np.clip(_FEW_CELLS_BUDGET / whole.cells.cost, _FEW_CELLS // 3, _FEW_CELLS)))
+    return cells[order[ranges(offsets(counts)[:-1], few)]], few
+
+
+def _other_candidates(whole: Separable, pooled: Objective, units: Ints, seed: int, mover: Mover | None) -> Floats:
+    """Points of a cell, (slots, units, candidates), from fits of single levels and from draws."""
+    inner, count = whole.cells, len(units)
+    cells, counts = _few_cells(whole, units)
+    apart = Held(inner, cells, whole.resting[:, cells], whole.parameter[:, cells] < 0)
+    singles = search(apart, np.arange(len(cells)), seed, None, mover).optima[::KEPT].point
+    singles = singles[:, offsets(counts)[:-1, None] + np.arange(_FEW_CELLS) % counts[:, None]]
+    extra = int(np.clip(_DRAW_BUDGET / (inner.cost * len(cells) * count**0.5), 2, 8))
+    drawn = draw(pooled, units, extra, np.random.default_rng(seed))
+    points = np.concatenate([np.median(singles, axis=2)[:, :, None], singles[:, :, :extra], drawn], axis=2)
+    return np.asarray(np.clip(points, pooled.lower[:, units, None], pooled.upper[:, units, None]))
+
+
+def _finalists(whole: Separable, units: Ints, candidates: Floats, seed: int) -> tuple[Ints, Floats]:
+    """Positions in `units`, each unit's leader first, and a point of a cell for each.
+
+    The first of the `candidates`, (slots, units, number), has all levels alike, and so is valid at every row.
+    """
+    slots, count, width = candidates.shape
+    owners = np.repeat(units, width)
+    cells, counts = _few_cells(whole, owners)
+    objective = Profiled(whole, owners, cells, counts, _for_cells(whole, candidates.reshape(slots, -1), cells, counts))
+    objective.inner = whole.rough_cells()
+    runs = _alternate(objective, seed, thorough=False)
+    rank = _rank(objective, runs).reshape(count, width)
+    order = rank.argsort(axis=1, kind="stable")
+    ranked = np.take_along_axis(rank, order, axis=1)
+    chosen = (ranked <= ranked[:, :1] + _CLOSE) & (ranked < np.inf)
+    chosen[:, 1:] &= ranked[:, 1:] > ranked[:, :-1] + 1e-2
+    chosen &= chosen.cumsum(axis=1) <= _FINALISTS
+    lanes, place = np.nonzero(chosen)
+    winners = lanes * width + order[lanes, place]
+    points = candidates.reshape(slots, -1)[:, winners]
+    points[objective.shared] = runs.point[:, winners]
+    # The few levels may allow what another does not, or may leave adrift what all of them fix.
+    is_partial = (counts[::width] < np.diff(whole.first_cell)[units]) | (objective.inner is not whole.cells)
+    again = np.flatnonzero(is_partial | ~chosen.any(axis=1))
+    return np.append(lanes, again), np.hstack([points, candidates[:, again, 0]])
+
+
+def _alternate(objective: Profiled, seed: int, thorough: bool) -> Runs:
+    """Search the cells and descend in the shared parameters, in turn, until the search finds nothing better."""
+    going = np.arange(objective.units)
+    objective.search_cells(objective.shared_points, going, seed)
+    runs = objective.descend(going, steps=40 if thorough else 20)
+    for turn in range(1, (_ROUNDS if thorough else 2) if objective.size else 0):
+        going = _contenders(objective, runs, going)
+        if len(going):
+            going = going[objective.search_cells(runs.point[:, going], going, seed + turn)]
+        if len(going) == 0:
+            break
+        runs = runs.replaced(going, objective.descend(going, steps=40 if thorough else 20))
+    return runs
+
+
+def _contenders(objective: Profiled, runs: Runs, lanes: Ints) -> Ints:
+    """The lanes that are valid, but only one of any that have met."""
+    lanes = lanes[runs.value[lanes] < np.inf]
+    lanes = lanes[np.lexsort([runs.value[lanes], objective.owners[lanes]])]
+    repeats = (np.diff(objective.owners[lanes]) == 0) & (np.diff(runs.value[lanes]) < 1e-5)
+    return np.sort(lanes[np.append(True, ~repeats)[: len(lanes)]])
+
+
+def _rank(objective: Profiled, runs: Runs) -> Floats:
+    is_spike = spiking(objective, runs).any(axis=0) & objective.has_spikes
+    is_spike |= np.logical_or.reduceat(objective.on_spike, objective.first)
+    return np.where(is_spike & (runs.value < np.inf), 1e300, runs.value - 1e-6 * runs.converged)
