@@ -28,12 +28,6 @@ REFUSALS = {
 
 # The cases that are known to give a wrong answer.
 FAULTS = {
-    "change_point-many_levels-profile": "the interval ends at the first crossing",
-    "change_point-many_levels-derive": "the interval ends at the first crossing",
-    "two_optima-many_levels-profile": "the interval misses the level's other optimum",
-    "two_optima-many_levels-derive": "the interval misses the level's other optimum",
-    "two_optima-many_levels-cluster_bootstrap": "refits stay at the optimum of the whole data",
-    "two_optima-many_levels-cross_validation": "refits stay at the optimum of the whole data",
     "edge-idle_effect-verdict": "a maximum on the edge is called ok",
     "edge-idle_effect-wald": "a maximum on the edge has standard errors",
     "edge-idle_effect-robust_errors": "a maximum on the edge has standard errors",

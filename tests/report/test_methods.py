@@ -105,7 +105,7 @@ def test_constants_are_not_vouched_for_in_a_likelihood_that_the_user_wrote(model
 def test_least_squares_states_its_likelihood_and_its_errors():
     text = paragraph(lk.fit("y ~ a*exp(b*x)", DATA, method="lse"), intervals="wald")
     assert all(words in text for words in ("least squares", "normal errors", "Gauss–Newton", "with a t cut-off."))
-    assert "Gauss–Newton" not in paragraph(lk.fit("y ~ a[id] + b*x", trials(240, 40), method="lse"))
+    assert "Gauss–Newton" in paragraph(lk.fit("y ~ a[id] + b*x", trials(240, 40), method="lse"))
 
 
 def test_rows_and_groups_that_were_left_out_are_counted():

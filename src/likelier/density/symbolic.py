@@ -12,6 +12,7 @@ from likelier.arrays import Floats, Ints
 from likelier.density.base import Density, Loss
 from likelier.errors import DataError, ModelError, listing
 from likelier.families.interval import Interval
+from likelier.graph import scan
 from likelier.graph.expr import BY_ROW, INFINITY, ONE, ZERO, Expr, any_of, equal, jump, total, where
 from likelier.graph.scan import Differentiated
 from likelier.graph.walk import in_order, substitute, symbols
@@ -233,5 +234,7 @@ def with_gradient(
 ) -> tuple[list[Expr], list[State]]:
     """The root and its gradient, and the states with further ones that carry their own gradients."""
     leaves = symbols([root, *(x for state in states for x in state)])
-    scan = Differentiated(states, parameters, 1, [leaf for leaf in leaves if leaf.varies & BY_ROW])
-    return [root, *scan.jet(root).gradient], [State(*state) for state in scan.states]
+    carried = Differentiated(
+        [scan.State(*state) for state in states], parameters, 1, [leaf for leaf in leaves if leaf.varies & BY_ROW]
+    )
+    return [root, *carried.jet(root).gradient], [State(*state) for state in carried.states]

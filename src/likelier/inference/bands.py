@@ -30,7 +30,7 @@ def bands(
     design = design_of(on_new_table(fitted.setup.structure, used), used, units)
     if design.structure.effects:
         design, method = for_bands(design, units, effects, method)
-    parameters, found = fitted.density.likelihood.parameters, {}
+    parameters, found = fitted.density.symbols, {}
     expected = expectations(design.structure)
     columns = {leaf: design.in_table_order(design.sample.columns[leaf]) for leaf in _columns(design, expected)}
     # With response times the expectations are quadratures, which take a hundred times longer to profile.
@@ -68,7 +68,7 @@ def _profiled(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> 
 
 def _by_delta_method(fitted: Fitted, design: Design, root: Expr, units: Ints, level: float, is_share: bool) -> Floats:
     """On the logit or log scale where the mean has such bounds, so that the band keeps within them."""
-    parameters = fitted.density.likelihood.parameters
+    parameters = fitted.density.symbols
     roots, states = with_gradient(root, parameters, tuple(design.states))
     given = fitted.density.parameter_values(fitted.point[:, np.unique(units)])
     values = design.in_table_order(design.sample.values(roots, given, states))

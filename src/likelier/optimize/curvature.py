@@ -236,6 +236,7 @@ class Inverse:
     shared: Floats
     definite: Flags
 
+    @np.errstate(all="ignore")
     def diagonal(self) -> Floats:
         return np.where(self.unit == 0, 0.0, self.shared.diagonal(0, 1, 2).T * self.unit**2)
 
@@ -248,6 +249,7 @@ class Inverse:
         """How all parameters move, in their units, with these (lanes, shared, moves) moves of the shared ones."""
         return moves
 
+    @np.errstate(all="ignore")
     def matrix(self) -> Floats:
         """(lanes, parameters, parameters)."""
         outer = self.unit.T[:, :, None] * self.unit.T[:, None, :]
@@ -262,6 +264,7 @@ class _ArrowInverse(Inverse):
     rates: Floats
     within: Floats
 
+    @np.errstate(all="ignore")
     def diagonal(self) -> Floats:
         scaled = ((self.rates @ self.shared) * self.rates).sum(axis=2).T + self.within[self.shape.diagonal]
         return np.where(self.unit == 0, 0.0, scaled * self.unit**2)
@@ -275,6 +278,7 @@ class _ArrowInverse(Inverse):
     def following(self, moves: Floats) -> Floats:
         return self.rates @ moves
 
+    @np.errstate(all="ignore")
     def matrix(self) -> Floats:
         rows, columns, rates = self.shape.rows, self.shape.columns, self.rates * self.unit.T[:, :, None]
         matrix = rates @ self.shared @ rates.transpose(0, 2, 1)

@@ -134,7 +134,7 @@ def off_idle_bounds(objective: Objective, runs: Runs, held: Flags | None = None,
     with np.errstate(all="ignore"):
         near = np.fmin(4 / np.sqrt(np.abs(runs.curvature)), 2 * far)
     moves = np.stack([x[:, lanes] for x in (near, far)], axis=2).reshape(objective.size, -1)
-    starts = point[:, twice] + np.where(idle, np.sign(above - below), 0.0)[:, twice] * moves
+    starts = point[:, twice] + (idle * np.where(above > below, 1, -1))[:, twice] * moves
     tried = descend(
         objective,
         starts,

@@ -28,8 +28,7 @@ class Quadratic(NamedTuple):
 
     @property
     def covariance(self) -> Floats:
-        with np.errstate(all="ignore"):
-            return self.inverse.matrix()
+        return self.inverse.matrix()
 
 
 def resolution(runs: Runs) -> Floats:

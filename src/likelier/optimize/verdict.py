@@ -262,9 +262,10 @@ def at_smoothing_zero(objective: Objective, runs: Runs, covariance: Floats) -> R
     with np.errstate(all="ignore"):
         force = runs.smoothing * runs.smoothing_gradient - runs.gradient
         move = np.nan_to_num(np.einsum("lij,jl->il", np.nan_to_num(covariance), force))
-    # Rounding decides on which side of the edge a point falls, so rounder neighbours are tried too.
+    # On the edge itself, rounding decides whether a point is valid, and NumPy's differs from the kernel's. So it is
+    # reached only by a round number.
     tries = [_rounded(runs.point + move, bits) for bits in (30, 40)]
-    tries += [runs.point + share * move for share in (1, 1 - 1e-4, 1 - 1e-2, 0.9, 0)]
+    tries += [runs.point + share * move for share in (1 - 1e-4, 1 - 1e-2, 0.9, 0)]
     units = np.repeat(runs.units, len(tries))
     points = np.stack(tries, axis=2).reshape(objective.size, -1)
     tried = evaluate(objective, np.clip(points, objective.lower[:, units], objective.upper[:, units]), units)

@@ -108,10 +108,10 @@ def _setting(name: str, value: float) -> str:
 
 def _references(fitted: Fitted, flat: list[str], values: dict[str, float], count: int) -> list[str]:
     """The first level of each later term, at 0; or at 1 where the terms multiply. Within bounds that may cost fit."""
-    likelihood, names = fitted.density.likelihood, fitted.setup.names
-    loose = {likelihood.parameters[names.index(name)] for name in flat}
+    density, names = fitted.density, fitted.setup.names
+    loose = {density.symbols[names.index(name)] for name in flat}
     neutral = 0.0
-    for node in in_order(likelihood.roots) if fitted.setup.is_text else ():
+    for node in in_order(density.likelihood.roots) if fitted.setup.is_text else ():
         if not loose.isdisjoint(node.args):
             neutral = 1.0 if node.op in (MUL, DIV, power) and loose.issuperset(node.args) else neutral
             loose.add(node)

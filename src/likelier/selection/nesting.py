@@ -120,7 +120,7 @@ def _nesting_by_name(null: Density, null_point: Floats, full: Density, starts: F
     parameters = null.parameters(null_point)
     null, full = _on_enough_rows(null, null_point, full, np.random.default_rng(0))
     wanted = null.log_densities(parameters)[null.scored]
-    residual = {leaf: x for leaf, x in parameters.items() if leaf not in null.likelihood.parameters}
+    residual = {leaf: x for leaf, x in parameters.items() if leaf not in null.symbols}
 
     def gaps(point: Floats) -> Floats:
         return np.asarray(full.log_densities(full.parameter_values(point) | residual)[full.scored] - wanted)
@@ -128,8 +128,8 @@ def _nesting_by_name(null: Density, null_point: Floats, full: Density, starts: F
     point = next((x for x in np.hsplit(starts, starts.shape[1]) if (gaps(x) ** 2).sum() < _EQUAL), None)
     if point is None or not sound:
         return Nesting.UNKNOWN
-    known = set(null.likelihood.parameters)
-    added = np.flatnonzero([leaf not in known for leaf in full.likelihood.parameters])
+    known = set(null.symbols)
+    added = np.flatnonzero([leaf not in known for leaf in full.symbols])
     nudges = np.zeros((len(point), min(len(added), _MOST_PARAMETERS)))
     # Levels of one parameter are alike, so some speak for the rest.
     tried = added[np.linspace(0, len(added) - 1, nudges.shape[1]).astype(np.int64)]
@@ -152,7 +152,7 @@ def _nesting_of(null: Density, null_point: Floats, full: Density, starts: Floats
     parameters, rng = null.parameters(null_point), np.random.default_rng(0)
     null, full = _on_enough_rows(null, null_point, full, rng)
     wanted = null.log_densities(parameters)[null.scored]
-    residual = {leaf: x for leaf, x in parameters.items() if leaf not in null.likelihood.parameters}
+    residual = {leaf: x for leaf, x in parameters.items() if leaf not in null.symbols}
     mismatch = _Mismatch(full, wanted, residual)
     best = None
     for points in (starts, draw(full, np.zeros(1, np.int64), 8, rng)[:, 0]):
