@@ -26,22 +26,6 @@ REFUSALS = {
     "*-function-saving": "a saved fit holds no code",
 }
 
-# The cases that are known to give a wrong answer.
-FAULTS = {
-    "edge-idle_effect-verdict": "a maximum on the edge is called ok",
-    "edge-idle_effect-wald": "a maximum on the edge has standard errors",
-    "edge-idle_effect-robust_errors": "a maximum on the edge has standard errors",
-    "edge-idle_effect-cross_validation": "refits stop short of the edge",
-    "kink-function-wald": "the kink bends the other parameter's error",
-    "change_point-function-estimates": "the search ends on the second-best step",
-    "change_point-function-wald": "the search ends on the second-best step",
-    "change_point-function-derive": "the search ends on the second-best step",
-    "change_point-function-cluster_bootstrap": "the search ends on the second-best step",
-    "change_point-function-criteria": "the search ends on the second-best step",
-    "change_point-function-ratio_test": "the search ends on the second-best step",
-    "change_point-function-cross_validation": "the search ends on the second-best step",
-}
-
 # These few take over a third of the time. `-m "not slow"` leaves them out.
 SLOW = [
     f"{problem}-function-{feature}"
@@ -68,9 +52,7 @@ def written(problem, spelling):
 
 
 def marked(case):
-    fault = entry(FAULTS, case)
-    marks = [pytest.mark.xfail(reason=fault, raises=AssertionError, strict=True)] if fault else []
-    return pytest.param(case, marks=marks + [pytest.mark.slow] * (case in SLOW))
+    return pytest.param(case, marks=[pytest.mark.slow] * (case in SLOW))
 
 
 @pytest.mark.parametrize("case", [marked(case) for case in CASES])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, ModelError, listing, option
 from likelier.language.structure import Variable
 from likelier.tables import Table, number_label
 
@@ -50,7 +50,9 @@ def unavailable(what: str) -> ModelError:
     return ModelError(
         f"{what} needs a model in the language: a Python function gives a log-likelihood, but neither a mean nor a "
         "way to draw data.\nWrite the model as text, or compute this yourself from fit.params. For uncertainty, use "
-        'profile intervals or bootstrap(kind="row"); for figures, plot("profile"); to keep a fit, pickle.'
+        "profile intervals or bootstrap("
+        + option("kind", "row", of="bootstrap")
+        + '); for figures, plot("profile"); to keep a fit, pickle.'
     )
 
 
@@ -129,7 +131,7 @@ def _note(function: Function, point: Sequence[float], error: Exception) -> str:
     if isinstance(error, ArithmeticError | ValueError) and tuple(point) != function.start:
         note += (
             " The search tries values far from the start. If these are not valid, give bounds, return -inf there, "
-            f"or pass invalid={type(error).__name__} to from_function."
+            "or pass " + option("invalid", of="from_function") + f"{type(error).__name__} to from_function."
         )
     return note
 

@@ -175,8 +175,13 @@ def _replaced(record: Any, replacements: Mapping[Expr, Expr]) -> Any:
 
 
 def varies_by_effect(structure: Structure, roots: Sequence[Expr]) -> bool:
-    """Whether an effect enters any of these, itself or through a state."""
-    reached = set(hierarchy_of(structure).effects)
+    """Whether an effect enters any of these, itself or through a state. One whose sd is fixed at 0 does not count."""
+    hierarchy = hierarchy_of(structure)
+    reached = {
+        leaf
+        for leaf, x, mean in zip(hierarchy.effects, hierarchy.values, hierarchy.means, strict=True)
+        if x is not mean
+    }
     for _ in structure.states:
         reached.update([state.symbol for state in structure.states if not reached.isdisjoint(symbols(state[1:]))])
     return not reached.isdisjoint(symbols(roots))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.errors import ModelError
+from likelier.errors import ModelError, option
 from likelier.graph.expr import Expr
 from likelier.language.structure import State, Structure
 from likelier.model.hierarchy import hierarchy_of, nested, without_effects
@@ -76,8 +76,9 @@ def for_bands(design: Design, unit_of_row: Ints, effects: str | None, method: st
     if effects in (None, "group") and structure.columns[hierarchy_of(structure).group].header is not None:
         raise ModelError(
             "A confidence band reflects the parameters' errors, and would leave out those of a group's own effects. "
-            'Ask for effects="population" or effects="typical".'
+            "Ask for " + option("effects", "population") + " or " + option("effects", "typical") + "."
         )
     if effects != "typical" and method == "profile":
-        raise ModelError('A mean over the population has no profile band. Use method="wald", or effects="typical".')
+        advice = "Use " + option("method", "wald", of="predict") + ", or " + option("effects", "typical") + "."
+        raise ModelError("A mean over the population has no profile band. " + advice)
     return without_groups(structure, design.table, unit_of_row, effects), method if effects == "typical" else "wald"

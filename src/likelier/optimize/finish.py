@@ -165,11 +165,16 @@ def _poll(objective: Objective, runs: Runs, held: Flags | None) -> Runs:
     for _ in range(60):
         lanes = np.repeat(going, width)
         points = runs.point[:, lanes] + radius[:, lanes] * np.tile(pattern, len(going))
-        # Where lanes are costly, only the best of the pattern is refitted.
-        steps = 25 if objective.cost < _CHEAP else 1
-        tried = descend(objective, points, runs.units[lanes], steps=steps, held=fixed[:, lanes] | rough[:, None])
+        steps, pinned = 25 if objective.cost < _CHEAP else 1, fixed[:, lanes] | rough[:, None]
+        tried = descend(objective, points, runs.units[lanes], steps=steps, held=pinned)
         leader = tried.best_of(width)
         if steps == 1:
+            # Where lanes are costly, only the point of the pattern that promises most is refitted.
+            inverse = quadratic_at(objective, tried, pinned).inverse
+            with np.errstate(all="ignore"):
+                leader = tried.best_of(
+                    width, tried.value - np.where(inverse.definite, inverse.form(tried.gradient) / 2, 0)
+                )
             leader = descend(objective, leader.point, leader.units, steps=25, held=fixed[:, going] | rough[:, None])
         values = tried.value.reshape(-1, width)
         gained = leader.value < runs.value[going] - 1e-11

@@ -18,7 +18,7 @@ from likelier.density.base import Cases, Density, Loss
 from likelier.density.callback.differences import LossAt, moved
 from likelier.density.callback.edges import Lane, Spot
 from likelier.density.callback.scales import rounding_of, space_of
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, listing, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
 from likelier.kernel.routine import Workspace
 from likelier.model.function import Call, Caller, unavailable
@@ -233,24 +233,26 @@ class Callback(Density):
         runs, trouble, is_maximum = verdicts.runs, verdicts.trouble, verdicts.status < UNBOUNDED
         careful, fixed = runs.slots[at.hessian].copy(), trouble.copy()
         for index in np.flatnonzero(is_maximum & with_errors):
-            lane, spot = (
-                self.lane(int(runs.units[index])),
-                Spot(runs.point[:, index].tolist(), float(runs.value[index])),
-            )
+            lane, curvatures = self.lane(int(runs.units[index])), runs.curvature[:, index].tolist()
+            spot = Spot(runs.point[:, index].tolist(), float(runs.value[index]))
             with np.errstate(all="ignore"):
-                if (slopes := lane.slopes(spot, runs.curvature[:, index].tolist(), careful=True)) is None:
+                if (slopes := lane.slopes(spot, curvatures, careful=True)) is None:
                     continue
-                careful[:, index] = slopes.hessian[at.rows, at.columns]
-                for position, (i, axis) in enumerate(zip(slopes.free, slopes.jet.axes, strict=True)):
-                    if trouble[i, index] == Trouble.NONE and not slopes.differences.is_smooth(position, axis):
-                        trouble[i, index] = fixed[i, index] = Trouble.KINK
+                axes = enumerate(zip(slopes.free, slopes.jet.axes, strict=True))
+                kinked = [i for place, (i, axis) in axes if not slopes.differences.is_smooth(place, axis)]
+                if kinked := [i for i in kinked if trouble[i, index] <= Trouble.KINK]:
+                    # Differences across a kink would bend the other parameters' curvature too.
+                    lane.movable = [i for i in lane.movable if i not in kinked]
+                    slopes = lane.slopes(spot, curvatures, careful=True) or slopes
+            careful[:, index] = slopes.hessian[at.rows, at.columns]
+            trouble[kinked, index] = fixed[kinked, index] = Trouble.KINK
             # The other parameters that the edge holds move along it, and the rest adjust to that.
             fixed[[pivot.parameter for pivot in slopes.pivots], index] = Trouble.EDGE
         lanes = np.flatnonzero((fixed == Trouble.EDGE).any(axis=0) if with_errors else is_maximum)
         on_edge = self.on_edges(runs.point[:, lanes], runs.units[lanes]) & (trouble[:, lanes] <= Trouble.KINK)
         trouble[:, lanes] = np.where(on_edge, Trouble.EDGE, trouble[:, lanes])
         runs = runs.changed(at.hessian, careful)
-        inverse = inverse_apart_from(self, runs, fixed, quadratic_at(self, runs).pressed)[0]
+        inverse = inverse_apart_from(self, runs, fixed, quadratic_at(self, runs).pressed | (fixed == Trouble.KINK))[0]
         trouble[(trouble == Trouble.NONE) & ~(inverse.diagonal() > 0) & is_maximum] = Trouble.KINK
         status = np.maximum(verdicts.status, BOUNDARY * (trouble == Trouble.EDGE).any(axis=0))
         return verdicts._replace(status=status).with_covariance(inverse.matrix())
@@ -275,7 +277,9 @@ class Callback(Density):
         if cluster is None:
             raise ModelError(
                 f"In {name} a row's likelihood depends on other rows, as in a model of learning, so single rows cannot "
-                'be resampled or left out.\nName a column that holds whole sequences, as in cluster="subject".'
+                "be resampled or left out.\nName a column that holds whole sequences, as in "
+                + option("cluster", "subject")
+                + "."
             )
         in_pieces = self._in_pieces(cases).take(np.argsort(cases.of_row, kind="stable"), self.sample.counts)
         if not self._is_alike(in_pieces, 1):
