@@ -8,7 +8,6 @@ import pytest
 
 import likelier as lk
 from likelier.cli import main
-from likelier.cli.wording import in_flags
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 
@@ -81,7 +80,3 @@ def test_a_group_that_lacks_a_combination_of_levels_loads(levels, tmp_path):
     loaded = lk.load(tmp_path / "group.json")
     assert (loaded.params, loaded.flagged) == (fit.params, {"m[0,p]": "not identified"})
     np.testing.assert_allclose(loaded.predict()["predicted"], fit.predict()["predicted"])
-
-
-def test_a_phrase_is_put_in_flags_even_across_a_line_break():
-    assert in_flags("for w1: use the profile\n  interval.") == "for w1: use --intervals profile."

@@ -17,7 +17,7 @@ from likelier.api.rows import index_of
 from likelier.api.values import ByName
 from likelier.api.warning import warn
 from likelier.arrays import Floats
-from likelier.errors import LikelierError, ModelError, listing
+from likelier.errors import LikelierError, Message, ModelError, call, joined, listing, option
 from likelier.fitting.inputs import checked_seed
 from likelier.inference.options import checked_choice, checked_count
 from likelier.optimize.verdict import STATUSES, UNBOUNDED
@@ -64,9 +64,13 @@ def compare(
         and checked_choice("criterion", criterion, (*criteria.CRITERIA, "fia", "cv")) == "cv"
         and cv is None
     ):
-        raise ModelError('criterion="cv" needs folds, such as cv=10 or cv="loo".')
+        raise ModelError(
+            option("criterion", "cv") + " needs folds, such as " + option("cv", 10) + " or " + option("cv", "loo") + "."
+        )
     if cluster is not None and (cv is None or (isinstance(cv, str) and cv != "loo")):
-        raise ModelError('cluster goes with a number of folds, as in cv=10, cluster="subject".')
+        raise ModelError(
+            "cluster goes with a number of folds, as in " + option("cv", 10) + ", " + option("cluster", "subject") + "."
+        )
     named = _fitted_by_name(fits, data, options, {"seed": seed, "executor": executor})
     entries = entries_of(named)
     in_order, first = check_comparable(entries), next(iter(entries.values()))
@@ -88,7 +92,7 @@ def compare(
     scores = each[criterion] * {"cv": -2, "fia": 2}.get(criterion, 1)
     total = scores.sum(axis=1)
     if not np.isfinite(total).any():
-        raise ModelError(f"No model has a finite {criterion}. Use another criterion. {' '.join(notes)}".strip())
+        raise ModelError(joined(" ", [f"No model has a finite {criterion}. Use another criterion.", *notes]))
     columns |= {"delta": criteria.differences(total), "weight": criteria.weights(total)}
     order, risk, by_group = criteria.ranked(total), np.nan, None
     names = [list(named)[i] for i in order]
@@ -117,7 +121,7 @@ def _fitted_by_name(fits: Any, data: Any, options: Mapping[str, Any], shared: Ma
     if unknown := [name for name in options if not unfitted or name not in _OF_FIT]:
         raise ModelError(
             f"compare has no option {listing(unknown)}. "
-            f"Given model texts and a table to fit, it passes {listing(_OF_FIT)} on to lk.fit."
+            f"Given model texts and a table to fit, it passes {listing(_OF_FIT)} on to " + call("lk.fit") + "."
         )
     if data is None:
         return named
@@ -130,10 +134,16 @@ def _fitted_by_name(fits: Any, data: Any, options: Mapping[str, Any], shared: Ma
         try:
             named[name] = fit_quietly(named[name], table, index_of(data), **options, **shared)
         except LikelierError as error:
-            raise type(error)(f"{name}: {error}") from None
-        notes += [f"For {name}, {note[0].lower()}{note[1:]}" for note in verdict_notes(named[name])]
+            raise type(error)(f"{name}: " + str(error)) from None
+        notes += [_about(name, note) for note in verdict_notes(named[name])]
     warn(notes)
     return named
+
+
+def _about(name: str, note: str) -> str:
+    """The sentence after "For the model, ", with its options kept."""
+    first, *rest = Message(note).parts
+    return Message(f"For {name}, ", first[:1].lower() + first[1:] if isinstance(first, str) else first, *rest)
 
 
 def _by_unit(entries: Mapping[str, Entry], statistic: str) -> Floats:
@@ -183,7 +193,11 @@ def _fairness_notes(entries: Mapping[str, Entry], nobs: Floats) -> list[str]:
         return notes
     notes.append("The families count different numbers of trials, N, so AICc and BIC do not compare them fairly.")
     if not all(entry.fitted.setup.is_text for entry in entries.values()):
-        notes.append('A function counts rows, unless from_function is given a column, as in trials="n".')
+        notes.append(
+            "A function counts rows, unless from_function is given a column, as in "
+            + option("trials", "n", of="from_function")
+            + "."
+        )
     return notes
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from likelier.api.fits import Fits
 from likelier.api.result import Fit
 from likelier.arrays import Flags
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, ModelError, call, listing
 from likelier.optimize.verdict import UNBOUNDED
 from likelier.selection.comparable import Entry
 
@@ -18,7 +18,7 @@ def entries_of(fits: Mapping[str, Any]) -> dict[str, Entry]:
     for name, fit in fits.items():
         if not isinstance(fit, Fit | Fits):
             advice = " To compare model texts, give the table too." if isinstance(fit, str) else ""
-            raise ModelError(f"{name} is a {type(fit).__name__}, not a result of lk.fit.{advice}")
+            raise ModelError(f"{name} is a {type(fit).__name__}, not a result of " + call("lk.fit") + f".{advice}")
     grouped = [name for name, fit in fits.items() if isinstance(fit, Fits)]
     if not grouped:
         return {name: Entry(fit._fitted, fit._units) for name, fit in fits.items()}

@@ -221,7 +221,7 @@ def recovery_on(
         try:
             drawn, redrawn = truth.draw(experiment.distinct(position), count, generator(seed, 0, position))
         except ModelError as error:
-            raise ModelError(f"{name}: {error}") from None
+            raise ModelError(f"{name}: " + str(error)) from None
         points.append(drawn)
         notes += [*truth.notes, *redrawn_note(redrawn, name)]
     penalties = penalties_for(criterion, experiment, seed, executor)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.errors import DataError, LikelierError, ModelError, listing
+from likelier.errors import DataError, LikelierError, ModelError, listing, option
 from likelier.fitting.fit import fit_setup
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import checked_seed
@@ -75,7 +75,7 @@ def plan_of(models: Mapping[str, Any], design: Any, weights: str | None, seed: i
                 "and to take expectations, and a Python function of the log-likelihood allows neither."
             )
     if weights is not None and not isinstance(weights, str):
-        raise ModelError('weights is the name of a column, such as weights="count".')
+        raise ModelError("weights is the name of a column, such as " + option("weights", "count") + ".")
     if design is not None:
         table = bound = _design_table(design)
     elif (first := next((fit for fit in fits if fit is not None), None)) is None:
@@ -155,5 +155,7 @@ def checked_folds(criterion: Any, cv: int | str | None, others: tuple[str, ...] 
     if not callable(criterion):
         checked_choice("criterion", criterion, (*others, *CRITERIA))
     if cv is None and criterion == "cv":
-        raise ModelError('criterion="cv" needs folds, such as cv=10 or cv="loo".')
+        raise ModelError(
+            option("criterion", "cv") + " needs folds, such as " + option("cv", 10) + " or " + option("cv", "loo") + "."
+        )
     return cv if cv is None or cv == "loo" else checked_count("cv", cv, 2, 1000)  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ import numpy as np
 
 from likelier.api.entries import entries_of, left_out_note
 from likelier.api.frames import as_text, frame
-from likelier.errors import ModelError
+from likelier.errors import ModelError, call, option
 from likelier.fitting.inputs import checked_seed
 from likelier.inference.options import checked_choice, checked_replicates
 from likelier.optimize.verdict import STATUSES, UNBOUNDED
@@ -82,7 +82,9 @@ def _check_nested(null: Entry, full: Entry) -> None:
     unit = (full.k - null.k).argmin()
     small, large = null.k[unit], full.k[unit]
     if (null.k == full.k).all():
-        raise ModelError(f"Both models have k = {small}, so neither is a special case of the other. Use lk.compare.")
+        raise ModelError(
+            f"Both models have k = {small}, so neither is a special case of the other. Use " + call("lk.compare") + "."
+        )
     if small > large:
         raise ModelError(f"The null has k = {small} and the full model k = {large}. Give the simpler model first.")
     if null.fitted.is_least_squares != full.fitted.is_least_squares:
@@ -98,7 +100,9 @@ def _check_nested(null: Entry, full: Entry) -> None:
         place = f" for {groups.describe(groups.fitted[full.units[gains.argmin()]])}" if full.fitted.setup.by else ""
         raise ModelError(
             f"The full model fits worse than its null{place}, by {-gains.min():.4g} in log-likelihood. Either it does "
-            "not contain the null, and lk.compare is the tool, or its fit needs a start at the null's estimates."
+            "not contain the null, and "
+            + call("lk.compare")
+            + " is the tool, or its fit needs a start at the null's estimates."
         )
 
 
@@ -127,7 +131,7 @@ def _notes(found: Ratio) -> list[str]:
         notes.append(
             "An sd of 0 lies on a boundary, so p is from an equal mixture of chi-square "
             "on df and df - 1 degrees of freedom. "
-            'With few groups that is cautious, and method="bootstrap" is closer.'
+            "With few groups that is cautious, and " + option("method", "bootstrap", of="lrt") + " is closer."
         )
     if found.summed:
         notes.append(found.summed.value)

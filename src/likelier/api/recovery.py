@@ -12,7 +12,7 @@ from likelier.api.models import by_name
 from likelier.api.planned import Planned, kind_of
 from likelier.api.planning_inputs import checked_data_sets, plan_of
 from likelier.arrays import Floats
-from likelier.errors import ModelError
+from likelier.errors import ModelError, call
 from likelier.fitting.inputs import generator
 from likelier.inference.options import checked_choice, checked_level
 from likelier.optimize.verdict import STATUSES
@@ -146,7 +146,9 @@ def recover(
     count, level = checked_data_sets(n), checked_level(level)
     intervals = None if intervals is None else checked_choice("intervals", intervals, ("profile", "wald"))
     if len(named := by_name(model)) > 1:
-        raise ModelError("recover takes one model. To see whether several can be told apart, use lk.recover_models.")
+        raise ModelError(
+            "recover takes one model. To see whether several can be told apart, use " + call("lk.recover_models") + "."
+        )
     plan = plan_of(named, design, weights, seed, executor)
     experiment, fit = plan.experiment, plan.fits[0]
     if not method:

@@ -4,7 +4,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import ModelError
+from likelier.errors import ModelError, option
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
 from likelier.families.normal import Normal
@@ -49,7 +49,11 @@ def _standardised(rows: Density, observation: Observation, parameters: dict[Expr
     mean, variance = family.mean(), family.variance()
     defined = isinstance(family, Normal) or (kind == "pearson" and family.curve() is not None and y.op is not VECTOR)
     if mean is None or variance is None or not defined:
-        raise ModelError(f'{family.name} has no {kind} residuals. Use kind="quantile", which every family has.')
+        raise ModelError(
+            f"{family.name} has no {kind} residuals. Use "
+            + option("kind", "quantile", of="residuals")
+            + ", which every family has."
+        )
     return rows.values([(y - mean) / sqrt(variance)], parameters)[0]  # type: ignore[no-any-return]
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import special
 
 from likelier.arrays import Floats
-from likelier.errors import ModelError
+from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.optimize.verdict import UNBOUNDED
@@ -102,14 +102,16 @@ def nesting_in(experiment: Experiment, truth: Truth, seed: int) -> Nesting:
     if pair is None or pair[0].k.min() >= pair[1].k.min():
         raise ModelError(
             "The likelihood-ratio test needs one null, with fewer parameters than the full model, and given first. "
-            'For the power of a choice between any models, give criterion="aic" or "bic".'
+            "For the power of a choice between any models, give " + option("criterion", "aic") + ' or "bic".'
         )
     null, full = pair
     with np.errstate(invalid="ignore"):
         if (statistics(null, full) < -0.01).mean() > 0.2:
             raise ModelError(
                 "The full model often fits worse than the null, so it does not contain it, and the likelihood-ratio "
-                'test does not apply. For the power of a choice between them, give criterion="aic" or "bic".'
+                "test does not apply. For the power of a choice between them, give "
+                + option("criterion", "aic")
+                + ' or "bic".'
             )
     return nesting_at(null, full)
 

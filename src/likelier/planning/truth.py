@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, listing, option
 from likelier.model.sample import Sample
 from likelier.selection.candidate import Candidate, on_grid
 from likelier.tables import number_label
@@ -96,8 +96,9 @@ def truth_of(candidate: Candidate, given: Mapping[str, Any], notes: tuple[str, .
             sources.append(Range(*bounds))
     if missing:
         raise ModelError(
-            f"truth gives no value for {listing(dict.fromkeys(missing))}. Give a number or a range, "
-            f'as in truth={{"{missing[0]}": (0.1, 0.5)}}, or a table of values, or a fit.'
+            f"truth gives no value for {listing(dict.fromkeys(missing))}. Give a number or a range, as in "
+            + option("truth", {missing[0]: (0.1, 0.5)})
+            + ", or a table of values, or a fit."
         )
     if len(lengths := {len(x) for x in sources if isinstance(x, np.ndarray)} - {1}) > 1:
         raise ModelError(f"The columns of truth have {listing(sorted(lengths))} values. Make them equally long.")

@@ -154,7 +154,7 @@ def penalty_of(
         size, partial(rough.logs, rng=rng), count, rng, partial(_require_convergence, rough, rng=rng, share=0.3)
     )
     if len(found.log_weights) < 2:
-        raise ModelError("The region in which the model is valid is too part to find. Bound its parameters to it.")
+        raise ModelError("The region in which the model is valid is too small to find. Bound its parameters to it.")
     _require_convergence(rough, found, rng)
 
     count = int(np.clip(8e6 / integrand.effort, 128, 16384))

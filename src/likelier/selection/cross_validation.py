@@ -11,7 +11,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.density.base import Density
-from likelier.errors import DataError, ModelError
+from likelier.errors import DataError, ModelError, option
 from likelier.fitting.inputs import generator
 from likelier.fitting.refit import Starts, refit, starts_of
 from likelier.inference.bootstrap import Block, blocks_of
@@ -68,12 +68,19 @@ def make_folds(entries: Sequence[Entry], count: int | None, cluster: str | None,
         folds = Folds(case_of_row, case, case, ones, copies.astype(float), owner, divides, cases.noun)
     else:
         if sizes.min() < count:
-            raise DataError(f'cv={count} needs {count} {cases.noun}, and a fit has only {sizes.min()}. Use cv="loo".')
+            raise DataError(
+                option("cv", count)
+                + f" needs {count} {cases.noun}, and a fit has only {sizes.min()}. Use "
+                + option("cv", "loo")
+                + "."
+            )
         fold, case, held = _dealt(copies, bounds, count, divides, generator(seed))
         unit_of_fold = np.repeat(np.arange(len(sizes)), count)
         folds = Folds(case_of_row, fold, case, held, held, unit_of_fold, divides, cases.noun)
     if (total := rows.sample.counts[folds.unit_of_fold].sum()) > _MOST_ROWS:
-        raise DataError(f"These folds have {total:,} rows in all, and the limit is {_MOST_ROWS:,.0f}. Use cv=10.")
+        raise DataError(
+            f"These folds have {total:,} rows in all, and the limit is {_MOST_ROWS:,.0f}. Use " + option("cv", 10) + "."
+        )
     return folds
 
 
@@ -107,11 +114,17 @@ def held_out(entry: Entry, folds: Folds, seed: int, executor: Any) -> HeldOut:
         sequences = rows.sample.sequences
         case_of_row = np.repeat(np.maximum.reduceat(case_of_row, sequences[:-1]), np.diff(sequences))
         if (case_of_row[rows.scored] != folds.case_of_row).any():
-            raise ModelError('The models\' sequences overlap. Name a column that holds whole ones, as in cv="subject".')
+            raise ModelError(
+                "The models' sequences overlap. Name a column that holds whole ones, as in "
+                + option("cv", "subject")
+                + "."
+            )
     if rows.has_effects:
         scored = np.sort(rows.scored)
         if np.diff(case_of_row[scored])[np.diff(rows.cases().of_row[scored]) == 0].any():
-            raise ModelError('The models\' groups overlap. Name a column that holds whole ones, as in cv="school".')
+            raise ModelError(
+                "The models' groups overlap. Name a column that holds whole ones, as in " + option("cv", "school") + "."
+            )
     work = _Validator(entry, folds, case_of_row, starts_of(entry.fitted), seed)
     blocks = blocks_of(rows, folds.unit_of_fold, 1)
     logliks, statuses = zip(*run_blocks(work, blocks, "Cross-validation", executor), strict=True)

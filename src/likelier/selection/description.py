@@ -21,7 +21,7 @@ def unit_penalties(entries: Mapping[str, Entry], seed: int, executor: Any, notes
         try:
             found[name] = _of_units(entry, seed, executor)
         except ModelError as error:
-            raise ModelError(f"{name} has no FIA. {error}") from None
+            raise ModelError(f"{name} has no FIA. " + str(error)) from None
     smallest = int(np.argmin([one.nobs for one in next(iter(found.values()))]))
     notes += penalty_notes({name: own[smallest] for name, own in found.items()})
     # The units share their random numbers, so their errors add.

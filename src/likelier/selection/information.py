@@ -12,7 +12,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.density.symbolic import with_gradient
-from likelier.errors import DataError
+from likelier.errors import DataError, call
 from likelier.families.base import Family
 from likelier.families.bernoulli import Bernoulli
 from likelier.families.betabinomial import BetaBinomial
@@ -52,7 +52,9 @@ def _terms(observation: Observation) -> list[tuple[Expr, Expr]]:
         if limit.of_support and limit.reachable is not ZERO and (limit.high - limit.low).has_parameters:
             raise observation.place.error(
                 f"This model has no Fisher information: {limit.rule}, the density need not vanish there, "
-                "and a parameter moves that end. Fix the parameter, or use lk.recover, which needs no information."
+                "and a parameter moves that end. Fix the parameter, or use "
+                + call("lk.recover")
+                + ", which needs no information."
             )
     return [(ONE, family.log_density(y))]
 

@@ -11,7 +11,7 @@ from scipy import special
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import LikelierError, ModelError
+from likelier.errors import LikelierError, ModelError, option
 from likelier.fitting.inputs import generator
 from likelier.fitting.refit import Refits, Starts, refit, starts_of
 from likelier.inference.bootstrap import Block, Plan
@@ -181,8 +181,11 @@ def _simulated_statistics(
     """(generations, chosen units, count). Each generation is drawn from the null's fit to the one before."""
     if error := _obstacle(null, full):
         raise ModelError(
-            f"The p-value needs data simulated from the null. {error}\n"
-            'Or ask for method="chi2", which is too cautious on a boundary and too bold with an unidentified parameter.'
+            "The p-value needs data simulated from the null. "
+            + str(error)
+            + "\nOr ask for "
+            + option("method", "chi2", of="lrt")
+            + ", which is too cautious on a boundary and too bold with an unidentified parameter."
         )
     plan = Plan(null.fitted, null.units[chosen], count, "parametric", None, seed)
     points = full.fitted.point.copy()
