@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from likelier.api.design import OptimalDesign, optimize_design
     from likelier.api.exporting import export
     from likelier.api.filtering import filter_rows
-    from likelier.api.fits import Fits
     from likelier.api.fitting import fit, loglik, simulate
     from likelier.api.goodness import GoodnessOfFit
     from likelier.api.intervals import Derived
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
     from likelier.api.ranking import Comparison
     from likelier.api.ratio_test import RatioTest, lrt
     from likelier.api.recovery import Recovery, recover
-    from likelier.api.result import Fit
+    from likelier.api.results import Fit, Fits
     from likelier.api.saving import load
     from likelier.tables import read
 
@@ -77,8 +76,8 @@ _HOMES = {
     "Complexity": "api.complexity",
     "CrossFit": "api.model_recovery",
     "Derived": "api.intervals",
-    "Fit": "api.result",
-    "Fits": "api.fits",
+    "Fit": "api.results",
+    "Fits": "api.results",
     "GoodnessOfFit": "api.goodness",
     "Model": "api.model",
     "ModelRecovery": "api.model_recovery",

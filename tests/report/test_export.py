@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from markupsafe import escape
 
 import likelier as lk
-from likelier.report.export import formatted
+from likelier.report.tables import formatted
 
 AWKWARD = ["a|b", "*x*", "_y_", "<b>", "[l](u)", "a\\|b", "&amp;", "`c`", "w_1", "~~s~~", "$x$"]
 

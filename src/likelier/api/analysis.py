@@ -9,17 +9,17 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from likelier.api.ranking import Comparison, Ranking
-from likelier.api.result import Fit
+from likelier.api.results import Fit
 from likelier.arrays import Floats
 from likelier.errors import FitWarning, LikelierError
 from likelier.report import methods
-from likelier.report.export import flat
-from likelier.report.findings import Finding
+from likelier.report.tables import Finding, flat
+from likelier.report.text import first_line
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.api.fits import Fits
+    from likelier.api.results import Fits
 
 _ENDS = {"bound": "is a bound", "failed": "not found"}
 
@@ -141,7 +141,7 @@ def _for_each_model(analysis: Analysis, step: Callable[[Analysis, str, Any], Fin
     worded = methods.attributed({name: [found[name].method] if name in found else [] for name in analysis.fits})
     for name, finding in found.items():
         analysis.findings[name].append(finding._replace(method=worded[finding.method]))
-    analysis.notes += [f"For {name}: {str(error).splitlines()[0]}" for name, error in errors.items()]
+    analysis.notes += [f"For {name}: " + first_line(error) for name, error in errors.items()]
 
 
 def _percent(analysis: Analysis) -> str:
@@ -220,7 +220,7 @@ def _compare(analysis: Analysis, ranking: Ranking | None, executor: Any) -> None
         except LikelierError as error:
             if asked.criterion or asked.cv is not None:
                 raise
-            analysis.notes.append(f"The models were not compared. {error}")
+            analysis.notes.append("The models were not compared. " + str(error))
             return
     analysis.overall.append(analysis.comparison._finding())
 

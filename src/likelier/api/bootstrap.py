@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from likelier.api.frames import as_text, frame, with_keys
 from likelier.api.inference import positions_of
 from likelier.api.values import ByName, by_name
-from likelier.api.warning import warn
 from likelier.arrays import Floats, Ints
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, listing, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import checked_seed
 from likelier.inference.bootstrap import KINDS, Plan, Replicates, bca_ends, bootstrap, can_simulate, percentile_ends
@@ -21,6 +19,10 @@ from likelier.inference.options import checked_choice, checked_level, checked_re
 from likelier.inference.quantities import parse_quantity
 from likelier.optimize.verdict import BOUNDARY, STATUSES
 from likelier.report import methods
+from likelier.report.frames import frame, with_keys
+from likelier.report.tables import as_text
+from likelier.report.text import warn
+from likelier.report.verdicts import PROFILE_INTERVAL
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +40,10 @@ def run_bootstrap(
 ) -> Bootstrap:
     kind = checked_choice("kind", ("cluster" if cluster else "parametric") if kind is None else kind, KINDS)
     if (kind == "cluster") != (cluster is not None):
-        raise ModelError('kind="cluster" and cluster, a column such as "subject", go together. Give both or neither.')
+        raise ModelError(
+            option("kind", "cluster", of="bootstrap")
+            + ' and cluster, a column such as "subject", go together. Give both or neither.'
+        )
     count, units = checked_replicates(count, len(units)), units[can_simulate(fitted, units)]
     plan = Plan(fitted, units, count, kind, cluster, checked_seed(seed))
     result = Bootstrap(bootstrap(plan, None if search is None else bool(search), executor))
@@ -146,7 +151,7 @@ class Bootstrap:
         if checked_choice("method", method, ("percentile", "bca")) == "bca":
             lower, upper = bca_ends(self._plan, samples, estimates, gradients, level)
             if np.isnan(lower).any():
-                notes += ("BCa needs a regular maximum, and is NaN where there is none. Use the profile interval.",)
+                notes += ("BCa needs a regular maximum, and is NaN where there is none. Use " + PROFILE_INTERVAL + ".",)
                 warn(notes[-1:])
         else:
             lower, upper = percentile_ends(samples, level)

@@ -10,18 +10,17 @@ import numpy as np
 
 from likelier.api.entries import entries_of, left_out_note
 from likelier.api.fitting import fit_quietly, verdict_notes
-from likelier.api.frames import frame
 from likelier.api.models import by_name
 from likelier.api.ranking import Comparison, Ranking
-from likelier.api.rows import index_of
-from likelier.api.values import ByName
-from likelier.api.warning import warn
+from likelier.api.values import ByName, index_of
 from likelier.arrays import Floats
 from likelier.errors import LikelierError, Message, ModelError, call, joined, listing, option
 from likelier.fitting.inputs import checked_seed
 from likelier.inference.options import checked_choice, checked_count
 from likelier.optimize.verdict import STATUSES, UNBOUNDED
 from likelier.report import methods
+from likelier.report.frames import frame
+from likelier.report.text import warn
 from likelier.selection import criteria
 from likelier.selection.comparable import Entry, check_comparable, require_same_order
 from likelier.selection.cross_validation import fold_notes, held_out, make_folds, total_error, totals_by_unit

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from likelier.api.models import by_name
 from likelier.api.planned import Planned, kind_of
 from likelier.api.planning_inputs import checked_share, plan_of
-from likelier.api.warning import warn
 from likelier.errors import ModelError
+from likelier.report.text import warn
 from likelier.selection.complexity import PRECISION, Penalty, least_trials, penalties_of, penalty_notes
 
 if TYPE_CHECKING:

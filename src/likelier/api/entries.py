@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from likelier.api.fits import Fits
-from likelier.api.result import Fit
+from likelier.api.results import Fit, Fits
 from likelier.arrays import Flags
 from likelier.errors import DataError, ModelError, call, listing
 from likelier.optimize.verdict import UNBOUNDED

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from likelier.api.values import Printed
 from likelier.errors import DataError
-from likelier.report.export import format_of, formatted
 from likelier.report.files import PathLike, writable, write_text
+from likelier.report.tables import format_of, formatted
 
 if TYPE_CHECKING:
     import pandas as pd

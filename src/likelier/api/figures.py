@@ -10,8 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from likelier.api import inference_figures
-from likelier.api.fits import Fits
-from likelier.api.result import Fit
+from likelier.api.results import Fit, Fits
 from likelier.arrays import Floats
 from likelier.errors import ModelError, listing
 from likelier.inference.options import checked_count

@@ -7,22 +7,22 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from likelier.api.result import Fit
-from likelier.api.rows import design_table, index_of
-from likelier.api.warning import warn
-from likelier.errors import ModelError
+from likelier.api.results import Fit
+from likelier.api.values import design_table, index_of
+from likelier.errors import ModelError, call, option
 from likelier.fitting.fit import fit_setup, loglik_at, setup_for
 from likelier.fitting.inputs import checked_start, generator, parameter_names
 from likelier.language.binding import bind
 from likelier.language.responses import refuse_improper
 from likelier.parallel import check_executor
+from likelier.report.text import warn
 from likelier.tables import Table, as_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.api.fits import Fits
     from likelier.api.model import Model
+    from likelier.api.results import Fits
 
 _MODEL_FILE = re.compile(r"[^~;=\n]*\.(eqn|model|txt)", re.IGNORECASE)
 
@@ -105,7 +105,7 @@ def fit_quietly(
     setup = setup_for(model, table, method=method, weights=_header(table, weights), seed=seed, search=search, by=keys)
     fitted = fit_setup(setup, start, executor)
     if keys:
-        from likelier.api.fits import Fits
+        from likelier.api.results import Fits
 
         return Fits(fitted, index)
     return Fit(fitted, _index=index)
@@ -139,24 +139,26 @@ def simulate(model: str, design: Any, params: Mapping[str, float], *, seed: int 
 def _check_model(model: Any) -> None:
     is_path = isinstance(model, os.PathLike) or (isinstance(model, str) and _MODEL_FILE.fullmatch(model))
     if is_path:
-        raise ModelError(f"{model} is the name of a file, and a model is its text. Read it with lk.read_model.")
+        raise ModelError(
+            f"{model} is the name of a file, and a model is its text. Read it with " + call("lk.read_model") + "."
+        )
     if isinstance(model, str):
         return
     from likelier.api.model import Model
 
     if not isinstance(model, Model):
-        advice = ' For a log-likelihood in Python, use lk.Model.from_function(loglik, start={"a": 1}).' * callable(
-            model
-        )
-        advice += " The model comes first, and then the data." * (
-            hasattr(model, "columns") or isinstance(model, Mapping)
-        )
-        raise ModelError(f'A model is text, such as "y ~ normal(a + b*x, sd)", not {type(model).__name__}.{advice}')
+        advice = ""
+        if callable(model):
+            example = call("lk.Model.from_function", 'lk.Model.from_function(loglik, start={"a": 1})')
+            advice = " For a log-likelihood in Python, use " + example + "."
+        elif hasattr(model, "columns") or isinstance(model, Mapping):
+            advice = " The model comes first, and then the data."
+        raise ModelError(f'A model is text, such as "y ~ normal(a + b*x, sd)", not {type(model).__name__}.' + advice)
 
 
 def _header(table: Table, weights: str | None) -> str | None:
     if weights is not None and not isinstance(weights, str):
-        raise ModelError('weights is the name of a column, such as weights="count".')
+        raise ModelError("weights is the name of a column, such as " + option("weights", "count") + ".")
     return None if weights is None else table.find(weights)
 
 
@@ -165,5 +167,7 @@ def _key_headers(table: Table, by: str | Sequence[str] | None) -> tuple[str, ...
         return ()
     names = list(by) if isinstance(by, list | tuple) else [by]
     if not names or not all(isinstance(name, str) for name in names):
-        raise ModelError('by is the name of a column or a list of names, such as by=["subject", "condition"].')
+        raise ModelError(
+            "by is the name of a column or a list of names, such as " + option("by", ["subject", "condition"]) + "."
+        )
     return tuple(dict.fromkeys(table.find(str(name)) for name in names))

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from likelier.api.frames import as_text, frame
 from likelier.arrays import Flags, Ints
-from likelier.errors import ModelError
+from likelier.errors import ModelError, call, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import checked_seed
 from likelier.inference.cells import outcomes_of
 from likelier.inference.goodness import METHODS, Goodness, default_replicates, goodness
 from likelier.inference.options import checked_choice, checked_replicates
+from likelier.report.frames import frame
+from likelier.report.tables import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,10 +29,14 @@ def run_goodness(
     if fitted.integrated:
         raise ModelError(
             "Rows that share a random effect are not independent, as G² and X² need them to be. Look at residuals(), "
-            "hold the data against simulate(), or test the model against a fuller one with lk.lrt."
+            "hold the data against simulate(), or test the model against a fuller one with " + call("lk.lrt") + "."
         )
     if method == "chi2" and not all(map(outcomes_of, fitted.density.observations)):
-        raise ModelError('Only binomial, multinomial and Poisson counts have a chi-square test. Use method="auto".')
+        raise ModelError(
+            "Only binomial, multinomial and Poisson counts have a chi-square test. Use "
+            + option("method", "auto", of="gof")
+            + "."
+        )
     found = goodness(fitted, units, method, bool(pool), count, checked_seed(seed), executor)
     return GoodnessOfFit(fitted, units, found, count)
 
@@ -99,7 +104,7 @@ class GoodnessOfFit:
         def note(chosen: Flags, text: str) -> None:
             if chosen.any():
                 notes.append(
-                    f"In {chosen.sum():,} of {len(chosen):,} groups: {text}" if self._fitted.setup.by else text
+                    f"In {chosen.sum():,} of {len(chosen):,} groups: " + text if self._fitted.setup.by else text
                 )
 
         drawn = f"p comes from {self._count:,} data sets simulated from the fit."
@@ -116,13 +121,15 @@ class GoodnessOfFit:
         note(
             found.df <= 0,
             "The model has as many parameters as there are free cells, so no degree of freedom is left. "
-            "If rows were pooled, pool=False tests whether they agree.",
+            "If rows were pooled, " + option("pool", False) + " tests whether they agree.",
         )
         note(found.lost > 0, f"{found.lost.sum():,} replicates could not be refitted, and count as more extreme.")
         note(
             (found.dispersion > 1.25) & (found.dispersion_p < 0.05),
             "The counts vary more than the model allows (see dispersion). If its curve is right they are overdispersed "
-            "and its intervals too narrow: use betabinomial or negbinomial, a random effect, or robust_se.",
+            "and its intervals too narrow: use betabinomial or negbinomial, a random effect, or "
+            + call("robust_se")
+            + ".",
         )
         return tuple(notes)
 

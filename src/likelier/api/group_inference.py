@@ -33,7 +33,7 @@ class GroupInference(Inferring):
 
     def robust_se(self, cluster: str | None = None, *, small_sample: bool = False) -> pd.DataFrame:
         """As `Fit.robust_se`, with a row for each group and a column for each parameter."""
-        from likelier.api.frames import frame
+        from likelier.report.frames import frame
 
         errors = zip(self._fitted.setup.names, self._robust_errors(cluster, small_sample), strict=True)
         return frame(self._fitted, self._units, dict(errors))

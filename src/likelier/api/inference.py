@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from likelier.api.rows import index_of
+from likelier.api.values import index_of
 from likelier.arrays import Floats, Ints
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, listing, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.inference.options import checked_choice, checked_level
@@ -191,7 +191,11 @@ class Inferring:
     ) -> pd.DataFrame:
         if level is None:
             if method != "auto":
-                raise ModelError(f"method is {method!r}, but concerns the band. Ask for one with level=0.95.")
+                raise ModelError(
+                    f"method is {method!r}, but concerns the band. Ask for one with "
+                    + option("level", 0.95, of="predict")
+                    + "."
+                )
             return predicted
         from likelier.inference import bands
 

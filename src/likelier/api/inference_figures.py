@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from likelier.api.bootstrap import Bootstrap
-from likelier.api.fits import Fits
-from likelier.api.result import Fit
+from likelier.api.results import Fit, Fits
 from likelier.errors import ModelError, listing
 from likelier.optimize.verdict import UNBOUNDED, Trouble
 from likelier.report.plots import residuals as residual_plots

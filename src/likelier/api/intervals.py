@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from likelier.api.frames import as_text, frame
-from likelier.api.warning import warn
 from likelier.arrays import Flags, Ints
-from likelier.errors import listing
+from likelier.errors import listing, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.refit import has_rival
 from likelier.inference.crossing import ENDS, FAILED
 from likelier.inference.cutoffs import cutoffs, has_exact_cutoff, mean_parameters
 from likelier.inference.profile import Intervals
 from likelier.report import methods
+from likelier.report.frames import frame
+from likelier.report.tables import as_text
+from likelier.report.text import warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,12 +94,11 @@ def _notes(fitted: Fitted, units: Ints, found: Intervals, level: float) -> tuple
     gain = (fitted.estimates.verdicts.value - best.estimates.verdicts.value)[units]
     if (improved := gain > 0).any():
         values = zip(fitted.setup.names, best.point[:, units[0]], strict=True)
-        start = (
-            "" if fitted.setup.by else f" To adopt it, fit with start={ {n: float(f'{x:.6g}') for n, x in values} }."
-        )
+        start = option("start", {name: float(f"{x:.6g}") for name, x in values})
         notes.append(
             f"Profiling found a better optimum{place(improved)}, with a log-likelihood higher by {gain.max():.4g}. "
-            f"These estimates and intervals are of that one.{start}"
+            "These estimates and intervals are of that one."
+            + ("" if fitted.setup.by else " To adopt it, fit with " + start + ".")
         )
     everyone = np.arange(fitted.density.units)
     if (rivalled := has_rival(best, cutoffs(best, everyone, level, []).fall)[units]).any():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, call, listing, option
 from likelier.fitting.functions import starting_at
 from likelier.model.function import Function
 
@@ -53,12 +53,16 @@ class Model(Function):
             For summaries and messages. By default the function's own.
         """
         if not callable(loglik):
-            advice = " Model text goes to lk.fit as it is." * isinstance(loglik, str)
-            raise ModelError(f"from_function needs a function, not {type(loglik).__name__}.{advice}")
+            advice = " Model text goes to " + call("lk.fit") + " as it is." if isinstance(loglik, str) else ""
+            raise ModelError(f"from_function needs a function, not {type(loglik).__name__}." + advice)
         names = _names(start)
         lower, upper = zip(*_bounds(names, {} if bounds is None else bounds), strict=True)
         if trials is not None and not isinstance(trials, str):
-            raise ModelError(f'trials is {trials!r}. It is the name of a column, such as trials="n".')
+            raise ModelError(
+                f"trials is {trials!r}. It is the name of a column, such as "
+                + option("trials", "n", of="from_function")
+                + "."
+            )
         exceptions = tuple(invalid) if isinstance(invalid, list | tuple) else (invalid,)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in exceptions):
             raise ModelError(f"invalid is {invalid!r}. Give exception classes, such as (ValueError, OverflowError).")

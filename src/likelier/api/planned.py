@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from likelier.api.frames import as_text
+from likelier.report.tables import as_text
 
 if TYPE_CHECKING:
     import pandas as pd

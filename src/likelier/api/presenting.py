@@ -9,9 +9,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from likelier.api.fits import Fits
     from likelier.api.ranking import Comparison
-    from likelier.api.result import Fit
+    from likelier.api.results import Fit, Fits
     from likelier.report.files import PathLike
 
 

@@ -13,7 +13,7 @@ from likelier.api.values import Printed
 from likelier.arrays import Floats
 from likelier.errors import ModelError, listing
 from likelier.report import methods
-from likelier.report.findings import Finding, finding_text
+from likelier.report.tables import Finding, as_text
 from likelier.tables import as_table
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class Comparison(Presenting):
 
     def summary(self) -> str:
         """The main columns of the table, and the notes, as text."""
-        return Printed(finding_text(self._finding()))
+        return Printed(as_text(self._finding()))
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from likelier.api.entries import entries_of, left_out_note
-from likelier.api.frames import as_text, frame
 from likelier.errors import ModelError, call, option
 from likelier.fitting.inputs import checked_seed
 from likelier.inference.options import checked_choice, checked_replicates
 from likelier.optimize.verdict import STATUSES, UNBOUNDED
+from likelier.report.frames import frame
+from likelier.report.tables import as_text
 from likelier.selection.comparable import Entry, check_comparable, require_same_order
 from likelier.selection.nesting import Nesting
 from likelier.selection.ratio import METHODS, SHORTFALL, Ratio, Summed, ratio_test, statistics

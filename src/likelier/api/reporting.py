@@ -17,19 +17,19 @@ import pandas as pd
 
 from likelier.api.analysis import Analysis, Requests, analyse, estimates_table, interval_ends
 from likelier.api.effects import effects_table
-from likelier.api.fits import Fits
 from likelier.api.ranking import Comparison
-from likelier.api.result import Fit
+from likelier.api.results import Fit, Fits
 from likelier.api.saving import columns_named, columns_used
-from likelier.errors import LikelierError, ModelError, listing
+from likelier.errors import LikelierError, ModelError, listing, spelled
 from likelier.fitting.own_levels import with_own_levels
 from likelier.optimize.verdict import STATUSES
 from likelier.report import methods
 from likelier.report.files import PathLike, writable, write_text
-from likelier.report.findings import Finding
 from likelier.report.mathml import typeset
 from likelier.report.pages import Illustration, ModelPart, Page, Verdict, notebook_html, report_html
-from likelier.report.summary import number, printable, setting, statistics
+from likelier.report.summary import setting, statistics
+from likelier.report.tables import Finding
+from likelier.report.text import number, printable
 from likelier.tables.records import fingerprint
 from likelier.tables.sharing import file_names, only, shareable_notes, without_other_columns
 
@@ -227,7 +227,7 @@ def _figures(analysis: Analysis, order: list[str], plot: dict[str, Any], undrawn
                 canvas = figure_of(some, canvas=Canvas(), **options)
                 svg = base64.b64encode(rendered(canvas.figure, "svg")).decode()
         except LikelierError as error:
-            undrawn.append(f"The {options['kind'] or 'first'} figure was not drawn. {error}")
+            undrawn.append(f"The {options['kind'] or 'first'} figure was not drawn. " + spelled(str(error)))
             continue
         which = f"For {listing(some)}. " * (several and len(some) < len(fits))
         yield Illustration(svg, round(110 * canvas.figure.get_figwidth()), which + " ".join(canvas.caption))

@@ -11,15 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import likelier
 from likelier.api.comparison import compare
-from likelier.api.fits import Fits
 from likelier.api.ranking import Comparison, Ranking
-from likelier.api.result import Fit
+from likelier.api.results import Fit, Fits
 from likelier.api.values import ByName
-from likelier.api.warning import warn
-from likelier.errors import DataError, LikelierError, ModelError, listing
+from likelier.errors import DataError, LikelierError, ModelError, listing, option
 from likelier.fitting import saving
 from likelier.fitting.own_levels import with_own_levels
 from likelier.report.files import PathLike, writing
+from likelier.report.text import first_line, warn
 from likelier.tables import Table, records
 from likelier.tables.inputs import read_input
 from likelier.tables.sharing import only
@@ -57,7 +56,13 @@ def columns_named(keep: Keep, tables: Sequence[Table]) -> set[str]:
         return {header for table in tables for header in table.names}
     names = [keep] if isinstance(keep, str) or not isinstance(keep, Iterable) else list(keep)
     if not all(isinstance(name, str) for name in names):
-        raise ModelError(f'keep is {keep!r}. Give the names of columns, as in keep=["age"], or keep="all".')
+        raise ModelError(
+            f"keep is {keep!r}. Give the names of columns, as in "
+            + option("keep", ["age"])
+            + ", or "
+            + option("keep", "all")
+            + "."
+        )
     found = set()
     for name in names:
         errors = []
@@ -112,7 +117,7 @@ def _supersedes(tables: Sequence[Mapping[str, Any]], is_fresh: bool, path: Path)
     if lost := [column["name"] for table in held for column in table["columns"] if column not in columns]:
         raise DataError(
             f"{path} is an input, and writing would destroy its data in {listing(dict.fromkeys(lost))}. "
-            'Choose another name or, if the fit has these data, give keep="all".'
+            "Choose another name or, if the fit has these data, give " + option("keep", "all") + "."
         )
     return True
 
@@ -150,7 +155,7 @@ def read_saved(path: PathLike) -> Saved:
     changes = [change for one in fits for change in _changes(found[str(one["name"])], one, document["version"])]
     if changes:
         opening = f"{path} opens with the numbers that it stored, but this release would fit it differently."
-        warn([" ".join([opening, *dict.fromkeys(changes)])])
+        warn([opening, *dict.fromkeys(changes)])
     return Saved({name: Fits(fitted) if fitted.setup.by else Fit(fitted) for name, fitted in found.items()}, ranking)
 
 
@@ -164,7 +169,7 @@ def _changes(fitted: saving.Loaded, record: saving.Record, version: int) -> Iter
     try:
         fitted.setup.refuse_improper()
     except LikelierError as error:
-        yield f"It would refuse the model: {str(error).splitlines()[0]}"
+        yield "It would refuse the model: " + first_line(error)
 
 
 def _document(path: PathLike) -> dict[str, Any]:

@@ -104,6 +104,6 @@ def _status(run: Callable[[], None]) -> int:
 
 
 def _complain(message: str) -> None:
-    from likelier.report.summary import printable
+    from likelier.report.text import printable
 
     print(printable(in_flags(spelled(message))), file=sys.stderr)

@@ -9,8 +9,8 @@ from likelier.api.analysis import Analysis, Requests, analyse, stacked
 from likelier.api.saving import columns_used
 from likelier.cli.results import Writing, present
 from likelier.errors import ModelError
-from likelier.report.findings import finding_text
-from likelier.report.summary import printable, wrapped
+from likelier.report.tables import as_text
+from likelier.report.text import printable, wrapped
 from likelier.tables.sharing import shareable_notes
 
 _STATISTICS = ("loglik", "loglik_kernel", "sse", "r2", "aic", "aicc", "bic", "nobs", "k")
@@ -62,9 +62,9 @@ def _text(analysis: Analysis) -> str:
     blocks = []
     for name, fit in analysis.fits.items():
         blocks += [f"{printable(name)}\n{'=' * len(name)}"] * (len(analysis.fits) > 1)
-        blocks += [fit.summary(), *map(finding_text, analysis.findings[name])]
+        blocks += [fit.summary(), *map(as_text, analysis.findings[name])]
     blocks += ["Comparison\n=========="] * bool(analysis.overall)
-    blocks += map(finding_text, analysis.overall)
+    blocks += map(as_text, analysis.overall)
     blocks += [printable("\n".join(wrapped([note]))) for note in analysis.notes]
     return "\n\n".join(blocks)
 

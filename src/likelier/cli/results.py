@@ -121,8 +121,8 @@ def check_paths(group: object, *flags: str) -> None:
     """That each of these flags, if given, names a file of its own, which can be written and destroys no input."""
     written: dict[str, str] = {}
     for flag, path in ((flag, path) for flag in flags if (path := getattr(group, flag)) is not None):
-        from likelier.report.export import format_of
         from likelier.report.files import figure_format, writable
+        from likelier.report.tables import format_of
 
         # Data are never read from JSON, and whether a saved fit may be replaced shows only on saving.
         target = writable(path, (lambda file: file.suffix == ".json") if flag == "save" else None)
@@ -138,7 +138,7 @@ def check_paths(group: object, *flags: str) -> None:
 
 def present(write: Callable[[], None], result: Callable[[], object], as_json: bool) -> None:
     """Files come first, so that a reader who closes the pipe loses none; and one that fails loses no results."""
-    from likelier.report.findings import json_ready
+    from likelier.report.tables import json_ready
 
     try:
         write()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, ModelError, listing, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import Expr
 from likelier.model.hierarchy import hierarchy_of
@@ -60,7 +60,7 @@ def _by_group(fitted: Fitted, data: Table | None) -> tuple[Table, Ints, Design, 
     unit_of_row = groups.unit_of_group[of_row]
     rows = np.flatnonzero(unit_of_row >= 0)
     if len(rows) == 0:
-        raise DataError(f"No row belongs to a group that has a fit. {groups.causes[int(of_row[0])]()}")
+        raise DataError("No row belongs to a group that has a fit. " + groups.causes[int(of_row[0])]())
     used = table if len(rows) == len(table) else table.take(rows)
     design = design_of(
         setup.structure if data is None else on_new_table(setup.structure, used), used, unit_of_row[rows]
@@ -111,7 +111,7 @@ def with_estimated_effects(fitted: Fitted, design: Design, units: Ints) -> Desig
     if len(strangers := np.flatnonzero(np.isnan(effects[0]))) and design.table is not fitted.setup.table:
         raise DataError(
             f"The fit has no effects for the {design.structure.group} of {design.table.describe_rows(strangers)}. "
-            'Use its own groups, or draw effects anew with effects="new".'
+            "Use its own groups, or draw effects anew with " + option("effects", "new") + "."
         )
     return with_effects(design, effects)
 

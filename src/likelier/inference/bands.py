@@ -4,7 +4,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.density.symbolic import with_gradient
-from likelier.errors import ModelError
+from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import Expr
 from likelier.graph.walk import symbols
@@ -40,7 +40,9 @@ def bands(
     first = np.zeros(item_of_row.max(initial=-1) + 1, np.int64)
     first[item_of_row] = np.arange(len(item_of_row))
     if method == "profile" and design.structure.states:
-        raise ModelError('What a model with a state expects has no profile band. Use method="wald".')
+        raise ModelError(
+            "What a model with a state expects has no profile band. Use " + option("method", "wald", of="predict") + "."
+        )
     if method == "auto":
         affordable = len(first) * len(expected) * (fitted.density.cost + 2000) < _AFFORDABLE
         method = "profile" if affordable else "wald"

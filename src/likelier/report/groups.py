@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from likelier.errors import listing
+from likelier.errors import call, listing, spelled
 from likelier.fitting.fitted import Fitted
 from likelier.optimize.verdict import FAILED, OK, STATUSES, UNBOUNDED, Trouble
-from likelier.report.summary import aligned, fixed, number, printable, setting, wrapped
+from likelier.report.summary import setting
+from likelier.report.text import aligned, fixed, number, printable, wrapped
 from likelier.report.verdicts import REASONS
 
 _GROUPS_SHOWN = 10
@@ -39,7 +40,7 @@ def remarks(fitted: Fitted) -> NDArray[Any]:
     by_group = np.asarray(setup.groups.spread(by_unit, ""))
     unexplained = set(setup.invalid[_MOST_SEARCHED:])
     for group, cause in setup.groups.causes.items():
-        by_group[group] = _SEE_GROUP if group in unexplained else cause().replace("\n", " ")
+        by_group[group] = _SEE_GROUP if group in unexplained else spelled(cause()).replace("\n", " ")
     return by_group
 
 
@@ -49,12 +50,16 @@ def verdict_notes(fitted: Fitted) -> tuple[str, ...]:
     if counts[OK] == len(groups):
         return ()
     counted = listing(f"{count:,} {status}" for status, count in zip(STATUSES, counts, strict=True) if count)
-    note = f"Verdicts of the {len(groups):,} groups: {counted}. The table's status and note say which, and why."
+    note = (
+        f"Verdicts of the {len(groups):,} groups: {counted}. In "
+        + call(".table")
+        + ", status and note say which, and why."
+    )
     if groups.causes:
         first = min(groups.causes)
         which = "One group" if len(groups.causes) == 1 else f"{len(groups.causes):,} groups"
         such_as = ":" if len(groups.causes) == 1 else ", such as"
-        note += f" {which} could not be fitted{such_as} {groups.describe(first)}. {groups.causes[first]()}"
+        note += f" {which} could not be fitted{such_as} {groups.describe(first)}. " + groups.causes[first]()
     return (note,)
 
 
@@ -83,7 +88,11 @@ def _first_groups(fitted: Fitted) -> list[str]:
     for group, unit in enumerate(groups.unit_of_group[:_GROUPS_SHOWN]):
         cells = [*(number(x, 4) for x in fitted.point[: len(names), unit]), fixed(fitted.loglik[unit])]
         rows.append([*groups.labels(group), *(cells if unit >= 0 else ["–"] * len(cells)), STATUSES[status[group]]])
-    more = [f"and {len(groups) - _GROUPS_SHOWN:,} more, in .table"] if len(groups) > _GROUPS_SHOWN else []
+    more = (
+        [f"and {len(groups) - _GROUPS_SHOWN:,} more, in " + spelled(call(".table"))]
+        if len(groups) > _GROUPS_SHOWN
+        else []
+    )
     return aligned(rows, left=(*range(len(groups.columns)), len(rows[0]) - 1)) + more
 
 

@@ -23,6 +23,7 @@ from likelier.fitting.saving import Loaded
 from likelier.optimize.search import Sought
 from likelier.optimize.verdict import BOUNDARY, OK, STATUSES
 from likelier.report.summary import unscored_rows
+from likelier.report.text import counted
 
 if TYPE_CHECKING:
     from likelier.fitting.integrated import Integrated
@@ -67,10 +68,6 @@ def _after(opening: str, sentence: str) -> str:
     return f"{opening}, {sentence[0].lower()}{sentence[1:]}"
 
 
-def _counted(count: float, noun: str) -> str:
-    return f"{count:,.15g} {noun}{'' if count == 1 else 's'}"
-
-
 def fitting(fits: Mapping[str, Fitted]) -> Iterator[str]:
     """The models, the data, the search, the errors and the verdicts."""
     subject = f"{len(fits)} models ({listing(fits, most=20)})" if len(fits) > 1 else "the model"
@@ -90,7 +87,7 @@ def fitting(fits: Mapping[str, Fitted]) -> Iterator[str]:
 
 def _way(fitted: Fitted) -> str:
     setup = fitted.setup
-    each = f", separately for each of {_counted(len(setup.groups), 'group')} by {listing(setup.by)}" if setup.by else ""
+    each = f", separately for each of {counted(len(setup.groups), 'group')} by {listing(setup.by)}" if setup.by else ""
     return f"by {'least squares' if fitted.is_least_squares else 'maximum likelihood'}{each}"
 
 
@@ -131,7 +128,7 @@ def _integration(integrated: Integrated) -> str:
     nodes = " to ".join(f"{size:,}" for size in sorted({pick(one.size for one in rules) for pick in (min, max)}))
     return (
         f"Normal random effects by {integrated.group} "
-        f"({_counted(integrated.group_counts.sum(), 'level')}) were integrated out by "
+        f"({counted(integrated.group_counts.sum(), 'level')}) were integrated out by "
         f"{listing(dict.fromkeys(one.method for one in rules), 'or')}, with {nodes} nodes a level."
     )
 
@@ -141,9 +138,9 @@ def _data(fitted: Fitted) -> Iterator[str]:
     yield from (note for note in setup.table.notes if note.startswith("The filter"))
     weighted = f", weighted by {setup.weights}" if setup.weights else ""
     unscored = f", of which {left_out} were not scored" if (left_out := unscored_rows(fitted)) else ""
-    yield f"The data had {_counted(len(setup.table), 'row')}{weighted}{unscored} (N = {fitted.nobs.sum():,.15g})."
+    yield f"The data had {counted(len(setup.table), 'row')}{weighted}{unscored} (N = {fitted.nobs.sum():,.15g})."
     if unfitted := list(setup.groups.causes):
-        rows = _counted(np.isin(setup.groups.of_row, unfitted).sum(), "row")
+        rows = counted(np.isin(setup.groups.of_row, unfitted).sum(), "row")
         yield f"Of the {len(setup.groups):,} groups, {len(unfitted):,} could not be fitted, which left out {rows}."
 
 
@@ -153,7 +150,7 @@ def _search(fitted: Fitted) -> Iterator[str]:
         return
     counts = Counter(map(_sought, map(Sought, fitted.estimates.sought.tolist())))
     for sentence, count in counts.items():
-        yield _after(f"In {_counted(count, 'group')}", sentence) if len(counts) > 1 else sentence
+        yield _after(f"In {counted(count, 'group')}", sentence) if len(counts) > 1 else sentence
 
 
 def _sought(sought: Sought) -> str:
@@ -190,7 +187,7 @@ def _verdicts(fits: Mapping[str, Fitted]) -> Iterator[str]:
     for name, fitted in fits.items():
         status, of_model = fitted.estimates.verdicts.status, f" of {name}" * (len(fits) > 1)
         for verdict, count in zip(*np.unique(status[status != OK], return_counts=True), strict=True):
-            place = f"In {count:,} of {_counted(len(status), 'fitted group')}, the" if fitted.setup.by else "The"
+            place = f"In {count:,} of {counted(len(status), 'fitted group')}, the" if fitted.setup.by else "The"
             yield f"{place} fit{of_model} {_OUTCOMES[STATUSES[verdict]]}."
 
 
@@ -213,7 +210,7 @@ def likelihood_source(is_profile: bool, of_mean: Flags, is_derived: bool, failed
         cutoff += f" for the parameters of the mean and {usual} one for the others"
     method = "the profile likelihood" if is_profile else "Wald's method" + " on delta-method errors" * is_derived
     asides = ["about a better optimum that profiling found"] * improved
-    asides += [f"{_counted(failed, 'end')} could not be found"] * bool(failed)
+    asides += [f"{counted(failed, 'end')} could not be found"] * bool(failed)
     return f"{method}, with {cutoff}{_aside(asides)}"
 
 
@@ -231,15 +228,15 @@ def bootstrap_source(replicates: Replicates, samples: Floats, is_bca: bool) -> s
     drawn = "simulated from the fit (a parametric bootstrap)"
     if cases is not None:
         drawn = f"drawn by resampling {_cases(cases.noun, cases.copies is not None)} with replacement"
-    each = f" for each of {_counted(len(plan.units), 'group')}," if plan.fitted.setup.by else ""
+    each = f" for each of {counted(len(plan.units), 'group')}," if plan.fitted.setup.by else ""
     outcomes = {
         "lacked an estimate (and did not count in its interval)": np.isnan,
         "had an infinite estimate": np.isinf,
     }
     counts = {words: int(test(samples).any(axis=0).sum()) for words, test in outcomes.items()}
     odd = listing(f"{count:,} {words}" for words, count in counts.items() if count)
-    of_all = f"; of {_counted(replicates.status.size, 'refit')}, {odd}" if odd else ""
-    return f"{'BCa ' * is_bca}percentiles of the refits to {_counted(plan.count, 'data set')}{each} {drawn}{of_all}"
+    of_all = f"; of {counted(replicates.status.size, 'refit')}, {odd}" if odd else ""
+    return f"{'BCa ' * is_bca}percentiles of the refits to {counted(plan.count, 'data set')}{each} {drawn}{of_all}"
 
 
 def bootstrap(level: float, source: str) -> str:
@@ -255,11 +252,11 @@ def robust(noun: str) -> str:
 def _in_groups(counts: Mapping[str, int]) -> str:
     """The references that were used, and if they are several, for how many groups."""
     used = {words: count for words, count in counts.items() if count}
-    return listing(words + f" in {_counted(count, 'group')}" * (len(used) > 1) for words, count in used.items())
+    return listing(words + f" in {counted(count, 'group')}" * (len(used) > 1) for words, count in used.items())
 
 
 def _lost(count: int) -> list[str]:
-    return [f"{_counted(count, 'replicate')} could not be refitted, and counted as extreme"] * bool(count)
+    return [f"{counted(count, 'replicate')} could not be refitted, and counted as extreme"] * bool(count)
 
 
 def goodness(found: Goodness, count: int) -> str:
@@ -270,11 +267,11 @@ def goodness(found: Goodness, count: int) -> str:
     has_p = ~np.isnan(found.p).all(axis=0)
     if not has_p.any():
         return f"Goodness of fit was measured by {statistics}, for which no p-value could be given."
-    simulation = f"a parametric bootstrap of {_counted(count, 'data set')}"
+    simulation = f"a parametric bootstrap of {counted(count, 'data set')}"
     used = _in_groups(
         {_THEORIES["chi2"]: (has_p & ~found.simulated).sum(), simulation: (has_p & found.simulated).sum()}
     )
-    asides = _lost(int(found.lost.sum())) + [f"{_counted((~has_p).sum(), 'group')} had none"] * (not has_p.all())
+    asides = _lost(int(found.lost.sum())) + [f"{counted((~has_p).sum(), 'group')} had none"] * (not has_p.all())
     each = " in each group" * (has_p.size > 1)
     return f"Goodness of fit was tested{each} by {statistics}, with p from {used}{_aside(asides)}."
 
@@ -287,12 +284,12 @@ def ratio_test(null: str, full: str, found: Ratio) -> str:
     if found.calibrating:
         source = (
             "a gamma distribution with the statistic's mean and variance in a double parametric bootstrap of "
-            f"{_counted(found.calibrating, 'data set')}{' a group' * (groups > 1)}"
+            f"{counted(found.calibrating, 'data set')}{' a group' * (groups > 1)}"
         )
     elif simulated and not found.drawn:
         return f"{subject}, which showed no gain, so that p is 1."
     elif simulated:
-        simulation = f"a parametric bootstrap of {_counted(found.drawn, 'data set')} from the null"
+        simulation = f"a parametric bootstrap of {counted(found.drawn, 'data set')} from the null"
         source = _in_groups({simulation: simulated, theory: groups - simulated})
     elif groups > 1 and found.theory != "chi2":
         summing = "after conversion to χ²" if found.theory == "F" else "convolved over the groups"
@@ -304,7 +301,7 @@ def ratio_test(null: str, full: str, found: Ratio) -> str:
 
 def ranking(criterion: str, compared: Entry) -> str:
     setup, count = compared.fitted.setup, len(compared.units)
-    summed = f", summed over {_counted(count, 'group')}" if setup.by else ""
+    summed = f", summed over {counted(count, 'group')}" if setup.by else ""
     if setup.by and count < len(setup.groups):
         summed += f" of the {len(setup.groups):,}, those in which every model had a maximum"
     return f"Models were ranked by {CRITERIA[criterion]}{summed}."

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from likelier.report.export import grid
-from likelier.report.findings import Finding
+from likelier.report.tables import Finding, grid
 
 _HEADINGS = {"loglik": "log-likelihood", "aic": "AIC", "aicc": "AICc", "bic": "BIC", "r2": "r²", "sse": "SSE"}
 _HEADINGS |= {"nobs": "N", "se": "std. error", "g2": "G²", "x2": "X²", "g2_p": "p of G²", "x2_p": "p of X²"}

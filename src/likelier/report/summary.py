@@ -1,8 +1,6 @@
 """A fit as plain text."""
 
 import math
-import textwrap
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,39 +8,8 @@ from likelier.errors import listing
 from likelier.fitting.fitted import Fitted
 from likelier.language.syntax import Apply, Name
 from likelier.optimize.verdict import Trouble
+from likelier.report.text import aligned, fixed, number, printable, wrapped
 from likelier.report.verdicts import Explanation
-
-_WIDTH = 100
-
-
-def number(value: float, digits: int = 6) -> str:
-    return "–" if math.isnan(value) else f"{value + 0.0:.{digits}g}"
-
-
-def fixed(value: float, decimals: int = 3) -> str:
-    """For log-likelihoods and criteria, whose differences matter and whose size does not."""
-    return "–" if math.isnan(value) else f"{round(value, decimals) + 0.0:.{decimals}f}"
-
-
-def printable(text: str) -> str:
-    """Users' text with any control character spelled out, so that it cannot drive a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else " " if c in "\t\r" else repr(c)[1:-1] for c in text)
-
-
-def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:
-    """Columns flush right, but for those in `left`."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if index in left else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
-
-
-def wrapped(paragraphs: Sequence[str]) -> list[str]:
-    return [line for paragraph in paragraphs for line in textwrap.wrap(paragraph, _WIDTH, subsequent_indent="  ")]
 
 
 def unscored_rows(fitted: Fitted) -> str:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.errors import listing
+from likelier.errors import listing, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import power
 from likelier.graph.expr import DIV, MUL
@@ -12,6 +12,7 @@ from likelier.graph.walk import in_order
 from likelier.optimize.verdict import BOUNDARY, FAILED, STATUSES, UNBOUNDED, Trouble
 
 _NEAR_OVERFLOW = 1e100
+PROFILE_INTERVAL = option("method", "profile", of="confint", words="the profile interval")
 REASONS = {
     Trouble.LOWER_BOUND: "at its lower bound",
     Trouble.UPPER_BOUND: "at its upper bound",
@@ -41,11 +42,11 @@ def explain(fitted: Fitted, unit: int) -> Explanation:
     def having(*kinds: Trouble) -> list[str]:
         return [name for name in names if trouble[name] in kinds]
 
-    notes = []
+    notes: list[str] = []
     if status == FAILED:
         notes.append(
             "failed: the likelihood was still rising where the search ended, so this is not known to be a maximum. "
-            'Give a start or bounds, centre or rescale the predictors, or try search="anneal".'
+            "Give a start or bounds, centre or rescale the predictors, or try " + option("search", "anneal") + "."
         )
     if status == UNBOUNDED:
         notes.append(_unbounded(fitted, unit, having(Trouble.SPIKE)))
@@ -69,7 +70,7 @@ def explain(fitted: Fitted, unit: int) -> Explanation:
     if kinked := having(Trouble.KINK):
         notes.append(
             f"The likelihood is no parabola in {listing(kinked)}: the maximum lies on a kink, a step or a flat top. "
-            "Curvature gives no standard error there, so use the profile interval."
+            "Curvature gives no standard error there, so use " + PROFILE_INTERVAL + "."
         )
     if not fitted.setup.is_text and status >= BOUNDARY and fitted.loglik[unit] > 0:
         notes.append("Check that the function returns the log-likelihood, and not its negative as for a minimiser.")
@@ -167,5 +168,5 @@ def _boundary(
     conditional = " The other errors are conditional on this." if others else ""
     return [
         f"boundary: {'; '.join(places)}. The fit is the maximum, but a standard error would mislead for "
-        f"{listing(held)}: use the profile interval.{conditional}"
+        f"{listing(held)}: use " + PROFILE_INTERVAL + f".{conditional}"
     ]

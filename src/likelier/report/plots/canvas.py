@@ -17,7 +17,7 @@ from matplotlib.lines import Line2D
 from likelier.errors import ModelError
 from likelier.report.files import PathLike, figure_format, writing
 from likelier.report.plots.view import View, few_conditions, varying
-from likelier.report.summary import printable
+from likelier.report.text import printable
 
 # The palette of Okabe and Ito. Lines and markers differ too, for print in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777")

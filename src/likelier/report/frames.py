@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from likelier.arrays import Ints
-from likelier.encoding import for_stdout
 from likelier.fitting.fitted import Fitted
-from likelier.report.summary import printable, wrapped
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,16 +40,3 @@ def with_keys(fitted: Fitted, groups: Ints, table: pd.DataFrame) -> pd.DataFrame
 
     renamed = table.rename(columns={name: f"{name}_" for name in fitted.setup.by})
     return pd.concat([fitted.setup.groups.keys(groups), renamed], axis=1)
-
-
-def as_text(*parts: pd.DataFrame | str | Sequence[str]) -> str:
-    """Tables, lines and lists of sentences, one below another."""
-    blocks = [
-        part
-        if isinstance(part, str)
-        else "\n".join(wrapped(part))
-        if isinstance(part, Sequence)
-        else part.to_string(float_format="{:.6g}".format, na_rep="–", max_rows=40, index=part.index.name is not None)
-        for part in parts
-    ]
-    return for_stdout(printable("\n\n".join(block for block in blocks if block)))

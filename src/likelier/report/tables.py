@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from likelier.encoding import for_stdout
 from likelier.errors import ModelError, listing
 from likelier.report.files import PathLike
-from likelier.report.summary import aligned, fixed, number, printable
+from likelier.report.text import aligned, fixed, number, printable, wrapped
+from likelier.tables.records import json_cell
 from likelier.tables.spelling import as_number, is_missing
 
 if TYPE_CHECKING:
@@ -29,12 +31,23 @@ _OF_COMPARISON = {
     re.compile(r"delta|(delta_)?(cv|fia)(_se)?|penalty"): 2,
     re.compile(r"weight(_.*)?|frequency|(protected_)?exceedance|r2|fia_error"): 3,
 }
+_MOST_ROWS = 60
 _P_VALUES = ("p", "g2_p", "x2_p", "shape_p", "trend_p")
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "²": r"\textsuperscript{2}"}
 )
+
+
+class Finding(NamedTuple):
+    """One table. `key` names it in JSON, and `method` is its sentence in the methods paragraph."""
+
+    key: str
+    title: str
+    table: pd.DataFrame
+    notes: tuple[str, ...] = ()
+    method: str = ""
 
 
 class Cell(NamedTuple):
@@ -97,10 +110,25 @@ def _cell(value: Any, style: Callable[[float], str]) -> Cell:
     return Cell(str(value) if isinstance(value, Integral) else style(value), True)
 
 
-def as_text(table: pd.DataFrame, digits: int = 4) -> str:
+def _text(table: pd.DataFrame, digits: int) -> str:
     shown = grid(table, digits)
     left = [position for position, numeric in enumerate(shown.numeric) if not numeric]
     return "\n".join(aligned([shown.header, *([cell.text for cell in row] for row in shown.rows)], left)) + "\n"
+
+
+def as_text(*parts: str | Sequence[str] | pd.DataFrame | Finding, digits: int = 5) -> str:
+    """Lines, lists of sentences, tables and findings, one below another. Of a long table only the first rows show."""
+
+    def lines(part: str | Sequence[str] | pd.DataFrame | Finding) -> list[str]:
+        if isinstance(part, Finding):
+            return [part.title, _text(part.table, digits).rstrip(), *wrapped(part.notes)]
+        if isinstance(part, Sequence):
+            return [part] if isinstance(part, str) else wrapped([*map(str, part)])
+        more = [f"and {len(part) - _MOST_ROWS:,} more rows"] * (len(part) > _MOST_ROWS)
+        return [_text(part.head(_MOST_ROWS), digits).rstrip(), *more]
+
+    blocks = ("\n".join(map(printable, lines(part))) for part in parts)
+    return for_stdout("\n\n".join(filter(None, blocks)))
 
 
 def _markdown(table: pd.DataFrame, digits: int) -> str:
@@ -147,7 +175,7 @@ _WRITERS: dict[str, Callable[[pd.DataFrame, int], str]] = {
     "markdown": _markdown,
     "latex": _latex,
     "csv": _csv,
-    "text": as_text,
+    "text": _text,
 }
 
 
@@ -165,3 +193,13 @@ def formatted(table: pd.DataFrame, format: str, digits: int = 4) -> str:
     if not isinstance(digits, int) or not 1 <= digits <= 17:
         raise ModelError(f"digits is {digits!r}. Use a whole number from 1 to 17.")
     return _WRITERS[format](table, digits)
+
+
+def json_ready(value: Any) -> Any:
+    """Strict JSON: NaN is null, infinities are text, and a table is a list of its rows."""
+    if hasattr(value, "itertuples"):
+        table = flat(value)
+        value = [dict(zip(table.columns, row, strict=True)) for row in table.itertuples(index=False, name=None)]
+    if isinstance(value, Mapping):
+        return {str(key): json_ready(item) for key, item in value.items()}
+    return [*map(json_ready, value)] if isinstance(value, list | tuple | np.ndarray) else json_cell(value)
