@@ -16,7 +16,7 @@ from likelier.graph.expr import BY_PARAMETER, BY_ROW, symbol
 from likelier.kernel import native
 from likelier.kernel import run as running
 from likelier.kernel.interpret import interpret
-from likelier.kernel.lowering import driver_ir, routine_ir
+from likelier.kernel.lowering import driver_ir, unrolled
 from likelier.kernel.routine import Routine, Rows, Workspace
 from likelier.kernel.run import is_compiled, run
 from likelier.optimize.newton import step_routine
@@ -194,7 +194,7 @@ def test_the_engine_is_given_elf_without_unresolved_symbols(triple, cpu, feature
     target, rng = native.current_target(), np.random.default_rng(3)
     large = summing(plain_log(A * COLUMN) + sum(random_expression(rng, 4)[0] for _ in range(4)))
     for routine in (large, step_routine(3, True, True, True)):
-        native.assemble(routine_ir(routine, target.width), target)
+        native.assemble(unrolled(routine, target.width).text, target)
     native.assemble(driver_ir(target.width), target, optimise=False)
     assert create.call_count == 3
     for (module, machine), _ in create.call_args_list:

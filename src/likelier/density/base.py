@@ -19,7 +19,8 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, offsets, ranges
 from likelier.errors import DataError, ModelError
 from likelier.graph.expr import Expr
-from likelier.language.structure import Observation, State, Variable
+from likelier.graph.scan import State
+from likelier.language.structure import Observation, Variable
 from likelier.model.function import unavailable
 from likelier.model.likelihood import WEIGHT, Likelihood
 from likelier.model.prediction import RESIDUAL_SD

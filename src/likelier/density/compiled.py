@@ -10,7 +10,9 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.density.routines import Routines, Variant, routines_of
+from likelier.density.summing import chunks
 from likelier.density.symbolic import Symbolic
+from likelier.density.wide import MOST_WRITTEN_OUT
 from likelier.graph.expr import Expr
 from likelier.kernel.lowering import operations
 from likelier.kernel.routine import Routine, Rows, Workspace
@@ -70,25 +72,35 @@ class Compiled(Symbolic):
 
     def stages(self, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
         # A block of lanes is as slow as its slowest, so where inner loops make lanes costly, each fills its own blocks.
-        if self._longest > _LONGEST_LANE or self.cost * max(16 - len(units), 0.1) > _OVERHEAD:
+        rows, closing, _ = self.routines
+        if (
+            not isinstance(rows, Routine)
+            or self._longest > _LONGEST_LANE
+            or self.cost * max(16 - len(units), 0.1) > _OVERHEAD
+        ):
             return None
-        return self.routines.stages, self._rows(self._summed.bounds[units], self._summed.counts[units])
+        return [rows, closing] if closing else [rows], self._rows(
+            self._summed.bounds[units], self._summed.counts[units]
+        )
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         if whole := self.stages(units):
             run(whole[0], workspace, whole[1])
             return
+        routines, at = self.routines, layout(self.size)
+        if not isinstance(routines.rows, Routine):
+            routines.rows(workspace, self._rows(self._summed.bounds[units], self._summed.counts[units]))
+            return
         cuts, first_chunk = self._chunks = self._chunks or self._cut()
         number = first_chunk[units + 1] - first_chunk[units]
-        routines, at = self.routines, layout(self.size)
         inputs, sums = slice(at.trial.start, at.evaluation.start), list(routines.rows.writes)
         at_once = max(1, 500_000 // (workspace.slots * int(number.max(initial=1))))
         for begin in range(0, len(units), at_once):
             lanes = slice(begin, begin + at_once)
-            chunks = ranges(first_chunk[units[lanes]], number[lanes])
-            parts = Workspace(workspace.slots, len(chunks))
+            own = ranges(first_chunk[units[lanes]], number[lanes])
+            parts = Workspace(workspace.slots, len(own))
             parts.values[inputs] = np.repeat(workspace.values[inputs, lanes], number[lanes], axis=1)
-            run([routines.rows], parts, self._rows(cuts[chunks], cuts[chunks + 1] - cuts[chunks]))
+            run([routines.rows], parts, self._rows(cuts[own], cuts[own + 1] - cuts[own]))
             with np.errstate(all="ignore"):
                 workspace.values[sums, lanes] = np.add.reduceat(parts.values[sums], offsets(number[lanes])[:-1], axis=1)
         if routines.closing:
@@ -98,13 +110,8 @@ class Compiled(Symbolic):
         """Where the chunks begin, and which is the first of each unit. A sequence is never cut."""
         sample = self._summed
         length = np.clip(-(-sample.counts // 64), 24, _LONGEST_CHUNK)
-        number = -(-sample.counts // length)
-        cuts = np.repeat(sample.bounds[:-1], number) + ranges(0 * number, number) * np.repeat(length, number)
-        if STARTS_SEQUENCE in sample.columns:
-            cuts = sample.sequences[np.searchsorted(sample.sequences, cuts)]
-        cuts = np.append(cuts, len(sample))
-        cuts = cuts[np.append(True, cuts[1:] > cuts[:-1])]
-        return cuts, np.searchsorted(cuts, sample.bounds)
+        owners, cuts, _ = chunks(sample.bounds[:-1], sample.counts, length, sample.columns.get(STARTS_SEQUENCE))
+        return np.append(cuts, len(sample)), offsets(np.bincount(owners))
 
     def as_variant(self, variant: Variant) -> Compiled:
         other = copy.copy(self)
@@ -140,5 +147,7 @@ class Compiled(Symbolic):
 
 @lru_cache(maxsize=128)
 def _cost_per_row(likelihood: Likelihood) -> float:
-    size = min(len(likelihood.parameters), 30)
+    size = len(likelihood.parameters)
+    if size > MOST_WRITTEN_OUT:
+        return 20 + 0.5 * operations(likelihood.roots) + 0.03 * size**2
     return 0.8 + 0.05 * operations(likelihood.roots) * (1 + size / 3) + 0.05 * size**2 * (1 + len(likelihood.states))

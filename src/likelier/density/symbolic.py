@@ -10,13 +10,12 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density, Loss
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, ModelError, listing, option
 from likelier.families.interval import Interval
-from likelier.graph import scan
 from likelier.graph.expr import BY_ROW, INFINITY, ONE, ZERO, Expr, any_of, equal, jump, total, where
-from likelier.graph.scan import Differentiated
+from likelier.graph.scan import Differentiated, State
 from likelier.graph.walk import in_order, substitute, symbols
-from likelier.language.structure import Observation, State, Structure
+from likelier.language.structure import Observation, Structure
 from likelier.model.likelihood import WEIGHT, Likelihood
 from likelier.model.prediction import with_noise
 from likelier.model.relaxation import relaxation_of
@@ -191,7 +190,9 @@ class Symbolic(Density):
         if any(self.sample.any(self.likelihood.scores(one) & ~equal(*one.response.args)) for one in intervals):
             raise ModelError(
                 "The model does not say how the intervals came about, and exact draws would hold more information "
-                'than the data do. Resample with bootstrap(kind="row"), and judge the fit by its residuals.'
+                "than the data do. Resample with "
+                + option("kind", "row", of="bootstrap", words='bootstrap(kind="row")')
+                + ", and judge the fit by its residuals."
             )
         observations = [*self.observations, *(one for one in structure.observations if one.given)]
         parameters, sample = self.parameters(points), template.of_units(parents)
@@ -233,8 +234,7 @@ def with_gradient(
     root: Expr, parameters: tuple[Expr, ...], states: tuple[State, ...]
 ) -> tuple[list[Expr], list[State]]:
     """The root and its gradient, and the states with further ones that carry their own gradients."""
-    leaves = symbols([root, *(x for state in states for x in state)])
-    carried = Differentiated(
-        [scan.State(*state) for state in states], parameters, 1, [leaf for leaf in leaves if leaf.varies & BY_ROW]
-    )
-    return [root, *carried.jet(root).gradient], [State(*state) for state in carried.states]
+    # Any column may be blank, and a state's slope of 0 must prevail over an infinite slope by the state.
+    leaves = [leaf for leaf in symbols([root, *(x for state in states for x in state)]) if leaf.varies & BY_ROW]
+    scan = Differentiated(states, parameters, 1, leaves)
+    return [root, *scan.jet(root).gradient], scan.states

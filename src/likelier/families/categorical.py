@@ -12,6 +12,7 @@ from likelier.errors import ModelError
 from likelier.families.base import UNIFORM, Anchor, Call, Cell, Family, Limit, Requirement, Values
 from likelier.families.shares import drawn_positions, listed, share_limits, sum_limits
 from likelier.graph.expr import INFINITY, NOT, Expr, any_of, choose, constant, equal, total, truth, where
+from likelier.graph.lookup import FEW, is_among, pick, position
 from likelier.special.gaussian import log_Phi_between
 from likelier.special.logarithmic import Tails
 from likelier.special.stable import as_band, as_open_band, log
@@ -52,6 +53,8 @@ class Categorical(Family):
         return [(equal(y, level), p) for level, p in zip(self.levels, self.p, strict=True)]
 
     def log_kernel(self, y: Expr) -> Expr:
+        if len(self.p) > FEW:
+            return pick(position(y, self.levels), *map(log, self.p))
         cases = self._cases(y)
         if not any(map(as_band, self.p)):
             return log(_selected(cases))
@@ -88,7 +91,7 @@ class Categorical(Family):
         return [*self.unproven_sum, *(limit for limits in each for limit in limits)]
 
     def requirements(self, y: Expr) -> list[Requirement]:
-        known = any_of(test for test, _ in self._cases(y))
+        known = is_among(y, self.levels)
         return [Requirement(y, known, "is none of the levels that categorical gives a probability", of_support=True)]
 
     def anchors(self, y: Expr) -> list[Anchor]:

@@ -36,6 +36,7 @@ from likelier.graph.expr import (
     truth,
     where,
 )
+from likelier.graph.lookup import chosen, is_choice
 from likelier.graph.walk import in_order
 from likelier.special.logarithmic import Tails
 from likelier.special.stable import complement
@@ -180,10 +181,10 @@ class Mixture(Family):
         ]
 
     def sample(self, rng: np.random.Generator, values: Values) -> Floats:
-        chosen = drawn_positions(rng, [values(weight) for weight in self.weights])
-        draws = np.empty((self.columns, chosen.size))
+        drawn = drawn_positions(rng, [values(weight) for weight in self.weights])
+        draws = np.empty((self.columns, drawn.size))
         for position, part in enumerate(self.components):
-            draws[:, chosen == position] = part.sample(rng, at_rows(values, chosen == position))
+            draws[:, drawn == position] = part.sample(rng, at_rows(values, drawn == position))
         return draws if self.columns > 1 else draws[0]
 
     def support(self) -> tuple[Expr, Expr]:
@@ -247,8 +248,8 @@ def _can_be_nonzero(weight: Expr) -> Expr:
             tests[node] = tests[node.args[0]] & tests[node.args[1]]
         elif node.op in (ADD, SUB):
             tests[node] = tests[node.args[0]] | tests[node.args[1]]
-        elif node.op is where and not node.args[0].has_parameters:
-            tests[node] = truth(where(node.args[0], tests[node.args[1]], tests[node.args[2]]))
+        elif is_choice(node) and not node.args[0].has_parameters:
+            tests[node] = truth(chosen(node, tests))
         else:
             tests[node] = tests[node.args[0]] if node.op in (DIV, NEG) else ONE
     return tests[weight]

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from likelier.graph.expr import BY_ROW, DIV, MUL, NAN, NEG, ZERO, Expr, any_of, equal, gate, is_blank, where
+from likelier.graph.lookup import chosen, is_choice
 from likelier.graph.walk import in_order
 
 
@@ -16,7 +17,12 @@ def sees_blanks(x: Expr) -> bool:
 
 
 def needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr], strict: bool = False) -> Expr:
-    """A test of the data alone. Where a parameter picks the branch, both count, so no row hangs on an estimate.
+    """Whether any of the roots does."""
+    return any_of(each_needs_blank(roots, blank_columns, strict))
+
+
+def each_needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr], strict: bool = False) -> list[Expr]:
+    """Tests of the data alone. Where a parameter picks the branch, both count, so no row hangs on an estimate.
 
     One side of `and` or `or` can settle the test whatever the other is. If `strict`, only a side that asks for blanks
     can: otherwise a response would keep just those missed trials that count as failures.
@@ -30,8 +36,8 @@ def needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr], strict: 
             vanishes[node] = equal(node, 0)
         elif node.op is MUL or node.op is gate:
             vanishes[node] = vanishes[args[0]] | vanishes[args[1]]
-        elif node.op is where and not args[0].has_parameters:
-            vanishes[node] = where(args[0], vanishes[args[1]], vanishes[args[2]])
+        elif is_choice(node) and not args[0].has_parameters:
+            vanishes[node] = chosen(node, vanishes)
         else:
             vanishes[node] = vanishes[args[0]] if node.op is DIV or node.op is NEG else ZERO
 
@@ -43,8 +49,8 @@ def needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr], strict: 
             # The test for a blank has an answer there.
             needed[node] = ZERO
             asking.add(node)
-        elif node.op is where and not args[0].has_parameters:
-            needed[node] = needed[args[0]] | where(args[0], needed[args[1]], needed[args[2]])
+        elif is_choice(node) and not args[0].has_parameters:
+            needed[node] = needed[args[0]] | chosen(node, needed)
         elif node.op is gate:
             needed[node] = needed[args[0]] | (~vanishes[args[0]] & needed[args[1]])
         elif node.op.name in ("and", "or"):
@@ -53,7 +59,7 @@ def needs_blank(roots: Sequence[Expr], blank_columns: Collection[Expr], strict: 
             needed[node] = (needed[args[0]] | needed[args[1]]) & ~any_of(settles)
         else:
             needed[node] = any_of(needed[arg] for arg in args)
-    return any_of(needed.get(root, ZERO) for root in roots)
+    return [needed.get(root, ZERO) for root in roots]
 
 
 def _holds(test: Expr) -> Expr:

@@ -29,8 +29,8 @@ class Primitive:
     partials    (result, *arguments) -> one first derivative per argument. None: flat. Higher orders follow from these.
     bounds      (*argument ranges) -> range of the result.
     simplify    (*arguments) -> a simpler equal expression, or None.
-    expand      (*arguments) -> the same value from simpler primitives, for the compiler. A primitive that has
-                none, and is not native to the compiler, sends its whole program through NumPy.
+    expand      (*arguments) -> the same value from simpler primitives, for the compiler. Every primitive that a
+                likelihood can hold has one, or is native to the compiler.
     log         (*arguments) -> the log of the result, where that can be had without underflow.
     complement  (*arguments) -> 1 - result, where that can be had without cancellation.
     steep       Its slope can be infinite at a point that matters, so a weight of 0 must not turn it into NaN.
@@ -285,6 +285,16 @@ gate = Primitive(
     intervals.times,
     _simplify_gate,
     expand=lambda weight, x: where(equal(weight, 0), 0, weight * x),
+)
+# The same, if either is 0. As a `where` it would have no slope at a factor of exactly 0.
+either_gate = Primitive(
+    "either_gate",
+    lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b),
+    lambda _, a, b: (b, a),
+    intervals.times,
+    lambda a, b: a * b if a.is_constant or b.is_constant else None,
+    expand=lambda a, b: where(equal(a, 0) | equal(b, 0), 0, a * b),
+    commutes=True,
 )
 less = _test("less", np.less, lambda a, b: _decided(a.high < b.low, a.low >= b.high), False)
 at_most = _test("at_most", np.less_equal, lambda a, b: _decided(a.high <= b.low, a.low > b.high), False)

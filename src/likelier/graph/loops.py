@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats
+from likelier.graph.derivatives import Derivative
 from likelier.graph.expr import BY_PARAMETER, ZERO, Expr, Operand, Primitive, symbol, total
-from likelier.graph.scan import Derivative as Derivative
 from likelier.graph.scan import Differentiated, State, carrier, reached
 from likelier.graph.walk import Evaluator
 
@@ -30,13 +30,6 @@ class Recurrence(NamedTuple):
     initial: Sequence[Operand]
     step: Callable[..., Sequence[Operand]]
     more: Callable[..., Expr]
-
-
-class _Parts(NamedTuple):
-    """A state without its symbol, as the compiler takes it."""
-
-    initial: Expr
-    following: Expr
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,12 +73,12 @@ class Loop:
     def more(self) -> Expr:
         return self._plain[1]
 
-    def states(self, derivatives: Iterable[Derivative]) -> dict[Expr, _Parts]:
-        """The states that must be carried for these results, by their symbols."""
+    def states(self, derivatives: Iterable[Derivative]) -> list[State]:
+        """The states that must be carried for these results."""
         wanted = {self.state(derivative): len(derivative) for derivative in derivatives}
         every = _differentiated(self, max(wanted.values()))
-        flat = {leaf: _Parts(ZERO, ZERO) for leaf in wanted}
-        return flat | {state.symbol: _Parts(*state[1:]) for state in reached(every, [*wanted, self.more])}
+        flat = {leaf: State(leaf, ZERO, ZERO) for leaf in wanted}
+        return [*(flat | {state.symbol: state for state in reached(every, [*wanted, self.more])}).values()]
 
     def _evaluate(self, derivative: Derivative, values: Sequence[Any]) -> Any:
         """One run gives every derivative, and they are asked for one after another, so the latest run is kept."""
@@ -121,10 +114,10 @@ class _Stepper:
 
     def __init__(self, loop: Loop, derivatives: list[Derivative]) -> None:
         states = loop.states(derivatives)
-        self.derivatives, self.holders, self.own = derivatives, loop.holders, list(states)
+        self.derivatives, self.holders, self.own = derivatives, loop.holders, [state.symbol for state in states]
         self.results = [loop.state(derivative) for derivative in derivatives]
-        self.initial = Evaluator([state.initial for state in states.values()])
-        self.following = Evaluator([state.following for state in states.values()])
+        self.initial = Evaluator([state.initial for state in states])
+        self.following = Evaluator([state.following for state in states])
         self.more = Evaluator([loop.more])
 
     def run(self, arguments: list[Floats], ends: Floats) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -25,6 +25,8 @@ class Routine:
     columns    Symbols that take the values of `Rows.columns`, in order.
     summed     Whether the expressions are summed over the lane's rows.
     carries    Symbols that are 0 at a lane's first row, and at each later one their expression at the row before.
+               If that is a `store`, the symbol is a table.
+    records    Expressions whose value at each row is kept, in `Rows.records`.
     """
 
     reads: Mapping[Expr, int]
@@ -33,27 +35,39 @@ class Routine:
     columns: Sequence[Expr] = ()
     summed: bool = False
     carries: Mapping[Expr, Expr] = field(default_factory=dict)
+    records: Sequence[Expr] = ()
+
+    @cached_property
+    def roots(self) -> list[Expr]:
+        return [*self.writes.values(), *self.records, *self.carries.values()]
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        return Evaluator([*self.writes.values(), *self.carries.values()])
+        return Evaluator(self.roots)
 
     @cached_property
     def slots(self) -> int:
-        return 1 + max([*self.reads.values(), *self.writes])
+        return 1 + max([0, *self.reads.values(), *self.writes])
+
+    def by_row(self, order: Iterable[Expr]) -> set[Expr]:
+        """Of these nodes, each after its arguments, those that change from row to row."""
+        changing = {*self.columns, *self.carries}
+        changing.update(node for node in order if not changing.isdisjoint(node.args))
+        return changing
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The data of a run: lane i covers `count[i]` rows of the columns from `first[i]` on."""
+    """The data of a run: lane i covers `count[i]` rows of the columns from `first[i]` on.
+
+    `records` is (rows, records), for the rows of one lane after another.
+    """
 
     columns: Sequence[Floats]
     constants: Floats
     first: Ints
     count: Ints
-
-    def of_lanes(self, lanes: Ints | slice) -> Rows:
-        return Rows(self.columns, self.constants, self.first[lanes], self.count[lanes])
+    records: Floats | None = None
 
 
 class Workspace:

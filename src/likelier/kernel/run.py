@@ -2,27 +2,36 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from likelier.arrays import Floats
+from likelier.graph.lookup import pick
+from likelier.graph.walk import in_order
 from likelier.kernel.interpret import interpret
-from likelier.kernel.lowering import LOOP_LABEL, driver_ir, routine_ir
+from likelier.kernel.lowering import Lowered, driver_ir, unrolled
 from likelier.kernel.native import MachineCode, Target, assemble, current_target
 from likelier.kernel.routine import BLOCK, Routine, Rows, Workspace
+from likelier.kernel.tape import taped
 from likelier.kernel.threads import share
 
 # Sizes of work in instructions on a block of lanes, of which a core does about three per nanosecond.
 _WORTH_A_THREAD = 600_000
 _LONGEST_PIECE = 100_000_000
-# Beyond this many instructions, compiling takes longer than NumPy would.
-_MOST_INSTRUCTIONS = 60_000
+# With more operands than this, compiling takes a third of a second or more, and a tape is nearly as quick.
+_LONGEST_UNROLLED = 12_000
+# What a record or one of a pick's values counts for among them, since LLVM is slow to order many stores.
+_PER_STORE = 150
 # Bytes below the frames for a signal's handler, such as Ctrl-C's or a profiler's, which runs wherever the thread is.
 _ROOM_FOR_SIGNALS = 2**18
+
+# A routine, or a function that runs some and finishes their work with NumPy.
+Stage: TypeAlias = Routine | Callable[[Workspace, Rows], None]
 
 NO_ROWS = Rows((), np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))
 
@@ -32,23 +41,27 @@ class _Compiled:
     code: MachineCode
     frame: int
     slots: int
-    # Roughly how many instructions run for one row, which an inner loop makes many more than there are.
     work: int
+    owned: object
 
 
 _COMPILED: WeakKeyDictionary[Routine, dict[Target, _Compiled | None]] = WeakKeyDictionary()
 
 
+def lowered(routine: Routine, target: Target) -> Lowered:
+    size = sum(len(node.args) * (_PER_STORE if node.op is pick else 1) for node in in_order(routine.roots))
+    size += len(routine.writes) + _PER_STORE * len(routine.records)
+    return taped(routine, target) if size > _LONGEST_UNROLLED else unrolled(routine, target.width)
+
+
 def _compiled(routine: Routine, target: Target | None) -> _Compiled | None:
-    if target is None:
+    if target is None or not _driver(target):
         return None
     known = _COMPILED.setdefault(routine, {})
     if target not in known:
-        text = routine_ir(routine, target.width)
-        size = text.count("\n") if text else 0
-        code = assemble(text, target) if text and size <= _MOST_INSTRUCTIONS and _driver(target) else None
-        work = size * (20 if text and LOOP_LABEL in text else 1)
-        known[target] = _Compiled(code, largest_frame(size, target), routine.slots, work) if code else None
+        text, memory, work, owned = lowered(routine, target)
+        code, frame = assemble(text, target), largest_frame(text.count("\n"), target) + 8 * target.width * memory
+        known[target] = _Compiled(code, frame, routine.slots, work, owned) if code else None
     return known[target]
 
 
@@ -86,25 +99,34 @@ def _driver(target: Target) -> Any:
 
 
 def run(
-    routines: Sequence[Routine], workspace: Workspace, rows: Rows = NO_ROWS, *, repeats: int = 1, watched: int = 0
+    routines: Sequence[Stage], workspace: Workspace, rows: Rows = NO_ROWS, *, repeats: int = 1, watched: int = 0
 ) -> None:
     """Run the routines in turn, up to `repeats` times. A lane whose slot `watched` is 0 may be left out of a repeat."""
     if workspace.lanes == 0:
         return
     target = current_target()
-    stages = [_compiled(routine, target) for routine in routines]
-    ready = [stage for stage in stages if stage]
-    if target and len(ready) == len(stages):
-        _run_compiled(routines, ready, target, workspace, rows, repeats, watched)
+    plain = [routine for routine in routines if isinstance(routine, Routine)]
+    ready = [stage for routine in plain if (stage := _compiled(routine, target))]
+    if target and len(ready) == len(routines):
+        _run_compiled(plain, ready, target, workspace, rows, repeats, watched)
         return
     for _ in range(repeats):
-        for routine, stage in zip(routines, stages, strict=True):
-            if stage:
+        for routine in routines:
+            if not isinstance(routine, Routine):
+                routine(workspace, rows)
+            elif _compiled(routine, target):
                 run([routine], workspace, rows)
             else:
                 interpret(routine, workspace.values, rows)
         if not workspace.values[watched].any():
             break
+
+
+def record(routine: Routine, workspace: Workspace, rows: Rows) -> Floats:
+    """Runs the routine, and gives its records: (rows, records), for the rows of one lane after another."""
+    records = np.empty((int(rows.count.sum()), len(routine.records)))
+    run([routine], workspace, replace(rows, records=records))
+    return records
 
 
 def _run_compiled(
@@ -117,12 +139,12 @@ def _run_compiled(
     watched: int,
 ) -> None:
     lanes = workspace.lanes
-    # The spare lanes of the last block read row 0, and add nothing.
-    ranges = np.zeros((2, workspace.stride), np.int64)
+    # The spare lanes of the last block read row 0, and add nothing. The third row points to each lane's records.
+    ranges = np.zeros((3, workspace.stride), np.int64)
     longest = 1
     if any(routine.summed for routine in routines):
         ranges[0, :lanes], ranges[1, :lanes] = rows.first, rows.count
-        longest = _checked_longest(ranges, rows)
+        longest = _checked_longest(ranges[:2], rows)
     for routine, stage in zip(routines, stages, strict=True):
         if (
             not 0 <= watched < workspace.slots >= stage.slots
@@ -130,6 +152,11 @@ def _run_compiled(
             or len(routine.columns) > len(rows.columns)
         ):
             raise ValueError("The routine needs more slots, constants or columns than it was given.")
+        if routine.records:
+            kept = rows.records
+            if kept is None or kept.shape != (rows.count.sum(), len(routine.records)) or not kept.flags.c_contiguous:
+                raise ValueError("There is no room for the routine's records.")
+            ranges[2, :lanes] = _address(kept) + 8 * len(routine.records) * (np.cumsum(rows.count) - rows.count)
     constants = (ctypes.c_double * len(rows.constants))(*rows.constants.tolist())
     columns = (ctypes.c_void_p * len(rows.columns))(*[_address(column) for column in rows.columns])
     functions = (ctypes.c_void_p * len(stages))(*[stage.code.address for stage in stages])

@@ -6,7 +6,8 @@ becomes a library call on any processor, so the code has no symbol to resolve.
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 # ln 2 in two parts. The first has 21 trailing zero bits, so its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33")
@@ -57,6 +58,59 @@ class VectorIR:
         single = self.emit(f"insertelement {self.double} poison, double {scalar}, i32 0")
         order = f"<{self.width} x i32> zeroinitializer"
         return self.emit(f"shufflevector {self.double} {single}, {self.double} poison, {order}")
+
+    def address(self, kind: str, pointer: str, index: int | str) -> str:
+        return self.emit(f"getelementptr {kind}, ptr {pointer}, i64 {index}")
+
+    def element(self, kind: str, pointer: str, index: int | str) -> str:
+        return self.emit(f"load {kind}, ptr {self.address(kind, pointer, index)}")
+
+    def load(self, pointer: str) -> str:
+        return self.emit(f"load {self.double}, ptr {pointer}, align 8")
+
+    def store(self, pointer: str, value: str) -> None:
+        self.lines.append(f"store {self.double} {value}, ptr {pointer}, align 8")
+
+    def gather(self, pointers: Sequence[str]) -> str:
+        # Scalar loads beat the gather instruction on the processors that have one.
+        vector = "poison"
+        for lane, pointer in enumerate(pointers):
+            scalar = self.emit(f"load double, ptr {pointer}")
+            vector = self.emit(f"insertelement {self.double} {vector}, double {scalar}, i32 {lane}")
+        return vector
+
+    def scatter(self, pointers: Sequence[str], value: str) -> None:
+        for lane, pointer in enumerate(pointers):
+            scalar = self.emit(f"extractelement {self.double} {value}, i32 {lane}")
+            self.lines.append(f"store double {scalar}, ptr {pointer}")
+
+    def indices(self, position: str, size: str) -> tuple[str, list[str]]:
+        """The mask of the lanes whose position lies in [0, size), and each lane's index, which is `size` in the others.
+
+        Machine code checks nothing else, so whatever is indexed has a spare entry at its end.
+        """
+        above, below = self.compare("oge", position, self.number(0)), self.compare("olt", position, size)
+        inside, narrow = self.emit(f"and {self.mask} {above}, {below}"), f"<{self.width} x i32>"
+        whole = self.emit(f"fptosi {self.double} {self.select(inside, position, size)} to {narrow}")
+        each = (self.emit(f"extractelement {narrow} {whole}, i32 {lane}") for lane in range(self.width))
+        return inside, [self.emit(f"zext i32 {index} to i64") for index in each]
+
+    def cells(self, vectors: str, indices: Sequence[str]) -> list[str]:
+        """Pointers to each lane's own part of the vector at its index."""
+        kind = f"[{self.width} x double]"
+        return [self.emit(f"getelementptr {kind}, ptr {vectors}, i64 {x}, i64 {i}") for i, x in enumerate(indices)]
+
+    @contextmanager
+    def repeat(self, count: int | str) -> Iterator[str]:
+        """A loop around the lines that are emitted meanwhile. It gives their index."""
+        label = f"repeat{len(self.lines)}"
+        self.lines += [f"br label %{label}.start", f"{label}.start:", f"br label %{label}", f"{label}:"]
+        index = self.emit(f"phi i64 [0, %{label}.start], [%{label}.next, %{label}.end]")
+        more = self.emit(f"icmp slt i64 {index}, {count}")
+        self.lines += [f"br i1 {more}, label %{label}.step, label %{label}.done", f"{label}.step:"]
+        yield index
+        self.lines += [f"br label %{label}.end", f"{label}.end:", f"%{label}.next = add i64 {index}, 1"]
+        self.lines += [f"br label %{label}", f"{label}.done:"]
 
     def _fused(self, a: str, b: str, c: str) -> str:
         return self.intrinsic("fmuladd", a, b, c)

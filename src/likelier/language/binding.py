@@ -10,6 +10,8 @@ from likelier.families.base import Call, Family, Limit
 from likelier.families.curve import Curve
 from likelier.graph.expr import BY_ROW, ONE, VECTOR, ZERO, Expr, truth, where
 from likelier.graph.intervals import Interval
+from likelier.graph.lookup import pick, store
+from likelier.graph.scan import State
 from likelier.graph.walk import symbols
 from likelier.language import limits, syntax
 from likelier.language.expressions import TextAsNumber, Value, number_in, scalar
@@ -18,7 +20,7 @@ from likelier.language.outline import Outline, outline
 from likelier.language.responses import facts_of_design
 from likelier.language.roles import ColumnFacts, Roles, assign_roles, column_facts
 from likelier.language.scope import Scope, label
-from likelier.language.structure import Effects, Indexing, Observation, State, Structure
+from likelier.language.structure import Effects, Indexing, Observation, Structure
 from likelier.language.syntax import Apply, Index, Name, Term
 from likelier.tables import Table
 
@@ -46,7 +48,7 @@ def bind_to(
         except DataError as error:
             labels = table.column(misuse.header).levels().labels
             advice = f'\nFor 1 or 0, compare it: {misuse.place.text} == "{labels[-1]}".' if len(labels) == 2 else ""
-            raise DataError(f"{error}{advice}\n{misuse.place.pointer()}") from None
+            raise DataError(str(error) + f"{advice}\n{misuse.place.pointer()}") from None
         raise misuse.place.error(f"{misuse.header} holds text, where a number is needed.") from None
 
 
@@ -305,14 +307,22 @@ def _states(scope: Scope) -> Iterator[State]:
         following = slots.items
         # Updates of one state apply in the order written, so where two meet, the later one stands.
         for update in (update for update in model.updates if update.target.name == name):
-            values = _per_slot(scope, slots, update.value)
-            if isinstance(update.target, Index):
-                if not slots.is_vector or len(update.target.args) != 1:
-                    raise update.target.place.error(f"Index {name} as its state statement does.")
-                tests = scope.matches(update.target.args[0], slots.levels).values()
-                values = tuple(map(where, tests, values, following))
-            following = values
+            if isinstance(update.target, Index) and (not slots.levels or len(update.target.args) != 1):
+                raise update.target.place.error(f"Index {name} as its state statement does.")
+            following = _updated(scope, slots, update, following)
         yield from map(State, slots.items, initial, following)
+
+
+def _updated(scope: Scope, slots: Value, update: syntax.Next, before: Sequence[Expr]) -> tuple[Expr, ...]:
+    if isinstance(update.target, Name):
+        return _per_slot(scope, slots, update.value)
+    key, size = update.target.args[0], len(slots.levels)
+    if slots.is_vector:
+        values = _per_slot(scope, slots, update.value)
+        return tuple(map(where, scope.matches(key, slots.levels).values(), values, before))
+    values = _per_slot(scope, Value(slots.items * size, True), update.value)
+    place = scope.position(key, slots.levels)
+    return (store(before[0], place, size, pick(place, *values) if len(set(values)) > 1 else values[0]),)
 
 
 def _per_slot(scope: Scope, slots: Value, term: Term) -> tuple[Expr, ...]:

@@ -13,7 +13,8 @@ from likelier import families
 from likelier.errors import listing
 from likelier.graph import elementary
 from likelier.graph.blanks import or_blank
-from likelier.graph.expr import NAN, ONE, ZERO, Expr, all_of, choose, constant, fold, frozen, is_blank, total, where
+from likelier.graph.expr import NAN, ONE, ZERO, Expr, all_of, constant, fold, frozen, is_blank, total, where
+from likelier.graph.lookup import pick, position
 from likelier.graph.walk import symbols
 from likelier.language import limits
 from likelier.language.functions import ELSEWHERE, FUNCTIONS, OPERATORS, OTHER_FUNCTIONS
@@ -124,8 +125,7 @@ class Translator(ABC):
             if len(numbers) < len(labels) or not twins(labels):
                 raise TextAsNumber(value.column.header, term.place)
             # Labels such as 1.1 and 1.10 are text only to keep them apart.
-            tests = (OPERATORS["=="](code, constant(self.code(label))) for label in labels)
-            return scalar(choose(list(zip(tests, numbers, strict=True))))
+            return scalar(pick(position(code, [*map(self.code, labels)]), *numbers))
         if value.is_text:
             raise term.place.error("This is text, where a number is needed. Text can only be compared, by == or !=.")
         return value
@@ -233,7 +233,7 @@ class Translator(ABC):
         if not isinstance(term, Index):
             raise term.place.error("each takes an indexed parameter, such as each(v[response]).")
         levels = tuple(self.levels(term.args[0]))
-        self.spend(len(levels) ** 2, term.place)
+        self.spend(len(levels), term.place)
         keys = [Text(level, term.place) if isinstance(level, str) else Number(level, term.place) for level in levels]
         return Value(tuple(self.single(term._replace(args=(key, *term.args[1:]))) for key in keys), True, levels=levels)
 

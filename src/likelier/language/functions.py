@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from likelier.graph import elementary
-from likelier.graph.expr import ONE, Expr, Primitive, equal, jump
+from likelier.graph.expr import ONE, Expr, Primitive, equal, jump, where
 from likelier.special import stable
 from likelier.special.gamma import lgamma
-from likelier.special.gaussian import Phi, phi
+from likelier.special.gaussian import Phi, excess, hazard, log_Phi, phi
 from likelier.special.trigonometric import atan, cos, sin, tan
 
 
@@ -18,7 +18,18 @@ def _normal_quantile(p: Any) -> Any:
     return ndtri(p)
 
 
-probit = Primitive("probit", _normal_quantile, lambda z, p: (1 / phi(z),), steep=True)
+def _expand_probit(p: Expr) -> Expr:
+    """Halley's method on log Φ in the smaller tail. It triples the digits, and the start is off by less than 1.2."""
+    logged = elementary.plain_log(where(p < 0.5, p, 1 - p))
+    z = -elementary.sqrt(-2 * logged)
+    for _ in range(4):
+        newton = (log_Phi(z) - logged) / hazard(-z)
+        z -= newton / (1 + 0.5 * newton * excess(-z))
+    z = where(equal(logged, -math.inf), logged, z)
+    return where(p < 0.5, z, -z)
+
+
+probit = Primitive("probit", _normal_quantile, lambda z, p: (1 / phi(z),), expand=_expand_probit, steep=True)
 
 OPERATORS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "+": lambda a, b: a + b,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from likelier import catalogue
+from likelier.errors import call
 from likelier.language import syntax
 from likelier.language.parser import parse
 from likelier.language.syntax import Apply, Index, Name, Number, Statement, Term, bounded_name, names_in
@@ -31,7 +32,9 @@ def _statements_of(include: syntax.Include) -> list[Statement]:
     name = include.name.removesuffix(_WIDE)
     if name not in catalogue.names():
         if name.lower().endswith((".eqn", ".model", ".txt")):
-            raise include.place.error(f'This looks like a file. Read it first: lk.read_model("{name}").')
+            raise include.place.error(
+                "This looks like a file. Read it first: " + call("lk.read_model", f'lk.read_model("{name}")') + "."
+            )
         statement = 'This is not an observation ("y ~ …"), a definition ("p = …") or a bound ("b > 0").\n'
         raise include.place.error(statement * ("." not in name) + catalogue.unknown(name))
     source = syntax.Titled(catalogue.text(name))

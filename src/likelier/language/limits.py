@@ -6,4 +6,5 @@ NESTING = 50  # brackets and calls inside one another
 DEPTH = 120  # the same, counted through definitions
 PARAMETERS = 5_000
 LEVELS = 5_000  # of one index, state or categorical response
+CARRIED = 25_000  # numbers that go from row to row: the states' values, and their first and second derivatives
 SIZE = 100_000  # operations, once vectors and levels are written out

@@ -10,7 +10,7 @@ from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 
 from likelier import families
-from likelier.errors import DataError, listing
+from likelier.errors import DataError, listing, option
 from likelier.families.base import Family
 from likelier.graph.blanks import is_blank_test, sees_blanks
 from likelier.graph.expr import BY_ROW, Expr, constant, frozen
@@ -203,7 +203,8 @@ def refuse_unmarked_misses(structure: Structure) -> None:
                 levels = ", ".join(f'"{word}"' for word in facts.labels[:12])
                 raise DataError(
                     f'{facts.header} holds "{marks[0]}", which may mark a missed trial. If it does, read the file with '
-                    f'blanks=["{marks[0]}"], or make those cells blank.\nIf it is a response like the others, say so: '
+                    + option("blanks", [marks[0]])
+                    + ", or make those cells blank.\nIf it is a response like the others, say so: "
                     f"levels {facts.name.strip()} = [{levels}]."
                 )
 

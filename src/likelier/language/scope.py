@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -10,14 +10,14 @@ import numpy as np
 from likelier.errors import listing
 from likelier.graph.expr import BY_ROW, Expr, all_of, choose, constant, equal, symbol, total, where
 from likelier.graph.intervals import ANYTHING, Interval
-from likelier.graph.lookup import pick, position
+from likelier.graph.lookup import FEW, load, pick, position
 from likelier.graph.walk import evaluate, symbols
 from likelier.language import limits
 from likelier.language.expressions import Translator, Value, number_in, scalar
 from likelier.language.outline import Outline
 from likelier.language.roles import CONSTANTS, ColumnFacts, Roles
 from likelier.language.structure import BigIndex, Cell, Indexing, Lookup, Variable
-from likelier.language.syntax import Index, Name, Number, Term, Text
+from likelier.language.syntax import Apply, Index, Name, Number, Term, Text
 
 Item = TypeVar("Item")
 
@@ -50,6 +50,7 @@ class Scope(Translator):
         self._known: dict[str, Value] = {}
         self._computed: dict[str, Value] = {}
         self._open: list[str] = []
+        self._levels: dict[Term, dict[float | str, str]] = {}
 
     def declare(self, variable: Variable) -> Expr:
         self.variables[leaf := variable.symbol] = variable
@@ -121,11 +122,30 @@ class Scope(Translator):
         if len(target.args) > 1:
             raise target.place.error("A state has one index. For two, declare a state per level of the first.")
         levels = tuple(self.levels(target.args[0]))
+        if len(levels) > FEW and self._is_touched_by_slot(name):
+            return Value((self.declare(Variable(name, role="state")),), levels=levels)
         slots = tuple(self.declare(Variable(name, (label(level),), role="state")) for level in levels)
         return Value(slots, True, levels=levels)
 
+    def _is_touched_by_slot(self, name: str) -> bool:
+        """If rows read and write single slots, the state is one table, and costs nothing for the slots left alone."""
+        outline = self.outline
+        uses: list[Term] = [update.target for update in outline.updates if update.target.name == name]
+        if not uses or self.value(outline.states[name].value).is_vector:
+            return False
+        for term in outline.terms():
+            uses += [term] if isinstance(term, Name) else []
+            if isinstance(term, Apply) and term.name == "each":
+                uses += [Name(arg.name, arg.place) for arg in term.args if isinstance(arg, Index)]
+        return not any(isinstance(term, Name) and term.name == name for term in uses)
+
     def levels(self, term: Term) -> dict[float | str, str]:
         """The levels that a term names, declared or else a column's own, each with its label."""
+        if term not in self._levels:
+            self._levels[term] = self._find_levels(term)
+        return self._levels[term]
+
+    def _find_levels(self, term: Term) -> dict[float | str, str]:
         if isinstance(term, Name) and term.name in self.outline.levels:
             return {level: label(level) for level in self.outline.levels[term.name].values}
         value = self.value(term)
@@ -168,39 +188,46 @@ class Scope(Translator):
         if name in self.parameters:
             return scalar(self._indexed_parameter(term))
         vector = self.name(Name(name, term.place))
-        if not vector.is_vector or len(term.args) != 1:
+        if not (vector.is_vector or vector.levels) or len(term.args) != 1:
             kind = "a column" if vector.column else "not a vector with one index"
             raise term.place.error(f"{name} is {kind}, so it cannot be indexed like this.")
-        self.spend(len(vector.items), term.place)
-        matches = self.matches(term.args[0], vector.levels or tuple(map(float, range(1, len(vector.items) + 1))))
-        return Value((_looked_up(list(zip(matches.values(), vector.items, strict=True))),), is_text=vector.is_text)
+        key, levels = term.args[0], vector.levels or tuple(map(float, range(1, len(vector.items) + 1)))
+        if not vector.is_vector:
+            return scalar(load(vector.items[0], self.position(key, levels), len(levels)))
+        if isinstance(key, Number | Text):
+            item = vector.items[int(self.position(key, levels).low)]
+        elif len(levels) > FEW:
+            self.spend(len(levels), term.place)
+            item = pick(self.position(key, levels), *vector.items)
+        else:
+            item = _looked_up(list(zip(self.matches(key, levels).values(), vector.items, strict=True)))
+        return Value((item,), is_text=vector.is_text)
 
     def _indexed_parameter(self, term: Index) -> Expr:
         name, cells = term.name, self.cells(term)
-        keys = self._kept(name, term.args)
-        sets = [tuple(self.levels(key)) for key in self._kept(name, self.outline.indexed[name].args)]
+        keys, declared = self._kept(name, term.args), self._kept(name, self.outline.indexed[name].args)
+        sets = [
+            (self._literal_level(key, levels),) if isinstance(key, Number | Text) else tuple(levels)
+            for key, levels in zip(keys, map(self.levels, declared), strict=True)
+        ]
+        if math.prod(map(len, sets)) < len(cells):
+            cells = {cell: cells[cell] for cell in itertools.product(*sets)}
         is_gathered = name in self._local and not self.indexing.one_level
-        if is_gathered or (len(cells) < math.prod(map(len, sets)) and not self.indexing.one_level):
-            places = [self._position(key, levels) for key, levels in zip(keys, sets, strict=True)]
-            which = self._which_cell(name, places, sets)
+        is_sparse = len(cells) < math.prod(map(len, sets)) and not self.indexing.one_level
+        if is_gathered or is_sparse or len(cells) > FEW:
+            self.spend(len(cells), term.place)
+            places = [self.position(key, levels) for key, levels in zip(keys, sets, strict=True)]
+            combined, codes = _numbered(places, sets, cells)
+            if is_sparse:
+                self.lookups[combined, codes] = Lookup(combined, codes, listing(self.parameters[name], "or"))
             if is_gathered:
                 self.big_index = BigIndex(places[self._local[name]], sets[self._local[name]])
-                return pick(which, *cells.values())
+            if is_gathered or len(cells) > FEW:
+                return pick(position(combined, codes), *cells.values())
         tests = [self.matches(key, levels) for key, levels in zip(keys, sets, strict=True)]
         return _looked_up(
             [(all_of(test[level] for test, level in zip(tests, cell, strict=True)), x) for cell, x in cells.items()]
         )
-
-    def _which_cell(self, name: str, places: Sequence[Expr], sets: Sequence[Cell]) -> Expr:
-        """A row's position among a parameter's cells, from its positions among each index's levels."""
-        cells = self.known_cells[name]
-        strides = [math.prod(map(len, sets[index + 1 :])) for index in range(len(sets))]
-        steps = [{level: i * stride for i, level in enumerate(of)} for of, stride in zip(sets, strides, strict=True)]
-        codes = tuple(float(sum(step[level] for step, level in zip(steps, cell, strict=True))) for cell in cells)
-        combined = total(place * stride for place, stride in zip(places, strides, strict=True))
-        if len(cells) < math.prod(map(len, sets)):
-            self.lookups[combined, codes] = Lookup(combined, codes, listing(self.parameters[name], "or"))
-        return position(combined, codes)
 
     def _kept(self, name: str, by_index: Sequence[Item]) -> tuple[Item, ...]:
         """Without the entry for the big index, if that is left out."""
@@ -243,6 +270,8 @@ class Scope(Translator):
 
     def _literal_level(self, term: Term, levels: Mapping[float | str, str]) -> float | str:
         if isinstance(term, Number | Text):
+            if term.value in levels:
+                return term.value
             for level, written in levels.items():
                 if term.value in (level, written) or number_in(str(term.value)) == level:
                     return level
@@ -252,15 +281,18 @@ class Scope(Translator):
     def matches(self, key: Term, levels: tuple[float | str, ...]) -> dict[float | str, Expr]:
         """For each level, the test that the key is at it."""
         if isinstance(key, Number | Text):
-            chosen = self._literal_level(key, {level: label(level) for level in levels})
+            chosen = levels[int(self.position(key, levels).low)]
             return {level: constant(level == chosen) for level in levels}
         self.spend(len(levels), key.place)
         value = self._key(key, levels)
         return {level: equal(value, self.code(level)) for level in levels}
 
-    def _position(self, key: Term, levels: Cell) -> Expr:
+    def position(self, key: Term, levels: Cell) -> Expr:
         if isinstance(key, Number | Text):
-            return constant(levels.index(self._literal_level(key, {level: label(level) for level in levels})))
+            known = key.value in levels
+            return constant(
+                levels.index(key.value if known else self._literal_level(key, {x: label(x) for x in levels}))
+            )
         return position(self._key(key, levels), tuple(map(self.code, levels)))
 
     def _key(self, key: Term, levels: Cell) -> Expr:
@@ -273,6 +305,14 @@ class Scope(Translator):
     def expect(self, key: Expr, levels: Sequence[float | str]) -> None:
         codes = tuple(map(self.code, levels))
         self.lookups[key, codes] = Lookup(key, codes, listing(map(label, levels), "or"))
+
+
+def _numbered(places: Sequence[Expr], sets: Sequence[Cell], cells: Iterable[Cell]) -> tuple[Expr, tuple[float, ...]]:
+    """Numbers the combinations of levels: a row's, from its positions among each index's levels, and each cell's."""
+    strides = [math.prod(map(len, sets[index + 1 :])) for index in range(len(sets))]
+    steps = [{level: i * stride for i, level in enumerate(of)} for of, stride in zip(sets, strides, strict=True)]
+    codes = tuple(float(sum(step[level] for step, level in zip(steps, cell, strict=True))) for cell in cells)
+    return total(place * stride for place, stride in zip(places, strides, strict=True)), codes
 
 
 def _looked_up(cases: Sequence[tuple[Expr, Expr]]) -> Expr:

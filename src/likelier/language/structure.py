@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from likelier.families.base import Family, Limit
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, VECTOR, Expr, symbol
 from likelier.graph.intervals import ANYTHING, Interval
+from likelier.graph.scan import State
 from likelier.language.outline import Outline
 from likelier.language.roles import ColumnFacts, Roles
 from likelier.language.syntax import Place
@@ -46,14 +47,6 @@ class Observation(NamedTuple):
     @property
     def columns(self) -> tuple[Expr, ...]:
         return self.response.args if self.response.op is VECTOR else (self.response,)
-
-
-class State(NamedTuple):
-    """One slot of a state: its value at a row, at a sequence's first row, and at the row after."""
-
-    symbol: Expr
-    initial: Expr
-    following: Expr
 
 
 class Effects(NamedTuple):

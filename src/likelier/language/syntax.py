@@ -44,7 +44,7 @@ class Place(NamedTuple):
         return f"  {origin}line {number}, column {column + 1}:\n    {shown}\n    {marks}"
 
     def error(self, message: str) -> ModelError:
-        return ModelError(f"{message}\n{self.pointer()}")
+        return ModelError(message + f"\n{self.pointer()}")
 
 
 class Number(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from likelier.errors import ModelError
+from likelier.errors import ModelError, call
 from likelier.language import limits
 from likelier.language.syntax import Place
 
@@ -29,7 +29,9 @@ _ADVICE = {
     '"': "The text that it opens is not closed on this line.",
     "'": "The text that it opens is not closed on this line.",
     "`": "The name that it opens is not closed on this line.",
-    ".*": "To multiply, write *. To fit a group of the catalogue, fit each name in lk.models(pattern).",
+    ".*": "To multiply, write *. To fit a group of the catalogue, fit each name in "
+    + call("lk.models", "lk.models(pattern)")
+    + ".",
     ".^": "Write ^: it works on every row.",
     "./": "Write /: it works on every row.",
     ".": "A model is not Python code, and is never run as such.",
@@ -54,8 +56,8 @@ def tokenize(source: str) -> list[Token]:
         match = _TOKEN.match(plain, position)
         if not match:
             advice = _ADVICE.get(plain[position : position + 2], _ADVICE.get(plain[position], ""))
-            message = f"The character {source[position]!r} has no meaning here. {advice}"
-            raise Place(source, position, position + 1).error(message.strip())
+            message = f"The character {source[position]!r} has no meaning here." + (" " + advice if advice else "")
+            raise Place(source, position, position + 1).error(message)
         kind, value, place = str(match.lastgroup), match.group(), Place(source, position, match.end())
         position = match.end()
         if kind in ("quoted", "text"):

@@ -65,7 +65,7 @@ class Line(NamedTuple):
     is_comment: bool
 
     def error(self, message: str) -> ModelError:
-        return ModelError(f"{self.origin}: {message}")
+        return ModelError(f"{self.origin}: " + message)
 
 
 def lines_of(text: str, origin: str) -> list[Line]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, ModelError, listing, option
 from likelier.language.tree_files import Category, Trees
 from likelier.tables import Table
 from likelier.tables.spelling import natural_key
@@ -118,7 +118,9 @@ def _renamed(categories: list[Category], labels: Sequence[str]) -> list[Category
 def _unmatched(cause: str, categories: list[Category]) -> DataError:
     order = listing(_by_tree(_by_number(categories)))
     return DataError(
-        f"{cause}\nName the file's categories with categories=[…], by number, for the trees {order} in turn."
+        f"{cause}\nName the file's categories with "
+        + option("categories", [...])
+        + f", by number, for the trees {order} in turn."
     )
 
 

@@ -1,10 +1,12 @@
 """Proves, where it can, that a likelihood has a single peak, so that one start is as good as a search."""
 
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import and_
 
 from likelier.families.normal import Normal
 from likelier.graph.elementary import exp, plain_log, softplus, square
-from likelier.graph.expr import ADD, DIV, MUL, NEG, SUB, Expr, frozen, gate, where
+from likelier.graph.expr import ADD, DIV, MUL, NEG, SUB, Expr, frozen, gate
+from likelier.graph.lookup import is_choice
 from likelier.graph.walk import in_order, symbols
 from likelier.model.likelihood import Likelihood
 
@@ -62,8 +64,8 @@ def _shape_of(node: Expr, shapes: dict[Expr, int], counts: set[Expr]) -> int:
         return first & (last if op is ADD else _flipped(last))
     if op is NEG:
         return _flipped(first)
-    if op is where:
-        return 0 if args[0].has_parameters else shapes[args[1]] & last
+    if is_choice(node):
+        return 0 if args[0].has_parameters else reduce(and_, (shapes[arg] for arg in args[1:]))
     if op in (MUL, gate, DIV):
         factor, other = args[::-1] if args[0].has_parameters else args
         if factor.has_parameters or (op is DIV and factor is args[0]):

@@ -13,8 +13,9 @@ from likelier.families.base import Limit
 from likelier.families.curve import Curve
 from likelier.graph.elementary import plain_log, sqrt
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, ONE, ZERO, Expr, symbol, total
+from likelier.graph.scan import State
 from likelier.graph.walk import substitute, symbols
-from likelier.language.structure import Effects, Observation, State, Structure
+from likelier.language.structure import Effects, Observation, Structure
 from likelier.model.sample import Sample
 from likelier.model.scales import branches
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import NamedTuple
 
-from likelier.errors import ModelError
+from likelier.errors import ModelError, option
 from likelier.families.base import Limit, Requirement
 from likelier.families.curve import Curve
-from likelier.graph.blanks import needs_blank, or_blank
+from likelier.graph.blanks import each_needs_blank, or_blank
 from likelier.graph.elementary import square
 from likelier.graph.expr import (
     BY_ROW,
@@ -29,10 +30,11 @@ from likelier.graph.expr import (
     where,
 )
 from likelier.graph.intervals import UNIT
-from likelier.graph.lookup import is_among
+from likelier.graph.lookup import cases, is_among, is_choice, load, pick, store, stores
+from likelier.graph.scan import State, reached
 from likelier.graph.walk import symbols
 from likelier.language.responses import recorded_in
-from likelier.language.structure import Observation, State, Structure
+from likelier.language.structure import Observation, Structure
 from likelier.special.stable import tight_range
 
 WEIGHT = symbol("the weight", BY_ROW, (0.0, float("inf")))
@@ -66,7 +68,9 @@ class Likelihood:
         family, y = observation.family, observation.response
         curve = family.curve()
         if curve is None or y.op is VECTOR:
-            raise observation.place.error(f'method="lse" fits a mean, and {family.name} here has none. Use "mle".')
+            raise observation.place.error(
+                option("method", "lse") + f' fits a mean, and {family.name} here has none. Use "mle".'
+            )
         if y not in self.proportions and family.observed(y) is not y:
             y = symbol(f"{y.name} as a proportion", BY_ROW)
             self.derived[y] = family.observed(observation.response)
@@ -108,9 +112,9 @@ class Likelihood:
         """How many observations a row counts as. A column that is modelled in stages counts once."""
         by_column: dict[Expr, list[tuple[Expr, Expr]]] = {}
         for one, written in zip(self.observations, self.structure.scored, strict=True):
-            cases = by_column.setdefault(recorded_in(self.structure)[written.columns[0]], [])
-            cases.append((self.scores(one), one.family.trials(one.response)))
-        return gate(self.weight, total(choose(cases, 0) for cases in by_column.values()))
+            stages = by_column.setdefault(recorded_in(self.structure)[written.columns[0]], [])
+            stages.append((self.scores(one), one.family.trials(one.response)))
+        return gate(self.weight, total(choose(stages, 0) for stages in by_column.values()))
 
     @cached_property
     def scoring(self) -> list[tuple[Expr, Expr]]:
@@ -129,14 +133,7 @@ class Likelihood:
     @cached_property
     def states(self) -> list[State]:
         """The states that the score depends on. One whose update needs a blank stays as it was."""
-        by_symbol = {state.symbol: state for state in self.structure.states}
-        reached: dict[Expr, State] = {}
-        waiting = symbols([self.loss])
-        while waiting:
-            if (leaf := waiting.pop()) in by_symbol and leaf not in reached:
-                reached[leaf] = by_symbol[leaf]
-                waiting += symbols([by_symbol[leaf].following])
-        return [resting(state, self.blanks) for state in by_symbol.values() if state.symbol in reached]
+        return all_resting(reached(self.structure.states, [self.loss]), self.blanks)
 
     @cached_property
     def roots(self) -> list[Expr]:
@@ -164,7 +161,12 @@ class Likelihood:
             for limit in self.structure.restrictions
             if all(leaf in known for leaf in symbols([limit.low, limit.high]) if leaf.has_parameters)
         ]
-        return [part for limit in stated for part in _by_branch(limit) if part.applies is not ZERO]
+        # A big index's limits are kept by the model of one level.
+        whole = [self.structure.big_index is not None and pick in (x.low.op, x.high.op) for x in stated]
+        parts = (
+            part for limit, kept in zip(stated, whole, strict=True) for part in ([limit] if kept else _by_level(limit))
+        )
+        return [part for part in parts if part.applies is not ZERO]
 
     @cached_property
     def boxes(self) -> list[Box]:
@@ -211,29 +213,43 @@ class Likelihood:
 
 
 def resting(state: State, blanks: frozenset[Expr]) -> State:
-    following = where(needs_blank([state.following], blanks), state.symbol, state.following)
-    return State(state.symbol, or_blank(state.initial, blanks), following)
+    return all_resting([state], blanks)[0]
 
 
-def _by_branch(limit: Limit) -> Iterator[Limit]:
+def all_resting(states: Sequence[State], blanks: frozenset[Expr]) -> list[State]:
+    """A state, or a slot of it, whose update needs a blank stays as it was."""
+    parts = [x for state in states for x in (state.following, *chain(*(one.args for one in stores(state.following))))]
+    needs = dict(zip(parts, each_needs_blank(parts, blanks), strict=True))
+
+    def kept(leaf: Expr, table: Expr, skipped: Expr) -> Expr:
+        if table.op is not store:
+            return leaf
+        # A blank key leaves it open which slot is meant, and so whether an earlier store stands.
+        before, place, size, value = table.args
+        skipped |= needs[place]
+        value = where(needs[value], load(leaf, place, size), value)
+        return store(kept(leaf, before, skipped), where(skipped, -1, place), size, value)
+
+    return [
+        State(leaf, or_blank(first, blanks), kept(leaf, x, ZERO) if x.op is store else where(needs[x], leaf, x))
+        for leaf, first, x in states
+    ]
+
+
+def _by_level(limit: Limit) -> Iterator[Limit]:
     """A limit on an indexed parameter, as one limit for each level."""
-    waiting = [limit]
-    while waiting:
-        limit = waiting.pop()
-        for side in ("low", "high"):
-            x: Expr = getattr(limit, side)
-            if x.op is where and x.has_parameters and not x.args[0].has_parameters and _is_lookup(x):
-                test, *branches = x.args
-                for rows, branch in zip((test, ~test), branches, strict=True):
-                    low, high = (branch, limit.high) if side == "low" else (limit.low, branch)
-                    waiting.append(replace(limit, applies=limit.applies & rows, low=low, high=high))
-                break
-        else:
-            yield limit
+    for side in ("low", "high"):
+        x: Expr = getattr(limit, side)
+        if x.args and x.has_parameters and _is_lookup(x):
+            for rows, level in reversed(cases(x)):
+                low, high = (level, limit.high) if side == "low" else (limit.low, level)
+                yield from _by_level(replace(limit, applies=limit.applies & rows, low=low, high=high))
+            return
+    yield limit
 
 
 def _is_lookup(x: Expr) -> bool:
-    return not x.args or (x.op is where and not x.args[0].has_parameters and all(map(_is_lookup, x.args[1:])))
+    return not x.args or (is_choice(x) and not x.args[0].has_parameters and all(map(_is_lookup, x.args[1:])))
 
 
 likelihood_of = lru_cache(maxsize=128)(Likelihood)

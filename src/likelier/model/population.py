@@ -8,7 +8,8 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.graph.expr import Expr
-from likelier.language.structure import State, Structure
+from likelier.graph.scan import State
+from likelier.language.structure import Structure
 from likelier.model.hierarchy import hierarchy_of, nested, without_effects
 from likelier.model.prediction import Design, design_of
 from likelier.model.rules import population

@@ -15,11 +15,12 @@ from likelier.graph.blanks import or_blank
 from likelier.graph.expr import BY_PARAMETER, NAN, ONE, Expr, all_of, is_blank, symbol, where
 from likelier.graph.intervals import ANYTHING
 from likelier.graph.lookup import is_among
+from likelier.graph.scan import State
 from likelier.graph.walk import symbols
 from likelier.language.binding import bind_to
 from likelier.language.responses import columns_drawn_along, recorded_in, sources
 from likelier.language.scope import label
-from likelier.language.structure import Observation, State, Structure
+from likelier.language.structure import Observation, Structure
 from likelier.model.hierarchy import drawn_effects, hierarchy_of
 from likelier.model.likelihood import resting
 from likelier.model.preparation import arrange, blank_columns, by_group, read_columns, whole, with_computed

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, offsets
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, ModelError, listing, option
 from likelier.families.base import Requirement
 from likelier.families.curve import Curve
 from likelier.graph.blanks import needs_blank, or_blank
@@ -84,7 +84,7 @@ def _refuse_merged_labels(facts: ColumnFacts, table: Table) -> None:
     if numbers and (pair := twins(label for label in facts.labels if as_number(label) in numbers)):
         raise DataError(
             f"{facts.header} holds numbers, which do not tell the fit's {pair[0]} from its {pair[1]}. "
-            f'Give it as text, or read the file with labels=["{facts.header}"].'
+            "Give it as text, or read the file with " + option("labels", [facts.header]) + "."
         )
 
 
@@ -186,7 +186,8 @@ def _refuse_ignored_counts(structure: Structure, table: Table) -> None:
             if not column.is_text and (column.numbers() > 1).any() and not (column.numbers() % 1 > 0).any():
                 raise DataError(
                     f"The model does not use the column {header}. If it says how often each row occurred, give "
-                    f'weights="{header}". If each row is one trial, rename or remove the column.'
+                    + option("weights", header)
+                    + ". If each row is one trial, rename or remove the column."
                 )
 
 
@@ -306,13 +307,13 @@ class _Words(NamedTuple):
         return f"the value {value}" + (f", from {', '.join(self.show(leaf, row) for leaf in leaves)}," * bool(leaves))
 
     def about(self, x: Expr, problem: str, rows: Ints) -> str:
-        return f"{self.show(x, rows[0])} in {self.table.describe_rows(rows)} {problem}"
+        return f"{self.show(x, rows[0])} in {self.table.describe_rows(rows)} " + problem
 
     def about_requirement(self, need: Requirement, rows: Ints) -> str:
         problem = (
             need.problem if need.other is None else need.problem.replace("{other}", self.show(need.other, rows[0]))
         )
-        return self.about(need.subject, f"{problem}.\n{need.advice}".strip(), rows)
+        return self.about(need.subject, f"{problem}." + ("\n" + need.advice if need.advice else ""), rows)
 
     def about_blank(self, blanks: frozenset[Expr], rows: Ints) -> str:
         names = sorted(str(self.headers.get(leaf)) for leaf in blanks if np.isnan(self.columns[leaf][rows[0]]))

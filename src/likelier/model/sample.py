@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from likelier.arrays import Floats, Ints, offsets, ranges
-from likelier.graph.expr import BY_INPUT, BY_PARAMETER, BY_ROW, Expr, equal, symbol, where
-from likelier.graph.walk import Evaluator, substitute, symbols
+from likelier.graph.expr import BY_PARAMETER, BY_ROW, Expr, symbol
+from likelier.graph.lookup import Table, filled, load, slots_of
+from likelier.graph.scan import State, reached, restarting
+from likelier.graph.walk import Evaluator, in_order, substitute, symbols
 from likelier.kernel.routine import Routine, Rows, Workspace
-from likelier.kernel.run import is_compiled, run
+from likelier.kernel.run import record
 from likelier.kernel.threads import share
-from likelier.language.structure import State
 from likelier.model.likelihood import STARTS_SEQUENCE
 
 # Rows evaluated at once, so that intermediate results stay in the cache.
 _BLOCK = 16384
+# NumPy walks a sequence of this length in about the time that compiling takes.
+_LONG = 150
 
 evaluator = lru_cache(maxsize=1024)(Evaluator)
 
@@ -95,6 +98,9 @@ class Sample:
         self, roots: Sequence[Expr], parameters: Mapping[Expr, Floats] | None = None, states: Sequence[State] = ()
     ) -> Floats:
         """(expressions, rows). `parameters` has a value per unit."""
+        if states and (self.has_long_sequence or any(slots_of(state.following) for state in states)):
+            sample, roots = self.with_states(roots, parameters or {}, states)
+            return sample.values(roots, parameters)
         evaluate, result = evaluator(tuple(roots)), np.empty((len(roots), len(self)))
         for rows, given in self.walk(evaluate.symbols, parameters or {}, states):
             for out, values in zip(result, evaluate(given), strict=True):
@@ -125,92 +131,63 @@ class Sample:
 
     @cached_property
     def has_long_sequence(self) -> bool:
-        return bool(np.diff(self.sequences).max() > LONG)
+        return bool(np.diff(self.sequences).max() > _LONG)
+
+    def with_states(
+        self, roots: Sequence[Expr], parameters: Mapping[Expr, Floats], states: Sequence[State]
+    ) -> tuple[Sample, list[Expr]]:
+        """With columns for what the roots read of the states, which the kernel carries; and the roots in these."""
+        routine, leaves, roots = _recording(tuple(roots), tuple(states), frozenset(self.columns))
+        if not leaves:
+            return self, roots
+        first = self.sequences[:-1]
+        workspace = Workspace(routine.slots, len(first))
+        for leaf, values in self.given(list(routine.reads), parameters, first).items():
+            workspace.values[routine.reads[leaf]] = values
+        columns = [np.ascontiguousarray(self.columns[leaf], float) for leaf in routine.columns]
+        records = record(routine, workspace, Rows(columns, np.zeros(0), first, np.diff(self.sequences)))
+        return self.with_columns(dict(zip(leaves, records.T, strict=True))), roots
 
     def walk(
-        self, leaves: Sequence[Expr], parameters: Mapping[Expr, Floats], states: Sequence[State], in_turn: bool = False
+        self, leaves: Sequence[Expr], parameters: Mapping[Expr, Floats], states: Sequence[State]
     ) -> Iterator[tuple[Ints | slice, dict[Expr, Any]]]:
         """Some rows at a time, with what the symbols are there.
 
-        With `in_turn`, each sequence's rows come in their order, and the states are updated from that mapping after it
-        is handed out, so a simulation may put responses into it.
+        Each sequence's rows come in their order, and the states are updated from that mapping after it is handed out,
+        so a simulation may put responses into it.
         """
         if not states:
             for begin in range(0, len(self), _BLOCK):
                 yield (block := slice(begin, begin + _BLOCK)), self.given(leaves, parameters, block)
             return
         initial, following = (evaluator(tuple(state[part] for state in states)) for part in (1, 2))
-        first = self.sequences[:-1]
+        longest_first = np.argsort(-np.diff(self.sequences), kind="stable")
+        first, lengths = self.sequences[longest_first], np.diff(self.sequences)[longest_first]
         opening = np.broadcast_arrays(first, *initial(self.given(initial.symbols, parameters, first)))[1:]
-        pieces = Pieces(first, np.diff(self.sequences), np.array(opening, float))
-        if self.has_long_sequence and not in_turn:
-            pieces = cut(pieces, tuple(states), self.columns, lambda some, rows: self.given(some, parameters, rows))
-        longest_first = np.argsort(-pieces.lengths, kind="stable")
-        first, lengths = pieces.first[longest_first], pieces.lengths[longest_first]
-        leaves, carried = [*leaves, *following.symbols], list(pieces.opening[:, longest_first])
+        sizes = (slots_of(state.following) for state in states)
+        carried: list[Any] = [filled(x, size) if size else x for x, size in zip(opening, sizes, strict=True)]
+        leaves = [*leaves, *following.symbols]
         for position, going in enumerate(np.searchsorted(-lengths, -np.arange(lengths[0]))):
             rows = first[:going] + position
             given = self.given(leaves, parameters, rows)
-            given.update(
-                (state.symbol, x[:going] if np.ndim(x) else x) for state, x in zip(states, carried, strict=True)
-            )
+            for state, x in zip(states, carried, strict=True):
+                given[state.symbol] = (
+                    Table(x.committed().slots[:going]) if type(x) is Table else x[:going] if np.ndim(x) else x
+                )
             yield rows, given
             carried = following(given)
 
 
-# NumPy walks a sequence of this length in about the time that compiling takes.
-LONG = 150
-_SHORTEST, _LONGEST = 8, 256
-# With this many pieces abreast, NumPy's overhead no longer counts.
-_ENOUGH = 1024
-_STEPS = symbol("the rows to run", BY_INPUT)
-
-
-class Pieces(NamedTuple):
-    """Each piece's first row and length, and (states, pieces): the states at that row."""
-
-    first: Ints
-    lengths: Ints
-    opening: Floats
-
-
 @lru_cache(maxsize=64)
-def _advance(states: tuple[State, ...], columns: frozenset[Expr]) -> Routine:
-    """Replaces the states in the first slots by what they are `_STEPS` rows later. Parameters have the other slots."""
-    own = [state.symbol for state in states]
-    leaves = [leaf for leaf in symbols(state.following for state in states) if leaf not in own]
-    done, *carried = (symbol(f"advanced {i}", BY_PARAMETER | BY_ROW) for i in range(1 + len(states)))
-    opening = [symbol(f"opening {i}", BY_PARAMETER) for i in range(len(states))]
-    current = {leaf: where(equal(done, 0), *pair) for leaf, *pair in zip(own, opening, carried, strict=True)}
-    following = substitute([state.following for state in states], current)
-    reads = {leaf: slot for slot, leaf in enumerate([*opening, *(leaf for leaf in leaves if leaf not in columns)])}
-    writes = {slot: where(equal(done + 1, _STEPS), x, 0) for slot, x in enumerate(following)}
-    carries = dict(zip([done, *carried], [done + 1, *following], strict=True))
-    return Routine(reads, writes, [_STEPS], [leaf for leaf in leaves if leaf in columns], True, carries)
-
-
-def cut(
-    pieces: Pieces,
-    states: tuple[State, ...],
-    columns: Mapping[Expr, Floats],
-    given: Callable[[list[Expr], Ints], Mapping[Expr, Any]],
-) -> Pieces:
-    """`given` tells what parameters are at some rows. Without machine code, the pieces stay as they are."""
-    first, lengths, opening = pieces
-    shortest = np.clip(lengths.sum() // _ENOUGH, _SHORTEST, _LONGEST)
-    if lengths.max() <= 2 * shortest or not is_compiled(routine := _advance(states, frozenset(columns))):
-        return pieces
-    data = [np.ascontiguousarray(columns[leaf], float) for leaf in routine.columns]
-    parameters = list(routine.reads)[len(states) :]
-    while (longest := int(lengths.max())) > shortest:
-        steps = (longest + 1) // 2
-        long = np.flatnonzero(lengths > steps)
-        workspace = Workspace(routine.slots, len(long))
-        workspace.values[: len(states)] = opening[:, long]
-        for leaf, values in given(parameters, first[long]).items():
-            workspace.values[routine.reads[leaf]] = values
-        run([routine], workspace, Rows(data, np.array([float(steps)]), first[long], np.full(len(long), steps)))
-        first = np.append(first, first[long] + steps)
-        lengths = np.append(np.minimum(lengths, steps), lengths[long] - steps)
-        opening = np.hstack([opening, workspace.values[: len(states)]])
-    return Pieces(first, lengths, opening)
+def _recording(
+    roots: tuple[Expr, ...], states: tuple[State, ...], columns: frozenset[Expr]
+) -> tuple[Routine, list[Expr], list[Expr]]:
+    """The routine that records the states and slots which the roots read, their symbols, and the roots in those."""
+    own = {state.symbol for state in states}
+    read = [node for node in in_order(roots, lambda node: node.op is not load) if node in own or node.op is load]
+    slots = {node: symbol(f"slot read {i}", BY_PARAMETER | BY_ROW) for i, node in enumerate(read) if node.args}
+    records, carries = restarting(read, reached(states, read), STARTS_SEQUENCE)
+    leaves = [leaf for leaf in symbols([*records, *carries.values()]) if leaf not in carries]
+    reads = {leaf: slot for slot, leaf in enumerate(leaf for leaf in leaves if leaf not in columns)}
+    routine = Routine(reads, {}, (), [leaf for leaf in leaves if leaf in columns], True, carries, records)
+    return routine, [slots.get(node, node) for node in read], substitute(roots, slots)

@@ -7,7 +7,7 @@ sizes. So a change of units moves the start values exactly as it moves the optim
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +16,8 @@ from likelier.arrays import Flags, Floats, Ints, scattered
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import absolute, magnitude, maximum, plain_log, power, sqrt, square
 from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, frozen, gate, jump, total, where
+from likelier.graph.lookup import Search, is_choice, load, pick, store
+from likelier.graph.scan import reached
 from likelier.graph.walk import in_order, symbols
 from likelier.kernel.threads import on_large_stack
 from likelier.model.likelihood import Likelihood
@@ -39,10 +41,10 @@ def _is_data(x: Expr) -> bool:
 
 
 def branches(x: Expr) -> Iterator[Expr]:
-    """What an expression can be, through any `where`: the levels of an indexed parameter."""
-    order = in_order([x], lambda node: node.op is where)
-    tests = {node.args[0] for node in order if node.op is where}
-    return (node for node in order if node.op is not where and node not in tests)
+    """What an expression can be, through any choice: the levels of an indexed parameter."""
+    order = in_order([x], is_choice)
+    tests = {node.args[0] for node in order if is_choice(node)}
+    return (node for node in order if not is_choice(node) and node not in tests)
 
 
 class Magnitudes:
@@ -108,8 +110,10 @@ class Magnitudes:
             return None if first is None else _combined({}, first, exponent)
         if op in (MUL, DIV, gate):
             return None if first is None or last is None else _combined(first, last, -1 if op is DIV else 1)
-        if op is where:
-            return self._equate(forms[1], last)
+        if is_choice(node):
+            return reduce(self._equate, forms[1:])
+        if op is load or op is store:
+            return first if op is load else self._equate(first, last)
         if op in (ADD, SUB, maximum) or op.name in ("less", "at_most"):
             shared = self._equate(first, last)
             for data, other in (args, args[::-1]):
@@ -118,7 +122,7 @@ class Magnitudes:
                     self._locate(*(x.args[0] if negated else x for x in (other, data)))
                     shared = self._data(data, "spread") if op is SUB else shared
             return {} if op.boolean else shared
-        if op.boolean:
+        if op.boolean or isinstance(op, Search):
             return {}
         if op is plain_log or op is power:
             self._equate(first, {}, _WEAK)
@@ -131,9 +135,13 @@ class Magnitudes:
     def _solve(self, equations: list[tuple[Form, float]], wanted: list[Form]) -> None:
         keys = list(dict.fromkeys(key for form in (*(form for form, _ in equations), *wanted) for key in form))
         unknown = np.array([isinstance(key, str) for key in keys], bool)
+        place = {key: index for index, key in enumerate(keys)}
 
         def matrix(forms: Sequence[Form]) -> Floats:
-            return np.array([[form.get(key, 0.0) for key in keys] for form in forms]).reshape(len(forms), len(keys))
+            filled = np.zeros((len(forms), len(keys)))
+            for row, form in zip(filled, forms, strict=True):
+                row[[place[key] for key in form]] = list(form.values())
+            return filled
 
         repeats = Counter((tuple(form.items()), weight) for form, weight in equations)
         system = matrix([dict(items) for items, _ in repeats]) * np.array([weight for _, weight in repeats])[:, None]
@@ -175,7 +183,7 @@ class Magnitudes:
         uses: defaultdict[Expr, set[bool]] = defaultdict(set, {root: {False} for root in self.written})
         for node in reversed(order):
             for position, arg in enumerate(node.args):
-                passes = node.op in (MUL, square, where, absolute) and uses[node] == {True}
+                passes = node.op in (MUL, square, where, pick, absolute) and uses[node] == {True}
                 uses[arg].add(passes or (node.op is DIV and position == 1))
         return {node for node in order if uses[node] == {True}}
 
@@ -241,9 +249,8 @@ def _traits(likelihood: Likelihood) -> Traits:
         return np.array([parameter in chosen for parameter in parameters], bool)
 
     nodes = in_order(likelihood.roots)
-    tested = set(symbols(node for node in nodes if node.op is jump))
-    for _ in likelihood.states:
-        tested.update(symbols(x for state in likelihood.states if state.symbol in tested for x in state))
+    jumps = [node for node in nodes if node.op is jump]
+    tested = set(symbols([*jumps, *(x for state in reached(likelihood.states, jumps) for x in state)]))
     positive = [
         parameters[box.parameter]
         for box in likelihood.boxes

@@ -26,14 +26,16 @@ from likelier.graph.expr import (
     symbol,
     where,
 )
+from likelier.graph.lookup import is_choice, pick, slots_of, store
+from likelier.graph.scan import State
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.responses import (
     causal_order,
     columns_drawn_along,
     read_by_model,
 )
-from likelier.language.structure import Observation, State, Structure
-from likelier.model.likelihood import STARTS_SEQUENCE, resting
+from likelier.language.structure import Observation, Structure
+from likelier.model.likelihood import STARTS_SEQUENCE, all_resting
 from likelier.model.recording import Recording, recording_of
 from likelier.model.sample import Sample, evaluator
 
@@ -58,21 +60,27 @@ def simulate_responses(
     _refuse_replay(structure, observations, sample, set(drawn))
     blanks = frozenset(leaf for leaf, values in sample.columns.items() if np.isnan(values).any()) | frozenset(drawn)
     plans = [_Plan(one, blanks, keep_missing, staged) for one in causal_order(structure, observations)]
-    states = [resting(state, blanks) for state in structure.states]
+    states = all_resting(structure.states, blanks)
     has_feedback = not drawn.keys().isdisjoint(symbols(state.following for state in states))
-    if has_feedback and sample.has_long_sequence and not staged and all(plan.from_noise is not None for plan in plans):
+    has_tables = any(slots_of(state.following) for state in states)
+    is_long = bool(states) and sample.has_long_sequence
+    if (has_feedback or has_tables) and is_long and not staged and all(plan.from_noise is not None for plan in plans):
         return _from_noise(plans, states, sample, parameters, rng, describe)
     leaves += [
         *(leaf for plan in plans for leaf in plan.leaves),
         *symbols(x for one in staged for x in one.parts.values()),
     ]
-    for rows, given in sample.walk(list(dict.fromkeys(leaves)), parameters, states, in_turn=has_feedback):
+    if is_long and not (has_feedback or has_tables):
+        sample, states = sample.with_states(leaves, parameters, states)[0], []
+    for rows, given in sample.walk(list(dict.fromkeys(leaves)), parameters, states):
         positions = np.arange(*rows.indices(len(sample))) if isinstance(rows, slice) else rows
         observed = {leaf: given[leaf] for leaf in drawn}
         given.update(new := {leaf: np.full(len(positions), np.nan) for leaf in drawn})
         for plan in plans:
             # A family may read its own old response: a multinomial's totals, or the time of censoring.
             own = given | {leaf: observed[leaf] for leaf in plan.columns}
+            # Together, since the probabilities of a softmax share most of their work.
+            own |= zip(plan.together, evaluator(plan.together)(own), strict=True)
             applies = _values(given, len(positions), slice(None), plan.applies)
             chosen = np.flatnonzero(applies * _values(own, len(positions), slice(None), plan.drawable))
             values = partial(_values, own, len(positions), chosen)
@@ -119,7 +127,8 @@ def _from_noise(
         drawable, value, *tests = substitute([plan.drawable, plan.from_noise, *(x for x, _ in plan.rules)], known)
         broken += [(drawable & ~test, rule) for test, (_, rule) in zip(tests, plan.rules, strict=True)]
         responses[leaf] = where(drawable, value, responses[leaf])
-    closed = [state._replace(following=substitute([state.following], responses)[0]) for state in states]
+    followings = substitute([state.following for state in states], responses)
+    closed = [state._replace(following=x) for state, x in zip(states, followings, strict=True)]
     first_broken = choose([(test, position) for position, (test, _) in enumerate(broken)], -1)
     faults, *values = sample.with_columns(noise).values([first_broken, *responses.values()], parameters, closed)
     # Only the first fault is a cause: later rows of its sequence inherit its draw.
@@ -133,7 +142,7 @@ def _not_valid(place: str, rule: str) -> DataError:
 
 
 def _values(given: Mapping[Expr, Any], count: int, chosen: Ints | slice, x: Expr) -> Floats:
-    return np.broadcast_to(evaluator((x,))(given)[0], count)[chosen]
+    return np.broadcast_to(given[x] if x in given else evaluator((x,))(given)[0], count)[chosen]
 
 
 class _Plan:
@@ -166,9 +175,10 @@ class _Plan:
         self.rules = [
             (test, rule)
             for test, rule, of_support in rules
-            if (set(self.columns) if of_support else unread).isdisjoint(symbols([test]))
+            if test is not ONE and (set(self.columns) if of_support else unread).isdisjoint(symbols([test]))
         ]
         self.leaves += symbols(test for test, _ in self.rules)
+        self.together = (self.drawable, *(test for test, _ in self.rules), *family.arguments())
 
 
 def _refuse_stale_sources(structure: Structure, staged: Sequence[Recording], sample: Sample) -> None:
@@ -206,7 +216,7 @@ def _covariate_terms(structure: Structure, sample: Sample, drawn: set[Expr]) -> 
         if node in changing
         for arg in node.args
         if arg.has_parameters and arg not in changing
-        if (is_bare and node.op not in (ADD, SUB, where)) or all(map(is_covariate, symbols([arg])))
+        if (is_bare and node.op not in (ADD, SUB, where, pick, store)) or all(map(is_covariate, symbols([arg])))
     }
 
 
@@ -227,10 +237,10 @@ def _refuse_replay(structure: Structure, observations: Sequence[Observation], sa
     def is_set_in_advance(node: Expr) -> bool:
         if node.has_parameters or node.op is frozen:
             return node in covariate_terms or not node.has_parameters
-        if node.op is where and not drawn.isdisjoint(symbols(node.args[:1])):
+        if is_choice(node) and not drawn.isdisjoint(symbols(node.args[:1])):
             # A choice between columns by the response lists what each response would bring.
-            chosen, others = map(columns_in, node.args[1:])
-            return bool(chosen and others) and chosen.isdisjoint(others)
+            each = list(map(columns_in, node.args[1:]))
+            return all(each) and len(set().union(*each)) == sum(map(len, each))
         # A column that the response is compared with holds the right answer.
         return node.op is equal and not drawn.isdisjoint(node.args)
 
@@ -253,7 +263,10 @@ def draw_many(
     if isinstance(family, Binomial) and (largest := sample.values([family.n], parameters).max()) < count / 8:
         draws = _dealt(observation, sample, parameters, int(largest), count, rng)
     else:
-        draws = family.sample(rng, lambda x: np.repeat(sample.values([x], parameters)[0], count))
+        known = dict(zip(family.arguments(), sample.values(family.arguments(), parameters), strict=True))
+        draws = family.sample(
+            rng, lambda x: np.repeat(known[x] if x in known else sample.values([x], parameters)[0], count)
+        )
     pairs = zip(observation.columns, np.atleast_2d(draws), strict=True)
     return {leaf: x.reshape(-1, count).T.ravel() for leaf, x in pairs}
 

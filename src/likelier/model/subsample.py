@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from likelier.arrays import Floats, Ints, ranges, scattered
-from likelier.graph.expr import ONE, Expr, where
+from likelier.graph.expr import ONE, Expr
+from likelier.graph.lookup import cases, is_choice
 from likelier.graph.walk import in_order
 from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, Likelihood
 from likelier.model.sample import Sample
@@ -54,9 +55,10 @@ def _rows(likelihood: Likelihood, sample: Sample, unit: slice, wanted: int) -> I
 def _level_tests(likelihood: Likelihood) -> list[Expr]:
     """The tests of the data that choose between parameters."""
     written = [x for one in likelihood.observations for x in one.family.arguments()]
-    tests = [node.args[0] for node in in_order(written) if node.op is where and node.has_parameters]
-    tests += [one.applies for one in likelihood.observations if one.applies is not ONE]
-    return [side for test in dict.fromkeys(tests) if not test.has_parameters for side in (test, ~test)]
+    choices = [node for node in in_order(written) if is_choice(node) and node.has_parameters]
+    tests = [test for node in choices for test, _ in cases(node)]
+    tests += [side for one in likelihood.observations if one.applies is not ONE for side in (one.applies, ~one.applies)]
+    return [test for test in dict.fromkeys(tests) if not test.has_parameters]
 
 
 # Below this many rows a fit's time is not in the kernel.

@@ -23,8 +23,9 @@ from likelier.families.normal import Normal
 from likelier.families.poisson import Poisson
 from likelier.graph.elementary import square
 from likelier.graph.expr import ONE, ZERO, Expr, where
+from likelier.graph.scan import State
 from likelier.graph.walk import symbols
-from likelier.language.structure import Observation, State
+from likelier.language.structure import Observation
 from likelier.model.likelihood import resting
 from likelier.model.preparation import blank_columns
 from likelier.model.sample import Sample

@@ -4,18 +4,21 @@ Rows are summed with derivatives by the effects themselves, which are few. A clo
 rule to reach the sds, the correlations and the standard effects, once per lane instead of once per row.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from likelier.density.routines import Recursion, summing_routine
+import numpy as np
+
+from likelier.density.summing import differentiated, summing_routine
+from likelier.density.wide import MOST_WRITTEN_OUT, Term, WideStage, WideSum
 from likelier.graph.derivatives import Jet, differentiate, gradient
 from likelier.graph.elementary import square
-from likelier.graph.expr import ADD, BY_INPUT, ZERO, Expr, any_of, gate, symbol, total, where
+from likelier.graph.expr import ADD, BY_INPUT, ZERO, Expr, any_of, gate, symbol, total
+from likelier.graph.scan import changed
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.kernel.routine import Routine
-from likelier.language.structure import State
+from likelier.kernel.run import Stage
 from likelier.model.hierarchy import hierarchy_of, varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import SMOOTHING, relaxation_of
@@ -36,7 +39,7 @@ class Conditional(NamedTuple):
     the standard effects, the parameters and any smoothing.
     """
 
-    stages: tuple[Routine, Routine]
+    stages: Sequence[Stage]
     columns: tuple[Expr, ...]
     standard: slice
     inputs: slice
@@ -76,14 +79,11 @@ def conditional(likelihood: Likelihood, kind: Kind) -> Conditional:
     if kind == "invalid":
         summed, once = _invalid(likelihood), ZERO
     summed, *defined = relaxation.rounded([summed, *likelihood.defined])
-    states = [State(*relaxation.rounded(state)) for state in likelihood.states]
-    leaves = symbols([summed, *(x for state in states for x in state)])
+    states = changed(likelihood.states, relaxation.rounded)
+    leaves = set(symbols([summed, *(x for state in states for x in state)]))
 
-    smoothed = [SMOOTHING] if SMOOTHING in symbols([*leaves, once]) else []
+    smoothed = [SMOOTHING] if SMOOTHING in {*leaves, *symbols([once])} else []
     variables = {"mode": [*standard], "full": [*standard, *parameters, *smoothed]}.get(kind, [])
-    direct = [*hierarchy.effects, *(x for x in variables if x in leaves)] if variables else []
-    recursion = Recursion(states, direct, likelihood.blanks)
-    sums = _sparse(recursion.jet(summed, defined), direct, states)
 
     # For the kind "mode" these are the solver's own slots.
     at = layout(len(standard))
@@ -96,14 +96,28 @@ def conditional(likelihood: Likelihood, kind: Kind) -> Conditional:
         leaf: slot for start, some in ((first, standard), (begin, inputs)) for slot, leaf in enumerate(some, start)
     }
     end = begin + len(inputs)
+    effects = dict(zip(hierarchy.effects, substitute(hierarchy.values, covariates), strict=True))
+    constants, own = list(relaxation.sizes.values()), slice(first, first + len(standard))
+    if len(variables) > MOST_WRITTEN_OUT:
+        summed, once, *defined = substitute([summed, once, *defined], effects)
+        states, length = changed(states, lambda roots: substitute(roots, effects)), layout(len(variables)).hessian.stop
+        parts = [
+            WideSum([Term(summed, defined)], variables, 2, states, likelihood.blanks, [*reads], constants),
+            WideSum([Term(once)], variables, 2, [], (), [*reads], constants, once=True),
+        ]
+        stage = WideStage(parts, [*reads.values()], np.arange(end, end + length))
+        return Conditional(
+            [stage], stage.columns, own, slice(begin, end), slice(end, end + length), len(variables), stage.slots
+        )
+
+    direct = [*hierarchy.effects, *(x for x in variables if x in leaves)] if variables else []
+    scan = differentiated(states, direct, 2 if direct else 0, likelihood.blanks)
+    sums = scan.jet(summed, defined)
     slots = {x: slot for slot, x in enumerate(dict.fromkeys(x for x in sums.entries if x is not ZERO), end)}
     held = {x: symbol(f"sum {slot}", BY_INPUT) for x, slot in slots.items()}
-
-    effects = dict(zip(hierarchy.effects, substitute(hierarchy.values, covariates), strict=True))
-    recursion.current = dict(zip(recursion.current, substitute([*recursion.current.values()], effects), strict=True))
-    recursion.current |= effects
-    constants = list(relaxation.sizes.values())
-    rows, columns = summing_routine(reads, {slot: x for x, slot in slots.items()}, constants, recursion)
+    rows, columns = summing_routine(
+        reads, {slot: x for x, slot in slots.items()}, constants, scan.states, given=effects
+    )
 
     totals = sums.holding([held.get(x, ZERO) for x in sums.entries])
     entries = _chained(totals, [effects.get(x, x) for x in direct], substitute([once], effects)[0], variables)
@@ -114,32 +128,12 @@ def conditional(likelihood: Likelihood, kind: Kind) -> Conditional:
     return Conditional(
         (rows, closing),
         columns,
-        slice(first, first + len(standard)),
+        own,
         slice(begin, end),
         slice(results, results + len(entries)),
         len(variables),
         max(results + len(entries), end + len(slots)),
     )
-
-
-def _sparse(jet: Jet, variables: Sequence[Expr], states: Sequence[State]) -> Jet:
-    """Without the second derivatives across two levels of one factor, which no row has both of."""
-    order = in_order([jet.value, *(x for state in states for x in state)])
-    uses, carried = Counter(arg for node in order for arg in node.args), set(in_order(x for s in states for x in s))
-    # For what is used only as a branch, the outermost choice that leads to it.
-    factor: dict[Expr, Expr] = {}
-    for node in reversed(order):
-        for branch in node.args[1:] if node.op is where else ():
-            if uses[branch] == 1 and branch not in carried:
-                factor[branch] = factor.get(node, node)
-    hessian = tuple(
-        tuple(
-            ZERO if a is not b and factor.get(a, a) is factor.get(b, b) else x
-            for b, x in zip(variables, row, strict=False)
-        )
-        for a, row in zip(variables, jet.hessian, strict=True)
-    )
-    return Jet(jet.value, jet.gradient, hessian)
 
 
 def _chained(outer: Jet, inner: Sequence[Expr], added: Expr, variables: Sequence[Expr]) -> tuple[Expr, ...]:

@@ -1,0 +1,238 @@
+"""Models with many parameters, levels, categories or slots. Each log-likelihood is written again in plain NumPy."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import likelier as lk
+from likelier.density.compiled import Compiled
+from likelier.density.routines import routines_of
+from likelier.kernel.native import current_target
+from likelier.kernel.run import lowered
+from likelier.language.binding import bind
+from likelier.model.preparation import prepare
+from likelier.optimize.descend import evaluate
+from likelier.tables import as_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+RNG, ROWS = np.random.default_rng(0), 240
+X = RNG.normal(size=(ROWS, 40))
+DATA = {f"x{i}": X[:, i] for i in range(40)} | {"y": RNG.normal(size=ROWS), "z": RNG.normal(size=ROWS)}
+DATA |= {name: RNG.permutation(np.arange(ROWS) % size) for name, size in (("g", 40), ("f", 40), ("h", 20), ("id", 3))}
+DATA |= {"ok": RNG.integers(2, size=ROWS), "gap": np.where(DATA["z"] > 0, np.nan, DATA["z"])}
+Y, Z, G, F, H = (DATA[name] for name in "yzgfh")
+LINE = " + ".join(f"b{i}*x{i}" for i in range(40))
+
+
+def each(p, pattern, count):
+    return np.array([p.get(pattern.format(i), 0.0) for i in range(count)])
+
+
+def line(p):
+    return X @ each(p, "b{}", 40)
+
+
+def remembered(p, keys, rewards, ids, decay=1.0):
+    """The slots before each row. A blank reward leaves its slot as it was."""
+    tables, seen = {}, []
+    for key, reward, own in zip(keys, rewards, ids, strict=True):
+        seen.append(old := tables.get(own, np.full(40, p.get("q0", 0.0))))
+        tables[own] = decay * old
+        tables[own][key] = old[key] + (0 if np.isnan(reward) else p["alpha"] * (reward - old[key]))
+    return np.array(seen)
+
+
+def at(values, keys):
+    return values[np.arange(len(keys)), keys]
+
+
+LEARNS = "state q[g] = q0; next q[g] = q[g] + alpha*(gap - q[g]); reset id"
+MODELS = {
+    "predictors": (
+        f"ok ~ bernoulli(logistic({LINE}))",
+        lambda p: stats.bernoulli.logpmf(DATA["ok"], special.expit(line(p))),
+    ),
+    "two wide nodes": (
+        f"y ~ normal(a*({LINE}), exp(0.1*({LINE.replace('b', 'c')})))",
+        lambda p: stats.norm.logpdf(Y, p["a"] * line(p), np.exp(0.1 * X @ each(p, "c{}", 40))),
+    ),
+    "a blank in a branch not taken": (
+        f"y ~ normal(where(z > 0, a, {LINE} + c*gap), s)",
+        lambda p: stats.norm.logpdf(Y, np.where(Z > 0, p["a"], line(p) + p["c"] * Z), p["s"]),
+    ),
+    "two indices and predictors": (
+        f"y ~ normal(c[g] + {LINE}, s[h]) ; c[0] = 0; c[1] = b0; a = c[f]; z ~ normal(a, 1)",
+        lambda p: (
+            stats.norm.logpdf(Y, (c := each(p | {"c[1]": p["b0"]}, "c[{}]", 40))[G] + line(p), each(p, "s[{}]", 20)[H])
+            + stats.norm.logpdf(Z, c[F])
+        ),
+    ),
+    "one parameter at two keys": (
+        "ok ~ bernoulli(logistic(c[g] - 2*c[f]))",
+        lambda p: stats.bernoulli.logpmf(DATA["ok"], special.expit((c := each(p, "c[{}]", 40))[G] - 2 * c[F])),
+    ),
+    "categories": (
+        "g ~ categorical(softmax(each(c[g]))); c[0] = 0",
+        lambda p: special.log_softmax(each(p, "c[{}]", 40))[G],
+    ),
+    "categories with slopes": (
+        "g ~ categorical(softmax(each(c[g]) + z*each(d[g])))",
+        lambda p: at(special.log_softmax(each(p, "c[{}]", 40) + np.outer(Z, each(p, "d[{}]", 40)), axis=1), G),
+    ),
+    "categories with few parameters": (
+        f"levels k = {list(range(40))}; g ~ categorical(softmax(-(0.1*k - m - b*z)^2))",
+        lambda p: at(special.log_softmax(-((0.1 * np.arange(40) - p["m"] - p["b"] * Z[:, None]) ** 2), axis=1), G),
+    ),
+    "components": (
+        f"y ~ mixture({', '.join(f'w{i}/20' for i in range(19))}, {', '.join(f'normal(m{i}, s)' for i in range(20))})",
+        lambda p: np.log(
+            stats.norm.pdf(Y[:, None], each(p, "m{}", 20), p["s"]) @ [*(w := each(p, "w{}", 19) / 20), 1 - w.sum()]
+        ),
+    ),
+    "a table of state": (
+        f"y ~ normal(b*q[g] - q[f]^2, s); {LEARNS}",
+        lambda p: stats.norm.logpdf(
+            Y, p["b"] * at(q := remembered(p, G, DATA["gap"], DATA["id"]), G) - at(q, F) ** 2, p["s"]
+        ),
+    ),
+    "a table beside levels": (
+        f"y ~ normal(c[f]*q[g], s); {LEARNS}",
+        lambda p: stats.norm.logpdf(
+            Y, each(p, "c[{}]", 40)[F] * at(remembered(p, G, DATA["gap"], DATA["id"]), G), p["s"]
+        ),
+    ),
+    "arms that decay": (
+        "g ~ categorical(softmax(b*q)); state q[g] = q0; next q = d*q; next q[g] = q[g] + alpha*(gap - q[g]); reset id",
+        lambda p: at(special.log_softmax(p["b"] * remembered(p, G, DATA["gap"], DATA["id"], p["d"]), axis=1), G),
+    ),
+    "levels inside a state": (
+        "y ~ normal(m, s); state m = 0; next m = c[g]*z",
+        lambda p: stats.norm.logpdf(Y, np.append(0, (each(p, "c[{}]", 40)[G] * Z)[:-1]), p["s"]),
+    ),
+}
+
+
+def density_of(model, data=DATA, method=None):
+    prepared = prepare(bind(model, table := as_table(data)), table, method)
+    return Compiled(prepared.likelihood, prepared.sample, table)
+
+
+def assert_derivatives(density, loss, smoothing=0.0):
+    """At two points at once. The Hessian is checked along random directions, which reach every entry."""
+    rng, names = np.random.default_rng(1), [leaf.name for leaf in density.symbols]
+    points = rng.uniform(0.3, 0.7, (len(names), 2))
+    runs = evaluate(density, points, np.zeros(2, np.int64), smoothing)
+    for lane, point in enumerate(points.T):
+        for direction in rng.normal(size=(3, len(names))):
+            f = [loss(dict(zip(names, point + 1e-3 * step * direction, strict=True))) for step in range(-2, 3)]
+            slope, bend = np.dot(f, [1, -8, 0, 8, -1]) / 12e-3, np.dot(f, [-1, 16, -30, 16, -1]) / 12e-6
+            assert runs.gradient[:, lane] @ direction == pytest.approx(slope, rel=1e-6)
+            assert direction @ runs.hessian[lane] @ direction == pytest.approx(bend, rel=1e-5)
+    return runs, dict(zip(names, points[:, 0], strict=True))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_likelihood_and_its_derivatives_are_those_of_numpy(name):
+    model, rows = MODELS[name]
+    _, point = assert_derivatives(density := density_of(model), lambda p: -rows(p).sum())
+    assert lk.loglik(model, DATA, point) == pytest.approx(rows(point).sum(), rel=1e-11)
+    scores = density.log_density_gradients(density.parameter_values(np.array([*point.values()])[:, None]))[1:]
+    last = [*point][-1]
+    above, below = (rows(point | {last: point[last] + step}) for step in (1e-6, -1e-6))
+    np.testing.assert_allclose(scores[-1], ((above - below) / 2e-6)[density.sample.table_rows()], atol=1e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["two indices and predictors", "components", "a table beside levels"])
+def test_numpy_stands_in_for_the_kernel(name, monkeypatch):
+    monkeypatch.setenv("LIKELIER_KERNEL", "numpy")
+    assert_derivatives(density_of(MODELS[name][0]), lambda p: -MODELS[name][1](p).sum())
+
+
+def test_least_squares_with_a_restriction_on_many_parameters():
+    total = " + ".join(f"b{i}" for i in range(40))
+    fit = lk.fit(f"y ~ {LINE}; {total} >= 3", DATA)
+    # With the restriction active, the solution is that of the Lagrangian's linear system.
+    system = np.block([[X.T @ X, np.ones((40, 1))], [np.ones(40), 0]])
+    assert each(dict(fit.params), "b{}", 40) == pytest.approx(np.linalg.solve(system, [*X.T @ Y, 3])[:40], abs=1e-6)
+
+
+def test_each_group_gets_its_own_regression_and_errors():
+    fits = lk.fit(f"y ~ normal({LINE}, s)", DATA, by="id")
+    for group in range(3):
+        x, y = X[DATA["id"] == group], Y[DATA["id"] == group]
+        b, (sse,), *_ = np.linalg.lstsq(x, y)
+        assert each(dict(fits[group].params), "b{}", 40) == pytest.approx(b, abs=1e-7)
+        assert fits[group].se["b7"] == pytest.approx(np.sqrt(sse / len(y) * np.linalg.inv(x.T @ x)[7, 7]), rel=1e-6)
+
+
+def test_many_levels_beside_a_random_effect():
+    y = Y + np.random.default_rng(2).normal(size=20)[H]
+    fit = lk.fit("y ~ normal(c[g] + u[h], s); u[h] ~ normal(0, su)", DATA | {"y": y})
+    covariance = fit.params["s"] ** 2 * np.eye(ROWS) + fit.params["su"] ** 2 * (H[:, None] == H)
+    design = np.eye(40)[G]
+    weighted = np.linalg.solve(covariance, design)
+    means = np.linalg.solve(design.T @ weighted, weighted.T @ y)
+    assert fit.status == "ok"
+    assert each(dict(fit.params), "c[{}]", 40) == pytest.approx(means, abs=1e-5)
+    assert fit.loglik == pytest.approx(stats.multivariate_normal.logpdf(y, design @ means, covariance), abs=1e-6)
+
+
+def test_the_gradient_alone_is_that_of_the_whole_routine_and_takes_less():
+    likelihood = density_of(MODELS["a table of state"][0]).likelihood
+    gradient, whole = (routines_of(likelihood, "smoothed", order=order).rows for order in (1, 2))
+    computed = {slot: x for slot, x in gradient.writes.items() if not x.is_constant}
+    assert len(computed) == 1 + len(likelihood.parameters)
+    assert len(gradient.carries) < len(whole.carries)
+    assert all(whole.writes[slot] is x for slot, x in computed.items())
+
+
+ITEMS = "y ~ normal(a + b*q[g], s); state q[g] = 0; next q[g] = q[g] + alpha*(y - q[g]); alpha in [0, 1]"
+# Reading all the slots, to no effect, makes each a state of its own.
+WRITTEN_OUT = ITEMS.replace("a + b", "a + 0*sum(q) + b")
+TRUTH = {"a": 0.5, "b": 0.8, "s": 1, "alpha": 0.4}
+
+
+@pytest.mark.parametrize("more", ["", "; reset id", "; reset h; next q[f] = q[f]/2 + 0*gap*alpha + gap"])
+def test_a_table_and_separate_slots_are_one_model(more):
+    design = {name: DATA[name] for name in ("g", "id", "h", "f")} | {"gap": DATA["gap"]}
+    more = more.replace("gap", "preset(gap)").replace("next q[f]", "f = preset(f); next q[f]")
+    table, slots = (lk.simulate(model + more, design, TRUTH, seed=3) for model in (ITEMS, WRITTEN_OUT))
+    np.testing.assert_allclose(table["y"], slots["y"], rtol=1e-12)
+    table.loc[::7, "y"] = np.nan
+    one, other = (lk.fit(model + more, table) for model in (ITEMS, WRITTEN_OUT))
+    assert one.loglik == pytest.approx(other.loglik, abs=1e-7)
+    np.testing.assert_allclose(one.predict()["predicted"], other.predict()["predicted"], atol=1e-5)
+
+
+def test_a_table_with_a_random_rate_is_the_model_with_a_sequence_for_each_slot():
+    data = lk.simulate(ITEMS + "; reset id", {"g": np.tile(np.arange(20), 24), "id": np.arange(480) // 80}, TRUTH)
+    model = ITEMS.replace("a + b", "a + u + b") + "; u[id] ~ normal(0, su)"
+    point = TRUTH | {"su": 0.5}
+    expected = lk.loglik(model.replace("q[g]", "q") + "; reset g", data, point)
+    assert lk.loglik(model, data, point) == pytest.approx(expected, abs=1e-7)
+
+
+def instructions(model, size):
+    keys = np.arange(2 * size) % size
+    rows = density_of(model, {"g": keys, "f": keys[::-1], "y": keys % 3}).routines.rows
+    routines = [one.routine for one in rows.sums] if hasattr(rows, "sums") else [rows]
+    return sum(lowered(routine, current_target()).text.count("\n") for routine in routines)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ITEMS,
+        "y ~ normal(c[g] + c[f], s)",
+        "g ~ categorical(softmax(each(c[g]) + y*each(d[g])))",
+        "g ~ categorical(softmax(b*q)); state q[g] = 0; next q[g] = q[g] + alpha*(y - q[g])",
+    ],
+)
+def test_the_machine_code_does_not_grow_with_the_levels(model):
+    assert instructions(model, 400) <= instructions(model, 150)
+
+
+def test_a_state_that_depends_on_too_many_parameters_is_refused():
+    data = {"g": np.arange(600) % 300, "y": np.arange(600) % 7}
+    with pytest.raises(lk.ModelError, match=r"up to 301 parameters each.*limit is 25,000"):
+        lk.fit("y ~ normal(m, s); state m = 0; next m = r*m + c[g]", data)
