@@ -193,3 +193,13 @@ def test_resamples_are_refitted_each_with_its_own_levels():
     point, _, status, _ = refit(problem, starts_of(fitted), np.zeros(2, int), 0)
     np.testing.assert_allclose(point[-1], [regression(data.iloc[these])[0][-1] for these in rows], rtol=1e-6)
     assert list(status) == [0, 2]
+
+
+def test_a_contrast_between_two_of_a_thousand_levels_has_its_exact_interval():
+    data = forgetting(1000)
+    estimates, _, inverse = regression(data)
+    contrast = np.zeros(1001)
+    contrast[[3, 700]] = 1, -1
+    half = stats.norm.ppf(0.975) * np.sqrt(contrast @ inverse @ contrast)
+    found = lk.fit("z ~ normal(a[id] + b*t, 1)", data).derive("a[3] - a[700]")
+    assert (found.lower, found.upper) == pytest.approx(contrast @ estimates + np.array([-half, half]), abs=1e-4)

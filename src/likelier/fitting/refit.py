@@ -89,7 +89,9 @@ def refit(density: Density, starts: Starts, parents: Ints, seed: int) -> Refits:
     density, (points, searched, doubted), count = density.loosened(), starts.of(parents), len(parents)
     found = Refits(points.copy(), np.full(count, np.inf), np.full(count, FAILED), np.zeros(points.shape, np.int64))
     is_smooth = density.has_formula and not (density.is_approximate or density.has_kinks or density.space.rough.any())
-    if is_smooth and density.size and len(lanes := np.flatnonzero(~searched & ~doubted.any(axis=0))):
+    # With many levels, one of them is nearly always on a bound or an edge.
+    is_small = density.size > 0 and not density.layout.shape.has_levels
+    if is_smooth and is_small and len(lanes := np.flatnonzero(~searched & ~doubted.any(axis=0))):
         # Most data sets have a plain maximum nearby, which needs neither the barrier nor the verdict's experiments.
         runs = descend(density.without_barrier(), points[:, lanes], lanes, steps=12, damping=1e-7)
         inside = ((runs.point > density.lower[:, lanes]) & (runs.point < density.upper[:, lanes])).all(axis=0)
