@@ -1,4 +1,8 @@
-"""Runs long work in blocks of a fixed size, here or on an executor, so that results never depend on who ran them."""
+"""Runs long work in blocks of a fixed size, so that results never depend on who ran them.
+
+The blocks run here, on a `concurrent.futures` executor or on a Dask client. What they share is pickled once and kept
+by each worker, with the kernels that it compiles for it.
+"""
 
 import importlib
 import os
@@ -22,6 +26,14 @@ Result = TypeVar("Result")
 Watcher: TypeAlias = Callable[[str, int, int], None]
 
 _WATCHER: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+# Blocks sent ahead for each worker: enough that none waits for a slow one, and few enough to bound the memory.
+_AHEAD = 4
+# A cluster may have no workers yet, and one that scales by its queue must see some work.
+_LEAST_AHEAD_ON_DASK = 64
+_JOBS_KEPT = 2
+_JOBS: dict[str, Callable[[Any], Any]] = {}
+# Building graphs is not thread-safe, and one block already keeps all of a process's cores busy.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 @contextmanager
@@ -56,17 +68,6 @@ def run_blocks(
             if watcher:
                 watcher(description, done, len(blocks))
             yield result
-
-
-# Blocks sent ahead for each worker: enough that none waits for a slow one, and few enough to bound the memory.
-_AHEAD = 4
-# A cluster may have no workers yet, and one that scales by its queue must see some work.
-_LEAST_AHEAD_ON_DASK = 64
-_JOBS_KEPT = 2
-
-_JOBS: dict[str, Callable[[Any], Any]] = {}
-# Building graphs is not thread-safe, and one block already keeps all of a process's cores busy.
-_ONE_AT_A_TIME = threading.RLock()
 
 
 class _UnknownJob:

@@ -62,12 +62,12 @@ def regular_loglik_of_mixture(y):
     return -found.fun - len(y) / 2 * np.log(2 * np.pi)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_regular_maximum_is_found_among_spikes(seed):
+@pytest.mark.parametrize(("sd", "seed"), [("s{}", 0), ("s{}", 1), ("exp(s{})", 0)])
+def test_a_regular_maximum_is_found_among_spikes(sd, seed):
     """A component can shrink onto any value of a sample. Runs on their way there must not crowd out the rest."""
     y = np.random.default_rng(seed).normal(np.repeat([0, 4], 15), 1, (20, 30)).round(1)
     data = {"id": np.arange(20).repeat(30), "y": y.ravel()}
-    fits = lk.fit("y ~ mixture(w, normal(m1, s1), normal(m2, s2))", data, by="id", seed=seed)
+    fits = lk.fit(f"y ~ mixture(w, normal(m1, {sd.format(1)}), normal(m2, {sd.format(2)}))", data, by="id", seed=seed)
     assert list(fits.status) == ["ok"] * 20
     # A narrow component on six rows or more is regular too, and may fit better.
     assert (fits.loglik > np.array([regular_loglik_of_mixture(sample) for sample in y]) - 1e-4).all()

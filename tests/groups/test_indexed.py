@@ -203,3 +203,10 @@ def test_a_contrast_between_two_of_a_thousand_levels_has_its_exact_interval():
     half = stats.norm.ppf(0.975) * np.sqrt(contrast @ inverse @ contrast)
     found = lk.fit("z ~ normal(a[id] + b*t, 1)", data).derive("a[3] - a[700]")
     assert (found.lower, found.upper) == pytest.approx(contrast @ estimates + np.array([-half, half]), abs=1e-4)
+
+
+def test_levels_that_trade_off_against_a_shared_factor_are_flagged_with_it():
+    data = forgetting(8)
+    fit = lk.fit("z ~ normal(m*a[id] + b[id]*t, 1)", data)
+    assert set(fit.flagged) == {"m", *(f"a[{level}]" for level in range(8))}
+    assert 1e-2 < abs(fit.params["m"]) < 1e2

@@ -25,10 +25,9 @@ from likelier.model.function import unavailable
 from likelier.model.likelihood import WEIGHT, Likelihood
 from likelier.model.prediction import RESIDUAL_SD
 from likelier.model.sample import Sample
-from likelier.optimize.explore import Mover
 from likelier.optimize.finish import from_rough_start, from_start
 from likelier.optimize.objective import Objective, Runs
-from likelier.optimize.search import Search, search
+from likelier.optimize.search import Mover, Search, search
 from likelier.optimize.verdict import Verdicts, judge
 from likelier.tables.spelling import number_label
 from likelier.tables.table import Table

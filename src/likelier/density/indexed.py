@@ -21,10 +21,9 @@ from likelier.language.binding import of_one_level
 from likelier.model.likelihood import WEIGHT, Likelihood, likelihood_of
 from likelier.model.sample import Sample
 from likelier.optimize.descend import evaluate
-from likelier.optimize.explore import Mover
 from likelier.optimize.levelwise import judge_by_level, level_optima, minimise_by_level, search_by_level
 from likelier.optimize.objective import Objective, Runs
-from likelier.optimize.search import Search
+from likelier.optimize.search import Mover, Search
 from likelier.optimize.separable import Members, Separable
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import Verdicts

@@ -16,6 +16,8 @@ from likelier.model.population import NEGLIGIBLE_SHARE, with_effects, without_gr
 from likelier.model.prediction import RESIDUAL_SD, Design, design_of, on_new_table, predict, simulate_columns, validity
 from likelier.tables import Table
 
+PREDICTED = ("group", "population", "typical")
+
 
 def predicted(fitted: Fitted, design: Design, units: Ints, effects: str | None) -> dict[str, Any]:
     """`units` gives the fit's unit for each of the design's. The last column says which rows are valid."""
@@ -95,9 +97,6 @@ def _padded(values: Any, rows: Ints, length: int) -> Any:
     column = np.zeros(length, bool) if kind == "b" else np.full(length, None if kind == "O" else np.nan)
     column[rows] = values
     return column
-
-
-PREDICTED = ("group", "population", "typical")
 
 
 def _by_row(design: Design, units: Ints) -> Ints:

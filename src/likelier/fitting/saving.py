@@ -1,6 +1,6 @@
 """A fit as values that JSON can hold, and back. docs/saving.md describes them, and is a promise to users.
 
-Only what a user could name is stored. The solver's own state is made again by evaluating at the saved points.
+Only what a user could name is stored. The optimiser's own state is made again by evaluating at the saved points.
 """
 
 from __future__ import annotations
@@ -27,8 +27,7 @@ from likelier.language.unparse import resolved
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs
-from likelier.optimize.pool import SAME
-from likelier.optimize.search import Sought
+from likelier.optimize.search import SAME, Sought
 from likelier.optimize.verdict import STATUSES, Trouble, Verdicts
 from likelier.tables import Table
 from likelier.tables.records import json_number, json_numbers

@@ -28,6 +28,8 @@ from likelier.model.sample import Sample
 from likelier.tables import Table
 from likelier.tables.spelling import as_number
 
+NO_TRIALS = "The rows hold no trials, so there is nothing to fit."
+
 
 @dataclass(frozen=True, eq=False)
 class Setup:
@@ -169,9 +171,6 @@ def density_of(likelihood: Likelihood, sample: Sample, table: Table) -> Density:
         if not one_level(likelihood).members.is_shared.all():
             return Indexed(likelihood, sample, table)
     return Compiled(likelihood, sample, table)
-
-
-NO_TRIALS = "The rows hold no trials, so there is nothing to fit."
 
 
 class Study(NamedTuple):

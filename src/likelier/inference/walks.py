@@ -30,6 +30,9 @@ from likelier.optimize.verdict import DIVERGED, OK, UNBOUNDED, UNIDENTIFIED, Tro
 _WITHIN_REACH = 10.0
 _DRAWS = 18
 _MOST_EXTREMES = 12
+# Nanoseconds for one evaluation of all the points that one lane scans.
+_SCAN_COST = 1e8
+_NUMBERS_AT_ONCE = 1_000_000
 
 
 def _departure(
@@ -44,7 +47,7 @@ def _departure(
 ) -> Departure:
     """Two lanes for each item, downwards and upwards. `bounds` is (2, items), and `gradient` by the `involved`."""
     verdicts, space = fitted.estimates.verdicts, fitted.density.space
-    # Just inside any edge, where the solver can go on from.
+    # Just inside any edge, where the optimiser can go on from.
     point, error = verdicts.runs.point[:, units], delta_error(gradient, covariance_among(fitted, units, involved))
     covariance = np.nan_to_num(fitted.covariance[units[:, None], involved.T])
     sizes = (space.scale[involved], np.take_along_axis(space.reach(point), involved, axis=0))
@@ -216,11 +219,6 @@ def _at_extremes(
     asking, chosen = paired(units[lanes], owners[usable])
     within = values[chosen] < (start.value + start.fall)[lanes[asking]] + 1e-3
     return Regions(lanes[asking[within]], points[:, usable[chosen[within]]])
-
-
-# Nanoseconds for one evaluation of all the points that one lane scans.
-_SCAN_COST = 1e8
-_NUMBERS_AT_ONCE = 1_000_000
 
 
 class Regions(NamedTuple):

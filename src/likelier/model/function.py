@@ -17,6 +17,9 @@ from likelier.tables import Table, number_label
 
 # From the parameters to the log-likelihood of some rows: one number, or one for each row.
 Call: TypeAlias = Callable[[Sequence[float]], Any]
+_DATA = ("data", "df", "d", "dat", "table", "rows", "frame")
+_PARAMS = ("params", "parameters", "pars", "theta")
+_FORMS = 'Write it as "loglik(params, data)", or name each argument like a parameter or a column.'
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,11 +155,6 @@ def _checked(function: Function, result: Any, count: int) -> Any:
     raise ModelError(
         f"{function.name} returned an array of shape {numbers.shape}. {wanted} Give 0 for a row that is not scored."
     )
-
-
-_DATA = ("data", "df", "d", "dat", "table", "rows", "frame")
-_PARAMS = ("params", "parameters", "pars", "theta")
-_FORMS = 'Write it as "loglik(params, data)", or name each argument like a parameter or a column.'
 
 
 class Params(dict[str, Any]):

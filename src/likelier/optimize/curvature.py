@@ -22,6 +22,7 @@ from likelier.kernel.tracing import Array
 SHARED = -1
 # LAPACK takes one matrix at a time, and raises on a singular one. Up to these sizes, working across lanes is quicker.
 _MOST_INVERTED, _MOST_SOLVED = 12, 32
+_ROUNDING = 1e-14
 
 # From (lanes, size, size) matrices to their inverses, and which of these mean something.
 Inverter: TypeAlias = Callable[[Floats], tuple[Floats, Flags]]
@@ -220,7 +221,11 @@ class Arrow(Shape):
         own, border, corner = self._blocks(self._in_units(entries, unit))
         own, taken = partial_inverse(own, True, least)
         rates = -np.einsum("opvl,spvl->osvl", own, border)
-        shared, definite = invert((corner + np.einsum("sovl,otvl->stl", border, rates)).transpose(2, 0, 1))
+        schur, root = corner + np.einsum("sovl,otvl->stl", border, rates), np.sqrt(np.abs(corner.diagonal().T))
+        # Where the levels make up for a shared parameter in full, what remains is rounding.
+        shared, definite = invert(
+            np.where(np.abs(schur) < _ROUNDING * root * root[:, None], 0.0, schur).transpose(2, 0, 1)
+        )
         following = self._spread(rates, np.broadcast_to(np.eye(len(corner))[:, :, None], corner.shape))
         within = np.zeros((len(entries) + 2, entries.shape[1]))
         within[self._own] = own

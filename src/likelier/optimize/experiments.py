@@ -1,7 +1,8 @@
-"""Finds the parameters that diverge: a faint pull towards ordinary values is slackened, and they follow it for ever.
+"""Two experiments on a point that its Hessian does not settle: a penalty path, and probes of each parameter.
 
+A faint penalty on distance from ordinary values is relaxed, and the parameters that diverge follow it for ever.
 Where a minimum is attained, even along a flat ridge, the point settles as the pull fades. Where it is only approached,
-each hundredfold slackening lets the point go about as much further as the last did.
+each hundredfold relaxation lets the point go about as much further as the last did.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,10 @@ from likelier.optimize.starts import draw
 _FRESH_STARTS = 8
 # Curvature in a parameter goes as its inverse square, and underflows not far beyond this many times its scale.
 _END_OF_RANGE = 1e120
+# In units of a parameter's reach. The short ones find ridges that bounds cut short.
+_MOVES = np.array([-0.2, 0.2, -0.02, 0.02, -0.002, 0.002])
+# A move that costs less than this times its square implies a standard error of over a hundred times the reach.
+_FLAT = 2.5e-5
 
 
 class Runaways(NamedTuple):
@@ -97,12 +102,6 @@ def _nearer_start(objective: Objective, runs: Runs, strength: Floats) -> Runs:
     return runs.replaced(far[on_ridge], pulled[on_ridge])
 
 
-# In units of a parameter's reach. The short ones find ridges that bounds cut short.
-_MOVES = np.array([-0.2, 0.2, -0.02, 0.02, -0.002, 0.002])
-# A move that costs less than this times its square implies a standard error of over a hundred times the reach.
-_FLAT = 2.5e-5
-
-
 class Probed(NamedTuple):
     """Per lane: the parameters that move at no cost, those that cost much to shrink, and the lowest of all probes.
 
@@ -118,6 +117,7 @@ class Probed(NamedTuple):
 
 
 def probe(objective: Objective, runs: Runs) -> Probed:
+    """Moves each parameter a little and refits the others, to see what the move costs."""
     space, shape = objective.space, (len(runs), objective.size, len(_MOVES))
     lane, parameter, index = np.indices(shape).reshape(3, -1)
     move, units, here = _MOVES[index], runs.units[lane], runs.point[parameter, lane]

@@ -10,13 +10,11 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, offsets, ranges, scattered
 from likelier.optimize.descend import descend, evaluate, of_lanes
-from likelier.optimize.explore import Mover
 from likelier.optimize.finish import finish
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Objective, Runs, one_after_another
-from likelier.optimize.pool import KEPT, SAME
-from likelier.optimize.quadratic import quadratic_at, spiking
-from likelier.optimize.search import Search, Sought, search
+from likelier.optimize.quadratic import NEGLIGIBLE, quadratic_at, spiking
+from likelier.optimize.search import KEPT, SAME, Mover, Search, Sought, search
 from likelier.optimize.separable import Held, Profiled, Separable, profiled_at
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import (
@@ -25,6 +23,7 @@ from likelier.optimize.verdict import (
     OK,
     STATUS_OF,
     UNBOUNDED,
+    UNIDENTIFIED,
     Trouble,
     Verdicts,
     errors_at,
@@ -91,7 +90,13 @@ def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
     outer = evaluate(profile, profile.shared_points, lanes, smoothing).changed(profile.layout.converged, runs.converged)
     point, failed, of_shared = outer.point, outer.value == np.inf, np.zeros(outer.point.shape, np.int64)
     if profile.size:
-        outer, point, _, status, of_shared, _ = judge(profile, outer)
+        here = _remoteness(profile, profile.points)
+        judged, point, _, status, of_shared, _ = judge(profile, outer)
+        # Along a ridge the experiments draw the shared parameters towards 0, which may send the levels' own far out.
+        on_ridge = (status == UNIDENTIFIED) & np.isin(of_shared, (Trouble.NONE, Trouble.FLAT)).all(axis=0)
+        if (on_ridge := on_ridge & (outer.value < judged.value + NEGLIGIBLE)).any():
+            on_ridge &= here < _remoteness(profile, profile.solve(judged.point, lanes)[1].point)
+        point, outer = np.where(on_ridge, outer.point, point), judged.replaced(on_ridge, outer[on_ridge])
         failed = status == FAILED
     around, inside = held, own = profile.solve(outer.point, lanes)
     # Where the shared parameters have gone onto an edge, the curvature can be had only from just inside it.
@@ -116,6 +121,12 @@ def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
         np.zeros((len(runs), 0, 0)),
     )
     return verdicts.with_covariance(inverse.matrix()) if with_errors else verdicts
+
+
+def _remoteness(profile: Profiled, points: Floats) -> Floats:
+    """For each unit, the most times its ordinary size that a parameter of these cells lies from its origin."""
+    space = profile.inner.space
+    return np.maximum.reduceat((space.reach(points) / space.scale[:, None]).max(axis=0), profile.first)
 
 
 def _relaxed(whole: Separable, points: Floats, units: Ints) -> Runs:

@@ -51,7 +51,9 @@ class _Parabola(NamedTuple):
 
 def step(slots: Array, at: Layout, smoothed: bool, scoring: bool, penalised: bool) -> list[tuple[slice | int, Array]]:
     """The slots to change, with their new values."""
-    now = _judge(slots, at, slots[at.evaluation] + pull(slots, at) if penalised else slots[at.evaluation], smoothed)
+    now = _judge(
+        slots, at, slots[at.evaluation] + penalty_at(slots, at) if penalised else slots[at.evaluation], smoothed
+    )
     parabola = _parabola(slots, at, now)
     damping = _damping(slots, at, now, parabola)
     (move, *drift), undamped = _newton(slots, at, now, parabola, damping, smoothed)
@@ -213,7 +215,7 @@ def distance(point: Array, origin: Array, scale: Array, two_sided: Array) -> Arr
     return np.log(1 + ratio * ratio) + np.where(two_sided, np.log(1 + 1e4 / (ratio * ratio)), 0.0)
 
 
-def pull(slots: Array, at: Layout) -> Array:
+def penalty_at(slots: Array, at: Layout) -> Array:
     """The evaluation of the summed distance at the trial. Its curvature is an upper bound, and so never negative."""
     offset, scale, strength = slots[at.trial] - slots[at.origin], slots[at.scale], slots[at.penalty]
     two_sided = slots[at.logarithmic] == TWO_SIDED

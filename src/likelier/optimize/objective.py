@@ -258,7 +258,7 @@ class Objective(ABC):
         return self
 
     def stages(self, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
-        """Routines that do what `evaluate` does, if the solver's step can run in one loop with them."""
+        """Routines that do what `evaluate` does, if the optimiser's step can run in one loop with them."""
         return None
 
     def without_barrier(self) -> Objective:

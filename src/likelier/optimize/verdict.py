@@ -33,6 +33,11 @@ from likelier.optimize.quadratic import (
 
 STATUSES = ("ok", "boundary", "unidentified", "diverged", "unbounded", "failed")
 OK, BOUNDARY, UNIDENTIFIED, DIVERGED, UNBOUNDED, FAILED = range(len(STATUSES))
+STATUS_OF = np.array([OK, OK, BOUNDARY, BOUNDARY, BOUNDARY, UNIDENTIFIED, DIVERGED, DIVERGED, DIVERGED, UNBOUNDED])
+# The faintest barrier is so stiff that rounding hides the curvature along its edge, which is measured under this one.
+FIRM_SMOOTHING = 1e-5
+# In units of both parameters' reach: one that follows another at this rate shares its trouble.
+_FOLLOWS = 1e-3
 
 
 class Trouble(IntEnum):
@@ -50,16 +55,8 @@ class Trouble(IntEnum):
     SPIKE = 9
 
 
-STATUS_OF = np.array([OK, OK, BOUNDARY, BOUNDARY, BOUNDARY, UNIDENTIFIED, DIVERGED, DIVERGED, DIVERGED, UNBOUNDED])
-
-# The faintest barrier is so stiff that rounding hides the curvature along its edge, which is measured under this one.
-FIRM_SMOOTHING = 1e-5
-# In units of both parameters' reach: one that follows another at this rate shares its trouble.
-_FOLLOWS = 1e-3
-
-
 class Verdicts(NamedTuple):
-    """Per lane. `point` and `value` lie exactly on any edge; `runs` is just inside, where the solver can go on from.
+    """Per lane. `point` and `value` lie exactly on any edge; `runs` is just inside, where the optimiser can go on from.
 
     `covariance` is the inverse Hessian, NaN for parameters in trouble, and conditional on those at a bound or edge.
     """

@@ -15,9 +15,8 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Cases, Density, Loss
-from likelier.density.callback.differences import LossAt, moved
+from likelier.density.callback.differences import LossAt, moved, rounding_of, space_of
 from likelier.density.callback.edges import Lane, Spot
-from likelier.density.callback.scales import rounding_of, space_of
 from likelier.errors import ModelError, listing, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
 from likelier.kernel.routine import Workspace
@@ -36,7 +35,7 @@ TRIALS = symbol("the trials", BY_ROW, (0.0, math.inf))
 # Nanoseconds, as for a function that calls scipy.stats. Timing the function would make results depend on the clock.
 _PER_CALL, _PER_ROW = 80_000, 50
 _UNITS_KEPT, _UNITS_TRIED, _UNITS_TESTED, _DRAWS = 256, 8, 3, 200
-# Beyond this, the solver's sums would overflow.
+# Beyond this, the optimiser's sums would overflow.
 _LARGEST = 1e200
 
 

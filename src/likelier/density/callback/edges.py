@@ -18,6 +18,11 @@ from likelier.density.callback.differences import Differences, Jet, LossAt, move
 
 # As shares of a parameter's size: how exactly the edge is found, and how near a point must be to count as on it.
 _EXACT, _TOUCHING = 2.0**-51, 2.0**-40
+# As a share of a parameter's size.
+_LONGEST_STEP = 2.0**-7
+# Each further edge multiplies the calls.
+_MOST_PIVOTS = 3
+_REPAIRS = (1e-6, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.95, 2.0, 5.0)
 
 
 class Pivot(NamedTuple):
@@ -84,13 +89,6 @@ def settled(loss: LossAt, point: Sequence[float], pivots: Sequence[Pivot]) -> Sp
         else:
             invalid = middle
     return best
-
-
-# As a share of a parameter's size.
-_LONGEST_STEP = 2.0**-7
-# Each further edge multiplies the calls.
-_MOST_PIVOTS = 3
-_REPAIRS = (1e-6, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.95, 2.0, 5.0)
 
 
 class Slopes(NamedTuple):

@@ -23,6 +23,12 @@ _ENOUGH, _SPARE = 1e-4, 1.5e6
 
 
 Rules = TypeVar("Rules", bound=Quadrature)
+# Errors of integration, in log-likelihood units: one that leaves no doubt, and one that leaves no maximum.
+EXACT, _HOPELESS = 1e-3, 0.5
+# Rounds a kink that the effects sweep over, for the curvature that lies in it and between the nodes.
+_SWEPT_SMOOTHING = 0.05
+# A parameter this many times its expected size may be on its way to infinity.
+FAR = 30
 
 
 def refined(
@@ -106,14 +112,6 @@ def _other_peaks(integrands: Integrands, peaks: Peaks) -> tuple[Peaks, Flags, Fl
         relative = np.where(distance > 2, np.exp(log_mass - log_mass[each, best, None]), 0.0)
     rival = np.nan_to_num(relative).argmax(axis=1)
     return peaks, best > 0, np.nan_to_num(relative[each, rival]), distance[each, rival]
-
-
-# Errors of integration, in log-likelihood units: one that leaves no doubt, and one that leaves no maximum.
-EXACT, _HOPELESS = 1e-3, 0.5
-# Rounds a kink that the effects sweep over, for the curvature that lies in it and between the nodes.
-_SWEPT_SMOOTHING = 0.05
-# A parameter this many times its expected size may be on its way to infinity.
-FAR = 30
 
 
 def reviewed(marginal: Quadrature, verdicts: Verdicts) -> Verdicts:

@@ -1,4 +1,10 @@
-"""A batch of integrands, each one group at one point of the parameters, and where each has its peak."""
+"""Integrates over each group's effects, with nodes placed at the integrand's peak, and differentiates the result.
+
+For h = -log(likelihood × prior), -log ∫ exp(-h) has the gradient E[∇h] and the Hessian E[∇²h] - Cov[∇h], under the
+posterior. With much data in a group, those two terms are large and nearly cancel. So the nodes are taken to move
+with the peak as the parameters change, which leaves the integral as it is and removes the large part of both. The
+gradient also follows the peak's width, and is then that of the rule's own value, however coarse the rule.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +32,10 @@ _WORKSPACE = 400_000
 _CENTRING_SMOOTHING = 0.3
 # The least precision, against the prior's 1, that is believed of a peak. A flatter top says nothing of its width.
 _FLATTEST = 0.5
+# In the peak's widths: the step over which exact Hessians are differenced, for the change of that width.
+_STEP = 1e-4
+# A node with less weight than this, relative to the heaviest, is left out, and its slopes may overflow.
+_WEIGHTLESS = 1e-30
 
 
 @dataclass(frozen=True)
@@ -155,12 +165,6 @@ def find_peaks(integrands: Integrands, starts: Floats, persist: bool = True) -> 
 
 def _spread(runs: Runs) -> Floats:
     return inverse_root(runs.hessian.transpose(1, 2, 0), _FLATTEST)
-
-
-# In the peak's widths: the step over which exact Hessians are differenced, for the change of that width.
-_STEP = 1e-4
-# A node with less weight than this, relative to the heaviest, is left out, and its slopes may overflow.
-_WEIGHTLESS = 1e-30
 
 
 class Piece(NamedTuple):
