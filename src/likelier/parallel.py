@@ -8,11 +8,9 @@ import importlib
 import os
 import pickle
 import threading
-import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
@@ -87,7 +85,7 @@ def _run(job: str, shared: bytes | None, block: bytes) -> Any:
 
 def results(work: Callable[[Any], Any], blocks: Sequence[Any], executor: Any) -> Generator[Any, None, None]:
     """Each block's result, in order. On an error, an interrupt or `close`, the blocks not yet begun are cancelled."""
-    job = uuid.uuid4().hex
+    job = os.urandom(16).hex()
     try:
         yield from (_on_dask if hasattr(executor, "nthreads") else _on_pool)(job, pickle.dumps(work), blocks, executor)
     finally:
@@ -97,6 +95,8 @@ def results(work: Callable[[Any], Any], blocks: Sequence[Any], executor: Any) ->
 @contextmanager
 def _explaining(client: Any) -> Iterator[None]:
     """Turns a failure of the cluster into a message. An error of the work itself passes."""
+    from concurrent.futures import CancelledError
+
     distributed = importlib.import_module("distributed")
     try:
         yield
@@ -141,6 +141,8 @@ def _on_dask(job: str, shared: bytes, blocks: Sequence[Any], client: Any) -> Gen
 
 
 def _on_pool(job: str, shared: bytes, blocks: Sequence[Any], executor: Any) -> Generator[Any, None, None]:
+    from concurrent.futures import FIRST_COMPLETED, Future, wait
+
     # The interface neither counts workers nor addresses one. So the first blocks carry the shared work, and a later
     # block that meets a worker without it is sent again with it.
     workers = getattr(executor, "_max_workers", None) or getattr(executor, "num_workers", None) or os.cpu_count() or 1

@@ -1,7 +1,7 @@
 """Two experiments on a point that its Hessian does not settle: a penalty path, and probes of each parameter.
 
 A faint penalty on distance from ordinary values is relaxed, and the parameters that diverge follow it for ever.
-Where a minimum is attained, even along a flat ridge, the point settles as the pull fades. Where it is only approached,
+Where a minimum is attained, even along a flat ridge, the point settles as the penalty fades. Where it is only approached,
 each hundredfold relaxation lets the point go about as much further as the last did.
 """
 
@@ -38,30 +38,30 @@ class Runaways(NamedTuple):
 def runaways(objective: Objective, runs: Runs) -> Runaways:
     space = objective.space
     weakest = np.maximum(1e-7, 100 * noise(objective, runs))
-    tight = _onwards(objective, _nearer_start(objective, runs, 1e4 * weakest), 1e4 * weakest)
-    middle = _onwards(objective, tight, 1e2 * weakest)
-    slack = _onwards(objective, middle, weakest)
-    freed = _onwards(objective, slack, None)
+    strong = _onwards(objective, _nearer_start(objective, runs, 1e4 * weakest), 1e4 * weakest)
+    middle = _onwards(objective, strong, 1e2 * weakest)
+    weak = _onwards(objective, middle, weakest)
+    freed = _onwards(objective, weak, None)
 
     best = better(runs, freed, -0.5 * NEGLIGIBLE)
     two_sided = (space.positive | space.divisor)[:, None]
     with np.errstate(all="ignore"):
         origin, scale = space.origin[:, None], space.scale[:, None]
-        stops = [distance(stop.point, origin, scale, two_sided) for stop in (tight, middle, slack, best)]
+        stops = [distance(stop.point, origin, scale, two_sided) for stop in (strong, middle, weak, best)]
         first, second, _ = np.diff(stops, axis=0)
         going = (second > 0.01) & (second.sum(axis=0) > np.maximum(0.03, 0.1 * first.sum(axis=0)))
-        # A faint minimum near by is also reached only as the pull fades, but without leaving ordinary values.
-        going &= (np.abs(slack.point - origin) > 0.5 * scale) | (two_sided & (slack.point**2 < middle.point**2))
+        # A faint minimum near by is also reached only as the penalty fades, but without leaving ordinary values.
+        going &= (np.abs(weak.point - origin) > 0.5 * scale) | (two_sided & (weak.point**2 < middle.point**2))
         # If the penalty has dragged the point into another basin, the experiment says nothing.
-        dragged = evaluate(objective, tight.point, runs.units).value - runs.value
+        dragged = evaluate(objective, strong.point, runs.units).value - runs.value
         going &= freed.value - runs.value <= np.maximum(10 * weakest, 0.05 * dragged)
         # A run that floating point has stopped cannot follow the last stages, but has shown where it was going.
         beyond = np.abs(best.point) > _END_OF_RANGE * scale
         going |= beyond | (beyond.any(axis=0) & (stops[3] - stops[0] > 0.3))
     # A change point drifts freely between two data points, but gains nothing beyond the last.
     going &= ~(space.rough & space.location)[:, None]
-    end = np.where(beyond.any(axis=0), best.point, slack.point)
-    vanishing = going & two_sided & (np.abs(end) < np.abs(tight.point))
+    end = np.where(beyond.any(axis=0), best.point, weak.point)
+    vanishing = going & two_sided & (np.abs(end) < np.abs(strong.point))
     rising = going & ~vanishing & (end > space.origin[:, None])
     return Runaways(best, rising, going & ~vanishing & ~rising, vanishing)
 
