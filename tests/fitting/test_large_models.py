@@ -2,16 +2,28 @@
 
 import numpy as np
 import pytest
+from random_expressions import COLUMN, PARAMETERS, random_expression
 from scipy import special, stats
 
 import likelier as lk
 from likelier.density.compiled import Compiled
 from likelier.density.routines import routines_of
+from likelier.density.wide import Term, WideSum
+from likelier.graph import derivatives
+from likelier.graph.derivatives import differentiate
+from likelier.graph.elementary import square
+from likelier.graph.expr import BY_PARAMETER, BY_ROW, symbol, total
+from likelier.graph.lookup import pick
+from likelier.graph.walk import Evaluator, substitute
 from likelier.kernel.native import current_target
+from likelier.kernel.routine import Rows
 from likelier.kernel.run import lowered
 from likelier.language.binding import bind
 from likelier.model.preparation import prepare
+from likelier.model.sample import Sample
 from likelier.optimize.descend import evaluate
+from likelier.special.stable import softmax
+from likelier.special.trigonometric import sin
 from likelier.tables import as_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
@@ -236,3 +248,53 @@ def test_a_state_that_depends_on_too_many_parameters_is_refused():
     data = {"g": np.arange(600) % 300, "y": np.arange(600) % 7}
     with pytest.raises(lk.ModelError, match=r"up to 301 parameters each.*limit is 25,000"):
         lk.fit("y ~ normal(m, s); state m = 0; next m = r*m + c[g]", data)
+
+
+def test_too_many_parameters_for_one_hessian_are_refused():
+    data = {"g": np.arange(4000) % 2000, "h": np.arange(4000) // 4, "y": np.arange(4000) % 7}
+    with pytest.raises(lk.ModelError, match=r"3,001 parameters that must be estimated together. The limit is 2,500"):
+        lk.fit("y ~ normal(b[g] + c[h], s)", data)
+
+
+@pytest.mark.parametrize(("mean", "by_level"), [("b[g] + c[f]", True), ("log(exp(b[g])*exp(c[f]) + 1e-300)", False)])
+def test_two_large_indices_are_solved_together_if_they_need_a_search(mean, by_level):
+    model, data = f"y ~ normal({mean}, s); c[0] = 0", DATA | {"g": np.arange(ROWS) % 60}
+    assert bool(density_of(model, data).likelihood.structure.big_index) == by_level
+    design = np.hstack([np.eye(60)[data["g"]], np.eye(40)[F, 1:]])
+    expected = design @ np.linalg.lstsq(design, Y)[0]
+    assert lk.fit(model, data).predict()["predicted"].to_numpy() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("link", ["logistic", "Phi"])
+def test_the_criteria_of_a_rating_scale_are_drawn_in_order(link):
+    density = density_of(f"h ~ categorical(bands({link}(each(c[cut]) - b*z))); cut = cuts(h)")
+    (chain,) = density.space.chains
+    assert [density.symbols[index].name for index in chain] == [f"c[{level}]" for level in range(19)]
+
+
+def test_a_probability_that_is_looked_up_keeps_its_tails():
+    model = f"ok ~ bernoulli(p[k]); p = logistic(a*{list(range(1, 21))})"
+    assert lk.loglik(model, {"ok": [0], "k": [20]}, {"a": 50}) == pytest.approx(-1000)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_factored_hessian_is_the_one_that_is_written_out(seed, monkeypatch):
+    """The arguments of a random expression are a long sum, a lookup, and a sum that shares a wide node."""
+    rng, key = np.random.default_rng(seed), symbol("key", BY_ROW)
+    variables = [symbol(f"v{i}", BY_PARAMETER) for i in range(40)]
+    line = total(0.1 * x * sin(i * COLUMN) for i, x in enumerate(variables[:20]))
+    shares = softmax([x * COLUMN for x in variables[15:35]])
+    arguments = [
+        line,
+        pick(key, *variables[10:]),
+        total(x * share for x, share in zip(variables, shares, strict=False)),
+    ]
+    (root,) = substitute([random_expression(rng, 3)[0]], dict(zip(PARAMETERS, rng.permutation(arguments), strict=True)))
+    root += square(total(arguments))
+    point, columns = rng.uniform(-1, 1, 40), {key: rng.integers(30, size=50) * 1.0, COLUMN: rng.uniform(-1, 1, 50)}
+    wide, sample = WideSum([Term(root)], variables, 2, [], [], variables, []), Sample(columns, np.array([0, 50]))
+    rows = Rows([sample.column(x) for x in wide.columns], np.zeros(0), np.array([0]), np.array([50]))
+    monkeypatch.setattr(derivatives, "FEW", 10**6)
+    entries = Evaluator(differentiate(root, variables).entries)(columns | dict(zip(variables, point, strict=True)))
+    expected = [np.broadcast_to(x, 50).sum() for x in entries]
+    np.testing.assert_allclose(wide(point[:, None], rows)[0], expected, rtol=1e-9, atol=1e-10)

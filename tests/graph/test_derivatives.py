@@ -4,7 +4,7 @@ import pytest
 from random_expressions import COLUMN, PARAMETERS, random_expression
 
 from likelier.graph.derivatives import differentiate
-from likelier.graph.elementary import exp, logistic, plain_log, power, sqrt
+from likelier.graph.elementary import exp, logistic, plain_log, power, sqrt, square
 from likelier.graph.expr import BY_PARAMETER, symbol, where
 from likelier.graph.walk import Evaluator, evaluate, in_order, substitute
 from likelier.kernel.lowering import expanded
@@ -74,3 +74,9 @@ def test_the_range_of_a_tree_is_found_exactly():
     detect, guess = (symbol(name, BY_PARAMETER, (0.0, 1.0)) for name in "dg")
     assert tight_range(detect + (1 - detect) * guess) == (0, 1)
     assert tight_range(detect + guess) == (0, 2)
+
+
+def test_a_guarded_slope_has_its_own_slope_where_it_is_zero():
+    a, x = PARAMETERS[0], COLUMN
+    (slope,) = differentiate(square(a * x), [a], blanks=[x]).gradient
+    assert Evaluator(differentiate(slope, [a]).gradient)({a: np.float64(0), x: np.float64(3)}) == [18]

@@ -12,11 +12,11 @@ from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.density.routines import Routines, Variant, routines_of
 from likelier.density.summing import chunks
 from likelier.density.symbolic import Symbolic
-from likelier.density.wide import MOST_WRITTEN_OUT
 from likelier.graph.expr import Expr
 from likelier.kernel.lowering import operations
 from likelier.kernel.routine import Routine, Rows, Workspace
 from likelier.kernel.run import run
+from likelier.language import limits
 from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, Likelihood
 from likelier.model.sample import Sample
@@ -148,6 +148,6 @@ class Compiled(Symbolic):
 @lru_cache(maxsize=128)
 def _cost_per_row(likelihood: Likelihood) -> float:
     size = len(likelihood.parameters)
-    if size > MOST_WRITTEN_OUT:
+    if size > limits.WRITTEN_OUT:
         return 20 + 0.5 * operations(likelihood.roots) + 0.03 * size**2
     return 0.8 + 0.05 * operations(likelihood.roots) * (1 + size / 3) + 0.05 * size**2 * (1 + len(likelihood.states))

@@ -8,12 +8,14 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.density.summing import differentiated, summing_routine
-from likelier.density.wide import MOST_WRITTEN_OUT, Term, WideStage, WideSum
+from likelier.density.wide import Term, WideStage, WideSum
+from likelier.errors import ModelError
 from likelier.graph.elementary import plain_log
 from likelier.graph.expr import BY_INPUT, ONE, ZERO, Expr, symbol, total
 from likelier.graph.scan import changed
 from likelier.graph.walk import symbols
 from likelier.kernel.routine import Routine
+from likelier.language import limits
 from likelier.model.likelihood import COPIES, Likelihood
 from likelier.model.relaxation import SMOOTHING, relaxation_of
 from likelier.optimize.objective import layout
@@ -65,6 +67,12 @@ def _wide_squares(parts: list[Floats], constants: Floats) -> Floats:
 def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = False, order: int = 2) -> Routines:
     """With `is_pooled`, each row counts `COPIES` times. Derivatives beyond `order` are not computed, and come as 0."""
     parameters, relaxation = likelihood.parameters, relaxation_of(likelihood)
+    if len(parameters) > limits.DENSE:
+        raise ModelError(
+            f"The model has {len(parameters):,} parameters that must be estimated together. The limit is "
+            f"{limits.DENSE:,}.\nIt is {limits.PARAMETERS:,} where nearly all have one index, and each row and each "
+            "sequence of a state reads one level of it."
+        )
     size, at, order = len(parameters), layout(len(parameters)), 0 if variant == "values" else order
     squares = likelihood.squares and variant != "violation"
     loss = relaxation.violation if variant == "violation" else likelihood.loss
@@ -89,7 +97,7 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
     reads |= {SMOOTHING: at.trial_smoothing, EXACTNESS: at.trial_exactness}
     constants, copies = [*relaxation.sizes.values(), LEAST_VARIANCE], COPIES if is_pooled else ONE
 
-    if size > MOST_WRITTEN_OUT:
+    if size > limits.WRITTEN_OUT:
 
         def wide(terms: Sequence[Term], order: int = order, once: bool = False) -> WideSum:
             if not once:

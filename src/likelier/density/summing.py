@@ -31,7 +31,7 @@ def differentiated(
             raise ModelError(
                 f"The model's states depend on up to {max(slopes):,} parameters each, so with their derivatives "
                 f"{carried:,} numbers would go from row to row. The limit is {limits.CARRIED:,}.\n"
-                "If an index of these parameters stays the same through each sequence, name it after reset."
+                "If each level of an index has a history of its own, use a plain state and name the index after reset."
             )
     return Differentiated(states, variables, order, blanks)
 

@@ -25,8 +25,6 @@ from likelier.kernel.routine import BLOCK, Rows, Workspace
 from likelier.kernel.run import record
 from likelier.model.likelihood import STARTS_SEQUENCE
 
-# Up to this many variables, a Hessian that is written out is the quicker to compile and run.
-MOST_WRITTEN_OUT = 32
 # Numbers that the kernel hands over at once: enough for BLAS to reach its speed, few enough to stay in the cache.
 _NUMBERS_AT_ONCE = 2**20
 

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
@@ -20,7 +20,12 @@ FEW = 16
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Search(Primitive):
-    """The primitive of `position`, which is a different one for each list of codes."""
+    """The primitive of `position`, which is a different one for each list of codes.
+
+    `stores` counts the values of the picks that it expands into.
+    """
+
+    stores: int = field(kw_only=True)
 
 
 def _position(ordered: Floats, order: Ints, key: Any) -> Any:
@@ -39,7 +44,8 @@ def _bisected(ordered: Floats, order: Ints, key: Expr) -> Expr:
 def _position_among(codes: tuple[float, ...]) -> Primitive:
     order = np.argsort(codes)
     ordered = np.array(codes, float)[order]
-    return Search("position", partial(_position, ordered, order), expand=partial(_bisected, ordered, order))
+    expand, stores = partial(_bisected, ordered, order), len(codes) * (2 + len(codes).bit_length())
+    return Search("position", partial(_position, ordered, order), expand=expand, stores=stores)
 
 
 def position(key: Expr, codes: Sequence[float]) -> Expr:
@@ -65,11 +71,16 @@ def _pick(which: Any, *values: Any) -> Any:
 
 
 def _simplify_pick(which: Expr, *values: Expr) -> Expr | None:
-    return (*values, NAN)[_index(which.low, len(values))] if which.is_constant else None
+    if which.is_constant:
+        return (*values, NAN)[int(_index(which.low, len(values)))]
+    # One function of what is picked costs less than one of each value, and keeps its stable log and complement.
+    if values[0].op.partials and all(x.op is values[0].op and len(x.args) == 1 for x in values):
+        return values[0].op(pick(which, *(x.args[0] for x in values)))
+    return None
 
 
 # pick(which, *values) is the value at that position, or NaN if there is none.
-pick = Primitive(
+pick: Primitive = Primitive(
     "pick",
     _pick,
     lambda _, which, *values: (0, *(equal(which, index) for index in range(len(values)))),

@@ -6,9 +6,10 @@ often it runs.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from likelier.graph.walk import Evaluator
 
 # Values that NumPy steps at once: few enough to stay in the cache.
 _BLOCK = 8192
+# A truncated interval calls one loop at four ends, and their derivatives are asked for in turn.
+_RUNS_KEPT = 4
 
 
 class Recurrence(NamedTuple):
@@ -45,7 +48,7 @@ class Loop:
         self.name, self._define = name, define
         self.holders = [symbol(f"{name} argument {i}", BY_PARAMETER) for i in range(arity)]
         self._results: dict[Derivative, LoopResult] = {}
-        self._latest: tuple[list[Floats], dict[Derivative, Floats]] = ([], {})
+        self._latest: deque[tuple[list[Floats], dict[Derivative, Floats]]] = deque(maxlen=_RUNS_KEPT)
 
     def __call__(self, *operands: Operand) -> Expr:
         return self._result(())(*operands)
@@ -81,20 +84,19 @@ class Loop:
         return [*(flat | {state.symbol: state for state in reached(every, [*wanted, self.more])}).values()]
 
     def _evaluate(self, derivative: Derivative, values: Sequence[Any]) -> Any:
-        """One run gives every derivative, and they are asked for one after another, so the latest run is kept."""
+        """One run gives every derivative, and they are asked for one after another, so the latest runs are kept."""
         shape = np.broadcast_shapes(*map(np.shape, values))
         flat = [np.broadcast_to(value, shape).astype(float).ravel() for value in values]
-        arguments, results = self._latest
-        same = derivative in results and all(
-            np.array_equal(new, old, equal_nan=True) for new, old in zip(flat, arguments, strict=True)
-        )
-        if not same:
+        for arguments, results in self._latest.copy():
+            if derivative in results and all(map(partial(np.array_equal, equal_nan=True), flat, arguments)):
+                break
+        else:
             stepper = _stepper(self, max(len(derivative), 2) if derivative else 0)
             ends = np.empty((len(stepper.derivatives), flat[0].size))
             for begin in range(0, flat[0].size, _BLOCK):
                 stepper.run([column[begin : begin + _BLOCK] for column in flat], ends[:, begin : begin + _BLOCK])
             results = dict(zip(stepper.derivatives, ends, strict=True))
-            self._latest = (flat, results) if derivative else ([], {})
+            self._latest.extend([(flat, results)] if derivative else [])
         return results[derivative].reshape(shape).copy()[()]
 
 

@@ -11,9 +11,8 @@ from likelier.graph.expr import Expr
 from likelier.graph.lookup import load, pick, slots_of, store, stores
 from likelier.graph.loops import Loop, LoopResult
 from likelier.graph.walk import in_order, substitute
-from likelier.kernel.products import LogOfProduct, lone_log
 from likelier.kernel.routine import Routine
-from likelier.kernel.vector_ir import VectorIR
+from likelier.kernel.vector_ir import LogOfProduct, VectorIR, lone_log
 
 _ARITHMETIC = {expr.ADD: "fadd", expr.SUB: "fsub", expr.MUL: "fmul", expr.DIV: "fdiv"}
 _COMPARISONS = {expr.less: "olt", expr.at_most: "ole", expr.equal: "oeq"}

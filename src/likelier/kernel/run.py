@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.graph.lookup import pick
+from likelier.graph.lookup import Search, pick
 from likelier.graph.walk import in_order
 from likelier.kernel.interpret import interpret
 from likelier.kernel.lowering import Lowered, driver_ir, unrolled
@@ -49,8 +49,10 @@ _COMPILED: WeakKeyDictionary[Routine, dict[Target, _Compiled | None]] = WeakKeyD
 
 
 def lowered(routine: Routine, target: Target) -> Lowered:
-    size = sum(len(node.args) * (_PER_STORE if node.op is pick else 1) for node in in_order(routine.roots))
+    order = in_order(routine.roots)
+    size = sum(len(node.args) * (_PER_STORE if node.op is pick else 1) for node in order)
     size += len(routine.writes) + _PER_STORE * len(routine.records)
+    size += _PER_STORE * sum(node.op.stores for node in order if isinstance(node.op, Search))
     return taped(routine, target) if size > _LONGEST_UNROLLED else unrolled(routine, target.width)
 
 

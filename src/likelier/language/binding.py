@@ -57,6 +57,11 @@ def of_one_level(structure: Structure) -> Structure:
     return _structure(structure.outline, structure.roles, structure.facts, structure.indexing._replace(one_level=True))
 
 
+def without_big_index(structure: Structure) -> Structure:
+    """The same model and parameters, to be solved all together."""
+    return _structure(structure.outline, structure.roles, structure.facts, structure.indexing._replace(local=()))
+
+
 @lru_cache(maxsize=128)
 def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], indexing: Indexing) -> Structure:
     # Two passes, because a parameter's symbol carries its bounds, and these are expressions themselves.

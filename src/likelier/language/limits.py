@@ -1,10 +1,14 @@
-"""How large a model may be. Each limit is far above real use, and is there so that a refusal is quick."""
+"""How large a model may be. Each limit is there so that a refusal is quick."""
 
 LENGTH = 200_000  # characters of text
 STATEMENTS = 2_000
 NESTING = 50  # brackets and calls inside one another
 DEPTH = 120  # the same, counted through definitions
 PARAMETERS = 5_000
+DENSE = 2_500  # parameters in one Hessian: all, unless a big index is solved level by level
 LEVELS = 5_000  # of one index, state or categorical response
 CARRIED = 25_000  # numbers that go from row to row: the states' values, and their first and second derivatives
 SIZE = 100_000  # operations, once vectors and levels are written out
+
+# No limit, but a change of method: up to this many parameters, a Hessian is quicker with every entry written out.
+WRITTEN_OUT = 32

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from likelier.errors import ModelError
 from likelier.language import syntax
 from likelier.language.includes import with_include
-from likelier.language.parser import COMPARISONS, parse
+from likelier.language.parser import COMPARISONS, parse, tokenize
 from likelier.language.syntax import Apply, Index, Name, Number, Operation, Statement, Term, Text, Vector
-from likelier.language.tokens import tokenize
 
 OR, AND, NOT, COMPARISON, SUM, PRODUCT, SIGNED, POWER, ATOM = range(9)
 _LEVELS = {"or": OR, "and": AND, "not": NOT, "+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "^": POWER}

@@ -8,11 +8,11 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.graph.blanks import needs_blank
 from likelier.graph.expr import ZERO, Expr
-from likelier.graph.inverse import solved_for
 from likelier.graph.walk import substitute
 from likelier.language.responses import parts_by_column, sources, values_read
 from likelier.language.structure import Observation, Structure
 from likelier.model.likelihood import STARTS_SEQUENCE, Likelihood
+from likelier.model.recording import solved_for
 from likelier.model.sample import Sample
 from likelier.tables import Table
 

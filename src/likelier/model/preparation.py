@@ -16,8 +16,11 @@ from likelier.families.curve import Curve
 from likelier.graph.blanks import needs_blank, or_blank
 from likelier.graph.expr import ONE, ZERO, Expr, all_of, any_of
 from likelier.graph.walk import symbols
+from likelier.language import limits
+from likelier.language.binding import without_big_index
 from likelier.language.roles import ColumnFacts
 from likelier.language.structure import Structure
+from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
 from likelier.model.sample import Sample
 from likelier.tables import Table, number_label
@@ -147,6 +150,8 @@ def prepare(
         raise ModelError(f'method is "{method}". Use "mle" for maximum likelihood, or "lse" for least squares.')
     structure = by_group(structure)
     squares = method == "lse" or all(isinstance(one.family, Curve) for one in structure.scored)
+    if structure.big_index and _is_quicker_whole(structure, squares):
+        structure = without_big_index(structure)
     columns = read_columns(structure, table)
     if weights is not None:
         columns[WEIGHT] = table.column(weights).numbers()
@@ -175,6 +180,21 @@ def prepare(
         faults += _unsteady(structure, sample, words)
         faults += _unknown_beginnings(likelihood, sample, words)
     return Prepared(likelihood, sample, present, unscored, faults)
+
+
+def _is_quicker_whole(structure: Structure, squares: bool) -> bool:
+    """Level by level, each level has a Hessian with all the shared parameters, and their search refits all levels.
+
+    If they are many, that suits only a model that needs no search, or that has too many parameters for one Hessian.
+    """
+    assert structure.big_index
+    size, levels, local = len(structure.parameters), len(structure.big_index.levels), dict(structure.indexing.local)
+    shared = sum(structure.variables[leaf].name not in local for leaf in structure.parameters)
+    entries = levels * (shared + (size - shared) / levels) ** 2
+    if shared <= limits.WRITTEN_OUT or entries <= size**2:
+        return False
+    likelihood = likelihood_of(structure, squares, False, frozenset(), frozenset())
+    return entries > limits.PARAMETERS**2 or (size <= limits.DENSE and not has_one_peak(likelihood))
 
 
 def _refuse_ignored_counts(structure: Structure, table: Table) -> None:

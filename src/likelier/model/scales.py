@@ -8,13 +8,15 @@ sizes. So a change of units moves the start values exactly as it moves the optim
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, reduce
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, scattered
+from likelier.families.base import Limit
 from likelier.graph.derivatives import differentiate
-from likelier.graph.elementary import absolute, magnitude, maximum, plain_log, power, sqrt, square
+from likelier.graph.elementary import absolute, logistic, magnitude, maximum, plain_log, power, sqrt, square
 from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, frozen, gate, jump, total, where
 from likelier.graph.lookup import Search, is_choice, load, pick, store
 from likelier.graph.scan import reached
@@ -24,6 +26,8 @@ from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import relaxation_of
 from likelier.model.sample import Sample
 from likelier.optimize.objective import Space
+from likelier.special.gaussian import Phi
+from likelier.special.stable import summands
 
 # A size as a product of powers: of parameters by name, of (data, "size" | "spread" | "level"), and of the number 10.
 Form: TypeAlias = dict[str | tuple[Expr, str] | None, float]
@@ -284,11 +288,20 @@ def _straight(likelihood: Likelihood, excluded: set[Expr]) -> tuple[list[Expr], 
 def _chains(likelihood: Likelihood) -> list[list[int]]:
     position = {parameter: index for index, parameter in enumerate(likelihood.parameters)}
     chains: list[list[int]] = []
-    for limit in likelihood.structure.restrictions:
-        for low, high in zip(branches(limit.low), branches(limit.high), strict=False):
-            if low in position and high in position:
-                a, b = position[low], position[high]
-                before = next((chain for chain in chains if chain[-1] == a), [a])
-                after = next((chain for chain in chains if chain[0] == b and chain is not before), [b])
-                chains = [chain for chain in chains if chain is not before and chain is not after] + [before + after]
+    stated = (zip(branches(x.low), branches(x.high), strict=False) for x in likelihood.structure.restrictions)
+    for low, high in dict.fromkeys([*chain(*stated), *map(_criteria, likelihood.limits)]):
+        if low in position and high in position:
+            a, b = position[low], position[high]
+            before = next((run for run in chains if run[-1] == a), [a])
+            after = next((run for run in chains if run[0] == b and run is not before), [b])
+            chains = [run for run in chains if run is not before and run is not after] + [before + after]
     return chains
+
+
+def _criteria(limit: Limit) -> tuple[Expr, Expr]:
+    """The lower and the higher term that a limit comes down to, as F(b - x) - F(a - x) >= 0 does to a and b."""
+    high, low = limit.high.args if limit.low is ZERO and limit.high.op is SUB else (limit.high, limit.low)
+    if low.op is high.op and low.op in (logistic, Phi):
+        low, high = low.args[0], high.args[0]
+    terms = sorted((item for item in summands(high - low).items() if item[1]), key=lambda item: item[1])
+    return (terms[0][0], terms[1][0]) if [weight for _, weight in terms] == [-1, 1] else (low, high)

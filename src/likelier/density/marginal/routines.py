@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from likelier.density.summing import differentiated, summing_routine
-from likelier.density.wide import MOST_WRITTEN_OUT, Term, WideStage, WideSum
+from likelier.density.wide import Term, WideStage, WideSum
 from likelier.graph.derivatives import Jet, differentiate, gradient
 from likelier.graph.elementary import square
 from likelier.graph.expr import ADD, BY_INPUT, ZERO, Expr, any_of, gate, symbol, total
@@ -19,6 +19,7 @@ from likelier.graph.scan import changed
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.kernel.routine import Routine
 from likelier.kernel.run import Stage
+from likelier.language import limits
 from likelier.model.hierarchy import hierarchy_of, varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import SMOOTHING, relaxation_of
@@ -98,7 +99,7 @@ def conditional(likelihood: Likelihood, kind: Kind) -> Conditional:
     end = begin + len(inputs)
     effects = dict(zip(hierarchy.effects, substitute(hierarchy.values, covariates), strict=True))
     constants, own = list(relaxation.sizes.values()), slice(first, first + len(standard))
-    if len(variables) > MOST_WRITTEN_OUT:
+    if len(variables) > limits.WRITTEN_OUT:
         summed, once, *defined = substitute([summed, once, *defined], effects)
         states, length = changed(states, lambda roots: substitute(roots, effects)), layout(len(variables)).hessian.stop
         parts = [
