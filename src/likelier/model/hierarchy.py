@@ -13,7 +13,7 @@ from likelier.families.base import Limit
 from likelier.families.curve import Curve
 from likelier.graph.elementary import plain_log, sqrt
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, ONE, ZERO, Expr, symbol, total
-from likelier.graph.scan import State
+from likelier.graph.scan import State, changed, moved_by
 from likelier.graph.walk import substitute, symbols
 from likelier.language.structure import Effects, Observation, Structure
 from likelier.model.sample import Sample
@@ -149,7 +149,7 @@ def without_effects(structure: Structure, values: Sequence[Expr]) -> Structure:
         structure,
         observations=tuple(one._replace(family=_replaced(one.family, places)) for one in structure.observations),
         restrictions=_replaced(structure.restrictions, places),
-        states=tuple(State(*substitute(state, places)) for state in structure.states),
+        states=tuple(changed(structure.states, lambda roots: substitute(roots, places))),
         effects=(),
         group=None,
     )
@@ -170,22 +170,18 @@ def _replaced(record: Any, replacements: Mapping[Expr, Expr]) -> Any:
     if type(record) is tuple:
         return tuple(_replaced(item, replacements) for item in record)
     if is_dataclass(record) and not isinstance(record, type):
-        changed = {field.name: _replaced(getattr(record, field.name), replacements) for field in fields(record)}
-        return replace(record, **changed)
+        parts = {field.name: _replaced(getattr(record, field.name), replacements) for field in fields(record)}
+        return replace(record, **parts)
     return record
 
 
 def varies_by_effect(structure: Structure, roots: Sequence[Expr]) -> bool:
     """Whether an effect enters any of these, itself or through a state. One whose sd is fixed at 0 does not count."""
     hierarchy = hierarchy_of(structure)
-    reached = {
-        leaf
-        for leaf, x, mean in zip(hierarchy.effects, hierarchy.values, hierarchy.means, strict=True)
-        if x is not mean
-    }
-    for _ in structure.states:
-        reached.update([state.symbol for state in structure.states if not reached.isdisjoint(symbols(state[1:]))])
-    return not reached.isdisjoint(symbols(roots))
+    varying = zip(hierarchy.effects, hierarchy.values, hierarchy.means, strict=True)
+    return not moved_by(structure.states, [leaf for leaf, x, mean in varying if x is not mean]).isdisjoint(
+        symbols(roots)
+    )
 
 
 def unsteady_covariates(structure: Structure, sample: Sample) -> Iterator[tuple[Expr, Ints, str]]:

@@ -22,7 +22,7 @@ from likelier.language.responses import columns_drawn_along, recorded_in, source
 from likelier.language.scope import label
 from likelier.language.structure import Observation, Structure
 from likelier.model.hierarchy import drawn_effects, hierarchy_of
-from likelier.model.likelihood import resting
+from likelier.model.likelihood import all_resting
 from likelier.model.preparation import arrange, blank_columns, by_group, read_columns, whole, with_computed
 from likelier.model.recording import as_recorded
 from likelier.model.sample import Sample
@@ -43,7 +43,7 @@ class Design(NamedTuple):
     @property
     def states(self) -> list[State]:
         blanks = blank_columns(dict(self.sample.columns)) if self.structure.states else frozenset()
-        return [resting(state, blanks) for state in self.structure.states]
+        return all_resting(self.structure.states, blanks)
 
     def in_table_order(self, values: Floats) -> Floats:
         if self.sample.origin is None:
