@@ -9,21 +9,16 @@ from likelier.errors import DataError, FitWarning, LikelierError, ModelError
 if TYPE_CHECKING:
     from likelier import datasets
     from likelier.api.bootstrap import Bootstrap
-    from likelier.api.comparison import compare
-    from likelier.api.complexity import Complexity, complexity
-    from likelier.api.design import OptimalDesign, optimize_design
+    from likelier.api.comparison import Comparison, RatioTest, compare, lrt
     from likelier.api.exporting import export
     from likelier.api.filtering import filter_rows
     from likelier.api.fitting import fit, loglik, simulate
     from likelier.api.goodness import GoodnessOfFit
     from likelier.api.intervals import Derived
     from likelier.api.model import Model
-    from likelier.api.model_recovery import CrossFit, ModelRecovery, recover_models
     from likelier.api.models import model_text, models, read_model
-    from likelier.api.power import Power, power
-    from likelier.api.ranking import Comparison
-    from likelier.api.ratio_test import RatioTest, lrt
-    from likelier.api.recovery import Recovery, recover
+    from likelier.api.planned import Complexity, CrossFit, ModelRecovery, OptimalDesign, Power, Recovery
+    from likelier.api.planning import complexity, optimize_design, power, recover, recover_models
     from likelier.api.results import Fit, Fits
     from likelier.api.saving import load
     from likelier.tables import read
@@ -72,35 +67,35 @@ __all__ = [
 # Each name is imported on first use, so that a program pays only for what it calls.
 _HOMES = {
     "Bootstrap": "api.bootstrap",
-    "Comparison": "api.ranking",
-    "Complexity": "api.complexity",
-    "CrossFit": "api.model_recovery",
+    "Comparison": "api.comparison",
+    "Complexity": "api.planned",
+    "CrossFit": "api.planned",
     "Derived": "api.intervals",
     "Fit": "api.results",
     "Fits": "api.results",
     "GoodnessOfFit": "api.goodness",
     "Model": "api.model",
-    "ModelRecovery": "api.model_recovery",
-    "OptimalDesign": "api.design",
-    "Power": "api.power",
-    "RatioTest": "api.ratio_test",
-    "Recovery": "api.recovery",
+    "ModelRecovery": "api.planned",
+    "OptimalDesign": "api.planned",
+    "Power": "api.planned",
+    "RatioTest": "api.comparison",
+    "Recovery": "api.planned",
     "compare": "api.comparison",
-    "complexity": "api.complexity",
+    "complexity": "api.planning",
     "export": "api.exporting",
     "filter_rows": "api.filtering",
     "fit": "api.fitting",
     "load": "api.saving",
     "loglik": "api.fitting",
-    "lrt": "api.ratio_test",
+    "lrt": "api.comparison",
     "model_text": "api.models",
     "models": "api.models",
-    "optimize_design": "api.design",
-    "power": "api.power",
+    "optimize_design": "api.planning",
+    "power": "api.planning",
     "read": "tables",
     "read_model": "api.models",
-    "recover": "api.recovery",
-    "recover_models": "api.model_recovery",
+    "recover": "api.planning",
+    "recover_models": "api.planning",
     "simulate": "api.fitting",
 }
 

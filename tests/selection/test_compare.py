@@ -7,7 +7,7 @@ from inference.retention_data import EXPONENTIAL, LEARNER, MURDOCK, POWER, learn
 from scipy import special, stats
 
 import likelier as lk
-from likelier.selection.population import select_in_population
+from likelier.selection.criteria import select_in_population
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 MODELS = {"power": POWER, "exponential": EXPONENTIAL}

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from likelier.api.ranking import Comparison, Ranking
+from likelier.api.comparison import Comparison, compare, lrt
 from likelier.api.results import Fit
 from likelier.arrays import Floats
 from likelier.errors import FitWarning, LikelierError
 from likelier.report import methods
+from likelier.report.comparison import Ranking
 from likelier.report.tables import Finding, flat
 from likelier.report.text import first_line
 
@@ -207,8 +208,6 @@ def _derived(analysis: Analysis, name: str, executor: Any) -> Finding:
 
 
 def _compare(analysis: Analysis, ranking: Ranking | None, executor: Any) -> None:
-    from likelier.api.comparison import compare
-
     asked = analysis.requests
     if analysis.comparison is None:
         if ranking is None or asked.cv is not None:
@@ -228,8 +227,6 @@ def _compare(analysis: Analysis, ranking: Ranking | None, executor: Any) -> None
 def _ratio_tests(analysis: Analysis, executor: Any) -> Iterator[Finding]:
     """Each model against the next larger."""
     import pandas as pd
-
-    from likelier.api.ratio_test import lrt
 
     fits, seed = analysis.fits, analysis.requests.seed
     pairs = pairwise(sorted(fits, key=lambda name: fits[name].k))

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from likelier.api.ranking import Comparison
+    from likelier.api.comparison import Comparison
     from likelier.api.results import Fit, Fits
     from likelier.report.files import PathLike
 

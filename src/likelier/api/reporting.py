@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 from likelier.api.analysis import Analysis, Requests, analyse, estimates_table, interval_ends
+from likelier.api.comparison import Comparison
 from likelier.api.effects import effects_table
-from likelier.api.ranking import Comparison
 from likelier.api.results import Fit, Fits
 from likelier.api.saving import columns_named, columns_used
 from likelier.errors import LikelierError, ModelError, listing, spelled

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import likelier
-from likelier.api.comparison import compare
-from likelier.api.ranking import Comparison, Ranking
+from likelier.api.comparison import Comparison, compare
 from likelier.api.results import Fit, Fits
 from likelier.api.values import ByName
 from likelier.errors import DataError, LikelierError, ModelError, listing, option
 from likelier.fitting import saving
 from likelier.fitting.own_levels import with_own_levels
+from likelier.report.comparison import Ranking
 from likelier.report.files import PathLike, writing
 from likelier.report.text import first_line, warn
 from likelier.tables import Table, records

@@ -82,9 +82,9 @@ class Showing(NamedTuple):
             lk.export(result.table, self.table)
         if self.plot:
             from likelier.report.plots.canvas import Canvas, save_figure
+            from likelier.report.plots.planning import draw
 
-            result._draw(canvas := Canvas(), self.plot_kind)
-            save_figure(canvas.finish(), self.plot)
+            save_figure(draw(Canvas(), result._summary, self.plot_kind), self.plot)
 
 
 class Study(NamedTuple):
@@ -113,8 +113,8 @@ class Study(NamedTuple):
             )
 
     def show(self, result: "Planned") -> None:
-        document = {"likelier": lk.__version__, **result._numbers(), **result._tables(), "notes": result.notes}
-        as_json = self.showing.as_json
+        summary, as_json = result._summary, self.showing.as_json
+        document = {"likelier": lk.__version__, **summary.numbers, **summary.tables, "notes": summary.notes}
         present(partial(self.showing.write, result), lambda: document if as_json else result, as_json)
 
 

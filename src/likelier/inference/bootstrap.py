@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Cases, Density
 from likelier.errors import ModelError
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
-from likelier.fitting.refit import Starts, refit, starts_of
+from likelier.fitting.refit import Refits, Starts, refit, starts_of
 from likelier.fitting.symmetries import aligned
-from likelier.inference.sandwich import Influence, influence
+from likelier.inference.sandwich import Influence, influence, times_by_unit
 from likelier.optimize.descend import evaluate
 from likelier.optimize.verdict import STATUSES, UNBOUNDED, Trouble
 from likelier.parallel import run_blocks
@@ -32,53 +33,82 @@ class Block(NamedTuple):
     begin: int
     end: int
 
-    def parents(self, units: Ints, count: int) -> Ints:
-        return units[np.arange(self.begin, self.end) // count]
+
+def blocks_of(count: int, rows_each: int) -> list[Block]:
+    """Their size depends on the data alone, and bounds the memory in use."""
+    size = int(np.clip(_ROWS_AT_ONCE // rows_each, 1, _DATA_SETS_AT_ONCE))
+    return [Block(begin, min(begin + size, count)) for begin in range(0, count, size)]
 
 
-def blocks_of(rows: Density, units: Ints, count: int) -> list[Block]:
-    """For `count` replicates of each unit. Their size depends on the data alone, and bounds the memory in use."""
-    size = int(np.clip(_ROWS_AT_ONCE // rows.sample.counts[units].max(initial=1), 1, _DATA_SETS_AT_ONCE))
-    return [Block(begin, min(begin + size, count * len(units))) for begin in range(0, count * len(units), size)]
+class Refitted(NamedTuple):
+    """The data sets of one block, the unit that each was drawn from, and their fits."""
+
+    block: Block
+    density: Density
+    parents: Ints
+    found: Refits
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What to draw. It pickles, so that another process can work on any block."""
+    """`count` data sets to draw from each of the `units`. It pickles, so that another process can work on any block."""
 
     fitted: Fitted
     units: Ints
     count: int
-    kind: str
-    cluster: str | None
-    seed: int
+    kind: str = "parametric"
+    cluster: str | None = None
+    seed: int = 0
 
-    @property
-    def rows(self) -> Density:
-        return self.fitted.density
+    @cached_property
+    def cases(self) -> Cases | None:
+        """What is resampled, or None if the data sets are simulated."""
+        if self.kind == "parametric":
+            return None
+        cases = self.fitted.density.cases(self.cluster)
+        self.fitted.density.require_several(cases, self.units, "Resampling")
+        return cases
 
     @property
     def blocks(self) -> list[Block]:
-        return blocks_of(self.rows.expanded if self.kind == "parametric" else self.rows, self.units, self.count)
+        density = self.fitted.density if self.cases else self.fitted.density.expanded
+        return blocks_of(self.count * len(self.units), density.sample.counts[self.units].max(initial=1))
 
-    def draw(self, block: Block, cases: Cases | None = None) -> tuple[Density, Ints]:
-        """The block's data sets, and the unit that each came from. Without `cases` they are simulated."""
-        parents, rng = block.parents(self.units, self.count), generator(self.seed, block.begin)
-        if cases is None:
-            return self.rows.simulated(parents, self.fitted.point, rng), parents
-        return self.rows.resampled(parents, cases, rng), parents
+    def draw(self, block: Block) -> tuple[Density, Ints]:
+        """The block's data sets, and the unit that each came from."""
+        parents, rng = self.units[np.arange(*block) // self.count], generator(self.seed, block.begin)
+        if self.cases:
+            return self.fitted.density.resampled(parents, self.cases, rng), parents
+        return self.fitted.density.simulated(parents, self.fitted.point, rng), parents
+
+    def run(self, measure: Measure, description: str, executor: Any, search: bool | None = None) -> Floats:
+        """(statistics, units, replicates): draws the data sets, refits them and measures them, block by block."""
+        blocks, work = self.blocks, partial(self._measured, measure, starts_of(self.fitted, search))
+        for block, found in zip(blocks, run_blocks(work, blocks, description, executor), strict=True):
+            if block.begin == 0:
+                values = np.empty((len(found), len(self.units) * self.count))
+            values[:, block.begin : block.end] = found
+        return values.reshape(-1, len(self.units), self.count)
+
+    def _measured(self, measure: Measure, starts: Starts, block: Block) -> Floats:
+        drawn, parents = self.draw(block)
+        return measure(self, Refitted(block, drawn, parents, refit(drawn, starts, parents, self.seed)))
+
+
+# Gives (statistics, data sets).
+Measure: TypeAlias = Callable[[Plan, Refitted], Floats]
 
 
 class Replicates(NamedTuple):
-    """`points` is (parameters, units, replicates): infinite where one diverged, and NaN where it has no estimate.
-
-    `cases` are what was resampled, and None if the data sets were simulated.
-    """
+    """`points` is (parameters, units, replicates): infinite where one diverged, and NaN where it has no estimate."""
 
     plan: Plan
     points: Floats
     status: Ints
-    cases: Cases | None
+
+    @property
+    def cases(self) -> Cases | None:
+        return self.plan.cases
 
 
 def can_simulate(fitted: Fitted, units: Ints) -> Ints:
@@ -91,37 +121,30 @@ def can_simulate(fitted: Fitted, units: Ints) -> Ints:
 
 
 def bootstrap(plan: Plan, search: bool | None = None, executor: Any = None) -> Replicates:
-    size, cases = plan.fitted.density.size, None
-    if plan.kind != "parametric":
-        cases = plan.rows.cases(plan.cluster)
-        plan.rows.require_several(cases, plan.units, "Resampling")
-    points = np.empty((size, len(plan.units) * plan.count))
-    status = np.empty(points.shape[1], np.int64)
-    blocks, work = plan.blocks, _Refitter(plan, cases, starts_of(plan.fitted, search))
-    for block, found in zip(blocks, run_blocks(work, blocks, "Bootstrap", executor), strict=True):
-        points[:, block.begin : block.end], status[block.begin : block.end] = found
-    return Replicates(plan, points.reshape(size, len(plan.units), plan.count), status.reshape(-1, plan.count), cases)
+    found = plan.run(_estimates_and_status, "Bootstrap", executor, search)
+    return Replicates(plan, found[:-1], found[-1].astype(np.int64))
 
 
-@dataclass(frozen=True)
-class _Refitter:
-    plan: Plan
-    cases: Cases | None
-    starts: Starts
+def _estimates_and_status(plan: Plan, refitted: Refitted) -> Floats:
+    fitted, (_, drawn, parents, found) = plan.fitted, refitted
+    errors = np.sqrt(fitted.covariance.diagonal(0, 1, 2).T)
+    points = aligned(drawn, found.point, found.value, fitted.point[:, parents], errors[:, parents])
+    # After a change of labels it is no longer known which parameter a verdict concerns.
+    relabelled = (points != found.point).any(axis=0) & (found.trouble >= Trouble.FLAT).any(axis=0)
+    return np.vstack([as_estimates(points, found.trouble, relabelled | (found.status >= UNBOUNDED)), found.status])
 
-    def __call__(self, block: Block) -> tuple[Floats, Ints]:
-        fitted = self.plan.fitted
-        drawn, parents = self.plan.draw(block, self.cases)
-        found = refit(drawn, self.starts, parents, self.plan.seed)
-        errors = np.sqrt(fitted.covariance.diagonal(0, 1, 2).T)
-        points = aligned(drawn, found.point, found.value, fitted.point[:, parents], errors[:, parents])
-        if found.status.any():
-            # After a change of labels it is no longer known which parameter a verdict concerns.
-            relabelled = (points != found.point).any(axis=0) & (found.trouble >= Trouble.FLAT).any(axis=0)
-            for trouble, value in ((Trouble.RISING, np.inf), (Trouble.FALLING, -np.inf), (Trouble.FLAT, np.nan)):
-                points[found.trouble == trouble] = value
-            points[:, relabelled | (found.status >= UNBOUNDED)] = np.nan
-        return points, found.status
+
+def as_estimates(points: Floats, trouble: Ints, lost: Flags) -> Floats:
+    """Infinite where a parameter diverged, and NaN where it is unidentified or the whole fit is `lost`."""
+    cases = [lost | (trouble == Trouble.FLAT), trouble == Trouble.RISING, trouble == Trouble.FALLING]
+    return np.select(cases, [np.nan, np.inf, -np.inf], points)
+
+
+def bootstrap_p(observed: Floats, replicates: Floats) -> Floats:
+    """Along the last axis. The data count as one replicate, and one without a value counts as more extreme."""
+    with np.errstate(invalid="ignore"):
+        reached = ~(replicates < observed[..., None] - 1e-6 * (1 + np.minimum(np.abs(observed[..., None]), 1e9)))
+    return np.where(np.isnan(observed), np.nan, (1 + reached.sum(axis=-1)) / (1 + replicates.shape[-1]))
 
 
 def quantiles(samples: Floats, shares: Floats) -> Floats:
@@ -167,12 +190,11 @@ def bca_ends(plan: Plan, samples: Floats, estimates: Floats, gradients: Sequence
 def _influence(plan: Plan) -> Influence:
     """The acceleration is a sixth of the skewness of the estimate's linear part, over cases or simulated data."""
     fitted = plan.fitted
-    if plan.kind != "parametric":
+    if plan.cases:
         return influence(fitted, plan.units, plan.cluster, whole_sequences=True)
-    plan = Plan(fitted, plan.units, min(plan.count, _DRAWS_FOR_SKEWNESS), plan.kind, None, plan.seed)
-    shifts = []
-    for drawn, parents in map(plan.draw, plan.blocks):
-        slopes = evaluate(drawn, fitted.point[:, parents], np.arange(len(parents))).gradient
-        shifts.append(-np.einsum("lij,jl->il", np.nan_to_num(fitted.covariance[parents]), slopes))
-    joined = np.hstack(shifts)
-    return Influence(joined, np.full(joined.shape[1], 1 / plan.count), plan.count * np.arange(len(plan.units)))
+    plan = replace(plan, count=min(plan.count, _DRAWS_FOR_SKEWNESS))
+    data_sets = map(plan.draw, plan.blocks)
+    scores = np.hstack([-evaluate(x, fitted.point[:, own], np.arange(len(own))).gradient for x, own in data_sets])
+    first = plan.count * np.arange(len(plan.units))
+    shifts = times_by_unit(np.nan_to_num(fitted.covariance[plan.units]), scores, first)
+    return Influence(shifts, np.full(scores.shape[1], 1 / plan.count), first)

@@ -70,22 +70,22 @@ class _Cells(NamedTuple):
         return np.array([np.bincount(self.owner, term * self.copies, units) for term in terms], float)
 
 
-def _cells(rows: Density, points: Floats, pool: bool) -> Iterator[_Cells]:
-    sample, parameters = rows.sample, rows.parameters(points)
-    for one in rows.observations:
+def _cells(density: Density, points: Floats, pool: bool) -> Iterator[_Cells]:
+    sample, parameters = density.sample, density.parameters(points)
+    for one in density.observations:
         outcomes = outcomes_of(one)
         assert outcomes
-        roots = [rows.likelihood.scores(one), outcomes.trials, *outcomes.counts, *outcomes.rates]
-        values = rows.values(roots, parameters)
-        used = np.flatnonzero((values[0] != 0) & (values[1] > 0) & (rows.weights > 0))
+        roots = [density.likelihood.scores(one), outcomes.trials, *outcomes.counts, *outcomes.rates]
+        values = density.values(roots, parameters)
+        used = np.flatnonzero((values[0] != 0) & (values[1] > 0) & (density.weights > 0))
         if len(used) == 0:
             continue
         values = values if len(used) == len(sample) else values.take(used, axis=1)
         observed, rates = np.split(values[2:], 2)
-        expected, copies, owner = rates * values[1], rows.weights[used], sample.unit_of_row[used]
+        expected, copies, owner = rates * values[1], density.weights[used], sample.unit_of_row[used]
         leaves = symbols(outcomes.rates)
         # What a state expects depends on the rows before, so no two rows are alike.
-        if pool and not any(state.symbol in leaves for state in rows.states):
+        if pool and not any(state.symbol in leaves for state in density.states):
             order, first = _alike([sample.columns[leaf][used] for leaf in leaves if leaf in sample.columns], owner)
             if len(first) < len(used):
                 weighted = ((x * copies).take(order, axis=1) for x in (observed, expected))
@@ -97,18 +97,18 @@ def _cells(rows: Density, points: Floats, pool: bool) -> Iterator[_Cells]:
         yield _Cells(observed, expected, copies, owner, outcomes.closed)
 
 
-def g2_and_x2(rows: Density, points: Floats, pool: bool) -> Floats:
+def g2_and_x2(density: Density, points: Floats, pool: bool) -> Floats:
     """The first two of a `tally`, which are all that a replicate needs."""
-    sums = np.zeros((2, rows.units))
-    for cells in _cells(rows, points, pool):
+    sums = np.zeros((2, density.units))
+    for cells in _cells(density, points, pool):
         sums += cells.summed([x.sum(axis=0) for x in discrepancies(cells.observed, cells.expected)], sums.shape[1])
     return sums
 
 
-def tally(rows: Density, points: Floats, pool: bool) -> Tally:
-    sums = np.zeros((7, rows.units))
-    found = list(_cells(rows, points, pool))
-    for cells, possible in zip(found, _possible(rows, found, pool), strict=True):
+def tally(density: Density, points: Floats, pool: bool) -> Tally:
+    sums = np.zeros((7, density.units))
+    found = list(_cells(density, points, pool))
+    for cells, possible in zip(found, _possible(density, found, pool), strict=True):
         observed, expected, ones = cells.observed, cells.expected, np.ones(len(cells.owner))
         each = [*discrepancies(observed, expected), possible, possible & (expected < 5), possible & (expected < 1)]
         sums += cells.summed([*(x.sum(axis=0) for x in each), ones, ones * cells.closed], sums.shape[1])
@@ -117,14 +117,14 @@ def tally(rows: Density, points: Floats, pool: bool) -> Tally:
     return Tally(g2, x2, count - totals, sets, (below_one > 0) | (below_five > 0.2 * count))
 
 
-def _possible(rows: Density, found: Sequence[_Cells], pool: bool) -> list[Flags]:
+def _possible(density: Density, found: Sequence[_Cells], pool: bool) -> list[Flags]:
     """A cell that is empty at the estimates, by rounding or at a bound, still counts if other values would fill it."""
     possible = [(cells.expected > 0) | (cells.observed > 0) for cells in found]
-    draws = draw(rows, np.arange(rows.units), _DRAWS, np.random.default_rng(0))
+    draws = draw(density, np.arange(density.units), _DRAWS, np.random.default_rng(0))
     for points in draws.transpose(2, 0, 1):
         if all(flags.all() for flags in possible):
             break
-        for flags, cells in zip(possible, _cells(rows, points, pool), strict=True):
+        for flags, cells in zip(possible, _cells(density, points, pool), strict=True):
             flags |= np.abs(cells.expected) > _ROUNDING * np.abs(cells.expected).sum(axis=0)
     return possible
 

@@ -22,12 +22,12 @@ class Cutoffs(NamedTuple):
 
 def mean_parameters(fitted: Fitted) -> Flags | None:
     """The parameters of the mean, for least squares or a normal model with one estimated sd. Else None."""
-    problem = fitted.density
+    density = fitted.density
     if fitted.is_least_squares:
-        return np.ones(problem.size, bool)
-    if not problem.has_formula or problem.has_effects:
+        return np.ones(density.size, bool)
+    if not density.has_formula or density.has_effects:
         return None
-    likelihood = problem.likelihood
+    likelihood = density.likelihood
     families = [one.family for one in likelihood.observations]
     normal = [family for family in families if isinstance(family, Normal)]
     spreads = {leaf for leaf in symbols(family.sd for family in normal) if leaf.has_parameters}

@@ -14,37 +14,37 @@ from likelier.language.structure import Observation
 _DRAWS = 15
 
 
-def shape_and_trend(rows: Density, points: Floats, rng: np.random.Generator) -> Floats:
+def shape_and_trend(density: Density, points: Floats, rng: np.random.Generator) -> Floats:
     """(2, units): how far the responses' quantiles are from uniform, and how far they drift along any predictor."""
-    parameters, units = rows.parameters(points), rows.units
+    parameters, units = density.parameters(points), density.units
     shape, trend = np.zeros(units), np.full(units, np.nan)
-    for one in rows.observations:
-        if len(used := rows_scored_by(rows, one)):
-            lower, upper = tail_shares(rows, one, used, parameters, rng, _DRAWS)
-            owner = rows.sample.unit_of_row[used]
+    for one in density.observations:
+        if len(used := rows_scored_by(density, one)):
+            lower, upper = tail_shares(density, one, used, parameters, rng, _DRAWS)
+            owner = density.sample.unit_of_row[used]
             shape += _anderson_darling(lower, upper, owner, units)
-            for leaf in _predictors(rows, one):
-                trend = np.fmax(trend, _drift(lower, rows.sample.columns[leaf][used], owner, units))
+            for leaf in _predictors(density, one):
+                trend = np.fmax(trend, _drift(lower, density.sample.columns[leaf][used], owner, units))
     return np.array([shape, trend])
 
 
-def trend_of_counts(rows: Density, points: Floats) -> Floats:
+def trend_of_counts(density: Density, points: Floats) -> Floats:
     """By unit, how far observed less expected counts drift along any predictor, or along the expectation itself."""
-    parameters, units = rows.parameters(points), rows.units
+    parameters, units = density.parameters(points), density.units
     trend = np.zeros(units)
-    for one in rows.observations:
-        if len(used := rows_scored_by(rows, one)) and (outcomes := outcomes_of(one)):
-            owner, predictors = rows.sample.unit_of_row[used], _predictors(rows, one)
+    for one in density.observations:
+        if len(used := rows_scored_by(density, one)) and (outcomes := outcomes_of(one)):
+            owner, predictors = density.sample.unit_of_row[used], _predictors(density, one)
             # The last outcome is what the others leave.
             for count, rate in list(zip(outcomes.counts, outcomes.rates, strict=True))[: -outcomes.closed or None]:
-                excess, *axes = rows.values([count - outcomes.trials * rate, rate, *predictors], parameters)[:, used]
+                excess, *axes = density.values([count - outcomes.trials * rate, rate, *predictors], parameters)[:, used]
                 trend = np.fmax.reduce([trend, *(_drift(excess, axis, owner, units) for axis in axes)])
     return trend
 
 
-def _predictors(rows: Density, observation: Observation) -> list[Expr]:
+def _predictors(density: Density, observation: Observation) -> list[Expr]:
     leaves = symbols([observation.family.log_density(observation.response)])
-    return [leaf for leaf in leaves if leaf in rows.sample.columns and leaf not in observation.columns]
+    return [leaf for leaf in leaves if leaf in density.sample.columns and leaf not in observation.columns]
 
 
 def _anderson_darling(lower: Floats, upper: Floats, owner: Ints, units: int) -> Floats:

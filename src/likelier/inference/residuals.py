@@ -17,32 +17,34 @@ KINDS = ("quantile", "pearson", "deviance")
 _DRAWS = 999
 
 
-def rows_scored_by(rows: Density, observation: Observation) -> Ints:
-    return np.flatnonzero((rows.sample.values([rows.likelihood.scores(observation)])[0] != 0) & (rows.weights > 0))
+def rows_scored_by(density: Density, observation: Observation) -> Ints:
+    return np.flatnonzero(
+        (density.sample.values([density.likelihood.scores(observation)])[0] != 0) & (density.weights > 0)
+    )
 
 
-def residuals(rows: Density, points: Floats, kind: str, rng: np.random.Generator) -> dict[str, Floats]:
+def residuals(density: Density, points: Floats, kind: str, rng: np.random.Generator) -> dict[str, Floats]:
     """By response, a value for each row of the table. NaN where the row is not scored."""
     from scipy.special import ndtri
 
-    parameters, found = rows.parameters(points), dict[str, Floats]()
-    for one in rows.observations:
-        used = rows_scored_by(rows, one)
+    parameters, found = density.parameters(points), dict[str, Floats]()
+    for one in density.observations:
+        used = rows_scored_by(density, one)
         if kind == "quantile":
-            lower, upper = tail_shares(rows, one, used, parameters, rng, _DRAWS)
+            lower, upper = tail_shares(density, one, used, parameters, rng, _DRAWS)
             values = np.where(lower < upper, ndtri(lower), -ndtri(upper))
         else:
-            values = _standardised(rows, one, parameters, kind)[used]
-        column = found.setdefault(", ".join(one.names), np.full(len(rows.table), np.nan))
-        column[rows.sample.table_rows(used)] = values
+            values = _standardised(density, one, parameters, kind)[used]
+        column = found.setdefault(", ".join(one.names), np.full(len(density.table), np.nan))
+        column[density.sample.table_rows(used)] = values
     return found
 
 
-def _standardised(rows: Density, observation: Observation, parameters: dict[Expr, Floats], kind: str) -> Floats:
+def _standardised(density: Density, observation: Observation, parameters: dict[Expr, Floats], kind: str) -> Floats:
     family, y = observation.family, observation.response
     if outcomes := outcomes_of(observation):
         roots = [*outcomes.counts, *(outcomes.trials * rate for rate in outcomes.rates)]
-        observed, expected = np.split(rows.values(roots, parameters), 2)
+        observed, expected = np.split(density.values(roots, parameters), 2)
         size = np.sqrt(discrepancies(observed, expected)[kind == "pearson"].sum(axis=0))
         # A choice among several outcomes has no direction.
         return np.asarray(size if family.cells(y) else size * np.sign(observed[0] - expected[0]))
@@ -54,7 +56,7 @@ def _standardised(rows: Density, observation: Observation, parameters: dict[Expr
             + option("kind", "quantile", of="residuals")
             + ", which every family has."
         )
-    return rows.values([(y - mean) / sqrt(variance)], parameters)[0]  # type: ignore[no-any-return]
+    return density.values([(y - mean) / sqrt(variance)], parameters)[0]  # type: ignore[no-any-return]
 
 
 def _span(observation: Observation) -> list[Expr] | None:
@@ -77,7 +79,7 @@ def _span(observation: Observation) -> list[Expr] | None:
 
 
 def tail_shares(
-    rows: Density,
+    density: Density,
     observation: Observation,
     used: Ints,
     parameters: dict[Expr, Floats],
@@ -90,14 +92,14 @@ def tail_shares(
     """
     share = rng.random(len(used))
     if span := _span(observation):
-        below, above = np.split(rows.values(span, parameters)[:, used], 2)
+        below, above = np.split(density.values(span, parameters)[:, used], 2)
         return np.asarray(below + share * (above - below))
     family, y = observation.family, observation.response
     known: dict[Expr, Floats] = {}
 
     def values(x: Expr) -> Floats:
         if x not in known:
-            known[x] = rows.values([x], parameters)[0, used]
+            known[x] = density.values([x], parameters)[0, used]
         return known[x]
 
     observed = [values(column) for column in (y.args if y.op is VECTOR else [y])]

@@ -20,27 +20,25 @@ class Influence(NamedTuple):
 
 
 def influence(fitted: Fitted, units: Ints, cluster: str | None, whole_sequences: bool) -> Influence:
-    rows = fitted.density.of_units(units)
-    cases = rows.cases(cluster, whole_sequences)
+    density = fitted.density.of_units(units)
+    cases = density.cases(cluster, whole_sequences)
     lone = cases.per_unit < 2
     if lone.all():
-        rows.require_several(cases, np.arange(len(units)), "A robust error")
-    scores = rows.log_density_gradients(rows.parameters(fitted.point[:, units]))[1:]
+        density.require_several(cases, np.arange(len(units)), "A robust error")
+    scores = density.log_density_gradients(density.parameters(fitted.point[:, units]))[1:]
     if cases.copies is None:
-        scores = np.where(rows.weights > 0, scores, 0.0) * rows.weights
-        scores = np.array([np.bincount(cases.of_row, score) for score in scores], np.float64).reshape(
-            -1, cases.bounds[-1]
-        )
-    bread, owner = _bread(fitted, units), np.repeat(np.arange(len(units)), np.diff(cases.bounds))
+        scores = np.where(density.weights > 0, scores, 0.0) * density.weights
+        scores = np.reshape([np.bincount(cases.of_row, score) for score in scores], (-1, cases.bounds[-1]))
+    bread, first = _bread(fitted, units), cases.bounds[:-1]
     bread[lone] = np.nan
-    if len(units) == 1:
-        shifts = bread[0] @ np.where(bread[0].any(axis=0)[:, None], scores, 0.0)
-    else:
-        shifts = np.zeros(scores.shape)
-        for column, score in zip(bread.transpose(2, 1, 0), scores, strict=True):
-            slopes = column[:, owner]
-            shifts += slopes * np.where(slopes == 0, 0.0, score)
-    return Influence(shifts, np.ones(len(owner)) if cases.copies is None else cases.copies, cases.bounds[:-1])
+    copies = np.ones(cases.bounds[-1]) if cases.copies is None else cases.copies
+    return Influence(times_by_unit(bread, scores, first), copies, first)
+
+
+def times_by_unit(matrices: Floats, scores: Floats, first: Ints) -> Floats:
+    """Each unit's matrix times its cases' scores. A parameter that is held has no effect, even if its score is NaN."""
+    pairs = zip(matrices, np.split(scores, first[1:], axis=1), strict=True)
+    return np.hstack([matrix @ np.where(matrix.any(axis=0)[:, None], own, 0.0) for matrix, own in pairs])
 
 
 def _bread(fitted: Fitted, units: Ints) -> Floats:
@@ -64,8 +62,8 @@ def robust_errors(fitted: Fitted, units: Ints, cluster: str | None, small_sample
     shifts, copies, first = influence(fitted, units, cluster, whole_sequences=False)
     variance = np.add.reduceat(copies * shifts**2, first, axis=1)
     if small_sample:
-        rows = fitted.density
-        count = np.bincount(rows.sample.unit_of_row[rows.scored], rows.weights[rows.scored])[units]
+        density = fitted.density
+        count = np.bincount(density.sample.unit_of_row[density.scored], density.weights[density.scored])[units]
         spare = np.where(count > fitted.rank[units], count - fitted.rank[units], np.nan)
         clusters = count if cluster is None else np.add.reduceat(copies, first)
         variance *= clusters / np.maximum(clusters - 1, 1) * (count - 1) / spare

@@ -212,10 +212,6 @@ class Likelihood:
         return [need for need in found if need.holds is not ONE]
 
 
-def resting(state: State, blanks: frozenset[Expr]) -> State:
-    return all_resting([state], blanks)[0]
-
-
 def all_resting(states: Sequence[State], blanks: frozenset[Expr]) -> list[State]:
     """A state, or a slot of it, whose update needs a blank stays as it was."""
     parts = [x for state in states for x in (state.following, *chain(*(one.args for one in stores(state.following))))]

@@ -6,7 +6,9 @@ help: by the equivalence theorem (Kiefer and Wolfowitz 1960) no design on the gr
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -15,12 +17,19 @@ from scipy.optimize import minimize
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
+from likelier.fitting.inputs import generator
+from likelier.inference.quantities import Quantity, parse_quantity
 from likelier.parallel import run_blocks
-from likelier.planning.goals import Goal
-from likelier.planning.pool import Pool
-from likelier.planning.sizing import apportioned
+from likelier.planning.experiment import Experiment
+from likelier.planning.goals import Discrimination, Goal, Precision
+from likelier.planning.plan import Plan, Truth
+from likelier.planning.pool import Pool, apportioned, axes_of, resized, stock_of
+from likelier.planning.recovery import contest
 from likelier.selection.candidate import pieces
+from likelier.selection.criteria import Criterion
 
+# True values that the goal is averaged over; fewer where each needs whole sequences to be simulated.
+_POINTS, _POINTS_OF_LEARNERS = 128, 32
 _ROUNDS = 40
 # With no more pieces than this, rounding the shares is too coarse, and single pieces are exchanged.
 _FEW = 24
@@ -34,7 +43,101 @@ class Chosen(NamedTuple):
     counts: Ints
 
 
-def where_valid(pool: Pool, truths: Sequence[Floats]) -> Pool:
+class Optimised(NamedTuple):
+    """`measures` are columns, each with the given design's value and then the best one's.
+
+    For one model `gain` is a ratio of precisions, and for several a difference in the share of correct choices.
+    """
+
+    given: Experiment
+    best: Experiment
+    varied: list[str]
+    gain: float
+    error: float
+    measures: dict[str, Sequence[float]]
+    notes: list[str]
+
+
+def optimise(
+    plan: Plan, truth: Any, vary: Any, quantity: str | None, trials: int | None, criterion: Criterion, count: int
+) -> Optimised:
+    """The gain is measured at true values, or on `count` data sets, that the search did not use."""
+    truths, given, seed = plan.truths(truth), plan.experiment, plan.experiment.seed
+    # This refuses a design without trials, or too large to simulate.
+    given.batch_size(0)
+    given = given if trials is None else resized(given, trials)
+    stock, rng = stock_of(given, axes_of(given, vary)), generator(seed)
+    given, varied, points = stock.experiment, [x.header for x in stock.axes], _points(stock.experiment, truths, rng)
+    whole = stock.grid(21 if given.has_states else 201 if len(truths) == 1 else 61)
+    grid, notes = _where_valid(whole, points), [*plan.notes, *(note for x in truths for note in x.notes)]
+    if share := 100 * (1 - len(grid) / len(whole)):
+        notes.append(
+            f"{share:.2g}% of the conditions were left out, as a model is not valid there at some true values."
+        )
+    if len(truths) > 1:
+        goal_on = partial(Discrimination, truths=points, rng=rng)
+        pool, counts = _best_design(goal_on(grid), goal_on, points, 0)
+        designs, correct, errors = {"given": given, "optimised": pool.design(counts)}, [], []
+        for number, (name, design) in enumerate(designs.items(), 2 * seed + 1):
+            found = contest(plan._replace(experiment=replace(design, seed=number)), truths, count, criterion, None)
+            right = found.confusion.diagonal()
+            correct.append(float(right.mean()))
+            errors.append(float(np.sqrt(right @ (1 - right) / count)) / len(truths))
+            notes += [f"In the {name} design: " + note for note in found.notes if note not in notes]
+        gain, error = correct[1] - correct[0], float(np.linalg.norm(errors))
+        return Optimised(given, designs["optimised"], varied, gain, error, {"correct": correct, "error": errors}, notes)
+    aim = _quantity(given, points[0], quantity)
+    goal = _precision(aim, seed, points[0], grid)
+    if not goal.is_identified(*_shares_of(grid, np.ones(len(grid)))):
+        raise ModelError("No design among these conditions can identify the model. Vary more, or fix a parameter.")
+    chosen = _best_design(goal, partial(_precision, aim, seed, points[0]), points, 2 * (not given.has_states))
+    best = chosen.pool.design(chosen.counts)
+    before, after = _log_precisions(partial(_precision, aim, seed + 1, _points(best, truths, rng, 8)[0]), given, chosen)
+    gain = float(np.exp((rises := after - before).mean()))
+    error = gain * float(rises.std(ddof=1)) / len(rises) ** 0.5 if len(rises) > 1 and gain < np.inf else 0.0
+    return Optimised(given, best, varied, gain, error, {"se": [np.exp(-x.mean() / 2) for x in (before, after)]}, notes)
+
+
+def _points(experiment: Experiment, truths: Sequence[Truth], rng: np.random.Generator, least: int = 1) -> list[Floats]:
+    """Repeats of a fixed truth, to make `least` points, show the error of an information that is simulated."""
+    most = _POINTS_OF_LEARNERS if experiment.has_states else _POINTS
+    count = min(most, max(most if truth.is_random else truth.rows for truth in truths))
+    count *= -(-least // count)
+    return [truth.draw(experiment, count, rng)[0] for truth in truths]
+
+
+def _quantity(experiment: Experiment, points: Floats, text: str | None) -> Quantity | None:
+    if not experiment.models[0].structure.parameters:
+        raise ModelError("The model has no parameter to estimate.")
+    if text is None:
+        return None
+    return parse_quantity(experiment.fit(0, experiment.draw(0, points[:, :1], generator(experiment.seed))), text)
+
+
+def _precision(quantity: Quantity | None, seed: int, points: Floats, pool: Pool) -> Precision:
+    gradients = None
+    if quantity is not None:
+        gradients = np.zeros(points.shape)
+        gradients[: len(quantity.parameters)] = quantity.gradient(points[: len(quantity.parameters)])
+        if not (np.isfinite(gradients).all() and gradients.any(axis=0).all()):
+            raise ModelError("The quantity has no slope, or no finite one, at some of the true values. Give others.")
+    return Precision(pool, points, gradients, generator(seed, 1))
+
+
+def _log_precisions(goal_on: Callable[[Pool], Precision], given: Experiment, chosen: Chosen) -> Iterator[Floats]:
+    """By point: of the given design, which need not identify the model, and then of the chosen one."""
+    stock, used = stock_of(given), np.flatnonzero(chosen.counts)
+    for pool, counts in ((stock.as_given(), stock.copies), (chosen.pool[used], chosen.counts[used])):
+        goal, shares = goal_on(pool), _shares_of(pool, counts)
+        if goal.is_identified(*shares):
+            yield goal.log_precisions(*shares) + np.log(given.trials)
+        elif pool.stock is stock:
+            yield np.full(1, -np.inf)
+        else:
+            raise ModelError(f"{given.trials:,.0f} trials are too few to identify the model. Give more.")
+
+
+def _where_valid(pool: Pool, truths: Sequence[Floats]) -> Pool:
     """The pieces at which every model is valid at all its true values."""
     experiment, invalid = pool.experiment, np.zeros(len(pool), bool)
     for model, sample, truth in zip(experiment.models, experiment.samples, truths, strict=True):
@@ -46,9 +149,9 @@ def where_valid(pool: Pool, truths: Sequence[Floats]) -> Pool:
     return pool[~invalid] if invalid.any() else pool
 
 
-def best_design(grid: Pool, goal_on: Callable[[Pool], Goal], truths: Sequence[Floats], zooms: int) -> Chosen:
-    """`zooms` is how often the grid is made finer around the best pieces."""
-    goal, count = goal_on(grid), round(grid.stock.copies.sum())
+def _best_design(goal: Goal, goal_on: Callable[[Pool], Goal], truths: Sequence[Floats], zooms: int) -> Chosen:
+    """`goal` is on the grid, and `zooms` is how often that is made finer around the best pieces."""
+    grid, count = goal.pool, round(goal.pool.stock.copies.sum())
     first = np.unique(np.linspace(0, len(grid) - 1, 8 + 2 * len(truths[0])).astype(np.int64))
     if count == 1:
         return Chosen(grid, _exchanged(goal, np.bincount([0], minlength=len(grid))))
@@ -60,9 +163,9 @@ def best_design(grid: Pool, goal_on: Callable[[Pool], Goal], truths: Sequence[Fl
     pool = grid
     if steps.any():
         for zoom in range(zooms):
-            pool = where_valid(_around(pool[active], steps / 4**zoom), truths)
+            pool = _where_valid(_around(pool[active], steps / 4**zoom), truths)
             active, shares = _best_shares(goal_on(pool), np.arange(len(active)))
-        pool = where_valid(_merged(pool[active], shares, (1.6 if zooms else 3.1) * steps), truths)
+        pool = _where_valid(_merged(pool[active], shares, (1.6 if zooms else 3.1) * steps), truths)
         active, shares = _simplified(goal_on(pool))
     return Chosen(pool, _rounded(pool, active, shares, count))
 
@@ -88,11 +191,7 @@ def _shared_out(goal: Goal, active: Ints, shares: Floats) -> tuple[Ints, Floats]
         value, slopes = goal.evaluate(active, roots**2 / norm)
         return -value, -2 * roots / norm * (slopes - slopes @ roots**2 / norm)
 
-    options: Any = {
-        "maxfun": goal.evaluations,
-        "ftol": goal.tolerance**2 * 10,
-        "gtol": goal.tolerance / 10,
-    }
+    options: Any = {"maxfun": goal.evaluations, "ftol": goal.tolerance**2 * 10, "gtol": goal.tolerance / 10}
     squares = minimize(loss, np.sqrt(shares), jac=True, method="L-BFGS-B", options=options).x ** 2
     kept = squares > _NEGLIGIBLE_SHARE * squares.max()
     return active[kept], squares[kept] / squares[kept].sum()
@@ -145,7 +244,7 @@ def _rounded(pool: Pool, active: Ints, shares: Floats, count: int) -> Ints:
     return apportioned(copies, count)
 
 
-def shares_of(pool: Pool, counts: Ints | Floats) -> tuple[Ints, Floats]:
+def _shares_of(pool: Pool, counts: Ints | Floats) -> tuple[Ints, Floats]:
     active = np.flatnonzero(counts)
     trials = (counts * pool.trials)[active]
     return active, trials / trials.sum()
@@ -154,14 +253,14 @@ def shares_of(pool: Pool, counts: Ints | Floats) -> tuple[Ints, Floats]:
 def _exchanged(goal: Goal, counts: Ints) -> Ints:
     """Moves one piece at a time for as long as that helps (Fedorov 1972)."""
     for _ in range(3 * int(counts.sum())):
-        active, shares = shares_of(goal.pool, counts)
+        active, shares = _shares_of(goal.pool, counts)
         value, slopes = goal.evaluate(active, shares, everywhere=True)
         most = 256 if counts.sum() == 1 else max(2, goal.evaluations**2 // 256)
         targets = np.union1d(active, np.argsort(-slopes, kind="stable")[:most])
         best = counts
         for source, target in product(active, targets):
             moved = counts + np.bincount([target], minlength=len(counts)) - np.bincount([source], minlength=len(counts))
-            if source != target and (found := goal.evaluate(*shares_of(goal.pool, moved))[0]) > value + goal.tolerance:
+            if source != target and (found := goal.evaluate(*_shares_of(goal.pool, moved))[0]) > value + goal.tolerance:
                 best, value = moved, found - goal.tolerance
         if best is counts or counts.sum() == 1:
             return best

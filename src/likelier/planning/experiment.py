@@ -1,46 +1,66 @@
-"""Models on one design. Data sets are simulated from one of them, and fitted by any as the units of one problem."""
+"""Models on one design. Data sets are simulated from one of them, and fitted by any as the units of one density."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, ModelError
+from likelier.families.categorical import Categorical
+from likelier.families.multinomial import Multinomial
+from likelier.families.normal import Normal
 from likelier.fitting.fit import estimate
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.inputs import generator
 from likelier.fitting.setup import Setup, density_of
-from likelier.graph.expr import Expr
-from likelier.language.structure import Structure
+from likelier.graph.expr import NAN, ONE, ZERO, Expr, constant, where
+from likelier.graph.walk import symbols
+from likelier.language.structure import Observation, Structure
 from likelier.model.likelihood import WEIGHT
 from likelier.model.preparation import blank_columns, with_computed
 from likelier.model.recording import with_new_responses
 from likelier.model.sample import Sample
 from likelier.model.simulation import simulate_responses
-from likelier.planning.outcomes import Outcome, outcomes_of, tabulated
-from likelier.selection.candidate import Candidate, frequencies, pooled
+from likelier.parallel import run_blocks
+from likelier.selection.candidate import Candidate, frequencies, on_grid, pooled
+from likelier.selection.comparable import in_codes_of, prefixed
+from likelier.selection.complexity import PRECISION, Integrand, Penalty, penalty_of
+from likelier.selection.information import shares_of
 from likelier.tables import Table
 
 MOST_ROWS = 5_000_000
 _ROWS_AT_ONCE = 2**17
 _DATA_SETS_AT_ONCE = 2048
+_NORMAL_NODES = 5
 
 
 class Drawn(NamedTuple):
-    """Data sets from the model `source`, one after another: each row's place in the design, and its responses.
+    """Data sets from the model `source` at the points `truth`: each row's place in the design, and its responses.
 
     `carried` are further columns, such as weights, that go with the rows to whichever model reads them.
     """
 
     source: Candidate
+    truth: Floats
     rows: Ints
     counts: Ints
     responses: dict[Expr, Floats]
     carried: dict[Expr, Floats]
+
+
+class Batch(NamedTuple):
+    """Data sets to draw from the model `source`, one for each column of `truth`, with random numbers of their own."""
+
+    source: int
+    truth: Floats
+    stream: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,26 +73,31 @@ class _SimulatedSetup(Setup):
     def density(self) -> Density:
         return self.made
 
-    @cached_property
+    @property
     def structure(self) -> Structure:
         return self.made.likelihood.structure
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        return tuple(parameter.name for parameter in self.made.likelihood.parameters)
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
     """`table` has the columns of the models' own table. No sequence runs across the rows' `groups`."""
 
+    names: tuple[str, ...]
     models: tuple[Candidate, ...]
     table: Table
-    weights: str | None = None
+    weights: str | None
+    seed: int
     groups: Ints | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Experiment, (self.models, self.table, self.weights, self.groups)
+        return Experiment, (self.names, self.models, self.table, self.weights, self.seed, self.groups)
+
+    def on(self, table: Table, weights: str | None = None, groups: Ints | None = None) -> Experiment:
+        return Experiment(self.names, self.models, table, weights, self.seed, groups)
+
+    def about(self, model: int) -> AbstractContextManager[None]:
+        """Errors name the model, if there are several."""
+        return prefixed(f"{self.names[model]}: " * (len(self.names) > 1))
 
     @cached_property
     def samples(self) -> list[Sample]:
@@ -132,32 +157,51 @@ class Experiment:
     @cached_property
     def _outcomes(self) -> list[list[Outcome] | None]:
         """Where many trials are alike, only the counts of their outcomes are drawn and fitted."""
-        found = [None if self.has_states else outcomes_of(x, self.distinct(i)) for i, x in enumerate(self.models)]
+        found = [None if self.has_states else few_outcomes(x, self.distinct(i)) for i, x in enumerate(self.models)]
         return [x if x and len(x) * len(self.cells[0]) < self.copies.sum() else None for x in found]
 
-    def blocks(self, source: int, count: int) -> list[slice]:
-        """Their size depends on the design alone, and bounds the memory in use."""
+    def batch_size(self, source: int) -> int:
+        """It depends on the design alone, and bounds the memory in use."""
         if not self.trials > 0:
             raise DataError("The design holds no trials that the model describes.")
         outcomes = self._outcomes[source]
         rows = len(outcomes) * len(self.cells[0]) if outcomes else int(self.copies.sum())
         if rows > MOST_ROWS:
             raise DataError(f"One data set would have {rows:,} rows, and at most {MOST_ROWS:,} can be simulated.")
-        size = int(np.clip(_ROWS_AT_ONCE // rows, 1, _DATA_SETS_AT_ONCE))
-        return [slice(begin, min(begin + size, count)) for begin in range(0, count, size)]
+        return int(np.clip(_ROWS_AT_ONCE // rows, 1, _DATA_SETS_AT_ONCE))
+
+    def batches(self, source: int, truth: Floats, *stream: int) -> list[Batch]:
+        size = self.batch_size(source)
+        return [Batch(source, truth[:, i : i + size], (*stream, i)) for i in range(0, truth.shape[1], size)]
+
+    def run(self, measure: Measure, batches: Sequence[Batch], description: str, executor: Any) -> Floats:
+        """Draws the data sets and measures them, batch by batch."""
+        return np.concatenate(list(run_blocks(partial(self._measured, measure), batches, description, executor)), -1)
+
+    def _measured(self, measure: Measure, batch: Batch) -> Floats:
+        return measure(self, self.draw(batch.source, batch.truth, rng := generator(self.seed, *batch.stream)), rng)
+
+    def penalties(self, executor: Any, precision: float = PRECISION) -> dict[str, Penalty]:
+        """Each model's complexity on this design."""
+        found = {}
+        for position, (name, model) in enumerate(zip(self.names, self.models, strict=True)):
+            with self.about(position):
+                found[name] = penalty_of(Integrand(model, self.table, self.weights), self.seed, executor, precision)
+        return found
 
     def draw(self, source: int, points: Floats, rng: np.random.Generator, each_row: bool = False) -> Drawn:
         """A data set for each point. With `each_row`, trials that are alike are not merely counted."""
         model, sample, count = self.models[source], self.samples[source], points.shape[1]
         if not each_row and (outcomes := self._outcomes[source]):
-            shares, responses = tabulated(model, outcomes, self.distinct(source), points)
-            counts = rng.multinomial(self.cells[1].astype(np.int64), shares / shares.sum(axis=-1, keepdims=True))
-            return listed(model, self.cells[0], counts.astype(float), responses)
+            deal = partial(rng.multinomial, self.cells[1].astype(np.int64))
+            return tabulated(
+                model, outcomes, self.distinct(source), points, lambda p: deal(p / p.sum(2, keepdims=True))
+            )
         rows = np.repeat(np.arange(len(sample)), self.copies[sample.table_rows()].astype(np.int64))
         sample = sample.take(np.tile(rows, count), np.full(count, len(rows)))
         given = model.at(points)
         drawn = simulate_responses(model.structure, model.observations, sample, given, rng, self._describe, False)
-        return Drawn(model, sample.table_rows(), sample.counts, drawn, {})
+        return Drawn(model, points, sample.table_rows(), sample.counts, drawn, {})
 
     def _describe(self, rows: Ints) -> str:
         return self.table.describe_rows(np.unique(rows))
@@ -170,47 +214,88 @@ class Experiment:
             first = np.repeat(np.arange(len(drawn.counts)) * len(self.table), drawn.counts)
             order = np.argsort(first + positions, kind="stable")
         by_header = {drawn.source.header(leaf): x[order] for leaf, x in drawn.responses.items()}
-        code = {word: position for position, word in enumerate(model.structure.words)}
-        recoded = np.array([*(code.get(word, -2.0) for word in drawn.source.structure.words), np.nan])
         columns = {leaf: x[order] for leaf, x in drawn.carried.items()}
         for leaf in (*model.structure.columns, *model.structure.derived):
             if (values := by_header.get(model.header(leaf))) is not None:
-                is_text = model.structure.holds_text(leaf)
-                columns[leaf] = recoded[np.nan_to_num(values, nan=-1).astype(np.int64)] if is_text else values
+                columns[leaf] = in_codes_of(model.structure, leaf, drawn.source.structure, values)
         return with_new_responses(model.structure, self.samples[target].take(positions[order], drawn.counts), columns)
 
-    def problem(self, target: int, sample: Sample, method: str | None = None) -> Density:
-        model, weighted = self.models[target], WEIGHT in sample.columns
-        sample = with_computed(sample, model.likelihood(method == "lse", weighted).derived)
-        return density_of(
-            model.likelihood(method == "lse", weighted, blank_columns(dict(sample.columns))), sample, self.table
-        )
+    def density(self, target: int, sample: Sample, method: str | None = None) -> Density:
+        likelihood = partial(self.models[target].likelihood, method == "lse", WEIGHT in sample.columns)
+        sample = with_computed(sample, likelihood().derived)
+        return density_of(likelihood(blank_columns(dict(sample.columns))), sample, self.table)
 
-    def fit(self, target: int, drawn: Drawn, seed: int, method: str | None = None) -> Fitted:
+    def fit(self, target: int, drawn: Drawn, method: str | None = None) -> Fitted:
         """With the search and the verdict that `lk.fit` would give each data set."""
-        problem = self.problem(target, self.sample_of(target, drawn), method)
-        setup = _SimulatedSetup(self.models[target].model, self.table, method, seed=seed, made=problem)
-        return Fitted(setup, estimate(problem, seed=seed))
+        density = self.density(target, self.sample_of(target, drawn), method)
+        setup = _SimulatedSetup(self.models[target].model, self.table, method, seed=self.seed, made=density)
+        return Fitted(setup, estimate(density, seed=self.seed))
+
+    def fit_each(self, drawn: Drawn) -> list[Fitted]:
+        return [self.fit(model, drawn) for model in range(len(self.models))]
 
 
-def listed(source: Candidate, rows: Ints, weights: Floats, responses: dict[Expr, Floats]) -> Drawn:
-    """From arrays of (data sets, rows, outcomes), a weighted row for each outcome that occurs."""
+# Gives an array whose last axis is over the data sets.
+Measure: TypeAlias = Callable[[Experiment, Drawn, np.random.Generator], Floats]
+
+
+class Outcome(NamedTuple):
+    """One of the few that a row can have."""
+
+    probability: Expr
+    responses: dict[Expr, Expr]
+
+
+def few_outcomes(candidate: Candidate, sample: Sample, nodes: bool = False) -> list[Outcome] | None:
+    """For rows of one trial each, else None. With `nodes`, Gauss–Hermite nodes stand for a normal's outcomes."""
+    if candidate.structure.states or len(candidate.scored) < len(candidate.observations):
+        return None
+    found: list[Outcome] = []
+    covering = np.zeros(len(sample))
+    for one in candidate.scored:
+        covers, own = candidate.covers(one, sample), _outcomes(one, nodes)
+        read = symbols([covers, *(x for outcome in own for x in (outcome.probability, *outcome.responses.values()))])
+        if not own or not set(read).isdisjoint(candidate.responses):
+            return None
+        covering += sample.column(covers)
+        found += [Outcome(ZERO, {})] * (len(own) - len(found))
+        for position, (probability, responses) in enumerate(own):
+            before = found[position]
+            merged = {leaf: where(covers, x, before.responses.get(leaf, np.nan)) for leaf, x in responses.items()}
+            found[position] = Outcome(where(covers, probability, before.probability), before.responses | merged)
+    return found if (covering == 1).all() and (candidate.trials(sample) == 1).all() else None
+
+
+def _outcomes(observation: Observation, nodes: bool) -> list[Outcome]:
+    family, columns = observation.family, observation.columns
+    if isinstance(family, Normal) and nodes:
+        places, weights = np.polynomial.hermite_e.hermegauss(_NORMAL_NODES)
+        pairs = zip(places, weights / weights.sum(), strict=True)
+        return [Outcome(constant(weight), {columns[0]: family.mean_ + family.sd * z}) for z, weight in pairs]
+    shares = shares_of(family)
+    if isinstance(family, Multinomial):
+        own_columns = zip(shares, columns, strict=True)
+        return [Outcome(p, {leaf: ONE if leaf is own else ZERO for leaf in columns}) for p, own in own_columns]
+    levels = family.levels if isinstance(family, Categorical) else (0.0, 1.0)
+    return [Outcome(p, {columns[0]: constant(level)}) for p, level in zip(shares, levels, strict=False)]
+
+
+def tabulated(
+    model: Candidate,
+    outcomes: list[Outcome],
+    sample: Sample,
+    truth: Floats,
+    weigh: Callable[[Floats], Any] = np.asarray,
+) -> Drawn:
+    """A weighted row for each outcome that occurs. `weigh` is given the probabilities: (points, rows, outcomes)."""
+
+    def stacked(roots: list[Expr]) -> Floats:
+        values = on_grid(roots, sample, model.at(truth))
+        return np.stack([np.broadcast_to(x, (truth.shape[1], len(sample))) for x in values], axis=-1)
+
+    # At a valid point only rounding can have made a probability negative.
+    weights = np.asarray(weigh(np.abs(stacked([one.probability for one in outcomes]))), float)
     occurs = weights > 0
-    places = np.broadcast_to(rows[:, None], occurs.shape)[occurs]
-    columns = {leaf: x[occurs] for leaf, x in responses.items()}
-    return Drawn(source, places, occurs.sum(axis=(1, 2)), columns, {WEIGHT: weights[occurs]})
-
-
-def require_same_responses(models: dict[str, Candidate]) -> None:
-    def described(model: Candidate) -> dict[str, bool]:
-        return {model.header(leaf): one.family.discrete for one in model.scored for leaf in one.columns}
-
-    (first, own), *others = ((name, described(model)) for name, model in models.items())
-    for name, theirs in others:
-        if own.keys() != theirs.keys():
-            raise ModelError(
-                f"{first} describes {listing(own)} and {name} describes {listing(theirs)}, so neither can be fitted "
-                "to the other's data. Give them the same responses."
-            )
-        if own != theirs:
-            raise ModelError(f"Of {first} and {name}, one gives a probability and one a density, which do not compare.")
+    responses = {leaf: stacked([one.responses.get(leaf, NAN) for one in outcomes])[occurs] for leaf in model.responses}
+    rows = sample.table_rows(occurs.nonzero()[1])
+    return Drawn(model, truth, rows, occurs.sum(axis=(1, 2)), responses, {WEIGHT: weights[occurs]})

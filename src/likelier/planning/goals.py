@@ -16,8 +16,7 @@ from likelier.graph.expr import BY_ROW, symbol, total, where
 from likelier.model.likelihood import WEIGHT
 from likelier.model.sample import Sample
 from likelier.optimize.descend import descend
-from likelier.planning.experiment import Drawn, listed
-from likelier.planning.outcomes import outcomes_of, tabulated
+from likelier.planning.experiment import Drawn, few_outcomes, tabulated
 from likelier.planning.pool import Pool
 from likelier.selection.candidate import pieces
 from likelier.selection.information import Information
@@ -145,16 +144,14 @@ def _expected_data(
     model, rows = experiment.models[source], np.arange(len(experiment.table))
     sample = experiment.rows_of(source, rows)
     is_normal = all(one.family.name == "normal" for other in experiment.models for one in other.scored)
-    if not experiment.has_states and (outcomes := outcomes_of(model, sample, nodes=is_normal)):
-        drawn = listed(model, rows, *tabulated(model, outcomes, sample, truth))
+    if not experiment.has_states and (outcomes := few_outcomes(model, sample, nodes=is_normal)):
+        drawn = tabulated(model, outcomes, sample, truth)
     else:
-        draws = int(
-            np.clip(8 * trials / pool.trials.mean(), 1, max(2, _SIMULATED_ROWS / 3 / truth.shape[1] / len(rows)))
-        )
-        truth = np.repeat(truth, draws, axis=1)
-        drawn = experiment.draw(source, truth, rng, each_row=True)
+        most = max(2, _SIMULATED_ROWS / 3 / truth.shape[1] / len(rows))
+        draws = int(np.clip(8 * trials / pool.trials.mean(), 1, most))
+        drawn = experiment.draw(source, np.repeat(truth, draws, axis=1), rng, each_row=True)
         drawn.carried[WEIGHT] = np.full(len(drawn.rows), 1 / draws)
-    drawn.carried[_TRUE_LOG_DENSITY] = _log_densities(pool, source, experiment.sample_of(source, drawn), truth)
+    drawn.carried[_TRUE_LOG_DENSITY] = _log_densities(pool, source, experiment.sample_of(source, drawn), drawn.truth)
     return drawn, draws
 
 
@@ -165,7 +162,7 @@ class _Rival:
         sample = pool.experiment.sample_of(target, drawn)
         self.sample = Sample(sample.columns, sample.bounds[:: draws or 1], sample.origin)
         self.pool, self.target, self.is_exact = pool, target, not draws
-        self.whole = pool.experiment.problem(target, self.sample)
+        self.whole = pool.experiment.density(target, self.sample)
         self.units, self.active = np.arange(len(self.sample.counts)), np.zeros(0, np.int64)
 
     def divergences(self, active: Ints, shares: Floats, everywhere: bool) -> Floats:
@@ -177,13 +174,12 @@ class _Rival:
         by_piece = np.zeros(len(pool))
         by_piece[active] = pool.stock.experiment.trials * shares / pool.trials[active]
         weights = self.part.columns[WEIGHT] * by_piece[pool.piece_of_row[self.part.table_rows()]]
-        problem = self.whole.on(self.part.with_columns({WEIGHT: weights}), self.units)
+        density = self.whole.on(self.part.with_columns({WEIGHT: weights}), self.units)
         if is_new:
-            self.runs = estimate(problem).verdicts.runs
+            self.runs = estimate(density).verdicts.runs
         else:
-            self.runs = descend(
-                problem, self.runs.point, self.units, steps=20, smoothing=np.fmax(self.runs.smoothing, 1e-4)
-            )
+            smoothing = np.fmax(self.runs.smoothing, 1e-4)
+            self.runs = descend(density, self.runs.point, self.units, steps=20, smoothing=smoothing)
         sample = self.sample if everywhere else self.part
         with np.errstate(all="ignore"):
             gaps = sample.columns[_TRUE_LOG_DENSITY] - _log_densities(pool, self.target, sample, self.runs.point)

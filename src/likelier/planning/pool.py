@@ -1,6 +1,6 @@
 """The pieces that a design is made of: single trials, rows, or for a learner whole sequences.
 
-Information adds up over pieces, so a design is a share of the trials for each.
+Information adds up over pieces, so a design is a share of the trials for each, and can be made larger or smaller.
 """
 
 from __future__ import annotations
@@ -15,14 +15,100 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints, offsets, ranges
-from likelier.errors import ModelError, listing
+from likelier.errors import DataError, ModelError, listing
+from likelier.families.betabinomial import BetaBinomial
+from likelier.families.binomial import Binomial
+from likelier.families.multinomial import Multinomial
 from likelier.graph.walk import symbols
-from likelier.planning.experiment import Experiment
-from likelier.planning.sizing import Counter, counters, sequences_of, with_counts
+from likelier.planning.experiment import MOST_ROWS, Experiment
 from likelier.selection.candidate import pooled
 from likelier.tables import Table
 
 _MOST_PIECES = 10_000
+
+
+class Counter(NamedTuple):
+    """A column that holds a row's number of trials. For a multinomial's own counts, `others` are then set to 0."""
+
+    header: str
+    others: tuple[str, ...]
+    counts: Floats
+    is_additive: bool
+
+
+def counters(experiment: Experiment) -> list[Counter]:
+    """One for each column of trials, if every observation has such a column. Else trials come as rows."""
+    model, found = experiment.models[0], {}
+    if experiment.has_states or experiment.weights is not None:
+        return []
+    sample = experiment.rows_of(0, np.arange(len(experiment.table)))
+    for one in model.scored:
+        family, own = one.family, one.columns
+        if not isinstance(family, Binomial | Multinomial) or family.n is None:
+            return []
+        is_total = isinstance(family, Multinomial) and family.n is family.trials(one.response)
+        if not (set(own) if is_total else {family.n}) <= set(model.structure.columns):
+            return []
+        header, *others = map(model.header, own if is_total else (family.n,))
+        counts = np.nan_to_num(sample.column(family.n))
+        found[header] = Counter(header, tuple(others), counts, not isinstance(family, BetaBinomial))
+    return list(found.values())
+
+
+def with_counts(table: Table, columns: list[Counter], counts: Ints | Floats) -> Table:
+    """`counts` is (columns, rows)."""
+    zeros = {other: np.zeros(len(table), np.int64) for column in columns for other in column.others}
+    return table.with_columns(zeros | {x.header: row.astype(np.int64) for x, row in zip(columns, counts, strict=True)})
+
+
+def apportioned(shares: Floats, whole: float) -> Ints:
+    """Whole numbers with the sum nearest to `whole`, and at least 1. What is left over is spread along the rows."""
+    ends = np.floor(np.cumsum(shares) / shares.sum() * max(1, round(whole)) + 0.5 + 1e-9)
+    return np.asarray(np.diff(ends, prepend=0), np.int64)
+
+
+def sequences_of(experiment: Experiment) -> tuple[Ints, Ints]:
+    """The table's rows sequence by sequence, and where each begins and the last ends: the longest that a model has."""
+    pairs = zip(experiment.models, experiment.samples, strict=True)
+    sample = min((sample for model, sample in pairs if model.structure.states), key=lambda x: len(x.sequences))
+    return sample.table_rows(), sample.sequences
+
+
+def balanced_step(experiment: Experiment) -> int:
+    """The fewest trials that keep the design's proportions exactly."""
+    if experiment.has_states:
+        counts = np.diff(sequences_of(experiment)[1]) * 1.0
+    else:
+        columns = counters(experiment)
+        counts = np.concatenate([x.counts for x in columns]) if columns else experiment.cells[1]
+    return max(1, round(experiment.trials / math.gcd(*counts.astype(np.int64).tolist())))
+
+
+def resized(experiment: Experiment, trials: int) -> Experiment:
+    """With as near this many trials as its rows allow. A sequence is cut short, or its rows are run through again."""
+    table, factor, weights = experiment.table, trials / experiment.trials, None
+    if factor == 1:
+        return experiment
+    if columns := counters(experiment):
+        own = np.array([column.counts for column in columns])
+        counts = apportioned(own.ravel(), factor * own.sum()).reshape(own.shape)
+        kept = np.flatnonzero(counts.any(axis=0))
+        table = with_counts(table.take(kept), columns, counts[:, kept])
+    elif experiment.has_states:
+        if factor * len(table) > MOST_ROWS:
+            raise DataError(f"{trials:,} trials are too many: at most {MOST_ROWS:,} rows can be simulated.")
+        rows, bounds = sequences_of(experiment)
+        lengths = np.diff(bounds)
+        wanted = apportioned(lengths * 1.0, factor * len(table))
+        within = ranges(0 * wanted, wanted) % np.repeat(lengths, wanted)
+        table = table.take(rows[np.repeat(bounds[:-1], wanted) + within])
+    else:
+        rows, copies = experiment.cells
+        counts, weights = apportioned(copies, factor * copies.sum()), experiment.weights or "copies"
+        while weights != experiment.weights and weights in table.names:
+            weights += "_"
+        table = table.take(rows[counts > 0]).with_columns({weights: counts[counts > 0]})
+    return experiment.on(table, weights)
 
 
 class Axis(NamedTuple):
@@ -54,12 +140,10 @@ class Axis(NamedTuple):
 def axes_of(experiment: Experiment, vary: Mapping[str, Any]) -> list[Axis]:
     if not isinstance(vary, Mapping):
         raise ModelError('vary maps columns to a range or to a list of values, such as {"t": (1, 30)}.')
-    used = {model.header(leaf) for model in experiment.models for leaf in model.predictors}
-    used -= {column.header for column in counters(experiment)}
-    for model in experiment.models:
-        structure = model.structure
-        used -= {header for name, header in structure.roles.data if name in structure.roles.with_levels}
-        used -= {model.header(leaf) for leaf in symbols(structure.resets)}
+    roles = [model.structure.roles for model in experiment.models]
+    used = {*condition_headers(experiment)} - {
+        header for x in roles for name, header in x.data if name in x.with_levels
+    }
     axes = []
     for name, given in vary.items():
         if (header := experiment.table.find(str(name))) not in used:
@@ -136,6 +220,17 @@ def reset_headers(experiment: Experiment) -> list[str]:
     return [model.header(leaf) for model in experiment.models for leaf in symbols(model.structure.resets)]
 
 
+def predictor_headers(experiment: Experiment) -> list[str]:
+    used = {model.header(leaf) for model in experiment.models for leaf in model.predictors}
+    return [header for header in dict.fromkeys(experiment.table.names) if header in used]
+
+
+def condition_headers(experiment: Experiment) -> list[str]:
+    """The predictors that neither count trials nor mark sequences."""
+    others = {*reset_headers(experiment), *(column.header for column in counters(experiment))}
+    return [header for header in predictor_headers(experiment) if header not in others]
+
+
 @dataclass(frozen=True, eq=False)
 class Pool:
     """Pieces to choose among: each is of one of the stock's `kinds`, at its `places` on the axes."""
@@ -165,7 +260,7 @@ class Pool:
     @cached_property
     def experiment(self) -> Experiment:
         """One of each piece."""
-        return Experiment(self.stock.experiment.models, self.table, None, self.piece_of_row)
+        return self.stock.experiment.on(self.table, None, self.piece_of_row)
 
     @cached_property
     def trials(self) -> Floats:
@@ -176,12 +271,12 @@ class Pool:
         """With this many of each piece, laid out as the user's own design is."""
         own, counter, chosen = self.stock.experiment, self.stock.counter, np.flatnonzero(counts)
         if counter:
-            return Experiment(own.models, with_counts(self[chosen].table, [counter], counts[None, chosen]))
+            return own.on(with_counts(self[chosen].table, [counter], counts[None, chosen]))
         if own.weights is not None:
-            return Experiment(own.models, self[chosen].table.with_columns({own.weights: counts[chosen]}), own.weights)
+            return own.on(self[chosen].table.with_columns({own.weights: counts[chosen]}), own.weights)
         each, labels = self[np.repeat(chosen, counts[chosen])], {}
         if own.has_states:
             rows, bounds = sequences_of(own)
             named = own.table.take(rows[bounds[:-1]][each.piece_of_row])
             labels = {header: named.column(header).to_pandas() for header in reset_headers(own)}
-        return Experiment(own.models, each.table.with_columns(labels))
+        return own.on(each.table.with_columns(labels))

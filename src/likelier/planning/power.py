@@ -7,9 +7,7 @@ The last model of the experiment is the true one. Participants are fitted apart 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import pairwise
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,19 +15,15 @@ from scipy import special
 
 from likelier.arrays import Floats
 from likelier.errors import ModelError, option
-from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.optimize.verdict import UNBOUNDED
-from likelier.parallel import run_blocks
-from likelier.planning.experiment import Experiment
-from likelier.planning.scores import Batch, Criterion, Scorer, batches, choices, joined, penalties_for
-from likelier.planning.sizing import balanced_step, resized
-from likelier.planning.truth import Truth
-from likelier.selection.comparable import Entry
-from likelier.selection.complexity import Penalty
+from likelier.planning.experiment import Drawn, Experiment
+from likelier.planning.plan import Plan, redrawn_note
+from likelier.planning.pool import balanced_step, resized
+from likelier.planning.recovery import scores_on
+from likelier.selection.criteria import Criterion, Scores, choices
 from likelier.selection.nesting import Nesting, nesting_at
-from likelier.selection.ratio import SHORTFALL, on_chi2_scale, statistics
-from likelier.selection.summed import groups_to_calibrate
+from likelier.selection.ratio import SHORTFALL, groups_to_calibrate, on_chi2_scale, statistics
 
 # A search gives up at this multiple of the design's trials, or this many participants.
 _MOST_GROWTH, _MOST_PARTICIPANTS = 256, 256
@@ -46,148 +40,137 @@ class Point(NamedTuple):
     failed: int
 
 
-@dataclass(frozen=True)
-class _Tester:
-    """Gives a row of statistics for the data sets, and one for each generation drawn from the last one's null."""
+def _test_statistics(
+    method: str, generations: int, experiment: Experiment, drawn: Drawn, rng: np.random.Generator
+) -> Floats:
+    """A row of statistics for the data sets, and one for each generation drawn from the last one's null.
 
-    experiment: Experiment
-    method: str
-    seed: int
-    generations: int = 0
-
-    def fits(self, source: int, truth: Floats, rng: np.random.Generator) -> tuple[Entry, Entry]:
-        drawn, units = self.experiment.draw(source, truth, rng), np.arange(truth.shape[1])
-        null, full = (Entry(self.experiment.fit(model, drawn, self.seed), units) for model in (0, 1))
-        return null, full
-
-    def __call__(self, batch: Batch) -> Floats:
-        rng, count = generator(self.seed, *batch.stream), batch.truth.shape[1]
-        result, lanes = np.full((1 + self.generations, count), np.nan), np.arange(count)
-        null, full = self.fits(1, batch.truth, rng)
-        result[0] = self._scores(null, full)
-        # One replicate from each study, pooled, serves for a whole bootstrap of each (Giacomini et al. 2013).
-        for before, row in pairwise(result):
-            points = self._point_of_null(null.fitted)
-            usable = ~np.isnan(before[lanes]) & self.experiment.models[0].valid(self.experiment.distinct(0), points)
-            if len(lanes := lanes[usable]) == 0:
-                break
-            null, full = self.fits(0, points[:, usable], rng)
-            row[lanes] = self._scores(null, full)
-        return result
-
-    def _scores(self, null: Entry, full: Entry) -> Floats:
-        return on_chi2_scale(null, full, self.method, _statistics(null, full))
-
-    def _point_of_null(self, null: Fitted) -> Floats:
-        values = null.density.parameters(null.estimates.verdicts.runs.point)
-        return np.array([values[leaf] for leaf in self.experiment.models[0].parameters]).reshape(-1, len(null.nobs))
+    NaN where a fit has no maximum, or the full model fell short of its null.
+    """
+    null, full = experiment.fit_each(drawn)
+    gains, status = statistics(null, full), np.maximum(null.estimates.verdicts.status, full.estimates.verdicts.status)
+    gains = np.where((status < UNBOUNDED) & (gains > -2 * SHORTFALL), np.maximum(gains, 0.0), np.nan)
+    result = np.vstack([on_chi2_scale(null, full, method, gains), np.full((generations, len(gains)), np.nan)])
+    # One replicate from each study, pooled, serves for a whole bootstrap of each (Giacomini et al. 2013).
+    if generations:
+        model, values = experiment.models[0], null.density.parameters(null.estimates.verdicts.runs.point)
+        points = np.reshape([values[leaf] for leaf in model.parameters], (-1, len(gains)))
+        if (usable := ~np.isnan(result[0]) & model.valid(experiment.distinct(0), points)).any():
+            drawn = experiment.draw(0, points[:, usable], rng)
+            result[1:, usable] = _test_statistics(method, generations - 1, experiment, drawn, rng)
+    return result
 
 
-def _statistics(null: Entry, full: Entry) -> Floats:
-    """NaN where a fit has no maximum, or the full model fell short of its null."""
-    with np.errstate(invalid="ignore"):
-        found = statistics(null, full)
-    status = np.maximum(*(entry.fitted.estimates.verdicts.status for entry in (null, full)))
-    return np.where((status < UNBOUNDED) & (found > -2 * SHORTFALL), np.maximum(found, 0.0), np.nan)
+class PowerAnalysis:
+    """`criterion` is "lrt" for the test, whose `method` is "chi2", "bootstrap", or "auto" as in `lk.lrt`."""
 
-
-def _pilot(experiment: Experiment, truth: Truth, seed: int) -> tuple[Entry, Entry]:
-    rng, count = generator(seed, 0), min(_PILOTS, experiment.blocks(1, _PILOTS)[0].stop)
-    return _Tester(experiment, "chi2", seed).fits(1, truth.draw(experiment.distinct(1), count, rng)[0], rng)
-
-
-def nesting_in(experiment: Experiment, truth: Truth, seed: int) -> Nesting:
-    """How the null lies in the full model, judged on the soundest of a few simulated data sets."""
-    pair = _pilot(experiment, truth, seed) if len(experiment.models) == 2 else None
-    if pair is None or pair[0].k.min() >= pair[1].k.min():
-        raise ModelError(
-            "The likelihood-ratio test needs one null, with fewer parameters than the full model, and given first. "
-            "For the power of a choice between any models, give " + option("criterion", "aic") + ' or "bic".'
+    def __init__(
+        self,
+        plan: Plan,
+        given: Any,
+        criterion: Criterion,
+        method: str,
+        alpha: float,
+        folds: int | str | None,
+        count: int,
+    ) -> None:
+        self.experiment, self.executor, self.truth = (
+            plan.experiment,
+            plan.executor,
+            plan.truth(len(plan.fits) - 1, given),
         )
-    null, full = pair
-    with np.errstate(invalid="ignore"):
+        self.criterion, self.method, self.alpha, self.folds, self.count = criterion, method, alpha, folds, count
+        self.notes, self.redrawn = [*plan.notes, *self.truth.notes], 0.0
+        self.penalties = self.experiment.penalties(self.executor) if criterion == "fia" else {}
+        # The statistics of the first participants of each study, summed: one entry for each number of them.
+        self._sums: list[Floats] = []
+        # The generations of replicates in the sums, and the number of participants from which `lk.lrt` needs two.
+        self._depth, self._calibrated_from = 0, np.inf
+        if criterion == "lrt":
+            self._choose_test()
+
+    def _choose_test(self) -> None:
+        """By how the null lies in the full model, judged on the soundest of a few simulated data sets."""
+        experiment, rng, pilots = self.experiment, generator(self.experiment.seed, 0), []
+        if len(experiment.models) == 2:
+            points, _ = self.truth.draw(experiment, min(_PILOTS, experiment.batch_size(1)), rng)
+            pilots = experiment.fit_each(experiment.draw(1, points, rng))
+        advice = "give " + option("criterion", "aic") + ' or "bic".'
+        if not pilots or pilots[0].k.min() >= pilots[1].k.min():
+            raise ModelError(
+                "The likelihood-ratio test needs one null, with fewer parameters than the full model, and given first. "
+                "For the power of a choice between any models, " + advice
+            )
+        null, full = pilots
         if (statistics(null, full) < -0.01).mean() > 0.2:
             raise ModelError(
                 "The full model often fits worse than the null, so it does not contain it, and the likelihood-ratio "
-                "test does not apply. For the power of a choice between them, give "
-                + option("criterion", "aic")
-                + ' or "bic".'
+                "test does not apply. For the power of a choice between them, " + advice
             )
-    return nesting_at(null, full)
+        self._df = full.k.min() - null.k.min()
+        if self.method != "chi2":
+            self._calibrated_from = groups_to_calibrate(null, full)
+        if self.method == "auto" and (nesting := nesting_at(null, full)) is not Nesting.REGULAR:
+            self.method = "bootstrap"
+            self.notes.append(
+                f"Chi-square is not used, because {nesting.value}. The critical value is simulated from the "
+                "fitted null."
+            )
 
-
-@dataclass
-class Study:
-    """`criterion` is "lrt" for the test, whose `method` is "chi2", "bootstrap", or "auto" for χ² or F."""
-
-    experiment: Experiment
-    truth: Truth
-    criterion: Criterion
-    method: str
-    alpha: float
-    folds: int | str | None
-    count: int
-    seed: int
-    executor: Any
-    redrawn: float = 0.0
-    penalties: list[Penalty] = field(default_factory=list)
-    # The statistics of the first participants of each study, summed: one entry for each number of them.
-    _sums: list[Floats] = field(default_factory=list)
-    # How many generations of replicates they include.
-    _depth: int = 0
-
-    @cached_property
-    def _pilot(self) -> tuple[Entry, Entry]:
-        return _pilot(self.experiment, self.truth, self.seed)
-
-    @cached_property
-    def _calibrated_from(self) -> float:
-        """The number of participants from which `lk.lrt` simulates their sum."""
-        if self.criterion != "lrt" or self.method == "chi2":
-            return np.inf
-        return groups_to_calibrate(*self._pilot)
+    def curve(self, over: str, sizes: Sequence[int] | None, target: float) -> list[Point]:
+        """At these numbers of trials or participants, or else at those of a search for the target."""
+        power_at, own = self._at_trials if over == "trials" else self._at_participants, round(self.experiment.trials)
+        if sizes is not None:
+            points = list(map(power_at, sizes))
+        elif over == "trials":
+            points = _bracketed(power_at, own, balanced_step(self.experiment), _MOST_GROWTH * own, target)
+        else:
+            points = _bracketed(power_at, 1, 1, _MOST_PARTICIPANTS, target)
+        # Several sizes may come to one design.
+        points = sorted({point.size: point for point in points}.values())
+        self.notes += redrawn_note(self.redrawn)
+        if failed := sum(point.failed for point in points):
+            self.notes.append(
+                f"In {failed:,} data sets some model has no maximum. Each is left out of its study, or if alone "
+                "is a miss."
+            )
+        return points
 
     def _generations(self, people: int) -> int:
         return 2 if people >= self._calibrated_from else int(self.method == "bootstrap")
 
-    def at_trials(self, trials: int) -> Point:
+    def _at_trials(self, trials: int) -> Point:
         experiment, self._depth = resized(self.experiment, trials), self._generations(1)
-        found = self._simulate(experiment, range(1), f"{trials:,} trials", self._penalties(experiment))
-        return self._point(round(experiment.trials), found[0], 1)
+        return self._point(round(experiment.trials), self._simulate(experiment, range(1), f"{trials:,} trials")[0], 1)
 
-    def at_participants(self, number: int) -> Point:
+    def _at_participants(self, number: int) -> Point:
         if self._generations(number) > self._depth:
             self._depth, self._sums = self._generations(number), []
         while (done := len(self._sums)) < number:
             people = range(done, min(number, done + max(1, _DATA_SETS_AT_ONCE // self.count)))
-            penalties = self._penalties(self.experiment)
-            for found in self._simulate(self.experiment, people, f"{number:,} participants", penalties):
+            for found in self._simulate(self.experiment, people, f"{number:,} participants"):
                 self._sums.append(found + self._sums[-1] if self._sums else found)
         return self._point(number, self._sums[number - 1], number)
 
-    def _penalties(self, experiment: Experiment) -> list[Penalty]:
-        # The integral is of one trial's information, and so the same at every size.
-        self.penalties = self.penalties or penalties_for(self.criterion, self.experiment, self.seed, self.executor)
-        return [one._replace(nobs=experiment.trials) for one in self.penalties]
-
-    def _simulate(
-        self, experiment: Experiment, people: range, description: str, penalties: list[Penalty]
-    ) -> list[Floats]:
+    def _simulate(self, experiment: Experiment, people: range, description: str) -> list[Floats]:
         """For each participant, what adds up over participants, by study: statistics, and last 1 if there are any."""
-        source, work = len(experiment.models) - 1, []
+        source, batches = self.truth.model, []
         for person in people:
-            rng = generator(self.seed, 2, person)
-            truth, self.redrawn = self.truth.draw(experiment.distinct(source), self.count, rng, in_turn=False)
-            work += batches(experiment, source, truth, 3, person, round(experiment.trials))
+            rng = generator(experiment.seed, 2, person)
+            points, self.redrawn = self.truth.draw(experiment, self.count, rng, in_turn=False)
+            batches += experiment.batches(source, points, 3, person, round(experiment.trials), source)
         if self.criterion == "lrt":
-            tester = _Tester(experiment, self.method, self.seed, self._depth)
-            found = np.hstack(list(run_blocks(tester, work, description, self.executor)))
+            measure = partial(_test_statistics, self.method, self._depth)
+            found = experiment.run(measure, batches, description, self.executor)
             # A replicate that was lost counts as the most extreme.
             found[1:2] = np.where(np.isnan(found[1:2]), np.fmax.reduce(found[1:2], None, initial=0.0), found[1:2])
             found[2:] = np.where(np.isnan(found[2:]), found[1:-1], found[2:])
         else:
-            scorer = Scorer(experiment, self.folds, self.seed)
-            found = joined(list(run_blocks(scorer, work, description, self.executor))).by(self.criterion, penalties)
+            scores = Scores(*experiment.run(partial(scores_on, self.folds), batches, description, self.executor))
+            # The integral is of one trial's information, and so the same at every size.
+            found = scores.by(
+                self.criterion, np.array([[one.at(experiment.trials)] for one in self.penalties.values()])
+            )
         usable = ~np.isnan(found).any(axis=0)
         return np.hsplit(np.vstack([np.where(usable, found, 0.0), usable]), len(people))
 
@@ -203,17 +186,9 @@ class Study:
             hits, more, fewer = sums[0] > np.quantile(sums[1], shares, method="higher")[:, None] + shift + 1e-6
             extra = (more.mean() - fewer.mean()) / 2
         else:
-            null, full = self._pilot
-            df = np.maximum(fitted, 1) * (full.k.min() - null.k.min())
-            hits = sums[0] > special.chdtri(df, self.alpha)
+            hits = sums[0] > special.chdtri(np.maximum(fitted, 1) * self._df, self.alpha)
         error = (float(np.var(hits, ddof=1)) / self.count + extra**2) ** 0.5
         return Point(size, float(hits.mean()), error, int((people - fitted).sum()))
-
-    def search(self, over: str, target: float) -> list[Point]:
-        if over == "participants":
-            return _bracketed(self.at_participants, 1, 1, _MOST_PARTICIPANTS, target)
-        own = round(self.experiment.trials)
-        return _bracketed(self.at_trials, own, balanced_step(self.experiment), _MOST_GROWTH * own, target)
 
 
 def _bracketed(power_at: Callable[[int], Point], size: int, step: int, most: int, target: float) -> list[Point]:
@@ -227,7 +202,7 @@ def _bracketed(power_at: Callable[[int], Point], size: int, step: int, most: int
             break
         wanted = 2 * low if high is None else (low + high) // 2
         size = wanted // step * step if wanted >= 4 * step else wanted
-    return sorted({point.size: point for point in tried.values()}.values())
+    return list(tried.values())
 
 
 def crossing(points: Sequence[Point], target: float) -> float:

@@ -1,119 +1,179 @@
-"""Parameter recovery: data sets simulated at known values, fitted as real ones would be."""
+"""Recovery: data sets simulated at known values, fitted as real ones would be, to see what is found again."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.errors import LikelierError, ModelError
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.symmetries import aligned
+from likelier.inference.bootstrap import as_estimates
 from likelier.inference.profile import profile_parameters, wald_parameters
-from likelier.optimize.verdict import UNBOUNDED, Trouble
-from likelier.parallel import run_blocks
-from likelier.planning.experiment import Experiment
+from likelier.optimize.verdict import UNBOUNDED
+from likelier.planning.experiment import Drawn, Experiment
+from likelier.planning.plan import Plan, Truth, redrawn_note
+from likelier.selection import criteria
+from likelier.selection.complexity import Penalty, penalty_notes
+from likelier.selection.criteria import Criterion, Scores
+from likelier.selection.cross_validation import cross_validate
 
 
 class Recovered(NamedTuple):
-    """(parameters, data sets), but for `status`. An estimate is infinite where it diverged, and NaN if missing."""
+    """By one method: (parameters, data sets), but for `status`. An estimate that diverged is infinite."""
 
+    names: list[str]
+    true: Floats
     estimate: Floats
-    error: Floats
+    se: Floats
     lower: Floats
     upper: Floats
     status: Ints
 
 
-def estimated_by(experiment: Experiment, method: str) -> list[int]:
-    """The positions of the parameters that the method estimates. Least squares leaves out a spread's."""
-    model = experiment.models[0]
-    return [model.parameters.index(parameter) for parameter in model.likelihood(method == "lse").parameters]
+def recover_parameters(
+    plan: Plan, given: object, count: int, methods: Sequence[str], intervals: str | None, level: float
+) -> tuple[dict[str, Recovered], list[str]]:
+    """By method, all on the same data sets; and notes."""
+    experiment, model = plan.experiment, plan.experiment.models[0]
+    # Least squares leaves out a spread's parameters.
+    estimated = {x: [*map(model.parameters.index, model.likelihood(x == "lse").parameters)] for x in methods}
+    if not all(estimated.values()):
+        raise ModelError("The model has no parameter to recover.")
+    truth = plan.truth(0, given)
+    points, redrawn = truth.draw(experiment, count, generator(experiment.seed))
+    measure, batches = partial(_estimates, estimated, intervals, level), experiment.batches(0, points, 1)
+    found = experiment.run(measure, batches, "Parameter recovery", plan.executor)
+    results = {}
+    for method, own in estimated.items():
+        values, status, found = found[: 4 * len(own)], found[4 * len(own)].astype(np.int64), found[4 * len(own) + 1 :]
+        estimate, se, lower, upper = np.split(values, 4)
+        results[method] = Recovered([model.names[i] for i in own], points[own], estimate, se, lower, upper, status)
+    return results, [*plan.notes, *truth.notes, *redrawn_note(redrawn)]
 
 
-@dataclass(frozen=True)
-class Recoverer:
-    """All methods are given the same data sets."""
-
-    experiment: Experiment
-    methods: tuple[str, ...]
-    intervals: str | None
-    level: float
-    seed: int
-
-    def run(self, truth: Floats, executor: Any) -> list[Recovered]:
-        blocks = [(part.start, truth[:, part]) for part in self.experiment.blocks(0, truth.shape[1])]
-        by_method = zip(*run_blocks(self, blocks, "Parameter recovery", executor), strict=True)
-        return [Recovered(*(np.concatenate(x, axis=-1) for x in zip(*parts, strict=True))) for parts in by_method]
-
-    def __call__(self, block: tuple[int, Floats]) -> list[Recovered]:
-        experiment, (begin, truth) = self.experiment, block
-        drawn = experiment.draw(0, truth, generator(self.seed, 1, begin))
-        fits = {method: experiment.fit(0, drawn, self.seed, method) for method in self.methods}
-        return [self._read(_relabelled(fit, truth[estimated_by(experiment, method)])) for method, fit in fits.items()]
-
-    def _read(self, fitted: Fitted) -> Recovered:
+def _estimates(
+    estimated: dict[str, list[int]],
+    intervals: str | None,
+    level: float,
+    experiment: Experiment,
+    drawn: Drawn,
+    _: object,
+) -> Floats:
+    """For each method in turn: rows of estimates, standard errors, lower ends and upper ends, and one of verdicts."""
+    rows = []
+    for method, own in estimated.items():
+        fitted = _relabelled(experiment.fit(0, drawn, method), drawn.truth[own])
         size, count = fitted.point.shape
-        ends = np.full((2, size, count), np.nan)
-        if self.intervals:
+        ends = np.full((2 * size, count), np.nan)
+        if intervals:
             which, units = np.divmod(np.arange(size * count), count)
-            find = profile_parameters if self.intervals == "profile" else wald_parameters
-            found = find(fitted, units, which, self.level)
+            found = (profile_parameters if intervals == "profile" else wald_parameters)(fitted, units, which, level)
             fitted, ends = found.fitted, found.ends.reshape(ends.shape)
         verdicts = fitted.estimates.verdicts
-        troubles = [verdicts.trouble == kind for kind in (Trouble.FLAT, Trouble.RISING, Trouble.FALLING)]
-        estimate = np.select(troubles, [np.nan, np.inf, -np.inf], verdicts.point)
-        estimate[:, verdicts.status >= UNBOUNDED] = np.nan
-        return Recovered(estimate, np.sqrt(fitted.covariance.diagonal(0, 1, 2).T), ends[0], ends[1], verdicts.status)
+        estimates = as_estimates(verdicts.point, verdicts.trouble, verdicts.status >= UNBOUNDED)
+        rows += [estimates, np.sqrt(fitted.covariance.diagonal(0, 1, 2).T), ends, verdicts.status]
+    return np.vstack(rows)
 
 
 def _relabelled(fitted: Fitted, truth: Floats) -> Fitted:
     """A mixture's components have no order of their own, so they take the one that is nearest to the truth."""
-    problem, verdicts = fitted.density, fitted.estimates.verdicts
-    points = aligned(problem, verdicts.point, verdicts.value, truth, np.zeros(truth.shape))
+    density, verdicts = fitted.density, fitted.estimates.verdicts
+    points = aligned(density, verdicts.point, verdicts.value, truth, np.zeros(truth.shape))
     if len(moved := np.flatnonzero((np.nan_to_num(points - verdicts.point) != 0).any(axis=0))) == 0:
         return fitted
-    return fitted.with_verdicts(problem.judge(problem.minimise(points[:, moved], moved)))
+    return fitted.with_verdicts(density.judge(density.minimise(points[:, moved], moved)))
 
 
-def correlation(a: Floats, b: Floats) -> float:
-    """Over the pairs that are finite. NaN if either does not vary."""
-    both = np.isfinite(a) & np.isfinite(b)
-    if both.sum() < 3 or np.ptp(a[both]) == 0 or np.ptp(b[both]) == 0:
-        return np.nan
-    return float(np.corrcoef(a[both], b[both])[0, 1])
+def check_choice(criterion: Criterion, has_folds: bool, *others: str) -> None:
+    if not callable(criterion):
+        criteria.check_criterion(criterion, has_folds, (*others, *criteria.CRITERIA, "loglik"))
 
 
-def accuracy(truth: Floats, found: Recovered, index: int) -> dict[str, float]:
-    """Of one parameter. Means are over the finite estimates, and an interval that is missing does not cover."""
-    estimate, error, lower, upper = (x[index] for x in found[:4])
-    finite, count = np.isfinite(estimate), len(truth)
-    misses, ordered = (estimate - truth)[finite], np.sort((estimate - truth)[~np.isnan(estimate)])
-    spread = float(misses.std(ddof=1)) if len(misses) > 1 else np.nan
-    coverage = float(((lower <= truth) & (truth <= upper)).mean()) if not np.isnan(lower).all() else np.nan
-    return {
-        "true": float(truth.mean()),
-        "bias": _mean(misses),
-        "bias_se": spread / max(len(misses), 1) ** 0.5,
-        "median_bias": _mean(ordered[[(len(ordered) - 1) // 2, len(ordered) // 2]]) if len(ordered) else np.nan,
-        "sd": spread,
-        "se": _mean(error[np.isfinite(error)] ** 2) ** 0.5,
-        "rmse": _mean(misses**2) ** 0.5,
-        "r": correlation(truth, estimate),
-        "coverage": coverage,
-        "coverage_se": (coverage * (1 - coverage) / count) ** 0.5,
-        "no_estimate": count - len(misses),
-    }
+def scores_on(folds: int | str | None, experiment: Experiment, drawn: Drawn, _: object) -> Floats:
+    """Every model's `Scores` on these data sets, as one array."""
+    fits = experiment.fit_each(drawn)
+    held_out = np.nan if folds is None else cross_validate(fits, folds, None, experiment.seed, None).by_unit
+    return np.array(criteria.scores_of(fits, held_out))
 
 
-def _mean(values: Floats) -> float:
-    with np.errstate(invalid="ignore"):
-        return float(values.mean()) if len(values) else np.nan
+class Contest(NamedTuple):
+    """Every model fitted to equally many data sets from each in turn, and judged by `criterion`."""
+
+    experiment: Experiment
+    scores: Scores
+    notes: tuple[str, ...]
+    criterion: Criterion = "aic"
+    penalties: dict[str, Penalty] | None = None
+
+    def by(self, criterion: Criterion, penalties: dict[str, Penalty] | None = None) -> Contest:
+        notes, penalties = self.notes, penalties or self.penalties
+        if criterion == "fia":
+            notes += tuple(penalty_notes(penalties := penalties or self.experiment.penalties(None)))
+        return Contest(self.experiment, self.scores, tuple(dict.fromkeys(notes)), criterion, penalties)
+
+    @property
+    def data_sets(self) -> int:
+        """From each model."""
+        return len(self.scores.k[0]) // len(self.scores.k)
+
+    def by_source(self, values: Floats | Ints) -> Floats:
+        """(true model, fitted model, data sets)."""
+        return np.stack(np.hsplit(values, len(values)))
+
+    @property
+    def confusion(self) -> Floats:
+        """P(chosen | true): a row for each true model."""
+        penalties = np.array([[one.value] for one in self.penalties.values()]) if self.penalties else np.nan
+        return np.asarray(self.by_source(criteria.choices(self.scores.by(self.criterion, penalties))).mean(axis=2))
+
+    def differences(self, first: int, second: int) -> Floats:
+        """The first model's log-likelihood less the second's, in the data sets from each of the two."""
+        deviances = self.by_source(self.scores.by("loglik"))[[first, second]]
+        return np.asarray(deviances[:, second] - deviances[:, first]) / 2
 
 
-def tradeoffs(misses: Sequence[Floats] | Floats) -> Floats:
-    """The correlations between the parameters' errors."""
-    return np.array([[correlation(a, b) for b in misses] for a in misses])
+def contest(plan: Plan, truths: Sequence[Truth], count: int, criterion: Criterion, folds: int | str | None) -> Contest:
+    experiment, notes, batches = plan.experiment, list(plan.notes), []
+    for source, (name, truth) in enumerate(zip(experiment.names, truths, strict=True)):
+        points, redrawn = truth.draw(experiment, count, generator(experiment.seed, 0, source))
+        batches += experiment.batches(source, points, 1, source)
+        notes += [*truth.notes, *redrawn_note(redrawn, name)]
+    # First, since a model may have none.
+    penalties = experiment.penalties(plan.executor) if criterion == "fia" else None
+    scores = Scores(*experiment.run(partial(scores_on, folds), batches, "Model recovery", plan.executor))
+    for name, lost in zip(experiment.names, (scores.status >= UNBOUNDED).sum(axis=1), strict=True):
+        notes += [f"{lost:,} fits of {name} found no maximum, and it could not be chosen there."] * bool(lost)
+    return Contest(experiment, scores, tuple(notes)).by(criterion, penalties)
+
+
+def observed_logliks(plan: Plan) -> Floats:
+    """Of the design's own responses. NaN where it has none that can be fitted."""
+    logliks = np.full(len(plan.fits), np.nan)
+    for position, model in enumerate(plan.experiment.models):
+        if model.is_observed and model.table is plan.experiment.table:
+            # A design may hold mere placeholders for its responses.
+            with suppress(LikelierError):
+                logliks[position] = plan.fitted(position).loglik[0]
+    return logliks
+
+
+def best_cut(first: Floats, second: Floats) -> tuple[float, float]:
+    """The value above which to choose the first model so as to be right most often, and how often that is.
+
+    Each array has the gain of the first model over the second, in as many data sets from one of the two.
+    """
+    known = [np.sort(x[~np.isnan(x)]) for x in (first, second)]
+    values = np.unique(np.concatenate(known))
+    if len(values) < 2:
+        return np.nan, np.nan
+    cuts = (values[1:] + values[:-1]) / 2
+    right = (len(known[0]) - np.searchsorted(known[0], cuts) + np.searchsorted(known[1], cuts)) / len(first)
+    best = np.flatnonzero(right >= right.max() - 1e-12)
+    return float(cuts[best[len(best) // 2]]), float(right.max() / 2)

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from likelier.fitting.integrated import Integrated
     from likelier.inference.bootstrap import Replicates
     from likelier.inference.goodness import Goodness
-    from likelier.selection.comparable import Entry
     from likelier.selection.cross_validation import Folds, HeldOut
     from likelier.selection.ratio import Ratio
 
@@ -297,14 +296,6 @@ def ratio_test(null: str, full: str, found: Ratio) -> str:
     else:
         source = theory
     return f"{subject}, with p from {source}{_aside(_lost(int(found.lost.sum())))}."
-
-
-def ranking(criterion: str, compared: Entry) -> str:
-    setup, count = compared.fitted.setup, len(compared.units)
-    summed = f", summed over {counted(count, 'group')}" if setup.by else ""
-    if setup.by and count < len(setup.groups):
-        summed += f" of the {len(setup.groups):,}, those in which every model had a maximum"
-    return f"Models were ranked by {CRITERIA[criterion]}{summed}."
 
 
 def cross_validation(folds: Folds, found: Sequence[HeldOut]) -> str:

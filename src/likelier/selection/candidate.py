@@ -19,11 +19,12 @@ from likelier.graph.expr import Expr, constant, total, where
 from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind
 from likelier.language.responses import columns_drawn_along, read_by_model, refuse_improper
-from likelier.language.structure import Observation, Structure
+from likelier.language.structure import Observation, Structure, Variable
 from likelier.model.likelihood import Likelihood, likelihood_of
 from likelier.model.prediction import RESIDUAL_SD, design_of, with_noise
 from likelier.model.preparation import blank_columns
 from likelier.model.sample import Sample, evaluator
+from likelier.selection.comparable import header_of
 from likelier.tables import Table, number_label
 
 _NUMBERS_AT_ONCE = 2**20
@@ -60,18 +61,23 @@ class Candidate:
         return self.structure.parameters + (RESIDUAL_SD,) * self.is_curve
 
     @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        own = (self.structure.variables[leaf] for leaf in self.structure.parameters)
+        return (*own, *[Variable("residual_sd", support=(0.0, np.inf))] * self.is_curve)
+
+    @cached_property
     def names(self) -> tuple[str, ...]:
-        return self.structure.names + ("residual_sd",) * self.is_curve
+        return tuple(one.label for one in self.variables)
 
     @cached_property
     def spellings(self) -> frozenset[str]:
         """The names, and `w2` for all of `w2[…]`."""
-        return frozenset(x for name in self.names for x in (name, name.partition("[")[0]))
+        return frozenset(x for one in self.variables for x in (one.label, one.name))
 
     @cached_property
     def bounds(self) -> Floats:
         """(2, parameters)."""
-        return np.array([(0.0, np.inf) if p is RESIDUAL_SD else p.range for p in self.parameters]).reshape(-1, 2).T
+        return np.reshape([one.support for one in self.variables], (-1, 2)).T
 
     @cached_property
     def observations(self) -> list[Observation]:
@@ -115,8 +121,11 @@ class Candidate:
         return likelihood_of(self.structure, squares or self.is_curve, weighted, blanks, frozenset())
 
     def header(self, leaf: Expr) -> str:
-        facts = self.structure.columns.get(leaf)
-        return leaf.name if facts is None else facts.header or facts.name
+        return header_of(self.structure, leaf)
+
+    def blanks(self, sample: Sample) -> frozenset[Expr]:
+        """The predictors that are blank somewhere."""
+        return blank_columns({leaf: sample.columns[leaf] for leaf in self.predictors})
 
     def sample(self, table: Table, groups: Ints | None = None) -> Sample:
         """All rows of a table with this one's columns, as one unit. No sequence runs from one group into the next."""
@@ -126,7 +135,7 @@ class Candidate:
 
     def covers(self, observation: Observation, sample: Sample) -> Expr:
         """The test for the rows that the observation applies to, and that have the predictors it needs."""
-        blanks = blank_columns({leaf: sample.columns[leaf] for leaf in self.predictors})
+        blanks = self.blanks(sample)
         # Some responses hide a blank, as 0 successes do that of p, so the test is made at one that hides nothing.
         needed = [*_expressions(observation), *observation.family.arguments()]
         needed = substitute(needed, dict.fromkeys(self.responses, constant(0.5))) if blanks else []
@@ -138,9 +147,8 @@ class Candidate:
         for one in self.observations:
             for need in one.family.requirements(one.response):
                 unmet = self.covers(one, sample) & ~need.holds
-                if {*self.predictors}.issuperset(symbols([unmet])) and len(
-                    rows := np.flatnonzero(sample.column(unmet))
-                ):
+                is_known = {*self.predictors}.issuperset(symbols([unmet]))
+                if is_known and len(rows := np.flatnonzero(sample.column(unmet))):
                     value, place = sample.column(need.subject)[rows[0]], np.sort(sample.table_rows(rows))
                     name = "the value" if need.subject.args else f"{self.header(need.subject)} ="
                     raise DataError(f"{name} {number_label(value)} in {table.describe_rows(place)} {need.problem}.")
@@ -164,9 +172,8 @@ class Candidate:
 
     def valid_rows(self, sample: Sample, points: Floats) -> Flags:
         """(points, rows)."""
-        valid = np.ones((points.shape[1], len(sample)), bool)
+        valid, blanks = np.ones((points.shape[1], len(sample)), bool), self.blanks(sample)
         for limit in self.limits:
-            blanks = blank_columns({leaf: sample.columns[leaf] for leaf in self.predictors})
             holds = ~limit.applies | needs_blank([limit.low, limit.high], blanks) | (limit.low <= limit.high)
             valid &= on_grid([holds], sample, self.at(points))[0] != 0
         return valid

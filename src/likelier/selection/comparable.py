@@ -1,35 +1,101 @@
-"""Likelihoods can be compared only if they are of the same data, measured in the same way."""
+"""Fits that are compared: the groups that they share, whether they are of the same data, and passing data between them.
+
+Likelihoods can be compared only if they are of the same data, measured in the same way.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, LikelierError, ModelError, listing
 from likelier.families.base import Family
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import NAN, Expr, constant, equal, where
+from likelier.language.structure import Observation, Structure
+from likelier.model.recording import with_new_responses
+from likelier.optimize.verdict import UNBOUNDED
 
 
-class Entry(NamedTuple):
-    """A model's fit, and those of its units that are compared. The entries' units correspond one to one."""
+@contextmanager
+def prefixed(opening: str) -> Iterator[None]:
+    """Begins the message of any error with these words, which say what model it concerns."""
+    try:
+        yield
+    except LikelierError as error:
+        raise type(error)(opening + str(error)) from None
 
-    fitted: Fitted
-    units: Ints
 
-    @property
-    def rows(self) -> Density:
-        return self.fitted.density
+def lined_up(fits: Mapping[str, Fitted]) -> dict[str, Fitted]:
+    """With units that correspond one to one: of studies, the groups in which every model has a maximum."""
+    if not (grouped := [name for name, fitted in fits.items() if fitted.setup.by]):
+        return dict(fits)
+    if len(grouped) < len(fits):
+        raise ModelError(
+            f"{listing(grouped)} was fitted by group and {listing(name for name in fits if name not in grouped)} was "
+            "not. Fit all with the same by, or give one model a parameter per group, as in w2[subject]."
+        )
+    keys = fits[grouped[0]].setup.groups.keys().astype(str)
+    usable = np.ones(len(keys), bool)
+    for name, fitted in fits.items():
+        if not np.array_equal(fitted.setup.groups.keys().astype(str), keys):
+            raise DataError(f"{grouped[0]} and {name} have different groups. Fit all to one table with the same by.")
+        usable &= fitted.setup.groups.spread(fitted.estimates.verdicts.status < UNBOUNDED, False)
+    if not usable.any():
+        raise DataError("There is no group in which every model has a maximum. See each model's table for the causes.")
+    return {name: _only(fitted, usable[fitted.setup.groups.fitted]) for name, fitted in fits.items()}
 
-    @property
-    def k(self) -> Ints:
-        return self.fitted.k[self.units]
+
+def _only(fitted: Fitted, kept: Flags) -> Fitted:
+    if kept.all():
+        return fitted
+    return Fitted(fitted.setup.without_invalid(np.flatnonzero(~kept)), fitted.estimates.of_units(np.flatnonzero(kept)))
+
+
+def header_of(structure: Structure, leaf: Expr) -> str:
+    """The name by which two models know the same column."""
+    facts = structure.columns.get(leaf)
+    return leaf.name if facts is None else facts.header or facts.name
+
+
+def _recoded(positions: Floats, codes: Iterable[float]) -> Floats:
+    return np.array([*codes, np.nan])[np.nan_to_num(positions, nan=-1).astype(np.int64)]
+
+
+def in_codes_of(target: Structure, leaf: Expr, source: Structure, values: Floats) -> Floats:
+    """One model's column as another reads it. A word that the target has never met equals none of its own."""
+    if not target.holds_text(leaf):
+        return values
+    codes = {word: code for code, word in enumerate(target.words)}
+    return _recoded(values, (codes.get(word, -2) for word in source.words))
+
+
+def with_responses_of(source: Density, target: Density, parents: Ints) -> Density:
+    """A data set for each of the target's `parents`, holding the responses that were drawn for another model."""
+    theirs, own = source.likelihood.structure, target.likelihood.structure
+    scored, wanted = (_by_header(x.likelihood.structure, x.observations) for x in (source, target))
+    drawn = _by_header(theirs, [one for one in theirs.observations if one.given]) | scored
+    # The same responses may go by other names in another table.
+    drawn |= dict(zip(wanted, scored.values(), strict=False))
+    template, columns = target.expanded.of_units(parents), {}
+    for leaf, values in template.sample.columns.items():
+        if (origin := drawn.get(header_of(own, leaf))) is not None:
+            columns[leaf] = values.copy()
+            columns[leaf][template.scored] = in_codes_of(
+                own, leaf, theirs, source.sample.columns[origin][source.scored]
+            )
+    return target.on(with_new_responses(own, template.sample, columns), parents)
+
+
+def _by_header(structure: Structure, observations: Iterable[Observation]) -> dict[str, Expr]:
+    return dict(sorted({header_of(structure, leaf): leaf for one in observations for leaf in one.columns}.items()))
 
 
 class _Record(NamedTuple):
@@ -51,47 +117,43 @@ def _is_mass(family: Family, y: Expr) -> Expr:
     return ~equal(*y.args) | constant(family.discrete) if isinstance(family, Interval) else constant(family.discrete)
 
 
-def _record(entry: Entry, codes: dict[str, int]) -> _Record:
-    rows = entry.rows.of_units(entry.units)
-    likelihood, structure = rows.likelihood, rows.likelihood.structure
+def _record(density: Density, codes: dict[str, int]) -> _Record:
+    """`codes` numbers the words that any of the models has met."""
+    likelihood, structure = density.likelihood, density.likelihood.structure
     responses: dict[str, Expr] = {}
     kinds: dict[str, Expr] = {}
     texts = set()
     for one in likelihood.observations:
         scored = likelihood.scores(one)
         for name, leaf in zip(one.names, one.columns, strict=True):
-            facts = structure.columns.get(leaf)
-            name = facts.header if facts and facts.header else name
+            name = header_of(structure, leaf) if leaf in structure.columns else name
             responses[name] = where(scored, leaf, responses.get(name, NAN))
             kinds[name] = where(scored, _is_mass(one.family, one.response), kinds.get(name, NAN))
             texts |= {name} if structure.holds_text(leaf) else set()
-    names = sorted(responses)
-    values, is_mass = np.split(rows.sample.values([x[name] for x in (responses, kinds) for name in names]), 2)
-    shared = np.array([*(codes.setdefault(word, len(codes)) for word in structure.words), np.nan])
-    for name in texts:
-        values[names.index(name)] = shared[np.nan_to_num(values[names.index(name)], nan=-1).astype(np.int64)]
-    kept = rows.scored
-    return _Record(names, values[:, kept], is_mass[:, kept], rows.weights[kept], rows.sample.unit_of_row[kept])
+    names, kept = sorted(responses), density.scored
+    values, is_mass = np.split(
+        density.sample.values([x[name] for x in (responses, kinds) for name in names])[:, kept], 2
+    )
+    for row in map(names.index, texts):
+        values[row] = _recoded(values[row], (codes.setdefault(word, len(codes)) for word in structure.words))
+    return _Record(names, values, is_mass, density.weights[kept], density.sample.unit_of_row[kept])
 
 
-def _table_record(entry: Entry, headers: list[str], codes: dict[str, int]) -> _Record:
+def _table_record(density: Density, headers: list[str], codes: dict[str, int]) -> _Record:
     """A function does not say what it describes, so these columns of its table stand for that."""
-    rows = entry.rows.of_units(entry.units)
-    kept, values = rows.scored, []
-    for column in map(rows.table.column, headers):
-        if column.is_text:
-            levels = column.levels()
-            shared = np.array([*(codes.setdefault(word, len(codes)) for word in levels.labels), np.nan])
-            values.append(shared[np.nan_to_num(levels.codes, nan=-1).astype(np.int64)])
-        else:
-            values.append(column.numbers())
-    cells = np.array(values)[:, rows.sample.table_rows(kept)]
-    return _Record(headers, cells, np.full(cells.shape, np.nan), rows.weights[kept], rows.sample.unit_of_row[kept])
+    values = [
+        _recoded(column.levels().codes, (codes.setdefault(word, len(codes)) for word in column.levels().labels))
+        if column.is_text
+        else column.numbers()
+        for column in map(density.table.column, headers)
+    ]
+    cells, kept = np.array(values)[:, density.sample.table_rows(density.scored)], density.scored
+    return _Record(headers, cells, np.nan * cells, density.weights[kept], density.sample.unit_of_row[kept])
 
 
-def _shared_headers(pair: Mapping[str, Entry], described: list[str]) -> list[str]:
+def _shared_headers(pair: Mapping[str, Density], described: list[str]) -> list[str]:
     """The columns that both tables have, or of those the ones that a model in the language describes."""
-    a, b = (entry.fitted.setup.table.names for entry in pair.values())
+    a, b = (density.table.names for density in pair.values())
     if not (shared := [header for header in a if a.count(header) == b.count(header) == 1]):
         raise DataError(f"The tables of {listing(pair)} have no column in common. Fit both to the same table.")
     return [header for header in shared if header in described] or shared
@@ -106,38 +168,35 @@ def _same(a: Any, b: Any) -> bool:
     return bool(a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0, equal_nan=True))
 
 
-def check_comparable(entries: Mapping[str, Entry]) -> bool:
-    """Refuse fits of different data. Returns whether their rows also come in the same order."""
+def check_comparable(fits: Mapping[str, Fitted], paired_by: str = "") -> None:
+    """Refuse fits of different data, and if some procedure is to pair their rows, those in different orders."""
     codes: dict[str, int] = {}
-    (first, base), *others = sorted(entries.items(), key=lambda item: not item[1].rows.has_formula)
-    reference, in_order = None if not base.rows.has_formula else _record(base, codes), True
-    for name, entry in others:
-        if reference is None or not entry.rows.has_formula:
-            headers = _shared_headers({first: base, name: entry}, reference.names if reference else [])
-            a, b = _table_record(base, headers, codes), _table_record(entry, headers, codes)
+    (first, base), *others = sorted(((name, x.density) for name, x in fits.items()), key=lambda x: not x[1].has_formula)
+    reference = _record(base, codes) if base.has_formula else None
+    for name, density in others:
+        if reference and density.has_formula:
+            a, b = reference, _record(density, codes)
         else:
-            a, b = reference, _record(entry, codes)
-        _check_least_squares({first: (base, a), name: (entry, b)})
-        if len(a.owner) != len(b.owner) or not np.array_equal(a.owner, b.owner):
+            headers = _shared_headers({first: base, name: density}, reference.names if reference else [])
+            a, b = _table_record(base, headers, codes), _table_record(density, headers, codes)
+        squares = [x for x in (first, name) if fits[x].is_least_squares]
+        if squares and (counts := [x for x, record in ((first, a), (name, b)) if (record.is_mass == 1).any()]):
+            raise ModelError(
+                f"{squares[0]} is a least-squares fit, whose likelihood is a normal density, and {counts[0]} gives "
+                "probabilities. The two are on different scales. Fit both by the same method."
+            )
+        if not np.array_equal(a.owner, b.owner):
             sizes = f"{first} scores {len(a.owner):,} rows and {name} {len(b.owner):,}"
             raise DataError(
                 f"{first} and {name} are fits of different rows: {sizes}. A likelihood falls with every row, so fit "
                 "both to the same rows. If only one model uses a column with blanks, remove those rows first."
             )
-        if not (_same(a.responses, b.responses) and _same(a.weights, b.weights)):
-            a, b, in_order = _sorted(a), _sorted(b), False
-        _check_records(first, a, name, b)
-    return in_order
-
-
-def _check_least_squares(pair: Mapping[str, tuple[Entry, _Record]]) -> None:
-    squares = [name for name, (entry, _) in pair.items() if entry.fitted.is_least_squares]
-    counts = [name for name, (_, record) in pair.items() if (record.is_mass == 1).any()]
-    if squares and counts:
-        raise ModelError(
-            f"{squares[0]} is a least-squares fit, whose likelihood is a normal density, and {counts[0]} gives "
-            "probabilities. The two are on different scales. Fit both by the same method."
-        )
+        in_order = _same(a.responses, b.responses) and _same(a.weights, b.weights)
+        _check_records(first, a if in_order else _sorted(a), name, b if in_order else _sorted(b))
+        if paired_by and not in_order:
+            raise DataError(
+                f"The fits have the same rows in different orders, and {paired_by} pairs them. Sort them alike."
+            )
 
 
 def _check_records(first: str, a: _Record, second: str, b: _Record) -> None:
@@ -160,8 +219,3 @@ def _check_records(first: str, a: _Record, second: str, b: _Record) -> None:
             f"{mass} gives probabilities where {density} gives densities, which change with the unit of measurement. "
             "Use two families of counts or two continuous ones, with the same censoring."
         )
-
-
-def require_same_order(in_order: bool, purpose: str) -> None:
-    if not in_order:
-        raise DataError(f"The fits have the same rows in different orders, and {purpose} pairs them. Sort them alike.")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.errors import DataError, ModelError, listing
+from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.model.sample import Sample
 from likelier.parallel import run_blocks
@@ -135,19 +136,16 @@ class Integrand:
         return logs
 
 
-def penalty_of(
-    candidate: Candidate, table: Table, weights: str | None, seed: int, executor: Any, precision: float = PRECISION
-) -> Penalty:
-    if candidate.is_curve:
+def penalty_of(integrand: Integrand, seed: int, executor: Any, precision: float = PRECISION) -> Penalty:
+    if integrand.candidate.is_curve:
         raise ModelError('A curve has no likelihood, and so no complexity. Give it one: "y ~ normal(curve, sd)".')
-    integrand, size = Integrand(candidate, table, weights), len(candidate.names)
-    if size > MOST_PARAMETERS:
+    if (size := len(integrand.candidate.names)) > MOST_PARAMETERS:
         raise ModelError(
             f"The model has {size:,} parameters, and complexity integrates over {MOST_PARAMETERS} at most."
         )
     if size == 0:
         return Penalty(0, integrand.nobs, 0.0, 0.0, 0)
-    rough, rng = Integrand(candidate, table, weights, _SIMULATED_ROWS // 8), generator(seed)
+    rough, rng = replace(integrand, simulated_rows=_SIMULATED_ROWS // 8), generator(seed)
     _require_identified(rough, rng)
     count = int(np.clip(3e6 / rough.effort, 400, 4096)) + (60 if rough.information.is_simulated else 200) * size
     proposal, found = adapted(
@@ -169,20 +167,24 @@ def penalty_of(
     return Penalty(size, integrand.nobs, float(first - math.log(points)), error, points)
 
 
-def penalties_of(
-    models: Mapping[str, Candidate],
-    table: Table,
-    weights: str | None,
-    seed: int,
-    executor: Any,
-    precision: float = PRECISION,
-) -> dict[str, Penalty]:
-    penalties = {}
-    for name, model in models.items():
-        try:
-            penalties[name] = penalty_of(model, table, weights, seed, executor, precision)
-        except ModelError as error:
-            raise ModelError(f"{name}: " * (len(models) > 1) + str(error)) from None
+def penalties_of_fit(fitted: Fitted, seed: int, executor: Any) -> list[Penalty]:
+    """By unit, on the rows that it scored. Units whose designs have the same proportions share one integral."""
+    density, setup = fitted.density, fitted.setup
+    if not setup.is_text:
+        raise ModelError("It is a Python function, and FIA needs expectations over data. Use AIC, BIC or cv.")
+    if fitted.is_least_squares:
+        raise ModelError("It was fitted by least squares, and FIA needs a family fitted by maximum likelihood.")
+    candidate, sample, known, penalties = Candidate(setup.model, setup.table, setup.parameters), density.sample, {}, []
+    # A missed trial of a sequence keeps its place.
+    used = np.arange(len(sample)) if candidate.structure.states else density.scored
+    for rows in np.split(used, np.searchsorted(sample.unit_of_row[used], np.arange(1, density.units))):
+        integrand = Integrand(candidate, setup.table.take(np.sort(sample.table_rows(rows))), setup.weights)
+        cells, copies = integrand.cells
+        design = np.array([copies * candidate.trials(cells) / integrand.nobs, *map(cells.column, candidate.predictors)])
+        key = (design if candidate.structure.states else design[:, np.lexsort(design)]).tobytes()
+        if key not in known:
+            known[key] = penalty_of(integrand, seed, executor)
+        penalties.append(known[key]._replace(nobs=integrand.nobs))
     return penalties
 
 
@@ -230,14 +232,14 @@ def _require_convergence(integrand: Integrand, found: Weighted, rng: np.random.G
         lost[side, index] = beyond.mean()
     if lost.max() < share:
         return
-    causes, names = [], integrand.candidate.names
+    causes = []
     for index in np.flatnonzero(lost.max(axis=0) >= max(share, 0.2 * lost.max())):
         side = int(lost[:, index].argmax())
         bound = integrand.candidate.bounds[side, index]
         end = number_label(bound) if np.isfinite(bound) else ("minus infinity", "infinity")[side]
         if not np.isfinite(bound) and not open_ends[side, index].all():
             end = number_label(round(float(np.median(points[index])), 6) + 0.0)
-        causes.append((names[index].partition("[")[0], end))
+        causes.append((integrand.candidate.variables[index].name, end))
     moves = listing(f"{name} goes to {end}" for name, end in dict.fromkeys(causes))
     raise ModelError(
         f"The complexity is infinite: the integral diverges as {moves}. Bound "

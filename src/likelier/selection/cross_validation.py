@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, offsets, ranges
+from likelier.arrays import Floats, Ints, ranges
 from likelier.density.base import Density
 from likelier.errors import DataError, ModelError, option
+from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.refit import Starts, refit, starts_of
 from likelier.inference.bootstrap import Block, blocks_of
+from likelier.inference.options import checked_count
 from likelier.model.likelihood import WEIGHT
-from likelier.optimize.verdict import BOUNDARY, UNBOUNDED
+from likelier.optimize.verdict import UNBOUNDED
 from likelier.parallel import run_blocks
-from likelier.selection.comparable import Entry
 
 # Summed over the folds, for one model.
 _MOST_ROWS = 2e9
+_MOST_FOLDS = 1_000_000
 
 
 class Folds(NamedTuple):
@@ -48,21 +50,49 @@ class HeldOut(NamedTuple):
     status: Ints
 
 
-def make_folds(entries: Sequence[Entry], count: int | None, cluster: str | None, seed: int) -> Folds:
+class Validation(NamedTuple):
+    """`found` is by model."""
+
+    folds: Folds
+    found: list[HeldOut]
+
+    @property
+    def by_unit(self) -> Floats:
+        """(models, units): the held-out log-likelihood."""
+        units = self.folds.unit_of_fold[self.folds.fold]
+        return np.array([np.bincount(units, one.loglik * self.folds.times) for one in self.found])
+
+    def errors(self, less: int | None = None) -> Floats:
+        """The standard error of each model's sum, or of its difference from one's, from the spread of the cases."""
+        times, count = self.folds.times, self.folds.times.sum()
+        with np.errstate(invalid="ignore"):
+            each = np.array([one.loglik for one in self.found]) - (0.0 if less is None else self.found[less].loglik)
+            return np.asarray(np.sqrt(count / (count - 1) * (each - (each @ times)[:, None] / count) ** 2 @ times))
+
+
+def cross_validate(
+    fits: Collection[Fitted], cv: int | str, cluster: str | None, seed: int, executor: Any
+) -> Validation:
+    """`cv` is a number of folds, "loo", or a column whose levels are left out in turn."""
+    count = None if isinstance(cv, str) else checked_count("cv", cv, 2, _MOST_FOLDS)
+    folds = _folds([x.density for x in fits], count, cv if isinstance(cv, str) and cv != "loo" else cluster, seed)
+    return Validation(folds, [_held_out(fitted, folds, seed, executor) for fitted in fits])
+
+
+def _folds(each: Sequence[Density], count: int | None, cluster: str | None, seed: int) -> Folds:
     """`count` folds in each unit, or with None one for each case."""
     # If any model has a state, every model leaves out whole sequences: the longest that any of them has.
-    each = [entry.rows.of_units(entry.units) for entry in entries]
     # Likewise with random effects, whole groups.
-    chosen = [rows for rows in each if rows.states or rows.has_effects] or each[:1]
-    for rows in each:
-        rows.check_held_out(cluster)
-    rows, cases = min(((rows, rows.cases(cluster)) for rows in chosen), key=lambda pair: pair[1].bounds[-1])
-    _, first, case_of_row = np.unique(cases.of_row[rows.scored], return_index=True, return_inverse=True)
-    owner, divides = rows.sample.unit_of_row[rows.scored][first], cases.copies is not None
-    copies = rows.whole_weights("Cross-validation")[rows.scored] if divides else np.ones(len(first), np.int64)
-    bounds = np.searchsorted(owner, np.arange(rows.units + 1))
+    chosen = [density for density in each if density.states or density.has_effects] or each[:1]
+    for density in each:
+        density.check_held_out(cluster)
+    density, cases = min(((x, x.cases(cluster)) for x in chosen), key=lambda pair: pair[1].bounds[-1])
+    _, first, case_of_row = np.unique(cases.of_row[density.scored], return_index=True, return_inverse=True)
+    owner, divides = density.sample.unit_of_row[density.scored][first], cases.copies is not None
+    copies = density.whole_weights("Cross-validation")[density.scored] if divides else np.ones(len(first), np.int64)
+    bounds = np.searchsorted(owner, np.arange(density.units + 1))
     sizes = np.add.reduceat(copies, bounds[:-1])
-    rows.require_several(cases._replace(bounds=bounds, copies=copies.astype(float)), owner, "Cross-validation")
+    density.require_several(cases._replace(bounds=bounds, copies=copies.astype(float)), owner, "Cross-validation")
     if count is None:
         case, ones = np.arange(len(first)), np.ones(len(first))
         folds = Folds(case_of_row, case, case, ones, copies.astype(float), owner, divides, cases.noun)
@@ -77,7 +107,7 @@ def make_folds(entries: Sequence[Entry], count: int | None, cluster: str | None,
         fold, case, held = _dealt(copies, bounds, count, divides, generator(seed))
         unit_of_fold = np.repeat(np.arange(len(sizes)), count)
         folds = Folds(case_of_row, fold, case, held, held, unit_of_fold, divides, cases.noun)
-    if (total := rows.sample.counts[folds.unit_of_fold].sum()) > _MOST_ROWS:
+    if (total := density.sample.counts[folds.unit_of_fold].sum()) > _MOST_ROWS:
         raise DataError(
             f"These folds have {total:,} rows in all, and the limit is {_MOST_ROWS:,.0f}. Use " + option("cv", 10) + "."
         )
@@ -105,88 +135,48 @@ def _dealt(
     return fold, case, 1.0 * held
 
 
-def held_out(entry: Entry, folds: Folds, seed: int, executor: Any) -> HeldOut:
-    rows = entry.rows.of_units(entry.units)
-    case_of_row = np.full(len(rows.sample), -1)
-    case_of_row[rows.scored] = folds.case_of_row
-    if rows.states:
+def _held_out(fitted: Fitted, folds: Folds, seed: int, executor: Any) -> HeldOut:
+    density = fitted.density
+    case_of_row = np.full(len(density.sample), -1)
+    case_of_row[density.scored] = folds.case_of_row
+    if density.states:
         # A row that is not scored goes with its sequence.
-        sequences = rows.sample.sequences
+        sequences = density.sample.sequences
         case_of_row = np.repeat(np.maximum.reduceat(case_of_row, sequences[:-1]), np.diff(sequences))
-        if (case_of_row[rows.scored] != folds.case_of_row).any():
+        if (case_of_row[density.scored] != folds.case_of_row).any():
             raise ModelError(
                 "The models' sequences overlap. Name a column that holds whole ones, as in "
                 + option("cv", "subject")
                 + "."
             )
-    if rows.has_effects:
-        scored = np.sort(rows.scored)
-        if np.diff(case_of_row[scored])[np.diff(rows.cases().of_row[scored]) == 0].any():
+    if density.has_effects:
+        scored = np.sort(density.scored)
+        if np.diff(case_of_row[scored])[np.diff(density.cases().of_row[scored]) == 0].any():
             raise ModelError(
                 "The models' groups overlap. Name a column that holds whole ones, as in " + option("cv", "school") + "."
             )
-    work = _Validator(entry, folds, case_of_row, starts_of(entry.fitted), seed)
-    blocks = blocks_of(rows, folds.unit_of_fold, 1)
-    logliks, statuses = zip(*run_blocks(work, blocks, "Cross-validation", executor), strict=True)
-    return HeldOut(np.concatenate(logliks), np.concatenate(statuses))
+    work = partial(_score_folds, fitted, folds, case_of_row, starts_of(fitted), seed)
+    blocks = blocks_of(len(folds.unit_of_fold), density.sample.counts.max())
+    return HeldOut(*map(np.concatenate, zip(*run_blocks(work, blocks, "Cross-validation", executor), strict=True)))
 
 
-@dataclass(frozen=True)
-class _Validator:
-    entry: Entry
-    folds: Folds
-    case_of_row: Ints
-    starts: Starts
-    seed: int
+def _score_folds(fitted: Fitted, folds: Folds, case_of_row: Ints, starts: Starts, seed: int, block: Block) -> HeldOut:
+    whole, parents = fitted.density, folds.unit_of_fold[block.begin : block.end]
+    sizes = whole.sample.counts[parents]
+    lane, rows = np.repeat(np.arange(len(parents)), sizes), ranges(whole.sample.bounds[parents], sizes)
+    own, width = slice(*np.searchsorted(folds.fold, block)), folds.case_of_row.max() + 2
+    keys, wanted = (folds.fold[own] - block.begin) * width + folds.case[own], lane * width + case_of_row[rows]
+    holding = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    is_held, weights = keys[holding] == wanted, whole.weights[rows]
+    left = weights - is_held * folds.copies[own][holding] if folds.divides else weights
 
-    def __call__(self, block: Block) -> HeldOut:
-        folds, whole, units = self.folds, self.entry.rows, self.entry.units
-        positions = folds.unit_of_fold[block.begin : block.end]
-        parents, sizes = units[positions], whole.sample.counts[units]
-        lane = np.repeat(np.arange(len(parents)), sizes[positions])
-        rows = ranges(whole.sample.bounds[parents], sizes[positions])
-        cases = self.case_of_row[ranges(offsets(sizes)[positions], sizes[positions])]
-        own, width = slice(*np.searchsorted(folds.fold, block)), folds.case_of_row.max() + 2
-        keys, wanted = (folds.fold[own] - block.begin) * width + folds.case[own], lane * width + cases
-        holding = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-        is_held = keys[holding] == wanted
-        weights = whole.weights[rows]
-        left = weights - is_held * folds.copies[own][holding] if folds.divides else weights
+    def part(chosen: Any, weights: Floats) -> Density:
+        sample = whole.sample.take(rows[chosen], np.bincount(lane[chosen], minlength=len(parents)))
+        return whole.on(sample.with_columns({WEIGHT: weights[chosen]}) if folds.divides else sample, parents)
 
-        def part(chosen: Any, weights: Floats) -> Density:
-            sample = whole.sample.take(rows[chosen], np.bincount(lane[chosen], minlength=len(parents)))
-            return whole.on(sample.with_columns({WEIGHT: weights[chosen]}) if folds.divides else sample, parents)
-
-        training, test = part(left > 0 if folds.divides else ~is_held, left), part(is_held, weights)
-        found = refit(training, self.starts, parents, self.seed)
-        each = test.log_densities(training.parameters(found.point, unbiased=False))
-        each = np.where(test.weights > 0, np.where(np.isnan(each), -np.inf, each), 0.0)
-        loglik = np.bincount(holding[is_held], each if folds.divides else each * test.weights, len(keys))
-        return HeldOut(np.where(found.status[folds.fold[own] - block.begin] < UNBOUNDED, loglik, np.nan), found.status)
-
-
-def totals_by_unit(folds: Folds, loglik: Floats) -> Floats:
-    return np.bincount(folds.unit_of_fold[folds.fold], loglik * folds.times).astype(float)
-
-
-def total_error(folds: Folds, loglik: Floats) -> float:
-    """The standard error of the sum over all cases, from their spread."""
-    count = folds.times.sum()
-    with np.errstate(invalid="ignore"):
-        deviations = loglik - (loglik * folds.times).sum() / count
-        return float(np.sqrt(count / (count - 1) * (folds.times * deviations**2).sum()))
-
-
-def fold_notes(name: str, folds: Folds, found: HeldOut) -> list[str]:
-    notes = []
-    if outside := folds.times[found.loglik == -np.inf].sum():
-        notes.append(
-            f"{name}: {outside:,.0f} of the held-out {folds.noun} are impossible, or lie outside the valid region, "
-            "under the fit to the rest. Its cv is therefore -inf."
-        )
-    if poor := int((found.status > BOUNDARY).sum()):
-        notes.append(
-            f"{name}: in {poor:,} of {len(found.status):,} folds the remaining data gave no proper maximum, as when "
-            "a level is left out entirely. Its cv rests on arbitrary values there, or is NaN if there were none."
-        )
-    return notes
+    training, test = part(left > 0 if folds.divides else ~is_held, left), part(is_held, weights)
+    found = refit(training, starts, parents, seed)
+    each = test.log_densities(training.parameters(found.point, unbiased=False))
+    each = np.where(test.weights > 0, np.where(np.isnan(each), -np.inf, each), 0.0)
+    loglik = np.bincount(holding[is_held], each if folds.divides else each * test.weights, len(keys))
+    return HeldOut(np.where(found.status[folds.fold[own] - block.begin] < UNBOUNDED, loglik, np.nan), found.status)

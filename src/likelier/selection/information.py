@@ -26,8 +26,7 @@ from likelier.graph.expr import ONE, ZERO, Expr, where
 from likelier.graph.scan import State
 from likelier.graph.walk import symbols
 from likelier.language.structure import Observation
-from likelier.model.likelihood import resting
-from likelier.model.preparation import blank_columns
+from likelier.model.likelihood import all_resting
 from likelier.model.sample import Sample
 from likelier.model.simulation import simulate_responses
 from likelier.selection.candidate import Candidate, on_grid, planned_trials
@@ -65,13 +64,11 @@ class Information:
 
     def __init__(self, candidate: Candidate, sample: Sample, draws: int) -> None:
         self.candidate, self.sample = candidate, sample
-        structure, drawn = candidate.structure, set(candidate.responses)
-        blanks = blank_columns({leaf: sample.columns[leaf] for leaf in candidate.predictors})
-        self._states = tuple(resting(state, blanks) for state in structure.states)
+        self._states = tuple(all_resting(candidate.structure.states, candidate.blanks(sample)))
         self._terms = [(candidate.covers(one, sample), _terms(one)) for one in candidate.scored]
         read = symbols(x for covered, terms in self._terms for x in (covered, *(e for _, e in terms)))
         read += symbols(x for one in candidate.scored if not shares_of(one.family) for x in one.family.arguments())
-        self.is_simulated = bool(self._states) or not drawn.isdisjoint(read)
+        self.is_simulated = bool(self._states) or not {*candidate.responses}.isdisjoint(read)
         self.draws = draws if self.is_simulated else 1
 
     @cached_property

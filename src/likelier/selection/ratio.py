@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,25 +11,28 @@ from scipy import special
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import LikelierError, ModelError, option
+from likelier.errors import LikelierError, ModelError, call, option
+from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.refit import Refits, Starts, refit, starts_of
-from likelier.inference.bootstrap import Block, Plan
+from likelier.inference.bootstrap import Plan, Refitted, bootstrap_p
+from likelier.inference.cells import outcomes_of, tally
 from likelier.inference.cutoffs import mean_parameters, residual_df
-from likelier.inference.goodness import bootstrap_p
-from likelier.optimize.verdict import BOUNDARY, OK, UNBOUNDED, Trouble
-from likelier.parallel import run_blocks
-from likelier.selection.comparable import Entry
-from likelier.selection.nesting import Nesting, nesting_at, starts_from_null
-from likelier.selection.responses import with_responses_of
-from likelier.selection.summed import calibrated_p, groups_to_calibrate, replicates_each
-from likelier.selection.variances import MIXTURE, added_variances, mixture_p
+from likelier.optimize.verdict import BOUNDARY, OK, STATUSES, UNBOUNDED, Trouble
+from likelier.selection.comparable import with_responses_of
+from likelier.selection.nesting import Nesting, added_variances, nesting_at, starts_from_null
 
 METHODS = ("auto", "chi2", "bootstrap")
+MIXTURE = "chi2 mixture"
 # A full model may fall short of its null by the solver's tolerance, and no more.
 SHORTFALL = 1e-4
 # The share of the null's parameters that may lie on an edge.
 _FEW = 0.2
+_NO_GAIN = 1e-6
+_SEVERAL, _MANY_DF = 5, 10
+# A sum's bias in units of its sd, roughly, that is let pass.
+_HARMLESS = 0.25
+_MOST_CALIBRATING = 200
 
 
 class Summed(Enum):
@@ -66,160 +69,207 @@ class Ratio(NamedTuple):
     calibrating: int = 0
 
 
-def statistics(null: Entry, full: Entry) -> Floats:
-    return 2 * (full.fitted.loglik[full.units] - null.fitted.loglik[null.units])
+def statistics(null: Fitted, full: Fitted) -> Floats:
+    with np.errstate(invalid="ignore"):
+        return 2 * (full.loglik - null.loglik)
 
 
-def ratio_test(null: Entry, full: Entry, method: str, count: int, seed: int, executor: Any) -> Ratio:
-    _require_spare_rows(full)
-    statistic, df = np.maximum(statistics(null, full), 0.0), full.k - null.k
+def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, executor: Any) -> Ratio:
+    """The units of the two fits correspond one to one."""
+    _require_testable(null, full)
+    statistic, df, groups = np.maximum(statistics(null, full), 0.0), full.k - null.k, null.density.units
     theory, p = by_theory(null, full, method, statistic)
-    nesting, simulated, doubtful = None, np.full(len(p), method == "bootstrap"), False
+    nesting, simulated, lost, doubtful = None, np.full(groups, method == "bootstrap"), np.zeros(groups, np.int64), False
     if method == "auto":
-        status = null.fitted.status_but_for_redundancy[null.units]
         variances = added_variances(null, full)
         nesting = Nesting.BOUNDARY if variances else nesting_at(null, full)
-        if variances == 1 and (status == OK).all():
-            overall, lost = (
-                float(mixture_p(statistic.sum(keepdims=True), df.sum(), len(p))[0]),
-                np.zeros(len(p), np.int64),
-            )
-            return Ratio(statistic, mixture_p(statistic, df), simulated, lost, overall, MIXTURE, nesting)
+        if variances == 1 and (null.status_but_for_redundancy == OK).all():
+            overall = float(_mixture_p(statistic.sum(keepdims=True), df.sum(), groups)[0])
+            return Ratio(statistic, _mixture_p(statistic, df), simulated, lost, overall, MIXTURE, nesting)
         simulated = ~_is_sound(null) | (nesting is not Nesting.REGULAR)
         # With an unidentified parameter χ² is too bold, so that test is refused. Otherwise it is given with a caution.
-        if (not null.rows.has_formula or not full.rows.has_formula) and nesting is not Nesting.SINGULAR:
-            simulated, doubtful = np.zeros(len(p), bool), bool(simulated.any())
-    # A few participants on a bound must not cost a study its test.
-    unaided = len(p) > 1 and nesting is Nesting.REGULAR and simulated.any() and _obstacle(null, full) is not None
-    simulated &= not unaided
-    if len(p) == 1 and simulated[0] and statistic[0] < 1e-6:
-        return Ratio(statistic, np.ones(1), simulated, np.zeros(1, np.int64), 1.0, theory, nesting, doubtful)
+        if not (null.density.has_formula and full.density.has_formula) and nesting is not Nesting.SINGULAR:
+            simulated, doubtful = np.zeros(groups, bool), bool(simulated.any())
     scores = on_chi2_scale(null, full, method, statistic)
-    lost, overall = np.zeros(len(p), np.int64), float(special.chdtrc(df.sum(), scores.sum()))
+    overall = float(special.chdtrc(df.sum(), scores.sum()))
+    found = Ratio(statistic, p, simulated, lost, overall, theory, nesting, doubtful)
     if simulated.any():
-        replicates = _simulated_statistics(null, full, simulated, count, seed, executor)[0]
+        # A few participants on a bound must not cost a study its test.
+        if groups > 1 and nesting is Nesting.REGULAR and _obstacle(null, full):
+            return found._replace(simulated=np.zeros(groups, bool), summed=Summed.DOUBTFUL)
+        if groups == 1 and statistic[0] < _NO_GAIN:
+            return found._replace(p=np.ones(1), overall_p=1.0)
+        (replicates,) = _simulated(Plan(null, np.flatnonzero(simulated), count, seed=seed), full, 1, executor)
         p[simulated], lost[simulated] = bootstrap_p(statistic[simulated], replicates), np.isnan(replicates).sum(axis=1)
         others = generator(seed, 0, 1).gamma(df[~simulated].sum() / 2, 2, count)
         overall = float(bootstrap_p(np.where(simulated, statistic, scores).sum(), replicates.sum(axis=0) + others))
-    found = Ratio(
-        statistic, p, simulated, lost, overall, theory, nesting, doubtful, drawn=count * bool(simulated.any())
-    )
-    if unaided:
-        return found._replace(summed=Summed.DOUBTFUL)
-    if method != "auto" or statistic.sum() < 1e-6 or (len(p) == 1 and simulated[0]):
+        found = found._replace(p=p, lost=lost, overall_p=overall, drawn=count)
+    is_settled = method != "auto" or statistic.sum() < _NO_GAIN or (groups == 1 and simulated[0])
+    if is_settled or groups < groups_to_calibrate(null, full):
         return found
-    return _calibrated(found, null, full, count, seed, executor) if len(p) >= groups_to_calibrate(null, full) else found
-
-
-def _require_spare_rows(full: Entry) -> None:
-    """A curve through every point has an infinite likelihood, which would decide the test by itself."""
-    of_mean, setup = mean_parameters(full.fitted), full.fitted.setup
-    if of_mean is not None and len(short := full.units[np.isnan(residual_df(full.fitted)[full.units])]):
-        place = f" for {setup.groups.describe(setup.groups.fitted[short[0]])}" if setup.by else ""
-        raise ModelError(
-            f"The full model's curve has {of_mean.sum()} parameters and no more rows than that{place}, so nothing is "
-            f"left to measure the noise by. {'Remove such groups' if setup.by else 'The test needs more rows'}."
-        )
-
-
-def _calibrated(found: Ratio, null: Entry, full: Entry, count: int, seed: int, executor: Any) -> Ratio:
     if _obstacle(null, full):
         return found._replace(summed=Summed.DOUBTFUL)
-    groups = len(found.p)
-    each = replicates_each(count, groups)
-    drawn = _simulated_statistics(null, full, np.ones(groups, bool), each, seed, executor, 2)
-    observed = on_chi2_scale(null, full, "auto", found.statistic)
-    drawn = on_chi2_scale(null, full, "auto", drawn.swapaxes(1, 2)).swapaxes(1, 2)
-    overall, lost = calibrated_p(observed.sum(), drawn), found.lost + np.isnan(drawn[0]).sum(axis=1)
-    p = found.p if groups > 1 else np.array([overall])
+    # Groups are independent, so the more there are, the fewer replicates each needs.
+    each = min(count, _MOST_CALIBRATING, max(-(-count // groups), count // 50 + 2))
+    drawn = _simulated(Plan(null, np.arange(groups), each, seed=seed), full, 2, executor)
+    drawn = on_chi2_scale(null, full, method, drawn.swapaxes(1, 2)).swapaxes(1, 2)
+    overall, lost = _calibrated_p(scores.sum(), *drawn), lost + np.isnan(drawn[0]).sum(axis=1)
+    p = p if groups > 1 else np.array([overall])
     return found._replace(p=p, overall_p=overall, lost=lost, summed=Summed.CALIBRATED, calibrating=each)
 
 
-def _is_sound(null: Entry) -> Flags:
+def _require_testable(null: Fitted, full: Fitted) -> None:
+    def place(unit: Any) -> str:
+        return f" for {full.setup.groups.describe(full.setup.groups.fitted[unit])}" if full.setup.by else ""
+
+    unit, compare = (full.k - null.k).argmin(), call("lk.compare")
+    small, large = null.k[unit], full.k[unit]
+    if (null.k == full.k).all():
+        raise ModelError(
+            f"Both models have k = {small}, so neither is a special case of the other. Use " + compare + "."
+        )
+    if small > large:
+        raise ModelError(f"The null has k = {small} and the full model k = {large}. Give the simpler model first.")
+    if null.is_least_squares != full.is_least_squares:
+        raise ModelError("Only one of the models was fitted by least squares. Fit both by the same method.")
+    for name, fitted in (("null", null), ("full model", full)):
+        if (status := fitted.estimates.verdicts.status.max()) >= UNBOUNDED:
+            raise ModelError(f"The {name}'s verdict is {STATUSES[status]}, so it has no maximum to test with.")
+    gains = statistics(null, full) / 2
+    if (gains < -SHORTFALL - sum(x.error for x in (null, full) if x.density.is_approximate)).any():
+        raise ModelError(
+            f"The full model fits worse than its null{place(gains.argmin())}, by {-gains.min():.4g} in log-likelihood. "
+            "Either it does not contain the null, and "
+            + compare
+            + " is the tool, or its fit needs a start at the null's estimates."
+        )
+    # A curve through every point has an infinite likelihood, which would decide the test by itself.
+    if (of_mean := mean_parameters(full)) is not None and len(short := np.flatnonzero(np.isnan(residual_df(full)))):
+        raise ModelError(
+            f"The full model's curve has {of_mean.sum()} parameters and no more rows than that{place(short[0])}, so "
+            "nothing is left to measure the noise by. "
+            + ("Remove such groups." if full.setup.by else "The test needs more rows.")
+        )
+
+
+def _is_sound(null: Fitted) -> Flags:
     """By unit. A few of many parameters on an edge, such as one participant's at the ceiling, hardly disturb χ²."""
-    verdicts = null.fitted.estimates.verdicts
-    troubled = (verdicts.trouble[:, null.units] != Trouble.NONE).sum(axis=0)
-    status = null.fitted.status_but_for_redundancy[null.units]
-    return np.asarray((status == OK) | ((status == BOUNDARY) & (troubled <= _FEW * null.fitted.density.size)))
+    troubled, status = (null.estimates.verdicts.trouble != Trouble.NONE).sum(axis=0), null.status_but_for_redundancy
+    return np.asarray((status == OK) | ((status == BOUNDARY) & (troubled <= _FEW * null.density.size)))
 
 
-def by_theory(null: Entry, full: Entry, method: str, statistic: Floats) -> tuple[str, Floats]:
+def by_theory(null: Fitted, full: Fitted, method: str, statistic: Floats) -> tuple[str, Floats]:
     """The last axis is over the units. One in which the full model adds no direction has p = 1.
 
     For two normal means the ratio is a function of F, which is exact if they are linear and close otherwise.
     """
     adds, df = full.k > null.k, np.maximum(full.k - null.k, 1)
-    if method == "chi2" or mean_parameters(full.fitted) is None or mean_parameters(null.fitted) is None:
+    if method == "chi2" or mean_parameters(full) is None or mean_parameters(null) is None:
         return "chi2", np.where(adds, special.chdtrc(df, statistic), 1.0)
-    nobs, spare = full.fitted.nobs[full.units], residual_df(full.fitted)[full.units]
-    return "F", np.where(adds, special.fdtrc(df, spare, np.expm1(np.minimum(statistic / nobs, 700)) * spare / df), 1.0)
+    gain, spare = np.expm1(np.minimum(statistic / full.nobs, 700)), residual_df(full)
+    return "F", np.where(adds, special.fdtrc(df, spare, gain * spare / df), 1.0)
 
 
-def on_chi2_scale(null: Entry, full: Entry, method: str, statistic: Floats) -> Floats:
+def on_chi2_scale(null: Fitted, full: Fitted, method: str, statistic: Floats) -> Floats:
     """On this scale, tests by F add up over units too."""
     theory, p = by_theory(null, full, method, statistic)
-    return (
-        np.where(p > 1e-300, special.chdtri(np.maximum(full.k - null.k, 1), p), statistic)
-        if theory == "F"
-        else statistic
-    )
+    if theory != "F":
+        return statistic
+    return np.where(p > 1e-300, special.chdtri(np.maximum(full.k - null.k, 1), p), statistic)
 
 
-def _obstacle(null: Entry, full: Entry) -> LikelierError | None:
+def _mixture_p(statistic: Floats, df: Ints, tests: int = 1) -> Floats:
+    """For the sum of the statistics of this many independent tests, whose degrees of freedom add up to `df`.
+
+    The null value of a random effect's sd lies on a boundary. With df - 1 correlations that vanish with it, one
+    statistic follows an equal mixture of χ² on df - 1 and on df (Self and Liang 1987; Stram and Lee 1994).
+    """
+    inside = np.arange(tests + 1)
+    shares = -np.diff(special.bdtrc(np.arange(-1.0, tests + 1), tests, 0.5))
+    freedom = df - tests + inside[:, None]
+    tails = np.where(freedom > 0, special.chdtrc(np.maximum(freedom, 1), statistic), 0.0)
+    return np.where(statistic < _NO_GAIN, 1.0, shares @ tails)
+
+
+def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
+    """The number of groups like these from which the sum of their statistics no longer follows χ².
+
+    χ² is a little off in each small group, and always in the same direction. The sum's error grows with the number of
+    groups and its spread only with their root, so 100 groups of ten trials reject a true null most of the time.
+    """
+    if not (null.density.has_formula and full.density.has_formula) or (_is_linear(null) and _is_linear(full)):
+        return np.inf
+    sizes, df = full.integrated.group_counts if full.integrated else full.nobs, (full.k - null.k).mean()
+    # One fit that frees a parameter for each participant is such a sum itself.
+    if df >= _MANY_DF and full.k.mean() * np.sqrt(df) * np.mean(1 / sizes) > _HARMLESS / 2:
+        return 1
+    if not full.integrated and all(map(outcomes_of, full.density.observations)):
+        # Many trials in a few conditions do not make a curve straight.
+        sizes = tally(full.density, full.point, True).sets
+    bias = full.k.mean() * np.sqrt(df) * np.mean(1 / np.maximum(sizes, 1))
+    return max(_SEVERAL, float(_HARMLESS / bias) ** 2)
+
+
+def _is_linear(fitted: Fitted) -> bool:
+    """Whether it is a linear model with normal errors and no restrictions, whose F is exact."""
+    density, of_mean = fitted.density, mean_parameters(fitted)
+    if of_mean is None or not density.space.linear[of_mean].all():
+        return False
+    return bool(np.isinf([density.lower[of_mean], density.upper[of_mean]]).all())
+
+
+def _calibrated_p(total: float, first: Floats, second: Floats) -> float:
+    """From the sum's mean and variance in `first`, (groups, replicates): the statistics of data drawn from the fit.
+
+    These are themselves a little off, by about as much as the `second`, drawn at their estimates, are in turn, which
+    corrects them (Davidson and MacKinnon 2007).
+    """
+    first = np.where(np.isnan(first), np.fmax.reduce(first, axis=None), first)
+    corrected = 2 * first - np.where(np.isnan(second), first, second)
+    mean = corrected.mean(axis=1).sum()
+    # The simulated mean has an error of its own.
+    variance = first.var(axis=1, ddof=1).sum() + corrected.var(axis=1, ddof=1).sum() / first.shape[1]
+    if not (mean > 0 and variance > 0):
+        return 1.0
+    return float(special.gammaincc(mean**2 / variance, total * mean / variance))
+
+
+def _obstacle(null: Fitted, full: Fitted) -> LikelierError | None:
     """Why no data can be drawn from the null for both models, if so."""
-    plan = Plan(null.fitted, null.units[:1], 1, "parametric", None, 0)
+    first = np.zeros(1, np.int64)
     try:
-        with_responses_of(plan.draw(Block(0, 1))[0], full.rows, full.units[:1])
+        with_responses_of(null.density.simulated(first, null.point, generator(0)), full.density, first)
     except LikelierError as error:
         return error
     return None
 
 
-def _simulated_statistics(
-    null: Entry, full: Entry, chosen: Flags, count: int, seed: int, executor: Any, generations: int = 1
-) -> Floats:
-    """(generations, chosen units, count). Each generation is drawn from the null's fit to the one before."""
-    if error := _obstacle(null, full):
-        raise ModelError(
-            "The p-value needs data simulated from the null. "
-            + str(error)
-            + "\nOr ask for "
-            + option("method", "chi2", of="lrt")
-            + ", which is too cautious on a boundary and too bold with an unidentified parameter."
-        )
-    plan = Plan(null.fitted, null.units[chosen], count, "parametric", None, seed)
-    points = full.fitted.point.copy()
-    points[:, full.units] = starts_from_null(null, full, null.fitted.point[:, null.units])
+def _simulated(plan: Plan, full: Fitted, generations: int, executor: Any) -> Floats:
+    """Statistics of data from the plan's fit, the null: (generations, units, replicates)."""
+    if error := _obstacle(plan.fitted, full):
+        advice = ", which is too cautious on a boundary and too bold with an unidentified parameter."
+        opening = "The p-value needs data simulated from the null. "
+        raise ModelError(opening + str(error) + "\nOr ask for " + option("method", "chi2", of="lrt") + advice)
     # Under the null the full model's maximum may be anywhere, so each replicate gets the search that the data got.
-    searched = Starts(points, np.ones(points.shape[1], bool), np.zeros(points.shape, bool))
-    work = _Rerun(plan, starts_of(null.fitted), Entry(full.fitted, full.units[chosen]), searched, generations)
-    found = np.hstack(list(run_blocks(work, plan.blocks, "Simulating the null", executor)))
-    return found.reshape(generations, -1, count)
+    searched = starts_of(full, True)._replace(point=starts_from_null(plan.fitted, full, plan.fitted.point))
+    measure = partial(_statistics, full, searched, starts_of(plan.fitted) if generations == 2 else None)
+    return plan.run(measure, "Simulating the null", executor)
 
 
-@dataclass(frozen=True)
-class _Rerun:
-    plan: Plan
-    null_starts: Starts
-    full: Entry
-    full_starts: Starts
-    generations: int
-
-    def __call__(self, block: Block) -> Floats:
-        (drawn, parents), seed = self.plan.draw(block), self.plan.seed
-        own, found = block.parents(self.full.units, self.plan.count), []
-        for generation in range(1, self.generations + 1):
-            same = with_responses_of(drawn, self.full.rows, own)
-            null = refit(drawn, self.null_starts, parents, seed)
-            full = refit(same, self.full_starts, own, seed)
-            found.append(np.maximum(2 * (_loglik(same, full) - _loglik(drawn, null)), 0.0))
-            if generation < self.generations:
-                points = np.where(null.status < UNBOUNDED, null.point, self.plan.fitted.point[:, parents])
-                drawn = drawn.simulated(np.arange(len(parents)), points, generator(seed, block.begin, 2 + generation))
-        return np.array(found)
+def _statistics(full: Fitted, starts: Starts, again_from: Starts | None, plan: Plan, refitted: Refitted) -> Floats:
+    """With starts for the null, a second row is of data sets drawn from its fits to the first."""
+    block, drawn, parents, null = refitted
+    same = with_responses_of(drawn, full.density, parents)
+    found = np.maximum(2 * (_loglik(same, refit(same, starts, parents, plan.seed)) - _loglik(drawn, null)), 0.0)
+    if again_from is None:
+        return found[None]
+    points = np.where(null.status < UNBOUNDED, null.point, plan.fitted.point[:, parents])
+    drawn = drawn.simulated(np.arange(len(parents)), points, generator(plan.seed, block.begin, 3))
+    second = Refitted(block, drawn, parents, refit(drawn, again_from, parents, plan.seed))
+    return np.vstack([found, _statistics(full, starts, None, plan, second)])
 
 
-def _loglik(rows: Density, found: Refits) -> Floats:
+def _loglik(density: Density, found: Refits) -> Floats:
     """Up to what two fits by one method share. A search that failed still gives the best value that it reached."""
-    constant = 0.0 if rows.squares else rows.constant()
+    constant = 0.0 if density.squares else density.constant()
     return np.where((found.status != UNBOUNDED) & (found.value < np.inf), constant - found.value, np.nan)

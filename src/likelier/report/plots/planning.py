@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from likelier.arrays import Floats
+from likelier.inference.options import checked_choice
+from likelier.planning.recovery import Recovered
+from likelier.report.planning import Summary, estimates_table
 from likelier.report.plots.canvas import COLOURS, DASHES, GREY, INK, MARKERS, Canvas, plain
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
     from likelier.selection.complexity import Penalty
 
 _MOST_PANELS, _MOST_DOTS = 36, 2000
 
 
+def draw(canvas: Canvas, summary: Summary, kind: str | None) -> Figure:
+    kind = next(iter(summary.figures)) if kind is None else checked_choice("kind", kind, list(summary.figures))
+    _KINDS[kind](canvas, *summary.figures[kind])
+    return canvas.finish()
+
+
 def _line(canvas: Canvas, label: str, place: int) -> dict[str, Any]:
     look = {"color": COLOURS[place % len(COLOURS)], "linestyle": DASHES[place % len(DASHES)], "linewidth": 1.5}
     canvas.key(label, **look)
     return look
+
+
+def _dots(place: int) -> dict[str, Any]:
+    return {"color": COLOURS[place], "marker": MARKERS[place], "linestyle": "none"}
 
 
 def _mark(canvas: Canvas, ax: Axes, x: float, label: str, dashes: str) -> None:
@@ -39,7 +53,7 @@ def _on_log_scale(ax: Axes, values: Floats) -> None:
     ax.xaxis.set_minor_formatter(NullFormatter())
 
 
-def draw_penalties(canvas: Canvas, penalties: Mapping[str, Penalty], least: float) -> None:
+def _draw_penalties(canvas: Canvas, penalties: Mapping[str, Penalty], least: float) -> None:
     (ax,), nobs = canvas.panels([""]), min(one.nobs for one in penalties.values())
     sizes = np.geomspace(max(1, nobs / 30), 30 * nobs, 50)
     for place, (name, one) in enumerate(penalties.items()):
@@ -54,8 +68,9 @@ def draw_penalties(canvas: Canvas, penalties: Mapping[str, Penalty], least: floa
     canvas.label("trials, N", "penalty")
 
 
-def draw_estimates(canvas: Canvas, estimates: pd.DataFrame) -> None:
+def _draw_estimates(canvas: Canvas, by_method: Mapping[str, Recovered]) -> None:
     """Estimates against the truth, or their distribution where the truth is one value."""
+    estimates = estimates_table(by_method)
     names, methods = list(estimates["parameter"].unique()), list(estimates["method"].unique())
     hidden, size = 0, None if len(names) == 1 else (2.8, 2.7)
     for name, ax in zip(names, canvas.panels(names[:_MOST_PANELS], share=False, size=size), strict=False):
@@ -67,13 +82,8 @@ def draw_estimates(canvas: Canvas, estimates: pd.DataFrame) -> None:
         for place, method in enumerate(methods):
             own, colour = shown & (rows["method"] == method).to_numpy(), COLOURS[place]
             if np.ptp(truth) > 0:
-                dots: dict[str, Any] = {
-                    "color": colour,
-                    "marker": MARKERS[place],
-                    "linestyle": "none",
-                    "markeredgewidth": 0,
-                }
-                ax.plot(truth[own][:_MOST_DOTS], found[own][:_MOST_DOTS], markersize=2.5, alpha=0.45, **dots)
+                dots = truth[own][:_MOST_DOTS], found[own][:_MOST_DOTS]
+                ax.plot(*dots, markersize=2.5, markeredgewidth=0, alpha=0.45, **_dots(place))
             else:
                 ax.hist(found[own], 30, range=(low, high), color=colour, alpha=0.55)
             canvas.key(method, color=colour, marker=MARKERS[place])
@@ -97,23 +107,15 @@ def _bulk(values: Floats, also: Floats) -> tuple[float, float]:
     return float(near.min()), float(near.max())
 
 
-def draw_matrices(
-    canvas: Canvas,
-    matrices: Mapping[str, tuple[Sequence[str], Sequence[str], Floats]],
-    x: str,
-    y: str,
-    signed: bool = False,
-) -> None:
-    """By title: the rows' names, the columns' names and the values, which run from 0, or from -1, to 1."""
-    largest = max(len(rows) for rows, _, _ in matrices.values())
-    side = (
-        2.6
-        + min(0.45 * largest, 9)
-        + 0.04 * max(len(plain(name)) for names, _, _ in matrices.values() for name in names)
+def _draw_matrices(canvas: Canvas, matrices: Mapping[str, pd.DataFrame], x: str, y: str, signed: bool = False) -> None:
+    """By title. The values run from 0, or from -1, to 1."""
+    largest, longest = (
+        max(map(len, matrices.values())),
+        max(len(plain(x)) for own in matrices.values() for x in own.index),
     )
-    for ax, (rows, columns, values) in zip(
-        canvas.panels(list(matrices), False, (side, side)), matrices.values(), strict=True
-    ):
+    side = 2.6 + min(0.45 * largest, 9) + 0.04 * longest
+    for ax, matrix in zip(canvas.panels(list(matrices), False, (side, side)), matrices.values(), strict=True):
+        rows, columns, values = matrix.index, matrix.columns, matrix.to_numpy()
         ax.imshow(values, cmap="RdBu" if signed else "Blues", vmin=-1 if signed else 0, vmax=1)
         ax.set_xticks(range(len(columns)), list(map(plain, columns)), rotation=35, ha="right", rotation_mode="anchor")
         ax.set_yticks(range(len(rows)), list(map(plain, rows)))
@@ -124,7 +126,7 @@ def draw_matrices(
     canvas.label(x, y)
 
 
-def draw_differences(canvas: Canvas, differences: pd.DataFrame, cut: float, observed: float) -> None:
+def _draw_differences(canvas: Canvas, differences: pd.DataFrame, cut: float, observed: float) -> None:
     (ax,), (first, second) = canvas.panels([""]), differences.columns
     values = differences.to_numpy()
     ends = _bulk(values.ravel(), np.nan_to_num([cut, observed]))
@@ -137,7 +139,7 @@ def draw_differences(canvas: Canvas, differences: pd.DataFrame, cut: float, obse
     canvas.label(f"log-likelihood: {first} − {second}", "data sets")
 
 
-def draw_power(canvas: Canvas, table: pd.DataFrame, target: float, size: int | None) -> None:
+def _draw_power(canvas: Canvas, table: pd.DataFrame, target: float, size: int | None) -> None:
     (ax,), sizes = canvas.panels([""]), table.index.to_numpy()
     look = _line(canvas, "power ± 2 errors", 0)
     ax.errorbar(sizes, table["power"], 2 * table["error"], marker="o", markersize=4, **look)
@@ -152,7 +154,7 @@ def draw_power(canvas: Canvas, table: pd.DataFrame, target: float, size: int | N
     canvas.label(str(table.index.name), "power")
 
 
-def draw_conditions(canvas: Canvas, conditions: pd.DataFrame) -> None:
+def _draw_conditions(canvas: Canvas, conditions: pd.DataFrame) -> None:
     """The trials of the given design downwards and of the optimised one upwards, along each column."""
     headers = list(conditions.columns[:-2][:6]) or [""]
     for ax, header in zip(canvas.panels([""] * len(headers), share=False), headers, strict=True):
@@ -163,12 +165,7 @@ def draw_conditions(canvas: Canvas, conditions: pd.DataFrame) -> None:
             places = np.arange(len(places))
         for place, (label, sign) in enumerate((("optimised", 1), ("given", -1))):
             trials = summed.iloc[:, 1 - place].to_numpy()
-            look: dict[str, Any] = {
-                "color": COLOURS[place],
-                "marker": MARKERS[place],
-                "markersize": 5,
-                "linestyle": "none",
-            }
+            look: dict[str, Any] = _dots(place) | {"markersize": 5}
             ax.vlines(places[trials > 0], 0, sign * trials[trials > 0], color=COLOURS[place], linewidth=1.5)
             ax.plot(places[trials > 0], sign * trials[trials > 0], **look)
             canvas.key(label, **look)
@@ -176,3 +173,8 @@ def draw_conditions(canvas: Canvas, conditions: pd.DataFrame) -> None:
         ax.yaxis.set_major_formatter(lambda value, _: f"{abs(value):,.10g}")
         ax.set(xlabel=plain(header), ylabel="trials")
     canvas.legend_outside = True
+
+
+_KINDS: dict[str, Callable[..., None]] = dict.fromkeys(("tradeoffs", "confusion", "inversion"), _draw_matrices)
+_KINDS |= {"penalty": _draw_penalties, "estimates": _draw_estimates, "differences": _draw_differences}
+_KINDS |= {"power": _draw_power, "trials": _draw_conditions}

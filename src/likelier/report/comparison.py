@@ -1,0 +1,301 @@
+"""The tables, notes and sentences of a comparison of fits, and of a likelihood-ratio test."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Floats
+from likelier.errors import ModelError, joined, listing, option
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.inputs import checked_seed
+from likelier.inference.options import checked_choice, checked_replicates
+from likelier.optimize.verdict import BOUNDARY, STATUSES, UNBOUNDED
+from likelier.report import methods
+from likelier.report.frames import frame
+from likelier.report.tables import Finding
+from likelier.report.text import counted, warn
+from likelier.selection import criteria
+from likelier.selection.comparable import check_comparable, lined_up, prefixed
+from likelier.selection.criteria import Scores
+from likelier.selection.cross_validation import cross_validate
+from likelier.tables.sources import as_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from likelier.selection.ratio import Ratio
+
+_SHOWN: tuple[str, ...] = ("loglik", "k", "nobs", "r2", "aic", "aicc", "bic", "fia", "fia_error", "cv", "cv_se")
+_SHOWN += ("delta", "delta_cv_se", "weight", "wins", "frequency", "protected_exceedance", "status")
+
+
+class Ranking(NamedTuple):
+    """The options of `lk.compare` that decide the table."""
+
+    criterion: str | None = None
+    cv: int | str | None = None
+    cluster: str | None = None
+    fia: bool = False
+    seed: int = 0
+
+
+class Compared(NamedTuple):
+    """`fits` are best first, and `ranking` names its criterion. Only a study has `groups` and an `omnibus_risk`."""
+
+    fits: dict[str, Fitted]
+    ranking: Ranking
+    table: pd.DataFrame
+    groups: pd.DataFrame | None
+    omnibus_risk: float
+    finding: Finding
+
+
+def check_ranking(ranking: Ranking) -> None:
+    criterion, cv, cluster, _, seed = ranking
+    checked_seed(seed)
+    if criterion is not None:
+        criteria.check_criterion(criterion, cv is not None)
+    if cluster is not None and (cv is None or (isinstance(cv, str) and cv != "loo")):
+        example = option("cv", 10) + ", " + option("cluster", "subject")
+        raise ModelError("cluster goes with a number of folds, as in " + example + ".")
+
+
+def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None) -> Compared:
+    import pandas as pd
+
+    check_ranking(ranking)
+    (criterion, cv, cluster, fia, seed), lined = ranking, lined_up(fits)
+    check_comparable(lined, "" if cv is None else "cross-validation")
+    first, tally = next(iter(lined.values())), _Tally(lined)
+    if cv is not None:
+        tally.cross_validate(cv, cluster, seed, executor)
+    if fia or criterion == "fia":
+        tally.add_description_lengths(seed, executor)
+    criterion = criterion or (
+        "cv" if cv is not None and np.isfinite(tally.scores.by("cv").sum(axis=1)).any() else "aic"
+    )
+    values, notes = tally.scores.by(criterion, tally.penalties), tally.notes
+    if not np.isfinite(total := values.sum(axis=1)).any():
+        raise ModelError(joined(" ", [f"No model has a finite {criterion}. Use another criterion.", *notes]))
+    tally.columns |= _evidence(total)
+    order, risk, groups = criteria.ranked(total), np.nan, None
+    names = [list(fits)[index] for index in order]
+    if first.setup.by:
+        risk = tally.select_in_population(values)
+        within = {key: x[order].T for key, x in tally.by_unit.items()}
+        groups = frame(first, np.arange(first.density.units), within, "model", names)
+    status = [_verdicts(fitted) for fitted in lined.values()]
+    table = pd.DataFrame(tally.columns | {"status": status}, pd.Index(list(fits), name="model")).iloc[order]
+    warn(notes)
+    if 0 < len(own := [name for name, fitted in fits.items() if methods.is_as_written(fitted)]) < len(fits):
+        notes.append(f"This holds if {listing(own)} kept every constant, as the language's families do.")
+    title = f"Best first by {methods.CRITERIA[criterion]}" + ", summed over groups" * bool(first.setup.by)
+    shown = table[[column for column in _SHOWN if column in table]].dropna(axis=1, how="all")
+    finding = Finding("comparison", title, shown, tuple(notes), " ".join([_ranked_by(criterion, first), *tally.steps]))
+    ranking = Ranking(criterion, cv if cv is None or isinstance(cv, str) else int(cv), cluster, bool(fia), int(seed))
+    return Compared({name: fits[name] for name in names}, ranking, table, groups, risk, finding)
+
+
+class _Tally:
+    """Gathers the table's `columns`, those `by_unit`, the notes, and the `steps` in the words of a methods section."""
+
+    def __init__(self, fits: Mapping[str, Fitted]) -> None:
+        self.fits, self.scores = fits, criteria.scores_of(fits.values())
+        self.penalties: Floats | float = np.nan
+        self.steps: list[str] = []
+        self.notes = _left_out(next(iter(fits.values()))) + _fairness_notes(fits, self.scores)
+        self.by_unit = {"loglik": self.scores.loglik, "nobs": self.scores.nobs}
+        nobs, known_r2 = self.scores.nobs.sum(axis=1), (x.r2[~np.isnan(x.r2)] for x in fits.values())
+        self.columns: dict[str, Any] = {
+            "loglik": self.scores.loglik.sum(axis=1),
+            "k": self.scores.k.sum(axis=1).astype(np.int64),
+            "nobs": nobs.astype(np.int64) if (nobs == np.rint(nobs)).all() else nobs,
+            "r2": [r2.mean() if len(r2) else np.nan for r2 in known_r2],
+        }
+        for name in criteria.INFORMATION_CRITERIA:
+            total = self._summed(name, self.scores.by(name))
+            self.columns |= _evidence(total, f"_{name}")
+
+    def _summed(self, name: str, by_unit: Floats) -> Floats:
+        self.by_unit[name], self.columns[name] = by_unit, (total := np.asarray(by_unit.sum(axis=1)))
+        return total
+
+    def cross_validate(self, cv: int | str, cluster: str | None, seed: int, executor: Any) -> None:
+        validation = cross_validate(self.fits.values(), cv, cluster, seed, executor)
+        self.scores = self.scores._replace(cv=validation.by_unit)
+        total = self._summed("cv", self.scores.cv)
+        self.columns |= {"cv_se": validation.errors(), "delta_cv": criteria.differences(-total)}
+        self.columns["delta_cv_se"] = validation.errors(less=int(np.argsort(-total)[0]))
+        self.steps.append(methods.cross_validation(*validation))
+        for name, (loglik, status) in zip(self.fits, validation.found, strict=True):
+            if outside := validation.folds.times[loglik == -np.inf].sum():
+                self.notes.append(
+                    f"{name}: {outside:,.0f} of the held-out {validation.folds.noun} are impossible, or lie outside "
+                    "the valid region, under the fit to the rest. Its cv is therefore -inf."
+                )
+            if poor := int((status > BOUNDARY).sum()):
+                self.notes.append(
+                    f"{name}: in {poor:,} of {len(status):,} folds the remaining data gave no proper maximum, as when "
+                    "a level is left out entirely. Its cv rests on arbitrary values there, or is NaN if there were "
+                    "none."
+                )
+
+    def add_description_lengths(self, seed: int, executor: Any) -> None:
+        from likelier.selection.complexity import penalties_of_fit, penalty_notes
+
+        found = {}
+        for name, fitted in self.fits.items():
+            with prefixed(f"{name} has no FIA. "):
+                found[name] = penalties_of_fit(fitted, seed, executor)
+        self.notes += penalty_notes({name: own[self.scores.nobs[0].argmin()] for name, own in found.items()})
+        self.penalties = penalties = np.array([[one.value for one in own] for own in found.values()])
+        total = self._summed("fia", self.scores.by("fia", penalties) / 2)
+        # The units share their random numbers, so their errors add.
+        self.columns["fia_error"] = [sum(one.error for one in own) for own in found.values()]
+        self.columns |= {"penalty": penalties.sum(axis=1), "delta_fia": criteria.differences(total)}
+        self.columns["weight_fia"] = criteria.weights(2 * total)
+        self.steps.append(methods.DESCRIPTION_LENGTH)
+
+    def select_in_population(self, values: Floats) -> float:
+        """Adds the winners and the random-effects selection, and returns the omnibus risk."""
+        usable = ~np.isnan(values).any(axis=0) & np.isfinite(values).any(axis=0)
+        if lacking := (~usable).sum():
+            self.notes.append(f"{lacking:,} groups lack the criterion, and count in neither wins nor frequencies.")
+        found = criteria.select_in_population(-values[:, usable] / 2)
+        self.columns |= {"wins": criteria.choices(values[:, usable]).sum(axis=1), "frequency": found.frequency}
+        self.columns |= {"exceedance": found.exceedance, "protected_exceedance": found.protected}
+        self.by_unit |= _evidence(values) | {"posterior": np.full(values.shape, np.nan)}
+        self.by_unit["posterior"][:, usable] = found.posterior
+        self.steps.append(methods.SELECTION)
+        return found.omnibus_risk
+
+
+def _evidence(values: Floats, suffix: str = "") -> dict[str, Floats]:
+    return {f"delta{suffix}": criteria.differences(values), f"weight{suffix}": criteria.weights(values)}
+
+
+def _verdicts(fitted: Fitted) -> str:
+    counts = Counter(fitted.estimates.verdicts.status.tolist())
+    if not fitted.setup.by:
+        return STATUSES[max(counts)]
+    return ", ".join(f"{count} {STATUSES[status]}" for status, count in sorted(counts.items()))
+
+
+def _left_out(fitted: Fitted) -> list[str]:
+    groups = fitted.setup.groups
+    if len(missing := np.delete(np.arange(len(groups)), groups.fitted)) == 0:
+        return []
+    some = listing(f"({groups.describe(group)})" for group in missing[:3])
+    return [f"{len(missing):,} of {len(groups):,} groups are left out, as some model has no maximum there: {some}."]
+
+
+def _fairness_notes(fits: Mapping[str, Fitted], scores: Scores) -> list[str]:
+    notes = [
+        f"{name} has no maximum ({_verdicts(fitted)}), so it has no criteria and is not ranked."
+        for (name, fitted), status in zip(fits.items(), scores.status, strict=True)
+        if (status >= UNBOUNDED).any()
+    ]
+    if (scores.nobs != scores.nobs[0]).any():
+        notes.append("The families count different numbers of trials, N, so AICc and BIC do not compare them fairly.")
+        if not all(fitted.setup.is_text for fitted in fits.values()):
+            example = option("trials", "n", of="from_function")
+            notes.append("A function counts rows, unless from_function is given a column, as in " + example + ".")
+    return notes
+
+
+def _ranked_by(criterion: str, fitted: Fitted) -> str:
+    count, groups = fitted.density.units, len(fitted.setup.groups)
+    summed = f", summed over {counted(count, 'group')}" * bool(fitted.setup.by)
+    summed += f" of the {groups:,}, those in which every model had a maximum" * (count < groups)
+    return f"Models were ranked by {methods.CRITERIA[criterion]}{summed}."
+
+
+def averaged(comparison: Compared, each: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """The predictions of the models that have a weight, the best first, as one table."""
+    best, result = next(iter(each)), next(iter(each.values())).copy()
+    outputs = [x for x in result if str(x).startswith(("P(", "predicted_")) or x == "predicted"]
+    # A column on which all agree needs no averaging, and may be one of the data's own.
+    outputs = [x for x in outputs if not all(x in table and result[x].equals(table[x]) for table in each.values())]
+    if odd := [name for name, table in each.items() if len(table) != len(result) or {*outputs} - {*table}]:
+        raise ModelError(f"{listing(odd)} and {best} do not predict the same columns and rows. Give one table.")
+    weights, setup = comparison.table["weight"].to_numpy()[None], comparison.fits[best].setup
+    if comparison.groups is not None:
+        weights = comparison.groups["weight_" if "weight" in setup.by else "weight"].to_numpy()
+        weights = weights.reshape(len(setup.groups), -1)[setup.groups.match(as_table(result[list(setup.by)]))]
+    shares = [(each[name], w) for name, w in zip(comparison.fits, weights.T, strict=True) if name in each]
+    for column in outputs:
+        result[column] = sum(np.where(w == 0, 0.0, w * table[column].to_numpy()) for table, w in shares)
+    # The last column is `valid`, under whatever name the data leave free.
+    result[result.columns[-1]] = np.all([table.iloc[:, -1].to_numpy() | (w < 1e-6) for table, w in shares], axis=0)
+    return result
+
+
+class Tested(NamedTuple):
+    """Of all units together, but for `table` and `found`."""
+
+    statistic: float
+    df: int
+    p: float
+    method: str
+    notes: tuple[str, ...]
+    table: pd.DataFrame
+    found: Ratio
+
+
+def tested(
+    null: Fitted, full: Fitted, method: str = "auto", n: int = 999, seed: int = 0, executor: Any = None
+) -> Tested:
+    from likelier.selection.ratio import METHODS, ratio_test
+
+    method, fits = checked_choice("method", method, METHODS), lined_up({"the null": null, "the full model": full})
+    check_comparable(fits, "" if method == "chi2" else "the test")
+    null, full = fits.values()
+    units, df = np.arange(null.density.units), full.k - null.k
+    found = ratio_test(null, full, method, checked_replicates(n, len(units)), checked_seed(seed), executor)
+    each = np.where(found.simulated | bool(found.calibrating and len(units) == 1), "bootstrap", found.theory)
+    table = frame(null, units, {"statistic": found.statistic, "df": df, "p": found.p, "method": each})
+    used = "bootstrap" if found.simulated.any() or found.calibrating else found.theory
+    notes = (*_left_out(null), *_test_notes(found))
+    return Tested(float(found.statistic.sum()), int(df.sum()), found.overall_p, used, notes, table, found)
+
+
+def _test_notes(found: Ratio) -> Iterator[str]:
+    from likelier.selection.nesting import Nesting
+    from likelier.selection.ratio import MIXTURE
+
+    if count := found.drawn:
+        source = "a group's own p" if found.calibrating else "p"
+        source += (
+            f" comes from {count:,} data sets simulated from the null, and cannot fall below {1 / (count + 1):.2g}."
+        )
+        if found.nesting is None:
+            yield source
+        elif found.nesting is Nesting.REGULAR:
+            yield f"Where the null's own fit is not ok, chi-square does not hold, so {source}"
+        else:
+            yield f"Chi-square is not used, because {found.nesting.value}. So {source}"
+    elif found.simulated.any():
+        yield "The full model fits no better than the null, so p is 1 and nothing was simulated."
+    if found.doubtful:
+        doubt = "A null on a boundary, as here, makes that too cautious as a rule."
+        if found.nesting is Nesting.REGULAR:
+            doubt = "That is only approximate where the null's own fit is not ok."
+        elif found.nesting is Nesting.UNKNOWN:
+            doubt = (
+                "That holds if the null is the full model at ordinary values of its parameters, which could not be "
+                "confirmed. The check needs each row's log-likelihood, with the same constants in both models."
+            )
+        yield f"A Python function cannot be simulated, so p is from chi-square. {doubt}"
+    if found.theory == MIXTURE:
+        yield (
+            "An sd of 0 lies on a boundary, so p is from an equal mixture of chi-square on df and df - 1 degrees of "
+            "freedom. With few groups that is cautious, and " + option("method", "bootstrap", of="lrt") + " is closer."
+        )
+    if found.summed:
+        yield found.summed.value
+    if found.lost.any():
+        yield f"{found.lost.sum():,} replicates could not be refitted, and count as more extreme than the data."

@@ -1,0 +1,247 @@
+"""The tables, numbers, sentences and figures in which the results of planning are shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from likelier.optimize.verdict import STATUSES
+from likelier.planning.experiment import Experiment
+from likelier.planning.pool import condition_headers, counters, predictor_headers
+from likelier.planning.recovery import Contest, Recovered, best_cut
+from likelier.selection.complexity import Penalty, least_trials
+from likelier.selection.criteria import Criterion
+
+if TYPE_CHECKING:
+    from likelier.planning.design import Optimised
+    from likelier.planning.power import Point, PowerAnalysis
+
+# A correlation between errors from which the summary mentions a trade-off.
+_STRONG = 0.8
+
+
+class Summary(NamedTuple):
+    """The first of the `tables` is the main one, and `parts` are what is printed.
+
+    `figures` has, for each kind and first for the default, what its drawing needs.
+    """
+
+    tables: dict[str, pd.DataFrame]
+    numbers: dict[str, Any]
+    parts: list[pd.DataFrame | str]
+    figures: dict[str, tuple[Any, ...]]
+    notes: tuple[str, ...]
+
+
+def _name(criterion: Criterion) -> str:
+    return criterion if isinstance(criterion, str) else getattr(criterion, "__name__", "the criterion")
+
+
+def _verdict_counts(statuses: Any, index: pd.Index[Any]) -> pd.DataFrame:
+    counts = [np.bincount(row.astype(np.int64), minlength=len(STATUSES)) for row in statuses]
+    return pd.DataFrame(counts, index, list(STATUSES))
+
+
+def complexity(penalties: Mapping[str, Penalty], notes: Sequence[str]) -> Summary:
+    rows, least = [(x.value, x.error, x.k, x.nobs, x.log_volume) for x in penalties.values()], least_trials(penalties)
+    table = pd.DataFrame(rows, pd.Index(list(penalties), name="model"), ["penalty", "error", "k", "nobs", "log_volume"])
+    title = "Complexity by the Fisher information approximation, in log-likelihood units"
+    parts: list[pd.DataFrame | str] = [title, table.rename(columns={"nobs": "N"})]
+    return Summary({"table": table}, {"least_trials": least}, parts, {"penalty": (penalties, least)}, tuple(notes))
+
+
+def recovery(found: Mapping[str, Recovered], trials: float, has_intervals: bool, notes: Sequence[str]) -> Summary:
+    """`found` is by method."""
+    count = len(next(iter(found.values())).status)
+    table = _by_parameter({method: _accuracy(own) for method, own in found.items()})
+    tradeoffs = {
+        x: pd.DataFrame((own.estimate - own.true).T, None, own.names).corr(min_periods=3) for x, own in found.items()
+    }
+    verdicts = _verdict_counts([own.status for own in found.values()], pd.Index(list(found), name="method")) / count
+    shares = "\n".join(
+        f"Verdicts of {method}: " + ", ".join(f"{100 * x:.3g}% {status}" for status, x in row.items() if x)
+        for method, row in verdicts.iterrows()
+    )
+    shown = table.drop(columns=["median_bias", "coverage_se"]).dropna(axis=1, how="all")
+    return Summary(
+        {"table": table, "verdicts": verdicts, "tradeoffs": _by_parameter(tradeoffs)},
+        {"n": count, "trials": trials},
+        [f"Recovery from {count:,} simulated data sets of {trials:,.0f} trials", shown, shares],
+        {"estimates": (found,), "tradeoffs": (tradeoffs, "", "correlation of the errors", True)},
+        (*notes, *(note for x, own in found.items() for note in _recovery_notes(x, own, tradeoffs[x], has_intervals))),
+    )
+
+
+def _by_parameter(by_method: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    if len(by_method) == 1:
+        return next(iter(by_method.values())).rename_axis("parameter")
+    joined = pd.concat(by_method, names=["method", "parameter"]).swaplevel()
+    return joined.iloc[np.argsort(pd.factorize(joined.index.get_level_values(0))[0], kind="stable")]
+
+
+def _accuracy(found: Recovered) -> pd.DataFrame:
+    """By parameter. Means are over the finite estimates, and an interval that is missing does not cover."""
+    true, estimate, se, lower, upper = (pd.DataFrame(x.T, None, found.names) for x in found[1:-1])
+    misses, se = (x.replace([np.inf, -np.inf], np.nan) for x in (estimate - true, se))
+    coverage = ((lower <= true) & (true <= upper)).mean().where(lower.count() > 0)
+    with np.errstate(invalid="ignore"):
+        median = (estimate - true).median()
+    columns: dict[str, Any] = {
+        "true": true.mean(),
+        "bias": misses.mean(),
+        "bias_se": misses.sem(),
+        "median_bias": median,
+    }
+    columns |= {"sd": misses.std(), "se": (se**2).mean() ** 0.5, "rmse": (misses**2).mean() ** 0.5}
+    columns["r"] = [pd.concat([true[x], estimate[x]], axis=1).corr(min_periods=3).iat[0, 1] for x in found.names]
+    columns |= {"coverage": coverage, "coverage_se": (coverage * (1 - coverage) / len(true)) ** 0.5}
+    return pd.DataFrame(columns | {"no_estimate": misses.isna().sum()})
+
+
+def _recovery_notes(method: str, found: Recovered, tradeoffs: pd.DataFrame, has_intervals: bool) -> Iterator[str]:
+    if lost := (~np.isfinite(found.estimate)).any(axis=0).sum():
+        yield (
+            f"{lost:,} of {len(found.status):,} fits by {method} lack a finite estimate of some parameter. They are "
+            "counted under no_estimate, and are not in its bias, sd, rmse or r, which therefore flatter it."
+        )
+    if has_intervals and (lost := np.isnan([found.lower, found.upper]).any(axis=(0, 1)).sum()):
+        yield f"{lost:,} fits by {method} lack an interval for some parameter, which counts as not covering."
+    strengths = np.triu(np.nan_to_num(tradeoffs), 1)
+    first, second = np.unravel_index(np.abs(strengths).argmax(), strengths.shape)
+    if abs(strongest := strengths[first, second]) > _STRONG:
+        yield f"By {method}, {found.names[first]} and {found.names[second]} trade off: r = {strongest:.2f}."
+
+
+def estimates_table(found: Mapping[str, Recovered]) -> pd.DataFrame:
+    frames = [
+        pd.DataFrame(
+            {"data_set": np.arange(len(own.status)) + 1, "method": method, "parameter": name}
+            | {key: getattr(own, key)[index] for key in own._fields[1:-1]}
+            | {"status": np.array(STATUSES)[own.status]}
+        )
+        for method, own in found.items()
+        for index, name in enumerate(own.names)
+    ]
+    return pd.concat(frames, ignore_index=True)
+
+
+def model_recovery(found: Contest) -> Summary:
+    names, criterion, count = found.experiment.names, _name(found.criterion), found.data_sets
+    confusion = pd.DataFrame(found.confusion, pd.Index(names, name="true"), pd.Index(names, name="chosen"))
+    inversion, errors = (confusion / confusion.sum()).T, (confusion * (1 - confusion) / count) ** 0.5
+    pairs = pd.MultiIndex.from_product([names, names], names=["true", "fitted"])
+    verdicts = _verdict_counts(found.by_source(found.scores.status).reshape(-1, count), pairs)
+    accuracy = float(np.diag(confusion).mean())
+    title = (
+        f"By {criterion}, the true model is chosen in {100 * accuracy:.1f}% of {count:,} data sets from each. "
+        f"Monte Carlo errors are at most {errors.to_numpy().max():.2g}."
+    )
+    figures = {
+        "confusion": ({f"P(chosen | true) by {criterion}": confusion}, "chosen model", "true model"),
+        "inversion": ({f"P(true | chosen) by {criterion}": inversion}, "true model", "chosen model"),
+    }
+    return Summary(
+        {"confusion": confusion, "inversion": inversion, "errors": errors, "verdicts": verdicts},
+        {"criterion": criterion, "n": count, "accuracy": accuracy},
+        [title, "Confusion, P(chosen | true)", confusion, "Inversion, P(true | chosen)", inversion],
+        dict(figures),
+        found.notes,
+    )
+
+
+def cross_fit(each: pd.DataFrame, observed: float, notes: tuple[str, ...]) -> Summary:
+    """`each` has the differences in log-likelihood, with a column for each true model."""
+    (first, second), (cut, accuracy) = each.columns, best_cut(*each.to_numpy().T)
+    table = each.quantile([0.025, 0.5, 0.975]).T.set_axis(["lower", "median", "upper"], axis=1).rename_axis("true")
+    table["above_cut"] = (each > cut).mean()
+    table["above_observed"] = np.nan if np.isnan(observed) else (each > observed).mean()
+    table["failed"] = each.isna().sum()
+    best = None if np.isnan(observed - cut) else first if observed > cut else second
+    ending = f"Choosing {first} above {cut:.3g} is right in {100 * accuracy:.1f}% of the data sets."
+    ending += f"\nThe observed difference is {observed:.3g}, which favours {best}." * bool(best)
+    return Summary(
+        {"table": table},
+        {"cut": cut, "accuracy": accuracy, "observed": observed, "best": best},
+        [f"Cross-fit: the log-likelihood of {first} less that of {second}", table.dropna(axis=1), ending],
+        {"differences": (each, cut, observed)},
+        notes,
+    )
+
+
+def power(analysis: PowerAnalysis, over: str, points: Sequence[Point], target: float) -> Summary:
+    from likelier.planning.power import crossing
+
+    table = pd.DataFrame(points).rename(columns={"size": over}).set_index(over)
+    size, interpolated = next((x.size for x in points if x.power >= target), None), crossing(points, target)
+    is_test = analysis.criterion == "lrt"
+    subject = f"likelihood-ratio test at {analysis.alpha:g}" if is_test else f"choice by {_name(analysis.criterion)}"
+    ending = f"None of these sizes reaches a power of {target:g}."
+    if size is not None:
+        ending = f"The smallest of these sizes with a power of {target:g} is {size:,} {over}."
+        if interpolated < 0.95 * size - 1:
+            ending += f" By interpolation, about {np.ceil(interpolated):,.0f} would do."
+    return Summary(
+        {"table": table},
+        {"n": analysis.count, "target": target, "size": size, "interpolated": interpolated},
+        [f"Power of the {subject}, from {analysis.count:,} simulated studies of each size", table, ending],
+        {"power": (table, target, size)},
+        tuple(analysis.notes),
+    )
+
+
+def design(found: Optimised, quantity: str | None, criterion: Criterion, keep_weights: bool) -> Summary:
+    given, best, varied, gain, error, measures, notes = found
+    sentence = "The given design cannot identify the model at all."
+    if correct := measures.get("correct"):
+        sentence = (
+            f"In fresh simulations, {_name(criterion)} chooses the true model in {100 * correct[1]:.1f}% of the "
+            f"data sets, against {100 * correct[0]:.1f}% with the given design."
+        )
+    elif gain < np.inf:
+        subject = "the parameters" if quantity is None else quantity
+        sentence = f"To estimate {subject} as precisely, the given design would need {gain:.3g} times as many trials."
+    doubt = "The gain is no more than twice its error, so the new design is not shown to be better."
+    index, conditions = pd.Index(["given", "optimised"], name="design"), _conditions(given, best, varied)
+    comparison = pd.DataFrame({"trials": [round(given.trials), round(best.trials)], **measures}, index)
+    chosen = conditions[conditions.iloc[:, -1] > 0]
+    shown = pd.concat([chosen.iloc[:, :-2], chosen.iloc[:, -1].rename("trials")], axis=1)
+    return Summary(
+        {"table": _design_table(best, keep_weights), "comparison": comparison, "conditions": conditions},
+        {"gain": gain, "error": error},
+        ["Optimised design", shown, comparison, sentence],
+        {"trials": (conditions,)},
+        (*notes, *[doubt] * (gain - (0 if correct else 1) <= 2 * error)),
+    )
+
+
+def _design_table(experiment: Experiment, keep_weights: bool) -> pd.DataFrame:
+    """The columns that the models read. Other columns, and old responses, belonged to the rows that were given."""
+    counts = [header for column in counters(experiment) for header in (column.header, *column.others)]
+    table = experiment.table
+    if experiment.weights is not None and keep_weights:
+        counts.append(experiment.weights)
+    elif experiment.weights is not None:
+        table = table.take(np.repeat(np.arange(len(table)), experiment.copies.astype(np.int64)))
+    columns = {header: table.column(header).to_pandas() for header in [*predictor_headers(experiment), *counts]}
+    return pd.DataFrame(columns or {"row": np.arange(1, len(table) + 1)})
+
+
+def _conditions(given: Experiment, optimised: Experiment, varied: list[str]) -> pd.DataFrame:
+    """The distinct conditions, with the varied columns first, and then two columns of trials."""
+    # A learner's other columns change from trial to trial, and are not what was chosen.
+    headers = varied if varied and given.has_states else list(dict.fromkeys([*varied, *condition_headers(given)]))
+    labels = ["given", "optimised"] if {"given", "optimised"}.isdisjoint(headers) else ["given_", "optimised_"]
+    parts = [
+        pd.DataFrame(
+            {header: design.table.column(header).to_pandas() for header in headers}
+            | {label: np.rint(design.copies * design.row_trials).astype(np.int64) * (label == own) for label in labels}
+        )
+        for own, design in zip(labels, (given, optimised), strict=True)
+    ]
+    both = pd.concat(parts, ignore_index=True)
+    if not headers:
+        return both.sum().to_frame().T
+    return both.groupby(headers, dropna=False, observed=True, as_index=False).sum()
