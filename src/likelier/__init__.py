@@ -5,25 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 from likelier import forks as _forks  # noqa: F401
 from likelier.errors import DataError, FitWarning, LikelierError, ModelError
+from likelier.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from likelier import datasets
-    from likelier.api.bootstrap import Bootstrap
     from likelier.api.comparison import Comparison, RatioTest, compare, lrt
-    from likelier.api.exporting import export
-    from likelier.api.filtering import filter_rows
-    from likelier.api.fitting import fit, loglik, simulate
-    from likelier.api.goodness import GoodnessOfFit
-    from likelier.api.intervals import Derived
-    from likelier.api.model import Model
+    from likelier.api.fitting import filter_rows, fit, loglik, simulate
+    from likelier.api.functions import Model
+    from likelier.api.inference import Bootstrap, Derived, GoodnessOfFit
     from likelier.api.models import model_text, models, read_model
     from likelier.api.planned import Complexity, CrossFit, ModelRecovery, OptimalDesign, Power, Recovery
     from likelier.api.planning import complexity, optimize_design, power, recover, recover_models
+    from likelier.api.presenting import export
     from likelier.api.results import Fit, Fits
     from likelier.api.saving import load
     from likelier.tables import read
-
-__version__ = "0.2.0"
 
 __all__ = [
     "Bootstrap",
@@ -65,39 +61,20 @@ __all__ = [
 ]
 
 # Each name is imported on first use, so that a program pays only for what it calls.
-_HOMES = {
-    "Bootstrap": "api.bootstrap",
-    "Comparison": "api.comparison",
-    "Complexity": "api.planned",
-    "CrossFit": "api.planned",
-    "Derived": "api.intervals",
-    "Fit": "api.results",
-    "Fits": "api.results",
-    "GoodnessOfFit": "api.goodness",
-    "Model": "api.model",
-    "ModelRecovery": "api.planned",
-    "OptimalDesign": "api.planned",
-    "Power": "api.planned",
-    "RatioTest": "api.comparison",
-    "Recovery": "api.planned",
-    "compare": "api.comparison",
-    "complexity": "api.planning",
-    "export": "api.exporting",
-    "filter_rows": "api.filtering",
-    "fit": "api.fitting",
-    "load": "api.saving",
-    "loglik": "api.fitting",
-    "lrt": "api.comparison",
-    "model_text": "api.models",
-    "models": "api.models",
-    "optimize_design": "api.planning",
-    "power": "api.planning",
-    "read": "tables",
-    "read_model": "api.models",
-    "recover": "api.planning",
-    "recover_models": "api.planning",
-    "simulate": "api.fitting",
+_NAMES = {
+    "api.comparison": ("Comparison", "RatioTest", "compare", "lrt"),
+    "api.fitting": ("filter_rows", "fit", "loglik", "simulate"),
+    "api.functions": ("Model",),
+    "api.inference": ("Bootstrap", "Derived", "GoodnessOfFit"),
+    "api.models": ("model_text", "models", "read_model"),
+    "api.planned": ("Complexity", "CrossFit", "ModelRecovery", "OptimalDesign", "Power", "Recovery"),
+    "api.planning": ("complexity", "optimize_design", "power", "recover", "recover_models"),
+    "api.presenting": ("export",),
+    "api.results": ("Fit", "Fits"),
+    "api.saving": ("load",),
+    "tables": ("read",),
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:

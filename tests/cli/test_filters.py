@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import likelier as lk
-from likelier.api import filtering
 from likelier.model.filters import filter_rows
 from likelier.tables import as_table
 
@@ -32,7 +31,7 @@ def test_a_level_that_is_filtered_out_gets_no_parameter():
 
 
 def test_the_count_reaches_the_summary_of_a_fit_in_python():
-    fit = lk.fit("y ~ poisson(r)", filtering.filter_rows({"y": [1, 3, 99]}, "y < 50"))
+    fit = lk.fit("y ~ poisson(r)", lk.filter_rows({"y": [1, 3, 99]}, "y < 50"))
     assert fit.params["r"] == pytest.approx(2) and "removed 1 of 3 rows" in fit.summary()
 
 

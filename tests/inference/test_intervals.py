@@ -5,7 +5,6 @@ from inference.retention_data import EXPONENTIAL, MURDOCK, POWER, exponential_lo
 from scipy import optimize, special, stats
 
 import likelier as lk
-from likelier.api.group_inference import GroupInference
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 FALL = stats.chi2.ppf(0.95, 1) / 2
@@ -159,7 +158,7 @@ def test_every_group_gets_the_intervals_it_would_get_alone():
     data.loc[6, "correct"] = 101
     fits = lk.fit(EXPONENTIAL, data, by="id")
     table, halves = fits.confint().set_index(["id", "parameter"]), fits.derive("log(2)/w2").set_index("id")
-    bands = GroupInference.predict(fits, {"t": [4], "n": 100}, level=0.9).set_index("id")
+    bands = fits.predict({"t": [4], "n": 100}, level=0.9).set_index("id")
     assert table.loc["a", "lower"].isna().all()
     for key in ("007", "b", "c"):
         alone = lk.fit(EXPONENTIAL, data[data.id == key])

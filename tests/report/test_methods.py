@@ -9,9 +9,8 @@ import pytest
 from scipy import stats
 
 import likelier as lk
-from likelier.api.analysis import Requests, analyse
 from likelier.optimize import search
-from likelier.report import methods
+from likelier.report.analysis import Analysis, Requests
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 MURDOCK = lk.datasets.load("murdock1961")
@@ -32,10 +31,7 @@ DATA = trials()
 
 def paragraph(fits, **requests):
     fits = fits if isinstance(fits, dict) else {"model": fits}
-    analysis = analyse(fits, Requests(**requests))
-    findings = [*(one for some in analysis.findings.values() for one in some), *analysis.overall]
-    sentences = [*methods.fitting({name: fit._fitted for name, fit in fits.items()}), *(f.method for f in findings)]
-    return " ".join(dict.fromkeys(sentences))
+    return Analysis({name: fit._fitted for name, fit in fits.items()}, Requests(**requests)).run().paragraph([*fits])
 
 
 def fitted(data=DATA, by=None, **models):

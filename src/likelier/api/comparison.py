@@ -14,7 +14,7 @@ from likelier.api.values import ByName, Printed, index_of
 from likelier.errors import Message, ModelError, call, listing
 from likelier.fitting.fitted import Fitted
 from likelier.report.comparison import Compared, Ranking, averaged, check_ranking, compared, tested
-from likelier.report.tables import Finding, as_text
+from likelier.report.tables import as_text
 from likelier.report.text import warn
 from likelier.selection.comparable import prefixed
 from likelier.tables.sources import as_table
@@ -22,7 +22,6 @@ from likelier.tables.sources import as_table
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.selection.ratio import Ratio
 
 _OF_FIT = ("method", "start", "search", "by", "weights")
 
@@ -72,19 +71,6 @@ class Comparison(Presenting):
         weighted = self._compared.table["weight"].dropna().index
         return averaged(self._compared, {name: self.fits[name].predict(data) for name in weighted})
 
-    def _by_name(self) -> Mapping[str, Any]:
-        return self.fits
-
-    def _comparison(self) -> Comparison:
-        return self
-
-    @property
-    def _ranking(self) -> Ranking:
-        return self._compared.ranking
-
-    def _finding(self) -> Finding:
-        return self._compared.finding
-
     def summary(self) -> str:
         """The main columns of the table, and the notes, as text."""
         return Printed(as_text(self._compared.finding))
@@ -106,7 +92,6 @@ class RatioTest:
     method: str
     notes: tuple[str, ...]
     _table: pd.DataFrame
-    _found: Ratio
 
     @property
     def table(self) -> pd.DataFrame:
@@ -161,7 +146,7 @@ def lrt(null: Any, full: Any, *, method: str = "auto", n: int = 999, seed: int =
         Otherwise it simulates `n` data sets from the null and refits both models. "chi2" and "bootstrap" insist.
     """
     found = tested(_fitted("the null", null), _fitted("the full model", full), method, n, seed, executor)
-    return RatioTest(found.statistic, found.df, found.p, found.method, found.notes, found.table, found.found)
+    return RatioTest(found.statistic, found.df, found.p, found.method, found.notes, found.table)
 
 
 def _fitted(name: str, fit: Any) -> Fitted:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from likelier.api.results import Fit
+from likelier.api.results import Fit, result_of
 from likelier.api.values import design_table, index_of
 from likelier.errors import ModelError, call, option
 from likelier.fitting.fit import fit_setup, loglik_at, setup_for
@@ -16,12 +16,13 @@ from likelier.language.binding import bind
 from likelier.language.responses import refuse_improper
 from likelier.parallel import check_executor
 from likelier.report.text import warn
+from likelier.report.verdicts import statuses
 from likelier.tables import Table, as_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.api.model import Model
+    from likelier.api.functions import Model
     from likelier.api.results import Fits
 
 _MODEL_FILE = re.compile(r"[^~;=\n]*\.(eqn|model|txt)", re.IGNORECASE)
@@ -66,23 +67,16 @@ def fit(  # type: ignore[misc]
     executor
         A `concurrent.futures` executor or a Dask client, among whose workers the groups are shared.
     """
-    options: dict[str, Any] = {
-        "method": method,
-        "start": start,
-        "search": search,
-        "by": by,
-        "weights": weights,
-        "seed": seed,
-    }
     _check_model(model)
-    result = fit_quietly(model, as_table(data), index_of(data), **options, executor=executor)
+    options = {"method": method, "search": search, "by": by, "weights": weights, "seed": seed}
+    result = fit_quietly(model, as_table(data), index_of(data), start=start, executor=executor, **options)
     warn(verdict_notes(result))
     return result
 
 
 def verdict_notes(result: Fit | Fits) -> Sequence[str]:
     """The sentence that heads the summary, unless all is ok."""
-    return () if isinstance(result, Fit) and result.status == "ok" else result.notes[:1]
+    return () if (statuses(result._fitted) == "ok").all() else result.notes[:1]
 
 
 def fit_quietly(
@@ -90,25 +84,16 @@ def fit_quietly(
     table: Table,
     index: pd.Index[Any] | None = None,
     *,
-    method: str | None = None,
     start: Mapping[str, float] | None = None,
-    search: bool | str = True,
-    by: str | Sequence[str] | None = None,
-    weights: str | None = None,
-    seed: int = 0,
     executor: Any = None,
+    **options: Any,
 ) -> Fit | Fits:
     """As `fit`, for callers that tell the verdict in their own way."""
     _check_model(model)
     check_executor(executor)
-    keys = _key_headers(table, by)
-    setup = setup_for(model, table, method=method, weights=_header(table, weights), seed=seed, search=search, by=keys)
-    fitted = fit_setup(setup, start, executor)
-    if keys:
-        from likelier.api.results import Fits
-
-        return Fits(fitted, index)
-    return Fit(fitted, _index=index)
+    headers = {"by": _key_headers(table, options.get("by")), "weights": _header(table, options.get("weights"))}
+    setup = setup_for(model, table, **options | headers)
+    return result_of(fit_setup(setup, start, executor), index)
 
 
 def loglik(model: str | Model, data: Any, params: Mapping[str, float], *, weights: str | None = None) -> float:
@@ -136,6 +121,19 @@ def simulate(model: str, design: Any, params: Mapping[str, float], *, seed: int 
     return drawn if (index := index_of(design)) is None else drawn.set_axis(index)
 
 
+def filter_rows(data: Any, test: str) -> pd.DataFrame:
+    """The rows that pass a test in the model language, such as "rt > 0.2". One whose test needs a blank is removed.
+
+    The count removed is in `attrs["reading_notes"]`, from where it reaches a fit's summary and its report.
+    """
+    from likelier.model import filters
+
+    table = filters.filter_rows(as_table(data), test)
+    kept = table.to_pandas()
+    kept.attrs["reading_notes"] = list(table.notes)
+    return kept
+
+
 def _check_model(model: Any) -> None:
     is_path = isinstance(model, os.PathLike) or (isinstance(model, str) and _MODEL_FILE.fullmatch(model))
     if is_path:
@@ -144,7 +142,7 @@ def _check_model(model: Any) -> None:
         )
     if isinstance(model, str):
         return
-    from likelier.api.model import Model
+    from likelier.api.functions import Model
 
     if not isinstance(model, Model):
         advice = ""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from likelier.api.bootstrap import Bootstrap
+from likelier.api.inference import Bootstrap
 from likelier.api.models import by_name
 from likelier.api.planned import Complexity, ModelRecovery, OptimalDesign, Power, Recovery
 from likelier.api.results import Fit, Fits

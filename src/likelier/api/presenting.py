@@ -3,25 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
+
+from likelier.api.values import Printed
+from likelier.fitting.fitted import Fitted
+from likelier.report.frames import estimates_table
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from likelier.api.comparison import Comparison
-    from likelier.api.results import Fit, Fits
+    from likelier.report.comparison import Compared
     from likelier.report.files import PathLike
+
+
+def export(table: pd.DataFrame, path: PathLike | None = None, *, format: str | None = None, digits: int = 4) -> str:
+    """Any table, such as `fit.confint()`, as text; which is also written to `path`, if there is one.
+
+    `format` is "markdown", "latex" (for the booktabs package), "csv" or "text". By default it follows the end of the
+    path, or is Markdown. Numbers get `digits` significant digits, except in CSV, which keeps them all.
+    """
+    from likelier.report.tables import exported
+
+    return Printed(exported(table, path, format, digits))
 
 
 class Presenting:
     """For `Fit`, `Fits` and `Comparison`."""
 
-    def _by_name(self) -> Mapping[str, Fit | Fits]:
-        return {"model": cast("Fit | Fits", self)}
+    _compared: Compared | None
 
-    def _comparison(self) -> Comparison | None:
-        return None
+    @property
+    def _fits(self) -> Mapping[str, Fitted]:
+        raise NotImplementedError
 
     def plot(self, kind: str | None = None, *, ax: Axes | None = None, **options: Any) -> Figure:
         """A Matplotlib figure of the data with the fit, which you may change further.
@@ -38,15 +53,13 @@ class Presenting:
             Those of the kind, such as `x`, `by`, `bins` and `band`; `groups`, the keys of the groups to draw; and
             `response`, for a model that describes several. docs/figures.md lists them.
         """
-        from likelier.api.figures import figure_of
+        from likelier.api.inference import Bootstrap
         from likelier.report.plots.canvas import Canvas
+        from likelier.report.plots.figures import draw
 
-        canvas = Canvas(ax, managed=True)
-        try:
-            return figure_of(self._by_name(), kind, canvas, **options).figure
-        except BaseException:
-            canvas.discard()
-            raise
+        if isinstance(replicates := options.get("replicates"), Bootstrap):
+            options["replicates"] = replicates._found
+        return draw(Canvas(ax, managed=True), self._fits, kind, **options)
 
     def report(self, path: PathLike, *, title: str | None = None, **requests: Any) -> None:
         """Write one HTML page with the verdicts, the estimates and their intervals, figures and a methods paragraph.
@@ -54,23 +67,19 @@ class Presenting:
         `requests` add to it: `gof=True`, `bootstrap=2000`, `derive=["log(2)/w2"]`, `robust=True`, `lrt=True`, and
         `intervals`, `level`, `resample`, `cluster`, `at` and `seed`, as the flags of `likelier fit`.
         """
-        from likelier.api.reporting import report
+        from likelier.report.pages import report
 
-        report(self._by_name(), path, title, requests, self._comparison())
+        report(self._fits, self._compared, path, title, requests)
 
     def export(self, path: PathLike | None = None, *, format: str | None = None, digits: int = 4) -> str:
         """The main table as Markdown, LaTeX or CSV: the estimates, or the comparison. See `lk.export`."""
-        from likelier.api.analysis import estimates_table
-        from likelier.api.exporting import export
-
-        comparison = self._comparison()
-        table = comparison._finding().table if comparison else estimates_table(self._by_name()["model"])
+        table = self._compared.finding.table if self._compared else estimates_table(self._fits["model"])
         return export(table, path, format=format, digits=digits)
 
     def _repr_html_(self) -> str:
-        from likelier.api.reporting import displayed
+        from likelier.report.pages import notebook_html
 
-        return displayed(cast("Fit | Fits | Comparison", self))
+        return notebook_html(self._compared.finding if self._compared else self._fits["model"])
 
     def save(self, path: PathLike, *, keep: str | Iterable[str] | None = None) -> None:
         """Write the model, its data and the results as JSON, which `lk.load` and every later release can read.
@@ -78,6 +87,6 @@ class Presenting:
         The file holds only the columns that were used. `keep` names further ones, as a later `cluster=` or figure may
         need, or is "all".
         """
-        from likelier.api.saving import save
+        from likelier.report.saved import save
 
-        save(self._by_name(), path, self._comparison(), () if keep is None else keep)
+        save(self._fits, self._compared, path, () if keep is None else keep)

@@ -1,137 +1,161 @@
-"""The result of one fit."""
+"""The result of a fit, and of one fit to each of many groups."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from likelier.api.effects import FitEffects, StudyEffects
-from likelier.api.fit_inference import FitInference
-from likelier.api.group_inference import GroupInference
 from likelier.api.presenting import Presenting
-from likelier.api.values import ByName, Printed, by_name, design_table
+from likelier.api.values import ByName, Printed, by_name, design_table, index_of
 from likelier.arrays import Floats
 from likelier.errors import DataError, listing
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
-from likelier.fitting.prediction import simulate_groups
-from likelier.model.groups import Groups
-from likelier.optimize.verdict import STATUSES
-from likelier.report.groups import remarks, statuses, verdict_notes
-from likelier.report.groups import summary as study_summary
+from likelier.report import frames
 from likelier.report.summary import summary
 from likelier.report.text import printable
-from likelier.report.verdicts import Explanation, explain
+from likelier.report.verdicts import Explanation, explain, flagged, remarks, statuses
 from likelier.tables import as_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from likelier.api.inference import Bootstrap, Derived, GoodnessOfFit
+    from likelier.fitting.integrated import Integration
+
+Number = TypeVar("Number")
+ByParameter = TypeVar("ByParameter")
+Quantity = TypeVar("Quantity")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(FitInference, FitEffects, Presenting):
-    """A fitted model. It never changes, and holds its own copy of the data."""
+class Result(Presenting, Generic[Number, ByParameter, Quantity]):
+    """What `Fit` and `Fits` share. They differ in whether a result is one value, or one for each group."""
 
     _fitted: Fitted
-    _unit: int = 0
     _index: pd.Index[Any] | None = None
+    _compared = None
+
+    def _number(self, name: str) -> Number:
+        raise NotImplementedError
+
+    def _by_parameter(self, values: Floats) -> ByParameter:
+        raise NotImplementedError
+
+    def _quantity(self, table: pd.DataFrame, level: float, method: str) -> Quantity:
+        raise NotImplementedError
 
     @property
-    def params(self) -> Mapping[str, float]:
-        """The estimates, by name."""
-        return by_name(self._fitted.setup.names, self._fitted.point[:, self._unit])
-
-    @property
-    def se(self) -> Mapping[str, float]:
-        """Standard errors from the observed information; NaN where one would mislead, which `notes` explains."""
-        return by_name(self._fitted.setup.names, np.sqrt(self._fitted.covariance[self._unit].diagonal()))
-
-    @property
-    def cov(self) -> pd.DataFrame:
-        """The covariance matrix of the estimates."""
-        import pandas as pd
-
-        names = list(self._fitted.setup.names)
-        return pd.DataFrame(self._fitted.covariance[self._unit].copy(), index=names, columns=names)
-
-    @property
-    def nobs(self) -> float:
-        """N as BIC and AICc count it: trials, with their weights."""
-        count = float(self._fitted.nobs[self._unit])
-        return int(count) if count.is_integer() else count
-
-    @property
-    def loglik(self) -> float:
-        """The log-likelihood with every constant. For least squares, that of normal errors with σ² = SSE / N."""
-        return float(self._fitted.loglik[self._unit])
-
-    @property
-    def loglik_kernel(self) -> float:
-        """The log-likelihood without the family's fixed constant, such as binomial coefficients."""
-        return float(self._fitted.loglik_kernel[self._unit])
-
-    @property
-    def sse(self) -> float:
-        """The sum of squared differences between the response and its mean; for a binomial, as proportions."""
-        return float(self._fitted.sse[self._unit])
-
-    @property
-    def r2(self) -> float:
-        """1 - SSE / SST."""
-        return float(self._fitted.r2[self._unit])
-
-    @property
-    def aic(self) -> float:
-        return float(self._fitted.aic[self._unit])
-
-    @property
-    def aicc(self) -> float:
-        """NaN unless N > k + 1."""
-        return float(self._fitted.aicc[self._unit])
-
-    @property
-    def bic(self) -> float:
-        return float(self._fitted.bic[self._unit])
-
-    @property
-    def status(self) -> str:
-        """The verdict: ok, boundary, unidentified, diverged, unbounded or failed."""
-        return STATUSES[int(self._fitted.estimates.verdicts.status[self._unit])]
-
-    @property
-    def flagged(self) -> Mapping[str, str]:
-        """The parameters that the verdict concerns, each with its reason."""
-        return ByName(self._explanation.flagged)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """Sentences that explain the verdict."""
-        return self._explanation.notes
+    def _fits(self) -> Mapping[str, Fitted]:
+        return {"model": self._fitted}
 
     @cached_property
     def _explanation(self) -> Explanation:
-        return explain(self._fitted, self._unit)
+        return explain(self._fitted)
+
+    def _labelled(self, rows: pd.DataFrame, data: Any = None) -> pd.DataFrame:
+        """With the index of `data`, or of the fit's own, so that pandas puts each value back on its row."""
+        index = self._index if data is None else index_of(data)
+        if index is not None and len(index) == len(rows):
+            rows.index = index.copy()
+        return rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._fitted, self._index)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def summary(self) -> str:
+        """The verdict, the estimates and the statistics, as text."""
+        return Printed(summary(self._fitted, self._explanation))
+
+    @property
+    def model(self) -> str:
+        """The model's text."""
+        return self._fitted.setup.model
+
+    @property
+    def method(self) -> str:
+        """ "mle" or "lse"."""
+        return "lse" if self._fitted.is_least_squares else "mle"
+
+    @property
+    def params(self) -> ByParameter:
+        """The estimates, by name."""
+        return self._by_parameter(self._fitted.point)
+
+    @property
+    def se(self) -> ByParameter:
+        """Standard errors from the observed information; NaN where one would mislead, which the notes explain."""
+        return self._by_parameter(frames.standard_errors(self._fitted))
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance matrix of the estimates. Those of groups are one below another, indexed by key too."""
+        return frames.covariance_table(self._fitted)
+
+    @property
+    def k(self) -> int:
+        """The free parameters less any redundant ones, with a least-squares σ. With `by`, the most in a group."""
+        return int(self._fitted.k.max())
+
+    @property
+    def nobs(self) -> Number:
+        """N as BIC and AICc count it: trials, with their weights."""
+        return self._number("nobs")
+
+    @property
+    def loglik(self) -> Number:
+        """The log-likelihood with every constant. For least squares, that of normal errors with σ² = SSE / N."""
+        return self._number("loglik")
+
+    @property
+    def loglik_kernel(self) -> Number:
+        """The log-likelihood without the family's fixed constant, such as binomial coefficients."""
+        return self._number("loglik_kernel")
+
+    @property
+    def sse(self) -> Number:
+        """The sum of squared differences between the response and its mean; for a binomial, as proportions."""
+        return self._number("sse")
+
+    @property
+    def r2(self) -> Number:
+        """1 - SSE / SST."""
+        return self._number("r2")
+
+    @property
+    def aic(self) -> Number:
+        return self._number("aic")
+
+    @property
+    def aicc(self) -> Number:
+        """NaN unless N > k + 1."""
+        return self._number("aicc")
+
+    @property
+    def bic(self) -> Number:
+        return self._number("bic")
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences that explain the verdict, or that count the groups' verdicts if any is not ok."""
+        return self._explanation.notes
 
     @property
     def optima(self) -> pd.DataFrame:
         """The best local optima that the search found, this fit first. Those of equal likelihood count as one."""
-        import pandas as pd
+        return frames.optima_table(self._fitted)
 
-        points, logliks = self._fitted.optima(self._unit)
-        table = pd.DataFrame(points.T, columns=list(self._fitted.setup.names))
-        table.insert(len(points), "loglik", logliks, allow_duplicates=True)
-        return table
-
-    def summary(self) -> str:
-        """The verdict, the estimates and the statistics, as text."""
-        return Printed(summary(self._fitted, self._unit, self._explanation))
-
-    def __repr__(self) -> str:
-        return str(self.summary())
+    @property
+    def effects(self) -> pd.DataFrame:
+        """For each of their groups, the mean of each random effect given the group's data, and its error (`se_…`)."""
+        return frames.effects_table(self._fitted)
 
     def predict(
         self, data: Any = None, *, level: float | None = None, method: str = "auto", effects: str | None = None
@@ -147,198 +171,251 @@ class Fit(FitInference, FitEffects, Presenting):
 
         With random effects, `effects` is "group" (the default) for each group's own, "population" for the mean over
         all possible groups, which new groups get too, or "typical" for a group whose effects are at their means.
-        """
-        from likelier.fitting import prediction as group_prediction
-        from likelier.model.prediction import design_of, on_new_table
 
-        setup = self._fitted.setup
-        table = setup.table if data is None else as_table(data)
-        design = design_of(setup.structure if data is None else on_new_table(setup.structure, table), table)
-        predicted = table.with_columns(
-            group_prediction.predicted(self._fitted, design, self._units, effects)
-        ).to_pandas()
-        units = np.full(len(table), self._unit)
-        return self._labelled(self._with_bands(predicted, table, units, level, method, effects), data)
+        With `by`, each row gets its own group's fit. Rows without the key columns are given for every group.
+        """
+        table = None if data is None else as_table(data)
+        return self._labelled(frames.predictions_table(self._fitted, table, level, method, effects), data)
 
     def simulate(self, data: Any = None, *, seed: int = 0, effects: str | None = None) -> pd.DataFrame:
         """The rows of `data`, by default the fit's own, with responses drawn from the fitted model.
 
-        For a model without predictors, `data` may be a number of rows.
+        For a model without predictors, `data` may be a number of rows. Groups of `by` are as for `predict`.
         Any random effects are drawn anew, or with `effects="group"` stay at each group's estimates.
         """
         from likelier.fitting.prediction import simulated
-        from likelier.model.prediction import design_of, on_new_table
 
-        setup = self._fitted.setup
-        table = setup.table if data is None else design_table(data)
-        design = design_of(setup.structure if data is None else on_new_table(setup.structure, table), table)
-        drawn = simulated(self._fitted, design, self._units, generator(seed), data is None, effects)
-        return self._labelled(table.with_columns(drawn).to_pandas(), data)
+        table = None if data is None else design_table(data)
+        return self._labelled(simulated(self._fitted, table, generator(seed), effects).to_pandas(), data)
+
+    def confint(
+        self,
+        level: float = 0.95,
+        method: str = "profile",
+        *,
+        parameters: str | Sequence[str] | None = None,
+        n: int = 2000,
+        seed: int = 0,
+        executor: Any = None,
+    ) -> pd.DataFrame:
+        """Confidence intervals: a row for each parameter, with `estimate`, `lower` and `upper`.
+
+        Parameters
+        ----------
+        method
+            "profile" follows the likelihood, and labels each end in `lower_end` and `upper_end`: crossed, bound,
+            infinite or failed. "wald" uses the standard error. "bootstrap" takes percentiles of `n` parametric ones.
+        parameters
+            Those to give intervals for, by default all.
+        """
+        from likelier.report.inference import confint
+
+        return confint(self._fitted, level, method, parameters, n, seed, executor)
+
+    def derive(
+        self,
+        expression: str,
+        level: float = 0.95,
+        method: str = "profile",
+        *,
+        at: Mapping[str, float] | None = None,
+        n: int = 2000,
+        seed: int = 0,
+    ) -> Quantity:
+        """An expression of the parameters, such as "log(2)/w2" or "w2[hard] - w2[easy]", with its interval.
+
+        It may use the model's definitions, and columns to which `at` gives a value. The rest is as for `confint`.
+        """
+        from likelier.report.inference import derive
+
+        return self._quantity(derive(self._fitted, expression, level, method, at, n, seed), level, method)
+
+    def bootstrap(
+        self,
+        n: int = 2000,
+        kind: str | None = None,
+        *,
+        cluster: str | None = None,
+        search: bool | None = None,
+        seed: int = 0,
+        executor: Any = None,
+    ) -> Bootstrap:
+        """Refit the model to `n` data sets like this one.
+
+        Parameters
+        ----------
+        kind
+            "parametric" (the default) simulates from the fit. "row" resamples the rows, or in a model with a state
+            whole sequences, or with random effects whole groups.
+            "cluster" resamples the levels of the column `cluster`, and is implied by it.
+        search
+            Whether each refit gets the full search. By default only if the fit has a rival optimum or is irregular.
+        executor
+            A `concurrent.futures` executor or a Dask client. The results do not depend on it.
+        """
+        from likelier.api.inference import Bootstrap
+        from likelier.report.inference import resampled
+
+        return Bootstrap(resampled(self._fitted, n, kind, cluster, search, seed, executor))
+
+    def robust_se(self, cluster: str | None = None, *, small_sample: bool = False) -> Any:
+        """Sandwich errors, which hold if the variance is misdescribed, or rows of one `cluster` are correlated.
+
+        They are by name, or for groups in a table with a column for each parameter.
+        `small_sample` multiplies the variances by G / (G - 1) × (n - 1) / (n - p), for G clusters of n rows in all.
+        """
+        from likelier.api.inference import errors_by_name
+        from likelier.inference.sandwich import robust_errors
+
+        units = np.arange(self._fitted.density.units)
+        return errors_by_name(self._fitted, units, robust_errors(self._fitted, units, cluster, small_sample))
+
+    def gof(
+        self, *, method: str = "auto", pool: bool = True, n: int | None = None, seed: int = 0, executor: Any = None
+    ) -> GoodnessOfFit:
+        """Test whether the model could have given the data: by G² and X² for counts, else by the residuals.
+
+        Parameters
+        ----------
+        method
+            "auto" uses χ² where the cells allow it, and else `n` parametric replicates. "chi2" and "bootstrap" insist.
+            By default `n` is 999, and fewer for more than 20,000 rows.
+        pool
+            Whether rows with the same predictors are added up first.
+        """
+        from likelier.api.inference import GoodnessOfFit
+        from likelier.report.inference import goodness_of_fit
+
+        return GoodnessOfFit(goodness_of_fit(self._fitted, method, pool, n, seed, executor), self._fitted.setup.by)
+
+    def residuals(self, kind: str = "quantile", *, seed: int = 0) -> pd.Series[Any] | pd.DataFrame:
+        """A residual for each row of the data, NaN where it is not scored; a column each for several responses.
+
+        "quantile" residuals are standard normal under any true model, and random within a step for counts and
+        censored rows. The other kinds are "pearson" and "deviance".
+        """
+        table = self._labelled(frames.residuals_table(self._fitted, kind, seed))
+        return table.iloc[:, 0] if table.shape[1] == 1 else table
 
 
-if TYPE_CHECKING:
-    import pandas as pd
+class Fit(Result[float, Mapping[str, float], "Derived"]):
+    """A fitted model. It never changes, and holds its own copy of the data."""
 
-_STATISTICS = ("loglik", "loglik_kernel", "sse", "r2", "aic", "aicc", "bic", "nobs")
+    def _number(self, name: str) -> float:
+        value = float(getattr(self._fitted, name)[0])
+        return int(value) if name == "nobs" and value.is_integer() else value
+
+    def _by_parameter(self, values: Floats) -> Mapping[str, float]:
+        return by_name(self._fitted.setup.names, values[:, 0])
+
+    def _quantity(self, table: pd.DataFrame, level: float, method: str) -> Derived:
+        from likelier.api.inference import Derived
+
+        row = table.iloc[0]
+        estimate, se, lower, upper = (float(row[name]) for name in ("estimate", "se", "lower", "upper"))
+        kinds = (row.get("lower_end"), row.get("upper_end"))
+        return Derived(table.index[0], level, method, estimate, se, lower, upper, *kinds, table.attrs["notes"])
+
+    @property
+    def status(self) -> str:
+        """The verdict: ok, boundary, unidentified, diverged, unbounded or failed."""
+        return str(statuses(self._fitted)[0])
+
+    @property
+    def flagged(self) -> Mapping[str, str]:
+        """The parameters that the verdict concerns, each with its reason."""
+        return ByName(flagged(self._fitted))
+
+    @property
+    def integration(self) -> Integration | None:
+        """How the random effects were integrated out, and with what error. None if the model has none."""
+        integrated = self._fitted.integrated
+        return None if integrated is None else integrated.of_unit(0)
+
+    def likelihood_curve(self, parameter: str, values: Any = 101, *, profile: bool = True) -> pd.DataFrame:
+        """The log-likelihood along one parameter: at these `values`, or at this many across its plausible range.
+
+        The other parameters are refitted at each value, or without `profile` stay at their estimates. The table has
+        them all, `loglik`, and `relative`, the likelihood as a share of its maximum.
+        """
+        return frames.likelihood_table(self._fitted, [parameter], [values], profile)
+
+    def likelihood_surface(self, x: str, y: str, values: Any = 41, *, profile: bool = True) -> pd.DataFrame:
+        """As `likelihood_curve`, with a row for each pair of values. `values` is a number, or a pair of sequences."""
+        return frames.likelihood_table(self._fitted, [x, y], values, profile)
 
 
-def _statistic(name: str) -> Any:
-    def by_group(self: Fits) -> pd.Series[Any]:
-        return self._series(name, self._groups.spread(getattr(self._fitted, name)))
+class Fits(Result["pd.Series[Any]", "pd.DataFrame", "pd.DataFrame"], Mapping[Any, Fit]):
+    """One model fitted to each group. It maps a group's key to its `Fit`, and has `Fit`'s results for all at once.
 
-    return property(by_group, doc=f"`Fit.{name}` by group, NaN for a group that has no fit.")
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Fits(GroupInference, StudyEffects, Presenting, Mapping[Any, Fit]):
-    """One model fitted to each group. It maps a group's key to its `Fit`, and has `Fit`'s results for all at once."""
-
-    _fitted: Fitted
-    _index: pd.Index[Any] | None = None
+    A number becomes a Series by group, numbers by name a table with a column for each, and a table begins with the
+    key columns. A group that has no fit keeps its rows, which are blank.
+    """
 
     # Mapping would compare every group's fit, and forbid hashing.
     __eq__, __hash__ = object.__eq__, object.__hash__
 
-    @property
-    def _groups(self) -> Groups:
-        return self._fitted.setup.groups
+    def _number(self, name: str) -> pd.Series[Any]:
+        return frames.by_group(self._fitted, name, self._fitted.setup.groups.spread(getattr(self._fitted, name)))
+
+    def _by_parameter(self, values: Floats) -> pd.DataFrame:
+        return frames.by_group_and_parameter(self._fitted, values)
+
+    def _quantity(self, table: pd.DataFrame, level: float, method: str) -> pd.DataFrame:
+        return table
+
+    @cached_property
+    def _remarks(self) -> Any:
+        return remarks(self._fitted)
 
     def __len__(self) -> int:
-        return len(self._groups)
+        return len(self._fitted.setup.groups)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._groups.key, range(len(self)))
+        return map(self._fitted.setup.groups.key, range(len(self)))
 
     def __contains__(self, key: object) -> bool:
-        return self._groups.find(key) is not None
+        return self._fitted.setup.groups.find(key) is not None
 
     def __getitem__(self, key: Any) -> Fit:
         """The fit of the group with this value of `by`, or with this tuple of values if there are several columns."""
-        groups = self._groups
+        groups = self._fitted.setup.groups
         if (group := groups.find(key)) is None:
             some = [repr(groups.key(group)) for group in range(min(len(self), 4))]
             raise KeyError(f"No group has the key {key!r}. Keys, by {listing(self.by)}, are such as {listing(some)}.")
         if group in groups.causes:
             return cast(Fit, NoFit(self._fitted.setup.names, groups.causes[group]()))
         index = None if self._index is None else self._index[groups.rows(group)]
-        return Fit(self._fitted.of_unit(groups.unit_of_group[group]), _index=index)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Fits, (self._fitted, self._index)
+        return Fit(self._fitted.of_unit(groups.unit_of_group[group]), index)
 
     @property
     def by(self) -> tuple[str, ...]:
         """The names of the key columns."""
-        return self._groups.columns
+        return self._fitted.setup.by
 
     @property
     def table(self) -> pd.DataFrame:
         """A row for each group: its keys, estimates, errors (`se_…`), statistics, `status`, and a `note` on that."""
-        import pandas as pd
-
-        fitted, groups = self._fitted, self._groups
-        shown = ("loglik", *(("sse", "r2") if fitted.is_least_squares else ()), "aic", "bic", "nobs")
-        fixed = {name: groups.spread(getattr(fitted, name)) for name in shown}
-        fixed |= {"status": self._statuses, "note": self._remarks}
-        names = [*fitted.setup.names, *(f"se_{name}" for name in fitted.setup.names)]
-        numbers = groups.spread(np.hstack([fitted.point.T, self._errors]))
-        table = pd.concat([groups.keys(), pd.DataFrame(numbers, columns=names), pd.DataFrame(fixed)], axis=1)
-        table.columns = pd.Index(_distinct(list(table.columns)))
-        return table
-
-    @property
-    def params(self) -> pd.DataFrame:
-        """The estimates: a row for each group, and a column for each parameter."""
-        return self._frame(self._fitted.point.T)
-
-    @property
-    def se(self) -> pd.DataFrame:
-        """Standard errors, laid out as `params`; NaN where one would mislead."""
-        return self._frame(self._errors)
-
-    @property
-    def cov(self) -> pd.DataFrame:
-        """Each group's covariance matrix, one below another, indexed by key and parameter."""
-        import pandas as pd
-
-        names, groups = list(self._fitted.setup.names), self._groups
-        keys = groups.keys(np.repeat(np.arange(len(self)), len(names)))
-        index = pd.MultiIndex.from_arrays([*(keys[name] for name in self.by), names * len(self)])
-        stacked = groups.spread(self._fitted.covariance).reshape(len(index), len(names))
-        return pd.DataFrame(stacked, index=index.set_names([*self.by, "parameter"]), columns=names)
-
-    loglik, loglik_kernel, sse, r2, aic, aicc, bic, nobs = map(_statistic, _STATISTICS)
+        return frames.study_table(self._fitted, self._remarks)
 
     @property
     def status(self) -> pd.Series[Any]:
         """Each group's verdict. A group that has no fit is `failed`."""
-        return self._series("status", self._statuses)
+        return frames.by_group(self._fitted, "status", statuses(self._fitted))
 
     @property
     def flagged(self) -> pd.Series[Any]:
         """For each group whose verdict is not ok, the parameters concerned, or why it has no fit."""
-        return self._series("note", self._remarks).iloc[np.flatnonzero(self._statuses != "ok")]
-
-    @cached_property
-    def notes(self) -> tuple[str, ...]:
-        """Sentences that count the verdicts, if any is not ok."""
-        return verdict_notes(self._fitted)
+        return frames.flagged_groups(self._fitted, self._remarks)
 
     @property
-    def optima(self) -> pd.DataFrame:
-        """As `Fit.optima`, after the key columns, for each group that has a fit."""
-        import pandas as pd
-
-        from likelier.report.frames import with_keys
-
-        found = [np.vstack(self._fitted.optima(unit)) for unit in self._units.tolist()]
-        groups = np.repeat(self._groups.fitted, [own.shape[1] for own in found])
-        columns = _distinct([*self._fitted.setup.names, "loglik"])
-        return with_keys(self._fitted, groups, pd.DataFrame(np.hstack(found).T, columns=columns))
-
-    def summary(self) -> str:
-        """The verdicts, the spread of the estimates, the first groups and the summed statistics, as text."""
-        return Printed(study_summary(self._fitted))
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def simulate(self, data: Any = None, *, seed: int = 0, effects: str | None = None) -> pd.DataFrame:
-        """As `Fit.simulate`, with groups as for `predict`. A group that has no fit gets blank responses."""
-        drawn = simulate_groups(self._fitted, None if data is None else design_table(data), generator(seed), effects)
-        return self._labelled(drawn.to_pandas(), data)
-
-    @property
-    def _errors(self) -> Floats:
-        return np.sqrt(self._fitted.covariance.diagonal(0, 1, 2))
-
-    @property
-    def _statuses(self) -> Any:
-        return np.array(STATUSES, object)[statuses(self._fitted)]
-
-    @cached_property
-    def _remarks(self) -> Any:
-        return remarks(self._fitted)
-
-    def _series(self, name: str, by_group: Any) -> pd.Series[Any]:
-        import pandas as pd
-
-        return pd.Series(by_group, self._groups.index(), name=name, copy=True)
-
-    def _frame(self, by_unit: Floats) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.DataFrame(self._groups.spread(by_unit), self._groups.index(), list(self._fitted.setup.names))
+    def integration(self) -> pd.DataFrame | None:
+        """As `Fit.integration`, with a row for each group that has a fit."""
+        return frames.integration_table(self._fitted)
 
 
-def _distinct(names: list[str]) -> list[str]:
-    """A name that an earlier column has taken, as a key called `status` does, gains a trailing underscore."""
-    seen: dict[str, None] = {}
-    for name in names:
-        while name in seen:
-            name += "_"
-        seen[name] = None
-    return list(seen)
+def result_of(fitted: Fitted, index: pd.Index[Any] | None = None) -> Fit | Fits:
+    return (Fits if fitted.setup.by else Fit)(fitted, index)
 
 
 @dataclass(frozen=True, repr=False)

@@ -24,7 +24,7 @@ class ByName(dict[str, Item]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ByName, (dict(self),)
+        return type(self), (dict(self),)
 
 
 def by_name(names: Iterable[str], values: Iterable[Any]) -> ByName[float]:

@@ -2,26 +2,21 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import likelier as lk
-from likelier.api.analysis import Analysis, Requests, analyse, stacked
-from likelier.api.saving import columns_used
+from likelier.api.results import result_of
 from likelier.cli.results import Writing, present
 from likelier.errors import ModelError
-from likelier.report.tables import as_text
-from likelier.report.text import printable, wrapped
+from likelier.report.analysis import Analysis
+from likelier.report.saved import columns_used, save
+from likelier.report.tables import as_text, flat
 from likelier.tables.sharing import shareable_notes
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _STATISTICS = ("loglik", "loglik_kernel", "sse", "r2", "aic", "aicc", "bic", "nobs", "k")
-
-
-def analysed(fits: Mapping[str, Any], requests: Requests, writing: Writing, executor: Any, **known: Any) -> Analysis:
-    if writing.report:
-        from likelier.api.reporting import with_default_intervals
-
-        requests = with_default_intervals(fits, requests)
-    return analyse(fits, requests, executor, **known)
 
 
 def show(analysis: Analysis, writing: Writing) -> None:
@@ -29,49 +24,54 @@ def show(analysis: Analysis, writing: Writing) -> None:
     present(partial(_write_files, analysis, writing), partial(shown, analysis), writing.as_json)
 
 
+def _stacked(by_model: Mapping[str, "pd.DataFrame"]) -> "pd.DataFrame":
+    """One below another, after a column that names the model if there are several."""
+    import pandas as pd
+
+    if len(by_model) == 1:
+        return next(iter(by_model.values()))
+    return pd.concat(by_model, names=["model", None]).droplevel(1).reset_index(allow_duplicates=True)
+
+
 def _write_files(analysis: Analysis, writing: Writing) -> None:
-    fits = analysis.fits
+    fits, compared = analysis.fits, analysis.compared
     plot: dict[str, Any] = {"kind": writing.plot_kind} | ({"x": writing.plot_x} if writing.plot_x else {})
     if writing.save:
-        from likelier.api.saving import save
-
-        kept = writing.kept([fit._fitted.setup.table for fit in fits.values()])
-        save(fits, writing.save, analysis.comparison, kept)
+        kept = writing.kept([fitted.setup.table for fitted in fits.values()])
+        save(fits, compared, writing.save, kept)
     if writing.table:
-        lk.export(analysis.all_estimates(), writing.table)
+        lk.export(_stacked({name: flat(analysis.estimates(name)) for name in fits}), writing.table)
     if writing.predictions:
-        lk.export(stacked({name: fit.predict() for name, fit in fits.items()}), writing.predictions)
+        lk.export(_stacked({name: result_of(fitted).predict() for name, fitted in fits.items()}), writing.predictions)
     if writing.comparison:
-        if analysis.comparison is None:
+        if compared is None:
             raise ModelError(f"{writing.comparison} was not written, because there is no comparison.")
-        lk.export(analysis.overall[0].table, writing.comparison)
+        lk.export(compared.finding.table, writing.comparison)
     if writing.report:
-        from likelier.api.reporting import write_report
+        from likelier.report.pages import write_report
 
         write_report(analysis, writing.report, **plot)
     if writing.plot:
-        from likelier.api.figures import figure_of
         from likelier.report.plots.canvas import Canvas, save_figure
+        from likelier.report.plots.figures import draw
 
         if writing.plot_kind == "bootstrap" and len(analysis.bootstraps) == 1:
             (plot["replicates"],) = analysis.bootstraps.values()
-        save_figure(figure_of(fits, canvas=Canvas(), **plot).figure, writing.plot)
+        save_figure(draw(Canvas(), fits, **plot), writing.plot)
 
 
 def _text(analysis: Analysis) -> str:
-    blocks = []
-    for name, fit in analysis.fits.items():
-        blocks += [f"{printable(name)}\n{'=' * len(name)}"] * (len(analysis.fits) > 1)
-        blocks += [fit.summary(), *map(as_text, analysis.findings[name])]
-    blocks += ["Comparison\n=========="] * bool(analysis.overall)
-    blocks += map(as_text, analysis.overall)
-    blocks += [printable("\n".join(wrapped([note]))) for note in analysis.notes]
-    return "\n\n".join(blocks)
+    parts: list[Any] = []
+    for name, fitted in analysis.fits.items():
+        parts += [f"{name}\n{'=' * len(name)}"] * (len(analysis.fits) > 1)
+        parts += [result_of(fitted).summary(), *analysis.findings[name].values()]
+    parts += ["Comparison\n=========="] * bool(analysis.overall)
+    return as_text(*parts, *analysis.overall, *([note] for note in analysis.notes))
 
 
 def _document(analysis: Analysis) -> dict[str, Any]:
-    table = next(iter(analysis.fits.values()))._fitted.setup.table
-    notes = shareable_notes(table, columns_used(analysis.fits.values(), analysis.comparison))
+    table, compared = next(iter(analysis.fits.values())).setup.table, analysis.compared
+    notes = shareable_notes(table, columns_used(analysis.fits, compared))
     document: dict[str, Any] = {
         "likelier": lk.__version__,
         "data": {"rows": len(table), "notes": list(filter(None, map(notes.get, table.notes)))},
@@ -79,13 +79,17 @@ def _document(analysis: Analysis) -> dict[str, Any]:
         **{finding.key: finding.table for finding in analysis.overall},
         "notes": [*analysis.notes, *(note for finding in analysis.overall for note in finding.notes)],
     }
-    if comparison := analysis.comparison:
-        document |= {"comparison": comparison.table, "criterion": comparison.criterion, "best": comparison.best}
+    if compared:
+        document |= {
+            "comparison": compared.table,
+            "criterion": compared.ranking.criterion,
+            "best": next(iter(compared.fits)),
+        }
     return document
 
 
 def _fit_document(analysis: Analysis, name: str) -> dict[str, Any]:
-    fit, findings = analysis.fits[name], analysis.findings[name]
+    fit, findings = result_of(analysis.fits[name]), analysis.findings[name].values()
     document: dict[str, Any] = {"name": name, "model": fit.model, "method": fit.method}
     if isinstance(fit, lk.Fit):
         document |= {key: getattr(fit, key) for key in ("status", "flagged", "params", "se", *_STATISTICS)}

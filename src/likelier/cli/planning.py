@@ -139,11 +139,12 @@ def _truths(entries: Sequence[tuple[str, str]], texts: dict[str, str], table: "T
 
 
 def _from_file(path: str, names: Sequence[str]) -> dict[str, Any]:
-    from likelier.api.saving import read_saved
+    from likelier.api.results import result_of
+    from likelier.report.saved import read_saved
 
     if not path.lower().endswith(".json"):
         return dict.fromkeys(names, lk.read(path))
-    fits = read_saved(path).fits
+    fits = {name: result_of(fitted) for name, fitted in read_saved(path)[0].items()}
     if len(fits) == 1 == len(names):
         return dict(zip(names, fits.values(), strict=True))
     if not (shared := [name for name in names if name in fits]):

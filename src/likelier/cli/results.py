@@ -12,7 +12,7 @@ from likelier.cli.wording import in_flags
 from likelier.errors import ModelError
 
 if TYPE_CHECKING:
-    from likelier.api.analysis import Requests
+    from likelier.report.analysis import Requests
     from likelier.tables import Table
 
 _ENDINGS = re.compile(r".*\.(csv|tsv|xlsx?|sav|parquet)", re.IGNORECASE)
@@ -58,8 +58,8 @@ class Asking(NamedTuple):
 
     def requests(self, models: int, seed: int) -> "Requests":
         """Checked here, so that a slip is not found only after a long fit."""
-        from likelier.api.analysis import Requests
         from likelier.inference.options import checked_level
+        from likelier.report.analysis import Requests
 
         folds = self.cv is not None and (self.cv.isdecimal() or self.cv == "loo")
         clustered = self.robust or folds or (self.bootstrap and self.resample in (None, "cluster"))
@@ -101,7 +101,7 @@ class Writing(NamedTuple):
 
     def kept(self, tables: Sequence["Table"]) -> set[str]:
         """The headers that --keep means."""
-        from likelier.api.saving import columns_named
+        from likelier.report.saved import columns_named
 
         known = {name for table in tables for name in table.names}
         return columns_named("all" if self.keep == ["all"] else headers(self.keep, known), tables)
@@ -121,15 +121,14 @@ def check_paths(group: object, *flags: str) -> None:
     """That each of these flags, if given, names a file of its own, which can be written and destroys no input."""
     written: dict[str, str] = {}
     for flag, path in ((flag, path) for flag in flags if (path := getattr(group, flag)) is not None):
-        from likelier.report.files import figure_format, writable
-        from likelier.report.tables import format_of
+        from likelier.report.files import format_of, writable
 
         # Data are never read from JSON, and whether a saved fit may be replaced shows only on saving.
         target = writable(path, (lambda file: file.suffix == ".json") if flag == "save" else None)
         if (other := written.setdefault(os.path.realpath(target), flag)) != flag:
             raise ModelError(f"--{other} and --{flag} both name {path}. Give each a file of its own.")
         if flag not in ("report", "save"):
-            (figure_format if flag == "plot" else format_of)(path)
+            format_of(path, "figure" if flag == "plot" else "table")
         elif _ENDINGS.fullmatch(path):
             # As in "--report data/*.csv", where the shell hands over the first data file.
             ending = ".html" if flag == "report" else ".json"

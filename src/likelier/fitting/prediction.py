@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,63 +16,48 @@ from likelier.model.population import NEGLIGIBLE_SHARE, with_effects, without_gr
 from likelier.model.prediction import RESIDUAL_SD, Design, design_of, on_new_table, predict, simulate_columns, validity
 from likelier.tables import Table
 
-PREDICTED = ("group", "population", "typical")
+
+class Placed(NamedTuple):
+    """A fit's model on a table. `design` has those of its `rows` whose group has a fit, which is `unit_of_row`."""
+
+    fitted: Fitted
+    table: Table
+    rows: Ints
+    unit_of_row: Ints
+    design: Design
+
+    @property
+    def units(self) -> Ints:
+        """The fit's unit for each of the design's."""
+        return np.flatnonzero(np.bincount(self.unit_of_row))
+
+    def padded(self, values: Any) -> Any:
+        """A column of the design as one of the table, which is blank, or false, in the other rows."""
+        length, kind = len(self.table), values.dtype.kind
+        if len(self.rows) == length:
+            return values
+        column = np.zeros(length, bool) if kind == "b" else np.full(length, None if kind == "O" else np.nan)
+        column[self.rows] = values
+        return column
 
 
-def predicted(fitted: Fitted, design: Design, units: Ints, effects: str | None) -> dict[str, Any]:
-    """`units` gives the fit's unit for each of the design's. The last column says which rows are valid."""
-    if design.structure.effects or effects is not None:
-        columns = predict_with_effects(fitted, design, units, effects)
-    else:
-        columns = predict(design, fitted.density.parameter_values(fitted.point[:, units]))
-    name = "valid"
-    while name in design.table.names:
-        name += "_"
-    columns[name] = columns.pop("valid")
-    return columns
-
-
-def simulated(
-    fitted: Fitted, design: Design, units: Ints, rng: np.random.Generator, keep_missing: bool, effects: str | None
-) -> dict[str, Any]:
-    if effects is not None:
-        design = for_simulation(fitted, design, units, effects)
-    values = fitted.density.parameter_values(fitted.point[:, units])
-    if fitted.is_least_squares:
-        values[RESIDUAL_SD] = np.sqrt(fitted.sse / fitted.nobs)[units]
-    return simulate_columns(design, values, rng, keep_missing)
-
-
-def predict_groups(fitted: Fitted, data: Table | None, effects: str | None = None) -> Table:
-    table, rows, design, units = _by_group(fitted, data)
-    columns = predicted(fitted, design, units, effects)
-    return table.with_columns({name: _padded(x, rows, len(table)) for name, x in columns.items()})
-
-
-def simulate_groups(fitted: Fitted, data: Table | None, rng: np.random.Generator, effects: str | None = None) -> Table:
-    table, rows, design, units = _by_group(fitted, data)
-    drawn = simulated(fitted, design, units, rng, data is None, effects)
-    return table.with_columns({name: _padded(x, rows, len(table)) for name, x in drawn.items()})
-
-
-def _by_group(fitted: Fitted, data: Table | None) -> tuple[Table, Ints, Design, Ints]:
-    """The table, its rows whose group has a fit, the model on those, and the fit's unit for each of that design's."""
-    setup, groups = fitted.setup, fitted.setup.groups
+def placed_on(fitted: Fitted, data: Table | None) -> Placed:
+    """By default on the fit's own table."""
+    setup, groups, structure = fitted.setup, fitted.setup.groups, fitted.setup.structure
     table, of_row = (setup.table, groups.of_row) if data is None else _keyed(fitted, data)
-    unit_of_row = groups.unit_of_group[of_row]
-    rows = np.flatnonzero(unit_of_row >= 0)
+    rows = np.flatnonzero(groups.unit_of_group[of_row] >= 0)
     if len(rows) == 0:
         raise DataError("No row belongs to a group that has a fit. " + groups.causes[int(of_row[0])]())
-    used = table if len(rows) == len(table) else table.take(rows)
-    design = design_of(
-        setup.structure if data is None else on_new_table(setup.structure, used), used, unit_of_row[rows]
-    )
-    return table, rows, design, np.unique(unit_of_row[rows])
+    used, units = table if len(rows) == len(table) else table.take(rows), groups.unit_of_group[of_row[rows]]
+    design = design_of(structure if data is None else on_new_table(structure, used), used, units if setup.by else None)
+    return Placed(fitted, table, rows, units, design)
 
 
 def _keyed(fitted: Fitted, data: Table) -> tuple[Table, Ints]:
     """The table and each row's group. One without any key column is repeated for every group that has a fit."""
     groups = fitted.setup.groups
+    if not groups.columns:
+        return data, np.zeros(len(data), np.int64)
     headers = {name.strip().casefold() for name in data.names}
     if headers.isdisjoint(name.strip().casefold() for name in groups.columns):
         of_row = np.repeat(groups.fitted, len(data))
@@ -89,24 +74,45 @@ def _keyed(fitted: Fitted, data: Table) -> tuple[Table, Ints]:
     return data, of_row
 
 
-def _padded(values: Any, rows: Ints, length: int) -> Any:
-    """A column that is blank, or false, outside these rows."""
-    if len(rows) == length:
-        return values
-    kind = values.dtype.kind
-    column = np.zeros(length, bool) if kind == "b" else np.full(length, None if kind == "O" else np.nan)
-    column[rows] = values
-    return column
+def predicted(placed: Placed, effects: str | None) -> dict[str, Any]:
+    """The design's columns of expectations, and `valid`."""
+    if effects := _checked_effects(placed.fitted, effects, ("group", "population", "typical")):
+        return _with_effects(placed, effects)
+    return predict(placed.design, _estimates(placed.fitted, placed.units))
 
 
-def _by_row(design: Design, units: Ints) -> Ints:
-    return design.in_table_order(units[design.sample.unit_of_row].astype(np.float64)).astype(np.int64)
+def simulated(fitted: Fitted, data: Table | None, rng: np.random.Generator, effects: str | None) -> Table:
+    """On the fit's own table, blank responses stay blank."""
+    placed = placed_on(fitted, data)
+    design, values = placed.design, _estimates(fitted, placed.units)
+    # A design that still has its effects gets new ones.
+    if _checked_effects(fitted, effects, ("new", "group")) == "group":
+        design = with_estimated_effects(fitted, design, placed.unit_of_row)
+    if fitted.is_least_squares:
+        values[RESIDUAL_SD] = np.sqrt(fitted.sse / fitted.nobs)[placed.units]
+    drawn = simulate_columns(design, values, rng, data is None)
+    return placed.table.with_columns({name: placed.padded(column) for name, column in drawn.items()})
 
 
-def with_estimated_effects(fitted: Fitted, design: Design, units: Ints) -> Design:
-    """`units` gives the fit's unit for each of the design's. Every group must be one that the fit has met."""
+def _estimates(fitted: Fitted, units: Ints) -> dict[Expr, Floats]:
+    return fitted.setup.density.parameter_values(fitted.point[:, units])
+
+
+def _checked_effects(fitted: Fitted, effects: str | None, choices: tuple[str, ...]) -> str | None:
+    """The first choice is the default. None for a model without random effects."""
+    if not fitted.setup.density.has_effects:
+        if effects is not None:
+            raise ModelError(f"effects is {effects!r}, but the model has no random effects.")
+        return None
+    if effects not in (None, *choices):
+        raise ModelError(f"effects is {effects!r}. Use {listing(map(repr, choices), 'or')}.")
+    return effects or choices[0]
+
+
+def with_estimated_effects(fitted: Fitted, design: Design, unit_of_row: Ints) -> Design:
+    """Every group must be one that the fit has met."""
     assert fitted.integrated is not None
-    effects = fitted.integrated.effects_at(fitted.setup.table, design.table, _by_row(design, units))
+    effects = fitted.integrated.effects_at(fitted.setup.table, design.table, unit_of_row)
     if len(strangers := np.flatnonzero(np.isnan(effects[0]))) and design.table is not fitted.setup.table:
         raise DataError(
             f"The fit has no effects for the {design.structure.group} of {design.table.describe_rows(strangers)}. "
@@ -115,41 +121,20 @@ def with_estimated_effects(fitted: Fitted, design: Design, units: Ints) -> Desig
     return with_effects(design, effects)
 
 
-def checked_effects(fitted: Fitted, effects: str | None, choices: tuple[str, ...]) -> str:
-    """The first choice is the default."""
-    if not fitted.setup.structure.effects:
-        raise ModelError(f"effects is {effects!r}, but the model has no random effects.")
-    if effects not in (None, *choices):
-        raise ModelError(f"effects is {effects!r}. Use {listing(map(repr, choices), 'or')}.")
-    return effects or choices[0]
-
-
-def for_simulation(fitted: Fitted, design: Design, units: Ints, effects: str | None) -> Design:
-    """A design that still has its effects gets new ones when it is simulated."""
-    keeps = checked_effects(fitted, effects, ("new", "group")) == "group"
-    return with_estimated_effects(fitted, design, units) if keeps else design
-
-
-def predict_with_effects(fitted: Fitted, design: Design, units: Ints, effects: str | None) -> dict[str, Any]:
-    """As `predict`, and `effects`, which says what each row's prediction is for. New groups get the population's.
-
-    `units` gives the fit's unit for each of the design's.
-    """
-    effects, integrated = checked_effects(fitted, effects, PREDICTED), fitted.integrated
-    assert integrated is not None
-    structure, table, own, unit_of_row = design.structure, design.table, fitted.setup.table, _by_row(design, units)
-    marginal, hierarchy = integrated.density, hierarchy_of(structure)
-    values = marginal.parameter_values(integrated.points[:, np.unique(unit_of_row)])
+def _with_effects(placed: Placed, effects: str) -> dict[str, Any]:
+    """With a column `effects`, which says what each row's prediction is for. New groups get the population's."""
+    fitted, _, _, unit_of_row, design = placed
+    assert fitted.integrated is not None
+    table, hierarchy = design.table, hierarchy_of(design.structure)
     is_known, columns = np.zeros(len(table), bool), {}
     if effects == "group":
-        estimates = integrated.effects_at(own, table, unit_of_row)
+        estimates = fitted.integrated.effects_at(fitted.setup.table, table, unit_of_row)
         if (is_known := ~np.isnan(estimates[0])).any():
-            columns = _predicted(with_effects(design, estimates), values, hierarchy.effects)
+            columns = _predicted(with_effects(design, estimates), _estimates(fitted, placed.units), hierarchy.effects)
         effects = "population"
     if len(rows := np.flatnonzero(~is_known)):
-        rest, units = table.take(rows) if is_known.any() else table, unit_of_row[rows]
-        values = marginal.parameter_values(integrated.points[:, np.unique(units)])
-        others = _predicted(without_groups(structure, rest, units, effects), values, hierarchy.standard)
+        rest = without_groups(design.structure, table.take(rows) if columns else table, unit_of_row[rows], effects)
+        others = _predicted(rest, _estimates(fitted, np.unique(unit_of_row[rows])), hierarchy.standard)
         columns = columns or others
         for name, column in columns.items():
             column[rows] = others[name]

@@ -6,37 +6,35 @@ from likelier.arrays import Floats, Ints
 from likelier.density.symbolic import with_gradient
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.prediction import Placed
 from likelier.graph.expr import Expr
 from likelier.graph.walk import symbols
 from likelier.inference.cutoffs import cutoffs
+from likelier.inference.options import checked_choice, checked_level
 from likelier.inference.profile import profile_quantity
 from likelier.inference.quantities import Quantity, delta_error
 from likelier.model.population import for_bands
-from likelier.model.prediction import Design, design_of, expectations, on_new_table
+from likelier.model.prediction import Design, expectations
 from likelier.model.subsample import kinds
-from likelier.tables import Table
 
-METHODS = ("auto", "profile", "wald")
 # Nanoseconds for one evaluation at each distinct row, of which a profile takes some forty.
 _AFFORDABLE = 1e8
 
 
-def bands(
-    fitted: Fitted, table: Table, unit_of_row: Ints, level: float, method: str, effects: str | None = None
-) -> tuple[dict[str, Floats], str]:
-    """The ends by column name, and the method used. A row whose unit is -1 has none."""
-    rows = np.flatnonzero(unit_of_row >= 0)
-    used, units = table.take(rows), unit_of_row[rows]
-    design = design_of(on_new_table(fitted.setup.structure, used), used, units)
+def bands(placed: Placed, level: float, method: str, effects: str | None) -> tuple[dict[str, Floats], str]:
+    """For each of the design's expectations the ends, (2, rows); and the method that was used."""
+    fitted, _, _, units, design = placed
+    method, level = checked_choice("method", method, ("auto", "profile", "wald")), checked_level(level)
     if design.structure.effects:
         design, method = for_bands(design, units, effects, method)
     parameters, found = fitted.density.symbols, {}
     expected = expectations(design.structure)
-    columns = {leaf: design.in_table_order(design.sample.columns[leaf]) for leaf in _columns(design, expected)}
+    read = design.sample.columns
+    columns = {leaf: design.in_table_order(read[leaf]) for leaf in symbols(expected.values()) if leaf in read}
     # With response times the expectations are quadratures, which take a hundred times longer to profile.
     if method == "auto" and (design.structure.states or any(one.family.responses for one in design.structure.scored)):
         method = "wald"
-    item_of_row = kinds([units, *columns.values()]) if method != "wald" and len(units) else units[:0]
+    item_of_row = kinds([units, *columns.values()]) if method != "wald" else units[:0]
     first = np.zeros(item_of_row.max(initial=-1) + 1, np.int64)
     first[item_of_row] = np.arange(len(item_of_row))
     if method == "profile" and design.structure.states:
@@ -49,17 +47,10 @@ def bands(
     for name, root in expected.items():
         if method == "profile":
             quantity = Quantity(root, parameters, {leaf: x[first] for leaf, x in columns.items()})
-            ends = _profiled(fitted, units[first], quantity, level)[:, item_of_row]
+            found[name] = _profiled(fitted, units[first], quantity, level)[:, item_of_row]
         else:
-            ends = _by_delta_method(fitted, design, root, units, level, name.startswith("P("))
-        for side, end in zip(("lower", "upper"), ends, strict=True):
-            column = found[side if name == "predicted" else f"{name}_{side}"] = np.full(len(table), np.nan)
-            column[rows] = end
+            found[name] = _by_delta_method(fitted, design, root, units, level, name.startswith("P("))
     return found, method
-
-
-def _columns(design: Design, expected: dict[str, Expr]) -> list[Expr]:
-    return [leaf for leaf in symbols(expected.values()) if leaf in design.sample.columns]
 
 
 def _profiled(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Floats:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, Literal, TypeAlias
 
 from likelier.errors import DataError, ModelError, listing
 from likelier.tables.inputs import is_input, mark_as_output
@@ -14,15 +14,16 @@ from likelier.tables.inputs import is_input, mark_as_output
 PathLike: TypeAlias = str | os.PathLike[str]
 # Given a file that has been read: whether the output holds all its data, and so may take its place.
 Supersedes: TypeAlias = Callable[[Path], bool] | None
-_FIGURES = (".png", ".pdf", ".svg", ".eps", ".tif", ".tiff", ".jpg", ".jpeg")
+_FIGURES = {f".{name}": name for name in ("png", "pdf", "svg", "eps", "tif", "tiff", "jpg", "jpeg")}
+_TABLES = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".txt": "text"}
 
 
-def figure_format(path: PathLike) -> str:
-    if (suffix := Path(path).suffix.lower()) not in _FIGURES:
-        raise ModelError(
-            f"The name {path} does not say what kind of figure to write. End it in {listing(_FIGURES, 'or')}."
-        )
-    return suffix[1:]
+def format_of(path: PathLike, thing: Literal["table", "figure"]) -> str:
+    formats = _TABLES if thing == "table" else _FIGURES
+    if (suffix := Path(path).suffix.lower()) not in formats:
+        endings = listing(formats, "or")
+        raise ModelError(f"The name {path} does not say what kind of {thing} to write. End it in {endings}.")
+    return formats[suffix]
 
 
 def writable(path: PathLike, supersedes: Supersedes = None) -> Path:

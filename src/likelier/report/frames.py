@@ -1,17 +1,25 @@
-"""Lays out results by unit as tables: for one fit by label, and for groups with their key columns."""
+"""A fit's results as DataFrames. One fit is a study of one unit, whose tables have no key columns."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from likelier.arrays import Ints
+from likelier.arrays import Floats, Ints
+from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.inputs import generator
+from likelier.inference.options import checked_choice
+from likelier.model.groups import groups_of
+from likelier.report.verdicts import flagged, remarks, statuses
+from likelier.tables import Table
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_ENDS = {"bound": "is a bound", "failed": "not found"}
 
 
 def frame(
@@ -31,12 +39,166 @@ def frame(
         padded = np.full((len(groups), width), "failed" if is_text else np.nan, object if is_text else float)
         padded[groups.fitted[units]] = x
         cells[name] = x.ravel() if len(units) == len(groups) else padded.ravel()
-    return with_keys(fitted, np.repeat(np.arange(len(groups)), width), pd.DataFrame(cells))
+    return _with_keys(fitted, np.repeat(np.arange(len(groups)), width), pd.DataFrame(cells))
 
 
-def with_keys(fitted: Fitted, groups: Ints, table: pd.DataFrame) -> pd.DataFrame:
-    """The table after the key columns of each row's group. A name that a key has taken gains an underscore."""
+def _with_keys(fitted: Fitted, groups: Ints, *tables: pd.DataFrame) -> pd.DataFrame:
+    """Side by side, after the key columns of each row's group."""
     import pandas as pd
 
-    renamed = table.rename(columns={name: f"{name}_" for name in fitted.setup.by})
-    return pd.concat([fitted.setup.groups.keys(groups), renamed], axis=1)
+    table = pd.concat([fitted.setup.groups.keys(groups), *tables] if fitted.setup.by else tables, axis=1)
+    return table.set_axis(_distinct(table.columns), axis=1)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """A name that an earlier column has taken, as a key called `status` does, gains a trailing underscore."""
+    seen: dict[str, None] = {}
+    for name in names:
+        while name in seen:
+            name += "_"
+        seen[name] = None
+    return list(seen)
+
+
+def points_table(fitted: Fitted, units: Ints, points: Floats, **more: Floats) -> pd.DataFrame:
+    """A row for each column of `points`, which belongs to that one of `units`."""
+    import pandas as pd
+
+    table = pd.DataFrame(np.vstack([points, *more.values()]).T, columns=[*fitted.setup.names, *more])
+    return _with_keys(fitted, fitted.setup.groups.fitted[units], table)
+
+
+def optima_table(fitted: Fitted) -> pd.DataFrame:
+    points, logliks = zip(*map(fitted.optima, range(len(fitted.loglik))), strict=True)
+    units = np.repeat(np.arange(len(logliks)), list(map(len, logliks)))
+    return points_table(fitted, units, np.hstack(points), loglik=np.hstack(logliks))
+
+
+def standard_errors(fitted: Fitted) -> Floats:
+    """(parameters, units), as the estimates are."""
+    return np.sqrt(fitted.covariance.diagonal(0, 1, 2)).T
+
+
+def by_group(fitted: Fitted, name: str, values: Any) -> pd.Series[Any]:
+    import pandas as pd
+
+    return pd.Series(values, fitted.setup.groups.index(), name=name, copy=True)
+
+
+def flagged_groups(fitted: Fitted, notes: Any) -> pd.Series[Any]:
+    return by_group(fitted, "note", notes).iloc[np.flatnonzero(statuses(fitted) != "ok")]
+
+
+def by_group_and_parameter(fitted: Fitted, values: Floats) -> pd.DataFrame:
+    """`values` is (parameters, units)."""
+    import pandas as pd
+
+    return pd.DataFrame(fitted.setup.groups.spread(values.T), fitted.setup.groups.index(), list(fitted.setup.names))
+
+
+def covariance_table(fitted: Fitted) -> pd.DataFrame:
+    import pandas as pd
+
+    names, groups = list(fitted.setup.names), fitted.setup.groups
+    index = pd.Index(names * len(groups))
+    if groups.columns:
+        keys = groups.keys(np.repeat(np.arange(len(groups)), len(names)))
+        index = pd.MultiIndex.from_arrays([*(keys[name] for name in keys), index.rename("parameter")])
+    return pd.DataFrame(groups.spread(fitted.covariance).reshape(len(index), len(names)), index, names)
+
+
+def study_table(fitted: Fitted, notes: Any, intervals: pd.DataFrame | None = None) -> pd.DataFrame:
+    """A row for each group, with its one of `notes`."""
+    import pandas as pd
+
+    groups, names = fitted.setup.groups, fitted.setup.names
+    blocks = {"": groups.spread(fitted.point.T), "se_": groups.spread(standard_errors(fitted).T)}
+    blocks |= {f"{side}_": ends for side, ends in interval_ends(fitted, intervals).items()}
+    numbers = pd.DataFrame(np.hstack([*blocks.values()]), columns=[kind + name for kind in blocks for name in names])
+    shown = ("loglik", *(("sse", "r2") if fitted.is_least_squares else ()), "aic", "bic", "nobs")
+    rest = {name: groups.spread(getattr(fitted, name)) for name in shown} | {"status": statuses(fitted), "note": notes}
+    return _with_keys(fitted, np.arange(len(groups)), numbers, pd.DataFrame(rest))
+
+
+def interval_ends(fitted: Fitted, intervals: pd.DataFrame | None) -> dict[str, Floats]:
+    """By side, each (groups, parameters)."""
+    if intervals is None:
+        return {}
+    columns = {side: intervals[side + "_" * (side in fitted.setup.by)] for side in ("lower", "upper")}
+    return {side: column.to_numpy().reshape(len(fitted.setup.groups), -1) for side, column in columns.items()}
+
+
+def estimates_table(fitted: Fitted, intervals: pd.DataFrame | None = None) -> pd.DataFrame:
+    """With the ends of any intervals, and notes: a row for each parameter, or in a study for each group."""
+    if fitted.setup.by:
+        return study_table(fitted, remarks(fitted), intervals)
+    names, reasons = fitted.setup.names, flagged(fitted)
+    columns: dict[str, Any] = {"estimate": fitted.point, "se": standard_errors(fitted)}
+    notes = [[reasons[name]] if name in reasons else [] for name in names]
+    for side, ends in interval_ends(fitted, intervals).items():
+        columns[side] = ends
+        for own, kind in zip(notes, () if intervals is None else intervals.get(f"{side}_end", ()), strict=False):
+            own += [f"{side} end {_ENDS[kind]}"] if kind in _ENDS else []
+    columns |= {"note": ["; ".join(own) for own in notes]} if any(notes) else {}
+    return frame(fitted, np.arange(1), columns, "parameter", names)
+
+
+def effects_table(fitted: Fitted) -> pd.DataFrame:
+    import pandas as pd
+
+    if (integrated := fitted.integrated) is None:
+        raise ModelError('The model has no random effects. One is written as "u[subject] ~ normal(0, sd)".')
+    keys = groups_of(fitted.setup.table, (*dict.fromkeys([*fitted.setup.by, integrated.group]),))
+    numbers = keys.of_row[integrated.first_rows]
+    order, names = np.argsort(numbers), integrated.names
+    values = np.vstack([integrated.posterior.means, integrated.errors(fitted.covariance)])[:, order]
+    return pd.DataFrame(values.T, keys.index(numbers[order]), [*names, *(f"se_{name}" for name in names)])
+
+
+def integration_table(fitted: Fitted) -> pd.DataFrame | None:
+    import pandas as pd
+
+    if (integrated := fitted.integrated) is None:
+        return None
+    rows: list[Any] = list(map(integrated.of_unit, integrated.units.tolist()))
+    return pd.DataFrame(rows, fitted.setup.groups.index(fitted.setup.groups.fitted))
+
+
+def predictions_table(
+    fitted: Fitted, data: Table | None, level: float | None, method: str, effects: str | None
+) -> pd.DataFrame:
+    """`valid` comes after the expectations, and then the ends of any band. These give way to the data's names."""
+    from likelier.fitting.prediction import placed_on, predicted
+
+    placed = placed_on(fitted, data)
+    columns = predicted(placed, effects)
+    added = {"valid": columns.pop("valid")}
+    if level is not None:
+        from likelier.inference.bands import bands
+
+        found, method = bands(placed, level, method, effects)
+        for name, ends in found.items():
+            added |= {f"{name}_" * (name != "predicted") + side: ends[i] for i, side in enumerate(("lower", "upper"))}
+    elif method != "auto":
+        example = option("level", 0.95, of="predict")
+        raise ModelError(f"method is {method!r}, but concerns the band. Ask for one with " + example + ".")
+    columns |= zip(_distinct([*placed.table.names, *added])[-len(added) :], added.values(), strict=True)
+    table = placed.table.with_columns({name: placed.padded(x) for name, x in columns.items()}).to_pandas()
+    table.attrs = {} if level is None else {"method": method}
+    return table
+
+
+def residuals_table(fitted: Fitted, kind: str, seed: int) -> pd.DataFrame:
+    import pandas as pd
+
+    from likelier.inference.residuals import KINDS, residuals
+
+    return pd.DataFrame(residuals(fitted.density, fitted.point, checked_choice("kind", kind, KINDS), generator(seed)))
+
+
+def likelihood_table(fitted: Fitted, names: Sequence[str], values: Any, refit: bool) -> pd.DataFrame:
+    from likelier.inference.curves import over_grid
+
+    points, loglik = over_grid(fitted, names, values, refit)
+    relative = np.exp(loglik - max(loglik.max(), fitted.loglik[0]))
+    return points_table(fitted, np.zeros(len(loglik), np.int64), points, loglik=loglik, relative=relative)

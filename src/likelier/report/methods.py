@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-import likelier
 from likelier.arrays import Flags, Floats
 from likelier.errors import listing
 from likelier.families.base import Family
@@ -24,6 +23,7 @@ from likelier.optimize.search import Sought
 from likelier.optimize.verdict import BOUNDARY, OK, STATUSES
 from likelier.report.summary import unscored_rows
 from likelier.report.text import counted
+from likelier.version import __version__
 
 if TYPE_CHECKING:
     from likelier.fitting.integrated import Integrated
@@ -74,7 +74,7 @@ def fitting(fits: Mapping[str, Fitted]) -> Iterator[str]:
     shared = f" {next(iter(ways.values()))}" if len(set(ways.values())) == 1 else ""
     # A file names the release that wrote it, which need not be the one that fitted it.
     is_own = not any(isinstance(fitted, Loaded) for fitted in fits.values())
-    yield f"We fitted {subject}{shared}{',' * (',' in shared)} with likelier{f' {likelier.__version__}' * is_own}."
+    yield f"We fitted {subject}{shared}{',' * (',' in shared)} with likelier{f' {__version__}' * is_own}."
     if not shared:
         yield from attributed({name: [f"Estimation was {way}."] for name, way in ways.items()}).values()
     if not any(fitted.is_least_squares or is_as_written(fitted) for fitted in fits.values()):
@@ -90,17 +90,18 @@ def _way(fitted: Fitted) -> str:
     return f"by {'least squares' if fitted.is_least_squares else 'maximum likelihood'}{each}"
 
 
+def families_in(part: object) -> Iterator[Family]:
+    """A family, or a tuple of them, with those inside a mixture or a wrapper."""
+    if isinstance(part, Family):
+        yield part
+        part = tuple(getattr(part, field.name) for field in dataclasses.fields(part))  # type: ignore[arg-type]
+    for each in part if isinstance(part, tuple) else ():
+        yield from families_in(each)
+
+
 def _families(fitted: Fitted) -> list[str]:
-    """With those inside a mixture or a wrapper."""
-
-    def within(part: object) -> Iterator[str]:
-        if isinstance(part, tuple):
-            yield from (name for each in part for name in within(each))
-        elif isinstance(part, Family):
-            yield part.name
-            yield from within(tuple(getattr(part, field.name) for field in dataclasses.fields(part)))  # type: ignore[arg-type]
-
-    return list(dict.fromkeys(within(tuple(one.family for one in fitted.setup.structure.scored))))
+    scored = tuple(one.family for one in fitted.setup.structure.scored)
+    return list(dict.fromkeys(family.name for family in families_in(scored)))
 
 
 def is_as_written(fitted: Fitted) -> bool:
@@ -173,8 +174,7 @@ def _errors(fitted: Fitted) -> Iterator[str]:
         return
     source = "the observed information"
     if fitted.is_least_squares:
-        hessian = "the Gauss–Newton approximation to " * fitted.is_least_squares + "the Hessian"
-        source = f"{hessian} of the sum of squares, with n − p degrees of freedom"
+        source = "the Gauss–Newton approximation to the Hessian of the sum of squares, with n − p degrees of freedom"
     if (has_error.any(axis=1) & (verdicts.status == BOUNDARY)).any():
         source += ", conditional on any bound or edge that was reached"
     yield f"Standard errors came from {source}."

@@ -1,15 +1,16 @@
-"""A fit as plain text."""
-
-import math
+"""A fit, or the fits of many groups, as plain text."""
 
 import numpy as np
 
-from likelier.errors import listing
+from likelier.errors import call, listing
 from likelier.fitting.fitted import Fitted
 from likelier.language.syntax import Apply, Name
-from likelier.optimize.verdict import Trouble
-from likelier.report.text import aligned, fixed, number, printable, wrapped
-from likelier.report.verdicts import Explanation
+from likelier.report.frames import standard_errors
+from likelier.report.text import aligned, counted, fixed, number, printable, wrapped
+from likelier.report.verdicts import HELD, Explanation, determined, flagged, statuses
+
+_GROUPS_SHOWN = 10
+_PARAMETERS_SHOWN = 8
 
 
 def unscored_rows(fitted: Fitted) -> str:
@@ -36,26 +37,29 @@ def _assumed(fitted: Fitted) -> list[tuple[str, str]]:
     return [("Assumed", f"{assumed} (no such column{'s' * (len(defaults) > 1)})")]
 
 
+def model_lines(fitted: Fitted) -> list[str]:
+    return [line.strip() for line in str(fitted.setup.model).splitlines() if line.strip()]
+
+
 def setting(fitted: Fitted) -> list[tuple[str, str]]:
-    """What was fitted to what, as labelled lines."""
+    """What the model was fitted to, and how, as labelled lines."""
     setup = fitted.setup
-    lines = [line.strip() for line in str(setup.model).strip().splitlines() if line.strip()]
     return [
-        *(("" if index else "Model", line) for index, line in enumerate(lines)),
         ("Method", "least squares" if fitted.is_least_squares else "maximum likelihood"),
         ("Data", ", ".join(setup.columns_used) + (f"; weighted by {setup.weights}" if setup.weights else "")),
         *_assumed(fitted),
-        ("Parameters", listing(dict.fromkeys(name.partition("[")[0] for name in setup.names), most=30) or "none"),
+        ("Parameters", listing(dict.fromkeys(one.name for one in setup.variables), most=30) or "none"),
         ("Rows", _rows(fitted)),
         *_sequences(fitted),
         *_effects(fitted),
+        *[("Groups", f"{len(setup.groups):,}, by {listing(setup.by)}")] * bool(setup.by),
     ]
 
 
 def _sequences(fitted: Fitted) -> list[tuple[str, str]]:
     """Where a state begins anew. One that runs on from one participant into the next is an easy slip."""
     setup = fitted.setup
-    if not setup.is_text or not setup.structure.states:
+    if not setup.density.states:
         return []
     resets = [name.name for name in setup.structure.outline.resets]
     keys = listing(dict.fromkeys(filter(None, [*setup.by, setup.structure.group, *resets])))
@@ -63,48 +67,73 @@ def _sequences(fitted: Fitted) -> list[tuple[str, str]]:
 
 
 def _effects(fitted: Fitted) -> list[tuple[str, str]]:
-    if fitted.integrated is None:
+    """For a study, the integration described is the least exact one."""
+    if (integrated := fitted.integrated) is None:
         return []
-    from likelier.report.effects import setting_lines
-
-    return setting_lines(fitted.integrated)
-
-
-def estimates_table(fitted: Fitted, unit: int, explanation: Explanation) -> list[list[str]]:
-    trouble = fitted.estimates.verdicts.trouble[:, unit]
-    conditional = np.isin(trouble, (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND, Trouble.EDGE)).any()
-    errors = np.sqrt(fitted.covariance[unit].diagonal())
-    return [["", "estimate", "conditional error" if conditional else "std. error", ""]] + [
-        [name, number(value), number(error, 4), explanation.flagged.get(name, "")]
-        for name, value, error in zip(fitted.setup.names, fitted.point[:, unit], errors, strict=True)
-    ]
-
-
-def statistics(fitted: Fitted, unit: int) -> list[tuple[str, str]]:
-    found = [
-        ("log-likelihood", fixed(fitted.loglik[unit])),
-        ("  without constants", fixed(fitted.loglik_kernel[unit] if fitted.setup.is_text else math.nan)),
-        ("SSE", number(fitted.sse[unit], 4)),
-        ("r²", fixed(fitted.r2[unit], 4)),
-        ("AIC", fixed(fitted.aic[unit])),
-        ("AICc", fixed(fitted.aicc[unit])),
-        ("BIC", fixed(fitted.bic[unit])),
-    ]
+    method, (least, most), error, _ = integrated.of_unit(int(np.nan_to_num(integrated.error).argmax()))
+    nodes = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+    size = "below 1e-09" if error < 1e-9 else "at most " * (len(integrated.units) > 1) + f"about {error:.1g}"
+    groups = counted(integrated.group_counts.sum(), "group")
     return [
-        *(pair for pair in found if pair[1] != "–"),
-        ("N", f"{fitted.nobs[unit]:,.15g}"),
-        ("k", str(fitted.k[unit])),
+        ("Effects", f"{listing(integrated.names)}, by {integrated.group} ({groups})"),
+        ("Integration", f"{method}, {nodes} nodes a group"),
+        ("Accuracy", f"error in the log-likelihood {size}"),
     ]
 
 
-def summary(fitted: Fitted, unit: int, explanation: Explanation) -> str:
-    is_ok = explanation.status == "ok"
-    verdict = ["ok: a maximum of the likelihood."] if is_ok else explanation.notes[:1]
+def statistics(fitted: Fitted) -> list[tuple[str, str]]:
+    """A study has those that can be summed over its groups."""
+    alone = not fitted.setup.by
+    found = [
+        ("log-likelihood", fixed(fitted.loglik.sum())),
+        ("  without constants", fixed(fitted.loglik_kernel[0]) if alone and fitted.density.has_formula else "–"),
+        ("SSE", number(fitted.sse[0], 4) if alone else "–"),
+        ("r²", fixed(fitted.r2[0], 4) if alone else "–"),
+        ("AIC", fixed(fitted.aic.sum())),
+        ("AICc", fixed(fitted.aicc[0]) if alone else "–"),
+        ("BIC", fixed(fitted.bic.sum())),
+        ("N", f"{fitted.nobs.sum():,.15g}"),
+        ("k", f"{fitted.k.sum():,}"),
+    ]
+    return [pair for pair in found if pair[1] != "–"]
+
+
+def _estimates(fitted: Fitted) -> list[str]:
+    reasons, is_conditional = flagged(fitted), np.isin(fitted.estimates.verdicts.trouble, HELD).any()
+    rows = [["", "estimate", "conditional error" if is_conditional else "std. error", ""]]
+    for name, (value,), (error,) in zip(fitted.setup.names, fitted.point, standard_errors(fitted), strict=True):
+        rows.append([name, number(value), number(error, 4), reasons.get(name, "")])
+    return aligned(rows, left=(0, 3))
+
+
+def _spread_of_estimates(fitted: Fitted) -> list[str]:
+    """Quartiles, as a few estimates far out are usual. One that the data do not determine is left out."""
+    rows = [["", "median", "quartiles", "", "groups"]]
+    for name, values, known in zip(fitted.setup.names, fitted.point, determined(fitted), strict=True):
+        quartiles = np.quantile(values[known], [0.5, 0.25, 0.75]) if known.any() else [np.nan] * 3
+        rows.append([name, *(number(value, 4) for value in quartiles), f"{known.sum():,}"])
+    return aligned(rows)
+
+
+def _first_groups(fitted: Fitted) -> list[str]:
+    groups, status, names = fitted.setup.groups, statuses(fitted), fitted.setup.names[:_PARAMETERS_SHOWN]
+    rows = [[*groups.columns, *names, "loglik", "status"]]
+    for group, unit in enumerate(groups.unit_of_group[:_GROUPS_SHOWN]):
+        cells = [*(number(x, 4) for x in fitted.point[: len(names), unit]), fixed(fitted.loglik[unit])]
+        rows.append([*groups.labels(group), *(cells if unit >= 0 else ["–"] * len(cells)), status[group]])
+    more = [f"and {len(groups) - _GROUPS_SHOWN:,} more, in " + call(".table")] * (len(groups) > _GROUPS_SHOWN)
+    return [*aligned(rows, left=(*range(len(groups.columns)), len(rows[0]) - 1)), *more]
+
+
+def summary(fitted: Fitted, explanation: Explanation) -> str:
+    setup, is_study = fitted.setup, bool(fitted.setup.by)
+    model = [("" if index else "Model", line) for index, line in enumerate(model_lines(fitted))]
     blocks = [
-        wrapped(verdict),
-        aligned(setting(fitted), left=(0, 1)),
-        aligned(estimates_table(fitted, unit, explanation), left=(0, 3)) if fitted.setup.names else [],
-        aligned(statistics(fitted, unit)),
-        wrapped([*explanation.notes[not is_ok :], *fitted.setup.table.notes]),
+        wrapped(explanation.sentences[:1]),
+        aligned([*model, *setting(fitted)], left=(0, 1)),
+        (_spread_of_estimates if is_study else _estimates)(fitted) if setup.names else [],
+        _first_groups(fitted) if is_study else [],
+        [f"Summed over {counted(len(fitted.loglik), 'fitted group')}"] * is_study + aligned(statistics(fitted)),
+        wrapped([*explanation.sentences[1:], *setup.table.notes]),
     ]
-    return printable("\n\n".join("\n".join(block) for block in blocks if block))
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)

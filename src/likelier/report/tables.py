@@ -8,14 +8,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from likelier.encoding import for_stdout
-from likelier.errors import ModelError, listing
-from likelier.report.files import PathLike
+from likelier.errors import DataError
+from likelier.inference.options import checked_choice, checked_count
+from likelier.report.files import PathLike, format_of, writable, write_text
 from likelier.report.text import aligned, fixed, number, printable, wrapped
 from likelier.tables.records import json_cell
 from likelier.tables.spelling import as_number, is_missing
@@ -23,7 +23,6 @@ from likelier.tables.spelling import as_number, is_missing
 if TYPE_CHECKING:
     import pandas as pd
 
-SUFFIXES = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".txt": "text"}
 # Their differences matter and their size does not, so they get decimals in place of significant digits.
 _CRITERIA = re.compile(r"(delta_)?(loglik(_kernel)?|aicc?|bic)")
 # These may be the names of parameters, and are taken for statistics only in a comparison.
@@ -179,20 +178,18 @@ _WRITERS: dict[str, Callable[[pd.DataFrame, int], str]] = {
 }
 
 
-def format_of(path: PathLike) -> str:
-    if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
-        raise ModelError(
-            f"The name {path} does not say what kind of table to write. End it in {listing(SUFFIXES, 'or')}."
-        )
-    return SUFFIXES[suffix]
+def exported(table: pd.DataFrame, path: PathLike | None, format: str | None, digits: int) -> str:
+    import pandas as pd
 
-
-def formatted(table: pd.DataFrame, format: str, digits: int = 4) -> str:
-    if format not in _WRITERS:
-        raise ModelError(f"format is {format!r}. Use {listing(map(repr, _WRITERS), 'or')}.")
-    if not isinstance(digits, int) or not 1 <= digits <= 17:
-        raise ModelError(f"digits is {digits!r}. Use a whole number from 1 to 17.")
-    return _WRITERS[format](table, digits)
+    if not isinstance(table, pd.DataFrame | pd.Series):
+        raise DataError(f"export takes a pandas table, such as fit.confint(), not a {type(table).__name__}.")
+    format = format or ("markdown" if path is None else format_of(writable(path), "table"))
+    write = _WRITERS[checked_choice("format", format, [*_WRITERS])]
+    text = write(pd.DataFrame(table), checked_count("digits", digits, 1, 17))
+    if path is not None:
+        # Without the mark, Excel takes UTF-8 for a Windows code page.
+        write_text(path, "\ufeff" * (format == "csv" and not text.isascii()) + text)
+    return text
 
 
 def json_ready(value: Any) -> Any:

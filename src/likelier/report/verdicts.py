@@ -1,19 +1,34 @@
 """A verdict in the user's words: which parameters, why, and the way out."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from likelier.errors import listing, option
+from likelier.arrays import Flags, Ints
+from likelier.density.base import NOTABLE_ERROR
+from likelier.errors import call, listing, option, spelled
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import power
 from likelier.graph.expr import DIV, MUL
 from likelier.graph.walk import in_order
-from likelier.optimize.verdict import BOUNDARY, FAILED, STATUSES, UNBOUNDED, Trouble
+from likelier.language.structure import Variable
+from likelier.optimize.verdict import BOUNDARY, FAILED, OK, STATUSES, UNBOUNDED, Trouble
 
+if TYPE_CHECKING:
+    from likelier.fitting.integrated import Integrated
+
+HELD = (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND, Trouble.EDGE)
 _NEAR_OVERFLOW = 1e100
+# Finding the row that no parameters can give takes a search of its own for each group.
+_MOST_SEARCHED = 200
+_SEE_GROUP = "No parameter values make the model valid. This group's own notes name the row."
+_NO_MAXIMUM = "the likelihood was still rising where the search ended"
 PROFILE_INTERVAL = option("method", "profile", of="confint", words="the profile interval")
-REASONS = {
+_REASONS = {
     Trouble.LOWER_BOUND: "at its lower bound",
     Trouble.UPPER_BOUND: "at its upper bound",
     Trouble.EDGE: "on the edge of the valid region",
@@ -23,21 +38,95 @@ REASONS = {
     Trouble.VANISHING: "shrinks to 0",
     Trouble.SPIKE: "at a spike of the likelihood",
 }
+_HARD_INTEGRANDS = {
+    "edge": "The effects reach past the edge of the valid region, where a group's likelihood drops to 0 at once.",
+    "test": "An effect enters a test, where a group's likelihood jumps. Make the step smooth, with "
+    "logistic((x - k)/width) for x > k.",
+    "cliff": "Some group's likelihood has a cliff or several peaks in its effects. This happens when an sd runs off to "
+    "infinity, as it does if no group's responses vary. Bound the sd, or use fewer effects.",
+}
 
 
 class Explanation(NamedTuple):
-    """The first note explains the status, unless that is `ok`."""
+    """`status` is a study's worst. The first of the `sentences` says what it means."""
 
     status: str
-    flagged: dict[str, str]
-    notes: tuple[str, ...]
+    sentences: tuple[str, ...]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Without the sentence that all is ok."""
+        return self.sentences[self.status == "ok" :]
 
 
-def explain(fitted: Fitted, unit: int) -> Explanation:
-    verdicts, names = fitted.estimates.verdicts, fitted.setup.names
-    status = int(verdicts.status[unit])
-    trouble = dict(zip(names, map(Trouble, verdicts.trouble[:, unit].tolist()), strict=True))
-    values = dict(zip(names, fitted.point[:, unit].tolist(), strict=True))
+def explain(fitted: Fitted) -> Explanation:
+    status, by = int(_status_codes(fitted).max()), bool(fitted.setup.by)
+    sentences = [f"ok: a maximum of the likelihood{' in every group' * by}."] * (status == OK)
+    if not by:
+        sentences += _notes(fitted, status)
+    elif status != OK:
+        sentences.append(_counts_of_groups(fitted))
+    return Explanation(STATUSES[status], tuple(sentences))
+
+
+def flagged(fitted: Fitted) -> dict[str, str]:
+    """The parameters that the verdict of a single fit concerns, each with its reason."""
+    return _reasons(fitted, fitted.estimates.verdicts.trouble[:, 0].tolist())
+
+
+def _reasons(fitted: Fitted, trouble: Sequence[Trouble]) -> dict[str, str]:
+    return {name: _REASONS[kind] for name, kind in zip(fitted.setup.names, trouble, strict=True) if kind in _REASONS}
+
+
+def _status_codes(fitted: Fitted) -> Ints:
+    return np.asarray(fitted.setup.groups.spread(fitted.estimates.verdicts.status, FAILED))
+
+
+def statuses(fitted: Fitted) -> NDArray[Any]:
+    """Each group's verdict. One that has no fit has failed."""
+    return np.array(STATUSES, object)[_status_codes(fitted)]
+
+
+def determined(fitted: Fitted) -> Flags:
+    """(parameters, units): whether the data give an estimate."""
+    verdicts = fitted.estimates.verdicts
+    return (verdicts.status < UNBOUNDED) & (verdicts.trouble < Trouble.FLAT)
+
+
+def remarks(fitted: Fitted) -> NDArray[Any]:
+    """For each group, a line on what its verdict concerns, or on why it has no fit. Empty if it is ok."""
+    setup, verdicts = fitted.setup, fitted.estimates.verdicts
+    by_unit = np.full(len(verdicts.status), "", object)
+    troubled = np.flatnonzero(verdicts.status != OK)
+    # Many groups share few patterns, so each pattern is worded once.
+    patterns, which = np.unique(verdicts.trouble[:, troubled].T, axis=0, return_inverse=True)
+    worded = ["; ".join(map(" ".join, _reasons(fitted, row).items())) for row in patterns.tolist()]
+    by_unit[troubled] = np.array(worded, object)[which.ravel()]
+    by_unit[verdicts.status == FAILED] = _NO_MAXIMUM
+    by_group = np.asarray(setup.groups.spread(by_unit, ""))
+    unexplained = set(setup.invalid[_MOST_SEARCHED:])
+    for group, cause in setup.groups.causes.items():
+        by_group[group] = _SEE_GROUP if group in unexplained else spelled(cause()).replace("\n", " ")
+    return by_group
+
+
+def _counts_of_groups(fitted: Fitted) -> str:
+    """The count of each verdict, with the first group that has no fit."""
+    groups, counts = fitted.setup.groups, np.bincount(_status_codes(fitted))
+    each = listing(f"{count:,} {status}" for status, count in zip(STATUSES, counts, strict=False) if count)
+    note = f"Verdicts of the {len(groups):,} groups: {each}. "
+    note += "In " + call(".table") + ", status and note say which, and why."
+    if causes := groups.causes:
+        which, such_as = ("One group", ":") if len(causes) == 1 else (f"{len(causes):,} groups", ", such as")
+        note += f" {which} could not be fitted{such_as} {groups.describe(min(causes))}. " + causes[min(causes)]()
+    return note
+
+
+def _notes(fitted: Fitted, status: int) -> list[str]:
+    """Of a single fit. The first explains the status, unless that is ok."""
+    names = fitted.setup.names
+    trouble = dict(zip(names, map(Trouble, fitted.estimates.verdicts.trouble[:, 0].tolist()), strict=True))
+    values = dict(zip(names, fitted.point[:, 0].tolist(), strict=True))
 
     def having(*kinds: Trouble) -> list[str]:
         return [name for name in names if trouble[name] in kinds]
@@ -45,13 +134,18 @@ def explain(fitted: Fitted, unit: int) -> Explanation:
     notes: list[str] = []
     if status == FAILED:
         notes.append(
-            "failed: the likelihood was still rising where the search ended, so this is not known to be a maximum. "
+            f"failed: {_NO_MAXIMUM}, so this is not known to be a maximum. "
             "Give a start or bounds, centre or rescale the predictors, or try " + option("search", "anneal") + "."
         )
     if status == UNBOUNDED:
-        notes.append(_unbounded(fitted, unit, having(Trouble.SPIKE)))
+        notes.append(
+            "unbounded: the likelihood grows without limit as the density collapses onto the data at "
+            f"{listing(having(Trouble.SPIKE))}, so it has no maximum. Either the model fits some rows exactly, or a "
+            "shift has reached a response. Bound the scale or shape away from 0, keep the shift below the data, or "
+            "fit the curve by least squares."
+        )
     if runaway := having(Trouble.RISING, Trouble.FALLING, Trouble.VANISHING):
-        motions = listing(f"{name} {REASONS[trouble[name]]}" for name in runaway)
+        motions = listing(f"{name} {_REASONS[trouble[name]]}" for name in runaway)
         reached = (
             "The numbers outgrew floating point, so the log-likelihood may fall slightly short of that limit."
             if max(abs(values[name]) for name in runaway) > _NEAR_OVERFLOW
@@ -62,74 +156,56 @@ def explain(fitted: Fitted, unit: int) -> Explanation:
             f"Bound or fix {listing(runaway, 'or')}, or use a simpler model."
         )
     if flat := having(Trouble.FLAT):
-        notes.append(_unidentified(fitted, unit, flat, values))
-    if status < UNBOUNDED:
-        notes += _boundary(
-            fitted, unit, having(Trouble.LOWER_BOUND, Trouble.UPPER_BOUND, Trouble.EDGE), trouble, values
-        )
+        notes.append(_unidentified(fitted, flat))
+    if status < UNBOUNDED and (held := having(*HELD)):
+        notes.append(_boundary(fitted, held, trouble, values))
     if kinked := having(Trouble.KINK):
         notes.append(
             f"The likelihood is no parabola in {listing(kinked)}: the maximum lies on a kink, a step or a flat top. "
             "Curvature gives no standard error there, so use " + PROFILE_INTERVAL + "."
         )
-    if not fitted.setup.is_text and status >= BOUNDARY and fitted.loglik[unit] > 0:
+    if not fitted.density.has_formula and status >= BOUNDARY and fitted.loglik[0] > 0:
         notes.append("Check that the function returns the log-likelihood, and not its negative as for a minimiser.")
-    if fitted.is_exact[unit]:
+    if fitted.is_exact[0]:
         notes.append("The curve passes through every point, so the log-likelihood is infinite and AIC means nothing.")
-    if fitted.estimates.has_spike[unit] and status <= BOUNDARY:
+    if fitted.estimates.has_spike[0] and status <= BOUNDARY:
         notes.append(
             "The likelihood also grows without limit where the density collapses onto single rows. "
             "This fit is the best regular maximum."
         )
-    if fitted.is_least_squares and fitted.nobs[unit] <= fitted.rank[unit]:
+    if fitted.is_least_squares and fitted.nobs[0] <= fitted.rank[0]:
         notes.append("There are no more rows than parameters, so there are no standard errors.")
     if fitted.integrated:
-        from likelier.report.effects import effects_notes, failure
-
-        if cause := failure(fitted.integrated, unit, status):
-            notes = [cause]
-        notes += effects_notes(fitted.integrated, unit, status)
-    flagged = {name: REASONS[kind] for name, kind in trouble.items() if kind in REASONS}
-    return Explanation(STATUSES[status], flagged, tuple(notes))
+        return _with_integration(fitted.integrated, status, notes)
+    return notes
 
 
-def _unbounded(fitted: Fitted, unit: int, spiking: list[str]) -> str:
-    return (
-        f"unbounded: the likelihood grows without limit as the density collapses onto the data at {listing(spiking)}, "
-        "so it has no maximum. Either the model fits some rows exactly, or a shift has reached a response. "
-        "Bound the scale or shape away from 0, keep the shift below the data, or fit the curve by least squares."
-    )
+def _setting(variable: Variable, value: float) -> str:
+    keys = ", ".join(f'"{key}"' for key in variable.levels)
+    return f"{variable.name}[{keys}] = {value:.4g}" if keys else f'"{variable.name} = {value:.4g}"'
 
 
-def _setting(name: str, value: float) -> str:
-    base, _, level = name.partition("[")
-    keys = ", ".join(f'"{key}"' for key in level[:-1].split(","))
-    return f"{base}[{keys}] = {value:.4g}" if level else f'"{name} = {value:.4g}"'
-
-
-def _references(fitted: Fitted, flat: list[str], values: dict[str, float], count: int) -> list[str]:
+def _references(fitted: Fitted, flat: list[int], count: int) -> list[str]:
     """The first level of each later term, at 0; or at 1 where the terms multiply. Within bounds that may cost fit."""
-    density, names = fitted.density, fitted.setup.names
-    loose = {density.symbols[names.index(name)] for name in flat}
-    neutral = 0.0
-    for node in in_order(density.likelihood.roots) if fitted.setup.is_text else ():
-        if not loose.isdisjoint(node.args):
-            neutral = 1.0 if node.op in (MUL, DIV, power) and loose.issuperset(node.args) else neutral
-            loose.add(node)
-    firsts = {name.partition("[")[0]: name for name in reversed(flat)}
-    chosen = sorted(firsts.values(), key=lambda name: "[" not in name)[: min(count, max(len(firsts) - 1, 1))]
-    is_free = (
-        fitted.setup.is_text
-        and np.isinf([fitted.density.lower, fitted.density.upper])[:, [*map(names.index, flat)]].all()
-    )
-    return [_setting(name, neutral if is_free else values[name]) for name in reversed(chosen)]
+    density, variables, values = fitted.density, fitted.setup.variables, fitted.point[:, 0]
+    if density.has_formula and np.isinf([density.lower[flat], density.upper[flat]]).all():
+        loose, values = {density.symbols[i] for i in flat}, np.zeros(len(values))
+        for node in in_order(density.likelihood.roots):
+            if not loose.isdisjoint(node.args):
+                if node.op in (MUL, DIV, power) and loose.issuperset(node.args):
+                    values = np.ones(len(values))
+                loose.add(node)
+    firsts = {variables[i].name: i for i in reversed(flat)}
+    chosen = sorted(firsts.values(), key=lambda i: not variables[i].levels)[: min(count, max(len(firsts) - 1, 1))]
+    return [_setting(variables[i], values[i]) for i in reversed(chosen)]
 
 
-def _unidentified(fitted: Fitted, unit: int, flat: list[str], values: dict[str, float]) -> str:
-    last, redundant = flat[-1], int(fitted.density.size - fitted.rank[unit])
-    example = _setting(last, values[last])
+def _unidentified(fitted: Fitted, flat: list[str]) -> str:
+    last, redundant = flat[-1], int(fitted.density.size - fitted.rank[0])
+    positions = np.flatnonzero(fitted.estimates.verdicts.trouble[:, 0] == Trouble.FLAT).tolist()
+    example = _setting(fitted.setup.variables[positions[-1]], fitted.point[positions[-1], 0])
     if len(flat) > 1 and redundant:
-        settings = _references(fitted, flat, values, redundant)
+        settings = _references(fitted, positions, redundant)
         return (
             f"unidentified: the data fix only a combination of {listing(flat)}, so k leaves out {redundant}. "
             f"Set {'one' if redundant == 1 else redundant} of them as a reference, "
@@ -140,7 +216,7 @@ def _unidentified(fitted: Fitted, unit: int, flat: list[str], values: dict[str, 
             f"unidentified: the data fix only a combination of {listing(flat)}. "
             f"Set one or more of them, for example {example}."
         )
-    if fitted.density.space.rough[fitted.setup.names.index(last)] and not redundant:
+    if fitted.density.space.rough[positions[-1]] and not redundant:
         return (
             f"unidentified: every value of {last} between the neighbouring data points fits equally well. "
             "Its profile interval gives the range."
@@ -148,15 +224,11 @@ def _unidentified(fitted: Fitted, unit: int, flat: list[str], values: dict[str, 
     return f"unidentified: the likelihood does not change with {last} here. Remove it or set it, for example {example}."
 
 
-def _boundary(
-    fitted: Fitted, unit: int, held: list[str], trouble: dict[str, Trouble], values: dict[str, float]
-) -> list[str]:
-    if not held:
-        return []
-    edges = list(fitted.density.edges_met(unit, fitted.point[:, unit]))
+def _boundary(fitted: Fitted, held: list[str], trouble: dict[str, Trouble], values: dict[str, float]) -> str:
+    edges = list(fitted.density.edges_met(0, fitted.point[:, 0]))
     explained = {name for _, involved in edges for name in involved}
     places = [
-        f"{name} is {REASONS[trouble[name]]}" + (f", {values[name]:.6g}" if trouble[name] != Trouble.EDGE else "")
+        f"{name} is {_REASONS[trouble[name]]}" + (f", {values[name]:.6g}" if trouble[name] != Trouble.EDGE else "")
         for name in held
         if name not in explained or trouble[name] != Trouble.EDGE
     ]
@@ -164,9 +236,34 @@ def _boundary(
         on_edge = [name for name in held if name in explained and trouble[name] == Trouble.EDGE]
         subject = f"{listing(on_edge)} {'is' if len(on_edge) == 1 else 'are'} " if on_edge else "that is "
         places.append(f"{subject}on the edge of the valid region, where {listing(rules)}")
-    others = np.isfinite(fitted.covariance[unit].diagonal()).any()
+    others = np.isfinite(fitted.covariance[0].diagonal()).any()
     conditional = " The other errors are conditional on this." if others else ""
-    return [
+    return (
         f"boundary: {'; '.join(places)}. The fit is the maximum, but a standard error would mislead for "
         f"{listing(held)}: use " + PROFILE_INTERVAL + f".{conditional}"
-    ]
+    )
+
+
+def _with_integration(integrated: Integrated, status: int, notes: list[str]) -> list[str]:
+    """With what must be said of the random effects. If their integration made the fit fail, that is all there is."""
+    from likelier.model.population import NEGLIGIBLE_SHARE
+
+    error, outside = integrated.error[0], integrated.outside[0]
+    if status == FAILED and not error <= integrated.harmless_error:
+        cause = "edge" if outside > NEGLIGIBLE_SHARE else "test" if integrated.meets_tests else "cliff"
+        notes = [
+            "failed: the random effects could not be integrated out closely enough to establish a maximum (the error "
+            f"in the log-likelihood is about {error:.1g}). {_HARD_INTEGRANDS[cause]}"
+        ]
+    if outside > NEGLIGIBLE_SHARE:
+        notes.append(
+            f"About {100 * outside:.2g}% of the effects' distribution lies outside the valid region. Such effects "
+            "count as having no likelihood, and the rest is not scaled up to make good the loss. Put the effect on a "
+            "scale where every value is valid, such as logistic(u) for a probability or exp(u) for a rate."
+        )
+    if error > NOTABLE_ERROR and status != FAILED:
+        notes.append(
+            f"The log-likelihood has an error of about {error:.1g} from integrating out the effects, so smaller "
+            "differences between models mean nothing."
+        )
+    return notes

@@ -1,14 +1,12 @@
 """`likelier fit`"""
 
-import warnings
 from typing import TYPE_CHECKING, Annotated, Any
 
-import likelier as lk
 from likelier.cli.flags import Flag
 from likelier.cli.inputs import Models, Named, Reading, headers, numbers_by_name
 from likelier.cli.results import Asking, Writing
 from likelier.cli.running import Running
-from likelier.errors import FitWarning, LikelierError, ModelError, listing, spelled
+from likelier.errors import LikelierError, ModelError, listing
 
 if TYPE_CHECKING:
     from likelier.tables import Table
@@ -37,7 +35,8 @@ def command(
     likelier fit recall.csv -m "correct ~ binomial(n, w1 * t^-w2)"
     likelier fit data/*.csv -m 'retention.*' --by file --report out.html
     """
-    from likelier.cli.output import analysed, show
+    from likelier.cli.output import show
+    from likelier.report.analysis import Analysis
 
     starts = numbers_by_name(start, "--start")
     writing.check()
@@ -49,7 +48,7 @@ def command(
     options = {"method": method, "by": keys or None, "weights": weights, "search": _SEARCHES[search]}
     with running.executor() as executor:
         fits, skipped = _fit_each(named, table, starts, options | {"seed": running.seed, "executor": executor})
-        analysis = analysed(fits, requests, writing, executor, notes=skipped)
+        analysis = Analysis(fits, requests.for_report(fits) if writing.report else requests, executor, skipped).run()
     show(analysis, writing)
 
 
@@ -57,8 +56,10 @@ def _fit_each(
     named: list[Named], table: "Table", starts: dict[str, float], options: dict[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """The fits, and a note on each model of a pattern that the data do not suit."""
+    from likelier.api.fitting import fit_quietly
     from likelier.language.binding import bind
     from likelier.parallel import run_blocks
+    from likelier.report.text import first_line
 
     unused = set(starts)
 
@@ -70,20 +71,17 @@ def _fit_each(
                 own = [structure.variables[symbol] for symbol in structure.parameters]
                 start = {name: x for name, x in starts.items() if any(name in (one.name, one.label) for one in own)}
             unused.difference_update(start)
-            return lk.fit(model.text, table, start=start or None, **options)
+            return fit_quietly(model.text, table, start=start or None, **options)._fitted
         except LikelierError as error:
             if model.from_pattern:
                 return error
             raise type(error)(f"{model.name}: " * (len(named) > 1) + str(error)) from None
 
-    with warnings.catch_warnings():
-        # The verdict heads the output.
-        warnings.simplefilter("ignore", FitWarning)
-        results = dict(zip((one.name for one in named), run_blocks(fit_one, named, "Fitting models"), strict=True))
+    results = dict(zip((one.name for one in named), run_blocks(fit_one, named, "Fitting models"), strict=True))
     errors = {name: result for name, result in results.items() if isinstance(result, LikelierError)}
     if len(errors) == len(results):
         raise next(iter(errors.values()))
     if unused:
         raise ModelError(f"--start names {listing(sorted(unused))}, which none of the models has as a parameter.")
-    skipped = [f"{name} could not be fitted. " + spelled(str(x)).partition("\n")[0] for name, x in errors.items()]
+    skipped = [f"{name} could not be fitted. " + first_line(x) for name, x in errors.items()]
     return {name: result for name, result in results.items() if name not in errors}, skipped

@@ -14,15 +14,16 @@ def command(
     running: Running,
 ) -> None:
     """Show saved fits again, and go on from them without refitting."""
-    from likelier.api.saving import read_saved
-    from likelier.cli.output import analysed, show
+    from likelier.cli.output import show
+    from likelier.fitting.own_levels import with_own_levels
+    from likelier.report.analysis import Analysis
+    from likelier.report.saved import read_saved
 
     fits, ranking = read_saved(file)
-    writing.check(*(fit._fitted.setup.table for fit in fits.values()))
+    writing.check(*(fitted.setup.table for fitted in fits.values()))
     if writing.report:
-        from likelier.api.reporting import without_other_groups
-
-        fits = without_other_groups(fits)
+        fits = {name: with_own_levels(fitted) for name, fitted in fits.items()}
+    requests = asking.requests(len(fits), running.seed)
     with running.executor() as executor:
-        analysis = analysed(fits, asking.requests(len(fits), running.seed), writing, executor, ranking=ranking)
+        analysis = Analysis(fits, requests.for_report(fits) if writing.report else requests, executor).run(ranking)
     show(analysis, writing)

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from likelier.errors import ModelError
-from likelier.report.files import PathLike, figure_format, writing
+from likelier.report.files import PathLike, format_of, writing
 from likelier.report.plots.view import View, few_conditions, varying
 from likelier.report.text import printable
 
@@ -97,6 +97,13 @@ class Canvas:
                 ax.set_title("\n".join(textwrap.wrap(plain(title), int(13 * width))), fontsize=9)
         return self.axes
 
+    def each_model(
+        self, panels: Sequence[Panel], size: tuple[float, float] | None = None
+    ) -> list[tuple[Axes, int, View]]:
+        """Lays out the panels, and gives every model of each with its place there. The first one draws the data."""
+        axes = self.panels([panel.title for panel in panels], size=size)
+        return [(ax, *model) for ax, panel in zip(axes, panels, strict=True) for model in enumerate(panel.views)]
+
     def _new_figure(self, size: tuple[float, float]) -> Figure:
         if not self.managed:
             return Figure(size, layout="constrained")
@@ -177,6 +184,6 @@ def rendered(figure: Figure, format: str) -> bytes:
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
-    content = rendered(figure, figure_format(path))
+    content = rendered(figure, format_of(path, "figure"))
     with writing(path) as stream:
         stream.write(content)

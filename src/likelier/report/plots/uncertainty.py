@@ -1,100 +1,167 @@
-"""How well the data fix the parameters: the likelihood's shape, bootstrap replicates, and estimates over groups."""
+"""Checks of a fit, and how well the data fix its parameters: the likelihood's shape, replicates, groups' estimates."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy import special
 
 from likelier.arrays import Floats
+from likelier.errors import ModelError, listing
+from likelier.fitting.fitted import Fitted
+from likelier.inference.curves import over_grid
+from likelier.inference.options import positions_of
+from likelier.report.frames import residuals_table, standard_errors
+from likelier.report.inference import REPLICATES, Names, Resampled, confint, resampled
 from likelier.report.plots.canvas import COLOURS, GREY, INK, Canvas, plain
+from likelier.report.plots.curves import Rows, amounts, bin_codes, pooled
+from likelier.report.plots.view import View
+from likelier.report.verdicts import determined
 
+Models = Mapping[str, Fitted]
+_MOST_PANELS = 36
+_MOST_POINTS = 4000
+_FAINT: dict[str, Any] = {"markersize": 2, "alpha": 0.3, "markeredgewidth": 0, "rasterized": True}
+_JOINED: dict[str, Any] = {"linestyle": "-", "linewidth": 1}
 # A fall in log-likelihood of -log(1 - level) bounds a joint region of two parameters.
 _JOINT_LEVELS = (0.99, 0.95, 0.8, 0.5)
 
 
-class Slice(NamedTuple):
-    """The log-likelihood along one parameter, with its estimate and the ends of its interval."""
+def _only(fits: Models, of_groups: bool = False) -> Fitted:
+    if len(fits) > 1:
+        raise ModelError(f"This plot shows one model, and there are {len(fits)}: {listing(fits)}. Draw it for each.")
+    (fitted,) = fits.values()
+    if fitted.setup.by and not of_groups:
+        raise ModelError("This plot shows one group's fit. Choose one, by fits[key] or with a filter in place of by.")
+    if of_groups and not fitted.setup.by:
+        raise ModelError('The plot "estimates" shows the groups of a fit with by. For one fit, try "profile".')
+    return fitted
 
-    values: Floats
-    loglik: Floats
-    estimate: float
-    ends: Floats
+
+def _chosen(fitted: Fitted, parameters: Names) -> dict[str, int]:
+    """The position of each, by name."""
+    chosen = positions_of(fitted.setup.variables, parameters)
+    if not 0 < len(chosen) <= _MOST_PANELS:
+        raise ModelError(
+            f"This plot shows 1 to {_MOST_PANELS} parameters, not {len(chosen):,}. Choose with parameters."
+        )
+    return {fitted.setup.names[position]: position for position in chosen}
 
 
-def likelihood(canvas: Canvas, name: str, along: Slice, best: float) -> None:
+def _panels(canvas: Canvas, chosen: Mapping[str, int], label: str) -> Iterator[tuple[Axes, str, int]]:
+    """One for each parameter, which runs along its horizontal axis."""
+    for ax, (name, position) in zip(canvas.panels([""] * len(chosen), share=False), chosen.items(), strict=True):
+        ax.set_xlabel(plain(name))
+        ax.xaxis.set_major_locator(MaxNLocator(4))
+        yield ax, name, position
+    canvas.label("", label)
+
+
+def _along(fitted: Fitted, position: int, values: Any) -> tuple[Floats, Floats]:
+    """Values of a parameter in order, and its profile log-likelihood at them."""
+    name = [fitted.setup.names[position]]
+    points, loglik = over_grid(fitted, name, [values], True)
+    x, error = points[position], np.nan_to_num(standard_errors(fitted)[position], posinf=0)
+    # Even steps across a wide range could pass over a narrow peak.
+    near = fitted.point[position] + error * np.linspace(-3, 3, 25)
+    if len(near := np.unique(near[(near >= x.min()) & (near <= x.max())])):
+        x, loglik = np.append(x, near), np.append(loglik, over_grid(fitted, name, [near], True)[1])
+    return np.sort(x), loglik[np.argsort(x)]
+
+
+def likelihood(canvas: Canvas, fits: Models, *, parameter: str | None = None, values: Any = 201) -> None:
+    fitted = _only(fits)
+    name, position = next(iter(_chosen(fitted, parameter or fitted.setup.names[:1]).items()))
+    (x, loglik), (best,) = _along(fitted, position, values), fitted.loglik
     # The likelihood of many rows is too small to hold in a number.
     shift = 0.0 if best > -12 else best
     (ax,) = canvas.panels([""])
-    ax.plot(along.values, np.exp(along.loglik - shift), color=COLOURS[0], linewidth=1.5)
-    ax.vlines(along.estimate, 0, np.exp(best - shift), color=INK, linestyle=":", linewidth=1)
+    ax.plot(x, np.exp(loglik - shift), color=COLOURS[0], linewidth=1.5)
+    ax.vlines(fitted.point[position], 0, np.exp(best - shift), color=INK, linestyle=":", linewidth=1)
     ax.set_ylim(bottom=0)
     canvas.label(name, "likelihood" if shift == 0 else "likelihood, as a share of its maximum")
     canvas.say(f"The likelihood of {name}, with any other parameters refitted. The dotted line marks the estimate.")
 
 
-def profiles(canvas: Canvas, slices: Mapping[str, Slice], best: float, level: float) -> None:
-    axes = canvas.panels([""] * len(slices), share=False)
-    for ax, (name, along) in zip(axes, slices.items(), strict=True):
-        fall = np.where(np.isfinite(along.loglik), along.loglik - best, np.nan)
-        ax.plot(along.values, fall, color=COLOURS[0], linewidth=1.5)
-        ax.plot(along.estimate, 0, "o", color=INK, markersize=4, clip_on=False)
-        limits = ax.get_xlim()
-        if not np.isnan(along.ends).any():
-            ax.axvspan(*np.clip(along.ends, *limits), color=COLOURS[0], alpha=0.12, linewidth=0)
-        ax.set(xlabel=plain(name), xlim=limits, ylim=(-6, max(0.4, np.nanmax(fall, initial=0) + 0.4)))
-        ax.xaxis.set_major_locator(MaxNLocator(4))
-    canvas.label("", "log-likelihood − maximum")
+def profile(canvas: Canvas, fits: Models, *, parameters: Names = None, level: float = 0.95) -> None:
+    chosen = _chosen(fitted := _only(fits), parameters)
+    intervals = confint(fitted, level, parameters=[*chosen])
+    for ax, name, position in _panels(canvas, chosen, "log-likelihood − maximum"):
+        x, loglik = _along(fitted, position, 61)
+        fall = np.where(np.isfinite(loglik), loglik - fitted.loglik, np.nan)
+        ax.plot(x, fall, color=COLOURS[0], linewidth=1.5)
+        ax.plot(fitted.point[position], 0, "o", color=INK, markersize=4, clip_on=False)
+        limits, ends = ax.get_xlim(), [intervals.lower[name], intervals.upper[name]]
+        if not np.isnan(ends).any():
+            ax.axvspan(*np.clip(ends, *limits), color=COLOURS[0], alpha=0.12, linewidth=0)
+        ax.set(xlim=limits, ylim=(-6, max(0.4, np.nanmax(fall, initial=0) + 0.4)))
     canvas.say(
         f"Profile log-likelihoods, with the other parameters refitted. Shading is the {100 * level:g}% interval."
     )
 
 
-def surface(canvas: Canvas, axes: Mapping[str, Floats], fall: Floats, estimate: Floats) -> None:
-    """`fall` is the log-likelihood less its maximum, indexed by the first parameter and then the second."""
-    (ax,) = canvas.panels([""], size=(5.2, 3.9))
-    x, y = axes.values()
-    heights = np.ma.masked_invalid(fall.T)
+def surface(canvas: Canvas, fits: Models, *, parameters: Names = None, values: Any = None) -> None:
+    fitted = _only(fits)
+    if len(chosen := _chosen(fitted, parameters or fitted.setup.names[:2])) != 2:
+        raise ModelError(f"A surface needs two parameters, not {listing(chosen)}.")
+    is_quick = fitted.density.size == 2 and fitted.density.cost < 1e5
+    points, loglik = over_grid(fitted, [*chosen], (151 if is_quick else 31) if values is None else values, True)
+    (x, columns), (y, rows) = (np.unique(points[position], return_inverse=True) for position in chosen.values())
+    if min(len(x), len(y)) < 2:
+        raise ModelError("A surface needs at least two values of each parameter.")
+    fall = np.full((len(y), len(x)), np.nan)
+    fall[rows, columns] = np.minimum(loglik - fitted.loglik, 0)
+    heights, (ax,) = np.ma.masked_invalid(fall), canvas.panels([""], size=(5.2, 3.9))
     filled = ax.contourf(x, y, heights, np.linspace(-10, 0, 21), cmap="viridis", extend="min")
     bar = canvas.figure.colorbar(filled, ax=ax, label="log-likelihood − maximum", ticks=range(-10, 1, 2))
     bar.ax.tick_params(labelsize=9)
     falls = np.log1p(-np.array(_JOINT_LEVELS))
     lines = ax.contour(x, y, heights, falls, colors="black", linewidths=0.6, linestyles="solid")
     ax.clabel(lines, fmt={fall: f"{share:.0%}" for fall, share in zip(falls, _JOINT_LEVELS, strict=True)}, fontsize=7)
-    ax.plot(*estimate, "+", color="black", markersize=8, clip_on=False)
-    canvas.label(*axes)
+    ax.plot(*fitted.point[[*chosen.values()]], "+", color="black", markersize=8, clip_on=False)
+    canvas.label(*chosen)
     canvas.say("The log-likelihood, with joint confidence regions from χ². White is outside the valid region.")
 
 
-def replicates(canvas: Canvas, samples: Mapping[str, Floats], marks: Floats, level: float) -> None:
-    """`marks` has a row for each parameter: its estimate and the ends of its interval."""
-    axes = canvas.panels([""] * len(samples), share=False)
-    for ax, (name, values), (estimate, *ends) in zip(axes, samples.items(), marks, strict=True):
+def bootstrap(
+    canvas: Canvas,
+    fits: Models,
+    *,
+    replicates: int | Resampled = REPLICATES,
+    parameters: Names = None,
+    level: float = 0.95,
+) -> None:
+    fitted = _only(fits)
+    found = replicates if isinstance(replicates, Resampled) else resampled(fitted, replicates)
+    chosen = _chosen(_only({"": found.replicates.plan.fitted}), parameters)
+    intervals = found.confint(level, parameters=[*chosen])
+    for ax, name, position in _panels(canvas, chosen, "replicates"):
+        values = found.replicates.points[position, 0]
         finite = values[np.isfinite(values)]
         low, high = np.quantile(finite, [0.005, 0.995]) if len(finite) else (0.0, 0.0)
         margin = max(0.15 * (high - low), 1e-6 * abs(high), 1e-12)
         counts, edges = np.histogram(finite, 40, (low - margin, high + margin))
         ax.stairs(counts, edges, fill=True, color=GREY)
-        ax.axvline(estimate, color=COLOURS[0], linewidth=1.5)
-        for end in filter(np.isfinite, ends):
+        ax.axvline(intervals.estimate[name], color=COLOURS[0], linewidth=1.5)
+        for end in filter(np.isfinite, (intervals.lower[name], intervals.upper[name])):
             ax.axvline(end, color=COLOURS[0], linewidth=1, linestyle="--")
         if unseen := len(values) - counts.sum():
             ax.set_title(f"{unseen:,} of {len(values):,} off the axis", fontsize=7, loc="right")
-        ax.set_xlabel(plain(name))
-        ax.xaxis.set_major_locator(MaxNLocator(4))
-    canvas.label("", "replicates")
     canvas.say(
         f"Bootstrap replicates, with the estimate (solid) and the {100 * level:g}% percentile interval (dashed)."
     )
 
 
-def estimates(canvas: Canvas, by_parameter: Mapping[str, Floats], groups: int) -> None:
-    """Each parameter has rows of estimates and of standard errors, a column for each group that determines it."""
-    axes = canvas.panels([""] * len(by_parameter), share=False)
-    for ax, (name, found) in zip(axes, by_parameter.items(), strict=True):
-        values, errors = found[:, np.argsort(found[0])]
+def estimates(canvas: Canvas, fits: Models, *, parameters: Names = None) -> None:
+    fitted = _only(fits, of_groups=True)
+    groups, known, found = len(fitted.setup.groups), determined(fitted), [fitted.point, standard_errors(fitted)]
+    for ax, _, position in _panels(canvas, _chosen(fitted, parameters), "groups, in order of their estimates"):
+        values, errors = (x[position, known[position]] for x in found)
+        values, errors = np.sort(values), errors[np.argsort(values)]
         ranks, is_many = np.arange(1, len(values) + 1), len(values) > 200
         ax.plot(values, ranks, "o", color=INK, markersize=1 if is_many else 3, rasterized=is_many)
         limits = ax.get_xlim()
@@ -105,8 +172,41 @@ def estimates(canvas: Canvas, by_parameter: Mapping[str, Floats], groups: int) -
             ax.set_xlim(*np.clip(ax.get_xlim(), limits[0] - room, limits[1] + room))
         if len(values) < groups:
             ax.set_title(f"{groups - len(values):,} without an estimate", fontsize=7, loc="right")
-        ax.set_xlabel(plain(name))
-        ax.xaxis.set_major_locator(MaxNLocator(4))
         ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    canvas.label("", "groups, in order of their estimates")
     canvas.say("Each group's estimate" + (", with one standard error on either side." if groups <= 200 else "."))
+
+
+def residuals(canvas: Canvas, fits: Models, *, x: str | None = None, residual: str = "quantile", seed: int = 0) -> None:
+    views = [View(name, fitted) for name, fitted in fits.items()]
+    x = views[0].table.find(x) if x else next(iter(amounts(views)), None)
+    found = {name: residuals_table(fitted, residual, seed).to_numpy(float) for name, fitted in fits.items()}
+    along, normal = canvas.panels(["", ""], share=False, size=(3.3, 2.8))
+    canvas.say(
+        f"{residual.capitalize()} residuals, which should scatter evenly about 0 (left) and follow the line (right)."
+    )
+    for name, values in found.items():
+        places = fits[name].setup.table.column(x).numbers() if x else np.arange(1.0, len(values) + 1)
+        pairs = np.array([np.repeat(places, values.shape[1]), values.ravel()])
+        _draw_residuals(canvas, name, *pairs[:, np.isfinite(pairs).all(axis=0)])
+    along.axhline(0, color=GREY, linewidth=1, zorder=0)
+    normal.axline((0, 0), slope=1, color=GREY, linewidth=1, zorder=0)
+    along.set(xlabel=plain(x or "row"), ylabel=f"{residual} residual")
+    normal.set_xlabel("normal quantile")
+    if weights := views[0].fitted.setup.weights:
+        canvas.footnote = plain(f"Each row counts once, whatever its {weights}.")
+
+
+def _draw_residuals(canvas: Canvas, name: str, x: Floats, values: Floats) -> None:
+    (along, normal), look, is_many = canvas.axes, canvas.data_look(name), len(values) > 100
+    dots = look | _FAINT if is_many else look
+    some = np.linspace(0, len(values) - 1, min(len(values), _MOST_POINTS)).astype(np.int64)
+    along.plot(x[some], values[some], **dots)
+    if is_many:
+        rows = Rows(x, values, values, np.ones(len(x)))
+        means = pooled(rows, bin_codes(rows, False, 12)[0], False)
+        along.errorbar(means.x, means.observed, means.errors, **look | _JOINED)
+        canvas.say("The joined points are means of bins, with 95% intervals.")
+    if len(some) < len(values):
+        canvas.say(f"The dots are {len(some):,} of the {len(values):,} rows.")
+    expected = special.ndtri((some + 0.625) / (len(values) + 0.25))
+    normal.plot(expected, np.sort(values)[some], **dots)[0].set_alpha(1)

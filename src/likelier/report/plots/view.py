@@ -1,8 +1,8 @@
-"""One fitted model on the rows of one unit, as the numbers that figures need."""
+"""One fitted model on its rows, as the numbers that figures need."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,13 +14,17 @@ from likelier.errors import ModelError, listing
 from likelier.families.censored import Censored
 from likelier.families.curve import Curve
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.prediction import with_estimated_effects
+from likelier.fitting.prediction import placed_on, with_estimated_effects
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, where
 from likelier.graph.walk import substitute, symbols
+from likelier.inference.bands import bands
 from likelier.language.structure import Observation, Structure
+from likelier.model.groups import groups_of
+from likelier.model.hierarchy import hierarchy_of
 from likelier.model.likelihood import STARTS_SEQUENCE
 from likelier.model.population import without_groups
 from likelier.model.prediction import Design, _cell_label, design_of
+from likelier.optimize.verdict import BOUNDARY
 from likelier.tables import Table
 
 
@@ -36,18 +40,16 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`band` gives, for the rows of a table and a level, the two ends of the prediction's confidence band.
+    """`members` keeps to some rows of the fit's table: those of one group of its random effects.
 
-    `members` keeps to some rows of the fit's table: those of one group of its random effects.
+    `point` has values of the parameters to use in place of the estimates.
     """
 
     name: str
     fitted: Fitted
-    unit: int = 0
     response: str | None = None
-    changed: Mapping[str, float] | None = None
     members: Ints | None = None
-    band: Callable[[Table, str], Floats | None] | None = None
+    point: Floats | None = None
 
     @property
     def structure(self) -> Structure:
@@ -57,7 +59,7 @@ class View:
     def rows(self) -> Ints:
         """Positions in the fit's table."""
         sample = self.fitted.density.sample
-        rows = np.sort(sample.table_rows(np.arange(*sample.bounds[self.unit : self.unit + 2])))
+        rows = np.sort(sample.table_rows(np.arange(*sample.bounds[:2])))
         return rows if self.members is None else np.intersect1d(rows, self.members)
 
     @cached_property
@@ -73,7 +75,7 @@ class View:
         if not self.structure.effects:
             return design_of(self.structure, table)
         if has_own_effects:
-            return with_estimated_effects(self.fitted, design_of(self.structure, table), np.array([self.unit]))
+            return with_estimated_effects(self.fitted, design_of(self.structure, table), np.zeros(len(table), np.int64))
         return without_groups(self.structure, table, np.zeros(len(table), np.int64), "population")
 
     def values(self, *roots: Expr, table: Table | None = None) -> Floats:
@@ -81,16 +83,24 @@ class View:
 
         Random effects are at their estimates too, but on a new `table` for no one group they are averaged out.
         """
-        named = dict(zip(self.fitted.setup.names, self.fitted.point[:, self.unit], strict=True))
-        named.update(self.changed or {})
-        parameters = {leaf: np.array([named.get(leaf.name, np.nan)]) for leaf in self.structure.parameters}
+        point = self.fitted.point if self.point is None else self.point
+        # Least squares leaves out the parameters of the spread.
+        parameters = dict.fromkeys(self.structure.parameters, np.full(1, np.nan))
+        parameters |= self.fitted.density.parameter_values(point)
         design = self._design if table is None else self._design_on(table, self.members is not None)
         if self.structure.effects and table is not None and self.members is None:
-            from likelier.model.hierarchy import hierarchy_of
-
             hierarchy = hierarchy_of(self.structure)
             roots = tuple(substitute(roots, dict(zip(hierarchy.effects, hierarchy.values, strict=True))))
         return design.values(roots, parameters)
+
+    def band(self, table: Table, level: str) -> Floats | None:
+        """The two ends of the 95% confidence band of an outcome's prediction. A group's own curve has none."""
+        # Where the estimates are not determined, neither is a band worth its time.
+        if self.members is not None or self.fitted.estimates.verdicts.status[0] > BOUNDARY:
+            return None
+        suffix = f"_{self.observations[0].names[0]}" * (len(self.observations) < len(self.structure.scored))
+        found, _ = bands(placed_on(self.fitted, table), 0.95, "auto", "population")
+        return found[(f"P({level})" if level else "predicted") + suffix]
 
     @cached_property
     def observations(self) -> list[Observation]:
@@ -177,15 +187,8 @@ class View:
         """The rows at each combination of these columns' levels, by a label such as "cond = easy"."""
         if not headers:
             return {"": np.arange(len(self.table))}
-        levels = [self.table.column(header).levels() for header in headers]
-        codes = np.nan_to_num([level.codes for level in levels], nan=-1).astype(np.int64)
-        order = np.lexsort(codes[::-1])
-        groups = np.split(order, 1 + np.flatnonzero(np.diff(codes[:, order]).any(axis=0)))
-        names = [(*level.labels, "blank") for level in levels]
-        return {
-            ", ".join(f"{h} = {n[c]}" for h, n, c in zip(headers, names, codes[:, rows[0]], strict=True)): rows
-            for rows in groups
-        }
+        groups = groups_of(self.table, tuple(headers))
+        return {groups.describe(group): groups.rows(group) for group in range(len(groups))}
 
 
 def varying(views: Sequence[View]) -> dict[str, tuple[bool, int]]:

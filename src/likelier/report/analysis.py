@@ -1,0 +1,189 @@
+"""Runs what was asked for on some fits, and gathers the results as findings for the terminal, JSON and the report."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from likelier.errors import FitWarning, LikelierError
+from likelier.fitting.fitted import Fitted
+from likelier.inference.sandwich import robust_errors
+from likelier.report import methods
+from likelier.report.frames import estimates_table, frame
+from likelier.report.inference import Resampled, confint, derive, goodness_of_fit, resampled
+from likelier.report.tables import Finding
+from likelier.report.text import first_line
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from likelier.report.comparison import Compared, Ranking
+
+
+# Beyond this many, a report would wait minutes for profiles that nobody asked for.
+_MOST_PROFILES = 2000
+_MOST_PARAMETERS = 40
+
+
+class Requests(NamedTuple):
+    """What to compute beyond the fits. `cluster` serves the bootstrap, the robust errors and cross-validation."""
+
+    intervals: str | None = None
+    level: float = 0.95
+    bootstrap: int | None = None
+    resample: str | None = None
+    robust: bool = False
+    cluster: str | None = None
+    gof: bool = False
+    derive: Sequence[str] = ()
+    at: Mapping[str, float] | None = None
+    lrt: bool = False
+    criterion: str | None = None
+    cv: int | str | None = None
+    seed: int = 0
+
+    def for_report(self, fits: Mapping[str, Fitted]) -> Requests:
+        """A report always has intervals."""
+        sizes = [fitted.point.shape for fitted in fits.values()]
+        is_small = sum(k * units for k, units in sizes) <= _MOST_PROFILES and max(sizes)[0] <= _MOST_PARAMETERS
+        return self if self.intervals is not None else self._replace(intervals="profile" if is_small else "wald")
+
+
+@dataclass
+class Analysis:
+    """`findings` are by model and key, and `overall` concern the models together. `notes` say what was not done."""
+
+    fits: Mapping[str, Fitted]
+    requests: Requests
+    executor: Any = None
+    notes: list[str] = field(default_factory=list)
+    compared: Compared | None = None
+    findings: dict[str, dict[str, Finding]] = field(default_factory=dict)
+    overall: list[Finding] = field(default_factory=list)
+    bootstraps: dict[str, Resampled] = field(default_factory=dict)
+
+    def run(self, ranking: Ranking | None = None) -> Analysis:
+        """`ranking` is the way to compare the models, if that has not been done and the requests do not say."""
+        asked, self.findings = self.requests, {name: {} for name in self.fits}
+        steps = [
+            (asked.intervals, self._intervals),
+            (asked.bootstrap is not None, self._bootstrap),
+            (asked.robust, self._robust),
+            (asked.gof, lambda name: goodness_of_fit(self.fits[name], seed=asked.seed, executor=self.executor)),
+            (asked.derive, self._derived),
+        ]
+        # Each finding carries its notes.
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            if len(self.fits) > 1:
+                self.compared = self.compared or self._compare(ranking)
+                self.overall += [self.compared.finding] if self.compared else []
+            if asked.lrt:
+                self.overall.append(self._ratio_tests())
+            for step in (step for wanted, step in steps if wanted):
+                self._for_each_model(step)
+        return self
+
+    def estimates(self, name: str) -> pd.DataFrame:
+        """With the ends of the intervals, if there are any."""
+        intervals = self.findings[name].get("intervals")
+        return estimates_table(self.fits[name], intervals.table if intervals else None)
+
+    def paragraph(self, order: Sequence[str]) -> str:
+        """For a paper's methods section, with the models in this order."""
+        findings = [*(one for name in order for one in self.findings[name].values()), *self.overall]
+        return " ".join(dict.fromkeys(filter(None, [*methods.fitting(self.fits), *(one.method for one in findings)])))
+
+    def _for_each_model(self, step: Callable[[str], Finding]) -> None:
+        """What suits only some of the models, as a parameter's name may, is an error only if it suits none."""
+        found, errors = {}, {}
+        for name in self.fits:
+            try:
+                found[name] = step(name)
+            except LikelierError as error:
+                errors[name] = error
+        if not found:
+            raise next(iter(errors.values()))
+        worded = methods.attributed({name: [found[name].method] if name in found else [] for name in self.fits})
+        for name, finding in found.items():
+            self.findings[name][finding.key] = finding._replace(method=worded[finding.method])
+        self.notes += [f"For {name}: " + first_line(error) for name, error in errors.items()]
+
+    def _title(self, method: str) -> str:
+        return f"{100 * self.requests.level:g}% {method.replace('wald', 'Wald')} intervals"
+
+    def _intervals(self, name: str) -> Finding:
+        asked, method = self.requests, str(self.requests.intervals)
+        table = confint(self.fits[name], asked.level, method, seed=asked.seed, executor=self.executor)
+        sentence = methods.intervals(asked.level, table.attrs["source"]) * bool(len(table))
+        return Finding("intervals", self._title(method), table, table.attrs["notes"], sentence)
+
+    def _bootstrap(self, name: str) -> Finding:
+        asked = self.requests
+        cluster = asked.cluster if asked.resample in (None, "cluster") else None
+        self.bootstraps[name] = resampled(
+            self.fits[name], asked.bootstrap or 0, asked.resample, cluster, seed=asked.seed, executor=self.executor
+        )
+        return self.bootstraps[name].finding(asked.level)
+
+    def _robust(self, name: str) -> Finding:
+        cluster, fitted = self.requests.cluster, self.fits[name]
+        names, units = fitted.setup.names, np.arange(fitted.density.units)
+        errors = robust_errors(fitted, units, cluster, False)
+        if fitted.setup.by:
+            table = frame(fitted, units, dict(zip(names, errors, strict=True)))
+        else:
+            table = frame(fitted, units, {"se": errors}, "parameter", names)
+        title = "Robust standard errors" + f", clustered by {cluster}" * bool(cluster)
+        sentence = methods.robust(fitted.density.cases(cluster, False).noun) * (not np.isnan(errors).all())
+        return Finding("robust_se", title, table, (), sentence)
+
+    def _derived(self, name: str) -> Finding:
+        import pandas as pd
+
+        asked, fitted, replicates = self.requests, self.fits[name], self.bootstraps.get(name)
+        method = asked.intervals or ("profile" if replicates is None else "bootstrap")
+        tables = {
+            expression: replicates.derive(expression, asked.level, at=asked.at)
+            if replicates is not None and method == "bootstrap"
+            else derive(fitted, expression, asked.level, method, asked.at, seed=asked.seed)
+            for expression in asked.derive
+        }
+        notes = tuple(dict.fromkeys(note for table in tables.values() for note in table.attrs["notes"]))
+        sentence = methods.derived(asked.level, {x: table.attrs["source"] for x, table in tables.items()})
+        table = pd.concat(tables.values(), ignore_index=bool(fitted.setup.by))
+        return Finding("derived", f"Derived quantities, with {self._title(method)}", table, notes, sentence)
+
+    def _compare(self, ranking: Ranking | None) -> Compared | None:
+        from likelier.report.comparison import Ranking, compared
+
+        asked = self.requests
+        if ranking is None or asked.cv is not None:
+            cluster = asked.cluster if isinstance(asked.cv, int) or asked.cv == "loo" else None
+            ranking = Ranking(None, asked.cv, cluster, seed=asked.seed)
+        try:
+            return compared(self.fits, ranking._replace(criterion=asked.criterion or ranking.criterion), self.executor)
+        except LikelierError as error:
+            if asked.criterion or asked.cv is not None:
+                raise
+            self.notes.append("The models were not compared. " + str(error))
+            return None
+
+    def _ratio_tests(self) -> Finding:
+        """Each model against the next larger."""
+        import pandas as pd
+
+        from likelier.report.comparison import tested
+
+        fits, seed = self.fits, self.requests.seed
+        pairs = pairwise(sorted(fits, key=lambda name: fits[name].k.max()))
+        tests = {pair: tested(fits[pair[0]], fits[pair[1]], seed=seed, executor=self.executor) for pair in pairs}
+        rows = [(*pair, test.statistic, test.df, test.p, test.method) for pair, test in tests.items()]
+        table = pd.DataFrame(rows, columns=["null", "full", "statistic", "df", "p", "method"])
+        notes = tuple(dict.fromkeys(note for test in tests.values() for note in test.notes))
+        sentences = [methods.ratio_test(*pair, test.found) for pair, test in tests.items()]
+        return Finding("lrt", "Likelihood-ratio tests", table, notes, " ".join(sentences))

@@ -1,0 +1,276 @@
+"""Intervals, the bootstrap and tests of fit, each run for all the units of a fit and laid out as a table.
+
+A table of intervals has in `attrs["notes"]` what a reader must be told, and in `attrs["source"]` what was done.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats
+from likelier.errors import ModelError, call, listing, option
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.inputs import checked_seed
+from likelier.fitting.refit import has_rival
+from likelier.inference.bootstrap import KINDS, Plan, Replicates, bca_ends, bootstrap, can_simulate, percentile_ends
+from likelier.inference.cells import outcomes_of
+from likelier.inference.crossing import ENDS, FAILED
+from likelier.inference.cutoffs import cutoffs, has_exact_cutoff, mean_parameters
+from likelier.inference.goodness import METHODS, Goodness, default_replicates, goodness
+from likelier.inference.options import checked_choice, checked_level, checked_replicates, positions_of
+from likelier.inference.profile import Intervals, profile_parameters, profile_quantity, wald_parameters, wald_quantity
+from likelier.inference.quantities import parse_quantity
+from likelier.optimize.verdict import BOUNDARY, STATUSES
+from likelier.report import methods
+from likelier.report.frames import frame
+from likelier.report.tables import Finding
+from likelier.report.text import warn
+from likelier.report.verdicts import PROFILE_INTERVAL
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Names: TypeAlias = str | Sequence[str] | None
+Values: TypeAlias = Mapping[str, float] | None
+REPLICATES = 2000
+_INTERVALS = ("profile", "wald", "bootstrap")
+
+
+def confint(
+    fitted: Fitted,
+    level: float,
+    method: str = "profile",
+    parameters: Names = None,
+    count: int = REPLICATES,
+    seed: int = 0,
+    executor: Any = None,
+) -> pd.DataFrame:
+    level, chosen = checked_level(level), positions_of(fitted.setup.variables, parameters)
+    if checked_choice("method", method, _INTERVALS) == "bootstrap":
+        return resampled(fitted, count, seed=seed, executor=executor).confint(level, parameters=parameters)
+    units = np.arange(fitted.density.units)
+    items = (np.repeat(units, len(chosen)), np.tile(np.array(chosen, np.int64), len(units)))
+    if method == "wald" or not chosen:
+        found = wald_parameters(fitted, *items, level)
+    else:
+        found = profile_parameters(fitted, *items, level, executor)
+    return _interval_table(fitted, found, level, "parameter", {fitted.setup.names[i]: [i] for i in chosen})
+
+
+def derive(
+    fitted: Fitted, expression: str, level: float, method: str, at: Values, count: int = REPLICATES, seed: int = 0
+) -> pd.DataFrame:
+    level, quantity = checked_level(level), parse_quantity(fitted, expression, at)
+    if checked_choice("method", method, _INTERVALS) == "bootstrap":
+        return resampled(fitted, count, seed=seed).derive(expression, level, at=at)
+    interval = profile_quantity if method == "profile" else wald_quantity
+    found = interval(fitted, np.arange(fitted.density.units), quantity, level)
+    return _interval_table(fitted, found, level, "quantity", {expression: quantity.involved})
+
+
+def _interval_table(
+    fitted: Fitted, found: Intervals, level: float, label: str, involved: Mapping[str, Sequence[int]]
+) -> pd.DataFrame:
+    """`involved` has, for each row's label, the parameters on which its value depends."""
+    columns = {"estimate": found.estimate, "se": found.error, "lower": found.ends[0], "upper": found.ends[1]}
+    notes, failed, is_profile = [], 0, found.kinds is not None
+    if found.kinds is not None:
+        columns["lower_end"], columns["upper_end"] = np.array(ENDS, object)[found.kinds]
+        notes = _profile_notes(fitted, found.fitted, found.kinds == FAILED, level)
+        failed = int((found.kinds == FAILED).sum())
+    table, means = frame(fitted, np.arange(fitted.density.units), columns, label, [*involved]), mean_parameters(fitted)
+    of_mean = np.array([has_exact_cutoff(means, some) for some in involved.values()], bool)
+    source = methods.likelihood_source(is_profile, of_mean, label == "quantity", failed, found.fitted is not fitted)
+    table.attrs = {"notes": tuple(notes), "source": source}
+    warn(notes)
+    return table
+
+
+def _profile_notes(fitted: Fitted, best: Fitted, failed: Flags, level: float) -> list[str]:
+    """`best` is the fit that the intervals surround, and `failed` is by end and item."""
+    setup, units, notes = fitted.setup, np.arange(fitted.density.units), []
+
+    def place(chosen: Flags) -> str:
+        if not setup.by:
+            return ""
+        named = listing((f"({setup.groups.describe(group)})" for group in setup.groups.fitted[chosen][:4]), most=4)
+        return f" in {chosen.sum():,} group(s), such as {named}"
+
+    gain = fitted.estimates.verdicts.value - best.estimates.verdicts.value
+    if (improved := gain > 0).any():
+        start = option(
+            "start", {name: float(f"{x:.6g}") for name, x in zip(setup.names, best.point[:, 0], strict=True)}
+        )
+        notes.append(
+            f"Profiling found a better optimum{place(improved)}, with a log-likelihood higher by {gain.max():.4g}. "
+            "These estimates and intervals are of that one."
+            + ("" if setup.by else " To adopt it, fit with " + start + ".")
+        )
+    if (rivalled := has_rival(best, cutoffs(best, units, level, []).fall)).any():
+        notes.append(
+            f"Another optimum fits nearly as well{place(rivalled)}. The intervals reach it, and so may hold values "
+            "between the two that fit worse. See optima."
+        )
+    if (failed := np.asarray(failed.reshape(2, len(units), -1).any(axis=(0, 2)))).any():
+        notes.append(
+            f"Some ends could not be found{place(failed)}, and are NaN: the fit is no maximum, leaves no degree of "
+            "freedom, or could not be followed that far."
+        )
+    return notes
+
+
+def resampled(
+    fitted: Fitted,
+    count: int,
+    kind: str | None = None,
+    cluster: str | None = None,
+    search: bool | None = None,
+    seed: int = 0,
+    executor: Any = None,
+) -> Resampled:
+    kind = checked_choice("kind", ("cluster" if cluster else "parametric") if kind is None else kind, KINDS)
+    if (kind == "cluster") != (cluster is not None):
+        raise ModelError(
+            option("kind", "cluster", of="bootstrap")
+            + ' and cluster, a column such as "subject", go together. Give both or neither.'
+        )
+    count, units = checked_replicates(count, fitted.density.units), np.arange(fitted.density.units)
+    plan = Plan(fitted, can_simulate(fitted, units), count, kind, cluster, checked_seed(seed))
+    result = Resampled(bootstrap(plan, None if search is None else bool(search), executor))
+    if (result.replicates.status > BOUNDARY).mean() > 0.01:
+        warn(result.notes)
+    return result
+
+
+class Resampled(NamedTuple):
+    """What a bootstrap's replicates say."""
+
+    replicates: Replicates
+
+    @property
+    def counts(self) -> dict[str, int]:
+        numbers = np.bincount(self.replicates.status.ravel(), minlength=len(STATUSES))
+        return dict(zip(STATUSES, numbers.tolist(), strict=True))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        poor = [f"{count:,} {status}" for status, count in list(self.counts.items())[BOUNDARY + 1 :] if count]
+        note = (
+            f"Of {self.replicates.status.size:,} replicates, {listing(poor)}. A parameter that diverged counts as "
+            "infinite. One without an estimate is left out of its interval, whose column used counts the rest."
+        )
+        return (note,) if poor else ()
+
+    @property
+    def errors(self) -> Floats:
+        return _spread(self.replicates.points)
+
+    def confint(self, level: float, method: str = "percentile", parameters: Names = None) -> pd.DataFrame:
+        fitted, units = self.replicates.plan.fitted, self.replicates.plan.units
+        chosen, names = positions_of(fitted.setup.variables, parameters), fitted.setup.names
+        gradients = {names[i]: np.broadcast_to(np.eye(len(names), 1, -i), (len(names), len(units))) for i in chosen}
+        estimates, samples = fitted.point[chosen][:, units], self.replicates.points[chosen]
+        return self._table("parameter", gradients, estimates, samples, level, method)
+
+    def derive(self, expression: str, level: float, method: str = "percentile", at: Values = None) -> pd.DataFrame:
+        plan = self.replicates.plan
+        quantity, point = parse_quantity(plan.fitted, expression, at), plan.fitted.point[:, plan.units]
+        estimates, samples = quantity.value(point)[None], quantity.value(self.replicates.points)[None]
+        return self._table("quantity", {expression: quantity.gradient(point)}, estimates, samples, level, method)
+
+    def _table(
+        self, label: str, gradients: Mapping[str, Floats], estimates: Floats, samples: Floats, level: float, method: str
+    ) -> pd.DataFrame:
+        """`gradients` are by each row's label."""
+        plan, level, notes = self.replicates.plan, checked_level(level), self.notes
+        if checked_choice("method", method, ("percentile", "bca")) == "bca" and gradients:
+            lower, upper = bca_ends(plan, samples, estimates, [*gradients.values()], level)
+            if np.isnan(lower).any():
+                notes += ("BCa needs a regular maximum, and is NaN where there is none. Use " + PROFILE_INTERVAL + ".",)
+                warn(notes[-1:])
+        else:
+            lower, upper = percentile_ends(samples, level)
+        columns = {"estimate": estimates, "se": _spread(samples), "lower": lower, "upper": upper}
+        columns["used"] = (~np.isnan(samples)).sum(axis=-1)
+        table = frame(plan.fitted, plan.units, {name: x.T for name, x in columns.items()}, label, [*gradients])
+        table.attrs = {"notes": notes, "source": methods.bootstrap_source(self.replicates, samples, method == "bca")}
+        return table
+
+    def finding(self, level: float) -> Finding:
+        verdicts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items() if count)
+        kind, table = self.replicates.plan.kind.capitalize(), self.confint(level)
+        title = f"{kind} bootstrap ({verdicts}), with {100 * level:g}% percentile intervals"
+        return Finding("bootstrap", title, table, self.notes, methods.bootstrap(level, table.attrs["source"]))
+
+
+def _spread(samples: Floats) -> Floats:
+    """The sd along the last axis, leaving out NaN. It is infinite if a replicate is."""
+    known = ~np.isnan(samples)
+    count = known.sum(axis=-1)
+    with np.errstate(all="ignore"):
+        mean = samples.sum(axis=-1, where=known) / count
+        squares = ((samples - mean[..., None]) ** 2).sum(axis=-1, where=known)
+        sd = np.sqrt(squares / np.where(count > 1, count - 1, np.nan))
+    return np.where(np.isinf(samples).any(axis=-1), np.inf, sd)
+
+
+def goodness_of_fit(
+    fitted: Fitted,
+    method: str = "auto",
+    pool: bool = True,
+    count: int | None = None,
+    seed: int = 0,
+    executor: Any = None,
+) -> Finding:
+    method, units = checked_choice("method", method, METHODS), np.arange(fitted.density.units)
+    count = checked_replicates(default_replicates(fitted) if count is None else count, len(units))
+    if fitted.density.has_effects:
+        raise ModelError(
+            "Rows that share a random effect are not independent, as G² and X² need them to be. Look at residuals(), "
+            "hold the data against simulate(), or test the model against a fuller one with " + call("lk.lrt") + "."
+        )
+    if method == "chi2" and not all(map(outcomes_of, fitted.density.observations)):
+        advice = "Use " + option("method", "auto", of="gof") + "."
+        raise ModelError("Only binomial, multinomial and Poisson counts have a chi-square test. " + advice)
+    found = goodness(fitted, units, method, bool(pool), count, checked_seed(seed), executor)
+    columns: dict[str, Any] = {}
+    names = ("g2", "x2", "trend") if found.of_counts else ("shape", "trend")
+    for name, statistic, p in zip(names, found.statistics, found.p, strict=False):
+        columns |= {name: statistic, f"{name}_p": p}
+    if found.of_counts:
+        columns |= {"df": found.df, "dispersion": found.dispersion, "p": np.where(found.single, *found.p[[-1, 0]])}
+    else:
+        columns["p"] = np.where(np.isnan(found.p[1]), found.p[0], np.minimum(2 * found.p.min(axis=0), 1))
+    table = frame(fitted, units, columns | {"method": np.where(found.simulated, "bootstrap", "chi2")})
+    notes = tuple(
+        f"In {holds.sum():,} of {len(units):,} groups: " + note if fitted.setup.by else note
+        for note, holds in _goodness_notes(found, count).items()
+        if holds.any()
+    )
+    return Finding("gof", "Goodness of fit", table, notes, methods.goodness(found, count))
+
+
+def _goodness_notes(found: Goodness, count: int) -> dict[str, Flags]:
+    """Each sentence, with the units for which it holds."""
+    drawn, sparse = f"p comes from {count:,} data sets simulated from the fit.", "Many cells expect fewer than 5"
+    single = "Most cells hold a single trial, where G² and X² say little, so p is that of the trend in the residuals."
+    saturated = (
+        "The model has as many parameters as there are free cells, so no degree of freedom is left. "
+        "If rows were pooled, " + option("pool", False) + " tests whether they agree."
+    )
+    overdispersed = (
+        "The counts vary more than the model allows (see dispersion). If its curve is right they are overdispersed "
+        "and its intervals too narrow: use betabinomial or negbinomial, a random effect, or " + call("robust_se") + "."
+    )
+    return {
+        f"{sparse}, too few for chi-square, so {drawn}": found.sparse & found.simulated,
+        drawn: ~found.sparse & found.simulated,
+        f"{sparse}, so p from chi-square is not to be trusted.": found.sparse & ~found.simulated,
+        single: found.single,
+        saturated: found.df <= 0,
+        f"{found.lost.sum():,} replicates could not be refitted, and count as more extreme.": found.lost > 0,
+        overdispersed: (found.dispersion > 1.25) & (found.dispersion_p < 0.05),
+    }
