@@ -298,3 +298,14 @@ def test_a_factored_hessian_is_the_one_that_is_written_out(seed, monkeypatch):
     entries = Evaluator(differentiate(root, variables).entries)(columns | dict(zip(variables, point, strict=True)))
     expected = [np.broadcast_to(x, 50).sum() for x in entries]
     np.testing.assert_allclose(wide(point[:, None], rows)[0], expected, rtol=1e-9, atol=1e-10)
+
+
+def test_what_is_the_same_in_all_rows_takes_one_product():
+    (one,) = density_of(MODELS["categories"][0]).routines.rows.sums
+    assert not one.routine.records
+
+
+def test_a_wide_node_that_no_row_needs_may_have_no_value():
+    roots = " + ".join(f"sqrt(-b{i})" for i in range(40))
+    density = density_of(f"y ~ normal(where(sin(z) > cos(z) + 1.9, {roots}, a), 1)")
+    assert_derivatives(density, lambda p: -stats.norm.logpdf(Y, p["a"]).sum())

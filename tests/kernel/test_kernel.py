@@ -13,6 +13,7 @@ from random_expressions import COLUMN, PARAMETERS, random_expression
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import exp, plain_log, power
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, symbol
+from likelier.graph.lookup import load, pick, store
 from likelier.kernel import native
 from likelier.kernel import run as running
 from likelier.kernel.interpret import interpret
@@ -193,10 +194,13 @@ def test_the_engine_is_given_elf_without_unresolved_symbols(triple, cpu, feature
     monkeypatch.setattr(native, "_target", native._target.__wrapped__)
     target, rng = native.current_target(), np.random.default_rng(3)
     large = summing(plain_log(A * COLUMN) + sum(random_expression(rng, 4)[0] for _ in range(4)))
-    for routine in (large, step_routine(3, True, True, True)):
+    table = symbol("table", BY_PARAMETER | BY_ROW)
+    stored = store(table, COLUMN, 1000, pick(COLUMN, A, B) + load(table, COLUMN, 1000))
+    indexed = Routine({A: 0, B: 1}, {}, (), [COLUMN], True, {table: stored}, [load(table, COLUMN, 1000)])
+    for routine in (large, indexed, step_routine(3, True, True, True)):
         native.assemble(unrolled(routine, target.width).text, target)
     native.assemble(driver_ir(target.width), target, optimise=False)
-    assert create.call_count == 3
+    assert create.call_count == 4
     for (module, machine), _ in create.call_args_list:
         module.verify()
         assert undefined_symbols(machine.emit_object(module)) == []

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from likelier.arrays import Floats
+from likelier.arrays import Floats, Ints
 from likelier.density.summing import differentiated, summing_routine
 from likelier.density.wide import Term, WideStage, WideSum
 from likelier.errors import ModelError
@@ -40,12 +40,11 @@ class Routines(NamedTuple):
     columns: tuple[Expr, ...]
 
 
-def _evaluation_order(size: int) -> np.ndarray:
-    """The slot of each of a jet's entries, with the smoothing as its last variable, apart from the very last."""
+def _evaluation_slots(size: int, is_smoothed: bool) -> Ints:
+    """The slots of an evaluation, in the order of a jet's entries. The smoothing, if it has it, comes last."""
     at = layout(size)
-    slots = np.arange(at.evaluation.start, at.evaluation.stop)
-    parts = (slots[: at.gradient.stop], slots[[at.smoothing_slope]], slots[at.hessian], slots[at.smoothing_gradient])
-    return np.concatenate(parts)
+    middle = (at.smoothing_slope, at.hessian) if is_smoothed else (at.hessian, at.smoothing_slope)
+    return np.asarray(at.evaluation.start + np.r_[at.value, at.gradient, *middle, at.smoothing_gradient])
 
 
 def _log_squares(sums: Any, count: Any, least_variance: Any, log: Callable[[Any], Any]) -> tuple[Any, Any]:
@@ -87,9 +86,7 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
         states = changed(states, relaxation.rounded)
     is_smoothed = SMOOTHING in symbols([loss, row_barrier, lone_barrier, *(x for state in states for x in state)])
     variables = (*parameters, SMOOTHING) if is_smoothed else parameters
-    results = _evaluation_order(size)
-    if not is_smoothed:
-        results = np.append(np.delete(results, 1 + size), results[1 + size])
+    results = _evaluation_slots(size, is_smoothed)
     # Scoring stands in for the likelihood's curvature, never for the barrier's.
     terms = [Term(loss, defined, EXACTNESS, scoring), Term(row_barrier, defined)]
     terms = terms if scoring else [Term(loss + row_barrier, defined)]

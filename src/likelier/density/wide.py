@@ -92,8 +92,9 @@ class WideSum:
         self._entries: defaultdict[Expr, list[Expr]] = defaultdict(list, {constant(0): [term.root for term in terms]})
         lefts: list[Derivatives] = []
         rights: defaultdict[int, defaultdict[int, list[Expr]]] = defaultdict(lambda: defaultdict(list))
-        for root, *options in terms:
-            for by, x in scan.sweep(root, order, *options, lefts).items():  # type: ignore[call-arg, arg-type]
+        # A pair with a wide node is a term of its product. `lefts` are those nodes' gradients.
+        for root, defined, exactness, outer in terms:
+            for by, x in scan.sweep(root, order, defined, exactness, outer, lefts).items():
                 if (factor := by[-1] - len(self._variables)) < 0:
                     self._enter(by, x)
                 elif by[0] < len(gathers):
@@ -161,7 +162,9 @@ class WideSum:
             entries[:, self._places] += sums[:, : len(self._places)]
             for product in self._of_sums:
                 for own, summed, number in zip(entries, sums, counts, strict=True):
-                    product.add(np.outer(summed[product.left] / number, summed[product.right]), own)
+                    # A wide node that no row needs may be NaN.
+                    if summed[product.right].any():
+                        product.add(np.outer(summed[product.left] / number, summed[product.right]), own)
         return entries[:, :-1]
 
     def _batches(self, rows: Rows, counts: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:

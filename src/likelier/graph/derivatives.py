@@ -19,6 +19,7 @@ from likelier.graph.elementary import maximum, plain_log, power, sqrt
 from likelier.graph.expr import (
     ADD,
     BY_PARAMETER,
+    BY_ROW,
     DIV,
     MUL,
     NEG,
@@ -210,10 +211,14 @@ class Sweeps:
     def _factored(
         self, slopes: list[Pair], needed: Expr, factors: list[Derivatives], positions: dict[Expr, int]
     ) -> list[Pair]:
-        """The slopes by symbols, if they are many, as one new variable. They are 0 where they are not `needed`."""
+        """The slopes by symbols, if they are many, as one new variable.
+
+        Where it is not `needed` they may be NaN. They are made 0 there, unless that alone would make them vary by row.
+        """
         plain = [(variable, slope) for variable, slope in slopes if not variable.args]
         if len(plain) <= FEW:
             return slopes
+        needed = needed if any(slope.varies & BY_ROW for _, slope in plain) else ONE
         added = symbol(f"wide node {len(factors)}", BY_PARAMETER)
         positions[added] = len(self.variables) + len(factors)
         factors.append({(self.positions[variable],): gate(needed, slope) for variable, slope in plain})
