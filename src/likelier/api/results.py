@@ -15,6 +15,7 @@ from likelier.arrays import Floats
 from likelier.errors import DataError, listing
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
+from likelier.optimize.verdict import STATUSES
 from likelier.report import frames
 from likelier.report.summary import summary
 from likelier.report.text import printable
@@ -319,7 +320,7 @@ class Fit(Result[float, Mapping[str, float], "Derived"]):
     @property
     def status(self) -> str:
         """The verdict: ok, boundary, unidentified, diverged, unbounded or failed."""
-        return str(statuses(self._fitted)[0])
+        return STATUSES[int(self._fitted.estimates.verdicts.status[0])]
 
     @property
     def flagged(self) -> Mapping[str, str]:

@@ -18,23 +18,27 @@ from likelier.tables import Table
 
 
 class Placed(NamedTuple):
-    """A fit's model on a table. `design` has those of its `rows` whose group has a fit, which is `unit_of_row`."""
+    """A fit's model on a table.
+
+    `design` has those of its `rows` whose group has a fit, or for None all. `unit_of_row` says which fit that is.
+    """
 
     fitted: Fitted
     table: Table
-    rows: Ints
+    rows: Ints | None
     unit_of_row: Ints
     design: Design
 
     @property
     def units(self) -> Ints:
         """The fit's unit for each of the design's."""
-        return np.flatnonzero(np.bincount(self.unit_of_row))
+        sample = self.design.sample
+        return self.unit_of_row[sample.table_rows(sample.bounds[:-1])]
 
     def padded(self, values: Any) -> Any:
         """A column of the design as one of the table, which is blank, or false, in the other rows."""
         length, kind = len(self.table), values.dtype.kind
-        if len(self.rows) == length:
+        if len(values) == length:
             return values
         column = np.zeros(length, bool) if kind == "b" else np.full(length, None if kind == "O" else np.nan)
         column[self.rows] = values
@@ -45,10 +49,11 @@ def placed_on(fitted: Fitted, data: Table | None) -> Placed:
     """By default on the fit's own table."""
     setup, groups, structure = fitted.setup, fitted.setup.groups, fitted.setup.structure
     table, of_row = (setup.table, groups.of_row) if data is None else _keyed(fitted, data)
-    rows = np.flatnonzero(groups.unit_of_group[of_row] >= 0)
-    if len(rows) == 0:
-        raise DataError("No row belongs to a group that has a fit. " + groups.causes[int(of_row[0])]())
-    used, units = table if len(rows) == len(table) else table.take(rows), groups.unit_of_group[of_row[rows]]
+    rows, used, units = None, table, of_row
+    if groups.causes:
+        if len(rows := np.flatnonzero(groups.unit_of_group[of_row] >= 0)) == 0:
+            raise DataError("No row belongs to a group that has a fit. " + groups.causes[int(of_row[0])]())
+        used, units = table.take(rows), groups.unit_of_group[of_row[rows]]
     design = design_of(structure if data is None else on_new_table(structure, used), used, units if setup.by else None)
     return Placed(fitted, table, rows, units, design)
 

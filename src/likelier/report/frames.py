@@ -46,7 +46,7 @@ def _with_keys(fitted: Fitted, groups: Ints, *tables: pd.DataFrame) -> pd.DataFr
     """Side by side, after the key columns of each row's group."""
     import pandas as pd
 
-    table = pd.concat([fitted.setup.groups.keys(groups), *tables] if fitted.setup.by else tables, axis=1)
+    table = pd.concat([fitted.setup.groups.keys(groups), *tables], axis=1)
     return table.set_axis(_distinct(table.columns), axis=1)
 
 
@@ -64,8 +64,8 @@ def points_table(fitted: Fitted, units: Ints, points: Floats, **more: Floats) ->
     """A row for each column of `points`, which belongs to that one of `units`."""
     import pandas as pd
 
-    table = pd.DataFrame(np.vstack([points, *more.values()]).T, columns=[*fitted.setup.names, *more])
-    return _with_keys(fitted, fitted.setup.groups.fitted[units], table)
+    table = pd.DataFrame(np.vstack([points, *more.values()]).T, columns=_distinct([*fitted.setup.names, *more]))
+    return _with_keys(fitted, fitted.setup.groups.fitted[units], table) if fitted.setup.by else table
 
 
 def optima_table(fitted: Fitted) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from likelier.errors import call, listing
+from likelier.errors import call, listing, spelled
 from likelier.fitting.fitted import Fitted
 from likelier.language.syntax import Apply, Name
 from likelier.report.frames import standard_errors
@@ -121,7 +121,7 @@ def _first_groups(fitted: Fitted) -> list[str]:
     for group, unit in enumerate(groups.unit_of_group[:_GROUPS_SHOWN]):
         cells = [*(number(x, 4) for x in fitted.point[: len(names), unit]), fixed(fitted.loglik[unit])]
         rows.append([*groups.labels(group), *(cells if unit >= 0 else ["–"] * len(cells)), status[group]])
-    more = [f"and {len(groups) - _GROUPS_SHOWN:,} more, in " + call(".table")] * (len(groups) > _GROUPS_SHOWN)
+    more = [f"and {len(groups) - _GROUPS_SHOWN:,} more, in {spelled(call('.table'))}"] * (len(groups) > _GROUPS_SHOWN)
     return [*aligned(rows, left=(*range(len(groups.columns)), len(rows[0]) - 1)), *more]
 
 
@@ -136,4 +136,4 @@ def summary(fitted: Fitted, explanation: Explanation) -> str:
         [f"Summed over {counted(len(fitted.loglik), 'fitted group')}"] * is_study + aligned(statistics(fitted)),
         wrapped([*explanation.sentences[1:], *setup.table.notes]),
     ]
-    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+    return printable("\n\n".join("\n".join(block) for block in blocks if block))
