@@ -1,11 +1,16 @@
 """A message holds the options that it advises as records."""
 
+import ast
 import copy
+import inspect
 import pickle
+import re
 import warnings
+from pathlib import Path
 
 import pytest
 
+import likelier as lk
 from likelier.errors import DataError, FitWarning, call, joined, option, spelled, spelling
 
 
@@ -34,3 +39,34 @@ def test_only_records_are_respelled_and_only_meanwhile():
         assert spelled(message) == 'The cell method="lse" {} needs METHOD'
     assert spelled(message) == message
     assert type(spelled(message)) is str
+
+
+def public_keywords():
+    public = [getattr(lk, name) for name in lk.__all__]
+    methods = [getattr(one, name) for one in public if inspect.isclass(one) for name in dir(one) if name[0] != "_"]
+    return {name for one in public + methods if inspect.isfunction(one) for name in inspect.signature(one).parameters}
+
+
+def texts_in(node):
+    """The string literals, apart from docstrings and the words of records."""
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        yield node
+    is_record = isinstance(node, ast.Call) and ast.unparse(node.func) in ("option", "call")
+    if not is_record and not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+        for child in ast.iter_child_nodes(node):
+            yield from texts_in(child)
+
+
+def test_no_message_spells_an_option_by_hand():
+    # Model text, as in multinomial(…, n=trials), and markup are the same for every reader.
+    exempt = re.compile(r"\b(multinomial|censored)\([^)]*\)|<[^>]*>?")
+    by_hand = re.compile(rf"(?<![\w-])({'|'.join(public_keywords())})=(?!=)|\blk\.\w")
+    source = Path(lk.__file__).parent
+    left = [
+        f"{path.relative_to(source)}:{text.lineno}: {found[0]}"
+        for path in source.rglob("*.py")
+        if "cli" not in path.relative_to(source).parts
+        for text in texts_in(ast.parse(path.read_text(encoding="utf-8")))
+        if (found := by_hand.search(exempt.sub("", text.value)))
+    ]
+    assert not left, "\n".join(left)

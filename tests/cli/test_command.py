@@ -202,6 +202,14 @@ def test_advice_names_only_flags_that_mean_the_same(command, advice, shown, run,
     assert run(command, "a.csv", "-m", POWER, status=2) == f"Error: Use {shown}\n"
 
 
+def test_notes_and_causes_are_in_flags_and_users_text_is_not(run):
+    Path("c.csv").write_text("g,y,key\nby=g,1,None\nby=g,2,f\nb,0.5,j\n")
+    shown = " ".join(run("fit", "c.csv", "-m", "y ~ binomial(4, p)", "--by", "g").split())
+    assert "give --blanks None" in shown and "by=g" in shown and "--by g" not in shown and "In --table" in shown
+    kinked = run("fit", "a.csv", "-m", "correct ~ laplace(m, s)", "--where", "t < 18")
+    assert "use --intervals profile" in " ".join(kinked.split())
+
+
 def test_users_text_cannot_drive_the_terminal(run):
     Path("c.csv").write_text("g,y\n[red]\x1b[2J,1\nb,2\n")
     shown = run("fit", "c.csv", "-m", "y ~ poisson(r[g])", "--encoding", "utf-8", "--intervals", "wald")

@@ -14,7 +14,6 @@ from functools import partial
 import likelier
 from likelier.cli import commands
 from likelier.cli.flags import Parser
-from likelier.cli.wording import in_flags
 from likelier.encoding import SPELL_OUT
 from likelier.errors import Option, spelled, spelling
 
@@ -106,4 +105,4 @@ def _status(run: Callable[[], None]) -> int:
 def _complain(message: str) -> None:
     from likelier.report.text import printable
 
-    print(printable(in_flags(spelled(message))), file=sys.stderr)
+    print(printable(spelled(message)), file=sys.stderr)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from likelier.cli.flags import Flag
 from likelier.cli.inputs import headers, numbers_by_name, whole_or_word
-from likelier.cli.wording import in_flags
 from likelier.errors import ModelError
 
 if TYPE_CHECKING:
@@ -142,4 +141,4 @@ def present(write: Callable[[], None], result: Callable[[], object], as_json: bo
     try:
         write()
     finally:
-        print(json.dumps(json_ready(result()), indent=2, allow_nan=False) if as_json else in_flags(str(result())))
+        print(json.dumps(json_ready(result()), indent=2, allow_nan=False) if as_json else result())
