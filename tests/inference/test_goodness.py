@@ -116,3 +116,17 @@ def test_true_models_are_rejected_3_to_7_times_in_100(model):
 )
 def test_only_a_cell_that_no_values_could_fill_costs_a_degree_of_freedom(curve, x, y, df):
     assert lk.fit(f"y ~ binomial(100, p); p = {curve}", {"x": x, "y": y}).gof(method="chi2").df == df
+
+
+def test_counts_that_share_a_drawn_probability_are_not_held_to_the_binomial_variance():
+    rng = np.random.default_rng(0)
+    counts = rng.binomial(50, rng.beta(2, 3, 60))
+    fit = lk.fit("y ~ betabinomial(50, p, precision)", {"y": counts})
+    p, precision = fit.params["p"], fit.params["precision"]
+    law = stats.betabinom(50, p * precision, (1 - p) * precision)
+    np.testing.assert_allclose(fit.residuals("pearson"), (counts - law.mean()) / law.std())
+    assert fit.gof(n=99).p > 0.05
+    shares = np.where(rng.random((60, 1)) < 0.5, [0.7, 0.2, 0.1], [0.1, 0.2, 0.7])
+    model = "(u, v, w) ~ mixture(m, multinomial(p, 0.2, 0.8 - p), multinomial(q, 0.2, 0.8 - q))"
+    mixed = lk.fit(model, dict(zip("uvw", rng.multinomial(40, shares).T, strict=True)))
+    assert mixed.gof(n=99, pool=False).p > 0.05

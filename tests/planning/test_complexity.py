@@ -137,3 +137,8 @@ def test_each_group_of_a_study_is_penalised_for_its_own_trials():
     table = lk.compare({"rate": "y ~ binomial(n, p)"}, data, by="who", fia=True).table
     expected = sum(0.5 * math.log(n / (2 * math.pi)) + math.log(math.pi) for n in (20, 100))
     assert table["penalty"]["rate"] == pytest.approx(expected, abs=0.02)
+
+
+def test_a_mixture_of_single_trials_has_the_information_of_its_mean():
+    found = lk.complexity("y ~ mixture(w, bernoulli(0.2), bernoulli(0.9))", 50)
+    assert_penalty(found, 1, 50, 2 * (math.asin(0.9**0.5) - math.asin(0.2**0.5)))

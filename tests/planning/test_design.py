@@ -113,3 +113,10 @@ def test_a_sequence_is_chosen_whole():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(lk.ModelError, match=message):
         lk.optimize_design(LOGISTIC, LEVELS, {"a": 0, "b": 1}, **options)
+
+
+def test_a_quantity_of_one_parameter_has_that_parameters_error():
+    found = lk.optimize_design(LOGISTIC, LEVELS, {"a": 1, "b": 0.5}, quantity="1/b")
+    rows, p = np.column_stack([np.ones(5), LEVELS["x"]]), special.expit(1 + 0.5 * np.array(LEVELS["x"]))
+    variance = np.linalg.inv(200 * rows.T * p * (1 - p) @ rows)[1, 1]
+    assert found.comparison["se"]["given"] == pytest.approx(variance**0.5 / 0.5**2)

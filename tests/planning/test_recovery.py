@@ -191,3 +191,10 @@ def test_results_depend_on_the_seed_alone_and_pickle():
         there = lk.recover_models(models, MURDOCK, n=2100, executor=pool)
     assert pickle.loads(pickle.dumps(there)).cross_fit().differences.equals(here.cross_fit().differences)
     assert not lk.recover_models(models, MURDOCK, n=2100, seed=1).table.equals(here.table)
+
+
+def test_many_levels_are_recovered_with_the_errors_of_their_own_trials():
+    design = {"subject": np.repeat(np.arange(40), 2), "n": 50}
+    found = lk.recover("y ~ binomial(n, p[subject])", design, {"p": (0.3, 0.7)}, n=10, intervals="wald").estimates
+    np.testing.assert_allclose(found["se"], np.sqrt(found["estimate"] * (1 - found["estimate"]) / 100), rtol=1e-5)
+    assert abs(((found["estimate"] - found["true"]) / found["se"]).std() - 1) < 0.15

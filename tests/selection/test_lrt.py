@@ -135,3 +135,22 @@ def test_a_group_that_any_curve_would_fit_is_named_and_does_not_decide_the_test(
     data = {"id": [1, 1, 1, 2, 2], "x": [0, 1, 2, 0, 1], "y": [1, 3, 2, 4, 5]}
     with pytest.raises(lk.ModelError, match="no more rows than that for id = 2"):
         run("y ~ a", "y ~ a + b*x", data, by="id")
+
+
+@pytest.mark.parametrize("method", ["chi2", "bootstrap"])
+def test_a_group_that_only_one_model_can_fit_changes_nothing_for_the_others(method):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"s": np.repeat([1, 2, 3], 8), "x": rng.random(24) + 0.5, "y": rng.poisson(6, 24)})
+    data.loc[0, "x"] = np.inf
+    models = "y ~ poisson(exp(a))", "y ~ poisson(exp(a + b*x))"
+    whole, rest = (run(*models, rows, "s", method=method, n=49) for rows in (data, data[8:]))
+    assert (whole.statistic, whole.df, whole.p) == pytest.approx((rest.statistic, 2, rest.p))
+    assert whole.table["method"].tolist() == ["failed", method, method]
+    assert "1 of 3 groups are left out" in whole.notes[0]
+
+
+@pytest.mark.parametrize("labels", [("early", "late"), ("1,2", "[3]")])
+def test_a_null_among_many_levels_is_found_whatever_they_are_called(labels):
+    rng = np.random.default_rng(1)
+    data = {"s": [f"{labels[0]}{i // 40}" for i in range(2600)], "c": [*labels] * 1300, "y": rng.normal(size=2600)}
+    assert run("y ~ normal(m[s], sd)", "y ~ normal(m[s, c], sd)", data).method == "F"

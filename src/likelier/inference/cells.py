@@ -8,6 +8,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
 from likelier.families.binomial import Binomial
+from likelier.families.multinomial import Multinomial
 from likelier.families.poisson import Poisson
 from likelier.graph.expr import ONE, ZERO, Expr
 from likelier.graph.walk import symbols
@@ -41,6 +42,9 @@ def outcomes_of(observation: Observation) -> Outcomes | None:
     """None unless the counts are multinomial or Poisson, which is what makes pooled rows follow the same law."""
     family, y = observation.family, observation.response
     trials, curve = family.trials(y), family.curve()
+    # A mixture or a beta-binomial draws its probabilities once for a whole row, so its trials are not independent.
+    if trials is not ONE and type(family) not in (Binomial, Multinomial):
+        return None
     if cells := family.cells(y):
         return Outcomes([cell.count for cell in cells], [cell.probability for cell in cells], trials, True)
     if isinstance(family, Poisson):

@@ -37,8 +37,14 @@ def influence(fitted: Fitted, units: Ints, cluster: str | None, whole_sequences:
 
 def times_by_unit(matrices: Floats, scores: Floats, first: Ints) -> Floats:
     """Each unit's matrix times its cases' scores. A parameter that is held has no effect, even if its score is NaN."""
-    pairs = zip(matrices, np.split(scores, first[1:], axis=1), strict=True)
-    return np.hstack([matrix @ np.where(matrix.any(axis=0)[:, None], own, 0.0) for matrix, own in pairs])
+    counts = np.diff(first, append=scores.shape[1])
+    scores = np.where(np.repeat(matrices.any(axis=1).T, counts, axis=1), scores, 0.0)
+    # The loop is over the units or the parameters, whichever are fewer.
+    if len(matrices) <= len(scores):
+        return np.hstack([x @ own for x, own in zip(matrices, np.split(scores, first[1:], axis=1), strict=True)])
+    return sum(
+        (np.repeat(x, counts, axis=1) * own for x, own in zip(matrices.T, scores, strict=True)), np.zeros(scores.shape)
+    )
 
 
 def _bread(fitted: Fitted, units: Ints) -> Floats:

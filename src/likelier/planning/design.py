@@ -88,7 +88,7 @@ def optimise(
         return Optimised(given, designs["optimised"], varied, gain, error, {"correct": correct, "error": errors}, notes)
     aim = _quantity(given, points[0], quantity)
     goal = _precision(aim, seed, points[0], grid)
-    if not goal.is_identified(*_shares_of(grid, np.ones(len(grid)))):
+    if not goal.is_identified(*_shares(grid, np.ones(len(grid)))):
         raise ModelError("No design among these conditions can identify the model. Vary more, or fix a parameter.")
     chosen = _best_design(goal, partial(_precision, aim, seed, points[0]), points, 2 * (not given.has_states))
     best = chosen.pool.design(chosen.counts)
@@ -118,7 +118,7 @@ def _precision(quantity: Quantity | None, seed: int, points: Floats, pool: Pool)
     gradients = None
     if quantity is not None:
         gradients = np.zeros(points.shape)
-        gradients[: len(quantity.parameters)] = quantity.gradient(points[: len(quantity.parameters)])
+        gradients[quantity.involved] = quantity.gradient(points)
         if not (np.isfinite(gradients).all() and gradients.any(axis=0).all()):
             raise ModelError("The quantity has no slope, or no finite one, at some of the true values. Give others.")
     return Precision(pool, points, gradients, generator(seed, 1))
@@ -128,7 +128,7 @@ def _log_precisions(goal_on: Callable[[Pool], Precision], given: Experiment, cho
     """By point: of the given design, which need not identify the model, and then of the chosen one."""
     stock, used = stock_of(given), np.flatnonzero(chosen.counts)
     for pool, counts in ((stock.as_given(), stock.copies), (chosen.pool[used], chosen.counts[used])):
-        goal, shares = goal_on(pool), _shares_of(pool, counts)
+        goal, shares = goal_on(pool), _shares(pool, counts)
         if goal.is_identified(*shares):
             yield goal.log_precisions(*shares) + np.log(given.trials)
         elif pool.stock is stock:
@@ -244,7 +244,7 @@ def _rounded(pool: Pool, active: Ints, shares: Floats, count: int) -> Ints:
     return apportioned(copies, count)
 
 
-def _shares_of(pool: Pool, counts: Ints | Floats) -> tuple[Ints, Floats]:
+def _shares(pool: Pool, counts: Ints | Floats) -> tuple[Ints, Floats]:
     active = np.flatnonzero(counts)
     trials = (counts * pool.trials)[active]
     return active, trials / trials.sum()
@@ -253,14 +253,14 @@ def _shares_of(pool: Pool, counts: Ints | Floats) -> tuple[Ints, Floats]:
 def _exchanged(goal: Goal, counts: Ints) -> Ints:
     """Moves one piece at a time for as long as that helps (Fedorov 1972)."""
     for _ in range(3 * int(counts.sum())):
-        active, shares = _shares_of(goal.pool, counts)
+        active, shares = _shares(goal.pool, counts)
         value, slopes = goal.evaluate(active, shares, everywhere=True)
         most = 256 if counts.sum() == 1 else max(2, goal.evaluations**2 // 256)
         targets = np.union1d(active, np.argsort(-slopes, kind="stable")[:most])
         best = counts
         for source, target in product(active, targets):
             moved = counts + np.bincount([target], minlength=len(counts)) - np.bincount([source], minlength=len(counts))
-            if source != target and (found := goal.evaluate(*_shares_of(goal.pool, moved))[0]) > value + goal.tolerance:
+            if source != target and (found := goal.evaluate(*_shares(goal.pool, moved))[0]) > value + goal.tolerance:
                 best, value = moved, found - goal.tolerance
         if best is counts or counts.sum() == 1:
             return best

@@ -13,8 +13,6 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
 from likelier.errors import DataError, ModelError
-from likelier.families.categorical import Categorical
-from likelier.families.multinomial import Multinomial
 from likelier.families.normal import Normal
 from likelier.fitting.fit import estimate
 from likelier.fitting.fitted import Fitted
@@ -22,6 +20,7 @@ from likelier.fitting.inputs import generator
 from likelier.fitting.setup import Setup, density_of
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, constant, where
 from likelier.graph.walk import symbols
+from likelier.inference.cells import outcomes_of
 from likelier.language.structure import Observation, Structure
 from likelier.model.likelihood import WEIGHT
 from likelier.model.preparation import blank_columns, with_computed
@@ -32,7 +31,6 @@ from likelier.parallel import run_blocks
 from likelier.selection.candidate import Candidate, frequencies, on_grid, pooled
 from likelier.selection.comparable import in_codes_of, prefixed
 from likelier.selection.complexity import PRECISION, Integrand, Penalty, penalty_of
-from likelier.selection.information import shares_of
 from likelier.tables import Table
 
 MOST_ROWS = 5_000_000
@@ -270,14 +268,15 @@ def _outcomes(observation: Observation, nodes: bool) -> list[Outcome]:
     family, columns = observation.family, observation.columns
     if isinstance(family, Normal) and nodes:
         places, weights = np.polynomial.hermite_e.hermegauss(_NORMAL_NODES)
-        pairs = zip(places, weights / weights.sum(), strict=True)
-        return [Outcome(constant(weight), {columns[0]: family.mean_ + family.sd * z}) for z, weight in pairs]
-    shares = shares_of(family)
-    if isinstance(family, Multinomial):
-        own_columns = zip(shares, columns, strict=True)
-        return [Outcome(p, {leaf: ONE if leaf is own else ZERO for leaf in columns}) for p, own in own_columns]
-    levels = family.levels if isinstance(family, Categorical) else (0.0, 1.0)
-    return [Outcome(p, {columns[0]: constant(level)}) for p, level in zip(shares, levels, strict=False)]
+        weighted = zip(places, weights / weights.sum(), strict=True)
+        return [Outcome(constant(weight), {columns[0]: family.mean_ + family.sd * z}) for z, weight in weighted]
+    if not (counted := outcomes_of(observation)) or not counted.closed:
+        return []
+    if len(columns) > 1:
+        pairs = zip(counted.rates, columns, strict=True)
+        return [Outcome(p, {leaf: ONE if leaf is own else ZERO for leaf in columns}) for p, own in pairs]
+    levels = {cell.value: cell.probability for cell in family.cells(observation.response)}
+    return [Outcome(p, {columns[0]: constant(x)}) for x, p in (levels or dict(enumerate(counted.rates[::-1]))).items()]
 
 
 def tabulated(

@@ -13,39 +13,24 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.density.symbolic import with_gradient
 from likelier.errors import DataError, call
-from likelier.families.base import Family
-from likelier.families.bernoulli import Bernoulli
-from likelier.families.betabinomial import BetaBinomial
-from likelier.families.binomial import Binomial
-from likelier.families.categorical import Categorical
-from likelier.families.multinomial import Multinomial
 from likelier.families.normal import Normal
-from likelier.families.poisson import Poisson
 from likelier.graph.elementary import square
 from likelier.graph.expr import ONE, ZERO, Expr, where
 from likelier.graph.scan import State
 from likelier.graph.walk import symbols
+from likelier.inference.cells import outcomes_of
 from likelier.language.structure import Observation
 from likelier.model.likelihood import all_resting
 from likelier.model.sample import Sample
 from likelier.model.simulation import simulate_responses
 from likelier.selection.candidate import Candidate, on_grid, planned_trials
-from likelier.special.stable import complement, log
-
-
-def shares_of(family: Family) -> tuple[Expr, ...]:
-    """The probability of each outcome of one trial, for the families that count independent trials."""
-    if isinstance(family, Bernoulli | Binomial) and not isinstance(family, BetaBinomial):
-        return complement(family.p), family.p
-    return family.p if isinstance(family, Categorical | Multinomial) else ()
+from likelier.special.stable import log
 
 
 def _terms(observation: Observation) -> list[tuple[Expr, Expr]]:
     family, y = observation.family, observation.response
-    if shares := shares_of(family):
-        return [(planned_trials(observation) * p, log(p)) for p in shares]
-    if isinstance(family, Poisson):
-        return [(family.rate, log(family.rate))]
+    if outcomes := outcomes_of(observation):
+        return [(planned_trials(observation) * rate, log(rate)) for rate in outcomes.rates]
     if isinstance(family, Normal):
         return [(square(1 / family.sd), family.mean_), (2 * ONE, log(family.sd))]
     for limit in family.limits(y):
@@ -67,7 +52,7 @@ class Information:
         self._states = tuple(all_resting(candidate.structure.states, candidate.blanks(sample)))
         self._terms = [(candidate.covers(one, sample), _terms(one)) for one in candidate.scored]
         read = symbols(x for covered, terms in self._terms for x in (covered, *(e for _, e in terms)))
-        read += symbols(x for one in candidate.scored if not shares_of(one.family) for x in one.family.arguments())
+        read += symbols(x for one in candidate.scored if not outcomes_of(one) for x in one.family.arguments())
         self.is_simulated = bool(self._states) or not {*candidate.responses}.isdisjoint(read)
         self.draws = draws if self.is_simulated else 1
 
