@@ -129,9 +129,11 @@ def _estimates_and_status(plan: Plan, refitted: Refitted) -> Floats:
     fitted, (_, drawn, parents, found) = plan.fitted, refitted
     errors = np.sqrt(fitted.covariance.diagonal(0, 1, 2).T)
     points = aligned(drawn, found.point, found.value, fitted.point[:, parents], errors[:, parents])
-    # After a change of labels it is no longer known which parameter a verdict concerns.
-    relabelled = (points != found.point).any(axis=0) & (found.trouble >= Trouble.FLAT).any(axis=0)
-    return np.vstack([as_estimates(points, found.trouble, relabelled | (found.status >= UNBOUNDED)), found.status])
+    if found.status.any():
+        # After a change of labels it is no longer known which parameter a verdict concerns.
+        relabelled = (points != found.point).any(axis=0) & (found.trouble >= Trouble.FLAT).any(axis=0)
+        points = as_estimates(points, found.trouble, relabelled | (found.status >= UNBOUNDED))
+    return np.vstack([points, found.status])
 
 
 def as_estimates(points: Floats, trouble: Ints, lost: Flags) -> Floats:

@@ -1,4 +1,4 @@
-"""Tests of whether the model could have given the data at all: by its counts, or by the shape and trend of residuals."""
+"""Tests of whether the model could have given the data at all: by its counts, or by its residuals."""
 
 from __future__ import annotations
 

@@ -51,7 +51,15 @@ class Compared(NamedTuple):
     table: pd.DataFrame
     groups: pd.DataFrame | None
     omnibus_risk: float
-    finding: Finding
+    notes: tuple[str, ...]
+    method: str
+
+    @property
+    def finding(self) -> Finding:
+        title = f"Best first by {methods.CRITERIA[str(self.ranking.criterion)]}"
+        title += ", summed over groups" * (self.groups is not None)
+        shown = self.table[[column for column in _SHOWN if column in self.table]].dropna(axis=1, how="all")
+        return Finding("comparison", title, shown, self.notes, self.method)
 
 
 def check_ranking(ranking: Ranking) -> None:
@@ -93,11 +101,9 @@ def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None)
     warn(notes)
     if 0 < len(own := [name for name, fitted in fits.items() if methods.is_as_written(fitted)]) < len(fits):
         notes.append(f"This holds if {listing(own)} kept every constant, as the language's families do.")
-    title = f"Best first by {methods.CRITERIA[criterion]}" + ", summed over groups" * bool(first.setup.by)
-    shown = table[[column for column in _SHOWN if column in table]].dropna(axis=1, how="all")
-    finding = Finding("comparison", title, shown, tuple(notes), " ".join([_ranked_by(criterion, first), *tally.steps]))
+    method = " ".join([_ranked_by(criterion, first), *tally.steps])
     ranking = Ranking(criterion, cv if cv is None or isinstance(cv, str) else int(cv), cluster, bool(fia), int(seed))
-    return Compared({name: fits[name] for name in names}, ranking, table, groups, risk, finding)
+    return Compared({name: fits[name] for name in names}, ranking, table, groups, risk, tuple(notes), method)
 
 
 class _Tally:
