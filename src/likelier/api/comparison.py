@@ -43,7 +43,7 @@ class Comparison(Presenting):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._compared.finding.notes
+        return self._compared.notes
 
     @property
     def omnibus_risk(self) -> float:

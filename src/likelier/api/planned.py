@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from likelier.arrays import Floats
 from likelier.errors import ModelError, listing
-from likelier.planning.recovery import Contest, Recovered, check_choice
+from likelier.planning.recovery import Contest, CrossFitted, Recovered, check_choice
 from likelier.report import planning as report
 from likelier.report.planning import Summary
 from likelier.report.tables import as_text
+from likelier.selection.complexity import Penalty
 from likelier.selection.criteria import Criterion
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -26,7 +28,11 @@ if TYPE_CHECKING:
 class Planned:
     """A table, notes and a figure."""
 
-    _summary: Summary
+    _summarise: Callable[[], Summary]
+
+    @cached_property
+    def _summary(self) -> Summary:
+        return self._summarise()
 
     @property
     def table(self) -> pd.DataFrame:
@@ -55,27 +61,29 @@ class Complexity(Planned):
     `least_trials` is the N below which the penalties of these models are out of order, and no ranking can be trusted.
     """
 
+    _penalties: Mapping[str, Penalty]
     least_trials: float
 
-    def _only(self, column: str) -> float:
-        if len(self.table) > 1:
+    @property
+    def _only(self) -> Penalty:
+        if len(self._penalties) > 1:
             raise ModelError('There are several models. Read each from the table, as in table["penalty"].')
-        return float(self.table[column].iloc[0])
+        return next(iter(self._penalties.values()))
 
     @property
     def penalty(self) -> float:
         """(k/2) log(N/2π) + log ∫ √det I."""
-        return self._only("penalty")
+        return self._only.value
 
     @property
     def error(self) -> float:
         """The penalty's Monte Carlo standard error."""
-        return self._only("error")
+        return self._only.error
 
     @property
     def log_volume(self) -> float:
         """log ∫ √det I, the part that does not change with N."""
-        return self._only("log_volume")
+        return self._only.log_volume
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,7 +119,7 @@ class CrossFit(Planned):
     `best` is the model on whose side of the cut it lies.
     """
 
-    _differences: pd.DataFrame
+    _found: CrossFitted
     models: tuple[str, str]
     cut: float
     accuracy: float
@@ -121,7 +129,7 @@ class CrossFit(Planned):
     @property
     def differences(self) -> pd.DataFrame:
         """A column for each true model. NaN where a fit failed."""
-        return self._differences.copy()
+        return report.differences_table(self._found)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,8 +148,8 @@ class ModelRecovery(Planned):
 
     @classmethod
     def _of(cls, found: Contest, observed: Floats) -> ModelRecovery:
-        summary, names = report.model_recovery(found), found.experiment.names
-        return cls(summary, found, observed, names, found.criterion, found.data_sets, summary.numbers["accuracy"])
+        summarise, names = partial(report.model_recovery, found), found.experiment.names
+        return cls(summarise, found, observed, names, found.criterion, found.data_sets, found.accuracy)
 
     @property
     def confusion(self) -> pd.DataFrame:
@@ -174,9 +182,9 @@ class ModelRecovery(Planned):
         if len(set(pair)) != 2 or not set(pair) <= set(self.models):
             raise ModelError(f"cross_fit takes the names of two of the models, which are {listing(self.models)}.")
         a, b = map(self.models.index, pair)
-        each = pd.DataFrame(self._contest.differences(a, b).T, None, list(pair))
-        summary = report.cross_fit(each, float(self._observed[a] - self._observed[b]), self.notes)
-        return CrossFit(summary, each, (self.models[a], self.models[b]), **summary.numbers)
+        found = self._contest.cross_fit(a, b, self._observed)
+        summarise = partial(report.cross_fit, found, self._contest.notes)
+        return CrossFit(summarise, found, found.models, found.cut, found.accuracy, found.observed, found.best)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

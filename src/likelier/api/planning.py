@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -20,7 +21,7 @@ from likelier.planning.plan import Plan, plan_of
 from likelier.planning.recovery import check_choice, contest, observed_logliks, recover_parameters
 from likelier.report import planning as report
 from likelier.report.text import warn
-from likelier.selection.complexity import PRECISION, penalty_notes
+from likelier.selection.complexity import PRECISION, least_trials, penalty_notes
 from likelier.selection.criteria import Criterion
 from likelier.tables import as_table
 
@@ -53,8 +54,7 @@ def complexity(
     plan = _plan(by_name(model), design, weights, seed, executor)
     penalties = plan.experiment.penalties(executor, precision)
     warn(notes := penalty_notes(penalties, precision))
-    summary = report.complexity(penalties, [*plan.notes, *notes])
-    return Complexity(summary, **summary.numbers)
+    return Complexity(partial(report.complexity, penalties, [*plan.notes, *notes]), penalties, least_trials(penalties))
 
 
 def recover(
@@ -96,8 +96,8 @@ def recover(
     given: Any = method if isinstance(method, list | tuple) and method else [method or ("lse" if is_curve else "mle")]
     methods = [checked_choice("method", x, ("mle", "lse")) for x in given]
     found, notes = recover_parameters(plan, _unwrapped(truth), count, methods, intervals, level)
-    summary = report.recovery(found, plan.experiment.trials, intervals is not None, notes)
-    return Recovery(summary, found, **summary.numbers)
+    trials = plan.experiment.trials
+    return Recovery(partial(report.recovery, found, trials, intervals is not None, notes), found, count, trials)
 
 
 def recover_models(
@@ -178,9 +178,8 @@ def power(
     sizes = _sizes(over, trials if participants is None else participants, count)
     rivals = {"the null" if name == "the model" else name: model for name, model in by_name(null).items()}
     plan = _plan(rivals | {"the full model": full}, design, weights, seed, executor)
-    analysis = PowerAnalysis(plan, _unwrapped(truth), criterion, method, alpha, folds, count)
-    summary = report.power(analysis, over, analysis.curve(over, sizes, target), target)
-    return Power(summary, over, **summary.numbers)
+    curve = PowerAnalysis(plan, _unwrapped(truth), criterion, method, alpha, folds, count).curve(over, sizes, target)
+    return Power(partial(report.power, curve, criterion, alpha), over, count, target, curve.size, curve.interpolated)
 
 
 def optimize_design(
@@ -222,8 +221,8 @@ def optimize_design(
     if quantity is not None and len(plan.fits) > 1:
         raise ModelError("quantity is for the estimates of one model. With several, the design tells them apart.")
     found = optimise(plan, _unwrapped(truth), vary or {}, quantity, trials, criterion, count)
-    summary = report.design(found, quantity, criterion, keep_weights=plan.experiment.weights is not None)
-    return OptimalDesign(summary, **summary.numbers)
+    summarise = partial(report.design, found, quantity, criterion, keep_weights=plan.experiment.weights is not None)
+    return OptimalDesign(summarise, found.gain, found.error)
 
 
 def _plan(models: Mapping[str, Any], design: Any, weights: str | None, seed: int, executor: Any) -> Plan:

@@ -191,10 +191,8 @@ class Experiment:
         """A data set for each point. With `each_row`, trials that are alike are not merely counted."""
         model, sample, count = self.models[source], self.samples[source], points.shape[1]
         if not each_row and (outcomes := self._outcomes[source]):
-            deal = partial(rng.multinomial, self.cells[1].astype(np.int64))
-            return tabulated(
-                model, outcomes, self.distinct(source), points, lambda p: deal(p / p.sum(2, keepdims=True))
-            )
+            deal, cells = partial(rng.multinomial, self.cells[1].astype(np.int64)), self.distinct(source)
+            return tabulated(model, outcomes, cells, points, lambda shares: deal(shares / shares.sum(2, keepdims=True)))
         rows = np.repeat(np.arange(len(sample)), self.copies[sample.table_rows()].astype(np.int64))
         sample = sample.take(np.tile(rows, count), np.full(count, len(rows)))
         given = model.at(points)

@@ -40,6 +40,18 @@ class Point(NamedTuple):
     failed: int
 
 
+class Curve(NamedTuple):
+    """The power of `n` studies at each size, with the least `size` that reaches the target."""
+
+    over: str
+    n: int
+    target: float
+    size: int | None
+    interpolated: float
+    points: list[Point]
+    notes: list[str]
+
+
 def _test_statistics(
     method: str, generations: int, experiment: Experiment, drawn: Drawn, rng: np.random.Generator
 ) -> Floats:
@@ -117,7 +129,7 @@ class PowerAnalysis:
                 "fitted null."
             )
 
-    def curve(self, over: str, sizes: Sequence[int] | None, target: float) -> list[Point]:
+    def curve(self, over: str, sizes: Sequence[int] | None, target: float) -> Curve:
         """At these numbers of trials or participants, or else at those of a search for the target."""
         power_at, own = self._at_trials if over == "trials" else self._at_participants, round(self.experiment.trials)
         if sizes is not None:
@@ -134,7 +146,8 @@ class PowerAnalysis:
                 f"In {failed:,} data sets some model has no maximum. Each is left out of its study, or if alone "
                 "is a miss."
             )
-        return points
+        size = next((point.size for point in points if point.power >= target), None)
+        return Curve(over, self.count, target, size, _crossing(points, target), points, self.notes)
 
     def _generations(self, people: int) -> int:
         return 2 if people >= self._calibrated_from else int(self.method == "bootstrap")
@@ -205,7 +218,7 @@ def _bracketed(power_at: Callable[[int], Point], size: int, step: int, most: int
     return list(tried.values())
 
 
-def crossing(points: Sequence[Point], target: float) -> float:
+def _crossing(points: Sequence[Point], target: float) -> float:
     """Where the power passes the target. Between two sizes its probit is close to straight in the root of the size."""
     first = next((index for index, point in enumerate(points) if point.power >= target), 0)
     if first == 0:

@@ -103,6 +103,17 @@ def scores_on(folds: int | str | None, experiment: Experiment, drawn: Drawn, _: 
     return np.array(criteria.scores_of(fits, held_out))
 
 
+class CrossFitted(NamedTuple):
+    """`differences` are the first model's log-likelihood less the second's, in the data sets from each of the two."""
+
+    models: tuple[str, str]
+    differences: Floats
+    cut: float
+    accuracy: float
+    observed: float
+    best: str | None
+
+
 class Contest(NamedTuple):
     """Every model fitted to equally many data sets from each in turn, and judged by `criterion`."""
 
@@ -133,10 +144,20 @@ class Contest(NamedTuple):
         penalties = np.array([[one.value] for one in self.penalties.values()]) if self.penalties else np.nan
         return np.asarray(self.by_source(criteria.choices(self.scores.by(self.criterion, penalties))).mean(axis=2))
 
-    def differences(self, first: int, second: int) -> Floats:
-        """The first model's log-likelihood less the second's, in the data sets from each of the two."""
+    @property
+    def accuracy(self) -> float:
+        return float(self.confusion.diagonal().mean())
+
+    def cross_fit(self, first: int, second: int, logliks: Floats) -> CrossFitted:
+        """`logliks` are every model's in the observed data."""
         deviances = self.by_source(self.scores.by("loglik"))[[first, second]]
-        return np.asarray(deviances[:, second] - deviances[:, first]) / 2
+        differences, observed = (
+            (deviances[:, second] - deviances[:, first]) / 2,
+            float(logliks[first] - logliks[second]),
+        )
+        models, (cut, accuracy) = (self.experiment.names[first], self.experiment.names[second]), _best_cut(*differences)
+        best = None if np.isnan(observed - cut) else models[observed <= cut]
+        return CrossFitted(models, differences, cut, accuracy, observed, best)
 
 
 def contest(plan: Plan, truths: Sequence[Truth], count: int, criterion: Criterion, folds: int | str | None) -> Contest:
@@ -164,7 +185,7 @@ def observed_logliks(plan: Plan) -> Floats:
     return logliks
 
 
-def best_cut(first: Floats, second: Floats) -> tuple[float, float]:
+def _best_cut(first: Floats, second: Floats) -> tuple[float, float]:
     """The value above which to choose the first model so as to be right most often, and how often that is.
 
     Each array has the gain of the first model over the second, in as many data sets from one of the two.

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from likelier.arrays import Floats
 from likelier.optimize.verdict import STATUSES
 from likelier.planning.experiment import Experiment
 from likelier.planning.pool import condition_headers, counters, predictor_headers
-from likelier.planning.recovery import Contest, Recovered, best_cut
+from likelier.planning.recovery import Contest, CrossFitted, Recovered
 from likelier.selection.complexity import Penalty, least_trials
 from likelier.selection.criteria import Criterion
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from likelier.planning.design import Optimised
-    from likelier.planning.power import Point, PowerAnalysis
+    from likelier.planning.power import Curve
 
 # A correlation between errors from which the summary mentions a trade-off.
 _STRONG = 0.8
@@ -41,11 +44,15 @@ def _name(criterion: Criterion) -> str:
 
 
 def _verdict_counts(statuses: Any, index: pd.Index[Any]) -> pd.DataFrame:
+    import pandas as pd
+
     counts = [np.bincount(row.astype(np.int64), minlength=len(STATUSES)) for row in statuses]
     return pd.DataFrame(counts, index, list(STATUSES))
 
 
 def complexity(penalties: Mapping[str, Penalty], notes: Sequence[str]) -> Summary:
+    import pandas as pd
+
     rows, least = [(x.value, x.error, x.k, x.nobs, x.log_volume) for x in penalties.values()], least_trials(penalties)
     table = pd.DataFrame(rows, pd.Index(list(penalties), name="model"), ["penalty", "error", "k", "nobs", "log_volume"])
     title = "Complexity by the Fisher information approximation, in log-likelihood units"
@@ -55,8 +62,10 @@ def complexity(penalties: Mapping[str, Penalty], notes: Sequence[str]) -> Summar
 
 def recovery(found: Mapping[str, Recovered], trials: float, has_intervals: bool, notes: Sequence[str]) -> Summary:
     """`found` is by method."""
+    import pandas as pd
+
     count = len(next(iter(found.values())).status)
-    table = _by_parameter({method: _accuracy(own) for method, own in found.items()})
+    table = _by_parameter({x: pd.DataFrame(map(_accuracy, *own[1:-1]), own.names) for x, own in found.items()})
     tradeoffs = {
         x: pd.DataFrame((own.estimate - own.true).T, None, own.names).corr(min_periods=3) for x, own in found.items()
     }
@@ -76,29 +85,35 @@ def recovery(found: Mapping[str, Recovered], trials: float, has_intervals: bool,
 
 
 def _by_parameter(by_method: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    import pandas as pd
+
     if len(by_method) == 1:
         return next(iter(by_method.values())).rename_axis("parameter")
     joined = pd.concat(by_method, names=["method", "parameter"]).swaplevel()
     return joined.iloc[np.argsort(pd.factorize(joined.index.get_level_values(0))[0], kind="stable")]
 
 
-def _accuracy(found: Recovered) -> pd.DataFrame:
-    """By parameter. Means are over the finite estimates, and an interval that is missing does not cover."""
-    true, estimate, se, lower, upper = (pd.DataFrame(x.T, None, found.names) for x in found[1:-1])
-    misses, se = (x.replace([np.inf, -np.inf], np.nan) for x in (estimate - true, se))
-    coverage = ((lower <= true) & (true <= upper)).mean().where(lower.count() > 0)
-    with np.errstate(invalid="ignore"):
-        median = (estimate - true).median()
-    columns: dict[str, Any] = {
-        "true": true.mean(),
-        "bias": misses.mean(),
-        "bias_se": misses.sem(),
-        "median_bias": median,
-    }
-    columns |= {"sd": misses.std(), "se": (se**2).mean() ** 0.5, "rmse": (misses**2).mean() ** 0.5}
-    columns["r"] = [pd.concat([true[x], estimate[x]], axis=1).corr(min_periods=3).iat[0, 1] for x in found.names]
-    columns |= {"coverage": coverage, "coverage_se": (coverage * (1 - coverage) / len(true)) ** 0.5}
-    return pd.DataFrame(columns | {"no_estimate": misses.isna().sum()})
+def _accuracy(true: Floats, estimate: Floats, se: Floats, lower: Floats, upper: Floats) -> dict[str, Any]:
+    """Of one parameter. Means are over the finite estimates, and an interval that is missing does not cover."""
+    import pandas as pd
+
+    errors, known = estimate - true, np.isfinite(estimate)
+    misses, coverage = errors[known], np.nan if np.isnan(lower).all() else ((lower <= true) & (true <= upper)).mean()
+    # Too few estimates give NaN, and the notes say so.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return {
+            "true": true.mean(),
+            "bias": misses.mean(),
+            "bias_se": misses.std(ddof=1) / np.sqrt(len(misses)),
+            "median_bias": np.nanmedian(errors),
+            "sd": misses.std(ddof=1),
+            "se": np.sqrt(np.mean(se[np.isfinite(se)] ** 2)),
+            "rmse": np.sqrt(np.mean(misses**2)),
+            "r": pd.DataFrame(np.column_stack([true, estimate])).corr(min_periods=3).iat[0, 1],
+            "coverage": coverage,
+            "coverage_se": np.sqrt(coverage * (1 - coverage) / len(true)),
+            "no_estimate": len(true) - len(misses),
+        }
 
 
 def _recovery_notes(method: str, found: Recovered, tradeoffs: pd.DataFrame, has_intervals: bool) -> Iterator[str]:
@@ -116,6 +131,8 @@ def _recovery_notes(method: str, found: Recovered, tradeoffs: pd.DataFrame, has_
 
 
 def estimates_table(found: Mapping[str, Recovered]) -> pd.DataFrame:
+    import pandas as pd
+
     frames = [
         pd.DataFrame(
             {"data_set": np.arange(len(own.status)) + 1, "method": method, "parameter": name}
@@ -129,14 +146,15 @@ def estimates_table(found: Mapping[str, Recovered]) -> pd.DataFrame:
 
 
 def model_recovery(found: Contest) -> Summary:
+    import pandas as pd
+
     names, criterion, count = found.experiment.names, _name(found.criterion), found.data_sets
     confusion = pd.DataFrame(found.confusion, pd.Index(names, name="true"), pd.Index(names, name="chosen"))
     inversion, errors = (confusion / confusion.sum()).T, (confusion * (1 - confusion) / count) ** 0.5
     pairs = pd.MultiIndex.from_product([names, names], names=["true", "fitted"])
     verdicts = _verdict_counts(found.by_source(found.scores.status).reshape(-1, count), pairs)
-    accuracy = float(np.diag(confusion).mean())
     title = (
-        f"By {criterion}, the true model is chosen in {100 * accuracy:.1f}% of {count:,} data sets from each. "
+        f"By {criterion}, the true model is chosen in {100 * found.accuracy:.1f}% of {count:,} data sets from each. "
         f"Monte Carlo errors are at most {errors.to_numpy().max():.2g}."
     )
     figures = {
@@ -145,21 +163,25 @@ def model_recovery(found: Contest) -> Summary:
     }
     return Summary(
         {"confusion": confusion, "inversion": inversion, "errors": errors, "verdicts": verdicts},
-        {"criterion": criterion, "n": count, "accuracy": accuracy},
+        {"criterion": criterion, "n": count, "accuracy": found.accuracy},
         [title, "Confusion, P(chosen | true)", confusion, "Inversion, P(true | chosen)", inversion],
         dict(figures),
         found.notes,
     )
 
 
-def cross_fit(each: pd.DataFrame, observed: float, notes: tuple[str, ...]) -> Summary:
-    """`each` has the differences in log-likelihood, with a column for each true model."""
-    (first, second), (cut, accuracy) = each.columns, best_cut(*each.to_numpy().T)
+def differences_table(found: CrossFitted) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(dict(zip(found.models, found.differences, strict=True)))
+
+
+def cross_fit(found: CrossFitted, notes: tuple[str, ...]) -> Summary:
+    each, ((first, second), _, cut, accuracy, observed, best) = differences_table(found), found
     table = each.quantile([0.025, 0.5, 0.975]).T.set_axis(["lower", "median", "upper"], axis=1).rename_axis("true")
     table["above_cut"] = (each > cut).mean()
     table["above_observed"] = np.nan if np.isnan(observed) else (each > observed).mean()
     table["failed"] = each.isna().sum()
-    best = None if np.isnan(observed - cut) else first if observed > cut else second
     ending = f"Choosing {first} above {cut:.3g} is right in {100 * accuracy:.1f}% of the data sets."
     ending += f"\nThe observed difference is {observed:.3g}, which favours {best}." * bool(best)
     return Summary(
@@ -171,13 +193,12 @@ def cross_fit(each: pd.DataFrame, observed: float, notes: tuple[str, ...]) -> Su
     )
 
 
-def power(analysis: PowerAnalysis, over: str, points: Sequence[Point], target: float) -> Summary:
-    from likelier.planning.power import crossing
+def power(curve: Curve, criterion: Criterion, alpha: float) -> Summary:
+    import pandas as pd
 
+    over, count, target, size, interpolated, points, notes = curve
     table = pd.DataFrame(points).rename(columns={"size": over}).set_index(over)
-    size, interpolated = next((x.size for x in points if x.power >= target), None), crossing(points, target)
-    is_test = analysis.criterion == "lrt"
-    subject = f"likelihood-ratio test at {analysis.alpha:g}" if is_test else f"choice by {_name(analysis.criterion)}"
+    subject = f"likelihood-ratio test at {alpha:g}" if criterion == "lrt" else f"choice by {_name(criterion)}"
     ending = f"None of these sizes reaches a power of {target:g}."
     if size is not None:
         ending = f"The smallest of these sizes with a power of {target:g} is {size:,} {over}."
@@ -185,14 +206,16 @@ def power(analysis: PowerAnalysis, over: str, points: Sequence[Point], target: f
             ending += f" By interpolation, about {np.ceil(interpolated):,.0f} would do."
     return Summary(
         {"table": table},
-        {"n": analysis.count, "target": target, "size": size, "interpolated": interpolated},
-        [f"Power of the {subject}, from {analysis.count:,} simulated studies of each size", table, ending],
+        {"n": count, "target": target, "size": size, "interpolated": interpolated},
+        [f"Power of the {subject}, from {count:,} simulated studies of each size", table, ending],
         {"power": (table, target, size)},
-        tuple(analysis.notes),
+        tuple(notes),
     )
 
 
 def design(found: Optimised, quantity: str | None, criterion: Criterion, keep_weights: bool) -> Summary:
+    import pandas as pd
+
     given, best, varied, gain, error, measures, notes = found
     sentence = "The given design cannot identify the model at all."
     if correct := measures.get("correct"):
@@ -219,6 +242,8 @@ def design(found: Optimised, quantity: str | None, criterion: Criterion, keep_we
 
 def _design_table(experiment: Experiment, keep_weights: bool) -> pd.DataFrame:
     """The columns that the models read. Other columns, and old responses, belonged to the rows that were given."""
+    import pandas as pd
+
     counts = [header for column in counters(experiment) for header in (column.header, *column.others)]
     table = experiment.table
     if experiment.weights is not None and keep_weights:
@@ -231,6 +256,8 @@ def _design_table(experiment: Experiment, keep_weights: bool) -> pd.DataFrame:
 
 def _conditions(given: Experiment, optimised: Experiment, varied: list[str]) -> pd.DataFrame:
     """The distinct conditions, with the varied columns first, and then two columns of trials."""
+    import pandas as pd
+
     # A learner's other columns change from trial to trial, and are not what was chosen.
     headers = varied if varied and given.has_states else list(dict.fromkeys([*varied, *condition_headers(given)]))
     labels = ["given", "optimised"] if {"given", "optimised"}.isdisjoint(headers) else ["given_", "optimised_"]
