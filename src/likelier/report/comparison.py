@@ -301,7 +301,15 @@ def _test_notes(found: Ratio) -> Iterator[str]:
             "An sd of 0 lies on a boundary, so p is from an equal mixture of chi-square on df and df - 1 degrees of "
             "freedom. With few groups that is cautious, and " + option("method", "bootstrap", of="lrt") + " is closer."
         )
-    if found.summed:
-        yield found.summed.value
+    if found.calibrating:
+        yield (
+            "Small errors of chi-square add up over this many degrees of freedom, so p comes from the statistic's mean "
+            "and variance in data simulated from the null."
+        )
+    if found.uncalibrated:
+        yield (
+            "Chi-square is only approximate where data are few or the null's own fit is not ok, and its errors add up. "
+            "The null cannot be simulated to correct them, so p may be too small."
+        )
     if found.lost.any():
         yield f"{found.lost.sum():,} replicates could not be refitted, and count as more extreme than the data."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,24 +34,12 @@ _HARMLESS = 0.25
 _MOST_CALIBRATING = 200
 
 
-class Summed(Enum):
-    """What was done about a statistic that is a sum of many small ones."""
-
-    CALIBRATED = (
-        "Small errors of chi-square add up over this many degrees of freedom, so p comes from the statistic's mean "
-        "and variance in data simulated from the null."
-    )
-    DOUBTFUL = (
-        "Chi-square is only approximate where data are few or the null's own fit is not ok, and its errors add up. "
-        "The null cannot be simulated to correct them, so p may be too small."
-    )
-
-
 class Ratio(NamedTuple):
     """By unit, but for `overall_p`, of the test that the null holds in all, and the `nesting`, if it was looked for.
 
     `theory` names the distribution where there was no simulation. `lost` counts replicates without a statistic.
-    `doubtful` is whether χ² stands in for a simulation that the models do not allow.
+    `doubtful` is whether χ² stands in for a simulation that the models do not allow, and `uncalibrated` likewise
+    for the sum over the units.
     `drawn` counts the data sets behind a simulated unit's p, and `calibrating` each unit's for a calibrated sum.
     """
 
@@ -64,7 +51,7 @@ class Ratio(NamedTuple):
     theory: str
     nesting: Nesting | None
     doubtful: bool = False
-    summed: Summed | None = None
+    uncalibrated: bool = False
     drawn: int = 0
     calibrating: int = 0
 
@@ -96,7 +83,7 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
     if simulated.any():
         # A few participants on a bound must not cost a study its test.
         if groups > 1 and nesting is Nesting.REGULAR and _obstacle(null, full):
-            return found._replace(simulated=np.zeros(groups, bool), summed=Summed.DOUBTFUL)
+            return found._replace(simulated=np.zeros(groups, bool), uncalibrated=True)
         if groups == 1 and statistic[0] < _NO_GAIN:
             return found._replace(p=np.ones(1), overall_p=1.0)
         (replicates,) = _simulated(Plan(null, np.flatnonzero(simulated), count, seed=seed), full, 1, executor)
@@ -108,14 +95,14 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
     if is_settled or groups < groups_to_calibrate(null, full):
         return found
     if _obstacle(null, full):
-        return found._replace(summed=Summed.DOUBTFUL)
+        return found._replace(uncalibrated=True)
     # Groups are independent, so the more there are, the fewer replicates each needs.
     each = min(count, _MOST_CALIBRATING, max(-(-count // groups), count // 50 + 2))
     drawn = _simulated(Plan(null, np.arange(groups), each, seed=seed), full, 2, executor)
     drawn = on_chi2_scale(null, full, method, drawn.swapaxes(1, 2)).swapaxes(1, 2)
     overall, lost = _calibrated_p(scores.sum(), *drawn), lost + np.isnan(drawn[0]).sum(axis=1)
     p = p if groups > 1 else np.array([overall])
-    return found._replace(p=p, overall_p=overall, lost=lost, summed=Summed.CALIBRATED, calibrating=each)
+    return found._replace(p=p, overall_p=overall, lost=lost, calibrating=each)
 
 
 def _require_testable(null: Fitted, full: Fitted) -> None:
