@@ -14,7 +14,7 @@ from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_v
 from likelier.optimize.finish import affordable, better, coordinates
 from likelier.optimize.newton import distance
 from likelier.optimize.objective import Objective, Runs
-from likelier.optimize.quadratic import NEGLIGIBLE, noise
+from likelier.optimize.quadratic import NEGLIGIBLE, at_bounds, noise
 from likelier.optimize.starts import draw
 
 _FRESH_STARTS = 8
@@ -24,6 +24,8 @@ _END_OF_RANGE = 1e120
 _MOVES = np.array([-0.2, 0.2, -0.02, 0.02, -0.002, 0.002])
 # A move that costs less than this times its square implies a standard error of over a hundred times the reach.
 _FLAT = 2.5e-5
+# Each probe is a refit, so of more parameters than the first number, only the second number of them are probed.
+_ALL_PROBED, _LEAST_FIXED = 32, 4
 
 
 class Runaways(NamedTuple):
@@ -116,10 +118,28 @@ class Probed(NamedTuple):
     on_bound: Runs
 
 
+def _looseness(objective: Objective, runs: Runs) -> Floats:
+    """(lanes, parameters): each one's variance in units of its reach, by the Hessian. It is large along any ridge."""
+    reach = objective.space.reach(runs.point).T
+    scaled = np.nan_to_num(runs.hessian * reach[:, :, None] * reach[:, None], posinf=0.0, neginf=0.0)
+    values, vectors = np.linalg.eigh(scaled)
+    return np.asarray((vectors**2 / np.maximum(values, 1e-3 * _FLAT / objective.size)[:, None]).sum(axis=2))
+
+
 def probe(objective: Objective, runs: Runs) -> Probed:
     """Moves each parameter a little and refits the others, to see what the move costs."""
-    space, shape = objective.space, (len(runs), objective.size, len(_MOVES))
-    lane, parameter, index = np.indices(shape).reshape(3, -1)
+    space, chosen = objective.space, np.tile(np.arange(objective.size), (len(runs), 1))
+    loose = np.zeros(chosen.shape, bool)
+    if objective.size > _ALL_PROBED:
+        looseness = _looseness(objective, runs)
+        on_bound = np.logical_or(*at_bounds(objective, runs)).T
+        chosen, loose = (
+            np.argsort(np.where(on_bound, 0, -looseness))[:, :_LEAST_FIXED],
+            (2 * _FLAT * looseness > 1) & ~on_bound,
+        )
+    shape = (*chosen.shape, len(_MOVES))
+    lane, place, index = np.indices(shape).reshape(3, -1)
+    parameter = chosen[lane, place]
     move, units, here = _MOVES[index], runs.units[lane], runs.point[parameter, lane]
     lower, upper = objective.lower[parameter, units], objective.upper[parameter, units]
     # A parameter that cannot cross 0 is moved in proportion to itself.
@@ -136,9 +156,13 @@ def probe(objective: Objective, runs: Runs) -> Probed:
     allowed = _FLAT * move**2 + 2 * (noise(objective, runs) + runs.smoothing)[lane] * ~is_short
     flat = (within == target) & (np.abs(loss) <= allowed)
     arrived = (within != target) & (within != here) & is_short & (loss < 0.01 * NEGLIGIBLE)
+    # Once a probe has confirmed a ridge, the Hessian's word is taken for the parameters that were not probed.
+    is_flat, steep = loose & flat.reshape(len(runs), -1).any(axis=1)[:, None], np.zeros_like(loose)
+    for flags, found in ((is_flat, flat), (steep, (move * here < 0) & (loss > 0.05))):
+        np.put_along_axis(flags, chosen, found.reshape(shape).any(axis=2), axis=1)
     return Probed(
-        flat=np.transpose(flat.reshape(shape).any(axis=2)),
-        steep=np.transpose(((move * here < 0) & (loss > 0.05)).reshape(shape).any(axis=2)),
+        flat=is_flat.T,
+        steep=steep.T,
         lowest=probes.best_of(per_lane),
         arrived=np.asarray(arrived.reshape(-1, per_lane).any(axis=1)),
         on_bound=probes.best_of(per_lane, np.where(arrived, loss, np.inf)),

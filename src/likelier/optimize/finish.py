@@ -20,7 +20,7 @@ def coordinates(objective: Objective) -> Flags:
 
 def from_start(objective: Objective, points: Floats, units: Ints, held: Flags | None = None) -> Runs:
     """The minimum that each start leads to. Quick where the way is plain, and thorough where it is not."""
-    return off_idle_bounds(objective, finish(objective, plain_descent(objective, points, units, held), held), held)
+    return finish(objective, off_idle_bounds(objective, plain_descent(objective, points, units, held), held), held)
 
 
 def plain_descent(objective: Objective, points: Floats, units: Ints, held: Flags | None = None) -> Runs:
@@ -145,8 +145,8 @@ def off_idle_bounds(objective: Objective, runs: Runs, held: Flags | None = None,
     ).best_of(2)
     if not (gained := tried.value < runs.value[lanes] - 100 * NEGLIGIBLE).any():
         return runs
-    lanes, held = lanes[gained], of_lanes(held, lanes[gained])
-    freed = finish(objective, plain_descent(objective, tried.point[:, gained], runs.units[lanes], held), held)
+    lanes = lanes[gained]
+    freed = descend(objective, tried.point[:, gained], runs.units[lanes], steps=30, held=of_lanes(held, lanes))
     return runs.replaced(lanes, better(runs[lanes], freed))
 
 

@@ -293,7 +293,7 @@ class Profiled(Objective):
         # The barrier draws the point away from the best one seen, and the cells must follow it.
         self._best[units] = np.inf
         runs = descend(self, shared, units, steps=steps or 60, held=held, smoothing=0.05 * FIRST_SMOOTHING)
-        return off_idle_bounds(self, finish(self, runs, held), held) if steps is None else runs
+        return finish(self, off_idle_bounds(self, runs, held), held) if steps is None else runs
 
     def search_cells(self, shared: Floats, units: Ints, seed: int, wanted: Flags | bool = True) -> Flags:
         """Searches the `wanted` cells in full, given the shared parameters. Tells which units have gained."""
@@ -333,7 +333,7 @@ class Profiled(Objective):
     def finished(self, runs: Runs, otherwise: Floats) -> Runs:
         """Runs of the profile as those of the whole, with every cell brought to its minimum."""
         held, own = self.solve(runs.point, runs.units, runs.smoothing)
-        return self.as_whole(runs, held, off_idle_bounds(held, finish(held, own)), otherwise)
+        return self.as_whole(runs, held, finish(held, off_idle_bounds(held, own)), otherwise)
 
     def _spikes(self, held: Held, runs: Runs) -> Flags:
         """The runs that are on a spike, in a model where a regular maximum is the one wanted."""
