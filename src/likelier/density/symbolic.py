@@ -13,7 +13,7 @@ from likelier.density.base import Density, Loss
 from likelier.errors import DataError, ModelError, listing, option
 from likelier.families.interval import Interval
 from likelier.graph.expr import BY_ROW, INFINITY, ONE, ZERO, Expr, any_of, equal, jump, total, where
-from likelier.graph.scan import Differentiated, State
+from likelier.graph.scan import with_gradient
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.structure import Observation, Structure
 from likelier.model.likelihood import WEIGHT, Likelihood
@@ -227,14 +227,3 @@ def _log_density(likelihood: Likelihood) -> Expr:
         return substitute([likelihood.constant - likelihood.loss], {WEIGHT: ONE})[0]
     pairs = zip(likelihood.observations, with_noise(likelihood.observations), strict=True)
     return total(where(likelihood.scores(one), noisy.family.log_density(one.response), 0) for one, noisy in pairs)
-
-
-@lru_cache(maxsize=128)
-def with_gradient(
-    root: Expr, parameters: tuple[Expr, ...], states: tuple[State, ...]
-) -> tuple[list[Expr], list[State]]:
-    """The root and its gradient, and the states with further ones that carry their own gradients."""
-    # Any column may be blank, and a state's slope of 0 must prevail over an infinite slope by the state.
-    leaves = [leaf for leaf in symbols([root, *(x for state in states for x in state)]) if leaf.varies & BY_ROW]
-    scan = Differentiated(states, parameters, 1, leaves)
-    return [root, *scan.jet(root).gradient], scan.states

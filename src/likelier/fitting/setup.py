@@ -80,7 +80,7 @@ class Setup:
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return self.density.variables
+        return (self.whole or self).density.variables
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -6,12 +6,13 @@ step is (a row, a term of a series) and where the steps begin is left to whoever
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from likelier.graph.derivatives import Derivatives, Sweeps
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, ZERO, Expr, symbol, where
 from likelier.graph.lookup import load, store, stored_likewise, stores
-from likelier.graph.walk import in_order, rebuild
+from likelier.graph.walk import in_order, rebuild, symbols
 
 
 class State(NamedTuple):
@@ -161,3 +162,14 @@ def restarting(roots: Sequence[Expr], states: Sequence[State], starts: Expr) -> 
 
     rebuilt = rebuild([*roots, *carries.values()], change)
     return rebuilt[: len(roots)], dict(zip(carries, rebuilt[len(roots) :], strict=True))
+
+
+@lru_cache(maxsize=128)
+def with_gradient(
+    root: Expr, parameters: tuple[Expr, ...], states: tuple[State, ...]
+) -> tuple[list[Expr], list[State]]:
+    """The root and its gradient, and the states with further ones that carry their own gradients."""
+    # Any column may be blank, and a state's slope of 0 must prevail over an infinite slope by the state.
+    leaves = [leaf for leaf in symbols([root, *(x for state in states for x in state)]) if leaf.varies & BY_ROW]
+    scan = Differentiated(states, parameters, 1, leaves)
+    return [root, *scan.jet(root).gradient], scan.states

@@ -3,16 +3,16 @@
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.symbolic import with_gradient
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.prediction import Placed
 from likelier.graph.expr import Expr
+from likelier.graph.scan import with_gradient
 from likelier.graph.walk import symbols
 from likelier.inference.cutoffs import cutoffs
 from likelier.inference.options import checked_choice, checked_level
-from likelier.inference.profile import profile_quantity
-from likelier.inference.quantities import Quantity, delta_error
+from likelier.inference.profile import MOST_INVOLVED, profile_quantity
+from likelier.inference.quantities import Quantity, covariance_among, delta_error
 from likelier.model.population import for_bands
 from likelier.model.prediction import Design, expectations
 from likelier.model.subsample import kinds
@@ -43,13 +43,16 @@ def bands(placed: Placed, level: float, method: str, effects: str | None) -> tup
         )
     if method == "auto":
         affordable = len(first) * len(expected) * (fitted.density.cost + 2000) < _AFFORDABLE
-        method = "profile" if affordable else "wald"
+        few = all(len(Quantity(root, parameters).involved) <= MOST_INVOLVED for root in expected.values())
+        method = "profile" if affordable and few else "wald"
+    values = fitted.density.parameter_values(fitted.point[:, np.unique(units)])
     for name, root in expected.items():
         if method == "profile":
             quantity = Quantity(root, parameters, {leaf: x[first] for leaf, x in columns.items()})
             found[name] = _profiled(fitted, units[first], quantity, level)[:, item_of_row]
         else:
             found[name] = _by_delta_method(fitted, design, root, units, level, name.startswith("P("))
+        found[name][:, np.isnan(design.values([root], values)[0])] = np.nan
     return found, method
 
 
@@ -65,10 +68,14 @@ def _by_delta_method(fitted: Fitted, design: Design, root: Expr, units: Ints, le
     roots, states = with_gradient(root, parameters, tuple(design.states))
     given = fitted.density.parameter_values(fitted.point[:, np.unique(units)])
     values = design.in_table_order(design.sample.values(roots, given, states))
-    mean, error = values[0], np.empty(len(units))
-    for begin in range(0, len(units), step := max(1, 2**20 // max(len(parameters), 1) ** 2)):
+    mean, slopes, error = values[0], values[1:], np.empty(len(units))
+    # A row reads few of an indexed model's parameters.
+    most = int((slopes != 0).sum(axis=0).max(initial=1))
+    for begin in range(0, len(units), step := max(1, 2**20 // max(most**2, len(parameters), 1))):
         block = slice(begin, begin + step)
-        error[block] = delta_error(values[1:, block], fitted.covariance[units[block]])
+        read = np.argsort(slopes[:, block] == 0, axis=0, kind="stable")[:most]
+        gradient = np.take_along_axis(slopes[:, block], read, axis=0)
+        error[block] = delta_error(gradient, covariance_among(fitted, units[block], read))
     involved = range(len(parameters)) if design.states else Quantity(root, parameters).involved
     half = np.array([[-1], [1]]) * error * cutoffs(fitted, units, level, list(involved)).errors
     families = [] if fitted.is_least_squares else [one.family for one in design.structure.scored]

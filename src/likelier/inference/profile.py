@@ -26,7 +26,7 @@ from likelier.special.trigonometric import atan
 
 _ITEMS_AT_ONCE, _PARAMETERS_AT_ONCE = 8192, 200_000
 # Their curvature is dense, whatever the model's shape.
-_MOST_INVOLVED = 300
+MOST_INVOLVED = 300
 _MONOTONE = {NEG, ADD, SUB, MUL, DIV, where, exp, expm1, plain_log, log1p, sqrt, logistic, softplus, Phi, tanh, atan}
 _LEAST_ARGUMENT = {plain_log: 0.0, sqrt: 0.0, log1p: -1.0}
 
@@ -68,8 +68,8 @@ def profile_parameters(fitted: Fitted, units: Ints, which: Ints, level: float, e
 
 def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
     inner, layers = peeled(quantity)
-    if len(inner.involved) > _MOST_INVOLVED:
-        cause = f"A profile can follow a function of at most {_MOST_INVOLVED} parameters, not {len(inner.involved):,}."
+    if len(inner.involved) > MOST_INVOLVED:
+        cause = f"A profile can follow a function of at most {MOST_INVOLVED} parameters, not {len(inner.involved):,}."
         raise ModelError(f"{cause} Use " + option("method", "wald", of="derive") + " or the bootstrap.")
 
     def walk(fitted: Fitted) -> list[Arrival]:

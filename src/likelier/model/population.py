@@ -49,7 +49,7 @@ class _Population(Sample):
         if not parameters and not states and not any(root.has_parameters for root in roots):
             return super().values(roots)
         (nodes, weights), units = population(len(self.standard)), np.arange(len(self.counts))
-        sums, mass = np.zeros((2, len(roots), len(self)))
+        sums, sizes, mass = np.zeros((3, len(roots), len(self)))
         for begin in range(0, len(weights), step := max(1, _ROWS_AT_ONCE // len(self))):
             some, share = nodes[:, begin : begin + step], weights[begin : begin + step]
             given = {leaf: np.tile(x, len(share)) for leaf, x in (parameters or {}).items()}
@@ -57,7 +57,10 @@ class _Population(Sample):
             found = self.of_units(np.tile(units, len(share))).values(roots, given, states)
             found = found.reshape(len(roots), len(share), len(self))
             sums += share @ np.where(np.isnan(found), 0.0, found)
+            sizes += share @ np.abs(np.nan_to_num(found))
             mass += share @ ~np.isnan(found)
+        # What cancels by symmetry is exactly 0, as the slope in an sd of 0 is, which has no error to multiply.
+        sums[np.abs(sums) < 1e-13 * sizes] = 0.0
         return np.where(mass > 0.5, sums / np.maximum(mass, 0.5), np.nan)
 
 

@@ -71,7 +71,7 @@ def descend(
     tolerance    The gain that Newton's method may still promise when a lane stops, in log-likelihood units.
     patient      Converge at each smoothing before lowering it. Slow, but it follows a faint slope along a curved edge.
     stride       Multiplies the longest step allowed.
-    penalty       Per lane, the weight of one on distance from ordinary values, which is then part of the result's value.
+    penalty       Per lane, a weight on the distance from ordinary values, which is then part of the result's value.
     """
     at, space, parts = objective.layout, objective.space, []
     steps *= 2 if objective.has_kinks and steps > 20 else 1

@@ -1,8 +1,8 @@
 """Two experiments on a point that its Hessian does not settle: a penalty path, and probes of each parameter.
 
 A faint penalty on distance from ordinary values is relaxed, and the parameters that diverge follow it for ever.
-Where a minimum is attained, even along a flat ridge, the point settles as the penalty fades. Where it is only approached,
-each hundredfold relaxation lets the point go about as much further as the last did.
+Where a minimum is attained, even along a flat ridge, the point settles as the penalty fades. Where it is only
+approached, each hundredfold relaxation lets the point go about as much further as the last did.
 """
 
 from typing import NamedTuple

@@ -28,6 +28,7 @@ from likelier.optimize.verdict import (
     Verdicts,
     errors_at,
     judge,
+    on_edges,
 )
 
 _FEW_CELLS = 24
@@ -35,6 +36,8 @@ _FINALISTS = 3
 # A few levels can misrank optima whose log-likelihoods on them are this close.
 _CLOSE = 12.0
 _ROUNDS = 8
+# A point that is this many times as remote as another is plainly the odder one.
+_FURTHER = 100
 _CELLS_AT_ONCE = 50_000
 # Nanoseconds of evaluation that may go to starts drawn at random.
 _DRAW_BUDGET = 4e5
@@ -95,7 +98,7 @@ def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
         # Along a ridge the experiments draw the shared parameters towards 0, which may send the levels' own far out.
         on_ridge = (status == UNIDENTIFIED) & np.isin(of_shared, (Trouble.NONE, Trouble.FLAT)).all(axis=0)
         if (on_ridge := on_ridge & (outer.value < judged.value + NEGLIGIBLE)).any():
-            on_ridge &= here < _remoteness(profile, profile.solve(judged.point, lanes)[1].point)
+            on_ridge &= _FURTHER * here < _remoteness(profile, profile.solve(judged.point, lanes)[1].point)
         point, outer = np.where(on_ridge, outer.point, point), judged.replaced(on_ridge, outer[on_ridge])
         failed = status == FAILED
     around, inside = held, own = profile.solve(outer.point, lanes)
@@ -103,12 +106,13 @@ def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
     if not (stayed := np.repeat((point == outer.point).all(axis=0), profile.counts)).all():
         held, own = profile.solve(point, lanes)
     inner = judge(held, finish(held, own))
-    runs = profile.as_whole(outer, around, inside.replaced(stayed, inner.runs[stayed]), runs.point)
+    runs = profile.as_whole(outer, around, inside.replaced(stayed, inner.runs[stayed]), whole.ordinary(runs.units))
     cells, counts = profile.cells, profile.counts
     trouble = np.where(held.held, Trouble.NONE, inner.trouble)
     trouble[profile.shared] = np.repeat(of_shared, counts, axis=1)
     # A level that has no rows leaves its parameters unidentified.
     trouble = whole.by_parameter(trouble, cells, counts, np.full(runs.point.shape, int(Trouble.FLAT)))
+    trouble[on_edges(whole, runs) & (trouble == Trouble.NONE)] = Trouble.EDGE
     trouble, inverse = errors_at(whole, runs, trouble, partial(_relaxed, whole) if with_errors else None)
     status = STATUS_OF[trouble].max(axis=0, initial=OK)
     failed = failed | np.logical_or.reduceat(inner.status == FAILED, profile.first)
@@ -176,14 +180,13 @@ def search_by_level(whole: Separable, units: Ints, seed: int, start: Floats | No
 
 def _best_of_each(objective: Profiled, runs: Runs, owners: Ints) -> Runs:
     """Each unit's `_FINALISTS` best distinct runs, in a row, as those of the whole."""
-    whole, rank = objective.whole, _rank(objective, runs)
+    rank = _rank(objective, runs)
     order = np.lexsort([rank, owners])
     is_first = np.append(True, np.diff(owners[order]) > 0)
     order = order[is_first | (runs.converged[order] & (rank[order] > np.roll(rank[order], 1) + 100 * SAME))]
     place = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
     order, place = order[place < _FINALISTS], place[place < _FINALISTS]
-    units, ordinary = objective.owners[order], (whole.space.origin + whole.space.scale)[:, None]
-    found = objective.finished(runs[order], np.clip(ordinary, whole.lower[:, units], whole.upper[:, units]))
+    found = objective.finished(runs[order], objective.whole.ordinary(objective.owners[order]))
     kept = found[np.repeat(np.flatnonzero(place == 0), _FINALISTS)].changed(found.at.value, np.inf)
     return kept.replaced(_FINALISTS * owners[order] + place, found)
 

@@ -114,7 +114,8 @@ def _judge(slots: Array, at: Layout, new: Array, smoothed: bool) -> _Outcome:
     noise = slots[at.noise] + 4 * (EPSILON * abs(old[at.value]) + rounding)
     shift = (slots[at.trial_smoothing] - smoothing) * old[at.smoothing_slope]
     gain = old[at.value] + shift - new[at.value]
-    accepted = running & (_sum(abs(new)) < np.inf) & (gain >= -noise - 0.25 * abs(shift))
+    # Away from a kink its rounding is quadratic in the smoothing, so removing it gains half of what the slope says.
+    accepted = running & (_sum(abs(new)) < np.inf) & (gain >= -noise - 0.55 * abs(shift))
     return _Outcome(
         accepted=accepted,
         sharpened=slots[at.trial_smoothing] != smoothing,

@@ -83,6 +83,12 @@ class Separable(Objective):
     def layout(self) -> Layout:
         return self.members.layout
 
+    def ordinary(self, units: Ints) -> Floats:
+        """Where a parameter rests that has no rows: where the verdict leaves one in a dense model."""
+        space = self.space
+        point = space.origin + space.scale * (space.positive | space.divisor)
+        return np.clip(point[:, None], self.lower[:, units], self.upper[:, units])
+
     def coupling(self, parameters: Ints) -> Self:
         other = copy.copy(self)
         other.members = Members(self.members.parameter, self.members.is_shared, self.size, parameters)
@@ -318,12 +324,14 @@ class Profiled(Objective):
         cells, first = held.inner_units, offsets(counts)[:-1]
         smoothing = own.smoothing + (0.0 if held.smoothing is None else held.smoothing)
         exact = evaluate(self.inner, own.point, cells, smoothing)
+        # A barrier is straight in the smoothing, but the rounding of a kink is not.
+        sharp = evaluate(self.inner, own.point, cells) if self.has_kinks else exact
         slots = np.zeros((at.kept.stop, len(counts)))
         slots[at.best], slots[at.point] = (
             whole.gathered(exact, counts),
             whole.by_parameter(own.point, cells, counts, otherwise),
         )
-        value = np.where(runs.value < np.inf, whole.combined(exact.value, cells, counts)[0], np.inf)
+        value = np.where(runs.value < np.inf, whole.combined(sharp.value, cells, counts)[0], np.inf)
         slots[at.smoothing], slots[at.exactness] = np.minimum.reduceat(exact.smoothing, first), 1.0
         slots[at.smoothing_slope] = np.nan_to_num(slots[at.smoothing_slope], posinf=0.0, neginf=0.0)
         slots[at.value] = np.fmin(value, np.inf) + slots[at.smoothing] * slots[at.smoothing_slope]

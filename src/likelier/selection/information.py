@@ -11,12 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.symbolic import with_gradient
 from likelier.errors import DataError, call
 from likelier.families.normal import Normal
 from likelier.graph.elementary import square
 from likelier.graph.expr import ONE, ZERO, Expr, where
-from likelier.graph.scan import State
+from likelier.graph.scan import State, with_gradient
 from likelier.graph.walk import symbols
 from likelier.inference.cells import outcomes_of
 from likelier.language.structure import Observation
