@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import likelier as lk
-from likelier.errors import DataError, FitWarning, call, joined, option, spelled, spelling
+from likelier.errors import DataError, FitWarning, call, joined, message_of, option, spelled, spelling
 
 
 @pytest.mark.parametrize("value", ["lse", "\t", 'say "a"', "it's", "C:\\x", "ä", 3, False, [2, 3], {"t": (0.1, 0.5)}])
@@ -21,7 +21,7 @@ def test_an_option_reads_as_the_python_that_gives_it(value):
 
 def test_options_outlast_nesting_copying_and_pickling():
     inner = DataError("Use " + option("method", "lse") + " or " + call("robust_se") + ".")
-    outer = DataError(joined("\n", ["a: " + str(inner), "Give " + option("names", [...])]))
+    outer = DataError(joined("\n", ["a: " + message_of(inner), "Give " + option("names", [...])]))
     for error in (outer, copy.deepcopy(outer), pickle.loads(pickle.dumps(outer))):
         assert str(error) == 'a: Use method="lse" or robust_se.\nGive names=[…]'
         assert [one[:2] for one in error.options] == [("method", "lse"), ("robust_se", None), ("names", [...])]
@@ -70,3 +70,10 @@ def test_no_message_spells_an_option_by_hand():
         if (found := by_hand.search(exempt.sub("", text.value)))
     ]
     assert not left, "\n".join(left)
+
+
+def test_an_errors_text_is_exactly_a_str():
+    with pytest.raises(lk.ModelError) as raised:
+        lk.fit("y ~ normal(a, 1)", {"y": [1.0]}, search=False)
+    assert type(str(raised.value)) is str
+    assert [(one.name, one.value) for one in raised.value.options] == [("search", False)]

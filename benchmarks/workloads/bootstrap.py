@@ -21,7 +21,7 @@ DATA = {"t": DELAYS, "n": 100, "correct": [94, 77, 40, 26, 24, 16]}
 
 def same_data_sets(fit):
     """The counts that `fit.bootstrap(COUNT)` refits, so that the estimates can be checked one by one."""
-    drawn, _ = fit.bootstrap(COUNT)._plan.draw(Block(0, COUNT))
+    drawn, _ = fit.bootstrap(COUNT)._found.replicates.plan.draw(Block(0, COUNT))
     return drawn.sample.columns[drawn.observations[0].response].reshape(COUNT, -1)
 
 

@@ -92,10 +92,19 @@ def spelled(text: str) -> str:
 
 
 class _Advising(Exception):
+    def __str__(self) -> str:
+        # Exactly a str, as whatever passes errors and warnings between processes expects.
+        return "".join(super().__str__())
+
     @property
     def options(self) -> tuple[Option, ...]:
         """The options that the message advises, each with its `name` and `value`."""
-        return tuple(part for part in Message(str(self)).parts if isinstance(part, Option))
+        return tuple(part for part in message_of(self).parts if isinstance(part, Option))
+
+
+def message_of(error: BaseException | str) -> Message:
+    """As `str`, but with the options kept."""
+    return Message(error.args[0] if isinstance(error, _Advising) and len(error.args) == 1 else str(error))
 
 
 class LikelierError(_Advising):
@@ -120,3 +129,12 @@ def listing(items: Iterable[object], conjunction: str = "and", most: int = 12) -
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1} more"]
     return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+@contextmanager
+def prefixed(opening: str) -> Iterator[None]:
+    """Begins the message of any error with these words, which say what model it concerns."""
+    try:
+        yield
+    except LikelierError as error:
+        raise type(error)(opening + message_of(error)) from None

@@ -152,3 +152,11 @@ def test_a_model_without_effects_says_so(lines):
     for ask in (lambda: fit.effects, lambda: fit.predict(effects="typical"), lambda: fit.simulate(effects="group")):
         with pytest.raises(lk.ModelError, match="no random effects"):
             ask()
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_with_an_sd_of_0_the_populations_band_is_the_typical_groups():
+    data = {"g": np.arange(6).repeat(4), "y": np.tile([0.0, 1.0, 3.0, 4.0], 6)}
+    fit = lk.fit("y ~ normal(m + u[g], s); u[g] ~ normal(0, su)", data)
+    band = fit.predict(effects="population", level=0.95)
+    np.testing.assert_allclose(band.upper, 2 + 1.959964 * np.sqrt(2.5 / 24), rtol=1e-5)

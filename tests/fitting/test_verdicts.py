@@ -203,3 +203,11 @@ def test_a_change_point_agrees_with_trying_every_split(fit, seed):
     y = rng.poisson(np.where(x < 1930, 3, 2))
     splits = [sum(stats.poisson.logpmf(part, part.mean()).sum() for part in np.split(y, [i])) for i in range(1, 300)]
     assert fit("y ~ poisson(where(x < c, a, b))", {"x": x, "y": y}).loglik == pytest.approx(max(splits), abs=1e-6)
+
+
+def test_two_equal_predictors_among_many_are_the_only_ones_flagged():
+    x = np.random.default_rng(0).normal(size=(61, 400))
+    data = {f"x{i}": x[max(i, 1)] for i in range(60)} | {"y": x[60] + x[1]}
+    with pytest.warns(lk.FitWarning):
+        fit = lk.fit(f"y ~ normal({' + '.join(f'b{i}*x{i}' for i in range(60))}, sd)", data)
+    assert (fit.status, set(fit.flagged), fit.k) == ("unidentified", {"b0", "b1"}, 60)

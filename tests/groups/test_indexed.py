@@ -210,3 +210,66 @@ def test_levels_that_trade_off_against_a_shared_factor_are_flagged_with_it():
     fit = lk.fit("z ~ normal(m*a[id] + b[id]*t, 1)", data)
     assert set(fit.flagged) == {"m", *(f"a[{level}]" for level in range(8))}
     assert 1e-2 < abs(fit.params["m"]) < 1e2
+
+
+@pytest.mark.parametrize("levels", [4, 20])
+def test_a_level_that_is_held_out_whole_is_not_scored_by_its_own_rows(levels):
+    y = np.random.default_rng(0).normal(size=2 * levels)
+    data = {"id": np.arange(levels).repeat(2), "y": y}
+    table = lk.compare({"each": "y ~ normal(a[id], 1)", "one": "y ~ normal(a, 1)"}, data, cv="id").table
+    assert table.loc["each", "cv"] == pytest.approx(stats.norm.logpdf(y, y.mean()).sum(), abs=1e-3)
+
+
+@pytest.mark.parametrize("levels", [1, 200])
+def test_a_flat_median_has_its_exact_interval_among_any_number_of_levels(levels):
+    y = np.random.default_rng(0).normal(size=(levels, 8))
+    fit = lk.fit("y ~ laplace(a[id], s[id])", {"id": np.arange(levels).repeat(8), "y": y.ravel()})
+
+    def excess(a):
+        return 16 * np.log(np.abs(y[0] - a).sum() / np.abs(y[0] - np.median(y[0])).sum()) - stats.chi2.ppf(0.95, 1)
+
+    ends = [optimize.brentq(excess, np.median(y[0]), far) for far in (-5, 5)]
+    assert fit.confint(parameters="a[0]").loc["a[0]", ["lower", "upper"]].tolist() == pytest.approx(ends, abs=1e-4)
+    assert (fit.status, fit.flagged["a[0]"]) == ("unidentified", "not identified")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_hinges_that_lie_between_the_rows_are_a_regular_maximum(seed):
+    rng, level = np.random.default_rng(seed), np.arange(12).repeat(12)
+    x = rng.uniform(0, 3, 144).round(2)
+    y = 2 * np.maximum(x - rng.normal(1.2, 0.25, 12)[level], 0) + rng.normal(0, 0.4, 144)
+    fit = lk.fit("y ~ normal(b*max(x - a[id], 0), s)", {"id": level, "x": x, "y": y})
+    grid = np.linspace(0, 3, 6001)[:, None, None]
+    squares = ((y.reshape(12, 12) - fit.params["b"] * np.maximum(x.reshape(12, 12) - grid, 0)) ** 2).sum(axis=2)
+    assert fit.status == "ok"
+    assert 144 * fit.params["s"] ** 2 == pytest.approx(squares.min(axis=0).sum(), abs=1e-4)
+
+
+def test_a_shared_parameter_that_the_levels_edges_hold_has_no_error():
+    rng, level = np.random.default_rng(0), np.arange(15).repeat(10)
+    x = rng.uniform(0, 3, 150)
+    fit = lk.fit("y ~ exponential(rate, a[id] + c*x)", {"id": level, "x": x, "y": 0.4 * x + rng.exponential(1, 150)})
+    assert "edge" in fit.flagged["c"]
+    assert np.isnan(fit.se["c"])
+
+
+def test_a_band_over_hundreds_of_levels_is_walds():
+    data = forgetting(400)
+    _, _, inverse = regression(data)
+    band = lk.fit("z ~ normal(a[id] + b*t, 1)", data).predict(data.iloc[:1], level=0.95)
+    error = np.sqrt(inverse[np.ix_([0, 400], [0, 400])].sum())
+    assert (band.upper - band.predicted).item() == pytest.approx(stats.norm.ppf(0.975) * error, rel=1e-5)
+
+
+def test_levels_of_other_groups_do_not_cost_a_group_its_robust_errors():
+    data = forgetting(16).assign(site=lambda table: table.id // 8)
+    model = "z ~ normal(a[id] + b*t, sd)"
+    alone = lk.fit(model, data[data.site == 0]).robust_se()["b"]
+    assert lk.fit(model, data, by="site")[0].robust_se()["b"] == pytest.approx(alone, rel=1e-5)
+
+
+def test_a_blank_key_leaves_its_rows_out_of_a_comparison():
+    data = forgetting(3).assign(id=lambda table: table.id.where(table.index > 0))
+    models = {"flat": "z ~ normal(a, sd)", "line": "z ~ normal(a + b*t, sd)"}
+    whole, kept = (lk.compare(models, rows, by="id").table.loglik for rows in (data, data.dropna()))
+    assert whole.tolist() == pytest.approx(kept.tolist())

@@ -11,12 +11,11 @@ from likelier.api.models import by_name
 from likelier.api.presenting import Presenting
 from likelier.api.results import Fit, Fits
 from likelier.api.values import ByName, Printed, index_of
-from likelier.errors import Message, ModelError, call, listing
+from likelier.errors import Message, ModelError, call, listing, prefixed
 from likelier.fitting.fitted import Fitted
 from likelier.report.comparison import Compared, Ranking, averaged, check_ranking, compared, tested
 from likelier.report.tables import as_text
 from likelier.report.text import warn
-from likelier.selection.comparable import prefixed
 from likelier.tables.sources import as_table
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from likelier.api.planned import Complexity, ModelRecovery, OptimalDesign, Power
 from likelier.api.results import Fit, Fits
 from likelier.errors import DataError, ModelError, call, option
 from likelier.fitting.inputs import checked_seed
-from likelier.inference.options import MOST_REPLICATES, checked_choice, checked_count
+from likelier.inference.options import MOST_REPLICATES, checked_choice, checked_count, checked_level
 from likelier.parallel import check_executor
 from likelier.planning.plan import Plan, plan_of
 from likelier.planning.recovery import check_choice, contest, observed_logliks, recover_parameters
@@ -50,7 +49,7 @@ def complexity(
     precision
         The Monte Carlo error to aim for.
     """
-    precision = _share("precision", precision, PRECISION)
+    precision = checked_level(precision, "precision", PRECISION)
     plan = _plan(by_name(model), design, weights, seed, executor)
     penalties = plan.experiment.penalties(executor, precision)
     warn(notes := penalty_notes(penalties, precision))
@@ -85,7 +84,7 @@ def recover(
     intervals, level
         The intervals whose coverage is measured: "profile", "wald", or None.
     """
-    count, level = _data_sets(n), _share("level", level, 0.95)
+    count, level = _data_sets(n), checked_level(level, "level", 0.95)
     intervals = None if intervals is None else checked_choice("intervals", intervals, ("profile", "wald"))
     if len(named := by_name(model)) > 1:
         raise ModelError(
@@ -171,7 +170,7 @@ def power(
     from likelier.selection.ratio import METHODS
 
     count, folds, method = _data_sets(n), _folds(criterion, cv, "lrt"), checked_choice("method", method, METHODS)
-    target, alpha = _share("target", target, 0.8), _share("alpha", alpha, 0.05)
+    target, alpha = checked_level(target, "target", 0.8), checked_level(alpha, "alpha", 0.05)
     if trials is not None and participants is not None:
         raise ModelError("Give trials or participants, not both. The design says how many trials a participant has.")
     over = "trials" if participants is None else "participants"
@@ -245,12 +244,6 @@ def _unwrapped(given: Any) -> Any:
 
 def _data_sets(n: int) -> int:
     return checked_count("n", n, 2, _MOST_DATA_SETS)
-
-
-def _share(name: str, value: float, example: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise ModelError(f"{name} is {value!r}. Use a proportion between 0 and 1, such as {example}.")
-    return float(value)
 
 
 def _folds(criterion: Criterion, cv: Any, *others: str) -> int | str | None:

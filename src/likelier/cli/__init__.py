@@ -15,7 +15,7 @@ import likelier
 from likelier.cli import commands
 from likelier.cli.flags import Parser
 from likelier.encoding import SPELL_OUT
-from likelier.errors import Option, spelled, spelling
+from likelier.errors import Option, message_of, spelled, spelling
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
@@ -77,7 +77,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
 def _status(run: Callable[[], None]) -> int:
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _complain("Warning: " + str(message))
+            warnings.showwarning = lambda message, *_, **__: _complain("Warning: " + message_of(message))
             try:
                 run()
             finally:
@@ -85,7 +85,7 @@ def _status(run: Callable[[], None]) -> int:
     except SystemExit as end:
         return int(end.code or 0)
     except likelier.LikelierError as error:
-        _complain("Error: " + str(error))
+        _complain("Error: " + message_of(error))
         return BAD_INPUT
     except MemoryError:
         _complain("Error: There is not enough memory for this. Use fewer rows, models or replicates.")

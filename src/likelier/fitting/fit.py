@@ -63,9 +63,7 @@ def fit_setup(setup: Setup, start: Mapping[str, float] | None, executor: Any = N
             raise DataError(density.why_invalid(0))
         cause = density.why_invalid(0, np.clip(point, density.lower[:, 0], density.upper[:, 0]))
         raise ModelError("The fit cannot begin at start. " + cause + "\nGive another start, or leave search on.")
-    if invalid.any():
-        return Fitted(setup.without_invalid(np.flatnonzero(invalid)), estimates.of_units(np.flatnonzero(~invalid)))
-    return Fitted(setup, estimates)
+    return Fitted(setup, estimates).only(~invalid)
 
 
 def _estimate_block(setup: Setup, point: Floats | None, units: Ints) -> Estimates:

@@ -69,6 +69,12 @@ class Fitted:
         """One group's fit, as that of a table of its rows alone."""
         return Fitted(self.setup.of_unit(unit), self.estimates.of_units(np.array([unit])))
 
+    def only(self, kept: Flags) -> Fitted:
+        """With the other units' groups set aside, as if they had no fit."""
+        if kept.all():
+            return self
+        return Fitted(self.setup.without_invalid(np.flatnonzero(~kept)), self.estimates.of_units(np.flatnonzero(kept)))
+
     def with_verdicts(self, verdicts: Verdicts) -> Fitted:
         """With these in place of their units' own."""
         better = self.estimates.verdicts.replaced(verdicts.runs.units, verdicts)

@@ -11,10 +11,10 @@ from likelier.language.structure import Variable
 MOST_REPLICATES = 20_000_000
 
 
-def checked_level(level: float) -> float:
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise ModelError(f"level is {level!r}. Use a proportion between 0 and 1, such as 0.95.")
-    return float(level)
+def checked_level(value: float, name: str = "level", example: float = 0.95) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ModelError(f"{name} is {value!r}. Use a proportion between 0 and 1, such as {example}.")
+    return float(value)
 
 
 def checked_choice(option: str, value: str, allowed: Sequence[str]) -> str:

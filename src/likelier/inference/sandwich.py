@@ -52,13 +52,15 @@ def _bread(fitted: Fitted, units: Ints) -> Floats:
     verdicts = fitted.estimates.verdicts
     bread = np.nan_to_num(fitted.covariance[units])
     # Sound parameters lean on those along an edge, a kink or a ridge, whose errors the covariance has blanked.
-    trouble = verdicts.trouble[:, units]
+    # But none leans on a parameter that no row touches, such as a level that only other groups have.
+    untouched = ((verdicts.runs.curvature == 0) & ~fitted.density.space.rough[:, None])[:, units]
+    untouched &= verdicts.trouble[:, units] == Trouble.FLAT
+    trouble = np.where(untouched, Trouble.NONE, verdicts.trouble[:, units])
     leaning = np.flatnonzero(((trouble == Trouble.EDGE) | (trouble == Trouble.KINK)).any(axis=0))
     if len(leaning):
         runs = verdicts.runs[units[leaning]]
-        bread[leaning] = quadratic_at(
-            fitted.density, evaluate(fitted.density, runs.point, runs.units, runs.smoothing)
-        ).covariance
+        exact = evaluate(fitted.density, runs.point, runs.units, runs.smoothing)
+        bread[leaning] = quadratic_at(fitted.density, exact, untouched[:, leaning]).covariance
     bread[((trouble >= Trouble.FLAT) | (trouble == Trouble.KINK)).any(axis=0)] = np.nan
     return bread
 

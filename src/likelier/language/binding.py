@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from likelier import families
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, ModelError, listing, message_of
 from likelier.families.base import Call, Family, Limit
 from likelier.families.curve import Curve
 from likelier.graph.expr import BY_ROW, ONE, VECTOR, ZERO, Expr, truth, where
@@ -48,7 +48,7 @@ def bind_to(
         except DataError as error:
             labels = table.column(misuse.header).levels().labels
             advice = f'\nFor 1 or 0, compare it: {misuse.place.text} == "{labels[-1]}".' if len(labels) == 2 else ""
-            raise DataError(str(error) + f"{advice}\n{misuse.place.pointer()}") from None
+            raise DataError(message_of(error) + f"{advice}\n{misuse.place.pointer()}") from None
         raise misuse.place.error(f"{misuse.header} holds text, where a number is needed.") from None
 
 
@@ -247,7 +247,7 @@ class _FamilyBuilder:
         try:
             return kind.build(Call(tuple(positional), keywords, width, levels, self.y))
         except ModelError as error:
-            raise term.place.error(str(error)) from None
+            raise term.place.error(message_of(error)) from None
 
     def packed(self, term: Term) -> Expr:
         value = self.scope.numbers(term)

@@ -12,7 +12,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import DataError, ModelError
+from likelier.errors import DataError, ModelError, prefixed
 from likelier.families.normal import Normal
 from likelier.fitting.fit import estimate
 from likelier.fitting.fitted import Fitted
@@ -29,7 +29,7 @@ from likelier.model.sample import Sample
 from likelier.model.simulation import simulate_responses
 from likelier.parallel import run_blocks
 from likelier.selection.candidate import Candidate, frequencies, on_grid, pooled
-from likelier.selection.comparable import in_codes_of, prefixed
+from likelier.selection.comparable import in_codes_of
 from likelier.selection.complexity import PRECISION, Integrand, Penalty, penalty_of
 from likelier.tables import Table
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.errors import DataError, ModelError, listing, option
+from likelier.errors import DataError, ModelError, listing, message_of, option
 from likelier.fitting.fit import fit_setup
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.setup import Setup
@@ -103,7 +103,7 @@ def _check(experiment: Experiment) -> None:
             except DataError as error:
                 is_learner = "must be a column" in str(error) and outline(model.model).states
                 advice = '\nIf the task produces it, say how, as in "reward ~ given bernoulli(0.7)".' * bool(is_learner)
-                raise DataError(str(error) + advice) from None
+                raise DataError(message_of(error) + advice) from None
     (first, own), *others = (
         (name, {model.header(leaf): one.family.discrete for one in model.scored for leaf in one.columns})
         for name, model in zip(experiment.names, experiment.models, strict=True)

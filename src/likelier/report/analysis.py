@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from likelier.errors import FitWarning, LikelierError
+from likelier.errors import FitWarning, LikelierError, message_of
 from likelier.fitting.fitted import Fitted
 from likelier.inference.sandwich import robust_errors
 from likelier.report import methods
@@ -170,7 +170,7 @@ class Analysis:
         except LikelierError as error:
             if asked.criterion or asked.cv is not None:
                 raise
-            self.notes.append("The models were not compared. " + str(error))
+            self.notes.append("The models were not compared. " + message_of(error))
             return None
 
     def _ratio_tests(self) -> Finding:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.errors import ModelError, joined, listing, option
+from likelier.errors import ModelError, joined, listing, option, prefixed
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import checked_seed
 from likelier.inference.options import checked_choice, checked_replicates
@@ -19,7 +19,7 @@ from likelier.report.frames import frame
 from likelier.report.tables import Finding
 from likelier.report.text import counted, warn
 from likelier.selection import criteria
-from likelier.selection.comparable import check_comparable, lined_up, prefixed
+from likelier.selection.comparable import check_comparable, lined_up
 from likelier.selection.criteria import Scores
 from likelier.selection.cross_validation import cross_validate
 from likelier.tables.sources import as_table

@@ -16,7 +16,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from likelier.errors import LikelierError, ModelError, listing, spelled
+from likelier.errors import LikelierError, ModelError, listing, message_of, spelled
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.own_levels import with_own_levels
 from likelier.optimize.verdict import STATUSES
@@ -228,7 +228,7 @@ def _figures(analysis: Analysis, order: Sequence[str], plot: Mapping[str, Any]) 
                 # As an image it can run no script, and its identifiers clash with no other's.
                 svg = base64.b64encode(rendered(figure, "svg")).decode()
         except LikelierError as error:
-            undrawn.append(f"The {options['kind'] or 'first'} figure was not drawn. {spelled(str(error))}")
+            undrawn.append(f"The {options['kind'] or 'first'} figure was not drawn. {spelled(message_of(error))}")
             continue
         which = f"For {listing(names)}. " * (len(names) < len(order))
         figures.append((svg, round(110 * figure.get_figwidth()), which + " ".join(canvas.caption)))

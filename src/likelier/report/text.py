@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from types import FrameType
 
-from likelier.errors import FitWarning, joined, spelled
+from likelier.errors import FitWarning, joined, message_of, spelled
 
 _WIDTH = 100
 
@@ -47,7 +47,7 @@ def wrapped(paragraphs: Sequence[str]) -> list[str]:
 
 
 def first_line(error: Exception) -> str:
-    return spelled(str(error)).partition("\n")[0]
+    return spelled(message_of(error)).partition("\n")[0]
 
 
 def warn(notes: Sequence[str]) -> None:

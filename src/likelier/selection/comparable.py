@@ -5,15 +5,14 @@ Likelihoods can be compared only if they are of the same data, measured in the s
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import DataError, LikelierError, ModelError, listing
+from likelier.errors import DataError, ModelError, listing
 from likelier.families.base import Family
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
@@ -22,15 +21,6 @@ from likelier.graph.expr import NAN, Expr, constant, equal, where
 from likelier.language.structure import Observation, Structure
 from likelier.model.recording import with_new_responses
 from likelier.optimize.verdict import UNBOUNDED
-
-
-@contextmanager
-def prefixed(opening: str) -> Iterator[None]:
-    """Begins the message of any error with these words, which say what model it concerns."""
-    try:
-        yield
-    except LikelierError as error:
-        raise type(error)(opening + str(error)) from None
 
 
 def lined_up(fits: Mapping[str, Fitted]) -> dict[str, Fitted]:
@@ -42,21 +32,15 @@ def lined_up(fits: Mapping[str, Fitted]) -> dict[str, Fitted]:
             f"{listing(grouped)} was fitted by group and {listing(name for name in fits if name not in grouped)} was "
             "not. Fit all with the same by, or give one model a parameter per group, as in w2[subject]."
         )
-    keys = fits[grouped[0]].setup.groups.keys().astype(str)
+    keys = fits[grouped[0]].setup.groups.keys().map(str)
     usable = np.ones(len(keys), bool)
     for name, fitted in fits.items():
-        if not np.array_equal(fitted.setup.groups.keys().astype(str), keys):
+        if not np.array_equal(fitted.setup.groups.keys().map(str), keys):
             raise DataError(f"{grouped[0]} and {name} have different groups. Fit all to one table with the same by.")
         usable &= fitted.setup.groups.spread(fitted.estimates.verdicts.status < UNBOUNDED, False)
     if not usable.any():
         raise DataError("There is no group in which every model has a maximum. See each model's table for the causes.")
-    return {name: _only(fitted, usable[fitted.setup.groups.fitted]) for name, fitted in fits.items()}
-
-
-def _only(fitted: Fitted, kept: Flags) -> Fitted:
-    if kept.all():
-        return fitted
-    return Fitted(fitted.setup.without_invalid(np.flatnonzero(~kept)), fitted.estimates.of_units(np.flatnonzero(kept)))
+    return {name: fitted.only(usable[fitted.setup.groups.fitted]) for name, fitted in fits.items()}
 
 
 def header_of(structure: Structure, leaf: Expr) -> str:

@@ -10,7 +10,7 @@ from scipy import special
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import LikelierError, ModelError, call, option
+from likelier.errors import LikelierError, ModelError, call, message_of, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.refit import Refits, Starts, refit, starts_of
@@ -236,7 +236,7 @@ def _simulated(plan: Plan, full: Fitted, generations: int, executor: Any) -> Flo
     if error := _obstacle(plan.fitted, full):
         advice = ", which is too cautious on a boundary and too bold with an unidentified parameter."
         opening = "The p-value needs data simulated from the null. "
-        raise ModelError(opening + str(error) + "\nOr ask for " + option("method", "chi2", of="lrt") + advice)
+        raise ModelError(opening + message_of(error) + "\nOr ask for " + option("method", "chi2", of="lrt") + advice)
     # Under the null the full model's maximum may be anywhere, so each replicate gets the search that the data got.
     searched = starts_of(full, True)._replace(point=starts_from_null(plan.fitted, full, plan.fitted.point))
     measure = partial(_statistics, full, searched, starts_of(plan.fitted) if generations == 2 else None)

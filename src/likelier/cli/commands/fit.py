@@ -6,7 +6,7 @@ from likelier.cli.flags import Flag
 from likelier.cli.inputs import Models, Named, Reading, headers, numbers_by_name
 from likelier.cli.results import Asking, Writing
 from likelier.cli.running import Running
-from likelier.errors import LikelierError, ModelError, listing
+from likelier.errors import LikelierError, ModelError, listing, message_of
 
 if TYPE_CHECKING:
     from likelier.tables import Table
@@ -75,7 +75,7 @@ def _fit_each(
         except LikelierError as error:
             if model.from_pattern:
                 return error
-            raise type(error)(f"{model.name}: " * (len(named) > 1) + str(error)) from None
+            raise type(error)(f"{model.name}: " * (len(named) > 1) + message_of(error)) from None
 
     results = dict(zip((one.name for one in named), run_blocks(fit_one, named, "Fitting models"), strict=True))
     errors = {name: result for name, result in results.items() if isinstance(result, LikelierError)}

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from likelier.errors import DataError, listing, option
+from likelier.errors import DataError, listing, message_of, option
 from likelier.tables.files.binary import read_parquet, read_spss, read_workbook
 from likelier.tables.files.layout import refuse_summaries
 from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, blanked, is_in
@@ -105,7 +105,7 @@ def _about(path: Path) -> Iterator[None]:
             raise DataError(f"{path} is a folder. Name its files, as in {path / '*.csv'}.") from None
         raise DataError(f"{_shown(path)} cannot be read: {error.strerror or error}.") from None
     except DataError as error:
-        raise DataError(f"{_shown(path)}: " + str(error)) from None
+        raise DataError(f"{_shown(path)}: " + message_of(error)) from None
 
 
 def _read_sheet(path: Path, options: Options) -> Sheet:
