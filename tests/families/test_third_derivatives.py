@@ -188,7 +188,7 @@ OTHERS = {
         build("mixture", C, build("exponential", 1), GAMMA),
         Y,
         lambda y, a, b, c: mp.log(c * mp.exp(-y) + (1 - c) * mp.exp(exact_gamma(y, a, b))),
-        [(2, 2.5, 1.5, 0.2), (900, 2.5, 0.5, 0.2)],
+        [(2, 2.5, 1.5, 0.2), (60, 2.5, 0.5, 0.2)],
     ),
     "categorical": (
         build("categorical", VECTOR(*softmax([A, B, C])), levels=(0, 1, 2)),
@@ -215,6 +215,12 @@ OTHERS = {
 def test_wrappers_and_categories(name):
     family, response, exact, points = OTHERS[name]
     check(family.log_density(response), [Y], [A, B, C], exact, points)
+
+
+def test_a_mixture_far_out_in_one_tail_loses_only_what_cancels():
+    """The leading component's log density has a slope of 450 there, whose cube cancels out of the result."""
+    family, response, exact, _ = OTHERS["mixture"]
+    check(family.log_density(response), [Y], [A, B, C], exact, [(900, 2.5, 0.5, 0.2)], 2.0**-52 * 450**3)
 
 
 def test_no_family_is_left_out():
