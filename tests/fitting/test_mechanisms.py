@@ -62,7 +62,7 @@ def regular_loglik_of_mixture(y):
     return -found.fun - len(y) / 2 * np.log(2 * np.pi)
 
 
-@pytest.mark.parametrize(("sd", "seed"), [("s{}", 0), ("s{}", 1), ("exp(s{})", 0)])
+@pytest.mark.parametrize(("sd", "seed"), [("s{}", 0), ("s{}", 1), ("exp(s{})", 0), ("exp(s{})", 3)])
 def test_a_regular_maximum_is_found_among_spikes(sd, seed):
     """A component can shrink onto any value of a sample. Runs on their way there must not crowd out the rest."""
     y = np.random.default_rng(seed).normal(np.repeat([0, 4], 15), 1, (20, 30)).round(1)
@@ -99,6 +99,21 @@ def test_annealing_follows_a_broad_trend_under_many_local_optima(seed):
     model = "y ~ normal(sin(w*t + phase), 0.2); w in [0, 10]; phase in [-4, 4]"
     fit = lk.fit(model, {"t": t, "y": y}, search="anneal", seed=seed)
     assert fit.loglik == pytest.approx(stats.norm.logpdf(best.fun, 0, 0.2).sum(), abs=1e-3)
+
+
+def test_many_components_each_find_their_cluster():
+    rng, count = np.random.default_rng(0), 24
+    cluster = rng.integers(count, size=50 * count)
+    y = rng.normal(6 * cluster)
+    weights, components = (", ".join(map(each.format, range(1, count))) for each in ("w{}", "normal(m{}, s)"))
+    fit = lk.fit(f"y ~ mixture(softmax([0, {weights}]), normal(m0, s), {components})", {"y": y})
+    shares = np.eye(count)[cluster]
+    for _ in range(50):
+        means = y @ shares / shares.sum(axis=0)
+        sd = np.sqrt((shares * (y[:, None] - means) ** 2).sum() / len(y))
+        joint = np.log(shares.mean(axis=0)) + stats.norm.logpdf(y[:, None], means, sd)
+        shares = special.softmax(joint, axis=1)
+    assert fit.loglik == pytest.approx(special.logsumexp(joint, axis=1).sum(), abs=1e-5)
 
 
 # The likelihood is even in the sd between studies, so it has no slope at 0 however much there is to gain.

@@ -49,6 +49,17 @@ def test_a_definite_system_is_solved_exactly(case):
     assert (least > 0).all()
 
 
+@pytest.mark.parametrize("count", [0, 3])
+def test_parameters_that_meet_no_others_are_solved_too(count):
+    shape, rng = Shape(40), np.random.default_rng(count)
+    coupled = np.isin(np.arange(40), rng.choice(40, count, replace=False))
+    matrices = matrices_of(shape, rng)[0] * np.outer(coupled, coupled) + np.diag(rng.uniform(1, 2, 40))
+    rights = rng.normal(size=(2, 40, LANES))
+    solution, least = shape.solve(matrices[:, shape.rows, shape.columns].T, rights)
+    np.testing.assert_allclose(solution.transpose(2, 0, 1), np.linalg.solve(matrices, rights.T), atol=1e-11)
+    assert (least > 0).all()
+
+
 def test_an_indefinite_system_still_gives_a_step_downhill(case):
     shape, rng = case
     (matrices, entries), gradient = matrices_of(shape, rng, False), rng.normal(size=(1, len(shape.level), LANES))

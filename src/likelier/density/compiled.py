@@ -36,6 +36,8 @@ _SUBSAMPLE_ROWS, _SUBSAMPLE_NANOSECONDS = 1000, 200_000
 class Compiled(Symbolic):
     """The kernel sums over `_summed`: the sample, or its distinct rows with their copies."""
 
+    order = 2
+
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
         super().__init__(likelihood, sample, table)
         self.variant: Variant = "smoothed"
@@ -61,7 +63,7 @@ class Compiled(Symbolic):
 
     @property
     def routines(self) -> Routines:
-        return routines_of(self.likelihood, self.variant, COPIES in self._summed.columns)
+        return routines_of(self.likelihood, self.variant, COPIES in self._summed.columns, self.order)
 
     @property
     def slots(self) -> int:
@@ -127,8 +129,10 @@ class Compiled(Symbolic):
     def with_sharp_kinks(self) -> Compiled:
         return self.as_variant("edges") if self.has_kinks else self
 
-    def values_only(self) -> Compiled:
-        return self.as_variant("values")
+    def up_to(self, order: int) -> Compiled:
+        other = self.as_variant("sharp")
+        other.order = order
+        return other
 
     def violation(self) -> Compiled | None:
         return self.as_variant("violation") if self.likelihood.limits else None

@@ -116,6 +116,9 @@ class Indexed(Separable, Symbolic):
     def without_barrier(self) -> Indexed:
         return self._with_cells(self.cells.without_barrier())
 
+    def up_to(self, order: int) -> Indexed:
+        return self._with_cells(self.cells.up_to(order))
+
     def violation(self) -> Indexed | None:
         return self._with_cells(cells) if (cells := self.cells.violation()) else None
 

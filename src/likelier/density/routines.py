@@ -20,9 +20,8 @@ from likelier.model.likelihood import COPIES, Likelihood
 from likelier.model.relaxation import SMOOTHING, relaxation_of
 from likelier.optimize.objective import layout
 
-# The objective sharpened in full; without its barrier; with sharp kinks; without relaxation or derivatives; or the
-# violation of its valid region.
-Variant: TypeAlias = Literal["smoothed", "no barrier", "edges", "values", "violation"]
+# The objective smoothed in full; without its barrier; with sharp kinks; not smoothed; or the violation of its limits.
+Variant: TypeAlias = Literal["smoothed", "no barrier", "edges", "sharp", "violation"]
 
 EXACTNESS = symbol("the exactness", BY_INPUT)
 # Added to the mean squared residual, so that an exact fit has a finite log. It does not move the minimum.
@@ -72,13 +71,13 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
             f"{limits.DENSE:,}.\nIt is {limits.PARAMETERS:,} where nearly all have one index, and each row and each "
             "sequence of a state reads one level of it."
         )
-    size, at, order = len(parameters), layout(len(parameters)), 0 if variant == "values" else order
+    size, at = len(parameters), layout(len(parameters))
     squares = likelihood.squares and variant != "violation"
     loss = relaxation.violation if variant == "violation" else likelihood.loss
     scoring, defined = ([], []) if variant == "violation" else (likelihood.scoring, likelihood.defined)
     states = likelihood.states
     row_barrier, lone_barrier = relaxation.row_barrier, relaxation.lone_barrier
-    if variant in ("no barrier", "values", "violation"):
+    if variant in ("no barrier", "sharp", "violation"):
         row_barrier = lone_barrier = ZERO
     if variant in ("smoothed", "no barrier"):
         loss, row_barrier = relaxation.rounded([loss, row_barrier])

@@ -196,7 +196,9 @@ def _influence(plan: Plan) -> Influence:
         return influence(fitted, plan.units, plan.cluster, whole_sequences=True)
     plan = replace(plan, count=min(plan.count, _DRAWS_FOR_SKEWNESS))
     data_sets = map(plan.draw, plan.blocks)
-    scores = np.hstack([-evaluate(x, fitted.point[:, own], np.arange(len(own))).gradient for x, own in data_sets])
+    scores = np.hstack(
+        [-evaluate(x.up_to(1), fitted.point[:, own], np.arange(len(own))).gradient for x, own in data_sets]
+    )
     first = plan.count * np.arange(len(plan.units))
     shifts = times_by_unit(np.nan_to_num(fitted.covariance[plan.units]), scores, first)
     return Influence(shifts, np.full(scores.shape[1], 1 / plan.count), first)

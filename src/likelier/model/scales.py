@@ -195,7 +195,9 @@ class Magnitudes:
 magnitudes_of = lru_cache(maxsize=128)(Magnitudes)
 
 
-_ROWS_FOR_SIZES, _PLACES = 1024, 33
+_ROWS_FOR_SIZES = 1024
+# Values of a column that are kept for each location among it.
+_PLACES = 33
 
 
 class Traits(NamedTuple):
@@ -227,15 +229,16 @@ def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
             known = values[row][np.isfinite(values[row])]
             origin[index], scale[index], decades[index] = known.mean() if len(known) else 0.0, spreads[row], 0.5
             if data not in by_data:
-                by_data[data] = _places(sample, data, origin[index], values[row] if few is sample else None)
+                count = _PLACES * sum(magnitudes.among.get(other) is data for other in likelihood.parameters)
+                by_data[data] = _places(sample, data, count, origin[index], values[row] if few is sample else None)
             places[index] = by_data[data]
     return Space(scale, origin, decades[:size], places, *_traits(likelihood)), sizes[size:]
 
 
-def _places(sample: Sample, data: Expr, centre: float, values: Floats | None) -> Floats:
+def _places(sample: Sample, data: Expr, count: int, centre: float, values: Floats | None) -> Floats:
     """Each unit's values of the data, sorted: all of them if there is one small unit, and else a scattering."""
     if values is None or len(sample.counts) > 1 or len(values) < 2:
-        rows: Ints = (sample.bounds[:-1, None] + scattered(_PLACES) * sample.counts[:, None]).astype(np.int64)
+        rows: Ints = (sample.bounds[:-1, None] + scattered(count) * sample.counts[:, None]).astype(np.int64)
         values = sample.take(rows.ravel(), np.array([rows.size])).values([data])[0]
     return np.sort(np.where(np.isfinite(values), values, centre).reshape(len(sample.counts), -1), axis=1)
 

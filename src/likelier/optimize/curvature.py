@@ -21,6 +21,7 @@ from likelier.kernel.tracing import Array
 # The level of a parameter that belongs to none.
 SHARED = -1
 # LAPACK takes one matrix at a time, and raises on a singular one. Up to these sizes, working across lanes is quicker.
+# Up to the first, a step may also be traced.
 _MOST_INVERTED, _MOST_SOLVED = 12, 32
 _ROUNDING = 1e-14
 
@@ -145,7 +146,17 @@ class Shape:
 
     def solve(self, entries: Array, rights: Array) -> tuple[Array, Array]:
         """As `solve_downhill`."""
-        return solve_downhill(entries[self.unpacked], rights)
+        if len(self.level) <= _MOST_INVERTED:
+            return solve_downhill(entries[self.unpacked], rights)
+        # Held parameters meet no others, and in one level of a crossed design they are nearly all.
+        meeting = (entries != 0).any(axis=1) & ~self.is_diagonal[:, 0]
+        coupled, pivots = np.union1d(self.rows[meeting], self.columns[meeting]), entries[self.diagonal]
+        solution, least = (rights / np.fmax(np.abs(pivots), 1e-16)).transpose(1, 0, 2), np.fmin.reduce(pivots)
+        if len(coupled):
+            block = self.unpacked if len(coupled) == len(pivots) else self.unpacked[np.ix_(coupled, coupled)]
+            solution[coupled], pivot = solve_downhill(entries[block], rights[:, coupled])
+            least = np.fmin(least, pivot)
+        return solution, least
 
     def inverse(
         self, entries: Floats, unit: Floats, least: Floats | float = 0.0, invert: Inverter = inverses

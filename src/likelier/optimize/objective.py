@@ -269,8 +269,8 @@ class Objective(ABC):
         """The same with its barrier but sharp kinks."""
         return self
 
-    def values_only(self) -> Objective:
-        """The same at smoothing 0, but free to leave the derivatives at 0."""
+    def up_to(self, order: int) -> Objective:
+        """The same at smoothing 0, but free to leave the derivatives beyond this order at 0."""
         return self
 
     def subsampled(self, level: int) -> Objective | None:

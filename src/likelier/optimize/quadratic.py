@@ -67,7 +67,9 @@ def spiking(objective: Objective, runs: Runs) -> Flags:
     with np.errstate(all="ignore"):
         gain_per_factor, size = -runs.gradient * point, np.abs(point) / scale
         inside = (point > objective.lower[:, runs.units]) & (point < objective.upper[:, runs.units])
-        narrow = EPSILON**2 * np.abs(runs.curvature) * point**2 > 1e-5
+        # A location is no finer than its data, though it lie at 0.
+        rounding = EPSILON * np.maximum(np.abs(point), scale * objective.space.location[:, None])
+        narrow = np.abs(runs.curvature) * rounding**2 > 1e-5
         extreme = ((size < 1e-11) & (gain_per_factor < -0.05)) | ((size > 1e15) & (gain_per_factor > 0.05))
         found = narrow | (extreme & inside)
         if objective.has_spikes:

@@ -13,7 +13,7 @@ from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_v
 from likelier.optimize.finish import coordinates, finish, from_rough_start, from_start, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Objective, Runs, one_after_another, side_by_side
 from likelier.optimize.quadratic import quadratic_at, resolution, spiking
-from likelier.optimize.starts import completed, draw, from_extremes, recombine
+from likelier.optimize.starts import completed, draw, from_extremes, plainest, recombine, spread_out
 
 _ROUNDS = 7
 _UNITS_AT_ONCE = 2048
@@ -28,6 +28,8 @@ _COSTLIEST_SEARCH = 1e7
 # Moves (parameters, units, count) points somewhere better before they descend.
 Mover: TypeAlias = Callable[[Objective, Floats, Ints, np.random.Generator], Floats]
 _DRAWS_PER_RUN = 4
+# With more parameters, a draw is seldom good in all: a long sum lies far out, and components miss their clusters.
+_MOST_DRAWN_WELL = 12
 # Runs take turns at these choices of coordinates, smoothing and damping, since no one of them suits every surface.
 _COORDINATES = np.array([0, 1, 0, 2, 0, 1, 0, 1])
 _SMOOTHING = FIRST_SMOOTHING * np.array([1, 1, 0.05, 1, 1, 0.05, 5, 1])
@@ -176,10 +178,8 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
 
 def _only_minimum(objective: Objective, units: Ints) -> Runs | None:
     """One run each, from the origin or near it. None if any of them fails to begin."""
-    space, lower, upper = objective.space, objective.lower[:, units], objective.upper[:, units]
-    origin = np.where(space.positive, space.scale, space.origin)[:, None]
     drawn = draw(objective, units, 1, np.random.default_rng(0))[:, :, 0]
-    runs = from_start(objective, np.where((origin > lower) & (origin < upper), origin, drawn), units)
+    runs = from_start(objective, plainest(objective, units, drawn), units)
     return distinct(objective, runs, len(units)) if (runs.value < np.inf).all() else None
 
 
@@ -201,6 +201,8 @@ def explore(
         parents = np.where(usable, known.point.reshape(size, count, KEPT), draws[:, :, :KEPT])
         crossed = draws[:, :, _DRAWS_PER_RUN * share :]
         crossed[:] = recombine(crossed, parents, rng)
+    elif size > _MOST_DRAWN_WELL:
+        draws[:, :, 0] = spread_out(objective, units)
     points, values = _screen(objective, draws, units)
     points = points[:, _chosen(values.reshape(-1, _DRAWS_PER_RUN * share), share)]
     if mover:
@@ -222,7 +224,7 @@ def _screen(objective: Objective, draws: Floats, units: Ints) -> tuple[Floats, F
         points = np.where((space.positive & ~space.linear)[:, None], space.scale[:, None], points)
         runs = descend(objective, points, units, steps=3, held=~space.linear[:, None], damping=1e-10, stride=1e30)
     else:
-        runs = evaluate(objective.values_only() if _is_heavy(objective) else objective, points, units)
+        runs = evaluate(objective.up_to(0) if _is_heavy(objective) else objective, points, units)
     points, values = runs.point, runs.value
     scarce = np.repeat((values < np.inf).reshape(-1, per_unit).mean(axis=1) < 0.03, per_unit) & (values == np.inf)
     if scarce.any() and objective.violation():
@@ -244,7 +246,7 @@ def _descend_all(objective: Objective, points: Floats, units: Ints, width: int) 
     route = np.arange(len(units)) % len(_COORDINATES)
     logarithmic, steps = coordinates(objective)[:, _COORDINATES[route]], 40 + 4 * min(objective.size, 20)
     staged = _is_heavy(objective) and not objective.is_smoothed
-    first_steps = 4 + objective.size if staged else steps
+    first_steps = 4 + min(objective.size, 20) if staged else steps
     runs = descend(
         objective,
         points,

@@ -162,8 +162,8 @@ class Held(Wrapper):
     def with_sharp_kinks(self) -> Held:
         return self._of(self.inner.with_sharp_kinks())
 
-    def values_only(self) -> Held:
-        return self._of(self.inner.values_only())
+    def up_to(self, order: int) -> Held:
+        return self._of(self.inner.up_to(order))
 
     def subsampled(self, level: int) -> Held | None:
         return self._of(inner) if (inner := self.inner.subsampled(level)) else None

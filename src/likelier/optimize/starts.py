@@ -1,5 +1,7 @@
 """Where runs begin: draws over signs, decades, bounds and the data's own values, and points bred from known minima."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
@@ -45,6 +47,37 @@ def draw(objective: Objective, units: Ints, count: int, rng: np.random.Generator
     for chain in space.chains:
         points[list(chain)] = np.sort(points[list(chain)], axis=0)
     return np.minimum(np.maximum(points, lower), upper)
+
+
+def plainest(objective: Objective, units: Ints, otherwise: Floats) -> Floats:
+    """Each parameter at its origin, or a scale at its ordinary size, wherever that lies within the bounds."""
+    origin = np.where(objective.space.positive, objective.space.scale, objective.space.origin)[:, None]
+    return np.where((origin > objective.lower[:, units]) & (origin < objective.upper[:, units]), origin, otherwise)
+
+
+def spread_out(objective: Objective, units: Ints) -> Floats:
+    """The plainest point, but with the locations among one column at its clusters, as a mixture needs them."""
+    space, lower, upper = objective.space, objective.lower[:, units], objective.upper[:, units]
+    small = space.scale[:, None] / objective.size
+    points = plainest(objective, units, np.where(lower > -np.inf, lower + small, upper - small))
+    siblings: defaultdict[bytes, list[int]] = defaultdict(list)
+    for parameter, places in space.places.items():
+        siblings[places[units].tobytes()].append(parameter)
+    for some in siblings.values():
+        points[some] = np.transpose([_clusters(values, len(some)) for values in space.places[some[0]][units]])
+    points[space.positive] *= 2 / max(map(len, siblings.values()), default=2)
+    return np.clip(points, lower, upper)
+
+
+def _clusters(values: Floats, count: int) -> Floats:
+    """The means of sorted values' clusters, by Ward's method: the neighbours that are cheapest to join are joined."""
+    means, sizes = values.copy(), np.ones(len(values))
+    while len(means) > count:
+        i = int((np.diff(means) ** 2 * sizes[1:] * sizes[:-1] / (sizes[1:] + sizes[:-1])).argmin())
+        means[i] += (means[i + 1] - means[i]) * sizes[i + 1] / (sizes[i] + sizes[i + 1])
+        sizes[i] += sizes[i + 1]
+        means, sizes = np.delete(means, i + 1), np.delete(sizes, i + 1)
+    return np.resize(means, count)
 
 
 def recombine(draws: Floats, parents: Floats, rng: np.random.Generator) -> Floats:

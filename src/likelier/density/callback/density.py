@@ -109,9 +109,9 @@ class Callback(Density):
         self.call_of = lru_cache(_UNITS_KEPT)(self._call_of)
         self.loss_of = lru_cache(_UNITS_KEPT)(self._loss_of)
 
-    def values_only(self) -> Callback:
+    def up_to(self, order: int) -> Callback:
         other = copy.copy(self)
-        other.has_slopes = False
+        other.has_slopes = order > 0
         return other
 
     def _call_of(self, unit: int) -> Call:
