@@ -9,7 +9,7 @@ import likelier as lk
 from likelier.density.compiled import Compiled
 from likelier.density.routines import routines_of
 from likelier.density.wide import Term, WideSum
-from likelier.graph import derivatives
+from likelier.graph import derivatives, scan
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import square
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, symbol, total
@@ -246,8 +246,17 @@ def test_the_machine_code_does_not_grow_with_the_levels(model):
 
 def test_a_state_that_depends_on_too_many_parameters_is_refused():
     data = {"g": np.arange(600) % 300, "y": np.arange(600) % 7}
-    with pytest.raises(lk.ModelError, match=r"up to 301 parameters each.*limit is 25,000"):
+    with pytest.raises(lk.ModelError, match=r"depends on \d{3} parameters.*over 25,000 numbers"):
         lk.fit("y ~ normal(m, s); state m = 0; next m = r*m + c[g]", data)
+
+
+def test_slots_that_depend_on_too_many_parameters_are_refused_before_all_are_differentiated(monkeypatch):
+    named = []
+    monkeypatch.setattr(scan, "carrier", lambda *both, inner=scan.carrier: named.append(both) or inner(*both))
+    model = "y ~ normal(q[g], s); state q[g] = each(c[g]); next q[g] = q[g] + a*(y - q[g])"
+    with pytest.raises(lk.ModelError, match="over 25,000 numbers"):
+        lk.fit(model, {"g": np.arange(600) % 300, "y": np.arange(600) % 7})
+    assert len(named) < 10 * 300
 
 
 def test_too_many_parameters_for_one_hessian_are_refused():
@@ -263,6 +272,12 @@ def test_two_large_indices_are_solved_together_if_they_need_a_search(mean, by_le
     design = np.hstack([np.eye(60)[data["g"]], np.eye(40)[F, 1:]])
     expected = design @ np.linalg.lstsq(design, Y)[0]
     assert lk.fit(model, data).predict()["predicted"].to_numpy() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(("own", "by_level"), [("b[g]", False), ("sin(b[g]*z)", True)])
+def test_beside_a_middling_index_only_levels_that_may_have_several_peaks_are_searched_one_by_one(own, by_level):
+    density = density_of(f"y ~ normal({own} + c[h], s[id]); c[0] = 0", DATA)
+    assert bool(density.likelihood.structure.big_index) == by_level
 
 
 @pytest.mark.parametrize("link", ["logistic", "Phi"])

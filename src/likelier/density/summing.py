@@ -1,6 +1,7 @@
 """Makes a routine that sums expressions over rows, with the states that they read, and cuts its rows into chunks."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import comb
 
 import numpy as np
 
@@ -19,20 +20,32 @@ from likelier.model.likelihood import STARTS_SEQUENCE
 _CHEAP = {expr.ADD, expr.SUB, expr.MUL, expr.NEG, expr.where, expr.gate, expr.either_gate, square, magnitude}
 
 
+class _Counted(Differentiated):
+    """Finds the first derivatives alone, and gives up as soon as the second would be too many to carry."""
+
+    def __init__(self, states: Sequence[State], variables: Sequence[Expr], blanks: Iterable[Expr]) -> None:
+        self.carried = len(states)
+        super().__init__(states, variables, 1, blanks)
+
+    def _carry(self, leaf: Expr, live: Iterable[tuple[int, ...]]) -> None:
+        before = len(self.chained[leaf])
+        super()._carry(leaf, live)
+        size = len(self.chained[leaf])
+        self.carried += comb(size + 2, 2) - comb(before + 2, 2)
+        if self.carried > limits.CARRIED:
+            raise ModelError(
+                f"A state of the model depends on {size:,} parameters, and with all the states' derivatives over "
+                f"{limits.CARRIED:,} numbers would go from row to row, which is the limit.\n"
+                "If each level of an index has a history of its own, use a plain state and name the index after reset."
+            )
+
+
 def differentiated(
     states: Sequence[State], variables: Sequence[Expr], order: int, blanks: Iterable[Expr]
 ) -> Differentiated:
     """The states with their derivatives, unless those would be too many to carry."""
-    if order > 1 and len(states) * (len(variables) + 1) * (len(variables) + 2) // 2 > limits.CARRIED:
-        chained = Differentiated(states, variables, 1, blanks).chained
-        slopes = [len(chained[state.symbol]) for state in states]
-        carried = sum((size + 1) * (size + 2) // 2 for size in slopes)
-        if carried > limits.CARRIED:
-            raise ModelError(
-                f"The model's states depend on up to {max(slopes):,} parameters each, so with their derivatives "
-                f"{carried:,} numbers would go from row to row. The limit is {limits.CARRIED:,}.\n"
-                "If each level of an index has a history of its own, use a plain state and name the index after reset."
-            )
+    if order > 1 and len(states) * comb(len(variables) + 2, 2) > limits.CARRIED:
+        _Counted(states, variables, blanks)
     return Differentiated(states, variables, order, blanks)
 
 

@@ -5,9 +5,9 @@ from operator import and_
 
 from likelier.families.normal import Normal
 from likelier.graph.elementary import exp, plain_log, softplus, square
-from likelier.graph.expr import ADD, DIV, MUL, NEG, SUB, Expr, frozen, gate
+from likelier.graph.expr import ADD, BY_INPUT, DIV, MUL, NEG, SUB, Expr, frozen, gate, symbol
 from likelier.graph.lookup import is_choice
-from likelier.graph.walk import in_order, symbols
+from likelier.graph.walk import in_order, substitute, symbols
 from likelier.model.likelihood import Likelihood
 
 # What is known of an expression's shape in the parameters, as bits. A straight one is both.
@@ -16,20 +16,26 @@ _OF_STRAIGHT = {exp: _CONVEX, softplus: _CONVEX, square: _CONVEX, plain_log: _CO
 
 
 @lru_cache(maxsize=128)
-def has_one_peak(likelihood: Likelihood) -> bool:
-    """True of generalised linear models with their usual links, within straight restrictions."""
+def has_one_peak(likelihood: Likelihood, held: frozenset[Expr] = frozenset()) -> bool:
+    """True of generalised linear models with their usual links, within straight restrictions.
+
+    If some parameters are `held`, it speaks of the others, at any values of those.
+    """
     if likelihood.states or likelihood.structure.effects:
         return False
     observations = likelihood.observations
     families = [one.family for one in observations]
     counts = {leaf for one in observations for leaf in symbols([one.response])}
     gaps = [limit.high - limit.low for limit in likelihood.structure.restrictions]
+    loss = likelihood.loss
+    if held:
+        loss, *gaps = substitute([loss, *gaps], {leaf: symbol(f"held {leaf.name}", BY_INPUT) for leaf in held})
     if any(_shape(gap, counts) != _STRAIGHT for gap in gaps):
         return False
-    if len(families) == 1 and isinstance(normal := families[0], Normal) and not normal.sd.args:
+    if not held and len(families) == 1 and isinstance(normal := families[0], Normal) and not normal.sd.args:
         # Whatever the sd is, the best mean is that of least squares.
         return _shape(normal.mean_, counts) == _STRAIGHT and normal.sd not in symbols([normal.mean_, *gaps])
-    return bool(_shape(likelihood.loss, counts) & _CONVEX)
+    return bool(_shape(loss, counts) & _CONVEX)
 
 
 def _flipped(shape: int) -> int:

@@ -23,6 +23,7 @@ from likelier.language.structure import Structure
 from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
 from likelier.model.sample import Sample
+from likelier.optimize.descend import MOST_TRACED
 from likelier.tables import Table, number_label
 from likelier.tables.spelling import as_number, twins
 
@@ -186,14 +187,17 @@ def _is_quicker_whole(structure: Structure, squares: bool) -> bool:
     """Level by level, each level has a Hessian with all the shared parameters, and their search refits all levels.
 
     If they are many, that suits only a model that needs no search, or that has too many parameters for one Hessian.
+    If they are fewer, it is still worth its time where a level's own parameters may have several peaks.
     """
     assert structure.big_index
     size, levels, local = len(structure.parameters), len(structure.big_index.levels), dict(structure.indexing.local)
-    shared = sum(structure.variables[leaf].name not in local for leaf in structure.parameters)
-    entries = levels * (shared + (size - shared) / levels) ** 2
-    if shared <= limits.WRITTEN_OUT or entries <= size**2:
+    shared = frozenset(leaf for leaf in structure.parameters if structure.variables[leaf].name not in local)
+    entries = levels * (len(shared) + (size - len(shared)) / levels) ** 2
+    if len(shared) <= MOST_TRACED or entries <= size**2:
         return False
     likelihood = likelihood_of(structure, squares, False, frozenset(), frozenset())
+    if len(shared) <= limits.WRITTEN_OUT and not has_one_peak(likelihood, shared):
+        return False
     return entries > limits.PARAMETERS**2 or (size <= limits.DENSE and not has_one_peak(likelihood))
 
 

@@ -11,7 +11,7 @@ from likelier.optimize.objective import ALWAYS, TWO_SIDED, Objective, Runs, one_
 
 FIRST_SMOOTHING = 0.02
 # Unrolled, the step for more parameters would take longer to compile than NumPy takes to run it.
-_MOST_COMPILED = 12
+MOST_TRACED = 12
 # Numbers in one workspace: it stays in the cache, and memory does not grow with the number of lanes.
 _WORKSPACE = 1_000_000
 _NANOSECONDS_BETWEEN_SIGNALS = 2e7
@@ -136,7 +136,7 @@ def of_lanes(held: Flags | None, lanes: Flags | Ints) -> Flags | None:
 def _iterate(objective: Objective, workspace: Workspace, units: Ints, steps: int, penalised: bool) -> Floats:
     at = objective.layout
     variant = (objective.is_smoothed, objective.has_scoring, penalised)
-    is_small = at.size <= _MOST_COMPILED and not at.shape.has_levels
+    is_small = at.size <= MOST_TRACED and not at.shape.has_levels
     compiled = step_routine(at.size, *variant) if is_small and current_target() else None
     results, lanes = workspace.values[at.kept], None
     stages = objective.stages(units) if compiled else None
