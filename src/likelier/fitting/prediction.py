@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,8 @@ from likelier.errors import DataError, ModelError, listing, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import Expr
 from likelier.model.hierarchy import hierarchy_of
-from likelier.model.population import NEGLIGIBLE_SHARE, with_effects, without_groups
-from likelier.model.prediction import RESIDUAL_SD, Design, design_of, on_new_table, predict, simulate_columns, validity
+from likelier.model.population import with_effects, without_groups
+from likelier.model.prediction import RESIDUAL_SD, Design, design_of, on_new_table, predict, simulate_columns
 from likelier.tables import Table
 
 
@@ -135,22 +134,12 @@ def _with_effects(placed: Placed, effects: str) -> dict[str, Any]:
     if effects == "group":
         estimates = fitted.integrated.effects_at(fitted.setup.table, table, unit_of_row)
         if (is_known := ~np.isnan(estimates[0])).any():
-            columns = _predicted(with_effects(design, estimates), _estimates(fitted, placed.units), hierarchy.effects)
+            columns = predict(with_effects(design, estimates), _estimates(fitted, placed.units), hierarchy.effects)
         effects = "population"
     if len(rows := np.flatnonzero(~is_known)):
         rest = without_groups(design.structure, table.take(rows) if columns else table, unit_of_row[rows], effects)
-        others = _predicted(rest, _estimates(fitted, np.unique(unit_of_row[rows])), hierarchy.standard)
+        others = predict(rest, _estimates(fitted, np.unique(unit_of_row[rows])), hierarchy.standard)
         columns = columns or others
         for name, column in columns.items():
             column[rows] = others[name]
     return columns | {"effects": np.where(is_known, "group", effects).astype(object)}
-
-
-def _predicted(design: Design, values: Mapping[Expr, Floats], effects: Sequence[Expr]) -> dict[str, Any]:
-    """`valid` also heeds the limits that these symbols enter."""
-    structure, columns = design.structure, predict(design, values)
-    known = {*values, *effects, *(state.symbol for state in structure.states)}
-    known |= {leaf for leaf, facts in structure.columns.items() if facts.header is not None}
-    share = design.values([validity(structure, known)], values)[0]
-    expected = [x for name, x in columns.items() if name != "valid"]
-    return columns | {"valid": (share > 1 - NEGLIGIBLE_SHARE) & np.isfinite(expected).any(axis=0)}

@@ -18,9 +18,6 @@ from likelier.tables.table import Table
 
 _ROWS_AT_ONCE = 200_000
 
-# A share of the effects' distribution outside the valid region that is too small to matter.
-NEGLIGIBLE_SHARE = 1e-3
-
 
 def with_effects(design: Design, effects: Floats) -> Design:
     """`effects` is (effects, rows), in the table's order."""

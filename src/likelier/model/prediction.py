@@ -31,6 +31,8 @@ from likelier.tables import Table
 
 # The sd that a least-squares fit implies.
 RESIDUAL_SD = symbol("the residual sd", BY_PARAMETER)
+# A share of the effects' distribution outside the valid region that is too small to matter.
+NEGLIGIBLE_SHARE = 1e-3
 
 
 class Design(NamedTuple):
@@ -139,14 +141,15 @@ def validity(structure: Structure, known: set[Expr]) -> Expr:
     return all_of([ONE, *(test for test in tests if known.issuperset(symbols([test])))])
 
 
-def predict(design: Design, parameters: Mapping[Expr, Floats]) -> dict[str, Any]:
-    """The expectations, and `valid`, which is false where the row lies outside the model's valid region."""
+def predict(design: Design, parameters: Mapping[Expr, Floats], effects: Sequence[Expr] = ()) -> dict[str, Any]:
+    """The expectations, and `valid`: false outside the valid region, with the limits that the `effects` enter."""
     structure = design.structure
     expected = expectations(structure)
-    known = {*parameters, *(state.symbol for state in structure.states)}
+    known = {*parameters, *effects, *(state.symbol for state in structure.states)}
     known |= {leaf for leaf, facts in structure.columns.items() if facts.header is not None}
-    *values, valid = design.values([*expected.values(), validity(structure, known)], parameters)
-    return dict(zip(expected, values, strict=True)) | {"valid": (valid == 1) & np.isfinite(values).any(axis=0)}
+    *values, share = design.values([*expected.values(), validity(structure, known)], parameters)
+    valid = (share > 1 - NEGLIGIBLE_SHARE) & np.isfinite(values).any(axis=0)
+    return dict(zip(expected, values, strict=True)) | {"valid": valid}
 
 
 def with_noise(observations: Sequence[Observation]) -> list[Observation]:

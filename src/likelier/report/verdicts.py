@@ -16,6 +16,7 @@ from likelier.graph.elementary import power
 from likelier.graph.expr import DIV, MUL
 from likelier.graph.walk import in_order
 from likelier.language.structure import Variable
+from likelier.model.prediction import NEGLIGIBLE_SHARE
 from likelier.optimize.verdict import BOUNDARY, FAILED, OK, STATUSES, UNBOUNDED, Trouble
 
 if TYPE_CHECKING:
@@ -246,8 +247,6 @@ def _boundary(fitted: Fitted, held: list[str], trouble: dict[str, Trouble], valu
 
 def _with_integration(integrated: Integrated, status: int, notes: list[str]) -> list[str]:
     """With what must be said of the random effects. If their integration made the fit fail, that is all there is."""
-    from likelier.model.population import NEGLIGIBLE_SHARE
-
     error, outside = integrated.error[0], integrated.outside[0]
     if status == FAILED and not error <= integrated.harmless_error:
         cause = "edge" if outside > NEGLIGIBLE_SHARE else "test" if integrated.meets_tests else "cliff"
