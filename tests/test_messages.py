@@ -76,4 +76,36 @@ def test_an_errors_text_is_exactly_a_str():
     with pytest.raises(lk.ModelError) as raised:
         lk.fit("y ~ normal(a, 1)", {"y": [1.0]}, search=False)
     assert type(str(raised.value)) is str
-    assert [(one.name, one.value) for one in raised.value.options] == [("search", False)]
+    assert [(one.name, one.value) for one in raised.value.options] == [("search", False), ("start", None)]
+
+
+def test_an_option_that_is_only_spoken_of_is_bare_and_no_advice():
+    with pytest.raises(lk.ModelError, match=r"^start names b,") as raised:
+        lk.fit("y ~ normal(a, 1)", {"y": [1.0]}, start={"b": 1})
+    assert not raised.value.options
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"),
+    [
+        ({"resample": "x"}, "resample is 'x'"),
+        ({"intervals": "x"}, "intervals is 'x'"),
+        ({"resample": "cluster"}, 'resample="cluster" needs a column, as in cluster="subject"'),
+    ],
+)
+def test_a_report_names_its_own_keywords(asked, words, tmp_path):
+    with pytest.raises(lk.ModelError, match=words):
+        lk.fit("y ~ normal(a, 1)", {"y": [1.0, 2.0]}).report(tmp_path / "a.html", bootstrap=5, **asked)
+
+
+@pytest.mark.parametrize("levels", [3, 20])
+def test_a_computed_key_is_not_mistaken_for_its_column(levels):
+    model = "state q[i] = 0; p = softmax(q); y ~ normal(b * p[i + 1], 1); next q[i] = y"
+    with pytest.raises(DataError, match=f"the value {levels}, from i = {levels - 1}, in row {levels} is not one of"):
+        lk.loglik(model, {"i": range(levels), "y": [0.5] * levels}, {"b": 1})
+
+
+def test_nor_is_it_in_a_prediction():
+    fit = lk.fit("v = [1, 2]; y ~ normal(b * v[i + 1], 1)", {"i": [0, 1], "y": [1.0, 2.5]})
+    with pytest.raises(DataError, match="i = 2 in row 1 gives a value that is not one of"):
+        fit.predict({"i": [2]})

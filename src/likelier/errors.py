@@ -16,12 +16,14 @@ class Option(NamedTuple):
     """A keyword or a call that a message advises. `words` are how Python's users read it.
 
     `value` is None if none is advised. `of` is the call that takes the keyword, where calls differ in its meaning.
+    `is_advised` is False where the message only speaks of the option.
     """
 
     name: str
     value: object
     of: str
     words: str
+    is_advised: bool = True
 
 
 class Message(str):
@@ -55,6 +57,12 @@ def option(name: str, value: object = None, *, of: str = "", words: str = "") ->
 def call(name: str, words: str = "") -> Message:
     """A function, method or attribute, such as lk.compare, robust_se or .table."""
     return option(name, words=words or name)
+
+
+def named(key: str) -> Message:
+    """A keyword that a sentence speaks of, as in "level is 95". In "power.method", `power` is the call it is `of`."""
+    of, _, name = key.rpartition(".")
+    return Message(Option(name, None, of, name, False))
 
 
 def _literal(value: object) -> str:
@@ -99,7 +107,7 @@ class _Advising(Exception):
     @property
     def options(self) -> tuple[Option, ...]:
         """The options that the message advises, each with its `name` and `value`."""
-        return tuple(part for part in message_of(self).parts if isinstance(part, Option))
+        return tuple(part for part in message_of(self).parts if isinstance(part, Option) and part.is_advised)
 
 
 def message_of(error: BaseException | str) -> Message:

@@ -264,3 +264,37 @@ def test_a_cluster_gives_the_same_result(run):
     with distributed.LocalCluster(n_workers=1, processes=False, **options) as cluster:
         assert run(*arguments, "--scheduler", cluster.scheduler_address) == run(*arguments)
         assert cluster.scheduler.n_tasks > 0
+
+
+FIT, ONE = "fit a.csv -m retention.power", "a.csv -m retention.power"
+TWO = f"{ONE} -m retention.exponential"
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (f"power {TWO} -n 20", "give --criterion aic or --criterion bic."),
+        (f"power {TWO} --trials 10 --participants 3", "Give --trials or --participants, not both"),
+        (f"power {TWO} --null-distribution x", "--null-distribution is 'x'"),
+        (f"power {TWO} -n 1", "--data-sets is 1."),
+        (f"{FIT} --resample cluster --bootstrap 10", "--resample cluster and --cluster, a column"),
+        (f"{FIT} --by n --plot o.png --plot-kind surface", "with --where TEST in place of --by."),
+        (f"{FIT} --plot o.png --plot-kind estimates", "a fit with --by."),
+        (f"{FIT} --search off", "--search off needs --start A=1,B=2 for"),
+        (f"{FIT} --level 95", "--level is 95.0."),
+        (f"{FIT} --start w3=1", "--start names w3"),
+        (f"{FIT} --seed -1", "--seed is -1."),
+        (f"{FIT} --method x", '--method is "x".'),
+        (f"{FIT} --decimal x", "--decimal is 'x'"),
+        (f"{FIT} --labels x", "--labels names x"),
+        (f"{FIT} --bootstrap 1", "Error: The number of replicates is 1."),
+        (f"fit {TWO} --cv 1", "--cv is 1."),
+        (f"fit {TWO} --lrt", "retention.power cannot be tested against retention.exponential. Both models have k = 2"),
+        (f"recover {ONE} --truth w1=0.9", "--truth gives no value for w2"),
+        (f"complexity {ONE} --precision 0", "--precision is 0.0."),
+        (f"optimize-design {TWO} --quantity w1", "--quantity is for"),
+        (f"optimize-design {ONE} --vary t=3:1", "--vary gives t"),
+    ],
+)
+def test_a_message_speaks_of_an_option_by_its_flag(run, line, words):
+    assert words in run(*line.split(), status=2)

@@ -12,7 +12,7 @@ from likelier.api.inference import Bootstrap
 from likelier.api.models import by_name
 from likelier.api.planned import Complexity, ModelRecovery, OptimalDesign, Power, Recovery
 from likelier.api.results import Fit, Fits
-from likelier.errors import DataError, ModelError, call, option
+from likelier.errors import DataError, ModelError, call, named, option
 from likelier.fitting.inputs import checked_seed
 from likelier.inference.options import MOST_REPLICATES, checked_choice, checked_count, checked_level
 from likelier.parallel import check_executor
@@ -86,11 +86,11 @@ def recover(
     """
     count, level = _data_sets(n), checked_level(level, "level", 0.95)
     intervals = None if intervals is None else checked_choice("intervals", intervals, ("profile", "wald"))
-    if len(named := by_name(model)) > 1:
+    if len(texts := by_name(model)) > 1:
         raise ModelError(
             "recover takes one model. To see whether several can be told apart, use " + call("lk.recover_models") + "."
         )
-    plan = _plan(named, design, weights, seed, executor)
+    plan = _plan(texts, design, weights, seed, executor)
     is_curve = plan.experiment.models[0].is_curve or (plan.fits[0] and plan.fits[0].is_least_squares)
     given: Any = method if isinstance(method, list | tuple) and method else [method or ("lse" if is_curve else "mle")]
     methods = [checked_choice("method", x, ("mle", "lse")) for x in given]
@@ -125,9 +125,9 @@ def recover_models(
         For "cv", a number of folds or "loo".
     """
     count, folds = _data_sets(n), _folds(criterion, cv)
-    if len(named := by_name(models)) < 2:
+    if len(texts := by_name(models)) < 2:
         raise ModelError('recover_models needs two models or more, such as {"power": text1, "exponential": text2}.')
-    plan = _plan(named, design, weights, seed, executor)
+    plan = _plan(texts, design, weights, seed, executor)
     found = contest(plan, plan.truths(_unwrapped(truth)), count, criterion, folds)
     return ModelRecovery._of(found, observed_logliks(plan))
 
@@ -169,10 +169,16 @@ def power(
     from likelier.planning.power import PowerAnalysis
     from likelier.selection.ratio import METHODS
 
-    count, folds, method = _data_sets(n), _folds(criterion, cv, "lrt"), checked_choice("method", method, METHODS)
+    count, folds, method = _data_sets(n), _folds(criterion, cv, "lrt"), checked_choice("power.method", method, METHODS)
     target, alpha = checked_level(target, "target", 0.8), checked_level(alpha, "alpha", 0.05)
     if trials is not None and participants is not None:
-        raise ModelError("Give trials or participants, not both. The design says how many trials a participant has.")
+        raise ModelError(
+            "Give "
+            + named("trials")
+            + " or "
+            + named("participants")
+            + ", not both. The design says how many trials a participant has."
+        )
     over = "trials" if participants is None else "participants"
     sizes = _sizes(over, trials if participants is None else participants, count)
     rivals = {"the null" if name == "the model" else name: model for name, model in by_name(null).items()}
@@ -218,7 +224,9 @@ def optimize_design(
     count, trials = _data_sets(n), None if trials is None else checked_count("trials", trials, 1, _MOST_TRIALS)
     plan = _plan(by_name(models), design, weights, seed, executor)
     if quantity is not None and len(plan.fits) > 1:
-        raise ModelError("quantity is for the estimates of one model. With several, the design tells them apart.")
+        raise ModelError(
+            named("quantity") + " is for the estimates of one model. With several, the design tells them apart."
+        )
     found = optimise(plan, _unwrapped(truth), vary or {}, quantity, trials, criterion, count)
     summarise = partial(report.design, found, quantity, criterion, keep_weights=plan.experiment.weights is not None)
     return OptimalDesign(summarise, found.gain, found.error)
@@ -259,5 +267,5 @@ def _sizes(over: str, given: Any, count: int) -> list[int] | None:
     is_several = isinstance(given, Iterable) and not isinstance(given, str)
     sizes = [size for size, _ in zip(given if is_several else [given], range(_MOST_SIZES + 1), strict=False)]
     if not 1 <= len(sizes) <= _MOST_SIZES:
-        raise ModelError(f'{over} takes from 1 to {_MOST_SIZES} sizes, such as [50, 100, 200], or "auto".')
+        raise ModelError(named(over) + f' takes from 1 to {_MOST_SIZES} sizes, such as [50, 100, 200], or "auto".')
     return sorted({checked_count(f"A number of {over}", size, 1, most) for size in sizes})

@@ -35,7 +35,7 @@ def _spell(parser: Parser | None, option: Option) -> str:
     if option.name.startswith("lk.") and (name := option.name[3:].replace("_", "-")) in commands_by_name():
         return f"likelier {name}"
     # Plain words, such as "the profile interval", suit any reader.
-    return "Python's " * (option.name in option.words) + option.words
+    return "Python's " * (option.is_advised and option.name in option.words) + option.words
 
 
 def _overview(arguments: Sequence[str]) -> None:

@@ -71,7 +71,7 @@ class Parser(argparse.ArgumentParser):
             if action.option_strings and key in (action.dest, *flag.means):
                 # Where no value is advised, the help's placeholder stands in.
                 value = action.metavar if option.value in (None, [...]) else _quoted(_as_typed(option.value))
-                return action.option_strings[-1] + f" {value}" * (action.nargs != 0)
+                return action.option_strings[-1] + f" {value}" * (action.nargs != 0 and option.is_advised)
         return None
 
 

@@ -70,7 +70,9 @@ class Showing(NamedTuple):
     as_json: AsJson = False
     table: Annotated[str | None, Flag("Write the table: .csv, .md, .tex or .txt.", "OUT.csv", means=(".table",))] = None
     plot: Figure = None
-    plot_kind: Annotated[str | None, Flag("Another figure, such as tradeoffs or inversion.", "KIND")] = None
+    plot_kind: Annotated[
+        str | None, Flag("Another figure, such as tradeoffs or inversion.", "KIND", means=("plot.kind",))
+    ] = None
 
     def check(self) -> None:
         if self.plot_kind and not self.plot:

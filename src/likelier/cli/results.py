@@ -87,7 +87,7 @@ class Writing(NamedTuple):
     report: Annotated[str | None, Flag("Write a page with tables, figures and a methods paragraph.", "OUT.html")] = None
     plot: Figure = None
     plot_kind: Annotated[str | None, Flag("Such as curve, distribution, rt, roc, residuals or profile.", "KIND")] = None
-    plot_x: Annotated[str | None, Flag("The horizontal axis of a curve.", "COLUMN")] = None
+    plot_x: Annotated[str | None, Flag("The horizontal axis of a curve.", "COLUMN", means=("plot.x",))] = None
     table: Annotated[
         str | None, Flag("Write the estimates: .csv, .md, .tex or .txt.", "OUT.csv", means=(".table",))
     ] = None

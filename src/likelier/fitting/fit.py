@@ -12,7 +12,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import NOTABLE_ERROR, Density
-from likelier.errors import DataError, FitWarning, ModelError
+from likelier.errors import DataError, FitWarning, ModelError, named
 from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.setup import NO_TRIALS, Setup
 from likelier.fitting.symmetries import within_half_a_turn
@@ -62,7 +62,8 @@ def fit_setup(setup: Setup, start: Mapping[str, float] | None, executor: Any = N
         if setup.search or point is None:
             raise DataError(density.why_invalid(0))
         cause = density.why_invalid(0, np.clip(point, density.lower[:, 0], density.upper[:, 0]))
-        raise ModelError("The fit cannot begin at start. " + cause + "\nGive another start, or leave search on.")
+        advice = "\nGive another start, or leave " + named("search") + " on."
+        raise ModelError("The fit cannot begin at " + named("start") + ". " + cause + advice)
     return Fitted(setup, estimates).only(~invalid)
 
 

@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, listing, named
 from likelier.language.structure import Variable
 from likelier.tables.spelling import number_label
 
@@ -16,7 +16,7 @@ _OWN_STREAMS = int.from_bytes(b"like")
 
 def checked_seed(seed: int) -> int:
     if not isinstance(seed, int | np.integer) or seed < 0:
-        raise ModelError(f"seed is {seed!r}. Use a whole number, 0 or more.")
+        raise ModelError(named("seed") + f" is {seed!r}. Use a whole number, 0 or more.")
     return int(seed)
 
 
@@ -39,17 +39,19 @@ def point_of(
     """The values in the parameters' order, NaN where none is given. A value for `w2` serves for each `w2[…]`."""
     labels = [one.label for one in variables]
     if not hasattr(values, "keys"):
-        raise ModelError(f'{option} maps parameters to numbers, such as {{"{(*labels, "a")[0]}": 0.5}}.')
+        raise ModelError(named(option) + f' maps parameters to numbers, such as {{"{(*labels, "a")[0]}": 0.5}}.')
     given = {key: values[key] for key in values.keys()}  # noqa: SIM118 (a Series iterates over its values)
     known = {*labels, *(one.name for one in variables)}
     if unknown := [key for key in given if key not in known]:
-        raise ModelError(f"{option} names {listing(unknown)}, but the model's parameters are {listing(labels)}.")
+        raise ModelError(
+            named(option) + f" names {listing(unknown)}, but the model's parameters are {listing(labels)}."
+        )
     for key, value in given.items():
         if not isinstance(value, Real) or not np.isfinite(float(value)):
-            raise ModelError(f"{option} gives {key} the value {value!r}, which is not a finite number.")
+            raise ModelError(named(option) + f" gives {key} the value {value!r}, which is not a finite number.")
     point = np.array([given.get(one.label, given.get(one.name, np.nan)) for one in variables], float)
     if whole and (missing := [label for label, value in zip(labels, point, strict=True) if np.isnan(value)]):
-        raise ModelError(f"{option} gives no value for {listing(missing)}.")
+        raise ModelError(named(option) + f" gives no value for {listing(missing)}.")
     return point
 
 
@@ -62,6 +64,6 @@ def checked_start(
         if value < one.support[0] or value > one.support[1]:
             ends = ", ".join(map(number_label, one.support))
             raise ModelError(
-                f"{option} gives {one.label} = {number_label(value)}, which is outside its bounds, [{ends}]."
+                named(option) + f" gives {one.label} = {number_label(value)}, which is outside its bounds, [{ends}]."
             )
     return point

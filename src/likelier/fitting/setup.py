@@ -101,7 +101,9 @@ class Setup:
         self.refuse_improper()
         if start is None:
             if not self.search and self.names:
-                raise ModelError(option("search", False) + " needs a start for every parameter.")
+                raise ModelError(
+                    option("search", False) + " needs " + option("start", words="a start") + " for every parameter."
+                )
             return self, None
         return self, checked_start(self.variables, start, not self.search)
 

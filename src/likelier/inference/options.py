@@ -5,7 +5,7 @@ from numbers import Real
 
 import numpy as np
 
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, listing, named
 from likelier.language.structure import Variable
 
 MOST_REPLICATES = 20_000_000
@@ -13,19 +13,19 @@ MOST_REPLICATES = 20_000_000
 
 def checked_level(value: float, name: str = "level", example: float = 0.95) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise ModelError(f"{name} is {value!r}. Use a proportion between 0 and 1, such as {example}.")
+        raise ModelError(named(name) + f" is {value!r}. Use a proportion between 0 and 1, such as {example}.")
     return float(value)
 
 
 def checked_choice(option: str, value: str, allowed: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
-        raise ModelError(f"{option} is {value!r}. Use {listing((f'{word!r}' for word in allowed), 'or')}.")
+        raise ModelError(named(option) + f" is {value!r}. Use {listing((f'{word!r}' for word in allowed), 'or')}.")
     return value
 
 
 def checked_count(option: str, count: int, least: int, most: int) -> int:
     if isinstance(count, bool) or not isinstance(count, int | np.integer) or not least <= count <= most:
-        raise ModelError(f"{option} is {count!r}. Use a whole number from {least:,} to {most:,}.")
+        raise ModelError(named(option) + f" is {count!r}. Use a whole number from {least:,} to {most:,}.")
     return int(count)
 
 

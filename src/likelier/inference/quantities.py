@@ -10,7 +10,7 @@ from numbers import Real
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.errors import ModelError, listing, option
+from likelier.errors import ModelError, listing, named, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.derivatives import differentiate
 from likelier.graph.expr import BY_PARAMETER, Expr, constant, jump, symbol
@@ -70,7 +70,7 @@ def parse_quantity(fitted: Fitted, text: str, at: Mapping[str, float] | None = N
     if not isinstance(text, str):
         raise ModelError(f'A derived quantity is text, such as "log(2)/w2", not {type(text).__name__}.')
     if at is not None and not (isinstance(at, Mapping) and all(isinstance(x, Real) for x in at.values())):
-        raise ModelError(f'at is {at!r}. It maps columns to numbers, such as {{"t": 5}}.')
+        raise ModelError(named("at") + f' is {at!r}. It maps columns to numbers, such as {{"t": 5}}.')
     names = _Names(fitted, at or {})
     root = names.single(parse_expression(text))
     if not root.has_parameters:
@@ -87,7 +87,7 @@ class _Names(Translator):
         self.parameters = {name: symbol(name, BY_PARAMETER) for name in fitted.setup.names}
         self.variables, self.at = fitted.setup.variables, dict(at)
         if clash := [name for name in at if name in self.parameters]:
-            raise ModelError(f"at gives values to columns, but names the parameter {listing(clash)}.")
+            raise ModelError(named("at") + f" gives values to columns, but names the parameter {listing(clash)}.")
         self.definitions: dict[str, Term] = {}
         if fitted.setup.is_text:
             outline = fitted.setup.structure.outline

@@ -76,6 +76,7 @@ class Design(NamedTuple):
                     headers = (str(structure.columns[leaf].header) for leaf in sources(structure, leaves))
                     cell = " with ".join(f"{name} = {self.table.column(name).show(rows[0])}" for name in headers)
                     cell += f" in {self.table.describe_rows(rows)}"
+                    cell += " gives a value that" * (len(leaves) == 1 and key not in leaves)
                     raise DataError(f"{cell} is not one of the model's levels, {description}.")
 
 

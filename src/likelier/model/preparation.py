@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, offsets
-from likelier.errors import DataError, ModelError, listing, option
+from likelier.errors import DataError, ModelError, listing, named, option
 from likelier.families.base import Requirement
 from likelier.families.curve import Curve
 from likelier.graph.blanks import needs_blank, or_blank
 from likelier.graph.expr import ONE, ZERO, Expr, all_of, any_of
+from likelier.graph.lookup import is_choice
 from likelier.graph.walk import symbols
 from likelier.language import limits
 from likelier.language.binding import without_big_index
@@ -148,7 +149,9 @@ def prepare(
 ) -> Prepared:
     """`groups` numbers each row's group from 0."""
     if method not in (None, "mle", "lse"):
-        raise ModelError(f'method is "{method}". Use "mle" for maximum likelihood, or "lse" for least squares.')
+        raise ModelError(
+            named("method") + f' is "{method}". Use "mle" for maximum likelihood, or "lse" for least squares.'
+        )
     structure = by_group(structure)
     squares = method == "lse" or all(isinstance(one.family, Curve) for one in structure.scored)
     if structure.big_index and _is_quicker_whole(structure, squares):
@@ -322,10 +325,12 @@ class _Words(NamedTuple):
 
     def show(self, x: Expr, row: int) -> str:
         leaves = symbols([x])
-        if len(leaves) == 1 and (header := self.headers.get(leaves[0])):
-            return f"{header} = {self.table.column(header).show(row)}"
         one_row = Sample({leaf: self.columns[leaf][[row]] for leaf in leaves}, np.array([0, 1]))
-        value = number_label(one_row.values([x])[0, 0])
+        value = number_label(number := one_row.values([x])[0, 0])
+        header = self.headers.get(leaves[0]) if len(leaves) == 1 else None
+        # The cell stands for what is computed from it if that is the same number, or none, or may be a label's code.
+        if header and (number == self.columns[leaves[0]][row] or not np.isfinite(number) or is_choice(x)):
+            return f"{header} = {self.table.column(header).show(row)}"
         if x in leaves:
             return f"{x.name.strip()} = {value}"
         return f"the value {value}" + (f", from {', '.join(self.show(leaf, row) for leaf in leaves)}," * bool(leaves))

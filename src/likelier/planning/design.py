@@ -16,7 +16,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from likelier.arrays import Floats, Ints
-from likelier.errors import ModelError
+from likelier.errors import ModelError, named
 from likelier.fitting.inputs import generator
 from likelier.inference.quantities import Quantity, parse_quantity
 from likelier.parallel import run_blocks
@@ -145,7 +145,11 @@ def _where_valid(pool: Pool, truths: Sequence[Floats]) -> Pool:
             rows = np.flatnonzero(~model.valid_rows(sample, truth[:, part]).all(axis=0))
             invalid[pool.piece_of_row[sample.table_rows(rows)]] = True
     if invalid.all():
-        raise ModelError("At these true values the model is valid nowhere in vary. Give other values to choose among.")
+        raise ModelError(
+            "At these true values the model is valid nowhere in "
+            + named("vary")
+            + ". Give other values to choose among."
+        )
     return pool[~invalid] if invalid.any() else pool
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from likelier.arrays import Floats, Ints
-from likelier.errors import ModelError
+from likelier.errors import ModelError, named
 from likelier.fitting.fit import estimate
 from likelier.graph.expr import BY_ROW, symbol, total, where
 from likelier.model.likelihood import WEIGHT
@@ -52,7 +52,7 @@ class Precision(Goal):
         if count * len(pool) * size**2 > _MOST_NUMBERS:
             raise ModelError(
                 f"{len(pool):,} conditions are too many for a model of {size} parameters. "
-                "List the values to choose among in vary, or give one set of true values."
+                "List the values to choose among in " + named("vary") + ", or give one set of true values."
             )
         sample = experiment.samples[0]
         most = max(64, _ROWS_OF_A_PIECE * len(pool) // len(sample)) // min(count, 8)

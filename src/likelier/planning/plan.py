@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.errors import DataError, ModelError, listing, message_of, option
+from likelier.errors import DataError, ModelError, listing, message_of, named, option
 from likelier.fitting.fit import fit_setup
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.setup import Setup
@@ -49,12 +49,14 @@ class Plan(NamedTuple):
         names, keys = self.experiment.names, list(given) if isinstance(given, Mapping) else []
         nested = [key for key in keys if isinstance(given[key], Mapping | Fitted) or key in names]
         if unknown := [key for key in keys if nested and key not in names]:
-            raise ModelError(f"truth names {listing(unknown)}, but the models are {listing(names)}.")
+            raise ModelError(named("truth") + f" names {listing(unknown)}, but the models are {listing(names)}.")
         if nested or not keys:
             return [self.truth(i, given.get(name) if nested else given) for i, name in enumerate(names)]
         own = [model.spellings for model in self.experiment.models]
         if unknown := [key for key in keys if not any(key in spellings for spellings in own)]:
-            raise ModelError(f"truth names {listing(unknown)}, which is neither a model nor a parameter of one.")
+            raise ModelError(
+                named("truth") + f" names {listing(unknown)}, which is neither a model nor a parameter of one."
+            )
         return [self.truth(i, {key: given[key] for key in keys if key in known}) for i, known in enumerate(own)]
 
     def fitted(self, position: int) -> Fitted:
@@ -189,7 +191,9 @@ def _truth_of(model: int, candidate: Candidate, given: Any, notes: list[str]) ->
     """A value for `w2` serves for each `w2[…]`. A parameter that is left out ranges over its bounds, if it has both."""
     given, names = _by_parameter(candidate, given, notes), candidate.names
     if unknown := [key for key in given if key not in candidate.spellings]:
-        raise ModelError(f"truth names {listing(unknown)}, but the model's parameters are {listing(names)}.")
+        raise ModelError(
+            named("truth") + f" names {listing(unknown)}, but the model's parameters are {listing(names)}."
+        )
     sources: list[Any] = []
     missing: list[str] = []
     by_bounds: list[str] = []
@@ -201,12 +205,15 @@ def _truth_of(model: int, candidate: Candidate, given: Any, notes: list[str]) ->
             sources.append(Range(*one.support))
     if missing:
         raise ModelError(
-            f"truth gives no value for {listing(dict.fromkeys(missing))}. Give a number or a range, as in "
+            named("truth")
+            + f" gives no value for {listing(dict.fromkeys(missing))}. Give a number or a range, as in "
             + option("truth", {missing[0]: (0.1, 0.5)})
             + ", or a table of values, or a fit."
         )
     if len(lengths := {len(x) for x in sources if isinstance(x, np.ndarray)} - {1}) > 1:
-        raise ModelError(f"The columns of truth have {listing(sorted(lengths))} values. Make them equally long.")
+        raise ModelError(
+            "The columns of " + named("truth") + f" have {listing(sorted(lengths))} values. Make them equally long."
+        )
     if by_bounds:
         notes.append(
             f"True values of {listing(dict.fromkeys(by_bounds))} were drawn evenly between the model's bounds."
@@ -228,10 +235,12 @@ def _by_parameter(model: Candidate, given: Any, notes: list[str]) -> Mapping[str
     else:
         table = as_table(given)
         if not (columns := {name: table.column(name).numbers() for name in table.names if name in model.spellings}):
-            raise ModelError(f"truth has the columns {listing(table.names)}, and none is among {listing(model.names)}.")
+            raise ModelError(
+                named("truth") + f" has the columns {listing(table.names)}, and none is among {listing(model.names)}."
+            )
         usable = np.asarray(np.isfinite(list(columns.values())).all(axis=0))
     if not usable.any():
-        raise ModelError("truth has no complete set of finite values. Give numbers or ranges instead.")
+        raise ModelError(named("truth") + " has no complete set of finite values. Give numbers or ranges instead.")
     note = f"{(~usable).sum():,} of the {len(usable):,} sets of true values lack a proper estimate, and were not used."
     notes += [note] * (not usable.all())
     return {name: values[usable] for name, values in columns.items()}
@@ -246,16 +255,20 @@ def _source(name: str, value: Any, bounds: Range) -> Any:
         values = np.zeros(0)
     if values.ndim != 1 or len(values) == 0 or not np.isfinite(values).all():
         raise ModelError(
-            f"truth gives {name} the value {value!r:.60}. Use a finite number, a range such as (0.1, 0.5), "
+            named("truth") + f" gives {name} the value {value!r:.60}. Use a finite number, a range such as (0.1, 0.5), "
             "a list of values, or a SciPy distribution."
         )
     if len(outside := values[(values < bounds.low) | (values > bounds.high)]):
         ends = ", ".join(map(number_label, bounds))
-        raise ModelError(f"truth gives {name} = {number_label(outside[0])}, which is outside its bounds, [{ends}].")
+        raise ModelError(
+            named("truth") + f" gives {name} = {number_label(outside[0])}, which is outside its bounds, [{ends}]."
+        )
     if not isinstance(value, tuple):
         return values
     if len(values) != 2 or values[0] > values[1]:
-        raise ModelError(f"truth gives {name} the range {value!r:.60}. A range is (low, high); for values use a list.")
+        raise ModelError(
+            named("truth") + f" gives {name} the range {value!r:.60}. A range is (low, high); for values use a list."
+        )
     return Range(*values)
 
 

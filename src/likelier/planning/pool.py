@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints, offsets, ranges
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, ModelError, listing, named
 from likelier.families.betabinomial import BetaBinomial
 from likelier.families.binomial import Binomial
 from likelier.families.multinomial import Multinomial
@@ -139,7 +139,7 @@ class Axis(NamedTuple):
 
 def axes_of(experiment: Experiment, vary: Mapping[str, Any]) -> list[Axis]:
     if not isinstance(vary, Mapping):
-        raise ModelError('vary maps columns to a range or to a list of values, such as {"t": (1, 30)}.')
+        raise ModelError(named("vary") + ' maps columns to a range or to a list of values, such as {"t": (1, 30)}.')
     roles = [model.structure.roles for model in experiment.models]
     used = {*condition_headers(experiment)} - {
         header for x in roles for name, header in x.data if name in x.with_levels
@@ -148,7 +148,9 @@ def axes_of(experiment: Experiment, vary: Mapping[str, Any]) -> list[Axis]:
     for name, given in vary.items():
         if (header := experiment.table.find(str(name))) not in used:
             others = f"It can vary {listing(sorted(used), 'or')}." if used else "This model has none."
-            raise ModelError(f"vary names {name}, which is not one of the model's numeric predictors. {others}")
+            raise ModelError(
+                named("vary") + f" names {name}, which is not one of the model's numeric predictors. {others}"
+            )
         try:
             values = np.array(given, float)
         except (TypeError, ValueError):
@@ -156,7 +158,9 @@ def axes_of(experiment: Experiment, vary: Mapping[str, Any]) -> list[Axis]:
         is_range = isinstance(given, tuple)
         is_sound = values.ndim == 1 and len(values) > 0 and np.isfinite(values).all()
         if not is_sound or (is_range and not (len(values) == 2 and values[0] < values[1])):
-            raise ModelError(f"vary gives {name} {given!r:.60}. Use a range, (low, high), or a list of numbers.")
+            raise ModelError(
+                named("vary") + f" gives {name} {given!r:.60}. Use a range, (low, high), or a list of numbers."
+            )
         axes.append(Axis(header, values if is_range else np.unique(values), is_range))
     return axes
 
@@ -277,6 +281,6 @@ class Pool:
         each, labels = self[np.repeat(chosen, counts[chosen])], {}
         if own.has_states:
             rows, bounds = sequences_of(own)
-            named = own.table.take(rows[bounds[:-1]][each.piece_of_row])
-            labels = {header: named.column(header).to_pandas() for header in reset_headers(own)}
+            pieces = own.table.take(rows[bounds[:-1]][each.piece_of_row])
+            labels = {header: pieces.column(header).to_pandas() for header in reset_headers(own)}
         return own.on(each.table.with_columns(labels))

@@ -107,7 +107,7 @@ class PowerAnalysis:
         if len(experiment.models) == 2:
             points, _ = self.truth.draw(experiment, min(_PILOTS, experiment.batch_size(1)), rng)
             pilots = experiment.fit_each(experiment.draw(1, points, rng))
-        advice = "give " + option("criterion", "aic") + ' or "bic".'
+        advice = "give " + option("criterion", "aic") + " or " + option("criterion", "bic") + "."
         if not pilots or pilots[0].k.min() >= pilots[1].k.min():
             raise ModelError(
                 "The likelihood-ratio test needs one null, with fewer parameters than the full model, and given first. "

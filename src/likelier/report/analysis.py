@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from likelier.errors import FitWarning, LikelierError, message_of
+from likelier.errors import FitWarning, LikelierError, message_of, prefixed
 from likelier.fitting.fitted import Fitted
 from likelier.inference.sandwich import robust_errors
 from likelier.report import methods
@@ -180,8 +180,10 @@ class Analysis:
         from likelier.report.comparison import tested
 
         fits, seed = self.fits, self.requests.seed
-        pairs = pairwise(sorted(fits, key=lambda name: fits[name].k.max()))
-        tests = {pair: tested(fits[pair[0]], fits[pair[1]], seed=seed, executor=self.executor) for pair in pairs}
+        tests = {}
+        for null, full in pairwise(sorted(fits, key=lambda name: fits[name].k.max())):
+            with prefixed(f"{null} cannot be tested against {full}. "):
+                tests[null, full] = tested(fits[null], fits[full], seed=seed, executor=self.executor)
         rows = [(*pair, test.statistic, test.df, test.p, test.method) for pair, test in tests.items()]
         table = pd.DataFrame(rows, columns=["null", "full", "statistic", "df", "p", "method"])
         notes = tuple(dict.fromkeys(note for test in tests.values() for note in test.notes))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.errors import ModelError, joined, listing, option, prefixed
+from likelier.errors import ModelError, joined, listing, named, option, prefixed
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import checked_seed
 from likelier.inference.options import checked_choice, checked_replicates
@@ -69,7 +69,7 @@ def check_ranking(ranking: Ranking) -> None:
         criteria.check_criterion(criterion, cv is not None)
     if cluster is not None and (cv is None or (isinstance(cv, str) and cv != "loo")):
         example = option("cv", 10) + ", " + option("cluster", "subject")
-        raise ModelError("cluster goes with a number of folds, as in " + example + ".")
+        raise ModelError(named("cluster") + " goes with a number of folds, as in " + example + ".")
 
 
 def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None) -> Compared:

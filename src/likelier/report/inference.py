@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from likelier.arrays import Flags, Floats
-from likelier.errors import ModelError, call, listing, option
+from likelier.errors import ModelError, call, listing, named, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import checked_seed
 from likelier.fitting.refit import has_rival
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 Names: TypeAlias = str | Sequence[str] | None
 Values: TypeAlias = Mapping[str, float] | None
 REPLICATES = 2000
-_INTERVALS = ("profile", "wald", "bootstrap")
+INTERVALS = ("profile", "wald", "bootstrap")
 
 
 def confint(
@@ -49,7 +49,7 @@ def confint(
     executor: Any = None,
 ) -> pd.DataFrame:
     level, chosen = checked_level(level), positions_of(fitted.setup.variables, parameters)
-    if checked_choice("method", method, _INTERVALS) == "bootstrap":
+    if checked_choice("method", method, INTERVALS) == "bootstrap":
         return resampled(fitted, count, seed=seed, executor=executor).confint(level, parameters=parameters)
     units = np.arange(fitted.density.units)
     items = (np.repeat(units, len(chosen)), np.tile(np.array(chosen, np.int64), len(units)))
@@ -64,7 +64,7 @@ def derive(
     fitted: Fitted, expression: str, level: float, method: str, at: Values, count: int = REPLICATES, seed: int = 0
 ) -> pd.DataFrame:
     level, quantity = checked_level(level), parse_quantity(fitted, expression, at)
-    if checked_choice("method", method, _INTERVALS) == "bootstrap":
+    if checked_choice("method", method, INTERVALS) == "bootstrap":
         return resampled(fitted, count, seed=seed).derive(expression, level, at=at)
     interval = profile_quantity if method == "profile" else wald_quantity
     found = interval(fitted, np.arange(fitted.density.units), quantity, level)
@@ -96,8 +96,8 @@ def _profile_notes(fitted: Fitted, best: Fitted, failed: Flags, level: float) ->
     def place(chosen: Flags) -> str:
         if not setup.by:
             return ""
-        named = listing((f"({setup.groups.describe(group)})" for group in setup.groups.fitted[chosen][:4]), most=4)
-        return f" in {chosen.sum():,} group(s), such as {named}"
+        some = listing((f"({setup.groups.describe(group)})" for group in setup.groups.fitted[chosen][:4]), most=4)
+        return f" in {chosen.sum():,} group(s), such as {some}"
 
     gain = fitted.estimates.verdicts.value - best.estimates.verdicts.value
     if (improved := gain > 0).any():
@@ -135,7 +135,9 @@ def resampled(
     if (kind == "cluster") != (cluster is not None):
         raise ModelError(
             option("kind", "cluster", of="bootstrap")
-            + ' and cluster, a column such as "subject", go together. Give both or neither.'
+            + " and "
+            + named("cluster")
+            + ', a column such as "subject", go together. Give both or neither.'
         )
     count, units = checked_replicates(count, fitted.density.units), np.arange(fitted.density.units)
     plan = Plan(fitted, can_simulate(fitted, units), count, kind, cluster, checked_seed(seed))

@@ -16,13 +16,16 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from likelier.errors import LikelierError, ModelError, listing, message_of, spelled
+from likelier.errors import LikelierError, ModelError, listing, message_of, option, spelled
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.own_levels import with_own_levels
+from likelier.inference.bootstrap import KINDS
+from likelier.inference.options import checked_choice
 from likelier.optimize.verdict import STATUSES
 from likelier.report import frames, summary
 from likelier.report.analysis import Analysis, Requests
 from likelier.report.files import PathLike, writable, write_text
+from likelier.report.inference import INTERVALS
 from likelier.report.mathml import typeset
 from likelier.report.saved import columns_named, columns_used
 from likelier.report.tables import Finding, grid
@@ -82,6 +85,12 @@ def report(
         raise ModelError(f"report has no option {listing(unknown)}. It has {listing(['title', *allowed])}.")
     if (requests := Requests(**asked)).lrt and len(fits) < 2:
         raise ModelError("lrt needs two models. Report a comparison of them.")
+    # The calls that do the work would name these by their own keywords.
+    for name, choices in (("intervals", INTERVALS), ("resample", KINDS)):
+        if asked.get(name):
+            checked_choice(name, asked[name], choices)
+    if requests.resample == "cluster" and requests.cluster is None:
+        raise ModelError(option("resample", "cluster") + " needs a column, as in " + option("cluster", "subject") + ".")
     if isinstance(requests.derive, str):
         requests = requests._replace(derive=[requests.derive])
     writable(path)

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy import special
 
 from likelier.arrays import Floats, Ints
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, listing, named
 from likelier.report.plots.canvas import COLOURS, GREY, MARKERS, Canvas, Columns, Panel, conditions_of, plain
 from likelier.report.plots.view import Outcome, View, varying
 
@@ -142,7 +142,11 @@ def curve(
     first = panels[0].views[0]
     x = first.table.find(x) if x else next(iter(amounts([view for panel in panels for view in panel.views])), None)
     if x is None:
-        raise ModelError('The model has no numeric predictor to draw a curve over. Name a column as x, or try "means".')
+        raise ModelError(
+            "The model has no numeric predictor to draw a curve over. Name a column as "
+            + named("plot.x")
+            + ', or try "means".'
+        )
     factors = conditions_of(panels, by, max(1, MOST_SERIES // len(_outcomes(first))), x)
     places = np.concatenate([panel.views[0].table.column(x).numbers() for panel in panels])
     low, middle, high = np.nanquantile(places, [0, 0.5, 1])

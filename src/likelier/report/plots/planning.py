@@ -25,7 +25,7 @@ _MOST_PANELS, _MOST_DOTS = 36, 2000
 
 
 def draw(canvas: Canvas, summary: Summary, kind: str | None) -> Figure:
-    kind = next(iter(summary.figures)) if kind is None else checked_choice("kind", kind, list(summary.figures))
+    kind = next(iter(summary.figures)) if kind is None else checked_choice("plot.kind", kind, list(summary.figures))
     _KINDS[kind](canvas, *summary.figures[kind])
     return canvas.finish()
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy import special
 
 from likelier.arrays import Floats
-from likelier.errors import ModelError, listing
+from likelier.errors import ModelError, listing, named, option
 from likelier.fitting.fitted import Fitted
 from likelier.inference.curves import over_grid
 from likelier.inference.options import positions_of
@@ -36,9 +36,14 @@ def _only(fits: Models, of_groups: bool = False) -> Fitted:
         raise ModelError(f"This plot shows one model, and there are {len(fits)}: {listing(fits)}. Draw it for each.")
     (fitted,) = fits.values()
     if fitted.setup.by and not of_groups:
-        raise ModelError("This plot shows one group's fit. Choose one, by fits[key] or with a filter in place of by.")
+        choice = option("where", words="fits[key], or a filter")
+        raise ModelError(
+            "This plot shows one group's fit. Choose one with " + choice + " in place of " + named("by") + "."
+        )
     if of_groups and not fitted.setup.by:
-        raise ModelError('The plot "estimates" shows the groups of a fit with by. For one fit, try "profile".')
+        raise ModelError(
+            'The plot "estimates" shows the groups of a fit with ' + named("by") + '. For one fit, try "profile".'
+        )
     return fitted
 
 

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from likelier.arrays import Flags, Floats
-from likelier.errors import DataError, listing, option
+from likelier.errors import DataError, listing, named, option
 from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, counted, flags, may_hold
 from likelier.tables.spelling import as_number
 
@@ -75,7 +75,7 @@ def below_header(grid: Sheet, options: Options, opens_with_quotes: bool = False)
     if options.header is None:
         at = 0 if _qualtrics_rows(rows) else _find_header(rows, {line + 1 for line, x in opening if not any(x)})
     elif (at := next((at for at, row in enumerate(rows) if row.line == options.header), -1)) < 0:
-        raise DataError(f"header is {options.header}, but that line is empty, skipped or past the end.")
+        raise DataError(named("header") + f" is {options.header}, but that line is empty, skipped or past the end.")
     if at:
         grid = grid.noting(f"Took line {rows[at].line} as the header, and left out {counted(at, 'line')} above it.")
     if extra := _qualtrics_rows(rows[at:]):

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from likelier.errors import DataError, listing, message_of, option
+from likelier.errors import DataError, listing, message_of, named, option
 from likelier.tables.files.binary import read_parquet, read_spss, read_workbook
 from likelier.tables.files.layout import refuse_summaries
 from likelier.tables.files.sheet import TEXT, ArrowColumn, Options, Sheet, blanked, is_in
@@ -62,7 +62,7 @@ def load(source: object, options: Options, file_column: str | None) -> tuple[pd.
     typed = all(sheet.lines is None for sheet in sheets)
     names, parts = _align(sheets, spans)
     if unknown := [name for name in options.labels if str(name).casefold() not in map(str.casefold, names)]:
-        raise DataError(f"labels names {unknown[0]}, but the columns are {listing(names, most=30)}.")
+        raise DataError(named("labels") + f" names {unknown[0]}, but the columns are {listing(names, most=30)}.")
     # From here `parts` alone holds the text, so that each column's is freed as its numbers are made.
     del sheets, kin
     for name, own in zip(names, parts, strict=True):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from likelier.arrays import Flags
-from likelier.errors import DataError
+from likelier.errors import DataError, named
 
 # Arrow ships no type annotations.
 ArrowColumn: TypeAlias = Any
@@ -36,11 +36,13 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
-            raise DataError(f'decimal is {self.decimal!r}, but must be "." or ",".')
+            raise DataError(named("decimal") + f' is {self.decimal!r}, but must be "." or ",".')
         if self.separator is not None and (len(self.separator.encode()) != 1 or self.separator in '"\r\n'):
-            raise DataError(f'separator is {self.separator!r}, but must be one character, such as ";" or "\\t".')
+            raise DataError(
+                named("separator") + f' is {self.separator!r}, but must be one character, such as ";" or "\\t".'
+            )
         if self.header is not None and (not isinstance(self.header, int) or self.header < 1):
-            raise DataError(f"header is {self.header!r}, but must be a line's number, counted from 1.")
+            raise DataError(named("header") + f" is {self.header!r}, but must be a line's number, counted from 1.")
         for name, example in _LISTS.items():
             if isinstance(value := getattr(self, name), str) or not isinstance(value, Collection | None):
                 raise DataError(f"{name} is {value!r}, but must be a list, such as {example}.")
