@@ -31,7 +31,7 @@ class Groups:
     causes: Mapping[int, Callable[[], str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self._bounds) - 1
+        return len(self._bounds) - 1 if self.columns else 1
 
     @cached_property
     def fitted(self) -> Ints:

@@ -41,14 +41,16 @@ def _rows(likelihood: Likelihood, sample: Sample, unit: slice, wanted: int) -> I
     rows = [((np.arange(wanted) + scattered(wanted)) * stretch).astype(np.int64)]
     columns = {leaf: values[unit] for leaf, values in sample.columns.items()}
     if likelihood.limits:
-        rows.append(np.array([pick(values) for values in columns.values() for pick in (np.argmin, np.argmax)]))
+        # Not argmin, which copies a read-only array.
+        rows.append(np.array([(x == end).argmax() for x in columns.values() for end in (x.min(), x.max())]))
     if tests := _level_tests(likelihood):
         whole = Sample(columns, np.array([0, unit.stop - unit.start]))
         found = whole.take(rows[0], np.array([wanted])).values(tests).sum(axis=1)
         for test in (test for test, count in zip(tests, found, strict=True) if count < _ROWS_PER_LEVEL):
             members = np.flatnonzero(whole.values([test])[0])
             rows.append(members[:: -(-len(members) // _ROWS_PER_LEVEL) or 1])
-    return np.asarray(unit.start + (rows[0] if len(rows) == 1 else np.unique(np.concatenate(rows))))
+    chosen = np.sort(np.concatenate(rows), kind="stable")
+    return np.asarray(unit.start + chosen[np.diff(chosen, prepend=-1) > 0])
 
 
 @lru_cache(maxsize=128)
