@@ -156,7 +156,7 @@ def _blank_last(codes: Floats, levels: Levels) -> Ints:
 
 def groups_of(table: Table, columns: tuple[str, ...]) -> Groups:
     """The combinations of these columns' levels that occur. Those with a blank are not fitted."""
-    of_row, faults = np.zeros(len(table), np.int64), []
+    of_row, faults = np.broadcast_to(np.int64(0), len(table)), []
     for name in columns:
         levels = table.column(name).levels()
         combined = of_row * (len(levels.labels) + 1) + _blank_last(levels.codes, levels)
