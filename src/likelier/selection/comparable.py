@@ -149,7 +149,7 @@ def _sorted(record: _Record) -> _Record:
 
 
 def _same(a: Any, b: Any) -> bool:
-    return bool(a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0, equal_nan=True))
+    return bool(a.shape == b.shape and ((a == b).all() or np.allclose(a, b, rtol=1e-12, atol=0, equal_nan=True)))
 
 
 def check_comparable(fits: Mapping[str, Fitted], paired_by: str = "") -> None:
