@@ -37,6 +37,17 @@ def test_a_zero_in_the_data_gives_zero_derivatives_where_the_value_is_constant(r
     assert (jet_at(root, [0.5, 2, 0], 0.0) == 0).all()
 
 
+@pytest.mark.parametrize("base", [1 - exp(-B * COLUMN), C - C * exp(-B * COLUMN), plain_log(1 + B * COLUMN)])
+def test_a_root_of_a_zero_that_no_parameter_moves_is_flat_to_the_fourth_order(base):
+    for root in (power(base, A), sqrt(base), exp(A * plain_log(base))):
+        for second in differentiate(root, PARAMETERS).entries:
+            assert (jet_at(second, [0.5, 2, 3], 0.0) == 0).all()
+
+
+def test_a_root_of_a_zero_that_a_parameter_moves_keeps_its_infinite_slope():
+    assert jet_at(sqrt(A * COLUMN), [0, 0, 0], 1.0)[1] == np.inf
+
+
 def test_a_blank_in_the_branch_not_taken_reaches_no_derivative():
     root = where(A > 0, A * A, exp(B * COLUMN))
     assert jet_at(root, [3, 1, 0], np.nan, blanks=[COLUMN]).tolist() == [9, 6, 0, 0, 2, 0, 0, 0, 0, 0]

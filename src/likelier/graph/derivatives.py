@@ -12,15 +12,14 @@ left in factored form.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from typing import TypeAlias
 
-from likelier.graph.elementary import maximum, plain_log, power, sqrt
+from likelier.graph.elementary import maximum, power, sqrt
 from likelier.graph.expr import (
     ADD,
     BY_PARAMETER,
     BY_ROW,
-    DIV,
     MUL,
     NEG,
     ONE,
@@ -31,13 +30,16 @@ from likelier.graph.expr import (
     any_of,
     constant,
     either_gate,
+    equal,
     gate,
     symbol,
     total,
     truth,
     where,
 )
+from likelier.graph.intervals import TINY
 from likelier.graph.lookup import FEW, is_choice, load, pick
+from likelier.graph.singular import is_singular, singular
 from likelier.graph.walk import in_order, substitute
 
 # The positions of the variables that something is differentiated by, in rising order: () for the value.
@@ -45,6 +47,7 @@ Derivative: TypeAlias = tuple[int, ...]
 # Those derivatives of an expression that can be other than 0.
 Derivatives: TypeAlias = dict[Derivative, Expr]
 Pair: TypeAlias = tuple[Expr, Expr]
+Bend: TypeAlias = tuple[Pair, Expr]
 
 
 @dataclass(frozen=True)
@@ -107,22 +110,25 @@ class Sweeps:
         exactness: Expr = ONE,
         outer: Iterable[Pair] = (),
         factors: list[Derivatives] | None = None,
+        moves: dict[Expr, Expr] | None = None,
     ) -> Derivatives:
         """The first derivatives, and from `order` 2 on the second.
 
         defined    Expressions that have a value whichever branch is taken, and so need no protection.
         exactness  1 gives the Hessian; 0 gives Σ w ∇e ∇eᵀ over the pairs (w, e) in `outer` in its place.
         factors    If given, it receives the gradients of the wide nodes that stay. They follow the variables.
+        moves      Tests of whether any variable moves a node, which nested sweeps share.
         """
         if not order:
             return {}
         second, outer = order > 1, list(outer if order > 1 else ())
+        moves = {} if moves is None else moves
         roots = [root, *(e for _, e in outer)]
         nodes = in_order(roots, self.enters)
         active = self.active(nodes)
         wide = self.wide(roots, nodes, active, factors is not None) if second else set()
-        hidden = [node for node in nodes if node.args and not self.enters(node) and _is_singular(node, self.blanks)]
-        conditional, singular = _conditional(nodes, [root, *defined]), _singular(nodes, self.blanks, hidden)
+        hidden = [node for node in nodes if node.args and not self.enters(node) and is_singular(node, self.blanks)]
+        conditional, guarded = _conditional(nodes, [root, *defined]), singular(nodes, [*self.blanks, *hidden])
         weights: defaultdict[Expr, list[Expr]] = defaultdict(list, {root: [ONE]})
         pairs = _Pairs()
         for weight, e in outer:
@@ -132,8 +138,13 @@ class Sweeps:
             if node not in active or node in self.positions:
                 continue
             slopes, bends = _local(node, active, second) if self.enters(node) else self._chain(node, second)
+            if node in guarded and node.op in (sqrt, power) and node.args[0].low <= TINY and self.enters(node):
+                slopes, bends = self._finite_at_rest(node.args[0], slopes, bends, moves)
+            elif node in guarded and len(node.args) == 1 and self.enters(node):
+                # A curve that has levelled off, as Φ(log x) has at x = 0, bends by infinity times 0.
+                bends = [(pair, x if x.is_constant else where(_is_finite(pair[0]), x, 0)) for pair, x in bends]
             fragile = node in conditional or node.op.steep
-            times: Callable[[Expr, Expr], Expr] = either_gate if node in singular else gate if fragile else MUL
+            times: Callable[[Expr, Expr], Expr] = either_gate if node in guarded else gate if fragile else MUL
             if partners := pairs.pop(node):
                 if node in wide:
                     through = self._listed(self.sweep(node, 1))
@@ -200,13 +211,31 @@ class Sweeps:
     def _listed(self, found: Derivatives) -> list[Pair]:
         return [(self.variables[by[0]], slope) for by, slope in found.items() if len(by) == 1]
 
-    def _chain(self, node: Expr, second: bool) -> tuple[list[Pair], list[tuple[Pair, Expr]]]:
+    def _chain(self, node: Expr, second: bool) -> tuple[list[Pair], list[Bend]]:
         if node.op is load:
             found = {by: load(table, *node.args[1:]) for by, table in self.chained[node.args[0]].items()}
         else:
             found = self.chained[node]
         pairs = ((by, bend) for by, bend in found.items() if second and len(by) == 2)
         return self._listed(found), [((self.variables[i], self.variables[j]), bend) for (i, j), bend in pairs]
+
+    def _finite_at_rest(
+        self, base: Expr, slopes: list[Pair], bends: list[Bend], moves: dict[Expr, Expr]
+    ) -> tuple[list[Pair], list[Bend]]:
+        """A root's infinite derivatives by its base count as 0 in a row where no variable moves the base.
+
+        Left to meet the zeros further down, they would fail where two terms cancel, as in `a - a*exp(-b*x)`.
+        """
+        if base not in moves:
+            moves[base] = any_of(map(truth, self.sweep(base, 1, moves=moves).values()))
+
+        def finite(x: Expr) -> Expr:
+            return where(moves[base] | _is_finite(x), x, 0)
+
+        return (
+            [(arg, finite(x) if arg is base else x) for arg, x in slopes],
+            [(pair, finite(x) if base in pair else x) for pair, x in bends],
+        )
 
     def _factored(
         self, slopes: list[Pair], needed: Expr, factors: list[Derivatives], positions: dict[Expr, int]
@@ -284,35 +313,11 @@ def _conditional(order: Sequence[Expr], defined: Iterable[Expr]) -> set[Expr]:
     return set(order) - needed
 
 
-@lru_cache(maxsize=1024)
-def _is_singular(node: Expr, blanks: frozenset[Expr]) -> bool:
-    return node in _singular(in_order([node]), blanks, ())
+def _is_finite(x: Expr) -> Expr:
+    return equal(x - x, 0)
 
 
-def _singular(order: Sequence[Expr], blanks: frozenset[Expr], known: Iterable[Expr]) -> set[Expr]:
-    """The nodes above and below a place where the data alone can give a blank or an infinite slope."""
-    vanishing: set[Expr] = set()
-    above = {*blanks.intersection(order), *known}
-    below: set[Expr] = set()
-    for node in order:
-        if (
-            (not node.has_parameters and not node.is_constant and node.low <= 0 <= node.high)
-            or (node.op in (MUL, NEG, DIV, power, sqrt) and node.args[0] in vanishing)
-            or (node.op is MUL and node.args[1] in vanishing)
-        ):
-            vanishing.add(node)
-        if node.op in (plain_log, power, sqrt, DIV) and node.args[node.op is DIV] in vanishing:
-            above.add(node)
-            below.add(node)
-        elif not above.isdisjoint(node.args):
-            above.add(node)
-    for node in reversed(order):
-        if node in below:
-            below.update(node.args)
-    return above | below
-
-
-def _local(node: Expr, active: set[Expr], second: bool) -> tuple[list[Pair], list[tuple[Pair, Expr]]]:
+def _local(node: Expr, active: set[Expr], second: bool) -> tuple[list[Pair], list[Bend]]:
     """A node's first and second derivatives by its distinct active arguments."""
     assert node.op.partials
     args = node.args
@@ -320,7 +325,7 @@ def _local(node: Expr, active: set[Expr], second: bool) -> tuple[list[Pair], lis
     for arg, slope in zip(args, node.op.partials(node, *args), strict=True):
         if arg in active:
             slopes[arg] = slopes.get(arg, ZERO) + slope
-    bends: list[tuple[Pair, Expr]] = []
+    bends: list[Bend] = []
     if second and node.op is not pick:
         holders, templates = _second_partials(node.op, len(args))
         used = [(args[i], args[j], i != j, bend) for i, j, bend in templates if args[i] in active and args[j] in active]

@@ -7,7 +7,7 @@ first steps of Laplace's continued fraction, and they give the tail and its deri
 import math
 
 from likelier.graph.elementary import exp, log1p, magnitude, plain_log, polynomial, square
-from likelier.graph.expr import Expr, Primitive, where
+from likelier.graph.expr import Expr, Primitive, gate, where
 from likelier.graph.intervals import POSITIVE, TINY
 from likelier.special import coefficients
 from likelier.special.approximation import slope_of, special
@@ -77,7 +77,7 @@ def _expand_log_mills(z: Expr) -> Expr:
 
 
 phi: Primitive = special(
-    "phi", _expand_phi, lambda density, z: (-z * density,), bounds=lambda z: (TINY, _PEAK), log=log_phi
+    "phi", _expand_phi, lambda density, z: (-gate(density, z),), bounds=lambda z: (TINY, _PEAK), log=log_phi
 )
 # φ(z) / Φ(-z)
 hazard: Primitive = special(
