@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint bench floors portability
+.PHONY: demo test lint bench reliability floors portability
 
 demo: $(VENV)/.has-likelier
 	$(BIN)/python examples/paper.py
@@ -17,6 +17,9 @@ lint: $(VENV)/.has-dev
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python benchmarks/run.py $(WORKLOADS)
+
+reliability: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.reliability $(OPTIONS)
 
 floors:
 	$(PYTHON) tools/floors.py .venv-floors
