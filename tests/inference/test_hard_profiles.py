@@ -108,3 +108,10 @@ def test_an_sd_that_diverges_is_not_profiled_through_the_error_of_its_integral()
     assert fit.status == "diverged"
     assert fit.loglik == pytest.approx(4 * np.log(4 / 9) + 5 * np.log(5 / 9), abs=0.01 + 2 * fit.integration.error)
     assert (fit.confint()[KINDS] == "failed").all(axis=None)
+
+
+@pytest.mark.parametrize("family", ["binomial(10, {})", "poisson({})"])
+def test_a_negative_rate_is_not_valid_for_underflowing_to_zero(family):
+    model, data = "y ~ " + family.format("a*exp(-b*t)"), {"t": DELAYS, "y": [0] * 6}
+    assert lk.loglik(model, data, {"a": -1, "b": 1000}) == -np.inf
+    assert lk.fit(model, data).confint().loc["a", ENDS].tolist() == [0, np.inf]

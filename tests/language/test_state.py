@@ -164,6 +164,24 @@ def test_an_update_that_needs_no_blank_goes_on_through_a_missed_trial():
     assert lk.loglik(model, {"y": [5, None, 1]}, {"b": 1}) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("slots", [3, 40])
+@pytest.mark.parametrize(
+    ("updates", "expected"),
+    [
+        ("next q[i] = 5; next q[i] = z", [0, 5, 7]),
+        ("next q[i] = 5; next q[j] = 9", [0, 5, 9]),
+        ("next q = q + 5; next q[i] = z", [0, 5, 7]),
+        ("next q[i] = 5; next q = z", [0, 5, 7]),
+        ("next q = q + 5; next q[j] = 9", [0, 0, 9]),
+        ("next q[j] = 4; next q = q + 2; next q[i] = q[i] + 1; next q[j] = z", [0, 1, 7]),
+    ],
+)
+def test_an_update_that_needs_a_blank_leaves_an_earlier_one_standing(slots, updates, expected):
+    data = {"i": [1, 1, 1], "j": [None, 1, 1], "z": [None, 7, 7], "y": 0}
+    model = f"levels item = {list(range(slots))}; state q[item] = 0; y ~ normal(q[i], 1); {updates}"
+    assert lk.fit(model, data).predict().predicted.tolist() == expected
+
+
 def test_a_row_of_weight_zero_still_teaches():
     data = play(subjects=1, blocks=1).assign(counted=lambda table: table.trial % 2)
     each = np.log(chances(data, [], **TRUTH)[data.index, data.choice.astype(int) - 1])

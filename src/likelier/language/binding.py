@@ -8,7 +8,8 @@ from likelier import families
 from likelier.errors import DataError, ModelError, listing, message_of
 from likelier.families.base import Call, Family, Limit
 from likelier.families.curve import Curve
-from likelier.graph.expr import BY_ROW, ONE, VECTOR, ZERO, Expr, truth, where
+from likelier.graph.blanks import each_needs_blank
+from likelier.graph.expr import BY_ROW, ONE, VECTOR, ZERO, Expr, frozen, truth, where
 from likelier.graph.intervals import Interval
 from likelier.graph.lookup import pick, store
 from likelier.graph.scan import State
@@ -309,25 +310,39 @@ def _states(scope: Scope) -> Iterator[State]:
         initial = _per_slot(scope, slots, statement.value)
         if any(leaf.has_parameters and leaf.varies & BY_ROW for leaf in symbols(initial)):
             raise statement.value.place.error("A state's first value cannot depend on a state.")
-        following = slots.items
+        following = keyed = slots.items
         # Updates of one state apply in the order written, so where two meet, the later one stands.
         for update in (update for update in model.updates if update.target.name == name):
             if isinstance(update.target, Index) and (not slots.levels or len(update.target.args) != 1):
                 raise update.target.place.error(f"Index {name} as its state statement does.")
             following = _updated(scope, slots, update, following)
+            if isinstance(update.target, Index) and slots.is_vector:
+                # A blank key leaves it open which slots are the others, so only the updates of single slots stand.
+                if keyed is not slots.items:
+                    tests = list(scope.matches(update.target.args[0], slots.levels).values())
+                    following = tuple(map(where, _blank(tests), keyed, following))
+                later = _updated(scope, slots, update, keyed)
+                keyed = tuple(map(where, _blank(later), keyed, later))
         yield from map(State, slots.items, initial, following)
 
 
 def _updated(scope: Scope, slots: Value, update: syntax.Next, before: Sequence[Expr]) -> tuple[Expr, ...]:
+    if isinstance(update.target, Index) and not slots.is_vector:
+        values = _per_slot(scope, Value(slots.items * len(slots.levels), True), update.value)
+        place = scope.position(update.target.args[0], slots.levels)
+        return (store(before[0], place, len(values), pick(place, *values) if len(set(values)) > 1 else values[0]),)
+    values = _per_slot(scope, slots, update.value)
+    if before is not slots.items:
+        # A value that needs a blank gives way to the earlier updates, and not to the old state.
+        values = tuple(map(where, _blank(values), before, values))
     if isinstance(update.target, Name):
-        return _per_slot(scope, slots, update.value)
-    key, size = update.target.args[0], len(slots.levels)
-    if slots.is_vector:
-        values = _per_slot(scope, slots, update.value)
-        return tuple(map(where, scope.matches(key, slots.levels).values(), values, before))
-    values = _per_slot(scope, Value(slots.items * size, True), update.value)
-    place = scope.position(key, slots.levels)
-    return (store(before[0], place, size, pick(place, *values) if len(set(values)) > 1 else values[0]),)
+        return values
+    return tuple(map(where, scope.matches(update.target.args[0], slots.levels).values(), values, before))
+
+
+def _blank(roots: Sequence[Expr]) -> list[Expr]:
+    """Marked as by `preset`, since these tests give a simulation no outcome to replay."""
+    return list(map(frozen, each_needs_blank(roots, {leaf for leaf in symbols(roots) if leaf.varies == BY_ROW})))
 
 
 def _per_slot(scope: Scope, slots: Value, term: Term) -> tuple[Expr, ...]:

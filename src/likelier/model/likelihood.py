@@ -15,7 +15,10 @@ from likelier.graph.blanks import each_needs_blank, or_blank
 from likelier.graph.elementary import square
 from likelier.graph.expr import (
     BY_ROW,
+    DIV,
+    MUL,
     NAN,
+    NEG,
     ONE,
     VECTOR,
     ZERO,
@@ -30,7 +33,7 @@ from likelier.graph.expr import (
     where,
 )
 from likelier.graph.intervals import UNIT
-from likelier.graph.lookup import cases, is_among, is_choice, load, pick, store, stores
+from likelier.graph.lookup import cases, is_among, is_choice, pick, store, stores
 from likelier.graph.scan import State, reached
 from likelier.graph.walk import symbols
 from likelier.language.responses import recorded_in
@@ -99,7 +102,7 @@ class Likelihood:
             fixed = one.family.log_constant(one.response)
             return -one.family.log_kernel(one.response) - (fixed if fixed.has_parameters else ZERO)
 
-        valid = all_of(~limit.applies | (limit.low <= limit.high) for limit in self.limits)
+        valid = all_of(~limit.applies | _holds(limit) for limit in self.limits)
         return self.summed(each) + where(valid, 0, NAN)
 
     @cached_property
@@ -217,19 +220,29 @@ def all_resting(states: Sequence[State], blanks: frozenset[Expr]) -> list[State]
     parts = [x for state in states for x in (state.following, *chain(*(one.args for one in stores(state.following))))]
     needs = dict(zip(parts, each_needs_blank(parts, blanks), strict=True))
 
-    def kept(leaf: Expr, table: Expr, skipped: Expr) -> Expr:
+    def kept(table: Expr) -> Expr:
         if table.op is not store:
-            return leaf
-        # A blank key leaves it open which slot is meant, and so whether an earlier store stands.
+            return table
         before, place, size, value = table.args
-        skipped |= needs[place]
-        value = where(needs[value], load(leaf, place, size), value)
-        return store(kept(leaf, before, skipped), where(skipped, -1, place), size, value)
+        return store(kept(before), where(needs[place] | needs[value], -1, place), size, value)
 
     return [
-        State(leaf, or_blank(first, blanks), kept(leaf, x, ZERO) if x.op is store else where(needs[x], leaf, x))
+        State(leaf, or_blank(first, blanks), kept(x) if x.op is store else where(needs[x], leaf, x))
         for leaf, first, x in states
     ]
+
+
+def _holds(limit: Limit) -> Expr:
+    return limit.low <= (_signed_like(limit.high) if limit.low is ZERO else limit.high)
+
+
+def _signed_like(x: Expr) -> Expr:
+    """Without its positive factors, which can underflow and so pass a negative number off as 0."""
+    if x.op is MUL:
+        return _signed_like(x.args[0]) * _signed_like(x.args[1])
+    if x.op is DIV and x.args[1].low > 0:
+        return _signed_like(x.args[0])
+    return -_signed_like(x.args[0]) if x.op is NEG else ONE if x.low > 0 else x
 
 
 def _by_level(limit: Limit) -> Iterator[Limit]:
