@@ -56,10 +56,6 @@ class Reference:
         """The mean and variance of each row of the hard level."""
         return self.problem.evaluate(self.rows, **self.estimates)[1:]
 
-    @property
-    def residual_moments(self):
-        return self.moments
-
     @cached_property
     def _free(self):
         """The other errors are conditional on the parameters that have none."""
@@ -242,11 +238,7 @@ class LeastSquares(Optimised):
 
     @cached_property
     def moments(self):
-        return self.problem.evaluate(self.rows, **self.estimates)[1], self.sse(self.point) / self.nobs
-
-    @cached_property
-    def residual_moments(self):
-        return self.moments[0], self.sse(self.point) / self.df
+        return self.problem.evaluate(self.rows, **self.estimates)[1], self.sse(self.point) / self.df
 
     @cached_property
     def bread(self):

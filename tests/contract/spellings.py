@@ -92,7 +92,7 @@ class Plain:
 
     def residual_moments(self):
         """What residuals are measured from."""
-        return self.reference.residual_moments
+        return self.reference.moments
 
 
 class Grouped(Plain):

@@ -162,3 +162,10 @@ def test_each_group_is_resampled_from_its_own_rows():
 def test_mistakes_are_named(options, message):
     with pytest.raises(lk.LikelierError, match=message):
         lk.fit(EXPONENTIAL, MURDOCK).bootstrap(**options)
+
+
+def test_least_squares_simulates_with_the_variance_that_scales_its_residuals():
+    x, y = np.arange(4.0), np.array([0.3, 0.6, 2.5, 2.8])
+    variance = np.polyfit(x, y, 1, full=True)[1][0] / 2
+    draws = lk.fit("y ~ a + b*x", {"x": x, "y": y}).simulate({"x": np.zeros(4000)}).y
+    assert draws.var() == pytest.approx(variance, rel=0.1)

@@ -93,7 +93,7 @@ def simulated(fitted: Fitted, data: Table | None, rng: np.random.Generator, effe
     if _checked_effects(fitted, effects, ("new", "group")) == "group":
         design = with_estimated_effects(fitted, design, placed.unit_of_row)
     if fitted.is_least_squares:
-        values[RESIDUAL_SD] = np.sqrt(fitted.sse / fitted.nobs)[placed.units]
+        values[RESIDUAL_SD] = fitted.density.parameters(fitted.point)[RESIDUAL_SD][placed.units]
     drawn = simulate_columns(design, values, rng, data is None)
     return placed.table.with_columns({name: placed.padded(column) for name, column in drawn.items()})
 
