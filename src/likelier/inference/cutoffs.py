@@ -10,7 +10,11 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.families.normal import Normal
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import BY_ROW
+from likelier.graph.intervals import TINY
 from likelier.graph.walk import symbols
+
+# A range marks what is merely positive by the least number, of which a root makes more.
+_NEXT_TO_ZERO = TINY**0.125
 
 
 class Cutoffs(NamedTuple):
@@ -21,7 +25,7 @@ class Cutoffs(NamedTuple):
 
 
 def mean_parameters(fitted: Fitted) -> Flags | None:
-    """The parameters of the mean, for least squares or a normal model with one estimated sd. Else None."""
+    """The parameters of the mean, for least squares or a normal model with one sd that is quite free. Else None."""
     density = fitted.density
     if fitted.is_least_squares:
         return np.ones(density.size, bool)
@@ -33,8 +37,12 @@ def mean_parameters(fitted: Fitted) -> Flags | None:
     spreads = {leaf for leaf in symbols(family.sd for family in normal) if leaf.has_parameters}
     if len(normal) < len(families) or len(spreads) != 1 or any(family.sd.varies & BY_ROW for family in normal):
         return None
-    means = symbols([*(family.mean_ for family in normal), *(x for state in likelihood.states for x in state)])
-    return np.array([p not in spreads for p in likelihood.parameters]) if spreads.isdisjoint(means) else None
+    # F rests on the sd taking whatever size the residuals have, from 0 to infinity.
+    if any(family.sd.low > _NEXT_TO_ZERO or family.sd.high < np.inf for family in normal):
+        return None
+    others = [*(family.mean_ for family in normal), *(x for state in likelihood.states for x in state)]
+    others += [x for limit in likelihood.structure.restrictions for x in (limit.low, limit.high)]
+    return np.array([p not in spreads for p in likelihood.parameters]) if spreads.isdisjoint(symbols(others)) else None
 
 
 def residual_df(fitted: Fitted) -> Floats:
