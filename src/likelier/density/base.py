@@ -25,6 +25,7 @@ from likelier.model.function import unavailable
 from likelier.model.likelihood import WEIGHT, Likelihood
 from likelier.model.prediction import RESIDUAL_SD
 from likelier.model.sample import Sample
+from likelier.optimize.apart import with_the_rest_judged
 from likelier.optimize.finish import from_rough_start, from_start
 from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.search import Mover, Search, search
@@ -171,7 +172,7 @@ class Density(Objective):
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
         """Without errors, the covariance may be left out."""
-        return judge(self, runs)
+        return with_the_rest_judged(self, judge(self, runs)) if with_errors else judge(self, runs)
 
     def loosened(self) -> Self:
         """For refits, whose many log-likelihoods need not be as exact as the one that is reported."""

@@ -165,7 +165,12 @@ class Indexed(Separable, Symbolic):
         return search_by_level(self, units, seed, start, mover)
 
     def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
-        return self.minimise(points, units, None, doubted)
+        if doubted is not None:
+            return self.minimise(points, units, None, doubted)
+        # With leave to search no level, a start that is not valid leads nowhere. Minimising would move it inside.
+        runs = evaluate(self, points, units)
+        valid = np.flatnonzero(runs.value < np.inf)
+        return runs.replaced(valid, self.minimise(points[:, valid], units[valid])) if len(valid) else runs
 
     def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
         return minimise_by_level(self, points, units, held, doubted)

@@ -24,7 +24,7 @@ from likelier.language.structure import Structure
 from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
 from likelier.model.sample import Sample
-from likelier.optimize.descend import MOST_TRACED
+from likelier.optimize.curvature import MOST_TRACED
 from likelier.tables import Table, number_label
 from likelier.tables.spelling import as_number, twins
 

@@ -20,9 +20,11 @@ from likelier.kernel.tracing import Array
 
 # The level of a parameter that belongs to none.
 SHARED = -1
-# LAPACK takes one matrix at a time, and raises on a singular one. Up to these sizes, working across lanes is quicker.
-# Up to the first, a step may also be traced.
-_MOST_INVERTED, _MOST_SOLVED = 12, 32
+# Unrolled, the step for more parameters would take longer to compile than NumPy takes to run it.
+MOST_TRACED = 12
+# LAPACK takes one matrix at a time, and raises on a singular one. Working across lanes is quicker for inverses up to
+# the size that is traced, and for solutions up to this one.
+_MOST_SOLVED = 32
 _ROUNDING = 1e-14
 
 # From (lanes, size, size) matrices to their inverses, and which of these mean something.
@@ -110,7 +112,7 @@ def inverse_root(matrix: Floats, least: float) -> Floats:
 def inverses(matrices: Floats) -> tuple[Floats, Flags]:
     """Of (lanes, size, size) matrices, and which are positive definite. Other matrices' inverses mean nothing."""
     lanes, size, _ = matrices.shape
-    if size > _MOST_INVERTED:
+    if size > MOST_TRACED:
         values, vectors = np.linalg.eigh(np.nan_to_num(matrices, posinf=0.0, neginf=0.0))
         definite = (values[:, 0] > 0) & np.isfinite(matrices).all(axis=(1, 2))
         return (vectors / values[:, None]) @ vectors.transpose(0, 2, 1), definite
@@ -141,12 +143,21 @@ class Shape:
         """(parameters, these): which ones meet each of these directly. A shared one meets all."""
         return np.asarray((self.level[:, None] == self.level[parameters]) | (self.level[parameters] == SHARED))
 
+    def connected(self, entries: Floats, chosen: Flags) -> Flags:
+        """(parameters, lanes): the `chosen`, and all that entries other than 0 lead to from them."""
+        while True:
+            entry, lane = np.nonzero((entries != 0) & (chosen[self.rows] != chosen[self.columns]))
+            if len(entry) == 0:
+                return chosen
+            chosen = chosen.copy()
+            chosen[self.rows[entry], lane] = chosen[self.columns[entry], lane] = True
+
     def position(self, i: Ints, j: Ints) -> Ints:
         return self.unpacked[i, j]
 
     def solve(self, entries: Array, rights: Array) -> tuple[Array, Array]:
         """As `solve_downhill`."""
-        if len(self.level) <= _MOST_INVERTED:
+        if len(self.level) <= MOST_TRACED:
             return solve_downhill(entries[self.unpacked], rights)
         # Held parameters meet no others, and in one level of a crossed design they are nearly all.
         meeting = (entries != 0).any(axis=1) & ~self.is_diagonal[:, 0]

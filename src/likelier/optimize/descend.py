@@ -6,12 +6,11 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.kernel.native import current_target
 from likelier.kernel.routine import Workspace
 from likelier.kernel.run import run
+from likelier.optimize.curvature import MOST_TRACED
 from likelier.optimize.newton import LEAST_SMOOTHING, step, step_routine
 from likelier.optimize.objective import ALWAYS, TWO_SIDED, Objective, Runs, one_after_another
 
 FIRST_SMOOTHING = 0.02
-# Unrolled, the step for more parameters would take longer to compile than NumPy takes to run it.
-MOST_TRACED = 12
 # Numbers in one workspace: it stays in the cache, and memory does not grow with the number of lanes.
 _WORKSPACE = 1_000_000
 _NANOSECONDS_BETWEEN_SIGNALS = 2e7

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, offsets, ranges, scattered
+from likelier.optimize.apart import tied_to_spikes
 from likelier.optimize.descend import descend, evaluate, of_lanes
 from likelier.optimize.finish import finish
 from likelier.optimize.newton import LEAST_SMOOTHING
@@ -91,6 +92,8 @@ def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
     smoothing = np.maximum(runs.smoothing - LEAST_SMOOTHING, LEAST_SMOOTHING * whole.is_smoothed)
     profile.smoothing[:] = np.repeat(runs.smoothing, profile.counts)
     outer = evaluate(profile, profile.shared_points, lanes, smoothing).changed(profile.layout.converged, runs.converged)
+    # A point that is not valid has no verdict, although the levels could move to where it is.
+    invalid = runs.value == np.inf
     point, failed, of_shared = outer.point, outer.value == np.inf, np.zeros(outer.point.shape, np.int64)
     if profile.size:
         here = _remoteness(profile, profile.points)
@@ -115,16 +118,21 @@ def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
     trouble[on_edges(whole, runs) & (trouble == Trouble.NONE)] = Trouble.EDGE
     trouble, inverse = errors_at(whole, runs, trouble, partial(_relaxed, whole) if with_errors else None)
     status = STATUS_OF[trouble].max(axis=0, initial=OK)
-    failed = failed | np.logical_or.reduceat(inner.status == FAILED, profile.first)
+    failed = failed | invalid | np.logical_or.reduceat(inner.status == FAILED, profile.first)
     verdicts = Verdicts(
         runs,
         whole.by_parameter(inner.point, cells, counts, runs.point),
-        np.fmin(whole.combined(inner.value, cells, counts)[0], np.inf),
+        np.where(invalid, np.inf, np.fmin(whole.combined(inner.value, cells, counts)[0], np.inf)),
         np.where(failed & (status != UNBOUNDED), FAILED, status),
         trouble,
         np.zeros((len(runs), 0, 0)),
     )
-    return verdicts.with_covariance(inverse.matrix()) if with_errors else verdicts
+    if not with_errors:
+        return verdicts
+    # Only what is tied to a spike loses its error by it.
+    tied = np.where(tied_to_spikes(whole, verdicts), Trouble.SPIKE, trouble)
+    rest = verdicts._replace(status=np.where(failed, FAILED, OK), trouble=tied).with_covariance(inverse.matrix())
+    return verdicts._replace(covariance=rest.covariance)
 
 
 def _remoteness(profile: Profiled, points: Floats) -> Floats:
