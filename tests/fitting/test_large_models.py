@@ -45,12 +45,13 @@ def line(p):
 
 
 def remembered(p, keys, rewards, ids, decay=1.0):
-    """The slots before each row. A blank reward leaves its slot as it was."""
+    """The slots before each row. With a blank reward, the chosen slot decays like the others."""
     tables, seen = {}, []
     for key, reward, own in zip(keys, rewards, ids, strict=True):
         seen.append(old := tables.get(own, np.full(40, p.get("q0", 0.0))))
         tables[own] = decay * old
-        tables[own][key] = old[key] + (0 if np.isnan(reward) else p["alpha"] * (reward - old[key]))
+        if not np.isnan(reward):
+            tables[own][key] = old[key] + p["alpha"] * (reward - old[key])
     return np.array(seen)
 
 
