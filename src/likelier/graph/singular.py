@@ -9,13 +9,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 
-from likelier.graph.elementary import maximum, power, sqrt
+from likelier.graph.elementary import log1p, maximum, power, sqrt
 from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, SUB, Expr, Primitive, gate, where
 from likelier.graph.lookup import is_choice, load, pick
 from likelier.graph.walk import in_order
 
 # An infinity passes through these, and so either makes the point invalid or lies in a branch that is not taken.
-_STRAIGHT = {ADD, SUB, NEG, MUL, gate, where, pick}
+_PASSING = {ADD, SUB, NEG, MUL, gate, where, pick, log1p}
 
 
 def singular(order: Sequence[Expr], known: Iterable[Expr], is_part: bool = False) -> set[Expr]:
@@ -26,7 +26,7 @@ def singular(order: Sequence[Expr], known: Iterable[Expr], is_part: bool = False
     found, pinned = set(known).intersection(order), _pinned(order)
     absorbed = set(order) if is_part else {node for node in order if node.op in (sqrt, power)}
     for node in reversed(order):
-        if node in absorbed or node.op not in _STRAIGHT:
+        if node in absorbed or (node.op.partials and node.op not in _PASSING):
             absorbed.update(node.args)
     for node in order:
         if not found.isdisjoint(node.args):
