@@ -31,6 +31,7 @@ class Departure(NamedTuple):
     estimate: Floats
     point: Floats
     value: Floats
+    noise: Floats
     fall: Floats
     side: Floats
     limit: Floats
@@ -205,7 +206,7 @@ class _Walk:
         secant, distance = self._secant(lanes), new.x - self.origin[lanes]
         # Where the profile is nearly level, a root close to the goal may still be far from the crossing.
         near = np.abs(secant - new.x) < 1e-2 * distance
-        close = np.abs(new.root - goal) < np.where(near, _CLOSE, 0.01 * _CLOSE)
+        close = np.abs(new.root - goal) < np.where(near, _CLOSE, 0.01 * _CLOSE) + 0.5 * start.noise[lanes] / goal
         conclude(close, np.where(settled, CROSSED, FAILED), np.where(near, secant, new.x))
         wall = np.where(outside.root[lanes] == np.inf, BOUND, np.where(self.outside_settled[lanes], CROSSED, FAILED))
         reached = np.where(np.abs(inside.x[lanes]) < 1e-9 * start.scale[lanes], 0.0, inside.x[lanes])

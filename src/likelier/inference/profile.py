@@ -114,7 +114,7 @@ def _around_the_best(
 
 def _improved(fitted: Fitted, units: Ints, found: Arrival) -> Fitted | None:
     objective, verdicts = fitted.density, fitted.estimates.verdicts
-    lanes = np.flatnonzero(found.least < verdicts.value[units] - 10 * SAME)
+    lanes = np.flatnonzero(found.least < verdicts.value[units] - 10 * SAME - 2 * objective.noise[units])
     if len(lanes) == 0:
         return None
     runs = objective.minimise(found.best[:, lanes], units[lanes])
