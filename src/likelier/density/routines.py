@@ -12,6 +12,7 @@ from likelier.density.wide import Term, WideStage, WideSum
 from likelier.errors import ModelError
 from likelier.graph.elementary import plain_log
 from likelier.graph.expr import BY_INPUT, ONE, ZERO, Expr, symbol, total
+from likelier.graph.rounding import rounding_error
 from likelier.graph.scan import changed
 from likelier.graph.walk import symbols
 from likelier.kernel.routine import Routine
@@ -108,10 +109,12 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
         stage = WideStage(parts, [*reads.values()], results, *[_wide_squares] * squares)
         return Routines(stage, None, stage.columns)
 
-    scan, slots = differentiated(states, variables, order, likelihood.blanks), results.tolist()
+    scan, slots = differentiated(states, variables, order, likelihood.blanks), [*results.tolist(), at.trial_error]
 
     def entries(term: Term) -> list[Expr]:
-        return [*scan.jet(*term).entries, *[ZERO] * len(slots)][: len(slots)]
+        # The barrier is no part of the result, and its slopes are steep by design.
+        error = rounding_error(scan, loss, defined) if order and term is terms[0] else ZERO
+        return [*[*scan.jet(*term).entries, *[ZERO] * len(results)][: len(results)], error]
 
     sums = [*map(entries, terms), [likelihood.trials]] if squares else [_added(*map(entries, terms))]
     sums = [[copies * x for x in part] for part in sums] if is_pooled else sums

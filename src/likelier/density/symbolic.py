@@ -13,6 +13,7 @@ from likelier.density.base import Density, Loss
 from likelier.errors import DataError, ModelError, listing, option
 from likelier.families.interval import Interval
 from likelier.graph.expr import BY_ROW, INFINITY, ONE, ZERO, Expr, any_of, equal, jump, total, where
+from likelier.graph.rounding import EPSILON
 from likelier.graph.scan import with_gradient
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.structure import Observation, Structure
@@ -22,7 +23,6 @@ from likelier.model.relaxation import relaxation_of
 from likelier.model.sample import Sample
 from likelier.model.scales import hints
 from likelier.model.simulation import draw_many, simulate_responses
-from likelier.optimize.newton import EPSILON
 from likelier.optimize.starts import draw
 from likelier.tables.spelling import number_label
 from likelier.tables.table import Table

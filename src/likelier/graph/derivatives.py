@@ -111,6 +111,7 @@ class Sweeps:
         outer: Iterable[Pair] = (),
         factors: list[Derivatives] | None = None,
         moves: dict[Expr, Expr] | None = None,
+        weighed: dict[Expr, tuple[Expr, Expr]] | None = None,
     ) -> Derivatives:
         """The first derivatives, and from `order` 2 on the second.
 
@@ -118,6 +119,7 @@ class Sweeps:
         exactness  1 gives the Hessian; 0 gives Σ w ∇e ∇eᵀ over the pairs (w, e) in `outer` in its place.
         factors    If given, it receives the gradients of the wide nodes that stay. They follow the variables.
         moves      Tests of whether any variable moves a node, which nested sweeps share.
+        weighed    If given, it receives the root's slope by each node, and that times the node.
         """
         if not order:
             return {}
@@ -155,6 +157,8 @@ class Sweeps:
                 else:
                     pairs.push(node, partners, slopes, self._selecting(times, node), self._selects(node))
             times, weight = self._selecting(times, node), total(weights.pop(node, []))
+            if weighed is not None:
+                weighed[node] = (weight, times(weight, node))
             for (a, b), bend in bends:
                 pairs.add(a, b, times(gate(exactness, weight), bend))
             for arg, slope in slopes:

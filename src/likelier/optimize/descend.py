@@ -39,7 +39,7 @@ def evaluate(
         slots[at.trial_smoothing] = slots[at.smoothing] = smoothing if np.isscalar(smoothing) else smoothing[batch]  # type: ignore[index]
         slots[at.trial_exactness] = slots[at.exactness] = exactness
         objective.evaluate(workspace, units[batch])
-        slots[at.best] = slots[at.evaluation]
+        slots[at.best], slots[at.error] = slots[at.evaluation], slots[at.trial_error]
         invalid = ~np.isfinite(slots[at.value] + slots[at.smoothing_slope])
         slots[at.value, invalid], slots[at.smoothing_slope, invalid] = np.inf, 0.0
         parts.append(Runs(at, slots[at.kept], units[batch]))

@@ -74,7 +74,7 @@ def _approach(objective: Objective, points: Floats, units: Ints) -> Floats:
 
 def better(runs: Runs, others: Runs, margin: float = NEGLIGIBLE) -> Runs:
     """Lane by lane, the other run if it is lower by more than `margin`."""
-    lower = others.value < runs.value - margin
+    lower = others.worst < runs.worst - margin
     return runs.replaced(lower, others[lower])
 
 
@@ -102,7 +102,7 @@ def finish(objective: Objective, runs: Runs, held: Flags | None = None) -> Runs:
             smoothing=smoothing,
             patient=attempt > 0,
         )
-        further = further.best_of(3, further.value - NEGLIGIBLE * further.converged)
+        further = further.best_of(3, further.worst - NEGLIGIBLE * further.converged)
         gained = further.value < runs.value[going] - NEGLIGIBLE
         runs = runs.replaced(going, better(runs[going], further, -NEGLIGIBLE))
         going = going[~runs.converged[going] & (gained | (attempt == 0 and objective.is_smoothed))]

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.graph.expr import BY_INPUT, ONE, ZERO, Expr, symbol
+from likelier.graph.rounding import EPSILON
 from likelier.kernel.routine import Routine
 from likelier.kernel.tracing import Array, Traced
-from likelier.optimize.objective import ALWAYS, TWO_SIDED, Layout, layout
+from likelier.optimize.objective import ALWAYS, TWO_SIDED, Layout, layout, margin
 
-EPSILON = 2.0**-52
 LEAST_SMOOTHING = 1e-9
 _LEAST_DAMPING = 1e-15
 _MOST_REJECTIONS = 24
@@ -89,6 +89,7 @@ def step(slots: Array, at: Layout, smoothed: bool, scoring: bool, penalised: boo
         (at.point, now.point),
         (at.smoothing, now.smoothing),
         (at.exactness, now.exactness),
+        (at.error, np.where(now.accepted, slots[at.trial_error], slots[at.error])),
         (at.converged, np.where(running, finished & started, slots[at.converged])),
         (at.running, running & started & ~finished & (rejections < _MOST_REJECTIONS)),
         (at.trial, np.where(started, proposal, slots[at.trial])),
@@ -115,7 +116,8 @@ def _judge(slots: Array, at: Layout, new: Array, smoothed: bool) -> _Outcome:
     shift = (slots[at.trial_smoothing] - smoothing) * old[at.smoothing_slope]
     gain = old[at.value] + shift - new[at.value]
     # Away from a kink its rounding is quadratic in the smoothing, so removing it gains half of what the slope says.
-    accepted = running & (_sum(abs(new)) < np.inf) & (gain >= -noise - 0.55 * abs(shift))
+    charge = margin(slots[at.trial_error]) - margin(slots[at.error])
+    accepted = running & (_sum(abs(new)) < np.inf) & (gain - charge >= -noise - 0.55 * abs(shift))
     return _Outcome(
         accepted=accepted,
         sharpened=slots[at.trial_smoothing] != smoothing,

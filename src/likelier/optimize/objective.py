@@ -1,7 +1,8 @@
 """What the optimiser needs to know of a function to minimise, and where it keeps what it finds.
 
 An evaluation is a value, a gradient and a Hessian's entries, then the derivatives of the value and of the gradient by
-the smoothing. That is the weight of the barrier at the valid region's edges, and the width of rounded kinks.
+the smoothing. That is the weight of the barrier at the valid region's edges, and the width of rounded kinks. An
+objective that can bound the rounding error of its value writes that too.
 """
 
 from __future__ import annotations
@@ -15,10 +16,16 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.kernel.routine import Routine, Rows, Workspace
+from likelier.kernel.tracing import Array
 from likelier.optimize.curvature import Shape
 
 # Values of the slot `logarithmic` beyond 0 and 1: the parameter cannot be 0; and it is penalised away from 0 too.
 ALWAYS, TWO_SIDED = 2.0, 3.0
+
+
+def margin(error: Array) -> Array:
+    """What a value is charged for its error. Derivatives lose their digits first, so a small one is charged more."""
+    return error + np.fmin(1e3 * error, 1e-5)
 
 
 class Layout:
@@ -37,12 +44,13 @@ class Layout:
         # The best point so far, and all that is kept of a run.
         self.best = self._block(self.smoothing_gradient.stop)
         self.point = self._block(size)
-        self.smoothing, self.exactness, self.converged, self.running = self._singles(4)
+        self.smoothing, self.exactness, self.error, self.converged, self.running = self._singles(5)
         self.kept = slice(0, self.slots)
         # The objective reads the trial, and writes its evaluation.
         self.trial = self._block(size)
         self.trial_smoothing, self.trial_exactness = self._singles(2)
         self.evaluation = self._block(self.smoothing_gradient.stop)
+        self.trial_error = self._block(1).start
         # The step's memory and settings.
         self.damping, self.promised, self.shrinkage, self.rejections = self._singles(4)
         self.least_smoothing, self.least_shrinkage, self.centring = self._singles(3)
@@ -91,6 +99,16 @@ class Runs:
         return self.slots[self.at.value, :]
 
     @property
+    def error(self) -> Floats:
+        """How far rounding may have moved the value here, if the objective knows."""
+        return self.slots[self.at.error, :]
+
+    @property
+    def worst(self) -> Floats:
+        """The value by which runs are compared, so that rounding wins nothing."""
+        return np.asarray(self.value + margin(self.error))
+
+    @property
     def gradient(self) -> Floats:
         return self.slots[self.at.gradient]
 
@@ -129,7 +147,7 @@ class Runs:
 
     def best_of(self, width: int, rank: Floats | None = None) -> Runs:
         """The best of each `width` lanes in a row."""
-        table = (self.value if rank is None else rank).reshape(-1, width)
+        table = (self.worst if rank is None else rank).reshape(-1, width)
         return self[table.argmin(axis=1) + width * np.arange(len(table))]
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats
+from likelier.graph.rounding import EPSILON
 from likelier.optimize.curvature import Inverse
-from likelier.optimize.newton import EPSILON
 from likelier.optimize.objective import Objective, Runs
 
 # The gain left, in log-likelihood units, that is of no consequence.
@@ -39,9 +39,8 @@ def resolution(runs: Runs) -> Floats:
 
 def noise(objective: Objective, runs: Runs) -> Floats:
     """The rounding error of the value."""
-    return (
-        objective.noise[runs.units] + 4 * EPSILON * np.abs(runs.smoothed_value) + np.minimum(4 * resolution(runs), 1e-3)
-    )
+    own = runs.error + 4 * EPSILON * np.abs(runs.smoothed_value) + np.minimum(4 * resolution(runs), 1e-3)
+    return objective.noise[runs.units] + own
 
 
 def held_by_smoothing(runs: Runs) -> Flags:

@@ -299,7 +299,7 @@ def _follow_spikes(objective: Objective, runs: Runs, width: int) -> Runs:
 
 def ranks(objective: Objective, runs: Runs) -> Floats:
     """The value at its worst, so that rounding wins nothing. A spike comes last if a regular minimum is wanted."""
-    rank = runs.value + np.fmin(8 * resolution(runs), 1.0)
+    rank = runs.worst + np.fmin(8 * resolution(runs), 1.0)
     return np.where(spiking(objective, runs).any(axis=0), SPIKE, rank) if objective.has_spikes else rank
 
 

@@ -19,11 +19,11 @@ from likelier.density.callback.differences import LossAt, moved, rounding_of, sp
 from likelier.density.callback.edges import Lane, Spot
 from likelier.errors import ModelError, listing, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
+from likelier.graph.rounding import EPSILON
 from likelier.kernel.routine import Workspace
 from likelier.model.function import Call, Caller, unavailable
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT
 from likelier.model.sample import Sample
-from likelier.optimize.newton import EPSILON
 from likelier.optimize.objective import Runs, layout
 from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.starts import draw

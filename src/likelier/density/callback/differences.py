@@ -15,8 +15,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from likelier.arrays import Floats
+from likelier.graph.rounding import EPSILON
 from likelier.model.function import Function
-from likelier.optimize.newton import EPSILON
 from likelier.optimize.objective import Space
 
 # Minus a log-likelihood, infinite where the point is not valid.

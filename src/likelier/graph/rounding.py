@@ -1,0 +1,41 @@
+"""Running error analysis: how far rounding may have moved a value, as an expression beside it.
+
+Each operation rounds its result by a share of it, and the slope by that node carries this to the root (Linnainmaa
+1976). The slopes are those of the gradient's sweep, so the bound costs a few operations more.
+"""
+
+from collections.abc import Iterable
+
+from likelier.graph.derivatives import Sweeps
+from likelier.graph.elementary import log1p, magnitude, plain_log, softplus, sqrt, square
+from likelier.graph.expr import ADD, DIV, INFINITY, MUL, NEG, SUB, Expr, gate, total, where
+from likelier.graph.lookup import is_choice
+
+EPSILON = 2.0**-52
+# These hand a relative error on unchanged, or nearly, so it is counted once, where the chain of them ends.
+_PASSING = {MUL, DIV, NEG, gate, square, sqrt}
+_LOGARITHMS = {plain_log, log1p, softplus}
+
+
+def rounding_error(sweeps: Sweeps, root: Expr, defined: Iterable[Expr] = ()) -> Expr:
+    """Of the operations on the variables, whose own rounding is left out. 0 where the bound has no value."""
+    weighed: dict[Expr, tuple[Expr, Expr]] = {}
+    sweeps.sweep(root, 1, defined, weighed=weighed)
+    # The terms that the root only adds up are counted, and not their partial sums.
+    outer = {node for node, (slope, _) in weighed.items() if not slope.has_parameters}
+    adding = {node for node in outer if _is_straight(node)}
+    ends = {arg for node in weighed if node in adding or node.op not in _PASSING for arg in node.args}
+    # A logarithm is too small to matter as a term, and the kernel may never form it row by row.
+    exempt = adding | {node for node in outer if node.op in _LOGARITHMS}
+    bound = total(
+        magnitude(product)
+        for node, (_, product) in weighed.items()
+        if node in ends and node not in exempt and not is_choice(node)
+    )
+    return where(bound < INFINITY, EPSILON * bound, 0)
+
+
+def _is_straight(node: Expr) -> bool:
+    if node.op in (MUL, gate):
+        return not all(arg.has_parameters for arg in node.args)
+    return node.op in (ADD, SUB, NEG) or is_choice(node)
