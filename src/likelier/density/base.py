@@ -98,8 +98,6 @@ class Density(Objective):
     states: Sequence[State] = ()
     squares = has_formula = has_effects = is_approximate = False
     by_row, score_error = True, 1e-9
-    # Whether nothing but a fit can tell if it has spikes.
-    may_have_spikes = False
 
     def on(self, sample: Sample, parents: Ints, table: Table | None = None) -> Self:
         """The same model on other rows, such as resamples. Each new unit takes its hints from its parent."""
@@ -173,6 +171,12 @@ class Density(Objective):
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
         """Without errors, the covariance may be left out."""
         return with_the_rest_judged(self, judge(self, runs)) if with_errors else judge(self, runs)
+
+    def with_spikes(self) -> Self:
+        """The same, for when a fit has shown that it has spikes."""
+        other = copy.copy(self)
+        other.has_spikes = True
+        return other
 
     def loosened(self) -> Self:
         """For refits, whose many log-likelihoods need not be as exact as the one that is reported."""

@@ -116,6 +116,9 @@ class Indexed(Separable, Symbolic):
     def without_barrier(self) -> Indexed:
         return self._with_cells(self.cells.without_barrier())
 
+    def with_spikes(self) -> Indexed:
+        return self._with_cells(self.cells.with_spikes())
+
     def up_to(self, order: int) -> Indexed:
         return self._with_cells(self.cells.up_to(order))
 

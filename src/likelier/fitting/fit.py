@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
 from collections.abc import Mapping
 from functools import partial
@@ -19,10 +18,10 @@ from likelier.fitting.symmetries import within_half_a_turn
 from likelier.model.function import Function
 from likelier.optimize.anneal import anneal
 from likelier.optimize.descend import evaluate
-from likelier.optimize.finish import has_spike_nearby
 from likelier.optimize.quadratic import spiking
 from likelier.optimize.search import Sought
-from likelier.optimize.verdict import BOUNDARY, UNBOUNDED
+from likelier.optimize.spikes import has_spike_nearby, plain_beside
+from likelier.optimize.verdict import BOUNDARY, FAILED, UNBOUNDED, Verdicts
 from likelier.parallel import run_blocks
 from likelier.tables.table import Table
 
@@ -31,6 +30,8 @@ _BLOCK_COST = 2e6
 _LARGEST_BLOCK = 4096
 # In log-likelihood units. If the verdict's experiments gain this much, an approximation is refined again.
 _MOVED = 0.01
+# Likewise. Chance alone seldom puts a plain point this far above the best regular maximum.
+_OUTDONE = 5.0
 
 
 def setup_for(model: str | Function, table: Table, **options: Any) -> Setup:
@@ -108,28 +109,39 @@ def estimate(
     if not how or density.size == 0:
         return Estimates(verdicts, optima, np.zeros(count, bool), sought)
     found = _beside_spikes(density, Estimates(verdicts, optima, np.zeros(count, bool), sought), with_errors)
-    if density.may_have_spikes and len(spiked := np.flatnonzero(found.verdicts.status == UNBOUNDED)):
-        wary = copy.copy(density)
-        wary.has_spikes, wary.may_have_spikes = True, False
+    if not density.has_spikes and len(spiked := np.flatnonzero(found.verdicts.status == UNBOUNDED)):
+        # A run that ends in a spike says nothing of regular maxima, so they are sought again without such runs.
         own = None if start is None else start[:, spiked]
         order = np.arange(count)
         order[spiked] = count + np.arange(len(spiked))
-        return found.followed_by(estimate(wary, start=own, how=how, seed=seed, units=units[spiked])).of(order)
+        again = estimate(
+            density.with_spikes(), start=own, how=how, seed=seed, units=units[spiked], with_errors=with_errors
+        )
+        verdicts = _unless_outdone(density, again.verdicts, found.verdicts.of(spiked))
+        return found.followed_by(again._replace(verdicts=verdicts, has_spike=verdicts.value < np.inf)).of(order)
     return found
 
 
 def _beside_spikes(density: Density, found: Estimates, with_errors: bool) -> Estimates:
-    """Beside a spike, only a proper maximum is worth reporting, and the reader is told of the spike."""
+    """The reader is told of a spike beside the maximum."""
     verdicts, optima, has_spike, _ = found
     spikes = spiking(density, optima).any(axis=0).reshape(len(has_spike), -1)
     has_spike = np.asarray(spikes.any(axis=1))
-    if len(poor := np.flatnonzero(has_spike & (verdicts.status > BOUNDARY) & (verdicts.status != UNBOUNDED))):
-        spike = optima[spikes.shape[1] * poor + spikes[poor].argmax(axis=1)]
-        verdicts = verdicts.replaced(poor, density.judge(spike, with_errors))
+    if density.has_spikes and len(lanes := np.flatnonzero(has_spike)):
+        spike = density.judge(optima[spikes.shape[1] * lanes + spikes[lanes].argmax(axis=1)], with_errors)
+        verdicts = verdicts.replaced(lanes, _unless_outdone(density, verdicts.of(lanes), spike))
     if density.has_spikes and with_errors and not density.is_approximate:
         # A spike sits on single rows, and outweighs the others soonest where they are few.
         has_spike |= has_spike_nearby(density.subsampled(0) or density, verdicts.runs)
     return found._replace(verdicts=verdicts, has_spike=has_spike)
+
+
+def _unless_outdone(density: Density, peaks: Verdicts, spikes: Verdicts) -> Verdicts:
+    """A maximum stands unless plain points on the way to the spike are far better; a limit, unless they are better."""
+    lead = peaks.value - plain_beside(density, spikes.runs, peaks.runs.point).value
+    allowed = np.where(peaks.status <= BOUNDARY, np.minimum(_OUTDONE, density.trials[peaks.runs.units] / 3), 0.0)
+    lanes = np.flatnonzero((spikes.value < peaks.value) & ((lead > allowed) | (peaks.status == FAILED)))
+    return peaks.replaced(lanes, spikes.of(lanes))
 
 
 def loglik_at(setup: Setup, params: Mapping[str, float]) -> float:

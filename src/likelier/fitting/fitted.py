@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 _CENTRE = symbol("the mean response", BY_INPUT)
 
 
+# Variances that differ by this factor cannot both describe the likelihood.
+_DISAGREEING = 9.0
+
+
 class Estimates(NamedTuple):
     """By unit. `optima` has each unit's distinct results in a row, and `has_spike` whether one of them is a spike.
 
@@ -128,9 +132,16 @@ class Fitted:
     @cached_property
     def covariance(self) -> Floats:
         """(units, parameters, parameters). For least squares it is s² (JᵀJ)⁻¹, with s² = SSE / (n - rank)."""
+        return self._of_squares[0] if self.is_least_squares else self.estimates.verdicts.covariance
+
+    @property
+    def is_gauss_newton(self) -> Flags:
+        """Whether the covariance is from JᵀJ. Where the Hessian belies that, as at a fold of the curve, it is not."""
+        return self._of_squares[1] if self.is_least_squares else np.zeros(self.setup.density.units, bool)
+
+    @cached_property
+    def _of_squares(self) -> tuple[Floats, Flags]:
         density, (runs, _, _, _, trouble, covariance) = self.setup.density, self.estimates.verdicts
-        if not self.is_least_squares:
-            return covariance
         scored = evaluate(density, runs.point, runs.units, runs.smoothing, exactness=0.0)
         pressed = (trouble == Trouble.LOWER_BOUND) | (trouble == Trouble.UPPER_BOUND)
         if (trouble >= Trouble.FLAT).any():
@@ -138,10 +149,15 @@ class Fitted:
         else:
             unscaled = quadratic_at(density, scored, pressed).covariance
         with np.errstate(all="ignore"):
+            observed, ratio = covariance.diagonal(0, 1, 2), unscaled.diagonal(0, 1, 2) / covariance.diagonal(0, 1, 2)
+            agrees = np.asarray(
+                (np.isnan(observed) | ((ratio < _DISAGREEING) & (ratio > 1 / _DISAGREEING))).all(axis=1)
+            )
+            unscaled[~agrees] = covariance[~agrees]
             # The optimiser's value is (n/2) log of the padded mean square, by which it has divided the curvature.
             spare, divisor = density.trials - self.rank, np.exp(2 * scored.value / density.trials)
             unscaled *= np.where(spare > 0, self.sse / spare / divisor, np.nan)[:, None, None]
-        return np.where(np.isnan(covariance), np.nan, unscaled)
+        return np.where(np.isnan(covariance), np.nan, unscaled), agrees
 
     @cached_property
     def constant(self) -> Floats:

@@ -12,14 +12,16 @@ from likelier.errors import ModelError, option
 from likelier.families.base import Limit, Requirement
 from likelier.families.curve import Curve
 from likelier.graph.blanks import each_needs_blank, or_blank
-from likelier.graph.elementary import square
+from likelier.graph.elementary import exp, log1p, power, sqrt, square
 from likelier.graph.expr import (
+    ADD,
     BY_ROW,
     DIV,
     MUL,
     NAN,
     NEG,
     ONE,
+    SUB,
     VECTOR,
     ZERO,
     Expr,
@@ -35,7 +37,7 @@ from likelier.graph.expr import (
 from likelier.graph.intervals import UNIT
 from likelier.graph.lookup import cases, is_among, is_choice, pick, store, stores
 from likelier.graph.scan import State, reached
-from likelier.graph.walk import symbols
+from likelier.graph.walk import in_order, symbols
 from likelier.language.responses import recorded_in
 from likelier.language.structure import Observation, Structure
 from likelier.special.stable import tight_range
@@ -154,7 +156,7 @@ class Likelihood:
         stated = [
             replace(limit, applies=limit.applies & self.scores(one))
             for one in self.observations
-            for limit in one.family.limits(one.response)
+            for limit in (*one.family.limits(one.response), *_domains(one.family.arguments()))
         ]
         known = {*self.parameters, *(state.symbol for state in self.structure.states)}
         known |= {leaf for effects in self.structure.effects for leaf in effects.symbols}
@@ -243,6 +245,17 @@ def _signed_like(x: Expr) -> Expr:
     if x.op is DIV and x.args[1].low > 0:
         return _signed_like(x.args[0])
     return -_signed_like(x.args[0]) if x.op is NEG else ONE if x.low > 0 else x
+def _domains(roots: Sequence[Expr]) -> Iterator[Limit]:
+    """A root or fractional power of a sum has a value right up to where the sum is 0, so a maximum can lie there."""
+    for node in in_order(roots, lambda node: node.has_parameters and not is_choice(node) and node.op is not gate):
+        if node.op is exp and (product := node.args[0].args[0] if node.args[0].op is NEG else node.args[0]).op is MUL:
+            bases = [1 + factor.args[0] for factor in product.args if factor.op is log1p]
+        else:
+            is_fractional = node.op is power and (node.args[1].has_parameters or node.args[1].low % 1 > 0)
+            bases = [node.args[0]] if is_fractional or node.op is sqrt else []
+        for base in bases:
+            if base.has_parameters and base.op in (ADD, SUB) and base.low < 0:
+                yield Limit(ZERO, base, "what stands under a root or power must not be negative")
 
 
 def _by_level(limit: Limit) -> Iterator[Limit]:

@@ -167,3 +167,7 @@ def _iterate(objective: Objective, workspace: Workspace, units: Ints, steps: int
             workspace, units = workspace.of_lanes(going), units[going]
             stages = objective.stages(units) if compiled else None
     return results
+
+
+def affordable(objective: Objective, steps: int) -> int:
+    return int(np.clip(2e8 / objective.cost, 30, steps))

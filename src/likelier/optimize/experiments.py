@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats
-from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid
-from likelier.optimize.finish import affordable, better, coordinates
+from likelier.optimize.descend import FIRST_SMOOTHING, affordable, descend, evaluate, made_valid
+from likelier.optimize.finish import better, coordinates
 from likelier.optimize.newton import distance
 from likelier.optimize.objective import Objective, Runs
-from likelier.optimize.quadratic import NEGLIGIBLE, at_bounds, noise
+from likelier.optimize.quadratic import NEGLIGIBLE, Quadratic, at_bounds, looseness, noise, quadratic_at
+from likelier.optimize.ridges import follow
 from likelier.optimize.starts import draw
 
 _FRESH_STARTS = 8
@@ -26,6 +27,8 @@ _MOVES = np.array([-0.2, 0.2, -0.02, 0.02, -0.002, 0.002])
 _FLAT = 2.5e-5
 # Each probe is a refit, so of more parameters than the first number, only the second number of them are probed.
 _ALL_PROBED, _LEAST_FIXED = 32, 4
+# A profile that falls this many times further than a standard error claims, on both sides, is no parabola.
+_STEEP = 25
 
 
 class Runaways(NamedTuple):
@@ -39,8 +42,12 @@ class Runaways(NamedTuple):
 
 def runaways(objective: Objective, runs: Runs) -> Runaways:
     space = objective.space
-    weakest = np.maximum(1e-7, 100 * noise(objective, runs))
+    weakest = np.maximum(NEGLIGIBLE, 100 * objective.noise[runs.units])
     strong = _onwards(objective, _nearer_start(objective, runs, 1e4 * weakest), 1e4 * weakest)
+    # It is the noise at ordinary values that sets how faint a penalty can be felt.
+    if ((felt := 100 * noise(objective, strong)) > 10 * weakest).any():
+        weakest = np.where(felt > 10 * weakest, felt, weakest)
+        strong = _onwards(objective, strong, 1e4 * weakest)
     middle = _onwards(objective, strong, 1e2 * weakest)
     weak = _onwards(objective, middle, weakest)
     freed = _onwards(objective, weak, None)
@@ -78,7 +85,7 @@ def _onwards(objective: Objective, runs: Runs, strength: Floats | None) -> Runs:
     width = 4 if objective.has_edges else 2
     lanes = np.repeat(np.arange(len(runs)), width)
     smoothing = np.maximum(runs.smoothing[lanes], FIRST_SMOOTHING * (np.arange(len(lanes)) % width >= 2))
-    return descend(
+    ends = descend(
         objective,
         runs.point[:, lanes],
         runs.units[lanes],
@@ -88,6 +95,9 @@ def _onwards(objective: Objective, runs: Runs, strength: Floats | None) -> Runs:
         smoothing=smoothing,
         penalty=None if strength is None else strength[lanes],
     ).best_of(width)
+    if len(short := np.flatnonzero(~(ends.converged & quadratic_at(objective, ends).stationary))) == 0:
+        return ends
+    return ends.replaced(short, follow(objective, ends[short], penalty=None if strength is None else strength[short]))
 
 
 def _nearer_start(objective: Objective, runs: Runs, strength: Floats) -> Runs:
@@ -118,24 +128,16 @@ class Probed(NamedTuple):
     on_bound: Runs
 
 
-def _looseness(objective: Objective, runs: Runs) -> Floats:
-    """(lanes, parameters): each one's variance in units of its reach, by the Hessian. It is large along any ridge."""
-    reach = objective.space.reach(runs.point).T
-    scaled = np.nan_to_num(runs.hessian * reach[:, :, None] * reach[:, None], posinf=0.0, neginf=0.0)
-    values, vectors = np.linalg.eigh(scaled)
-    return np.asarray((vectors**2 / np.maximum(values, 1e-3 * _FLAT / objective.size)[:, None]).sum(axis=2))
-
-
 def probe(objective: Objective, runs: Runs) -> Probed:
     """Moves each parameter a little and refits the others, to see what the move costs."""
     space, chosen = objective.space, np.tile(np.arange(objective.size), (len(runs), 1))
     loose = np.zeros(chosen.shape, bool)
     if objective.size > _ALL_PROBED:
-        looseness = _looseness(objective, runs)
+        variance = looseness(objective, runs)
         on_bound = np.logical_or(*at_bounds(objective, runs)).T
         chosen, loose = (
-            np.argsort(np.where(on_bound, 0, -looseness))[:, :_LEAST_FIXED],
-            (2 * _FLAT * looseness > 1) & ~on_bound,
+            np.argsort(np.where(on_bound, 0, -variance))[:, :_LEAST_FIXED],
+            (2 * _FLAT * variance > 1) & ~on_bound,
         )
     shape = (*chosen.shape, len(_MOVES))
     lane, place, index = np.indices(shape).reshape(3, -1)
@@ -153,7 +155,7 @@ def probe(objective: Objective, runs: Runs) -> Probed:
     probes = descend(objective, points, units, steps=50, held=held, smoothing=smoothing, damping=1e-8)
 
     loss, is_short, per_lane = probes.value - runs.value[lane], np.abs(move) < 0.01, shape[1] * shape[2]
-    allowed = _FLAT * move**2 + 2 * (noise(objective, runs) + runs.smoothing)[lane] * ~is_short
+    allowed = _FLAT * move**2 + 2 * (noise(objective, runs) + np.minimum(runs.smoothing, NEGLIGIBLE))[lane] * ~is_short
     flat = (within == target) & (np.abs(loss) <= allowed)
     arrived = (within != target) & (within != here) & is_short & (loss < 0.01 * NEGLIGIBLE)
     # Once a probe has confirmed a ridge, the Hessian's word is taken for the parameters that were not probed.
@@ -167,3 +169,52 @@ def probe(objective: Objective, runs: Runs) -> Probed:
         arrived=np.asarray(arrived.reshape(-1, per_lane).any(axis=1)),
         on_bound=probes.best_of(per_lane, np.where(arrived, loss, np.inf)),
     )
+
+
+class Parabolas(NamedTuple):
+    """Per lane: the parameters whose standard errors the profile belies, and the lowest point met."""
+
+    belied: Flags
+    lowest: Runs
+
+
+def is_plain(objective: Objective, runs: Runs, quadratic: Quadratic) -> Flags:
+    """Whether a regular minimum needs no test: nothing cancels in its value, and the data fix every parameter well."""
+    variance = quadratic.inverse.diagonal()
+    with np.errstate(all="ignore"):
+        fixed = (variance < (0.2 * objective.space.reach(runs.point)) ** 2) & (variance * runs.curvature < 1e4)
+    return np.asarray(
+        objective.has_one_minimum | (fixed.all(axis=0) & (runs.error < 1e4 * objective.noise[runs.units]))
+    )
+
+
+def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas:
+    """A standard error claims that the profile falls by ½ one error away. That is tried on both sides."""
+    errors = np.sqrt(covariance.diagonal(0, 1, 2))
+    chosen = np.argsort(-errors / objective.space.reach(runs.point).T, kind="stable")[:, :_LEAST_FIXED]
+    lane, place, upwards = np.indices((*chosen.shape, 2)).reshape(3, -1)
+    parameter, units, lanes = chosen[lane, place], runs.units[lane], np.arange(len(lane))
+    here, error = runs.point[:, lane], errors[lane, parameter]
+    room = (
+        np.where(upwards, objective.upper[parameter, units], objective.lower[parameter, units]) - here[parameter, lanes]
+    )
+    held = np.arange(objective.size)[:, None] == parameter
+    with np.errstate(all="ignore"):
+        share = np.nan_to_num(np.fmin(0.9 * np.abs(room) / error, 1.0) * (error > 0))
+        move = np.nan_to_num((2 * upwards - 1) * share * covariance[lane, parameter].T / error)
+        # The others follow along the parabola's axis, by sums or by factors, or else stay.
+        guesses = np.stack([here + move, np.nan_to_num(here * np.exp(move / here)), here], axis=2)
+    guesses, thrice = (
+        np.where(held[:, :, None], guesses[:, :, :1], guesses).reshape(objective.size, -1),
+        units.repeat(3),
+    )
+    start = evaluate(
+        objective, np.clip(guesses, objective.lower[:, thrice], objective.upper[:, thrice]), thrice
+    ).best_of(3)
+    smoothing = np.where(runs.smoothing[lane] > 0, 1e-4, 0.0)
+    probes = descend(objective, start.point, units, steps=25, held=held, smoothing=smoothing, tolerance=1e-4)
+    # Only a refit that has converged shows how far the profile falls, but any point shows that it rises.
+    steep = probes.converged & (probes.value - runs.value[lane] > _STEEP * share**2 / 2) & (share > 0)
+    belied = np.zeros(errors.shape, bool)
+    np.put_along_axis(belied, chosen, steep.reshape(*chosen.shape, 2).all(axis=2), axis=1)
+    return Parabolas(belied.T, probes.best_of(2 * chosen.shape[1]))

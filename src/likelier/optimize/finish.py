@@ -3,9 +3,10 @@
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, of_lanes
+from likelier.optimize.descend import FIRST_SMOOTHING, affordable, descend, evaluate, of_lanes
 from likelier.optimize.objective import Objective, Runs, side_by_side
 from likelier.optimize.quadratic import NEGLIGIBLE, quadratic_at, spiking
+from likelier.optimize.ridges import follow
 
 # Above this many nanoseconds a lane, a spare lane is no longer free.
 _CHEAP = 20_000
@@ -78,10 +79,6 @@ def better(runs: Runs, others: Runs, margin: float = NEGLIGIBLE) -> Runs:
     return runs.replaced(lower, others[lower])
 
 
-def affordable(objective: Objective, steps: int) -> int:
-    return int(np.clip(2e8 / objective.cost, 30, steps))
-
-
 def finish(objective: Objective, runs: Runs, held: Flags | None = None) -> Runs:
     """Carry on with the runs that have not converged, in each choice of coordinates, and then by polling."""
     going = np.flatnonzero(~runs.converged & (runs.value < np.inf))
@@ -103,6 +100,8 @@ def finish(objective: Objective, runs: Runs, held: Flags | None = None) -> Runs:
             patient=attempt > 0,
         )
         further = further.best_of(3, further.worst - NEGLIGIBLE * further.converged)
+        if len(crawling := np.flatnonzero(~further.converged)):
+            further = further.replaced(crawling, follow(objective, further[crawling], of_lanes(held, going[crawling])))
         gained = further.value < runs.value[going] - NEGLIGIBLE
         runs = runs.replaced(going, better(runs[going], further, -NEGLIGIBLE))
         going = going[~runs.converged[going] & (gained | (attempt == 0 and objective.is_smoothed))]
@@ -187,21 +186,3 @@ def _poll(objective: Objective, runs: Runs, held: Flags | None) -> Runs:
     # Once more with nothing held, so that the result has all its derivatives.
     released = descend(objective, runs.point, runs.units, steps=25, held=held, smoothing=runs.smoothing)
     return side_by_side([released, runs], count).best_of(2, np.stack([released.value - NEGLIGIBLE, runs.value], 1))
-
-
-def has_spike_nearby(objective: Objective, runs: Runs) -> Flags:
-    """Whether shrinking one scale or shape sends the objective down without limit, at any of a few places."""
-    space = objective.space
-    scales, tries = np.flatnonzero(space.positive & objective.has_spikes)[:8], []
-    for scale in scales:
-        for location in [None, *space.places][:8]:
-            points = runs.point.copy()
-            points[scale] *= 1e-3 if location is not None else 0.05
-            if location is not None:
-                points[location] = space.places[location][runs.units, 0]
-            tries.append(points)
-    if not tries:
-        return np.zeros(len(runs), bool)
-    points = np.stack(tries, axis=2).reshape(objective.size, -1)
-    ends = descend(objective, points, np.repeat(runs.units, len(tries)), steps=affordable(objective, 80))
-    return np.asarray(spiking(objective, ends).reshape(objective.size, len(runs), -1).any(axis=(0, 2)))

@@ -114,3 +114,14 @@ def quadratic_at(objective: Objective, runs: Runs, held: Flags | None = None) ->
 def least_pivot(runs: Runs) -> Floats:
     """The share of a parameter's curvature that is only rounding. A barrier's dwarfs the rest without harm."""
     return np.where(runs.smoothing > 0, 1e-14, 1e-11)
+
+
+def looseness(objective: Objective, runs: Runs) -> Floats:
+    """(lanes, parameters): each one's variance in units of its reach, by the Hessian. It is large along any ridge."""
+    reach, least = objective.space.reach(runs.point).T, 1e-8 / objective.size
+    with np.errstate(all="ignore"):
+        if runs.at.shape.has_levels:
+            return np.asarray(1 / np.fmax(runs.curvature.T * reach**2, least))
+        scaled = np.nan_to_num(runs.hessian * reach[:, :, None] * reach[:, None], posinf=0.0, neginf=0.0)
+    values, vectors = np.linalg.eigh(scaled)
+    return np.asarray((vectors**2 / np.maximum(values, least)[:, None]).sum(axis=2))

@@ -13,14 +13,15 @@ from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_v
 from likelier.optimize.finish import coordinates, finish, from_rough_start, from_start, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Objective, Runs, one_after_another, side_by_side
 from likelier.optimize.quadratic import quadratic_at, resolution, spiking
+from likelier.optimize.spikes import plain_beside
 from likelier.optimize.starts import completed, draw, from_extremes, plainest, recombine, spread_out
 
 _ROUNDS = 7
 _UNITS_AT_ONCE = 2048
 # Nanoseconds that a unit may spend: per parameter on extra runs in the first round, on any round, and on all.
 _FIRST_BUDGET, _ROUND_BUDGET, _WHOLE_BUDGET = 5e5, 3e8, 6e8
-# More units than this share the first round's extra runs.
-_UNHURRIED_UNITS = 250
+# A minimum that fewer independent runs have reached may well have a better one that none has.
+_RECURRING = 3
 # In log-likelihood units. Noise alone seldom gives one local minimum such a lead over another.
 _CLEAR_LEAD = 12.0
 # Nanoseconds an evaluation, beyond which the subsample before must do.
@@ -60,6 +61,8 @@ class Sought(IntFlag):
     SUBSAMPLE = auto()
     BY_LEVEL = auto()
     WITHOUT_EFFECTS = auto()
+    # The budget ran out before the best minimum had recurred.
+    CUT_SHORT = auto()
 
 
 class Search(NamedTuple):
@@ -114,21 +117,21 @@ def _by_subsamples(objective: Objective, units: Ints, seed: int, mover: Mover | 
             lanes = np.repeat(undecided, KEPT)
             again = _search(part, units[undecided], seed, mover, part is objective)
             pool = pool.replaced(lanes, distinct(part, side_by_side([pool[lanes], again.optima], count), count))
-            sought[undecided] |= again.sought
+            sought[undecided] = sought[undecided] & ~Sought.CUT_SHORT | again.sought
     return Search(pool, sought)
 
 
 def _rounds(objective: Objective) -> Iterator[tuple[int, bool]]:
     """The runs per unit in each round, and whether another round is affordable. Costs are estimated, never timed."""
-    per_run, sharing = 30 * objective.cost, min(objective.units, 100)
+    per_run = 30 * objective.cost
     least = 8 * min(-(-objective.size // 3) + int(objective.space.rough.any()), 4)
     least = int(np.clip(_ROUND_BUDGET / per_run, 8, least))
-    spare = min(_FIRST_BUDGET * objective.size / per_run, 4 * least) * min(1, _UNHURRIED_UNITS / objective.units)
-    widest = np.clip(_ROUND_BUDGET / (per_run * sharing), 3 * least, 40 * least * objective.size)
+    spare = min(_FIRST_BUDGET * objective.size / per_run, 4 * least)
+    widest = np.clip(_ROUND_BUDGET / per_run, 3 * least, 40 * least * objective.size)
     width, spent = max(least, spare), 0.0
     for attempt in range(_ROUNDS):
         spent += width * per_run
-        yield int(width) // 8 * 8, attempt == 0 or spent < _WHOLE_BUDGET
+        yield int(width) // 8 * 8, attempt == 0 or (spent < _WHOLE_BUDGET and attempt < _ROUNDS - 1)
         width = max(8, min(3 * width, widest, _ROUND_BUDGET / per_run))
 
 
@@ -138,7 +141,7 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
         return Search(only, np.full(len(units), Sought.ONE_PEAK))
     pending = np.arange(len(units))
     hits, quiet = np.zeros((2, len(units)), np.int64)
-    pool = None
+    pool, sought = None, np.full(len(units), Sought.MANY_STARTS | Sought.ANNEALED * (mover is not None))
     for attempt, (width, affordable) in enumerate(_rounds(objective)):
         rng, count = np.random.default_rng([seed, attempt]), len(pending)
         lanes = (KEPT * pending[:, None] + np.arange(KEPT)).ravel()
@@ -168,12 +171,15 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
         regular = quadratic_at(objective, leaders).regular
         unanimous = regular & (agreeing.mean(axis=1) >= 0.6)
         confirmed = (quiet[pending] >= 1 + ~regular) & (hits[pending] >= 6)
-        exhausted = ((quiet[pending] >= 3) | (not affordable)) & (leaders.value < np.inf)
-        pending = pending[~(unanimous | confirmed | exhausted)]
+        found = leaders.value < np.inf
+        finished = unanimous | confirmed | (found & (quiet[pending] >= 3))
+        stopped = ~finished & found & (not affordable)
+        sought[pending[stopped & regular & (hits[pending] < _RECURRING)]] |= Sought.CUT_SHORT
+        pending = pending[~(finished | stopped)]
         if len(pending) == 0:
             break
     assert pool is not None
-    return Search(pool, np.full(len(units), Sought.MANY_STARTS | Sought.ANNEALED * (mover is not None)))
+    return Search(pool, sought)
 
 
 def _only_minimum(objective: Objective, units: Ints) -> Runs | None:
@@ -311,7 +317,11 @@ def distinct(objective: Objective, runs: Runs, count: int) -> Runs:
     disorder = (np.diff(runs.point[space.location], axis=0) < 0).sum(axis=0)
     plainness = 1e-10 * (oddness.sum(axis=0) + 10 * disorder) - 1e-8 * runs.converged
     rank = (ranks(objective, runs) + plainness).reshape(count, -1)
-    order = rank.argsort(axis=1, kind="stable")
+    # Every spike is infinitely high, so they are ordered by the plain points that lead to them.
+    tamed = np.zeros(len(runs))
+    if (spikes := rank.ravel() == SPIKE).any():
+        tamed[spikes] = plain_beside(objective, runs[spikes]).value
+    order = np.lexsort([tamed.reshape(count, -1), rank])
     ranked = np.take_along_axis(rank, order, axis=1)
     spare = ranked == np.inf
     spare[:, 1:] |= ranked[:, 1:] <= ranked[:, :-1] + SAME

@@ -16,12 +16,13 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.curvature import Inverse, inverses
 from likelier.optimize.descend import descend, evaluate
-from likelier.optimize.experiments import probe, runaways
-from likelier.optimize.finish import better, finish
+from likelier.optimize.experiments import is_plain, parabolas, probe, runaways
+from likelier.optimize.finish import better, finish, from_start
 from likelier.optimize.objective import Objective, Runs, one_after_another
 from likelier.optimize.quadratic import (
     LEVEL,
     NEGLIGIBLE,
+    Quadratic,
     at_bounds,
     held_by_smoothing,
     least_pivot,
@@ -87,8 +88,30 @@ class Verdicts(NamedTuple):
         return self._replace(covariance=covariance)
 
 
-def judge(objective: Objective, runs: Runs) -> Verdicts:
+def judge(objective: Objective, runs: Runs, retries: int = 3) -> Verdicts:
+    """Where a standard error's test finds a better point, the verdict is on the minimum that this leads to."""
     quadratic = quadratic_at(objective, runs)
+    verdicts = _judged(objective, runs, quadratic)
+    plain = quadratic.regular & is_plain(objective, runs, quadratic)
+    if len(lanes := np.flatnonzero(~plain & (verdicts.status <= BOUNDARY))) == 0 or objective.size == 0:
+        return verdicts
+    runs = verdicts.runs[lanes]
+    belied, lowest = parabolas(objective, runs, np.nan_to_num(verdicts.covariance[lanes]))
+    verdicts.trouble[:, lanes] = np.where(belied, Trouble.KINK, verdicts.trouble[:, lanes])
+    verdicts = verdicts.with_covariance(verdicts.covariance)
+    if not (beaten := lowest.worst < runs.value - 10 * NEGLIGIBLE - 4 * noise(objective, runs)).any():
+        return verdicts
+    lanes, further = lanes[beaten], from_start(objective, lowest.point[:, beaten], lowest.units[beaten])
+    if not retries:
+        verdicts.status[lanes] = FAILED
+        return verdicts.with_covariance(verdicts.covariance)
+    again = judge(objective, further, retries - 1)
+    # A way into a spike is no evidence against a regular maximum.
+    kept = np.flatnonzero((again.status != UNBOUNDED) & (again.value < verdicts.value[lanes]))
+    return verdicts.replaced(lanes[kept], again.of(kept))
+
+
+def _judged(objective: Objective, runs: Runs, quadratic: Quadratic) -> Verdicts:
     trouble = np.where(spiking(objective, runs), Trouble.SPIKE, Trouble.NONE)
     covariance, settled = quadratic.covariance, quadratic.regular | trouble.any(axis=0)
     doubtful = np.flatnonzero(~settled & (runs.value < np.inf))

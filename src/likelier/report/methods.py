@@ -159,6 +159,8 @@ def _sought(sought: Sought) -> str:
     given = " and from the given one" * (Sought.GIVEN_START in sought)
     steps = "simulated annealing and " * (Sought.ANNEALED in sought) + "damped Newton steps"
     stages = "".join(f", {words}" for stage, words in _STAGES.items() if stage in sought)
+    if Sought.CUT_SHORT in sought:
+        stages += "; this search was cut short by its budget"
     if Sought.MANY_STARTS in sought:
         return f"The optimum was sought by {steps} from many automatic starting points{given}{stages}."
     if Sought.ONE_PEAK in sought:
@@ -175,6 +177,8 @@ def _errors(fitted: Fitted) -> Iterator[str]:
     source = "the observed information"
     if fitted.is_least_squares:
         source = "the Gauss–Newton approximation to the Hessian of the sum of squares, with n − p degrees of freedom"
+        if not fitted.is_gauss_newton.all():
+            source += ", or from the Hessian itself where the two disagreed"
     if (has_error.any(axis=1) & (verdicts.status == BOUNDARY)).any():
         source += ", conditional on any bound or edge that was reached"
     yield f"Standard errors came from {source}."

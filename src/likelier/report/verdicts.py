@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from likelier.arrays import Flags, Ints
 from likelier.density.base import NOTABLE_ERROR
-from likelier.errors import call, listing, option, spelled
+from likelier.errors import call, listing, named, option, spelled
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import power
 from likelier.graph.expr import DIV, MUL
 from likelier.graph.walk import in_order
 from likelier.language.structure import Variable
 from likelier.model.prediction import NEGLIGIBLE_SHARE
+from likelier.optimize.search import Sought
 from likelier.optimize.verdict import BOUNDARY, FAILED, OK, STATUSES, UNBOUNDED, Trouble
 
 if TYPE_CHECKING:
@@ -67,6 +68,10 @@ def explain(fitted: Fitted) -> Explanation:
         sentences += _notes(fitted, status)
     elif status != OK:
         sentences.append(_counts_of_groups(fitted))
+    if by and (count := int(_cut_short(fitted).sum())):
+        sentences.append(
+            f"The search was cut short in {count:,} of the groups, as note says in " + call(".table") + "."
+        )
     return Explanation(STATUSES[status], tuple(sentences))
 
 
@@ -81,6 +86,11 @@ def _reasons(fitted: Fitted, trouble: Sequence[Trouble]) -> dict[str, str]:
 
 def _status_codes(fitted: Fitted) -> Ints:
     return np.asarray(fitted.setup.groups.spread(fitted.estimates.verdicts.status, FAILED))
+
+
+def _cut_short(fitted: Fitted) -> Flags:
+    sought = fitted.estimates.sought
+    return np.zeros(fitted.density.units, bool) if sought is None else (sought & Sought.CUT_SHORT) != 0
 
 
 def statuses(fitted: Fitted) -> NDArray[Any]:
@@ -104,6 +114,8 @@ def remarks(fitted: Fitted) -> NDArray[Any]:
     worded = ["; ".join(map(" ".join, _reasons(fitted, row).items())) for row in patterns.tolist()]
     by_unit[troubled] = np.array(worded, object)[which.ravel()]
     by_unit[verdicts.status == FAILED] = _NO_MAXIMUM
+    short = _cut_short(fitted)
+    by_unit[short] = [f"{note}{'; ' * bool(note)}the search was cut short" for note in by_unit[short]]
     by_group = np.asarray(setup.groups.spread(by_unit, ""))
     unexplained = set(setup.invalid[_MOST_SEARCHED:])
     for group, cause in setup.groups.causes.items():
@@ -173,6 +185,16 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         notes.append(
             "The likelihood also grows without limit where the density collapses onto single rows. "
             "This fit is the best regular maximum."
+        )
+    if _cut_short(fitted)[0]:
+        notes.append(
+            "The search was cut short by its budget before other starts had confirmed this maximum, so a higher one "
+            "may exist. Try another " + named("seed") + ", or give a start or bounds."
+        )
+    if fitted.is_least_squares and not fitted.is_gauss_newton[0]:
+        notes.append(
+            "The curve is far from straight in its parameters here, as where two rates are equal. So the standard "
+            "errors come from the full Hessian, and not from its Gauss–Newton approximation."
         )
     if fitted.is_least_squares and fitted.nobs[0] <= fitted.rank[0]:
         notes.append("There are no more rows than parameters, so there are no standard errors.")

@@ -42,7 +42,7 @@ _LARGEST = 1e200
 class Callback(Density):
     """`rounding` is the function's relative error."""
 
-    score_error, may_have_spikes = 1e-5, True
+    score_error = 1e-5
 
     def __init__(self, caller: Caller, sample: Sample) -> None:
         """Nothing is learnt here from calls away from the start, which is left to `measured`."""

@@ -1,0 +1,76 @@
+"""Follows a ridge by holding one parameter ever further along it and refitting the others.
+
+Newton's method crawls along a valley that curves or narrows. Across it, it is quick.
+"""
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.optimize.descend import affordable, descend, evaluate, of_lanes
+from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.quadratic import NEGLIGIBLE, looseness
+
+# Each stage moves the held parameter by a factor of about 3.
+_STRIDE = 1.2
+# Of more parameters, only this many of the least determined are tried.
+_MOST_HELD = 6
+
+
+def follow(objective: Objective, runs: Runs, held: Flags | None = None, penalty: Floats | None = None) -> Runs:
+    """Each run as far as moving any one parameter, either way, goes on gaining. `penalty` is as for `descend`."""
+    chosen = np.argsort(-looseness(objective, runs), kind="stable")[:, :_MOST_HELD]
+    lane, place, side = np.indices((*chosen.shape, 2)).reshape(3, -1)
+    parameter, ends = chosen[lane, place], runs[lane]
+    moved = np.arange(objective.size)[:, None] == parameter
+    pinned = moved | (False if held is None else of_lanes(held, lane))
+    going = np.flatnonzero(~(moved & (False if held is None else of_lanes(held, lane))).any(axis=0))
+    last, before = np.zeros((2, *ends.point.shape))
+    for _ in range(affordable(objective, 1200) // 30):
+        here = ends[going]
+        target = _further(objective, here.point[parameter[going], np.arange(len(going))], parameter[going], side[going])
+        guess = _guess(objective, here, last[:, going], before[:, going], moved[:, going], target)
+        there = descend(
+            objective,
+            guess,
+            here.units,
+            steps=25,
+            held=pinned[:, going],
+            smoothing=here.smoothing,
+            penalty=None if penalty is None else penalty[lane[going]],
+        )
+        gained = there.worst < here.worst - 0.01 * NEGLIGIBLE
+        if len(going := going[gained]) == 0:
+            break
+        before[:, going], last[:, going] = last[:, going], (there.point - here.point)[:, gained]
+        ends = ends.replaced(going, there[gained])
+    best = ends.best_of(2 * chosen.shape[1])
+    if len(lanes := np.flatnonzero(best.worst < runs.worst)) == 0:
+        return runs
+    # Once more with the parameter let go, so that the result has all its derivatives.
+    strength = None if penalty is None else penalty[lanes]
+    start, held = best[lanes], of_lanes(held, lanes)
+    freed = descend(
+        objective, start.point, start.units, steps=20, held=held, smoothing=start.smoothing, penalty=strength
+    )
+    gained = freed.worst < runs.worst[lanes]
+    return runs.replaced(lanes[gained], freed[gained])
+
+
+@np.errstate(all="ignore")
+def _further(objective: Objective, values: Floats, parameter: Ints, upwards: Ints) -> Floats:
+    """By a factor, except near the origin of a parameter that may cross it."""
+    space, stride = objective.space, _STRIDE * (2 * upwards - 1)
+    origin, scale = space.origin[parameter], space.scale[parameter]
+    across = origin + scale * np.sinh(np.arcsinh((values - origin) / scale) + stride)
+    return np.where((space.positive | space.divisor)[parameter], values * np.exp(stride), across)
+
+
+@np.errstate(all="ignore")
+def _guess(objective: Objective, runs: Runs, last: Floats, before: Floats, moved: Flags, target: Floats) -> Floats:
+    """Far along a ridge each parameter is a constant plus a power of the held one, so its moves grow by one ratio."""
+    ratio = np.clip(np.nan_to_num(last / before, nan=1.0), 0.0, 1e6)
+    guesses = [runs.point, runs.point + last * ratio, runs.point**2 / (runs.point - last)]
+    points = np.where(moved[:, :, None], target[:, None], np.nan_to_num(np.stack(guesses, axis=2)))
+    units = np.repeat(runs.units, len(guesses))
+    points = np.clip(points.reshape(objective.size, -1), objective.lower[:, units], objective.upper[:, units])
+    return evaluate(objective, points, units).best_of(len(guesses)).point
