@@ -113,7 +113,7 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
 
     def entries(term: Term) -> list[Expr]:
         # The barrier is no part of the result, and its slopes are steep by design.
-        error = rounding_error(scan, loss, defined) if order and term is terms[0] else ZERO
+        error = rounding_error(scan, loss, defined) if order > 1 and term is terms[0] else ZERO
         return [*[*scan.jet(*term).entries, *[ZERO] * len(results)][: len(results)], error]
 
     sums = [*map(entries, terms), [likelihood.trials]] if squares else [_added(*map(entries, terms))]
