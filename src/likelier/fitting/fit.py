@@ -114,11 +114,11 @@ def estimate(
         own = None if start is None else start[:, spiked]
         order = np.arange(count)
         order[spiked] = count + np.arange(len(spiked))
-        again = estimate(
+        wary = estimate(
             density.with_spikes(), start=own, how=how, seed=seed, units=units[spiked], with_errors=with_errors
         )
-        verdicts = _unless_outdone(density, again.verdicts, found.verdicts.of(spiked))
-        return found.followed_by(again._replace(verdicts=verdicts, has_spike=verdicts.value < np.inf)).of(order)
+        verdicts = _unless_outdone(density, wary.verdicts, found.verdicts.of(spiked))
+        return found.followed_by(wary._replace(verdicts=verdicts, has_spike=verdicts.value < np.inf)).of(order)
     return found
 
 

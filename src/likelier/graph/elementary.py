@@ -160,6 +160,13 @@ tanh = Primitive(
 )
 
 
+def exponent_of(x: Expr) -> Expr | None:
+    """z, if x is exp(z) or a fitted power, which overflows long before a sigmoid or the log of 1 + x does."""
+    if x.op is power and x.args[1].has_parameters:
+        return gate(x.args[1], plain_log(x.args[0]))
+    return x.args[0] if x.op is exp else None
+
+
 def _simplify_power(base: Expr, exponent: Expr) -> Expr | None:
     if exponent.is_constant and abs(exponent.low) <= 64 and (2 * exponent.low).is_integer():
         n = exponent.low
@@ -169,7 +176,8 @@ def _simplify_power(base: Expr, exponent: Expr) -> Expr | None:
             return sqrt(base) if n == 0.5 else None
         return ONE if n == 0 else base if n == 1 else square(power(base, n // 2)) * (base if n % 2 else ONE)
     if base.op is ADD and base.args[0] is ONE and (base.low > 0 or exponent.has_parameters):
-        return exp(exponent * log1p(base.args[1]))
+        term = base.args[1]
+        return exp(exponent * (log1p(term) if (z := exponent_of(term)) is None else softplus(z)))
     if base.low > 0:
         return exp(exponent * plain_log(base))
     if base.low == 0 and not base.has_parameters:

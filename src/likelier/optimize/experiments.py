@@ -32,12 +32,16 @@ _STEEP = 25
 
 
 class Runaways(NamedTuple):
-    """The parameters that go to +∞, to -∞ and to 0. `runs` are the same minima, at plainer points if there are any."""
+    """The parameters that go to +∞, to -∞ and to 0. `runs` are the same minima, at plainer points if there are any.
+
+    `dwindling` ones shrank all along the way, as one does whose product with a runaway is fixed.
+    """
 
     runs: Runs
     rising: Flags
     falling: Flags
     vanishing: Flags
+    dwindling: Flags
 
 
 def runaways(objective: Objective, runs: Runs) -> Runaways:
@@ -72,7 +76,10 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     end = np.where(beyond.any(axis=0), best.point, weak.point)
     vanishing = going & two_sided & (np.abs(end) < np.abs(strong.point))
     rising = going & ~vanishing & (end > space.origin[:, None])
-    return Runaways(best, rising, going & ~vanishing & ~rising, vanishing)
+    dwindling = (
+        np.diff(np.abs([stop.point for stop in (strong, middle, weak)]), axis=0) < -0.1 * np.abs(weak.point)
+    ).all(axis=0)
+    return Runaways(best, rising, going & ~vanishing & ~rising, vanishing, dwindling & going.any(axis=0))
 
 
 def _both_ways(objective: Objective, pairs: int) -> Flags:

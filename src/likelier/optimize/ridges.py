@@ -62,7 +62,7 @@ def _further(objective: Objective, values: Floats, parameter: Ints, upwards: Int
     space, stride = objective.space, _STRIDE * (2 * upwards - 1)
     origin, scale = space.origin[parameter], space.scale[parameter]
     across = origin + scale * np.sinh(np.arcsinh((values - origin) / scale) + stride)
-    return np.where((space.positive | space.divisor)[parameter], values * np.exp(stride), across)
+    return np.asarray(np.where((space.positive | space.divisor)[parameter], values * np.exp(stride), across))
 
 
 @np.errstate(all="ignore")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.graph.elementary import exp, log1p, logistic, plain_log, softplus
+from likelier.graph.elementary import exp, exponent_of, log1p, logistic, plain_log, softplus
 from likelier.graph.expr import (
     ADD,
     DIV,
@@ -48,7 +48,7 @@ def log(x: Expr, reach: int = _REACH) -> Expr:
         a, b = (log(arg, reach - 1) for arg in x.args)
         return a + b if x.op is MUL else a - b
     if x.op is ADD and x.args[0] is ONE:
-        return softplus(x.args[1].args[0]) if x.args[1].op is exp else log1p(x.args[1])
+        return log1p(x.args[1]) if (z := exponent_of(x.args[1])) is None else softplus(z)
     if x.op is ADD and all(arg.op is exp for arg in x.args):
         return log_sum_exp([arg.args[0] for arg in x.args])
     if x.op is SUB and x.args[0] is ONE and (other := complement(x.args[1])) is not x:
@@ -109,8 +109,7 @@ def log_chance(failed: Expr, p: Expr) -> Expr:
 
 def divide(a: Expr, b: Expr) -> Expr:
     """a / b, seeing a logistic curve that was written out."""
-    if b.op is ADD and b.args[0] is ONE and b.args[1].op is exp:
-        exponent = b.args[1].args[0]
+    if b.op is ADD and b.args[0] is ONE and (exponent := exponent_of(b.args[1])) is not None:
         return logistic(exponent) if a is b.args[1] else a * logistic(-exponent)
     if a.op is exp and b.op is ADD and a in b.args and all(arg.op is exp for arg in b.args):
         other = b.args[b.args[0] is a]
