@@ -27,7 +27,7 @@ _CENTRE = symbol("the mean response", BY_INPUT)
 
 
 # Variances that differ by this factor cannot both describe the likelihood.
-_DISAGREEING = 9.0
+_DISAGREEING = 3.0
 
 
 class Estimates(NamedTuple):

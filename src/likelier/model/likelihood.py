@@ -245,6 +245,8 @@ def _signed_like(x: Expr) -> Expr:
     if x.op is DIV and x.args[1].low > 0:
         return _signed_like(x.args[0])
     return -_signed_like(x.args[0]) if x.op is NEG else ONE if x.low > 0 else x
+
+
 def _domains(roots: Sequence[Expr]) -> Iterator[Limit]:
     """A root or fractional power of a sum has a value right up to where the sum is 0, so a maximum can lie there."""
     for node in in_order(roots, lambda node: node.has_parameters and not is_choice(node) and node.op is not gate):
