@@ -101,7 +101,7 @@ def climb(
     return point, value
 
 
-def profile(case: Case, peak: Array, basis: Array, held: int, move: float, tolerance: float) -> tuple[Array, float]:
+def refit(case: Case, peak: Array, basis: Array, held: int, move: float, tolerance: float) -> tuple[Array, float]:
     """The best point with one parameter moved from the peak, whose whitened directions are `basis`."""
     low, high = case.problem.bounds
     target = peak[held] + move

@@ -6,12 +6,12 @@ fit, but should not accuse a right one.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .climbing import climb, profile, whitened
+from .climbing import climb, refit, whitened
 from .maths import Array
 from .problem import Case, off_zero
 
@@ -80,10 +80,11 @@ class Judge:
         if case.holds(case.problem.aliased, answer.point):
             yield Miss("alias", "the frequency is above the sampling limit")
         floor = value + (LIMIT_TOLERANCE if answer.status == "diverged" else TOLERANCE)
-        if rival := self._rival_above(floor) or self._confirmed("a refit", *climb(case, answer.point), floor):
+        top, height = climb(case, answer.point, tolerance=1e-8)
+        if rival := self._rival_above(floor) or self._confirmed("a refit", top, height, floor):
             yield Miss("lower", f"{rival.value - value:.4g} below {rival.source}", rival.point)
         if answer.status == "ok":
-            yield from self._error_misses(answer.point, value, answer.errors)
+            yield from self._error_misses(answer.point, top, value, answer.errors)
         is_flagged = answer.status in ("unidentified", "diverged") and not case.holds(
             case.problem.singular, answer.point
         )
@@ -116,45 +117,56 @@ class Judge:
 
     def _is_regular(self, point: Array, distances: tuple[float, ...]) -> bool:
         """Whether the point is a stationary peak, whose own standard errors pass the test of the profile."""
-        value = self.case.value(point)
-        if value == -np.inf:
+        if self.case.value(point) == -np.inf:
             return False
         basis, is_peak = whitened(self.case, point, self._all)
         errors = np.linalg.norm(basis, axis=1)
         return is_peak and all(
-            any(_is_parabolic(self._falls(point, value, basis, held, error, share)[0]) for share in distances)
-            for held, error in enumerate(errors)
+            Profile(self.case, point, basis, held, error).is_parabolic(distances) for held, error in enumerate(errors)
         )
 
-    def _falls(
-        self, point: Array, value: float, basis: Array, held: int, error: float, share: float
-    ) -> tuple[Array, list[tuple[Array, float]]]:
-        """The profile's fall on each side, as a multiple of the parabola's, and the points that it reached."""
-        expected = share**2 / 2
-        ends = [profile(self.case, point, basis, held, side * share * error, 1e-3 * expected) for side in (-1, 1)]
-        return np.array([(value - reached) / expected for _, reached in ends]), ends
-
-    def _error_misses(self, point: Array, value: float, errors: Array) -> Iterator[Miss]:
+    def _error_misses(self, point: Array, top: Array, value: float, errors: Array) -> Iterator[Miss]:
         case = self.case
-        basis = whitened(case, point, self._all)[0]
+        # A fitter may stop a hair short of the top, which would tilt the profile at short distances.
+        centre = top if (abs(top - point) < 0.1 * errors).all() else point
+        basis = whitened(case, centre, self._all)[0]
         for held, (name, error) in enumerate(case.named(errors).items()):
             claim = f"{name} = {point[held]:.4g} ± {error:.3g}"
             if not 0 < error < np.inf:
                 if not (case.problem.kinks and np.isnan(error)):
                     yield Miss("error", f"{claim} has no standard error")
                 continue
-            seen = []
-            for share in DISTANCES:
-                falls, ends = self._falls(point, value, basis, held, error, share)
-                seen.append(falls)
-                for end in (end for end in ends if end[1] > value + TOLERANCE):
-                    if rival := self._confirmed("its profile", *climb(case, end[0]), value + TOLERANCE):
-                        yield Miss("lower", f"{rival.value - value:.4g} below the profile of {claim}", rival.point)
-                if _is_parabolic(falls):
-                    break
-            else:
-                yield Miss("error", f"{claim}, but the profile falls by {seen[0][0] / 2:.2g} and {seen[0][1] / 2:.2g}")
+            profile = Profile(case, centre, basis, held, error)
+            is_parabolic = profile.is_parabolic(DISTANCES)
+            for end, reached in profile.reached:
+                if reached > value + TOLERANCE and (rival := self._confirmed("", *climb(case, end), value + TOLERANCE)):
+                    yield Miss("lower", f"{rival.value - value:.4g} below the profile of {claim}", rival.point)
+            if not is_parabolic:
+                left, right = profile.falls(1) / 2
+                yield Miss("error", f"{claim}, but the profile falls by {left:.2g} and {right:.2g}")
 
 
-def _is_parabolic(falls: Array) -> bool:
-    return bool(falls.min() > LEAST_FALL and ((falls > 1 / FACTOR) & (falls < FACTOR)).any())
+class Profile:
+    """The log-likelihood on both sides of a peak, with one parameter held and the others refitted."""
+
+    def __init__(self, case: Case, peak: Array, basis: Array, held: int, error: float) -> None:
+        self._refit = partial(refit, case, peak, basis, held)
+        self._value, self._error = case.value(peak), error
+        self._falls: dict[float, Array] = {}
+        self.reached: list[tuple[Array, float]] = []
+
+    def falls(self, share: float) -> Array:
+        """At this share of the standard error, as multiples of the parabola's fall."""
+        if share not in self._falls:
+            expected = share**2 / 2
+            self.reached += [self._refit(side * share * self._error, 1e-3 * expected) for side in (-1, 1)]
+            self._falls[share] = np.array([(self._value - value) / expected for _, value in self.reached[-2:]])
+        return self._falls[share]
+
+    def is_parabolic(self, distances: tuple[float, ...]) -> bool:
+        # A long move can leave a ridge and land about 1/2 below it by chance, so a shorter move must fall too.
+        return any(
+            (abs(np.log(self.falls(share))) < np.log(FACTOR)).any()
+            and min(*self.falls(share), *self.falls(share / 4)) > LEAST_FALL
+            for share in distances
+        )

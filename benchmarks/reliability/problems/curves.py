@@ -30,6 +30,13 @@ PROBLEMS = [
         grid(-9, -4, (8, 24)),
     ),
     Problem(
+        "partial-inhibition",
+        "y ~ normal(bottom + (top - bottom)/(1 + exp(h*(log(x) - log(ic50)))), sd)",
+        lambda x, bottom, top, ic50, h, sd: Normal(bottom + (top - bottom) * logistic(-h * log(x / ic50)), sd),
+        {"bottom": (0, 20), "top": (90, 110), "ic50": Log(10, 60), "h": (0.7, 2), "sd": (1, 5)},
+        dilutions(10, 30, zero=0),
+    ),
+    Problem(
         "emax",
         "y ~ normal(e0 + emax*x/(ed50 + x), sd); ed50 > 0",
         lambda x, e0, emax, ed50, sd: Normal(e0 + emax * x / (ed50 + x), sd),

@@ -21,6 +21,14 @@ PROBLEMS = [
         aliased=lambda t, f: abs(f) > nyquist(t),
     ),
     Problem(
+        "light-curve",
+        "y ~ normal(m + a*sin(2*pi*f*t) + b*cos(2*pi*f*t), sd); f > 0",
+        lambda t, m, a, b, f, sd: Normal(m + a * sin(2 * pi * f * t) + b * cos(2 * pi * f * t), sd),
+        {"m": (10, 16), "a": (0.2, 0.5), "b": (-0.4, 0.4), "f": Seen(0.3, 4), "sd": (0.02, 0.12)},
+        recording(30, 120, 0.01, (60, 200)),
+        aliased=lambda t, f: f > nyquist(t),
+    ),
+    Problem(
         "damped",
         "y ~ normal(a*exp(-t/tau)*cos(w*t + phase), sd)",
         lambda t, a, tau, w, phase, sd: Normal(a * exp(-t / tau) * cos(w * t + phase), sd),
