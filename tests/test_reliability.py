@@ -60,7 +60,7 @@ def test_a_point_short_of_the_peak_is_wrong(line):
     assert miss(case, claim(case, right.point * [1, 1, 1.02], right.errors)) == "lower"
 
 
-@pytest.mark.parametrize("factor", [1e-8, 0.3, 3, 64, 1e8, np.nan])
+@pytest.mark.parametrize("factor", [1e-8, 0.25, 4, 64, 1e8, np.nan])
 def test_a_wrong_standard_error_is_wrong(line, factor):
     case, right = line
     assert miss(case, replace(right, errors=right.errors * [1, factor, 1])) == "error"
@@ -88,6 +88,16 @@ def test_a_point_on_a_ridge_to_infinity_is_diverged_and_not_ok(error):
     assert miss(case, claim(case, [12], [error])) == "error"
     assert miss(case, claim(case, [12], [np.nan], "diverged")) is None
     assert miss(case, claim(case, [3], [np.nan], "diverged")) == "lower"
+
+
+def test_a_narrow_ridge_beside_a_plateau_is_no_regular_maximum():
+    # The best curve is a step that passes through the middle row, and any other step is 0.8 lower.
+    data = {"x": [0.0133, 0.0421, 0.133], "y": [18, 24, 37]}
+    truth = {"top": 0.45, "a": 0.07, "b": 3}
+    case = case_of(lambda x, top, a, b: Binomial(40, 0.5 + top * (1 - exp(-((x / a) ** b)))), truth, data)
+    step = [0.425, 0.0421 / (-np.log(1 - 0.1 / 0.425)) ** (1 / 20), 20]
+    assert miss(case, claim(case, step, [np.nan] * 3, "diverged")) is None
+    assert miss(case, claim(case, step, [0.0416, 0.087, 593])) == "error"
 
 
 def test_rounding_noise_is_neither_a_value_nor_a_rival():

@@ -18,7 +18,9 @@ def _axes(case: Case, point: Array, free: Array) -> Array:
     steps = np.where(point == 0, 1, abs(point))[free, None] * 10.0 ** np.arange(-12, 5)
     moves = (steps[:, :, None] * np.eye(len(point))[free, None, :]).reshape(-1, len(point))
     values = case.values(np.vstack([point, point + moves, point - moves]))
-    change = abs(values[1:] - values[0]).reshape(2, *steps.shape).min(axis=0)
+    sides = abs(values[1:] - values[0]).reshape(2, *steps.shape)
+    # The steeper side sets the step, since the other may be a plateau, unless the point is on that side's edge.
+    change = np.where(np.isinf(sides[:, :, :1]), 0, sides).max(axis=0)
     small = np.maximum(np.logical_and.accumulate(change < 1, axis=1).sum(axis=1) - 1, 0)
     return np.eye(len(point))[:, free] * steps[np.arange(len(steps)), small]
 

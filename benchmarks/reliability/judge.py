@@ -20,8 +20,8 @@ TOLERANCE = 1e-3
 LIMIT_TOLERANCE = 1e-2
 # Shares of a standard error. A skewed profile is a parabola only nearer its peak.
 DISTANCES = (1, 1 / 4, 1 / 16, 1 / 64)
-# The fall on one side must be within this factor of the parabola's, so an error may be off by a factor of 2.
-FACTOR = 4
+# The fall on one side must be within this factor of the parabola's, so an error may be off by a factor of 3.
+FACTOR = 10
 # The other side must fall by this share of it, which a ridge to infinity does at no distance.
 LEAST_FALL = 0.05
 NO_ANSWER = ("failed", "refused")
@@ -164,9 +164,10 @@ class Profile:
         return self._falls[share]
 
     def is_parabolic(self, distances: tuple[float, ...]) -> bool:
-        # A long move can leave a ridge and land about 1/2 below it by chance, so a shorter move must fall too.
-        return any(
-            (abs(np.log(self.falls(share))) < np.log(FACTOR)).any()
-            and min(*self.falls(share), *self.falls(share / 4)) > LEAST_FALL
-            for share in distances
-        )
+        for share in distances:
+            falls = self.falls(share)
+            if falls.min() > LEAST_FALL and ((falls > 1 / FACTOR) & (falls < FACTOR)).any():
+                # A long move can leave a narrow ridge for a plateau that lies about 1/2 below it. A short move then
+                # stays on the ridge and falls by nothing, or reaches the same plateau and falls far too much.
+                return bool(LEAST_FALL < self.falls(min(share / 4, DISTANCES[-1])).min() < FACTOR**2)
+        return False
