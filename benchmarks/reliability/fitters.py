@@ -92,6 +92,7 @@ def by_iminuit(case: Case) -> Answer:
     start, bounds = _start_and_bounds(case)
     minuit = Minuit(_cost(case), start)
     minuit.errordef, minuit.limits = Minuit.LIKELIHOOD, bounds.T
+    minuit.print_level = -1  # Its complaints would land among the misses.
     minuit.migrad().hesse()
     point, errors = np.array(minuit.values), np.array(minuit.errors)
     if minuit.valid and minuit.fmin.has_parameters_at_limit:
