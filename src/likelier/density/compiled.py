@@ -18,10 +18,12 @@ from likelier.kernel.routine import Routine, Rows, Workspace
 from likelier.kernel.run import run
 from likelier.language import limits
 from likelier.model.convexity import has_one_peak
+from likelier.model.features import features_of
 from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, Likelihood
 from likelier.model.sample import Sample
+from likelier.model.scanner import RowScanner
 from likelier.model.subsample import pooled, subsample
-from likelier.optimize.objective import layout
+from likelier.optimize.objective import Scanner, layout
 from likelier.tables.table import Table
 
 # A unit longer than this is always cut into chunks, each a lane. Their size depends on its length alone.
@@ -136,6 +138,11 @@ class Compiled(Symbolic):
 
     def violation(self) -> Compiled | None:
         return self.as_variant("violation") if self.likelihood.limits else None
+
+    def scanner(self, units: Ints, bounds: Floats, start: Floats | None) -> Scanner | None:
+        if self.has_one_minimum or not any(features_of(self.likelihood)):
+            return None
+        return RowScanner(self.likelihood, self.of_units(units).sample, self.space.scale, bounds, start)
 
     def subsampled(self, level: int) -> Compiled | None:
         affordable = int(_SUBSAMPLE_NANOSECONDS / _cost_per_row(self.likelihood))

@@ -181,6 +181,10 @@ class Magnitudes:
         logs = logs.reshape(-1, 2)
         return 10 ** np.clip(self.powers @ logs[:, 0], -150, 150), np.abs(self.powers) @ logs[:, 1], spread
 
+    def powers_of(self, key: tuple[Expr, str]) -> Floats:
+        """The power of one size of the data in each of the sizes."""
+        return np.asarray(self.powers @ [known == key for known in self.known])
+
     def divisors(self) -> set[Expr]:
         """The expressions that stand only in denominators."""
         order = in_order(self.written, lambda node: node.has_parameters)
@@ -192,7 +196,9 @@ class Magnitudes:
         return {node for node in order if uses[node] == {True}}
 
 
-magnitudes_of = lru_cache(maxsize=128)(Magnitudes)
+@lru_cache(maxsize=128)
+def magnitudes_of(likelihood: Likelihood) -> Magnitudes:
+    return Magnitudes(likelihood, tuple(relaxation_of(likelihood).sizes))
 
 
 _ROWS_FOR_SIZES = 1024
@@ -213,7 +219,7 @@ class Traits(NamedTuple):
 
 def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
     """The search's space, and the typical sizes that the relaxation asks for."""
-    magnitudes = _magnitudes(likelihood)
+    magnitudes = magnitudes_of(likelihood)
     few = sample
     if len(sample) > _ROWS_FOR_SIZES:
         few = sample.take((scattered(_ROWS_FOR_SIZES) * len(sample)).astype(np.int64), np.array([_ROWS_FOR_SIZES]))
@@ -243,10 +249,6 @@ def _places(sample: Sample, data: Expr, count: int, centre: float, values: Float
     return np.sort(np.where(np.isfinite(values), values, centre).reshape(len(sample.counts), -1), axis=1)
 
 
-def _magnitudes(likelihood: Likelihood) -> Magnitudes:
-    return magnitudes_of(likelihood, tuple(relaxation_of(likelihood).sizes))
-
-
 @lru_cache(maxsize=128)
 def _traits(likelihood: Likelihood) -> Traits:
     parameters = likelihood.parameters
@@ -265,7 +267,7 @@ def _traits(likelihood: Likelihood) -> Traits:
     ]
     kinked = symbols(node for node in nodes if node.op in (absolute, maximum))
     linear, factor = _straight(likelihood, {*tested, *kinked, *positive})
-    divisors = _magnitudes(likelihood).divisors()
+    divisors = magnitudes_of(likelihood).divisors()
     return Traits(flags(positive), flags(linear), flags(factor), flags(divisors), flags(tested), _chains(likelihood))
 
 

@@ -106,8 +106,12 @@ def descend(
             slots[at.penalty] = penalty[batch]
         parts.append(Runs(at, _iterate(objective, workspace, these, steps, penalty is not None), these))
     runs = one_after_another(parts)
-    if objective.has_kinks and penalty is None and (early := (runs.smoothing > 1e-7) & (runs.value < np.inf)).any():
-        # Rounding is not straight in the smoothing, so a run that stopped early needs its sharp value put right.
+    if not objective.has_kinks or penalty is not None:
+        return runs
+    # Rounding is not straight in the smoothing, so the sharp value is put right wherever some of it is left: after an
+    # early stop, or where a huge coefficient magnifies it.
+    left = runs.smoothing * np.maximum(np.abs(runs.slots[at.smoothing_slope]), 1.0)
+    if (early := (left > 1e-7) & (runs.value < np.inf)).any():
         rounding = runs.smoothed_value[early] - evaluate(objective, runs.point[:, early], units[early]).value
         runs.slots[at.smoothing_slope, early] = rounding / runs.smoothing[early]
     return runs

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -211,6 +212,36 @@ class Space:
         return np.maximum(np.abs(points - self.origin[:, None]), self.scale[:, None])
 
 
+class Proposal(NamedTuple):
+    """Candidates from a scan. `values`, (parameters, units, candidates), is NaN where a parameter is left as it is.
+
+    A candidate that is NaN throughout is none. Each has several `tries`, in which its `partners` are drawn anew.
+    """
+
+    values: Floats
+    partners: Sequence[int]
+    tries: int
+
+
+Scan: TypeAlias = Callable[[Floats, Ints, int], Proposal]
+
+
+class Scanner(Protocol):
+    """Reads from some units' rows where to look for parameters with many narrow minima. `lanes` number those units.
+
+    scans    Each takes the best points so far, their lanes, and the candidates that can be afforded.
+    scanned  The parameters that the scans set.
+    limited  By unit, whether the sampling limits a frequency.
+    """
+
+    scans: list[Scan]
+    scanned: Flags
+    limited: Flags
+
+    def aliases(self, points: Floats, lanes: Ints) -> Floats:
+        """How many frequencies lie beyond their limits; infinite if the data cannot tell one from a lower one."""
+
+
 class Objective(ABC):
     """One function per unit (a participant, a resample), in units of minus the log-likelihood. NaN means invalid.
 
@@ -295,6 +326,10 @@ class Objective(ABC):
         """A cheap subsample to search on, closer at each level, or None once it would not be much cheaper."""
         return None
 
+    def scanner(self, units: Ints, bounds: Floats, start: Floats | None) -> Scanner | None:
+        """For these units within these bounds, (2, parameters, units), if there is anything to scan."""
+        return None
+
     def violation(self) -> Objective | None:
         """An objective that is least well inside the valid region, and defined outside it."""
         return None
@@ -316,3 +351,6 @@ class Wrapper(Objective):
     @property
     def slots(self) -> int:
         return self.inner.slots
+
+    def scanner(self, units: Ints, bounds: Floats, start: Floats | None) -> Scanner | None:
+        return self.inner.scanner(self.inner_units[units], bounds, start)

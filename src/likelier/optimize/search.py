@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from enum import IntFlag, auto
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_v
 from likelier.optimize.finish import coordinates, finish, from_rough_start, from_start, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Objective, Runs, one_after_another, side_by_side
 from likelier.optimize.quadratic import quadratic_at, resolution, spiking
+from likelier.optimize.scans import CLEAR_LEAD, scanned, scanner_of
 from likelier.optimize.spikes import plain_beside
 from likelier.optimize.starts import completed, draw, from_extremes, plainest, recombine, spread_out
 
@@ -22,8 +24,6 @@ _UNITS_AT_ONCE = 2048
 _FIRST_BUDGET, _ROUND_BUDGET, _WHOLE_BUDGET = 5e5, 3e8, 6e8
 # A minimum that fewer independent runs have reached may well have a better one that none has.
 _RECURRING = 3
-# In log-likelihood units. Noise alone seldom gives one local minimum such a lead over another.
-_CLEAR_LEAD = 12.0
 # Nanoseconds an evaluation, beyond which the subsample before must do.
 _COSTLIEST_SEARCH = 1e7
 # Moves (parameters, units, count) points somewhere better before they descend.
@@ -63,6 +63,9 @@ class Sought(IntFlag):
     WITHOUT_EFFECTS = auto()
     # The budget ran out before the best minimum had recurred.
     CUT_SHORT = auto()
+    SCANNED = auto()
+    # Aliases of a frequency were passed over.
+    SAMPLING_LIMIT = auto()
 
 
 class Search(NamedTuple):
@@ -82,12 +85,17 @@ def search(
     batches = [slice(begin, begin + _UNITS_AT_ONCE) for begin in range(0, len(units), _UNITS_AT_ONCE)]
     parts = [_by_subsamples(objective, units[batch], seed, mover) for batch in batches]
     pool, sought = one_after_another([part.optima for part in parts]), np.hstack([part.sought for part in parts])
-    if start is None:
-        return Search(pool, sought)
-    pool = side_by_side(
-        [pool, from_rough_start(objective, completed(objective, start, units, seed), units)], len(units)
-    )
-    return Search(distinct(objective, pool, len(units)), sought | Sought.GIVEN_START)
+    if start is not None:
+        given = from_rough_start(objective, completed(objective, start, units, seed), units)
+        pool, sought = side_by_side([pool, given], len(units)), sought | Sought.GIVEN_START
+    if scanner := scanner_of(objective, units, start):
+        pool = scanned(objective, scanner, pool, seed, partial(_best, objective), partial(ranks, objective))
+        sought |= Sought.SCANNED | Sought.SAMPLING_LIMIT * scanner.limited
+    return Search(pool if len(pool) == KEPT * len(units) else distinct(objective, pool, len(units)), sought)
+
+
+def _best(objective: Objective, runs: Runs, count: int) -> Runs:
+    return finish_leaders(objective, distinct(objective, runs, count), count)
 
 
 def _by_subsamples(objective: Objective, units: Ints, seed: int, mover: Mover | None) -> Search:
@@ -103,7 +111,7 @@ def _by_subsamples(objective: Objective, units: Ints, seed: int, mover: Mover | 
     undecided = np.ones(len(units), bool)
     while part is not objective:
         rank = ranks(part, pool).reshape(-1, KEPT)
-        rivals = rank < rank[:, :1] + _CLEAR_LEAD
+        rivals = rank < rank[:, :1] + CLEAR_LEAD
         undecided &= rivals[:, 1] | ~quadratic_at(part, pool[::KEPT]).regular
         level += 1
         part = objective.subsampled(level) or objective

@@ -23,6 +23,7 @@ from likelier.optimize.finish import better, finish, off_idle_bounds
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Layout, Objective, Runs, Wrapper, layout
 from likelier.optimize.quadratic import at_bounds, least_pivot, spiking
+from likelier.optimize.scans import handicaps, scanner_of
 from likelier.optimize.search import KEPT, SAME, search
 from likelier.optimize.starts import draw
 
@@ -310,7 +311,11 @@ class Profiled(Objective):
         gained = np.repeat(is_possible, counts) & wanted & ~(known.converged & held.has_one_minimum)
         if gained.any():
             found = search(held, known.units[gained], seed).optima[::KEPT]
-            old, new = (np.where(self._spikes(held, runs), 1e300, runs.value) for runs in (known[gained], found))
+            scanner, lanes = scanner_of(held, found.units), np.arange(len(found))
+            old, new = (
+                np.where(self._spikes(held, runs), 1e300, runs.value + handicaps(scanner, runs, lanes))
+                for runs in (known[gained], found)
+            )
             gained[gained] = wins = new < old - SAME
             known = known.replaced(gained, found[wins])
         self.points[:, entries], self.smoothing[entries] = known.point, known.smoothing

@@ -45,6 +45,8 @@ _OUTCOMES = {
 _STAGES = {
     Sought.WITHOUT_EFFECTS: "taking some starts from the fit without random effects",
     Sought.SUBSAMPLE: "first on a subsample and then on all the data",
+    Sought.SCANNED: "with scans of the data for frequencies or locations",
+    Sought.SAMPLING_LIMIT: "passing over aliases beyond the sampling limit",
     Sought.BY_LEVEL: "solving for each level's own parameters apart",
 }
 _THEORIES = {"chi2": "the χ² distribution", "F": "the F distribution"}

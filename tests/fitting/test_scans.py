@@ -1,0 +1,163 @@
+"""Frequencies, thresholds and small components, against SciPy's optimum from the true values or against enumeration."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import likelier as lk
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+
+WAVE = "y ~ c + a*sin(2*pi*f*x + p)"
+
+
+def wave(x, f, noise=0.5, seed=0):
+    return {"x": x, "y": 1 + np.sin(2 * np.pi * f * x + 1) + np.random.default_rng(seed).normal(0, noise, len(x))}
+
+
+def least_squares(curve, y, truth):
+    return 2 * optimize.least_squares(lambda point: y - curve(*point), truth, x_scale="jac").cost
+
+
+def sse_of_wave(data, f):
+    x = data["x"]
+    return least_squares(lambda c, a, f, p: c + a * np.sin(2 * np.pi * f * x + p), data["y"], [1, 1, f, 1])
+
+
+TIMES = {
+    "even": (np.arange(3000) / 10, 4.321, 3),
+    "long, with a wave too faint for a subsample": (np.arange(40_000) / 100, 37.123, 10),
+    "random, and slower than the wave": (np.random.default_rng(1).uniform(0, 300, 100), 1.234, 0.5),
+    "nightly": (np.arange(200) + np.random.default_rng(1).uniform(-0.1, 0.1, 200), 1.789, 0.1),
+    "in two distant sessions": (np.append(np.arange(200), 250_000 + np.arange(200)) / 50, 13.579, 0.5),
+}
+
+
+@pytest.mark.parametrize(("x", "f", "noise"), TIMES.values(), ids=TIMES)
+def test_a_frequency_is_found_among_many_cycles(x, f, noise):
+    fit = lk.fit(WAVE, data := wave(x, f, noise))
+    assert (fit.status, fit.params["f"]) == ("ok", pytest.approx(f, abs=0.01))
+    assert fit.sse <= sse_of_wave(data, f) * (1 + 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("angle", "value"), [("w*x", 17.0), ("x/w", 1 / 17), ("exp(w)*x", np.log(17)), ("sqrt(w/2)*x", 578.0)]
+)
+def test_a_frequency_is_found_however_it_is_written(angle, value):
+    x = np.arange(2000) / 10
+    y = np.sin(17 * x) + np.random.default_rng(0).normal(0, 1, len(x))
+    assert lk.fit(f"y ~ sin({angle})", {"x": x, "y": y}).params["w"] == pytest.approx(value, rel=1e-3)
+
+
+FAMILIES = {
+    "poisson(exp({}))": lambda rng, z: rng.poisson(np.exp(z)),
+    "bernoulli(logistic({}))": lambda rng, z: 1 * (rng.logistic(size=len(z)) < z),
+    "normal(0, exp({}))": lambda rng, z: rng.normal(0, np.exp(z)),
+    "cauchy({}, 0.3)": lambda rng, z: z + 0.3 * rng.standard_cauchy(len(z)),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_frequency_is_found_in_any_family(family):
+    x = np.arange(2000.0)
+    y = FAMILIES[family](np.random.default_rng(0), 0.5 + np.sin(2.345 * x + 1))
+    fit = lk.fit("y ~ " + family.format("c + a*sin(w*x + p)"), {"x": x, "y": y})
+    assert fit.params["w"] == pytest.approx(2.345, abs=1e-3)
+
+
+def test_several_waves_are_found_in_turn():
+    x, truth = np.arange(1500) / 10, [2, 23.4, 1, 1, 7.7, 2, 0.3, 15.1, 3]
+
+    def curve(*point):
+        return sum(a * np.sin(w * x + p) for a, w, p in np.reshape(point, (3, 3)))
+
+    y = curve(*truth) + np.random.default_rng(0).normal(0, 0.5, len(x))
+    fit = lk.fit("y ~ " + " + ".join(f"a{i}*sin(w{i}*x + p{i})" for i in range(3)), {"x": x, "y": y})
+    assert fit.sse == pytest.approx(least_squares(curve, y, truth))
+
+
+@pytest.mark.parametrize("count", [3, 8])
+@pytest.mark.parametrize("indexed", [False, True])
+def test_each_group_has_its_own_frequency_and_limit(indexed, count):
+    rates = 10.0 * np.arange(1, count + 1)
+    parts = [wave(np.arange(400) / rate, 0.41 * rate, seed=int(rate)) for rate in rates]
+    data = {name: np.concatenate([part[name] for part in parts]) for name in "xy"} | {"id": rates.repeat(400)}
+    if indexed:
+        found = lk.fit("y ~ c + a[id]*sin(2*pi*f[id]*x + p[id])", data).params
+        found = [value for name, value in found.items() if name.startswith("f[")]
+    else:
+        found = list(lk.fit(WAVE, data, by="id").params["f"])
+    assert found == pytest.approx(0.41 * rates, rel=1e-3)
+
+
+class TestAliases:
+    @pytest.mark.parametrize("digits", [2, 3, 4])
+    @pytest.mark.parametrize("seed", range(5))
+    def test_none_wins_or_widens_an_interval_where_times_are_rounded(self, digits, seed):
+        x = np.arange(120) / 30
+        fit = lk.fit(WAVE, wave(x, 2.5, seed=seed) | {"x": x.round(digits)}, seed=seed)
+        assert list(fit.confint(parameters="f").loc["f", ["lower", "upper"]]) == pytest.approx([2.5, 2.5], abs=0.05)
+
+    @pytest.mark.parametrize(
+        ("bounds", "start", "expected"),
+        [
+            ("; f in [0, 1000]", None, 2.5),
+            ("; f in [10, 40]", None, 27.5),
+            ("; f in [210, 220]", None, 212.5),
+            ("", {"f": 62}, 62.5),
+        ],
+    )
+    def test_bounds_or_a_start_may_ask_for_one(self, bounds, start, expected):
+        fit = lk.fit(WAVE + bounds, wave(np.arange(600) / 30, 2.5), start=start)
+        assert fit.params["f"] == pytest.approx(expected, abs=0.01)
+
+    def test_the_report_says_when_they_were_passed_over(self, tmp_path):
+        for x, limited in ((np.arange(100.0), True), (np.random.default_rng(0).uniform(0, 100, 100), False)):
+            lk.fit(WAVE, wave(x, 0.2)).report(page := tmp_path / f"{limited}.html")
+            assert ("sampling limit" in page.read_text("utf-8")) == limited
+
+
+@pytest.mark.parametrize("order", ["", "; k1 < k2"])
+def test_two_breakpoints_fit_no_worse_than_any_pair_on_a_grid(order):
+    x = np.arange(1, 41.0)
+    curve = 2 + 0.1 * x + 0.6 * np.maximum(x - 14, 0) - 0.9 * np.maximum(x - 28, 0)
+    y = curve + np.random.default_rng(0).normal(0, 2, (60, 40))
+    bases = [np.column_stack([x**0, x, *np.maximum(x - np.c_[[*k]], 0)]) for k in combinations(x[1:-1], 2)]
+    best = np.min([np.linalg.lstsq(basis, y.T)[1] for basis in bases], axis=0)
+    data = {"id": np.arange(60).repeat(40), "x": np.tile(x, 60), "y": y.ravel()}
+    fits = lk.fit("y ~ a + b*x + c1*max(x - k1, 0) + c2*max(x - k2, 0)" + order, data, by="id")
+    assert (fits.loglik > -20 * (1 + np.log(2 * np.pi * best / 40)) - 1e-4).all()
+
+
+def test_a_short_pulse_in_a_long_record_is_found():
+    x = np.arange(20_000.0)
+    inside = (x > 12_345) & (x < 12_360)
+    y = 2 * inside + np.random.default_rng(0).normal(size=len(x))
+    fit = lk.fit("y ~ a + h*(x > k1)*(x < k2)", {"x": x, "y": y})
+    assert fit.sse <= sum(part.var() * len(part) for part in (y[inside], y[~inside])) + 1e-6
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("peak", ["h*exp(-(x - m)^2/(2*s^2))", "h*s^2/(s^2 + (x - m)^2)"])
+def test_a_narrow_weak_peak_is_found(peak, seed):
+    rng, x = np.random.default_rng(seed), np.arange(2000) / 2
+    truth = [20, -0.01, 2, rng.uniform(50, 950), 1]
+
+    def curve(a, b, h, m, s):
+        return a + b * x + h * (np.exp(-((x - m) ** 2) / (2 * s**2)) if "exp" in peak else s**2 / (s**2 + (x - m) ** 2))
+
+    y = curve(*truth) + rng.normal(0, 0.5, len(x))
+    assert lk.fit(f"y ~ a + b*x + {peak}", {"x": x, "y": y}).sse == pytest.approx(least_squares(curve, y, truth))
+
+
+@pytest.mark.parametrize(("mean", "sd", "count"), [(1.5, 0.01, 80), (-0.5, 0.005, 100)])
+def test_a_component_of_a_fraction_of_a_percent_is_found(mean, sd, count):
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.append(rng.normal(size=30_000), rng.normal(mean, sd, count)))
+    share = count / len(y)
+    at_truth = np.log(share * stats.norm.pdf(y, mean, sd) + (1 - share) * stats.norm.pdf(y)).sum()
+    fit = lk.fit("y ~ mixture(w, normal(m1, s1), normal(m2, s2))", {"y": y})
+    assert fit.status == "ok"
+    assert at_truth < fit.loglik < at_truth + 10
