@@ -32,4 +32,4 @@ class Exponential(Gamma):
         return []
 
     def anchors(self, y: Expr) -> list[Anchor]:
-        return [Anchor(self.rate, 1 / y), Anchor(self.shift, y)]
+        return [Anchor(1 / self.rate, y), Anchor(self.shift, y)]

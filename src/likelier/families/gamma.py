@@ -40,4 +40,4 @@ class Gamma(Shifted):
         return rng.gamma(values(self.shape), 1 / values(self.rate))
 
     def anchors(self, y: Expr) -> list[Anchor]:
-        return [Anchor(self.shape, constant(3)), Anchor(self.rate, 3 / y), *super().anchors(y)]
+        return [Anchor(self.shape, constant(3)), Anchor(3 / self.rate, y), *super().anchors(y)]

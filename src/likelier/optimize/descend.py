@@ -117,6 +117,15 @@ def descend(
     return runs
 
 
+def with_exact_curvature(objective: Objective, runs: Runs) -> Runs:
+    """A run that was stopped short may have only scoring's stand-in for its Hessian."""
+    if not objective.has_scoring or not (scored := (runs.slots[runs.at.exactness] == 0) & (runs.value < np.inf)).any():
+        return runs
+    some = runs[scored]
+    exact = evaluate(objective, some.point, some.units, some.smoothing)
+    return runs.replaced(scored, some.changed(runs.at.hessian, exact.slots[runs.at.hessian]))
+
+
 def made_valid(
     objective: Objective, points: Floats, units: Ints, held: Flags | None = None, chosen: Flags | None = None
 ) -> Floats:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats
-from likelier.optimize.descend import FIRST_SMOOTHING, affordable, descend, evaluate, made_valid
+from likelier.arrays import Flags, Floats, Ints
+from likelier.optimize.descend import FIRST_SMOOTHING, affordable, descend, evaluate, made_valid, with_exact_curvature
 from likelier.optimize.finish import better, coordinates
 from likelier.optimize.newton import distance
 from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.quadratic import NEGLIGIBLE, Quadratic, at_bounds, looseness, noise, quadratic_at
-from likelier.optimize.ridges import follow
+from likelier.optimize.ridges import best_guess, follow
 from likelier.optimize.starts import draw
 
 _FRESH_STARTS = 8
@@ -27,8 +27,10 @@ _MOVES = np.array([-0.2, 0.2, -0.02, 0.02, -0.002, 0.002])
 _FLAT = 2.5e-5
 # Each probe is a refit, so of more parameters than the first number, only the second number of them are probed.
 _ALL_PROBED, _LEAST_FIXED = 32, 4
-# A profile that falls this many times further than a standard error claims, on both sides, is no parabola.
-_STEEP = 25
+# As multiples of the fall that a standard error claims: too much if on both sides, and too little on either.
+_STEEP, _LEVEL = 4.0, 0.02
+# In standard errors.
+_NEARER = (1 / 8, 1 / 64)
 
 
 class Runaways(NamedTuple):
@@ -56,7 +58,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     weak = _onwards(objective, middle, weakest)
     freed = _onwards(objective, weak, None)
 
-    best = better(runs, freed, -0.5 * NEGLIGIBLE)
+    best = with_exact_curvature(objective, better(runs, freed, -0.5 * NEGLIGIBLE))
     two_sided = (space.positive | space.divisor)[:, None]
     with np.errstate(all="ignore"):
         origin, scale = space.origin[:, None], space.scale[:, None]
@@ -179,49 +181,64 @@ def probe(objective: Objective, runs: Runs) -> Probed:
 
 
 class Parabolas(NamedTuple):
-    """Per lane: the parameters whose standard errors the profile belies, and the lowest point met."""
+    """Per lane: the parameters whose errors the profile belies, whether it is level somewhere, and its lowest point."""
 
     belied: Flags
+    level: Flags
     lowest: Runs
 
 
 def is_plain(objective: Objective, runs: Runs, quadratic: Quadratic) -> Flags:
-    """Whether a regular minimum needs no test: nothing cancels in its value, and the data fix every parameter well."""
+    """Whether a regular minimum needs no test, because it is the only one or the data fix every parameter well."""
     variance = quadratic.inverse.diagonal()
     with np.errstate(all="ignore"):
         fixed = (variance < (0.2 * objective.space.reach(runs.point)) ** 2) & (variance * runs.curvature < 1e4)
-    return np.asarray(
-        objective.has_one_minimum | (fixed.all(axis=0) & (runs.error < 1e4 * objective.noise[runs.units]))
-    )
+    return np.asarray(objective.has_one_minimum | fixed.all(axis=0))
 
 
 def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas:
-    """A standard error claims that the profile falls by ½ one error away. That is tried on both sides."""
+    """A standard error claims that the profile falls by ½ one error away. That is tried on both sides.
+
+    A skewed profile is a parabola only nearer its peak, so a claim that fails is tried again there.
+    """
     errors = np.sqrt(covariance.diagonal(0, 1, 2))
     chosen = np.argsort(-errors / objective.space.reach(runs.point).T, kind="stable")[:, :_LEAST_FIXED]
-    lane, place, upwards = np.indices((*chosen.shape, 2)).reshape(3, -1)
-    parameter, units, lanes = chosen[lane, place], runs.units[lane], np.arange(len(lane))
-    here, error = runs.point[:, lane], errors[lane, parameter]
-    room = (
-        np.where(upwards, objective.upper[parameter, units], objective.lower[parameter, units]) - here[parameter, lanes]
-    )
-    held = np.arange(objective.size)[:, None] == parameter
+    lane, parameter = np.arange(len(runs)).repeat(chosen.shape[1]), chosen.ravel()
     with np.errstate(all="ignore"):
-        share = np.nan_to_num(np.fmin(0.9 * np.abs(room) / error, 1.0) * (error > 0))
-        move = np.nan_to_num((2 * upwards - 1) * share * covariance[lane, parameter].T / error)
-        # The others follow along the parabola's axis, by sums or by factors, or else stay.
-        guesses = np.stack([here + move, np.nan_to_num(here * np.exp(move / here)), here], axis=2)
-    guesses, thrice = (
-        np.where(held[:, :, None], guesses[:, :, :1], guesses).reshape(objective.size, -1),
-        units.repeat(3),
+        axes = np.nan_to_num(covariance[lane, parameter].T / errors[lane, parameter])
+    falls, probes = _falls(objective, runs[lane], parameter, axes)
+    level, doubted = (falls < _LEVEL).any(axis=1), np.flatnonzero(errors[lane, parameter] > 0)
+    for share in _NEARER:
+        least = np.fmin.reduce(falls[doubted], axis=1)
+        doubted = doubted[(least > _STEEP) & (share**2 > 100 * noise(objective, runs)[lane[doubted]])]
+        if len(doubted) == 0:
+            break
+        falls[doubted] = _falls(objective, runs[lane[doubted]], parameter[doubted], share * axes[:, doubted], share)[0]
+    belied = np.zeros(runs.point.shape, bool)
+    belied[parameter, lane] = (falls > _STEEP).all(axis=1) & (falls < np.inf).any(axis=1)
+    return Parabolas(
+        belied, np.asarray(np.reshape(level, chosen.shape).any(axis=1)), probes.best_of(2 * chosen.shape[1])
     )
-    start = evaluate(
-        objective, np.clip(guesses, objective.lower[:, thrice], objective.upper[:, thrice]), thrice
-    ).best_of(3)
-    smoothing = np.where(runs.smoothing[lane] > 0, 1e-4, 0.0)
-    probes = descend(objective, start.point, units, steps=25, held=held, smoothing=smoothing, tolerance=1e-4)
-    # Only a refit that has converged shows how far the profile falls, but any point shows that it rises.
-    steep = probes.converged & (probes.value - runs.value[lane] > _STEEP * share**2 / 2) & (share > 0)
-    belied = np.zeros(errors.shape, bool)
-    np.put_along_axis(belied, chosen, steep.reshape(*chosen.shape, 2).all(axis=2), axis=1)
-    return Parabolas(belied.T, probes.best_of(2 * chosen.shape[1]))
+
+
+def _falls(objective: Objective, runs: Runs, parameter: Ints, move: Floats, errors: float = 1.0) -> tuple[Floats, Runs]:
+    """The refits with a parameter held so many `errors` down and up, and what they lose over what is claimed.
+
+    `move` takes it there, along the parabola's axis. The loss is NaN where a bound leaves no room.
+    """
+    lanes = np.arange(2 * len(runs))
+    runs, parameter, move = runs[lanes // 2], parameter.repeat(2), move.repeat(2, axis=1) * (2 * (lanes % 2) - 1)
+    held, here = np.arange(objective.size)[:, None] == parameter, runs.point
+    bound = np.where(lanes % 2, objective.upper[parameter, runs.units], objective.lower[parameter, runs.units])
+    with np.errstate(all="ignore"):
+        share = np.nan_to_num(np.minimum(0.9 * (bound - here[parameter, lanes]) / move[parameter, lanes], 1.0))
+        share[move[parameter, lanes] == 0] = 0.0
+        # The others follow by sums or by factors, or else stay.
+        guesses = [here + share * move, here * np.exp(share * move / here), here]
+        start = best_guess(objective, runs.units, guesses, held, guesses[0][parameter, lanes])
+        smoothing, claim = np.where(runs.smoothing > 0, 1e-4, 0.0), (share * errors) ** 2 / 2
+        probes = descend(
+            objective, start, runs.units, steps=25, held=held, smoothing=smoothing, tolerance=1e-4 * errors**2
+        )
+        falls = np.where(claim > 100 * noise(objective, runs) + NEGLIGIBLE, (probes.value - runs.value) / claim, np.nan)
+    return falls.reshape(-1, 2), probes

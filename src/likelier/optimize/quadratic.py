@@ -7,7 +7,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats
 from likelier.graph.rounding import EPSILON
 from likelier.optimize.curvature import Inverse
-from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.objective import Objective, Runs, margin
 
 # The gain left, in log-likelihood units, that is of no consequence.
 NEGLIGIBLE = 1e-7
@@ -108,7 +108,9 @@ def quadratic_at(objective: Objective, runs: Runs, held: Flags | None = None) ->
             & (variance < 100 * reach**2)
             & (variance * np.abs(slope) < 1e-3 * reach)
         )
-    return Quadratic(pressed, inverse, stationary, stationary & firm.all(axis=0))
+    # Where its own error holds a run back, the slope that is left may be all that shows of a ridge.
+    is_real = (margin(runs.error) < NEGLIGIBLE) | (runs.error < 1e4 * objective.noise[runs.units])
+    return Quadratic(pressed, inverse, stationary, stationary & firm.all(axis=0) & is_real)
 
 
 def least_pivot(runs: Runs) -> Floats:

@@ -3,6 +3,8 @@
 Newton's method crawls along a valley that curves or narrows. Across it, it is quick.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
@@ -28,10 +30,10 @@ def follow(objective: Objective, runs: Runs, held: Flags | None = None, penalty:
     for _ in range(affordable(objective, 1200) // 30):
         here = ends[going]
         target = _further(objective, here.point[parameter[going], np.arange(len(going))], parameter[going], side[going])
-        guess = _guess(objective, here, last[:, going], before[:, going], moved[:, going], target)
+        guesses = _extrapolated(here.point, last[:, going], before[:, going])
         there = descend(
             objective,
-            guess,
+            best_guess(objective, here.units, guesses, moved[:, going], target),
             here.units,
             steps=25,
             held=pinned[:, going],
@@ -66,11 +68,15 @@ def _further(objective: Objective, values: Floats, parameter: Ints, upwards: Int
 
 
 @np.errstate(all="ignore")
-def _guess(objective: Objective, runs: Runs, last: Floats, before: Floats, moved: Flags, target: Floats) -> Floats:
+def _extrapolated(points: Floats, last: Floats, before: Floats) -> list[Floats]:
     """Far along a ridge each parameter is a constant plus a power of the held one, so its moves grow by one ratio."""
     ratio = np.clip(np.nan_to_num(last / before, nan=1.0), 0.0, 1e6)
-    guesses = [runs.point, runs.point + last * ratio, runs.point**2 / (runs.point - last)]
-    points = np.where(moved[:, :, None], target[:, None], np.nan_to_num(np.stack(guesses, axis=2)))
-    units = np.repeat(runs.units, len(guesses))
+    return [points, points + last * ratio, points**2 / (points - last)]
+
+
+def best_guess(objective: Objective, units: Ints, guesses: Sequence[Floats], held: Flags, target: Floats) -> Floats:
+    """Lane by lane, the best of these points, with the one `held` parameter at its `target`."""
+    points = np.where(held[:, :, None], target[:, None], np.nan_to_num(np.stack(guesses, axis=2)))
+    units = np.repeat(units, len(guesses))
     points = np.clip(points.reshape(objective.size, -1), objective.lower[:, units], objective.upper[:, units])
     return evaluate(objective, points, units).best_of(len(guesses)).point

@@ -15,14 +15,13 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.curvature import Inverse, inverses
-from likelier.optimize.descend import descend, evaluate
+from likelier.optimize.descend import descend, evaluate, with_exact_curvature
 from likelier.optimize.experiments import is_plain, parabolas, probe, runaways
 from likelier.optimize.finish import better, finish, from_start
 from likelier.optimize.objective import Objective, Runs, one_after_another
 from likelier.optimize.quadratic import (
     LEVEL,
     NEGLIGIBLE,
-    Quadratic,
     at_bounds,
     held_by_smoothing,
     least_pivot,
@@ -89,31 +88,37 @@ class Verdicts(NamedTuple):
 
 
 def judge(objective: Objective, runs: Runs, retries: int = 3) -> Verdicts:
-    """Where a standard error's test finds a better point, the verdict is on the minimum that this leads to."""
-    quadratic = quadratic_at(objective, runs)
-    verdicts = _judged(objective, runs, quadratic)
+    """Where the test of a standard error finds a better point, the verdict is on the minimum that this leads to."""
+    quadratic = quadratic_at(objective, runs := with_exact_curvature(objective, runs))
+    verdicts = _judged(objective, runs, quadratic.regular, quadratic.covariance)
     plain = quadratic.regular & is_plain(objective, runs, quadratic)
     if len(lanes := np.flatnonzero(~plain & (verdicts.status <= BOUNDARY))) == 0 or objective.size == 0:
         return verdicts
     runs = verdicts.runs[lanes]
-    belied, lowest = parabolas(objective, runs, np.nan_to_num(verdicts.covariance[lanes]))
-    verdicts.trouble[:, lanes] = np.where(belied, Trouble.KINK, verdicts.trouble[:, lanes])
-    verdicts = verdicts.with_covariance(verdicts.covariance)
-    if not (beaten := lowest.worst < runs.value - 10 * NEGLIGIBLE - 4 * noise(objective, runs)).any():
-        return verdicts
-    lanes, further = lanes[beaten], from_start(objective, lowest.point[:, beaten], lowest.units[beaten])
-    if not retries:
+    belied, level, lowest = parabolas(objective, runs, np.nan_to_num(verdicts.covariance[lanes]))
+    beaten = lowest.worst < runs.value - 10 * NEGLIGIBLE - 4 * noise(objective, runs)
+    if len(doubted := lanes[level & ~beaten & quadratic.regular[lanes]]):
+        unsettled = np.zeros(len(doubted), bool)
+        verdicts = verdicts.replaced(
+            doubted, _judged(objective, verdicts.runs[doubted], unsettled, verdicts.covariance[doubted])
+        )
+    verdicts.trouble[:, lanes] = np.where(
+        belied & (verdicts.trouble[:, lanes] == Trouble.NONE), Trouble.KINK, verdicts.trouble[:, lanes]
+    )
+    if len(lanes := lanes[beaten]) and retries:
+        again = judge(objective, from_start(objective, lowest.point[:, beaten], lowest.units[beaten]), retries - 1)
+        # A way into a spike is no evidence against a regular maximum.
+        kept = np.flatnonzero((again.status != UNBOUNDED) & (again.value < verdicts.value[lanes]))
+        verdicts = verdicts.replaced(lanes[kept], again.of(kept))
+    else:
         verdicts.status[lanes] = FAILED
-        return verdicts.with_covariance(verdicts.covariance)
-    again = judge(objective, further, retries - 1)
-    # A way into a spike is no evidence against a regular maximum.
-    kept = np.flatnonzero((again.status != UNBOUNDED) & (again.value < verdicts.value[lanes]))
-    return verdicts.replaced(lanes[kept], again.of(kept))
+    return verdicts.with_covariance(verdicts.covariance)
 
 
-def _judged(objective: Objective, runs: Runs, quadratic: Quadratic) -> Verdicts:
+def _judged(objective: Objective, runs: Runs, regular: Flags, covariance: Floats) -> Verdicts:
+    """The `regular` runs keep their `covariance`. The others get the experiments."""
     trouble = np.where(spiking(objective, runs), Trouble.SPIKE, Trouble.NONE)
-    covariance, settled = quadratic.covariance, quadratic.regular | trouble.any(axis=0)
+    settled = regular | trouble.any(axis=0)
     doubtful = np.flatnonzero(~settled & (runs.value < np.inf))
     if len(doubtful):
         examined, trouble[:, doubtful], settled[doubtful] = _examine(objective, runs[doubtful])
