@@ -65,6 +65,11 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         stops = [distance(stop.point, origin, scale, two_sided) for stop in (strong, middle, weak, best)]
         first, second, _ = np.diff(stops, axis=0)
         going = (second > 0.01) & (second.sum(axis=0) > np.maximum(0.03, 0.1 * first.sum(axis=0)))
+        # One that only follows a runaway to a finite limit slows down beside it.
+        path = np.array([stop.point for stop in (strong, middle, weak)])
+        moves = np.abs(np.diff(np.where(two_sided, np.log(np.abs(path)), path), axis=0))
+        pace = np.where(going, np.fmin(moves[1] / moves[0], 1.0), 0.0)
+        going &= pace >= 0.8 * pace.max(axis=0)
         # A faint minimum near by is also reached only as the penalty fades, but without leaving ordinary values.
         going &= (np.abs(weak.point - origin) > 0.5 * scale) | (two_sided & (weak.point**2 < middle.point**2))
         # If the penalty has dragged the point into another basin, the experiment says nothing.
@@ -72,15 +77,15 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         going &= freed.value - runs.value <= np.maximum(10 * weakest, 0.05 * dragged)
         # A run that floating point has stopped cannot follow the last stages, but has shown where it was going.
         beyond = np.abs(best.point) > _END_OF_RANGE * scale
+        tiny = (np.abs(best.curvature) * scale**2 > _END_OF_RANGE**2) & (np.abs(best.point) < scale) & ~best.converged
+        beyond |= tiny
         going |= beyond | (beyond.any(axis=0) & (stops[3] - stops[0] > 0.3))
     # A change point drifts freely between two data points, but gains nothing beyond the last.
     going &= ~(space.rough & space.location)[:, None]
     end = np.where(beyond.any(axis=0), best.point, weak.point)
-    vanishing = going & two_sided & (np.abs(end) < np.abs(strong.point))
+    vanishing = going & (tiny | (two_sided & (np.abs(end) < np.abs(strong.point))))
     rising = going & ~vanishing & (end > space.origin[:, None])
-    dwindling = (
-        np.diff(np.abs([stop.point for stop in (strong, middle, weak)]), axis=0) < -0.1 * np.abs(weak.point)
-    ).all(axis=0)
+    dwindling = (np.diff(np.abs(path), axis=0) < -0.1 * np.abs(weak.point)).all(axis=0)
     return Runaways(best, rising, going & ~vanishing & ~rising, vanishing, dwindling & going.any(axis=0))
 
 
