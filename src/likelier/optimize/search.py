@@ -19,7 +19,7 @@ from likelier.optimize.spikes import plain_beside
 from likelier.optimize.starts import completed, draw, from_extremes, plainest, recombine, spread_out
 
 _ROUNDS = 7
-_UNITS_AT_ONCE = 2048
+_UNITS_AT_ONCE, _RUNS_AT_ONCE = 2048, 16384
 # Nanoseconds that a unit may spend: per parameter on extra runs in the first round, on any round, and on all.
 _FIRST_BUDGET, _ROUND_BUDGET, _WHOLE_BUDGET = 5e5, 3e8, 6e8
 # A minimum that fewer independent runs have reached may well have a better one that none has.
@@ -131,48 +131,44 @@ def _by_subsamples(objective: Objective, units: Ints, seed: int, mover: Mover | 
 
 def _rounds(objective: Objective) -> Iterator[tuple[int, bool]]:
     """The runs per unit in each round, and whether another round is affordable. Costs are estimated, never timed."""
-    per_run = 30 * objective.cost
-    least = 8 * min(-(-objective.size // 3) + int(objective.space.rough.any()), 4)
+    per_run, free = 30 * objective.cost, (objective.lower < objective.upper).any(axis=1)
+    size = max(int(free.sum()), 1)
+    least = 8 * min(-(-size // 3) + int(objective.space.rough[free].any()), 4)
     least = int(np.clip(_ROUND_BUDGET / per_run, 8, least))
-    spare = min(_FIRST_BUDGET * objective.size / per_run, 4 * least)
-    widest = np.clip(_ROUND_BUDGET / per_run, 3 * least, 40 * least * objective.size)
-    width, spent = max(least, spare), 0.0
+    width, spent = max(least, min(_FIRST_BUDGET * size / per_run, 4 * least)), 0.0
+    widest = min(_ROUND_BUDGET / per_run, 8 * least * size**2)
     for attempt in range(_ROUNDS):
         spent += width * per_run
         yield int(width) // 8 * 8, attempt == 0 or (spent < _WHOLE_BUDGET and attempt < _ROUNDS - 1)
-        width = max(8, min(3 * width, widest, _ROUND_BUDGET / per_run))
+        width = max(8, min(3 * width, widest, 40 * least * size))
 
 
 def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, is_whole: bool) -> Search:
-    """The minima of a subsample only seed the next, so they need not be finished where that is costly."""
+    """Each unit goes on to wider rounds until its own runs give reason to stop."""
     if objective.has_one_minimum and (only := _only_minimum(objective, units)):
         return Search(only, np.full(len(units), Sought.ONE_PEAK))
     pending = np.arange(len(units))
     hits, quiet = np.zeros((2, len(units)), np.int64)
     pool, sought = None, np.full(len(units), Sought.MANY_STARTS | Sought.ANNEALED * (mover is not None))
     for attempt, (width, affordable) in enumerate(_rounds(objective)):
-        rng, count = np.random.default_rng([seed, attempt]), len(pending)
-        lanes = (KEPT * pending[:, None] + np.arange(KEPT)).ravel()
-        known = None if pool is None else pool[lanes]
-        runs = explore(objective, units[pending], width, rng, known, mover, attempt)
-        merged = distinct(objective, runs if known is None else side_by_side([known, runs], count), count)
-        if attempt == 0 and not objective.space.location.all():
-            far = from_extremes(objective, merged[::KEPT])
-            merged = distinct(objective, side_by_side([merged, far], count), count)
-        if is_whole or objective.cost < COSTLY:
-            merged = finish_leaders(objective, merged, count)
-        pool = merged if pool is None else pool.replaced(lanes, merged)
-
-        leaders = merged[::KEPT]
-        improved = (
-            np.ones(count, bool)
-            if known is None
-            else ranks(objective, leaders) < ranks(objective, known[::KEPT]) - SAME
-        )
-        with np.errstate(invalid="ignore"):
-            agreeing = np.abs(runs.value.reshape(count, width) - leaders.value[:, None]) < 10 * SAME
-        # Runs bred from the leaders return to them too easily to count as evidence.
-        agreeing = agreeing[:, : width if known is None else width // 2]
+        lanes = KEPT * pending[:, None] + np.arange(KEPT)
+        known, at_once = None if pool is None else pool[lanes.ravel()], max(1, _RUNS_AT_ONCE // width)
+        parts = [
+            _round(
+                objective,
+                units[pending[some]],
+                None if pool is None else pool[lanes[some].ravel()],
+                width,
+                seed,
+                attempt,
+                mover,
+                is_whole,
+            )
+            for some in (slice(begin, begin + at_once) for begin in range(0, len(pending), at_once))
+        ]
+        merged, agreeing = one_after_another([part[0] for part in parts]), np.vstack([part[1] for part in parts])
+        pool, leaders = merged if pool is None else pool.replaced(lanes.ravel(), merged), merged[::KEPT]
+        improved = known is None or ranks(objective, leaders) < ranks(objective, known[::KEPT]) - SAME
         hits[pending] = np.where(improved, 0, hits[pending]) + agreeing.sum(axis=1)
         quiet[pending] = np.where(improved, 0, quiet[pending] + 1)
         # Many runs can agree on a plateau, where a term has vanished, so agreement on one proves less.
@@ -188,6 +184,34 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
             break
     assert pool is not None
     return Search(pool, sought)
+
+
+def _round(
+    objective: Objective,
+    units: Ints,
+    known: Runs | None,
+    width: int,
+    seed: int,
+    attempt: int,
+    mover: Mover | None,
+    is_whole: bool,
+) -> tuple[Runs, Flags]:
+    """The best minima so far, and (units, runs): which of the independent runs reached the leader."""
+    count, runs = (
+        len(units),
+        explore(objective, units, width, np.random.default_rng([seed, attempt]), known, mover, attempt),
+    )
+    merged = distinct(objective, runs if known is None else side_by_side([known, runs], count), count)
+    if attempt == 0 and not objective.space.location.all():
+        far = from_extremes(objective, merged[::KEPT])
+        merged = distinct(objective, side_by_side([merged, far], count), count)
+    # The minima of a subsample only seed the next, so they need not be finished where that is costly.
+    if is_whole or objective.cost < COSTLY:
+        merged = finish_leaders(objective, merged, count)
+    with np.errstate(invalid="ignore"):
+        agreeing = np.abs(runs.value.reshape(count, width) - merged.value[::KEPT, None]) < 10 * SAME
+    # Runs bred from the leaders return to them too easily to count as evidence.
+    return merged, agreeing[:, : width if known is None else width // 2]
 
 
 def _only_minimum(objective: Objective, units: Ints) -> Runs | None:
