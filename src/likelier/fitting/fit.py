@@ -12,6 +12,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import NOTABLE_ERROR, Density
 from likelier.errors import DataError, FitWarning, ModelError, named
+from likelier.fitting.centring import centring_of
 from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.setup import NO_TRIALS, Setup
 from likelier.fitting.symmetries import within_half_a_turn
@@ -89,6 +90,43 @@ def estimate(
     `doubted` is as for `Density.approach`.
     """
     units = np.arange(density.units) if units is None else units
+    if (centring := centring_of(density)) is None:
+        return _estimate(density, start, how, seed, units, doubted, with_errors)
+    inner = None if start is None else centring.inwards.points(start, units)
+    centred = _estimate(centring.inwards.density, inner, how, seed, units, doubted, with_errors)
+    found = centred._replace(
+        verdicts=centring.outwards.verdicts(centred.verdicts), optima=centring.outwards.runs(centred.optima)
+    )
+    written = evaluate(density.up_to(0), found.verdicts.point, units).value
+    with np.errstate(invalid="ignore"):
+        lost = ~(np.abs(written - centred.verdicts.value) < NOTABLE_ERROR) & (centred.verdicts.value < np.inf)
+    if len(lanes := np.flatnonzero(lost)) == 0:
+        return found
+    # What is reported must be a point of the model as it was written, though none comes up to the maximum.
+    start, doubted = None if start is None else start[:, lanes], None if doubted is None else doubted[:, lanes]
+    plain = _estimate(density, start, how, seed, units[lanes], doubted, with_errors)
+    short = plain.verdicts.value > centred.verdicts.value[lanes] + NOTABLE_ERROR
+    verdicts = plain.verdicts._replace(
+        status=np.where(short, FAILED, plain.verdicts.status), trouble=plain.verdicts.trouble * ~short
+    )
+    verdicts.covariance[short] = np.nan
+    assert plain.sought is not None
+    order = np.arange(len(units))
+    order[lanes] = len(units) + np.arange(len(lanes))
+    return found.followed_by(
+        plain._replace(verdicts=verdicts, sought=np.where(short, Sought.OUT_OF_RANGE, 0) | plain.sought)
+    ).of(order)
+
+
+def _estimate(
+    density: Density,
+    start: Floats | None,
+    how: bool | str,
+    seed: int,
+    units: Ints,
+    doubted: Flags | None,
+    with_errors: bool,
+) -> Estimates:
     count, start = (
         len(units),
         None if start is None else np.clip(start, density.lower[:, units], density.upper[:, units]),
@@ -114,9 +152,7 @@ def estimate(
         own = None if start is None else start[:, spiked]
         order = np.arange(count)
         order[spiked] = count + np.arange(len(spiked))
-        wary = estimate(
-            density.with_spikes(), start=own, how=how, seed=seed, units=units[spiked], with_errors=with_errors
-        )
+        wary = _estimate(density.with_spikes(), own, how, seed, units[spiked], None, with_errors)
         verdicts = _unless_outdone(density, wary.verdicts, found.verdicts.of(spiked))
         return found.followed_by(wary._replace(verdicts=verdicts, has_spike=verdicts.value < np.inf)).of(order)
     return found

@@ -10,6 +10,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density, Loss
+from likelier.fitting.centring import Centring, centring_of
 from likelier.fitting.rank import is_merely_redundant, rank
 from likelier.fitting.setup import Setup
 from likelier.graph.elementary import square
@@ -18,11 +19,12 @@ from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs, one_after_another
 from likelier.optimize.quadratic import quadratic_at, spiking
 from likelier.optimize.search import SAME
-from likelier.optimize.verdict import OK, UNBOUNDED, Trouble, Verdicts, inverse_apart_from
+from likelier.optimize.verdict import OK, UNBOUNDED, Trouble, Verdicts, errors_at, inverse_apart_from
 
 if TYPE_CHECKING:
     from likelier.fitting.integrated import Integrated
 
+NEAR_OVERFLOW = 1e100
 _CENTRE = symbol("the mean response", BY_INPUT)
 
 
@@ -85,6 +87,25 @@ class Fitted:
         return Fitted(self.setup, self.estimates._replace(verdicts=better))
 
     @cached_property
+    def centred(self) -> tuple[Fitted, Centring] | None:
+        """The same fit on centred predictors, whose curvature is better conditioned, if it was made on such."""
+        if (centring := centring_of(self.setup.density)) is None:
+            return None
+        inwards, (verdicts, optima, *_) = centring.inwards, self.estimates
+        # The covariance as written has lost digits, or overflowed.
+        runs = inwards.runs(verdicts.runs)
+        covariance = errors_at(inwards.density, runs, verdicts.trouble.copy(), None)[1].matrix()
+        verdicts = verdicts._replace(runs=runs, point=inwards.points(verdicts.point, runs.units))
+        estimates = self.estimates._replace(verdicts=verdicts.with_covariance(covariance), optima=inwards.runs(optima))
+        return Fitted(self.setup.with_density(inwards.density), estimates), centring
+
+    @property
+    def is_near_overflow(self) -> bool:
+        """Whether an estimate is so large or small that only the centred fit has a curvature all around it."""
+        sizes = np.abs(self.point[self.centred[1].outwards.changed]) if self.centred else np.ones(0)
+        return bool(((sizes > NEAR_OVERFLOW) | ((sizes > 0) & (sizes < 1 / NEAR_OVERFLOW))).any())
+
+    @cached_property
     def integrated(self) -> Integrated | None:
         """The integration over any random effects, at the estimates."""
         if not self.setup.density.has_effects:
@@ -116,6 +137,8 @@ class Fitted:
     @cached_property
     def rank(self) -> Ints:
         """The parameters, less any redundant directions among them."""
+        if self.centred and (self.estimates.verdicts.status != OK).any():
+            return self.centred[0].rank
         return rank(self.integrated.density if self.integrated else self.setup.density, self.estimates.verdicts)
 
     @cached_property
@@ -141,6 +164,9 @@ class Fitted:
 
     @cached_property
     def _of_squares(self) -> tuple[Floats, Flags]:
+        if self.centred:
+            fitted, centring = self.centred
+            return centring.outwards.covariance(fitted.covariance, fitted.estimates.verdicts), fitted.is_gauss_newton
         density, (runs, _, _, _, trouble, covariance) = self.setup.density, self.estimates.verdicts
         scored = evaluate(density, runs.point, runs.units, runs.smoothing, exactness=0.0)
         pressed = (trouble == Trouble.LOWER_BOUND) | (trouble == Trouble.UPPER_BOUND)

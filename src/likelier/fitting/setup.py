@@ -156,6 +156,12 @@ class Setup:
         vars(other)["_study"] = self._without(self._study, groups)
         return other
 
+    def with_density(self, density: Density) -> Setup:
+        """For use within this process, since only the text and the table travel."""
+        other = replace(self)
+        vars(other).update(vars(self), _study=self._study._replace(density=density))
+        return other
+
     def of_unit(self, unit: int) -> Setup:
         table = self.table.take(self.groups.rows(self.groups.fitted[unit]))
         return replace(self, table=table, by=(), invalid=(), whole=self, unit=unit)

@@ -69,6 +69,9 @@ def _by_delta_method(fitted: Fitted, design: Design, root: Expr, units: Ints, le
     given = fitted.density.parameter_values(fitted.point[:, np.unique(units)])
     values = design.in_table_order(design.sample.values(roots, given, states))
     mean, slopes, error = values[0], values[1:], np.empty(len(units))
+    if fitted.centred:
+        fitted, centring = fitted.centred
+        slopes = centring.outwards.gradients(slopes, fitted.point, units)
     # A row reads few of an indexed model's parameters.
     most = int((slopes != 0).sum(axis=0).max(initial=1))
     for begin in range(0, len(units), step := max(1, 2**20 // max(most**2, len(parameters), 1))):

@@ -16,7 +16,7 @@ from likelier.graph.elementary import exp, expm1, log1p, logistic, plain_log, so
 from likelier.graph.expr import ADD, DIV, MUL, NEG, SUB, Expr, where
 from likelier.inference.crossing import BOUND, FAILED, INFINITE, Arrival
 from likelier.inference.cutoffs import cutoffs, parameter_cutoffs
-from likelier.inference.quantities import Quantity, covariance_among, delta_error
+from likelier.inference.quantities import Quantity, covariance_among, delta_error, in_logs, on_centred
 from likelier.inference.walks import walk_parameters, walk_quantity
 from likelier.optimize.quadratic import spiking
 from likelier.optimize.search import SAME
@@ -53,20 +53,30 @@ def wald_parameters(fitted: Fitted, units: Ints, which: Ints, level: float) -> I
 
 def wald_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
     """Item i of the quantity belongs to the unit `units[i]`."""
-    points = fitted.point[:, units]
-    covariance = covariance_among(fitted, units, np.array(quantity.involved)[:, None])
+    centred, quantity = on_centred(fitted, units, quantity)
+    points = centred.point[:, units]
+    covariance = covariance_among(centred, units, np.array(quantity.involved)[:, None])
     estimate, error = quantity.value(points), delta_error(quantity.gradient(points), covariance)
     half = error * cutoffs(fitted, units, level, quantity.involved).errors
     return Intervals(estimate, error, np.array([estimate - half, estimate + half]), None, fitted)
 
 
 def profile_parameters(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any = None) -> Intervals:
+    if fitted.is_near_overflow:
+        ends, kinds = np.empty((2, len(units))), np.empty((2, len(units)), np.int64)
+        for index in np.unique(which):
+            own, leaves = which == index, fitted.density.symbols
+            ends[:, own], kinds[:, own] = _ends_on_centred(fitted, units[own], Quantity(leaves[index], leaves), level)
+        return wald_parameters(fitted, units, which, level)._replace(ends=ends, kinds=kinds)
     walk = partial(_each_parameter, units=units, which=which, level=level, executor=executor)
     fitted, ends, kinds = _around_the_best(fitted, units, walk)
     return wald_parameters(fitted, units, which, level)._replace(ends=ends, kinds=kinds)
 
 
 def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
+    if fitted.is_near_overflow:
+        ends, kinds = _ends_on_centred(fitted, units, quantity, level)
+        return wald_quantity(fitted, units, quantity, level)._replace(ends=ends, kinds=kinds)
     inner, layers = peeled(quantity)
     if len(inner.involved) > MOST_INVOLVED:
         cause = f"A profile can follow a function of at most {MOST_INVOLVED} parameters, not {len(inner.involved):,}."
@@ -87,6 +97,21 @@ def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: flo
         ends, kinds = np.where(split, [[-np.inf], [np.inf]], ends), np.where(split, INFINITE, kinds)
     ends, kinds = through(layers, quantity, ends, kinds)
     return wald_quantity(fitted, units, quantity, level)._replace(ends=ends, kinds=kinds)
+
+
+def _ends_on_centred(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> tuple[Floats, Ints]:
+    """A factor that centring changes ranges over many decades, so it is followed in its log while it keeps its sign."""
+    inner, layers = peeled(quantity)
+    centred, moved = on_centred(fitted, units, inner)
+    logged = in_logs(moved, inner.root) if inner.root in inner.parameters else None
+    _, _, ends, kinds, _ = profile_quantity(centred, units, logged or moved, level)
+    assert kinds is not None
+    if logged:
+        low, high = profile_quantity(centred, units, inner, level).ends
+        with np.errstate(over="ignore"):
+            ends = np.select([low > 0, high < 0], [np.exp(ends), -np.exp(ends[::-1])], np.nan)
+        kinds = np.where(high < 0, kinds[::-1], kinds)
+    return through(layers, quantity, ends, kinds)
 
 
 def _each_parameter(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any) -> list[Arrival]:

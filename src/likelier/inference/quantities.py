@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 
@@ -13,8 +13,9 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, listing, named, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.derivatives import differentiate
-from likelier.graph.expr import BY_PARAMETER, Expr, constant, jump, symbol
-from likelier.graph.walk import in_order, symbols
+from likelier.graph.elementary import exp, plain_log, square
+from likelier.graph.expr import BY_PARAMETER, MUL, Expr, constant, jump, symbol, total
+from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.expressions import Translator, Value, scalar
 from likelier.language.parser import parse_expression
 from likelier.language.roles import CONSTANTS
@@ -56,6 +57,25 @@ class Quantity:
     def jet(self, points: Floats, items: Ints) -> Floats:
         """The value, gradient and packed Hessian by the `involved` parameters, in the order of their layout."""
         return self._evaluate(self._entries, points, items)
+
+
+def on_centred(fitted: Fitted, units: Ints, quantity: Quantity) -> tuple[Fitted, Quantity]:
+    """The fit on centred predictors, if there is one, and the same quantity in its parameters."""
+    if not fitted.centred:
+        return fitted, quantity
+    centred, (_, roots, distances) = fitted.centred[0], fitted.centred[1].outwards
+    roots = tuple(substitute(roots, dict(zip(centred.density.symbols, quantity.parameters, strict=True))))
+    (root,) = substitute([quantity.root], dict(zip(quantity.parameters, roots, strict=True)))
+    columns = {**quantity.columns, **{leaf: x[units] for leaf, x in distances.items()}}
+    return centred, Quantity(root, quantity.parameters, columns)
+
+
+def in_logs(quantity: Quantity, factor: Expr) -> Quantity | None:
+    """The log of its size, if it is this parameter times exponentials."""
+    parts = [x for x in in_order([quantity.root], lambda x: x.op is MUL) if x.op is not MUL and x is not factor]
+    if not parts or any(x.op is not exp for x in parts):
+        return None
+    return replace(quantity, root=0.5 * plain_log(square(factor)) + total(x.args[0] for x in parts))
 
 
 def delta_error(gradient: Floats, covariance: Floats) -> Floats:

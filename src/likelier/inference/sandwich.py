@@ -20,6 +20,11 @@ class Influence(NamedTuple):
 
 
 def influence(fitted: Fitted, units: Ints, cluster: str | None, whole_sequences: bool) -> Influence:
+    if fitted.centred:
+        centred, centring = fitted.centred
+        found = influence(centred, units, cluster, whole_sequences)
+        owners = np.repeat(units, np.diff(found.first, append=len(found.copies)))
+        return found._replace(shifts=centring.outwards.shifts(found.shifts, centred.point, owners))
     density = fitted.density.of_units(units)
     cases = density.cases(cluster, whole_sequences)
     lone = cases.per_unit < 2
@@ -68,7 +73,8 @@ def _bread(fitted: Fitted, units: Ints) -> Floats:
 def robust_errors(fitted: Fitted, units: Ints, cluster: str | None, small_sample: bool) -> Floats:
     """(parameters, units). Scores are uncorrelated along a sequence, so there too a row can be the case."""
     shifts, copies, first = influence(fitted, units, cluster, whole_sequences=False)
-    variance = np.add.reduceat(copies * shifts**2, first, axis=1)
+    with np.errstate(over="ignore"):
+        variance = np.add.reduceat(copies * shifts**2, first, axis=1)
     if small_sample:
         density = fitted.density
         count = np.bincount(density.sample.unit_of_row[density.scored], density.weights[density.scored])[units]

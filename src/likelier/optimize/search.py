@@ -66,6 +66,8 @@ class Sought(IntFlag):
     SCANNED = auto()
     # Aliases of a frequency were passed over.
     SAMPLING_LIMIT = auto()
+    # On centred predictors there is a better minimum, which floating point cannot hold in the parameters as written.
+    OUT_OF_RANGE = auto()
 
 
 class Search(NamedTuple):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from likelier.arrays import Flags, Ints
 from likelier.density.base import NOTABLE_ERROR
 from likelier.errors import call, listing, named, option, spelled
-from likelier.fitting.fitted import Fitted
+from likelier.fitting.fitted import NEAR_OVERFLOW, Fitted
 from likelier.graph.elementary import power
 from likelier.graph.expr import DIV, MUL
 from likelier.graph.walk import in_order
@@ -19,12 +19,12 @@ from likelier.language.structure import Variable
 from likelier.model.prediction import NEGLIGIBLE_SHARE
 from likelier.optimize.search import Sought
 from likelier.optimize.verdict import BOUNDARY, FAILED, OK, STATUSES, UNBOUNDED, Trouble
+from likelier.tables.spelling import number_label
 
 if TYPE_CHECKING:
     from likelier.fitting.integrated import Integrated
 
 HELD = (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND, Trouble.EDGE)
-_NEAR_OVERFLOW = 1e100
 # Finding the row that no parameters can give takes a search of its own for each group.
 _MOST_SEARCHED = 200
 _SEE_GROUP = "No parameter values make the model valid. This group's own notes name the row."
@@ -68,7 +68,7 @@ def explain(fitted: Fitted) -> Explanation:
         sentences += _notes(fitted, status)
     elif status != OK:
         sentences.append(_counts_of_groups(fitted))
-    if by and (count := int(_cut_short(fitted).sum())):
+    if by and (count := int(_has(fitted, Sought.CUT_SHORT).sum())):
         sentences.append(
             f"The search was cut short in {count:,} of the groups, as note says in " + call(".table") + "."
         )
@@ -88,9 +88,9 @@ def _status_codes(fitted: Fitted) -> Ints:
     return np.asarray(fitted.setup.groups.spread(fitted.estimates.verdicts.status, FAILED))
 
 
-def _cut_short(fitted: Fitted) -> Flags:
+def _has(fitted: Fitted, flag: Sought) -> Flags:
     sought = fitted.estimates.sought
-    return np.zeros(fitted.density.units, bool) if sought is None else (sought & Sought.CUT_SHORT) != 0
+    return np.zeros(fitted.density.units, bool) if sought is None else (sought & flag) != 0
 
 
 def statuses(fitted: Fitted) -> NDArray[Any]:
@@ -114,7 +114,8 @@ def remarks(fitted: Fitted) -> NDArray[Any]:
     worded = ["; ".join(map(" ".join, _reasons(fitted, row).items())) for row in patterns.tolist()]
     by_unit[troubled] = np.array(worded, object)[which.ravel()]
     by_unit[verdicts.status == FAILED] = _NO_MAXIMUM
-    short = _cut_short(fitted)
+    by_unit[_has(fitted, Sought.OUT_OF_RANGE)] = "floating point cannot represent the estimates: centre the predictors"
+    short = _has(fitted, Sought.CUT_SHORT)
     by_unit[short] = [f"{note}{'; ' * bool(note)}the search was cut short" for note in by_unit[short]]
     by_group = np.asarray(setup.groups.spread(by_unit, ""))
     unexplained = set(setup.invalid[_MOST_SEARCHED:])
@@ -145,7 +146,9 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         return [name for name in names if trouble[name] in kinds]
 
     notes: list[str] = []
-    if status == FAILED:
+    if fitted.centred:
+        notes += _beyond_floating_point(fitted, status)
+    if status == FAILED and not notes:
         notes.append(
             f"failed: {_NO_MAXIMUM}, so this is not known to be a maximum. "
             "Give a start or bounds, centre or rescale the predictors, or try " + option("search", "anneal") + "."
@@ -161,7 +164,7 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         motions = listing(f"{name} {_REASONS[trouble[name]]}" for name in runaway)
         reached = (
             "The numbers outgrew floating point, so the log-likelihood may fall slightly short of that limit."
-            if max(abs(values[name]) for name in runaway) > _NEAR_OVERFLOW
+            if max(abs(values[name]) for name in runaway) > NEAR_OVERFLOW
             else "The log-likelihood is that limit, and the values shown are only where it was reached."
         )
         notes.append(
@@ -186,7 +189,7 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
             "The likelihood also grows without limit where the density collapses onto single rows. "
             "This fit is the best regular maximum."
         )
-    if _cut_short(fitted)[0]:
+    if _has(fitted, Sought.CUT_SHORT)[0]:
         notes.append(
             "The search was cut short by its budget before other starts had confirmed this maximum, so a higher one "
             "may exist. Try another " + named("seed") + ", or give a start or bounds."
@@ -201,6 +204,26 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
     if fitted.integrated:
         return _with_integration(fitted.integrated, status, notes)
     return notes
+
+
+def _beyond_floating_point(fitted: Fitted, status: int) -> list[str]:
+    """Of estimates, or else of variances, that only centred predictors bring within range."""
+    assert fitted.centred
+    centred, centring = fitted.centred
+    names, columns = np.array(fitted.setup.names), fitted.setup.density.sample.columns
+    examples = listing(
+        f"{move.column.name} {'/' if move.in_logs else '-'} {number_label(np.nanmin(columns[move.column]))}"
+        for move in centring.moves
+    )
+    advice = f"Centre the predictors, for example as {examples}."
+    if _has(fitted, Sought.OUT_OF_RANGE)[0]:
+        cause = f"floating point cannot represent {listing(names[centring.outwards.changed].tolist())} there"
+        return [f"failed: the likelihood has a higher maximum, but {cause}. {advice}"]
+    lost = np.isnan(fitted.covariance[0].diagonal()) & centring.outwards.changed
+    if status == OK and lost.any() and not np.isnan(centred.covariance[0]).any():
+        cause = f"Floating point cannot represent the variance of {listing(names[lost].tolist())}"
+        return [f"{cause}, so there is no standard error. {advice}"]
+    return []
 
 
 def _setting(variable: Variable, value: float) -> str:

@@ -1,0 +1,102 @@
+"""Predictors far from 0, against SciPy on the centred predictor, and against the same fit with it centred by hand."""
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import likelier as lk
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+
+YEARS = np.arange(2000.0, 2021.0)
+NOISE = np.random.default_rng(0).normal(0, 0.5, len(YEARS))
+GROWTH = {"x": YEARS, "y": 10 * np.exp(0.2 * (YEARS - 2000)) + NOISE}
+
+# The curve in the years since 2000, its true values, and a as it is written from those.
+CURVES = {
+    "a*exp(b*x)": (lambda t, a, b: a * np.exp(b * t), [10, 0.2], lambda a, b: a * np.exp(-2000 * b)),
+    "exp(-x/b)/a": (lambda t, a, b: np.exp(-t / b) / a, [0.02, 5], lambda a, b: a * np.exp(-2000 / b)),
+    "a*x^b": (lambda t, a, b: a * (1 + t / 2000) ** b, [10, 80], lambda a, b: a * 2000**-b),
+    "K/(1 + a*exp(-b*x))": (
+        lambda t, a, b, k: k / (1 + a * np.exp(-b * t)),
+        [20, 0.3, 50],
+        lambda a, b, _: a * np.exp(2000 * b),
+    ),
+    "K*exp(-a*exp(-b*x)); a > 0": (
+        lambda t, a, b, k: k * np.exp(-a * np.exp(-b * t)),
+        [4, 0.25, 50],
+        lambda a, b, _: a * np.exp(2000 * b),
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("written", CURVES)
+def test_a_curve_over_calendar_years_is_scipys_over_the_years_since_the_first(written, seed):
+    curve, truth, a = CURVES[written]
+    y = curve(YEARS - 2000, *truth) + NOISE
+    best, covariance = optimize.curve_fit(curve, YEARS - 2000, y, truth, xtol=1e-14, ftol=1e-14)
+    fit = lk.fit(f"y ~ {written}", {"x": YEARS, "y": y}, seed=seed)
+    assert fit.status == "ok"
+    assert [fit.params["b"], fit.se["b"]] == pytest.approx([best[1], np.sqrt(covariance[1, 1])], rel=1e-4)
+    assert fit.params["a"] / a(*best) == pytest.approx(1, rel=1e-3)
+
+
+def test_a_regression_on_seconds_of_unix_time_has_the_textbooks_errors():
+    t = np.arange(256) / 64
+    y = 1 * (np.random.default_rng(0).logistic(size=len(t)) < t - 2)
+    design, best = np.column_stack([t**0, t]), np.zeros(2)
+    for _ in range(20):
+        p = special.expit(design @ best)
+        covariance = np.linalg.inv(design.T * p * (1 - p) @ design)
+        best += covariance @ design.T @ (y - p)
+    fit, back = lk.fit("y ~ bernoulli(logistic(a + b*x))", {"x": 1.7e9 + t, "y": y}), np.array([[1, -1.7e9], [0, 1]])
+    assert (fit.status, fit.k) == ("ok", 2)
+    assert list(fit.params.values()) == pytest.approx(back @ best)
+    assert list(fit.se.values()) == pytest.approx(np.sqrt(np.diag(back @ covariance @ back.T)), rel=1e-5)
+    band = fit.predict({"x": [1.7e9]}, level=0.95, method="wald")
+    assert band["upper"][0] == pytest.approx(special.expit(best[0] + 1.959964 * np.sqrt(covariance[0, 0])), rel=1e-5)
+
+
+@pytest.mark.parametrize("waves", ["a*sin(2*pi*x/T + p)", "a*sin(2*pi*x/T) + b*cos(2*pi*x/T)"])
+def test_a_period_does_not_depend_on_the_calendar(waves):
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 200, 50)
+    y = np.sin(2 * np.pi * t / 4.2 + 1) + rng.normal(0, 0.3, len(t))
+    far, near = (lk.fit(f"y ~ c + {waves}", {"x": t + offset, "y": y}) for offset in (2_459_000, 0))
+    assert (far.status, far.params["T"]) == ("ok", pytest.approx(4.2, abs=0.02))
+    assert [far.loglik, far.se["T"]] == pytest.approx([near.loglik, near.se["T"]], rel=1e-5)
+
+
+@pytest.mark.parametrize("count", [2, 8])
+@pytest.mark.parametrize(
+    ("model", "by"), [("a*exp(b*x)", "id"), ("a[id]*exp(b*x)", None), ("a[id]*exp(b[id]*x)", None)]
+)
+def test_groups_and_levels_are_centred_too(model, by, count):
+    ids, x = np.arange(count).repeat(len(YEARS)), np.tile(YEARS, count)
+    data = {"id": ids, "y": (1 + ids) * np.exp(0.2 * (x - 2000)) + np.random.default_rng(0).normal(0, 0.5, len(x))}
+    far, near = (lk.fit(f"y ~ {model}", data | {"x": x - offset}, by=by) for offset in (0, 2000))
+    assert np.all(far.status == "ok")
+    assert np.array(far.loglik) == pytest.approx(np.array(near.loglik))
+
+
+def test_intervals_and_robust_errors_survive_a_factor_near_the_end_of_floating_point():
+    far, near = lk.fit("y ~ a*exp(b*x)", GROWTH), lk.fit("y ~ exp(c + b*(x - 2000))", GROWTH)
+    ends, log_a = far.confint()[["lower", "upper"]], near.derive("c - 2000*b")
+    assert list(ends.loc["b"]) == pytest.approx(list(near.confint().loc["b", ["lower", "upper"]]))
+    assert np.log(list(ends.loc["a"])) == pytest.approx([log_a.lower, log_a.upper])
+    assert far.robust_se()["b"] == pytest.approx(near.robust_se()["b"], rel=1e-5)
+    assert np.isnan(far.se["a"])
+    assert "cannot represent the variance of a" in far.notes[0]
+
+
+def test_an_estimate_beyond_floating_point_is_said_to_be_so():
+    fit = lk.fit("y ~ a*exp(b*x)", {"x": YEARS, "y": np.exp(0.5 * (YEARS - 2000)) + NOISE})
+    assert fit.status == "failed"
+    assert "cannot represent a there. Centre the predictors, for example as x - 2000" in fit.notes[0]
+
+
+def test_a_model_that_depends_on_the_origin_is_not_centred():
+    y = 3 * YEARS * np.exp(-0.001 * YEARS) + NOISE
+    best, _ = optimize.curve_fit(lambda x, a, b: a * x * np.exp(b * x), YEARS, y, [3, -0.001], xtol=1e-14, ftol=1e-14)
+    assert list(lk.fit("y ~ a*x*exp(b*x)", {"x": YEARS, "y": y}).params.values()) == pytest.approx(best, rel=1e-4)
