@@ -14,7 +14,7 @@ from likelier.optimize.descend import descend, evaluate, of_lanes
 from likelier.optimize.finish import finish
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Objective, Runs, one_after_another
-from likelier.optimize.quadratic import NEGLIGIBLE, quadratic_at, spiking
+from likelier.optimize.quadratic import LEVEL, NEGLIGIBLE, quadratic_at, spiking
 from likelier.optimize.search import KEPT, SAME, Mover, Search, Sought, search
 from likelier.optimize.separable import Held, Profiled, Separable, profiled_at
 from likelier.optimize.starts import draw
@@ -92,6 +92,10 @@ def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
     smoothing = np.maximum(runs.smoothing - LEAST_SMOOTHING, LEAST_SMOOTHING * whole.is_smoothed)
     profile.smoothing[:] = np.repeat(runs.smoothing, profile.counts)
     outer = evaluate(profile, profile.shared_points, lanes, smoothing).changed(profile.layout.converged, runs.converged)
+    if whole.has_spikes:
+        # A run that stopped on a slope was only kept from tipping a level onto a spike, so now it may.
+        sloping = (outer.gradient**2 > LEVEL * np.abs(outer.curvature)) & ~quadratic_at(profile, outer).pressed
+        profile.on_spike |= np.repeat((sloping & ~profile.space.rough[:, None]).any(axis=0), profile.counts)
     # A point that is not valid has no verdict, although the levels could move to where it is.
     invalid = runs.value == np.inf
     point, failed, of_shared = outer.point, outer.value == np.inf, np.zeros(outer.point.shape, np.int64)
