@@ -10,7 +10,7 @@ from likelier.density.compiled import Compiled
 from likelier.density.routines import routines_of
 from likelier.density.wide import Term, WideSum
 from likelier.graph import derivatives, scan
-from likelier.graph.derivatives import differentiate
+from likelier.graph.derivatives import Sweeps, differentiate
 from likelier.graph.elementary import square
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, symbol, total
 from likelier.graph.lookup import pick
@@ -325,3 +325,27 @@ def test_a_wide_node_that_no_row_needs_may_have_no_value():
     roots = " + ".join(f"sqrt(-b{i})" for i in range(40))
     density = density_of(f"y ~ normal(where(sin(z) > cos(z) + 1.9, {roots}, a), 1)")
     assert_derivatives(density, lambda p: -stats.norm.logpdf(Y, p["a"]).sum())
+
+
+def test_a_band_of_many_categories_is_the_binomial_one_from_work_that_grows_with_their_number(monkeypatch):
+    counts = 5 + np.arange(200) % 7
+    fit = lk.fit("y ~ categorical(softmax(each(b[y]))); b[1] = 0", {"y": np.repeat(1 + np.arange(200), counts)})
+    sizes, sweep = [], Sweeps.sweep
+    monkeypatch.setattr(Sweeps, "sweep", lambda *args: sizes.append(len(found := sweep(*args))) or found)
+    band = fit.predict({"y": [1]}, level=0.95).iloc[0]
+    shares = counts / counts.sum()
+    upper = special.expit(special.logit(shares) + stats.norm.ppf(0.975) / np.sqrt(counts * (1 - shares)))
+    assert [band[f"P({level})_upper"] for level in range(1, 201)] == pytest.approx(upper, rel=1e-4)
+    assert sum(sizes) < 10 * len(counts)
+
+
+def test_a_band_of_many_arms_has_the_slopes_of_numpy():
+    fit = lk.fit(f"g ~ categorical(softmax(b*q)); {LEARNS}; q0 = 0; b = 0.7", DATA)
+
+    def logit(alpha):
+        shares = special.softmax(0.7 * remembered({"alpha": alpha}, G, DATA["gap"], DATA["id"]), axis=1)
+        return special.logit(shares[:, 3])
+
+    rate = fit.params["alpha"]
+    half = stats.norm.ppf(0.975) * fit.se["alpha"] * np.abs(logit(rate + 1e-5) - logit(rate - 1e-5)) / 2e-5
+    np.testing.assert_allclose(fit.predict(level=0.95)["P(3)_upper"], special.expit(logit(rate) + half), rtol=1e-5)

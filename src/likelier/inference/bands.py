@@ -1,14 +1,19 @@
 """Pointwise confidence bands around what a model expects."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.prediction import Placed
-from likelier.graph.expr import Expr
-from likelier.graph.scan import with_gradient
-from likelier.graph.walk import symbols
+from likelier.graph.derivatives import Sweeps
+from likelier.graph.expr import BY_ROW, VECTOR, Expr, either_gate
+from likelier.graph.lookup import FEW
+from likelier.graph.scan import Differentiated
+from likelier.graph.walk import in_order, symbols
 from likelier.inference.cutoffs import cutoffs
 from likelier.inference.options import checked_choice, checked_level
 from likelier.inference.profile import MOST_INVOLVED, profile_quantity
@@ -19,16 +24,18 @@ from likelier.model.subsample import kinds
 
 # Nanoseconds for one evaluation at each distinct row, of which a profile takes some forty.
 _AFFORDABLE = 1e8
+# What NumPy adds to one of them, for the derivatives of an expectation by one parameter.
+_PER_PARAMETER = 4e4
 
 
 def bands(placed: Placed, level: float, method: str, effects: str | None) -> tuple[dict[str, Floats], str]:
     """For each of the design's expectations the ends, (2, rows); and the method that was used."""
     fitted, _, _, units, design = placed
     method, level = checked_choice("method", method, ("auto", "profile", "wald")), checked_level(level)
+    is_averaged = bool(design.structure.effects) and effects != "typical"
     if design.structure.effects:
         design, method = for_bands(design, units, effects, method)
-    parameters, found = fitted.density.symbols, {}
-    expected = expectations(design.structure)
+    parameters, expected = fitted.density.symbols, expectations(design.structure)
     read = design.sample.columns
     columns = {leaf: design.in_table_order(read[leaf]) for leaf in symbols(expected.values()) if leaf in read}
     # With response times the expectations are quadratures, which take a hundred times longer to profile.
@@ -42,18 +49,19 @@ def bands(placed: Placed, level: float, method: str, effects: str | None) -> tup
             "What a model with a state expects has no profile band. Use " + option("method", "wald", of="predict") + "."
         )
     if method == "auto":
-        affordable = len(first) * len(expected) * (fitted.density.cost + 2000) < _AFFORDABLE
-        few = all(len(Quantity(root, parameters).involved) <= MOST_INVOLVED for root in expected.values())
-        method = "profile" if affordable and few else "wald"
-    values = fitted.density.parameter_values(fitted.point[:, np.unique(units)])
-    for name, root in expected.items():
-        if method == "profile":
-            quantity = Quantity(root, parameters, {leaf: x[first] for leaf, x in columns.items()})
-            found[name] = _profiled(fitted, units[first], quantity, level)[:, item_of_row]
-        else:
-            found[name] = _by_delta_method(fitted, design, root, units, level, name.startswith("P("))
-        found[name][:, np.isnan(design.values([root], values)[0])] = np.nan
-    return found, method
+        involved = len(Quantity(VECTOR(*expected.values()), parameters).involved)
+        cost = len(expected) * (len(first) * (fitted.density.cost + 2000) + _PER_PARAMETER * involved)
+        method = "profile" if cost < _AFFORDABLE and involved <= MOST_INVOLVED else "wald"
+    roots, values = list(expected.values()), fitted.density.parameter_values(fitted.point[:, np.unique(units)])
+    if method == "profile":
+        rows = {leaf: x[first] for leaf, x in columns.items()}
+        ends = [
+            _profiled(fitted, units[first], Quantity(root, parameters, rows), level)[:, item_of_row] for root in roots
+        ]
+    else:
+        ends = list(_by_delta_method(fitted, design, expected, units, level, is_averaged))
+    unknown = np.isnan(design.values(roots, values))
+    return {name: np.where(blank, np.nan, x) for name, blank, x in zip(expected, unknown, ends, strict=True)}, method
 
 
 def _profiled(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Floats:
@@ -62,31 +70,74 @@ def _profiled(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> 
     return profile_quantity(fitted, units, quantity, level).ends
 
 
-def _by_delta_method(fitted: Fitted, design: Design, root: Expr, units: Ints, level: float, is_share: bool) -> Floats:
-    """On the logit or log scale where the mean has such bounds, so that the band keeps within them."""
-    parameters = fitted.density.symbols
-    roots, states = with_gradient(root, parameters, tuple(design.states))
+def _with_slopes(fitted: Fitted, design: Design, roots: list[Expr], units: Ints, is_averaged: bool) -> Iterator[Floats]:
+    """(1 + parameters, rows) for each root: its value and its gradient.
+
+    A node that many others read, such as a softmax's normaliser, is differentiated once, and the chain rule through it
+    is done in numbers. That cannot be where the values are averages, since the mean of a product is not that of means.
+    """
+    parameters, states = fitted.density.symbols, design.states
+    nodes, count = in_order(roots), len(parameters)
+    uses = Counter(arg for node in nodes for arg in node.args if arg.args and arg.has_parameters)
+    hubs = [node for node in nodes if uses[node] > FEW and len(roots) > FEW and not is_averaged]
+    # Any column may be blank, and a state's slope of 0 must prevail over an infinite slope by the state.
+    blanks = [leaf for leaf in symbols([*roots, *(x for state in states for x in state)]) if leaf.varies & BY_ROW]
+    scan, outer = Differentiated(states, parameters, 1, blanks), Sweeps([*parameters, *hubs], 1, blanks)
+    outer.chained = {node: slopes for node, slopes in scan.chained.items() if node not in hubs}
+    swept = [*(scan.sweep(hub, 1) for hub in hubs), *(outer.sweep(root, 1) for root in roots)]
     given = fitted.density.parameter_values(fitted.point[:, np.unique(units)])
-    values = design.in_table_order(design.sample.values(roots, given, states))
-    mean, slopes, error = values[0], values[1:], np.empty(len(units))
+    every = [*roots, *(x for slopes in swept for x in slopes.values())]
+    values = design.in_table_order(design.sample.values(every, given, scan.states))
+    means, *parts = np.split(values, np.cumsum([len(roots), *map(len, swept[:-1])]))
+    places = [np.array([i for (i,) in slopes], np.int64) for slopes in swept]
+    for mean, place, part in zip(means, places[len(hubs) :], parts[len(hubs) :], strict=True):
+        jet, direct = np.zeros((1 + count, len(units))), place < count
+        jet[0], jet[1 + place[direct]] = mean, part[direct]
+        for hub, weight in zip(place[~direct] - count, part[~direct], strict=True):
+            with np.errstate(all="ignore"):
+                jet[1 + places[hub]] += either_gate.evaluate(weight, parts[hub])
+        yield jet
+
+
+def _errors(fitted: Fitted, slopes: Floats, units: Ints) -> Floats:
     if fitted.centred:
         fitted, centring = fitted.centred
         slopes = centring.outwards.gradients(slopes, fitted.point, units)
-    # A row reads few of an indexed model's parameters.
-    most = int((slopes != 0).sum(axis=0).max(initial=1))
-    for begin in range(0, len(units), step := max(1, 2**20 // max(most**2, len(parameters), 1))):
+    # A row reads few of an indexed model's parameters, and all of a softmax's.
+    error, most = np.empty(len(units)), int((slopes != 0).sum(axis=0).max(initial=1))
+    if most > max(FEW, len(slopes) // FEW):
+        for unit in np.unique(units):
+            own, covariance = slopes[:, units == unit], fitted.covariance[unit]
+            if (unknown := np.isnan(covariance.diagonal())).any():
+                covariance = np.nan_to_num(covariance)
+            variance = np.maximum((covariance @ own * own).sum(axis=0), 0.0)
+            error[units == unit] = np.where((own[unknown] != 0).any(axis=0), np.nan, np.sqrt(variance))
+        return error
+    for begin in range(0, len(units), step := max(1, 2**20 // max(most**2, len(slopes), 1))):
         block = slice(begin, begin + step)
         read = np.argsort(slopes[:, block] == 0, axis=0, kind="stable")[:most]
         gradient = np.take_along_axis(slopes[:, block], read, axis=0)
         error[block] = delta_error(gradient, covariance_among(fitted, units[block], read))
-    involved = range(len(parameters)) if design.states else Quantity(root, parameters).involved
-    half = np.array([[-1], [1]]) * error * cutoffs(fitted, units, level, list(involved)).errors
+    return error
+
+
+def _by_delta_method(
+    fitted: Fitted, design: Design, expected: dict[str, Expr], units: Ints, level: float, is_averaged: bool
+) -> Iterator[Floats]:
+    """On the logit or log scale where the mean has such bounds, so that the band keeps within them."""
+    parameters, roots = fitted.density.symbols, list(expected.values())
+    involved = range(len(parameters)) if design.states else Quantity(VECTOR(*roots), parameters).involved
+    multiple = np.array([[-1], [1]]) * cutoffs(fitted, units, level, list(involved)).errors
     families = [] if fitted.is_least_squares else [one.family for one in design.structure.scored]
     supports = [family.support() for family in families]
     is_positive = bool(families) and all(low.low >= 0 for low, _ in supports)
     bounded = all(family.discrete and high.low < np.inf for family, (_, high) in zip(families, supports, strict=True))
-    with np.errstate(all="ignore"):
-        if is_share or (is_positive and bounded):
-            ends = 1 / (1 + (1 - mean) / mean * np.exp(-half / (mean * (1 - mean))))
-            return np.where((mean > 0) & (mean < 1), ends, np.where(half == 0, mean, np.nan))
-        return np.asarray(np.where(is_positive & (mean > 0), mean * np.exp(half / mean), mean + half))
+    for name, jet in zip(expected, _with_slopes(fitted, design, roots, units, is_averaged), strict=True):
+        with np.errstate(all="ignore"):
+            mean, half = jet[0], multiple * _errors(fitted, jet[1:], units)
+            if name.startswith("P(") or (is_positive and bounded):
+                ends = 1 / (1 + (1 - mean) / mean * np.exp(-half / (mean * (1 - mean))))
+                ends = np.where((mean > 0) & (mean < 1), ends, np.where(half == 0, mean, np.nan))
+            else:
+                ends = np.where(is_positive & (mean > 0), mean * np.exp(half / mean), mean + half)
+        yield ends
