@@ -17,6 +17,25 @@ def study(levels, x):
     return pd.DataFrame({"g": np.repeat(np.arange(levels), len(x)), "x": np.tile(x, levels) * 1.0})
 
 
+@pytest.mark.parametrize(("levels", "seed"), [(5, 0), (5, 3), (6, 0), (6, 3)])
+def test_intervals_cover_every_plateau_of_a_shared_change_point(levels, seed):
+    data = study(levels, np.arange(15))
+    data["y"] = np.random.default_rng(seed).normal(0.7 * (data.x > 7))
+    y, spare = data.y.to_numpy().reshape(levels, 15), 13 * levels - 1
+    sides = {"b": [y[:, :k] for k in range(1, 15)], "a": [y[:, k:] for k in range(1, 15)]}
+    sse = sum(np.array([part.shape[1] * part.var(axis=1).sum() for part in parts]) for parts in sides.values())
+    room = sse.min() * (1 + stats.f.ppf(0.95, 1, spare) / spare) - sse
+    fit = lk.fit("y ~ normal(where(x > k, a[g], b[g]), s); k in [0, 13.5]", data)
+    table, expected = fit.confint(), {}
+    for name, parts in sides.items():
+        within = [(part, x) for part, x in zip(parts, room, strict=True) if x > 0]
+        ends = [part.mean(axis=1) + side * np.sqrt(x / part.shape[1]) for part, x in within for side in (-1, 1)]
+        expected[name] = np.transpose([np.min(ends, axis=0), np.max(ends, axis=0)])
+        np.testing.assert_allclose(table.loc[[f"{name}[{g}]" for g in range(levels)], ENDS], expected[name], atol=2e-3)
+    found = fit.derive("b[4] + b[4]^3")
+    assert [found.lower, found.upper] == pytest.approx(expected["b"][4] + expected["b"][4] ** 3, abs=0.02)
+
+
 @few_and_many
 def test_levels_beside_an_unbounded_one_keep_their_errors(levels):
     data = study(levels, np.arange(6))

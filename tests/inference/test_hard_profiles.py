@@ -115,3 +115,38 @@ def test_a_negative_rate_is_not_valid_for_underflowing_to_zero(family):
     model, data = "y ~ " + family.format("a*exp(-b*t)"), {"t": DELAYS, "y": [0] * 6}
     assert lk.loglik(model, data, {"a": -1, "b": 1000}) == -np.inf
     assert lk.fit(model, data).confint().loc["a", ENDS].tolist() == [0, np.inf]
+
+
+@pytest.mark.parametrize("seed", [3, 26, 27, 28, 38])
+def test_an_amplitude_that_goes_round_with_the_period_reaches_furthest_on_any_turn(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.choice([300, 1900]) + np.arange(60.0)
+    y = 0.6 * np.sin(2 * np.pi * x / 9.6 + rng.uniform(0, 6)) + rng.normal(0, 0.35, 60)
+    angles = 2 * np.pi * x / np.linspace(9, 10.2, 10001)[:, None]
+    design = np.stack([np.sin(angles), np.cos(angles)], axis=2)
+    inverse = np.linalg.inv(design.transpose(0, 2, 1) @ design)
+    best = (inverse @ (y @ design)[..., None])[..., 0]
+    sse = y @ y - (best * (y @ design)).sum(axis=1)
+    room = sse.min() * (1 + stats.f.ppf(0.95, 1, 57) / 57) - sse
+    best, half = best[room > 0], np.sqrt(room[room > 0, None] * inverse[room > 0].diagonal(0, 1, 2))
+    table = lk.fit("y ~ a*sin(2*pi*x/T) + b*cos(2*pi*x/T); T in [8, 12]", {"x": x, "y": y}).confint()
+    known = np.transpose([(best - half).min(axis=0), (best + half).max(axis=0)])
+    np.testing.assert_allclose(table.loc[["a", "b"], ENDS], known, atol=2e-3)
+
+
+@pytest.mark.parametrize("shape", [8, 15])
+def test_a_shifted_gamma_that_may_be_normal_may_be_skewed_either_way(shape):
+    y = 7 - stats.gamma.ppf((np.arange(30) + 0.5) / 30, shape, scale=0.25)
+    fit = lk.fit("y ~ custom((k - 1)*log((y - t)/s) - (y - t)/s - lgamma(k) - log(abs(s))); k > 0", {"y": y})
+    assert fit.loglik - stats.norm.logpdf(y, y.mean(), y.std()).sum() < FALL
+    table = fit.confint()
+    assert (table.upper["k"], table.lower["t"], table.upper["t"]) == (np.inf, -np.inf, np.inf)
+    s = table.upper["s"]
+
+    def loss(p):
+        return -stats.gamma.logpdf(y, (p[1] / s) ** 2, p[0] - p[1] ** 2 / s, s).sum()
+
+    assert s > 0
+    assert fit.loglik + optimize.minimize(loss, [y.mean(), y.std()], method="Nelder-Mead").fun == pytest.approx(
+        FALL, abs=5e-3
+    )

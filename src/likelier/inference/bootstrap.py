@@ -128,7 +128,7 @@ def bootstrap(plan: Plan, search: bool | None = None, executor: Any = None) -> R
 def _estimates_and_status(plan: Plan, refitted: Refitted) -> Floats:
     fitted, (_, drawn, parents, found) = plan.fitted, refitted
     errors = np.sqrt(fitted.covariance.diagonal(0, 1, 2).T)
-    points = aligned(drawn, found.point, found.value, fitted.point[:, parents], errors[:, parents])
+    points = aligned(drawn, found.point, fitted.point[:, parents], errors[:, parents])
     if found.status.any():
         # After a change of labels it is no longer known which parameter a verdict concerns.
         relabelled = (points != found.point).any(axis=0) & (found.trouble >= Trouble.FLAT).any(axis=0)

@@ -18,6 +18,12 @@ _GOING = -1
 _MOST_REFITS = 120
 # In units of the root, which are standard errors. The last secant step leaves far less than this.
 _CLOSE = 2e-4
+# A stretch that may hide a ridge is walked again in this many strides.
+_STRIDES = 6
+# A parameter that is this many times its ordinary size may be on its way to infinity.
+FAR = 1e4
+# In log-likelihood units, a rounding error that would show in an end.
+_NOISY = 1e-3
 
 
 class Departure(NamedTuple):
@@ -101,6 +107,8 @@ class _Walk:
         self.short, self.retries = np.zeros((2, count), int)
         # A stretch that is walked again, in strides of this length.
         self.stride, self.retraced = np.full(count, np.inf), np.full(count, -np.inf)
+        # How often a refit has come back under other labels, and how much the root rose to the last point inside.
+        self.relabellings, self.rise = np.zeros(count, int), np.full(count, np.inf)
         self.least, self.best = start.value.copy(), start.point.copy()
         self.end, self.kind = self.limit.copy(), np.full(count, _GOING)
         self.kind[self.origin >= self.limit] = BOUND
@@ -153,13 +161,16 @@ class _Walk:
         first = (self.stride[lanes] == np.inf) & (self.outside.x[lanes] == np.inf) & ~self.start.flat[lanes]
         return np.asarray(turned & first & (new.root < 0.9 * self.goal[lanes]) & (new.x > self.inside.x[lanes]))
 
-    def _is_adrift(self, lanes: Ints, new: _Marks) -> Flags:
-        """Whether the profile is level because some parameter is running off. Rounding would soon fake an end."""
+    def _is_running_off(self, lanes: Ints, new: _Marks) -> Flags:
         start, inside = self.start, self.inside
         size, ordinary = np.abs(new.point), np.maximum(np.abs(start.point), start.sizes[:, None])[:, lanes]
         growth = size / np.abs(inside.point[:, lanes])
         vanishing = (size > 0) & (size < 1e-20 * np.abs(start.point[:, lanes])) & (growth < 1e-2)
-        running = (((size > 1e4 * ordinary) & (growth > 1.5)) | vanishing).any(axis=0)
+        return np.asarray((((size > FAR * ordinary) & (growth > 1.5)) | vanishing).any(axis=0))
+
+    def _is_adrift(self, lanes: Ints, new: _Marks) -> Flags:
+        """Whether the profile is level because some parameter is running off. Rounding would soon fake an end."""
+        start, inside, running = self.start, self.inside, self._is_running_off(lanes, new)
         step, left = new.x - inside.x[lanes], self.limit[lanes] - new.x
         # Steps that shrink towards a wall say nothing of what lies beyond it.
         striding = step > np.where(left < np.inf, 0.5 * left, 0.05 * (new.x - self.origin[lanes]))
@@ -170,15 +181,30 @@ class _Walk:
         start, side, targets = self.start, self.start.side[lanes], self._targets(lanes, turn)
         cut = self.slicer.cut(lanes, side * targets, self._guesses(lanes, targets), self.inside.point[:, lanes])
         new = _Marks(side * cut.position, np.sqrt(2 * np.maximum(cut.value - start.value[lanes], 0)), cut.point)
-        lower = cut.value < self.least[lanes]
-        self.least[lanes[lower]], self.best[:, lanes[lower]] = cut.value[lower], cut.point[:, lower]
-        if start.may_leap and (leapt := self._may_have_leapt(lanes, new)).any():
-            self.stride[lanes[leapt]] = (new.x - self.inside.x[lanes])[leapt] / 6
+        lower = (worst := cut.value + cut.error) < self.least[lanes]
+        self.least[lanes[lower]], self.best[:, lanes[lower]] = worst[lower], cut.point[:, lower]
+        drowned = (cut.error > _NOISY) & (cut.value < np.inf) & self._is_running_off(lanes, new)
+        self._end_in_noise(lanes[drowned])
+        # The same fit under other labels belongs to the interval only if ever shorter steps still lead to it.
+        relabelled, step = cut.relabelled & (new.root <= self.goal[lanes]), new.x - self.inside.x[lanes]
+        self.relabellings[lanes] += relabelled
+        leapt = relabelled & (self.relabellings[lanes] <= 2) & (step > 0)
+        leapt |= self._may_have_leapt(lanes, new) & start.may_leap
+        if (leapt := leapt & (self.kind[lanes] == _GOING)).any():
+            self.stride[lanes[leapt]], self.outside.x[lanes[leapt]] = step[leapt] / _STRIDES, np.inf
             self.retraced[lanes[leapt]], self.approached[lanes[leapt]] = new.x[leapt], False
             kept = ~leapt
             self._record(lanes[kept], targets[kept], new.of(kept), cut.settled[kept])
         else:
             self._record(lanes, targets, new, cut.settled)
+
+    def _end_in_noise(self, lanes: Ints) -> None:
+        """A profile that levels off until rounding drowns it is open, up to the bound or to where it has no value."""
+        lanes = lanes[self.rise[lanes] < 0.1 * (self.goal - self.inside.root)[lanes]]
+        low, high = self.inside.x[lanes], self.outside.x[lanes]
+        walled = (high < np.inf) & (self.outside.root[lanes] == np.inf)
+        self.end[lanes] = np.where(walled, np.where(low * high <= 0, 0.0, low), self.limit[lanes])
+        self.kind[lanes] = np.where(self.end[lanes] < np.inf, BOUND, INFINITE)
 
     def _record(self, lanes: Ints, targets: Floats, new: _Marks, settled: Flags) -> None:
         start, inside, outside, goal = self.start, self.inside, self.outside, self.goal[lanes]
@@ -190,6 +216,7 @@ class _Walk:
         self.before.set(lanes[moved], self.last, lanes[moved])
         self.last.set(lanes[valid], new, valid)
         onwards = within & (new.x > previous_x)
+        self.rise[lanes[onwards]] = (new.root - previous_root)[onwards]
         inside.set(lanes[onwards], new, onwards)
         nearer = ~within & (new.x <= outside.x[lanes])
         outside.set(lanes[nearer], new, nearer)

@@ -143,7 +143,7 @@ def _improved(fitted: Fitted, units: Ints, found: Arrival) -> Fitted | None:
     if len(lanes) == 0:
         return None
     runs = objective.minimise(found.best[:, lanes], units[lanes])
-    runs = runs[~spiking(objective, runs).any(axis=0) & (runs.value < verdicts.value[runs.units] - SAME)]
+    runs = runs[~spiking(objective, runs).any(axis=0) & (runs.worst < verdicts.value[runs.units] - SAME)]
     if len(runs) == 0:
         return None
     runs = runs[np.argsort(runs.value, kind="stable")]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -17,17 +17,29 @@ from likelier.optimize.finish import better, finish, from_start
 from likelier.optimize.objective import Objective, Runs, Wrapper, layout
 from likelier.optimize.quadratic import quadratic_at
 
+# Of a penalty, over the square of the way from the estimate.
+_FIRST_WEIGHT = 300.0
+
 
 class Cut(NamedTuple):
-    """By lane: the value that the quantity took, the objective there, and whether that is known to be least."""
+    """By lane: the value that the quantity took, the objective there, and whether that is known to be least.
+
+    `error` is what rounding may have done to the objective. At a `relabelled` point, the quantity would have another
+    value under the labels of the fit itself.
+    """
 
     position: Floats
     value: Floats
     point: Floats
+    error: Floats
     settled: Flags
+    relabelled: Flags
 
 
 class Slicer(Protocol):
+    # As a share of the way from the estimate, about how far a first cut at the cut-off stays from its target.
+    shortfall: float
+
     def cut(self, lanes: Ints, targets: Floats, guesses: Floats, anchors: Floats) -> Cut:
         """Refit from `guesses`, or where these are not valid from `anchors`, which are valid points nearby."""
 
@@ -54,12 +66,14 @@ def refit_holding(
 class OtherStarts(NamedTuple):
     """`points`, (parameters, units, starts), for the `wary` units, whose likelihood has several valleys.
 
-    `doubted`, (parameters, all units), marks the levels that have several of their own.
+    `doubted`, (parameters, all units), marks the levels that have several of their own. `aligned` gives points
+    of some units under the labels of the fit itself.
     """
 
     wary: Ints
     points: Floats
     doubted: Flags
+    aligned: Callable[[Floats, Ints], Floats]
 
     def tried(self, objective: Objective, runs: Runs, units: Ints, held: Flags, fixed: Floats) -> Runs:
         """The runs, or better ones from these starts. The `held` parameters keep their values in `fixed`."""
@@ -69,12 +83,27 @@ class OtherStarts(NamedTuple):
         starts = self.points[:, np.searchsorted(self.wary, units[chosen])].reshape(len(held), -1)
         each = np.repeat(chosen, width)
         starts = np.where(held[:, each], fixed[:, each], starts)
-        found = descend(objective, starts, runs.units[each], held=held[:, each]).best_of(width)
-        return runs.replaced(chosen, better(runs[chosen], finish(objective, found, held[:, chosen]), 1e-4))
+        found = descend(objective, starts, runs.units[each], held=held[:, each])
+        found = self._under_own_labels(objective, found, units[each], held[:, each]).best_of(width)
+        found = finish(objective, found, held[:, chosen])
+        found = self._under_own_labels(objective, found, units[chosen], held[:, chosen])
+        return runs.replaced(chosen, better(runs[chosen], found, 1e-4))
+
+    def _under_own_labels(self, objective: Objective, runs: Runs, units: Ints, held: Flags) -> Runs:
+        """A run that fits only by giving what is held another's role has no value."""
+        points = self.aligned(runs.point, units)
+        moved = (points != runs.point) & (runs.value < np.inf)
+        if len(lanes := np.flatnonzero(moved.any(axis=0))) == 0:
+            return runs
+        there = evaluate(objective, points[:, lanes], runs.units[lanes], runs.smoothing[lanes])
+        there.slots[there.at.value, (moved & held).any(axis=0)[lanes]] = np.inf
+        return runs.replaced(lanes, there)
 
 
 class HeldParameters:
     """Lane i holds the parameter `which[i]` of the unit `units[i]`."""
+
+    shortfall = 0.0
 
     def __init__(self, objective: Density, units: Ints, which: Ints, others: OtherStarts) -> None:
         self.objective, self.units, self.which, self.others = objective, units, which, others
@@ -85,8 +114,18 @@ class HeldParameters:
         self.objective = self.objective.refined_near(guesses, units)
         doubted = self.others.doubted[:, units] & self.objective.layout.shape.beside(self.which[lanes])
         runs = refit_holding(self.objective, guesses, anchors, units, held, doubted)
+
+        def relabelled(runs: Runs) -> Flags:
+            return np.asarray(((self.others.aligned(runs.point, units) != runs.point) & held).any(axis=0))
+
+        # The search of a level is not to find the same fit under other labels.
+        if doubted.any() and len(odd := np.flatnonzero(relabelled(runs) & doubted.any(axis=0))):
+            plain = refit_holding(self.objective, guesses[:, odd], anchors[:, odd], units[odd], held[:, odd])
+            runs = runs.replaced(odd, plain)
         runs = self.others.tried(self.objective, runs, units, held, guesses)
-        return Cut(targets, runs.value, runs.point, _is_settled(self.objective, runs, held))
+        return Cut(
+            targets, runs.value, runs.point, runs.error, _is_settled(self.objective, runs, held), relabelled(runs)
+        )
 
 
 class AugmentedLagrangian:
@@ -96,12 +135,14 @@ class AugmentedLagrangian:
     multiplier allows for the last shortfall, and a penalty that is resisted grows.
     """
 
+    shortfall = 4 / _FIRST_WEIGHT
+
     def __init__(
         self, objective: Density, units: Ints, quantity: Quantity, items: Ints, others: OtherStarts, estimates: Floats
     ) -> None:
         self.objective, self.units, self.quantity, self.items = objective, units, quantity, items
         self.others, self.estimates = others, estimates
-        self.weight, self.multiplier = np.full(len(units), 300.0), np.zeros(len(units))
+        self.weight, self.multiplier = np.full(len(units), _FIRST_WEIGHT), np.zeros(len(units))
 
     def cut(self, lanes: Ints, targets: Floats, guesses: Floats, anchors: Floats) -> Cut:
         units, items = self.units[lanes], self.items[lanes]
@@ -121,7 +162,9 @@ class AugmentedLagrangian:
             self.multiplier[lanes] = np.where(resisted, 0.0, np.nan_to_num(rate * (rest - position)))
         self.weight[lanes] = np.minimum(self.weight[lanes] * np.where(resisted, 100, 1), 1e24)
         value = np.where(runs.value < np.inf, evaluate(self.objective, runs.point, units).value, np.inf)
-        return Cut(np.where(value < np.inf, position, targets), value, runs.point, _is_settled(penalised, runs))
+        relabelled = ~np.isclose(self.quantity.value(self.others.aligned(runs.point, units), items), position, atol=0)
+        position = np.where(value < np.inf, position, targets)
+        return Cut(position, value, runs.point, runs.error, _is_settled(penalised, runs), relabelled)
 
 
 class _Penalised(Wrapper):

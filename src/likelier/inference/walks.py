@@ -7,22 +7,32 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints, ranges
+from likelier.arrays import Flags, Floats, Ints, offsets
 from likelier.density.base import NOTABLE_ERROR
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.refit import doubtful_levels, has_rival, is_lost, rivals
-from likelier.fitting.symmetries import aligned, has_labels
-from likelier.inference.crossing import CROSSED, FAILED, INFINITE, Arrival, Departure, find_crossings
+from likelier.fitting.refit import doubtful_levels, has_rival, is_lost
+from likelier.fitting.symmetries import has_labels
+from likelier.inference.crossing import BOUND, CROSSED, FAILED, FAR, INFINITE, Arrival, Departure, find_crossings
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error
+from likelier.inference.regions import (
+    Regions,
+    among,
+    at_level_rivals,
+    at_rivals,
+    on_plateaus,
+    paired,
+    past_bends,
+    past_jumps,
+    under_own_labels,
+)
 from likelier.inference.slices import AugmentedLagrangian, HeldParameters, OtherStarts, Slicer
 from likelier.optimize.curvature import SHARED
-from likelier.optimize.descend import descend, evaluate
-from likelier.optimize.objective import Objective
+from likelier.optimize.descend import evaluate
+from likelier.optimize.objective import Runs
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import DIVERGED, OK, UNBOUNDED, UNIDENTIFIED, Trouble
 
@@ -30,9 +40,8 @@ from likelier.optimize.verdict import DIVERGED, OK, UNBOUNDED, UNIDENTIFIED, Tro
 _WITHIN_REACH = 10.0
 _DRAWS = 18
 _MOST_EXTREMES = 12
-# Nanoseconds for one evaluation of all the points that one lane scans.
-_SCAN_COST = 1e8
-_NUMBERS_AT_ONCE = 1_000_000
+# As starts for each point of a profile.
+_MOST_PLATEAUS = 32
 
 
 def _departure(
@@ -78,7 +87,7 @@ def _departure(
     )
 
 
-def _first_walk(fitted: Fitted, level: float, units: Ints, which: Ints) -> tuple[Departure, Arrival]:
+def _first_walk(fitted: Fitted, level: float, plateaus: Runs, units: Ints, which: Ints) -> tuple[Departure, Arrival]:
     objective = fitted.density
     start = _departure(
         fitted,
@@ -91,61 +100,89 @@ def _first_walk(fitted: Fitted, level: float, units: Ints, which: Ints) -> tuple
         np.array([objective.lower[which, units], objective.upper[which, units]]),
     )
     units, which = np.repeat(units, 2), np.repeat(which, 2)
-    return start, _walked(fitted, units, start, partial(HeldParameters, objective, units, which))
+    return start, _walked(fitted, plateaus, units, start, partial(HeldParameters, objective, units, which))
 
 
 def walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> Arrival:
     """The block has the unit and the parameter of each item."""
-    objective, (start, first) = fitted.density, _first_walk(fitted, level, *block)
+    objective, plateaus = fitted.density, on_plateaus(fitted, block[0], level)
+    start, first = _first_walk(fitted, level, plateaus, *block)
     units, which = np.repeat(block, 2, axis=1)
 
     def slicer_from(_: Floats) -> Slicer:
-        return HeldParameters(objective, units, which, _other_starts(fitted, units))
+        return HeldParameters(objective, units, which, _other_starts(fitted, plateaus, units))
 
     def reaching(found: Arrival, regions: Regions) -> Arrival:
+        regions = regions._replace(points=under_own_labels(fitted, regions.points, units[regions.lanes]))
         positions = regions.points[which[regions.lanes], np.arange(len(regions.lanes))]
         return carried_on(found, start, regions, positions, slicer_from)
 
     found = reaching(first, at_rivals(fitted, units, start.fall))
-    found = reaching(found, _at_level_rivals(fitted, units, which, start.fall))
+    found = reaching(found, among(fitted, plateaus, units, start.fall))
+    found = reaching(found, at_level_rivals(fitted, units, which, start.fall))
     if objective.size <= _MOST_EXTREMES and not (
         has_labels(objective) or objective.has_one_minimum or fitted.density.is_approximate
     ):
         lanes, every = _doubtful(fitted, units, found), np.arange(objective.size)
-        found = reaching(found, _at_extremes(fitted, level, lanes, units, start, every, (which, first)))
+        found = reaching(found, _at_extremes(fitted, level, plateaus, lanes, units, start, every, (which, first)))
+    found = reaching(
+        found, past_bends(fitted, units, start, found, HeldParameters(objective, units, which, _alone(fitted)))
+    )
     return reaching(found, past_jumps(objective, units, which, start, found))
 
 
-def _other_starts(fitted: Fitted, units: Ints, always: bool = False) -> OtherStarts:
+def _other_starts(fitted: Fitted, plateaus: Runs, units: Ints, always: bool = False) -> OtherStarts:
     """The units whose profiles may cross from one valley into another, and starts that can find it."""
     objective, verdicts = fitted.density, fitted.estimates.verdicts
     # A parameter that has run off has no slope to bring it back, though a profile may need it to return.
     lost = is_lost(fitted) & (verdicts.status <= (UNIDENTIFIED if objective.is_approximate else DIVERGED))
     # A mixture's other valleys are the same fit under other labels, which must not widen its intervals.
     labelled = has_labels(objective)
-    rugged = ((has_rival(fitted, _WITHIN_REACH) | lost) & (not labelled)) | always
+    steps = np.bincount(plateaus.units, minlength=objective.units)
+    rugged = ((has_rival(fitted, _WITHIN_REACH) | lost | (steps > 1)) & (not labelled)) | always
     wary = np.intersect1d(units, np.flatnonzero(rugged))
     own, doubted = (
         verdicts.runs.point[:, wary, None],
         (doubtful_levels(fitted, _WITHIN_REACH) | always) & (not labelled),
     )
+    aligned = partial(under_own_labels, fitted)
     if len(wary) == 0 or labelled:
-        return OtherStarts(wary, own, doubted)
+        return OtherStarts(wary, own, doubted, aligned)
     known = fitted.estimates.optima.point.reshape(objective.size, objective.units, -1)[:, wary]
     # A draw of the shared parameters alone, since it could never suit all levels at once.
     drawn = draw(objective, wary, _DRAWS, np.random.default_rng(0))
     drawn = np.where((objective.layout.shape.level == SHARED)[:, None, None], drawn, own)
-    return OtherStarts(wary, np.concatenate([own, known, drawn], axis=2), doubted)
+    # Each unit's plateaus, repeated or thinned to one number. A unit that has none takes its own point.
+    count = min(steps[wary].max(), _MOST_PLATEAUS)
+    chosen = offsets(steps)[wary, None] + steps[wary, None] * np.arange(count) // max(count, 1)
+    stepped = np.where(steps[wary, None] > 0, plateaus.point[:, np.minimum(chosen, len(plateaus) - 1)], own)
+    return OtherStarts(wary, np.concatenate([own, known, drawn, stepped], axis=2), doubted, aligned)
 
 
-def _walked(fitted: Fitted, units: Ints, start: Departure, slicer_with: Callable[[OtherStarts], Slicer]) -> Arrival:
-    """A refit that strays onto a plateau misleads those after it, so a walk that fails is repeated with more starts."""
-    found = find_crossings(slicer_with(_other_starts(fitted, units)), start)
-    failed = (found.kind == FAILED) & np.isfinite(start.value + start.fall)
+def _alone(fitted: Fitted) -> OtherStarts:
+    """No other starts."""
+    point = fitted.point
+    return OtherStarts(
+        np.zeros(0, np.int64), point[:, :0, None], np.zeros(point.shape, bool), partial(under_own_labels, fitted)
+    )
+
+
+def _walked(
+    fitted: Fitted, plateaus: Runs, units: Ints, start: Departure, slicer_with: Callable[[OtherStarts], Slicer]
+) -> Arrival:
+    """A refit that strays onto a plateau misleads those after it, so a walk that fails is repeated with more starts.
+
+    So is one that met a wall as a parameter ran off, since that may come back from infinity on the other side.
+    """
+    found = find_crossings(slicer_with(_other_starts(fitted, plateaus, units)), start)
+    far = (np.abs(found.point) > FAR * np.maximum(np.abs(start.point), start.sizes[:, None])).any(axis=0)
+    failed = (found.kind == FAILED) | ((found.kind == BOUND) & (found.end != start.limit) & far)
+    failed &= np.isfinite(start.value + start.fall)
     if not failed.any() or fitted.density.is_approximate:
         return found
-    slicer = slicer_with(_other_starts(fitted, units[failed], always=True))
-    return merged(found, find_crossings(slicer, start._replace(value=np.where(failed, start.value, np.nan))), failed)
+    slicer = slicer_with(_other_starts(fitted, plateaus, units[failed], always=True))
+    again = find_crossings(slicer, start._replace(value=np.where(failed, start.value, np.nan)))
+    return merged(found, again, failed & (again.kind != FAILED))
 
 
 def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints, block: slice) -> Arrival:
@@ -170,15 +207,20 @@ def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints,
         start = start._replace(scale=np.maximum(start.scale, size), step=np.maximum(start.step, 0.03 * size))
     units, items = np.repeat(units, 2), np.repeat(items, 2)
     pinned = partial(AugmentedLagrangian, fitted.density, units, quantity, items)
-    found = _walked(fitted, units, start, lambda others: pinned(others, start.estimate))
-    extremes = _at_extremes(fitted, level, _doubtful(fitted, units, found), units, start, np.array(quantity.involved))
+    plateaus = on_plateaus(fitted, units, level)
+    found = _walked(fitted, plateaus, units, start, lambda others: pinned(others, start.estimate))
+    doubtful = _doubtful(fitted, units, found)
+    extremes = _at_extremes(fitted, level, plateaus, doubtful, units, start, np.array(quantity.involved))
     levels = [
-        _at_level_rivals(fitted, units, np.full(len(units), i), start.fall) for i in quantity.involved[:_MOST_EXTREMES]
+        at_level_rivals(fitted, units, np.full(len(units), i), start.fall) for i in quantity.involved[:_MOST_EXTREMES]
     ]
-    for regions in (at_rivals(fitted, units, start.fall), *levels, extremes):
-        if len(regions.lanes):
-            positions = quantity.value(regions.points, items[regions.lanes])
-            found = carried_on(found, start, regions, positions, partial(pinned, _other_starts(fitted, units)))
+    optima = [at_rivals(fitted, units, start.fall), among(fitted, plateaus, units, start.fall)]
+    bends = past_bends(fitted, units, start, found, pinned(_alone(fitted), start.estimate))
+    for lanes, points in (*optima, *levels, extremes, bends):
+        if len(lanes):
+            regions = Regions(lanes, under_own_labels(fitted, points, units[lanes]))
+            slicer_from = partial(pinned, _other_starts(fitted, plateaus, units))
+            found = carried_on(found, start, regions, quantity.value(regions.points, items[lanes]), slicer_from)
     return found
 
 
@@ -192,6 +234,7 @@ def _doubtful(fitted: Fitted, units: Ints, found: Arrival) -> Ints:
 def _at_extremes(
     fitted: Fitted,
     level: float,
+    plateaus: Runs,
     lanes: Ints,
     units: Ints,
     start: Departure,
@@ -207,7 +250,8 @@ def _at_extremes(
     items = (size * np.unique(units[lanes])[:, None] + parameters[:_MOST_EXTREMES]).ravel()
     parts = [] if known is None else [(units, known[1])]
     if len(missing := items if known is None else np.setdiff1d(items, size * units + known[0])):
-        parts.append((np.repeat(missing // size, 2), _first_walk(fitted, level, *np.divmod(missing, size))[1]))
+        walk = _first_walk(fitted, level, plateaus, *np.divmod(missing, size))[1]
+        parts.append((np.repeat(missing // size, 2), walk))
     if len(lanes) == 0:
         return Regions(lanes, start.point[:, lanes])
     owners, points = np.hstack([part[0] for part in parts]), np.hstack([part[1].point for part in parts])
@@ -220,66 +264,6 @@ def _at_extremes(
     asking, chosen = paired(units[lanes], owners[usable])
     within = values[chosen] < (start.value + start.fall)[lanes[asking]] + 1e-3
     return Regions(lanes[asking[within]], points[:, usable[chosen[within]]])
-
-
-class Regions(NamedTuple):
-    """Points that are within the cut-off of their lanes."""
-
-    lanes: Ints
-    points: Floats
-
-
-def paired(units: Ints, owners: Ints) -> tuple[Ints, Ints]:
-    """Every pair of a position in `units` and one in `owners`, which is sorted, that hold the same unit."""
-    first = np.searchsorted(owners, units)
-    counts = np.searchsorted(owners, units, "right") - first
-    return np.repeat(np.arange(len(units)), counts), ranges(first, counts)
-
-
-def at_rivals(fitted: Fitted, units: Ints, fall: Floats) -> Regions:
-    """The other optima, under the labels of the fit itself. `units` and `fall` are by lane."""
-    within = np.zeros(fitted.density.units)
-    np.fmax.at(within, units, fall)
-    runs = rivals(fitted, within)
-    errors = np.sqrt(fitted.covariance[runs.units].diagonal(0, 1, 2).T)
-    points = aligned(fitted.density, runs.point, runs.value, fitted.point[:, runs.units], errors, runs.units)
-    lanes, chosen = paired(units, runs.units)
-    near = runs.value[chosen] < fitted.estimates.verdicts.value[units[lanes]] + fall[lanes]
-    return Regions(lanes[near], points[:, chosen[near]])
-
-
-def _at_level_rivals(fitted: Fitted, units: Ints, which: Ints, fall: Floats) -> Regions:
-    """The fit with the level of each lane's parameter at another of its optima."""
-    (optima, losses), point = fitted.level_optima, fitted.estimates.verdicts.runs.point
-    lanes, rank = np.nonzero((losses[which, units] < fall[:, None]) & (not has_labels(fitted.density)))
-    own = fitted.density.layout.shape.beside(which[lanes])
-    return Regions(lanes, np.where(own, optima[:, units[lanes], rank], point[:, units[lanes]]))
-
-
-def past_jumps(objective: Objective, units: Ints, which: Ints, start: Departure, found: Arrival) -> Regions:
-    """The profile of a change point is jagged, so the ground beyond its first crossing is scanned."""
-    lanes = np.flatnonzero(objective.space.rough[which] & (found.kind == CROSSED))
-    if len(lanes) == 0:
-        return Regions(lanes, found.point[:, lanes])
-    count = int(np.clip(_SCAN_COST / objective.cost, 16, 160))
-    width = np.fmax(np.abs(found.end - start.estimate), np.abs(np.diff(found.end.reshape(-1, 2))).repeat(2))
-    far = np.maximum(30 * width, 3 * start.scale)
-    distances = np.geomspace(0.02 * width[lanes] + 1e-12 * far[lanes], far[lanes], count, axis=1).ravel()
-    lanes = np.repeat(lanes, count)
-    targets = start.side[lanes] * np.minimum(
-        (start.side * found.end)[lanes] + distances, (start.side * start.limit)[lanes]
-    )
-    found_lanes, points, at_once = [], [], count * max(1, _NUMBERS_AT_ONCE // (count * objective.size))
-    for begin in range(0, len(lanes), at_once):
-        some, target = lanes[begin : begin + at_once], targets[begin : begin + at_once]
-        held = np.arange(objective.size)[:, None] == which[some]
-        runs = descend(objective, np.where(held, target, start.point[:, some]), units[some], steps=25, held=held)
-        # The targets go outwards, and only a lane's last is wanted.
-        within = np.flatnonzero(runs.value < (start.value + start.fall)[some])
-        within = within[np.diff(some[within], append=-1) != 0]
-        found_lanes.append(some[within])
-        points.append(runs.point[:, within])
-    return Regions(np.hstack(found_lanes), np.hstack(points))
 
 
 def carried_on(

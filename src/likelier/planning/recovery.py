@@ -83,9 +83,9 @@ def _estimates(
 
 
 def _relabelled(fitted: Fitted, truth: Floats) -> Fitted:
-    """A mixture's components have no order of their own, so they take the one that is nearest to the truth."""
+    """Like terms and components have no order or sign of their own, so they take those nearest to the truth."""
     density, verdicts = fitted.density, fitted.estimates.verdicts
-    points = aligned(density, verdicts.point, verdicts.value, truth, np.zeros(truth.shape))
+    points = aligned(density, verdicts.point, truth, np.zeros(truth.shape))
     if len(moved := np.flatnonzero((np.nan_to_num(points - verdicts.point) != 0).any(axis=0))) == 0:
         return fitted
     return fitted.with_verdicts(density.judge(density.minimise(points[:, moved], moved)))

@@ -1,0 +1,168 @@
+"""Points that fit well enough, but that a walk from the estimates may not come to."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Floats, Ints, ranges
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.refit import rivals
+from likelier.fitting.symmetries import aligned, has_labels
+from likelier.inference.crossing import CROSSED, Arrival, Departure
+from likelier.inference.cutoffs import cutoffs
+from likelier.inference.slices import Slicer
+from likelier.optimize.curvature import SHARED
+from likelier.optimize.descend import descend
+from likelier.optimize.objective import Objective, Runs, one_after_another
+from likelier.optimize.search import SAME
+
+# Nanoseconds for one evaluation of all the points that one lane scans.
+_SCAN_COST = 1e8
+_NUMBERS_AT_ONCE = 1_000_000
+_MOST_SCANNED, _ZOOMS = 12, 4
+# Starts on an axis, as shares of the way to the parabola's cut-off.
+_ALONG = np.linspace(-1, 1, 12)
+
+
+class Regions(NamedTuple):
+    """Points that are within the cut-off of their lanes."""
+
+    lanes: Ints
+    points: Floats
+
+
+def paired(units: Ints, owners: Ints) -> tuple[Ints, Ints]:
+    """Every pair of a position in `units` and one in `owners`, which is sorted, that hold the same unit."""
+    first = np.searchsorted(owners, units)
+    counts = np.searchsorted(owners, units, "right") - first
+    return np.repeat(np.arange(len(units)), counts), ranges(first, counts)
+
+
+def under_own_labels(fitted: Fitted, points: Floats, units: Ints) -> Floats:
+    """Each point of these units as the equivalent one that is nearest to the estimates."""
+    errors = np.sqrt(fitted.covariance.diagonal(0, 1, 2)[units].T)
+    return aligned(fitted.density, points, fitted.point[:, units], errors, units)
+
+
+def at_rivals(fitted: Fitted, units: Ints, fall: Floats) -> Regions:
+    """At the other optima. `units` and `fall` are by lane."""
+    within = np.zeros(fitted.density.units)
+    np.fmax.at(within, units, fall)
+    return among(fitted, rivals(fitted, within), units, fall)
+
+
+def among(fitted: Fitted, runs: Runs, units: Ints, fall: Floats) -> Regions:
+    """At these runs, which are in the order of their units."""
+    lanes, chosen = paired(units, runs.units)
+    near = runs.value[chosen] < fitted.estimates.verdicts.value[units[lanes]] + fall[lanes]
+    return Regions(lanes[near], runs.point[:, chosen[near]])
+
+
+def on_plateaus(fitted: Fitted, units: Ints, level: float) -> Runs:
+    """The best fit on each step of a shared change point that is within the cut-off, in the order of the units.
+
+    No slope leads from one step to the next, and on any of them another parameter may reach furthest.
+    """
+    density, units = fitted.density, np.unique(units)
+    rough = density.space.rough & (density.layout.shape.level == SHARED) & (not density.is_approximate)
+    found, at_once = [fitted.estimates.verdicts.runs[:0]], _scans_at_once(density)
+    for parameter in np.flatnonzero(rough)[:_MOST_SCANNED]:
+        found += [
+            _steps(fitted, some, parameter, level) for some in np.split(units, range(at_once, len(units), at_once))
+        ]
+    runs = one_after_another(found)
+    return runs[np.argsort(runs.units, kind="stable")]
+
+
+def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
+    density, verdicts, count = fitted.density, fitted.estimates.verdicts, _scanned(fitted.density)
+    highest = verdicts.value[units] + cutoffs(fitted, units, level, []).fall
+    point, held = verdicts.runs.point[:, units], np.arange(density.size)[:, None] == parameter
+    far = 3 * density.space.reach(point)[parameter]
+    low = np.maximum(point[parameter] - far, density.lower[parameter, units])
+    high = np.minimum(point[parameter] + far, density.upper[parameter, units])
+    # Each scan covers what the one before found within the cut-off, which in a long table is a sliver.
+    for _ in range(_ZOOMS):
+        grid = np.linspace(low, high, count, axis=1)
+        starts = np.where(held, grid.ravel(), np.repeat(point, count, axis=1))
+        runs = descend(density, starts, np.repeat(units, count), steps=25, held=held)
+        values = runs.value.reshape(-1, count)
+        within = values < highest[:, None]
+        inside, spacing = np.where(within, grid, point[parameter, :, None]), (high - low) / (count - 1)
+        low, high = np.maximum(inside.min(axis=1) - spacing, low), np.minimum(inside.max(axis=1) + spacing, high)
+        if (high - low > count / 2 * spacing).all():
+            break
+    with np.errstate(invalid="ignore"):
+        return runs[(within & (np.abs(np.diff(values, prepend=np.inf)) > SAME)).ravel()]
+
+
+def _scans_at_once(objective: Objective) -> int:
+    return max(1, _NUMBERS_AT_ONCE // (_scanned(objective) * max(objective.size, 1)))
+
+
+def _scanned(objective: Objective) -> int:
+    return int(np.clip(_SCAN_COST / objective.cost, 16, 160))
+
+
+def at_level_rivals(fitted: Fitted, units: Ints, which: Ints, fall: Floats) -> Regions:
+    """The fit with the level of each lane's parameter at another of its optima."""
+    (optima, losses), point = fitted.level_optima, fitted.estimates.verdicts.runs.point
+    lanes, rank = np.nonzero((losses[which, units] < fall[:, None]) & (not has_labels(fitted.density)))
+    own = fitted.density.layout.shape.beside(which[lanes])
+    return Regions(lanes, np.where(own, optima[:, units[lanes], rank], point[:, units[lanes]]))
+
+
+def past_bends(fitted: Fitted, units: Ints, start: Departure, found: Arrival, slicer: Slicer) -> Regions:
+    """A walk that ends far from where the parabola says has followed a bent valley, and may be on the wrong stretch.
+
+    A bent valley can pass one value of the quantity several times, as amplitudes go round with a period. So just beyond
+    the end, refits begin from all along the axis on which the parabola missed most.
+    """
+    errors, goal = np.sqrt(fitted.covariance.diagonal(0, 1, 2)[units].T), np.sqrt(2 * start.fall)
+    with np.errstate(all="ignore"):
+        miss = np.nan_to_num(np.abs(found.point - start.point - start.side * start.step * start.tangent) / errors)
+    is_bent = (found.kind == CROSSED) & (miss.max(axis=0, initial=0) > goal / 2) & ~start.flat
+    if len(lanes := np.flatnonzero(is_bent & start.may_leap & (not has_labels(fitted.density)))) == 0:
+        return Regions(lanes, found.point[:, lanes])
+    most = miss[:, lanes].argmax(axis=0)
+    axis = np.nan_to_num(fitted.covariance[units[lanes], most].T) * goal[lanes] / errors[most, lanes]
+    beyond = found.end + (2e-3 + 2 * slicer.shortfall) * (found.end - start.estimate)
+    targets = (start.side * np.minimum(start.side * beyond, start.side * start.limit))[lanes]
+    best, points = (start.value + start.fall)[lanes], found.point[:, lanes]
+    for some in np.array_split(_ALONG, np.clip(axis.size * len(_ALONG) // _NUMBERS_AT_ONCE, 1, len(_ALONG))):
+        guesses = np.hstack([start.point[:, lanes] + share * axis for share in some])
+        cut = slicer.cut(np.tile(lanes, len(some)), np.tile(targets, len(some)), guesses, guesses)
+        values = np.where(cut.relabelled, np.inf, cut.value).reshape(len(some), -1)
+        chosen = values.argmin(axis=0) * len(lanes) + np.arange(len(lanes))
+        points = np.where(values.min(axis=0) < best, cut.point[:, chosen], points)
+        best = np.fmin(best, values.min(axis=0))
+    within = best < (start.value + start.fall)[lanes]
+    return Regions(lanes[within], points[:, within])
+
+
+def past_jumps(objective: Objective, units: Ints, which: Ints, start: Departure, found: Arrival) -> Regions:
+    """The profile of a change point is jagged, so the ground beyond its first crossing is scanned."""
+    lanes = np.flatnonzero(objective.space.rough[which] & (found.kind == CROSSED))
+    if len(lanes) == 0:
+        return Regions(lanes, found.point[:, lanes])
+    count = _scanned(objective)
+    width = np.fmax(np.abs(found.end - start.estimate), np.abs(np.diff(found.end.reshape(-1, 2))).repeat(2))
+    far = np.maximum(30 * width, 3 * start.scale)
+    distances = np.geomspace(0.02 * width[lanes] + 1e-12 * far[lanes], far[lanes], count, axis=1).ravel()
+    lanes = np.repeat(lanes, count)
+    targets = start.side[lanes] * np.minimum(
+        (start.side * found.end)[lanes] + distances, (start.side * start.limit)[lanes]
+    )
+    found_lanes, points, at_once = [], [], count * _scans_at_once(objective)
+    for begin in range(0, len(lanes), at_once):
+        some, target = lanes[begin : begin + at_once], targets[begin : begin + at_once]
+        held = np.arange(objective.size)[:, None] == which[some]
+        runs = descend(objective, np.where(held, target, start.point[:, some]), units[some], steps=25, held=held)
+        # The targets go outwards, and only a lane's last is wanted.
+        within = np.flatnonzero(runs.value < (start.value + start.fall)[some])
+        within = within[np.diff(some[within], append=-1) != 0]
+        found_lanes.append(some[within])
+        points.append(runs.point[:, within])
+    return Regions(np.hstack(found_lanes), np.hstack(points))
