@@ -85,6 +85,7 @@ class Density(Objective):
     has_effects     Rows share random effects, and so can be drawn or left out only by the group.
     by_row          It gives each row's likelihood, and not only their total.
     is_approximate  Its value is good only near the points for which it has been refined.
+    is_rough        It stands for the smooth surface beneath values that have steps, of the size `noise`.
     score_error     The most that rounding, differencing or integration leaves in a score, as a share of it.
     """
 
@@ -96,7 +97,7 @@ class Density(Objective):
     trials: Floats
     redundant: Ints
     states: Sequence[State] = ()
-    squares = has_formula = has_effects = is_approximate = False
+    squares = has_formula = has_effects = is_approximate = is_rough = False
     by_row, score_error = True, 1e-9
 
     def on(self, sample: Sample, parents: Ints, table: Table | None = None) -> Self:

@@ -14,6 +14,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
 from likelier.density.callback.density import TRIALS, Callback
+from likelier.density.callback.rough import smoothed_if_rough
 from likelier.errors import ModelError
 from likelier.fitting.inputs import checked_start, point_of
 from likelier.fitting.setup import NO_TRIALS, Setup, Study, some_fitted
@@ -95,7 +96,8 @@ class FunctionSetup(Setup):
         sample = whole(counts, table).take(np.concatenate(rows), np.array([len(own) for own in rows]))
         density, none = Callback(self._caller, sample), np.zeros(0, np.int64)
         unscored = Unscored(none, none, np.flatnonzero(counts.get(WEIGHT, np.ones(1)) == 0))
-        return Study(groups, density.measured() if measured else density, unscored)
+        with np.errstate(all="ignore"):
+            return Study(groups, smoothed_if_rough(density.measured()) if measured else density, unscored)
 
 
 def starting_at(function: Started, start: Mapping[str, float] | None) -> Started:

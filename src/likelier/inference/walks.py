@@ -139,7 +139,8 @@ def _other_starts(fitted: Fitted, plateaus: Runs, units: Ints, always: bool = Fa
     # A mixture's other valleys are the same fit under other labels, which must not widen its intervals.
     labelled = has_labels(objective)
     steps = np.bincount(plateaus.units, minlength=objective.units)
-    rugged = ((has_rival(fitted, _WITHIN_REACH) | lost | (steps > 1)) & (not labelled)) | always
+    # From a far start, each refit of a rough function takes thousands of calls.
+    rugged = ((has_rival(fitted, _WITHIN_REACH) | lost | (steps > 1)) & (not (labelled or objective.is_rough))) | always
     wary = np.intersect1d(units, np.flatnonzero(rugged))
     own, doubted = (
         verdicts.runs.point[:, wary, None],

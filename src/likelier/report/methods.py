@@ -115,7 +115,10 @@ def _likelihood(fitted: Fitted) -> Iterator[str]:
     if fitted.is_least_squares:
         yield "The log-likelihood is that of independent normal errors, with their variance at its estimate."
     elif not fitted.setup.is_text:
-        yield "The log-likelihood was a Python function, which was differentiated by finite differences."
+        how = "differentiated by finite differences"
+        if fitted.density.is_rough:
+            how = f"smoothed by local regression, since its values had an error of about {fitted.error.max():.1g}"
+        yield f"The log-likelihood was a Python function, which was {how}."
     else:
         names = _families(fitted)
         yield f"The likelihood used the {listing(names)} famil{'ies' if names[1:] else 'y'}."
@@ -150,16 +153,17 @@ def _search(fitted: Fitted) -> Iterator[str]:
     if fitted.estimates.sought is None:
         yield "The estimates were loaded from a file that does not record how they were sought."
         return
-    counts = Counter(map(_sought, map(Sought, fitted.estimates.sought.tolist())))
+    counts = Counter(_sought(Sought(x), fitted.density.is_rough) for x in fitted.estimates.sought.tolist())
     for sentence, count in counts.items():
         yield _after(f"In {counted(count, 'group')}", sentence) if len(counts) > 1 else sentence
 
 
-def _sought(sought: Sought) -> str:
+def _sought(sought: Sought, is_rough: bool) -> str:
     if Sought.NOTHING_FREE in sought:
         return "No parameter was free, so the likelihood was only evaluated."
     given = " and from the given one" * (Sought.GIVEN_START in sought)
     steps = "simulated annealing and " * (Sought.ANNEALED in sought) + "damped Newton steps"
+    steps = "the Nelder–Mead simplex and then Newton steps" if is_rough else steps
     stages = "".join(f", {words}" for stage, words in _STAGES.items() if stage in sought)
     if Sought.CUT_SHORT in sought:
         stages += "; this search was cut short by its budget"

@@ -68,11 +68,24 @@ def explain(fitted: Fitted) -> Explanation:
         sentences += _notes(fitted, status)
     elif status != OK:
         sentences.append(_counts_of_groups(fitted))
+    if fitted.density.is_rough:
+        sentences.append(_roughness(float(fitted.error.max())))
     if by and (count := int(_has(fitted, Sought.CUT_SHORT).sum())):
         sentences.append(
             f"The search was cut short in {count:,} of the groups, as note says in " + call(".table") + "."
         )
     return Explanation(STATUSES[status], tuple(sentences))
+
+
+def _roughness(noise: float) -> str:
+    note = (
+        f"The function is rough: near the maximum its values stray by about {noise:.1g} from a smooth surface. The "
+        "log-likelihood, estimates, errors and intervals are those of that surface."
+    )
+    return note + (noise > NOTABLE_ERROR) * (
+        " If it simulates, the draws may also shift the whole surface, by more than that: fit again with other draws "
+        "to see how much, or use more of them."
+    )
 
 
 def flagged(fitted: Fitted) -> dict[str, str]:

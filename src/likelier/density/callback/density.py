@@ -40,9 +40,10 @@ _LARGEST = 1e200
 
 
 class Callback(Density):
-    """`rounding` is the function's relative error."""
+    """`rounding` is the function's relative error. `valid_start` is the unit and the point where it was measured."""
 
     score_error = 1e-5
+    valid_start: tuple[int, Sequence[float]] | None = None
 
     def __init__(self, caller: Caller, sample: Sample) -> None:
         """Nothing is learnt here from calls away from the start, which is left to `measured`."""
@@ -80,6 +81,7 @@ class Callback(Density):
                 )
             self.space = space_of(function, loss, point, trials)
             self.rounding = rounding_of(loss, point, self.space.scale.tolist(), trials)
+            self.valid_start = unit, point
         return self.on(self.sample, np.arange(self.units))
 
     def _valid_point(self) -> tuple[int, Sequence[float]] | None:
@@ -342,7 +344,7 @@ class Callback(Density):
                 own, theirs = np.array([[x.loss_of(unit)(point) for point in points] for x in (self, other)])
                 gaps = (theirs - factor * own)[np.isfinite(own)]
                 allowed = (1e-9 + 100 * self.rounding) * (np.abs(own[np.isfinite(own)]) + self.trials[unit])
-                if len(gaps) and not np.ptp(gaps) <= allowed.max():
+                if len(gaps) and not np.ptp(gaps) <= allowed.max() + 10 * self.noise[unit]:
                     return False
         return True
 

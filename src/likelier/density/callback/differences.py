@@ -27,7 +27,7 @@ _TRIES = 14
 _LEEWAY = 40.0
 # Curvatures at two steps that differ by more than this share are not those of a parabola.
 _AGREEMENT = 0.05
-_MOST_ROUNDING = 1e-6
+MOST_ROUNDING = 1e-6
 _DECADES = 30
 
 
@@ -40,6 +40,7 @@ class Axis(NamedTuple):
     behind: float
     first: float
     second: float
+    brink: bool = False
 
 
 class Jet(NamedTuple):
@@ -112,6 +113,9 @@ class Differences:
                 step /= math.sqrt(excess)
             else:
                 break
+        if found and self.value in (found.ahead, found.behind) and abs(found.second) > _LEEWAY * target:
+            # Level on one side, and beyond all measure on the other: the brink of a step, which has no curvature.
+            return found._replace(first=0.0, second=0.0, brink=True)
         return found
 
     def _over(self, found: Sequence[Axis | None]) -> Jet | None:
@@ -126,6 +130,9 @@ class Differences:
         return Jet(np.array([axis.first / axis.step for axis in axes]), hessian, axes)
 
     def _cross(self, i: int, a: Axis, j: int, b: Axis) -> float:
+        if a.brink or b.brink:
+            return 0.0
+
         def corner(m: int, n: int) -> float:
             beside = (a.ahead if m > 0 else a.behind) - self.value, (b.ahead if n > 0 else b.behind) - self.value
             if math.inf in beside:
@@ -219,9 +226,11 @@ def _distance(
 
 def rounding_of(loss: LossAt, start: Sequence[float], scale: Sequence[float], trials: float) -> float:
     """The loss's relative error. Its high differences over a short line hold nothing else (Moré and Wild 2011)."""
-    found = []
+    found: list[float] = []
     # A line may cross a kink or leave the valid region, so there are two.
     for spacing in (1.37e-6, -0.83e-6):
+        if found and 3 * found[0] <= 2 * EPSILON:
+            break
         values = np.array(
             [
                 loss([x + n * spacing * (abs(x) or size) for x, size in zip(start, scale, strict=True)])
@@ -230,4 +239,4 @@ def rounding_of(loss: LossAt, start: Sequence[float], scale: Sequence[float], tr
         )
         if np.isfinite(values).all():
             found.append(math.sqrt((np.diff(values, 4) ** 2).mean() / 70) / (abs(values[0]) + trials))
-    return float(np.clip(3 * min(found, default=0.0), 2 * EPSILON, _MOST_ROUNDING))
+    return float(np.clip(3 * min(found, default=0.0), 2 * EPSILON, MOST_ROUNDING))

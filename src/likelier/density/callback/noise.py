@@ -1,0 +1,70 @@
+"""Measures a function's roughness: what a polynomial leaves of its values along a line (Moré and Wild 2011)."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from likelier.arrays import Floats
+from likelier.density.callback.differences import LossAt
+
+# As a share of the value. To follow up smaller differences would cost a smooth function calls.
+FAINTEST_JUMP = 1e-9
+_ORDER, _HALVINGS = 6, 24
+_LINES, _POINTS = 6, 13
+
+
+def jump_between(loss: LossAt, begin: Floats, end: Floats, least: float) -> float:
+    """The height of a jump on this line, or 0 if none above `least` shows.
+
+    The spacing is halved again and again around the largest sixth difference. That of a smooth function then falls by a
+    factor of 64 each time, of a kink by 2, and of a jump not at all.
+    """
+
+    def at(places: Floats) -> Floats:
+        return np.array([loss((begin + place * (end - begin)).tolist()) for place in places])
+
+    values, between = at(places := np.linspace(0, 1, _ORDER + 1)), np.arange(1, _ORDER + 1)
+    for _ in range(_HALVINGS):
+        heights = np.abs(np.diff(values, _ORDER)) / math.comb(_ORDER - 1, _ORDER // 2)
+        if not least < heights[first := int(heights.argmax())] < math.inf:
+            return 0.0
+        kept = slice(first, first + _ORDER + 1)
+        middles = (places[kept][1:] + places[kept][:-1]) / 2
+        places, values = np.insert(places[kept], between, middles), np.insert(values[kept], between, at(middles))
+    return float(heights[first])
+
+
+def jump_beside(loss: LossAt, start: Floats, sizes: Floats, least: float) -> float:
+    """On a line long enough to meet a solver's changes of step. Each parameter goes the way in which it has room."""
+    steps = 0.083 * sizes
+    if loss((start + steps).tolist()) == math.inf:
+        steps *= [1 if loss((start + step).tolist()) < math.inf else -1 for step in np.diag(steps)]
+    return jump_between(loss, start + steps / 7, start + steps, least)
+
+
+def _chords(loss: LossAt, centre: Floats, axes: Floats) -> Iterator[list[Floats]]:
+    """The ends of some lines across the valid part of the ellipsoid that has these axes as columns."""
+    rng = np.random.default_rng(0)
+    for _ in range(_LINES):
+        direction, offset = (x / np.linalg.norm(x) for x in rng.normal(size=(2, len(centre))))
+        ends = np.array([[-1.0], [1.0]]) * direction + 0.3 * rng.random() * offset
+        tries = [[centre + share * (axes @ end) for share in (1, 0.5, 0.1)] for end in ends]
+        yield [next((point for point in points if loss(point.tolist()) < math.inf), centre) for points in tries]
+
+
+def jump_within(loss: LossAt, centre: Floats, axes: Floats, least: float) -> float:
+    jumps = (jump_between(loss, begin, end, least) for begin, end in _chords(loss, centre, axes))
+    return next(filter(None, jumps), 0.0)
+
+
+def noise_within(loss: LossAt, centre: Floats, axes: Floats) -> float:
+    """The sd of the loss about a smooth surface."""
+    squares, count = 0.0, 0
+    for begin, end in _chords(loss, centre, axes):
+        values = np.array([loss(point) for point in np.linspace(begin, end, _POINTS).tolist()])
+        if len(valid := np.flatnonzero(values < np.inf)) > _ORDER:
+            basis = np.linalg.qr(np.vander(valid - valid.mean(), _ORDER))[0]
+            rest = values[valid] - values[valid[0]]
+            squares, count = squares + ((rest - basis @ (basis.T @ rest)) ** 2).sum(), count + len(valid) - _ORDER
+    return math.sqrt(squares / max(count, 1))

@@ -1,0 +1,344 @@
+"""The density of a stepped or noisy function, such as a simulated likelihood: the smooth surface beneath its values.
+
+The optimiser's tolerances lie far below such noise. So a running lane's evaluation goes straight to the surface's
+minimum, where Newton's method has nothing left to do, and the search and the verdict allow for the noise themselves.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.callback.density import Callback
+from likelier.density.callback.differences import MOST_ROUNDING, moved
+from likelier.density.callback.edges import Lane, Spot, is_spike
+from likelier.density.callback.noise import FAINTEST_JUMP, jump_beside, jump_between, jump_within, noise_within
+from likelier.density.callback.surface import Smoother, Surface
+from likelier.graph.rounding import EPSILON
+from likelier.kernel.routine import Workspace
+from likelier.model.sample import Sample
+from likelier.optimize.objective import Runs
+from likelier.optimize.search import KEPT, Mover, Search, Sought
+from likelier.optimize.starts import draw
+from likelier.optimize.verdict import FAILED, STATUS_OF, Trouble, Verdicts
+
+# In log-likelihood units: the fall one standard error away, and at the ends of a 95% interval.
+_ONE_ERROR, _INTERVAL = 0.5, 2.0
+# Likewise: a rounding error that differences cannot bear, and a fall too slight to tell a ridge from a peak.
+_COARSE, _SLIGHT = 1e-5, 0.01
+# The noise whose window spans such an interval.
+_FIRST_GUESS = 0.0625
+# A search ends once its best value has recurred this often, or after the most runs.
+_RECURRENCES, _MOST_RUNS = 5, 24
+_DRAWS_PER_RUN = 4
+# Across a window. Even rounding to one decimal gives more.
+_FEW_STEPS = 16
+# With more, a surface costs so many calls that faint rounding, as of single precision, is left to differences.
+_FEW_PARAMETERS = 8
+# The estimates and their errors come from a window with up to this many times the points.
+_EFFORT = 6
+# In units of a parameter's size. A profile that is still level this far away counts as level for ever.
+_FAR = 3.0
+
+
+def smoothed_if_rough(density: Callback) -> Callback:
+    """What counts is the noise near the maximum. So if the function is rough at its start, that is sought first."""
+    if (valid := density.valid_start) is None:
+        return density
+    (unit, start), sizes = valid, density.space.scale
+    loss, trials = density.loss_of(unit), float(density.trials[unit])
+    size = abs(loss(start)) + trials
+    jump = jump_beside(loss, np.array(start), sizes, max(100 * density.rounding, FAINTEST_JUMP) * size)
+    # Values that are rounded to some decimals keep their error as they fall towards the minimum.
+    is_coarse = density.rounding > max(100 * EPSILON, min(FAINTEST_JUMP, _COARSE / size))
+    is_coarse &= density.size <= _FEW_PARAMETERS or density.rounding >= MOST_ROUNDING
+    if not (jump or is_coarse or density.space.rough.any()):
+        return density
+    # From above, since a window that is too small fits one wiggle and finds little noise in it.
+    rough = Rough(density, min(max(10 * jump, _FIRST_GUESS), _INTERVAL))
+    spot = min(rough.runs_from(unit, [start], 0, 4), key=lambda spot: spot.value)
+    point, axes, least = np.array(spot.point), 0.1 * np.diag(rough.lane(unit).sizes(spot.point)), 0.0
+    for _ in range(8):
+        smoother = rough.smoother(unit)
+        if (surface := smoother.minimum(point, axes)) is None:
+            return density
+        noise = noise_within(loss, point := surface.point, surface.axes)
+        # Where the maximum is one level step, only the start has shown the steps' height.
+        least = least or jump_within(loss, point, surface.axes, FAINTEST_JUMP * (abs(surface.value) + trials))
+        if not (least := least or min(jump, _ONE_ERROR) * (noise == 0)):
+            return density
+        rough = Rough(density, max(noise, least / math.sqrt(12)))
+        axes = surface.axes * math.sqrt(rough.smoother(unit).rise / smoother.rise)
+        if 0.5 < rough.roughness / smoother.noise < 1.5:
+            break
+    rough.axes = axes * math.sqrt(trials)
+    return density if least > _SLIGHT and _has_own_steps(smoother.lane, surface, least) else rough
+
+
+def _has_own_steps(lane: Lane, surface: Surface, jump: float) -> bool:
+    """Whether the steps are the model's own, as of a change point or a whole number, with no surface beneath them.
+
+    Such steps are few, or one a row. Unlike those of rounding, they are high, or leave some other parameter smooth.
+    """
+    is_sparse, is_smooth, point = False, False, surface.point.tolist()
+    for i, (width, size) in enumerate(zip(np.linalg.norm(surface.axes, axis=1), lane.sizes(point), strict=True)):
+        line = [moved(point, i, step) for step in np.linspace(-width, width, 8 * _FEW_STEPS)]
+        steps = [a != b for a, b in pairwise(map(lane.loss, line)) if a + b < math.inf]
+        is_sparse |= 0 < sum(steps) <= min(max(_FEW_STEPS, lane.trials * 2 * width / size), len(steps) / 2)
+        is_smooth |= all(steps) and not jump_between(lane.loss, np.array(line[0]), np.array(line[-1]), 1e-3 * jump)
+    return is_sparse and (is_smooth or jump > _INTERVAL)
+
+
+class _Cut(NamedTuple):
+    """A point of a profile, how far the log-likelihood has fallen there, and how much of that may be error."""
+
+    point: Floats
+    fall: float
+    error: float
+
+
+class Rough(Callback):
+    """`roughness` is the sd of the function about the surface, and `axes` are a window's for a single trial."""
+
+    is_approximate, is_rough, score_error, effort = True, True, 0.05, _EFFORT
+    axes: Floats
+    roughness: float
+
+    def __init__(self, plain: Callback, roughness: float) -> None:
+        vars(self).update(vars(plain), roughness=roughness)
+        self.space = replace(plain.space, rough=np.zeros(plain.size, bool))
+        self._set_rows(plain.sample)
+
+    def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
+        super()._set_rows(sample, parents)
+        self.noise, self.cost = np.full(self.units, self.roughness), 10 * self.cost
+
+    def smoother(self, unit: int) -> Smoother:
+        return Smoother(self.lane(unit), self.space, self.roughness)
+
+    def _axes(self, unit: int) -> Floats:
+        return self.axes / math.sqrt(self.trials[unit] or 1)
+
+    def _surface(self, smoother: Smoother, unit: int, point: Sequence[float], effort: int = 1) -> Surface | None:
+        if (spot := smoother.lane.begun(list(point))).value == math.inf:
+            return None
+        surface = smoother.minimum(np.array(spot.point), self._axes(unit), effort)
+        if surface and not surface.is_minimum and smoother.lane.movable:
+            again = smoother.minimum(np.array(smoother.descended(spot.point).point), self._axes(unit), effort)
+            return again if again and (again.is_minimum or again.value < surface.value) else surface
+        return surface
+
+    def _write(self, result: Floats, surface: Surface, movable: Sequence[int]) -> None:
+        at, gradient = self.layout, surface.gradient.copy()
+        # At a minimum, the slope that is left within the bounds is noise.
+        gradient[list(movable)] *= np.logical_or(*self._at_bounds(surface.point))[list(movable)]
+        result[at.value], result[at.gradient] = surface.value, gradient
+        result[at.hessian] = surface.hessian[at.rows, at.columns]
+
+    def _at_bounds(self, point: Floats) -> tuple[Flags, Flags]:
+        return point <= self.lower[:, 0], point >= self.upper[:, 0]
+
+    def _runs(self, surfaces: Sequence[Surface | None], units: Ints) -> Runs:
+        at = self.layout
+        slots = np.zeros((at.kept.stop, len(units)))
+        slots[at.value], slots[at.point] = np.inf, np.array(self.caller.function.start)[:, None]
+        for lane, surface in zip(slots.T, surfaces, strict=True):
+            if surface:
+                self._write(lane[at.best], surface, range(self.size))
+                lane[at.point], lane[at.converged] = surface.point, surface.is_minimum
+        return Runs(at, slots, units)
+
+    def evaluate_adding(
+        self, workspace: Workspace, units: Ints, term: Callable[[int, Sequence[float]], float] | None
+    ) -> Flags:
+        at, is_running = self.layout, workspace.values[self.layout.running] != 0
+        for index, unit in enumerate(units.tolist()):
+            slots, smoother = workspace.values[:, index], self.smoother(unit)
+            result = slots[at.evaluation]
+            if is_running[index] and slots[at.value] < np.inf:
+                slots[at.trial], result[:] = slots[at.point], slots[at.best]
+                continue
+            smoother.lane.movable = np.flatnonzero(slots[at.lower] < slots[at.upper]).tolist()
+            smoother = replace(smoother, term=partial(term, index)) if term and is_running[index] else smoother
+            with np.errstate(all="ignore"):
+                surface = self._surface(smoother, unit, slots[at.trial].tolist())
+            result[:], result[at.value] = 0.0, np.nan
+            if surface:
+                self._write(result, surface, smoother.lane.movable)
+                slots[at.trial] = surface.point
+                if smoother.term:
+                    result[at.gradient] = 0.0
+                    result[at.value] += smoother.term(surface.point.tolist())
+        return np.asarray(is_running)
+
+    def runs_from(self, unit: int, starts: Sequence[Sequence[float]], seed: int, count: int) -> Iterator[Spot]:
+        """Up to `count` ends of simplexes: from the starts, and then each from the best of a few draws."""
+        smoother, loss = self.smoother(unit), self.loss_of(unit)
+        draws = draw(self, np.array([unit]), _DRAWS_PER_RUN * count, np.random.default_rng(seed))[:, 0].T
+        for run, some in enumerate(np.split(draws, count)):
+            start = starts[run] if run < len(starts) else min(some.tolist(), key=loss)
+            if loss(start) < math.inf:
+                yield smoother.descended(start)
+
+    def _minima(self, unit: int, starts: Sequence[Sequence[float]], seed: int) -> tuple[list[Surface | None], bool]:
+        """The best distinct ones, and whether a second run has confirmed the first."""
+        smoother, close = self.smoother(unit), _INTERVAL + 4 * self.roughness
+        spots: list[Spot] = []
+        for spot in self.runs_from(unit, starts, seed, _MOST_RUNS):
+            spots = sorted([*spots, spot], key=lambda spot: spot.value)
+            # Runs that end far apart on a plateau say nothing of peaks elsewhere.
+            best, sizes = spots[0], smoother.lane.sizes(spots[0].point)
+            near = [x for x in spots if (np.abs(np.subtract(x.point, best.point)) < np.multiply(0.5, sizes)).all()]
+            if sum(x.value < best.value + close for x in near) >= _RECURRENCES:
+                break
+        found: list[Surface] = []
+        # Along a ridge the end nearest to ordinary values will do, and is the easiest to judge.
+        level = [spot for spot in spots if spot.value < spots[0].value + _ONE_ERROR]
+        level.sort(key=lambda spot: np.abs(spot.point / self.space.scale).max())
+
+        def is_new(point: Sequence[float] | Floats) -> bool:
+            steps = [np.array(point) - known.point for known in found]
+            return all(step @ known.hessian @ step > 4 * close for step, known in zip(steps, found, strict=True))
+
+        for spot in [*level[:1], *spots[:KEPT]]:
+            if spot.value < spots[0].value + 2 * close and is_new(spot.point):
+                surface = self._surface(smoother, unit, spot.point)
+                found += [surface] if surface and is_new(surface.point) else []
+        is_confirmed = len(spots) > 1 and spots[1].value < spots[0].value + close
+        ranked = sorted(found, key=lambda x: x.value - (x is found[0]) * (self.roughness + _SLIGHT))
+        return [*ranked, *[None] * KEPT][:KEPT], is_confirmed
+
+    def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
+        starts = [[] if start is None else [start[:, index].tolist()] for index in range(len(units))]
+        with np.errstate(all="ignore"):
+            found = [self._minima(unit, own, seed) for unit, own in zip(units.tolist(), starts, strict=True)]
+        sought = Sought.MANY_STARTS | Sought.GIVEN_START * (start is not None)
+        optima = self._runs([surface for minima, _ in found for surface in minima], np.repeat(units, KEPT))
+        return Search(optima, np.array([sought | Sought.CUT_SHORT * (not is_confirmed) for _, is_confirmed in found]))
+
+    def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
+        found = []
+        with np.errstate(all="ignore"):
+            for unit, start in zip(units.tolist(), points.T.tolist(), strict=True):
+                spot = next(self.runs_from(unit, [start], 0, 1), None)
+                found.append(spot and self._surface(self.smoother(unit), unit, spot.point))
+        return self._runs(found, units)
+
+    def loosened(self) -> Self:
+        other = self._copy()
+        other.effort = 1
+        return other
+
+    def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
+        lanes = np.arange(0, len(optima), len(optima) // count)
+        lanes = lanes[(optima.value[lanes] < np.inf) & (self.effort > 1)]
+        units, points = optima.units[lanes], optima.point[:, lanes].T.tolist()
+        with np.errstate(all="ignore"):
+            found = [
+                self._surface(self.smoother(unit), unit, point, self.effort)
+                for unit, point in zip(units.tolist(), points, strict=True)
+            ]
+        return self, optima.replaced(lanes, self._runs(found, units))
+
+    def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
+        """By the profiles, since curvature that is fitted across a bent ridge or a plateau proves nothing."""
+        trouble, status = np.zeros(runs.point.shape, np.int64), np.full(len(runs), FAILED)
+        covariance = np.full((len(runs), self.size, self.size), np.nan)
+        for index in np.flatnonzero(runs.value < np.inf):
+            lane, may_move = np.array([index]), True
+            for _ in range(4):
+                with np.errstate(all="ignore"):
+                    trouble[:, index], covariance[index], lower = self._examined(runs[lane], may_move)
+                if lower is None:
+                    status[index] = STATUS_OF[trouble[:, index]].max()
+                    break
+                again = self.refined(self.minimise(lower[:, None], runs.units[lane]), 1)[1]
+                # Beside a plateau a parabola dips below it, so that a gain may be none.
+                if may_move := bool(again.value[0] < runs.value[index] - self.roughness):
+                    runs = runs.replaced(lane, again)
+        return Verdicts(runs, runs.point.copy(), runs.value, status, trouble, covariance).with_covariance(covariance)
+
+    def _examined(self, run: Runs, may_move: bool) -> tuple[Ints, Floats, Floats | None]:
+        """One run's trouble and covariance, and any point that beats it."""
+        unit, point = int(run.units[0]), run.point[:, 0]
+        smoother, level, fall = self.smoother(unit), self.roughness, max(_INTERVAL, 4 * self.roughness)
+        trouble = np.select(self._at_bounds(point), [Trouble.LOWER_BOUND, Trouble.UPPER_BOUND], Trouble.NONE)
+        spot = Spot(point.tolist(), smoother.lane.loss(point.tolist()))
+        for pivot in smoother.lane.blocked(spot.point, np.flatnonzero(trouble == Trouble.NONE).tolist()):
+            trouble[pivot.parameter] = Trouble.SPIKE if is_spike(smoother.lane.loss, spot, pivot) else Trouble.EDGE
+        free = np.ix_(*[trouble == Trouble.NONE] * 2)
+        covariance = np.zeros((self.size, self.size))
+        if (trouble == Trouble.SPIKE).any():
+            return trouble, covariance, None
+        covariance[free] = np.linalg.inv(run.hessian[0][free])
+        is_flat = np.zeros(self.size, bool)
+        for i, size in enumerate(smoother.lane.sizes(point.tolist())):
+            variance = abs(covariance[i, i])
+            first = min(math.sqrt(2 * fall * variance) or math.inf, size / 2)
+            tangent = covariance[i] / variance if variance else np.eye(self.size)[i]
+            sides = [list(self._profile(run, i, side * first, size, tangent)) for side in (-1, 1)]
+            ends = [cuts[-1] if cuts else _Cut(point, 0.0, level) for cuts in sides]
+            lowest = min(chain(ends, *sides), key=lambda cut: cut.fall + cut.error)
+            if may_move and lowest.fall < -lowest.error:
+                return trouble, covariance, lowest.point
+            below, above = (end.fall < end.error for end in ends)
+            if below and above:
+                # With it go those that move along its ridge.
+                moves = np.abs(ends[1].point - ends[0].point)
+                is_flat |= (moves**2 * run.curvature[:, 0] > 4 * fall) & (moves > 0.2 * np.abs(point))
+                is_flat[i] = True
+            elif below and point[i] < first and self.lower[i, unit] == -np.inf:
+                trouble[i] = Trouble.FALLING
+            elif above and -point[i] < first and self.upper[i, unit] == np.inf:
+                trouble[i] = Trouble.RISING
+            elif not trouble[i] and all(
+                8 * variance * (cuts[0].fall + level) < (cuts[0].point[i] - point[i]) ** 2 for cuts in sides
+            ):
+                # The error is less than half of what the profile shows.
+                trouble[i] = Trouble.KINK
+        return np.where(is_flat, Trouble.FLAT, trouble), covariance, None
+
+    def _profile(self, run: Runs, i: int, step: float, size: float, tangent: Floats) -> Iterator[_Cut]:
+        """Parameter i's, in growing steps, for as long as it is level within the noise."""
+        unit, origin = int(run.units[0]), run.point[:, 0]
+        smoother, there, bounds = self.smoother(unit).holding(i), origin, (self.lower[:, unit], self.upper[:, unit])
+        # A ridge such as that of a product does not pass through 0, but only approaches it.
+        keeps_sign = abs(step) <= abs(origin[i])
+        while abs(step) < 3 * _FAR * size:
+            target = there[i] / 5 if keeps_sign and (origin[i] + step) * origin[i] <= 0 else origin[i] + step
+            if (target := np.clip(target, bounds[0][i], bounds[1][i])) == there[i]:
+                return
+            guess = np.clip(there + tangent * (target - there[i]), *bounds)
+            guess[i] = target
+            if (surface := self._surface(smoother, unit, guess.tolist())) is None:
+                yield _Cut(guess, math.inf, 0.0)
+                return
+            # Across a bent valley a parabola is off by more than the noise.
+            error = self.roughness + surface.misfit + _SLIGHT
+            yield (cut := _Cut(surface.point, surface.value - run.value[0], error))
+            if cut.fall > cut.error or 0 < 20 * target / origin[i] < keeps_sign:
+                return
+            tangent, there, step = (cut.point - there) / (target - there[i]), cut.point, 3 * step
+
+    def on_edges(self, points: Floats, units: Ints) -> Flags:
+        held = np.zeros(points.shape, bool)
+        with np.errstate(all="ignore"):
+            for index, (unit, point) in enumerate(zip(units.tolist(), points.T.tolist(), strict=True)):
+                held[[pivot.parameter for pivot in self.lane(unit).blocked(point, range(self.size))], index] = True
+        return held
+
+    def _scores(self, unit: int, point: Sequence[float]) -> Floats:
+        """The slopes of planes, fitted to each row's values within a window."""
+        smoother, axes = self.smoother(unit), self._axes(unit)
+        points, places = smoother.window(np.array(point), axes)
+        rows = np.array([self.row_logliks(unit, x) for x in points.tolist()])
+        valid = np.isfinite(rows).all(axis=1)
+        slopes = np.linalg.lstsq(np.column_stack([np.ones(len(rows)), places])[valid], rows[valid], rcond=None)[0]
+        return np.vstack([self.row_logliks(unit, point), np.linalg.solve(axes.T, slopes[1:])])

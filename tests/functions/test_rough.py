@@ -1,0 +1,200 @@
+"""Stepped and noisy functions, against the smooth likelihoods that they stand for."""
+
+import pickle
+
+import numpy as np
+import pytest
+from functions.logliks import CEILING, binomial, normal
+from scipy import integrate, special, stats
+
+import likelier as lk
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+
+Y = np.random.default_rng(0).normal(3, 2, 49)
+MEAN, SD, ERRORS = Y.mean(), Y.std(), Y.std() / np.sqrt([49, 98])
+
+
+def fitted(function, start, data, bounds=None, **options):
+    return lk.fit(lk.Model.from_function(function, start, bounds=bounds), data, **options)
+
+
+def rounded(mean, sd, y):
+    return normal(y, mean, sd).round(2)
+
+
+def values(mapping, names):
+    return np.array([mapping[name] for name in names])
+
+
+def ends(fit, names):
+    return fit.confint().loc[list(names), ["lower", "upper"]].to_numpy()
+
+
+def assert_alike(fit, exact, share):
+    """Within this share of a standard error. An interval's ends lie two of them out."""
+    names = list(fit.params)
+    errors = values(exact.se, names)
+    assert fit.status == exact.status
+    assert np.abs((values(fit.params, names) - values(exact.params, names)) / errors).max() < share
+    assert values(fit.se, names) == pytest.approx(errors, rel=share)
+    assert np.abs((ends(fit, names) - ends(exact, names)) / errors[:, None]).max() < 2 * share
+
+
+@pytest.mark.parametrize(("size", "draws", "share"), [(1, 200, 0.4), (2, 2000, 0.15), (2, 20_000, 0.05), (5, 500, 0.2)])
+def test_a_simulated_probit_is_fitted_like_the_exact_one_in_a_few_thousand_calls(size, draws, share):
+    rng, calls = np.random.default_rng(size), []
+    x = np.column_stack([np.ones(20), rng.normal(0.5, 1, (20, size - 1))])
+    data = {f"x{i}": x[:, i] for i in range(size)} | {"k": rng.binomial(20, special.ndtr(x @ rng.normal(0, 0.3, size)))}
+    # One draw from each slice of the distribution leaves the steps, but no shift of the whole surface.
+    noise = special.ndtri((np.arange(draws) + rng.random(draws)) / draws)
+
+    def simulated(params, data):
+        calls.append(1)
+        return binomial(data.k, 20, np.searchsorted(noise, x @ np.array(params)) / draws)
+
+    fit = fitted(simulated, {f"b{i}": 0 for i in range(size)}, data)
+    assert len(calls) < 1500 * size
+    assert_alike(fit, lk.fit(f"k ~ binomial(20, Phi({' + '.join(f'b{i}*x{i}' for i in range(size))}))", data), share)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_far_too_few_draws_show_as_a_large_roughness_and_not_as_tiny_errors(seed):
+    x, draws = np.linspace(-3, 5, 9), np.random.default_rng(seed).normal(size=200)
+    data = {"x": x, "k": np.rint(1000 * (0.05 + 0.9 * special.ndtr((x - 1) / 1.4)))}
+
+    def simulated(m, s, lapse, x, k):
+        return binomial(k, 1000, lapse + (1 - 2 * lapse) * (m + s * draws < x[:, None]).mean(axis=1))
+
+    fit = fitted(simulated, {"m": 0.2, "s": 1, "lapse": 0.1}, data, {"s": (0, 5), "lapse": (0, 0.5)})
+    exact = lk.fit("k ~ binomial(1000, lapse + (1 - 2*lapse)*Phi((x - m)/s))", data)
+    assert "other draws" in fit.notes[-1]
+    assert fit.se["m"] == pytest.approx(exact.se["m"], rel=0.4)
+
+
+@pytest.mark.parametrize(("digits", "unit"), [(0, 1), (1, 1), (2, 1), (4, 1), (2, 1e4), (2, 1e-4)])
+def test_a_rounded_total_has_the_closed_forms_and_its_roughness_is_that_of_rounding(digits, unit):
+    fit = fitted(lambda mean, sd, y: normal(y, mean, sd).sum().round(digits), {"mean": 0, "sd": 1}, {"y": Y * unit})
+    assert fit.status == "ok"
+    assert list(fit.params.values()) == pytest.approx([MEAN * unit, SD * unit], abs=0.1 * ERRORS[1] * unit)
+    assert list(fit.se.values()) == pytest.approx(ERRORS * unit, rel=0.12)
+    assert float(fit.notes[0].split("about ")[1].split()[0]) == pytest.approx(10.0**-digits / 12**0.5, rel=0.45)
+
+
+@pytest.mark.parametrize(("shift", "rows"), [(1000, 49), (0, 20_000)])
+def test_single_precision_gives_the_closed_forms(shift, rows):
+    y = np.random.default_rng(0).normal(3 + shift, 2, rows)
+
+    def single(mean, sd, y):
+        return (-0.5 * ((y.astype("f4") - np.float32(mean)) / np.float32(sd)) ** 2 - np.log(np.float32(sd))).sum()
+
+    fit, half = fitted(single, {"mean": shift, "sd": 1}, {"y": y}), y.std() * np.expm1(3.8415 / rows) ** 0.5
+    assert list(fit.se.values()) == pytest.approx(y.std() / np.sqrt([rows, 2 * rows]), rel=0.01)
+    assert ends(fit, ["mean"])[0] - y.mean() == pytest.approx([-half, half], rel=0.01)
+
+
+def test_a_loose_solver_is_fitted_like_the_solution():
+    t = np.linspace(0.5, 12, 20)
+    data = {"t": t, "y": 10 / (1 + 19 * np.exp(-0.9 * t)) + np.random.default_rng(0).normal(0, 0.3, 20)}
+
+    def solved(r, top, t, y):
+        path = integrate.solve_ivp(lambda _, u: r * u * (1 - u / top), (0, 12), [0.5], "LSODA", t, rtol=1e-3)
+        return normal(y, path.y[0], 0.3)
+
+    fit = fitted(solved, {"r": 0.5, "top": 8}, data, {"r": (0.01, 5), "top": (1, 50)})
+    assert_alike(fit, lk.fit("y ~ normal(top/(1 + (2*top - 1)*exp(-r*t)), 0.3)", data, start=dict(fit.params)), 0.1)
+
+
+def test_nearly_collinear_parameters_keep_their_errors():
+    x = 2000 + np.arange(49) / 10
+    fit = fitted(lambda a, b, sd, y: rounded(a + b * x, sd, y), {"a": 0, "b": 1, "sd": 1}, {"y": Y + x})
+    line = stats.linregress(x, Y + x)
+    assert fit.params["b"] == pytest.approx(line.slope, abs=0.05 * line.stderr)
+    assert fit.se["b"] == pytest.approx(line.stderr * (47 / 49) ** 0.5, rel=0.1)
+
+
+def test_the_search_leaves_the_starts_own_valley():
+    x = np.arange(49) / 5
+    arguments = lambda w, y: rounded(np.sin(w * x), 0.3, y), {"w": 0.6}, {"y": np.sin(2.2 * x) + (Y - 3) / 8}
+    assert fitted(*arguments, {"w": (0, 5)}).params["w"] == pytest.approx(2.2, abs=0.03)
+    assert fitted(*arguments, {"w": (0, 5)}, search=False).params["w"] < 1.5
+
+
+@pytest.mark.parametrize("by_bound", [True, False])
+@pytest.mark.parametrize(("wall", "status"), [(MEAN - 0.4, "boundary"), (MEAN + 0.15, "ok")])
+def test_a_wall_within_the_window_holds_the_maximum_only_if_that_lies_beyond_it(by_bound, wall, status):
+    def walled(mean, sd, y):
+        return rounded(mean, sd, y) + (0 if by_bound or mean <= wall else np.nan)
+
+    fit = fitted(walled, {"mean": 0, "sd": 1}, {"y": Y}, {"mean": (None, wall)} if by_bound else None)
+    mean = min(wall, MEAN)
+    assert fit.status == status
+    assert list(fit.params.values()) == pytest.approx([mean, np.hypot(SD, mean - MEAN)], abs=0.02)
+
+
+def test_a_slanting_edge_is_followed():
+    data = CEILING | {"correct": [100, 90, 60, 36, 24, 10]}
+    fit = fitted(
+        lambda a, b, t, n, correct: binomial(correct, n, a * np.exp(-b * t)).round(2), {"a": 0.5, "b": 0.5}, data
+    )
+    exact = lk.fit("correct ~ binomial(n, a * exp(-b*t))", data)
+    assert (fit.status, fit.loglik) == ("boundary", pytest.approx(exact.loglik, abs=0.1))
+
+
+@pytest.mark.parametrize("digits", [1, 2, 4])
+@pytest.mark.parametrize("combine", [np.add, np.multiply])
+def test_a_ridge_is_unidentified_whether_straight_or_bent(combine, digits):
+    def loglik(a, b, sd, y):
+        return normal(y, combine(a, b), sd).sum().round(digits)
+
+    fit = fitted(loglik, {"a": 1, "b": 1, "sd": 1}, {"y": Y})
+    assert (fit.status, set(fit.flagged)) == ("unidentified", {"a", "b"})
+    assert fit.se["sd"] == pytest.approx(ERRORS[1], rel=0.1)
+
+
+def test_separation_diverges():
+    data = {"x": [-2, -1, 1, 2, 3], "y": [0, 0, 1, 1, 1]}
+    fit = fitted(lambda b, x, y: -np.logaddexp(0, (1 - 2 * y) * b * x).sum().round(2), {"b": 1}, data)
+    assert (fit.status, fit.loglik) == ("diverged", pytest.approx(0, abs=0.02))
+
+
+@pytest.mark.parametrize("start", [20, 20.5])
+def test_a_change_point_is_found_exactly_and_not_smoothed(start):
+    x, y = np.arange(49), Y + 3 * (np.arange(49) > 25)
+    fit = fitted(lambda d, k, x, y: normal(y, 3 + d * (x > k), 2), {"d": 1, "k": start}, {"x": x, "y": y})
+    best = max(normal(y, np.where(x > k, y[x > k].mean(), 3), 2).sum() for k in range(48))
+    assert (fit.status, fit.loglik) == ("unidentified", pytest.approx(best, abs=1e-6))
+
+
+def test_a_whole_number_is_found_exactly_and_not_smoothed():
+    k = np.random.default_rng(1).binomial(30, 0.7, 60)
+    fit = fitted(
+        lambda n, p, k: stats.binom.logpmf(k, n.round(), p).sum(), {"n": 40, "p": 0.5}, {"k": k}, {"p": (0, 1)}
+    )
+    best = max(stats.binom.logpmf(k, n, k.mean() / n).sum() for n in range(k.max(), 99))
+    assert fit.loglik == pytest.approx(best, abs=1e-6)
+
+
+def test_a_smooth_function_that_jumps_far_from_its_maximum_stays_exact():
+    fit = fitted(lambda mean, sd, y: normal(y, mean, sd) - (mean < 0.05), {"mean": 0, "sd": 1}, {"y": Y})
+    assert not fit.notes
+    assert list(fit.se.values()) == pytest.approx(ERRORS, rel=1e-6)
+
+
+def test_the_other_calls_work_on_the_surface(tmp_path):
+    fit, exact = fitted(rounded, {"mean": 0, "sd": 1}, {"y": Y}), lk.fit("y ~ normal(mean, sd)", {"y": Y})
+    ours, theirs = (one.derive("mean / sd") for one in (fit, exact))
+    assert (ours.lower, ours.upper) == pytest.approx((theirs.lower, theirs.upper), abs=0.02)
+    assert dict(fit.robust_se()) == pytest.approx(dict(exact.robust_se()), rel=0.1)
+    assert dict(pickle.loads(pickle.dumps(fit)).se) == dict(fit.se)
+    fit.report(path := tmp_path / "fit.html")
+    assert "local regression" in path.read_text("utf-8")
+
+
+def test_groups_of_unequal_size_each_get_their_own_estimates():
+    g = np.repeat([0, 1, 2], [200, 50, 20])
+    y = np.random.default_rng(0).normal(10 * g, 1 + g)
+    fits, parts = fitted(rounded, {"mean": 0, "sd": 1}, {"g": g, "y": y}, by="g"), [y[g == i] for i in range(3)]
+    assert list(fits.status) == ["ok"] * 3 and "rough" in fits.notes[0]
+    assert list(fits.params["mean"]) == pytest.approx([part.mean() for part in parts], abs=0.03)
+    assert list(fits.se["mean"]) == pytest.approx([part.std() / len(part) ** 0.5 for part in parts], rel=0.06)
