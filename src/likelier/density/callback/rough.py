@@ -78,6 +78,7 @@ def smoothed_if_rough(density: Callback) -> Callback:
         axes = surface.axes * math.sqrt(rough.smoother(unit).rise / smoother.rise)
         if 0.5 < rough.roughness / smoother.noise < 1.5:
             break
+    assert surface is not None
     rough.axes = axes * math.sqrt(trials)
     return density if least > _SLIGHT and _has_own_steps(smoother.lane, surface, least) else rough
 
