@@ -7,6 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 import likelier as lk
+from likelier.optimize.descend import descend
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 
@@ -38,7 +39,7 @@ TIMES = {
 @pytest.mark.parametrize(("x", "f", "noise"), TIMES.values(), ids=TIMES)
 def test_a_frequency_is_found_among_many_cycles(x, f, noise):
     fit = lk.fit(WAVE, data := wave(x, f, noise))
-    assert (fit.status, fit.params["f"]) == ("ok", pytest.approx(f, abs=0.01))
+    assert (fit.status, fit.notes, fit.params["f"]) == ("ok", (), pytest.approx(f, abs=0.01))
     assert fit.sse <= sse_of_wave(data, f) * (1 + 1e-9)
 
 
@@ -131,10 +132,20 @@ def test_two_breakpoints_fit_no_worse_than_any_pair_on_a_grid(order):
     assert (fits.loglik > -20 * (1 + np.log(2 * np.pi * best / 40)) - 1e-4).all()
 
 
-def test_a_short_pulse_in_a_long_record_is_found():
+def test_a_huge_slope_beyond_the_data_gains_nothing_from_the_rounding_of_its_kink():
+    x = np.arange(1, 41.0)
+    y = np.random.default_rng(0).normal(size=40) + 30 * (x / 40) ** 4
+    density = lk.fit("y ~ normal(a + c*max(x - k, 0), 1)", {"x": x, "y": y})._fitted.density
+    point = np.array([[0.0], [1e20], [140.0]])
+    run = descend(density, point, np.zeros(1, np.int64), steps=1, smoothing=1e-9)
+    assert run.value == pytest.approx((y**2).sum() / 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_short_pulse_in_a_long_record_is_found(seed):
     x = np.arange(20_000.0)
-    inside = (x > 12_345) & (x < 12_360)
-    y = 2 * inside + np.random.default_rng(0).normal(size=len(x))
+    inside = (x > 12_345) & (x < 12_354)
+    y = 2.5 * inside + np.random.default_rng(seed).normal(size=len(x))
     fit = lk.fit("y ~ a + h*(x > k1)*(x < k2)", {"x": x, "y": y})
     assert fit.sse <= sum(part.var() * len(part) for part in (y[inside], y[~inside])) + 1e-6
 

@@ -19,6 +19,7 @@ CLEAR_LEAD = 12.0
 _BUDGET = 4e6
 _MOST_TURNS = 8
 _HELD_STEPS = 6
+_CONFIRMING = 16
 # The candidates that are let go, and the tries of each.
 _RELEASED, _RELEASED_TRIES = 6, 2
 # A gain that is worth another turn.
@@ -73,6 +74,23 @@ def scanned(
     return pool
 
 
+def recurrences(objective: Objective, scanner: Scanner, leaders: Runs, seed: int) -> Ints:
+    """How many runs return to each leader from fresh draws of the parameters that no scan has vouched for."""
+    held, units = scanner.scanned[:, None], np.repeat(leaders.units, _CONFIRMING)
+    draws = draw(objective, leaders.units, _CONFIRMING, np.random.default_rng(seed), 0.5)
+    points = np.where(held[:, None], leaders.point[:, :, None], draws).reshape(objective.size, -1)
+    runs = descend(objective, _straightened(objective, points, units), units, steps=40, held=held)
+    return np.asarray((np.abs(runs.value.reshape(len(leaders), -1) - leaders.value[:, None]) < _GAIN).sum(axis=1))
+
+
+def _straightened(objective: Objective, points: Floats, units: Ints) -> Floats:
+    """With the linear parameters solved for. A run would sooner shrink a term's width than its height by decades."""
+    linear = objective.space.linear[:, None]
+    if not (objective.has_scoring and linear.any()):
+        return points
+    return descend(objective, points, units, steps=2, held=~linear, damping=1e-10, stride=1e30).point
+
+
 def _followed(
     objective: Objective, leaders: Runs, proposal: Proposal, scanned: Flags, affordable: int, rng: np.random.Generator
 ) -> Runs | None:
@@ -91,10 +109,7 @@ def _followed(
     for chain in map(list, space.chains):
         order = points[chain].argsort(axis=0)
         points[chain], held[chain] = (np.take_along_axis(x[chain], order, axis=0) for x in (points, held))
-    if objective.has_scoring and space.linear.any():
-        # A run would sooner shrink a term's width or shift its phase than change its height by many decades.
-        straight = ~space.linear[:, None]
-        points = descend(objective, points, units, steps=2, held=straight, damping=1e-10, stride=1e30).point
+    points = _straightened(objective, points, units)
     tried = descend(objective, points, units, steps=_HELD_STEPS, held=held | space.rough[:, None], smoothing=1e-3)
 
     merit, lane = np.full((count, candidates, tries), np.inf), np.zeros((count, candidates, tries), np.int64)

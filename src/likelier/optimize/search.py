@@ -14,7 +14,7 @@ from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_v
 from likelier.optimize.finish import coordinates, finish, from_rough_start, from_start, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Objective, Runs, one_after_another, side_by_side
 from likelier.optimize.quadratic import quadratic_at, resolution, spiking
-from likelier.optimize.scans import CLEAR_LEAD, scanned, scanner_of
+from likelier.optimize.scans import CLEAR_LEAD, recurrences, scanned, scanner_of
 from likelier.optimize.spikes import plain_beside
 from likelier.optimize.starts import completed, draw, from_extremes, plainest, recombine, spread_out
 
@@ -93,6 +93,9 @@ def search(
     if scanner := scanner_of(objective, units, start):
         pool = scanned(objective, scanner, pool, seed, partial(_best, objective), partial(ranks, objective))
         sought |= Sought.SCANNED | Sought.SAMPLING_LIMIT * scanner.limited
+        if scanner.scanned.any() and len(short := np.flatnonzero(sought & Sought.CUT_SHORT)):
+            hits = recurrences(objective, scanner, pool[KEPT * short], seed)
+            sought[short[hits >= _RECURRING]] &= ~Sought.CUT_SHORT
     return Search(pool if len(pool) == KEPT * len(units) else distinct(objective, pool, len(units)), sought)
 
 
