@@ -93,6 +93,13 @@ def test_each_group_has_its_own_frequency_and_limit(indexed, count):
     assert found == pytest.approx(0.41 * rates, rel=1e-3)
 
 
+def test_a_slow_wave_does_not_stand_in_for_random_effects():
+    x, group = np.arange(200.0), np.arange(200) // 25
+    y = group % 3 + np.sin(2.2 * x + 1) + np.random.default_rng(0).normal(0, 0.5, len(x))
+    fit = lk.fit("y ~ normal(u[g] + a*sin(w*x + p), s); u[g] ~ normal(0, sd)", {"x": x, "y": y, "g": group})
+    assert fit.params["w"] == pytest.approx(2.2, abs=0.005)
+
+
 class TestAliases:
     @pytest.mark.parametrize("digits", [2, 3, 4])
     @pytest.mark.parametrize("seed", range(5))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from likelier.families.mixture import Mixture
@@ -35,6 +36,7 @@ from likelier.graph.walk import in_order, substitute, symbols
 from likelier.model.algebra import solved, terms
 from likelier.model.likelihood import Likelihood
 from likelier.model.scales import magnitudes_of
+from likelier.model.symmetry import phases
 from likelier.special.stable import summands
 from likelier.special.trigonometric import cos, sin
 
@@ -48,7 +50,7 @@ class Wave(NamedTuple):
     """An angle that turns by `rate` for each unit of `clock`, which is NaN in the rows that it does not concern.
 
     `setting` is the parameter's value at which the rate is `TARGET`. `signals` are what the fit leaves unexplained.
-    `partners` are the other parameters of the same term.
+    `partners` are the other parameters of the same term, and `phases` those that are added to the angle.
     """
 
     parameter: int
@@ -57,6 +59,7 @@ class Wave(NamedTuple):
     setting: Expr
     signals: list[Expr]
     partners: list[int]
+    phases: list[int]
 
 
 class Place(NamedTuple):
@@ -154,7 +157,9 @@ def _waves(likelihood: Likelihood, nodes: Sequence[Expr]) -> Iterator[Wave]:
             without = substitute([residual(likelihood), slope], dict.fromkeys([*own, _HEIGHT], ZERO))
             clock = where(any_of(rows for _, rows in uses), data, float("nan"))
             signals = [x for x in (*without, residual(likelihood)) if x is not ZERO]
-            yield Wave(solution[0], clock, rate, solution[1], signals, _partners(likelihood, nodes, own))
+            added = set(chain(*phases(own, likelihood.parameters).values()))
+            turning = [index for index, parameter in enumerate(likelihood.parameters) if parameter in added]
+            yield Wave(solution[0], clock, rate, solution[1], signals, _partners(likelihood, nodes, own), turning)
 
 
 def _places(likelihood: Likelihood, nodes: Sequence[Expr]) -> Iterator[Place]:

@@ -231,11 +231,13 @@ class Scanner(Protocol):
 
     scans    Each takes the best points so far, their lanes, and the candidates that can be afforded.
     scanned  The parameters that the scans set.
+    phases   Those that are added to an angle.
     limited  By unit, whether the sampling limits a frequency.
     """
 
     scans: list[Scan]
     scanned: Flags
+    phases: Flags
     limited: Flags
 
     def aliases(self, points: Floats, lanes: Ints) -> Floats:

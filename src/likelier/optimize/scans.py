@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Floats, Ints
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Objective, Proposal, Runs, Scanner, side_by_side
 from likelier.optimize.starts import draw
@@ -67,7 +67,7 @@ def scanned(
         own, leaders = (width * lanes[:, None] + np.arange(width)).ravel(), pool[width * lanes]
         idle[lanes] += 1
         proposal = scan(leaders.point, lanes, affordable)
-        if found := _followed(objective, leaders, proposal, scanner.scanned, affordable, rng):
+        if found := _followed(objective, leaders, proposal, scanner, affordable, rng):
             kept, now = merged(side_by_side([pool[own], found], len(lanes)), lanes)
             idle[lanes[now < standing[lanes] - _GAIN]] = 0
             pool, standing[lanes] = pool.replaced(own, kept), now
@@ -92,7 +92,7 @@ def _straightened(objective: Objective, points: Floats, units: Ints) -> Floats:
 
 
 def _followed(
-    objective: Objective, leaders: Runs, proposal: Proposal, scanned: Flags, affordable: int, rng: np.random.Generator
+    objective: Objective, leaders: Runs, proposal: Proposal, scanner: Scanner, affordable: int, rng: np.random.Generator
 ) -> Runs | None:
     """Equally many runs for each leader, from the best of its candidates."""
     space, (size, count, candidates), tries = objective.space, proposal.values.shape, proposal.tries
@@ -100,7 +100,7 @@ def _followed(
     redrawn = np.zeros((size, tries), bool)
     redrawn[list(proposal.partners), 1:] = redrawn[:, 3:] = True
     draws = draw(objective, leaders.units, candidates * tries, rng, 0.5).reshape(size, count, candidates, tries)
-    points = np.where((redrawn & ~scanned[:, None])[:, None, None], draws, leaders.point[:, :, None, None])
+    points = np.where((redrawn & ~scanner.scanned[:, None])[:, None, None], draws, leaders.point[:, :, None, None])
     values, units = np.repeat(proposal.values, tries).reshape(size, -1), np.repeat(leaders.units, candidates * tries)
     given = np.isfinite(values)
     if len(real := np.flatnonzero(given.any(axis=0))) == 0:
@@ -123,4 +123,8 @@ def _followed(
     spare = leaders[np.repeat(np.arange(count), len(lane) // count)].changed(leaders.at.value, np.inf)
     if not valid.any():
         return None
-    return spare.replaced(valid, descend(objective, tried.point[:, lane[valid]], units[lane[valid]], steps=40))
+    points, units = tried.point[:, lane[valid]], units[lane[valid]]
+    # A phase may have wandered through many turns.
+    turned = (points + np.pi) % (2 * np.pi) - np.pi
+    allowed = scanner.phases[:, None] & (turned >= objective.lower[:, units]) & (turned <= objective.upper[:, units])
+    return spare.replaced(valid, descend(objective, np.where(allowed, turned, points), units, steps=40))

@@ -90,6 +90,11 @@ def search(
     if start is not None:
         given = from_rough_start(objective, completed(objective, start, units, seed), units)
         pool, sought = side_by_side([pool, given], len(units)), sought | Sought.GIVEN_START
+    return with_scans(objective, Search(pool, sought), units, seed, start)
+
+
+def with_scans(objective: Objective, found: Search, units: Ints, seed: int, start: Floats | None = None) -> Search:
+    pool, sought = found
     if scanner := scanner_of(objective, units, start):
         pool = scanned(objective, scanner, pool, seed, partial(_best, objective), partial(ranks, objective))
         sought |= Sought.SCANNED | Sought.SAMPLING_LIMIT * scanner.limited

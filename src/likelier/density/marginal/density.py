@@ -24,7 +24,7 @@ from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Runs, side_by_side
 from likelier.optimize.quadratic import quadratic_at, spiking
-from likelier.optimize.search import KEPT, Mover, Search, Sought, distinct, search
+from likelier.optimize.search import KEPT, Mover, Search, Sought, distinct, search, with_scans
 from likelier.optimize.starts import completed, draw
 from likelier.optimize.verdict import Verdicts, judge
 
@@ -198,7 +198,7 @@ def explore(marginal: Quadrature, units: Ints, seed: int, mover: Mover | None) -
         else:
             further = _round(part, some, pooled[:, doubtful], np.random.default_rng([seed, 1]), 3)
         pool = pool.replaced(lanes, distinct(part, side_by_side([pool[lanes], further], len(some)), len(some)))
-    return Search(pool, sought)
+    return with_scans(part, Search(pool, sought), units, seed)
 
 
 def _pooled_optima(marginal: Quadrature, units: Ints, seed: int) -> Floats:

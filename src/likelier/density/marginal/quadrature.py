@@ -20,12 +20,14 @@ from likelier.graph.expr import BY_ROW, ONE, ZERO, jump, symbol
 from likelier.graph.walk import in_order
 from likelier.kernel.lowering import operations
 from likelier.kernel.routine import Workspace
+from likelier.model.features import features_of
 from likelier.model.hierarchy import hierarchy_of, pooled, varies_by_effect
 from likelier.model.likelihood import Likelihood, likelihood_of
 from likelier.model.relaxation import relaxation_of
 from likelier.model.rules import rule
 from likelier.model.sample import Sample
-from likelier.optimize.objective import layout
+from likelier.model.scanner import RowScanner
+from likelier.optimize.objective import Scanner, layout
 from likelier.tables.table import Table
 
 # A sample may have this column to tell apart copies of one group that follow each other.
@@ -219,6 +221,12 @@ class Quadrature(Symbolic):
 
     def violation(self) -> Compiled | None:
         return Compiled(self._pooled(keep_idle=True), self.sample, self.table).violation()
+
+    def scanner(self, units: Ints, bounds: Floats, start: Floats | None) -> Scanner | None:
+        """The fit without effects is scanned too, but there a slow wave can stand in for the groups' differences."""
+        if not features_of(plain := self._pooled(keep_idle=True)).waves:
+            return None
+        return RowScanner(plain, self.sample.of_units(units), self.space.scale, bounds, start)
 
     def subsampled(self, level: int) -> Quadrature | None:
         """Some whole groups of each unit."""
