@@ -1,7 +1,7 @@
 """Differentiates a likelihood into the routines that the kernel runs."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from likelier.graph.scan import changed
 from likelier.graph.walk import symbols
 from likelier.kernel.routine import Routine
 from likelier.language import limits
+from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import COPIES, Likelihood
 from likelier.model.relaxation import SMOOTHING, relaxation_of
 from likelier.optimize.objective import layout
@@ -56,10 +57,13 @@ def _log_squares(sums: Any, count: Any, least_variance: Any, log: Callable[[Any]
     return 0.5 * count * log(padded / count), 0.5 * count / padded
 
 
-def _wide_squares(parts: list[Floats], constants: Floats) -> Floats:
-    squares, count, *barriers = parts
-    value, factor = _log_squares(squares[:, :1], count, constants[-1], np.log)
-    return sum(barriers, np.hstack([value, factor * squares[:, 1:]]))
+def _wide_entries(squares: bool, has_error: bool, parts: list[Floats], constants: Floats) -> Floats:
+    """The rounding error, which is the last part if there is one, and then the evaluation."""
+    error = parts.pop() if has_error else np.zeros((len(parts[0]), 1))
+    if squares:
+        value, factor = _log_squares(parts[0][:, :1], parts.pop(1), constants[-1], np.log)
+        parts[0], error = np.hstack([value, factor * parts[0][:, 1:]]), factor * error
+    return np.hstack([error, sum(parts[1:], parts[0])])
 
 
 @lru_cache(maxsize=256)
@@ -106,7 +110,16 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
         parts = [wide(terms[:1]), wide([Term(likelihood.trials)], 0)] if squares else [wide(terms)]
         parts += [wide(terms[1:])] if squares and row_barrier is not ZERO else []
         parts += [wide([Term(lone_barrier)], once=True)] if lone_barrier is not ZERO else []
-        stage = WideStage(parts, [*reads.values()], results, *[_wide_squares] * squares)
+        # With one peak, a wide model is a long sum that gains nothing by cancelling.
+        has_error = order > 1 and not has_one_peak(likelihood)
+        error = (
+            rounding_error(differentiated(states, variables, 1, likelihood.blanks), loss, defined)
+            if has_error
+            else ZERO
+        )
+        parts += [wide([Term(error)], 0)] * has_error
+        combined = partial(_wide_entries, squares, has_error)
+        stage = WideStage(parts, [*reads.values()], np.append(at.trial_error, results), combined)
         return Routines(stage, None, stage.columns)
 
     scan, slots = differentiated(states, variables, order, likelihood.blanks), [*results.tolist(), at.trial_error]

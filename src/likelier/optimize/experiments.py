@@ -16,9 +16,7 @@ from likelier.optimize.newton import distance
 from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.quadratic import NEGLIGIBLE, Quadratic, at_bounds, looseness, noise, quadratic_at
 from likelier.optimize.ridges import best_guess, follow
-from likelier.optimize.starts import draw
 
-_FRESH_STARTS = 8
 # Curvature in a parameter goes as its inverse square, and underflows not far beyond this many times its scale.
 _END_OF_RANGE = 1e120
 # In units of a parameter's reach. The short ones find ridges that bounds cut short.
@@ -27,8 +25,8 @@ _MOVES = np.array([-0.2, 0.2, -0.02, 0.02, -0.002, 0.002])
 _FLAT = 2.5e-5
 # Each probe is a refit, so of more parameters than the first number, only the second number of them are probed.
 _ALL_PROBED, _LEAST_FIXED = 32, 4
-# As multiples of the fall that a standard error claims: too much if on both sides, and too little on either.
-_STEEP, _LEVEL = 4.0, 0.02
+# As multiples of the fall that a standard error claims: one side must be within this factor, and both above this.
+_FACTOR, _LEVEL = 4.0, 0.02
 # In standard errors.
 _NEARER = (1 / 8, 1 / 64)
 
@@ -49,7 +47,7 @@ class Runaways(NamedTuple):
 def runaways(objective: Objective, runs: Runs) -> Runaways:
     space = objective.space
     weakest = np.maximum(NEGLIGIBLE, 100 * objective.noise[runs.units])
-    strong = _onwards(objective, _nearer_start(objective, runs, 1e4 * weakest), 1e4 * weakest)
+    strong = _onwards(objective, runs, 1e4 * weakest)
     # It is the noise at ordinary values that sets how faint a penalty can be felt.
     if ((felt := 100 * noise(objective, strong)) > 10 * weakest).any():
         weakest = np.where(felt > 10 * weakest, felt, weakest)
@@ -112,20 +110,6 @@ def _onwards(objective: Objective, runs: Runs, strength: Floats | None) -> Runs:
     if len(short := np.flatnonzero(~(ends.converged & quadratic_at(objective, ends).stationary))) == 0:
         return ends
     return ends.replaced(short, follow(objective, ends[short], penalty=None if strength is None else strength[short]))
-
-
-def _nearer_start(objective: Objective, runs: Runs, strength: Floats) -> Runs:
-    """Far out, a curved ridge is too narrow to be pulled back along, so it is approached afresh from near by."""
-    space = objective.space
-    far = np.flatnonzero((space.reach(runs.point) > 1e3 * space.scale[:, None]).any(axis=0))
-    if len(far) == 0:
-        return runs
-    points = draw(objective, runs.units[far], _FRESH_STARTS, np.random.default_rng(0)).reshape(objective.size, -1)
-    lanes, routes = np.repeat(far, _FRESH_STARTS), _both_ways(objective, _FRESH_STARTS // 2 * len(far))
-    pulled = descend(objective, points, runs.units[lanes], logarithmic=routes, penalty=strength[lanes])
-    pulled = pulled.best_of(_FRESH_STARTS)
-    on_ridge = evaluate(objective, pulled.point, pulled.units).value < runs.value[far] + 30 * strength[far]
-    return runs.replaced(far[on_ridge], pulled[on_ridge])
 
 
 class Probed(NamedTuple):
@@ -194,11 +178,14 @@ class Parabolas(NamedTuple):
 
 
 def is_plain(objective: Objective, runs: Runs, quadratic: Quadratic) -> Flags:
-    """Whether a regular minimum needs no test, because it is the only one or the data fix every parameter well."""
+    """Whether a regular minimum needs no test, because it is the only one or the data fix every parameter well.
+
+    The Hessian's word for that is taken only where its rounding is known.
+    """
     variance = quadratic.inverse.diagonal()
     with np.errstate(all="ignore"):
         fixed = (variance < (0.2 * objective.space.reach(runs.point)) ** 2) & (variance * runs.curvature < 1e4)
-    return np.asarray(objective.has_one_minimum | fixed.all(axis=0))
+    return np.asarray(objective.has_one_minimum | (fixed.all(axis=0) & (runs.error > 0)))
 
 
 def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas:
@@ -214,16 +201,20 @@ def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas
     falls, probes = _falls(objective, runs[lane], parameter, axes)
     level, doubted = (falls < _LEVEL).any(axis=1), np.flatnonzero(errors[lane, parameter] > 0)
     for share in _NEARER:
-        least = np.fmin.reduce(falls[doubted], axis=1)
-        doubted = doubted[(least > _STEEP) & (share**2 > 100 * noise(objective, runs)[lane[doubted]])]
+        doubted = doubted[_is_off(falls[doubted]) & (share**2 > 100 * noise(objective, runs)[lane[doubted]])]
         if len(doubted) == 0:
             break
         falls[doubted] = _falls(objective, runs[lane[doubted]], parameter[doubted], share * axes[:, doubted], share)[0]
     belied = np.zeros(runs.point.shape, bool)
-    belied[parameter, lane] = (falls > _STEEP).all(axis=1) & (falls < np.inf).any(axis=1)
+    belied[parameter, lane] = _is_off(falls)
     return Parabolas(
         belied, np.asarray(np.reshape(level, chosen.shape).any(axis=1)), probes.best_of(2 * chosen.shape[1])
     )
+
+
+def _is_off(falls: Floats) -> Flags:
+    """Whether both sides could be tried, and neither fell about as claimed."""
+    return np.asarray(((falls > _FACTOR) | (falls < 1 / _FACTOR)).all(axis=1) & (falls < np.inf).any(axis=1))
 
 
 def _falls(objective: Objective, runs: Runs, parameter: Ints, move: Floats, errors: float = 1.0) -> tuple[Floats, Runs]:

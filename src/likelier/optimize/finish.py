@@ -93,7 +93,7 @@ def finish(objective: Objective, runs: Runs, held: Flags | None = None) -> Runs:
             objective,
             runs.point[:, lanes],
             runs.units[lanes],
-            steps=affordable(objective, 150 * 2**attempt),
+            steps=affordable(objective, 150),
             held=of_lanes(held, lanes),
             logarithmic=np.tile(coordinates(objective), len(going)),
             smoothing=smoothing,

@@ -290,4 +290,4 @@ def _contenders(objective: Profiled, runs: Runs, lanes: Ints) -> Ints:
 def _rank(objective: Profiled, runs: Runs) -> Floats:
     is_spike = spiking(objective, runs).any(axis=0) & objective.has_spikes
     is_spike |= np.logical_or.reduceat(objective.on_spike, objective.first)
-    return np.where(is_spike & (runs.value < np.inf), 1e300, runs.value - 1e-6 * runs.converged)
+    return np.where(is_spike & (runs.value < np.inf), 1e300, runs.worst - 1e-6 * runs.converged)

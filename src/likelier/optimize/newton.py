@@ -51,9 +51,7 @@ class _Parabola(NamedTuple):
 
 def step(slots: Array, at: Layout, smoothed: bool, scoring: bool, penalised: bool) -> list[tuple[slice | int, Array]]:
     """The slots to change, with their new values."""
-    now = _judge(
-        slots, at, slots[at.evaluation] + penalty_at(slots, at) if penalised else slots[at.evaluation], smoothed
-    )
+    now = _judge(slots, at, smoothed, penalised)
     parabola = _parabola(slots, at, now)
     damping = _damping(slots, at, now, parabola)
     (move, *drift), undamped = _newton(slots, at, now, parabola, damping, smoothed)
@@ -99,8 +97,9 @@ def step(slots: Array, at: Layout, smoothed: bool, scoring: bool, penalised: boo
     ]
 
 
-def _judge(slots: Array, at: Layout, new: Array, smoothed: bool) -> _Outcome:
+def _judge(slots: Array, at: Layout, smoothed: bool, penalised: bool) -> _Outcome:
     """Accept a trial that is valid, and no worse than the old point would be at the trial's smoothing."""
+    new = slots[at.evaluation] + penalty_at(slots, at) if penalised else slots[at.evaluation]
     old, point, smoothing = slots[at.best], slots[at.point], slots[at.smoothing]
     running, movable = slots[at.running] != 0, slots[at.lower] < slots[at.upper]
     # Derivatives by a held parameter are never used, and may be infinite.
@@ -116,7 +115,9 @@ def _judge(slots: Array, at: Layout, new: Array, smoothed: bool) -> _Outcome:
     shift = (slots[at.trial_smoothing] - smoothing) * old[at.smoothing_slope]
     gain = old[at.value] + shift - new[at.value]
     # Away from a kink its rounding is quadratic in the smoothing, so removing it gains half of what the slope says.
-    charge = margin(slots[at.trial_error]) - margin(slots[at.error])
+    # Under a penalty it is the path that counts, and not the derivatives at its end.
+    errors = slots[at.trial_error], slots[at.error]
+    charge = errors[0] - errors[1] if penalised else margin(errors[0]) - margin(errors[1])
     accepted = running & (_sum(abs(new)) < np.inf) & (gain - charge >= -noise - 0.55 * abs(shift))
     return _Outcome(
         accepted=accepted,

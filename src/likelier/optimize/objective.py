@@ -26,7 +26,7 @@ ALWAYS, TWO_SIDED = 2.0, 3.0
 
 def margin(error: Array) -> Array:
     """What a value is charged for its error. Derivatives lose their digits first, so a small one is charged more."""
-    return error + np.fmin(1e3 * error, 1e-5)
+    return error + np.fmin(1e3 * error, 2e-4)
 
 
 class Layout:

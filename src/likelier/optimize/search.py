@@ -13,7 +13,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid
 from likelier.optimize.finish import coordinates, finish, from_rough_start, from_start, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Objective, Runs, one_after_another, side_by_side
-from likelier.optimize.quadratic import quadratic_at, resolution, spiking
+from likelier.optimize.quadratic import quadratic_at, spiking
 from likelier.optimize.scans import CLEAR_LEAD, recurrences, scanned, scanner_of
 from likelier.optimize.spikes import plain_beside
 from likelier.optimize.starts import completed, draw, from_extremes, plainest, recombine, spread_out
@@ -347,8 +347,7 @@ def _follow_spikes(objective: Objective, runs: Runs, width: int) -> Runs:
 
 def ranks(objective: Objective, runs: Runs) -> Floats:
     """The value at its worst, so that rounding wins nothing. A spike comes last if a regular minimum is wanted."""
-    rank = runs.worst + np.fmin(8 * resolution(runs), 1.0)
-    return np.where(spiking(objective, runs).any(axis=0), SPIKE, rank) if objective.has_spikes else rank
+    return np.where(spiking(objective, runs).any(axis=0), SPIKE, runs.worst) if objective.has_spikes else runs.worst
 
 
 def distinct(objective: Objective, runs: Runs, count: int) -> Runs:

@@ -21,7 +21,7 @@ from likelier.optimize.curvature import SHARED, Arrow, partial_inverse
 from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid
 from likelier.optimize.finish import better, finish, off_idle_bounds
 from likelier.optimize.newton import LEAST_SMOOTHING
-from likelier.optimize.objective import Layout, Objective, Runs, Wrapper, layout
+from likelier.optimize.objective import Layout, Objective, Runs, Wrapper, layout, margin
 from likelier.optimize.quadratic import at_bounds, least_pivot, spiking
 from likelier.optimize.scans import handicaps, scanner_of
 from likelier.optimize.search import KEPT, SAME, search
@@ -119,7 +119,15 @@ class Separable(Objective):
             cells, counts = self.cells_of(units[lanes])
             points = self.by_cell(slots[at.trial][:, lanes], cells, counts)
             runs = evaluate(self.cells, points, cells, np.repeat(slots[at.trial_smoothing, lanes], counts), exactness)
-            slots[at.evaluation, lanes] = self.gathered(runs, counts)
+            slots[at.evaluation, lanes], slots[at.trial_error, lanes] = (
+                self.gathered(runs, counts),
+                self.error_of(runs, counts),
+            )
+
+    def error_of(self, runs: Runs, counts: Ints) -> Floats:
+        """The whole's rounding error, from those of each run of `counts` cells."""
+        weights = self.combined(runs.smoothed_value, runs.units, counts)[1]
+        return np.add.reduceat(np.nan_to_num(weights) * runs.error, offsets(counts)[:-1])
 
     def gathered(self, runs: Runs, counts: Ints) -> Floats:
         """The whole's evaluation, from those of each run of `counts` cells."""
@@ -246,11 +254,11 @@ class Profiled(Objective):
         at_once = max(1, _CELLS_AT_ONCE // int(self.counts.max()))
         for begin in range(0, len(units), at_once):
             lanes = slice(begin, begin + at_once)
-            slots[at.evaluation, lanes] = self._evaluation(
+            slots[at.evaluation, lanes], slots[at.trial_error, lanes] = self._evaluation(
                 slots[at.trial, lanes], units[lanes], slots[at.trial_smoothing, lanes]
             )
 
-    def _evaluation(self, shared: Floats, units: Ints, smoothing: Floats) -> Floats:
+    def _evaluation(self, shared: Floats, units: Ints, smoothing: Floats) -> tuple[Floats, Floats]:
         held, runs = self.solve(shared, units, smoothing)
         at, (entries, counts) = self.layout, self.entries(units)
         # The descent leaves out the derivatives by what it holds.
@@ -265,6 +273,8 @@ class Profiled(Objective):
             result = np.vstack([value, np.add.reduceat(reduced * weights, offsets(counts)[:-1], axis=1)])
             sharp = np.where(np.isfinite(result.sum(axis=0)), value - smoothing * result[at.smoothing_slope], np.inf)
 
+        error = self.whole.error_of(Runs(exact.at, exact.slots, held.inner_units), counts)
+        sharp += margin(error)
         order = np.argsort(sharp, kind="stable")
         leaders = order[np.unique(units[order], return_index=True)[1]]
         leaders = leaders[sharp[leaders] < self._best[units[leaders]]]
@@ -273,7 +283,7 @@ class Profiled(Objective):
         self.points[:, entries[chosen]] = runs.point[:, chosen]
         self.smoothing[entries[chosen]] = (runs.smoothing + np.repeat(smoothing, counts))[chosen]
         self._rates[:, :, entries[chosen]] = rates[..., chosen]
-        return result
+        return result, error
 
     def _condensed(self, runs: Runs, free: Flags) -> tuple[Floats, Floats]:
         """For cells: how their `free` parameters follow the shared ones, and the rest of their profile's evaluation."""
@@ -340,6 +350,7 @@ class Profiled(Objective):
         slots[at.smoothing], slots[at.exactness] = np.minimum.reduceat(exact.smoothing, first), 1.0
         slots[at.smoothing_slope] = np.nan_to_num(slots[at.smoothing_slope], posinf=0.0, neginf=0.0)
         slots[at.value] = np.fmin(value, np.inf) + slots[at.smoothing] * slots[at.smoothing_slope]
+        slots[at.error] = whole.error_of(exact, counts)
         slots[at.converged] = (runs.converged | (self.size == 0)) & (value < np.inf)
         return Runs(at, slots, self.owners[runs.units])
 

@@ -27,7 +27,6 @@ from likelier.optimize.quadratic import (
     least_pivot,
     noise,
     quadratic_at,
-    resolution,
     spiking,
 )
 
@@ -96,7 +95,7 @@ def judge(objective: Objective, runs: Runs, retries: int = 3) -> Verdicts:
         return verdicts
     runs = verdicts.runs[lanes]
     belied, level, lowest = parabolas(objective, runs, np.nan_to_num(verdicts.covariance[lanes]))
-    beaten = lowest.worst < runs.value - 10 * NEGLIGIBLE - 4 * noise(objective, runs)
+    beaten = lowest.worst < runs.worst - 10 * NEGLIGIBLE - 4 * noise(objective, runs)
     if len(doubted := lanes[level & ~beaten & quadratic.regular[lanes]]):
         unsettled = np.zeros(len(doubted), bool)
         verdicts = verdicts.replaced(
@@ -164,11 +163,8 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     )
 
     slack = 10 * NEGLIGIBLE + 4 * noise(objective, runs)
-    beaten = probed.lowest.value < runs.value - slack
+    beaten = probed.lowest.worst < runs.worst - slack
     is_minimum = ~beaten & (had_converged | trouble.any(axis=0) | _has_stopped(objective, runs))
-    # Far out, a run also stops because the ridge has grown too narrow for rounding. That proves nothing.
-    far = (objective.space.reach(runs.point) > 1e4 * objective.space.scale[:, None]).any(axis=0)
-    is_minimum &= ~far | trouble.any(axis=0) | quadratic_at(objective, runs).stationary
     arrived = probed.arrived & ~beaten & ~trouble.any(axis=0)
     if arrived.any():
         there = probed.on_bound[arrived]
@@ -182,11 +178,8 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
 
     spike = spiking(objective, runs)
     if not objective.is_bounded:
-        # A ridge that rises for ever grows too narrow to follow long before either parameter's own peak does.
-        size = np.abs(runs.point) / objective.space.scale[:, None]
-        spike |= (~is_minimum & (size > 1e12) & (resolution(runs) > 1e-9)) | (
-            (size > 1e40) & (rising | falling) & probed.steep
-        )
+        # It has not levelled off even here, so it rises without limit.
+        spike |= (np.abs(runs.point) > 1e40 * objective.space.scale[:, None]) & (rising | falling) & probed.steep
     return runs, np.where(spike, Trouble.SPIKE, trouble), is_minimum | spike.any(axis=0)
 
 

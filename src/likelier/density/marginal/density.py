@@ -203,7 +203,7 @@ def explore(marginal: Quadrature, units: Ints, seed: int, mover: Mover | None) -
 
 def _pooled_optima(marginal: Quadrature, units: Ints, seed: int) -> Floats:
     """(parameters that the model without effects has, units, optima), NaN where there is none."""
-    plain = marginal.without_effects()
+    plain = marginal.without_effects
     # With very many parameters, the model without effects would take longer to compile than it could save.
     if plain.size == 0 or plain.size > _MOST_POOLED:
         return np.full((plain.size, len(units), _POOLED_OPTIMA), np.nan)

@@ -28,6 +28,8 @@ from likelier.model.rules import rule
 from likelier.model.sample import Sample
 from likelier.model.scanner import RowScanner
 from likelier.optimize.objective import Scanner, layout
+from likelier.optimize.descend import evaluate
+from likelier.optimize.objective import layout
 from likelier.tables.table import Table
 
 # A sample may have this column to tell apart copies of one group that follow each other.
@@ -82,7 +84,7 @@ class Quadrature(Symbolic):
 
     def _set_space(self) -> None:
         """Where the model without effects has a parameter, that knows more of it."""
-        plain, positions, space = self.without_effects(), self.pooled_positions, self.space
+        plain, positions, space = self.without_effects, self.pooled_positions, self.space
         names = ("scale", "origin", "decades", "positive", "factor", "divisor")
         changed = {name: getattr(space, name).copy() for name in names}
         for name, values in changed.items():
@@ -100,6 +102,7 @@ class Quadrature(Symbolic):
         """Which of the parameters the model without effects has."""
         return np.array([self.likelihood.parameters.index(x) for x in self._pooled().parameters], np.int64)
 
+    @cached_property
     def without_effects(self) -> Compiled:
         return Compiled(self._pooled(), self.sample, self.table)
 
@@ -110,6 +113,7 @@ class Quadrature(Symbolic):
 
     def _set_groups(self, sample: Sample) -> None:
         self.sample = sample
+        vars(self).pop("without_effects", None)
         codes = sample.columns[self.hierarchy.group]
         starts = np.append(True, codes[1:] != codes[:-1]) | (sample.columns.get(STARTS_GROUP, 0) != 0)
         starts[sample.bounds[:-1]] = True
@@ -171,6 +175,9 @@ class Quadrature(Symbolic):
             each = self.by_group(points, units[lanes], slots[at.trial_smoothing, lanes])
             evaluation[: len(entries)] = self.per_lane(each, units[lanes])[entries]
             self._look_past_zero(points, evaluation)
+        # What cancels at the nodes does so at the effects' means too, where its error is quick to bound.
+        if (plain := self.without_effects).size and not plain.has_one_minimum:
+            slots[at.trial_error] = evaluate(plain, slots[at.trial][self.pooled_positions], units).error
 
     def by_group(self, points: Floats, units: Ints, smoothing: Floats | float = 0.0) -> Floats:
         """The value, gradient and Hessian of each of `groups_of(units)`, with any smoothing as a last variable."""
