@@ -133,7 +133,7 @@ class Judge:
         for held, (name, error) in enumerate(case.named(errors).items()):
             claim = f"{name} = {point[held]:.4g} ± {error:.3g}"
             if not 0 < error < np.inf:
-                if not (case.problem.kinks and np.isnan(error)):
+                if not (np.isnan(error) and (case.problem.kinks or not self._is_regular(point, DISTANCES))):
                     yield Miss("error", f"{claim} has no standard error")
                 continue
             profile = Profile(case, centre, basis, held, error)

@@ -11,6 +11,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.inference.slices import Slicer
+from likelier.optimize.objective import FAR
 
 ENDS = ("crossed", "bound", "infinite", "failed")
 CROSSED, BOUND, INFINITE, FAILED = range(len(ENDS))
@@ -20,8 +21,6 @@ _MOST_REFITS = 120
 _CLOSE = 2e-4
 # A stretch that may hide a ridge is walked again in this many strides.
 _STRIDES = 6
-# A parameter that is this many times its ordinary size may be on its way to infinity.
-FAR = 1e4
 # In log-likelihood units, a rounding error that would show in an end.
 _NOISY = 1e-3
 
@@ -252,7 +251,7 @@ class _Walk:
         # A profile that returns from a diverged estimate is flat for a long way, so only the way beyond 0 counts.
         far = (new.x - np.maximum(self.origin[lanes], 0)) / np.maximum(start.scale[lanes], start.step[lanes])
         level = (
-            (far > 1e3)
+            (far > FAR)
             & (new.root - previous_root < 1e-3 * (goal - new.root))
             & (distance > 2 * (previous_x - self.origin[lanes]))
         )

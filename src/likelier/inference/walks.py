@@ -15,7 +15,7 @@ from likelier.density.base import NOTABLE_ERROR
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.refit import doubtful_levels, has_rival, is_lost
 from likelier.fitting.symmetries import has_labels
-from likelier.inference.crossing import BOUND, CROSSED, FAILED, FAR, INFINITE, Arrival, Departure, find_crossings
+from likelier.inference.crossing import BOUND, CROSSED, FAILED, INFINITE, Arrival, Departure, find_crossings
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error
 from likelier.inference.regions import (
@@ -32,7 +32,7 @@ from likelier.inference.regions import (
 from likelier.inference.slices import AugmentedLagrangian, HeldParameters, OtherStarts, Slicer
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import evaluate
-from likelier.optimize.objective import Runs
+from likelier.optimize.objective import FAR, Runs
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import DIVERGED, OK, UNBOUNDED, UNIDENTIFIED, Trouble
 

@@ -13,7 +13,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import FIRST_SMOOTHING, affordable, descend, evaluate, made_valid, with_exact_curvature
 from likelier.optimize.finish import better, coordinates
 from likelier.optimize.newton import distance
-from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.objective import Objective, Runs, margin
 from likelier.optimize.quadratic import NEGLIGIBLE, Quadratic, at_bounds, looseness, noise, quadratic_at
 from likelier.optimize.ridges import best_guess, follow
 
@@ -34,7 +34,8 @@ _NEARER = (1 / 8, 1 / 64)
 class Runaways(NamedTuple):
     """The parameters that go to +∞, to -∞ and to 0. `runs` are the same minima, at plainer points if there are any.
 
-    `dwindling` ones shrank all along the way, as one does whose product with a runaway is fixed.
+    `dwindling` ones shrank all along the way, as one does whose product with a runaway is fixed. `overflowing`
+    lanes have reached the end of floating point.
     """
 
     runs: Runs
@@ -42,11 +43,13 @@ class Runaways(NamedTuple):
     falling: Flags
     vanishing: Flags
     dwindling: Flags
+    overflowing: Flags
 
 
 def runaways(objective: Objective, runs: Runs) -> Runaways:
     space = objective.space
-    weakest = np.maximum(NEGLIGIBLE, 100 * objective.noise[runs.units])
+    # The weakest penalty must stop the point before its own error does.
+    weakest = np.maximum(np.clip(margin(runs.error), NEGLIGIBLE, 100 * NEGLIGIBLE), 100 * objective.noise[runs.units])
     strong = _onwards(objective, runs, 1e4 * weakest)
     # It is the noise at ordinary values that sets how faint a penalty can be felt.
     if ((felt := 100 * noise(objective, strong)) > 10 * weakest).any():
@@ -84,7 +87,14 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     vanishing = going & (tiny | (two_sided & (np.abs(end) < np.abs(strong.point))))
     rising = going & ~vanishing & (end > space.origin[:, None])
     dwindling = (np.diff(np.abs(path), axis=0) < -0.1 * np.abs(weak.point)).all(axis=0)
-    return Runaways(best, rising, going & ~vanishing & ~rising, vanishing, dwindling & going.any(axis=0))
+    return Runaways(
+        best,
+        rising,
+        going & ~vanishing & ~rising,
+        vanishing,
+        dwindling & going.any(axis=0),
+        np.asarray(beyond.any(axis=0)),
+    )
 
 
 def _both_ways(objective: Objective, pairs: int) -> Flags:
@@ -107,7 +117,10 @@ def _onwards(objective: Objective, runs: Runs, strength: Floats | None) -> Runs:
         smoothing=smoothing,
         penalty=None if strength is None else strength[lanes],
     ).best_of(width)
-    if len(short := np.flatnonzero(~(ends.converged & quadratic_at(objective, ends).stationary))) == 0:
+    arrived = (
+        ends.converged & quadratic_at(objective, ends).stationary & ~objective.space.is_far(ends.point).any(axis=0)
+    )
+    if len(short := np.flatnonzero(~arrived)) == 0:
         return ends
     return ends.replaced(short, follow(objective, ends[short], penalty=None if strength is None else strength[short]))
 

@@ -115,9 +115,7 @@ def _judge(slots: Array, at: Layout, smoothed: bool, penalised: bool) -> _Outcom
     shift = (slots[at.trial_smoothing] - smoothing) * old[at.smoothing_slope]
     gain = old[at.value] + shift - new[at.value]
     # Away from a kink its rounding is quadratic in the smoothing, so removing it gains half of what the slope says.
-    # Under a penalty it is the path that counts, and not the derivatives at its end.
-    errors = slots[at.trial_error], slots[at.error]
-    charge = errors[0] - errors[1] if penalised else margin(errors[0]) - margin(errors[1])
+    charge = margin(slots[at.trial_error]) - margin(slots[at.error])
     accepted = running & (_sum(abs(new)) < np.inf) & (gain - charge >= -noise - 0.55 * abs(shift))
     return _Outcome(
         accepted=accepted,

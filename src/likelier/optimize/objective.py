@@ -22,11 +22,16 @@ from likelier.optimize.curvature import Shape
 
 # Values of the slot `logarithmic` beyond 0 and 1: the parameter cannot be 0; and it is penalised away from 0 too.
 ALWAYS, TWO_SIDED = 2.0, 3.0
+# A parameter this many times its ordinary size is far out.
+FAR = 1e3
 
 
 def margin(error: Array) -> Array:
-    """What a value is charged for its error. Derivatives lose their digits first, so a small one is charged more."""
-    return error + np.fmin(1e3 * error, 2e-4)
+    """What a value is charged for its error. Derivatives lose their digits first, so a small one is charged more.
+
+    That of ordinary arithmetic is free, so that equal minima stay equal.
+    """
+    return np.fmax(error + np.fmin(1e3 * error, 2e-4) - 1e-8, 0.0)
 
 
 class Layout:
@@ -206,6 +211,10 @@ class Space:
         arrays = {f.name: x[parameters] for f in fields(self) if isinstance(x := getattr(self, f.name), np.ndarray)}
         places = {index: self.places[old] for index, old in enumerate(parameters.tolist()) if old in self.places}
         return replace(self, **arrays, places=places, chains=())
+
+    def is_far(self, points: Floats) -> Flags:
+        """For each entry of (parameters, lanes), whether it is so far out that it may be on its way to infinity."""
+        return self.reach(points) > FAR * self.scale[:, None]
 
     def reach(self, points: Floats) -> Floats:
         """For each entry of (parameters, lanes), a change that would be a large one."""

@@ -18,12 +18,14 @@ LEVEL = 1e-3
 class Quadratic(NamedTuple):
     """`pressed` parameters are held at a bound by the slope. `inverse` is of the Hessian among the others.
 
-    `regular` lanes are at a strict minimum whose standard errors are not absurd beside the parameters' sizes.
+    `regular` lanes are at a strict minimum whose standard errors are not absurd beside the parameters' sizes. `real`
+    ones have a rounding error too small to have stopped them.
     """
 
     pressed: Flags
     inverse: Inverse
     stationary: Flags
+    real: Flags
     regular: Flags
 
     @property
@@ -109,8 +111,8 @@ def quadratic_at(objective: Objective, runs: Runs, held: Flags | None = None) ->
             & (variance * np.abs(slope) < 1e-3 * reach)
         )
     # Where its own error holds a run back, the slope that is left may be all that shows of a ridge.
-    is_real = (margin(runs.error) < NEGLIGIBLE) | (runs.error < 1e4 * objective.noise[runs.units])
-    return Quadratic(pressed, inverse, stationary, stationary & firm.all(axis=0) & is_real)
+    real = (margin(runs.error) < NEGLIGIBLE) | (runs.error < 1e4 * objective.noise[runs.units])
+    return Quadratic(pressed, inverse, stationary, real, stationary & firm.all(axis=0) & real)
 
 
 def least_pivot(runs: Runs) -> Floats:

@@ -153,7 +153,7 @@ def _mark(trouble: Ints, parameters: Flags, kind: Trouble) -> None:
 def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, Ints, Flags]:
     """The runs, perhaps moved to a plainer or better point; their trouble; and whether each is a minimum at all."""
     before, had_converged = runs.value, runs.converged
-    runs, rising, falling, vanishing, dwindling = runaways(objective, runs)
+    runs, rising, falling, vanishing, dwindling, overflowing = runaways(objective, runs)
     probed = probe(objective, runs)
     # A scale that goes to 0 by itself has met its bound. With others that run off, it is part of their limit.
     at_zero = vanishing & objective.space.positive[:, None] & ~(rising | falling).any(axis=0)
@@ -163,12 +163,17 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     )
 
     slack = 10 * NEGLIGIBLE + 4 * noise(objective, runs)
-    beaten = probed.lowest.worst < runs.worst - slack
+    beaten = (probed.lowest.worst < runs.worst - slack) & ~overflowing
     is_minimum = ~beaten & (had_converged | trouble.any(axis=0) | _has_stopped(objective, runs))
+    # Far out, a run also stops because the ridge has grown too narrow for rounding. That proves nothing.
+    there = quadratic_at(objective, runs)
+    is_minimum &= (
+        ~objective.space.is_far(runs.point).any(axis=0) | trouble.any(axis=0) | (there.stationary & there.real)
+    )
     arrived = probed.arrived & ~beaten & ~trouble.any(axis=0)
     if arrived.any():
-        there = probed.on_bound[arrived]
-        runs = runs.replaced(arrived, evaluate(objective, there.point, there.units, there.smoothing))
+        bound = probed.on_bound[arrived]
+        runs = runs.replaced(arrived, evaluate(objective, bound.point, bound.units, bound.smoothing))
     if retries and len(again := np.flatnonzero(beaten | (runs.value < before - 1e3 * slack))):
         start = better(runs, probed.lowest)[again]
         released = descend(objective, start.point, start.units, smoothing=start.smoothing)

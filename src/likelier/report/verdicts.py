@@ -177,7 +177,7 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         motions = listing(f"{name} {_REASONS[trouble[name]]}" for name in runaway)
         reached = (
             "The numbers outgrew floating point, so the log-likelihood may fall slightly short of that limit."
-            if max(abs(values[name]) for name in runaway) > NEAR_OVERFLOW
+            if any(not 1 / NEAR_OVERFLOW < abs(values[name]) < NEAR_OVERFLOW for name in runaway)
             else "The log-likelihood is that limit, and the values shown are only where it was reached."
         )
         notes.append(

@@ -27,9 +27,8 @@ from likelier.model.relaxation import relaxation_of
 from likelier.model.rules import rule
 from likelier.model.sample import Sample
 from likelier.model.scanner import RowScanner
-from likelier.optimize.objective import Scanner, layout
 from likelier.optimize.descend import evaluate
-from likelier.optimize.objective import layout
+from likelier.optimize.objective import Scanner, layout
 from likelier.tables.table import Table
 
 # A sample may have this column to tell apart copies of one group that follow each other.
