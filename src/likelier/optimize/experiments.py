@@ -68,7 +68,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         going = (second > 0.01) & (second.sum(axis=0) > np.maximum(0.03, 0.1 * first.sum(axis=0)))
         # One that only follows a runaway to a finite limit slows down beside it.
         path = np.array([stop.point for stop in (strong, middle, weak)])
-        moves = np.abs(np.diff(np.where(two_sided, np.log(np.abs(path)), path), axis=0))
+        moves = np.abs(np.diff(np.where(two_sided & (weak.point**2 < strong.point**2), 1 / path, path), axis=0))
         pace = np.where(going, np.fmin(moves[1] / moves[0], 1.0), 0.0)
         going &= pace >= 0.8 * pace.max(axis=0)
         # A faint minimum near by is also reached only as the penalty fades, but without leaving ordinary values.

@@ -1,0 +1,208 @@
+"""A verdict rests on three things: the value is real, the parabola is real, and the search has finished."""
+
+import math
+
+import mpmath
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import likelier as lk
+from likelier.optimize import search
+from likelier.optimize.descend import evaluate
+from likelier.optimize.verdict import OK, judge
+
+TIMES = np.array([0.25, 0.5, 1, 2, 4, 6, 8, 12, 24])
+ORAL, EQUAL_RATES = "ka/(ka - ke)*(exp(-ke*x) - exp(-ka*x))", "k*x*exp(-k*x)"
+SKEW_NORMAL = "y ~ custom(log(2/s) - log(2*pi)/2 - z^2/2 + log(Phi(a*z))); z = (y - m)/s; s > 0"
+
+
+def least_squares(curve, y, start):
+    """The log-likelihood, and the fit."""
+    found = optimize.least_squares(lambda p: curve(*p) - y, start, xtol=1e-14, ftol=1e-14)
+    return stats.norm.logpdf(found.fun, 0, np.sqrt(np.mean(found.fun**2))).sum(), found
+
+
+def sharper_than_equal_rates(seed, groups=1):
+    """No two different rates can peak as sharply as this."""
+    rng, x = np.random.default_rng(seed), np.tile(TIMES, groups)
+    y = 10 * (0.3 * x) ** 1.4 * np.exp(-0.3 * x) + rng.normal(0, 0.1, len(x))
+    return {"x": x, "y": y, "g": np.repeat(np.arange(groups), len(TIMES)), "h": rng.integers(34, size=len(x))}
+
+
+@pytest.mark.parametrize(
+    ("text", "exact"),
+    [
+        ("(exp(-a*x) - exp(-(a + d)*x))/d", lambda a, d, x: (mpmath.exp(-a * x) - mpmath.exp(-(a + d) * x)) / d),
+        ("1/d + (a - 1/d)/(1 + d*x)", lambda a, d, x: 1 / d + (a - 1 / d) / (1 + d * x)),
+        ("(sqrt(a^2 + d*x) - a)/d", lambda a, d, x: (mpmath.sqrt(a**2 + d * x) - a) / d),
+    ],
+)
+def test_the_bound_on_rounding_holds_and_is_not_idle(fit, text, exact):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=len(TIMES))
+    density = fit(f"y ~ custom(-(y - ({text}))^2)", {"x": TIMES, "y": y})._fitted.density
+    a, d = rng.uniform(0.2, 1, 40), 10 ** rng.uniform(-12, -6, 40)
+    points = np.array([{"a": a, "d": d}[leaf.name] for leaf in density.symbols])
+    runs = evaluate(density, points, np.zeros(40, np.int64))
+    with mpmath.workdps(60):
+        pairs = [(mpmath.mpf(one), mpmath.mpf(other)) for one, other in zip(a, d, strict=True)]
+        true = [
+            float(sum((v - exact(*pair, x)) ** 2 for x, v in zip(TIMES.tolist(), y.tolist(), strict=True)))
+            for pair in pairs
+        ]
+    share = np.abs(runs.value - true) / runs.error
+    assert share.max() < 1 and share.max() > 0.01
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_equal_rates_give_their_limit_and_errors_that_the_profile_bears_out(fit, seed):
+    data = sharper_than_equal_rates(seed)
+    x, y = data["x"], data["y"]
+    limit, found = least_squares(lambda a, k: a * k * x * np.exp(-k * x), y, [10, 0.3])
+    result = fit("y ~ A*" + ORAL, data, seed=seed)
+    assert (result.status, result.loglik) == ("ok", pytest.approx(limit, abs=1e-5))
+    ka = result.params["ka"] + result.se["ka"] / 4
+    held, _ = least_squares(lambda a, ke: a * ka / (ka - ke) * (np.exp(-ke * x) - np.exp(-ka * x)), y, 0.9 * found.x)
+    # The error is on 6 degrees of freedom, and the likelihood on 9.
+    assert limit - held == pytest.approx(9 / 6 / 32, rel=0.3)
+    assert "full Hessian" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    "model", ["y ~ A[g]*{}", "y ~ A[g]*{} + c[h]", "y ~ normal(exp(m + u[g])*{}, s); u[g] ~ normal(0, su)"]
+)
+def test_equal_rates_give_their_limit_with_levels_many_parameters_and_effects(fit, model):
+    data = sharper_than_equal_rates(0, 12)
+    data["y"] *= np.linspace(0.8, 1.2, 12)[data["g"]]
+    result, limit = fit(model.format(ORAL), data), fit(model.format(EQUAL_RATES), data)
+    assert (result.status, result.loglik) == ("ok", pytest.approx(limit.loglik, abs=1e-4))
+    assert result.se["ka"] > limit.se["k"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_curve_without_a_plateau_diverges_to_a_power_law(fit, seed):
+    x = np.repeat([0.01, 0.03, 0.1, 0.3, 1, 3, 10], 2)
+    y = 100 - 4 * x - 0.01 * x**3 + np.random.default_rng(seed).normal(0, 0.5, len(x))
+    result = fit("y ~ c + (d - c)/(1 + (x/e)^b); b > 0", {"x": x, "y": y}, seed=seed)
+    limit, _ = least_squares(lambda d, a, b: d - a * x**b, y, [100, 4, 1])
+    assert (result.status, set(result.flagged)) == ("diverged", {"c", "e"})
+    assert result.loglik == pytest.approx(limit, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_learner_who_never_forgets_diverges_to_counting(fit, seed):
+    rng, lead, leads, choices, rewards = np.random.default_rng(seed), 0.0, [], [], []
+    for _ in range(150):
+        choice = rng.random() < stats.logistic.cdf(lead * abs(lead) / 100)
+        reward = rng.random() < (0.7 if choice else 0.4)
+        leads, choices, rewards = [*leads, lead], [*choices, 1 + choice], [*rewards, 1 * reward]
+        lead += (2 * choice - 1) * (reward - 0.5)
+    signed = np.array(leads) * (2 * np.array(choices) - 3)
+    limit = optimize.minimize_scalar(lambda b: -stats.logistic.logcdf(b * signed).sum())
+    model = "state q[y] = 0.5; y ~ categorical(softmax(beta*q)); next q[y] = q[y] + alpha*(r - q[y]); alpha in [0, 1]"
+    result = fit(model, {"y": choices, "r": rewards})
+    assert (result.status, result.loglik) == ("diverged", pytest.approx(-limit.fun, abs=2e-4))
+    assert result.flagged["beta"] == "runs off to +infinity"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_of_merging_exponentials_only_the_height_runs_off(fit, seed):
+    data = sharper_than_equal_rates(seed)
+    result = fit("y ~ A*(exp(-k1*x) - exp(-k2*x))", data)
+    limit, _ = least_squares(lambda a, k: a * data["x"] * np.exp(-k * data["x"]), data["y"], [3, 0.3])
+    assert (result.status, result.loglik) == ("diverged", pytest.approx(limit, abs=1e-5))
+    assert [name for name, why in result.flagged.items() if "infinity" in why] == ["A"]
+
+
+def test_a_threshold_that_follows_a_diverging_slope_does_not_run_off(fit):
+    data = {"x": [0.038, 0.04, 0.042, 0.044, 0.046], "n": 40, "y": [0, 0, 9, 40, 40]}
+    result = fit("y ~ binomial(n, 1 - exp(-(x/a)^b))", data)
+    assert [name for name, why in result.flagged.items() if "infinity" in why] == ["b"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_skew_normal_diverges_to_a_half_normal(fit, seed):
+    y = np.round(5 + np.random.default_rng(seed).exponential(size=25), 3)
+    result = fit(SKEW_NORMAL, {"y": y})
+    limit = stats.halfnorm.logpdf(y, y.min(), np.sqrt(np.mean((y - y.min()) ** 2))).sum()
+    assert (result.status, result.loglik) == ("diverged", pytest.approx(limit, abs=1e-4))
+    assert result.flagged["a"] == "runs off to +infinity"
+
+
+def test_a_maximum_where_a_power_ends_is_on_the_boundary(fit):
+    x = np.arange(8.0)
+    y = 3 * np.sqrt((x - 0.6).clip(0)) - (x == 0)
+    result = fit("y ~ a*(x - c)^p; p in [1.5, 3]", {"x": x, "y": y**3})
+    limit, _ = least_squares(lambda a, p: a * x**p, y**3, [20, 1.6])
+    assert (result.status, result.loglik) == ("boundary", pytest.approx(limit, abs=1e-5))
+    assert "under a root or power" in result.notes[0]
+
+
+def test_a_sigmoid_of_a_fitted_power_does_not_overflow():
+    x, values = np.array([1.0, 2, 4]), {"e": 1.5, "b": 2000, "f": 1e-3}
+    expected = stats.norm.logpdf(0, [1, (1.5 / 2) ** 2, (1.5 / 4) ** 2]).sum()
+    assert lk.loglik("y ~ normal((1 + (x/e)^b)^-f, 1)", {"x": x, "y": 0}, values) == pytest.approx(expected)
+
+
+def test_an_error_that_the_profile_belies_is_withheld(fit):
+    # The curvature gives an error of 2.2, and the log-likelihood falls by ½ within 0.01.
+    result = fit("y ~ custom(-0.1*(a - 1)^2 - 1e8*(a - 1)^4 - (y - m)^2)", {"y": [0]})
+    assert result.status == "ok" and math.isnan(result.se["a"]) and "no parabola" in result.notes[0]
+    assert result.se["m"] == pytest.approx(0.5**0.5)
+
+
+def test_a_higher_peak_within_one_error_is_found_without_the_search(fit):
+    model = "y ~ custom(-(a - y)^2/2 + 2*exp(-50*(a - 1)^2))"
+    best = optimize.minimize_scalar(lambda a: a**2 / 2 - 2 * np.exp(-50 * (a - 1) ** 2), (0.9, 1, 1.1))
+    assert fit(model, {"y": [0]}, start={"a": 0}, search=False).loglik == pytest.approx(-best.fun)
+
+
+def test_a_verdict_does_not_take_the_word_of_a_run_on_a_level_ridge(fit):
+    density = fit("y ~ custom(-(y - m)^2 - exp(-a))", {"y": [0]})._fitted.density
+    point = np.array([[{"m": 0.0, "a": 18.0}[leaf.name]] for leaf in density.symbols])
+    assert judge(density, evaluate(density, point, np.zeros(1, np.int64))).status[0] != OK
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tied_values_do_not_hide_the_regular_maximum_of_a_student(fit, seed):
+    y = np.round(50 + 1.5 * np.random.default_rng(seed).standard_t(2.5, 40))
+    result = fit("y ~ student(df, m, s)", {"y": y}, seed=seed)
+    best = optimize.minimize(lambda p: -stats.t.logpdf(y, *p).sum(), [3, 50, 1.5], method="Nelder-Mead", tol=1e-9)
+    assert (result.status, result.loglik) == ("ok", pytest.approx(-best.fun, abs=1e-6))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_short_tail_does_not_hide_the_regular_maximum_of_a_pareto(fit, seed):
+    y = stats.genpareto(-0.4, scale=10).rvs(60, random_state=seed)
+    result = fit("y ~ custom(-log(s) - (1 + 1/xi)*log(1 + xi*y/s)); s > 0", {"y": y}, seed=seed)
+    shape, _, scale = stats.genpareto.fit(y, -0.4, floc=0, scale=10)
+    best = stats.genpareto.logpdf(y, shape, 0, scale).sum()
+    assert (result.status, result.loglik) == ("ok", pytest.approx(best, abs=1e-5))
+
+
+def test_a_peak_far_below_plain_points_is_no_fit(fit):
+    y = [-1.5, -0.7, -0.1, 0.2, 0.25, 0.3, 0.9, 1.3, 9]
+    assert fit("y ~ mixture(w, normal(0, 1), normal(m, s))", {"y": y}).status == "unbounded"
+
+
+def test_a_rate_is_sized_by_the_typical_wait_and_not_the_shortest(fit):
+    y = np.append(np.random.default_rng(0).exponential(2, 50), 1e-6)
+    assert 0.05 < fit("y ~ exponential(k)", {"y": y})._fitted.density.space.scale[0] < 5
+
+
+def test_a_group_gets_the_same_runs_in_any_batch(fit):
+    t, rng = np.array([1, 3, 6, 9, 12, 18]), np.random.default_rng(0)
+    data = {"id": np.repeat(np.arange(600), 6), "t": np.tile(t, 600), "y": rng.binomial(50, np.tile(0.9 / t**0.5, 600))}
+    density = fit("y ~ binomial(50, a*t^-b)", data, by="id")._fitted.density
+    assert list(search._rounds(density)) == list(search._rounds(density.of_units(np.arange(2))))
+
+
+def test_a_search_that_its_budget_ends_says_so(fit, monkeypatch):
+    model, data = "y ~ custom(-(a - y)^2/1e4 - (b - y)^2/1e4 + cos(a^2) + cos(b^2))", {"y": [3, 3], "id": [1, 2]}
+    monkeypatch.setattr(search, "_ROUND_BUDGET", 1.0)
+    monkeypatch.setattr(search, "_WHOLE_BUDGET", 1.0)
+    monkeypatch.setattr(search, "_FIRST_BUDGET", 1.0)
+    assert "cut short" in " ".join(fit(model, data).notes)
+    assert fit(model, data, by="id").table["note"].str.contains("cut short").all()
+    assert not fit("y ~ normal(exp(m), 1)", data).notes
