@@ -8,6 +8,7 @@ import pytest
 from scipy import optimize, stats
 
 import likelier as lk
+from benchmarks.reliability.problems import sets
 from likelier.optimize import search
 from likelier.optimize.descend import evaluate
 from likelier.optimize.verdict import OK, judge
@@ -206,3 +207,46 @@ def test_a_search_that_its_budget_ends_says_so(fit, monkeypatch):
     assert "cut short" in " ".join(fit(model, data).notes)
     assert fit(model, data, by="id").table["note"].str.contains("cut short").all()
     assert not fit("y ~ normal(exp(m), 1)", data).notes
+
+
+def drawn(name, seed):
+    (problem,) = (problem for problem in sets()["development"] if problem.name == name)
+    return problem.text, problem.case(seed).data
+
+
+@pytest.mark.parametrize(
+    ("name", "seed", "reasons"),
+    [
+        ("two-exponentials", 53, {"a": "infinity", "b": "infinity"}),
+        ("contrast", 52, {"a": "not identified", "b": "infinity"}),
+        *(("two-rates", seed, {"beta": "infinity", "gain": "to 0", "loss": "to 0"}) for seed in (1, 5, 6, 10)),
+    ],
+)
+def test_each_parameter_of_a_limit_is_named_for_what_it_does(fit, name, seed, reasons):
+    result = fit(*drawn(name, seed))
+    assert (result.status, set(result.flagged)) == ("diverged", set(reasons))
+    assert all(reasons[name] in why for name, why in result.flagged.items())
+
+
+def test_a_limit_beyond_the_smallest_numbers_has_diverged(fit):
+    result = fit(*drawn("loss-aversion", 20))
+    assert (result.status, result.flagged["mu"]) == ("diverged", "shrinks to 0")
+    assert "outgrew floating point" in result.notes[0]
+
+
+def test_a_limit_is_seen_through_the_rounding_of_large_responses(fit):
+    x = np.arange(1.0, 21)
+    result = fit("y ~ c + V*x/(K + x); K > 0", {"x": x, "y": 1.7e9 + x + 0.02 * x**2})
+    assert (result.status, set(result.flagged)) == ("diverged", {"V", "K"})
+
+
+def test_a_level_profile_is_examined_though_its_curvature_is_plain(fit):
+    # The bump is too low to matter.
+    model = "y ~ custom(1e-8*exp(-1e7*(a - 1)^2) - (y - m)^2)"
+    assert fit(model, {"y": [0]}, start={"a": 1, "m": 0}, search=False).status == "unidentified"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_spike_that_is_weighed_is_the_one_with_the_best_plain_points(fit, seed):
+    y = np.append(np.round(np.random.default_rng(seed).normal(size=12), 1), 8)
+    assert fit("y ~ mixture(w, normal(0, 1), normal(m, s))", {"y": y}, seed=seed).status == "unbounded"
