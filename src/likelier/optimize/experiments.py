@@ -92,7 +92,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         rising,
         going & ~vanishing & ~rising,
         vanishing,
-        dwindling & going.any(axis=0),
+        dwindling & ~space.location[:, None] & going.any(axis=0),
         np.asarray(beyond.any(axis=0)),
     )
 

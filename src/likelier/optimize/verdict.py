@@ -159,7 +159,7 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     at_zero = vanishing & objective.space.positive[:, None] & ~(rising | falling).any(axis=0)
     kinds = [Trouble.RISING, Trouble.FALLING, Trouble.LOWER_BOUND, Trouble.VANISHING, Trouble.FLAT]
     trouble = np.select(
-        [rising, falling, at_zero, vanishing | (dwindling & probed.flat), probed.flat], kinds, Trouble.NONE
+        [rising, falling, at_zero, vanishing | dwindling, probed.flat], kinds, Trouble.NONE
     )
 
     slack = 10 * NEGLIGIBLE + 4 * noise(objective, runs)
