@@ -9,8 +9,10 @@ from scipy import optimize, stats
 
 import likelier as lk
 from benchmarks.reliability.problems import sets
-from likelier.optimize import search
+from likelier.optimize import search, verdict
 from likelier.optimize.descend import evaluate
+from likelier.optimize.experiments import Runaways
+from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.verdict import OK, judge
 
 TIMES = np.array([0.25, 0.5, 1, 2, 4, 6, 8, 12, 24])
@@ -250,3 +252,60 @@ def test_a_level_profile_is_examined_though_its_curvature_is_plain(fit):
 def test_the_spike_that_is_weighed_is_the_one_with_the_best_plain_points(fit, seed):
     y = np.append(np.round(np.random.default_rng(seed).normal(size=12), 1), 8)
     assert fit("y ~ mixture(w, normal(0, 1), normal(m, s))", {"y": y}, seed=seed).status == "unbounded"
+
+
+def test_a_run_that_its_own_error_stopped_far_out_is_never_taken_for_a_maximum(fit, monkeypatch):
+    fitted = fit(*drawn("two-rates", 10))._fitted
+    runs = fitted.estimates.verdicts.runs
+    # Refits ask no more than this.
+    assert not quadratic_at(fitted.density, runs).regular[0]
+    nothing = np.zeros(runs.point.shape, bool)
+    monkeypatch.setattr(verdict, "runaways", lambda _, runs: Runaways(runs, *[nothing] * 4, nothing[0]))
+    assert judge(fitted.density, runs).status[0] != OK
+
+
+@pytest.mark.parametrize("seed", [0, 3, 7])
+def test_a_shifted_weibull_diverges_to_a_gumbel(fit, seed):
+    y = 400 - 15 * np.random.default_rng(seed).gumbel(size=30)
+    result, limit = fit("y ~ weibull(k, s, c)", {"y": y}), stats.gumbel_l.logpdf(y, *stats.gumbel_l.fit(y)).sum()
+    assert (result.status, result.loglik) == ("diverged", pytest.approx(limit, abs=2e-4))
+
+
+def test_a_shifted_wald_diverges_to_a_normal(fit):
+    samples = [500 - 20 * np.random.default_rng(seed).gamma(6, size=40) for seed in range(15)]
+    statuses = {fit("y ~ wald(k, s, c)", {"y": y}).status for y in samples if stats.skew(y) < 0}
+    assert statuses == {"diverged"}
+
+
+@pytest.mark.parametrize("seed", [22, 25])
+def test_ties_in_rounded_data_do_not_outdo_two_clear_components(fit, seed):
+    rng = np.random.default_rng(seed)
+    y = np.round(np.append(rng.normal(10, 1.5, 100), rng.normal(16, 2, 100)))
+    result = fit("y ~ mixture(w, normal(a, s), normal(b, u))", {"y": y})
+    assert (result.status, result.params["a"], result.params["b"]) == (
+        "ok",
+        *(pytest.approx(m, abs=0.8) for m in (10, 16)),
+    )
+
+
+def test_a_step_among_close_points_leaves_the_other_errors(fit):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1000, 10_000)
+    result = fit("y ~ normal(a + b*(x > k), s)", {"x": x, "y": 0.3 * (x > 612) + rng.normal(size=len(x))})
+    assert result.flagged == {"k": "not identified"}
+    assert result.se["a"] == pytest.approx(result.params["s"] / (x <= result.params["k"]).sum() ** 0.5)
+
+
+@pytest.mark.parametrize("seed", [6, 10, 14, 22])
+def test_the_profile_of_a_breakpoint_agrees_with_a_grid(fit, seed):
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.uniform(0, 10, 30))
+    y = 0.3 * x + 0.5 * (x - 6).clip(0) + 0.5 * rng.normal(size=30)
+    result, grid = fit("y ~ a + b*x + c*max(x - k, 0)", {"x": x, "y": y}), np.linspace(x[0] - 0.1, x[-1] + 0.1, 800)
+    designs = (np.column_stack([0 * x + 1, x, (x - k).clip(0)]) for k in grid)
+    squares = np.array([((design @ np.linalg.lstsq(design, y, rcond=None)[0] - y) ** 2).sum() for design in designs])
+    within = grid[squares <= result.sse * (1 + stats.f.ppf(0.95, 1, 26) / 26)]
+    ends = result.confint(parameters=["k"]).loc["k", ["lower", "upper"]].tolist()
+    assert ends == pytest.approx(within[[0, -1]], abs=0.05)
+    beyond = result.likelihood_curve("k", [9.6, 12])["loglik"].iloc[1]
+    assert beyond == pytest.approx(stats.norm.logpdf(0, 0, np.sqrt(squares[-1] / 30)) * 30 - 15)

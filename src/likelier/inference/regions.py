@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints, ranges
+from likelier.density.base import Density
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.refit import rivals
 from likelier.fitting.symmetries import aligned, has_labels
@@ -142,9 +143,13 @@ def past_bends(fitted: Fitted, units: Ints, start: Departure, found: Arrival, sl
     return Regions(lanes[within], points[:, within])
 
 
-def past_jumps(objective: Objective, units: Ints, which: Ints, start: Departure, found: Arrival) -> Regions:
-    """The profile of a change point is jagged, so the ground beyond its first crossing is scanned."""
-    lanes = np.flatnonzero(objective.space.rough[which] & (found.kind == CROSSED))
+def past_jumps(objective: Density, units: Ints, which: Ints, start: Departure, found: Arrival) -> Regions:
+    """The profile of a change point or breakpoint is jagged, so the ground beyond its first crossing is scanned."""
+    space, is_bent = (
+        objective.space,
+        objective.has_kinks and not (objective.has_one_minimum or objective.is_approximate),
+    )
+    lanes = np.flatnonzero((space.rough | (space.location & ~space.linear & is_bent))[which] & (found.kind == CROSSED))
     if len(lanes) == 0:
         return Regions(lanes, found.point[:, lanes])
     count = _scanned(objective)

@@ -111,9 +111,15 @@ def descend(
     # Rounding is not straight in the smoothing, so the sharp value is put right wherever some of it is left: after an
     # early stop, or where a huge coefficient magnifies it.
     left = runs.smoothing * np.maximum(np.abs(runs.slots[at.smoothing_slope]), 1.0)
-    if (early := (left > 1e-7) & (runs.value < np.inf)).any():
+    is_far = space.is_far(runs.point).any(axis=0)
+    if (early := ((left > 1e-7) | is_far) & (runs.value < np.inf)).any():
         rounding = runs.smoothed_value[early] - evaluate(objective, runs.point[:, early], units[early]).value
         runs.slots[at.smoothing_slope, early] = rounding / runs.smoothing[early]
+    # Beyond the data, a huge coefficient can make a curve of its own out of the rounding.
+    faked = is_far & runs.converged & (runs.value > runs.smoothed_value + 1e-3)
+    if faked.any() and not (sharp := objective.with_sharp_kinks()).has_kinks:
+        again = descend(sharp, runs.point[:, faked], units[faked], steps=steps, held=of_lanes(held, faked))
+        return runs.replaced(faked, again)
     return runs
 
 

@@ -16,7 +16,9 @@ from likelier.optimize.newton import distance
 from likelier.optimize.objective import Objective, Runs, margin
 from likelier.optimize.quadratic import NEGLIGIBLE, Quadratic, at_bounds, looseness, noise, quadratic_at
 from likelier.optimize.ridges import best_guess, follow
+from likelier.optimize.starts import draw
 
+_FRESH_STARTS = 8
 # Curvature in a parameter goes as its inverse square, and underflows not far beyond this many times its scale.
 _END_OF_RANGE = 1e120
 # In units of a parameter's reach. The short ones find ridges that bounds cut short.
@@ -50,11 +52,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     space = objective.space
     # The weakest penalty must stop the point before its own error does.
     weakest = np.maximum(np.clip(margin(runs.error), NEGLIGIBLE, 100 * NEGLIGIBLE), 100 * objective.noise[runs.units])
-    strong = _onwards(objective, runs, 1e4 * weakest)
-    # It is the noise at ordinary values that sets how faint a penalty can be felt.
-    if ((felt := 100 * noise(objective, strong)) > 10 * weakest).any():
-        weakest = np.where(felt > 10 * weakest, felt, weakest)
-        strong = _onwards(objective, strong, 1e4 * weakest)
+    strong = _onwards(objective, _nearer_start(objective, runs, 1e4 * weakest), 1e4 * weakest)
     middle = _onwards(objective, strong, 1e2 * weakest)
     weak = _onwards(objective, middle, weakest)
     freed = _onwards(objective, weak, None)
@@ -65,7 +63,9 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         origin, scale = space.origin[:, None], space.scale[:, None]
         stops = [distance(stop.point, origin, scale, two_sided) for stop in (strong, middle, weak, best)]
         first, second, _ = np.diff(stops, axis=0)
-        going = (second > 0.01) & (second.sum(axis=0) > np.maximum(0.03, 0.1 * first.sum(axis=0)))
+        # A run that has not converged may have stalled, and cannot be said to settle.
+        settling = weak.converged * 0.1 * first.sum(axis=0)
+        going = (second > 0.01) & (second.sum(axis=0) > np.maximum(0.03, settling))
         # One that only follows a runaway to a finite limit slows down beside it.
         path = np.array([stop.point for stop in (strong, middle, weak)])
         moves = np.abs(np.diff(np.where(two_sided & (weak.point**2 < strong.point**2), 1 / path, path), axis=0))
@@ -125,6 +125,19 @@ def _onwards(objective: Objective, runs: Runs, strength: Floats | None) -> Runs:
     return ends.replaced(short, follow(objective, ends[short], penalty=None if strength is None else strength[short]))
 
 
+def _nearer_start(objective: Objective, runs: Runs, strength: Floats) -> Runs:
+    """Far out, a curved ridge is too narrow to be pulled back along, so it is approached afresh from near by."""
+    far = np.flatnonzero(objective.space.is_far(runs.point).any(axis=0))
+    if len(far) == 0:
+        return runs
+    points = draw(objective, runs.units[far], _FRESH_STARTS, np.random.default_rng(0)).reshape(objective.size, -1)
+    lanes, routes = np.repeat(far, _FRESH_STARTS), _both_ways(objective, _FRESH_STARTS // 2 * len(far))
+    pulled = descend(objective, points, runs.units[lanes], logarithmic=routes, penalty=strength[lanes])
+    pulled = pulled.best_of(_FRESH_STARTS)
+    on_ridge = evaluate(objective, pulled.point, pulled.units).value < runs.value[far] + 30 * strength[far]
+    return runs.replaced(far[on_ridge], pulled[on_ridge])
+
+
 class Probed(NamedTuple):
     """Per lane: the parameters that move at no cost, those that cost much to shrink, and the lowest of all probes.
 
@@ -174,7 +187,8 @@ def probe(objective: Objective, runs: Runs) -> Probed:
     for flags, found in ((is_flat, flat), (steep, (move * here < 0) & (loss > 0.05))):
         np.put_along_axis(flags, chosen, found.reshape(shape).any(axis=2), axis=1)
     return Probed(
-        flat=is_flat.T,
+        # A threshold has no slope between two data points, however close they are.
+        flat=is_flat.T | (space.rough[:, None] & (runs.gradient == 0) & (runs.curvature == 0)),
         steep=steep.T,
         lowest=probes.best_of(per_lane),
         arrived=np.asarray(arrived.reshape(-1, per_lane).any(axis=1)),

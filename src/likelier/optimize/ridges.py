@@ -10,7 +10,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import affordable, descend, evaluate, of_lanes
 from likelier.optimize.objective import Objective, Runs
-from likelier.optimize.quadratic import NEGLIGIBLE, looseness
+from likelier.optimize.quadratic import NEGLIGIBLE, looseness, quadratic_at
 
 # Each stage moves the held parameter by a factor of about 3.
 _STRIDE = 1.2
@@ -27,10 +27,14 @@ def follow(objective: Objective, runs: Runs, held: Flags | None = None, penalty:
     pinned = moved | (False if held is None else of_lanes(held, lane))
     going = np.flatnonzero(~(moved & (False if held is None else of_lanes(held, lane))).any(axis=0))
     last, before = np.zeros((2, *ends.point.shape))
-    for _ in range(affordable(objective, 1200) // 30):
+    slopes = _slopes(objective, ends, pinned, parameter)
+    for stage in range(affordable(objective, 1200) // 30):
         here = ends[going]
         target = _further(objective, here.point[parameter[going], np.arange(len(going))], parameter[going], side[going])
-        guesses = _extrapolated(here.point, last[:, going], before[:, going])
+        if stage:
+            guesses = _extrapolated(here.point, last[:, going], before[:, going])
+        else:
+            guesses = _along(here.point, slopes[:, going], here.point[parameter[going], np.arange(len(going))], target)
         there = descend(
             objective,
             best_guess(objective, here.units, guesses, moved[:, going], target),
@@ -65,6 +69,21 @@ def _further(objective: Objective, values: Floats, parameter: Ints, upwards: Int
     origin, scale = space.origin[parameter], space.scale[parameter]
     across = origin + scale * np.sinh(np.arcsinh((values - origin) / scale) + stride)
     return np.asarray(np.where((space.positive | space.divisor)[parameter], values * np.exp(stride), across))
+
+
+@np.errstate(all="ignore")
+def _slopes(objective: Objective, runs: Runs, pinned: Flags, parameter: Ints) -> Floats:
+    """How fast the others follow each lane's parameter, by the Hessian. Among levels they are left to the refit."""
+    if runs.at.shape.has_levels:
+        return np.zeros(runs.point.shape)
+    pull = runs.hessian[np.arange(len(runs)), parameter]
+    return np.asarray(np.nan_to_num(-np.einsum("lij,lj->il", quadratic_at(objective, runs, pinned).covariance, pull)))
+
+
+@np.errstate(all="ignore")
+def _along(points: Floats, slopes: Floats, here: Floats, target: Floats) -> list[Floats]:
+    """Where the others may be once one parameter has gone from `here` to `target`: by sums, by powers, or in place."""
+    return [points + slopes * (target - here), points * (target / here) ** (slopes * here / points), points]
 
 
 @np.errstate(all="ignore")

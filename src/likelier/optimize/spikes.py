@@ -14,7 +14,10 @@ _NARROW = 0.1
 def plain_beside(objective: Objective, spikes: Runs, ordinary: Floats | None = None) -> Runs:
     """The best point that is no spike: with the collapsed scales widened, or with one parameter as in `ordinary`."""
     space = objective.space
-    narrow = _NARROW * space.scale[:, None]
+    # On rounded data, a scale under half their step gains by the ties alone.
+    steps = [np.diff(values[spikes.units]) for values in space.places.values()]
+    step = np.min([np.where(x > 0, x, np.inf).min(axis=1) for x in steps], axis=0) if steps else 0.0
+    narrow = np.fmax(_NARROW * space.scale[:, None], np.nan_to_num(step, posinf=0.0) / 2)
     tries = [
         np.where(space.positive[:, None] & spiking(objective, spikes), np.fmax(spikes.point, narrow), spikes.point)
     ]

@@ -158,9 +158,7 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     # A scale that goes to 0 by itself has met its bound. With others that run off, it is part of their limit.
     at_zero = vanishing & objective.space.positive[:, None] & ~(rising | falling).any(axis=0)
     kinds = [Trouble.RISING, Trouble.FALLING, Trouble.LOWER_BOUND, Trouble.VANISHING, Trouble.FLAT]
-    trouble = np.select(
-        [rising, falling, at_zero, vanishing | dwindling, probed.flat], kinds, Trouble.NONE
-    )
+    trouble = np.select([rising, falling, at_zero, vanishing | dwindling, probed.flat], kinds, Trouble.NONE)
 
     slack = 10 * NEGLIGIBLE + 4 * noise(objective, runs)
     beaten = (probed.lowest.worst < runs.worst - slack) & ~overflowing
