@@ -2,7 +2,7 @@
 
 A faint penalty on distance from ordinary values is relaxed, and the parameters that diverge follow it for ever.
 Where a minimum is attained, even along a flat ridge, the point settles as the penalty fades. Where it is only
-approached, each hundredfold relaxation lets the point go about as much further as the last did.
+approached, each relaxation lets the point go about as much further as the last did.
 """
 
 from typing import NamedTuple
@@ -52,8 +52,10 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     space = objective.space
     # The weakest penalty must stop the point before its own error does.
     weakest = np.maximum(np.clip(margin(runs.error), NEGLIGIBLE, 100 * NEGLIGIBLE), 100 * objective.noise[runs.units])
-    strong = _onwards(objective, _nearer_start(objective, runs, 1e4 * weakest), 1e4 * weakest)
-    middle = _onwards(objective, strong, 1e2 * weakest)
+    # And the strongest must not drag it into another valley.
+    ratio = np.clip(np.sqrt(1e-3 / weakest), 20, 100)
+    strong = _onwards(objective, _nearer_start(objective, runs, ratio**2 * weakest), ratio**2 * weakest)
+    middle = _onwards(objective, strong, ratio * weakest)
     weak = _onwards(objective, middle, weakest)
     freed = _onwards(objective, weak, None)
 
