@@ -52,13 +52,11 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     space = objective.space
     # The weakest penalty must stop the point before its own error does.
     weakest = np.maximum(np.clip(margin(runs.error), NEGLIGIBLE, 100 * NEGLIGIBLE), 100 * objective.noise[runs.units])
-    # And the strongest must not drag it into another valley.
-    ratio = np.clip(np.sqrt(1e-3 / weakest), 20, 100)
-    strong = _onwards(objective, _nearer_start(objective, runs, ratio**2 * weakest), ratio**2 * weakest)
-    middle = _onwards(objective, strong, ratio * weakest)
-    weak = _onwards(objective, middle, weakest)
-    freed = _onwards(objective, weak, None)
-
+    stages, astray = _penalty_path(objective, runs, weakest, 100)
+    if len(lanes := np.flatnonzero(astray)):
+        gentler, astray[lanes] = _penalty_path(objective, runs[lanes], weakest[lanes], 10)
+        stages = [old.replaced(lanes, new) for old, new in zip(stages, gentler, strict=True)]
+    strong, middle, weak, freed = stages
     best = with_exact_curvature(objective, better(runs, freed, -0.5 * NEGLIGIBLE))
     two_sided = (space.positive | space.divisor)[:, None]
     with np.errstate(all="ignore"):
@@ -75,9 +73,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         going &= pace >= 0.8 * pace.max(axis=0)
         # A faint minimum near by is also reached only as the penalty fades, but without leaving ordinary values.
         going &= (np.abs(weak.point - origin) > 0.5 * scale) | (two_sided & (weak.point**2 < middle.point**2))
-        # If the penalty has dragged the point into another basin, the experiment says nothing.
-        dragged = evaluate(objective, strong.point, runs.units).value - runs.value
-        going &= freed.value - runs.value <= np.maximum(10 * weakest, 0.05 * dragged)
+        going &= ~astray
         # A run that floating point has stopped cannot follow the last stages, but has shown where it was going.
         beyond = np.abs(best.point) > _END_OF_RANGE * scale
         tiny = (np.abs(best.curvature) * scale**2 > _END_OF_RANGE**2) & (np.abs(best.point) < scale) & ~best.converged
@@ -97,6 +93,16 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         dwindling & ~space.location[:, None] & going.any(axis=0),
         np.asarray(beyond.any(axis=0)),
     )
+
+
+def _penalty_path(objective: Objective, runs: Runs, weakest: Floats, ratio: float) -> tuple[list[Runs], Flags]:
+    """The minima under three penalties and none, and which were dragged into another valley and so say nothing."""
+    stages = [_nearer_start(objective, runs, ratio**2 * weakest)]
+    for strength in (ratio**2 * weakest, ratio * weakest, weakest, None):
+        stages.append(_onwards(objective, stages[-1], strength))
+    with np.errstate(invalid="ignore"):
+        dragged = evaluate(objective, stages[1].point, runs.units).value - runs.value
+        return stages[1:], ~(stages[-1].value - runs.value <= np.maximum(10 * weakest, 0.05 * dragged))
 
 
 def _both_ways(objective: Objective, pairs: int) -> Flags:
