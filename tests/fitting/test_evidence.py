@@ -10,7 +10,7 @@ from scipy import optimize, stats
 import likelier as lk
 from benchmarks.reliability.problems import sets
 from likelier.optimize import search, verdict
-from likelier.optimize.descend import evaluate
+from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.experiments import Runaways
 from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.verdict import OK, judge
@@ -257,8 +257,10 @@ def test_the_spike_that_is_weighed_is_the_one_with_the_best_plain_points(fit, se
 def test_a_run_that_its_own_error_stopped_far_out_is_never_taken_for_a_maximum(fit, monkeypatch):
     fitted = fit(*drawn("two-rates", 10))._fitted
     runs = fitted.estimates.verdicts.runs
-    # Refits ask no more than this.
-    assert not quadratic_at(fitted.density, runs).regular[0]
+    # Refits ask no more than that a point be regular.
+    further = np.geomspace(1, 300, 40) ** np.array([[1], [-1], [-1]])
+    along = descend(fitted.density, runs.point * further, np.zeros(40, np.int64))
+    assert not quadratic_at(fitted.density, along).regular.any()
     nothing = np.zeros(runs.point.shape, bool)
     monkeypatch.setattr(verdict, "runaways", lambda _, runs: Runaways(runs, *[nothing] * 4, nothing[0]))
     assert judge(fitted.density, runs).status[0] != OK
