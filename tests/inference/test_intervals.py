@@ -199,3 +199,17 @@ def test_default_intervals_cover_the_truth_93_to_97_times_in_100(source, fitted,
 def test_mistakes_are_named(call, message):
     with pytest.raises(lk.ModelError, match=message):
         call(lk.fit(EXPONENTIAL, MURDOCK))
+
+
+def test_a_wald_band_takes_each_distinct_row_once(monkeypatch):
+    from likelier.inference import bands
+
+    sizes, errors = [], bands._errors
+    monkeypatch.setattr(bands, "_errors", lambda *args: sizes.append(len(args[2])) or errors(*args))
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": rng.integers(0, 2, 500), "g": rng.integers(0, 3, 500), "y": rng.poisson(4, 500)})
+    band = lk.fit("y ~ poisson(m[g])", data, by="id").predict(level=0.95, method="wald")
+    cells = data.groupby(["id", "g"])["y"]
+    upper = cells.transform("mean") * np.exp(stats.norm.ppf(0.975) / np.sqrt(cells.transform("sum")))
+    assert list(band["upper"]) == pytest.approx(list(upper))
+    assert sizes == [6]

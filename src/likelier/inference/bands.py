@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats, Ints, offsets
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.prediction import Placed
@@ -36,32 +37,40 @@ def bands(placed: Placed, level: float, method: str, effects: str | None) -> tup
     if design.structure.effects:
         design, method = for_bands(design, units, effects, method)
     parameters, expected = fitted.density.symbols, expectations(design.structure)
-    read = design.sample.columns
-    columns = {leaf: design.in_table_order(read[leaf]) for leaf in symbols(expected.values()) if leaf in read}
+    roots, values = list(expected.values()), fitted.density.parameter_values(fitted.point[:, np.unique(units)])
+    unknown = np.isnan(design.values(roots, values))
+    design, units, item_of_row = _distinct(design, roots, units)
     # With response times the expectations are quadratures, which take a hundred times longer to profile.
     if method == "auto" and (design.structure.states or any(one.family.responses for one in design.structure.scored)):
         method = "wald"
-    item_of_row = kinds([units, *columns.values()]) if method != "wald" else units[:0]
-    first = np.zeros(item_of_row.max(initial=-1) + 1, np.int64)
-    first[item_of_row] = np.arange(len(item_of_row))
     if method == "profile" and design.structure.states:
         raise ModelError(
             "What a model with a state expects has no profile band. Use " + option("method", "wald", of="predict") + "."
         )
     if method == "auto":
         involved = len(Quantity(VECTOR(*expected.values()), parameters).involved)
-        cost = len(expected) * (len(first) * (fitted.density.cost + 2000) + _PER_PARAMETER * involved)
+        cost = len(expected) * (len(units) * (fitted.density.cost + 2000) + _PER_PARAMETER * involved)
         method = "profile" if cost < _AFFORDABLE and involved <= MOST_INVOLVED else "wald"
-    roots, values = list(expected.values()), fitted.density.parameter_values(fitted.point[:, np.unique(units)])
     if method == "profile":
-        rows = {leaf: x[first] for leaf, x in columns.items()}
-        ends = [
-            _profiled(fitted, units[first], Quantity(root, parameters, rows), level)[:, item_of_row] for root in roots
-        ]
+        ends = [_profiled(fitted, units, Quantity(root, parameters, design.sample.columns), level) for root in roots]
     else:
         ends = list(_by_delta_method(fitted, design, expected, units, level, is_averaged))
-    unknown = np.isnan(design.values(roots, values))
-    return {name: np.where(blank, np.nan, x) for name, blank, x in zip(expected, unknown, ends, strict=True)}, method
+    found = zip(expected, unknown, ends, strict=True)
+    return {name: np.where(blank, np.nan, x[:, item_of_row]) for name, blank, x in found}, method
+
+
+def _distinct(design: Design, roots: list[Expr], units: Ints) -> tuple[Design, Ints, Ints]:
+    """The design on one row of each kind that the roots can tell apart, their units, and each table row's kind."""
+    sample = design.sample
+    if design.structure.states:
+        return design, units, np.arange(len(units))
+    columns = {leaf: sample.columns[leaf] for leaf in symbols(roots) if leaf in sample.columns}
+    kind = kinds([sample.unit_of_row, *columns.values()])
+    rows = np.zeros(kind.max() + 1, np.int64)
+    rows[kind] = np.arange(len(kind))
+    bounds = offsets(np.bincount(sample.unit_of_row[rows]))
+    few = replace(sample, columns={leaf: x[rows] for leaf, x in columns.items()}, bounds=bounds, origin=None)
+    return design._replace(sample=few), units[sample.table_rows(rows)], design.in_table_order(kind)
 
 
 def _profiled(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Floats:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
@@ -47,7 +48,7 @@ class Design(NamedTuple):
         blanks = blank_columns(dict(self.sample.columns)) if self.structure.states else frozenset()
         return all_resting(self.structure.states, blanks)
 
-    def in_table_order(self, values: Floats) -> Floats:
+    def in_table_order(self, values: NDArray[Any]) -> NDArray[Any]:
         if self.sample.origin is None:
             return values
         ordered = np.empty_like(values)
