@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import likelier as lk
 
@@ -100,3 +100,74 @@ def test_a_model_that_depends_on_the_origin_is_not_centred():
     y = 3 * YEARS * np.exp(-0.001 * YEARS) + NOISE
     best, _ = optimize.curve_fit(lambda x, a, b: a * x * np.exp(b * x), YEARS, y, [3, -0.001], xtol=1e-14, ftol=1e-14)
     assert list(lk.fit("y ~ a*x*exp(b*x)", {"x": YEARS, "y": y}).params.values()) == pytest.approx(best, rel=1e-4)
+
+
+STEPS = np.tile(np.arange(25.0), 4)
+BENT = 1 + 0.2 * STEPS + 0.01 * STEPS**2 + np.random.default_rng(3).normal(size=len(STEPS))
+
+
+def regression(*columns):
+    """For `BENT`: the coefficients, their covariance, and each row's 95% interval, (2, rows)."""
+    design = np.column_stack(columns)
+    best, (sse,), rank, _ = np.linalg.lstsq(design, BENT, rcond=None)
+    covariance = sse / (len(BENT) - rank) * np.linalg.inv(design.T @ design)
+    half = stats.t.ppf(0.975, len(BENT) - rank) * np.sqrt((design @ covariance * design).sum(axis=1))
+    return best, covariance, design @ best + [-half, half]
+
+
+@pytest.mark.parametrize(("degree", "origin", "step"), [(1, 1.7e9, 1), (2, 1.7e9, 60), (2, 2.46e6, 1), (3, 2000, 0.25)])
+def test_the_profile_of_a_prediction_is_the_textbooks_interval(degree, origin, step):
+    curve = " + ".join(["a", "b*x", "c*x^2", "d*x^3"][: degree + 1])
+    fit, ends = (
+        lk.fit(f"y ~ {curve}", {"x": origin + step * STEPS, "y": BENT}),
+        regression(np.vander(STEPS, degree + 1))[2],
+    )
+    band, one = fit.predict(level=0.95), fit.derive(curve, at={"x": origin + 10 * step})
+    assert band.attrs["method"] == "profile"
+    assert pytest.approx(ends, abs=1e-5) == band[["lower", "upper"]].to_numpy().T
+    assert [one.lower, one.upper] == pytest.approx(ends[:, 10], abs=1e-5)
+
+
+def test_a_quantity_that_depends_on_the_origin_keeps_it():
+    fit = lk.fit("y ~ a + b*x", {"x": 2000 + STEPS, "y": BENT})
+    ends = regression(STEPS**0, STEPS)[2][:, 10]
+    for text, expected in [("a + b*2010", ends), ("a + b*x + b*(x < 1000)", ends), ("a + b*(2*x - 2010)", ends)]:
+        found = fit.derive(text, at={"x": 2010})
+        assert [found.lower, found.upper] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("term", "column"),
+    [("(x > 2010)", STEPS > 10), ("(x == 2013)", STEPS == 13), ("max(x - 2023, 0)", np.maximum(STEPS - 23, 0))],
+)
+def test_a_date_in_the_model_is_not_lost(term, column):
+    fit = lk.fit(f"y ~ a + b*x + c*{term}", {"x": 2000 + STEPS, "y": BENT})
+    best, covariance, _ = regression(STEPS**0, STEPS, column)
+    assert [fit.params["c"], fit.se["c"]] == pytest.approx([best[2], np.sqrt(covariance[2, 2])])
+
+
+def test_bca_does_not_depend_on_the_calendar():
+    def interval(origin):
+        fit = lk.fit("y ~ a + b*x + c*x^2", {"x": origin + 3600 * STEPS, "y": BENT})
+        found = fit.bootstrap(200).derive("a + b*x + c*x^2", method="bca", at={"x": origin + 36_000})
+        return found[["lower", "upper"]].to_numpy()
+
+    assert interval(1.7e9) == pytest.approx(interval(0), abs=1e-3)
+
+
+def test_the_curve_of_an_intercept_meets_the_cutoff_at_the_ends_of_its_interval():
+    counts = np.random.default_rng(0).poisson(np.exp(1 + (STEPS / 24) ** 2))
+    fit = lk.fit("y ~ poisson(exp(a + b*x + c*x^2))", {"x": 2000 + STEPS, "y": counts})
+    curve = fit.likelihood_curve("a", fit.confint().loc["a", ["lower", "upper"]].tolist())
+    assert list(fit.loglik - curve["loglik"]) == pytest.approx([stats.chi2.ppf(0.95, 1) / 2] * 2, abs=1e-3)
+
+
+def test_a_trend_beside_a_wave_has_the_interval_that_it_has_near_0():
+    rng = np.random.default_rng(1)
+    t = 3600 * np.sort(rng.random(50))
+    y = t / 3600 + 2 * np.sin(t / 108 + 1) + rng.normal(0, 0.5, len(t))
+    far, near = (
+        lk.fit("y ~ c + d*x + a*sin(w*x) + b*cos(w*x)", {"x": t + origin, "y": y}).confint(parameters=["d", "w"])
+        for origin in (1.7e9, 0)
+    )
+    assert far[["lower", "upper"]].to_numpy() == pytest.approx(near[["lower", "upper"]].to_numpy(), rel=1e-4)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,15 +14,18 @@ from likelier.arrays import Flags, Floats, Ints, scattered
 from likelier.density.base import Density
 from likelier.fitting.setup import density_of
 from likelier.graph.derivatives import gradient
-from likelier.graph.expr import BY_INPUT, ZERO, Expr, symbol
+from likelier.graph.expr import BY_INPUT, BY_ROW, ZERO, Expr, symbol
+from likelier.graph.walk import in_order
 from likelier.model.offsets import DISTANCE, Move, composed, moves
-from likelier.model.sample import evaluator
+from likelier.model.sample import Sample, evaluator
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import Trouble, Verdicts
 
 _CHECKED_ROWS, _CHECKED_POINTS = 16, 24
+# Beyond this a parameter, or what it multiplies, may have overflowed.
+_MOST_DECADES = 250
 
 
 class Change(NamedTuple):
@@ -149,7 +154,7 @@ def _centred(density: Density) -> tuple[Density, list[Move], dict[Expr, Floats]]
         if ((values < move.column.low) | (values > move.column.high)).any():
             continue
         trial = density_of(density.likelihood, sample.with_columns({move.column: values}), density.table)
-        if _leaves_the_likelihood(trial, move):
+        if _leaves_the_likelihood(trial, move, sample, distance):
             sample, centred = trial.sample, trial
             distances[symbol(f"the offset of {move.column.name}", BY_INPUT)] = distance
             chosen.append(move)
@@ -158,19 +163,45 @@ def _centred(density: Density) -> tuple[Density, list[Move], dict[Expr, Floats]]
     return (centred, chosen, distances) if chosen else None
 
 
-def _leaves_the_likelihood(density: Density, move: Move) -> bool:
-    """Tried on rows from all levels, at random points, for a move that is short enough to lose no digits."""
-    rows = (scattered(_CHECKED_ROWS * density.size) * len(density.sample)).astype(np.int64)
-    copies = density.sample.take(np.tile(rows, _CHECKED_POINTS), np.full(_CHECKED_POINTS, len(rows)))
-    values = copies.columns[move.column]
-    distance = 0.7 * np.fmin.reduce(np.log(values) if move.in_logs else values)
-    points = draw(density, np.zeros(1, np.int64), _CHECKED_POINTS, np.random.default_rng(0), 0.3)[:, 0]
-    moved = Change(density, move.parameters, {DISTANCE: np.array([distance])}).points(
-        points, np.zeros(_CHECKED_POINTS, np.int64)
+def _leaves_the_likelihood(density: Density, move: Move, before: Sample, distances: Floats) -> bool:
+    """Tried at random points, on rows from all levels and from both ends of the column.
+
+    A short move loses no digits. The whole move shows a constant that ties the model to the origin: `max(x - 2010, 0)`.
+    """
+    sample, loss = density.sample, density.likelihood.loss
+    tests = [x for x in in_order([loss]) if x.op.boolean and x.varies == BY_ROW]
+    if not np.array_equal(sample.values(tests), before.values(tests)):
+        return False
+    values = sample.columns[move.column]
+    rows = (scattered(_CHECKED_ROWS * density.size) * len(sample)).astype(np.int64)
+    rows = np.append(rows, [np.nanargmin(values), np.nanargmax(values)])
+    # Each point is a unit, so all its rows are moved alike.
+    units = np.arange(_CHECKED_POINTS)
+    copies = sample.take(np.tile(rows, len(units)), np.full(len(units), len(rows)))
+    values, points = (
+        copies.columns[move.column],
+        draw(density, units[:1], len(units), np.random.default_rng(0), 0.3)[:, 0],
     )
-    lowered = copies.with_columns({move.column: move.lowered(values, distance)})
-    here, there = (
-        sample.values([density.likelihood.loss], density.parameter_values(x))[0]
-        for sample, x in ((copies, points), (lowered, moved))
-    )
-    return bool(np.isfinite(here).any() and np.allclose(here, there, rtol=1e-6, atol=1e-12, equal_nan=True))
+
+    def losses(distance: Floats, points: Floats) -> Floats:
+        lowered = copies.with_columns({move.column: move.lowered(values, distance)})
+        return lowered.values([loss], density.parameter_values(points)).reshape(len(units), -1)
+
+    def moved(distance: Floats) -> Floats:
+        return Change(density, move.parameters, {DISTANCE: distance}).points(points, 0 * units)
+
+    short, back = 0.7 * np.fmin.reduce(np.log(values) if move.in_logs else values, keepdims=True), -distances[:1]
+    here, there = losses(np.zeros(1), points), losses(short, moved(short))
+    if not (np.isfinite(here).any() and np.allclose(here, there, rtol=1e-6, atol=1e-12, equal_nan=True)):
+        return False
+    return same_but_for_rounding(here, partial(losses, back), moved(back))
+
+
+def same_but_for_rounding(exact: Floats, function: Callable[[Floats], Floats], points: Floats) -> bool:
+    """Whether a function, which may cancel or overflow, has these values, (points, cases), where that can be told."""
+    jolts = 1 + 1e-14 * np.random.default_rng(0).standard_normal((5, *points.shape))
+    with np.errstate(all="ignore"):
+        values = function(points)
+        slack = np.max([np.abs(function(points * x) - values) for x in jolts], axis=0) + 1e-9 * np.abs(values) + 1e-12
+        told = np.isfinite(slack) & (np.abs(np.log10(np.abs(points))).max(axis=0)[:, None] < _MOST_DECADES)
+        return bool((np.abs(values - exact) <= slack)[told].all())

@@ -194,6 +194,11 @@ def _influence(plan: Plan) -> Influence:
     fitted = plan.fitted
     if plan.cases:
         return influence(fitted, plan.units, plan.cluster, whole_sequences=True)
+    if fitted.centred:
+        centred, centring = fitted.centred
+        found = _influence(replace(plan, fitted=centred))
+        owners = np.repeat(plan.units, len(found.copies) // len(plan.units))
+        return found._replace(shifts=centring.outwards.shifts(found.shifts, centred.point, owners))
     plan = replace(plan, count=min(plan.count, _DRAWS_FOR_SKEWNESS))
     data_sets = map(plan.draw, plan.blocks)
     scores = np.hstack(

@@ -57,6 +57,9 @@ def _default_axis(fitted: Fitted, parameter: int, count: int) -> Floats:
 
 def _loglik_over(fitted: Fitted, which: Sequence[int], grid: Floats, refit: bool) -> tuple[Floats, Floats]:
     """The log-likelihood at each column of `grid`, -inf where there is none, and the points. `refit` profiles."""
+    if refit and fitted.centred and not (outwards := fitted.centred[1].outwards).changed[list(which)].any():
+        loglik, points = _loglik_over(fitted.centred[0], which, grid, refit)
+        return loglik, outwards.points(points, np.zeros(len(loglik), np.int64))
     objective, verdicts = fitted.density, fitted.estimates.verdicts
     units = np.zeros(grid.shape[1], np.int64)
     anchors = verdicts.runs.point[:, units]
@@ -68,7 +71,8 @@ def _loglik_over(fitted: Fitted, which: Sequence[int], grid: Floats, refit: bool
     points = np.clip(points, lower, upper)
     objective = objective.refined_near(points, units)
     if refit and not held.all():
-        runs = refit_holding(objective, points, anchors, units, held)
+        guesses = _along_valley(fitted, which, points) if fitted.centred else points
+        runs = refit_holding(objective, guesses, anchors, units, held)
         # Starting again from each neighbour carries a good valley along the grid.
         for shift in (1, -1):
             neighbours = np.where(held, points, np.roll(runs.point, shift, axis=1))
@@ -79,3 +83,14 @@ def _loglik_over(fitted: Fitted, which: Sequence[int], grid: Floats, refit: bool
         runs = evaluate(objective, points, units)
     loglik = np.where(allowed, fitted.loglik[0] + verdicts.value[0] - runs.value, -np.inf)
     return loglik, np.where(loglik > -np.inf, runs.point, np.nan)
+
+
+def _along_valley(fitted: Fitted, which: Sequence[int], points: Floats) -> Floats:
+    """The others follow as the covariance says. Beside a far predictor, moving an intercept alone may overflow."""
+    rows = np.nan_to_num(fitted.covariance[0, list(which)])
+    errors = np.sqrt(rows[:, which].diagonal())[:, None]
+    errors = np.where(errors > 0, errors, np.inf)
+    slopes = np.linalg.pinv(rows[:, which] / errors / errors.T) @ (rows / errors)
+    guesses = points + slopes.T @ ((points - fitted.point)[list(which)] / errors)
+    guesses[list(which)] = points[list(which)]
+    return np.asarray(np.clip(guesses, fitted.density.lower, fitted.density.upper))

@@ -62,22 +62,41 @@ def wald_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float)
 
 
 def profile_parameters(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any = None) -> Intervals:
-    if fitted.is_near_overflow:
-        ends, kinds = np.empty((2, len(units))), np.empty((2, len(units)), np.int64)
-        for index in np.unique(which):
-            own, leaves = which == index, fitted.density.symbols
-            ends[:, own], kinds[:, own] = _ends_on_centred(fitted, units[own], Quantity(leaves[index], leaves), level)
-        return wald_parameters(fitted, units, which, level)._replace(ends=ends, kinds=kinds)
+    """A parameter that centring leaves alone is held in the centred fit, which cannot travel to another process."""
+    if not fitted.centred:
+        return _held(fitted, units, which, level, executor)
+    changed, leaves = fitted.centred[1].outwards.changed[which], fitted.density.symbols
+    apart = [which == index for index in np.unique(which[changed])] if fitted.is_near_overflow else [changed]
+    ends, kinds, best = np.empty((2, len(units))), np.empty((2, len(units)), np.int64), fitted
+    # If one part meets a better optimum, all are done again around it.
+    for _ in range(2):
+        for own in filter(np.any, [~changed, *apart]):
+            assert best.centred
+            if not changed[own].any():
+                found = _held(best.centred[0], units[own], which[own], level, None)
+                found = found._replace(fitted=_as_written(best, found.fitted))
+            elif fitted.is_near_overflow:
+                found = _on_centred(best, units[own], Quantity(leaves[which[own][0]], leaves), level)
+            else:
+                found = _held(best, units[own], which[own], level, executor)
+            assert found.kinds is not None
+            ends[:, own], kinds[:, own], best = found.ends, found.kinds, found.fitted
+        if best is fitted:
+            break
+    return wald_parameters(best, units, which, level)._replace(ends=ends, kinds=kinds)
+
+
+def _held(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any) -> Intervals:
     walk = partial(_each_parameter, units=units, which=which, level=level, executor=executor)
     fitted, ends, kinds = _around_the_best(fitted, units, walk)
     return wald_parameters(fitted, units, which, level)._replace(ends=ends, kinds=kinds)
 
 
 def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
-    if fitted.is_near_overflow:
-        ends, kinds = _ends_on_centred(fitted, units, quantity, level)
-        return wald_quantity(fitted, units, quantity, level)._replace(ends=ends, kinds=kinds)
     inner, layers = peeled(quantity)
+    # As written the valley is too narrow for a penalty, though not for holding a parameter that it runs along.
+    if fitted.centred and (fitted.is_near_overflow or not _is_changed_parameter(fitted, inner)):
+        return _on_centred(fitted, units, quantity, level)
     if len(inner.involved) > MOST_INVOLVED:
         cause = f"A profile can follow a function of at most {MOST_INVOLVED} parameters, not {len(inner.involved):,}."
         raise ModelError(f"{cause} Use " + option("method", "wald", of="derive") + " or the bootstrap.")
@@ -99,19 +118,33 @@ def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: flo
     return wald_quantity(fitted, units, quantity, level)._replace(ends=ends, kinds=kinds)
 
 
-def _ends_on_centred(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> tuple[Floats, Ints]:
+def _is_changed_parameter(fitted: Fitted, quantity: Quantity) -> bool:
+    assert fitted.centred
+    return quantity.root in quantity.parameters and bool(fitted.centred[1].outwards.changed[quantity.involved[0]])
+
+
+def _on_centred(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
     """A factor that centring changes ranges over many decades, so it is followed in its log while it keeps its sign."""
     inner, layers = peeled(quantity)
     centred, moved = on_centred(fitted, units, inner)
     logged = in_logs(moved, inner.root) if inner.root in inner.parameters else None
-    _, _, ends, kinds, _ = profile_quantity(centred, units, logged or moved, level)
+    _, _, ends, kinds, best = profile_quantity(centred, units, logged or moved, level)
     assert kinds is not None
     if logged:
         low, high = profile_quantity(centred, units, inner, level).ends
         with np.errstate(over="ignore"):
             ends = np.select([low > 0, high < 0], [np.exp(ends), -np.exp(ends[::-1])], np.nan)
         kinds = np.where(high < 0, kinds[::-1], kinds)
-    return through(layers, quantity, ends, kinds)
+    ends, kinds = through(layers, quantity, ends, kinds)
+    return wald_quantity(_as_written(fitted, best), units, quantity, level)._replace(ends=ends, kinds=kinds)
+
+
+def _as_written(fitted: Fitted, best: Fitted) -> Fitted:
+    """The fit, with any better optimum that a profile of its centred form has met."""
+    assert fitted.centred
+    (centred, centring), verdicts = fitted.centred, best.estimates.verdicts
+    gained = np.flatnonzero(verdicts.value < centred.estimates.verdicts.value)
+    return fitted.with_verdicts(centring.outwards.verdicts(verdicts.of(gained))) if len(gained) else fitted
 
 
 def _each_parameter(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any) -> list[Arrival]:

@@ -11,10 +11,11 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, listing, named, option
+from likelier.fitting.centring import same_but_for_rounding
 from likelier.fitting.fitted import Fitted
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import exp, plain_log, square
-from likelier.graph.expr import BY_PARAMETER, MUL, Expr, constant, jump, symbol, total
+from likelier.graph.expr import BY_PARAMETER, BY_ROW, MUL, Expr, constant, jump, symbol, total
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.expressions import Translator, Value, scalar
 from likelier.language.parser import parse_expression
@@ -23,10 +24,15 @@ from likelier.language.scope import label
 from likelier.language.syntax import Index, Name, Number, Term, Text
 from likelier.model.sample import evaluator
 
+_CHECKED_ITEMS, _CHECKED_POINTS = 200, 8
+
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """`root` is in `parameters` and `columns`. An item is one case of it, and has an entry in each column."""
+    """`root` is in `parameters` and `columns`. An item is one case of it, and has an entry in each column.
+
+    A column without dimensions is the same for all items.
+    """
 
     root: Expr
     parameters: tuple[Expr, ...]
@@ -43,7 +49,7 @@ class Quantity:
 
     def _evaluate(self, roots: tuple[Expr, ...], points: Floats, items: Ints | slice) -> Floats:
         given = {self.parameters[i]: points[i] for i in self.involved} | {
-            leaf: x[items] for leaf, x in self.columns.items()
+            leaf: x[items] if x.ndim else x for leaf, x in self.columns.items()
         }
         return np.array([np.broadcast_to(x, points.shape[1:]) for x in evaluator(roots)(given)], float)
 
@@ -60,14 +66,39 @@ class Quantity:
 
 
 def on_centred(fitted: Fitted, units: Ints, quantity: Quantity) -> tuple[Fitted, Quantity]:
-    """The fit on centred predictors, if there is one, and the same quantity in its parameters."""
+    """The fit on centred predictors, if there is one, and the same quantity in its parameters.
+
+    A prediction is the same expression at centred columns, which loses no digits. Others get the map back written in.
+    """
     if not fitted.centred:
         return fitted, quantity
-    centred, (_, roots, distances) = fitted.centred[0], fitted.centred[1].outwards
-    roots = tuple(substitute(roots, dict(zip(centred.density.symbols, quantity.parameters, strict=True))))
+    centred, (moves, _, outwards) = fitted.centred
+    columns = dict(quantity.columns)
+    for move, distance in zip(moves, outwards.distances.values(), strict=True):
+        # A new table has symbols of its own.
+        columns |= {x: move.lowered(columns[x], distance[units]) for x in columns if x.name == move.column.name}
+    if _is_unmoved(fitted, units, quantity, lowered := replace(quantity, columns=columns)):
+        return centred, lowered
+    roots = substitute(outwards.roots, dict(zip(centred.density.symbols, quantity.parameters, strict=True)))
     (root,) = substitute([quantity.root], dict(zip(quantity.parameters, roots, strict=True)))
-    columns = {**quantity.columns, **{leaf: x[units] for leaf, x in distances.items()}}
+    columns = {**quantity.columns, **{leaf: x[units] for leaf, x in outwards.distances.items()}}
     return centred, Quantity(root, quantity.parameters, columns)
+
+
+def _is_unmoved(fitted: Fitted, units: Ints, quantity: Quantity, lowered: Quantity) -> bool:
+    """Whether `lowered` in the centred parameters is the quantity, at the estimates and at random points."""
+    assert fitted.centred
+    centred, centring = fitted.centred
+    if not any(leaf.name == move.column.name for leaf in symbols([quantity.root]) for move in centring.moves):
+        return False
+    some = np.unique(np.linspace(0, len(units) - 1, _CHECKED_ITEMS).astype(np.int64))
+    items = np.tile(some, _CHECKED_POINTS)
+    points, moving = centred.point[:, units[items]], np.arange(len(items)) >= len(some)
+    points += moving * np.random.default_rng(0).normal(0, 0.5, points.shape) * centred.density.space.reach(points)
+    written = centring.outwards.points(points, units[items])
+    return same_but_for_rounding(
+        lowered.value(points, items)[:, None], lambda x: quantity.value(x, items)[:, None], written
+    )
 
 
 def in_logs(quantity: Quantity, factor: Expr) -> Quantity | None:
@@ -98,7 +129,7 @@ def parse_quantity(fitted: Fitted, text: str, at: Mapping[str, float] | None = N
         raise ModelError(f"{text} depends on no parameter. {known}")
     if any(node.op is jump for node in in_order([root])):
         raise ModelError(f"{text} compares parameters, so it jumps and has no interval. Derive their difference.")
-    return Quantity(root, tuple(names.parameters.values()))
+    return Quantity(root, tuple(names.parameters.values()), names.columns)
 
 
 class _Names(Translator):
@@ -109,6 +140,9 @@ class _Names(Translator):
         if clash := [name for name in at if name in self.parameters]:
             raise ModelError(named("at") + f" gives values to columns, but names the parameter {listing(clash)}.")
         self.definitions: dict[str, Term] = {}
+        # A predictor that the fit has centred stays a column, so that it can be centred here too.
+        self.moved = {move.column.name for move in fitted.centred[1].moves} if fitted.centred else set()
+        self.columns: dict[Expr, Floats] = {}
         if fitted.setup.is_text:
             outline = fitted.setup.structure.outline
             self.at = dict(fitted.setup.structure.roles.defaults) | self.at
@@ -124,6 +158,9 @@ class _Names(Translator):
         name = term.name
         if name in self.parameters:
             return scalar(self.parameters[name])
+        if name in self.at and name in self.moved:
+            self.columns[leaf := symbol(name, BY_ROW)] = np.array(self.at[name], float)
+            return scalar(leaf)
         if name in self.at:
             return scalar(constant(self.at[name]))
         if name in self.definitions:
