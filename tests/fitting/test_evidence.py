@@ -298,6 +298,7 @@ def test_a_step_among_close_points_leaves_the_other_errors(fit):
     assert result.se["a"] == pytest.approx(result.params["s"] / (x <= result.params["k"]).sum() ** 0.5)
 
 
+@pytest.mark.filterwarnings("ignore:Another optimum")
 @pytest.mark.parametrize("seed", [6, 10, 14, 22])
 def test_the_profile_of_a_breakpoint_agrees_with_a_grid(fit, seed):
     rng = np.random.default_rng(seed)

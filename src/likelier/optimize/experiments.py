@@ -53,7 +53,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     # The weakest penalty must stop the point before its own error does.
     weakest = np.maximum(np.clip(margin(runs.error), NEGLIGIBLE, 100 * NEGLIGIBLE), 100 * objective.noise[runs.units])
     stages, astray = _penalty_path(objective, runs, weakest, 100)
-    if len(lanes := np.flatnonzero(astray)):
+    if len(lanes := np.flatnonzero(astray & (weakest > NEGLIGIBLE))):
         gentler, astray[lanes] = _penalty_path(objective, runs[lanes], weakest[lanes], 10)
         stages = [old.replaced(lanes, new) for old, new in zip(stages, gentler, strict=True)]
     strong, middle, weak, freed = stages

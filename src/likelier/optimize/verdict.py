@@ -86,11 +86,14 @@ class Verdicts(NamedTuple):
         return self._replace(covariance=covariance)
 
 
-def judge(objective: Objective, runs: Runs, retries: int = 3) -> Verdicts:
-    """Where the test of a standard error finds a better point, the verdict is on the minimum that this leads to."""
+def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retries: int = 3) -> Verdicts:
+    """Where the test of a standard error finds a better point, the verdict is on the minimum that this leads to.
+
+    The `untested` lanes are spared that test, as the objective is accurate only close to them.
+    """
     quadratic = quadratic_at(objective, runs := with_exact_curvature(objective, runs))
     verdicts = _judged(objective, runs, quadratic.regular, quadratic.covariance)
-    plain = quadratic.regular & is_plain(objective, runs, quadratic)
+    plain = untested | (quadratic.regular & is_plain(objective, runs, quadratic))
     if len(lanes := np.flatnonzero(~plain & (verdicts.status <= BOUNDARY))) == 0 or objective.size == 0:
         return verdicts
     runs = verdicts.runs[lanes]
@@ -105,7 +108,9 @@ def judge(objective: Objective, runs: Runs, retries: int = 3) -> Verdicts:
         belied & (verdicts.trouble[:, lanes] == Trouble.NONE), Trouble.KINK, verdicts.trouble[:, lanes]
     )
     if len(lanes := lanes[beaten]) and retries:
-        again = judge(objective, from_start(objective, lowest.point[:, beaten], lowest.units[beaten]), retries - 1)
+        again = judge(
+            objective, from_start(objective, lowest.point[:, beaten], lowest.units[beaten]), retries=retries - 1
+        )
         # A way into a spike is no evidence against a regular maximum.
         kept = np.flatnonzero((again.status != UNBOUNDED) & (again.value < verdicts.value[lanes]))
         verdicts = verdicts.replaced(lanes[kept], again.of(kept))

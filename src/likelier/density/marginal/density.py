@@ -121,7 +121,8 @@ class Marginal(Quadrature):
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
         """A lost run fails without the experiments, as one that has no value would."""
         lost = self._is_lost(runs, ~quadratic_at(self, runs).regular)
-        verdicts = judge(self, runs.changed(runs.at.value, np.where(lost, np.inf, runs.smoothed_value)))
+        far = np.asarray((runs.point[self.spreads] > FAR * self.space.scale[self.spreads, None]).any(axis=0))
+        verdicts = judge(self, runs.changed(runs.at.value, np.where(lost, np.inf, runs.smoothed_value)), far)
         value = np.where(lost, runs.value, verdicts.value)
         return reviewed(self, verdicts._replace(runs=verdicts.runs.replaced(lost, runs[lost]), value=value))
 
