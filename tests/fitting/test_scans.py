@@ -31,6 +31,7 @@ TIMES = {
     "even": (np.arange(3000) / 10, 4.321, 3),
     "long, with a wave too faint for a subsample": (np.arange(40_000) / 100, 37.123, 10),
     "random, and slower than the wave": (np.random.default_rng(1).uniform(0, 300, 100), 1.234, 0.5),
+    "random, over ten thousand cycles": (np.random.default_rng(0).uniform(0, 100, 3000), 123.45, 1),
     "nightly": (np.arange(200) + np.random.default_rng(1).uniform(-0.1, 0.1, 200), 1.789, 0.1),
     "in two distant sessions": (np.append(np.arange(200), 250_000 + np.arange(200)) / 50, 13.579, 0.5),
 }
@@ -77,6 +78,46 @@ def test_several_waves_are_found_in_turn():
     y = curve(*truth) + np.random.default_rng(0).normal(0, 0.5, len(x))
     fit = lk.fit("y ~ " + " + ".join(f"a{i}*sin(w{i}*x + p{i})" for i in range(3)), {"x": x, "y": y})
     assert fit.sse == pytest.approx(least_squares(curve, y, truth))
+
+
+@pytest.mark.parametrize("sample", [2, 3, 6])
+def test_a_weak_second_wave_on_uneven_times_is_the_best_within_the_limit(sample):
+    rng = np.random.default_rng(sample)
+    x, w = np.sort(rng.uniform(0, 100, 40)), rng.uniform(0.3, 3)
+    y = np.sin(w * x + 1) + 0.3 * np.sin(1.5 * w * x) + rng.normal(0, 0.5, 40)
+
+    def sse(rates):
+        basis = np.column_stack([x**0, np.sin(np.outer(x, rates)), np.cos(np.outer(x, rates))])
+        return ((y - basis @ np.linalg.lstsq(basis, y)[0]) ** 2).sum()
+
+    grid = [(w, v) for v in np.arange(0.01, 16 * np.pi / np.median(np.diff(x)), 0.02)]
+    best = min(optimize.minimize(sse, start).fun for start in sorted(grid, key=sse)[:12])
+    for seed in range(2):
+        fit = lk.fit("y ~ c + a*sin(w*x + p) + b*sin(v*x + q)", {"x": x, "y": y}, seed=seed)
+        assert (fit.status, fit.sse) == ("ok", pytest.approx(best))
+
+
+def test_a_faint_wave_is_sought_in_all_rows_of_a_long_uneven_record():
+    data = wave(np.random.default_rng(0).uniform(0, 100, 20_000), 1234.5, noise=12)
+    fit = lk.fit(WAVE, data)
+    assert (fit.notes, fit.params["f"]) == ((), pytest.approx(1234.5, abs=0.01))
+
+
+@pytest.mark.parametrize(("most", "is_cut_short"), [(100, False), (1e6, True)])
+def test_a_range_too_wide_to_scan_is_reported(most, is_cut_short):
+    fit = lk.fit(f"{WAVE}; f in [0, {most}]", wave(np.random.default_rng(0).uniform(0, 100, 40), 0.3, noise=0.1))
+    assert any("cut short" in note for note in fit.notes) == is_cut_short
+
+
+def test_scans_that_are_still_gaining_at_their_last_turn_are_reported(monkeypatch):
+    monkeypatch.setattr("likelier.optimize.scans._MOST_TURNS", 1)
+    assert "cut short" in lk.fit(WAVE, wave(np.arange(3000) / 10, 4.321, 3)).notes[0]
+
+
+def test_bounds_may_ask_for_a_high_frequency_made_of_two_parameters():
+    data = wave(np.random.default_rng(0).uniform(0, 100, 100), 40.0, noise=0.2)
+    fit = lk.fit("y ~ c + a*sin(2*pi*v/d*x + p); v in [0, 100]; d in [2, 3]", data)
+    assert fit.params["v"] / fit.params["d"] == pytest.approx(40, abs=0.01)
 
 
 @pytest.mark.parametrize("count", [3, 8])

@@ -18,6 +18,10 @@ from likelier.optimize.scans import CLEAR_LEAD
 
 # Of a periodogram's peaks or a column's stretches, and of the places between a column's values.
 _MOST_PEAKS, _MOST_PLACES = 6, 48
+# In noise, refitting reorders a periodogram's peaks, so up to this many are tried if they are half as high as the best.
+_MOST_RIVALS = 48
+# A rate outside the scanned range counts as so many aliases that it wins only where there is nothing else.
+_RULED_OUT = 1e6
 # A negative frequency mostly mirrors a positive one, so it counts as just enough of an alias to lose a tie.
 _MIRRORED = 1e-5
 
@@ -25,14 +29,13 @@ _MIRRORED = 1e-5
 class Band(NamedTuple):
     """A wave's rates in one unit. Those from `low` to `high` are preferred to their aliases.
 
-    Those from `first` to `last` are scanned. If the times lie on an `exact` grid, all others are aliases of these.
+    Those from `first` to `last` are scanned, and all others are ruled out.
     """
 
     low: float = 0.0
     high: float = np.inf
     first: float = 0.0
-    last: float = 0.0
-    exact: bool = False
+    last: float = np.inf
 
 
 def _band(times: Floats, least: float, most: float, start: float) -> Band:
@@ -47,8 +50,8 @@ def _band(times: Floats, least: float, most: float, start: float) -> Band:
     low = limit * np.floor(np.fmax(least, start) / limit)
     first, last = max(low, least), low + limit * (1 if least <= low else 2)
     if ceiling > limit:
-        first, last = least, low + ceiling
-    return Band(low, low + limit, first, min(last, most), ceiling == limit)
+        first, last = least, most if most < np.inf else low + ceiling
+    return Band(low, low + limit, first, min(last, most))
 
 
 class RowScanner:
@@ -84,10 +87,11 @@ class RowScanner:
 
     def _bands(self, wave: Wave, start: Floats) -> list[Band]:
         lower, upper = self.bounds
-        ends = np.abs([self._at(wave.rate, x) for x in (lower, upper, np.clip(0.0, lower, upper))])
-        least, most = np.fmin.reduce(ends), np.fmax.reduce(ends)
-        if len(symbols([wave.rate])) > 1:
-            least, most = np.zeros_like(least), np.full_like(most, np.inf)
+        own, extremes = np.arange(len(lower))[:, None] == wave.parameter, (lower, upper, np.clip(0.0, lower, upper))
+        ends = np.abs([self._at(wave.rate, np.where(own, x, others)) for x in extremes for others in extremes])
+        # These are all the corners for two parameters, though between them the rate may pass through 0.
+        count = len(symbols([wave.rate]))
+        least, most = np.where(count > 1, 0.0, np.fmin.reduce(ends)), np.where(count > 2, np.inf, np.fmax.reduce(ends))
         clocks = np.split(self.sample.values([wave.clock])[0], self.sample.bounds[1:-1])
         return list(map(_band, clocks, least, most, np.abs(self._at(wave.rate, start))))
 
@@ -95,24 +99,24 @@ class RowScanner:
         # A harmonic may lie beyond the limit, so each parameter is judged by its slowest wave.
         counts: dict[int, Floats] = {}
         for wave, bands in self.waves:
-            low, high, first, last, exact = np.array(bands)[lanes].T
+            low, high, first, last = np.array(bands)[lanes].T
             rate = np.abs(self._at(wave.rate, points))
-            beyond = np.where((exact > 0) & ((rate < first) | (rate > last)), np.inf, 1.0)
-            count = np.where((rate < low) | (rate > high), beyond, 0.0)
+            count = np.where((rate < first) | (rate > last), _RULED_OUT, (rate < low) | (rate > high))
             count += _MIRRORED * (points[wave.parameter] < 0)
             counts[wave.parameter] = np.minimum(count, counts.get(wave.parameter, np.inf))
         return sum(counts.values(), np.zeros(len(lanes)))
 
     def _wave(self, wave: Wave, bands: list[Band], points: Floats, lanes: Ints, affordable: int) -> Proposal:
-        count, here = min(affordable, _MOST_PEAKS), np.abs(self._at(wave.rate, points))
-        targets = np.full((len(lanes), 2, count), np.nan)
+        count, here = min(affordable, _MOST_RIVALS), np.abs(self._at(wave.rate, points))
+        targets, partly = np.full((len(lanes), 2, count), np.nan), np.zeros(len(lanes), bool)
         for lane, values in enumerate(self._by_unit([wave.clock, *wave.signals], points, lanes)):
             band, times = bands[lanes[lane]], values[0]
-            if band.first < band.last:
-                rates, shares = rhythms(times, np.nan_to_num(values[1:]), band.first, band.last, here[lane])
+            if band.first < band.last < np.inf:
+                signals = np.nan_to_num(values[1:])
+                rates, shares, partly[lane] = rhythms(times, signals, band.first, band.last, here[lane])
                 inside = (rates >= band.low) & (rates <= band.high)
                 for row, preferred in zip(targets[lane], (inside, ~inside), strict=True):
-                    chosen = strongest(rates, shares * preferred, np.pi / np.ptp(times), count)
+                    chosen = strongest(rates, shares * preferred, np.pi / np.ptp(times), _MOST_PEAKS, count)
                     row[: len(chosen)] = chosen
         ahead, back = (
             self._at(wave.setting, points[:, :, None], sign * targets.reshape(len(lanes), -1)) for sign in (1, -1)
@@ -123,7 +127,7 @@ class RowScanner:
         settings = np.hstack([np.where(np.isnan(ahead), back, ahead), back[:, :1]])
         values = np.full((len(points), *settings.shape), np.nan)
         values[wave.parameter] = settings
-        return Proposal(values, wave.partners, 4)
+        return Proposal(values, wave.partners, 4, partly)
 
     def _place(self, place: Place, points: Floats, lanes: Ints, affordable: int) -> Proposal:
         """Between values all over the column, and between those next to the estimate; and where the residuals lean."""

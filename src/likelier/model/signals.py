@@ -1,6 +1,7 @@
 """Finds what stands out in a column of residuals: a rhythm, a stretch, or a cluster of rows. Rates are angular."""
 
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,10 @@ _GAPS = 64
 _NEAR_GRID, _ON_GRID = 0.7, 0.999
 # Points of a periodogram within the width of a peak, and the most points that a short table gets.
 _OVERSAMPLING, _MOST_RATES = 3, 2**17
+# A range that has more is scanned in up to this many such pieces. Random times need a dozen.
+_MOST_PIECES = 16
+# In log-likelihood units. Noise does not reach this at any of a million rates.
+_PLAIN = 30.0
 
 
 class Sampling(NamedTuple):
@@ -65,21 +70,27 @@ def _local_maxima(x: Floats) -> Ints:
     return 1 + np.flatnonzero((x[1:-1] > x[:-2]) & (x[1:-1] >= x[2:]))
 
 
-def rhythms(times: Floats, signals: Floats, low: float, high: float, near: float) -> tuple[Floats, Floats]:
-    """The peaks of the signals' periodograms from `low` to `high`: their rates, and the shares that they explain.
+def rhythms(times: Floats, signals: Floats, low: float, high: float, near: float) -> tuple[Floats, Floats, bool]:
+    """The signals' peaks from `low` to `high`: their rates, the shares that they explain, and if any may be missing.
 
-    If the times span too many cycles, their densest stretch is scanned in full, and all of them only `near` one rate.
+    If the times span too many cycles, their densest stretch is scanned in full, and all of them `near` one rate. That
+    is enough if a rhythm is plain in the stretch, since any stronger one would be too.
     """
     most = max(_MOST_RATES, _OVERSAMPLING * len(times))
     product = 2 * np.pi * most / _OVERSAMPLING
     if (high - low) * np.ptp(times) <= product:
-        return _periodogram(times, signals, low, high)
+        return *_periodogram(times, signals, low, high), False
     ordered, span, band = np.sort(times), product / (high - low), product / np.ptp(times)
     first = ordered[(np.searchsorted(ordered, ordered + span) - np.arange(len(times))).argmax()]
     rows, begin = (times >= first) & (times <= first + span), np.clip(np.nan_to_num(near) - band / 2, low, high - band)
-    parts = _periodogram(times[rows], signals[:, rows], low, high), _periodogram(times, signals, begin, begin + band)
-    rates, shares = np.hstack(parts)
-    return rates, shares
+    stretch, pieces = _periodogram(times[rows], signals[:, rows], low, high), int(np.ceil((high - low) / band))
+    is_faint = bool(stretch[1].max(initial=0.0) * rows.sum() / 2 < _PLAIN)
+    if is_faint and pieces <= _MOST_PIECES:
+        ends = pairwise(np.linspace(low, high, pieces + 1))
+        rates, shares = np.hstack([_periodogram(times, signals, *pair) for pair in ends])
+        return rates, shares, False
+    rates, shares = np.hstack([stretch, _periodogram(times, signals, begin, begin + band)])
+    return rates, shares, is_faint
 
 
 def _periodogram(times: Floats, signals: Floats, low: float, high: float) -> tuple[Floats, Floats]:
@@ -113,13 +124,16 @@ def _periodogram(times: Floats, signals: Floats, low: float, high: float) -> tup
     return np.clip(rates, low, high), shares
 
 
-def strongest(rates: Floats, shares: Floats, apart: float, count: int) -> list[float]:
+def strongest(rates: Floats, shares: Floats, apart: float, least: int, most: int) -> list[float]:
+    """The rates of the highest peaks. After the `least`, only those that are half as high as the first."""
     chosen: list[float] = []
-    for _ in range(count):
-        if not (shares > 0).any():
+    half = shares.max(initial=0.0) / 2
+    while len(chosen) < most:
+        kept = shares > half * (len(chosen) >= least)
+        if len(rates := rates[kept]) == 0:
             break
-        chosen.append(rates[shares.argmax()])
-        shares = np.where(np.abs(rates - chosen[-1]) < apart, 0.0, shares)
+        chosen.append(rates[shares[kept].argmax()])
+        shares = np.where(np.abs(rates - chosen[-1]) < apart, 0.0, shares[kept])
     return chosen
 
 

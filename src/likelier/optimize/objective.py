@@ -225,11 +225,13 @@ class Proposal(NamedTuple):
     """Candidates from a scan. `values`, (parameters, units, candidates), is NaN where a parameter is left as it is.
 
     A candidate that is NaN throughout is none. Each has several `tries`, in which its `partners` are drawn anew.
+    `partly` marks the units whose range was too wide to be covered.
     """
 
     values: Floats
     partners: Sequence[int]
     tries: int
+    partly: Flags | bool = False
 
 
 Scan: TypeAlias = Callable[[Floats, Ints, int], Proposal]
@@ -250,7 +252,7 @@ class Scanner(Protocol):
     limited: Flags
 
     def aliases(self, points: Floats, lanes: Ints) -> Floats:
-        """How many frequencies lie beyond their limits; infinite if the data cannot tell one from a lower one."""
+        """How many frequencies lie beyond their limits. One that is ruled out counts as very many."""
 
 
 class Objective(ABC):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Objective, Proposal, Runs, Scanner, side_by_side
 from likelier.optimize.starts import draw
@@ -32,7 +32,7 @@ def scanner_of(objective: Objective, units: Ints, start: Floats | None = None) -
 
 def handicaps(scanner: Scanner | None, runs: Runs, lanes: Ints) -> Floats:
     """What each run must lead by for its aliases. Those that can never win still count while there is nothing else."""
-    return CLEAR_LEAD * np.minimum(scanner.aliases(runs.point, lanes), 1e6) if scanner else np.zeros(len(runs))
+    return CLEAR_LEAD * scanner.aliases(runs.point, lanes) if scanner else np.zeros(len(runs))
 
 
 def scanned(
@@ -42,8 +42,8 @@ def scanned(
     seed: int,
     best: Callable[[Runs, int], Runs],
     ranks: Callable[[Runs], Floats],
-) -> Runs:
-    """The pool, which has each unit's runs in a row, with what the scans find and without aliases.
+) -> tuple[Runs, Flags]:
+    """The pool, each unit's runs in a row, with what the scans find and without aliases; and the units cut short.
 
     `best` keeps the best distinct runs of so many units, in the order of their `ranks`.
     """
@@ -61,17 +61,19 @@ def scanned(
 
     pool, standing = merged(pool, np.arange(count))
     width, idle = len(pool) // count, np.zeros(count, np.int64)
-    for scan in scanner.scans * _MOST_TURNS:
+    partly = np.zeros((len(scanner.scans), count), bool)
+    for which, scan in [*enumerate(scanner.scans)] * _MOST_TURNS:
         if len(lanes := np.flatnonzero((idle < len(scanner.scans)) & (standing < np.inf))) == 0:
             break
         own, leaders = (width * lanes[:, None] + np.arange(width)).ravel(), pool[width * lanes]
         idle[lanes] += 1
         proposal = scan(leaders.point, lanes, affordable)
+        partly[which, lanes] = proposal.partly
         if found := _followed(objective, leaders, proposal, scanner, affordable, rng):
             kept, now = merged(side_by_side([pool[own], found], len(lanes)), lanes)
             idle[lanes[now < standing[lanes] - _GAIN]] = 0
             pool, standing[lanes] = pool.replaced(own, kept), now
-    return pool
+    return pool, partly.any(axis=0) | ((idle < len(scanner.scans)) & (standing < np.inf))
 
 
 def recurrences(objective: Objective, scanner: Scanner, leaders: Runs, seed: int) -> Ints:

@@ -61,7 +61,7 @@ class Sought(IntFlag):
     SUBSAMPLE = auto()
     BY_LEVEL = auto()
     WITHOUT_EFFECTS = auto()
-    # The budget ran out before the best minimum had recurred.
+    # The budget ran out before the best minimum had recurred, or before the scans were done.
     CUT_SHORT = auto()
     SCANNED = auto()
     # Aliases of a frequency were passed over.
@@ -96,11 +96,12 @@ def search(
 def with_scans(objective: Objective, found: Search, units: Ints, seed: int, start: Floats | None = None) -> Search:
     pool, sought = found
     if scanner := scanner_of(objective, units, start):
-        pool = scanned(objective, scanner, pool, seed, partial(_best, objective), partial(ranks, objective))
+        pool, unfinished = scanned(objective, scanner, pool, seed, partial(_best, objective), partial(ranks, objective))
         sought |= Sought.SCANNED | Sought.SAMPLING_LIMIT * scanner.limited
         if scanner.scanned.any() and len(short := np.flatnonzero(sought & Sought.CUT_SHORT)):
             hits = recurrences(objective, scanner, pool[KEPT * short], seed)
             sought[short[hits >= _RECURRING]] &= ~Sought.CUT_SHORT
+        sought[unfinished] |= Sought.CUT_SHORT
     return Search(pool if len(pool) == KEPT * len(units) else distinct(objective, pool, len(units)), sought)
 
 
@@ -128,14 +129,15 @@ def _by_subsamples(objective: Objective, units: Ints, seed: int, mover: Mover | 
         refined = plain_descent(part, pool.point[:, rivals.ravel()], pool.units[rivals.ravel()])
         pool.slots[pool.at.value] = np.inf
         pool = distinct(part, pool.replaced(rivals.ravel(), refined), len(units))
-        if part is objective or part.cost < COSTLY:
-            pool = finish_leaders(part, pool, len(units))
         undecided = (undecided & (part.cost < _COSTLIEST_SEARCH)) | (pool.value[::KEPT] == np.inf)
         if count := int(undecided.sum()):
             lanes = np.repeat(undecided, KEPT)
             again = _search(part, units[undecided], seed, mover, part is objective)
             pool = pool.replaced(lanes, distinct(part, side_by_side([pool[lanes], again.optima], count), count))
             sought[undecided] = sought[undecided] & ~Sought.CUT_SHORT | again.sought
+        # Not before the search, which may spare following a beaten run along a ridge.
+        if part is objective or part.cost < COSTLY:
+            pool = finish_leaders(part, pool, len(units))
     return Search(pool, sought)
 
 

@@ -170,9 +170,8 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     is_minimum = ~beaten & (had_converged | trouble.any(axis=0) | _has_stopped(objective, runs))
     # Far out, a run also stops because the ridge has grown too narrow for rounding. That proves nothing.
     there = quadratic_at(objective, runs)
-    is_minimum &= (
-        ~objective.space.is_far(runs.point).any(axis=0) | trouble.any(axis=0) | (there.stationary & there.real)
-    )
+    is_firm = there.stationary & (there.real | is_plain(objective, runs, there))
+    is_minimum &= ~objective.space.is_far(runs.point).any(axis=0) | trouble.any(axis=0) | is_firm
     arrived = probed.arrived & ~beaten & ~trouble.any(axis=0)
     if arrived.any():
         bound = probed.on_bound[arrived]
