@@ -7,7 +7,8 @@ are, and the curvature is an arrow.
 from __future__ import annotations
 
 import copy
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,14 +18,23 @@ from likelier.density.base import Blocks
 from likelier.density.compiled import Compiled
 from likelier.density.symbolic import DRAWS, Symbolic
 from likelier.errors import option
+from likelier.graph.expr import Expr
 from likelier.language.binding import of_one_level
+from likelier.model.features import features_of
 from likelier.model.likelihood import WEIGHT, Likelihood, likelihood_of
 from likelier.model.sample import Sample
+from likelier.model.scanner import RowScanner
 from likelier.optimize.descend import evaluate
-from likelier.optimize.levelwise import judge_by_level, level_optima, minimise_by_level, search_by_level
-from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.levelwise import (
+    judge_by_level,
+    level_optima,
+    minimise_by_level,
+    search_by_level,
+    with_shared_scans,
+)
+from likelier.optimize.objective import Objective, Proposal, Runs, Scan
 from likelier.optimize.search import Mover, Search
-from likelier.optimize.separable import Members, Separable
+from likelier.optimize.separable import Members, Profiled, Separable, profiled_at
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import Verdicts
 from likelier.tables.table import Table
@@ -165,7 +175,12 @@ class Indexed(Separable, Symbolic):
         return self.cells.why_invalid(cells[worst], None if point is None else points[:, worst, 0])
 
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
-        return search_by_level(self, units, seed, start, mover)
+        found = search_by_level(self, units, seed, start, mover)
+        if self.has_one_minimum or not self.members.is_shared.any() or not any(features_of(self.cells.likelihood)):
+            return found
+        profile = profiled_at(self, found.optima.point[:, :: len(found.optima) // len(units)], units)
+        scanner = _SharedScanner(self, profile, start)
+        return with_shared_scans(found, profile, scanner, seed) if scanner.scans else found
 
     def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
         if doubted is not None:
@@ -185,3 +200,36 @@ class Indexed(Separable, Symbolic):
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
         return judge_by_level(self, runs, with_errors)
+
+
+class _SharedScanner:
+    """A `Scanner` of a profile. It reads the rows of all levels together, each at its own level's best fit."""
+
+    def __init__(self, whole: Indexed, profile: Profiled, start: Floats | None) -> None:
+        self.profile, self.cells, shared = profile, whole.cells, profile.shared
+        # Equal bounds keep the levels' own parameters from being scanned.
+        self._points = profile.points[:, profile.first]
+        bounds, given = np.stack([self._points] * 2), np.full(self._points.shape, np.nan)
+        bounds[:, shared] = profile.lower, profile.upper
+        given[shared] = np.nan if start is None else start[profile.parameters]
+        sample = whole.alike().sample.of_units(profile.owners)
+        self.rows = RowScanner(self.cells.likelihood, sample, self.cells.space.scale, bounds, given, self._values)
+        self.scans: list[Scan] = [partial(self._scan, scan) for scan in self.rows.scans]
+        self.scanned, self.phases, self.limited = self.rows.scanned[shared], self.rows.phases[shared], self.rows.limited
+
+    def _of_a_cell(self, shared: Floats, lanes: Ints) -> Floats:
+        points = self._points[:, lanes]
+        points[self.profile.shared] = shared
+        return points
+
+    def _values(self, roots: Sequence[Expr], points: Floats, lanes: Ints) -> Floats:
+        held, runs = self.profile.solve(points[self.profile.shared], lanes)
+        return self.cells.of_units(held.inner_units).values(roots, self.cells.parameter_values(runs.point))
+
+    def _scan(self, scan: Scan, points: Floats, lanes: Ints, affordable: int) -> Proposal:
+        values, partners, tries, partly = scan(self._of_a_cell(points, lanes), lanes, affordable)
+        shared = np.flatnonzero(np.isin(self.profile.shared, partners)).tolist()
+        return Proposal(values[self.profile.shared], shared, tries if shared else 1, partly)
+
+    def aliases(self, points: Floats, lanes: Ints) -> Floats:
+        return self.rows.aliases(self._of_a_cell(points, lanes), lanes)

@@ -15,7 +15,7 @@ from likelier.errors import DataError, FitWarning, ModelError, named
 from likelier.fitting.centring import centring_of
 from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.setup import NO_TRIALS, Setup
-from likelier.fitting.symmetries import within_half_a_turn
+from likelier.fitting.symmetries import with_plain_signs, within_half_a_turn
 from likelier.model.function import Function
 from likelier.optimize.anneal import anneal
 from likelier.optimize.descend import evaluate
@@ -135,6 +135,7 @@ def _estimate(
         optima, sought = evaluate(density, np.zeros((0, count)), units), np.full(count, Sought.NOTHING_FREE)
     elif how:
         optima, sought = density.search(units, seed, start, anneal if how == "anneal" else None)
+        optima = with_plain_signs(density, optima)
     else:
         assert start is not None
         optima, sought = density.approach(start, units, doubted), np.full(count, Sought.GIVEN_START)

@@ -1,9 +1,9 @@
 """Points that are one and the same fit: like terms or components under other labels, other signs, and other turns."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import permutations
+from itertools import cycle, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +15,11 @@ from likelier.families.mixture import Mixture
 from likelier.families.wrapping import Wrapper
 from likelier.fitting.fitted import Estimates
 from likelier.graph.expr import Expr
+from likelier.graph.scan import changed
 from likelier.graph.walk import Evaluator, symbols
 from likelier.model.likelihood import Likelihood
 from likelier.model.symmetry import Change, exchanges, phases, reflections
+from likelier.model.typical import Typical
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs
 
@@ -25,11 +27,27 @@ _MOST_COMPONENTS = 6
 
 
 class _Move(NamedTuple):
-    """The parameters at `indices` take these `values`. The `turned` ones then go whole turns towards the reference."""
+    """The parameters at `rows` take these `values` of their `sources`, and the `turned` ones then go whole turns.
 
-    indices: Ints
-    values: Evaluator
+    Each of the `groups`, which are numbered by row, may make the move or not.
+    """
+
+    rows: Ints
+    values: list[Evaluator]
+    sources: list[dict[Expr, Ints]]
+    groups: Ints
     turned: Flags
+    keeps_labels: bool
+
+    def of(self, points: Floats) -> Floats:
+        each = ({leaf: points[rows] for leaf, rows in sources.items()} for sources in self.sources)
+        return np.vstack([value(given)[0] for value, given in zip(self.values, each, strict=True)])
+
+    def pooled(self, by_row: Floats | Flags) -> Floats:
+        """For each row, the sum over its group."""
+        sums = np.zeros((self.groups.max() + 1, by_row.shape[1]))
+        np.add.at(sums, self.groups, by_row)
+        return sums[self.groups]
 
 
 def has_labels(objective: Density) -> bool:
@@ -37,63 +55,116 @@ def has_labels(objective: Density) -> bool:
     return objective.has_spikes or (objective.has_formula and bool(_relabellings(objective.likelihood)))
 
 
-def aligned(objective: Density, points: Floats, reference: Floats, errors: Floats, units: Ints | None = None) -> Floats:
-    """Each point as the equivalent one that is nearest to its `reference`. By default there is one for every unit."""
-    if not objective.has_formula or objective.has_one_minimum or points.size == 0 or not _moves(objective.likelihood):
+def aligned(
+    objective: Density,
+    points: Floats,
+    reference: Floats,
+    errors: Floats,
+    units: Ints | None = None,
+    unsure: Flags | None = None,
+) -> Floats:
+    """Each point as the equivalent one that is nearest to its `reference`. By default there is one for every unit.
+
+    Parameters that are `unsure` and have to change become NaN, as do those that change with them.
+    """
+    if points.size == 0 or not (moves := _moves_of(objective)):
         return points
     units = np.arange(points.shape[1]) if units is None else units
     best, scale = points.copy(), np.where(errors > 0, errors, 0.3 * objective.space.reach(reference))
-    # The moves write in place, so these rows always show the best.
-    given = objective.parameter_values(best)
+    lost = np.zeros(points.shape, bool)
 
-    @np.errstate(all="ignore")
-    def made(move: _Move) -> bool:
-        rows, new = move.indices, np.array([np.broadcast_to(x, len(units)) for x in move.values(given)])
-        new -= 2 * np.pi * np.rint((new - reference[rows]) / (2 * np.pi)) * move.turned[:, None]
-        after, before = ((((x - reference[rows]) / scale[rows]) ** 2).sum(axis=0) for x in (new, best[rows]))
-        allowed = ((new >= objective.lower[rows][:, units]) & (new <= objective.upper[rows][:, units])).all(axis=0)
-        if len(lanes := np.flatnonzero(allowed & (after < before * (1 - 1e-9)))) == 0:
-            return False
-        both = np.tile(best[:, lanes], 2)
-        both[rows, len(lanes) :] = new[:, lanes]
-        here, there = evaluate(objective, both, np.tile(units[lanes], 2)).value.reshape(2, -1)
-        lanes = lanes[np.abs(there - here) < 1e-6]
-        best[np.ix_(rows, lanes)] = new[:, lanes]
-        return len(lanes) > 0
+    def gain(move: _Move, old: Floats, new: Floats) -> Floats:
+        before, after = (((x - reference[move.rows]) / scale[move.rows]) ** 2 for x in (old, new))
+        return np.asarray(before * (1 - 1e-9) - after)
 
-    while sum(map(made, _moves(objective.likelihood))):
-        pass
-    return best
+    for move, made in _improving(objective, moves, best, units, reference, gain):
+        if unsure is not None:
+            lost[move.rows] |= made & (move.pooled((unsure | lost)[move.rows]) > 0)
+    return np.where(lost, np.nan, best)
+
+
+def with_plain_signs(density: Density, runs: Runs) -> Runs:
+    """With positive amplitudes and widths, wherever that makes no other parameter negative, and with small phases."""
+    if not (moves := [move for move in _moves_of(density) if move.keeps_labels]):
+        return runs
+    lanes = np.flatnonzero(runs.value < np.inf)
+    best, units = runs.point[:, lanes], runs.units[lanes]
+    middle = np.clip(0.0, density.lower[:, units] + np.pi, density.upper[:, units] - np.pi)
+
+    def gain(move: _Move, old: Floats, new: Floats) -> Floats:
+        before, after = (np.arctan(np.abs(x - middle[move.rows])) for x in (old, new))
+        return np.select([move.turned[:, None], new < 0, old < 0], [1e-3 * (before - after - 1e-9), -np.inf, 1.0], 0.0)
+
+    if not list(_improving(density, moves, best, units, middle, gain)):
+        return runs
+    moved = (best != runs.point[:, lanes]).any(axis=0)
+    old = runs[lanes[moved]]
+    new = evaluate(density, best[:, moved], old.units, old.smoothing)
+    return runs.replaced(lanes[moved], new.changed(new.at.converged, old.converged))
+
+
+def _improving(
+    objective: Density,
+    moves: Sequence[_Move],
+    best: Floats,
+    units: Ints,
+    centre: Floats,
+    gain: Callable[[_Move, Floats, Floats], Floats],
+) -> Iterator[tuple[_Move, Flags]]:
+    """Makes moves in `best` while any gains, and gives each with where it was made. Angles turn towards `centre`."""
+    idle = 0
+    for move in cycle(moves):
+        if (idle := idle + 1) > len(moves):
+            return
+        rows = move.rows
+        with np.errstate(all="ignore"):
+            old, new = best[rows], move.of(best)
+            new -= 2 * np.pi * np.rint((new - centre[rows]) / (2 * np.pi)) * move.turned[:, None]
+            allowed = (new >= objective.lower[rows][:, units]) & (new <= objective.upper[rows][:, units])
+            made = move.pooled(np.where(allowed, gain(move, old, new), -np.inf)) > 0
+            if len(lanes := np.flatnonzero(made.any(axis=0))) == 0:
+                continue
+            # All the levels that gain are checked in one evaluation.
+            new, both = np.where(made, new, old), np.tile(best[:, lanes], 2)
+            both[rows, len(lanes) :] = new[:, lanes]
+            here, there = evaluate(objective, both, np.tile(units[lanes], 2)).value.reshape(2, -1)
+            made[:, lanes] &= np.abs(there - here) < 1e-6
+        if made.any():
+            best[rows], idle = np.where(made, new, old), 0
+            yield move, made
+
+
+def _moves_of(objective: Density) -> list[_Move]:
+    return _moves(objective.likelihood) if objective.has_formula and not objective.has_one_minimum else []
+
+
+_typical = lru_cache(maxsize=128)(Typical)
 
 
 @lru_cache(maxsize=128)
 def _moves(likelihood: Likelihood) -> list[_Move]:
     """From these the model's symmetries are composed. Whether one holds is checked by value, wherever it is made."""
-    parameters, roots = likelihood.parameters, likelihood.roots
-    position = {parameter: index for index, parameter in enumerate(parameters)}
-    wholes = [*exchanges(roots, parameters), *reflections(likelihood.loss, likelihood.states, parameters)]
-    changes = [part for whole in (*_relabellings(likelihood), *wholes) for part in _with_levels(likelihood, whole)]
+    typical = _typical(likelihood)
+    parameters, roots = typical.parameters, typical.of(likelihood.roots)
+    signs = list(reflections(roots[0], changed(likelihood.states, typical.of), parameters))
     turning = phases(roots, parameters)
     of_phase = {x for terms in turning.values() for x in terms}
-    moves = [
-        _Move(
-            np.array([position[p] for p in change]),
-            Evaluator(list(change.values())),
-            np.array([p in of_phase for p in change]),
-        )
-        for change in {frozenset(change.items()): change for change in changes if change}.values()
-    ]
+    changes = (*_relabellings(likelihood), *exchanges(roots, parameters), *signs)
+    distinct = {frozenset(change.items()): change for change in changes if change}.values()
     # A frequency too may be a whole turn away, where the times are whole numbers.
-    angles = [p for p in symbols(turning) if p in position]
-    return moves + [_Move(np.array([position[p]]), Evaluator([p]), np.array([True])) for p in angles]
-
-
-def _with_levels(likelihood: Likelihood, change: Change) -> list[Change]:
-    """The change itself, and as each level may make it alone."""
-    by_level: defaultdict[tuple[str, ...], Change] = defaultdict(dict)
-    for parameter, value in change.items():
-        by_level[likelihood.structure.variables[parameter].levels][parameter] = value
-    return [change, *(own for own in by_level.values() if () not in by_level and {*symbols(own.values())} <= {*own})]
+    turns = [({p: p}, {p}, p in of_phase) for p in symbols(turning) if p in parameters]
+    return [
+        _Move(
+            np.hstack(targets),
+            [Evaluator([value]) for value in change.values()],
+            sources,
+            groups,
+            np.repeat([p in turned for p in change], list(map(len, targets))),
+            keeps_labels,
+        )
+        for change, turned, keeps_labels in (*((change, of_phase, change in signs) for change in distinct), *turns)
+        for targets, sources, groups in typical.spread(change)
+    ]
 
 
 @lru_cache(maxsize=128)
@@ -105,18 +176,18 @@ def _relabellings(likelihood: Likelihood) -> list[Change]:
         while isinstance(family, Wrapper):
             family = family.d
         if isinstance(family, Mixture) and len(family.components) <= _MOST_COMPONENTS:
-            found += _swaps(family, likelihood.parameters)
+            found += _swaps(family, _typical(likelihood))
     return [moved for swap in found if (moved := {p: x for p, x in swap.items() if x is not p})]
 
 
-def _parameters_of(family: Family, parameters: tuple[Expr, ...]) -> list[Expr]:
-    each = ([p for p in parameters if p in leaves] for leaves in (set(symbols([x])) for x in family.arguments()))
-    return list(dict.fromkeys(p for of_argument in each for p in of_argument))
+def _parameters_of(family: Family, typical: Typical) -> list[Expr]:
+    each = (set(symbols([x])) for x in typical.of(list(family.arguments())))
+    return list(dict.fromkeys(p for leaves in each for p in typical.parameters if p in leaves))
 
 
-def _swaps(mixture: Mixture, parameters: tuple[Expr, ...]) -> Iterator[Change]:
-    parts, weights = mixture.components, mixture.weights
-    used = [_parameters_of(part, parameters) for part in parts]
+def _swaps(mixture: Mixture, typical: Typical) -> Iterator[Change]:
+    parts, weights, parameters = mixture.components, typical.of(mixture.weights), typical.parameters
+    used = [_parameters_of(part, typical) for part in parts]
     own = [[p for p in of_part if sum(p in other for other in used) == 1] for of_part in used]
     for order in permutations(range(len(parts))):
         if all(type(parts[i]) is type(parts[j]) and len(own[i]) == len(own[j]) for i, j in enumerate(order)):

@@ -128,16 +128,16 @@ def bootstrap(plan: Plan, search: bool | None = None, executor: Any = None) -> R
 def _estimates_and_status(plan: Plan, refitted: Refitted) -> Floats:
     fitted, (_, drawn, parents, found) = plan.fitted, refitted
     errors = np.sqrt(fitted.covariance.diagonal(0, 1, 2).T)
-    points = aligned(drawn, found.point, fitted.point[:, parents], errors[:, parents])
+    # After a change of labels it is no longer known which parameter a verdict concerns.
+    unsure = found.trouble >= Trouble.FLAT
+    points = aligned(drawn, found.point, fitted.point[:, parents], errors[:, parents], unsure=unsure)
     if found.status.any():
-        # After a change of labels it is no longer known which parameter a verdict concerns.
-        relabelled = (points != found.point).any(axis=0) & (found.trouble >= Trouble.FLAT).any(axis=0)
-        points = as_estimates(points, found.trouble, relabelled | (found.status >= UNBOUNDED))
+        points = as_estimates(points, found.trouble, np.isnan(points) | (found.status >= UNBOUNDED))
     return np.vstack([points, found.status])
 
 
 def as_estimates(points: Floats, trouble: Ints, lost: Flags) -> Floats:
-    """Infinite where a parameter diverged, and NaN where it is unidentified or the whole fit is `lost`."""
+    """Infinite where a parameter diverged, and NaN where it is unidentified or `lost`."""
     cases = [lost | (trouble == Trouble.FLAT), trouble == Trouble.RISING, trouble == Trouble.FALLING]
     return np.select(cases, [np.nan, np.inf, -np.inf], points)
 

@@ -19,7 +19,7 @@ MANY_LEVELS, MANY_PARAMETERS = 6, 12
 def indexing_of(scope: Scope, table: Table) -> Indexing:
     outline = scope.outline
     declared = {name: term for name, term in outline.indexed.items() if name in scope.parameters}
-    plain = _plain_keys(outline, declared)
+    plain = plain_keys(outline, declared)
     occurring = {
         name: _occurring(scope, table, term.args)
         for name, term in declared.items()
@@ -30,12 +30,12 @@ def indexing_of(scope: Scope, table: Table) -> Indexing:
     keys = {key.name: key for term in declared.values() for key in term.args if isinstance(key, Name)}
     sizes = {name: len(scope.levels(key)) for name, key in keys.items() if _column(scope, key)}
     for key in sorted(sizes, key=lambda name: -sizes[name]) if not outline.effects else ():
-        local = {name: _names(term).index(key) for name, term in declared.items() if key in _names(term)}
+        local = {name: key_names(term).index(key) for name, term in declared.items() if key in key_names(term)}
         per_level = sum(_count(scope, declared[name]) for name in local) // sizes[key]
         if sizes[key] < MANY_LEVELS or sizes[key] * per_level < MANY_PARAMETERS:
             continue
         if (
-            all(key in plain[name] and _names(declared[name]).count(key) == 1 for name in local)
+            all(key in plain[name] and key_names(declared[name]).count(key) == 1 for name in local)
             and all(scope.single(d.value).is_constant for d in outline.level_definitions if d.target.name in local)
             and (not outline.states or _is_constant_in_sequences(scope, table, keys[key]))
         ):
@@ -43,7 +43,7 @@ def indexing_of(scope: Scope, table: Table) -> Indexing:
     return found
 
 
-def _names(term: Index) -> list[str | None]:
+def key_names(term: Index) -> list[str | None]:
     return [key.name if isinstance(key, Name) else None for key in term.args]
 
 
@@ -51,13 +51,13 @@ def _count(scope: Scope, term: Index) -> int:
     return int(np.prod([float(len(scope.levels(key))) for key in term.args]))
 
 
-def _plain_keys(outline: Outline, declared: Mapping[str, Index]) -> dict[str, set[str]]:
+def plain_keys(outline: Outline, declared: Mapping[str, Index]) -> dict[str, set[str]]:
     """For each parameter, the keys by which a row reads it at its own level alone, wherever the text uses it."""
-    keys = {name: _names(term) for name, term in declared.items()}
+    keys = {name: key_names(term) for name, term in declared.items()}
     plain = {name: {key for key in own if key} for name, own in keys.items()}
     for term in outline.terms():
         if isinstance(term, Index) and term.name in keys:
-            plain[term.name] &= {a for a, b in zip(_names(term), keys[term.name], strict=False) if a and a == b}
+            plain[term.name] &= {a for a, b in zip(key_names(term), keys[term.name], strict=False) if a and a == b}
         elif isinstance(term, Apply) and term.name == "each":
             for name in (arg.name for arg in term.args if isinstance(arg, Index) and arg.name in keys):
                 plain[name] -= {keys[name][0]}

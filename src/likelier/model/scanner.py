@@ -1,6 +1,6 @@
 """Proposes values for a model's frequencies, thresholds and small components, from what a fit leaves unexplained."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -55,10 +55,21 @@ def _band(times: Floats, least: float, most: float, start: float) -> Band:
 
 
 class RowScanner:
-    """A `Scanner` for the units of a sample. `scale` has the parameters' ordinary sizes."""
+    """A `Scanner` for the units of a sample. `scale` has the parameters' ordinary sizes.
 
-    def __init__(self, likelihood: Likelihood, sample: Sample, scale: Floats, bounds: Floats, start: Floats | None):
-        self.likelihood, self.sample, self.scale, self.bounds = likelihood, sample, scale, bounds
+    `values` gives expressions in the rows of some lanes, where a lane's point alone does not say what they are.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        sample: Sample,
+        scale: Floats,
+        bounds: Floats,
+        start: Floats | None,
+        values: Callable[[Sequence[Expr], Floats, Ints], Floats] | None = None,
+    ):
+        self.likelihood, self.sample, self.scale, self.bounds, self.values = likelihood, sample, scale, bounds, values
         waves, places, components = features_of(likelihood)
         free = (bounds[0] < bounds[1]).any(axis=1)
         start = np.full(bounds.shape[1:], np.nan) if start is None else start
@@ -82,7 +93,8 @@ class RowScanner:
         """(expressions, rows) for each lane, without the rows in which the first is blank."""
         sample = self.sample if len(lanes) == len(self.sample.counts) else self.sample.of_units(lanes)
         given = dict(zip(self.likelihood.parameters, points, strict=True))
-        for values in np.split(sample.values(roots, given, self.likelihood.states), sample.bounds[1:-1], axis=1):
+        rows = self.values(roots, points, lanes) if self.values else sample.values(roots, given, self.likelihood.states)
+        for values in np.split(rows, sample.bounds[1:-1], axis=1):
             yield values[:, np.isfinite(values[0])]
 
     def _bands(self, wave: Wave, start: Floats) -> list[Band]:
@@ -153,7 +165,23 @@ class RowScanner:
                     candidate[place.end] = high
                 for width, power in place.widths.items():
                     candidate[width] = self.scale[width] * ((high - low) / self.scale[place.parameter]) ** power
-        return Proposal(values, place.partners, 2)
+        splits = self._splits(place, points, lanes, 0 if place.widths else min(affordable // 2, _MOST_PEAKS))
+        return Proposal(np.concatenate([values, splits], axis=2), place.partners, 2)
+
+    def _splits(self, place: Place, points: Floats, lanes: Ints, count: int) -> Floats:
+        """Of all the places in the column, those that best part the residuals once the threshold is out of the way."""
+        values, beyond = np.full((len(points), len(lanes), count), np.nan), points.copy()
+        beyond[place.parameter] = self.sample.per_unit(place.data, np.fmax)[lanes]
+        each = self._by_unit([place.data, residual(self.likelihood)], beyond, lanes) if count else ()
+        for lane, (data, residuals) in enumerate(each):
+            distinct, kind = np.unique(data, return_inverse=True)
+            below = np.bincount(kind).cumsum()[:-1]
+            with np.errstate(all="ignore"):
+                sums = np.bincount(kind, np.nan_to_num(residuals, posinf=0.0, neginf=0.0)).cumsum()
+                gains = (sums[:-1] - sums[-1:] * below / len(data)) ** 2 / (below * (len(data) - below))
+            best = np.argsort(-gains, kind="stable")[:count]
+            values[place.parameter, lane, : len(best)] = (distinct[best] + distinct[best + 1]) / 2
+        return values
 
     def _component(self, component: Component, points: Floats, lanes: Ints, affordable: int) -> Proposal:
         """On the clusters of rows that are plainly more numerous than the fit expects."""

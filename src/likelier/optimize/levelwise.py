@@ -13,9 +13,10 @@ from likelier.optimize.apart import tied_to_spikes
 from likelier.optimize.descend import descend, evaluate, of_lanes
 from likelier.optimize.finish import finish
 from likelier.optimize.newton import LEAST_SMOOTHING
-from likelier.optimize.objective import Objective, Runs, one_after_another
+from likelier.optimize.objective import Objective, Runs, Scanner, one_after_another, side_by_side
 from likelier.optimize.quadratic import LEVEL, NEGLIGIBLE, quadratic_at, spiking
-from likelier.optimize.search import KEPT, SAME, Mover, Search, Sought, search
+from likelier.optimize.scans import handicaps, scanned
+from likelier.optimize.search import KEPT, SAME, Mover, Search, Sought, distinct, ranks, search
 from likelier.optimize.separable import Held, Profiled, Separable, profiled_at
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import (
@@ -190,6 +191,26 @@ def search_by_level(whole: Separable, units: Ints, seed: int, start: Floats | No
     return Search(_best_of_each(objective, runs, lanes), sought)
 
 
+def with_shared_scans(found: Search, profile: Profiled, scanner: Scanner, seed: int) -> Search:
+    """Scans the shared parameters of each unit's leader, at which `profile` is, with the levels refitted."""
+    (optima, sought), lanes = found, np.arange(profile.units)
+    before = evaluate(profile, profile.shared_points, lanes).changed(profile.layout.converged, True)
+    pool, unfinished = scanned(profile, scanner, before, seed, partial(distinct, profile), partial(ranks, profile))
+    after = pool[::KEPT]
+    sought = sought | Sought.SCANNED | Sought.SAMPLING_LIMIT * scanner.limited | Sought.CUT_SHORT * unfinished
+    old, new = (runs.value + handicaps(scanner, runs, lanes) for runs in (before, after))
+    if len(moved := lanes[new < old - SAME]) == 0:
+        return Search(optima, sought)
+    points = profile.finished(after[moved], optima.point[:, _FINALISTS * moved]).point
+    leaders = minimise_by_level(profile.whole, points, profile.owners[moved], doubted=np.ones(points.shape, bool))
+    places = _FINALISTS * moved[:, None] + np.arange(_FINALISTS)
+    others = optima[places[:, :-1].ravel()]
+    # What fits as well as the new leader is an alias of it.
+    behind = others.value > np.repeat(leaders.value, _FINALISTS - 1) + SAME
+    others = others.changed(others.at.value, np.where(behind, others.smoothed_value, np.inf))
+    return Search(optima.replaced(places.ravel(), side_by_side([leaders, others], len(moved))), sought)
+
+
 def _best_of_each(objective: Profiled, runs: Runs, owners: Ints) -> Runs:
     """Each unit's `_FINALISTS` best distinct runs, in a row, as those of the whole."""
     rank = _rank(objective, runs)
@@ -246,7 +267,8 @@ def _finalists(whole: Separable, units: Ints, candidates: Floats, seed: int) -> 
     owners = np.repeat(units, width)
     cells, counts = _few_cells(whole, owners)
     objective = Profiled(whole, owners, cells, counts, _for_cells(whole, candidates.reshape(slots, -1), cells, counts))
-    objective.inner = whole.rough_cells()
+    # This only ranks the candidates, so all their cells together have the time of one search.
+    objective.inner, objective.budget = whole.rough_cells(), 1 / (width * counts.max())
     runs = _alternate(objective, seed, thorough=False)
     rank = _rank(objective, runs).reshape(count, width)
     order = rank.argsort(axis=1, kind="stable")

@@ -261,6 +261,7 @@ class Objective(ABC):
     lower, upper  Bounds, (parameters, units).
     noise         The rounding error of the value, per unit, beyond what its size and curvature imply.
     cost          Roughly the nanoseconds that one lane's evaluation takes.
+    budget        The share of a full search's time that each unit may have.
     has_edges     Smoothing adds a barrier.
     has_kinks     Smoothing rounds kinks.
     has_scoring   Exactness 0 gives a positive semidefinite stand-in for the Hessian, such as Gauss–Newton's.
@@ -274,6 +275,7 @@ class Objective(ABC):
     upper: Floats
     noise: Floats
     cost: float
+    budget = 1.0
     has_edges = has_kinks = has_scoring = is_bounded = has_spikes = has_one_minimum = False
 
     @property

@@ -151,7 +151,7 @@ def _rounds(objective: Objective) -> Iterator[tuple[int, bool]]:
     widest = min(_ROUND_BUDGET / per_run, 8 * least * size**2)
     for attempt in range(_ROUNDS):
         spent += width * per_run
-        yield int(width) // 8 * 8, attempt == 0 or (spent < _WHOLE_BUDGET and attempt < _ROUNDS - 1)
+        yield int(width) // 8 * 8, attempt == 0 or (spent < objective.budget * _WHOLE_BUDGET and attempt < _ROUNDS - 1)
         width = max(8, min(3 * width, widest, 40 * least * size))
 
 
@@ -380,6 +380,8 @@ def distinct(objective: Objective, runs: Runs, count: int) -> Runs:
 
 def finish_leaders(objective: Objective, pool: Runs, count: int) -> Runs:
     """Finish the runs that have not converged, if they lead or are close behind. A leader may turn out a spike."""
+    if objective.budget < min(1.0, objective.cost / COSTLY):
+        return pool
     leading = np.arange(len(pool)) % KEPT == 0
     rank = ranks(objective, pool).reshape(count, KEPT)
     close = ((rank < rank[:, :1] + 3) & (np.arange(KEPT) < (3 if objective.cost < COSTLY else 1))).ravel()

@@ -163,7 +163,9 @@ class Held(Wrapper):
         return self.inner.stages(self.inner_units[units]) if self.smoothing is None else None
 
     def _of(self, inner: Objective) -> Held:
-        return Held(inner, self.inner_units, self.points, self.held)
+        other = Held(inner, self.inner_units, self.points, self.held)
+        other.budget = self.budget
+        return other
 
     def without_barrier(self) -> Held:
         return self._of(self.inner.without_barrier())
@@ -320,6 +322,7 @@ class Profiled(Objective):
         is_possible = np.logical_and.reduceat(_has_valid_point(held, known, seed), offsets(counts)[:-1])
         gained = np.repeat(is_possible, counts) & wanted & ~(known.converged & held.has_one_minimum)
         if gained.any():
+            held.budget = self.budget
             found = search(held, known.units[gained], seed).optima[::KEPT]
             scanner, lanes = scanner_of(held, found.units), np.arange(len(found))
             old, new = (
