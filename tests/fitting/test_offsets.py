@@ -171,3 +171,22 @@ def test_a_trend_beside_a_wave_has_the_interval_that_it_has_near_0():
         for origin in (1.7e9, 0)
     )
     assert far[["lower", "upper"]].to_numpy() == pytest.approx(near[["lower", "upper"]].to_numpy(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("curve", "effects", "origin"),
+    [
+        ("a + u[g] + b*x + c*x^2", "u[g] ~ normal(0, su)", 2.46e6),
+        ("a + v[g] + (b + u[g])*x + c*x^2", "(u[g], v[g]) ~ mvnormal(su, sv)", 2000),
+    ],
+)
+def test_random_effects_do_not_depend_on_the_calendar(curve, effects, origin):
+    g, rng = np.arange(len(STEPS)) % 12, np.random.default_rng(0)
+    y = BENT + rng.normal(size=12)[g] + rng.normal(0, 0.2, 12)[g] * STEPS
+    far, near = (lk.fit(f"y ~ normal({curve}, s); {effects}", {"g": g, "x": x + STEPS, "y": y}) for x in (origin, 0))
+    assert (far.status, far.loglik, far.se["c"]) == (
+        "ok",
+        pytest.approx(near.loglik),
+        pytest.approx(near.se["c"], 1e-3),
+    )
+    assert far.effects[["u", "se_u"]].to_numpy() == pytest.approx(near.effects[["u", "se_u"]].to_numpy(), abs=2e-3)

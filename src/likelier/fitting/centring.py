@@ -15,7 +15,9 @@ from likelier.density.base import Density
 from likelier.fitting.setup import density_of
 from likelier.graph.derivatives import gradient
 from likelier.graph.expr import BY_INPUT, BY_ROW, ZERO, Expr, symbol
-from likelier.graph.walk import in_order
+from likelier.graph.walk import in_order, substitute
+from likelier.model.hierarchy import hierarchy_of, pooled
+from likelier.model.likelihood import likelihood_of
 from likelier.model.offsets import DISTANCE, Move, composed, moves
 from likelier.model.sample import Sample, evaluator
 from likelier.optimize.descend import evaluate
@@ -126,7 +128,7 @@ _CENTRED: WeakKeyDictionary[Density, tuple[Density, list[Move], dict[Expr, Float
 
 
 def centring_of(density: Density) -> Centring | None:
-    if not density.has_formula or density.has_effects or density.states:
+    if not density.has_formula or density.states:
         return None
     if density not in _CENTRED:
         _CENTRED[density] = _centred(density)
@@ -144,7 +146,12 @@ def centring_of(density: Density) -> Centring | None:
 
 def _centred(density: Density) -> tuple[Density, list[Move], dict[Expr, Floats]] | None:
     sample, centred, chosen, distances = density.sample, density, list[Move](), dict[Expr, Floats]()
-    for move in moves(density.likelihood, sample):
+    likelihood = density.likelihood
+    if density.has_effects:
+        likelihood = likelihood_of(
+            pooled(likelihood.structure, keep_idle=True), False, False, likelihood.blanks, likelihood.proportions
+        )
+    for move in moves(likelihood, sample):
         if any(move.column is other.column for other in chosen):
             continue
         with np.errstate(all="ignore"):
@@ -169,6 +176,14 @@ def _leaves_the_likelihood(density: Density, move: Move, before: Sample, distanc
     A short move loses no digits. The whole move shows a constant that ties the model to the origin: `max(x - 2010, 0)`.
     """
     sample, loss = density.sample, density.likelihood.loss
+    standard: dict[Expr, Floats] = {}
+    if density.has_effects:
+        # What holds whatever the standard effects are holds for the integral over them.
+        hierarchy = hierarchy_of(density.likelihood.structure)
+        (loss,) = substitute([loss], dict(zip(hierarchy.effects, hierarchy.values, strict=True)))
+        standard = {
+            leaf: np.random.default_rng(i).normal(size=_CHECKED_POINTS) for i, leaf in enumerate(hierarchy.standard)
+        }
     tests = [x for x in in_order([loss]) if x.op.boolean and x.varies == BY_ROW]
     if not np.array_equal(sample.values(tests), before.values(tests)):
         return False
@@ -185,7 +200,7 @@ def _leaves_the_likelihood(density: Density, move: Move, before: Sample, distanc
 
     def losses(distance: Floats, points: Floats) -> Floats:
         lowered = copies.with_columns({move.column: move.lowered(values, distance)})
-        return lowered.values([loss], density.parameter_values(points)).reshape(len(units), -1)
+        return lowered.values([loss], density.parameter_values(points) | standard).reshape(len(units), -1)
 
     def moved(distance: Floats) -> Floats:
         return Change(density, move.parameters, {DISTANCE: distance}).points(points, 0 * units)

@@ -98,8 +98,11 @@ def estimate(
         verdicts=centring.outwards.verdicts(centred.verdicts), optima=centring.outwards.runs(centred.optima)
     )
     written = evaluate(density.up_to(0), found.verdicts.point, units).value
+    value = centred.verdicts.value
+    if density.is_approximate:
+        value = evaluate(centring.inwards.density.up_to(0), centred.verdicts.point, units).value
     with np.errstate(invalid="ignore"):
-        lost = ~(np.abs(written - centred.verdicts.value) < NOTABLE_ERROR) & (centred.verdicts.value < np.inf)
+        lost = ~(np.abs(written - value) < NOTABLE_ERROR) & (value < np.inf)
     if len(lanes := np.flatnonzero(lost)) == 0:
         return found
     # What is reported must be a point of the model as it was written, though none comes up to the maximum.

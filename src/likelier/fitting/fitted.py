@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -93,17 +93,33 @@ class Fitted:
             return None
         inwards, (verdicts, optima, *_) = centring.inwards, self.estimates
         # The covariance as written has lost digits, or overflowed.
-        runs = inwards.runs(verdicts.runs)
-        covariance = errors_at(inwards.density, runs, verdicts.trouble.copy(), None)[1].matrix()
-        verdicts = verdicts._replace(runs=runs, point=inwards.points(verdicts.point, runs.units))
+        point = inwards.points(verdicts.point, verdicts.runs.units)
+        refined = inwards.density.loss_at(point, verdicts.runs.units).density if self.integrated else inwards.density
+        runs = inwards._replace(density=refined).runs(verdicts.runs)
+        covariance = errors_at(refined, runs, verdicts.trouble.copy(), None)[1].matrix()
+        verdicts = verdicts._replace(runs=runs, point=point)
         estimates = self.estimates._replace(verdicts=verdicts.with_covariance(covariance), optima=inwards.runs(optima))
         return Fitted(self.setup.with_density(inwards.density), estimates), centring
 
     @property
-    def is_near_overflow(self) -> bool:
-        """Whether an estimate is so large or small that only the centred fit has a curvature all around it."""
-        sizes = np.abs(self.point[self.centred[1].outwards.changed]) if self.centred else np.ones(0)
-        return bool(((sizes > NEAR_OVERFLOW) | ((sizes > 0) & (sizes < 1 / NEAR_OVERFLOW))).any())
+    def needs_centring(self) -> bool:
+        """Whether only the centred fit can be refitted: as written it may overflow, or drown an integral's error."""
+        if not self.centred:
+            return False
+        sizes = np.abs(self.point[self.centred[1].outwards.changed])
+        extreme = (sizes > NEAR_OVERFLOW) | ((sizes > 0) & (sizes < 1 / NEAR_OVERFLOW))
+        return bool(extreme.any() or self.integrated)
+
+    @property
+    def effect_errors(self) -> Floats:
+        """(effects, groups). Beside a far predictor, one parameter as written cannot move without the others."""
+        assert self.integrated
+        if not self.centred:
+            return self.integrated.errors(self.covariance, self.point, lambda points: points, 1e-3)
+        centred, centring = self.centred
+        written = partial(centring.outwards.points, units=self.integrated.units)
+        # A long step, since the model as written has lost digits.
+        return self.integrated.errors(centred.covariance, centred.point, written, 0.03)
 
     @cached_property
     def integrated(self) -> Integrated | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -69,22 +70,22 @@ class Integrated:
     def posterior(self) -> Posterior:
         return self.density.posterior(self.points)
 
-    def errors(self, covariance: Floats) -> Floats:
+    def errors(self, covariance: Floats, points: Floats, written: Callable[[Floats], Floats], share: float) -> Floats:
         """(effects, groups): the posterior sds, widened by the delta method for the parameters' own errors.
 
-        A parameter that has no error counts as known.
+        `covariance` is of `points`, which `written` turns into the model's own. They are moved by this `share` of an
+        error along its axes, since across a narrow valley no slope is constant. One that has no error counts as known.
         """
         marginal, known = self.density, np.nan_to_num(covariance)
-        steps, slopes = 1e-3 * np.sqrt(known.diagonal(0, 1, 2).T), []
-        for parameter, step in enumerate(steps):
-            moved = self.points.copy()
-            moved[parameter] += np.where(moved[parameter] + step > marginal.upper[parameter], -step, step)
-            run = np.repeat(moved[parameter] - self.points[parameter], marginal.group_counts)
-            rise = marginal.posterior(moved).means - self.posterior.means
-            slopes.append(np.divide(rise, run, np.zeros(rise.shape), where=run != 0))
-        variance, by_group = self.posterior.sds**2, np.reshape(slopes, (len(steps), *self.posterior.sds.shape))
-        for unit, own in enumerate(map(slice, marginal.group_bounds[:-1], marginal.group_bounds[1:])):
-            variance[:, own] += (np.tensordot(known[unit], by_group[..., own], 1) * by_group[..., own]).sum(axis=0)
+        sds, variance = np.sqrt(known.diagonal(0, 1, 2))[:, :, None], self.posterior.sds**2
+        lengths, turns = np.linalg.eigh(known / np.where(sds > 0, sds, 1.0) / np.where(sds > 0, sds, 1.0).mT)
+        room = np.minimum(points - marginal.lower, marginal.upper - points)
+        for axis in (sds * turns * np.sqrt(np.maximum(lengths, 0.0))[:, None]).T:
+            shares = np.divide(room, 2 * np.abs(axis), np.full(axis.shape, share), where=axis != 0).min(
+                0, initial=share
+            )
+            ahead, back = (marginal.posterior(written(points + side * shares * axis)).means for side in (1, -1))
+            variance += ((ahead - back) / np.repeat(2 * shares, marginal.group_counts)) ** 2
         return np.sqrt(variance)
 
     @cached_property

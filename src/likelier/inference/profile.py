@@ -66,7 +66,7 @@ def profile_parameters(fitted: Fitted, units: Ints, which: Ints, level: float, e
     if not fitted.centred:
         return _held(fitted, units, which, level, executor)
     changed, leaves = fitted.centred[1].outwards.changed[which], fitted.density.symbols
-    apart = [which == index for index in np.unique(which[changed])] if fitted.is_near_overflow else [changed]
+    apart = [which == index for index in np.unique(which[changed])] if fitted.needs_centring else [changed]
     ends, kinds, best = np.empty((2, len(units))), np.empty((2, len(units)), np.int64), fitted
     # If one part meets a better optimum, all are done again around it.
     for _ in range(2):
@@ -75,7 +75,7 @@ def profile_parameters(fitted: Fitted, units: Ints, which: Ints, level: float, e
             if not changed[own].any():
                 found = _held(best.centred[0], units[own], which[own], level, None)
                 found = found._replace(fitted=_as_written(best, found.fitted))
-            elif fitted.is_near_overflow:
+            elif fitted.needs_centring:
                 found = _on_centred(best, units[own], Quantity(leaves[which[own][0]], leaves), level)
             else:
                 found = _held(best, units[own], which[own], level, executor)
@@ -95,7 +95,7 @@ def _held(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any)
 def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
     inner, layers = peeled(quantity)
     # As written the valley is too narrow for a penalty, though not for holding a parameter that it runs along.
-    if fitted.centred and (fitted.is_near_overflow or not _is_changed_parameter(fitted, inner)):
+    if fitted.centred and (fitted.needs_centring or not _is_changed_parameter(fitted, inner)):
         return _on_centred(fitted, units, quantity, level)
     if len(inner.involved) > MOST_INVOLVED:
         cause = f"A profile can follow a function of at most {MOST_INVOLVED} parameters, not {len(inner.involved):,}."

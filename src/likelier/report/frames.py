@@ -151,7 +151,7 @@ def effects_table(fitted: Fitted) -> pd.DataFrame:
     keys = groups_of(fitted.setup.table, (*dict.fromkeys([*fitted.setup.by, integrated.group]),))
     numbers = keys.of_row[integrated.first_rows]
     order, names = np.argsort(numbers), integrated.names
-    values = np.vstack([integrated.posterior.means, integrated.errors(fitted.covariance)])[:, order]
+    values = np.vstack([integrated.posterior.means, fitted.effect_errors])[:, order]
     return pd.DataFrame(values.T, keys.index(numbers[order]), [*names, *(f"se_{name}" for name in names)])
 
 
