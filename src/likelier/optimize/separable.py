@@ -301,7 +301,7 @@ class Profiled(Objective):
                 for x in (runs.gradient, runs.smoothing_gradient)
             )
             taken = np.einsum("oec,oec->ec", border[:, at.rows], rates[:, at.columns])
-        hessian = entries[position(shared[at.rows], shared[at.columns])] + taken
+            hessian = entries[position(shared[at.rows], shared[at.columns])] + taken
         return rates, np.vstack([slope, hessian, runs.slots[runs.at.smoothing_slope], smoothing_gradient])
 
     def descend(self, units: Ints, held: Flags | None = None, steps: int | None = None) -> Runs:
