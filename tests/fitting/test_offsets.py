@@ -177,6 +177,7 @@ def test_a_trend_beside_a_wave_has_the_interval_that_it_has_near_0():
     ("curve", "effects", "origin"),
     [
         ("a + u[g] + b*x + c*x^2", "u[g] ~ normal(0, su)", 2.46e6),
+        ("a + u[g] + b*x + c*x^2 + r*z", "u[g] ~ normal(0, su); state z = 0; reset g; next z = y", 2.46e6),
         ("a + v[g] + (b + u[g])*x + c*x^2", "(u[g], v[g]) ~ mvnormal(su, sv)", 2000),
     ],
 )
@@ -190,3 +191,9 @@ def test_random_effects_do_not_depend_on_the_calendar(curve, effects, origin):
         pytest.approx(near.se["c"], 1e-3),
     )
     assert far.effects[["u", "se_u"]].to_numpy() == pytest.approx(near.effects[["u", "se_u"]].to_numpy(), abs=2e-3)
+
+
+def test_a_trend_with_a_lagged_response_is_the_regression_on_that_lag():
+    fit = lk.fit("state z = 0; y ~ a + b*x + c*x^2 + r*z; next z = y", {"x": 2.46e6 + STEPS, "y": BENT})
+    best, covariance, _ = regression(STEPS**0, STEPS, STEPS**2, np.append(0, BENT[:-1]))
+    assert [fit.params["r"], fit.se["r"]] == pytest.approx([best[3], np.sqrt(covariance[3, 3])])

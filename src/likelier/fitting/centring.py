@@ -15,9 +15,10 @@ from likelier.density.base import Density
 from likelier.fitting.setup import density_of
 from likelier.graph.derivatives import gradient
 from likelier.graph.expr import BY_INPUT, BY_ROW, ZERO, Expr, symbol
+from likelier.graph.scan import changed
 from likelier.graph.walk import in_order, substitute
 from likelier.model.hierarchy import hierarchy_of, pooled
-from likelier.model.likelihood import likelihood_of
+from likelier.model.likelihood import STARTS_SEQUENCE, likelihood_of
 from likelier.model.offsets import DISTANCE, Move, composed, moves
 from likelier.model.sample import Sample, evaluator
 from likelier.optimize.descend import evaluate
@@ -128,7 +129,7 @@ _CENTRED: WeakKeyDictionary[Density, tuple[Density, list[Move], dict[Expr, Float
 
 
 def centring_of(density: Density) -> Centring | None:
-    if not density.has_formula or density.states:
+    if not density.has_formula:
         return None
     if density not in _CENTRED:
         _CENTRED[density] = _centred(density)
@@ -175,16 +176,18 @@ def _leaves_the_likelihood(density: Density, move: Move, before: Sample, distanc
 
     A short move loses no digits. The whole move shows a constant that ties the model to the origin: `max(x - 2010, 0)`.
     """
-    sample, loss = density.sample, density.likelihood.loss
+    sample, loss, states = density.sample, density.likelihood.loss, list(density.likelihood.states)
     standard: dict[Expr, Floats] = {}
     if density.has_effects:
         # What holds whatever the standard effects are holds for the integral over them.
         hierarchy = hierarchy_of(density.likelihood.structure)
-        (loss,) = substitute([loss], dict(zip(hierarchy.effects, hierarchy.values, strict=True)))
+        values_of = dict(zip(hierarchy.effects, hierarchy.values, strict=True))
+        (loss,), states = substitute([loss], values_of), changed(states, lambda roots: substitute(roots, values_of))
         standard = {
             leaf: np.random.default_rng(i).normal(size=_CHECKED_POINTS) for i, leaf in enumerate(hierarchy.standard)
         }
-    tests = [x for x in in_order([loss]) if x.op.boolean and x.varies == BY_ROW]
+    nodes = in_order([loss, *(x for state in states for x in (state.initial, state.following))])
+    tests = [x for x in nodes if x.op.boolean and x.varies == BY_ROW]
     if not np.array_equal(sample.values(tests), before.values(tests)):
         return False
     values = sample.columns[move.column]
@@ -193,6 +196,9 @@ def _leaves_the_likelihood(density: Density, move: Move, before: Sample, distanc
     # Each point is a unit, so all its rows are moved alike.
     units = np.arange(_CHECKED_POINTS)
     copies = sample.take(np.tile(rows, len(units)), np.full(len(units), len(rows)))
+    if states:
+        # Any rows will do as a sequence.
+        copies = copies.with_columns({STARTS_SEQUENCE: np.tile(1.0 * (np.arange(len(rows)) % 4 == 0), len(units))})
     values, points = (
         copies.columns[move.column],
         draw(density, units[:1], len(units), np.random.default_rng(0), 0.3)[:, 0],
@@ -200,7 +206,7 @@ def _leaves_the_likelihood(density: Density, move: Move, before: Sample, distanc
 
     def losses(distance: Floats, points: Floats) -> Floats:
         lowered = copies.with_columns({move.column: move.lowered(values, distance)})
-        return lowered.values([loss], density.parameter_values(points) | standard).reshape(len(units), -1)
+        return lowered.values([loss], density.parameter_values(points) | standard, states).reshape(len(units), -1)
 
     def moved(distance: Floats) -> Floats:
         return Change(density, move.parameters, {DISTANCE: distance}).points(points, 0 * units)

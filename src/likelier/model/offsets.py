@@ -105,6 +105,7 @@ def _move(likelihood: Likelihood, column: Expr, in_logs: bool) -> Move | None:
     if any(column in symbols([one.response]) for one in likelihood.observations):
         return None
     roots = [x for one in likelihood.observations for x in one.family.determinants()]
+    roots += [x for state in likelihood.states for x in (state.initial, state.following)]
     nodes, u = in_order(roots, lambda node: node.has_parameters), plain_log(column) if in_logs else column
     among = {leaf: _as_power(Term(ONE, data, ONE), u) for leaf, data in magnitudes_of(likelihood).among.items()}
     located = {leaf: leaf - x.coefficient * DISTANCE for leaf, x in among.items() if (x.other, x.degree) == (ONE, 1)}
