@@ -158,6 +158,84 @@ def test_separation_diverges():
     assert (fit.status, fit.loglik) == ("diverged", pytest.approx(0, abs=0.02))
 
 
+DOSES = np.linspace(-2, 2, 9)
+
+
+def probit(seed, predictor, start, bounds=None, truth=0.3 + 0.8 * DOSES):
+    """A simulated fit. The seed also sets the numbers of draws and of trials."""
+    rng, count, n = np.random.default_rng(seed), [200, 1000, 5000][seed % 3], [20, 50][seed % 2]
+    draws = np.sort(rng.normal(size=count))
+
+    def simulated(params, k):
+        p = 0.001 + 0.998 * np.searchsorted(draws, predictor(*params)) / count
+        return special.xlogy(k, p) + special.xlog1py(n - k, -p)
+
+    return fitted(simulated, start, {"k": rng.binomial(n, special.ndtr(truth))}, bounds)
+
+
+RIDGES = {
+    "product": (lambda a, b: 0.3 + a * b * DOSES, {"a": 1, "b": 1}),
+    "product and intercept": (lambda a, b, c: c + a * b * DOSES, {"a": 1, "b": 1, "c": 0}),
+    "difference": (lambda a, b: a - b + 0.8 * DOSES, {"a": 1, "b": 1}),
+    "ratio": (lambda a, b, c: (a + b * DOSES) / c, {"a": 0.5, "b": 1, "c": 1}, {"c": (0, None)}),
+    "bounded sum": (lambda a, b: 0.3 + (a + b) * DOSES, {"a": 0.5, "b": 0.5}, {"a": (0, None), "b": (0, None)}),
+    "bounded product": (lambda a, b: 0.3 + 2 * a * b * DOSES, {"a": 0.5, "b": 0.5}, {"a": (0, 1), "b": (0, 1)}),
+}
+
+
+@pytest.mark.parametrize(
+    ("ridge", "seed"),
+    [
+        ("product", 9),
+        ("product", 12),
+        ("product and intercept", 0),
+        ("difference", 2),
+        ("bounded sum", 1),
+        ("bounded product", 16),
+    ],
+)
+def test_a_simulated_ridge_is_unidentified(ridge, seed):
+    fit = probit(seed, *RIDGES[ridge])
+    assert (fit.status, set(fit.flagged)) == ("unidentified", {"a", "b"})
+
+
+def test_a_ridge_that_leads_towards_0_is_followed_there_and_not_across():
+    fit = probit(11, *RIDGES["ratio"])
+    assert (fit.status, set(fit.flagged)) == ("unidentified", {"a", "b", "c"})
+
+
+@pytest.mark.parametrize("seed", [0, 12])
+def test_separation_but_for_ties_diverges_in_a_simulation(seed):
+    fit = probit(seed, lambda a, b: a + b * DOSES, {"a": 0, "b": 1}, truth=99 * DOSES)
+    assert (fit.status, set(fit.flagged)) == ("diverged", {"b"})
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 4])
+def test_separation_leaves_a_simulated_spread_without_an_error(seed):
+    fit = probit(seed, lambda m, s: (DOSES - m) / s, {"m": 0, "s": 1}, {"s": (0, None)}, truth=99 * (DOSES - 0.25))
+    assert fit.status in ("boundary", "unidentified") and "s" in fit.flagged
+
+
+def test_a_rounded_function_with_a_level_top_is_unidentified():
+    fit = fitted(lambda m, y: np.round(-50 * max(abs(m - 3) - 2, 0) ** 2, 2), {"m": 0}, {"y": Y})
+    assert (fit.status, fit.params["m"]) == ("unidentified", pytest.approx(3, abs=2))
+
+
+@pytest.mark.parametrize(("seed", "rate", "spread"), [(18, 0.1, 1.3), (85, 0.1, 1.3), (1, 0.02, 1.6)])
+def test_a_simulated_lapse_rate_within_the_noise_of_its_bound_is_no_ridge(seed, rate, spread):
+    rng, count, n = np.random.default_rng(seed), [200, 1000][seed % 3], [20, 50][seed % 2]
+    x, draws = np.linspace(-4, 4, 11), np.sort(rng.normal(size=count))
+    k = rng.binomial(n, rate + (1 - 2 * rate) * special.ndtr(x / spread))
+
+    def simulated(m, s, lapse, k):
+        share = 0.001 + 0.998 * np.searchsorted(draws, (x - m) / s) / count
+        return binomial(k, n, lapse + (1 - 2 * lapse) * share)
+
+    assert (
+        fitted(simulated, {"m": 0, "s": 1, "lapse": 0.1}, {"k": k}, {"s": (0, None), "lapse": (0, 0.5)}).status == "ok"
+    )
+
+
 @pytest.mark.parametrize("start", [20, 20.5])
 def test_a_change_point_is_found_exactly_and_not_smoothed(start):
     x, y = np.arange(49), Y + 3 * (np.arange(49) > 25)

@@ -36,11 +36,13 @@ def jump_between(loss: LossAt, begin: Floats, end: Floats, least: float) -> floa
 
 
 def jump_beside(loss: LossAt, start: Floats, sizes: Floats, least: float) -> float:
-    """On a line long enough to meet a solver's changes of step. Each parameter goes the way in which it has room."""
+    """On lines long enough to meet a solver's changes of step. Each parameter goes the way in which it has room."""
     steps = 0.083 * sizes
     if loss((start + steps).tolist()) == math.inf:
         steps *= [1 if loss((start + step).tolist()) < math.inf else -1 for step in np.diag(steps)]
-    return jump_between(loss, start + steps / 7, start + steps, least)
+    # The first line may follow the ridge of a ratio or a difference, along which nothing changes.
+    lines = [steps, steps / np.sqrt(1 + np.arange(len(steps)))][: len(steps)]
+    return next(filter(None, (jump_between(loss, start + line / 7, start + line, least) for line in lines)), 0.0)
 
 
 def _chords(loss: LossAt, centre: Floats, axes: Floats) -> Iterator[list[Floats]]:

@@ -10,16 +10,17 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, pairwise
-from typing import NamedTuple, Self
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.callback.density import Callback
 from likelier.density.callback.differences import MOST_ROUNDING, moved
-from likelier.density.callback.edges import Lane, Spot, is_spike
+from likelier.density.callback.edges import Lane, Spot
 from likelier.density.callback.noise import FAINTEST_JUMP, jump_beside, jump_between, jump_within, noise_within
+from likelier.density.callback.profiles import INTERVAL, SLIGHT, Top, examined
 from likelier.density.callback.surface import Smoother, Surface
 from likelier.graph.rounding import EPSILON
 from likelier.kernel.routine import Workspace
@@ -27,13 +28,11 @@ from likelier.model.sample import Sample
 from likelier.optimize.objective import Runs
 from likelier.optimize.search import KEPT, Mover, Search, Sought
 from likelier.optimize.starts import draw
-from likelier.optimize.verdict import FAILED, STATUS_OF, Trouble, Verdicts
+from likelier.optimize.verdict import FAILED, STATUS_OF, Verdicts
 
-# In log-likelihood units: the fall one standard error away, and at the ends of a 95% interval.
-_ONE_ERROR, _INTERVAL = 0.5, 2.0
-# Likewise: a rounding error that differences cannot bear, and a fall too slight to tell a ridge from a peak.
-_COARSE, _SLIGHT = 1e-5, 0.01
-# The noise whose window spans such an interval.
+# In log-likelihood units: the fall one standard error away, and a rounding error that differences cannot bear.
+_ONE_ERROR, _COARSE = 0.5, 1e-5
+# The noise whose window spans a 95% interval.
 _FIRST_GUESS = 0.0625
 # A search ends once its best value has recurred this often, or after the most runs.
 _RECURRENCES, _MOST_RUNS = 5, 24
@@ -44,8 +43,6 @@ _FEW_STEPS = 16
 _FEW_PARAMETERS = 8
 # The estimates and their errors come from a window with up to this many times the points.
 _EFFORT = 6
-# In units of a parameter's size. A profile that is still level this far away counts as level for ever.
-_FAR = 3.0
 
 
 def smoothed_if_rough(density: Callback) -> Callback:
@@ -62,7 +59,7 @@ def smoothed_if_rough(density: Callback) -> Callback:
     if not (jump or is_coarse or density.space.rough.any()):
         return density
     # From above, since a window that is too small fits one wiggle and finds little noise in it.
-    rough = Rough(density, min(max(10 * jump, _FIRST_GUESS), _INTERVAL))
+    rough = Rough(density, min(max(10 * jump, _FIRST_GUESS), INTERVAL))
     spot = min(rough.runs_from(unit, [start], 0, 4), key=lambda spot: spot.value)
     point, axes, least = np.array(spot.point), 0.1 * np.diag(rough.lane(unit).sizes(spot.point)), 0.0
     for _ in range(8):
@@ -80,7 +77,7 @@ def smoothed_if_rough(density: Callback) -> Callback:
             break
     assert surface is not None
     rough.axes = axes * math.sqrt(trials)
-    return density if least > _SLIGHT and _has_own_steps(smoother.lane, surface, least) else rough
+    return density if least > SLIGHT and _has_own_steps(smoother.lane, surface, least) else rough
 
 
 def _has_own_steps(lane: Lane, surface: Surface, jump: float) -> bool:
@@ -94,15 +91,7 @@ def _has_own_steps(lane: Lane, surface: Surface, jump: float) -> bool:
         steps = [a != b for a, b in pairwise(map(lane.loss, line)) if a + b < math.inf]
         is_sparse |= 0 < sum(steps) <= min(max(_FEW_STEPS, lane.trials * 2 * width / size), len(steps) / 2)
         is_smooth |= all(steps) and not jump_between(lane.loss, np.array(line[0]), np.array(line[-1]), 1e-3 * jump)
-    return is_sparse and (is_smooth or jump > _INTERVAL)
-
-
-class _Cut(NamedTuple):
-    """A point of a profile, how far the log-likelihood has fallen there, and how much of that may be error."""
-
-    point: Floats
-    fall: float
-    error: float
+    return is_sparse and (is_smooth or jump > INTERVAL)
 
 
 class Rough(Callback):
@@ -127,7 +116,7 @@ class Rough(Callback):
     def _axes(self, unit: int) -> Floats:
         return self.axes / math.sqrt(self.trials[unit] or 1)
 
-    def _surface(self, smoother: Smoother, unit: int, point: Sequence[float], effort: int = 1) -> Surface | None:
+    def _surface(self, smoother: Smoother, point: Sequence[float], unit: int, effort: int = 1) -> Surface | None:
         if (spot := smoother.lane.begun(list(point))).value == math.inf:
             return None
         surface = smoother.minimum(np.array(spot.point), self._axes(unit), effort)
@@ -169,7 +158,7 @@ class Rough(Callback):
             smoother.lane.movable = np.flatnonzero(slots[at.lower] < slots[at.upper]).tolist()
             smoother = replace(smoother, term=partial(term, index)) if term and is_running[index] else smoother
             with np.errstate(all="ignore"):
-                surface = self._surface(smoother, unit, slots[at.trial].tolist())
+                surface = self._surface(smoother, slots[at.trial].tolist(), unit)
             result[:], result[at.value] = 0.0, np.nan
             if surface:
                 self._write(result, surface, smoother.lane.movable)
@@ -190,7 +179,7 @@ class Rough(Callback):
 
     def _minima(self, unit: int, starts: Sequence[Sequence[float]], seed: int) -> tuple[list[Surface | None], bool]:
         """The best distinct ones, and whether a second run has confirmed the first."""
-        smoother, close = self.smoother(unit), _INTERVAL + 4 * self.roughness
+        smoother, close = self.smoother(unit), INTERVAL + 4 * self.roughness
         spots: list[Spot] = []
         for spot in self.runs_from(unit, starts, seed, _MOST_RUNS):
             spots = sorted([*spots, spot], key=lambda spot: spot.value)
@@ -210,10 +199,10 @@ class Rough(Callback):
 
         for spot in [*level[:1], *spots[:KEPT]]:
             if spot.value < spots[0].value + 2 * close and is_new(spot.point):
-                surface = self._surface(smoother, unit, spot.point)
+                surface = self._surface(smoother, spot.point, unit)
                 found += [surface] if surface and is_new(surface.point) else []
         is_confirmed = len(spots) > 1 and spots[1].value < spots[0].value + close
-        ranked = sorted(found, key=lambda x: x.value - (x is found[0]) * (self.roughness + _SLIGHT))
+        ranked = sorted(found, key=lambda x: x.value - (x is found[0]) * (self.roughness + SLIGHT))
         return [*ranked, *[None] * KEPT][:KEPT], is_confirmed
 
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
@@ -229,7 +218,7 @@ class Rough(Callback):
         with np.errstate(all="ignore"):
             for unit, start in zip(units.tolist(), points.T.tolist(), strict=True):
                 spot = next(self.runs_from(unit, [start], 0, 1), None)
-                found.append(spot and self._surface(self.smoother(unit), unit, spot.point))
+                found.append(spot and self._surface(self.smoother(unit), spot.point, unit))
         return self._runs(found, units)
 
     def loosened(self) -> Self:
@@ -243,7 +232,7 @@ class Rough(Callback):
         units, points = optima.units[lanes], optima.point[:, lanes].T.tolist()
         with np.errstate(all="ignore"):
             found = [
-                self._surface(self.smoother(unit), unit, point, self.effort)
+                self._surface(self.smoother(unit), point, unit, self.effort)
                 for unit, point in zip(units.tolist(), points, strict=True)
             ]
         return self, optima.replaced(lanes, self._runs(found, units))
@@ -252,81 +241,22 @@ class Rough(Callback):
         """By the profiles, since curvature that is fitted across a bent ridge or a plateau proves nothing."""
         trouble, status = np.zeros(runs.point.shape, np.int64), np.full(len(runs), FAILED)
         covariance = np.full((len(runs), self.size, self.size), np.nan)
+        points = runs.point.copy()
         for index in np.flatnonzero(runs.value < np.inf):
-            lane, may_move = np.array([index]), True
+            lane, unit, may_move = np.array([index]), int(runs.units[index]), True
             for _ in range(4):
+                top = Top(runs.point[:, index], float(runs.value[index]), runs[lane].hessian[0])
                 with np.errstate(all="ignore"):
-                    trouble[:, index], covariance[index], lower = self._examined(runs[lane], may_move)
-                if lower is None:
-                    status[index] = STATUS_OF[trouble[:, index]].max()
+                    found = examined(self.smoother(unit), partial(self._surface, unit=unit), top, may_move)
+                if not found.is_beaten:
+                    points[:, index], trouble[:, index], covariance[index], _ = found
+                    status[index] = STATUS_OF[found.trouble].max()
                     break
-                again = self.refined(self.minimise(lower[:, None], runs.units[lane]), 1)[1]
+                again = self.refined(self.minimise(found.point[:, None], runs.units[lane]), 1)[1]
                 # Beside a plateau a parabola dips below it, so that a gain may be none.
                 if may_move := bool(again.value[0] < runs.value[index] - self.roughness):
-                    runs = runs.replaced(lane, again)
-        return Verdicts(runs, runs.point.copy(), runs.value, status, trouble, covariance).with_covariance(covariance)
-
-    def _examined(self, run: Runs, may_move: bool) -> tuple[Ints, Floats, Floats | None]:
-        """One run's trouble and covariance, and any point that beats it."""
-        unit, point = int(run.units[0]), run.point[:, 0]
-        smoother, level, fall = self.smoother(unit), self.roughness, max(_INTERVAL, 4 * self.roughness)
-        trouble = np.select(self._at_bounds(point), [Trouble.LOWER_BOUND, Trouble.UPPER_BOUND], Trouble.NONE)
-        spot = Spot(point.tolist(), smoother.lane.loss(point.tolist()))
-        for pivot in smoother.lane.blocked(spot.point, np.flatnonzero(trouble == Trouble.NONE).tolist()):
-            trouble[pivot.parameter] = Trouble.SPIKE if is_spike(smoother.lane.loss, spot, pivot) else Trouble.EDGE
-        free = np.ix_(*[trouble == Trouble.NONE] * 2)
-        covariance = np.zeros((self.size, self.size))
-        if (trouble == Trouble.SPIKE).any():
-            return trouble, covariance, None
-        covariance[free] = np.linalg.inv(run.hessian[0][free])
-        is_flat = np.zeros(self.size, bool)
-        for i, size in enumerate(smoother.lane.sizes(point.tolist())):
-            variance = abs(covariance[i, i])
-            first = min(math.sqrt(2 * fall * variance) or math.inf, size / 2)
-            tangent = covariance[i] / variance if variance else np.eye(self.size)[i]
-            sides = [list(self._profile(run, i, side * first, size, tangent)) for side in (-1, 1)]
-            ends = [cuts[-1] if cuts else _Cut(point, 0.0, level) for cuts in sides]
-            lowest = min(chain(ends, *sides), key=lambda cut: cut.fall + cut.error)
-            if may_move and lowest.fall < -lowest.error:
-                return trouble, covariance, lowest.point
-            below, above = (end.fall < end.error for end in ends)
-            if below and above:
-                # With it go those that move along its ridge.
-                moves = np.abs(ends[1].point - ends[0].point)
-                is_flat |= (moves**2 * run.curvature[:, 0] > 4 * fall) & (moves > 0.2 * np.abs(point))
-                is_flat[i] = True
-            elif below and point[i] < first and self.lower[i, unit] == -np.inf:
-                trouble[i] = Trouble.FALLING
-            elif above and -point[i] < first and self.upper[i, unit] == np.inf:
-                trouble[i] = Trouble.RISING
-            elif not trouble[i] and all(
-                8 * variance * (cuts[0].fall + level) < (cuts[0].point[i] - point[i]) ** 2 for cuts in sides
-            ):
-                # The error is less than half of what the profile shows.
-                trouble[i] = Trouble.KINK
-        return np.where(is_flat, Trouble.FLAT, trouble), covariance, None
-
-    def _profile(self, run: Runs, i: int, step: float, size: float, tangent: Floats) -> Iterator[_Cut]:
-        """Parameter i's, in growing steps, for as long as it is level within the noise."""
-        unit, origin = int(run.units[0]), run.point[:, 0]
-        smoother, there, bounds = self.smoother(unit).holding(i), origin, (self.lower[:, unit], self.upper[:, unit])
-        # A ridge such as that of a product does not pass through 0, but only approaches it.
-        keeps_sign = abs(step) <= abs(origin[i])
-        while abs(step) < 3 * _FAR * size:
-            target = there[i] / 5 if keeps_sign and (origin[i] + step) * origin[i] <= 0 else origin[i] + step
-            if (target := np.clip(target, bounds[0][i], bounds[1][i])) == there[i]:
-                return
-            guess = np.clip(there + tangent * (target - there[i]), *bounds)
-            guess[i] = target
-            if (surface := self._surface(smoother, unit, guess.tolist())) is None:
-                yield _Cut(guess, math.inf, 0.0)
-                return
-            # Across a bent valley a parabola is off by more than the noise.
-            error = self.roughness + surface.misfit + _SLIGHT
-            yield (cut := _Cut(surface.point, surface.value - run.value[0], error))
-            if cut.fall > cut.error or 0 < 20 * target / origin[i] < keeps_sign:
-                return
-            tangent, there, step = (cut.point - there) / (target - there[i]), cut.point, 3 * step
+                    runs, points[:, index] = runs.replaced(lane, again), again.point[:, 0]
+        return Verdicts(runs, points, runs.value, status, trouble, covariance).with_covariance(covariance)
 
     def on_edges(self, points: Floats, units: Ints) -> Flags:
         held = np.zeros(points.shape, bool)
