@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from functions.logliks import CEILING, DELAYS, LINE, MURDOCK, POWER, POWER_TEXT, binomial, normal
-from scipy import stats
+from scipy import optimize, stats
 
 import likelier as lk
 
@@ -104,6 +104,43 @@ def test_separation_diverges():
     data = {"x": [-2, -1, 1, 2, 3], "y": [0, 0, 1, 1, 1]}
     fit = fitted(lambda b, x, y: -np.logaddexp(0, (1 - 2 * y) * b * x), {"b": 1}, data)
     assert (fit.status, fit.loglik) == ("diverged", pytest.approx(0, abs=1e-6))
+
+
+@pytest.mark.parametrize("seed", [1, 12])
+def test_equal_rates_are_approached_only_as_far_as_rounding_allows(seed):
+    t = np.array([0.25, 0.5, 1, 2, 4, 6, 8, 12, 24])
+    # No two different rates can peak as sharply as this.
+    y = 10 * (0.3 * t) ** (1.4 if seed % 2 else 1.1) * np.exp(-0.3 * t) + np.random.default_rng(seed).normal(0, 0.1, 9)
+
+    def oral(a, ka, ke, sd, y):
+        return normal(y, a * ka * (np.exp(-ke * t) - np.exp(-ka * t)) / (ka - ke), sd)
+
+    fit = fitted(oral, {"a": 10, "ka": 1, "ke": 0.2, "sd": 1}, {"y": y}, bounds={"sd": (0, None)})
+    limit = optimize.least_squares(lambda p: p[0] * t * np.exp(-p[1] * t) - y, [3, 0.3], xtol=1e-14, ftol=1e-14).fun
+    exact = lk.fit("y ~ normal(a*ka*(exp(-ke*t) - exp(-ka*t))/(ka - ke), sd)", {"t": t, "y": y})
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(normal(limit, 0, np.mean(limit**2) ** 0.5).sum(), abs=1e-5))
+    assert dict(fit.se) == pytest.approx(dict(exact.se), rel=0.01)
+
+
+def test_a_curve_without_a_plateau_diverges_to_a_power_law():
+    x = np.repeat([0.01, 0.03, 0.1, 0.3, 1, 3, 10], 2)
+    y = 100 - 4 * x - 0.01 * x**3 + np.random.default_rng(1).normal(0, 0.5, 14)
+    model = lk.Model.from_function(
+        lambda c, e, b, y: normal(y, c + (100 - c) / (1 + (x / e) ** b), 0.5),
+        {"c": -100, "e": 30, "b": 1.1},
+        bounds={"b": (0, None)},
+    )
+    fit = lk.fit(model, {"y": y}, search=False)
+    limit = optimize.least_squares(lambda p: 100 - p[0] * x ** p[1] - y, [4, 1]).fun
+    assert (fit.status, set(fit.flagged)) == ("diverged", {"c", "e"})
+    assert fit.loglik == pytest.approx(normal(limit, 0, 0.5).sum(), abs=1e-4)
+
+
+def test_the_watch_for_cancellation_costs_an_ordinary_fit_few_calls():
+    calls, k = [], np.random.default_rng(1).poisson(3, 50)
+    fit = fitted(lambda rate, k: calls.append(1) or stats.poisson.logpmf(k, rate), {"rate": 1}, {"k": k})
+    assert fit.se["rate"] == pytest.approx((k.mean() / 50) ** 0.5, rel=1e-6)
+    assert len(calls) < 360
 
 
 def test_a_density_that_collapses_is_unbounded():

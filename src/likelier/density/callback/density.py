@@ -171,17 +171,19 @@ class Callback(Density):
                 if slots[at.running, index]:
                     best = slots[at.value, index]
                     lane.movable = np.flatnonzero(slots[at.lower, index] < slots[at.upper, index]).tolist()
+                    lane.error = float(slots[at.error, index])
                 if term and any(_is_at_edge(lane, point) for point in (trial, anchors[index])):
                     lane, added[index] = _with_term(lane, term, index), True
                 spot = lane.reached(trial, anchors[index]) if best < math.inf else lane.begun(trial)
                 slots[at.trial, index], result[at.value, index] = spot.point, spot.value
                 # A trial that will be rejected needs no slopes.
                 if self.has_slopes and spot.value < best + 0.01 + 1e-9 * abs(best) + 2 * self.noise[unit]:
-                    if (slopes := lane.slopes(spot, curvatures[index])) is None:
+                    if (slopes := lane.checked_slopes(spot, curvatures[index])) is None:
                         result[at.value, index] = math.inf
                     else:
                         result[at.gradient, index] = slopes.gradient
                         result[at.hessian, index] = slopes.hessian[at.rows, at.columns]
+                slots[at.trial_error, index] = lane.error
         result[at.value, result[at.value] == np.inf] = np.nan
         return added
 
@@ -236,6 +238,7 @@ class Callback(Density):
         for index in np.flatnonzero(is_maximum & with_errors):
             lane, curvatures = self.lane(int(runs.units[index])), runs.curvature[:, index].tolist()
             spot = Spot(runs.point[:, index].tolist(), float(runs.value[index]))
+            lane.error = float(runs.error[index])
             with np.errstate(all="ignore"):
                 if (slopes := lane.slopes(spot, curvatures, careful=True)) is None:
                     continue

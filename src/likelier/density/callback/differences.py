@@ -29,6 +29,8 @@ _LEEWAY = 40.0
 _AGREEMENT = 0.05
 MOST_ROUNDING = 1e-6
 _DECADES = 30
+# As a share of a step: a move so short that the parabola holds to the last digits.
+_NUDGE = 2.0**-12
 
 
 class Axis(NamedTuple):
@@ -81,6 +83,24 @@ class Differences:
         return (
             longer is None or abs(longer.second / 16 - axis.second) <= _AGREEMENT * abs(axis.second) + 50 * self.noise
         )
+
+    def error(self, jet: Jet, least: float) -> float:
+        """The loss's rounding error here, if it is above `least`, and else 0.
+
+        One call shows whether the value strays from the parabola. Only then is the error measured, along a short line.
+        """
+        origin, steps = np.array(self.point), np.array([axis.step for axis in jet.axes])
+        # Irrational shares, since a move by a power of two may round just as the point itself does.
+        move = (origin + _NUDGE * steps / np.sqrt(2 + np.arange(len(steps)))) - origin
+        ahead, bend = self.loss((origin + move).tolist()), move @ jet.hessian @ move
+        if not least / 10 < abs(ahead - self.value - jet.gradient @ move - bend / 2) < math.inf:
+            return 0.0
+        known = {0: self.value, 1: ahead}
+        values = [known[n] if n in known else self.loss((origin + n * move).tolist()) for n in range(-4, 5)]
+        misses = np.abs(np.diff(values, 2) - bend)
+        # A kink or a jump does not move the median, and lies on one side. A 0/0 at the point itself shows from both.
+        error = float(max(np.median(misses), min(misses[2], misses[4])))
+        return error if least < error and np.isfinite(misses).all() else 0.0
 
     def _axis(self, index: int, step: float) -> Axis | None:
         loss, point, value = self.loss, self.point, self.value

@@ -22,6 +22,10 @@ _EXACT, _TOUCHING = 2.0**-51, 2.0**-40
 _LONGEST_STEP = 2.0**-7
 # Each further edge multiplies the calls.
 _MOST_PIVOTS = 3
+# As a multiple of the error that is allowed for anyway: one that shows cancellation.
+_CANCELLED = 100.0
+# In log-likelihood units. While one parameter has more than this to gain, rounding decides nothing.
+_NEAR = 1e-4
 _REPAIRS = (1e-6, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.95, 2.0, 5.0)
 
 
@@ -104,7 +108,10 @@ class Slopes(NamedTuple):
 
 @dataclass
 class Lane:
-    """`rounding` is the loss's relative error, as a share of its size plus `trials`. Only `movable` parameters move."""
+    """`rounding` is the loss's relative error, as a share of its size plus `trials`. Only `movable` parameters move.
+
+    `error` is the loss's error where cancellation has made it far larger than that, as last measured, and else 0.
+    """
 
     loss: LossAt
     lower: list[float]
@@ -113,6 +120,7 @@ class Lane:
     rounding: float
     trials: float
     movable: list[int]
+    error: float = 0.0
 
     def sizes(self, point: Sequence[float]) -> list[float]:
         return [max(abs(x), scale) for x, scale in zip(point, self.scale, strict=True)]
@@ -158,6 +166,10 @@ class Lane:
     def _free(self, pivots: Sequence[Pivot]) -> list[int]:
         return [i for i in self.movable if i not in [pivot.parameter for pivot in pivots]] if pivots else self.movable
 
+    def _noise(self, spot: Spot, pivots: Sequence[Pivot]) -> float:
+        # The edge is found only so exactly, and the loss is steep across it.
+        return self.rounding * (abs(spot.value) + max(self.trials, 1.0)) * (100 if pivots else 1)
+
     def differences(self, spot: Spot, pivots: Sequence[Pivot] = ()) -> Differences:
         """By the movable parameters but the `pivots`, which keep to their edges."""
         point, sizes, free = spot.point, self.sizes(spot.point), self._free(pivots)
@@ -168,8 +180,7 @@ class Lane:
                 whole[i] = x
             return settled(self.loss, whole, pivots).value
 
-        # The edge is found only so exactly, and the loss is steep across it.
-        noise = self.rounding * (abs(spot.value) + max(self.trials, 1.0)) * (100 if pivots else 1)
+        noise = max(self._noise(spot, pivots), self.error)
         longest = [_LONGEST_STEP * sizes[i] for i in free]
         loss = self.loss if len(free) == len(point) else reduced
         return Differences(loss, [point[i] for i in free], spot.value, noise, longest)
@@ -192,6 +203,14 @@ class Lane:
             # Any firm curvature will do for a parameter that has no slope and is coupled to no other.
             hessian[parameter, parameter] = 1e4 / size**2
         return Slopes(gradient, hessian, list(pivots), free, differences, jet)
+
+    def checked_slopes(self, spot: Spot, curvatures: Sequence[float]) -> Slopes | None:
+        """Also measures `error`, where it can matter, so that the steps from here are long enough for it."""
+        if (slopes := self.slopes(spot, curvatures)) is None:
+            return None
+        if self.error or all(axis.first * axis.first <= 2 * _NEAR * abs(axis.second) for axis in slopes.jet.axes):
+            self.error = slopes.differences.error(slopes.jet, _CANCELLED * self._noise(spot, slopes.pivots))
+        return slopes
 
     def on_edge(self, spot: Spot) -> list[int]:
         """The parameters that an edge holds: it stops them, and they do not gain by leaving it."""
