@@ -151,6 +151,37 @@ class Weibull(Distribution):
 
 
 @dataclass
+class LifeTest(Distribution):
+    """Weibull lifetimes in a test that stops at `end`, which is recorded for every survivor."""
+
+    shape: Array
+    log_scale: Array
+    end: float
+
+    def logpdf(self, y: Array) -> Array:
+        z = self.shape * (log(y) - self.log_scale)
+        return where(self.shape > 0, where(y < self.end, log(self.shape) - log(y) + z, 0) - exp(z), np.nan)
+
+    def draw(self, rng: Generator, size: int) -> Array:
+        return minimum(exp(self.log_scale) * rng.weibull(self.shape, size), self.end)
+
+
+@dataclass
+class Wald(Distribution):
+    drift: Array
+    threshold: Array
+    shift: Array
+
+    def logpdf(self, y: Array) -> Array:
+        time = y - self.shift
+        misfit = (self.threshold - self.drift * time) ** 2 / (2 * time)
+        return log(self.threshold) - 1.5 * log(time) - misfit - LOG_ROOT_2PI
+
+    def draw(self, rng: Generator, size: int) -> Array:
+        return self.shift + rng.wald(self.threshold / self.drift, self.threshold**2, size)
+
+
+@dataclass
 class Extreme(Distribution):
     """The generalised extreme-value distribution, for xi other than 0."""
 
