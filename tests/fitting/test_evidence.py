@@ -8,11 +8,13 @@ import pytest
 from scipy import optimize, stats
 
 import likelier as lk
+from benchmarks.reliability.fitters import by_likelier
+from benchmarks.reliability.judge import Judge
 from benchmarks.reliability.problems import sets
 from likelier.optimize import search, verdict
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.experiments import Runaways
-from likelier.optimize.quadratic import quadratic_at
+from likelier.optimize.quadratic import quadratic_at, spiking
 from likelier.optimize.verdict import OK, judge
 
 TIMES = np.array([0.25, 0.5, 1, 2, 4, 6, 8, 12, 24])
@@ -211,9 +213,36 @@ def test_a_search_that_its_budget_ends_says_so(fit, monkeypatch):
     assert not fit("y ~ normal(exp(m), 1)", data).notes
 
 
-def drawn(name, seed):
+def case_of(name, seed):
     (problem,) = (problem for problem in sets()["development"] if problem.name == name)
-    return problem.text, problem.case(seed).data
+    return problem.case(seed)
+
+
+def drawn(name, seed):
+    case = case_of(name, seed)
+    return case.problem.text, case.data
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+@pytest.mark.parametrize(
+    ("name", "seed", "status"),
+    [
+        pytest.param("absorption-lag", 7, "ok", id="just beside a rounded kink"),
+        pytest.param("inversion-recovery", 332, "ok", id="most runs agree on the second best"),
+        pytest.param("light-response", 52, "boundary", id="on the edge of a root"),
+        pytest.param("outbreak", 7, "diverged", id="with a mean that underflows"),
+    ],
+)
+def test_an_independent_likelihood_bears_the_verdict_out(name, seed, status):
+    answer = by_likelier(case := case_of(name, seed))
+    assert (answer.status, Judge(case, {"": answer}).miss("")) == (status, None)
+
+
+def test_the_side_of_a_narrow_valley_at_a_tiny_factor_is_no_spike(fit):
+    x = np.linspace(1, 2, 20)
+    density = fit("y ~ normal(log(a) + b*x, 0.1); a > 0", {"x": x, "y": x})._fitted.density
+    points = np.array([{"a": [1e-30], "b": [1 + 30 * np.log(10) / x.mean() + 0.001]}[p.name] for p in density.symbols])
+    assert not spiking(density, evaluate(density, points, np.zeros(1, np.int64))).any()
 
 
 @pytest.mark.parametrize(

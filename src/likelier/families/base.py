@@ -30,6 +30,7 @@ class Limit:
     `rule` says so in words. `reachable`, free of parameters, marks the rows whose likelihood stays above 0 at
     equality, where an optimum can therefore lie. `log_slack` is log(high - low) for a slack that cannot exceed 1.
     `of_support` marks a limit that only keeps y in the support, which binds no mixture and no censored row.
+    `is_cusp` marks one at which the likelihood's slope may be infinite.
     """
 
     low: Expr
@@ -39,6 +40,7 @@ class Limit:
     log_slack: Expr | None = None
     applies: Expr = ONE
     of_support: bool = False
+    is_cusp: bool = False
 
 
 @dataclass(frozen=True)

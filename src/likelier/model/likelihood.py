@@ -235,16 +235,16 @@ def all_resting(states: Sequence[State], blanks: frozenset[Expr]) -> list[State]
 
 
 def _holds(limit: Limit) -> Expr:
-    return limit.low <= (_signed_like(limit.high) if limit.low is ZERO else limit.high)
+    return limit.low <= (signed_like(limit.high) if limit.low is ZERO else limit.high)
 
 
-def _signed_like(x: Expr) -> Expr:
+def signed_like(x: Expr) -> Expr:
     """Without its positive factors, which can underflow and so pass a negative number off as 0."""
     if x.op is MUL:
-        return _signed_like(x.args[0]) * _signed_like(x.args[1])
+        return signed_like(x.args[0]) * signed_like(x.args[1])
     if x.op is DIV and x.args[1].low > 0:
-        return _signed_like(x.args[0])
-    return -_signed_like(x.args[0]) if x.op is NEG else ONE if x.low > 0 else x
+        return signed_like(x.args[0])
+    return -signed_like(x.args[0]) if x.op is NEG else ONE if x.low > 0 else x
 
 
 def _domains(roots: Sequence[Expr]) -> Iterator[Limit]:
@@ -257,7 +257,7 @@ def _domains(roots: Sequence[Expr]) -> Iterator[Limit]:
             bases = [node.args[0]] if is_fractional or node.op is sqrt else []
         for base in bases:
             if base.has_parameters and base.op in (ADD, SUB) and base.low < 0:
-                yield Limit(ZERO, base, "what stands under a root or power must not be negative")
+                yield Limit(ZERO, base, "what stands under a root or power must not be negative", is_cusp=True)
 
 
 def _by_level(limit: Limit) -> Iterator[Limit]:

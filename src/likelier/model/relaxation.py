@@ -7,7 +7,7 @@ from likelier.graph.elementary import absolute, log1p, magnitude, maximum, sqrt,
 from likelier.graph.expr import BY_INPUT, BY_ROW, INFINITY, ZERO, Expr, gate, symbol, total, where
 from likelier.graph.intervals import POSITIVE
 from likelier.graph.walk import in_order, rebuild
-from likelier.model.likelihood import Likelihood
+from likelier.model.likelihood import Likelihood, signed_like
 
 SMOOTHING = symbol("the smoothing", BY_INPUT)
 
@@ -20,9 +20,12 @@ class Relaxation:
         self.edges = [limit for limit in likelihood.limits if limit.reachable is not ZERO]
         barriers = []
         for limit in self.edges:
-            slack = limit.high - limit.low
+            slack = signed_like(limit.high - limit.low)
             # Unlike -log(slack), this levels off, and so cannot push a parameter to infinity.
             height = log1p(self._size(slack) / slack) if limit.log_slack is None else -limit.log_slack
+            if limit.is_cusp:
+                # Against the infinite slope of a root, a logarithm would let the slack shrink below its rounding.
+                height = height + 1e4 * log1p(1e-7 * self._size(slack) / slack)
             # A row whose slack is exactly 0, as that of t^b is at t = 0, has no barrier.
             barriers.append(where(limit.applies & limit.reachable & (height < INFINITY), height, 0))
         self.row_barrier = gate(SMOOTHING, total(x for x in barriers if x.varies & BY_ROW))

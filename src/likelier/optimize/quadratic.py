@@ -71,7 +71,9 @@ def spiking(objective: Objective, runs: Runs) -> Flags:
         # A location is no finer than its data, though it lie at 0.
         rounding = EPSILON * np.maximum(np.abs(point), scale * objective.space.location[:, None])
         narrow = np.abs(runs.curvature) * rounding**2 > 1e-5
-        extreme = ((size < 1e-11) & (gain_per_factor < -0.05)) | ((size > 1e15) & (gain_per_factor > 0.05))
+        # On the side of a narrow valley there is such a slope too, but the curvature soon ends it.
+        lasting = 0.05 * np.fmax(runs.curvature * point**2 - gain_per_factor, 1.0)
+        extreme = ((size < 1e-11) & (gain_per_factor < -lasting)) | ((size > 1e15) & (gain_per_factor > lasting))
         found = narrow | (extreme & inside)
         if objective.has_spikes:
             # A component on a handful of close rows is a spike, blunted only by their not being equal.

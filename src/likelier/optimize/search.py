@@ -186,6 +186,9 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
         # Many runs can agree on a plateau, where a term has vanished, so agreement on one proves less.
         regular = quadratic_at(objective, leaders).regular
         unanimous = regular & (agreeing.mean(axis=1) >= 0.6)
+        if (unanimous & (merged.value[1::KEPT] < np.inf)).any():
+            # Where there is a second minimum there may well be a third, with a smaller basin.
+            unanimous &= quadratic_at(objective, merged).regular.reshape(-1, KEPT).sum(axis=1) == 1
         confirmed = (quiet[pending] >= 1 + ~regular) & (hits[pending] >= 6)
         found = leaders.value < np.inf
         finished = unanimous | confirmed | (found & (quiet[pending] >= 3))

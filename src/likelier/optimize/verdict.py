@@ -278,10 +278,12 @@ def on_edges(objective: Objective, runs: Runs) -> Flags:
 
 
 def on_kinks(objective: Objective, runs: Runs) -> Flags:
-    """The parameters whose curvature comes from a rounded kink, and so falls as the rounding widens."""
+    """The parameters whose curvature comes from a rounded kink: it falls as that widens, or narrows away from them."""
     if not objective.has_kinks:
         return np.zeros(runs.point.shape, bool)
-    return _curvature(objective, runs, 100) < 0.5 * np.abs(runs.curvature)
+    return np.minimum(_curvature(objective, runs, 100), _curvature(objective, runs, 0.01)) < 0.5 * np.abs(
+        runs.curvature
+    )
 
 
 def at_smoothing_zero(objective: Objective, runs: Runs, covariance: Floats) -> Runs:
