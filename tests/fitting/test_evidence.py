@@ -231,6 +231,8 @@ def drawn(name, seed):
         pytest.param("inversion-recovery", 332, "ok", id="most runs agree on the second best"),
         pytest.param("light-response", 52, "boundary", id="on the edge of a root"),
         pytest.param("outbreak", 7, "diverged", id="with a mean that underflows"),
+        pytest.param("operational-agonism", 18, "failed", id="stopped on a slope by overflow"),
+        pytest.param("slow-binding", 1004, "failed", id="in the last digits of a difference"),
     ],
 )
 def test_an_independent_likelihood_bears_the_verdict_out(name, seed, status):
@@ -341,3 +343,12 @@ def test_the_profile_of_a_breakpoint_agrees_with_a_grid(fit, seed):
     assert ends == pytest.approx(within[[0, -1]], abs=0.05)
     beyond = result.likelihood_curve("k", [9.6, 12])["loglik"].iloc[1]
     assert beyond == pytest.approx(stats.norm.logpdf(0, 0, np.sqrt(squares[-1] / 30)) * 30 - 15)
+
+
+def test_a_knot_at_the_end_of_a_level_stretch_is_unidentified(fit):
+    """Only the last row lies beyond the second level's knot, so it fixes only c*(23 - k)."""
+    x, g = np.tile(np.arange(24.0), 3), np.repeat(np.arange(3), 24)
+    y = 0.15 * np.maximum(x - 12, 0) + np.random.default_rng(11).normal(0, 0.5, 72)
+    result = fit("y ~ normal(a[g] + b[g]*x + c[g]*max(x - k[g], 0), 0.5)", {"x": x, "g": g, "y": y})
+    assert (result.status, set(result.flagged)) == ("unidentified", {"c[1]", "k[1]"})
+    assert 22 <= round(result.params["k[1]"], 5) < 23

@@ -197,3 +197,12 @@ def test_a_trend_with_a_lagged_response_is_the_regression_on_that_lag():
     fit = lk.fit("state z = 0; y ~ a + b*x + c*x^2 + r*z; next z = y", {"x": 2.46e6 + STEPS, "y": BENT})
     best, covariance, _ = regression(STEPS**0, STEPS, STEPS**2, np.append(0, BENT[:-1]))
     assert [fit.params["r"], fit.se["r"]] == pytest.approx([best[3], np.sqrt(covariance[3, 3])])
+
+
+@pytest.mark.parametrize("wave", ["a[g]*sin(w*x) + b[g]*cos(w*x)", "(a + c*x)*sin(w*x + p)"])
+def test_waves_by_level_or_of_growing_height_do_not_depend_on_the_calendar(wave):
+    rng, g = np.random.default_rng(0), np.arange(72) % 3
+    u = np.sort(rng.random(72))
+    data = {"g": g, "y": (0.5 + u) * np.sin(33 * u + 0.3 * g) + rng.normal(0, 0.3, 72)}
+    far, near = (lk.fit(f"y ~ m + {wave}", data | {"x": origin + 432_000 * u}) for origin in (1.7e9, 0))
+    assert (far.status, far.se["w"]) == ("ok", pytest.approx(near.se["w"], rel=1e-4))

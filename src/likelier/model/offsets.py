@@ -6,7 +6,7 @@ changes, and whether that leaves the likelihood as it was is checked by value.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from math import comb
 from typing import NamedTuple
@@ -115,10 +115,13 @@ def _move(likelihood: Likelihood, column: Expr, in_logs: bool) -> Move | None:
         x for x in nodes if x.op in (ADD, SUB, NEG, MUL, DIV) or (is_choice(x) and x.args[0].varies == BY_ROW)
     }
     for node in _outermost(roots, nodes, {x for x in arithmetic if x.has_parameters}):
-        powers = [_as_power(term, u) for term in terms(node) if not term.coefficient.varies & BY_ROW]
-        if located.keys().isdisjoint(symbols(x.coefficient for x in powers)):
-            found, left[node] = _by_lower_terms(powers)
+        powers = [_as_power(term, u) for term in terms(node)]
+        plain = [x for x in powers if not x.coefficient.varies & BY_ROW]
+        if located.keys().isdisjoint(symbols(x.coefficient for x in plain)):
+            found, left[node] = _by_lower_terms(plain)
             changed = found | changed
+        for polynomial in _multiplying_curves(powers):
+            changed = _by_lower_terms(polynomial)[0] | changed
     products = _outermost(roots, nodes, {x for x in nodes if x.op in (MUL, DIV, NEG)})
     factors = _by_factors([dict(_factors(x)) for x in products], left)
     if not (changed := factors | changed):
@@ -130,6 +133,16 @@ def _move(likelihood: Likelihood, column: Expr, in_logs: bool) -> Move | None:
         if leaf in bounded or not all(np.isinf(end) or (abs(end) <= TINY and leaf in factors) for end in leaf.range):
             return None
     return Move(column, in_logs, tuple(changed.get(leaf, leaf) for leaf in likelihood.parameters))
+
+
+def _multiplying_curves(powers: Sequence[_Power]) -> Iterable[list[_Power]]:
+    """The polynomials that are multiplied by what has both parameters and data, as in `(a + b*x) * sin(w*x)`."""
+    found: defaultdict[frozenset[tuple[Expr, int]], list[_Power]] = defaultdict(list)
+    for term in (x for x in powers if x.coefficient.varies & BY_ROW):
+        curve = [(x, power) for x, power in _factors(term.coefficient) if x.varies & BY_ROW]
+        (rest,) = substitute([term.coefficient], {x: ONE for x, _ in curve})
+        found[frozenset(curve)].append(term._replace(coefficient=rest))
+    return found.values()
 
 
 def _takers(candidates: Sequence[tuple[Expr, Expr]], rows: Expr, kept: set[Expr]) -> list[tuple[Expr, Expr]]:
@@ -168,7 +181,7 @@ def _by_lower_terms(powers: Sequence[_Power]) -> tuple[dict[Expr, Expr], dict[Ex
 def _by_factors(products: Sequence[dict[Expr, int]], left: dict[Expr, dict[Expr, Expr]]) -> dict[Expr, Expr]:
     """A factor takes up the constant `left` in an exponent, and the heights of a sine and cosine that in an angle."""
     changed: dict[Expr, Expr] = {}
-    heights: dict[Expr, Expr] = {}
+    heights: dict[tuple[Expr, Expr], tuple[Expr, Expr]] = {}
     for factors in products:
         plain = [
             (term.rows, term.coefficient, power)
@@ -182,12 +195,12 @@ def _by_factors(products: Sequence[dict[Expr, int]], left: dict[Expr, dict[Expr,
                 for _, leaf in _takers([one[:2] for one in plain], rows, set(symbols([x]))):
                     if x.op is exp:
                         own[leaf] = own.get(leaf, leaf) * exp(power * powers[leaf] * gain)
-                    elif rows is ONE:
-                        heights[x] = leaf
+                    else:
+                        heights[x, next(where for where, one, _ in plain if one is leaf)] = leaf, gain
         changed = own | changed
-    for x, a in heights.items():
-        if x.op is sin and (b := heights.get(cos(x.args[0]))) is not None:
-            turn = left[x.args[0]][ONE]
+    for (x, rows), (a, turn) in heights.items():
+        if x.op is sin and (other := heights.get((cos(x.args[0]), rows))):
+            b = other[0]
             changed |= {a: a * cos(turn) - b * sin(turn), b: a * sin(turn) + b * cos(turn)}
     return changed
 

@@ -150,7 +150,7 @@ class Probed(NamedTuple):
     """Per lane: the parameters that move at no cost, those that cost much to shrink, and the lowest of all probes.
 
     Newton's method only creeps up to a bound at which the slope vanishes. Where a short probe has reached such a bound
-    at no cost, `arrived` is true and `on_bound` is that probe.
+    at no cost, `arrived` is true and `on_bound` is that probe. Where one could not be computed, the lane is `blocked`.
     """
 
     flat: Flags
@@ -158,6 +158,7 @@ class Probed(NamedTuple):
     lowest: Runs
     arrived: Flags
     on_bound: Runs
+    blocked: Flags
 
 
 def probe(objective: Objective, runs: Runs) -> Probed:
@@ -201,6 +202,7 @@ def probe(objective: Objective, runs: Runs) -> Probed:
         lowest=probes.best_of(per_lane),
         arrived=np.asarray(arrived.reshape(-1, per_lane).any(axis=1)),
         on_bound=probes.best_of(per_lane, np.where(arrived, loss, np.inf)),
+        blocked=np.asarray((is_short & (within == target) & (loss == np.inf)).reshape(-1, per_lane).any(axis=1)),
     )
 
 

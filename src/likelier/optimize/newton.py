@@ -77,7 +77,9 @@ def step(slots: Array, at: Layout, smoothed: bool, scoring: bool, penalised: boo
         changes += [(at.shrinkage, shrinkage)]
     if scoring:
         # Within a fraction of a standard error the exact Hessian converges faster, and the verdict needs it.
-        changes.append((at.trial_exactness, ((decrement < 0.02) & undamped) | (decrement < 1e-7) | calm))
+        # Scoring misses the curvature of a rounded kink, so there the damping never falls.
+        close = (decrement < 0.02) if smoothed else ((decrement < 0.02) & undamped) | (decrement < 1e-7)
+        changes.append((at.trial_exactness, close | calm))
         finished = finished & ((now.exactness != 0) | ~now.accepted)
     running, started = slots[at.running] != 0, now.best[at.value] < np.inf
     rejections = np.where(now.accepted, 0.0, slots[at.rejections] + 1)

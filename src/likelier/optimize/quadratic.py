@@ -39,6 +39,11 @@ def resolution(runs: Runs) -> Floats:
         return np.asarray(EPSILON * np.sqrt((np.abs(runs.curvature) * runs.point**2).sum(axis=0)))
 
 
+def is_resolved(objective: Objective, runs: Runs) -> Flags:
+    """Whether the parameters have the digits to place a minimum, as far as the data have."""
+    return np.asarray(~(resolution(runs) > np.maximum(0.01, 1e4 * objective.noise[runs.units])))
+
+
 def noise(objective: Objective, runs: Runs) -> Floats:
     """The rounding error of the value."""
     own = runs.error + 4 * EPSILON * np.abs(runs.smoothed_value) + np.minimum(4 * resolution(runs), 1e-3)
@@ -114,6 +119,7 @@ def quadratic_at(objective: Objective, runs: Runs, held: Flags | None = None) ->
         )
     # Where its own error holds a run back, the slope that is left may be all that shows of a ridge.
     real = (margin(runs.error) < NEGLIGIBLE) | (runs.error < 1e4 * objective.noise[runs.units])
+    real &= is_resolved(objective, runs)
     return Quadratic(pressed, inverse, stationary, real, stationary & firm.all(axis=0) & real)
 
 

@@ -24,6 +24,7 @@ from likelier.optimize.quadratic import (
     NEGLIGIBLE,
     at_bounds,
     held_by_smoothing,
+    is_resolved,
     least_pivot,
     noise,
     quadratic_at,
@@ -92,6 +93,9 @@ def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retr
     The `untested` lanes are spared that test, as the objective is accurate only close to them.
     """
     quadratic = quadratic_at(objective, runs := with_exact_curvature(objective, runs))
+    if not objective.has_one_minimum:
+        # A kink may be the end of a level stretch, which the curvature of its rounding hides.
+        quadratic = quadratic._replace(regular=quadratic.regular & ~on_kinks(objective, runs).any(axis=0))
     verdicts = _judged(objective, runs, quadratic.regular, quadratic.covariance)
     plain = untested | (quadratic.regular & is_plain(objective, runs, quadratic))
     if len(lanes := np.flatnonzero(~plain & (verdicts.status <= BOUNDARY))) == 0 or objective.size == 0:
@@ -168,10 +172,12 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     slack = 10 * NEGLIGIBLE + 4 * noise(objective, runs)
     beaten = (probed.lowest.worst < runs.worst - slack) & ~overflowing
     is_minimum = ~beaten & (had_converged | trouble.any(axis=0) | _has_stopped(objective, runs))
-    # Far out, a run also stops because the ridge has grown too narrow for rounding. That proves nothing.
+    # A run also stops where the ridge has grown too narrow for rounding, or a term overflows. That proves nothing.
     there = quadratic_at(objective, runs)
     is_firm = there.stationary & (there.real | is_plain(objective, runs, there))
-    is_minimum &= ~objective.space.is_far(runs.point).any(axis=0) | trouble.any(axis=0) | is_firm
+    is_inside = ~np.any(at_bounds(objective, runs), axis=(0, 1))
+    is_hindered = objective.space.is_far(runs.point).any(axis=0) | (probed.blocked & is_inside)
+    is_minimum &= trouble.any(axis=0) | ((is_firm | ~is_hindered) & is_resolved(objective, runs))
     arrived = probed.arrived & ~beaten & ~trouble.any(axis=0)
     if arrived.any():
         bound = probed.on_bound[arrived]
