@@ -230,6 +230,7 @@ def drawn(name, seed):
         pytest.param("absorption-lag", 7, "ok", id="just beside a rounded kink"),
         pytest.param("inversion-recovery", 332, "ok", id="most runs agree on the second best"),
         pytest.param("light-response", 52, "boundary", id="on the edge of a root"),
+        pytest.param("forgetting-power", 78, "unidentified", id="at the far end of a ridge"),
         pytest.param("outbreak", 7, "diverged", id="with a mean that underflows"),
         pytest.param("operational-agonism", 18, "failed", id="stopped on a slope by overflow"),
         pytest.param("slow-binding", 1004, "failed", id="in the last digits of a difference"),
@@ -251,6 +252,8 @@ def test_the_side_of_a_narrow_valley_at_a_tiny_factor_is_no_spike(fit):
     ("name", "seed", "reasons"),
     [
         ("two-exponentials", 53, {"a": "infinity", "b": "infinity"}),
+        ("skew-normal", 5, {"alpha": "+infinity"}),
+        ("partial-inhibition", 21, {"top": "-infinity", "ic50": "+infinity"}),
         ("contrast", 52, {"a": "not identified", "b": "infinity"}),
         *(("two-rates", seed, {"beta": "infinity", "gain": "to 0", "loss": "to 0"}) for seed in (1, 5, 6, 10)),
     ],
@@ -293,7 +296,7 @@ def test_a_run_that_its_own_error_stopped_far_out_is_never_taken_for_a_maximum(f
     along = descend(fitted.density, runs.point * further, np.zeros(40, np.int64))
     assert not quadratic_at(fitted.density, along).regular.any()
     nothing = np.zeros(runs.point.shape, bool)
-    monkeypatch.setattr(verdict, "runaways", lambda _, runs: Runaways(runs, *[nothing] * 4, nothing[0]))
+    monkeypatch.setattr(verdict, "runaways", lambda _, runs: Runaways(runs, *[nothing] * 5, nothing[0]))
     assert judge(fitted.density, runs).status[0] != OK
 
 
@@ -352,3 +355,13 @@ def test_a_knot_at_the_end_of_a_level_stretch_is_unidentified(fit):
     result = fit("y ~ normal(a[g] + b[g]*x + c[g]*max(x - k[g], 0), 0.5)", {"x": x, "g": g, "y": y})
     assert (result.status, set(result.flagged)) == ("unidentified", {"c[1]", "k[1]"})
     assert 22 <= round(result.params["k[1]"], 5) < 23
+
+
+@pytest.mark.parametrize("curve", ["c + (d - c)/(1 + (x/e)^b)", "c + (d - c)/(1 + exp(b*(log(x) - e)))"])
+def test_the_plateau_that_runs_off_is_named_and_not_its_mirror_image(fit, curve):
+    x = np.repeat([0.01, 0.03, 0.1, 0.3, 1, 3, 10], 2)
+    for seed in range(1, 7):
+        y = 100 - 4 * x**1.2 * (1 + x / 100) + np.random.default_rng(seed).normal(0, 0.1, len(x))
+        result = fit(f"y ~ {curve}", {"x": x, "y": y})
+        missing = min("cd", key=result.params.get)
+        assert (result.status, set(result.flagged)) == ("diverged", {missing, "e"})

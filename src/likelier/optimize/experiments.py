@@ -13,7 +13,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import FIRST_SMOOTHING, affordable, descend, evaluate, made_valid, with_exact_curvature
 from likelier.optimize.finish import better, coordinates
 from likelier.optimize.newton import distance
-from likelier.optimize.objective import Objective, Runs, margin
+from likelier.optimize.objective import FAR, Objective, Runs, margin
 from likelier.optimize.quadratic import NEGLIGIBLE, Quadratic, at_bounds, looseness, noise, quadratic_at
 from likelier.optimize.ridges import best_guess, follow
 from likelier.optimize.starts import draw
@@ -36,8 +36,9 @@ _NEARER = (1 / 8, 1 / 64)
 class Runaways(NamedTuple):
     """The parameters that go to +∞, to -∞ and to 0. `runs` are the same minima, at plainer points if there are any.
 
-    `dwindling` ones shrank all along the way, as one does whose product with a runaway is fixed. `overflowing`
-    lanes have reached the end of floating point.
+    `dwindling` ones shrank all along the way, as one does whose product with a runaway is fixed. `stranded` ones lie
+    very far out, on a ridge along which the penalty could not draw the point in. `overflowing` lanes have reached the
+    end of floating point.
     """
 
     runs: Runs
@@ -45,6 +46,7 @@ class Runaways(NamedTuple):
     falling: Flags
     vanishing: Flags
     dwindling: Flags
+    stranded: Flags
     overflowing: Flags
 
 
@@ -57,7 +59,9 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         gentler, astray[lanes] = _penalty_path(objective, runs[lanes], weakest[lanes], 10)
         stages = [old.replaced(lanes, new) for old, new in zip(stages, gentler, strict=True)]
     strong, middle, weak, freed = stages
-    best = with_exact_curvature(objective, better(runs, freed, -0.5 * NEGLIGIBLE))
+    # Under a barrier, the value of a run that has not converged is only a forecast.
+    allowed = NEGLIGIBLE * np.where(freed.converged & ~runs.converged & (runs.smoothing > 0), 100, 0.5)
+    best = with_exact_curvature(objective, better(runs, freed, -allowed))
     two_sided = (space.positive | space.divisor)[:, None]
     with np.errstate(all="ignore"):
         origin, scale = space.origin[:, None], space.scale[:, None]
@@ -73,7 +77,11 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         going &= pace >= 0.8 * pace.max(axis=0)
         # A faint minimum near by is also reached only as the penalty fades, but without leaving ordinary values.
         going &= (np.abs(weak.point - origin) > 0.5 * scale) | (two_sided & (weak.point**2 < middle.point**2))
-        going &= ~astray
+        # The path may be that of a mirror image.
+        going &= ~astray & (stops[3] > stops[0])
+        # A ridge may end at a bound beyond the last stage.
+        low, high = np.logical_or(at_bounds(objective, runs), at_bounds(objective, best))
+        going &= ~(going & np.where(weak.point > strong.point, high, low & ~two_sided)).any(axis=0)
         # A run that floating point has stopped cannot follow the last stages, but has shown where it was going.
         beyond = np.abs(best.point) > _END_OF_RANGE * scale
         tiny = (np.abs(best.curvature) * scale**2 > _END_OF_RANGE**2) & (np.abs(best.point) < scale) & ~best.converged
@@ -91,18 +99,19 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         going & ~vanishing & ~rising,
         vanishing,
         dwindling & ~space.location[:, None] & going.any(axis=0),
+        (space.reach(best.point) > FAR**3 * scale) & space.is_far(weak.point).any(axis=0),
         np.asarray(beyond.any(axis=0)),
     )
 
 
 def _penalty_path(objective: Objective, runs: Runs, weakest: Floats, ratio: float) -> tuple[list[Runs], Flags]:
     """The minima under three penalties and none, and which were dragged into another valley and so say nothing."""
-    stages = [_nearer_start(objective, runs, ratio**2 * weakest)]
-    for strength in (ratio**2 * weakest, ratio * weakest, weakest, None):
+    stages = [_drawn_in(objective, runs, ratio**2 * weakest)]
+    for strength in (ratio * weakest, weakest, None):
         stages.append(_onwards(objective, stages[-1], strength))
     with np.errstate(invalid="ignore"):
-        dragged = evaluate(objective, stages[1].point, runs.units).value - runs.value
-        return stages[1:], ~(stages[-1].value - runs.value <= np.maximum(10 * weakest, 0.05 * dragged))
+        dragged = evaluate(objective, stages[0].point, runs.units).value - runs.value
+        return stages, ~(stages[-1].value - runs.value <= np.maximum(10 * weakest, 0.05 * dragged))
 
 
 def _both_ways(objective: Objective, pairs: int) -> Flags:
@@ -133,17 +142,22 @@ def _onwards(objective: Objective, runs: Runs, strength: Floats | None) -> Runs:
     return ends.replaced(short, follow(objective, ends[short], penalty=None if strength is None else strength[short]))
 
 
-def _nearer_start(objective: Objective, runs: Runs, strength: Floats) -> Runs:
-    """Far out, a curved ridge is too narrow to be pulled back along, so it is approached afresh from near by."""
-    far = np.flatnonzero(objective.space.is_far(runs.point).any(axis=0))
-    if len(far) == 0:
-        return runs
+def _drawn_in(objective: Objective, runs: Runs, strength: Floats) -> Runs:
+    """Far out, a curved ridge may be too narrow to be pulled back along, so it is also approached afresh from near by.
+
+    That may lead to its mirror image, in which other parameters run off, so it must be clearly nearer to be taken.
+    """
+    own = _onwards(objective, runs, strength)
+    if len(far := np.flatnonzero(objective.space.is_far(own.point).any(axis=0))) == 0:
+        return own
     points = draw(objective, runs.units[far], _FRESH_STARTS, np.random.default_rng(0)).reshape(objective.size, -1)
     lanes, routes = np.repeat(far, _FRESH_STARTS), _both_ways(objective, _FRESH_STARTS // 2 * len(far))
     pulled = descend(objective, points, runs.units[lanes], logarithmic=routes, penalty=strength[lanes])
     pulled = pulled.best_of(_FRESH_STARTS)
-    on_ridge = evaluate(objective, pulled.point, pulled.units).value < runs.value[far] + 30 * strength[far]
-    return runs.replaced(far[on_ridge], pulled[on_ridge])
+    taken = evaluate(objective, pulled.point, pulled.units).value < runs.value[far] + 30 * strength[far]
+    if not (taken := taken & (pulled.value < own.value[far] - 10 * strength[far])).any():
+        return own
+    return own.replaced(far[taken], _onwards(objective, pulled[taken], strength[far[taken]]))
 
 
 class Probed(NamedTuple):

@@ -73,7 +73,7 @@ def _approach(objective: Objective, points: Floats, units: Ints) -> Floats:
     return approached
 
 
-def better(runs: Runs, others: Runs, margin: float = NEGLIGIBLE) -> Runs:
+def better(runs: Runs, others: Runs, margin: Floats | float = NEGLIGIBLE) -> Runs:
     """Lane by lane, the other run if it is lower by more than `margin`."""
     lower = others.worst < runs.worst - margin
     return runs.replaced(lower, others[lower])

@@ -162,10 +162,12 @@ def _mark(trouble: Ints, parameters: Flags, kind: Trouble) -> None:
 def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, Ints, Flags]:
     """The runs, perhaps moved to a plainer or better point; their trouble; and whether each is a minimum at all."""
     before, had_converged = runs.value, runs.converged
-    runs, rising, falling, vanishing, dwindling, overflowing = runaways(objective, runs)
+    runs, rising, falling, vanishing, dwindling, stranded, overflowing = runaways(objective, runs)
     probed = probe(objective, runs)
     # A scale that goes to 0 by itself has met its bound. With others that run off, it is part of their limit.
     at_zero = vanishing & objective.space.positive[:, None] & ~(rising | falling).any(axis=0)
+    stranded &= probed.flat
+    rising, falling = rising | (stranded & (runs.point > 0)), falling | (stranded & (runs.point < 0))
     kinds = [Trouble.RISING, Trouble.FALLING, Trouble.LOWER_BOUND, Trouble.VANISHING, Trouble.FLAT]
     trouble = np.select([rising, falling, at_zero, vanishing | dwindling, probed.flat], kinds, Trouble.NONE)
 
