@@ -365,3 +365,13 @@ def test_the_plateau_that_runs_off_is_named_and_not_its_mirror_image(fit, curve)
         result = fit(f"y ~ {curve}", {"x": x, "y": y})
         missing = min("cd", key=result.params.get)
         assert (result.status, set(result.flagged)) == ("diverged", {missing, "e"})
+
+
+def test_a_group_is_fitted_in_its_own_units(fit):
+    rng, x, group = np.random.default_rng(0), np.tile(TIMES, 4), np.repeat(np.arange(4), len(TIMES))
+    units = np.array([1, 1e-9, 1e6, 1])
+    y = 5 * np.exp(-0.2 * x) + rng.normal(0, 0.3, len(x))
+    fits = fit("y ~ a*exp(-b*x)", {"x": x / units[group], "y": y * units[group], "id": group}, by="id")
+    for index, unit in enumerate(units):
+        best = least_squares(lambda a, b: a * np.exp(-b * TIMES), y[group == index], [5, 0.2])[1].x
+        assert (fits[index].status, list(fits[index].params.values())) == ("ok", pytest.approx(best * unit, 1e-5, 0))

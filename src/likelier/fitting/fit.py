@@ -14,9 +14,11 @@ from likelier.density.base import NOTABLE_ERROR, Density
 from likelier.errors import DataError, FitWarning, ModelError, named
 from likelier.fitting.centring import centring_of
 from likelier.fitting.fitted import Estimates, Fitted
-from likelier.fitting.setup import NO_TRIALS, Setup
+from likelier.fitting.setup import NO_TRIALS, Setup, density_of
 from likelier.fitting.symmetries import with_plain_signs, within_half_a_turn
 from likelier.model.function import Function
+from likelier.model.scales import decades_apart
+from likelier.model.subsample import kinds
 from likelier.optimize.anneal import anneal
 from likelier.optimize.descend import evaluate
 from likelier.optimize.quadratic import spiking
@@ -52,12 +54,13 @@ def fit_setup(setup: Setup, start: Mapping[str, float] | None, executor: Any = N
         raise DataError(density.why_invalid(0))
     if setup.by:
         size = int(np.clip(_BLOCK_COST / density.cost, 4, _LARGEST_BLOCK))
-        blocks = np.split(np.arange(density.units), range(size, density.units, size))
-        estimates = Estimates.followed_by(
-            *run_blocks(partial(_estimate_block, setup, point), blocks, "Fitting groups", executor)
-        )
+        alike = _alike_in_size(density)
+        blocks = [(some, len(alike) > 1) for units in alike for some in np.split(units, range(size, len(units), size))]
+        parts = run_blocks(partial(_estimate_block, setup, point), blocks, "Fitting groups", executor)
+        estimates = Estimates.followed_by(*parts)
+        estimates = estimates.of(np.argsort(np.hstack(alike))) if len(alike) > 1 else estimates
     else:
-        estimates = _estimate_block(setup, point, np.zeros(1, np.int64))
+        estimates = _estimate_block(setup, point, (np.zeros(1, np.int64), False))
     estimates = within_half_a_turn(density, estimates)
     invalid = estimates.verdicts.value == np.inf
     if invalid.all():
@@ -69,10 +72,22 @@ def fit_setup(setup: Setup, start: Mapping[str, float] | None, executor: Any = N
     return Fitted(setup, estimates).only(~invalid)
 
 
-def _estimate_block(setup: Setup, point: Floats | None, units: Ints) -> Estimates:
-    # Each block is part of the whole density, whose pooled hints and number of units steer the search.
+def _alike_in_size(density: Density) -> list[Ints]:
+    """The units in classes, since the sizes that steer a search and a verdict suit only data of like spread."""
+    if not density.has_formula:
+        return [np.arange(density.units)]
+    kind = kinds(list(decades_apart(density.likelihood, density.sample)))
+    return np.split(np.argsort(kind, kind="stable"), np.bincount(kind).cumsum()[:-1])
+
+
+def _estimate_block(setup: Setup, point: Floats | None, block: tuple[Ints, bool]) -> Estimates:
+    """The block has some units, and whether they take their sizes from their own rows."""
+    (units, is_apart), density = block, setup.density
     start = None if point is None else np.repeat(point[:, None], len(units), axis=1)
-    return estimate(setup.density, start=start, how=setup.search, seed=setup.seed, units=units)
+    if not is_apart:
+        return estimate(density, start=start, how=setup.search, seed=setup.seed, units=units)
+    own = density_of(density.likelihood, density.sample.of_units(units), density.table)
+    return estimate(own, start=start, how=setup.search, seed=setup.seed).renumbered(units)
 
 
 def estimate(

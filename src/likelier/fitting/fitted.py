@@ -51,10 +51,12 @@ class Estimates(NamedTuple):
 
     def of_units(self, units: Ints) -> Estimates:
         """These units' estimates, for a density that has them alone and in this order."""
-        some, numbers = self.of(units), np.arange(len(units))
-        verdicts = some.verdicts._replace(runs=replace(some.verdicts.runs, units=numbers))
-        optima = replace(some.optima, units=np.repeat(numbers, len(some.optima) // len(units)))
-        return some._replace(verdicts=verdicts, optima=optima)
+        return self.of(units).renumbered(np.arange(len(units)))
+
+    def renumbered(self, units: Ints) -> Estimates:
+        verdicts = self.verdicts._replace(runs=replace(self.verdicts.runs, units=units))
+        optima = replace(self.optima, units=np.repeat(units, len(self.optima) // len(units)))
+        return self._replace(verdicts=verdicts, optima=optima)
 
     def followed_by(self, *others: Estimates) -> Estimates:
         verdicts, optima, *flags = zip(self, *others, strict=True)

@@ -241,6 +241,17 @@ def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
     return Space(scale, origin, decades[:size], places, *_traits(likelihood)), sizes[size:]
 
 
+def decades_apart(likelihood: Likelihood, sample: Sample) -> Floats:
+    """(data, units): by how many whole decades each unit's spread differs from that of all, or 0 if it has none."""
+    count = min(int(sample.counts.max()), _PLACES)
+    rows = (sample.bounds[:-1, None] + (np.arange(count) + 0.5) / count * sample.counts[:, None]).astype(np.int64)
+    values = sample.take(rows.ravel(), np.array([rows.size])).values(magnitudes_of(likelihood).data)
+    values = np.ma.masked_invalid(values.reshape(-1, *rows.shape))
+    with np.errstate(all="ignore"):
+        ratios = (values - values.min(axis=2, keepdims=True)).std(axis=2) / values.std(axis=(1, 2))[:, None]
+        return np.asarray(np.rint(np.ma.log10(ratios)).filled(0.0))
+
+
 def _places(sample: Sample, data: Expr, count: int, centre: float, values: Floats | None) -> Floats:
     """Each unit's values of the data, sorted: all of them if there is one small unit, and else a scattering."""
     if values is None or len(sample.counts) > 1 or len(values) < 2:
