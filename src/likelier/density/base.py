@@ -220,6 +220,10 @@ class Density(Objective):
     def log_density_gradients(self, parameters: dict[Expr, Floats]) -> Floats:
         """(1 + parameters, rows): `log_densities`, and their gradients, which are the scores."""
 
+    def clear_gradients(self, parameters: dict[Expr, Floats]) -> Floats:
+        """As `log_density_gradients`, without any direction in which the slopes are only noise."""
+        return self.log_density_gradients(parameters)
+
     def threshold_gradients(self, parameters: dict[Expr, Floats]) -> list[Floats] | None:
         """(parameters, rows) for each place at which the density jumps, or None if these cannot be told."""
         return None

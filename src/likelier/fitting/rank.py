@@ -128,7 +128,7 @@ def _scores(density: Density, points: Floats, rng: np.random.Generator) -> tuple
         if WEIGHT in density.sample.columns:
             density = density.on(density.sample.with_columns({WEIGHT: np.sign(density.weights)}), units)
         parameters = density.parameters(points)
-        jets, owner = density.log_density_gradients(parameters), density.sample.unit_of_row
+        jets, owner = density.clear_gradients(parameters), density.sample.unit_of_row
         cases = np.diff(density.cases(None, whole_sequences=False).bounds)
         valid = np.isfinite(np.add.reduceat(jets[0], density.sample.bounds[:-1]))
         copies = valid * np.minimum(len(points) + 1, _ENOUGH_CASES * len(points) // cases)
