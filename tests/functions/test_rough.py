@@ -81,6 +81,15 @@ def test_a_rounded_total_has_the_closed_forms_and_its_roughness_is_that_of_round
     assert float(fit.notes[0].split("about ")[1].split()[0]) == pytest.approx(10.0**-digits / 12**0.5, rel=0.45)
 
 
+@pytest.mark.parametrize(("seed", "digits"), [(0, 1), (0, 3), (3, 1), (4, 1)])
+def test_the_wall_beside_an_sd_from_six_rows_passes_for_neither_noise_nor_curvature(seed, digits):
+    y = np.random.default_rng(seed).normal(3, 2, 6)
+    start, bounds = {"mean": 0, "sd": 1}, {"sd": (0, None)}
+    fit = fitted(lambda mean, sd, y: normal(y, mean, sd).sum().round(digits), start, {"y": y}, bounds)
+    assert fit.se["sd"] == pytest.approx(y.std() / 12**0.5, rel=0.1)
+    assert float(fit.notes[0].split("about ")[1].split()[0]) == pytest.approx(10.0**-digits / 12**0.5, rel=0.45)
+
+
 @pytest.mark.parametrize(("shift", "rows"), [(1000, 49), (0, 20_000)])
 def test_single_precision_gives_the_closed_forms(shift, rows):
     y = np.random.default_rng(0).normal(3 + shift, 2, rows)
@@ -191,17 +200,34 @@ RIDGES = {
         ("product and intercept", 0),
         ("difference", 2),
         ("bounded sum", 1),
+        ("bounded sum", 8),
         ("bounded product", 16),
+        ("bounded product", 18),
+        ("bounded product", 76),
     ],
 )
-def test_a_simulated_ridge_is_unidentified(ridge, seed):
+def test_a_simulated_ridge_is_unidentified_and_spends_one_parameter_less(ridge, seed):
     fit = probit(seed, *RIDGES[ridge])
     assert (fit.status, set(fit.flagged)) == ("unidentified", {"a", "b"})
+    assert fit.k == len(fit.params) - 1
 
 
-def test_a_ridge_that_leads_towards_0_is_followed_there_and_not_across():
-    fit = probit(8, *RIDGES["ratio"])
-    assert (fit.status, set(fit.flagged)) == ("unidentified", {"a", "b", "c"})
+@pytest.mark.parametrize(("seed", "product"), [(3, 0.9), (1, 0.95), (2, 0.95)])
+def test_a_short_ridge_in_a_corner_of_the_bounds_is_unidentified(seed, product):
+    rng = np.random.default_rng(seed)
+    draws, k = np.sort(rng.random(1000)), rng.binomial(20, product, 8)
+
+    def simulated(a, b, k):
+        return binomial(k, 20, (np.searchsorted(draws, a * b) + 0.5) / 1001)
+
+    fit = fitted(simulated, {"a": 0.5, "b": 0.5}, {"k": k}, {"a": (0, 1), "b": (0, 1)})
+    assert (fit.status, set(fit.flagged), fit.k) == ("unidentified", {"a", "b"}, 1)
+
+
+@pytest.mark.parametrize("seed", [8, 10, 13])
+def test_a_ridge_that_leads_towards_0_is_followed_there_and_not_across(seed):
+    fit = probit(seed, *RIDGES["ratio"])
+    assert (fit.status, set(fit.flagged), fit.k) == ("unidentified", {"a", "b", "c"}, 2)
 
 
 @pytest.mark.parametrize("seed", [0, 12])

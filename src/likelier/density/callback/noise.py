@@ -45,14 +45,14 @@ def jump_beside(loss: LossAt, start: Floats, sizes: Floats, least: float) -> flo
     return next(filter(None, (jump_between(loss, start + line / 7, start + line, least) for line in lines)), 0.0)
 
 
-def _chords(loss: LossAt, centre: Floats, axes: Floats) -> Iterator[list[Floats]]:
-    """The ends of some lines across the valid part of the ellipsoid that has these axes as columns."""
+def _chords(loss: LossAt, centre: Floats, axes: Floats, ceiling: float = math.inf) -> Iterator[list[Floats]]:
+    """The ends of some lines across the ellipsoid that has these axes as columns, where it is below the ceiling."""
     rng = np.random.default_rng(0)
     for _ in range(_LINES):
         direction, offset = (x / np.linalg.norm(x) for x in rng.normal(size=(2, len(centre))))
         ends = np.array([[-1.0], [1.0]]) * direction + 0.3 * rng.random() * offset
         tries = [[centre + share * (axes @ end) for share in (1, 0.5, 0.1)] for end in ends]
-        yield [next((point for point in points if loss(point.tolist()) < math.inf), centre) for points in tries]
+        yield [next((point for point in points if loss(point.tolist()) < ceiling), centre) for points in tries]
 
 
 def jump_within(loss: LossAt, centre: Floats, axes: Floats, least: float) -> float:
@@ -60,10 +60,10 @@ def jump_within(loss: LossAt, centre: Floats, axes: Floats, least: float) -> flo
     return next(filter(None, jumps), 0.0)
 
 
-def noise_within(loss: LossAt, centre: Floats, axes: Floats) -> float:
-    """The sd of the loss about a smooth surface."""
+def noise_within(loss: LossAt, centre: Floats, axes: Floats, ceiling: float) -> float:
+    """The sd of the loss about a smooth surface. No polynomial follows a wall, so the lines end below the `ceiling`."""
     squares, count = 0.0, 0
-    for begin, end in _chords(loss, centre, axes):
+    for begin, end in _chords(loss, centre, axes, ceiling):
         values = np.array([loss(point) for point in np.linspace(begin, end, _POINTS).tolist()])
         if len(valid := np.flatnonzero(values < np.inf)) > _ORDER:
             basis = np.linalg.qr(np.vander(valid - valid.mean(), _ORDER))[0]

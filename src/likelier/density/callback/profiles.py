@@ -19,8 +19,8 @@ from likelier.density.callback.edges import Lane, Spot, is_spike
 from likelier.density.callback.surface import Smoother, Surface
 from likelier.optimize.verdict import Trouble
 
-# In log-likelihood units: the fall at the ends of a 95% interval, and one too slight to tell a ridge from a peak.
-INTERVAL, SLIGHT = 2.0, 0.01
+# In log-likelihood units: the falls at a 95% interval's ends and at one standard error, and one too slight to count.
+INTERVAL, ONE_ERROR, SLIGHT = 2.0, 0.5, 0.01
 # In units of a parameter's size. A profile that is still level this far away counts as level for ever.
 _FAR = 5.0
 # In units of the noise: a difference between two of the function's values that is no accident.
@@ -57,6 +57,10 @@ class _Cut(NamedTuple):
     def has_fallen(self, noise: float) -> bool:
         return self.fall > self.error and self.own > _CLEAR * noise + SLIGHT
 
+    def least_error(self, top: Floats, i: int, noise: float) -> float:
+        """The standard error of parameter i, were its profile a parabola that falls as far as it may have here."""
+        return float(abs(self.point[i] - top[i])) / math.sqrt(2 * (max(self.fall, 0.0) + noise + SLIGHT))
+
     def belies(self, variance: float, distance: float, noise: float) -> bool:
         """Whether the parabola claims a fall here of a dozen times what could go unseen."""
         return 0 < 24 * variance * max(self.error, self.fall, _CLEAR * noise + SLIGHT) < distance**2
@@ -72,6 +76,7 @@ def examined(smoother: Smoother, refit: Refit, top: Top, may_move: bool) -> Find
         return Finding(point, trouble, np.zeros_like(top.hessian))
     covariance, is_flat = _inverse(top.hessian, trouble == Trouble.NONE), np.zeros(len(point), bool)
     here, fall, estimate = _Cut(point, 0.0, noise, 0.0), max(INTERVAL, 4 * noise), point
+    level, meets_bound, errors = [here], np.zeros(len(point), bool), np.zeros(len(point))
     for i, size in enumerate(lane.sizes(spot.point)):
         variance = abs(covariance[i, i])
         first = min(math.sqrt(2 * fall * variance) or math.inf, size / 2)
@@ -83,17 +88,16 @@ def examined(smoother: Smoother, refit: Refit, top: Top, may_move: bool) -> Find
         # The ends of the stretch that is level, and whether the profile stays so beyond them.
         ends = [[here, *(cut for cut in cuts if not cut.has_fallen(noise))][-1] for cuts in sides]
         below, above = (end is [here, *cuts][-1] for end, cuts in zip(ends, sides, strict=True))
-        moves, highest = np.abs(ends[1].point - ends[0].point), max(end.own for end in ends)
-        on_ridge = (moves**2 * top.hessian.diagonal() > 4 * fall) & (moves > 0.2 * np.abs(point))
-        # A ridge that this parameter's bound ends on one side, and another's on the other.
-        is_cut_short = (below or above) and on_ridge.sum() > 1 and highest < noise + SLIGHT
+        errors[i] = np.mean([max(cut.least_error(point, i, noise) for cut in cuts) for cuts in sides if cuts] or 0.0)
+        level += [cut for cut in chain(*sides) if cut.own < noise + SLIGHT]
+        meets_bound[i] = (below and lane.lower[i] > -np.inf) or (above and lane.upper[i] < np.inf)
         is_wide = any(end.belies(variance, end.point[i] - point[i], noise) for end in ends)
         if below and not above and lane.lower[i] == -np.inf:
             trouble[i] = Trouble.FALLING
         elif above and not below and lane.upper[i] == np.inf:
             trouble[i] = Trouble.RISING
-        elif (below and above) or is_cut_short or (is_wide and highest < SLIGHT):
-            is_flat |= on_ridge
+        elif (below and above) or (is_wide and max(end.own for end in ends) < SLIGHT):
+            is_flat |= _moved_far(ends, top, fall, noise, meets_bound)
             is_flat[i] = True
         elif trouble[i]:
             continue
@@ -104,8 +108,25 @@ def examined(smoother: Smoother, refit: Refit, top: Top, may_move: bool) -> Find
         ):
             # The error is less than half of what the profile shows.
             trouble[i] = Trouble.KINK
+    # Where bounds cut a ridge short, each profile finds the end at its own bound and steps over the other's.
+    if meets_bound.any() and (on_ridge := _moved_far(level, top, fall, noise, meets_bound)).sum() > 1:
+        is_flat |= on_ridge
     held = np.isin(trouble, (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND, Trouble.EDGE))
-    return Finding(estimate, np.where(is_flat, Trouble.FLAT, trouble), _inverse(top.hessian, ~held))
+    # Across more than a standard error of a skewed or bent valley a parabola is too steep, which the profiles show.
+    covariance = _inverse(top.hessian, ~held)
+    widening = np.where(held | (smoother.rise < ONE_ERROR), 1.0, np.fmax(1.0, errors / np.sqrt(covariance.diagonal())))
+    return Finding(estimate, np.where(is_flat, Trouble.FLAT, trouble), covariance * np.outer(widening, widening))
+
+
+def _moved_far(cuts: Sequence[_Cut], top: Top, fall: float, noise: float, meets_bound: Flags) -> Flags:
+    """The parameters that differ among the cuts by more than they could unless others made up for it.
+
+    For one that only a bound has stopped, it is enough that the move alone would have shown above the noise.
+    """
+    moves = np.ptp([cut.point for cut in cuts], axis=0)
+    alone = (moves / 2) ** 2 * top.hessian.diagonal() / 2
+    is_far = (alone > fall / 2) & (moves > 0.2 * np.abs(top.point))
+    return np.asarray(is_far | (meets_bound & (alone > _CLEAR * noise + SLIGHT)))
 
 
 def _has_levelled_off(lane: Lane, end: _Cut, top: Floats, i: int) -> bool:

@@ -20,8 +20,9 @@ from likelier.density.callback.density import Callback
 from likelier.density.callback.differences import MOST_ROUNDING, moved
 from likelier.density.callback.edges import Lane, Spot
 from likelier.density.callback.noise import FAINTEST_JUMP, jump_beside, jump_between, jump_within, noise_within
-from likelier.density.callback.profiles import INTERVAL, SLIGHT, Top, examined
+from likelier.density.callback.profiles import INTERVAL, ONE_ERROR, SLIGHT, Top, examined
 from likelier.density.callback.surface import Smoother, Surface
+from likelier.graph.expr import Expr
 from likelier.graph.rounding import EPSILON
 from likelier.kernel.routine import Workspace
 from likelier.model.sample import Sample
@@ -30,8 +31,8 @@ from likelier.optimize.search import KEPT, Mover, Search, Sought
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import FAILED, STATUS_OF, Verdicts
 
-# In log-likelihood units: the fall one standard error away, and a rounding error that differences cannot bear.
-_ONE_ERROR, _COARSE = 0.5, 1e-5
+# In log-likelihood units: a rounding error that differences cannot bear.
+_COARSE = 1e-5
 # The noise whose window spans a 95% interval.
 _FIRST_GUESS = 0.0625
 # A search ends once its best value has recurred this often, or after the most runs.
@@ -43,6 +44,10 @@ _FEW_STEPS = 16
 _FEW_PARAMETERS = 8
 # The estimates and their errors come from a window with up to this many times the points.
 _EFFORT = 6
+# In standard errors, as a root mean square over the rows: a slope that is no accident.
+_CLEAR_SLOPE = 2.0
+# In units of a parameter's size: a stretch over which the ridge of a product or a ratio hardly bends.
+_STRAIGHT = 0.15
 
 
 def smoothed_if_rough(density: Callback) -> Callback:
@@ -66,10 +71,10 @@ def smoothed_if_rough(density: Callback) -> Callback:
         smoother = rough.smoother(unit)
         if (surface := smoother.minimum(point, axes)) is None:
             return density
-        noise = noise_within(loss, point := surface.point, surface.axes)
+        noise = noise_within(loss, point := surface.point, surface.axes, surface.value + 2 * smoother.rise)
         # Where the maximum is one level step, only the start has shown the steps' height.
         least = least or jump_within(loss, point, surface.axes, FAINTEST_JUMP * (abs(surface.value) + trials))
-        if not (least := least or min(jump, _ONE_ERROR) * (noise == 0)):
+        if not (least := least or min(jump, ONE_ERROR) * (noise == 0)):
             return density
         rough = Rough(density, max(noise, least / math.sqrt(12)))
         axes = surface.axes * math.sqrt(rough.smoother(unit).rise / smoother.rise)
@@ -190,7 +195,7 @@ class Rough(Callback):
                 break
         found: list[Surface] = []
         # Along a ridge the end nearest to ordinary values will do, and is the easiest to judge.
-        level = [spot for spot in spots if spot.value < spots[0].value + _ONE_ERROR]
+        level = [spot for spot in spots if spot.value < spots[0].value + ONE_ERROR]
         level.sort(key=lambda spot: np.abs(spot.point / self.space.scale).max())
 
         def is_new(point: Sequence[float] | Floats) -> bool:
@@ -273,3 +278,23 @@ class Rough(Callback):
         valid = np.isfinite(rows).all(axis=1)
         slopes = np.linalg.lstsq(np.column_stack([np.ones(len(rows)), places])[valid], rows[valid], rcond=None)[0]
         return np.vstack([self.row_logliks(unit, point), np.linalg.solve(axes.T, slopes[1:])])
+
+    def clear_gradients(self, parameters: dict[Expr, Floats]) -> Floats:
+        return np.hstack([self._clear_scores(*each) for each in enumerate(self._points(parameters).T.tolist())])
+
+    def _clear_scores(self, unit: int, point: Sequence[float]) -> Floats:
+        """Noise and bends give every direction some slope. Those are kept that stand out from what a plane leaves."""
+        smoother, here = self.smoother(unit), self.row_logliks(unit, point)
+        sizes = np.array(smoother.lane.sizes(point))[:, None]
+        turn, lengths, _ = np.linalg.svd(self._axes(unit) / sizes)
+        points, _ = smoother.window(np.array(point), sizes * turn * np.minimum(lengths, _STRAIGHT))
+        rows = np.array([self.row_logliks(unit, x) for x in points.tolist()])
+        if (valid := np.isfinite(rows).all(axis=1)).sum() < self.size + 2:
+            return np.vstack([here, np.full((self.size, len(here)), np.nan)])
+        moves, rows = (x[valid] - x[valid].mean(axis=0) for x in (points, rows))
+        basis, triangle = np.linalg.qr(moves)
+        slopes = basis.T @ rows
+        errors = (rows - basis @ slopes).std(axis=0) + EPSILON * (1 + np.abs(rows).max())
+        turn, clarity, _ = np.linalg.svd(slopes / errors, full_matrices=False)
+        clear = turn[:, clarity > _CLEAR_SLOPE * math.sqrt(len(here))]
+        return np.vstack([here, np.linalg.pinv(triangle, 0) @ clear @ (clear.T @ slopes)])
