@@ -150,3 +150,20 @@ def test_a_shifted_gamma_that_may_be_normal_may_be_skewed_either_way(shape):
     assert fit.loglik + optimize.minimize(loss, [y.mean(), y.std()], method="Nelder-Mead").fun == pytest.approx(
         FALL, abs=5e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("draw", "at"), [(0, 15.5), (0, 13.5), (3, 17.5), (7, 25.5)], ids=["on the kink", "near", "far", "weak"]
+)
+def test_a_band_around_a_hinge_spans_the_confidence_region(draw, at):
+    t, knots = np.arange(30.0), np.linspace(0, 28.99, 2900)
+    y = 0.1 * np.maximum(t - 15, 0) + np.random.default_rng(0).normal(0, 0.5, (8, 30))[draw]
+    # At each knot the model is a straight line, whose band has a closed form.
+    x = np.maximum(t - knots[:, None], 0)
+    new, x = np.maximum(at - knots, 0) - x.mean(axis=1), x - x.mean(axis=1, keepdims=True)
+    spread = (x**2).sum(axis=1)
+    slope = x @ y / spread
+    room = slope**2 * spread - (slope**2 * spread).max() + 2 * FALL * 0.5**2
+    mean, half = (y.mean() + slope * new)[room > 0], np.sqrt((room * (1 / 30 + new**2 / spread))[room > 0])
+    band = lk.fit("y ~ normal(a + c*max(t - k, 0), 0.5)", {"t": t, "y": y}).predict({"t": [at]}, level=0.95)
+    assert band[ENDS].iloc[0].tolist() == pytest.approx([(mean - half).min(), (mean + half).max()], abs=1e-4)

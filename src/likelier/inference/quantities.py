@@ -9,7 +9,7 @@ from numbers import Real
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import ModelError, listing, named, option
 from likelier.fitting.centring import same_but_for_rounding
 from likelier.fitting.fitted import Fitted
@@ -22,9 +22,11 @@ from likelier.language.parser import parse_expression
 from likelier.language.roles import CONSTANTS
 from likelier.language.scope import label
 from likelier.language.syntax import Index, Name, Number, Term, Text
+from likelier.model.relaxation import kinks_of, with_rounded_kinks
 from likelier.model.sample import evaluator
 
 _CHECKED_ITEMS, _CHECKED_POINTS = 200, 8
+_SMOOTHING = symbol("the smoothing of a quantity", BY_PARAMETER)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,26 @@ class Quantity:
     def jet(self, points: Floats, items: Ints) -> Floats:
         """The value, gradient and packed Hessian by the `involved` parameters, in the order of their layout."""
         return self._evaluate(self._entries, points, items)
+
+    def rounded(self, points: Floats, scale: Floats) -> Quantity | None:
+        """With any kinks rounded by the smoothing, as a last parameter. Each item has a column of `points`.
+
+        A kink's size is how far the parameters move it when they change by their `scale`.
+        """
+        sizes: dict[Expr, Expr] = {}
+        columns = dict(self.columns)
+        for node, gap in kinks_of([self.root]).items():
+            own = replace(self, root=gap)
+            size = scale[own.involved] @ np.abs(own.gradient(points))
+            sizes[node] = symbol(f"the size of kink {len(sizes)}", BY_ROW)
+            columns[sizes[node]] = np.where((size > 0) & (size < np.inf), size, 1.0)
+        (root,) = with_rounded_kinks([self.root], sizes, _SMOOTHING)
+        return Quantity(root, (*self.parameters, _SMOOTHING), columns) if sizes else None
+
+    def reads(self, points: Floats, items: Ints, parameter: int) -> Flags:
+        """Whether each item depends on the parameter, even without a slope. Of an indexed one, it reads one level."""
+        blanked = np.where(np.arange(len(points))[:, None] == parameter, np.nan, points)
+        return np.asarray(self.value(blanked, items) != self.value(points, items))
 
 
 def on_centred(fitted: Fitted, units: Ints, quantity: Quantity) -> tuple[Fitted, Quantity]:

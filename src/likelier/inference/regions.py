@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, ranges
+from likelier.arrays import Flags, Floats, Ints, ranges
 from likelier.density.base import Density
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.refit import rivals
 from likelier.fitting.symmetries import aligned, has_labels
 from likelier.inference.crossing import CROSSED, Arrival, Departure
 from likelier.inference.cutoffs import cutoffs
+from likelier.inference.quantities import Quantity
 from likelier.inference.slices import Slicer
 from likelier.optimize.curvature import SHARED
-from likelier.optimize.descend import descend
+from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.objective import Objective, Runs, one_after_another
+from likelier.optimize.quadratic import LEVEL, at_bounds
 from likelier.optimize.search import SAME
 
 # Nanoseconds for one evaluation of all the points that one lane scans.
@@ -25,6 +27,8 @@ _NUMBERS_AT_ONCE = 1_000_000
 _MOST_SCANNED, _ZOOMS = 12, 4
 # Starts on an axis, as shares of the way to the parabola's cut-off.
 _ALONG = np.linspace(-1, 1, 12)
+# How many of a lane's places go on after each step to their extremes, and the share of the fall that these leave.
+_FURTHEST, _SPARE = (16, 4, 4), 2e-3
 
 
 class Regions(NamedTuple):
@@ -99,6 +103,66 @@ def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
         return runs[(within & (np.abs(np.diff(values, prepend=np.inf)) > SAME)).ravel()]
 
 
+def breakpoints(density: Density) -> Flags:
+    """The parameters that may carry a kink past one row after another, with a valley between any two."""
+    is_bent = density.has_kinks and not (density.has_one_minimum or density.is_approximate)
+    return density.space.location & ~density.space.linear & is_bent
+
+
+def along_breakpoints(
+    fitted: Fitted, level: float, quantity: Quantity, units: Ints, items: Ints, start: Departure
+) -> Regions:
+    """Where each lane's quantity reaches furthest, with a breakpoint held at each place that is within the cut-off.
+
+    An end is the quantity's extreme over the confidence region, which has many local ones along a breakpoint. With
+    that held the region is nearly an ellipsoid, whose extreme is known.
+    """
+    density, found = fitted.density, [Regions(units[:0], start.point[:, :0])]
+    held, shared = breakpoints(density), density.layout.shape.level == SHARED
+    asking = {
+        i: np.flatnonzero(shared[i] | quantity.reads(start.point, items, i)) for i in map(int, np.flatnonzero(held))
+    }
+    at_once, highest = _scans_at_once(density), start.value + start.fall
+    for parameter, own in asking.items():
+        scanned = None
+        for some in (own[begin : begin + at_once] for begin in range(0, len(own), at_once)):
+            if scanned is None or not np.isin(units[some], scanned.units).all():
+                scanned = _steps(fitted, np.unique(units[some]), parameter, level)
+            lanes, chosen = paired(units[some], scanned.units)
+            lanes, runs = some[lanes], scanned[chosen]
+            for kept in _FURTHEST if len(lanes) else ():
+                side, aim = start.side[lanes], (highest - _SPARE * start.fall)[lanes]
+                points = _extremes(density, runs, held, quantity, items[lanes], side, aim)
+                order = np.lexsort((-side * quantity.value(points, items[lanes]), lanes))
+                order = order[np.arange(len(lanes)) - np.searchsorted(lanes, lanes) < kept]
+                lanes = lanes[order]
+                runs = evaluate(density, points[:, order], units[lanes])
+                within = runs.value < highest[lanes]
+                found.append(Regions(lanes[within], runs.point[:, within]))
+    return Regions(*map(np.hstack, zip(*found, strict=True)))
+
+
+def _extremes(
+    density: Density, runs: Runs, held: Flags, quantity: Quantity, items: Ints, side: Floats, highest: Floats
+) -> Floats:
+    """Where the quantity's tangent goes furthest to this side while each run's parabola stays below `highest`."""
+    at, slope = runs.at, np.zeros(runs.point.shape)
+    slope[quantity.involved] = quantity.jet(runs.point, items)[1 : 1 + len(quantity.involved)]
+    with np.errstate(all="ignore"):
+        # Beyond the data a slope has no effect, and would be sent so far that the kink's rounding made a curve.
+        free = runs.curvature * density.space.reach(runs.point) ** 2 > LEVEL
+        free &= ~held[:, None] & ~np.logical_or(*at_bounds(density, runs))
+        unit = np.where(free, 1 / np.sqrt(runs.curvature), 0.0)
+        entries = np.nan_to_num(runs.slots[at.hessian] * unit[at.rows] * unit[at.columns])
+        entries[at.diagonal] = 1.0
+        rights = np.nan_to_num(np.stack([runs.gradient * unit, slope * unit]))
+        solved = at.shape.solve(entries, rights)[0].swapaxes(0, 1)
+        gain, variance = (rights * solved).sum(axis=1)
+        length = side * np.sqrt(np.maximum(2 * (highest - runs.value) + gain, 0.0) / variance)
+        step = np.nan_to_num(unit * (length * solved[1] - solved[0]), posinf=0.0, neginf=0.0)
+    return np.asarray(np.clip(runs.point + step, density.lower[:, runs.units], density.upper[:, runs.units]))
+
+
 def _scans_at_once(objective: Objective) -> int:
     return max(1, _NUMBERS_AT_ONCE // (_scanned(objective) * max(objective.size, 1)))
 
@@ -145,11 +209,7 @@ def past_bends(fitted: Fitted, units: Ints, start: Departure, found: Arrival, sl
 
 def past_jumps(objective: Density, units: Ints, which: Ints, start: Departure, found: Arrival) -> Regions:
     """The profile of a change point or breakpoint is jagged, so the ground beyond its first crossing is scanned."""
-    space, is_bent = (
-        objective.space,
-        objective.has_kinks and not (objective.has_one_minimum or objective.is_approximate),
-    )
-    lanes = np.flatnonzero((space.rough | (space.location & ~space.linear & is_bent))[which] & (found.kind == CROSSED))
+    lanes = np.flatnonzero((objective.space.rough | breakpoints(objective))[which] & (found.kind == CROSSED))
     if len(lanes) == 0:
         return Regions(lanes, found.point[:, lanes])
     count = _scanned(objective)

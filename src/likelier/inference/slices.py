@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -133,15 +133,24 @@ class AugmentedLagrangian:
 
     Wherever the penalised minimum lies is exactly on the profile, so it need not reach the target. Each lane's
     multiplier allows for the last shortfall, and a penalty that is resisted grows.
+
+    The minimum often lies on a kink of the quantity, so the penalty is on its `rounded` form if it has one.
     """
 
     shortfall = 4 / _FIRST_WEIGHT
 
     def __init__(
-        self, objective: Density, units: Ints, quantity: Quantity, items: Ints, others: OtherStarts, estimates: Floats
+        self,
+        objective: Density,
+        units: Ints,
+        quantity: Quantity,
+        rounded: Quantity | None,
+        items: Ints,
+        estimates: Floats,
+        others: OtherStarts,
     ) -> None:
         self.objective, self.units, self.quantity, self.items = objective, units, quantity, items
-        self.others, self.estimates = others, estimates
+        self.pulled, self.others, self.estimates = rounded or quantity, others, estimates
         self.weight, self.multiplier = np.full(len(units), _FIRST_WEIGHT), np.zeros(len(units))
 
     def cut(self, lanes: Ints, targets: Floats, guesses: Floats, anchors: Floats) -> Cut:
@@ -150,7 +159,7 @@ class AugmentedLagrangian:
         rate = self.weight[lanes] / np.maximum(np.abs(targets - self.estimates[lanes]), 1e-100) ** 2
         rest = targets + self.multiplier[lanes] / rate
         coupled = self.objective.coupling(np.array(self.quantity.involved))
-        penalised, own = _Penalised(coupled, units, self.quantity, items, rest, rate), np.arange(len(lanes))
+        penalised, own = _Penalised(coupled, units, self.pulled, items, rest, rate), np.arange(len(lanes))
         guesses = np.clip(guesses, penalised.lower, penalised.upper)
         tried = evaluate(penalised, np.hstack([guesses, anchors]), np.tile(own, 2)).value.reshape(2, -1)
         runs = from_start(penalised, np.where(tried[0] <= tried[1], guesses, anchors), own)
@@ -168,7 +177,10 @@ class AugmentedLagrangian:
 
 
 class _Penalised(Wrapper):
-    """An objective plus rate (quantity - rest)² / 2. Its units are the lanes."""
+    """An objective plus rate (quantity - rest)² / 2. Its units are the lanes.
+
+    A quantity with one parameter more than the objective takes the smoothing for it.
+    """
 
     def __init__(
         self, inner: Objective, units: Ints, quantity: Quantity, items: Ints, rest: Floats, rate: Floats
@@ -177,20 +189,31 @@ class _Penalised(Wrapper):
         self.quantity, self.items, self.rest, self.rate = quantity, items, rest, rate
         self.cost, self.is_bounded, self.has_spikes, self.has_one_minimum = inner.cost + 500, True, False, False
 
+    @cached_property
+    def _places(self) -> tuple[Ints, Ints, Ints]:
+        """Where an evaluation keeps the quantity's slopes; which of its second derivatives it keeps, and where."""
+        at, involved = self.layout, np.array(self.quantity.involved)
+        own = layout(len(involved))
+        low, high = np.sort([involved[own.rows], involved[own.columns]], axis=0)
+        plain, entries = high < at.size, at.smoothing_gradient.start + low
+        entries[plain] = at.hessian.start + at.shape.position(high[plain], low[plain])
+        kept = np.flatnonzero(low < at.size)
+        return np.where(involved < at.size, at.gradient.start + involved, at.smoothing_slope), kept, entries[kept]
+
     def _penalty(self, units: Ints, lane: int, point: Sequence[float]) -> float:
         unit = units[lane]
-        position = self.quantity.value(np.array(point)[:, None], self.items[[unit]])[0]
+        position = self.quantity.value(np.array([*point, 0.0])[:, None], self.items[[unit]])[0]
         return float(0.5 * self.rate[unit] * (position - self.rest[unit]) ** 2)
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         at, slots, involved = self.layout, workspace.values, np.array(self.quantity.involved)
         included = self.inner.evaluate_adding(workspace, self.inner_units[units], partial(self._penalty, units))
         own, rate = layout(len(involved)), np.where(included, 0.0, self.rate[units])
-        jet, result = self.quantity.jet(slots[at.trial], self.items[units]), slots[at.evaluation]
-        entries = at.hessian.start + at.shape.position(involved[own.rows], involved[own.columns])
+        jet = self.quantity.jet(np.vstack([slots[at.trial], slots[at.trial_smoothing]]), self.items[units])
+        result, (slopes, bends, entries) = slots[at.evaluation], self._places
         with np.errstate(all="ignore"):
             miss, slope = jet[own.value] - self.rest[units], jet[own.gradient]
             bend = np.where(slots[at.trial_exactness] != 0, miss * jet[own.hessian], 0.0)
             result[at.value] += 0.5 * rate * miss**2
-            result[at.gradient.start + involved] += rate * miss * slope
-            result[entries] += rate * (slope[own.rows] * slope[own.columns] + bend)
+            result[slopes] += rate * miss * slope
+            result[entries] += (rate * (slope[own.rows] * slope[own.columns] + bend))[bends]

@@ -20,9 +20,11 @@ from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error
 from likelier.inference.regions import (
     Regions,
+    along_breakpoints,
     among,
     at_level_rivals,
     at_rivals,
+    breakpoints,
     on_plateaus,
     paired,
     past_bends,
@@ -109,13 +111,13 @@ def walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> A
     start, first = _first_walk(fitted, level, plateaus, *block)
     units, which = np.repeat(block, 2, axis=1)
 
-    def slicer_from(_: Floats) -> Slicer:
+    def slicer() -> Slicer:
         return HeldParameters(objective, units, which, _other_starts(fitted, plateaus, units))
 
     def reaching(found: Arrival, regions: Regions) -> Arrival:
         regions = regions._replace(points=under_own_labels(fitted, regions.points, units[regions.lanes]))
         positions = regions.points[which[regions.lanes], np.arange(len(regions.lanes))]
-        return carried_on(found, start, regions, positions, slicer_from)
+        return carried_on(found, start, regions, positions, slicer)
 
     found = reaching(first, at_rivals(fitted, units, start.fall))
     found = reaching(found, among(fitted, plateaus, units, start.fall))
@@ -187,8 +189,13 @@ def _walked(
 
 
 def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints, block: slice) -> Arrival:
+    density, verdicts = fitted.density, fitted.estimates.verdicts
+    rounded = (
+        quantity.rounded(verdicts.runs.point[:, units], density.space.scale)
+        if density.has_kinks and density.has_formula
+        else None
+    )
     items, units = np.arange(len(units))[block], units[block]
-    verdicts = fitted.estimates.verdicts
     jet = quantity.jet(verdicts.runs.point[:, units], items)
     start = _departure(
         fitted,
@@ -207,21 +214,26 @@ def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints,
         size = np.repeat(np.nan_to_num(np.abs(ordinary), posinf=0.0), 2) * start.flat
         start = start._replace(scale=np.maximum(start.scale, size), step=np.maximum(start.step, 0.03 * size))
     units, items = np.repeat(units, 2), np.repeat(items, 2)
-    pinned = partial(AugmentedLagrangian, fitted.density, units, quantity, items)
+    pinned = partial(AugmentedLagrangian, fitted.density, units, quantity, rounded, items, start.estimate)
     plateaus = on_plateaus(fitted, units, level)
-    found = _walked(fitted, plateaus, units, start, lambda others: pinned(others, start.estimate))
+    found = _walked(fitted, plateaus, units, start, pinned)
     doubtful = _doubtful(fitted, units, found)
     extremes = _at_extremes(fitted, level, plateaus, doubtful, units, start, np.array(quantity.involved))
     levels = [
         at_level_rivals(fitted, units, np.full(len(units), i), start.fall) for i in quantity.involved[:_MOST_EXTREMES]
     ]
     optima = [at_rivals(fitted, units, start.fall), among(fitted, plateaus, units, start.fall)]
-    bends = past_bends(fitted, units, start, found, pinned(_alone(fitted), start.estimate))
-    for lanes, points in (*optima, *levels, extremes, bends):
+    # Where a lone breakpoint is all that bends the valley, its scan leaves nothing to find.
+    is_scanned = (
+        breakpoints(density).sum() == 1 and (breakpoints(density) | density.space.linear | density.space.positive).all()
+    )
+    bends = [] if is_scanned else [past_bends(fitted, units, start, found, pinned(_alone(fitted)))]
+    knots = along_breakpoints(fitted, level, quantity, units, items, start)
+    for lanes, points in (knots, *optima, *levels, extremes, *bends):
         if len(lanes):
             regions = Regions(lanes, under_own_labels(fitted, points, units[lanes]))
-            slicer_from = partial(pinned, _other_starts(fitted, plateaus, units))
-            found = carried_on(found, start, regions, quantity.value(regions.points, items[lanes]), slicer_from)
+            slicer = partial(pinned, _other_starts(fitted, plateaus, units))
+            found = carried_on(found, start, regions, quantity.value(regions.points, items[lanes]), slicer)
     return found
 
 
@@ -268,7 +280,7 @@ def _at_extremes(
 
 
 def carried_on(
-    found: Arrival, start: Departure, regions: Regions, positions: Floats, slicer_from: Callable[[Floats], Slicer]
+    found: Arrival, start: Departure, regions: Regions, positions: Floats, slicer: Callable[[], Slicer]
 ) -> Arrival:
     """Walks on from each lane's furthest region, if that is beyond its end. The quantity is at `positions` there."""
     lanes, ends = regions.lanes, np.where(found.kind == FAILED, start.estimate, found.end)[regions.lanes]
@@ -285,7 +297,7 @@ def carried_on(
     step = np.minimum(start.step, np.abs(estimate - start.estimate))
     value, tangent = np.where(moved, start.value, np.nan), np.zeros(point.shape)
     again = start._replace(estimate=estimate, point=point, value=value, step=step, tangent=tangent)
-    return merged(found, find_crossings(slicer_from(estimate), again), moved)
+    return merged(found, find_crossings(slicer(), again), moved)
 
 
 def merged(found: Arrival, further: Arrival, moved: Flags) -> Arrival:

@@ -1,6 +1,6 @@
 """Smooths an objective for Newton's method: a barrier inside the valid region's edges, and rounded kinks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from likelier.graph.elementary import absolute, log1p, magnitude, maximum, sqrt, square
@@ -30,11 +30,7 @@ class Relaxation:
             barriers.append(where(limit.applies & limit.reachable & (height < INFINITY), height, 0))
         self.row_barrier = gate(SMOOTHING, total(x for x in barriers if x.varies & BY_ROW))
         self.lone_barrier = gate(SMOOTHING, total(x for x in barriers if not x.varies & BY_ROW))
-        self.kinks = {
-            node: self._size(node.args[0] if node.op is absolute else node.args[0] - node.args[1])
-            for node in in_order(likelihood.roots)
-            if node.has_parameters and node.op in (absolute, maximum)
-        }
+        self.kinks = {node: self._size(gap) for node, gap in kinks_of(likelihood.roots).items()}
         # What lies outside the valid region, and a little inside, squared.
         misses = []
         for limit in likelihood.limits:
@@ -47,17 +43,32 @@ class Relaxation:
         return self.sizes.setdefault(x, symbol(f"size {len(self.sizes)}", BY_INPUT, POSITIVE))
 
     def rounded(self, roots: Sequence[Expr]) -> list[Expr]:
-        def change(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
-            if node not in self.kinks:
-                return None
-            width_squared = square((SMOOTHING + 1e-40) * self.kinks[node])
-            if node.op is absolute:
-                return sqrt(square(args[0]) + width_squared)
-            gap = args[1] - args[0]
-            sharp = where(gap < 0, args[0], args[1])
-            return sharp + 0.5 * width_squared / (sqrt(square(gap) + width_squared) + magnitude(gap))
+        return with_rounded_kinks(roots, self.kinks, SMOOTHING)
 
-        return rebuild(roots, change) if self.kinks else list(roots)
+
+def kinks_of(roots: Sequence[Expr]) -> dict[Expr, Expr]:
+    """Each node that has a kink in the parameters, and what is 0 there."""
+    return {
+        node: node.args[0] if node.op is absolute else node.args[0] - node.args[1]
+        for node in in_order(roots)
+        if node.has_parameters and node.op in (absolute, maximum)
+    }
+
+
+def with_rounded_kinks(roots: Sequence[Expr], sizes: Mapping[Expr, Expr], smoothing: Expr) -> list[Expr]:
+    """Each kink in `sizes` is rounded over its size times the smoothing."""
+
+    def change(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        if node not in sizes:
+            return None
+        width_squared = square((smoothing + 1e-40) * sizes[node])
+        if node.op is absolute:
+            return sqrt(square(args[0]) + width_squared)
+        gap = args[1] - args[0]
+        sharp = where(gap < 0, args[0], args[1])
+        return sharp + 0.5 * width_squared / (sqrt(square(gap) + width_squared) + magnitude(gap))
+
+    return rebuild(roots, change) if sizes else list(roots)
 
 
 relaxation_of = lru_cache(maxsize=128)(Relaxation)
