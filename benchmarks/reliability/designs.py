@@ -63,6 +63,39 @@ def recording(low: float, high: float, step: float, rows: tuple[int, int] = (40,
     return design
 
 
+def dated_sums(rng: Generator) -> dict[str, Array]:
+    count = rng.integers(60, 160)
+    weeks = {"wait": rng.choice([0, 0, 2, 4], count), "gap": rng.choice([1, 2, 4, 8, 16], count)}
+    return weeks | {"soon": (soon := rng.integers(10, 40, count)), "late": np.ceil(soon * rng.uniform(1, 2, count))}
+
+
+def urns(rng: Generator) -> dict[str, Array]:
+    count = rng.integers(60, 160)
+    hidden = rng.choice([0, 0, 0, 0.25, 0.5, 0.75], count)
+    p = np.where(hidden > 0, 0.5, rng.choice([0.13, 0.25, 0.38, 0.75], count))
+    return {"p": p, "hidden": hidden, "prize": rng.choice([5, 9.5, 18, 34, 65], count)}
+
+
+def journeys(rng: Generator) -> dict[str, Array]:
+    return dict(zip(["t1", "t2", "t3"], rng.integers(15, 70, (3, rng.integers(60, 250))), strict=True))
+
+
+def price_lists(rng: Generator) -> dict[str, Array]:
+    p, stake = np.meshgrid(np.arange(1, 11) / 10, [1, 20, 50, 90][: rng.integers(2, 5)])
+    return {"p": p.ravel(), "stake": stake.ravel()}
+
+
+def pedestals(rng: Generator) -> dict[str, Array]:
+    """Contrasts in percent."""
+    x, factor = np.meshgrid([0.1, 0.5, 1, 2, 4, 8, 16, 32][: rng.integers(6, 9)], [0.5, 1, 2])
+    return {"x": x.ravel(), "dx": np.round(factor * (0.5 + 0.15 * x), 2).ravel()}
+
+
+def displays(rng: Generator) -> dict[str, Array]:
+    size, change = np.meshgrid([2, 4, 6, 8, 12][: rng.integers(3, 6)], [0, 1])
+    return {"size": size.ravel(), "change": change.ravel()}
+
+
 def trials(design: Design, *counts: int) -> Design:
     """Adds `n`, one of `counts` at every row."""
 

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from .maths import Array, cos, exp, lbeta, lgamma, log, log1p, log_i0e, log_Phi, maximum, minimum, pi, where, xlogy
+from .maths import Array, cos, exp, lbeta, lgamma, log, log1p, log_i0e, log_Phi, maximum, minimum, pi, sin, where, xlogy
 
 LOG_ROOT_2PI = 0.5 * np.log(2 * pi)
 # An estimate on the edge of the valid region may lie a rounding error outside it.
@@ -273,6 +273,38 @@ class NegativeBinomial(Distribution):
 
 
 @dataclass
+class Density(Distribution):
+    """For a distribution that one problem uses: its log density of `y`, and its sampler of `rng` and `size`."""
+
+    logs: Callable[[Array], Array]
+    sampler: Callable[[Generator, int], Array]
+
+    def logpdf(self, y: Array) -> Array:
+        return self.logs(y)
+
+    def draw(self, rng: Generator, size: int) -> Array:
+        return self.sampler(rng, size)
+
+
+class Mass(Density):
+    discrete = True
+
+
+@dataclass
+class Categorical(Distribution):
+    """Responses numbered from 1, with a log probability for each."""
+
+    logs: list[Array]
+    discrete = True
+
+    def logpdf(self, y: Array) -> Array:
+        return sum(where(y == level, logs, 0) for level, logs in enumerate(self.logs, 1))
+
+    def draw(self, rng: Generator, size: int) -> Array:
+        return 1 + np.argmax([logs + rng.gumbel(size=size) for logs in self.logs], axis=0)
+
+
+@dataclass
 class Mixture(Distribution):
     weight: Array
     first: Distribution
@@ -320,3 +352,31 @@ class Learner(Distribution):
             choices.append(np.argmax(self.weigh(*state) + rng.gumbel(size=len(arms))))
             state = self.learn(arms[choices[-1]], pays[choices[-1]], *state)
         return {"y": np.add(choices, 1), "reward": self.reward[np.arange(size), choices]}
+
+
+def tapered(b: Array, corner: Array) -> Density:
+    """Pareto's distribution above 1, with an exponential taper."""
+    return Density(
+        lambda y: log(b / y + 1 / corner) - b * log(y) - (y - 1) / corner,
+        lambda rng, size: 1 + minimum(rng.pareto(b, size), rng.exponential(corner, size)),
+    )
+
+
+def diffusion(upper: Array, a: Array, v: Array, t0: Array, w: Array) -> Density:
+    """The series for short and long times of Navarro and Fuss (2009). Draws are on a lattice of milliseconds."""
+
+    def logs(y: Array, upper: Array = upper) -> Array:
+        drift, start, u = where(upper, -v, v), where(upper, 1 - w, w), (y - t0) / a**2
+        images = sum((start + 2 * k) * exp(-2 * k * (start + k) / u) for k in range(-3, 4))
+        modes = sum(k * exp((1 - k * k) * pi**2 * u / 2) * sin(k * pi * start) for k in range(1, 6))
+        short, long = log(images) - start**2 / (2 * u) - 1.5 * log(u) - LOG_ROOT_2PI, log(pi * modes) - pi**2 * u / 2
+        total = where(u < 0.5, short, long) - drift * (a * start + drift * (y - t0) / 2) - 2 * log(a)
+        return where((w > 0) & (w < 1) & (u > 0), total, -np.inf)
+
+    def sampler(rng: Generator, size: int) -> Array:
+        y, side = (column.ravel() for column in np.meshgrid(np.arange(10000) / 1000, [0.0, 1.0]))
+        chances = np.exp(logs(y, side))
+        taken = rng.choice(len(y), size, p=chances / chances.sum())
+        return {"y": y[taken], "upper": side[taken]}
+
+    return Density(logs, sampler)

@@ -117,3 +117,12 @@ xlogy = _both(special.xlogy, lambda x, y: x * _log(y) if x or mpmath.isnan(y) el
 # (exp(x) - 1)/x, which keeps a difference of merging exponentials free of rounding noise.
 exprel = _both(special.exprel, lambda x: _divide(mpmath.expm1(x) if abs(x) < 1 else _exp(x) - 1, x) if x else mpf(1))
 log_i0e = _both(lambda x: np.log(special.i0e(x)), lambda x: _log(mpmath.besseli(0, x)) - abs(x))
+
+
+def logaddexp(a: Array, b: Array) -> Array:
+    return maximum(a, b) + log1p(exp(-abs(a - b)))
+
+
+def log1mexp(x: Array) -> Array:
+    """log(1 - exp(-x))."""
+    return where(x < 1, log(-expm1(-x)), log1p(-exp(-x)))
