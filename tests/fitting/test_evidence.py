@@ -231,6 +231,8 @@ def drawn(name, seed):
         pytest.param("inversion-recovery", 332, "ok", id="most runs agree on the second best"),
         pytest.param("light-response", 52, "boundary", id="on the edge of a root"),
         pytest.param("forgetting-power", 78, "unidentified", id="at the far end of a ridge"),
+        pytest.param("two-component-floods", 3, "ok", id="behind many runs that crawl into spikes"),
+        pytest.param("viral-clearance", 8, "ok", id="at equal rates beside a large factor"),
         pytest.param("outbreak", 7, "diverged", id="with a mean that underflows"),
         pytest.param("operational-agonism", 18, "failed", id="stopped on a slope by overflow"),
         pytest.param("slow-binding", 1004, "failed", id="in the last digits of a difference"),

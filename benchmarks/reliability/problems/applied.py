@@ -156,14 +156,14 @@ SET = "development"
 PROBLEMS = [
     # Pharmacology
     Problem(
-        "hormesis",  # Brain and Cousens (1989)
+        "hormesis",  # Brain and Cousens
         "y ~ c + (d - c + f*x)/(1 + (x/e)^b)",
         lambda x, b, c, d, e, f: Curve(c + (d - c + f * x) / (1 + (x / e) ** b)),
         {"b": (1.4, 3), "c": (0, 15), "d": (90, 110), "e": Log(5, 50), "f": Log(0.3, 5)},
         dilutions(50, 1000, zero=0.8),
     ),
     Problem(
-        "operational-agonism",  # Black and Leff (1983), in molar units
+        "operational-agonism",  # Black and Leff, in molar units
         "y ~ 100*(tau*x)^h/((ka + x)^h + (tau*x)^h); ka > 0; tau > 0",
         lambda x, tau, ka, h: Curve(100 * logistic(h * (log(tau) - log1p(ka / x)))),
         {"tau": Log(0.5, 20), "ka": Log(1e-7, 1e-5), "h": (0.7, 2)},
@@ -180,7 +180,7 @@ PROBLEMS = [
     ),
     # Enzymes and chemical kinetics
     Problem(
-        "tight-binding",  # Morrison (1969)
+        "tight-binding",  # Morrison
         "y ~ v0*(1 - (e + x + ki - sqrt((e + x + ki)^2 - 4*e*x))/(2*e))",
         lambda x, v0, e, ki: Curve(v0 * (1 - lower_root(e, e + x + ki, x))),
         {"v0": (50, 150), "e": Log(2, 30), "ki": Log(0.1, 20)},
@@ -195,7 +195,7 @@ PROBLEMS = [
         inhibitor_plate,
     ),
     Problem(
-        "slow-binding",  # Morrison and Walsh (1988)
+        "slow-binding",  # Morrison and Walsh
         "y ~ y0 + vs*t + (vi - vs)*(1 - exp(-k*t))/k",
         lambda t, y0, vi, vs, k: Curve(y0 + t * (vs + (vi - vs) * exprel(-k * t))),
         {"y0": (0, 0.1), "vi": Log(5e-4, 3e-3), "vs": (0, 3e-4), "k": Log(5e-4, 1e-2)},
@@ -218,7 +218,7 @@ PROBLEMS = [
     ),
     # Ecology and fisheries
     Problem(
-        "stock-recruitment",  # Shepherd (1982)
+        "stock-recruitment",  # Shepherd
         "y ~ lognormal(log(a*x/(1 + (x/k)^b)), s)",
         lambda x, a, k, b, s: LogNormal(log(a * x) - softplus(b * log(x / k)), s),
         {"a": Log(2, 20), "k": Log(4e4, 4e5), "b": (0.8, 3), "s": (0.2, 0.7)},
@@ -226,14 +226,14 @@ PROBLEMS = [
         step=1,
     ),
     Problem(
-        "functional-response",  # Real (1977): prey eaten of n offered
+        "functional-response",  # Real: prey eaten of n offered
         "y ~ binomial(n, b*n^q/(1 + b*h*n^(q + 1)))",
         lambda n, b, q, h: Binomial(n, 1 / (n**-q / b + h * n)),
         {"b": Log(0.08, 0.4), "q": (0, 0.7), "h": Log(0.04, 0.15)},
         ladder("n", 2, 4, 8, 16, 32, 64, 128, fewest=5, repeats=(3, 6)),
     ),
     Problem(
-        "thermal-performance",  # Brière and others (1999)
+        "thermal-performance",  # Brière and others
         "y ~ a*x*(x - tmin)*sqrt(max(tmax - x, 0))",
         lambda x, a, tmin, tmax: Curve(a * x * (x - tmin) * sqrt(maximum(tmax - x, 0))),
         {"a": Log(2e-5, 2e-4), "tmin": (6, 12), "tmax": (32, 42)},
@@ -242,7 +242,7 @@ PROBLEMS = [
     ),
     # Plant physiology
     Problem(
-        "light-response",  # The non-rectangular hyperbola of Marshall and Biscoe (1980)
+        "light-response",  # The non-rectangular hyperbola of Marshall and Biscoe
         "y ~ (phi*x + amax - sqrt((phi*x + amax)^2 - 4*theta*phi*x*amax))/(2*theta) - rd",
         lambda x, phi, amax, theta, rd: Curve(lower_root(theta, phi * x + amax, phi * x * amax) - rd),
         {"phi": (0.03, 0.08), "amax": (8, 35), "theta": (0.3, 0.95), "rd": (0.5, 2.5)},
@@ -250,7 +250,7 @@ PROBLEMS = [
         singular=lambda theta: abs(theta) < 1e-3,
     ),
     Problem(
-        "co2-response",  # Farquhar, von Caemmerer and Berry (1980)
+        "co2-response",  # Farquhar, von Caemmerer and Berry
         "y ~ min(vcmax*(x - 42.75)/(x + 710), j*(x - 42.75)/(4*x + 342)) - rd",
         lambda x, vcmax, j, rd: Curve((x - 42.75) * minimum(vcmax / (x + 710), j / (4 * x + 342)) - rd),
         {"vcmax": (45, 90), "j": (100, 170), "rd": (0.5, 2.5)},
@@ -258,7 +258,7 @@ PROBLEMS = [
         kinks=True,
     ),
     Problem(
-        "photoinhibition",  # Platt, Gallegos and Harrison (1980)
+        "photoinhibition",  # Platt, Gallegos and Harrison
         "y ~ ps*(1 - exp(-alpha*x/ps))*exp(-beta*x/ps)",
         lambda x, ps, alpha, beta: Curve(alpha * x * bateman(1, beta * x / ps, (alpha + beta) * x / ps)),
         {"ps": (3, 15), "alpha": Log(0.015, 0.1), "beta": Log(2e-4, 6e-3)},
@@ -266,7 +266,7 @@ PROBLEMS = [
     ),
     # Soil and hydrology
     Problem(
-        "water-retention",  # van Genuchten (1980)
+        "water-retention",  # van Genuchten
         "y ~ dry + (wet - dry)/(1 + (alpha*x)^n)^(1 - 1/n)",
         retention,
         {"dry": (0.03, 0.12), "wet": (0.35, 0.52), "alpha": Log(0.005, 0.15), "n": Log(1.15, 3)},
@@ -291,14 +291,14 @@ PROBLEMS = [
     ),
     # Epidemiology
     Problem(
-        "outbreak",  # Daily cases under the growth curve of Richards (1959)
+        "outbreak",  # Daily cases under the growth curve of Richards
         "y ~ negbinomial(k*r*e*(1 + a*e)^(-1 - 1/a), size); e = exp(-r*(t - mid)); a > 0",
         outbreak,
         {"k": Log(300, 20000), "r": (0.1, 0.3), "mid": (20, 45), "a": Log(0.2, 2), "size": Log(4, 50)},
         days,
     ),
     Problem(
-        "seroreversion",  # The reversible catalytic model of Muench (1959)
+        "seroreversion",  # The reversible catalytic model of Muench
         "y ~ binomial(n, foi/(foi + rho)*(1 - exp(-(foi + rho)*age)))",
         lambda age, n, foi, rho: Binomial(n, foi * age * exprel(-(foi + rho) * age)),
         {"foi": Log(0.01, 0.2), "rho": Log(0.002, 0.05)},
@@ -322,7 +322,7 @@ PROBLEMS = [
         step=1,
     ),
     Problem(
-        "fatigue-limit",  # Stromeyer (1914)
+        "fatigue-limit",  # Stromeyer
         "y ~ lognormal(a - b*log(x - limit), s)",
         lambda x, a, b, limit, s: LogNormal(a - b * log(x - limit), s),
         {"a": (20, 24), "b": (1.3, 2.2), "limit": (180, 290), "s": (0.15, 0.6)},
@@ -330,7 +330,7 @@ PROBLEMS = [
         step=1,
     ),
     Problem(
-        "software-faults",  # The inflection S-shaped model of Ohba (1984)
+        "software-faults",  # The inflection S-shaped model of Ohba
         "y ~ poisson(a*((1 - v)/(1 + c*v) - (1 - u)/(1 + c*u))); u = exp(-b*t); v = exp(-b*(t + 1)); c > 0",
         faults,
         {"a": Log(60, 600), "b": Log(0.03, 0.2), "c": Log(0.3, 20)},
@@ -346,7 +346,7 @@ PROBLEMS = [
         aliased=lambda t, f: abs(f) > nyquist(t),
     ),
     Problem(
-        "fano-resonance",  # Fano (1961)
+        "fano-resonance",  # Fano
         "y ~ c + a*(q + e)^2/(1 + e^2); e = 2*(x - x0)/g",
         lambda x, c, a, q, x0, g: Curve(c + a * (q * g / 2 + (x - x0)) ** 2 / ((g / 2) ** 2 + (x - x0) ** 2)),
         {"c": (20, 200), "a": (10, 100), "q": Log(0.5, 12), "x0": Seen(510, 530), "g": Log(3, 20)},
@@ -381,7 +381,7 @@ PROBLEMS = [
     ),
     # Extremes and mixtures
     Problem(
-        "rising-maxima",  # Coles (2001), chapter 6
+        "rising-maxima",
         "y ~ custom(-log(sigma) - (1 + 1/xi)*log(z) - z^(-1/xi)); z = 1 + xi*(y - a - b*year)/sigma",
         lambda year, a, b, sigma, xi: Extreme(a + b * year, sigma, xi),
         {"a": (-4, -2), "b": (0.002, 0.004), "sigma": (0.08, 0.25), "xi": (-0.25, 0.25)},
@@ -408,14 +408,14 @@ PROBLEMS = [
     ),
     # Psychophysics, memory and response times
     Problem(
-        "simultaneity",  # Two noisy criteria, after Yarrow and others (2011)
+        "simultaneity",  # Two noisy criteria, after Yarrow and others
         "y ~ binomial(20, Phi((x - early)/s1) - Phi((x - late)/s2))",
         window,
         {"early": (-220, -80), "late": (100, 300), "s1": (50, 90), "s2": (60, 120)},
         grid(-450, 450, (9, 15)),
     ),
     Problem(
-        "swap-errors",  # Bays, Catalao and Husain (2009)
+        "swap-errors",  # Bays, Catalao and Husain
         "y ~ mixture(guess, vonmises(0, 0), mixture(swap, vonmises(lure, kappa), vonmises(0, kappa))); "
         "guess in [0, 1]; swap in [0, 1]",
         lambda lure, guess, swap, kappa: Mixture(
@@ -427,7 +427,7 @@ PROBLEMS = [
         spurious=lambda y, guess: len(y) * (1 - guess) < 6,
     ),
     Problem(
-        "retrieval-speed",  # The speed-accuracy trade-off of Wickelgren (1977)
+        "retrieval-speed",  # The speed-accuracy trade-off of Wickelgren
         "y ~ normal(a*(1 - exp(-rate*max(t - t0, 0))), sd)",
         lambda t, a, rate, t0, sd: Normal(-a * expm1(-rate * maximum(t - t0, 0)), sd),
         {"a": (1.5, 3.5), "rate": Log(1.5, 10), "t0": (0.25, 0.5), "sd": (0.08, 0.3)},
@@ -435,7 +435,7 @@ PROBLEMS = [
         kinks=True,
     ),
     Problem(
-        "shifted-wald",  # Heathcote (2004)
+        "shifted-wald",  # Heathcote
         "y ~ wald(drift, threshold, shift); drift > 0",
         lambda drift, threshold, shift: Wald(drift, threshold, shift),
         {"drift": (2, 6), "threshold": (0.6, 2), "shift": Seen(0.1, 0.35)},
@@ -444,7 +444,7 @@ PROBLEMS = [
     ),
     # Learners and gambling
     Problem(
-        "motor-adaptation",  # The fast and slow states of Smith, Ghazizadeh and Shadmehr (2006)
+        "motor-adaptation",  # The fast and slow states of Smith, Ghazizadeh and Shadmehr
         "state fast = 0; state slow = 0; y ~ fast + slow; e = rotation - fast - slow; "
         "next fast = af*fast + bf*e; next slow = aslow*slow + bslow*e; "
         "af in [0, 1]; bf in [0, 1]; aslow in [0, 1]; bslow in [0, 1]",
@@ -453,7 +453,7 @@ PROBLEMS = [
         perturbations,
     ),
     Problem(
-        "associability",  # The hybrid of Rescorla-Wagner and Pearce-Hall in Li and others (2011)
+        "associability",  # The hybrid of Rescorla-Wagner and Pearce-Hall in Li and others
         "levels arm = [1, 2]; state q[arm] = 0.5; state attention[arm] = 1; y ~ categorical(softmax(beta*q)); "
         "e = reward - q[y]; next q[y] = q[y] + kappa*attention[y]*e; "
         "next attention[y] = eta*abs(e) + (1 - eta)*attention[y]; kappa in [0, 1]; eta in [0, 1]; beta > 0",
@@ -462,7 +462,7 @@ PROBLEMS = [
         bandit,
     ),
     Problem(
-        "certainty-equivalents",  # Gonzalez and Wu (1999)
+        "certainty-equivalents",  # Gonzalez and Wu
         "y ~ (w*prize^rho + (1 - w)*low^rho)^(1/rho); w = delta*p^g/(delta*p^g + (1 - p)^g); delta > 0; rho > 0",
         equivalent,
         {"delta": (0.4, 1.4), "g": (0.3, 1), "rho": (0.4, 1.1)},
@@ -470,7 +470,7 @@ PROBLEMS = [
         step=1,
     ),
     Problem(
-        "balloon-risk",  # Wallsten, Pleskac and Lejuez (2005), with known chances of a burst
+        "balloon-risk",  # Wallsten, Pleskac and Lejuez, with known chances of a burst
         "y ~ bernoulli(1/(1 + exp(beta*(pump + g/log(1 - burst)))))",
         lambda pump, burst, beta, g: Binomial(1, logistic(-beta * (pump + g / log1p(-burst)))),
         {"beta": Log(0.4, 2.5), "g": (0.5, 1.6)},

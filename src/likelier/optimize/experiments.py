@@ -229,14 +229,16 @@ class Parabolas(NamedTuple):
 
 
 def is_plain(objective: Objective, runs: Runs, quadratic: Quadratic) -> Flags:
-    """Whether a regular minimum needs no test, because it is the only one or the data fix every parameter well.
+    """Whether a regular minimum needs no test, because it is the only one or the data fix every parameter well."""
+    return np.asarray(objective.has_one_minimum | well_fixed(objective, runs, quadratic).all(axis=0))
 
-    The Hessian's word for that is taken only where its rounding is known.
-    """
+
+def well_fixed(objective: Objective, runs: Runs, quadratic: Quadratic) -> Flags:
+    """The parameters with a small error and no extreme correlation. That is known only if the rounding is."""
     variance = quadratic.inverse.diagonal()
     with np.errstate(all="ignore"):
         fixed = (variance < (0.2 * objective.space.reach(runs.point)) ** 2) & (variance * runs.curvature < 1e4)
-    return np.asarray(objective.has_one_minimum | (fixed.all(axis=0) & (runs.error > 0)))
+    return np.asarray(fixed & (runs.error > 0))
 
 
 def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas:

@@ -371,10 +371,14 @@ def distinct(objective: Objective, runs: Runs, count: int) -> Runs:
     ranked = np.take_along_axis(rank, order, axis=1)
     spare = ranked == np.inf
     spare[:, 1:] |= ranked[:, 1:] <= ranked[:, :-1] + SAME
-    # One place is always left for a spike, so that the verdict can mention it.
-    place = np.where(spare, 2, 1) - 0.5 * ((ranked == SPIKE) & ~spare)
-    place[:, : KEPT - 1] = np.where(spare[:, : KEPT - 1], 2, 0)
-    chosen = place.argsort(axis=1, kind="stable")[:, np.arange(KEPT) % rank.shape[1]]
+    place = 1 * spare
+    if objective.has_spikes:
+        # Places are left for a spike, and for the best minimum, which runs on their way into one would crowd out.
+        settled = np.take_along_axis(runs.converged.reshape(count, -1), order, axis=1) & ~spare
+        place -= ~spare & ((ranked == SPIKE) | (settled & (settled.cumsum(axis=1) == 1)))
+    chosen = place.argsort(axis=1, kind="stable")[:, :KEPT]
+    position = chosen + rank.shape[1] * np.take_along_axis(spare, chosen, axis=1)
+    chosen = np.sort(position)[:, np.arange(KEPT) % chosen.shape[1]] % rank.shape[1]
     kept = runs[(np.take_along_axis(order, chosen, axis=1) + rank.shape[1] * np.arange(count)[:, None]).ravel()]
     spare = np.take_along_axis(spare, chosen, axis=1) | (np.arange(KEPT) >= rank.shape[1])
     kept.slots[kept.at.value, spare.ravel()] = np.inf

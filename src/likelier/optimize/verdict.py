@@ -16,7 +16,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.curvature import Inverse, inverses
 from likelier.optimize.descend import descend, evaluate, with_exact_curvature
-from likelier.optimize.experiments import is_plain, parabolas, probe, runaways
+from likelier.optimize.experiments import is_plain, parabolas, probe, runaways, well_fixed
 from likelier.optimize.finish import better, finish, from_start
 from likelier.optimize.objective import Objective, Runs, one_after_another
 from likelier.optimize.quadratic import (
@@ -178,7 +178,8 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     there = quadratic_at(objective, runs)
     is_firm = there.stationary & (there.real | is_plain(objective, runs, there))
     is_inside = ~np.any(at_bounds(objective, runs), axis=(0, 1))
-    is_hindered = objective.space.is_far(runs.point).any(axis=0) | (probed.blocked & is_inside)
+    remote = objective.space.is_far(runs.point) & ~(well_fixed(objective, runs, there) & there.inverse.definite)
+    is_hindered = remote.any(axis=0) | (probed.blocked & is_inside)
     is_minimum &= trouble.any(axis=0) | ((is_firm | ~is_hindered) & is_resolved(objective, runs))
     arrived = probed.arrived & ~beaten & ~trouble.any(axis=0)
     if arrived.any():

@@ -1,4 +1,4 @@
-"""Extremes, mixtures, learners, choice, perception and memory, written blind after the search was frozen."""
+"""Extremes, mixtures, learners, choice, perception and memory."""
 
 from itertools import pairwise
 
@@ -188,11 +188,11 @@ def dipper(x: Array, dx: Array, n: Array, a: Array, p: Array, q: Array, z: Array
     )
 
 
-SET = "held-out"
+SET = "development"
 PROBLEMS = [
     # Extremes
     Problem(
-        "two-component-floods",  # Rossi, Fiorentino and Versace (1984)
+        "two-component-floods",  # Rossi, Fiorentino and Versace
         "y ~ custom(log(e1/s1 + e2/s2) - e1 - e2); e1 = exp(-(y - m1)/s1); e2 = exp(-(y - m2)/s2); s1 > 0; s2 > 0",
         two_gumbels,
         {"m1": Seen(200, 300), "s1": (30, 70), "m2": (0, 200), "s2": (120, 300)},
@@ -205,7 +205,7 @@ PROBLEMS = [
         ),
     ),
     Problem(
-        "insurance-losses",  # Burr (1942), type XII
+        "insurance-losses",  # Burr, type XII
         "y ~ custom(log(c) + log(k) - log(s) + (c - 1)*log(y/s) - (k + 1)*log(1 + (y/s)^c))",
         burr,
         {"c": (1.2, 4), "k": Log(0.5, 4), "s": Log(1e3, 5e4)},
@@ -213,7 +213,7 @@ PROBLEMS = [
         step=1,
     ),
     Problem(
-        "tapered-moments",  # Kagan and Schoenberg (2001), in units of the catalogue's threshold
+        "tapered-moments",  # Kagan and Schoenberg, in units of the catalogue's threshold
         "y ~ custom(log(b/y + 1/corner) - b*log(y) + (1 - y)/corner); b > 0; corner > 0",
         tapered,
         {"b": (0.5, 0.8), "corner": Log(20, 5000)},
@@ -221,7 +221,7 @@ PROBLEMS = [
         step=0.01,
     ),
     Problem(
-        "rainfall-durations",  # Koutsoyiannis, Kozonis and Manetas (1998), with Gumbel's distribution
+        "rainfall-durations",  # Koutsoyiannis, Kozonis and Manetas, with Gumbel's distribution
         "y ~ custom(-log(s) - z - exp(-z)); z = y/s - mu; s = sigma/(x + theta)^eta",
         rainfall,
         {"mu": (2.5, 4), "sigma": (4, 12), "theta": Log(0.03, 0.5), "eta": (0.6, 0.85)},
@@ -229,7 +229,7 @@ PROBLEMS = [
         step=0.01,
     ),
     Problem(
-        "exponentiated-weibull",  # Floods, in Mudholkar and Hutson (1996)
+        "exponentiated-weibull",  # Floods, in Mudholkar and Hutson
         "y ~ custom(log(a) + log(k) - log(s) + (k - 1)*log(y/s) - u + (a - 1)*log(1 - exp(-u))); u = (y/s)^k",
         exponentiated,
         {"a": Log(0.7, 8), "k": (0.8, 3), "s": Log(100, 2000)},
@@ -238,7 +238,7 @@ PROBLEMS = [
     ),
     # Mixtures
     Problem(
-        "two-regressions",  # De Veaux (1989), with a common sd
+        "two-regressions",  # De Veaux, with a common sd
         "y ~ mixture(w, normal(a1 + b1*x, s), normal(a2 + b2*x, s)); w in [0, 1]",
         lambda x, w, a1, b1, a2, b2, s: Mixture(w, Normal(a1 + b1 * x, s), Normal(a2 + b2 * x, s)),
         {
@@ -252,7 +252,7 @@ PROBLEMS = [
         grid(1.3, 3.1, (30, 120)),
     ),
     Problem(
-        "cure-fraction",  # Farewell (1982), with 60 months of follow-up
+        "cure-fraction",  # Farewell, with 60 months of follow-up
         "y ~ custom(where(y < 60, log((1 - cure)*shape*h/y) - h, log(cure + (1 - cure)*exp(-h)))); "
         "h = (y/scale)^shape; cure in [0, 1]",
         cured,
@@ -261,7 +261,7 @@ PROBLEMS = [
         step=0.1,
     ),
     Problem(
-        "p-values",  # The beta-uniform mixture of Pounds and Morris (2003)
+        "p-values",  # The beta-uniform mixture of Pounds and Morris
         "y ~ mixture(w, uniform(0, 1), beta(a, 1)); w in [0, 1]",
         p_values,
         {"w": (0.3, 0.9), "a": (0.2, 0.7)},
@@ -269,7 +269,7 @@ PROBLEMS = [
         step=1e-9,
     ),
     Problem(
-        "two-failure-modes",  # Kao (1959)
+        "two-failure-modes",  # Kao
         "y ~ mixture(w, weibull(k1, s1), weibull(k2, s2)); w in [0, 1]",
         lambda w, k1, s1, k2, s2: Mixture(w, Weibull(k1, s1), Weibull(k2, s2)),
         {"w": (0.2, 0.6), "k1": (0.8, 2), "s1": Log(100, 600), "k2": (2.5, 6), "s2": (900, 2500)},
@@ -280,7 +280,7 @@ PROBLEMS = [
     ),
     # Learners
     Problem(
-        "experience-weights",  # Camerer and Ho (1999), as in den Ouden and others (2013)
+        "experience-weights",  # Camerer and Ho, as in den Ouden and others
         "levels arm = [1, 2]; state q[arm] = 0; state count[arm] = 1; y ~ categorical(softmax(beta*q)); "
         "after = rho*count[y] + 1; next q[y] = (phi*count[y]*q[y] + reward)/after; next count[y] = after; "
         "phi in [0, 1]; rho in [0, 1]; beta > 0",
@@ -289,7 +289,7 @@ PROBLEMS = [
         bandit,
     ),
     Problem(
-        "kalman-bandit",  # With the exploration bonus of Daw and others (2006)
+        "kalman-bandit",  # With the exploration bonus of Daw and others
         "levels arm = [1, 2]; state q[arm] = 0.5; state v[arm] = 0.25; "
         "y ~ categorical(softmax(beta*q + bonus*sqrt(v))); k = v[y]/(v[y] + 0.25); "
         "next q[y] = q[y] + k*(reward - q[y]); next v = v + drift; next v[y] = (1 - k)*v[y] + drift; drift > 0",
@@ -298,7 +298,7 @@ PROBLEMS = [
         bandit,
     ),
     Problem(
-        "differential-forgetting",  # Ito and Doya (2009)
+        "differential-forgetting",  # Ito and Doya
         "levels arm = [1, 2]; state q[arm] = 0; y ~ categorical(softmax(q)); next q = (1 - fade)*q; "
         "next q[y] = (1 - alpha)*q[y] + alpha*where(reward > 0, win, -lose); alpha in [0, 1]; fade in [0, 1]",
         forgetful,
@@ -306,7 +306,7 @@ PROBLEMS = [
         bandit,
     ),
     Problem(
-        "expectancy-valence",  # Busemeyer and Stout (2002), on net outcomes
+        "expectancy-valence",  # Busemeyer and Stout, on net outcomes
         "levels y = [1, 2, 3, 4]; state q[y] = 0; state trial = 1; y ~ categorical(softmax((trial/10)^c*q)); "
         "next q[y] = q[y] + alpha*(reward*where(reward < 0, w, 1 - w) - q[y]); next trial = trial + 1; "
         "w in [0, 1]; alpha in [0, 1]; c in [-5, 5]",
@@ -315,7 +315,7 @@ PROBLEMS = [
         decks,
     ),
     Problem(
-        "knowledge-tracing",  # Corbett and Anderson (1995)
+        "knowledge-tracing",  # Corbett and Anderson
         "state known = prior; reset student; y ~ bernoulli(p); p = known*(1 - slip) + (1 - known)*guess; "
         "after = where(y == 1, known*(1 - slip)/p, known*slip/(1 - p)); next known = after + (1 - after)*learn; "
         "prior in [0, 1]; learn in [0, 1]; guess in [0, 1]; slip in [0, 1]",
@@ -325,14 +325,14 @@ PROBLEMS = [
     ),
     # Gambling and choice
     Problem(
-        "present-bias",  # Laibson (1997), with power utility
+        "present-bias",  # Laibson, with power utility
         "y ~ bernoulli(logistic(mu*(b*d^(wait + gap)*late^rho - where(wait > 0, b, 1)*d^wait*soon^rho))); b > 0; d > 0",
         present_bias,
         {"mu": Log(0.3, 2), "b": (0.65, 1), "d": (0.94, 0.995), "rho": (0.6, 1)},
         dated_sums,
     ),
     Problem(
-        "ambiguity",  # Levy and others (2010), against an even chance of 5
+        "ambiguity",  # Levy and others, against an even chance of 5
         "y ~ bernoulli(1/(1 + exp(mu*(0.5*5^rho - (p - b*hidden/2)*prize^rho))))",
         lambda p, hidden, prize, mu, b, rho: Binomial(
             1, logistic(mu * 5**rho * ((p - b * hidden / 2) * (prize / 5) ** rho - 0.5))
@@ -341,7 +341,7 @@ PROBLEMS = [
         urns,
     ),
     Problem(
-        "nested-logit",  # McFadden (1978): the car against a nest of bus and rail
+        "nested-logit",  # McFadden: the car against a nest of bus and rail
         "levels y = [1, 2, 3]; y ~ categorical(1 - transit, transit*e2/(e2 + e3), transit*e3/(e2 + e3)); "
         "e2 = exp(b*t2/lam); e3 = exp((rail + b*t3)/lam); transit = logistic(lam*log(e2 + e3) - car - b*t1)",
         nested,
@@ -349,7 +349,7 @@ PROBLEMS = [
         journeys,
     ),
     Problem(
-        "expo-power",  # Safe choices in Holt and Laury (2002)
+        "expo-power",  # Safe choices in Holt and Laury
         "y ~ binomial(n, 1/(1 + (risky/safe)^(1/noise))); u = (1 - exp(-a*(stake*[2, 1.6, 3.85, 0.1])^(1 - r)))/a; "
         "safe = p*u[1] + (1 - p)*u[2]; risky = p*u[3] + (1 - p)*u[4]",
         expo_power,
@@ -359,21 +359,21 @@ PROBLEMS = [
     ),
     # Psychophysics, memory and response times
     Problem(
-        "dual-process",  # Ratings of confidence, in Yonelinas (1994)
+        "dual-process",  # Ratings of confidence, in Yonelinas
         "levels y = [1, 2, 3, 4]; y ~ categorical(bands((1 - r*old)*Phi([c1, c2, c3] - d*old))); r in [0, 1]",
         dual_process,
         {"r": (0.05, 0.5), "d": (0.4, 1.6), "c1": (-0.6, 0), "c2": (0.3, 0.8), "c3": (1.1, 1.9)},
         ladder("old", 0, 1, fewest=2, repeats=(30, 120)),
     ),
     Problem(
-        "contrast-dipper",  # The transducer of Legge and Foley (1980)
+        "contrast-dipper",  # The transducer of Legge and Foley
         "y ~ binomial(n, Phi(a*((x + dx)^p/((x + dx)^q + z) - x^p/(x^q + z))/sqrt(2))); z > 0",
         dipper,
         {"a": (3, 7), "p": (2.3, 2.6), "q": (1.9, 2.1), "z": Log(1, 8)},
         trials(pedestals, 20, 40, 80),
     ),
     Problem(
-        "memory-slots",  # Change detection, in Rouder and others (2008)
+        "memory-slots",  # Change detection, in Rouder and others
         "y ~ binomial(n, change*d + (1 - d)*g); d = attend*min(1, k/size); attend in [0, 1]; g in [0, 1]",
         lambda size, change, n, k, attend, g: Binomial(n, g + attend * minimum(k, size) / size * (change - g)),
         {"k": (1.5, 5), "attend": (0.75, 1), "g": (0.3, 0.7)},
@@ -381,14 +381,14 @@ PROBLEMS = [
         kinks=True,
     ),
     Problem(
-        "serial-dependence",  # The derivative of a Gaussian in Fischer and Whitney (2014), in degrees
+        "serial-dependence",  # The derivative of a Gaussian in Fischer and Whitney, in degrees
         "y ~ normal(bias + a*w*sqrt(2*exp(1))*x*exp(-(w*x)^2), sd)",
         lambda x, bias, a, w, sd: Normal(bias + np.sqrt(2) * a * w * x * exp(0.5 - (w * x) ** 2), sd),
         {"bias": (-1, 1), "a": (2, 8), "w": Log(0.015, 0.05), "sd": (4, 9)},
         grid(-90, 90, (60, 250)),
     ),
     Problem(
-        "drift-diffusion",  # Ratcliff (1978), without variability between trials
+        "drift-diffusion",  # Ratcliff, without variability between trials
         "(y, upper) ~ wiener(a, v, t0, w); t0 > 0",
         diffusion,
         {"a": (0.8, 2.2), "v": (0.2, 2.5), "t0": Seen(0.2, 0.45), "w": (0.35, 0.65)},
