@@ -214,7 +214,7 @@ def test_a_search_that_its_budget_ends_says_so(fit, monkeypatch):
 
 
 def case_of(name, seed):
-    (problem,) = (problem for problem in sets()["development"] if problem.name == name)
+    (problem,) = (problem for problems in sets().values() for problem in problems if problem.name == name)
     return problem.case(seed)
 
 
@@ -233,6 +233,9 @@ def drawn(name, seed):
         pytest.param("forgetting-power", 78, "unidentified", id="at the far end of a ridge"),
         pytest.param("two-component-floods", 3, "ok", id="behind many runs that crawl into spikes"),
         pytest.param("viral-clearance", 8, "ok", id="at equal rates beside a large factor"),
+        pytest.param("competing-risks", 3, "ok", id="a short leap from a spike"),
+        pytest.param("determinate-growth", 4, "ok", id="with a root of a minimum at 0"),
+        pytest.param("double-slit", 26, "ok", id="with a wave of few cycles as an envelope"),
         pytest.param("outbreak", 7, "diverged", id="with a mean that underflows"),
         pytest.param("operational-agonism", 18, "failed", id="stopped on a slope by overflow"),
         pytest.param("slow-binding", 1004, "failed", id="in the last digits of a difference"),

@@ -23,7 +23,7 @@ def singular(order: Sequence[Expr], known: Iterable[Expr], is_part: bool = False
 
     With `is_part`, there are more nodes above than `order` has.
     """
-    found, pinned = set(known).intersection(order), _pinned(order)
+    found, pins = set(known).intersection(order), pinned(order)
     absorbed = set(order) if is_part else {node for node in order if node.op in (sqrt, power)}
     for node in reversed(order):
         if node in absorbed or (node.op.partials and node.op not in _PASSING):
@@ -31,7 +31,7 @@ def singular(order: Sequence[Expr], known: Iterable[Expr], is_part: bool = False
     for node in order:
         if not found.isdisjoint(node.args):
             found.add(node)
-        elif node.op.steep and node in absorbed and (arg := node.args[node.op is DIV]) in pinned:
+        elif node.op.steep and node in absorbed and (arg := node.args[node.op is DIV]) in pins:
             found.update(node for pole in _poles(node.op, len(node.args)) if arg.low <= pole <= arg.high)
     return found
 
@@ -49,7 +49,7 @@ def _poles(op: Primitive, arity: int) -> list[float]:
     return [x for x in (0.0, 1.0) if arity == 1 and not math.isfinite(op(x).low)]
 
 
-def _pinned(order: Sequence[Expr]) -> set[Expr]:
+def pinned(order: Sequence[Expr]) -> set[Expr]:
     """The nodes that some row may pin. A state is one, as is any node whose arguments are not in `order`."""
     # As bits: the parameters that a node holds, and those that move it in every row.
     held: defaultdict[Expr, int] = defaultdict(int)

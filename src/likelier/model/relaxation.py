@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from likelier.graph.elementary import absolute, log1p, magnitude, maximum, sqrt, square
-from likelier.graph.expr import BY_INPUT, BY_ROW, INFINITY, ZERO, Expr, gate, symbol, total, where
+from likelier.graph.expr import BY_INPUT, BY_ROW, INFINITY, ZERO, Expr, any_of, equal, gate, symbol, total, where
 from likelier.graph.intervals import POSITIVE
+from likelier.graph.singular import pinned
 from likelier.graph.walk import in_order, rebuild
 from likelier.model.likelihood import Likelihood, signed_like
 
@@ -58,6 +59,8 @@ def kinks_of(roots: Sequence[Expr]) -> dict[Expr, Expr]:
 def with_rounded_kinks(roots: Sequence[Expr], sizes: Mapping[Expr, Expr], smoothing: Expr) -> list[Expr]:
     """Each kink in `sizes` is rounded over its size times the smoothing."""
 
+    pins = pinned(in_order(roots)) if sizes else set()
+
     def change(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
         if node not in sizes:
             return None
@@ -66,7 +69,9 @@ def with_rounded_kinks(roots: Sequence[Expr], sizes: Mapping[Expr, Expr], smooth
             return sqrt(square(args[0]) + width_squared)
         gap = args[1] - args[0]
         sharp = where(gap < 0, args[0], args[1])
-        return sharp + 0.5 * width_squared / (sqrt(square(gap) + width_squared) + magnitude(gap))
+        rounding = 0.5 * width_squared / (sqrt(square(gap) + width_squared) + magnitude(gap))
+        # A row that pins `min(x, k)` at 0 must keep it there, as below 0 a root or a probability is not valid.
+        return sharp + where(any_of(equal(x, 0) for x in node.args if x in pins), 0, rounding)
 
     return rebuild(roots, change) if sizes else list(roots)
 

@@ -133,7 +133,7 @@ class Magnitudes:
             self._equate(last if op is power else None, {})
             return {}
         # A wave may go through many cycles over the data.
-        self._equate(first, {None: 1.0} if op.name in ("sin", "cos") else {})
+        self._equate(first, {None: 0.5} if op.name in ("sin", "cos") else {})
         return None if op.name == "exp" and args[0].op in (ADD, SUB) else {}
 
     def _solve(self, equations: list[tuple[Form, float]], wanted: list[Form]) -> None:

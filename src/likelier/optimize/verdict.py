@@ -189,8 +189,10 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
         start = better(runs, probed.lowest)[again]
         released = descend(objective, start.point, start.units, smoothing=start.smoothing)
         improved = finish(objective, better(start, released, -NEGLIGIBLE))
-        examined, trouble[:, again], is_minimum[again] = _examine(objective, improved, retries - 1)
-        runs = runs.replaced(again, examined)
+        examined, found, is_minimum[again] = _examine(objective, improved, retries - 1)
+        # A probe may leap into a spike, which is weighed apart.
+        taken = ~((found == Trouble.SPIKE).any(axis=0) & there.stationary[again] & objective.has_spikes)
+        runs, trouble[:, again[taken]] = runs.replaced(again[taken], examined[taken]), found[:, taken]
 
     spike = spiking(objective, runs)
     if not objective.is_bounded:
