@@ -18,7 +18,7 @@ from likelier.optimize.curvature import Inverse, inverses
 from likelier.optimize.descend import descend, evaluate, with_exact_curvature
 from likelier.optimize.experiments import is_plain, parabolas, probe, runaways, well_fixed
 from likelier.optimize.finish import better, finish, from_start
-from likelier.optimize.objective import Objective, Runs, one_after_another
+from likelier.optimize.objective import FAR, Objective, Runs, one_after_another
 from likelier.optimize.quadratic import (
     LEVEL,
     NEGLIGIBLE,
@@ -97,7 +97,10 @@ def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retr
         # A kink may be the end of a level stretch, which the curvature of its rounding hides.
         quadratic = quadratic._replace(regular=quadratic.regular & ~on_kinks(objective, runs).any(axis=0))
     verdicts = _judged(objective, runs, quadratic.regular, quadratic.covariance)
-    plain = untested | (quadratic.regular & is_plain(objective, runs, quadratic))
+    # Under an outsized exponent the Hessian's terms can underflow, which no bound on the value shows.
+    is_ordinary = (objective.space.reach(runs.point) < FAR**0.5 * objective.space.scale[:, None]).all(axis=0)
+    is_trusted = is_plain(objective, runs, quadratic) & (is_ordinary | objective.has_one_minimum)
+    plain = untested | (quadratic.regular & is_trusted)
     if len(lanes := np.flatnonzero(~plain & (verdicts.status <= BOUNDARY))) == 0 or objective.size == 0:
         return verdicts
     runs = verdicts.runs[lanes]
