@@ -237,6 +237,7 @@ def drawn(name, seed):
         pytest.param("determinate-growth", 4, "ok", id="with a root of a minimum at 0"),
         pytest.param("double-slit", 26, "ok", id="with a wave of few cycles as an envelope"),
         pytest.param("contrast-gain", 3, "diverged", id="with a Hessian that underflows"),
+        pytest.param("order-parameter", 37, "ok", id="with a threshold written as a divisor"),
         pytest.param("outbreak", 7, "diverged", id="with a mean that underflows"),
         pytest.param("operational-agonism", 18, "failed", id="stopped on a slope by overflow"),
         pytest.param("slow-binding", 1004, "failed", id="in the last digits of a difference"),

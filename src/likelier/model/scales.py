@@ -97,6 +97,12 @@ class Magnitudes:
             if not leaf.args and leaf.has_parameters:
                 self.among.setdefault(leaf, data)
 
+    def _locate_divisor(self, gap: Expr) -> None:
+        """In `max(1 - x/k, 0)`, k is a threshold among the x as much as in `max(k - x, 0)`."""
+        rest = [x for x in summands(gap) if not (x.is_constant and abs(x.low) in (0, 1))]
+        if len(rest) == 1 and rest[0].op is DIV and _is_data(rest[0].args[0]):
+            self._locate(rest[0].args[1], rest[0].args[0])
+
     def _analyse(self, roots: Sequence[Expr]) -> None:
         for node in in_order(roots, lambda node: node.has_parameters):
             if node not in self.forms:
@@ -125,6 +131,8 @@ class Magnitudes:
                     negated = data.op is NEG and other.op is NEG
                     self._locate(*(x.args[0] if negated else x for x in (other, data)))
                     shared = self._data(data, "spread") if op is SUB else shared
+            if op not in (ADD, SUB):
+                self._locate_divisor(args[0] - args[1])
             return {} if op.boolean else shared
         if op.boolean or isinstance(op, Search):
             return {}
