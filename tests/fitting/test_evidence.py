@@ -382,3 +382,9 @@ def test_a_group_is_fitted_in_its_own_units(fit):
     for index, unit in enumerate(units):
         best = least_squares(lambda a, b: a * np.exp(-b * TIMES), y[group == index], [5, 0.2])[1].x
         assert (fits[index].status, list(fits[index].params.values())) == ("ok", pytest.approx(best * unit, 1e-5, 0))
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_a_belief_is_not_pushed_to_where_rounding_holds_it():
+    answer = by_likelier(case := case_of("hidden-reversals", 25))
+    assert answer.loglik == pytest.approx(case.exact(answer.point, answer.loglik), abs=1e-4)

@@ -12,7 +12,7 @@ from likelier.density.wide import Term, WideStage, WideSum
 from likelier.errors import ModelError
 from likelier.graph.elementary import plain_log
 from likelier.graph.expr import BY_INPUT, ONE, ZERO, Expr, symbol, total
-from likelier.graph.rounding import rounding_error
+from likelier.graph.rounding import carried_error, rounding_error
 from likelier.graph.scan import changed
 from likelier.graph.walk import symbols
 from likelier.kernel.routine import Routine
@@ -124,15 +124,18 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
 
     scan, slots = differentiated(states, variables, order, likelihood.blanks), [*results.tolist(), at.trial_error]
 
+    carried, carriers = carried_error(states, loss, likelihood.blanks) if order > 1 else (ZERO, [])
+    states = [*scan.states, *carriers]
+
     def entries(term: Term) -> list[Expr]:
         # The barrier is no part of the result, and its slopes are steep by design.
-        error = rounding_error(scan, loss, defined) if order > 1 and term is terms[0] else ZERO
+        error = rounding_error(scan, loss, defined) + carried if order > 1 and term is terms[0] else ZERO
         return [*[*scan.jet(*term).entries, *[ZERO] * len(results)][: len(results)], error]
 
     sums = [*map(entries, terms), [likelihood.trials]] if squares else [_added(*map(entries, terms))]
     sums = [[copies * x for x in part] for part in sums] if is_pooled else sums
     if not squares and lone_barrier is ZERO:
-        rows, columns = summing_routine(reads, dict(zip(slots, sums[0], strict=True)), constants, scan.states)
+        rows, columns = summing_routine(reads, dict(zip(slots, sums[0], strict=True)), constants, states)
         return Routines(rows, None, columns)
 
     spare = {x: at.slots + i for i, x in enumerate(dict.fromkeys(x for part in sums for x in part if x is not ZERO))}
@@ -143,7 +146,7 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
         totals[0] = [value, *(x * factor for x in totals[0][1:])]
     closed = dict(zip(slots, _added(*totals, entries(Term(lone_barrier, defined))), strict=True))
     closing = Routine(reads | {summed[x]: slot for x, slot in spare.items()}, closed, constants)
-    rows, columns = summing_routine(reads, {slot: x for x, slot in spare.items()}, constants, scan.states)
+    rows, columns = summing_routine(reads, {slot: x for x, slot in spare.items()}, constants, states)
     return Routines(rows, closing, columns)
 
 

@@ -4,17 +4,20 @@ Each operation rounds its result by a share of it, and the slope by that node ca
 1976). The slopes are those of the gradient's sweep, so the bound costs a few operations more.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from likelier.graph.derivatives import Sweeps
+from likelier.graph.derivatives import Sweeps, gradient
 from likelier.graph.elementary import log1p, magnitude, plain_log, softplus, sqrt, square
-from likelier.graph.expr import ADD, DIV, INFINITY, MUL, NEG, SUB, Expr, gate, total, where
-from likelier.graph.lookup import is_choice
+from likelier.graph.expr import ADD, BY_PARAMETER, DIV, INFINITY, MUL, NEG, SUB, ZERO, Expr, gate, symbol, total, where
+from likelier.graph.lookup import is_choice, store
+from likelier.graph.scan import Differentiated, State, changed
+from likelier.graph.walk import substitute, symbols
 
 EPSILON = 2.0**-52
 # These hand a relative error on unchanged, or nearly, so it is counted once, where the chain of them ends.
 _PASSING = {MUL, DIV, NEG, gate, square, sqrt}
 _LOGARITHMS = {plain_log, log1p, softplus}
+_SHARE = symbol("the share of a state that is rounded", BY_PARAMETER)
 
 
 def rounding_error(sweeps: Sweeps, root: Expr, defined: Iterable[Expr] = ()) -> Expr:
@@ -33,6 +36,28 @@ def rounding_error(sweeps: Sweeps, root: Expr, defined: Iterable[Expr] = ()) -> 
         if node in ends and node not in exempt and not is_choice(node)
     )
     return where(bound < INFINITY, EPSILON * bound, 0)
+
+
+def carried_error(states: Sequence[State], root: Expr, blanks: Iterable[Expr]) -> tuple[Expr, list[State]]:
+    """An estimate of what the rounding of the states does to the root, and further states that carry it.
+
+    It is the slope by a share that is added to every update. Only an update that bends can magnify that without limit,
+    as Bayes' rule does near certainty, so others cost nothing.
+    """
+    own = [state.symbol for state in states]
+    bent = {
+        state.symbol
+        for state in states
+        if state.following.op is not store
+        and not set(own).isdisjoint(symbols(gradient(state.following, [state.symbol])))
+    }
+    if not bent:
+        return ZERO, []
+    nudged = [x._replace(following=x.following * (1 + _SHARE)) if x.symbol in bent else x for x in states]
+    scan, none = Differentiated(nudged, [_SHARE], 1, blanks), {_SHARE: ZERO}
+    (slope,) = substitute([magnitude(scan.sweep(root, 1).get((0,), ZERO))], none)
+    carriers = changed(scan.states[len(states) :], lambda roots: substitute(roots, none))
+    return where(slope < INFINITY, EPSILON * slope, 0), carriers
 
 
 def _is_straight(node: Expr) -> bool:
