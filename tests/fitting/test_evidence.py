@@ -388,3 +388,13 @@ def test_a_group_is_fitted_in_its_own_units(fit):
 def test_a_belief_is_not_pushed_to_where_rounding_holds_it():
     answer = by_likelier(case := case_of("hidden-reversals", 25))
     assert answer.loglik == pytest.approx(case.exact(answer.point, answer.loglik), abs=1e-4)
+
+
+def test_a_few_close_rows_are_a_component_only_if_chance_would_not_give_them(fit):
+    model, rng = "y ~ mixture(w, normal(a, s), normal(b, u))", np.random.default_rng(3)
+    y = [np.append(rng.normal(0, 1, 50), rng.normal(3, 1, 30)) for _ in range(2)][1]
+    found = fit(model, {"y": y}).params
+    assert [found["s"], found["u"]] == pytest.approx([1, 1], abs=0.3)
+    cluster = rng.normal(9, 0.05, 4)
+    found = fit(model, {"y": np.append(y[:50], cluster)}).params
+    assert [found["b"], found["u"]] == pytest.approx([cluster.mean(), cluster.std()], rel=1e-3)

@@ -65,6 +65,13 @@ def at_bounds(objective: Objective, runs: Runs) -> tuple[Flags, Flags]:
     return low, high
 
 
+@np.errstate(all="ignore")
+def on_a_few_rows(objective: Objective, runs: Runs, share: Floats | float) -> Flags:
+    """The scales that are under this share of their ordinary size, and that five rows or fewer determine."""
+    space, rows = objective.space, 0.5 * runs.curvature * runs.point**2
+    return np.asarray(space.positive[:, None] & (runs.point < share * space.scale[:, None]) & (rows < 5.5) & (rows > 1))
+
+
 def spiking(objective: Objective, runs: Runs) -> Flags:
     """The parameters in which the objective falls without limit, as far as floating point can follow it."""
     point, scale = runs.point, objective.space.scale[:, None]
@@ -82,8 +89,7 @@ def spiking(objective: Objective, runs: Runs) -> Flags:
         found = narrow | (extreme & inside)
         if objective.has_spikes:
             # A component on a handful of close rows is a spike, blunted only by their not being equal.
-            rows = 0.5 * runs.curvature * point**2
-            found |= objective.space.positive[:, None] & inside & (size < 0.01) & (rows < 5.5) & (rows > 1)
+            found |= on_a_few_rows(objective, runs, 0.01) & inside
         if objective.has_kinks:
             propped_up = runs.converged & (runs.smoothed_value - runs.value > 0.1)
             found |= propped_up & held_by_smoothing(runs)

@@ -13,9 +13,9 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid
 from likelier.optimize.finish import coordinates, finish, from_rough_start, from_start, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Objective, Runs, one_after_another, side_by_side
-from likelier.optimize.quadratic import quadratic_at, spiking
+from likelier.optimize.quadratic import on_a_few_rows, quadratic_at, spiking
 from likelier.optimize.scans import CLEAR_LEAD, recurrences, scanned, scanner_of
-from likelier.optimize.spikes import plain_beside
+from likelier.optimize.spikes import NARROW, plain_beside
 from likelier.optimize.starts import completed, draw, from_extremes, plainest, recombine, spread_out
 
 _ROUNDS = 7
@@ -352,7 +352,13 @@ def _follow_spikes(objective: Objective, runs: Runs, width: int) -> Runs:
 
 def ranks(objective: Objective, runs: Runs) -> Floats:
     """The value at its worst, so that rounding wins nothing. A spike comes last if a regular minimum is wanted."""
-    return np.where(spiking(objective, runs).any(axis=0), SPIKE, runs.worst) if objective.has_spikes else runs.worst
+    if not objective.has_spikes:
+        return runs.worst
+    # Any sample has a few rows that lie close by chance, so a narrow component on them must lead clearly.
+    with np.errstate(over="ignore"):
+        widest = (runs.point / objective.space.scale[:, None])[objective.space.positive].max(axis=0, initial=0.0)
+    handicap = CLEAR_LEAD * on_a_few_rows(objective, runs, NARROW * np.minimum(widest / 2, 1.0)).any(axis=0)
+    return np.where(spiking(objective, runs).any(axis=0), SPIKE, runs.worst + handicap)
 
 
 def distinct(objective: Objective, runs: Runs, count: int) -> Runs:

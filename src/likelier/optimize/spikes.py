@@ -8,7 +8,7 @@ from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.quadratic import spiking
 
 # As a share of its ordinary size, a scale that is small but not degenerate.
-_NARROW = 0.1
+NARROW = 0.1
 
 
 def plain_beside(objective: Objective, spikes: Runs, ordinary: Floats | None = None) -> Runs:
@@ -17,7 +17,7 @@ def plain_beside(objective: Objective, spikes: Runs, ordinary: Floats | None = N
     # On rounded data, a scale under half their step gains by the ties alone.
     steps = [np.diff(values[spikes.units]) for values in space.places.values()]
     step = np.min([np.where(x > 0, x, np.inf).min(axis=1) for x in steps], axis=0) if steps else 0.0
-    narrow = np.fmax(_NARROW * space.scale[:, None], np.nan_to_num(step, posinf=0.0) / 2)
+    narrow = np.fmax(NARROW * space.scale[:, None], np.nan_to_num(step, posinf=0.0) / 2)
     tries = [
         np.where(space.positive[:, None] & spiking(objective, spikes), np.fmax(spikes.point, narrow), spikes.point)
     ]
