@@ -44,12 +44,11 @@ def carried_error(states: Sequence[State], root: Expr, blanks: Iterable[Expr]) -
     It is the slope by a share that is added to every update. Only an update that bends can magnify that without limit,
     as Bayes' rule does near certainty, so others cost nothing.
     """
-    own = [state.symbol for state in states]
+    own = {state.symbol for state in states}
     bent = {
         state.symbol
         for state in states
-        if state.following.op is not store
-        and not set(own).isdisjoint(symbols(gradient(state.following, [state.symbol])))
+        if state.following.op is not store and not own.isdisjoint(symbols(gradient(state.following, [state.symbol])))
     }
     if not bent:
         return ZERO, []
