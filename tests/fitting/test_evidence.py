@@ -11,7 +11,7 @@ import likelier as lk
 from benchmarks.reliability.fitters import by_likelier
 from benchmarks.reliability.judge import Judge
 from benchmarks.reliability.problems import sets
-from likelier.optimize import search, verdict
+from likelier.optimize import ridges, search, verdict
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.experiments import Runaways
 from likelier.optimize.quadratic import quadratic_at, spiking
@@ -239,6 +239,12 @@ def drawn(name, seed):
         pytest.param("contrast-gain", 3, "diverged", id="with a Hessian that underflows"),
         pytest.param("order-parameter", 37, "ok", id="with a threshold written as a divisor"),
         pytest.param("outbreak", 7, "diverged", id="with a mean that underflows"),
+        pytest.param("crystallisation", 35, "diverged", id="on a ridge that a long stride loses"),
+        pytest.param("turning-trend-years", 27, "ok", id="at the tip of a cone"),
+        pytest.param("hidden-reversals", 6, "boundary", id="in a corner that has no value"),
+        pytest.param("exponentiated-weibull", 7, "ok", id="far out, where rounding begins to tell"),
+        pytest.param("ventriloquism", 51, "unidentified", id="a rounding error away from a valid bound"),
+        pytest.param("order-parameter", 36, "ok", id="between two cusps"),
         pytest.param("operational-agonism", 18, "failed", id="stopped on a slope by overflow"),
         pytest.param("slow-binding", 1004, "failed", id="in the last digits of a difference"),
     ],
@@ -398,3 +404,30 @@ def test_a_few_close_rows_are_a_component_only_if_chance_would_not_give_them(fit
     cluster = rng.normal(9, 0.05, 4)
     found = fit(model, {"y": np.append(y[:50], cluster)}).params
     assert [found["b"], found["u"]] == pytest.approx([cluster.mean(), cluster.std()], rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+@pytest.mark.parametrize(
+    ("name", "data_seed"),
+    [
+        pytest.param("surface-reaction", 21, id="runs still find new maxima between poles"),
+        pytest.param("inversion-recovery", 203, id="most runs end on one side of a kink"),
+        pytest.param("two-failure-modes", 211, id="the leader turns out to be a spike"),
+        pytest.param("hidden-reversals", 16, id="rounding hides every loss"),
+    ],
+)
+def test_two_seeds_agree_and_are_borne_out(name, data_seed):
+    case = case_of(name, data_seed)
+    answers = {str(seed): by_likelier(case, seed=seed) for seed in (0, 1)}
+    assert [Judge(case, answers).miss(seed) for seed in answers] == [None, None]
+    assert answers["0"].status == answers["1"].status
+
+
+def test_a_gain_far_out_is_a_limit_though_no_run_can_follow_it(monkeypatch):
+    monkeypatch.setattr(ridges, "_STRIDES", (1.2,))
+    with pytest.warns(lk.FitWarning, match="diverged"):
+        assert "t0" in lk.fit(*drawn("crystallisation", 4), seed=1).flagged
+
+
+def test_scans_cannot_vouch_for_a_product_of_waves(fit):
+    assert "cut short" in " ".join(fit(*drawn("double-slit", 53)).notes)

@@ -206,3 +206,17 @@ def test_waves_by_level_or_of_growing_height_do_not_depend_on_the_calendar(wave)
     data = {"g": g, "y": (0.5 + u) * np.sin(33 * u + 0.3 * g) + rng.normal(0, 0.3, 72)}
     far, near = (lk.fit(f"y ~ m + {wave}", data | {"x": origin + 432_000 * u}) for origin in (1.7e9, 0))
     assert (far.status, far.se["w"]) == ("ok", pytest.approx(near.se["w"], rel=1e-4))
+
+
+@pytest.mark.parametrize(
+    ("curve", "offset"),
+    [("a + b*t + c*t^2; a > -1e30", 1e6), ("a + b*t + c*t^2; a > -1e30", 1e10), ("a + b*t; a < 5", 1e8)],
+)
+def test_a_remote_predictor_that_bounds_keep_from_being_centred_gets_no_false_verdict(fit, curve, offset):
+    x = np.linspace(0, 10, 30)
+    data = {"t": x + offset, "y": 1 + 0.5 * x + np.random.default_rng(0).normal(size=30)}
+    result = fit(f"y ~ {curve}", data)
+    assert (result.status, np.isnan(result.se["b"])) == ("failed", True)
+    assert f"as t - {offset:.0f}" in result.notes[0].replace(f"{offset:g}", f"{offset:.0f}")
+    slope = fit("y ~ a + b*t; a < 5", {**data, "t": x + 1e5})
+    assert (slope.status, slope.se["b"]) == ("ok", pytest.approx(stats.linregress(x, data["y"]).stderr, rel=1e-4))

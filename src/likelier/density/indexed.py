@@ -215,6 +215,7 @@ class _SharedScanner:
         sample = whole.alike().sample.of_units(profile.owners)
         self.rows = RowScanner(self.cells.likelihood, sample, self.cells.space.scale, bounds, given, self._values)
         self.scans: list[Scan] = [partial(self._scan, scan) for scan in self.rows.scans]
+        self.is_separable = self.rows.is_separable
         self.scanned, self.phases, self.limited = self.rows.scanned[shared], self.rows.phases[shared], self.rows.limited
 
     def _of_a_cell(self, shared: Floats, lanes: Ints) -> Floats:

@@ -18,11 +18,11 @@ from likelier.graph.expr import BY_INPUT, BY_ROW, ZERO, Expr, symbol
 from likelier.graph.scan import changed
 from likelier.graph.walk import in_order, substitute
 from likelier.model.hierarchy import hierarchy_of, pooled
-from likelier.model.likelihood import STARTS_SEQUENCE, likelihood_of
+from likelier.model.likelihood import STARTS_SEQUENCE, Likelihood, likelihood_of
 from likelier.model.offsets import DISTANCE, Move, composed, moves
 from likelier.model.sample import Sample, evaluator
 from likelier.optimize.descend import evaluate
-from likelier.optimize.objective import Runs
+from likelier.optimize.objective import FAR, Runs
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import Trouble, Verdicts
 
@@ -145,15 +145,26 @@ def centring_of(density: Density) -> Centring | None:
     )
 
 
+def left_remote(density: Density) -> list[Move]:
+    """For the predictors that could not be centred, though they lie so far from 0 that the curvature loses digits."""
+    if not density.has_formula:
+        return []
+    moved = {move.column for move in centring.moves} if (centring := centring_of(density)) else set()
+    found = {move.column: move for move in reversed([*moves(_without_effects(density), density.sample, FAR)])}
+    return [move for column, move in found.items() if column not in moved]
+
+
+def _without_effects(density: Density) -> Likelihood:
+    own = density.likelihood
+    if not density.has_effects:
+        return own
+    return likelihood_of(pooled(own.structure, keep_idle=True), False, False, own.blanks, own.proportions)
+
+
 def _centred(density: Density) -> tuple[Density, list[Move], dict[Expr, Floats]] | None:
     sample, centred, chosen, distances = density.sample, density, list[Move](), dict[Expr, Floats]()
-    likelihood = density.likelihood
-    if density.has_effects:
-        likelihood = likelihood_of(
-            pooled(likelihood.structure, keep_idle=True), False, False, likelihood.blanks, likelihood.proportions
-        )
-    for move in moves(likelihood, sample):
-        if any(move.column is other.column for other in chosen):
+    for move in moves(_without_effects(density), sample):
+        if move.is_bounded or any(move.column is other.column for other in chosen):
             continue
         with np.errstate(all="ignore"):
             distance = move.distances(sample)

@@ -12,17 +12,18 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import NOTABLE_ERROR, Density
 from likelier.errors import DataError, FitWarning, ModelError, named
-from likelier.fitting.centring import centring_of
+from likelier.fitting.centring import centring_of, left_remote
 from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.setup import NO_TRIALS, Setup, density_of
 from likelier.fitting.symmetries import with_plain_signs, within_half_a_turn
+from likelier.graph.rounding import EPSILON
 from likelier.model.function import Function
 from likelier.model.scales import decades_apart
 from likelier.model.subsample import kinds
 from likelier.optimize.anneal import anneal
 from likelier.optimize.descend import evaluate
 from likelier.optimize.quadratic import spiking
-from likelier.optimize.search import Sought
+from likelier.optimize.search import SPIKE, Sought, ranks
 from likelier.optimize.spikes import has_spike_nearby, plain_beside
 from likelier.optimize.verdict import BOUNDARY, FAILED, UNBOUNDED, Verdicts
 from likelier.parallel import run_blocks
@@ -35,6 +36,8 @@ _LARGEST_BLOCK = 4096
 _MOVED = 0.01
 # Likewise. Chance alone seldom puts a plain point this far above the best regular maximum.
 _OUTDONE = 5.0
+# The share of a variance that rounding may account for.
+_MOST_ROUNDED = 1e-3
 
 
 def setup_for(model: str | Function, table: Table, **options: Any) -> Setup:
@@ -105,6 +108,34 @@ def estimate(
     `doubted` is as for `Density.approach`.
     """
     units = np.arange(density.units) if units is None else units
+    found = _on_centred_predictors(density, start, how, seed, units, doubted, with_errors)
+    if not (with_errors and left_remote(density)):
+        return found
+    # Rounding then makes a narrow valley look level, so only a maximum whose curvature has digits left stands.
+    runs, _, _, status, _, covariance = found.verdicts
+    drowned = (EPSILON * covariance.diagonal(0, 1, 2).T * runs.curvature > _MOST_ROUNDED).any(axis=0)
+    lost = (status != UNBOUNDED) & ((status > BOUNDARY) | drowned)
+    return _failed(found, lost, Sought.UNCENTRED)
+
+
+def _failed(found: Estimates, lanes: Flags, cause: Sought) -> Estimates:
+    verdicts = found.verdicts._replace(
+        status=np.where(lanes, FAILED, found.verdicts.status), trouble=found.verdicts.trouble * ~lanes
+    )
+    verdicts.covariance[lanes] = np.nan
+    assert found.sought is not None
+    return found._replace(verdicts=verdicts, sought=np.where(lanes, cause, 0) | found.sought)
+
+
+def _on_centred_predictors(
+    density: Density,
+    start: Floats | None,
+    how: bool | str,
+    seed: int,
+    units: Ints,
+    doubted: Flags | None,
+    with_errors: bool,
+) -> Estimates:
     if (centring := centring_of(density)) is None:
         return _estimate(density, start, how, seed, units, doubted, with_errors)
     inner = None if start is None else centring.inwards.points(start, units)
@@ -124,16 +155,9 @@ def estimate(
     start, doubted = None if start is None else start[:, lanes], None if doubted is None else doubted[:, lanes]
     plain = _estimate(density, start, how, seed, units[lanes], doubted, with_errors)
     short = plain.verdicts.value > centred.verdicts.value[lanes] + NOTABLE_ERROR
-    verdicts = plain.verdicts._replace(
-        status=np.where(short, FAILED, plain.verdicts.status), trouble=plain.verdicts.trouble * ~short
-    )
-    verdicts.covariance[short] = np.nan
-    assert plain.sought is not None
     order = np.arange(len(units))
     order[lanes] = len(units) + np.arange(len(lanes))
-    return found.followed_by(
-        plain._replace(verdicts=verdicts, sought=np.where(short, Sought.OUT_OF_RANGE, 0) | plain.sought)
-    ).of(order)
+    return found.followed_by(_failed(plain, short, Sought.OUT_OF_RANGE)).of(order)
 
 
 def _estimate(
@@ -180,6 +204,16 @@ def _estimate(
 def _beside_spikes(density: Density, found: Estimates, with_errors: bool) -> Estimates:
     """The reader is told of a spike beside the maximum."""
     verdicts, optima, has_spike, _ = found
+    width = len(optima) // len(has_spike)
+    for _ in range(width - 1 if density.has_spikes else 0):
+        # A leader that only the verdict has shown to be a spike makes way for the next.
+        has_next = ranks(density, optima[1::width]) < SPIKE
+        if len(fell := np.flatnonzero((verdicts.status == UNBOUNDED) & has_next)) == 0:
+            break
+        places = width * fell[:, None] + np.arange(width)
+        optima = optima.replaced(width * fell, verdicts.runs[fell])
+        optima = optima.replaced(places.ravel(), optima[np.roll(places, -1, axis=1).ravel()])
+        verdicts = verdicts.replaced(fell, density.judge(optima[width * fell], with_errors))
     spikes = spiking(density, optima).any(axis=0).reshape(len(has_spike), -1)
     has_spike = np.asarray(spikes.any(axis=1))
     if density.has_spikes and len(lanes := np.flatnonzero(has_spike)):
@@ -188,7 +222,7 @@ def _beside_spikes(density: Density, found: Estimates, with_errors: bool) -> Est
     if density.has_spikes and with_errors and not density.is_approximate:
         # A spike sits on single rows, and outweighs the others soonest where they are few.
         has_spike |= has_spike_nearby(density.subsampled(0) or density, verdicts.runs)
-    return found._replace(verdicts=verdicts, has_spike=has_spike)
+    return found._replace(verdicts=verdicts, optima=optima, has_spike=has_spike)
 
 
 def _unless_outdone(density: Density, peaks: Verdicts, spikes: Verdicts) -> Verdicts:

@@ -32,11 +32,15 @@ _PROBED = scattered(32)
 
 
 class Move(NamedTuple):
-    """If the column, or its log, is lowered by `DISTANCE`, each parameter must become its entry in `parameters`."""
+    """If the column, or its log, is lowered by `DISTANCE`, each parameter must become its entry in `parameters`.
+
+    One that `is_bounded` cannot be made, as bounds would have to move too.
+    """
 
     column: Expr
     in_logs: bool
     parameters: tuple[Expr, ...]
+    is_bounded: bool
 
     def lowered(self, values: Floats, distance: Floats) -> Floats:
         return values / np.exp(distance) if self.in_logs else values - distance
@@ -50,12 +54,12 @@ class Move(NamedTuple):
         return np.nan_to_num(low - least - np.where(high > low, high - low, np.abs(low)) / 8)
 
 
-def moves(likelihood: Likelihood, sample: Sample) -> Iterator[Move]:
-    """The candidates, for the columns that lie far from 0 in the first unit."""
+def moves(likelihood: Likelihood, sample: Sample, far: float = _FAR) -> Iterator[Move]:
+    """The candidates, for the columns that lie this many times their range from 0 in the first unit."""
     rows = (_PROBED * sample.counts[0]).astype(np.int64)
     for column, values in sample.columns.items():
         low, high = np.fmin.reduce(values[rows]), np.fmax.reduce(values[rows])
-        if 0 < _FAR * (high - low) < max(low, -high):
+        if 0 < far * (high - low) < max(low, -high):
             for in_logs in (False, True)[: 1 + int(column.low >= 0)]:
                 if move := _move(likelihood, column, in_logs):
                     yield move
@@ -127,12 +131,13 @@ def _move(likelihood: Likelihood, column: Expr, in_logs: bool) -> Move | None:
     if not (changed := factors | changed):
         return None
     changed |= located
-    # Bounds would have to move too, unless they only give a factor its sign.
+    # A bound that only gives a factor its sign need not move.
     bounded = {likelihood.parameters[box.parameter] for box in likelihood.boxes if box.end is not ZERO}
-    for leaf in changed:
-        if leaf in bounded or not all(np.isinf(end) or (abs(end) <= TINY and leaf in factors) for end in leaf.range):
-            return None
-    return Move(column, in_logs, tuple(changed.get(leaf, leaf) for leaf in likelihood.parameters))
+    is_bounded = any(
+        leaf in bounded or not all(np.isinf(end) or (abs(end) <= TINY and leaf in factors) for end in leaf.range)
+        for leaf in changed
+    )
+    return Move(column, in_logs, tuple(changed.get(leaf, leaf) for leaf in likelihood.parameters), is_bounded)
 
 
 def _multiplying_curves(powers: Sequence[_Power]) -> Iterable[list[_Power]]:

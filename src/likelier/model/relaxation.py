@@ -4,7 +4,23 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from likelier.graph.elementary import absolute, log1p, magnitude, maximum, sqrt, square
-from likelier.graph.expr import BY_INPUT, BY_ROW, INFINITY, ZERO, Expr, any_of, equal, gate, symbol, total, where
+from likelier.graph.expr import (
+    ADD,
+    BY_INPUT,
+    BY_ROW,
+    DIV,
+    INFINITY,
+    MUL,
+    SUB,
+    ZERO,
+    Expr,
+    any_of,
+    equal,
+    gate,
+    symbol,
+    total,
+    where,
+)
 from likelier.graph.intervals import POSITIVE
 from likelier.graph.singular import pinned
 from likelier.graph.walk import in_order, rebuild
@@ -50,10 +66,21 @@ class Relaxation:
 def kinks_of(roots: Sequence[Expr]) -> dict[Expr, Expr]:
     """Each node that has a kink in the parameters, and what is 0 there."""
     return {
-        node: node.args[0] if node.op is absolute else node.args[0] - node.args[1]
+        node: node.args[0] - node.args[1] if node.op is maximum else node.args[0] if node.op is absolute else node
         for node in in_order(roots)
-        if node.has_parameters and node.op in (absolute, maximum)
+        if node.has_parameters and (node.op in (absolute, maximum) or _is_distance(node))
     }
+
+
+def _is_distance(node: Expr) -> bool:
+    """The root of a sum of squares is a cone, whose tip a difference can reach as it does that of `abs`."""
+    if node.op is not sqrt or node.args[0].low != 0:
+        return False
+    return any(x.op is square and x.has_parameters and x.args[0].op is SUB for x in in_order(node.args, _is_sum))
+
+
+def _is_sum(node: Expr) -> bool:
+    return node.op in (ADD, MUL, DIV)
 
 
 def with_rounded_kinks(roots: Sequence[Expr], sizes: Mapping[Expr, Expr], smoothing: Expr) -> list[Expr]:
@@ -67,6 +94,8 @@ def with_rounded_kinks(roots: Sequence[Expr], sizes: Mapping[Expr, Expr], smooth
         width_squared = square((smoothing + 1e-40) * sizes[node])
         if node.op is absolute:
             return sqrt(square(args[0]) + width_squared)
+        if node.op is sqrt:
+            return sqrt(args[0] + width_squared)
         gap = args[1] - args[0]
         sharp = where(gap < 0, args[0], args[1])
         rounding = 0.5 * width_squared / (sqrt(square(gap) + width_squared) + magnitude(gap))

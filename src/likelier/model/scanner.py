@@ -79,6 +79,8 @@ class RowScanner:
         self.scans += [partial(self._component, part) for part in components if free[part.settings[0][0]]]
         scanned = [wave.parameter for wave in waves] + [place.parameter for place in places]
         self.scanned: Flags = np.isin(np.arange(len(scale)), scanned)
+        rates = {wave.parameter for wave in waves}
+        self.is_separable = all(rates.intersection(wave.partners) <= {wave.parameter} for wave in waves)
         self.phases: Flags = np.isin(np.arange(len(scale)), [index for wave in waves for index in wave.phases])
         self.limited: Flags = np.zeros(len(sample.counts), bool)
         for _, bands in self.waves:

@@ -40,7 +40,7 @@ def evaluate(
         slots[at.trial_exactness] = slots[at.exactness] = exactness
         objective.evaluate(workspace, units[batch])
         slots[at.best], slots[at.error] = slots[at.evaluation], slots[at.trial_error]
-        invalid = ~np.isfinite(slots[at.value] + slots[at.smoothing_slope])
+        invalid = ~np.isfinite(slots[[at.value, at.smoothing_slope]]).all(axis=0)
         slots[at.value, invalid], slots[at.smoothing_slope, invalid] = np.inf, 0.0
         parts.append(Runs(at, slots[at.kept], units[batch]))
     return one_after_another(parts)

@@ -161,18 +161,21 @@ def _drawn_in(objective: Objective, runs: Runs, strength: Floats) -> Runs:
 
 
 class Probed(NamedTuple):
-    """Per lane: the parameters that move at no cost, those that cost much to shrink, and the lowest of all probes.
+    """Per lane: the parameters that move at no cost, that gain by growing, or cost much to shrink; the lowest probe.
 
     Newton's method only creeps up to a bound at which the slope vanishes. Where a short probe has reached such a bound
     at no cost, `arrived` is true and `on_bound` is that probe. Where one could not be computed, the lane is `blocked`.
+    It is `enclosed` if each parameter loses about equally on both sides, at some distance.
     """
 
     flat: Flags
+    gaining: Flags
     steep: Flags
     lowest: Runs
     arrived: Flags
     on_bound: Runs
     blocked: Flags
+    enclosed: Flags
 
 
 def probe(objective: Objective, runs: Runs) -> Probed:
@@ -203,20 +206,28 @@ def probe(objective: Objective, runs: Runs) -> Probed:
 
     loss, is_short, per_lane = probes.value - runs.value[lane], np.abs(move) < 0.01, shape[1] * shape[2]
     allowed = _FLAT * move**2 + 2 * (noise(objective, runs) + np.minimum(runs.smoothing, NEGLIGIBLE))[lane] * ~is_short
-    flat = (within == target) & (np.abs(loss) <= allowed)
+    # Noise that would hide the loss of an ordinary standard error shows nothing.
+    flat = (within == target) & (np.abs(loss) <= allowed) & (allowed < move**2 / 2)
     arrived = (within != target) & (within != here) & is_short & (loss < 0.01 * NEGLIGIBLE)
     # Once a probe has confirmed a ridge, the Hessian's word is taken for the parameters that were not probed.
     is_flat, steep = loose & flat.reshape(len(runs), -1).any(axis=1)[:, None], np.zeros_like(loose)
     for flags, found in ((is_flat, flat), (steep, (move * here < 0) & (loss > 0.05))):
         np.put_along_axis(flags, chosen, found.reshape(shape).any(axis=2), axis=1)
+    pairs = np.sort(
+        np.where(probes.converged & (within == target), loss - allowed, np.nan).reshape(*chosen.shape, -1, 2)
+    )
+    gain = (-loss - allowed - 4 * noise(objective, runs)[lane]).reshape(-1, per_lane)
+    growth = np.abs(probes.best_of(per_lane, -gain).point) - np.abs(runs.point)
     return Probed(
         # A threshold has no slope between two data points, however close they are.
         flat=is_flat.T | (space.rough[:, None] & (runs.gradient == 0) & (runs.curvature == 0)),
+        gaining=(gain > 0).any(axis=1) & (growth > _MOVES[-1] / 2 * np.abs(runs.point)),
         steep=steep.T,
         lowest=probes.best_of(per_lane),
         arrived=np.asarray(arrived.reshape(-1, per_lane).any(axis=1)),
         on_bound=probes.best_of(per_lane, np.where(arrived, loss, np.inf)),
         blocked=np.asarray((is_short & (within == target) & (loss == np.inf)).reshape(-1, per_lane).any(axis=1)),
+        enclosed=np.asarray((pairs[..., 1] < _FACTOR * pairs[..., 0]).any(axis=2).all(axis=1)),
     )
 
 

@@ -244,8 +244,11 @@ class Scanner(Protocol):
     scanned  The parameters that the scans set.
     phases   Those that are added to an angle.
     limited  By unit, whether the sampling limits a frequency.
+
+    If it `is_separable`, no two waves multiply each other, so that scans of one at a time can vouch for the result.
     """
 
+    is_separable: bool
     scans: list[Scan]
     scanned: Flags
     phases: Flags

@@ -7,6 +7,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats
 from likelier.graph.rounding import EPSILON
 from likelier.optimize.curvature import Inverse
+from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Objective, Runs, margin
 
 # The gain left, in log-likelihood units, that is of no consequence.
@@ -72,6 +73,18 @@ def on_a_few_rows(objective: Objective, runs: Runs, share: Floats | float) -> Fl
     return np.asarray(space.positive[:, None] & (runs.point < share * space.scale[:, None]) & (rows < 5.5) & (rows > 1))
 
 
+def _at_valid_bounds(objective: Objective, runs: Runs, chosen: Flags, within: Floats) -> Flags:
+    """The chosen parameters that are this near to a bound at which the objective has a value, and so a limit."""
+    lower, upper = objective.lower[:, runs.units], objective.upper[:, runs.units]
+    bounds = np.where(runs.point - lower < upper - runs.point, lower, upper)
+    near = np.asarray(chosen & (np.abs(bounds - runs.point) < within))
+    if len(lanes := np.flatnonzero(near.any(axis=0))):
+        near[:, lanes] &= (
+            evaluate(objective, np.where(near, bounds, runs.point)[:, lanes], runs.units[lanes]).value < np.inf
+        )
+    return near
+
+
 def spiking(objective: Objective, runs: Runs) -> Flags:
     """The parameters in which the objective falls without limit, as far as floating point can follow it."""
     point, scale = runs.point, objective.space.scale[:, None]
@@ -83,6 +96,7 @@ def spiking(objective: Objective, runs: Runs) -> Flags:
         # A location is no finer than its data, though it lie at 0.
         rounding = EPSILON * np.maximum(np.abs(point), scale * objective.space.location[:, None])
         narrow = np.abs(runs.curvature) * rounding**2 > 1e-5
+        narrow &= ~_at_valid_bounds(objective, runs, narrow, 1e3 * rounding)
         # On the side of a narrow valley there is such a slope too, but the curvature soon ends it.
         lasting = 0.05 * np.fmax(runs.curvature * point**2 - gain_per_factor, 1.0)
         extreme = ((size < 1e-11) & (gain_per_factor < -lasting)) | ((size > 1e15) & (gain_per_factor > lasting))

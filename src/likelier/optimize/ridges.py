@@ -12,14 +12,25 @@ from likelier.optimize.descend import affordable, descend, evaluate, of_lanes
 from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.quadratic import NEGLIGIBLE, looseness, quadratic_at
 
-# Each stage moves the held parameter by a factor of about 3.
-_STRIDE = 1.2
+# Each stage moves the held parameter by a factor of about 3, or by a quarter where a refit loses the ridge by that.
+_STRIDES = (1.2, 0.24)
 # Of more parameters, only this many of the least determined are tried.
 _MOST_HELD = 6
 
 
 def follow(objective: Objective, runs: Runs, held: Flags | None = None, penalty: Floats | None = None) -> Runs:
     """Each run as far as moving any one parameter, either way, goes on gaining. `penalty` is as for `descend`."""
+    stuck = np.arange(len(runs))
+    for stride in _STRIDES:
+        start, strength = runs[stuck], None if penalty is None else penalty[stuck]
+        ends = _followed(objective, start, stride, of_lanes(held, stuck), strength)
+        runs = runs.replaced(stuck, ends)
+        if len(stuck := stuck[~ends.converged & ~(ends.worst < start.worst)]) == 0:
+            break
+    return runs
+
+
+def _followed(objective: Objective, runs: Runs, stride: float, held: Flags | None, penalty: Floats | None) -> Runs:
     chosen = np.argsort(-looseness(objective, runs), kind="stable")[:, :_MOST_HELD]
     lane, place, side = np.indices((*chosen.shape, 2)).reshape(3, -1)
     parameter, ends = chosen[lane, place], runs[lane]
@@ -30,11 +41,12 @@ def follow(objective: Objective, runs: Runs, held: Flags | None = None, penalty:
     slopes = _slopes(objective, ends, pinned, parameter)
     for stage in range(affordable(objective, 1200) // 30):
         here = ends[going]
-        target = _further(objective, here.point[parameter[going], np.arange(len(going))], parameter[going], side[going])
+        position = here.point[parameter[going], np.arange(len(going))]
+        target = _further(objective, position, parameter[going], np.where(side[going], stride, -stride))
         if stage:
             guesses = _extrapolated(here.point, last[:, going], before[:, going])
         else:
-            guesses = _along(here.point, slopes[:, going], here.point[parameter[going], np.arange(len(going))], target)
+            guesses = _along(here.point, slopes[:, going], position, target)
         there = descend(
             objective,
             best_guess(objective, here.units, guesses, moved[:, going], target),
@@ -63,9 +75,9 @@ def follow(objective: Objective, runs: Runs, held: Flags | None = None, penalty:
 
 
 @np.errstate(all="ignore")
-def _further(objective: Objective, values: Floats, parameter: Ints, upwards: Ints) -> Floats:
+def _further(objective: Objective, values: Floats, parameter: Ints, stride: Floats) -> Floats:
     """By a factor, except near the origin of a parameter that may cross it."""
-    space, stride = objective.space, _STRIDE * (2 * upwards - 1)
+    space = objective.space
     origin, scale = space.origin[parameter], space.scale[parameter]
     across = origin + scale * np.sinh(np.arcsinh((values - origin) / scale) + stride)
     return np.asarray(np.where((space.positive | space.divisor)[parameter], values * np.exp(stride), across))

@@ -19,6 +19,7 @@ CLEAR_LEAD = 12.0
 _BUDGET = 4e6
 _MOST_TURNS = 8
 _HELD_STEPS = 6
+_SMOOTHING = 1e-5
 _CONFIRMING = 16
 # The candidates that are let go, and the tries of each.
 _RELEASED, _RELEASED_TRIES = 6, 2
@@ -112,7 +113,7 @@ def _followed(
         order = points[chain].argsort(axis=0)
         points[chain], held[chain] = (np.take_along_axis(x[chain], order, axis=0) for x in (points, held))
     points = _straightened(objective, points, units)
-    tried = descend(objective, points, units, steps=_HELD_STEPS, held=held | space.rough[:, None], smoothing=1e-3)
+    tried = descend(objective, points, units, steps=_HELD_STEPS, held=held | space.rough[:, None], smoothing=_SMOOTHING)
 
     merit, lane = np.full((count, candidates, tries), np.inf), np.zeros((count, candidates, tries), np.int64)
     merit.flat[real], lane.flat[real] = tried.value, np.arange(len(real))
@@ -129,4 +130,6 @@ def _followed(
     # A phase may have wandered through many turns.
     turned = (points + np.pi) % (2 * np.pi) - np.pi
     allowed = scanner.phases[:, None] & (turned >= objective.lower[:, units]) & (turned <= objective.upper[:, units])
-    return spare.replaced(valid, descend(objective, np.where(allowed, turned, points), units, steps=40))
+    # A wider rounding would merge the valleys between neighbouring rows.
+    released = descend(objective, np.where(allowed, turned, points), units, steps=40, smoothing=_SMOOTHING)
+    return spare.replaced(valid, released)

@@ -68,6 +68,8 @@ class Sought(IntFlag):
     SAMPLING_LIMIT = auto()
     # On centred predictors there is a better minimum, which floating point cannot hold in the parameters as written.
     OUT_OF_RANGE = auto()
+    # A predictor lies too far from 0 for a verdict, and bounds or random effects kept it from being centred.
+    UNCENTRED = auto()
 
 
 class Search(NamedTuple):
@@ -98,7 +100,12 @@ def with_scans(objective: Objective, found: Search, units: Ints, seed: int, star
     if scanner := scanner_of(objective, units, start):
         pool, unfinished = scanned(objective, scanner, pool, seed, partial(_best, objective), partial(ranks, objective))
         sought |= Sought.SCANNED | Sought.SAMPLING_LIMIT * scanner.limited
-        if scanner.scanned.any() and len(short := np.flatnonzero(sought & Sought.CUT_SHORT)):
+        if not scanner.is_separable:
+            # The runs that agreed did so on another minimum.
+            unfinished |= ~np.isclose(
+                pool.value[::KEPT], found.optima.value[:: len(found.optima) // len(units)], 0, SAME
+            )
+        elif scanner.scanned.any() and len(short := np.flatnonzero(sought & Sought.CUT_SHORT)):
             hits = recurrences(objective, scanner, pool[KEPT * short], seed)
             sought[short[hits >= _RECURRING]] &= ~Sought.CUT_SHORT
         sought[unfinished] |= Sought.CUT_SHORT
@@ -161,6 +168,7 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
         return Search(only, np.full(len(units), Sought.ONE_PEAK))
     pending = np.arange(len(units))
     hits, quiet = np.zeros((2, len(units)), np.int64)
+    seen = np.full((len(units), KEPT), np.inf)
     pool, sought = None, np.full(len(units), Sought.MANY_STARTS | Sought.ANNEALED * (mover is not None))
     for attempt, (width, affordable) in enumerate(_rounds(objective)):
         lanes = KEPT * pending[:, None] + np.arange(KEPT)
@@ -178,27 +186,47 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
             )
             for some in (slice(begin, begin + at_once) for begin in range(0, len(pending), at_once))
         ]
-        merged, agreeing = one_after_another([part[0] for part in parts]), np.vstack([part[1] for part in parts])
+        merged = one_after_another([part.optima for part in parts])
+        agreeing, minima = np.vstack([part.agreeing for part in parts]), np.vstack([part.minima for part in parts])
         pool, leaders = merged if pool is None else pool.replaced(lanes.ravel(), merged), merged[::KEPT]
         improved = known is None or ranks(objective, leaders) < ranks(objective, known[::KEPT]) - SAME
         hits[pending] = np.where(improved, 0, hits[pending]) + agreeing.sum(axis=1)
         quiet[pending] = np.where(improved, 0, quiet[pending] + 1)
         # Many runs can agree on a plateau, where a term has vanished, so agreement on one proves less.
         regular = quadratic_at(objective, leaders).regular
-        unanimous = regular & (agreeing.mean(axis=1) >= 0.6)
+        # A kink that passes a row leaves a valley on either side, of which most runs find the wider.
+        unanimous = regular & (agreeing.mean(axis=1) >= 0.6) & (not objective.has_kinks)
         if (unanimous & (merged.value[1::KEPT] < np.inf)).any():
             # Where there is a second minimum there may well be a third, with a smaller basin.
             unanimous &= quadratic_at(objective, merged).regular.reshape(-1, KEPT).sum(axis=1) == 1
-        confirmed = (quiet[pending] >= 1 + ~regular) & (hits[pending] >= 6)
+        # While runs still turn up new minima, the next may be the best.
+        before, seen[pending] = seen[pending], _least_distinct(np.hstack([seen[pending], minima]))
+        is_complete = (seen[pending] >= before - 10 * SAME).all(axis=1)
+        confirmed = (quiet[pending] >= 1 + ~regular) & (hits[pending] >= 6) & is_complete
         found = leaders.value < np.inf
         finished = unanimous | confirmed | (found & (quiet[pending] >= 3))
         stopped = ~finished & found & (not affordable)
-        sought[pending[stopped & regular & (hits[pending] < _RECURRING)]] |= Sought.CUT_SHORT
+        sought[pending[stopped & regular & ((hits[pending] < _RECURRING) | ~is_complete)]] |= Sought.CUT_SHORT
         pending = pending[~(finished | stopped)]
         if len(pending) == 0:
             break
     assert pool is not None
     return Search(pool, sought)
+
+
+def _least_distinct(values: Floats) -> Floats:
+    """The `KEPT` least in each row."""
+    values = np.sort(values)
+    values[:, 1:][values[:, 1:] < values[:, :-1] + 10 * SAME] = np.inf
+    return np.sort(values)[:, :KEPT]
+
+
+class _Round(NamedTuple):
+    """The best minima so far. By unit and run: which independent runs reached the leader, and the values of minima."""
+
+    optima: Runs
+    agreeing: Flags
+    minima: Floats
 
 
 def _round(
@@ -210,8 +238,7 @@ def _round(
     attempt: int,
     mover: Mover | None,
     is_whole: bool,
-) -> tuple[Runs, Flags]:
-    """The best minima so far, and (units, runs): which of the independent runs reached the leader."""
+) -> _Round:
     count, runs = (
         len(units),
         explore(objective, units, width, np.random.default_rng([seed, attempt]), known, mover, attempt),
@@ -226,7 +253,8 @@ def _round(
     with np.errstate(invalid="ignore"):
         agreeing = np.abs(runs.value.reshape(count, width) - merged.value[::KEPT, None]) < 10 * SAME
     # Runs bred from the leaders return to them too easily to count as evidence.
-    return merged, agreeing[:, : width if known is None else width // 2]
+    minima = np.where(runs.converged & ~objective.space.is_far(runs.point).any(axis=0), runs.value, np.inf)
+    return _Round(merged, agreeing[:, : width if known is None else width // 2], minima.reshape(count, width))
 
 
 def _only_minimum(objective: Objective, units: Ints) -> Runs | None:

@@ -169,7 +169,7 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     probed = probe(objective, runs)
     # A scale that goes to 0 by itself has met its bound. With others that run off, it is part of their limit.
     at_zero = vanishing & objective.space.positive[:, None] & ~(rising | falling).any(axis=0)
-    stranded &= probed.flat
+    stranded = (stranded & probed.flat) | (objective.space.is_far(runs.point) & probed.gaining)
     rising, falling = rising | (stranded & (runs.point > 0)), falling | (stranded & (runs.point < 0))
     kinds = [Trouble.RISING, Trouble.FALLING, Trouble.LOWER_BOUND, Trouble.VANISHING, Trouble.FLAT]
     trouble = np.select([rising, falling, at_zero, vanishing | dwindling, probed.flat], kinds, Trouble.NONE)
@@ -179,11 +179,16 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     is_minimum = ~beaten & (had_converged | trouble.any(axis=0) | _has_stopped(objective, runs))
     # A run also stops where the ridge has grown too narrow for rounding, or a term overflows. That proves nothing.
     there = quadratic_at(objective, runs)
-    is_firm = there.stationary & (there.real | is_plain(objective, runs, there))
+    is_firm = there.stationary & (there.real | probed.enclosed | is_plain(objective, runs, there))
     is_inside = ~np.any(at_bounds(objective, runs), axis=(0, 1))
     remote = objective.space.is_far(runs.point) & ~(well_fixed(objective, runs, there) & there.inverse.definite)
     is_hindered = remote.any(axis=0) | (probed.blocked & is_inside)
-    is_minimum &= trouble.any(axis=0) | ((is_firm | ~is_hindered) & is_resolved(objective, runs))
+    is_exact = runs.error < np.maximum(1 / FAR, 1e4 * objective.noise[runs.units])
+    is_minimum &= trouble.any(axis=0) | ((is_firm | ~is_hindered) & is_resolved(objective, runs) & is_exact)
+    if not is_minimum.all():
+        low, high = _closing_on_bounds(objective, runs) & ~is_minimum & ~beaten & ~is_hindered & is_exact
+        trouble[low], trouble[high] = Trouble.LOWER_BOUND, Trouble.UPPER_BOUND
+        is_minimum |= (low | high).any(axis=0)
     arrived = probed.arrived & ~beaten & ~trouble.any(axis=0)
     if arrived.any():
         bound = probed.on_bound[arrived]
@@ -202,6 +207,13 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
         # It has not levelled off even here, so it rises without limit.
         spike |= (np.abs(runs.point) > 1e40 * objective.space.scale[:, None]) & (rising | falling) & probed.steep
     return runs, np.where(spike, Trouble.SPIKE, trouble), is_minimum | spike.any(axis=0)
+
+
+def _closing_on_bounds(objective: Objective, runs: Runs) -> Flags:
+    """Lower and upper: a gap that no reader could see but that matters, as where the objective is 0/0 in a corner."""
+    gaps = np.array([runs.point - objective.lower[:, runs.units], objective.upper[:, runs.units] - runs.point])
+    is_tiny = (gaps < objective.space.scale[:, None] / FAR**2) & ~np.array(at_bounds(objective, runs))
+    return np.asarray(is_tiny & ~objective.space.positive[:, None])
 
 
 def _has_stopped(objective: Objective, runs: Runs) -> Flags:

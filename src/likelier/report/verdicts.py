@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from likelier.arrays import Flags, Ints
 from likelier.density.base import NOTABLE_ERROR
 from likelier.errors import call, listing, named, option, spelled
+from likelier.fitting.centring import left_remote
 from likelier.fitting.fitted import NEAR_OVERFLOW, Fitted
 from likelier.graph.elementary import power
 from likelier.graph.expr import DIV, MUL
 from likelier.graph.walk import in_order
 from likelier.language.structure import Variable
+from likelier.model.offsets import Move
 from likelier.model.prediction import NEGLIGIBLE_SHARE
 from likelier.optimize.search import Sought
 from likelier.optimize.verdict import BOUNDARY, FAILED, OK, STATUSES, UNBOUNDED, Trouble
@@ -128,6 +130,7 @@ def remarks(fitted: Fitted) -> NDArray[Any]:
     by_unit[troubled] = np.array(worded, object)[which.ravel()]
     by_unit[verdicts.status == FAILED] = _NO_MAXIMUM
     by_unit[_has(fitted, Sought.OUT_OF_RANGE)] = "floating point cannot represent the estimates: centre the predictors"
+    by_unit[_has(fitted, Sought.UNCENTRED)] = "a predictor lies too far from 0: centre it"
     short = _has(fitted, Sought.CUT_SHORT)
     by_unit[short] = [f"{note}{'; ' * bool(note)}the search was cut short" for note in by_unit[short]]
     by_group = np.asarray(setup.groups.spread(by_unit, ""))
@@ -159,7 +162,10 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         return [name for name in names if trouble[name] in kinds]
 
     notes: list[str] = []
-    if fitted.centred:
+    if _has(fitted, Sought.UNCENTRED)[0]:
+        advice = _how_to_centre(fitted, left_remote(fitted.setup.density))
+        notes.append(f"failed: a predictor lies so far from 0 that rounding hides the likelihood's shape. {advice}")
+    elif fitted.centred:
         notes += _beyond_floating_point(fitted, status)
     if status == FAILED and not notes:
         notes.append(
@@ -219,16 +225,20 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
     return notes
 
 
+def _how_to_centre(fitted: Fitted, moves: list[Move]) -> str:
+    columns = fitted.setup.density.sample.columns
+    examples = listing(
+        f"{move.column.name} {'/' if move.in_logs else '-'} {number_label(np.nanmin(columns[move.column]))}"
+        for move in moves
+    )
+    return f"Centre the predictors{', for example as ' * bool(moves)}{examples}."
+
+
 def _beyond_floating_point(fitted: Fitted, status: int) -> list[str]:
     """Of estimates, or else of variances, that only centred predictors bring within range."""
     assert fitted.centred
     centred, centring = fitted.centred
-    names, columns = np.array(fitted.setup.names), fitted.setup.density.sample.columns
-    examples = listing(
-        f"{move.column.name} {'/' if move.in_logs else '-'} {number_label(np.nanmin(columns[move.column]))}"
-        for move in centring.moves
-    )
-    advice = f"Centre the predictors, for example as {examples}."
+    names, advice = np.array(fitted.setup.names), _how_to_centre(fitted, centring.moves)
     if _has(fitted, Sought.OUT_OF_RANGE)[0]:
         cause = f"floating point cannot represent {listing(names[centring.outwards.changed].tolist())} there"
         return [f"failed: the likelihood has a higher maximum, but {cause}. {advice}"]
