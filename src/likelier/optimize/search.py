@@ -199,9 +199,10 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
         if (unanimous & (merged.value[1::KEPT] < np.inf)).any():
             # Where there is a second minimum there may well be a third, with a smaller basin.
             unanimous &= quadratic_at(objective, merged).regular.reshape(-1, KEPT).sum(axis=1) == 1
-        # While runs still turn up new minima, the next may be the best.
+        # While runs still turn up new minima, the next may be the best, unless a scan will go through them all.
         before, seen[pending] = seen[pending], _least_distinct(np.hstack([seen[pending], minima]))
         is_complete = (seen[pending] >= before - 10 * SAME).all(axis=1)
+        is_complete |= attempt > 0 and not is_complete.all() and scanner_of(objective, units[:1]) is not None
         confirmed = (quiet[pending] >= 1 + ~regular) & (hits[pending] >= 6) & is_complete
         found = leaders.value < np.inf
         finished = unanimous | confirmed | (found & (quiet[pending] >= 3))
