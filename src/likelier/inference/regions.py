@@ -71,7 +71,7 @@ def on_plateaus(fitted: Fitted, units: Ints, level: float) -> Runs:
     No slope leads from one step to the next, and on any of them another parameter may reach furthest.
     """
     density, units = fitted.density, np.unique(units)
-    rough = density.space.rough & (density.layout.shape.level == SHARED) & (not density.is_approximate)
+    rough = density.space.rough & (density.layout.shape.level == SHARED) & (not density.is_rough)
     found, at_once = [fitted.estimates.verdicts.runs[:0]], _scans_at_once(density)
     for parameter in np.flatnonzero(rough)[:_MOST_SCANNED]:
         found += [
@@ -105,7 +105,7 @@ def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
 
 def breakpoints(density: Density) -> Flags:
     """The parameters that may carry a kink past one row after another, with a valley between any two."""
-    is_bent = density.has_kinks and not (density.has_one_minimum or density.is_approximate)
+    is_bent = density.has_kinks and not (density.has_one_minimum or density.is_rough)
     return density.space.location & ~density.space.linear & is_bent
 
 

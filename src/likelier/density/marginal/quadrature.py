@@ -229,8 +229,8 @@ class Quadrature(Symbolic):
         return Compiled(self._pooled(keep_idle=True), self.sample, self.table).violation()
 
     def scanner(self, units: Ints, bounds: Floats, start: Floats | None) -> Scanner | None:
-        """The fit without effects is scanned too, but there a slow wave can stand in for the groups' differences."""
-        if not features_of(plain := self._pooled(keep_idle=True)).waves:
+        """The fit without effects is scanned too, but there a wave or a bend may stand for the groups' differences."""
+        if not any(features_of(plain := self._pooled(keep_idle=True))):
             return None
         return RowScanner(plain, self.sample.of_units(units), self.space.scale, bounds, start)
 
