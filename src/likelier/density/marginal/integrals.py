@@ -40,7 +40,10 @@ _WEIGHTLESS = 1e-30
 
 @dataclass(frozen=True)
 class Integrands:
-    """Integrand i covers `count[i]` rows from `first[i]` on. `inputs` is as a `Conditional` reads them."""
+    """Integrand i covers `count[i]` rows from `first[i]` on. `inputs` is as a `Conditional` reads them.
+
+    `has_kinks` says whether they have any in the effects. To round others would only move the peaks off their places.
+    """
 
     likelihood: Likelihood
     sample: Sample
@@ -48,6 +51,7 @@ class Integrands:
     first: Ints
     count: Ints
     inputs: Floats
+    has_kinks: bool
 
     def __len__(self) -> int:
         return len(self.first)
@@ -58,7 +62,9 @@ class Integrands:
     def for_centring(self) -> Integrands:
         """Smoothed, and falling away at any edge by no more than one row's worth."""
         inputs, smoothing = self.inputs.copy(), len(self.likelihood.parameters)
-        inputs[smoothing], inputs[smoothing + 1] = _CENTRING_SMOOTHING, 1 / self.count
+        inputs[smoothing + 1] = 1 / self.count
+        if self.has_kinks:
+            inputs[smoothing] = _CENTRING_SMOOTHING
         return replace(self, inputs=inputs)
 
     def run(self, routines: Conditional, workspace: Workspace, width: int = 1) -> None:
@@ -249,8 +255,9 @@ def _differentiated(integrands: Integrands, peaks: Peaks, rule: Rule) -> tuple[F
     gradient = gradient - np.einsum("pvij,pij->pv", turning, spread @ sensitivity)[:, :, None]
 
     drift = -(mixed[..., 0] + mixed[..., effects])[:, effects:] @ (0.5 * spread @ spread.transpose(0, 2, 1))
-    # The centre is found at a fixed smoothing, and so does not move with it.
-    drift[:, len(integrands.likelihood.parameters) :] = 0.0
+    if integrands.has_kinks:
+        # The centre is found at a fixed smoothing, and so does not move with it.
+        drift[:, len(integrands.likelihood.parameters) :] = 0.0
     gradient = gradient[:, effects:] + drift @ gradient[:, :effects]
     hessian = hessian[:, effects:] + drift @ hessian[:, :effects]
     return value, gradient[:, :, 0], hessian[:, :, effects:] + hessian[:, :, :effects] @ drift.transpose(0, 2, 1)

@@ -153,7 +153,8 @@ class Quadrature(Symbolic):
         settings = np.vstack([points, np.broadcast_to(smoothing, len(units)), np.zeros(len(units)), 1 / counts])
         covariates = [self.sample.columns[leaf][first] for leaf in self.hierarchy.covariates]
         inputs = np.vstack([np.repeat(settings, counts, axis=1), *covariates])
-        return Integrands(self.likelihood, self.sample, self.constants, first, self.groups.counts[groups], inputs)
+        rows = self.groups.counts[groups]
+        return Integrands(self.likelihood, self.sample, self.constants, first, rows, inputs, self.effects_meet_kinks)
 
     def lanes_at_once(self, units: Ints) -> Iterator[slice]:
         integrands = _NUMBERS_AT_ONCE // (100 * self.dimensions + self.size**2 // 2)
@@ -165,13 +166,13 @@ class Quadrature(Symbolic):
         own = layout(conditional(self.likelihood, "full").size - self.dimensions)
         # Any smoothing is the last variable, so the entries by the parameters come first in each block.
         entries = [0, *range(1, 1 + at.size), *range(own.hessian.start, own.hessian.start + len(at.rows))]
-        if own.size > at.size:
+        if own.size > at.size and self.is_smoothed:
             entries += [own.size, *range(entries[-1] + 1, entries[-1] + own.size)]
         for lanes in self.lanes_at_once(units):
             points = slots[at.trial, lanes]
             evaluation = slots[at.evaluation, lanes]
             evaluation[:] = 0.0
-            each = self.by_group(points, units[lanes], slots[at.trial_smoothing, lanes])
+            each = self.by_group(points, units[lanes], slots[at.trial_smoothing, lanes] * self.is_smoothed)
             evaluation[: len(entries)] = self.per_lane(each, units[lanes])[entries]
             self._look_past_zero(points, evaluation)
         # What cancels at the nodes does so at the effects' means too, where its error is quick to bound.
@@ -224,6 +225,12 @@ class Quadrature(Symbolic):
         for level, chosen in by_level(self.placement.levels, peaks.height < np.inf):
             moments[:, :, chosen] = posterior(integrands[chosen], peaks.of(chosen), rule(self.dimensions, level))
         return Posterior(*moments)
+
+    def with_sharp_kinks(self) -> Self:
+        """One smoothing serves kinks and barrier alike, so with edges the kinks stay rounded."""
+        other = copy.copy(self)
+        other.has_kinks = self.has_kinks and (self.has_edges or self.effects_meet_kinks)
+        return other
 
     def violation(self) -> Compiled | None:
         return Compiled(self._pooled(keep_idle=True), self.sample, self.table).violation()
