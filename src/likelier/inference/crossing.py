@@ -30,7 +30,7 @@ class Departure(NamedTuple):
 
     `step` is the expected distance to the crossing, `tangent` the parameters' change per unit of the quantity,
     and `scale` an ordinary size of it. `flat` lanes belong to a parameter that the data do not identify.
-    For all lanes alike, `sizes` are the parameters' ordinary ones, and `may_leap` is whether other valleys may exist.
+    A lane that `may_leap` could step unawares into another valley. `sizes` are the parameters' ordinary ones.
     """
 
     estimate: Floats
@@ -45,7 +45,7 @@ class Departure(NamedTuple):
     scale: Floats
     flat: Flags
     sizes: Floats
-    may_leap: bool
+    may_leap: Flags
 
 
 class Arrival(NamedTuple):
@@ -188,7 +188,7 @@ class _Walk:
         relabelled, step = cut.relabelled & (new.root <= self.goal[lanes]), new.x - self.inside.x[lanes]
         self.relabellings[lanes] += relabelled
         leapt = relabelled & (self.relabellings[lanes] <= 2) & (step > 0)
-        leapt |= self._may_have_leapt(lanes, new) & start.may_leap
+        leapt |= self._may_have_leapt(lanes, new) & start.may_leap[lanes]
         if (leapt := leapt & (self.kind[lanes] == _GOING)).any():
             self.stride[lanes[leapt]], self.outside.x[lanes[leapt]] = step[leapt] / _STRIDES, np.inf
             self.retraced[lanes[leapt]], self.approached[lanes[leapt]] = new.x[leapt], False

@@ -17,6 +17,7 @@ from likelier.graph.expr import ADD, DIV, MUL, NEG, SUB, Expr, where
 from likelier.inference.crossing import BOUND, FAILED, INFINITE, Arrival
 from likelier.inference.cutoffs import cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error, in_logs, on_centred
+from likelier.inference.regions import best_by_unit
 from likelier.inference.walks import walk_parameters, walk_quantity
 from likelier.optimize.quadratic import spiking
 from likelier.optimize.search import SAME
@@ -179,8 +180,7 @@ def _improved(fitted: Fitted, units: Ints, found: Arrival) -> Fitted | None:
     runs = runs[~spiking(objective, runs).any(axis=0) & (runs.worst < verdicts.value[runs.units] - SAME)]
     if len(runs) == 0:
         return None
-    runs = runs[np.argsort(runs.value, kind="stable")]
-    return fitted.with_verdicts(objective.judge(runs[np.unique(runs.units, return_index=True)[1]]))
+    return fitted.with_verdicts(objective.judge(best_by_unit(runs)))
 
 
 def peeled(quantity: Quantity) -> tuple[Quantity, list[Expr]]:

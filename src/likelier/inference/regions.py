@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,14 @@ from likelier.density.base import Density
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.refit import rivals
 from likelier.fitting.symmetries import aligned, has_labels
+from likelier.graph.expr import ONE
+from likelier.graph.walk import symbols
 from likelier.inference.crossing import CROSSED, Arrival, Departure
 from likelier.inference.cutoffs import cutoffs
-from likelier.inference.quantities import Quantity
-from likelier.inference.slices import Slicer
+from likelier.inference.slices import Lanes, Slicer, holding
+from likelier.model.convexity import has_one_peak
+from likelier.model.hierarchy import pooled
+from likelier.model.likelihood import likelihood_of
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.objective import Objective, Runs, one_after_another
@@ -71,7 +76,7 @@ def on_plateaus(fitted: Fitted, units: Ints, level: float) -> Runs:
     No slope leads from one step to the next, and on any of them another parameter may reach furthest.
     """
     density, units = fitted.density, np.unique(units)
-    rough = density.space.rough & (density.layout.shape.level == SHARED) & (not density.is_rough)
+    rough = density.space.rough & (density.layout.shape.level == SHARED)
     found, at_once = [fitted.estimates.verdicts.runs[:0]], _scans_at_once(density)
     for parameter in np.flatnonzero(rough)[:_MOST_SCANNED]:
         found += [
@@ -81,8 +86,14 @@ def on_plateaus(fitted: Fitted, units: Ints, level: float) -> Runs:
     return runs[np.argsort(runs.units, kind="stable")]
 
 
+def accurate(fitted: Fitted, units: Ints) -> Density:
+    """The density, good enough around these units' estimates to compare with their maxima."""
+    units = np.unique(units)
+    return fitted.density.refined_near(fitted.estimates.verdicts.runs.point[:, units], units)
+
+
 def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
-    density, verdicts, count = fitted.density, fitted.estimates.verdicts, _scanned(fitted.density)
+    density, verdicts, count = accurate(fitted, units), fitted.estimates.verdicts, _scanned(fitted.density)
     highest = verdicts.value[units] + cutoffs(fitted, units, level, []).fall
     point, held = verdicts.runs.point[:, units], np.arange(density.size)[:, None] == parameter
     far = 3 * density.space.reach(point)[parameter]
@@ -92,7 +103,7 @@ def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
     for _ in range(_ZOOMS):
         grid = np.linspace(low, high, count, axis=1)
         starts = np.where(held, grid.ravel(), np.repeat(point, count, axis=1))
-        runs = descend(density, starts, np.repeat(units, count), steps=25, held=held)
+        runs = _refitted(density, starts, np.repeat(units, count), np.broadcast_to(held, starts.shape))
         values = runs.value.reshape(-1, count)
         within = values < highest[:, None]
         inside, spacing = np.where(within, grid, point[parameter, :, None]), (high - low) / (count - 1)
@@ -103,51 +114,85 @@ def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
         return runs[(within & (np.abs(np.diff(values, prepend=np.inf)) > SAME)).ravel()]
 
 
+def _refitted(density: Density, starts: Floats, units: Ints, held: Flags) -> Runs:
+    return holding(density, held, lambda x, i: descend(x, starts[:, i], units[i], steps=25, held=held[:, i]))
+
+
 def breakpoints(density: Density) -> Flags:
     """The parameters that may carry a kink past one row after another, with a valley between any two."""
-    is_bent = density.has_kinks and not (density.has_one_minimum or density.is_rough)
-    return density.space.location & ~density.space.linear & is_bent
+    return density.space.location & ~density.space.linear & (density.has_kinks and not density.has_one_minimum)
 
 
-def along_breakpoints(
-    fitted: Fitted, level: float, quantity: Quantity, units: Ints, items: Ints, start: Departure
-) -> Regions:
-    """Where each lane's quantity reaches furthest, with a breakpoint held at each place that is within the cut-off.
+def is_settled_by_scan(density: Density) -> bool:
+    """Whether the scan of a lone breakpoint or change point leaves no valley to find.
 
-    An end is the quantity's extreme over the confidence region, which has many local ones along a breakpoint. With
-    that held the region is nearly an ellipsoid, whose extreme is known.
+    So it is if the curve has one best fit wherever that is held, whatever the spreads around it may be.
     """
-    density, found = fitted.density, [Regions(units[:0], start.point[:, :0])]
-    held, shared = breakpoints(density), density.layout.shape.level == SHARED
-    asking = {
-        i: np.flatnonzero(shared[i] | quantity.reads(start.point, items, i)) for i in map(int, np.flatnonzero(held))
-    }
-    at_once, highest = _scans_at_once(density), start.value + start.fall
-    for parameter, own in asking.items():
-        scanned = None
-        for some in (own[begin : begin + at_once] for begin in range(0, len(own), at_once)):
-            if scanned is None or not np.isin(units[some], scanned.units).all():
+    scanned = np.flatnonzero(breakpoints(density) | density.space.rough)
+    if not (density.has_formula and len(scanned) == 1 and density.layout.shape.level[scanned[0]] == SHARED):
+        return False
+    own = density.likelihood
+    if density.has_effects:
+        own = likelihood_of(pooled(own.structure), own.squares, own.weight is not ONE, own.blanks, own.proportions)
+    curves = [one.family.curve() for one in own.observations]
+    in_curves = symbols([own.loss if x is None else x for x in curves])
+    return has_one_peak(own, frozenset(own.parameters).difference(in_curves) | {density.symbols[scanned[0]]})
+
+
+def along_scans(fitted: Fitted, level: float, plateaus: Runs, lanes: Lanes, start: Departure) -> tuple[Regions, Runs]:
+    """Where each lane reaches furthest with a breakpoint or change point held at each place that fits.
+
+    An end is the quantity's extreme over the confidence region, which has many local ones along such a parameter. With
+    that held the region is nearly an ellipsoid, whose extreme is known. Also returns each unit's best run.
+    """
+    density, units = fitted.density, lanes.units
+    found, met, at_once = [Regions(units[:0], start.point[:, :0])], [plateaus], _scans_at_once(density)
+
+    def blocks(wanted: Flags | bool) -> Iterator[Ints]:
+        own = np.flatnonzero(np.isfinite(start.value + start.fall) & wanted)
+        return (own[begin : begin + at_once] for begin in range(0, len(own), at_once))
+
+    for some in blocks(len(plateaus) > 0):
+        found += _furthest(fitted, plateaus, lanes, some, start)
+    for parameter in map(int, np.flatnonzero(breakpoints(density) & ~density.space.rough)):
+        scanned = plateaus[:0]
+        for some in blocks(density.layout.shape.level[parameter] == SHARED or lanes.reads(start.point, parameter)):
+            if not np.isin(units[some], scanned.units).all():
                 scanned = _steps(fitted, np.unique(units[some]), parameter, level)
-            lanes, chosen = paired(units[some], scanned.units)
-            lanes, runs = some[lanes], scanned[chosen]
-            for kept in _FURTHEST if len(lanes) else ():
-                side, aim = start.side[lanes], (highest - _SPARE * start.fall)[lanes]
-                points = _extremes(density, runs, held, quantity, items[lanes], side, aim)
-                order = np.lexsort((-side * quantity.value(points, items[lanes]), lanes))
-                order = order[np.arange(len(lanes)) - np.searchsorted(lanes, lanes) < kept]
-                lanes = lanes[order]
-                runs = evaluate(density, points[:, order], units[lanes])
-                within = runs.value < highest[lanes]
-                found.append(Regions(lanes[within], runs.point[:, within]))
-    return Regions(*map(np.hstack, zip(*found, strict=True)))
+                met.append(best_by_unit(scanned))
+            found += _furthest(fitted, scanned, lanes, some, start)
+    return Regions(*map(np.hstack, zip(*found, strict=True))), best_by_unit(one_after_another(met))
 
 
-def _extremes(
-    density: Density, runs: Runs, held: Flags, quantity: Quantity, items: Ints, side: Floats, highest: Floats
-) -> Floats:
-    """Where the quantity's tangent goes furthest to this side while each run's parabola stays below `highest`."""
-    at, slope = runs.at, np.zeros(runs.point.shape)
-    slope[quantity.involved] = quantity.jet(runs.point, items)[1 : 1 + len(quantity.involved)]
+def best_by_unit(runs: Runs) -> Runs:
+    runs = runs[np.argsort(runs.worst, kind="stable")]
+    return runs[np.unique(runs.units, return_index=True)[1]]
+
+
+def _furthest(fitted: Fitted, scanned: Runs, lanes: Lanes, some: Ints, start: Departure) -> Iterator[Regions]:
+    """Steps from each run of a scan towards the extremes of some lanes, keeping ever fewer.
+
+    A parabola can misjudge which stretch of the scan reaches furthest, so those that beat their neighbours go first.
+    """
+    density, (pairs, chosen) = accurate(fitted, lanes.units[some]), paired(lanes.units[some], scanned.units)
+    held, highest = breakpoints(density) | density.space.rough, start.value + start.fall
+    owners, runs = some[pairs], scanned[chosen]
+    for kept in _FURTHEST if len(owners) else ():
+        side, aim = start.side[owners], (highest - _SPARE * start.fall)[owners]
+        points = _extremes(density, runs, held, side * lanes.gradient(runs.point, owners), aim)
+        reach, same = side * lanes.position(points, owners), np.diff(owners) == 0
+        beaten = np.append(same & (np.diff(reach) > 0), False) | np.append(False, same & (np.diff(reach) < 0))
+        order = np.lexsort((-reach, beaten, owners))
+        order = np.sort(order[np.arange(len(owners)) - np.searchsorted(owners, owners) < kept])
+        owners = owners[order]
+        runs = evaluate(density, points[:, order], lanes.units[owners])
+        within = runs.value < highest[owners]
+        yield Regions(owners[within], runs.point[:, within])
+
+
+def _extremes(density: Density, runs: Runs, held: Flags, slope: Floats, highest: Floats) -> Floats:
+    """The furthest points up this slope at which each run's parabola stays below `highest`."""
+    at = runs.at
     with np.errstate(all="ignore"):
         # Beyond the data a slope has no effect, and would be sent so far that the kink's rounding made a curve.
         free = runs.curvature * density.space.reach(runs.point) ** 2 > LEVEL
@@ -158,7 +203,7 @@ def _extremes(
         rights = np.nan_to_num(np.stack([runs.gradient * unit, slope * unit]))
         solved = at.shape.solve(entries, rights)[0].swapaxes(0, 1)
         gain, variance = (rights * solved).sum(axis=1)
-        length = side * np.sqrt(np.maximum(2 * (highest - runs.value) + gain, 0.0) / variance)
+        length = np.sqrt(np.maximum(2 * (highest - runs.value) + gain, 0.0) / variance)
         step = np.nan_to_num(unit * (length * solved[1] - solved[0]), posinf=0.0, neginf=0.0)
     return np.asarray(np.clip(runs.point + step, density.lower[:, runs.units], density.upper[:, runs.units]))
 
@@ -224,7 +269,7 @@ def past_jumps(objective: Density, units: Ints, which: Ints, start: Departure, f
     for begin in range(0, len(lanes), at_once):
         some, target = lanes[begin : begin + at_once], targets[begin : begin + at_once]
         held = np.arange(objective.size)[:, None] == which[some]
-        runs = descend(objective, np.where(held, target, start.point[:, some]), units[some], steps=25, held=held)
+        runs = _refitted(objective, np.where(held, target, start.point[:, some]), units[some], held)
         # The targets go outwards, and only a lane's last is wanted.
         within = np.flatnonzero(runs.value < (start.value + start.fall)[some])
         within = within[np.diff(some[within], append=-1) != 0]

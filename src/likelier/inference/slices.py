@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
+from likelier.graph.scan import reached
+from likelier.graph.walk import symbols
 from likelier.inference.quantities import Quantity
 from likelier.kernel.routine import Workspace
-from likelier.optimize.descend import descend, evaluate, made_valid
+from likelier.model.relaxation import kinks_of
+from likelier.optimize.descend import descend, evaluate, made_valid, of_lanes
 from likelier.optimize.finish import better, finish, from_start
-from likelier.optimize.objective import Objective, Runs, Wrapper, layout
+from likelier.optimize.objective import Objective, Runs, Wrapper, layout, one_after_another
 from likelier.optimize.quadratic import quadratic_at
 
 # Of a penalty, over the square of the way from the estimate.
@@ -44,20 +47,95 @@ class Slicer(Protocol):
         """Refit from `guesses`, or where these are not valid from `anchors`, which are valid points nearby."""
 
 
+class Lanes(Protocol):
+    """What each lane follows, in its one of `units`. Where `lanes` are given, each has a column of `points`."""
+
+    @property
+    def units(self) -> Ints: ...
+
+    def position(self, points: Floats, lanes: Ints) -> Floats: ...
+
+    def gradient(self, points: Floats, lanes: Ints) -> Floats: ...
+
+    def reads(self, points: Floats, parameter: int) -> Flags:
+        """The lanes that need a scan of this parameter of one level."""
+
+    def slicer(self, others: OtherStarts) -> Slicer: ...
+
+
+class ParameterLanes(NamedTuple):
+    density: Density
+    units: Ints
+    which: Ints
+
+    def position(self, points: Floats, lanes: Ints) -> Floats:
+        return points[self.which[lanes], np.arange(len(lanes))]
+
+    def gradient(self, points: Floats, lanes: Ints) -> Floats:
+        return np.asarray(np.arange(len(points))[:, None] == self.which[lanes], float)
+
+    def reads(self, points: Floats, parameter: int) -> Flags:
+        """None do, since a cut searches the held parameter's own level."""
+        return np.zeros(len(self.units), bool)
+
+    def slicer(self, others: OtherStarts) -> Slicer:
+        return HeldParameters(self.density, self.units, self.which, others)
+
+
+class QuantityLanes(NamedTuple):
+    density: Density
+    units: Ints
+    quantity: Quantity
+    rounded: Quantity | None
+    items: Ints
+    estimates: Floats
+
+    def position(self, points: Floats, lanes: Ints) -> Floats:
+        return self.quantity.value(points, self.items[lanes])
+
+    def gradient(self, points: Floats, lanes: Ints) -> Floats:
+        slope, involved = np.zeros(points.shape), self.quantity.involved
+        slope[involved] = self.quantity.jet(points, self.items[lanes])[1 : 1 + len(involved)]
+        return slope
+
+    def reads(self, points: Floats, parameter: int) -> Flags:
+        return self.quantity.reads(points, self.items, parameter)
+
+    def slicer(self, others: OtherStarts) -> Slicer:
+        return AugmentedLagrangian(*self, others)
+
+
 def _is_settled(objective: Objective, runs: Runs, held: Flags | None = None) -> Flags:
     if runs.converged.all() or objective.space.rough.any():
         return runs.value < np.inf
     return runs.converged | quadratic_at(objective, runs, held).stationary
 
 
+def holding(density: Density, held: Flags, minimise: Callable[[Density, Ints], Runs]) -> Runs:
+    """Minimises each lane, with sharp kinks if it holds all that moves them.
+
+    Rounding would then only take more steps, and beyond the data a huge coefficient can make a curve out of it.
+    """
+    lanes = np.arange(held.shape[1])
+    if not (density.has_kinks and density.has_formula):
+        return minimise(density, lanes)
+    gaps = list(kinks_of(density.likelihood.roots).values())
+    moving = set(symbols([*gaps, *(x for state in reached(density.states, gaps) for x in state)]))
+    still = held[[leaf in moving for leaf in density.symbols]].all(axis=0)
+    parts = [(density, lanes[~still]), (cast("Density", density.with_sharp_kinks()), lanes[still])]
+    runs = one_after_another([minimise(objective, some) for objective, some in parts if len(some)])
+    return runs[np.argsort(np.argsort(still, kind="stable"))]
+
+
 def refit_holding(
     density: Density, guesses: Floats, anchors: Floats, units: Ints, held: Flags, doubted: Flags | None = None
 ) -> Runs:
     """The `held` parameters keep their values in `guesses`. `doubted` is as for `Density.minimise`."""
-    runs = density.minimise(guesses, units, held, doubted)
+    runs = holding(density, held, lambda x, i: x.minimise(guesses[:, i], units[i], held[:, i], of_lanes(doubted, i)))
     if len(lost := np.flatnonzero(~runs.converged)):
         starts, units, held = np.where(held, guesses, anchors)[:, lost], units[lost], held[:, lost]
-        again = density.minimise(made_valid(density, starts, units, held), units, held)
+        starts = made_valid(density, starts, units, held)
+        again = holding(density, held, lambda x, i: x.minimise(starts[:, i], units[i], held[:, i]))
         gained = again.value < runs.value[lost] + 1e-7 * again.converged
         runs = runs.replaced(lost[gained], again[gained])
     return runs
@@ -74,6 +152,10 @@ class OtherStarts(NamedTuple):
     points: Floats
     doubted: Flags
     aligned: Callable[[Floats, Ints], Floats]
+
+    def of_levels(self) -> OtherStarts:
+        """With only the search of the `doubted` levels."""
+        return self._replace(wary=self.wary[:0], points=self.points[:, :0])
 
     def tried(self, objective: Objective, runs: Runs, units: Ints, held: Flags, fixed: Floats) -> Runs:
         """The runs, or better ones from these starts. The `held` parameters keep their values in `fixed`."""

@@ -5,7 +5,6 @@ The values that fit well enough need not be connected, so an interval is carried
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -20,18 +19,19 @@ from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error
 from likelier.inference.regions import (
     Regions,
-    along_breakpoints,
+    accurate,
+    along_scans,
     among,
     at_level_rivals,
     at_rivals,
-    breakpoints,
+    is_settled_by_scan,
     on_plateaus,
     paired,
     past_bends,
     past_jumps,
     under_own_labels,
 )
-from likelier.inference.slices import AugmentedLagrangian, HeldParameters, OtherStarts, Slicer
+from likelier.inference.slices import Lanes, OtherStarts, ParameterLanes, QuantityLanes
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import FAR, Runs
@@ -44,6 +44,8 @@ _DRAWS = 18
 _MOST_EXTREMES = 12
 # As starts for each point of a profile.
 _MOST_PLATEAUS = 32
+# As shares of the way to an end: what is worth walking on for, and what clears a jump at the end.
+_BEYOND, _PAST = 1e-3, 1e-5
 
 
 def _departure(
@@ -85,11 +87,11 @@ def _departure(
         scale=twice(scale),
         flat=twice(flat),
         sizes=np.abs(space.origin) + space.scale,
-        may_leap=not (fitted.density.has_one_minimum or fitted.density.is_approximate),
+        may_leap=np.full(2 * len(units), not (fitted.density.has_one_minimum or fitted.density.is_rough)),
     )
 
 
-def _first_walk(fitted: Fitted, level: float, plateaus: Runs, units: Ints, which: Ints) -> tuple[Departure, Arrival]:
+def _first_walk(fitted: Fitted, level: float, plateaus: Runs, units: Ints, which: Ints) -> _Profiles:
     objective = fitted.density
     start = _departure(
         fitted,
@@ -101,36 +103,131 @@ def _first_walk(fitted: Fitted, level: float, plateaus: Runs, units: Ints, which
         fitted.estimates.verdicts.trouble[which, units] >= Trouble.FLAT,
         np.array([objective.lower[which, units], objective.upper[which, units]]),
     )
-    units, which = np.repeat(units, 2), np.repeat(which, 2)
-    return start, _walked(fitted, plateaus, units, start, partial(HeldParameters, objective, units, which))
+    return _Profiles(
+        fitted, level, plateaus, ParameterLanes(objective, np.repeat(units, 2), np.repeat(which, 2)), start
+    )
 
 
 def walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> Arrival:
     """The block has the unit and the parameter of each item."""
     objective, plateaus = fitted.density, on_plateaus(fitted, block[0], level)
-    start, first = _first_walk(fitted, level, plateaus, *block)
-    units, which = np.repeat(block, 2, axis=1)
-
-    def slicer() -> Slicer:
-        return HeldParameters(objective, units, which, _other_starts(fitted, plateaus, units))
-
-    def reaching(found: Arrival, regions: Regions) -> Arrival:
-        regions = regions._replace(points=under_own_labels(fitted, regions.points, units[regions.lanes]))
-        positions = regions.points[which[regions.lanes], np.arange(len(regions.lanes))]
-        return carried_on(found, start, regions, positions, slicer)
-
-    found = reaching(first, at_rivals(fitted, units, start.fall))
-    found = reaching(found, among(fitted, plateaus, units, start.fall))
-    found = reaching(found, at_level_rivals(fitted, units, which, start.fall))
+    profiles, (units, which) = _first_walk(fitted, level, plateaus, *block), np.repeat(block, 2, axis=1)
+    start, first = profiles.start, profiles.found
+    profiles.reach(at_rivals(fitted, units, start.fall))
+    profiles.reach(at_level_rivals(fitted, units, which, start.fall))
     if objective.size <= _MOST_EXTREMES and not (
         has_labels(objective) or objective.has_one_minimum or fitted.density.is_approximate
     ):
-        lanes, every = _doubtful(fitted, units, found), np.arange(objective.size)
-        found = reaching(found, _at_extremes(fitted, level, plateaus, lanes, units, start, every, (which, first)))
-    found = reaching(
-        found, past_bends(fitted, units, start, found, HeldParameters(objective, units, which, _alone(fitted)))
+        lanes, every = _doubtful(fitted, units, profiles.found), np.arange(objective.size)
+        profiles.reach(_at_extremes(fitted, level, plateaus, lanes, units, start, every, (which, first)))
+    profiles.reach(past_bends(fitted, units, start, profiles.found, profiles.lanes.slicer(_alone(fitted))))
+    profiles.reach(past_jumps(accurate(fitted, units), units, which, start, profiles.found))
+    return profiles.found
+
+
+class _Profiles:
+    """Walks each lane to an end, which is `found`, and on from any region beyond it that `reach` is given."""
+
+    def __init__(self, fitted: Fitted, level: float, plateaus: Runs, lanes: Lanes, start: Departure) -> None:
+        self.fitted, self.plateaus, self.lanes, self.start = fitted, plateaus, lanes, start
+        self.others = _other_starts(fitted, plateaus, lanes.units)
+        regions, best = along_scans(fitted, level, plateaus, lanes, start)
+        furthest = self._furthest(regions)
+        self.found = found = self._walked(_aimed(start, *furthest))
+        # The scan may have met a better optimum than the fit's.
+        own, chosen = paired(lanes.units, best.units)
+        lower = best.worst[chosen] < found.least[own]
+        found.least[own[lower]], found.best[:, own[lower]] = best.worst[chosen[lower]], best.point[:, chosen[lower]]
+        self._carry_on(*furthest)
+        self.reach(among(fitted, plateaus, lanes.units, start.fall))
+
+    def _walked(self, start: Departure) -> Arrival:
+        """A refit that strays onto a plateau misleads those after it, so a failed walk is repeated with more starts.
+
+        So is one that met a wall as a parameter ran off, since that may come back from infinity on the other side.
+        """
+        found = self._crossings(start)
+        far = (np.abs(found.point) > FAR * np.maximum(np.abs(start.point), start.sizes[:, None])).any(axis=0)
+        failed = (found.kind == FAILED) | ((found.kind == BOUND) & (found.end != start.limit) & far)
+        failed &= np.isfinite(start.value + start.fall)
+        if not failed.any() or self.fitted.density.is_approximate:
+            return found
+        others = _other_starts(self.fitted, self.plateaus, self.lanes.units[failed], always=True)
+        again = find_crossings(self.lanes.slicer(others), _only(self.start, failed))
+        return merged(found, again, failed & (again.kind != FAILED))
+
+    def _crossings(self, start: Departure) -> Arrival:
+        """A point within the cut-off is so whatever other valleys exist, so these are sought only where a walk ends.
+
+        If one goes further, or the walk failed, it is done again with the other starts at every point.
+        """
+        found = find_crossings(self.lanes.slicer(self.others.of_levels()), start)
+        wary = np.isin(self.lanes.units, self.others.wary) & np.isfinite(start.value + start.fall)
+        doubted = wary & (found.kind == FAILED)
+        if len(lanes := np.flatnonzero(wary & ~doubted & (found.end != start.limit))):
+            slicer, side, origin = self.lanes.slicer(self.others), start.side[lanes], self.start.estimate[lanes]
+            way, points = found.end[lanes] - origin, found.point[:, lanes]
+            targets = side * np.minimum(
+                side * (origin + (1 + slicer.shortfall + _PAST) * way), side * start.limit[lanes]
+            )
+            cut = slicer.cut(lanes, targets, points, points)
+            with np.errstate(all="ignore"):
+                # Where the profile would cross if its root were straight, as a share of the way.
+                share = (cut.position - origin) / way / np.sqrt((cut.value - start.value[lanes]) / start.fall[lanes])
+            further = (cut.value < np.inf) & ~(share < 1 + _BEYOND)
+            doubted[lanes[further]] = True
+            start = _aimed(start, lanes[further], cut.point[:, further], cut.position[further])
+        if not doubted.any():
+            return found
+        again = find_crossings(self.lanes.slicer(self.others), _only(start, doubted))
+        return merged(found, again, doubted & ~(start.side * again.end < start.side * found.end))
+
+    def reach(self, regions: Regions) -> None:
+        self._carry_on(*self._furthest(regions))
+
+    def _furthest(self, regions: Regions) -> tuple[Ints, Floats, Floats]:
+        """The lanes that have a region on their side; and of each one's furthest, the point and the position."""
+        lanes, points = regions
+        if len(lanes) == 0:
+            return lanes, points, np.zeros(0)
+        points = under_own_labels(self.fitted, points, self.lanes.units[lanes])
+        positions = self.lanes.position(points, lanes)
+        with np.errstate(invalid="ignore"):
+            excess = self.start.side[lanes] * (positions - self.start.estimate[lanes])
+            chosen = np.flatnonzero((excess > 0) & (excess < np.inf))
+        chosen = chosen[np.argsort(-excess[chosen], kind="stable")]
+        chosen = chosen[np.unique(lanes[chosen], return_index=True)[1]]
+        return lanes[chosen], points[:, chosen], positions[chosen]
+
+    def _carry_on(self, lanes: Ints, points: Floats, positions: Floats) -> None:
+        """Walks on from those of these points that are beyond the ends of their lanes."""
+        start, found = self.start, self.found
+        ends = np.where(found.kind == FAILED, start.estimate, found.end)[lanes]
+        beyond = start.side[lanes] * (positions - ends) > _BEYOND * np.abs(ends - start.estimate[lanes])
+        if beyond.any():
+            estimate, point = start.estimate.copy(), start.point.copy()
+            estimate[lanes], point[:, lanes] = positions, points
+            moved = np.isin(np.arange(len(estimate)), lanes[beyond])
+            step = np.minimum(start.step, np.abs(estimate - start.estimate))
+            again = start._replace(estimate=estimate, point=point, step=step, tangent=np.zeros(point.shape))
+            self.found = merged(found, self._crossings(_only(again, moved)), moved)
+
+
+def _only(start: Departure, chosen: Flags) -> Departure:
+    return start._replace(value=np.where(chosen, start.value, np.nan))
+
+
+def _aimed(start: Departure, lanes: Ints, points: Floats, positions: Floats) -> Departure:
+    """With the first step of these lanes onto these points, which are known to count."""
+    step, tangent, may_leap = start.step.copy(), start.tangent.copy(), start.may_leap.copy()
+    ahead = start.side[lanes] * (positions - start.estimate[lanes]) > 0
+    lanes, way = lanes[ahead], (positions - start.estimate[lanes])[ahead]
+    step[lanes], tangent[:, lanes], may_leap[lanes] = (
+        np.abs(way),
+        (points[:, ahead] - start.point[:, lanes]) / way,
+        False,
     )
-    return reaching(found, past_jumps(objective, units, which, start, found))
+    return start._replace(step=step, tangent=tangent, may_leap=may_leap)
 
 
 def _other_starts(fitted: Fitted, plateaus: Runs, units: Ints, always: bool = False) -> OtherStarts:
@@ -142,7 +239,8 @@ def _other_starts(fitted: Fitted, plateaus: Runs, units: Ints, always: bool = Fa
     labelled = has_labels(objective)
     steps = np.bincount(plateaus.units, minlength=objective.units)
     # From a far start, each refit of a rough function takes thousands of calls.
-    rugged = ((has_rival(fitted, _WITHIN_REACH) | lost | (steps > 1)) & (not (labelled or objective.is_rough))) | always
+    rugged = (has_rival(fitted, _WITHIN_REACH) | lost | (steps > 1)) & (not (labelled or objective.is_rough))
+    rugged = (rugged & ((verdicts.status == DIVERGED) | (not is_settled_by_scan(objective)))) | always
     wary = np.intersect1d(units, np.flatnonzero(rugged))
     own, doubted = (
         verdicts.runs.point[:, wary, None],
@@ -168,24 +266,6 @@ def _alone(fitted: Fitted) -> OtherStarts:
     return OtherStarts(
         np.zeros(0, np.int64), point[:, :0, None], np.zeros(point.shape, bool), partial(under_own_labels, fitted)
     )
-
-
-def _walked(
-    fitted: Fitted, plateaus: Runs, units: Ints, start: Departure, slicer_with: Callable[[OtherStarts], Slicer]
-) -> Arrival:
-    """A refit that strays onto a plateau misleads those after it, so a walk that fails is repeated with more starts.
-
-    So is one that met a wall as a parameter ran off, since that may come back from infinity on the other side.
-    """
-    found = find_crossings(slicer_with(_other_starts(fitted, plateaus, units)), start)
-    far = (np.abs(found.point) > FAR * np.maximum(np.abs(start.point), start.sizes[:, None])).any(axis=0)
-    failed = (found.kind == FAILED) | ((found.kind == BOUND) & (found.end != start.limit) & far)
-    failed &= np.isfinite(start.value + start.fall)
-    if not failed.any() or fitted.density.is_approximate:
-        return found
-    slicer = slicer_with(_other_starts(fitted, plateaus, units[failed], always=True))
-    again = find_crossings(slicer, start._replace(value=np.where(failed, start.value, np.nan)))
-    return merged(found, again, failed & (again.kind != FAILED))
 
 
 def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints, block: slice) -> Arrival:
@@ -214,27 +294,20 @@ def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints,
         size = np.repeat(np.nan_to_num(np.abs(ordinary), posinf=0.0), 2) * start.flat
         start = start._replace(scale=np.maximum(start.scale, size), step=np.maximum(start.step, 0.03 * size))
     units, items = np.repeat(units, 2), np.repeat(items, 2)
-    pinned = partial(AugmentedLagrangian, fitted.density, units, quantity, rounded, items, start.estimate)
-    plateaus = on_plateaus(fitted, units, level)
-    found = _walked(fitted, plateaus, units, start, pinned)
-    doubtful = _doubtful(fitted, units, found)
-    extremes = _at_extremes(fitted, level, plateaus, doubtful, units, start, np.array(quantity.involved))
-    levels = [
-        at_level_rivals(fitted, units, np.full(len(units), i), start.fall) for i in quantity.involved[:_MOST_EXTREMES]
-    ]
-    optima = [at_rivals(fitted, units, start.fall), among(fitted, plateaus, units, start.fall)]
-    # Where a lone breakpoint is all that bends the valley, its scan leaves nothing to find.
-    is_scanned = (
-        breakpoints(density).sum() == 1 and (breakpoints(density) | density.space.linear | density.space.positive).all()
+    plateaus, lanes = (
+        on_plateaus(fitted, units, level),
+        QuantityLanes(density, units, quantity, rounded, items, start.estimate),
     )
-    bends = [] if is_scanned else [past_bends(fitted, units, start, found, pinned(_alone(fitted)))]
-    knots = along_breakpoints(fitted, level, quantity, units, items, start)
-    for lanes, points in (knots, *optima, *levels, extremes, *bends):
-        if len(lanes):
-            regions = Regions(lanes, under_own_labels(fitted, points, units[lanes]))
-            slicer = partial(pinned, _other_starts(fitted, plateaus, units))
-            found = carried_on(found, start, regions, quantity.value(regions.points, items[lanes]), slicer)
-    return found
+    profiles = _Profiles(fitted, level, plateaus, lanes, start)
+    first = profiles.found
+    profiles.reach(at_rivals(fitted, units, start.fall))
+    for parameter in quantity.involved[:_MOST_EXTREMES]:
+        profiles.reach(at_level_rivals(fitted, units, np.full(len(units), parameter), start.fall))
+    doubtful = _doubtful(fitted, units, first)
+    profiles.reach(_at_extremes(fitted, level, plateaus, doubtful, units, start, np.array(quantity.involved)))
+    if not is_settled_by_scan(density):
+        profiles.reach(past_bends(fitted, units, start, first, lanes.slicer(_alone(fitted))))
+    return profiles.found
 
 
 def _doubtful(fitted: Fitted, units: Ints, found: Arrival) -> Ints:
@@ -263,7 +336,7 @@ def _at_extremes(
     items = (size * np.unique(units[lanes])[:, None] + parameters[:_MOST_EXTREMES]).ravel()
     parts = [] if known is None else [(units, known[1])]
     if len(missing := items if known is None else np.setdiff1d(items, size * units + known[0])):
-        walk = _first_walk(fitted, level, plateaus, *np.divmod(missing, size))[1]
+        walk = _first_walk(fitted, level, plateaus, *np.divmod(missing, size)).found
         parts.append((np.repeat(missing // size, 2), walk))
     if len(lanes) == 0:
         return Regions(lanes, start.point[:, lanes])
@@ -273,31 +346,10 @@ def _at_extremes(
     if len(usable) == 0:
         return Regions(usable, points[:, usable])
     # A normal mean's interval has a deeper cut-off than that of the sd.
-    values = evaluate(fitted.density, points[:, usable], owners[usable]).value
+    values = evaluate(accurate(fitted, owners), points[:, usable], owners[usable]).value
     asking, chosen = paired(units[lanes], owners[usable])
     within = values[chosen] < (start.value + start.fall)[lanes[asking]] + 1e-3
     return Regions(lanes[asking[within]], points[:, usable[chosen[within]]])
-
-
-def carried_on(
-    found: Arrival, start: Departure, regions: Regions, positions: Floats, slicer: Callable[[], Slicer]
-) -> Arrival:
-    """Walks on from each lane's furthest region, if that is beyond its end. The quantity is at `positions` there."""
-    lanes, ends = regions.lanes, np.where(found.kind == FAILED, start.estimate, found.end)[regions.lanes]
-    with np.errstate(invalid="ignore"):
-        excess = start.side[lanes] * (positions - ends)
-        chosen = np.flatnonzero((excess > 1e-3 * np.abs(ends - start.estimate[lanes])) & (excess < np.inf))
-    if len(chosen) == 0:
-        return found
-    chosen = chosen[np.argsort(-excess[chosen], kind="stable")]
-    lanes, first = np.unique(lanes[chosen], return_index=True)
-    estimate, point = start.estimate.copy(), start.point.copy()
-    estimate[lanes], point[:, lanes] = positions[chosen[first]], regions.points[:, chosen[first]]
-    moved = np.isin(np.arange(len(estimate)), lanes)
-    step = np.minimum(start.step, np.abs(estimate - start.estimate))
-    value, tangent = np.where(moved, start.value, np.nan), np.zeros(point.shape)
-    again = start._replace(estimate=estimate, point=point, value=value, step=step, tangent=tangent)
-    return merged(found, find_crossings(slicer(), again), moved)
 
 
 def merged(found: Arrival, further: Arrival, moved: Flags) -> Arrival:
