@@ -12,14 +12,15 @@ from likelier.density.base import Density
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.refit import rivals
 from likelier.fitting.symmetries import aligned, has_labels
-from likelier.graph.expr import ONE
-from likelier.graph.walk import symbols
+from likelier.graph.expr import ONE, jump
+from likelier.graph.walk import in_order, symbols
 from likelier.inference.crossing import CROSSED, Arrival, Departure
 from likelier.inference.cutoffs import cutoffs
 from likelier.inference.slices import Lanes, Slicer, holding
 from likelier.model.convexity import has_one_peak
-from likelier.model.hierarchy import pooled
+from likelier.model.hierarchy import pooled, varies_by_effect
 from likelier.model.likelihood import likelihood_of
+from likelier.model.relaxation import kinks_of
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.objective import Objective, Runs, one_after_another
@@ -76,7 +77,7 @@ def on_plateaus(fitted: Fitted, units: Ints, level: float) -> Runs:
     No slope leads from one step to the next, and on any of them another parameter may reach furthest.
     """
     density, units = fitted.density, np.unique(units)
-    rough = density.space.rough & (density.layout.shape.level == SHARED)
+    rough = density.space.rough & (density.layout.shape.level == SHARED) & ~_is_blurred(density)
     found, at_once = [fitted.estimates.verdicts.runs[:0]], _scans_at_once(density)
     for parameter in np.flatnonzero(rough)[:_MOST_SCANNED]:
         found += [
@@ -120,7 +121,18 @@ def _refitted(density: Density, starts: Floats, units: Ints, held: Flags) -> Run
 
 def breakpoints(density: Density) -> Flags:
     """The parameters that may carry a kink past one row after another, with a valley between any two."""
-    return density.space.location & ~density.space.linear & (density.has_kinks and not density.has_one_minimum)
+    is_bent = density.has_kinks and not density.has_one_minimum
+    return density.space.location & ~density.space.linear & ~_is_blurred(density) & is_bent
+
+
+def _is_blurred(density: Density) -> Flags:
+    """The parameters of the kinks and jumps that a random effect moves too, so that the integral is smooth."""
+    if not density.has_effects:
+        return np.zeros(density.size, bool)
+    own = density.likelihood
+    sharp = [*kinks_of(own.roots), *(node for node in in_order(own.roots) if node.op is jump)]
+    blurred = set(symbols(node for node in sharp if varies_by_effect(own.structure, [node])))
+    return np.array([leaf in blurred for leaf in density.symbols], bool)
 
 
 def is_settled_by_scan(density: Density) -> bool:
@@ -128,7 +140,7 @@ def is_settled_by_scan(density: Density) -> bool:
 
     So it is if the curve has one best fit wherever that is held, whatever the spreads around it may be.
     """
-    scanned = np.flatnonzero(breakpoints(density) | density.space.rough)
+    scanned = np.flatnonzero(breakpoints(density) | (density.space.rough & ~_is_blurred(density)))
     if not (density.has_formula and len(scanned) == 1 and density.layout.shape.level[scanned[0]] == SHARED):
         return False
     own = density.likelihood
