@@ -73,6 +73,8 @@ class Problem:
     additive: bool = True
     # The same likelihood, as the integral over a random effect.
     integral: str | None = None
+    # There, the variance of a row given its effect.
+    within: Callable = lambda rows: rows["x"]
 
     def table(self, levels):
         return pd.concat([self._level(level) for level in levels], ignore_index=True)
@@ -208,6 +210,24 @@ PROBLEMS = {
         additive=False,
         status="unidentified",
         flagged=("b",),
+    ),
+    # The profile of b has four peaks within the cut-off, each between two rows.
+    "hinge": Problem(
+        "y ~ normal({a} * max(x - {b}, 0), 1)",
+        lambda rows, a, b: normal(rows["y"], a * np.maximum(rows["x"] - b, 0)),
+        x=list(range(1, 11)),
+        hard=(
+            [0.6, 0.1, -0.3, -0.4, 1.1, 0.6, 0.4, 2.2, 2.6, 4.5],
+            [-1.7, -0.5, 0.1, 1.7, 0.6, 0.9, 0.1, 0.9, 1.6, 3.0],
+        ),
+        easy=(
+            [0.2, -0.3, 0.1, 0.9, 3.1, 4.8, 7.2, 9.1, 10.7, 13.2],
+            [-0.1, 0.4, -0.2, 1.2, 2.8, 5.1, 6.9, 8.8, 11.3, 12.9],
+        ),
+        ranges={"a": (0.0, 4.0), "b": (0.0, 12.0)},
+        null=4.5,
+        integral="y ~ normal({a} * max(x - {b}, 0) + u[case], 0.6); u[case] ~ normal(0, 0.8)",
+        within=lambda rows: 0.6**2,
     ),
     # Two frequencies fit nearly as well, and those between them do not.
     "two_optima": Problem(

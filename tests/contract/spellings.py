@@ -189,7 +189,8 @@ class Integral(Plain):
     def residual_moments(self):
         """With each effect at its best linear predictor."""
         (mean, variance), rows = self.reference.moments, self.reference.rows
-        return mean + (1 - rows["x"] / variance) * (rows["y"] - mean), rows["x"]
+        within = self.problem.within(rows)
+        return mean + (1 - within / variance) * (rows["y"] - mean), within
 
 
 SPELLINGS = {

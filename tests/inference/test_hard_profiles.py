@@ -167,3 +167,11 @@ def test_a_band_around_a_hinge_spans_the_confidence_region(draw, at):
     mean, half = (y.mean() + slope * new)[room > 0], np.sqrt((room * (1 / 30 + new**2 / spread))[room > 0])
     band = lk.fit("y ~ normal(a + c*max(t - k, 0), 0.5)", {"t": t, "y": y}).predict({"t": [at]}, level=0.95)
     assert band[ENDS].iloc[0].tolist() == pytest.approx([(mean - half).min(), (mean + half).max()], abs=1e-4)
+
+
+def test_a_band_that_kinks_would_make_slow_is_by_the_delta_method():
+    t = np.linspace(0, 20, 10_000)
+    y = np.random.default_rng(0).normal(np.maximum(t - 12, 0))
+    fit = lk.fit("y ~ normal(a + c*max(t - k, 0), s)", {"t": t, "y": y})
+    assert fit.predict({"t": t[::8]}, level=0.95).attrs["method"] == "wald"
+    assert fit.predict({"t": [15]}, level=0.95).attrs["method"] == "profile"

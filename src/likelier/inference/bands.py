@@ -27,6 +27,8 @@ from likelier.model.subsample import kinds
 _AFFORDABLE = 1e8
 # What NumPy adds to one of them, for the derivatives of an expectation by one parameter.
 _PER_PARAMETER = 4e4
+# How many times more evaluations it takes to narrow the rounding of a kink, or to poll across a jump.
+_JAGGED = 3
 
 
 def bands(placed: Placed, level: float, method: str, effects: str | None) -> tuple[dict[str, Floats], str]:
@@ -50,6 +52,7 @@ def bands(placed: Placed, level: float, method: str, effects: str | None) -> tup
     if method == "auto":
         involved = len(Quantity(VECTOR(*expected.values()), parameters).involved)
         cost = len(expected) * (len(units) * (fitted.density.cost + 2000) + _PER_PARAMETER * involved)
+        cost *= _JAGGED if fitted.density.has_kinks or fitted.density.space.rough.any() else 1
         method = "profile" if cost < _AFFORDABLE and involved <= MOST_INVOLVED else "wald"
     if method == "profile":
         ends = [_profiled(fitted, units, Quantity(root, parameters, design.sample.columns), level) for root in roots]
