@@ -22,8 +22,9 @@ from likelier.model.scales import decades_apart
 from likelier.model.subsample import kinds
 from likelier.optimize.anneal import anneal
 from likelier.optimize.descend import evaluate
+from likelier.optimize.optima import SPIKE, ranks
 from likelier.optimize.quadratic import spiking
-from likelier.optimize.search import SPIKE, Sought, ranks
+from likelier.optimize.search import Sought
 from likelier.optimize.spikes import has_spike_nearby, plain_beside
 from likelier.optimize.verdict import BOUNDARY, FAILED, UNBOUNDED, Verdicts
 from likelier.parallel import run_blocks

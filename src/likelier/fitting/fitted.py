@@ -17,8 +17,8 @@ from likelier.graph.elementary import square
 from likelier.graph.expr import BY_INPUT, VECTOR, ZERO, gate, symbol, where
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs, one_after_another
+from likelier.optimize.optima import SAME
 from likelier.optimize.quadratic import quadratic_at, spiking
-from likelier.optimize.search import SAME
 from likelier.optimize.verdict import OK, UNBOUNDED, Trouble, Verdicts, errors_at, inverse_apart_from
 
 if TYPE_CHECKING:

@@ -27,7 +27,8 @@ from likelier.language.unparse import resolved
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs
-from likelier.optimize.search import SAME, Sought
+from likelier.optimize.optima import SAME
+from likelier.optimize.search import Sought
 from likelier.optimize.verdict import STATUSES, Trouble, Verdicts
 from likelier.tables import Table
 from likelier.tables.records import json_number, json_numbers

@@ -19,8 +19,8 @@ from likelier.inference.cutoffs import cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error, in_logs, on_centred
 from likelier.inference.regions import best_by_unit
 from likelier.inference.walks import walk_parameters, walk_quantity
+from likelier.optimize.optima import SAME
 from likelier.optimize.quadratic import spiking
-from likelier.optimize.search import SAME
 from likelier.parallel import run_blocks
 from likelier.special.gaussian import Phi
 from likelier.special.trigonometric import atan

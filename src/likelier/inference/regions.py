@@ -24,8 +24,8 @@ from likelier.model.relaxation import kinks_of
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.objective import Objective, Runs, one_after_another
+from likelier.optimize.optima import SAME
 from likelier.optimize.quadratic import LEVEL, at_bounds
-from likelier.optimize.search import SAME
 
 # Nanoseconds for one evaluation of all the points that one lane scans.
 _SCAN_COST = 1e8

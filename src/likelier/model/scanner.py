@@ -14,7 +14,7 @@ from likelier.model.likelihood import Likelihood
 from likelier.model.sample import Sample, evaluator
 from likelier.model.signals import rhythms, sampling, stretches, strongest
 from likelier.optimize.objective import Proposal, Scan
-from likelier.optimize.scans import CLEAR_LEAD
+from likelier.optimize.optima import CLEAR_LEAD
 
 # Of a periodogram's peaks or a column's stretches, and of the places between a column's values.
 _MOST_PEAKS, _MOST_PLACES = 6, 48

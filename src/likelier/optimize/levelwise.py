@@ -14,9 +14,10 @@ from likelier.optimize.descend import descend, evaluate, of_lanes
 from likelier.optimize.finish import finish
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Objective, Runs, Scanner, one_after_another, side_by_side
+from likelier.optimize.optima import KEPT, SAME
 from likelier.optimize.quadratic import LEVEL, NEGLIGIBLE, quadratic_at, spiking
 from likelier.optimize.scans import handicaps, scanned
-from likelier.optimize.search import KEPT, SAME, Mover, Search, Sought, distinct, ranks, search
+from likelier.optimize.search import Mover, Search, Sought, search
 from likelier.optimize.separable import Held, Profiled, Separable, profiled_at
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import (
@@ -195,7 +196,7 @@ def with_shared_scans(found: Search, profile: Profiled, scanner: Scanner, seed: 
     """Scans the shared parameters of each unit's leader, at which `profile` is, with the levels refitted."""
     (optima, sought), lanes = found, np.arange(profile.units)
     before = evaluate(profile, profile.shared_points, lanes).changed(profile.layout.converged, True)
-    pool, unfinished = scanned(profile, scanner, before, seed, partial(distinct, profile), partial(ranks, profile))
+    pool, unfinished = scanned(profile, scanner, before, seed, finishing=False)
     after = pool[::KEPT]
     sought = sought | Sought.SCANNED | Sought.SAMPLING_LIMIT * scanner.limited | Sought.CUT_SHORT * unfinished
     old, new = (runs.value + handicaps(scanner, runs, lanes) for runs in (before, after))

@@ -4,17 +4,14 @@ The objective proposes candidates for one of them at a time, given the best poin
 parameters are refitted, and the best are then let go. That goes round until a whole turn gains nothing.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Objective, Proposal, Runs, Scanner, side_by_side
+from likelier.optimize.optima import CLEAR_LEAD, distinct, finish_leaders, ranks
 from likelier.optimize.starts import draw
 
-# In log-likelihood units. Noise alone seldom gives one local minimum such a lead over another.
-CLEAR_LEAD = 12.0
 # Nanoseconds for one evaluation of a scan's candidates.
 _BUDGET = 4e6
 _MOST_TURNS = 8
@@ -37,16 +34,11 @@ def handicaps(scanner: Scanner | None, runs: Runs, lanes: Ints) -> Floats:
 
 
 def scanned(
-    objective: Objective,
-    scanner: Scanner,
-    pool: Runs,
-    seed: int,
-    best: Callable[[Runs, int], Runs],
-    ranks: Callable[[Runs], Floats],
+    objective: Objective, scanner: Scanner, pool: Runs, seed: int, finishing: bool = True
 ) -> tuple[Runs, Flags]:
     """The pool, each unit's runs in a row, with what the scans find and without aliases; and the units cut short.
 
-    `best` keeps the best distinct runs of so many units, in the order of their `ranks`.
+    Without `finishing`, the leaders need not have converged.
     """
     count, rng = len(scanner.limited), np.random.default_rng(seed)
     affordable = int(max(_BUDGET / objective.cost, 2))
@@ -54,11 +46,12 @@ def scanned(
     def merged(runs: Runs, lanes: Ints) -> tuple[Runs, Floats]:
         """Without the runs that have more aliases than the leader; and its rank with its handicap."""
         handicap = handicaps(scanner, runs, np.repeat(lanes, len(runs) // len(lanes))).reshape(len(lanes), -1)
-        leader = (ranks(runs).reshape(handicap.shape) + handicap).argmin(axis=1)
+        leader = (ranks(objective, runs).reshape(handicap.shape) + handicap).argmin(axis=1)
         allowed = handicap[np.arange(len(lanes)), leader]
         values = np.where((handicap > allowed[:, None]).ravel(), np.inf, runs.smoothed_value)
-        kept = best(runs.changed(runs.at.value, values), len(lanes))
-        return kept, ranks(kept[:: len(kept) // len(lanes)]) + allowed
+        kept = distinct(objective, runs.changed(runs.at.value, values), len(lanes))
+        kept = finish_leaders(objective, kept, len(lanes)) if finishing else kept
+        return kept, ranks(objective, kept[:: len(kept) // len(lanes)]) + allowed
 
     pool, standing = merged(pool, np.arange(count))
     width, idle = len(pool) // count, np.zeros(count, np.int64)

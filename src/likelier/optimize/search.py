@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from enum import IntFlag, auto
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid
-from likelier.optimize.finish import coordinates, finish, from_rough_start, from_start, off_idle_bounds, plain_descent
+from likelier.optimize.finish import coordinates, from_rough_start, from_start, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Objective, Runs, one_after_another, side_by_side
-from likelier.optimize.quadratic import on_a_few_rows, quadratic_at, spiking
-from likelier.optimize.scans import CLEAR_LEAD, recurrences, scanned, scanner_of
-from likelier.optimize.spikes import NARROW, plain_beside
+from likelier.optimize.optima import CLEAR_LEAD, COSTLY, KEPT, SAME, SPIKE, distinct, finish_leaders, ranks
+from likelier.optimize.quadratic import quadratic_at
+from likelier.optimize.scans import recurrences, scanned, scanner_of
 from likelier.optimize.starts import completed, draw, from_extremes, plainest, recombine, spread_out
 
 _ROUNDS = 7
@@ -39,14 +38,6 @@ _DAMPING = np.array([1e-2, 1e-2, 1e-2, 1e-2, 1.0, 1.0, 1e-4, 1e-4])
 _HEAVY = 500_000
 # In log-likelihood units.
 _FAR_BEHIND = 20.0
-# Distinct minima kept per unit.
-KEPT = 6
-# Minima closer in value than this are one.
-SAME = 1e-4
-# The rank of a spike beside which a regular minimum is wanted.
-SPIKE = 1e300
-# Nanoseconds for one lane's evaluation, above which only promising runs are carried on.
-COSTLY = 500_000
 
 
 class Sought(IntFlag):
@@ -98,7 +89,7 @@ def search(
 def with_scans(objective: Objective, found: Search, units: Ints, seed: int, start: Floats | None = None) -> Search:
     pool, sought = found
     if scanner := scanner_of(objective, units, start):
-        pool, unfinished = scanned(objective, scanner, pool, seed, partial(_best, objective), partial(ranks, objective))
+        pool, unfinished = scanned(objective, scanner, pool, seed)
         sought |= Sought.SCANNED | Sought.SAMPLING_LIMIT * scanner.limited
         if not scanner.is_separable:
             # The runs that agreed did so on another minimum.
@@ -110,10 +101,6 @@ def with_scans(objective: Objective, found: Search, units: Ints, seed: int, star
             sought[short[hits >= _RECURRING]] &= ~Sought.CUT_SHORT
         sought[unfinished] |= Sought.CUT_SHORT
     return Search(pool if len(pool) == KEPT * len(units) else distinct(objective, pool, len(units)), sought)
-
-
-def _best(objective: Objective, runs: Runs, count: int) -> Runs:
-    return finish_leaders(objective, distinct(objective, runs, count), count)
 
 
 def _by_subsamples(objective: Objective, units: Ints, seed: int, mover: Mover | None) -> Search:
@@ -377,62 +364,3 @@ def _follow_spikes(objective: Objective, runs: Runs, width: int) -> Runs:
     return runs.replaced(
         ahead, descend(objective, runs.point[:, ahead], runs.units[ahead], smoothing=runs.smoothing[ahead])
     )
-
-
-def ranks(objective: Objective, runs: Runs) -> Floats:
-    """The value at its worst, so that rounding wins nothing. A spike comes last if a regular minimum is wanted."""
-    if not objective.has_spikes:
-        return runs.worst
-    # Any sample has a few rows that lie close by chance, so a narrow component on them must lead clearly.
-    with np.errstate(over="ignore"):
-        widest = (runs.point / objective.space.scale[:, None])[objective.space.positive].max(axis=0, initial=0.0)
-    handicap = CLEAR_LEAD * on_a_few_rows(objective, runs, NARROW * np.minimum(widest / 2, 1.0)).any(axis=0)
-    return np.where(spiking(objective, runs).any(axis=0), SPIKE, runs.worst + handicap)
-
-
-def distinct(objective: Objective, runs: Runs, count: int) -> Runs:
-    """For each of `count` units with equally many runs in a row, the `KEPT` best that differ in value."""
-    # Among equals, prefer one that has converged, and then the plainest: a positive width, a small phase, rising means.
-    space = objective.space
-    oddness = np.fmin(space.reach(runs.point) / space.scale[:, None], 30) + (runs.point < 0) * ~space.location[:, None]
-    disorder = (np.diff(runs.point[space.location], axis=0) < 0).sum(axis=0)
-    plainness = 1e-10 * (oddness.sum(axis=0) + 10 * disorder) - 1e-8 * runs.converged
-    rank = (ranks(objective, runs) + plainness).reshape(count, -1)
-    # Every spike is infinitely high, so they are ordered by the plain points that lead to them.
-    tamed = np.zeros(len(runs))
-    if (spikes := rank.ravel() == SPIKE).any():
-        tamed[spikes] = plain_beside(objective, runs[spikes]).value
-    order = np.lexsort([tamed.reshape(count, -1), rank])
-    ranked = np.take_along_axis(rank, order, axis=1)
-    spare = ranked == np.inf
-    spare[:, 1:] |= ranked[:, 1:] <= ranked[:, :-1] + SAME
-    place = 1 * spare
-    if objective.has_spikes:
-        # Places are left for a spike, and for the best minimum, which runs on their way into one would crowd out.
-        settled = np.take_along_axis(runs.converged.reshape(count, -1), order, axis=1) & ~spare
-        place -= ~spare & ((ranked == SPIKE) | (settled & (settled.cumsum(axis=1) == 1)))
-    chosen = place.argsort(axis=1, kind="stable")[:, :KEPT]
-    position = chosen + rank.shape[1] * np.take_along_axis(spare, chosen, axis=1)
-    chosen = np.sort(position)[:, np.arange(KEPT) % chosen.shape[1]] % rank.shape[1]
-    kept = runs[(np.take_along_axis(order, chosen, axis=1) + rank.shape[1] * np.arange(count)[:, None]).ravel()]
-    spare = np.take_along_axis(spare, chosen, axis=1) | (np.arange(KEPT) >= rank.shape[1])
-    kept.slots[kept.at.value, spare.ravel()] = np.inf
-    return kept
-
-
-def finish_leaders(objective: Objective, pool: Runs, count: int) -> Runs:
-    """Finish the runs that have not converged, if they lead or are close behind. A leader may turn out a spike."""
-    if objective.budget < min(1.0, objective.cost / COSTLY):
-        return pool
-    leading = np.arange(len(pool)) % KEPT == 0
-    rank = ranks(objective, pool).reshape(count, KEPT)
-    close = ((rank < rank[:, :1] + 3) & (np.arange(KEPT) < (3 if objective.cost < COSTLY else 1))).ravel()
-    wanted = ((close & ~pool.converged) | (leading & objective.space.rough.any())) & (rank.ravel() < SPIKE)
-    for _ in range(KEPT):
-        if not wanted.any():
-            break
-        pool = pool.replaced(wanted, finish(objective, pool[wanted]))
-        fell = np.repeat(wanted[::KEPT] & (ranks(objective, pool[::KEPT]) == SPIKE), KEPT)
-        pool = distinct(objective, pool, count)
-        wanted = leading & fell & ~pool.converged & (ranks(objective, pool) < SPIKE)
-    return pool

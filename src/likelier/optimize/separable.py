@@ -22,9 +22,10 @@ from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_v
 from likelier.optimize.finish import better, finish, off_idle_bounds
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Layout, Objective, Runs, Wrapper, layout, margin
+from likelier.optimize.optima import KEPT, SAME
 from likelier.optimize.quadratic import at_bounds, least_pivot, spiking
 from likelier.optimize.scans import handicaps, scanner_of
-from likelier.optimize.search import KEPT, SAME, search
+from likelier.optimize.search import search
 from likelier.optimize.starts import draw
 
 _CELLS_AT_ONCE = 100_000

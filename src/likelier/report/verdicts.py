@@ -30,7 +30,7 @@ HELD = (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND, Trouble.EDGE)
 # Finding the row that no parameters can give takes a search of its own for each group.
 _MOST_SEARCHED = 200
 _SEE_GROUP = "No parameter values make the model valid. This group's own notes name the row."
-_NO_MAXIMUM = "the likelihood was still rising where the search ended"
+_NO_MAXIMUM = "the search ended on a slope, or where floating point gave out"
 PROFILE_INTERVAL = option("method", "profile", of="confint", words="the profile interval")
 _REASONS = {
     Trouble.LOWER_BOUND: "at its lower bound",
@@ -169,8 +169,9 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         notes += _beyond_floating_point(fitted, status)
     if status == FAILED and not notes:
         notes.append(
-            f"failed: {_NO_MAXIMUM}, so this is not known to be a maximum. "
-            "Give a start or bounds, centre or rescale the predictors, or try " + option("search", "anneal") + "."
+            f"failed: {_NO_MAXIMUM}, so this is not known to be a maximum. An estimate that is extreme, or nearly "
+            "equal to another, may be on its way to a limit: bound it. Otherwise give a start, centre or rescale the "
+            "predictors, or try " + option("search", "anneal") + "."
         )
     if status == UNBOUNDED:
         notes.append(

@@ -27,7 +27,8 @@ from likelier.graph.rounding import EPSILON
 from likelier.kernel.routine import Workspace
 from likelier.model.sample import Sample
 from likelier.optimize.objective import Runs
-from likelier.optimize.search import KEPT, Mover, Search, Sought
+from likelier.optimize.optima import KEPT
+from likelier.optimize.search import Mover, Search, Sought
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import FAILED, STATUS_OF, Verdicts
 

@@ -23,8 +23,9 @@ from likelier.model.simulation import simulate_responses
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Runs, side_by_side
+from likelier.optimize.optima import KEPT, distinct
 from likelier.optimize.quadratic import quadratic_at, spiking
-from likelier.optimize.search import KEPT, Mover, Search, Sought, distinct, search, with_scans
+from likelier.optimize.search import Mover, Search, Sought, search, with_scans
 from likelier.optimize.starts import completed, draw
 from likelier.optimize.verdict import Verdicts, judge
 
