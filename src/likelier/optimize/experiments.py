@@ -21,6 +21,8 @@ from likelier.optimize.starts import draw
 _FRESH_STARTS = 8
 # Curvature in a parameter goes as its inverse square, and underflows not far beyond this many times its scale.
 _END_OF_RANGE = 1e120
+# Rounding under this cannot have stopped a run that the weakest penalty did not.
+_EXACT = 0.01 * NEGLIGIBLE
 # In units of a parameter's reach. The short ones find ridges that bounds cut short.
 _MOVES = np.array([-0.2, 0.2, -0.02, 0.02, -0.002, 0.002])
 # A move that costs less than this times its square implies a standard error of over a hundred times the reach.
@@ -65,11 +67,15 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     two_sided = (space.positive | space.divisor)[:, None]
     with np.errstate(all="ignore"):
         origin, scale = space.origin[:, None], space.scale[:, None]
-        stops = [distance(stop.point, origin, scale, two_sided) for stop in (strong, middle, weak, best)]
-        first, second, _ = np.diff(stops, axis=0)
+        stops = [distance(stop.point, origin, scale, two_sided) for stop in (*stages, best)]
+        first, second, last, _ = np.diff(stops, axis=0)
         # A run that has not converged may have stalled, and cannot be said to settle.
         settling = weak.converged * 0.1 * first.sum(axis=0)
         going = (second > 0.01) & (second.sum(axis=0) > np.maximum(0.03, settling))
+        # A faint minimum far out shows only when the penalty is gone, and the point hardly moves.
+        is_free = freed.converged & quadratic_at(objective, freed).stationary & (noise(objective, freed) < _EXACT)
+        settled = is_free & (second.sum(axis=0) > np.maximum(0.01, 10 * np.abs(last).sum(axis=0)))
+        going &= ~settled
         # One that only follows a runaway to a finite limit slows down beside it.
         path = np.array([stop.point for stop in (strong, middle, weak)])
         moves = np.abs(np.diff(np.where(two_sided & (weak.point**2 < strong.point**2), 1 / path, path), axis=0))
@@ -78,7 +84,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         # A faint minimum near by is also reached only as the penalty fades, but without leaving ordinary values.
         going &= (np.abs(weak.point - origin) > 0.5 * scale) | (two_sided & (weak.point**2 < middle.point**2))
         # The path may be that of a mirror image.
-        going &= ~astray & (stops[3] > stops[0])
+        going &= ~astray & (stops[-1] > stops[0])
         # A ridge may end at a bound beyond the last stage.
         low, high = np.logical_or(at_bounds(objective, runs), at_bounds(objective, best))
         going &= ~(going & np.where(weak.point > strong.point, high, low & ~two_sided)).any(axis=0)
@@ -86,11 +92,13 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         beyond = np.abs(best.point) > _END_OF_RANGE * scale
         tiny = (np.abs(best.curvature) * scale**2 > _END_OF_RANGE**2) & (np.abs(best.point) < scale) & ~best.converged
         beyond |= tiny
-        going |= beyond | (beyond.any(axis=0) & (stops[3] - stops[0] > 0.3))
-    # A change point drifts freely between two data points, but gains nothing beyond the last.
-    going &= ~(space.rough & space.location)[:, None]
+        going |= beyond
     end = np.where(beyond.any(axis=0), best.point, weak.point)
     vanishing = going & (tiny | (two_sided & (np.abs(end) < np.abs(strong.point))))
+    outwards, inwards = _in_step(objective, best, going.any(axis=0)) & ~going
+    # A change point drifts freely between two data points, but gains nothing beyond the last.
+    going, end = (going | outwards) & ~(space.rough & space.location)[:, None], np.where(outwards, best.point, end)
+    vanishing &= going
     rising = going & ~vanishing & (end > space.origin[:, None])
     dwindling = (np.diff(np.abs(path), axis=0) < -0.1 * np.abs(weak.point)).all(axis=0)
     return Runaways(
@@ -98,10 +106,36 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         rising,
         going & ~vanishing & ~rising,
         vanishing,
-        dwindling & ~space.location[:, None] & going.any(axis=0),
-        (space.reach(best.point) > FAR**3 * scale) & space.is_far(weak.point).any(axis=0),
+        (dwindling | inwards) & ~space.location[:, None] & going.any(axis=0),
+        (space.reach(best.point) > FAR**3 * scale) & space.is_far(weak.point).any(axis=0) & ~settled,
         np.asarray(beyond.any(axis=0)),
     )
+
+
+@np.errstate(all="ignore")
+def _in_step(objective: Objective, runs: Runs, diverging: Flags) -> Flags:
+    """The parameters that grow, and those that shrink, in step with one that is extreme.
+
+    The penalty cannot draw a run back from where floating point stopped it. So the extreme parameter is held a little
+    further in, twice, and the others are refitted. Those that keep pace with its log at least have no finite limit.
+    """
+    space, found = objective.space, np.zeros((2, *runs.point.shape), bool)
+    logs = np.nan_to_num(np.log(np.abs(runs.point) / space.scale[:, None]), neginf=0.0)
+    if len(lanes := np.flatnonzero(diverging & (np.abs(logs) > 3 * np.log(FAR)).any(axis=0))) == 0:
+        return found
+    extreme = np.abs(logs[:, lanes]).argmax(axis=0)
+    held, depth = np.arange(objective.size)[:, None] == extreme, logs[extreme, lanes]
+    start, held = runs[lanes.repeat(3)], held.repeat(3, axis=1)
+    points = start.point * np.exp(held * np.outer(np.sign(depth), [0, -0.5, -1]).ravel())
+    ends = descend(objective, points, start.units, steps=60, held=held, smoothing=start.smoothing)
+    outer, middle, inner = ends.point.reshape(objective.size, -1, 3).transpose(2, 0, 1)
+    ratio, pace = (outer - middle) / (middle - inner), (outer - inner) * np.abs(depth)
+    is_far = np.abs(offset := outer - space.origin[:, None]) > space.scale[:, None]
+    found[0][:, lanes] = is_far & (pace / offset > 0.3) & (ratio > 0.8) & (ratio < 10)
+    found[1][:, lanes] = ~is_far & (pace / outer < -0.3) & (ratio > 0.1) & (ratio < 1.25)
+    # What is extreme by itself, as a value of all but 0 may be, is on no ridge.
+    found[:, :, lanes] &= found[0][:, lanes].any(axis=0)
+    return found
 
 
 def _penalty_path(objective: Objective, runs: Runs, weakest: Floats, ratio: float) -> tuple[list[Runs], Flags]:

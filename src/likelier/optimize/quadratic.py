@@ -103,7 +103,7 @@ def spiking(objective: Objective, runs: Runs) -> Flags:
         found = narrow | (extreme & inside)
         if objective.has_spikes:
             # A component on a handful of close rows is a spike, blunted only by their not being equal.
-            found |= on_a_few_rows(objective, runs, 0.01) & inside
+            found |= on_a_few_rows(objective, runs, 0.01) & inside & (gain_per_factor < 1)
         if objective.has_kinks:
             propped_up = runs.converged & (runs.smoothed_value - runs.value > 0.1)
             found |= propped_up & held_by_smoothing(runs)

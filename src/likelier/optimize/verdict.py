@@ -184,7 +184,9 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     remote = objective.space.is_far(runs.point) & ~(well_fixed(objective, runs, there) & there.inverse.definite)
     is_hindered = remote.any(axis=0) | (probed.blocked & is_inside)
     is_exact = runs.error < np.maximum(1 / FAR, 1e4 * objective.noise[runs.units])
-    is_minimum &= trouble.any(axis=0) | ((is_firm | ~is_hindered) & is_resolved(objective, runs) & is_exact)
+    # Where the slope has not vanished, the probes must make up for it.
+    is_shown = there.stationary | probed.enclosed | ~is_inside | objective.space.rough.any()
+    is_minimum &= trouble.any(axis=0) | ((is_firm | ~is_hindered) & is_shown & is_resolved(objective, runs) & is_exact)
     if not is_minimum.all():
         low, high = _closing_on_bounds(objective, runs) & ~is_minimum & ~beaten & ~is_hindered & is_exact
         trouble[low], trouble[high] = Trouble.LOWER_BOUND, Trouble.UPPER_BOUND
