@@ -19,8 +19,8 @@ from likelier.optimize.ridges import best_guess, follow
 from likelier.optimize.starts import draw
 
 _FRESH_STARTS = 8
-# Curvature in a parameter goes as its inverse square, and underflows not far beyond this many times its scale.
-_END_OF_RANGE = 1e120
+# A quotient's curvature holds its divisor's cube, which leaves floating point not far beyond this many times a scale.
+_END_OF_RANGE = 1e95
 # Rounding under this cannot have stopped a run that the weakest penalty did not.
 _EXACT = 0.01 * NEGLIGIBLE
 # In units of a parameter's reach. The short ones find ridges that bounds cut short.
@@ -89,9 +89,9 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         low, high = np.logical_or(at_bounds(objective, runs), at_bounds(objective, best))
         going &= ~(going & np.where(weak.point > strong.point, high, low & ~two_sided)).any(axis=0)
         # A run that floating point has stopped cannot follow the last stages, but has shown where it was going.
-        beyond = np.abs(best.point) > _END_OF_RANGE * scale
-        tiny = (np.abs(best.curvature) * scale**2 > _END_OF_RANGE**2) & (np.abs(best.point) < scale) & ~best.converged
-        beyond |= tiny
+        tiny = (np.abs(best.curvature) * scale**2 > _END_OF_RANGE**2) & (np.abs(best.point) < scale)
+        tiny &= ~(best.converged & quadratic_at(objective, best).stationary)
+        beyond = (np.abs(best.point) > _END_OF_RANGE * scale) & ~settled | tiny
         going |= beyond
     end = np.where(beyond.any(axis=0), best.point, weak.point)
     vanishing = going & (tiny | (two_sided & (np.abs(end) < np.abs(strong.point))))

@@ -9,7 +9,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import affordable, descend, evaluate, of_lanes
-from likelier.optimize.objective import Objective, Runs
+from likelier.optimize.objective import FAR, Objective, Runs
 from likelier.optimize.quadratic import NEGLIGIBLE, looseness, quadratic_at
 
 # Each stage moves the held parameter by a factor of about 3, or by a quarter where a refit loses the ridge by that.
@@ -37,7 +37,7 @@ def _followed(objective: Objective, runs: Runs, stride: float, held: Flags | Non
     moved = np.arange(objective.size)[:, None] == parameter
     pinned = moved | (False if held is None else of_lanes(held, lane))
     going = np.flatnonzero(~(moved & (False if held is None else of_lanes(held, lane))).any(axis=0))
-    last, before = np.zeros((2, *ends.point.shape))
+    last, before = np.array([ends.point, ends.point])
     slopes = _slopes(objective, ends, pinned, parameter)
     for stage in range(affordable(objective, 1200) // 30):
         here = ends[going]
@@ -59,7 +59,7 @@ def _followed(objective: Objective, runs: Runs, stride: float, held: Flags | Non
         gained = there.worst < here.worst - 0.01 * NEGLIGIBLE
         if len(going := going[gained]) == 0:
             break
-        before[:, going], last[:, going] = last[:, going], (there.point - here.point)[:, gained]
+        before[:, going], last[:, going] = last[:, going], here.point[:, gained]
         ends = ends.replaced(going, there[gained])
     best = ends.best_of(2 * chosen.shape[1])
     if len(lanes := np.flatnonzero(best.worst < runs.worst)) == 0:
@@ -100,9 +100,18 @@ def _along(points: Floats, slopes: Floats, here: Floats, target: Floats) -> list
 
 @np.errstate(all="ignore")
 def _extrapolated(points: Floats, last: Floats, before: Floats) -> list[Floats]:
-    """Far along a ridge each parameter is a constant plus a power of the held one, so its moves grow by one ratio."""
-    ratio = np.clip(np.nan_to_num(last / before, nan=1.0), 0.0, 1e6)
-    return [points, points + last * ratio, points**2 / (points - last)]
+    """Far along a ridge each parameter, or its log, is a constant plus a power of the held one.
+
+    So the moves that led from the points `before` and `last` to these grow by one ratio.
+    """
+
+    def next_of(move: Floats, earlier: Floats) -> Floats:
+        return np.asarray(move * np.clip(np.nan_to_num(move / earlier, nan=1.0), 0.0, 1e6))
+
+    by_sums = points + next_of(points - last, last - before)
+    by_logs = points * np.exp(next_of(np.log(points / last), np.log(last / before)))
+    others = np.abs(np.log(points / last)) > np.log(FAR) / 3
+    return [points, by_sums, points * (points / last), np.where(others, by_logs, by_sums)]
 
 
 def best_guess(objective: Objective, units: Ints, guesses: Sequence[Floats], held: Flags, target: Floats) -> Floats:
