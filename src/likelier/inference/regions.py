@@ -22,7 +22,7 @@ from likelier.model.hierarchy import pooled, varies_by_effect
 from likelier.model.likelihood import likelihood_of
 from likelier.model.relaxation import kinks_of
 from likelier.optimize.curvature import SHARED
-from likelier.optimize.descend import descend, evaluate
+from likelier.optimize.descend import descend, evaluate, made_valid
 from likelier.optimize.objective import Objective, Runs, one_after_another
 from likelier.optimize.optima import SAME
 from likelier.optimize.quadratic import LEVEL, at_bounds
@@ -116,6 +116,7 @@ def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
 
 
 def _refitted(density: Density, starts: Floats, units: Ints, held: Flags) -> Runs:
+    starts = made_valid(density, starts, units, held, np.ones(len(units), bool))
     return holding(density, held, lambda x, i: descend(x, starts[:, i], units[i], steps=25, held=held[:, i]))
 
 

@@ -136,11 +136,12 @@ def made_valid(
     objective: Objective, points: Floats, units: Ints, held: Flags | None = None, chosen: Flags | None = None
 ) -> Floats:
     """The `chosen` points, by default those that are not valid, moved well inside the valid region if they can be."""
-    if (violation := objective.violation()) is None:
-        return points
     chosen = evaluate(objective, points, units).value == np.inf if chosen is None else chosen
-    points = points.copy()
-    if chosen.any():
+    # A rate of 0 lies on a bound, and is valid only as long as it has no event to account for.
+    lower, upper = objective.lower[:, units], objective.upper[:, units]
+    inset = 0.01 * np.minimum(objective.space.scale[:, None], upper - lower) * ~objective.space.positive[:, None]
+    points = np.where(chosen & (True if held is None else ~held), np.clip(points, lower + inset, upper - inset), points)
+    if chosen.any() and (violation := objective.violation()):
         points[:, chosen] = descend(
             violation, points[:, chosen], units[chosen], steps=30, held=of_lanes(held, chosen)
         ).point
