@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 import likelier as lk
 from likelier.density.indexed import Indexed
 from likelier.fitting.refit import refit, starts_of
-from likelier.language import indexing
+from likelier.model import preparation
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 
@@ -65,7 +65,7 @@ def test_solving_by_level_agrees_with_writing_all_levels_out(model, monkeypatch)
     data = forgetting(12, seed=2, highest=1.0)
     data.loc[(data.id == 3) & (data.t == 1), "y"] = 20
     ours = lk.fit(model, data)
-    monkeypatch.setattr(indexing, "MANY_LEVELS", 100)
+    monkeypatch.setattr(preparation, "MANY_LEVELS", 100)
     dense = lk.fit(model, data)
     assert isinstance(ours._fitted.density, Indexed)
     assert not isinstance(dense._fitted.density, Indexed)

@@ -72,12 +72,12 @@ def among(fitted: Fitted, runs: Runs, units: Ints, fall: Floats) -> Regions:
 
 
 def on_plateaus(fitted: Fitted, units: Ints, level: float) -> Runs:
-    """The best fit on each step of a shared change point that is within the cut-off, in the order of the units.
+    """The best fit on each step of a change point that is within the cut-off, in the order of the units.
 
     No slope leads from one step to the next, and on any of them another parameter may reach furthest.
     """
     density, units = fitted.density, np.unique(units)
-    rough = density.space.rough & (density.layout.shape.level == SHARED) & ~_is_blurred(density)
+    rough = _bearing_on_all(density, density.space.rough & ~_is_blurred(density))
     found, at_once = [fitted.estimates.verdicts.runs[:0]], _scans_at_once(density)
     for parameter in np.flatnonzero(rough)[:_MOST_SCANNED]:
         found += [
@@ -85,6 +85,12 @@ def on_plateaus(fitted: Fitted, units: Ints, level: float) -> Runs:
         ]
     runs = one_after_another(found)
     return runs[np.argsort(runs.units, kind="stable")]
+
+
+def _bearing_on_all(density: Density, chosen: Flags) -> Flags:
+    """The `chosen` parameters that are shared, or so few that one level's own can sway those that are."""
+    is_shared = density.layout.shape.level == SHARED
+    return np.asarray(chosen & (is_shared | (is_shared.any() and chosen.sum() <= _MOST_SCANNED)))
 
 
 def accurate(fitted: Fitted, units: Ints) -> Density:
@@ -167,9 +173,10 @@ def along_scans(fitted: Fitted, level: float, plateaus: Runs, lanes: Lanes, star
 
     for some in blocks(len(plateaus) > 0):
         found += _furthest(fitted, plateaus, lanes, some, start)
-    for parameter in map(int, np.flatnonzero(breakpoints(density) & ~density.space.rough)):
+    for_all = _bearing_on_all(density, bends := breakpoints(density) & ~density.space.rough)
+    for parameter in map(int, np.flatnonzero(bends)):
         scanned = plateaus[:0]
-        for some in blocks(density.layout.shape.level[parameter] == SHARED or lanes.reads(start.point, parameter)):
+        for some in blocks(for_all[parameter] or lanes.reads(start.point, parameter)):
             if not np.isin(units[some], scanned.units).all():
                 scanned = _steps(fitted, np.unique(units[some]), parameter, level)
                 met.append(best_by_unit(scanned))
@@ -266,26 +273,37 @@ def past_bends(fitted: Fitted, units: Ints, start: Departure, found: Arrival, sl
 
 
 def past_jumps(objective: Density, units: Ints, which: Ints, start: Departure, found: Arrival) -> Regions:
-    """The profile of a change point or breakpoint is jagged, so the ground beyond its first crossing is scanned."""
-    lanes = np.flatnonzero((objective.space.rough | breakpoints(objective))[which] & (found.kind == CROSSED))
-    if len(lanes) == 0:
+    """The profile of a change point or breakpoint is jagged, so the ground beyond its first crossing is scanned.
+
+    Another one may belong on another stretch there, above all close by, where two breakpoints make a step. So each
+    place is also tried with one of them at a random distance.
+    """
+    jagged = objective.space.rough | breakpoints(objective)
+    if len(lanes := np.flatnonzero(jagged[which] & (found.kind == CROSSED))) == 0:
         return Regions(lanes, found.point[:, lanes])
-    count = _scanned(objective)
+    count, rng = _scanned(objective), np.random.default_rng(0)
+    tries = 2 if (jagged[:, None] & objective.layout.shape.beside(which[lanes])).sum(axis=0).max() > 1 else 1
     width = np.fmax(np.abs(found.end - start.estimate), np.abs(np.diff(found.end.reshape(-1, 2))).repeat(2))
     far = np.maximum(30 * width, 3 * start.scale)
-    distances = np.geomspace(0.02 * width[lanes] + 1e-12 * far[lanes], far[lanes], count, axis=1).ravel()
-    lanes = np.repeat(lanes, count)
-    targets = start.side[lanes] * np.minimum(
-        (start.side * found.end)[lanes] + distances, (start.side * start.limit)[lanes]
-    )
-    found_lanes, points, at_once = [], [], count * _scans_at_once(objective)
-    for begin in range(0, len(lanes), at_once):
-        some, target = lanes[begin : begin + at_once], targets[begin : begin + at_once]
+    distances = np.geomspace(0.02 * width[lanes] + 1e-12 * far[lanes], far[lanes], count, axis=1).repeat(tries, axis=1)
+    found_lanes, points, at_once = [], [], _scans_at_once(objective)
+    for block in (slice(begin, begin + at_once) for begin in range(0, len(lanes), at_once)):
+        some = lanes[block].repeat(count * tries)
+        side, starts = start.side[some], start.point[:, some]
+        target = side * np.minimum(side * found.end[some] + distances[block].ravel(), side * start.limit[some])
         held = np.arange(objective.size)[:, None] == which[some]
-        runs = _refitted(objective, np.where(held, target, start.point[:, some]), units[some], held)
-        # The targets go outwards, and only a lane's last is wanted.
+        if tries > 1:
+            others = jagged[:, None] & objective.layout.shape.beside(which[some]) & ~held
+            lots = rng.random(held.shape) * others * (np.arange(len(some)) % 2)
+            drawn = target + (starts - start.estimate[some]) * 10 ** rng.uniform(-2, 0.3, len(some))
+            moved = (lots > 0) & (lots == lots.max(axis=0))
+            # It would slide back before the slopes had adjusted.
+            starts = np.select([held, moved], [target, drawn], starts)
+            starts = _refitted(objective, starts, units[some], held | moved).point
+        runs = _refitted(objective, np.where(held, target, starts), units[some], held)
         within = np.flatnonzero(runs.value < (start.value + start.fall)[some])
-        within = within[np.diff(some[within], append=-1) != 0]
+        # The targets go outwards, so a lane's last is enough, unless it may be the same fit under other labels.
+        within = within[(np.diff(some[within], append=-1) != 0) | (tries > 1)]
         found_lanes.append(some[within])
         points.append(runs.point[:, within])
     return Regions(np.hstack(found_lanes), np.hstack(points))

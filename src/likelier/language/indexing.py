@@ -12,9 +12,6 @@ from likelier.language.structure import Cell, Indexing
 from likelier.language.syntax import Apply, Index, Name, Term
 from likelier.tables import Table
 
-# An index with this many levels and parameters is solved level by level. A smaller one is quicker written out.
-MANY_LEVELS, MANY_PARAMETERS = 6, 12
-
 
 def indexing_of(scope: Scope, table: Table) -> Indexing:
     outline = scope.outline
@@ -31,11 +28,9 @@ def indexing_of(scope: Scope, table: Table) -> Indexing:
     sizes = {name: len(scope.levels(key)) for name, key in keys.items() if _column(scope, key)}
     for key in sorted(sizes, key=lambda name: -sizes[name]) if not outline.effects else ():
         local = {name: key_names(term).index(key) for name, term in declared.items() if key in key_names(term)}
-        per_level = sum(_count(scope, declared[name]) for name in local) // sizes[key]
-        if sizes[key] < MANY_LEVELS or sizes[key] * per_level < MANY_PARAMETERS:
-            continue
         if (
-            all(key in plain[name] and key_names(declared[name]).count(key) == 1 for name in local)
+            sizes[key] > 1
+            and all(key in plain[name] and key_names(declared[name]).count(key) == 1 for name in local)
             and all(scope.single(d.value).is_constant for d in outline.level_definitions if d.target.name in local)
             and (not outline.states or _is_constant_in_sequences(scope, table, keys[key]))
         ):
@@ -45,10 +40,6 @@ def indexing_of(scope: Scope, table: Table) -> Indexing:
 
 def key_names(term: Index) -> list[str | None]:
     return [key.name if isinstance(key, Name) else None for key in term.args]
-
-
-def _count(scope: Scope, term: Index) -> int:
-    return int(np.prod([float(len(scope.levels(key))) for key in term.args]))
 
 
 def plain_keys(outline: Outline, declared: Mapping[str, Index]) -> dict[str, set[str]]:

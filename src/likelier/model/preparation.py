@@ -14,19 +14,23 @@ from likelier.errors import DataError, ModelError, listing, named, option
 from likelier.families.base import Requirement
 from likelier.families.curve import Curve
 from likelier.graph.blanks import needs_blank, or_blank
-from likelier.graph.expr import ONE, ZERO, Expr, all_of, any_of
+from likelier.graph.expr import ONE, ZERO, Expr, all_of, any_of, jump
 from likelier.graph.lookup import is_choice
-from likelier.graph.walk import symbols
+from likelier.graph.walk import in_order, symbols
 from likelier.language import limits
 from likelier.language.binding import without_big_index
 from likelier.language.roles import ColumnFacts
 from likelier.language.structure import Structure
 from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
+from likelier.model.relaxation import kinks_of
 from likelier.model.sample import Sample
 from likelier.optimize.curvature import MOST_TRACED
 from likelier.tables import Table, number_label
 from likelier.tables.spelling import as_number, twins
+
+# An index with this many levels and parameters is solved level by level. A smaller one is mostly quicker written out.
+MANY_LEVELS, MANY_PARAMETERS = 6, 12
 
 
 class Fault(NamedTuple):
@@ -195,6 +199,8 @@ def _is_quicker_whole(structure: Structure, squares: bool) -> bool:
     assert structure.big_index
     size, levels, local = len(structure.parameters), len(structure.big_index.levels), dict(structure.indexing.local)
     shared = frozenset(leaf for leaf in structure.parameters if structure.variables[leaf].name not in local)
+    if (levels < MANY_LEVELS or size - len(shared) < MANY_PARAMETERS) and not _is_rugged(structure, squares, shared):
+        return True
     entries = levels * (len(shared) + (size - len(shared)) / levels) ** 2
     if len(shared) <= MOST_TRACED or entries <= size**2:
         return False
@@ -202,6 +208,17 @@ def _is_quicker_whole(structure: Structure, squares: bool) -> bool:
     if len(shared) <= limits.WRITTEN_OUT and not has_one_peak(likelihood, shared):
         return False
     return entries > limits.PARAMETERS**2 or (size <= limits.DENSE and not has_one_peak(likelihood))
+
+
+def _is_rugged(structure: Structure, squares: bool, shared: frozenset[Expr]) -> bool:
+    """Whether even a few levels are best searched apart, since their peaks multiply in a search of all together.
+
+    With shared parameters that is worth its time only for a kink or a jump.
+    """
+    likelihood = likelihood_of(structure, squares, False, frozenset(), frozenset())
+    sharp = [*kinks_of(likelihood.roots), *(node for node in in_order(likelihood.roots) if node.op is jump)]
+    is_sharp = not (set(structure.parameters) - shared).isdisjoint(symbols(sharp))
+    return (is_sharp or not shared) and not has_one_peak(likelihood, shared)
 
 
 def _refuse_ignored_counts(structure: Structure, table: Table) -> None:

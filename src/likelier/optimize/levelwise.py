@@ -65,7 +65,11 @@ def minimise_by_level(
             ).any(axis=0)
         if wanted.any() and len(moved := lanes[profile.search_cells(runs.point, lanes, 0, wanted)]):
             runs = runs.replaced(moved, profile.descend(moved, of_lanes(fixed, moved)))
-        parts.append(profile.finished(runs, points[:, these]))
+        touched: Flags | bool = True
+        if pinned is not None and profile.size == 0:
+            # With nothing shared, holding one level's parameter leaves the other levels at their minima.
+            touched = (whole.by_cell(pinned.astype(float), profile.cells, profile.counts) == 1).any(axis=0)
+        parts.append(profile.finished(runs, points[:, these], touched))
     return one_after_another(parts)
 
 

@@ -358,10 +358,11 @@ class Profiled(Objective):
         slots[at.converged] = (runs.converged | (self.size == 0)) & (value < np.inf)
         return Runs(at, slots, self.owners[runs.units])
 
-    def finished(self, runs: Runs, otherwise: Floats) -> Runs:
-        """Runs of the profile as those of the whole, with every cell brought to its minimum."""
+    def finished(self, runs: Runs, otherwise: Floats, touched: Flags | bool = True) -> Runs:
+        """Runs of the profile as those of the whole, with every `touched` cell brought to its minimum."""
         held, own = self.solve(runs.point, runs.units, runs.smoothing)
-        return self.as_whole(runs, held, finish(held, off_idle_bounds(held, own)), otherwise)
+        cells = np.flatnonzero(touched | ~own.converged)
+        return self.as_whole(runs, held, own.replaced(cells, finish(held, off_idle_bounds(held, own[cells]))), otherwise)
 
     def _spikes(self, held: Held, runs: Runs) -> Flags:
         """The runs that are on a spike, in a model where a regular maximum is the one wanted."""
