@@ -5,7 +5,7 @@ import math
 import mpmath
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import likelier as lk
 from benchmarks.reliability.fitters import by_likelier
@@ -431,3 +431,48 @@ def test_a_gain_far_out_is_a_limit_though_no_run_can_follow_it(monkeypatch):
 
 def test_scans_cannot_vouch_for_a_product_of_waves(fit):
     assert "cut short" in " ".join(fit(*drawn("double-slit", 53)).notes)
+
+
+def omori(seed):
+    """Counts that fall, or rise, about as an exponential does; and the log-likelihood of that limit."""
+    rng, t = np.random.default_rng(seed), np.arange(1, 31.0)
+    y = rng.poisson(rng.uniform(3, 8) * (1 + t / rng.uniform(5, 50)) ** -0.5)
+    limit = optimize.minimize(lambda p: -stats.poisson.logpmf(y, np.exp(p[0] + p[1] * t)).sum(), [1, 0])
+    return {"t": t, "y": y}, -limit.fun
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3, 65, 90])
+def test_what_keeps_pace_with_an_overflowed_parameter_runs_off_too(fit, seed):
+    data, limit = omori(seed)
+    result = fit("y ~ poisson(K/(t + c)^p); c > 0", data)
+    assert (result.status, set(result.flagged)) == ("diverged", {"K", "c", "p"})
+    assert limit - 0.02 < result.loglik < limit
+
+
+@pytest.mark.parametrize("seed", [0, 27, 33, 39])
+def test_a_faint_maximum_far_out_is_no_limit(fit, seed):
+    x = np.arange(1, 41.0)
+    y = 300 + 500 * ((x + 15) / 16) ** -2 + np.random.default_rng(seed).normal(0, 30, 40)
+    result = fit("y ~ c + a*(x + d)^-b", {"x": x, "y": y})
+    assert result.loglik > least_squares(lambda c, a, k: c + a * np.exp(-k * x), y, [300, 500, 0.1])[0] + 0.005
+    assert (result.status, set(result.flagged)) == ("unidentified", {"a"})
+
+
+def test_a_slope_that_no_probe_can_follow_is_no_maximum(fit):
+    rng = np.random.default_rng(25)
+    p, gain = rng.choice([0.1, 0.25, 0.5, 0.75, 0.9], 80), rng.choice([20, 40, 60, 80, 100.0], 80)
+    sure = np.maximum(np.round(gain * p * rng.uniform(0.4, 1.4, 80)), 1)
+    worth = np.exp(-((-np.log(p)) ** 0.7)) * gain**0.85 - sure**0.85
+    y = 1 * (rng.random(80) < special.expit(rng.choice([0.5, 2, 5]) * worth))
+    model = "y ~ bernoulli(logistic(th*(exp(-d*(-log(p))^gm)*gain^a - sure^a)))"
+    data = {"p": p, "gain": gain, "sure": sure, "y": y}
+    assert (np.diff([fit(f"{model}; a = {a}", data).loglik for a in (4, 8, 16)]) > 0.01).all()
+    assert fit(model, data).status in ("diverged", "failed")
+
+
+@pytest.mark.parametrize("seed", [3, 12])
+def test_the_spike_of_a_shifted_gamma_is_at_the_least_value(fit, seed):
+    rng = np.random.default_rng(seed)
+    y = 0.3 + rng.gamma(rng.uniform(1.2, 4), 0.1, 25)
+    result = fit("y ~ gamma(a, b, c)", {"y": y})
+    assert (result.status, list(result.flagged), result.params["c"]) == ("unbounded", ["c"], pytest.approx(y.min()))

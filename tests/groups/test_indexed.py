@@ -273,3 +273,16 @@ def test_a_blank_key_leaves_its_rows_out_of_a_comparison():
     models = {"flat": "z ~ normal(a, sd)", "line": "z ~ normal(a + b*t, sd)"}
     whole, kept = (lk.compare(models, rows, by="id").table.loglik for rows in (data, data.dropna()))
     assert whole.tolist() == pytest.approx(kept.tolist())
+
+
+@pytest.mark.parametrize(
+    ("model", "apart"),
+    [
+        ("z ~ normal(a + b*max(t - k[cond], 0), s)", True),
+        ("y ~ binomial(n, a[cond] * t^-b[cond])", True),
+        ("y ~ binomial(n, a * t^-b[cond])", False),
+        ("y ~ binomial(n, logistic(a[cond] + b[cond]*t))", False),
+    ],
+)
+def test_few_levels_are_searched_apart_only_where_their_peaks_would_multiply(model, apart):
+    assert isinstance(lk.fit(model, forgetting(4))._fitted.density, Indexed) == apart

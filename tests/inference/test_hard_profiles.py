@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import likelier as lk
 
@@ -175,3 +175,56 @@ def test_a_band_that_kinks_would_make_slow_is_by_the_delta_method():
     fit = lk.fit("y ~ normal(a + c*max(t - k, 0), s)", {"t": t, "y": y})
     assert fit.predict({"t": t[::8]}, level=0.95).attrs["method"] == "wald"
     assert fit.predict({"t": [15]}, level=0.95).attrs["method"] == "profile"
+
+
+def at_best_rate(y):
+    return stats.bernoulli.logpmf(y, y.mean()).sum()
+
+
+def test_a_rate_of_zero_does_not_hide_the_plateaus_on_which_it_is_not():
+    y = np.array(list("0000111101100101111111010111111101111111"), int)
+    first, last = span(np.arange(1, 40), np.array([at_best_rate(y[:k]) + at_best_rate(y[k:]) for k in range(1, 40)]))
+    series = {"x": np.arange(1, 41), "y": y}
+    model = "y ~ bernoulli(where(x > k, p, q))"
+    assert lk.fit(model, series).confint().loc["k", ENDS].tolist() == pytest.approx([first, last + 1], abs=1e-3)
+    both = {"x": np.tile(series["x"], 2), "y": np.append(y, 1 - y[::-1]), "id": np.repeat([0, 1], 40)}
+    found = lk.fit(model + "; k[id]; p[id]; q[id]", both).confint(parameters="k[0]")
+    assert found.loc["k[0]", ENDS].tolist() == pytest.approx([first, last + 1], abs=1e-3)
+
+
+def test_a_shared_rate_reaches_as_far_as_any_level_s_own_change_point_allows():
+    rng, x, grid = np.random.default_rng(1), np.arange(1, 41.0), np.arange(0.01, 1, 0.0025)
+    y = rng.binomial(1, np.where(x > rng.uniform(8, 32, (3, 1)), 0.85, 0.45))
+    before, trials = np.c_[np.zeros(3), y.cumsum(axis=1)], np.arange(41)
+    after, rate = before[:, -1:] - before, grid[:, None, None]
+    early = special.xlogy(before, rate) + special.xlogy(trials - before, 1 - rate)
+    late = special.xlogy(after, rate) + special.xlogy(40 - trials - after, 1 - rate)
+    known = span(grid, np.array([(early + one).max(axis=2).sum(axis=1).max() for one in late]))
+    fit = lk.fit(
+        "y ~ bernoulli(where(x > k[id], p, q))", {"id": np.repeat(range(3), 40), "x": np.tile(x, 3), "y": y.ravel()}
+    )
+    assert fit.confint(parameters="p").loc["p", ENDS].tolist() == pytest.approx(known, abs=0.003)
+
+
+def test_an_interval_reaches_where_two_breakpoints_close_in_to_a_step():
+    rng, x = np.random.default_rng(2), np.arange(1, 21.0)
+    y = (
+        1
+        + 0.3 * np.maximum(x - 6, 0)
+        - 0.4 * np.maximum(x - 13, 0)
+        + rng.normal(0, 0.7, (8, 1))
+        + rng.normal(0, 1, (8, 20))
+    )
+    model = "y ~ normal(a + u[id] + c*max(x - k1, 0) + e*max(x - k2, 0), s); u[id] ~ normal(0, su); k1 < k2"
+    fit = lk.fit(model, {"id": np.repeat(range(8), 20), "x": np.tile(x, 8), "y": y.ravel()})
+
+    def loglik(k1, k2):
+        """The design is balanced, so least squares gives the curve."""
+        design = np.c_[np.ones(20), np.maximum(x - k1, 0), np.maximum(x - k2, 0)]
+        residuals = y - design @ np.linalg.lstsq(design, y.mean(axis=0), rcond=None)[0]
+        within, between = residuals.var(axis=1, ddof=1).mean(), np.mean(residuals.mean(axis=1) ** 2)
+        return stats.multivariate_normal(cov=within * np.eye(20) + between - within / 20).logpdf(residuals).sum()
+
+    inside, outside = (max(loglik(k1, k2) for k1 in np.linspace(1, k2 - 1e-3, 400)) for k2 in (8.05, 7.95))
+    assert outside < fit.loglik - FALL < inside
+    assert fit.confint(parameters="k2").loc["k2", "lower"] == pytest.approx(8, abs=0.05)

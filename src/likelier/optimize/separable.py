@@ -362,7 +362,9 @@ class Profiled(Objective):
         """Runs of the profile as those of the whole, with every `touched` cell brought to its minimum."""
         held, own = self.solve(runs.point, runs.units, runs.smoothing)
         cells = np.flatnonzero(touched | ~own.converged)
-        return self.as_whole(runs, held, own.replaced(cells, finish(held, off_idle_bounds(held, own[cells]))), otherwise)
+        return self.as_whole(
+            runs, held, own.replaced(cells, finish(held, off_idle_bounds(held, own[cells]))), otherwise
+        )
 
     def _spikes(self, held: Held, runs: Runs) -> Flags:
         """The runs that are on a spike, in a model where a regular maximum is the one wanted."""
