@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from functions.logliks import CEILING, binomial, normal
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 import likelier as lk
 
@@ -114,6 +114,98 @@ def test_a_loose_solver_is_fitted_like_the_solution():
     assert_alike(fit, lk.fit("y ~ normal(top/(1 + (2*top - 1)*exp(-r*t)), 0.3)", data, start=dict(fit.params)), 0.1)
 
 
+TIMES = np.linspace(0.5, 12, 20)
+
+
+def test_a_solver_that_is_smooth_at_a_mild_start_is_found_rough_at_the_maximum():
+    y = 12 / 0.95 * (np.exp(-0.25 * TIMES) - np.exp(-1.2 * TIMES)) + np.random.default_rng(6).normal(0, 0.1, 20)
+
+    def solved(ka, ke, y):
+        slopes = np.array([[-ka, 0], [ka, -ke]])
+        path = integrate.solve_ivp(lambda _, u: slopes @ u, (0, 12), [10, 0], "RK23", TIMES, rtol=0.01)
+        return normal(y, path.y[1], 0.1)
+
+    def curve(t, ka, ke):
+        return 10 * ka / (ka - ke) * (np.exp(-ke * t) - np.exp(-ka * t))
+
+    fit = fitted(solved, {"ka": 0.05, "ke": 0.02}, {"y": y}, {"ka": (0.01, 4), "ke": (0.01, 2)})
+    covariance = optimize.curve_fit(curve, TIMES, y, [1.2, 0.25], np.full(20, 0.1), absolute_sigma=True)[1]
+    assert "is rough" in fit.notes[0]
+    assert list(fit.se.values()) == pytest.approx(covariance.diagonal() ** 0.5, rel=0.1)
+
+
+@pytest.mark.parametrize(("rtol", "is_off"), [(1e-2, True), (1e-5, False)])
+def test_a_solver_whose_error_shifts_the_estimates_is_told_by_its_rare_jumps(rtol, is_off):
+    def solved(rate, first, y):
+        path = integrate.solve_ivp(lambda _, u: -rate * u, (0, 12), [first], "RK23", TIMES, rtol=rtol)
+        return normal(y, path.y[0], 0.05)
+
+    fit = fitted(solved, {"rate": 0.3, "first": 8}, {"y": 10 * np.exp(-0.5 * TIMES)}, search=False)
+    assert (abs(fit.params["rate"] - 0.5) > fit.se["rate"]) == is_off
+    assert any("tighten it" in note for note in fit.notes) == is_off
+
+
+@pytest.mark.parametrize("slope", [0, 1e6])
+@pytest.mark.parametrize("distance", [1.5, 4])
+def test_a_penalty_beside_the_maximum_is_no_solvers_jump(slope, distance):
+    def penalised(mean, y):
+        return normal(y, mean, SD).sum() if mean < MEAN + distance * ERRORS[0] else -1e6 - slope * mean
+
+    fit = fitted(penalised, {"mean": 1}, {"y": Y})
+    assert not fit.notes
+    assert fit.se["mean"] == pytest.approx(ERRORS[0], rel=1e-6)
+
+
+def test_the_notes_survive_a_function_that_fails_where_the_fit_never_called_it():
+    known = {"sd": SD}
+    fit = fitted(lambda mean, y: normal(y, mean, known["sd"]), {"mean": 1}, {"y": Y})
+    known.clear()
+    assert not fit.notes
+
+
+def test_the_descent_that_tests_for_roughness_is_not_paid_for_twice():
+    points = []
+
+    def smooth(mean, sd, y):
+        points.append((mean, sd))
+        return normal(y, mean, sd)
+
+    fitted(smooth, {"mean": 0, "sd": 1}, {"y": Y}, search=False)
+    assert len(points) < len(set(points)) + 10
+
+
+@pytest.mark.parametrize(("seed", "count", "withheld"), [(3, 500, 2), (9, 500, 3), (3, 2000, 0), (4, 20_000, 0)])
+def test_an_error_in_a_bent_valley_is_near_the_smooth_functions_or_withheld(seed, count, withheld):
+    rng, edges = np.random.default_rng(seed), np.append(np.linspace(0.35, 1, 11), [1.2, 1.5])
+    k = np.bincount(np.searchsorted(edges, 0.2 + rng.wald(0.4, 1.44, 400)), minlength=14)
+    squares, uniform = rng.normal(size=count) ** 2, rng.random(count)
+
+    def binned(shares):
+        return k * np.log(1e-4 + np.diff(shares, prepend=0, append=1))
+
+    def simulated(v, a, t0, k):
+        # Michael, Schucany and Haas's draws from the Wald distribution, as multiples of its mean.
+        w = squares / (2 * a * v)
+        x = 1 + w - np.sqrt(w * (w + 2))
+        return binned(np.searchsorted(np.sort(np.where(uniform <= 1 / (1 + x), x, 1 / x) * a / v), edges - t0) / count)
+
+    def smooth(point):
+        v, a, t0 = point
+        return -binned(stats.invgauss.cdf(edges, 1 / (a * v), t0, a * a)).sum()
+
+    top, steps = optimize.fmin(smooth, [3, 1.2, 0.2], xtol=1e-7, disp=False), 1e-4 * np.eye(3)
+    bends = [
+        [smooth(top + g + h) - smooth(top + g - h) - smooth(top - g + h) + smooth(top - g - h) for g in steps]
+        for h in steps
+    ]
+    bounds = {"v": (0.1, 20), "a": (0.1, 10), "t0": (-1, 1)}
+    fit = fitted(simulated, {"v": 2, "a": 1, "t0": 0.1}, {"k": k}, bounds)
+    ratios = values(fit.se, bounds) / np.sqrt(np.linalg.inv(np.array(bends) / 4e-8).diagonal())
+    assert np.isnan(ratios).sum() <= withheld
+    assert ratios[~np.isnan(ratios)] == pytest.approx(1, abs=0.25)
+    assert ("bears out no standard error" in fit.notes[0]) == np.isnan(ratios).any()
+
+
 def test_nearly_collinear_parameters_keep_their_errors():
     x = 2000 + np.arange(49) / 10
     fit = fitted(lambda a, b, sd, y: rounded(a + b * x, sd, y), {"a": 0, "b": 1, "sd": 1}, {"y": Y + x})
@@ -212,16 +304,34 @@ def test_a_simulated_ridge_is_unidentified_and_spends_one_parameter_less(ridge, 
     assert fit.k == len(fit.params) - 1
 
 
-@pytest.mark.parametrize(("seed", "product"), [(3, 0.9), (1, 0.95), (2, 0.95)])
-def test_a_short_ridge_in_a_corner_of_the_bounds_is_unidentified(seed, product):
+def two_probabilities(seed, product, count, returned=np.asarray):
     rng = np.random.default_rng(seed)
-    draws, k = np.sort(rng.random(1000)), rng.binomial(20, product, 8)
+    draws, k = np.sort(rng.random(count)), rng.binomial(20, product, 8)
 
     def simulated(a, b, k):
-        return binomial(k, 20, (np.searchsorted(draws, a * b) + 0.5) / 1001)
+        return returned(binomial(k, 20, (np.searchsorted(draws, a * b) + 0.5) / (count + 1)))
 
-    fit = fitted(simulated, {"a": 0.5, "b": 0.5}, {"k": k}, {"a": (0, 1), "b": (0, 1)})
+    return fitted(simulated, {"a": 0.5, "b": 0.5}, {"k": k}, {"a": (0, 1), "b": (0, 1)})
+
+
+@pytest.mark.parametrize(
+    ("seed", "product", "count"),
+    [(3, 0.9, 1000), (1, 0.95, 1000), (2, 0.95, 1000), (27, 0.98, 200), (46, 0.98, 1000), (33, 0.98, 5000)],
+)
+def test_a_short_ridge_in_a_corner_of_the_bounds_is_unidentified(seed, product, count):
+    fit = two_probabilities(seed, product, count)
     assert (fit.status, set(fit.flagged), fit.k) == ("unidentified", {"a", "b"}, 1)
+
+
+@pytest.mark.parametrize("seed", [19, 26, 39])
+def test_a_short_ridge_shows_in_a_total_too(seed):
+    fit = two_probabilities(seed, 0.98, 1000, np.sum)
+    assert (fit.status, set(fit.flagged)) == ("unidentified", {"a", "b"})
+
+
+def test_a_ridge_has_no_length_in_the_very_corner():
+    fit = two_probabilities(0, 1, 1000)
+    assert (fit.status, dict(fit.params)) == ("boundary", {"a": 1, "b": 1})
 
 
 @pytest.mark.parametrize("seed", [8, 10, 13])
@@ -247,9 +357,11 @@ def test_a_rounded_function_with_a_level_top_is_unidentified():
     assert (fit.status, fit.params["m"]) == ("unidentified", pytest.approx(3, abs=2))
 
 
-@pytest.mark.parametrize(("seed", "rate", "spread"), [(18, 0.1, 1.3), (85, 0.1, 1.3), (6, 0.02, 1.6)])
-def test_a_simulated_lapse_rate_within_the_noise_of_its_bound_is_no_ridge(seed, rate, spread):
-    rng, count, n = np.random.default_rng(seed), [200, 1000][seed % 3], [20, 50][seed % 2]
+@pytest.mark.parametrize(
+    ("seed", "n", "rate", "spread"), [(18, 20, 0.1, 1.3), (85, 50, 0.1, 1.3), (6, 20, 0.02, 1.6), (6, 50, 0.1, 1.3)]
+)
+def test_a_simulated_lapse_rate_within_the_noise_of_its_bound_is_no_ridge(seed, n, rate, spread):
+    rng, count = np.random.default_rng(seed), [200, 1000][seed % 3]
     x, draws = np.linspace(-4, 4, 11), np.sort(rng.normal(size=count))
     k = rng.binomial(n, rate + (1 - 2 * rate) * special.ndtr(x / spread))
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from likelier.arrays import Flags, Ints
 from likelier.density.base import NOTABLE_ERROR
+from likelier.density.callback.density import Callback
 from likelier.errors import call, listing, named, option, spelled
 from likelier.fitting.centring import left_remote
 from likelier.fitting.fitted import NEAR_OVERFLOW, Fitted
@@ -72,6 +73,7 @@ def explain(fitted: Fitted) -> Explanation:
         sentences.append(_counts_of_groups(fitted))
     if fitted.density.is_rough:
         sentences.append(_roughness(float(fitted.error.max())))
+    sentences += _jumps(fitted)
     if by and (count := int(_has(fitted, Sought.CUT_SHORT).sum())):
         sentences.append(
             f"The search was cut short in {count:,} of the groups, as note says in " + call(".table") + "."
@@ -86,8 +88,23 @@ def _roughness(noise: float) -> str:
     )
     return note + (noise > NOTABLE_ERROR) * (
         " If it simulates, the draws may also shift the whole surface, by more than that: fit again with other draws "
-        "to see how much, or use more of them."
+        "to see how much, or use more of them. If it calls a solver, tighten the tolerance."
     )
+
+
+def _jumps(fitted: Fitted) -> list[str]:
+    """In the largest group that has a maximum. The note on a notable roughness gives the same advice."""
+    density, units = fitted.density, np.flatnonzero(fitted.estimates.verdicts.status <= BOUNDARY)
+    if not isinstance(density, Callback) or not len(units) or (density.is_rough and fitted.error.max() > NOTABLE_ERROR):
+        return []
+    unit = int(units[density.trials[units].argmax()])
+    if not (jump := density.jump_near(unit, fitted.point[:, unit], fitted.covariance[unit])):
+        return []
+    return [
+        f"The function jumps near the maximum, by as much as a move of {float(f'{jump:.1g}'):g} standard errors would "
+        "change it. If it calls a solver, the tolerance is too loose, and the estimates may be off by several times "
+        "that: tighten it and fit again."
+    ]
 
 
 def flagged(fitted: Fitted) -> dict[str, str]:
@@ -195,7 +212,13 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         notes.append(_unidentified(fitted, flat))
     if status < UNBOUNDED and (held := having(*HELD)):
         notes.append(_boundary(fitted, held, trouble, values))
-    if kinked := having(Trouble.KINK):
+    if (kinked := having(Trouble.KINK)) and fitted.density.is_rough:
+        notes.append(
+            f"The likelihood is no parabola in {listing(kinked)} across the stretch that it takes to average out the "
+            "function's noise, so the profile bears out no standard error. Use " + PROFILE_INTERVAL + ", or lessen "
+            "the noise: a simulation may have too few draws, or a solver too loose a tolerance."
+        )
+    elif kinked:
         notes.append(
             f"The likelihood is no parabola in {listing(kinked)}: the maximum lies on a kink, a step or a flat top. "
             "Curvature gives no standard error there, so use " + PROFILE_INTERVAL + "."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -17,6 +18,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Cases, Density, Loss
 from likelier.density.callback.differences import LossAt, moved, rounding_of, space_of
 from likelier.density.callback.edges import Lane, Spot
+from likelier.density.callback.noise import jump_in_errors
 from likelier.errors import ModelError, listing, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
 from likelier.graph.rounding import EPSILON
@@ -35,8 +37,11 @@ TRIALS = symbol("the trials", BY_ROW, (0.0, math.inf))
 # Nanoseconds, as for a function that calls scipy.stats. Timing the function would make results depend on the clock.
 _PER_CALL, _PER_ROW = 80_000, 50
 _UNITS_KEPT, _UNITS_TRIED, _UNITS_TESTED, _DRAWS = 256, 8, 3, 200
+_VALUES_KEPT = 2000
 # Beyond this, the optimiser's sums would overflow.
 _LARGEST = 1e200
+# In units of a parameter's size: far enough for a solver to change its steps.
+_NEARBY = 0.6
 
 
 class Callback(Density):
@@ -141,7 +146,7 @@ class Callback(Density):
             # An infinite density is no more a value to compare than NaN is.
             return -float(total) if abs(total) < _LARGEST else math.inf
 
-        return loss
+        return _remembering(loss) if self.valid_start and unit == self.valid_start[0] else loss
 
     def row_logliks(self, unit: int, point: Sequence[float]) -> Floats:
         with np.errstate(all="ignore"):
@@ -261,6 +266,21 @@ class Callback(Density):
         status = np.maximum(verdicts.status, BOUNDARY * (trouble == Trouble.EDGE).any(axis=0))
         return verdicts._replace(status=status).with_covariance(inverse.matrix())
 
+    def jump_near(self, unit: int, point: Floats, covariance: Floats) -> float:
+        """In standard errors, along the profiles of the parameters that have one.
+
+        Between its changes of step a solver is smooth, however wrong. Only the jumps at those changes show its error.
+        """
+        lane, moves = self.lane(unit), []
+        sizes = np.array(lane.sizes(point.tolist()))
+        for tangent in np.nan_to_num(covariance[covariance.diagonal() > 0]):
+            move = _NEARBY * tangent / np.abs(tangent / sizes).max()
+            moves += [np.clip(point + way * move, lane.lower, lane.upper) - point for way in (-1, 1)]
+        # The fit may never have called the function so far out, and must not be lost if it fails there.
+        with np.errstate(all="ignore"), suppress(Exception):
+            return jump_in_errors(lane.loss, point, np.array(moves))
+        return 0.0
+
     @cached_property
     def scored(self) -> Ints:
         return np.flatnonzero(self.weights * self.sample.columns.get(TRIALS, 1.0) > 0)
@@ -362,6 +382,20 @@ def _with_term(lane: Lane, term: Callable[[int, Sequence[float]], float], index:
         return total if own < math.inf and math.isfinite(total := own + term(index, point)) else math.inf
 
     return replace(lane, loss=loss)
+
+
+def _remembering(loss: LossAt) -> LossAt:
+    """Keeps the first values. The test for roughness descends from the start, and the fit then takes the same steps."""
+    known: dict[tuple[float, ...], float] = {}
+
+    def recalled(point: Sequence[float]) -> float:
+        if (value := known.get(key := tuple(point))) is None:
+            value = loss(point)
+            if len(known) < _VALUES_KEPT:
+                known[key] = value
+        return value
+
+    return recalled
 
 
 def _shared(result: Any, count: int) -> Floats:

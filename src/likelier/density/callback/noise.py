@@ -1,7 +1,7 @@
 """Measures a function's roughness: what a polynomial leaves of its values along a line (Moré and Wild 2011)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,12 +10,19 @@ from likelier.density.callback.differences import LossAt
 
 # As a share of the value. To follow up smaller differences would cost a smooth function calls.
 FAINTEST_JUMP = 1e-9
+# In standard errors.
+_NOTABLE_JUMP = 0.1
 _ORDER, _HALVINGS = 6, 24
 _LINES, _POINTS = 6, 13
 
 
 def jump_between(loss: LossAt, begin: Floats, end: Floats, least: float) -> float:
-    """The height of a jump on this line, or 0 if none above `least` shows.
+    """The height of a jump on this line, or 0 if none above `least` shows."""
+    return _closed_in(loss, begin, end, least)[0]
+
+
+def _closed_in(loss: LossAt, begin: Floats, end: Floats, least: float) -> tuple[float, Floats]:
+    """That height, and evenly spaced values across the jump.
 
     The spacing is halved again and again around the largest sixth difference. That of a smooth function then falls by a
     factor of 64 each time, of a kink by 2, and of a jump not at all.
@@ -28,11 +35,11 @@ def jump_between(loss: LossAt, begin: Floats, end: Floats, least: float) -> floa
     for _ in range(_HALVINGS):
         heights = np.abs(np.diff(values, _ORDER)) / math.comb(_ORDER - 1, _ORDER // 2)
         if not least < heights[first := int(heights.argmax())] < math.inf:
-            return 0.0
+            return 0.0, values
         kept = slice(first, first + _ORDER + 1)
         middles = (places[kept][1:] + places[kept][:-1]) / 2
         places, values = np.insert(places[kept], between, middles), np.insert(values[kept], between, at(middles))
-    return float(heights[first])
+    return float(heights[first]), values
 
 
 def jump_beside(loss: LossAt, start: Floats, sizes: Floats, least: float) -> float:
@@ -43,6 +50,28 @@ def jump_beside(loss: LossAt, start: Floats, sizes: Floats, least: float) -> flo
     # The first line may follow the ridge of a ratio or a difference, along which nothing changes.
     lines = [steps, steps / np.sqrt(1 + np.arange(len(steps)))][: len(steps)]
     return next(filter(None, (jump_between(loss, start + line / 7, start + line, least) for line in lines)), 0.0)
+
+
+def jump_in_errors(loss: LossAt, top: Floats, moves: Floats) -> float:
+    """The highest jump on these moves from a minimum, in standard errors, or 0 if none matters.
+
+    The root of twice the rise counts standard errors. It is nearly straight, and unlike the loss it jumps by as much
+    far from the minimum as near it.
+    """
+    least = loss(top.tolist())
+
+    def root(point: Sequence[float]) -> float:
+        return math.sqrt(2 * max(loss(point) - least, 0.0))
+
+    highest = 0.0
+    for move in moves:
+        # Right beside the minimum the root magnifies noise. A jump near a line's end shows at a tenth of its height.
+        jump, values = _closed_in(root, top + move / 50, top + move, _NOTABLE_JUMP / 10)
+        # Beyond a solver's jump the slope is much as before. Beyond a penalty's or a floor's it is quite another.
+        before, after = np.diff(values)[[0, -1]]
+        if jump > max(highest, _NOTABLE_JUMP) and 0.5 < before / after < 2:
+            highest = jump
+    return highest
 
 
 def _chords(loss: LossAt, centre: Floats, axes: Floats, ceiling: float = math.inf) -> Iterator[list[Floats]]:

@@ -25,6 +25,9 @@ INTERVAL, ONE_ERROR, SLIGHT = 2.0, 0.5, 0.01
 _FAR = 5.0
 # In units of the noise: a difference between two of the function's values that is no accident.
 _CLEAR = 3.0
+# Two measures of a standard error agree if the variances are within a factor of 2.
+_AGREEMENT = math.sqrt(2)
+_MOST_REFITS = 5
 
 Refit: TypeAlias = Callable[[Smoother, Sequence[float]], Surface | None]
 
@@ -38,11 +41,15 @@ class Top(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """If the top `is_beaten`, `point` is what beats it. Otherwise it is the estimate."""
+    """If the top `is_beaten`, `point` is what beats it. Otherwise it is the estimate.
+
+    `profiles` has each parameter's cuts, downwards and upwards.
+    """
 
     point: Floats
     trouble: Ints
     covariance: Floats
+    profiles: Sequence[list[list[_Cut]]] = ()
     is_beaten: bool = False
 
 
@@ -57,16 +64,15 @@ class _Cut(NamedTuple):
     def has_fallen(self, noise: float) -> bool:
         return self.fall > self.error and self.own > _CLEAR * noise + SLIGHT
 
-    def least_error(self, top: Floats, i: int, noise: float) -> float:
-        """The standard error of parameter i, were its profile a parabola that falls as far as it may have here."""
-        return float(abs(self.point[i] - top[i])) / math.sqrt(2 * (max(self.fall, 0.0) + noise + SLIGHT))
-
     def belies(self, variance: float, distance: float, noise: float) -> bool:
         """Whether the parabola claims a fall here of a dozen times what could go unseen."""
         return 0 < 24 * variance * max(self.error, self.fall, _CLEAR * noise + SLIGHT) < distance**2
 
 
-def examined(smoother: Smoother, refit: Refit, top: Top, may_move: bool) -> Finding:
+def examined(
+    smoother: Smoother, refit: Refit, top: Top, may_move: bool, redundant: Callable[[Floats], Flags | None]
+) -> Finding:
+    """`redundant` gives the parameters that make up for each other away from a point, or None if no rows can tell."""
     lane, point, noise = smoother.lane, top.point, smoother.noise
     trouble = np.select([point <= lane.lower, point >= lane.upper], [Trouble.LOWER_BOUND, Trouble.UPPER_BOUND])
     spot = Spot(point.tolist(), lane.loss(point.tolist()))
@@ -76,19 +82,19 @@ def examined(smoother: Smoother, refit: Refit, top: Top, may_move: bool) -> Find
         return Finding(point, trouble, np.zeros_like(top.hessian))
     covariance, is_flat = _inverse(top.hessian, trouble == Trouble.NONE), np.zeros(len(point), bool)
     here, fall, estimate = _Cut(point, 0.0, noise, 0.0), max(INTERVAL, 4 * noise), point
-    level, meets_bound, errors = [here], np.zeros(len(point), bool), np.zeros(len(point))
+    level, meets_bound, profiles = [here], np.zeros(len(point), bool), []
     for i, size in enumerate(lane.sizes(spot.point)):
         variance = abs(covariance[i, i])
         first = min(math.sqrt(2 * fall * variance) or math.inf, size / 2)
         tangent = covariance[i] / variance if variance else np.eye(len(point))[i]
         sides = _Profile(smoother.holding(i), refit, top, spot.value, i, size, tangent).sides(first)
+        profiles.append(sides)
         lowest = min(chain([here], *sides), key=lambda cut: cut.fall + cut.error)
         if may_move and lowest.fall < -lowest.error:
             return Finding(lowest.point, trouble, covariance, is_beaten=True)
         # The ends of the stretch that is level, and whether the profile stays so beyond them.
         ends = [[here, *(cut for cut in cuts if not cut.has_fallen(noise))][-1] for cuts in sides]
         below, above = (end is [here, *cuts][-1] for end, cuts in zip(ends, sides, strict=True))
-        errors[i] = np.mean([max(cut.least_error(point, i, noise) for cut in cuts) for cuts in sides if cuts] or 0.0)
         level += [cut for cut in chain(*sides) if cut.own < noise + SLIGHT]
         meets_bound[i] = (below and lane.lower[i] > -np.inf) or (above and lane.upper[i] < np.inf)
         is_wide = any(end.belies(variance, end.point[i] - point[i], noise) for end in ends)
@@ -109,13 +115,40 @@ def examined(smoother: Smoother, refit: Refit, top: Top, may_move: bool) -> Find
             # The error is less than half of what the profile shows.
             trouble[i] = Trouble.KINK
     # Where bounds cut a ridge short, each profile finds the end at its own bound and steps over the other's.
-    if meets_bound.any() and (on_ridge := _moved_far(level, top, fall, noise, meets_bound)).sum() > 1:
-        is_flat |= on_ridge
+    points = np.array([cut.point for cut in level])
+    at_end = meets_bound | ((points <= lane.lower) | (points >= lane.upper)).any(axis=0)
+    # A single parameter that is level up to its bound, as a small lapse rate is, makes no ridge.
+    has_two_ends = (at_end | is_flat | (trouble > Trouble.FLAT)).sum() > 1
+    if has_two_ends and meets_bound.any() and (ridge := _moved_far(level, top, fall, noise, meets_bound)).sum() > 1:
+        is_flat |= ridge
+    # It may be too short for that. Only a maximum in the very corner leaves it no length at all.
+    if at_end.sum() > 1 and (at_end & ~is_flat).any():
+        by_rows = redundant(point)
+        ridge = _trade_off(lane, points, spot.value + _CLEAR * noise + SLIGHT) if by_rows is None else by_rows
+        cut_short = np.flatnonzero(at_end & ridge).tolist()
+        if len(cut_short) > 1 and not all(_is_best_on_bound(lane, spot, i) for i in cut_short):
+            is_flat |= ridge
     held = np.isin(trouble, (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND, Trouble.EDGE))
-    # Across more than a standard error of a skewed or bent valley a parabola is too steep, which the profiles show.
-    covariance = _inverse(top.hessian, ~held)
-    widening = np.where(held | (smoother.rise < ONE_ERROR), 1.0, np.fmax(1.0, errors / np.sqrt(covariance.diagonal())))
-    return Finding(estimate, np.where(is_flat, Trouble.FLAT, trouble), covariance * np.outer(widening, widening))
+    return Finding(estimate, np.where(is_flat, Trouble.FLAT, trouble), _inverse(top.hessian, ~held), profiles)
+
+
+def with_checked_errors(smoother: Smoother, refit: Refit, top: Top, found: Finding) -> Finding:
+    """Across more than a standard error of a skewed or bent valley a parabola is too steep, which the profiles show.
+
+    So each error is raised to its profile's. Where the two are far apart, neither tells the curvature at the top.
+    """
+    if smoother.rise < ONE_ERROR:
+        return found
+    trouble, covariance, point = found.trouble.copy(), found.covariance, top.point
+    own, sizes, widening = smoother.lane.loss(point.tolist()), smoother.lane.sizes(point.tolist()), np.ones(len(point))
+    # The errors are conditional on the parameters that have no variance.
+    smoother = smoother.holding(*(held := np.flatnonzero(covariance.diagonal() == 0).tolist()))
+    for i in np.flatnonzero((trouble == Trouble.NONE) & (covariance.diagonal() > 0)).tolist():
+        profile = _Profile(smoother.holding(i), refit, top, own, i, sizes[i], covariance[i] / covariance[i, i])
+        error = math.sqrt(covariance[i, i])
+        ratio = profile.error(error, [[], []] if held else found.profiles[i]) / error
+        trouble[i], widening[i] = Trouble.KINK if ratio > _AGREEMENT else Trouble.NONE, max(1.0, ratio)
+    return found._replace(trouble=trouble, covariance=covariance * np.outer(widening, widening))
 
 
 def _moved_far(cuts: Sequence[_Cut], top: Top, fall: float, noise: float, meets_bound: Flags) -> Flags:
@@ -127,6 +160,22 @@ def _moved_far(cuts: Sequence[_Cut], top: Top, fall: float, noise: float, meets_
     alone = (moves / 2) ** 2 * top.hessian.diagonal() / 2
     is_far = (alone > fall / 2) & (moves > 0.2 * np.abs(top.point))
     return np.asarray(is_far | (meets_bound & (alone > _CLEAR * noise + SLIGHT)))
+
+
+def _trade_off(lane: Lane, level: Floats, ceiling: float) -> Flags:
+    """The parameters that span these level points only while others follow. Alone they take the loss too high."""
+    found = np.zeros(level.shape[1], bool)
+    for i, values in enumerate(level.T):
+        low, high, span = level[values.argmin()].tolist(), level[values.argmax()].tolist(), np.ptp(values)
+        found[i] = ceiling < max(lane.loss(moved(low, i, span)), lane.loss(moved(high, i, -span))) < math.inf
+    return found
+
+
+def _is_best_on_bound(lane: Lane, spot: Spot, i: int) -> bool:
+    """By the function's own values, since a maximum that is a step or two inside is lost in any window."""
+    inwards = (spot.point[i] <= lane.lower[i]) - (spot.point[i] >= lane.upper[i])
+    steps = inwards * lane.sizes(spot.point)[i] * 0.5 ** np.arange(1, 20)
+    return bool(inwards) and all(lane.loss(moved(spot.point, i, step)) > spot.value - SLIGHT for step in steps)
 
 
 def _has_levelled_off(lane: Lane, end: _Cut, top: Floats, i: int) -> bool:
@@ -170,21 +219,70 @@ class _Profile:
             target = there[i] / 5 if keeps_sign and (origin[i] + step) * origin[i] <= 0 else origin[i] + step
             if (target := np.clip(target, lane.lower[i], lane.upper[i])) == there[i]:
                 return
-            guess = self._guess(there, target, tangent, powers)
-            if (surface := self.refit(self.smoother, guess)) is None:
-                yield _Cut(np.array(guess), math.inf, 0.0, math.inf)
-                return
-            point, fall = surface.point, surface.value - self.top.value
-            guessed, own = (lane.loss(x) - self.own for x in (guess, point.tolist()))
-            if own > guessed + INTERVAL + _CLEAR * noise:
-                # The refit has lost a valley that is narrower than its window.
-                point, fall = np.array(guess), guessed
-            # Across a bent valley a parabola is off by more than the noise.
-            yield (cut := _Cut(point, fall, noise + surface.misfit + SLIGHT, min(guessed, own)))
+            yield (cut := self._cut(self._guess(there, target, tangent, powers)))
             if cut.has_fallen(noise) or (keeps_sign and 20 * abs(target) < min(abs(origin[i]), lane.scale[i])):
                 return
-            tangent, powers = (point - there) / (target - there[i]), np.log(point / there) / np.log(target / there[i])
-            there, step = point, 3 * step
+            (tangent, powers), there, step = self._trend(there, cut.point), cut.point, 3 * step
+
+    def error(self, guess: float, sides: list[list[_Cut]]) -> float:
+        """The standard error of a parabola that is as wide as the profile where both have fallen by a window's rise."""
+        (below, low), (above, high) = map(self._reach, (-guess, guess), sides)
+        if min(low, high) > 1:
+            # Skew lengthens one side by about the factor by which it shortens the other.
+            return math.sqrt(below / low * above / high)
+        return (below + above) / (low + high) if low + high else math.inf
+
+    def _reach(self, error: float, known: list[_Cut]) -> tuple[float, float]:
+        """How far the profile goes until it has fallen by that rise, or ends; and the standard errors that this makes.
+
+        These are the root of twice the fall, which is nearly straight.
+        """
+        i, lane, origin = self.index, self.smoother.lane, self.top.point
+        for cut in known[:1]:
+            distance = abs(cut.point[i] - origin[i])
+            # A clear fall that is as the parabola foretold saves the refits.
+            if abs(cut.fall - (distance / error) ** 2 / 2) < _CLEAR * cut.error < cut.fall:
+                return distance, math.sqrt(2 * (cut.fall + self.smoother.noise))
+        goal, there, trend = (
+            math.sqrt(2 * self.smoother.rise),
+            origin,
+            (self.tangent, self.tangent * origin[i] / origin),
+        )
+        inside, outside, step = (0.0, 0.0), None, goal * error
+        for _ in range(_MOST_REFITS):
+            if (target := np.clip(origin[i] + step, lane.lower[i], lane.upper[i])) == there[i]:
+                break
+            if (cut := self._cut(self._guess(there, target, *trend))).fall == math.inf:
+                step = (step + there[i] - origin[i]) / 2
+                continue
+            distance, root = abs(target - origin[i]), math.sqrt(2 * max(cut.fall, 0.0))
+            if abs(cut.fall - self.smoother.rise) < cut.error:
+                return distance, root
+            if root > goal:
+                outside = distance, root
+            else:
+                inside, trend, there = (distance, root), self._trend(there, cut.point), cut.point
+            if outside:
+                distance = float(np.interp(goal, [inside[1], outside[1]], [inside[0], outside[0]]))
+            step = math.copysign(distance if outside else distance * goal / max(root, goal / 2), error)
+        return (abs(step), goal) if outside else inside
+
+    def _cut(self, guess: list[float]) -> _Cut:
+        lane, noise = self.smoother.lane, self.smoother.noise
+        if (surface := self.refit(self.smoother, guess)) is None:
+            return _Cut(np.array(guess), math.inf, 0.0, math.inf)
+        point, fall = surface.point, surface.value - self.top.value
+        guessed, own = (lane.loss(x) - self.own for x in (guess, point.tolist()))
+        if own > guessed + INTERVAL + _CLEAR * noise:
+            # The refit has lost a valley that is narrower than its window.
+            point, fall = np.array(guess), guessed
+        # Across a bent valley a parabola is off by more than the noise.
+        return _Cut(point, fall, noise + surface.misfit + SLIGHT, min(guessed, own))
+
+    def _trend(self, before: Floats, after: Floats) -> tuple[Floats, Floats]:
+        """How the others have followed: by sums, and by factors."""
+        sums, factors = after - before, np.log(after / before)
+        return sums / sums[self.index], factors / factors[self.index]
 
     def _guess(self, there: Floats, target: float, tangent: Floats, powers: Floats) -> list[float]:
         """The others follow by sums or by factors, or stay; or one of them keeps its product or its ratio."""

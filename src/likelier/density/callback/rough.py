@@ -20,12 +20,14 @@ from likelier.density.callback.density import Callback
 from likelier.density.callback.differences import MOST_ROUNDING, moved
 from likelier.density.callback.edges import Lane, Spot
 from likelier.density.callback.noise import FAINTEST_JUMP, jump_beside, jump_between, jump_within, noise_within
-from likelier.density.callback.profiles import INTERVAL, ONE_ERROR, SLIGHT, Top, examined
+from likelier.density.callback.profiles import INTERVAL, ONE_ERROR, SLIGHT, Top, examined, with_checked_errors
+from likelier.density.callback.slopes import Planes, planes_through, redundant
 from likelier.density.callback.surface import Smoother, Surface
 from likelier.graph.expr import Expr
 from likelier.graph.rounding import EPSILON
 from likelier.kernel.routine import Workspace
 from likelier.model.sample import Sample
+from likelier.optimize.descend import descend
 from likelier.optimize.objective import Runs
 from likelier.optimize.optima import KEPT
 from likelier.optimize.search import Mover, Search, Sought
@@ -34,6 +36,8 @@ from likelier.optimize.verdict import FAILED, STATUS_OF, Verdicts
 
 # In log-likelihood units: a rounding error that differences cannot bear.
 _COARSE = 1e-5
+# Likewise, a jump that moves a maximum by about a hundredth of a standard error at most.
+_FAINT = 1e-4
 # The noise whose window spans a 95% interval.
 _FIRST_GUESS = 0.0625
 # A search ends once its best value has recurred this often, or after the most runs.
@@ -45,14 +49,14 @@ _FEW_STEPS = 16
 _FEW_PARAMETERS = 8
 # The estimates and their errors come from a window with up to this many times the points.
 _EFFORT = 6
-# In standard errors, as a root mean square over the rows: a slope that is no accident.
-_CLEAR_SLOPE = 2.0
 # In units of a parameter's size: a stretch over which the ridge of a product or a ratio hardly bends.
 _STRAIGHT = 0.15
+# Where a ridge is looked for, as shares of the way from the maximum to the start or to a draw.
+_WAYS = (1.0, 1.0, 0.5, 1.0, 1.0, 0.5)
 
 
 def smoothed_if_rough(density: Callback) -> Callback:
-    """What counts is the noise near the maximum. So if the function is rough at its start, that is sought first."""
+    """What counts is the noise near the maximum. So if the function shows any roughness, that is sought first."""
     if (valid := density.valid_start) is None:
         return density
     (unit, start), sizes = valid, density.space.scale
@@ -62,7 +66,7 @@ def smoothed_if_rough(density: Callback) -> Callback:
     # Values that are rounded to some decimals keep their error as they fall towards the minimum.
     is_coarse = density.rounding > max(100 * EPSILON, min(FAINTEST_JUMP, _COARSE / size))
     is_coarse &= density.size <= _FEW_PARAMETERS or density.rounding >= MOST_ROUNDING
-    if not (jump or is_coarse or density.space.rough.any()):
+    if not (jump or is_coarse or density.space.rough.any() or (jump := _jump_downhill(density, unit, start))):
         return density
     # From above, since a window that is too small fits one wiggle and finds little noise in it.
     rough = Rough(density, min(max(10 * jump, _FIRST_GUESS), INTERVAL))
@@ -84,6 +88,21 @@ def smoothed_if_rough(density: Callback) -> Callback:
     assert surface is not None
     rough.axes = axes * math.sqrt(trials)
     return density if least > SLIGHT and _has_own_steps(smoother.lane, surface, least) else rough
+
+
+def _jump_downhill(density: Callback, unit: int, start: Sequence[float]) -> float:
+    """Within the 95% region of the point where Newton's method ends. At a mild start a solver may never change step."""
+    run = descend(density, np.array(start)[:, None], np.array([unit]), damping=1e-6, tolerance=ONE_ERROR)
+    lane, point = density.lane(unit), run.point[:, 0]
+    sizes = np.array(lane.sizes(point.tolist()))
+    if not np.isfinite(hessian := run.hessian[0] * np.outer(sizes, sizes)).all():
+        return 0.0
+    bends, turn = np.linalg.eigh(hessian)
+    axes = turn.T * sizes * np.minimum(np.sqrt(2 * INTERVAL / np.abs(bends)), _STRAIGHT)[:, None]
+    lines = (np.clip([point - axis, point + axis], lane.lower, lane.upper) for axis in axes)
+    jump = next(filter(None, (jump_between(lane.loss, begin, end, _FAINT) for begin, end in lines)), 0.0)
+    # Jumps that are both rare and high have no surface beneath them. The fit's note tells of them instead.
+    return jump if jump < INTERVAL else 0.0
 
 
 def _has_own_steps(lane: Lane, surface: Surface, jump: float) -> bool:
@@ -252,10 +271,13 @@ class Rough(Callback):
             lane, unit, may_move = np.array([index]), int(runs.units[index]), True
             for _ in range(4):
                 top = Top(runs.point[:, index], float(runs.value[index]), runs[lane].hessian[0])
+                smoother, refit = self.smoother(unit), partial(self._surface, unit=unit)
                 with np.errstate(all="ignore"):
-                    found = examined(self.smoother(unit), partial(self._surface, unit=unit), top, may_move)
+                    found = examined(smoother, refit, top, may_move, partial(self._redundant, unit))
+                    if with_errors and not found.is_beaten:
+                        found = with_checked_errors(smoother, refit, top, found)
                 if not found.is_beaten:
-                    points[:, index], trouble[:, index], covariance[index], _ = found
+                    points[:, index], trouble[:, index], covariance[index] = found[:3]
                     status[index] = STATUS_OF[found.trouble].max()
                     break
                 again = self.refined(self.minimise(found.point[:, None], runs.units[lane]), 1)[1]
@@ -284,18 +306,22 @@ class Rough(Callback):
         return np.hstack([self._clear_scores(*each) for each in enumerate(self._points(parameters).T.tolist())])
 
     def _clear_scores(self, unit: int, point: Sequence[float]) -> Floats:
-        """Noise and bends give every direction some slope. Those are kept that stand out from what a plane leaves."""
-        smoother, here = self.smoother(unit), self.row_logliks(unit, point)
+        here, planes = self.row_logliks(unit, point), self._planes(unit, point, self._axes(unit))
+        return np.vstack([here, planes.clear_gradients() if planes else np.full((self.size, len(here)), np.nan)])
+
+    def _planes(self, unit: int, point: Sequence[float], axes: Floats) -> Planes | None:
+        smoother = self.smoother(unit)
         sizes = np.array(smoother.lane.sizes(point))[:, None]
-        turn, lengths, _ = np.linalg.svd(self._axes(unit) / sizes)
+        turn, lengths, _ = np.linalg.svd(axes / sizes)
         points, _ = smoother.window(np.array(point), sizes * turn * np.minimum(lengths, _STRAIGHT))
-        rows = np.array([self.row_logliks(unit, x) for x in points.tolist()])
-        if (valid := np.isfinite(rows).all(axis=1)).sum() < self.size + 2:
-            return np.vstack([here, np.full((self.size, len(here)), np.nan)])
-        moves, rows = (x[valid] - x[valid].mean(axis=0) for x in (points, rows))
-        basis, triangle = np.linalg.qr(moves)
-        slopes = basis.T @ rows
-        errors = (rows - basis @ slopes).std(axis=0) + EPSILON * (1 + np.abs(rows).max())
-        turn, clarity, _ = np.linalg.svd(slopes / errors, full_matrices=False)
-        clear = turn[:, clarity > _CLEAR_SLOPE * math.sqrt(len(here))]
-        return np.vstack([here, np.linalg.pinv(triangle, 0) @ clear @ (clear.T @ slopes)])
+        return planes_through(points, np.array([self.row_logliks(unit, x) for x in points.tolist()]))
+
+    def _redundant(self, unit: int, top: Floats) -> Flags | None:
+        """The parameters of a ridge that the model has for any data. At ordinary values no bound cuts it short."""
+        if not self.by_row or self.sample.counts[unit] < self.size:
+            return None
+        draws = draw(self, np.array([unit]), len(_WAYS) - 1, np.random.default_rng(0), boldness=0.3)[:, 0].T
+        points = top + np.array(_WAYS)[:, None] * (np.vstack([self.caller.function.start, draws]) - top)
+        # The fit's own window suits parameters that are nearly collinear, and a wide one suits coarse steps.
+        windows = [(x, axes) for x in points.tolist() for axes in (np.diag(self.lane(unit).sizes(x)), self._axes(unit))]
+        return redundant(filter(None, (self._planes(unit, *window) for window in windows)), self.size)

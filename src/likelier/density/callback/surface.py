@@ -81,8 +81,8 @@ class Smoother:
         """At the window's rim. It balances the noise, whose share falls with it, against the misfit, which grows."""
         return max(8 * math.sqrt(self.noise), 8 * self.noise)
 
-    def holding(self, parameter: int) -> Smoother:
-        return replace(self, lane=replace(self.lane, movable=[i for i in self.lane.movable if i != parameter]))
+    def holding(self, *parameters: int) -> Smoother:
+        return replace(self, lane=replace(self.lane, movable=[i for i in self.lane.movable if i not in parameters]))
 
     def window(self, centre: Floats, axes: Floats, effort: int = 1) -> tuple[Floats, Floats]:
         """Its points within the bounds: in the parameters, and in its own coordinates."""
