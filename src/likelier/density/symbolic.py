@@ -52,7 +52,8 @@ class Symbolic(Density):
         self.is_bounded = likelihood.squares or all(family.discrete for family in families)
         self.has_spikes = any(family.has_spikes for family in families)
         self.space, sizes = hints(likelihood, sample)
-        self.constants = np.append(sizes, _least_variance(likelihood, sample))
+        least_sd = _LEAST_SD * _largest_responses(likelihood, sample).max() if likelihood.squares else 0.0
+        self.constants = np.append(sizes, least_sd**2)
 
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
         self.sample, (self.lower, self.upper) = sample, self._supports(len(sample.counts))
@@ -70,9 +71,10 @@ class Symbolic(Density):
         """By NumPy, since of a sum of squares the optimiser has only a padded log."""
         some = self.of_units(units)
         value = some.sample.sums([self.likelihood.loss], self.parameter_values(points), self.states)[0]
-        # Of a sum of squares, what rounding alone leaves where the curve passes through every point.
-        rounding = some.trials * self.constants[-1] * (16 * EPSILON / _LEAST_SD) ** 2
-        return Loss(value, rounding if self.squares else some.noise, self)
+        if not self.squares:
+            return Loss(value, some.noise, self)
+        # What rounding alone leaves where the curve passes through every point.
+        return Loss(value, some.trials * (16 * EPSILON * _largest_responses(self.likelihood, some.sample)) ** 2, self)
 
     def constant(self) -> Floats:
         if self.squares:
@@ -213,12 +215,11 @@ def _describe_row(structure: Structure, table: Table, rows: Ints) -> str:
     return table.describe_rows(rows) + (f", where {listing(cells, most=8)}" if cells else "")
 
 
-def _least_variance(likelihood: Likelihood, sample: Sample) -> float:
-    if not likelihood.squares:
-        return 0.0
-    responses = (sample.columns[one.response] for one in likelihood.observations)
-    largest = max(float(np.fmax(np.fmax.reduce(y), -np.fmin.reduce(y))) for y in responses)
-    return (_LEAST_SD * min(largest, 1e160)) ** 2 if largest > 1e-140 else 1e-20
+def _largest_responses(likelihood: Likelihood, sample: Sample) -> Floats:
+    """By unit, in size. Responses of 0 have no size to go by."""
+    ends = [sample.per_unit(one.response, end) for one in likelihood.observations for end in (np.fmin, np.fmax)]
+    largest = np.fmax.reduce(np.abs(ends))
+    return np.where(largest > 1e-140, np.minimum(largest, 1e160), 0.1)
 
 
 @lru_cache(maxsize=128)

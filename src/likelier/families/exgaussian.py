@@ -28,13 +28,16 @@ class ExGaussian(Family):
 
     def log_kernel(self, y: Expr) -> Expr:
         sigma, tau = self.sigma, self.tau
-        u, z = self._standard(y)
+        u, _ = self._standard(y)
         # Where z > 0, f = φ(u) / (tau (z + excess)). Multiplying tau in leaves nothing that grows as it falls to 0.
         tau_z = sigma - u * tau
-        inverse = tau / tau_z
-        scale = tau_z + tau * where(z < 1e3, excess(z), inverse * (1 - square(inverse) * (2 - 10 * square(inverse))))
+        inverse, is_skewed = tau / tau_z, tau_z < 1e3 * tau
+        # A rate that is not needed must not be infinite, or there would be no slopes at tau = 0.
+        rate = 1 / where(is_skewed, tau, sigma)
+        z = where(is_skewed, sigma * rate - u, 1e3)
+        scale = tau_z + tau * where(is_skewed, excess(z), inverse * (1 - square(inverse) * (2 - 10 * square(inverse))))
         # Elsewhere the two squares are cancelled by hand, which leaves nothing that grows as sigma falls to 0.
-        exponential = (0.5 * square(sigma) * (1 / tau) - (y - self.mu)) * (1 / tau) + where(z > -40, log_Phi(-z), 0)
+        exponential = (0.5 * square(sigma) * rate - (y - self.mu)) * rate + where(z > -40, log_Phi(-z), 0)
         return where(z > 0, log_phi(u), exponential) - plain_log(where(z > 0, scale, tau))
 
     def inner_tails(self, y: Expr) -> Tails:

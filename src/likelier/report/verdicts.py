@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from likelier.arrays import Flags, Ints
 from likelier.density.base import NOTABLE_ERROR
-from likelier.density.callback.density import Callback
 from likelier.errors import call, listing, named, option, spelled
 from likelier.fitting.centring import left_remote
 from likelier.fitting.fitted import NEAR_OVERFLOW, Fitted
@@ -95,7 +94,7 @@ def _roughness(noise: float) -> str:
 def _jumps(fitted: Fitted) -> list[str]:
     """In the largest group that has a maximum. The note on a notable roughness gives the same advice."""
     density, units = fitted.density, np.flatnonzero(fitted.estimates.verdicts.status <= BOUNDARY)
-    if not isinstance(density, Callback) or not len(units) or (density.is_rough and fitted.error.max() > NOTABLE_ERROR):
+    if not len(units) or (density.is_rough and fitted.error.max() > NOTABLE_ERROR):
         return []
     unit = int(units[density.trials[units].argmax()])
     if not (jump := density.jump_near(unit, fitted.point[:, unit], fitted.covariance[unit])):
