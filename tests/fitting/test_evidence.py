@@ -386,7 +386,9 @@ def test_a_group_is_fitted_in_its_own_units(fit):
     y = 5 * np.exp(-0.2 * x) + rng.normal(0, 0.3, len(x))
     fits = fit("y ~ a*exp(-b*x)", {"x": x / units[group], "y": y * units[group], "id": group}, by="id")
     for index, unit in enumerate(units):
-        best = least_squares(lambda a, b: a * np.exp(-b * TIMES), y[group == index], [5, 0.2])[1].x
+        loglik, found = least_squares(lambda a, b: a * np.exp(-b * TIMES), y[group == index], [5, 0.2])
+        assert fits[index].loglik == pytest.approx(loglik - len(TIMES) * math.log(unit))
+        best = found.x
         assert (fits[index].status, list(fits[index].params.values())) == ("ok", pytest.approx(best * unit, 1e-5, 0))
 
 
@@ -476,3 +478,23 @@ def test_the_spike_of_a_shifted_gamma_is_at_the_least_value(fit, seed):
     y = 0.3 + rng.gamma(rng.uniform(1.2, 4), 0.1, 25)
     result = fit("y ~ gamma(a, b, c)", {"y": y})
     assert (result.status, list(result.flagged), result.params["c"]) == ("unbounded", ["c"], pytest.approx(y.min()))
+
+
+@pytest.mark.parametrize("seed", [3, 11])
+def test_a_cusp_on_an_edge_is_on_the_boundary(fit, seed):
+    """With a start that can touch a threshold, the density has a cusp wherever t0 + st0 is a response time."""
+    model = "(rt, upper) ~ wiener(1.4, 1.6, t0, w, sv=1, sw=sw, st0=st0)"
+    data = lk.simulate(model, 30, {"t0": 0.4, "w": 0.55, "sw": 0.89, "st0": 0.2}, seed=seed)
+    result = fit(model, data)
+    t0, w, sw, st0 = (result.params[name] for name in ("t0", "w", "sw", "st0"))
+    assert (w + sw / 2, np.abs(data.rt - t0 - st0).min()) == pytest.approx((1, 0), abs=1e-5)
+    assert (result.status, set(result.flagged)) == ("boundary", {"w", "sw"})
+
+
+def test_an_ex_gaussian_without_skew_is_a_normal_in_any_batch(fit):
+    y = np.random.default_rng(0).normal(500, 50, (40, 60)).round()
+    y = y[stats.skew(y, axis=1) < -0.05]
+    fits = fit("y ~ exgaussian(mu, sigma, tau)", {"y": y.ravel(), "id": np.arange(len(y)).repeat(60)}, by="id")
+    for index, own in enumerate(y):
+        assert (fits[index].status, fits[index].params["tau"]) == ("boundary", 0)
+        assert fits[index].se["mu"] == pytest.approx(own.std() / math.sqrt(60), rel=1e-4)

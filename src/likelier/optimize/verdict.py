@@ -184,8 +184,9 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     remote = objective.space.is_far(runs.point) & ~(well_fixed(objective, runs, there) & there.inverse.definite)
     is_hindered = remote.any(axis=0) | (probed.blocked & is_inside)
     is_exact = runs.error < np.maximum(1 / FAR, 1e4 * objective.noise[runs.units])
-    # Where the slope has not vanished, the probes must make up for it.
+    # Where the slope has not vanished and nothing accounts for that, the probes must make up for it.
     is_shown = there.stationary | probed.enclosed | ~is_inside | objective.space.rough.any()
+    is_shown |= on_edges(objective, runs).any(axis=0)
     is_minimum &= trouble.any(axis=0) | ((is_firm | ~is_hindered) & is_shown & is_resolved(objective, runs) & is_exact)
     if not is_minimum.all():
         low, high = _closing_on_bounds(objective, runs) & ~is_minimum & ~beaten & ~is_hindered & is_exact
@@ -295,13 +296,19 @@ def _curvature(objective: Objective, runs: Runs, factor: float) -> Floats:
 
 
 def on_edges(objective: Objective, runs: Runs) -> Flags:
-    """The parameters whose curvature comes from the barrier, and so grows with the smoothing."""
+    """The parameters whose curvature comes from the barrier, and so grows with the smoothing.
+
+    A cusp can drown that, so those count too that are within a millionth of the edge, by the barrier's slope.
+    """
     found = np.zeros(runs.point.shape, bool)
     if objective.has_edges:
         sharp = objective.with_sharp_kinks()
         pulled = evaluate(sharp, runs.point, runs.units, runs.smoothing) if objective.has_kinks else runs
         if len(lanes := np.flatnonzero(held_by_smoothing(pulled).any(axis=0))):
             found[:, lanes] = _curvature(sharp, runs[lanes], 2) > 1.1 * np.abs(pulled[lanes].curvature)
+        with np.errstate(all="ignore"):
+            is_near = np.abs(pulled.smoothing_gradient) * objective.space.reach(runs.point) > FAR**2
+        found |= is_near & ~objective.space.is_far(runs.point).any(axis=0) & (runs.smoothing > 0)
     return found
 
 
