@@ -498,3 +498,10 @@ def test_an_ex_gaussian_without_skew_is_a_normal_in_any_batch(fit):
     for index, own in enumerate(y):
         assert (fits[index].status, fits[index].params["tau"]) == ("boundary", 0)
         assert fits[index].se["mu"] == pytest.approx(own.std() / math.sqrt(60), rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", [410, 420])
+def test_rows_that_rounding_puts_in_line_are_no_component(fit, seed):
+    model, data = drawn("contaminated-line", seed)
+    found = fit(model, data).params
+    assert (data["y"] % 1 == 0).all() and min(found["s1"], found["s2"]) > 1

@@ -115,7 +115,7 @@ def test_a_functions_redundant_parameter_is_not_counted(total):
     assert lk.fit(model, factorial()).k == 2
 
 
-@pytest.mark.parametrize("seed", [0, 2])
+@pytest.mark.parametrize("seed", [0, 1, 2, 7])
 def test_a_functions_change_point_is_counted(seed):
     def loglik(a, b, change, sd, y, year):
         return stats.norm.logpdf(y, np.where(year > change, b, a), sd)
@@ -123,7 +123,9 @@ def test_a_functions_change_point_is_counted(seed):
     year = np.arange(1990, 2024.0)
     data = {"year": year, "y": 3 * (year > 2005) + np.random.default_rng(seed).normal(size=34)}
     model = lk.Model.from_function(loglik, {"a": 1, "b": 1, "change": 2010, "sd": 1}, bounds={"sd": (0, None)})
-    assert lk.fit(model, data, search=False).k == 4
+    fit, y = lk.fit(model, data, search=False), data["y"]
+    least = min(y[:n].var() * n + y[n:].var() * (34 - n) for n in range(1, 34))
+    assert (fit.k, fit.loglik) == (4, pytest.approx(-17 * np.log(2 * np.pi * np.e * least / 34)))
 
 
 def test_a_group_that_lacks_a_level_has_fewer_parameters():

@@ -60,6 +60,8 @@ class Magnitudes:
         self.equations: list[tuple[Form, float]] = []
         # For each location parameter, the data that it lies among.
         self.among: dict[Expr, Expr] = {}
+        # Likewise for each sd, the data whose spread it is.
+        self.spread_of: dict[Expr, Expr] = {}
         structure, observations = likelihood.structure, likelihood.observations
         anchors = [anchor for one in observations for anchor in one.family.anchors(one.response)]
         pairs = [(state.symbol, x) for state in likelihood.states for x in (state.initial, state.following)]
@@ -73,6 +75,8 @@ class Magnitudes:
             self._equate(self.forms[anchor.argument], like)
             if anchor.role == "location" and _is_data(anchor.like):
                 self._locate(anchor.argument, anchor.like)
+            if anchor.role == "spread" and _is_data(anchor.like):
+                self.spread_of.update(dict.fromkeys(branches(anchor.argument), anchor.like))
         for a, b in pairs:
             self._equate(self.forms[a], self.forms[b])
         equations = list(self.equations)
@@ -163,7 +167,11 @@ class Magnitudes:
         solution = -on_large_stack(lambda: np.linalg.solve(left.T @ left + ridge, left.T @ system[:, ~unknown]))
         self.known = [key for key in keys if not isinstance(key, str)]
         self.powers = matrix(wanted)[:, unknown] @ solution + matrix(wanted)[:, ~unknown]
-        self.data = list(dict.fromkeys([*(key[0] for key in self.known if key), *self.among.values(), ZERO]))
+        self.data = list(
+            dict.fromkeys(
+                [*(key[0] for key in self.known if key), *self.among.values(), *self.spread_of.values(), ZERO]
+            )
+        )
 
     def sizes(self, values: Floats) -> tuple[Floats, Floats, Floats]:
         """From some rows of `data`: the sizes, the decades that each is uncertain by, and the data's spreads."""
@@ -246,7 +254,17 @@ def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
                 count = _PLACES * sum(magnitudes.among.get(other) is data for other in likelihood.parameters)
                 by_data[data] = _places(sample, data, count, origin[index], values[row] if few is sample else None)
             places[index] = by_data[data]
-    return Space(scale, origin, decades[:size], places, *_traits(likelihood)), sizes[size:]
+    grains = {x: _grain(values[magnitudes.data.index(x)]) for x in set(magnitudes.spread_of.values())}
+    grain = np.array(
+        [grains[magnitudes.spread_of[x]] if x in magnitudes.spread_of else 0 for x in likelihood.parameters]
+    )
+    return Space(scale, origin, decades[:size], places, *_traits(likelihood), grain), sizes[size:]
+
+
+def _grain(values: Floats) -> float:
+    """The place of the last decimal that any of the values has, or 0 if they are not rounded."""
+    values = values[np.isfinite(values)]
+    return next((10.0**-n for n in range(7) if (np.round(values, n) == values).all()), 0.0)
 
 
 def decades_apart(likelihood: Likelihood, sample: Sample) -> Floats:

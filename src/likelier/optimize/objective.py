@@ -184,6 +184,7 @@ class Space:
     divisor     Stands only in denominators, so that 0 is its infinity.
     rough       Enters a test, where the objective may jump.
     chains      Runs of parameters that must rise in this order.
+    grain       For an sd, the step to which its responses are rounded, or 0.
     """
 
     scale: Floats
@@ -196,6 +197,7 @@ class Space:
     divisor: Flags
     rough: Flags
     chains: Sequence[Sequence[int]] = ()
+    grain: Floats | float = 0.0
 
     @property
     def location(self) -> Flags:

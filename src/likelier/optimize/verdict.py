@@ -184,8 +184,8 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     remote = objective.space.is_far(runs.point) & ~(well_fixed(objective, runs, there) & there.inverse.definite)
     is_hindered = remote.any(axis=0) | (probed.blocked & is_inside)
     is_exact = runs.error < np.maximum(1 / FAR, 1e4 * objective.noise[runs.units])
-    # Where the slope has not vanished and nothing accounts for that, the probes must make up for it.
-    is_shown = there.stationary | probed.enclosed | ~is_inside | objective.space.rough.any()
+    # Where the curvature shows no minimum and nothing accounts for that, the probes must.
+    is_shown = there.inverse.definite | probed.enclosed | ~is_inside | objective.space.rough.any()
     is_shown |= on_edges(objective, runs).any(axis=0)
     is_minimum &= trouble.any(axis=0) | ((is_firm | ~is_hindered) & is_shown & is_resolved(objective, runs) & is_exact)
     if not is_minimum.all():

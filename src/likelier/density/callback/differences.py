@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from likelier.arrays import Floats
+from likelier.arrays import Floats, scattered
 from likelier.graph.rounding import EPSILON
 from likelier.model.function import Function
 from likelier.optimize.objective import Space
@@ -212,7 +212,7 @@ def space_of(function: Function, loss: LossAt | None, start: Sequence[float], tr
     """
     size = len(start)
     scale = np.array([abs(x) or 1.0 for x in start])
-    positive, rough, none = np.zeros((3, size), bool)
+    positive, rough, is_idle, none = np.zeros((4, size), bool)
     if loss is not None:
         value = loss(start)
         for i, x in enumerate(start):
@@ -220,12 +220,23 @@ def space_of(function: Function, loss: LossAt | None, start: Sequence[float], tr
             telling = 1.0 if x else max(1.0, trials / 4, abs(value) / 10)
             distance = _distance(loss, start, i, value, telling, float(scale[i]), may_shrink=not x)
             scale[i] = scale[i] if distance is None else distance
-            is_still = any(loss(moved(start, i, side * 1e-4 * scale[i])) == value for side in (1, -1))
-            rough[i] = is_still and distance is not None
+            is_idle[i] = distance is None
+            rough[i] = not is_idle[i] and _is_still(loss, start, i, value, scale[i])
             positive[i] = function.lower[i] == 0 and loss(moved(start, i, -x)) == math.inf
+        # A change point does nothing while the levels on its two sides start equal, so it is tried where they differ.
+        room = np.minimum(scale, 0.5 * np.subtract(function.upper, start))
+        other = (start + ~is_idle * room * scattered(size)).tolist()
+        if is_idle.any() and (value := loss(other)) < math.inf:
+            for i in np.flatnonzero(is_idle).tolist():
+                matters = _distance(loss, other, i, value, 0.01, float(scale[i]), may_shrink=False) is not None
+                rough[i] = matters and _is_still(loss, other, i, value, scale[i])
     scale = np.minimum(scale, np.subtract(function.upper, function.lower))
     factor = np.array(start) != 0
     return Space(scale, np.zeros(size), np.full(size, 0.5), {}, positive, none, factor & ~rough, none, rough)
+
+
+def _is_still(loss: LossAt, point: Sequence[float], index: int, value: float, scale: float) -> bool:
+    return any(loss(moved(point, index, side * 1e-4 * scale)) == value for side in (1, -1))
 
 
 def _distance(

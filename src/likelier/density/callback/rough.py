@@ -110,13 +110,15 @@ def _has_own_steps(lane: Lane, surface: Surface, jump: float) -> bool:
 
     Such steps are few, or one a row. Unlike those of rounding, they are high, or leave some other parameter smooth.
     """
-    is_sparse, is_smooth, point = False, False, surface.point.tolist()
+    is_sparse, is_level, is_smooth, point = False, False, False, surface.point.tolist()
     for i, (width, size) in enumerate(zip(np.linalg.norm(surface.axes, axis=1), lane.sizes(point), strict=True)):
         line = [moved(point, i, step) for step in np.linspace(-width, width, 8 * _FEW_STEPS)]
         steps = [a != b for a, b in pairwise(map(lane.loss, line)) if a + b < math.inf]
         is_sparse |= 0 < sum(steps) <= min(max(_FEW_STEPS, lane.trials * 2 * width / size), len(steps) / 2)
+        # As a change point is beyond the last row.
+        is_level |= not any(steps)
         is_smooth |= all(steps) and not jump_between(lane.loss, np.array(line[0]), np.array(line[-1]), 1e-3 * jump)
-    return is_sparse and (is_smooth or jump > INTERVAL)
+    return (is_smooth and (is_sparse or is_level)) or (is_sparse and jump > INTERVAL)
 
 
 class Rough(Callback):
