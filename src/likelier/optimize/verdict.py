@@ -298,7 +298,7 @@ def _curvature(objective: Objective, runs: Runs, factor: float) -> Floats:
 def on_edges(objective: Objective, runs: Runs) -> Flags:
     """The parameters whose curvature comes from the barrier, and so grows with the smoothing.
 
-    A cusp can drown that, so those count too that are within a millionth of the edge, by the barrier's slope.
+    A cusp can drown that, so those count too that the barrier's slope puts within six digits of the edge.
     """
     found = np.zeros(runs.point.shape, bool)
     if objective.has_edges:
@@ -307,7 +307,7 @@ def on_edges(objective: Objective, runs: Runs) -> Flags:
         if len(lanes := np.flatnonzero(held_by_smoothing(pulled).any(axis=0))):
             found[:, lanes] = _curvature(sharp, runs[lanes], 2) > 1.1 * np.abs(pulled[lanes].curvature)
         with np.errstate(all="ignore"):
-            is_near = np.abs(pulled.smoothing_gradient) * objective.space.reach(runs.point) > FAR**2
+            is_near = np.abs(pulled.smoothing_gradient * runs.point) > FAR**2
         found |= is_near & ~objective.space.is_far(runs.point).any(axis=0) & (runs.smoothing > 0)
     return found
 
