@@ -278,7 +278,8 @@ def test_a_blank_key_leaves_its_rows_out_of_a_comparison():
 @pytest.mark.parametrize(
     ("model", "apart"),
     [
-        ("z ~ normal(a + b*max(t - k[cond], 0), s)", True),
+        ("z ~ normal(a + b*(t > k[cond]), s)", True),
+        ("z ~ normal(a + b*max(t - k[cond], 0), s)", False),
         ("y ~ binomial(n, a[cond] * t^-b[cond])", True),
         ("y ~ binomial(n, a * t^-b[cond])", False),
         ("y ~ binomial(n, logistic(a[cond] + b[cond]*t))", False),

@@ -23,7 +23,6 @@ from likelier.language.roles import ColumnFacts
 from likelier.language.structure import Structure
 from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
-from likelier.model.relaxation import kinks_of
 from likelier.model.sample import Sample
 from likelier.optimize.curvature import MOST_TRACED
 from likelier.tables import Table, number_label
@@ -213,12 +212,12 @@ def _is_quicker_whole(structure: Structure, squares: bool) -> bool:
 def _is_rugged(structure: Structure, squares: bool, shared: frozenset[Expr]) -> bool:
     """Whether even a few levels are best searched apart, since their peaks multiply in a search of all together.
 
-    With shared parameters that is worth its time only for a kink or a jump.
+    With shared parameters that is worth its time only for a jump, which no slope can follow.
     """
     likelihood = likelihood_of(structure, squares, False, frozenset(), frozenset())
-    sharp = [*kinks_of(likelihood.roots), *(node for node in in_order(likelihood.roots) if node.op is jump)]
-    is_sharp = not (set(structure.parameters) - shared).isdisjoint(symbols(sharp))
-    return (is_sharp or not shared) and not has_one_peak(likelihood, shared)
+    tested = symbols(node for node in in_order(likelihood.roots) if node.op is jump)
+    has_jumps = not (set(structure.parameters) - shared).isdisjoint(tested)
+    return (has_jumps or not shared) and not has_one_peak(likelihood, shared)
 
 
 def _refuse_ignored_counts(structure: Structure, table: Table) -> None:
