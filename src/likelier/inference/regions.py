@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -71,13 +71,13 @@ def among(fitted: Fitted, runs: Runs, units: Ints, fall: Floats) -> Regions:
     return Regions(lanes[near], runs.point[:, chosen[near]])
 
 
-def on_plateaus(fitted: Fitted, units: Ints, level: float) -> Runs:
+def on_plateaus(fitted: Fitted, units: Ints, level: float, involved: Sequence[int] = ()) -> Runs:
     """The best fit on each step of a change point that is within the cut-off, in the order of the units.
 
     No slope leads from one step to the next, and on any of them another parameter may reach furthest.
     """
     density, units = fitted.density, np.unique(units)
-    rough = _bearing_on_all(density, density.space.rough & ~_is_blurred(density))
+    rough = _swaying(density, density.space.rough & ~_is_blurred(density), involved)
     found, at_once = [fitted.estimates.verdicts.runs[:0]], _scans_at_once(density)
     for parameter in np.flatnonzero(rough)[:_MOST_SCANNED]:
         found += [
@@ -87,10 +87,13 @@ def on_plateaus(fitted: Fitted, units: Ints, level: float) -> Runs:
     return runs[np.argsort(runs.units, kind="stable")]
 
 
-def _bearing_on_all(density: Density, chosen: Flags) -> Flags:
-    """The `chosen` parameters that are shared, or so few that one level's own can sway those that are."""
-    is_shared = density.layout.shape.level == SHARED
-    return np.asarray(chosen & (is_shared | (is_shared.any() and chosen.sum() <= _MOST_SCANNED)))
+def _swaying(density: Density, chosen: Flags, involved: Sequence[int]) -> Flags:
+    """The `chosen` parameters that are shared, or one of a few beside the shared or the `involved` ones."""
+    shape = density.layout.shape
+    found = chosen & (shape.level == SHARED)
+    for near in (len(shape.shared) > 0, np.isin(shape.level, shape.level[list(involved)])):
+        found |= chosen & near & ((chosen & near).sum() <= _MOST_SCANNED)
+    return np.asarray(found)
 
 
 def accurate(fitted: Fitted, units: Ints) -> Density:
@@ -173,7 +176,7 @@ def along_scans(fitted: Fitted, level: float, plateaus: Runs, lanes: Lanes, star
 
     for some in blocks(len(plateaus) > 0):
         found += _furthest(fitted, plateaus, lanes, some, start)
-    for_all = _bearing_on_all(density, bends := breakpoints(density) & ~density.space.rough)
+    for_all = _swaying(density, bends := breakpoints(density) & ~density.space.rough, lanes.involved)
     for parameter in map(int, np.flatnonzero(bends)):
         scanned = plateaus[:0]
         for some in blocks(for_all[parameter] or lanes.reads(start.point, parameter)):

@@ -53,6 +53,10 @@ class Lanes(Protocol):
     @property
     def units(self) -> Ints: ...
 
+    @property
+    def involved(self) -> Sequence[int]:
+        """The parameters whose levels a cut does not search."""
+
     def position(self, points: Floats, lanes: Ints) -> Floats: ...
 
     def gradient(self, points: Floats, lanes: Ints) -> Floats: ...
@@ -67,6 +71,7 @@ class ParameterLanes(NamedTuple):
     density: Density
     units: Ints
     which: Ints
+    involved: Sequence[int] = ()
 
     def position(self, points: Floats, lanes: Ints) -> Floats:
         return points[self.which[lanes], np.arange(len(lanes))]
@@ -89,6 +94,10 @@ class QuantityLanes(NamedTuple):
     rounded: Quantity | None
     items: Ints
     estimates: Floats
+
+    @property
+    def involved(self) -> Sequence[int]:
+        return self.quantity.involved
 
     def position(self, points: Floats, lanes: Ints) -> Floats:
         return self.quantity.value(points, self.items[lanes])

@@ -295,7 +295,7 @@ def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints,
         start = start._replace(scale=np.maximum(start.scale, size), step=np.maximum(start.step, 0.03 * size))
     units, items = np.repeat(units, 2), np.repeat(items, 2)
     plateaus, lanes = (
-        on_plateaus(fitted, units, level),
+        on_plateaus(fitted, units, level, quantity.involved),
         QuantityLanes(density, units, quantity, rounded, items, start.estimate),
     )
     profiles = _Profiles(fitted, level, plateaus, lanes, start)
