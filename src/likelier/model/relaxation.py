@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from likelier.graph.elementary import absolute, log1p, magnitude, maximum, sqrt, square
+from likelier.graph.elementary import absolute, exp, log1p, magnitude, maximum, power, sqrt, square
 from likelier.graph.expr import (
     ADD,
     BY_INPUT,
@@ -86,7 +86,10 @@ def _is_sum(node: Expr) -> bool:
 def with_rounded_kinks(roots: Sequence[Expr], sizes: Mapping[Expr, Expr], smoothing: Expr) -> list[Expr]:
     """Each kink in `sizes` is rounded over its size times the smoothing."""
 
-    pins = pinned(in_order(roots)) if sizes else set()
+    order = in_order(roots) if sizes else []
+    pins = pinned(order)
+    roots_of_zero = (x for x in order if x.op is sqrt or (x.op is power and x.args[1].low < 1))
+    magnified = set(in_order([x.args[0] for x in roots_of_zero if x.args[0].low <= 0]))
 
     def change(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
         if node not in sizes:
@@ -96,6 +99,11 @@ def with_rounded_kinks(roots: Sequence[Expr], sizes: Mapping[Expr, Expr], smooth
             return sqrt(square(args[0]) + width_squared)
         if node.op is sqrt:
             return sqrt(args[0] + width_squared)
+        if node in magnified and ZERO in node.args:
+            # A root would magnify the faintest rounding of a 0, so this rounds the other side alone, to all orders.
+            rise = args[node.args[0] is ZERO]
+            is_live = (rise > 0) & (100 * square(rise) > width_squared)
+            return where(is_live, rise * exp(-width_squared / square(where(is_live, rise, 1))), 0)
         gap = args[1] - args[0]
         sharp = where(gap < 0, args[0], args[1])
         rounding = 0.5 * width_squared / (sqrt(square(gap) + width_squared) + magnitude(gap))
