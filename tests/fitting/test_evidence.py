@@ -505,3 +505,24 @@ def test_rows_that_rounding_puts_in_line_are_no_component(fit, seed):
     model, data = drawn("contaminated-line", seed)
     found = fit(model, data).params
     assert (data["y"] % 1 == 0).all() and min(found["s1"], found["s2"]) > 1
+
+
+@pytest.mark.parametrize(
+    "y", [[0, 5, 61, 86, 100, 100, 100, 100], [0, 5, 2, 17, 29, 33, 36, 38], [2, 0, 0, 56, 90, 100, 100, 100]]
+)
+def test_a_small_power_does_not_magnify_the_rounding_of_a_threshold(fit, y):
+    x, y = np.arange(10.0, 90, 10), np.array(y)
+    starts = [(50, threshold - 0.1, 0.1) for threshold in x[:5]]
+    best = max(least_squares(lambda g, c, p: g * np.maximum(x - c, 0) ** abs(p), y, start)[0] for start in starts)
+    result = fit("y ~ normal(g*max(x - c, 0)^p, s); p > 0", {"x": x, "y": y})
+    assert (result.status, result.loglik) == ("ok", pytest.approx(best, abs=1e-4))
+
+
+def test_a_limit_that_ordinary_values_all_but_reach_is_a_limit(fit):
+    gain, loss = (x.ravel() for x in np.meshgrid([10, 20, 30, 40], [5, 10, 15, 20]))
+    model = "y ~ bernoulli(logistic(m*(gain^r - l*loss^r))); m > 0; l > 0; r in [0, 2]"
+    result = fit(model, {"gain": gain, "loss": loss, "y": gain > 1.8 * loss})
+    assert (result.status, result.flagged["m"]) == ("diverged", "runs off to +infinity")
+    model = "k ~ binomial(10, g + (1 - g - l)*Phi((x - m)/s)); g in [0, 0.5]; l in [0, 0.5]; s > 0"
+    result = fit(model, {"x": np.arange(-3, 4), "k": [1, 0, 0, 3, 10, 10, 10]})
+    assert (result.status, result.flagged["s"]) == ("diverged", "shrinks to 0")

@@ -57,6 +57,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     # The weakest penalty must stop the point before its own error does.
     weakest = np.maximum(np.clip(margin(runs.error), NEGLIGIBLE, 100 * NEGLIGIBLE), 100 * objective.noise[runs.units])
     stages, astray = _penalty_path(objective, runs, weakest, 100)
+    creeping = _creeping(objective, stages) & ~astray
     if len(lanes := np.flatnonzero(astray & (weakest > NEGLIGIBLE))):
         gentler, astray[lanes] = _penalty_path(objective, runs[lanes], weakest[lanes], 10)
         stages = [old.replaced(lanes, new) for old, new in zip(stages, gentler, strict=True)]
@@ -83,6 +84,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         going &= pace >= 0.8 * pace.max(axis=0)
         # A faint minimum near by is also reached only as the penalty fades, but without leaving ordinary values.
         going &= (np.abs(weak.point - origin) > 0.5 * scale) | (two_sided & (weak.point**2 < middle.point**2))
+        going |= creeping & (second > 0) & ~going.any(axis=0) & ~settled
         # The path may be that of a mirror image.
         going &= ~astray & (stops[-1] > stops[0])
         # A ridge may end at a bound beyond the last stage.
@@ -110,6 +112,21 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         (space.reach(best.point) > FAR**3 * scale) & space.is_far(weak.point).any(axis=0) & ~settled,
         np.asarray(beyond.any(axis=0)),
     )
+
+
+@np.errstate(all="ignore")
+def _creeping(objective: Objective, stages: list[Runs]) -> Flags:
+    """The parameters that lead to a limit so quickly that they need not leave ordinary values, as under a steep link.
+
+    What a penalty costs at a minimum falls with its square, and on the way to a limit only in proportion to it.
+    """
+    values = np.array([evaluate(objective, stage.point, stage.units).value for stage in stages])
+    costs, space = values[:3] - values[3], objective.space
+    falls = costs[:2] / costs[1:]
+    is_limit = ((falls > 10) & (falls < 300)).all(axis=0) & (costs[2] > 10 * noise(objective, stages[3]))
+    first, second = np.diff([stage.point for stage in stages[:3]], axis=0)
+    pace = np.where((second / first > 0.5) & ~space.location[:, None], np.abs(second / stages[2].point), 0.0)
+    return np.asarray(is_limit & (pace > np.maximum(0.02, 0.5 * pace.max(axis=0))))
 
 
 @np.errstate(all="ignore")
