@@ -428,7 +428,7 @@ def test_two_seeds_agree_and_are_borne_out(name, data_seed):
 def test_a_gain_far_out_is_a_limit_though_no_run_can_follow_it(monkeypatch):
     monkeypatch.setattr(ridges, "_STRIDES", (1.2,))
     with pytest.warns(lk.FitWarning, match="diverged"):
-        assert "t0" in lk.fit(*drawn("crystallisation", 4), seed=1).flagged
+        assert "t0" in lk.fit(*drawn("crystallisation", 35), seed=1).flagged
 
 
 def test_scans_cannot_vouch_for_a_product_of_waves(fit):

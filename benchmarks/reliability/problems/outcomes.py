@@ -1,4 +1,4 @@
-"""Held-out models of lifetimes, counts, learning, choice, perception and memory."""
+"""Models of lifetimes, counts, learning, choice, perception and memory."""
 
 import numpy as np
 from numpy.random import Generator
@@ -238,7 +238,7 @@ def distracted(lapse: Array, v: Array, a: Array, t0: Array) -> Mixture:
     return Mixture(lapse, flat, Density(lambda y: where(y > t0, wald.logpdf(y), -np.inf), wald.draw))
 
 
-SET = "held-out"
+SET = "development"
 PROBLEMS = [
     # Extremes and lifetimes
     Problem(

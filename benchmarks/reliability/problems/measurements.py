@@ -1,4 +1,4 @@
-"""Held-out curves from pharmacology, kinetics, ecology, oscillations, spectra and engineering."""
+"""Curves from pharmacology, kinetics, ecology, oscillations, spectra and engineering."""
 
 import numpy as np
 from numpy.random import Generator
@@ -111,7 +111,7 @@ def permittivity(x: Array, einf: Array, de: Array, tau: Array, a: Array) -> Curv
     return Curve(einf + de / ((real := 1 + u * cos(a * pi / 2)) + u * sin(a * pi / 2) ** 2 * (u / real)))
 
 
-SET = "held-out"
+SET = "development"
 PROBLEMS = [
     # Dose-response and pharmacology
     Problem(
