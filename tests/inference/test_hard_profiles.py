@@ -228,3 +228,19 @@ def test_an_interval_reaches_where_two_breakpoints_close_in_to_a_step():
     inside, outside = (max(loglik(k1, k2) for k1 in np.linspace(1, k2 - 1e-3, 400)) for k2 in (8.05, 7.95))
     assert outside < fit.loglik - FALL < inside
     assert fit.confint(parameters="k2").loc["k2", "lower"] == pytest.approx(8, abs=0.05)
+
+
+def test_a_difference_between_levels_reaches_every_plateau_of_their_change_points():
+    rng, x, grid = np.random.default_rng(0), np.arange(1, 41.0), np.linspace(0, 1, 501)
+    y = np.array([rng.binomial(1, np.where(x > rng.uniform(10, 30), 0.85, 0.35)) for _ in range(2)])
+    first, second = (
+        np.max(
+            [at_best_rate(one[:k]) + stats.bernoulli.logpmf(one[k:, None], grid).sum(axis=0) for k in range(1, 40)], 0
+        )
+        for one in y
+    )
+    both = first[:, None] + second
+    within = (grid[:, None] - grid)[both > both.max() - FALL]
+    data = {"id": np.repeat([0, 1], 40), "x": np.tile(x, 2), "y": y.ravel()}
+    found = lk.fit("y ~ bernoulli(where(x > k[id], p[id], q[id]))", data).derive("p[0] - p[1]")
+    assert [found.lower, found.upper] == pytest.approx([within.min(), within.max()], abs=0.003)
