@@ -526,3 +526,29 @@ def test_a_limit_that_ordinary_values_all_but_reach_is_a_limit(fit):
     model = "k ~ binomial(10, g + (1 - g - l)*Phi((x - m)/s)); g in [0, 0.5]; l in [0, 0.5]; s > 0"
     result = fit(model, {"x": np.arange(-3, 4), "k": [1, 0, 0, 3, 10, 10, 10]})
     assert (result.status, result.flagged["s"]) == ("diverged", "shrinks to 0")
+
+
+def test_an_onset_before_the_first_row_is_found(fit):
+    model, data = drawn("sunspot-cycle-years", 6)
+    year, start = data["year"], case_of("sunspot-cycle-years", 6).truth
+    best = least_squares(lambda a, t, b: a * (year - t) ** 3 / (np.exp(((year - t) / b) ** 2) - 0.71), data["y"], start)
+    assert fit(model, data).loglik == pytest.approx(best[0], abs=1e-6)
+
+
+def test_a_bound_that_rounding_keeps_a_run_from_is_the_boundary(fit):
+    model, data = drawn("subexponential-onset", 5)
+    result, limit = fit(model, data), fit("y ~ negbinomial(r*c0*exp(r*t), size)", data)
+    assert (result.status, result.loglik) == ("boundary", pytest.approx(limit.loglik, abs=1e-4))
+    assert "upper bound, 1." in result.notes[0]
+
+
+def test_a_path_that_rounding_holds_back_has_not_settled(fit):
+    """Johnson's S_U tends to a lognormal here."""
+    model, data = drawn("johnson-returns", 12)
+    result, limit = fit(model, data), fit("y ~ lognormal(mu, sigma, shift)", {"y": -data["y"]})
+    assert (result.status, result.loglik) == ("diverged", pytest.approx(limit.loglik, abs=1e-4))
+
+
+def test_a_faint_peak_on_the_way_into_a_spike_is_no_component(fit):
+    found = fit(*drawn("express-saccades", 4)).params
+    assert min(found["s0"], found["s"]) > 0.02

@@ -70,8 +70,8 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         origin, scale = space.origin[:, None], space.scale[:, None]
         stops = [distance(stop.point, origin, scale, two_sided) for stop in (*stages, best)]
         first, second, last, _ = np.diff(stops, axis=0)
-        # A run that has not converged may have stalled, and cannot be said to settle.
-        settling = weak.converged * 0.1 * first.sum(axis=0)
+        # A run that has not converged, or that rounding holds back, may have stalled, and cannot be said to settle.
+        settling = (weak.converged & quadratic_at(objective, weak).real) * 0.1 * first.sum(axis=0)
         going = (second > 0.01) & (second.sum(axis=0) > np.maximum(0.03, settling))
         # A faint minimum far out shows only when the penalty is gone, and the point hardly moves.
         is_free = freed.converged & quadratic_at(objective, freed).stationary & (noise(objective, freed) < _EXACT)
@@ -86,7 +86,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         going &= (np.abs(weak.point - origin) > 0.5 * scale) | (two_sided & (weak.point**2 < middle.point**2))
         going |= creeping & (second > 0) & ~going.any(axis=0) & ~settled
         # The path may be that of a mirror image.
-        going &= ~astray & (stops[-1] > stops[0])
+        going &= ~astray & (stops[-1] > np.minimum(stops[0], stops[1]))
         # A ridge may end at a bound beyond the last stage.
         low, high = np.logical_or(at_bounds(objective, runs), at_bounds(objective, best))
         going &= ~(going & np.where(weak.point > strong.point, high, low & ~two_sided)).any(axis=0)

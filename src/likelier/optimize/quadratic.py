@@ -70,7 +70,9 @@ def at_bounds(objective: Objective, runs: Runs) -> tuple[Flags, Flags]:
 def on_a_few_rows(objective: Objective, runs: Runs, share: Floats | float) -> Flags:
     """The scales that are under this share of their ordinary size, and that five rows or fewer determine."""
     space, rows = objective.space, 0.5 * runs.curvature * runs.point**2
-    return np.asarray(space.positive[:, None] & (runs.point < share * space.scale[:, None]) & (rows < 5.5) & (rows > 1))
+    return np.asarray(
+        space.positive[:, None] & (runs.point < share * space.scale[:, None]) & (rows < 5.5) & (rows > 0.1)
+    )
 
 
 def _at_valid_bounds(objective: Objective, runs: Runs, chosen: Flags, within: Floats) -> Flags:

@@ -232,7 +232,7 @@ def _round(
         explore(objective, units, width, np.random.default_rng([seed, attempt]), known, mover, attempt),
     )
     merged = distinct(objective, runs if known is None else side_by_side([known, runs], count), count)
-    if attempt == 0 and not objective.space.location.all():
+    if attempt == 0:
         far = from_extremes(objective, merged[::KEPT])
         merged = distinct(objective, side_by_side([merged, far], count), count)
     # The minima of a subsample only seed the next, so they need not be finished where that is costly.

@@ -106,15 +106,20 @@ def from_extremes(objective: Objective, leaders: Runs) -> Runs:
     """For each leader, runs in a row that began with one parameter held far up or far down, and were then let go.
 
     A better minimum far out along a ridge often has a basin too small for random draws to hit: a learner with a tiny
-    rate and a huge temperature, or a psychometric function that is a step.
+    rate and a huge temperature, or a psychometric function that is a step. So has an onset before the first row, and
+    a location is therefore held just beyond its data.
     """
-    swept = np.flatnonzero(~objective.space.location)[:_MOST_PARAMETERS]
+    swept = np.argsort(objective.space.location, kind="stable")[:_MOST_PARAMETERS]
     lane, index, upwards = np.indices((len(leaders), len(swept), 2)).reshape(3, -1)
     parameter, units = swept[index], leaders.units[lane]
     here = leaders.point[parameter, lane]
     bound = np.where(upwards, objective.upper[parameter, units], objective.lower[parameter, units])
     held = np.arange(objective.size)[:, None] == parameter
     target = _far(here, bound, objective.space.scale[parameter])
+    for location, places in objective.space.places.items():
+        ends = places[units, -upwards] + (upwards - 0.5) * objective.space.scale[location]
+        ends = np.clip(ends, objective.lower[location, units], objective.upper[location, units])
+        target = np.where(parameter == location, ends, target)
     covariance = quadratic_at(objective, leaders).covariance[lane, parameter].T
     points = np.where(held, target, _along_ridge(objective, leaders.point[:, lane], covariance, parameter, target))
     by_factors = ~objective.space.location[:, None]

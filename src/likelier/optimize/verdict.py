@@ -18,7 +18,7 @@ from likelier.optimize.curvature import Inverse, inverses
 from likelier.optimize.descend import descend, evaluate, with_exact_curvature
 from likelier.optimize.experiments import is_plain, parabolas, probe, runaways, well_fixed
 from likelier.optimize.finish import better, finish, from_start
-from likelier.optimize.objective import FAR, Objective, Runs, one_after_another
+from likelier.optimize.objective import FAR, Objective, Runs, margin, one_after_another
 from likelier.optimize.quadratic import (
     LEVEL,
     NEGLIGIBLE,
@@ -215,7 +215,10 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
 def _closing_on_bounds(objective: Objective, runs: Runs) -> Flags:
     """Lower and upper: a gap that no reader could see but that matters, as where the objective is 0/0 in a corner."""
     gaps = np.array([runs.point - objective.lower[:, runs.units], objective.upper[:, runs.units] - runs.point])
-    is_tiny = (gaps < objective.space.scale[:, None] / FAR**2) & ~np.array(at_bounds(objective, runs))
+    scale, gain = objective.space.scale[:, None], np.array([runs.gradient, -runs.gradient]) * np.fmin(gaps, FAR**3)
+    # Rounding may stop a run further off, with nothing left to gain.
+    is_spent = (gaps < scale / FAR) & (gain > 0) & (gain < 1e-4) & (margin(runs.error) > NEGLIGIBLE)
+    is_tiny = ((gaps < scale / FAR**2) | is_spent) & ~np.array(at_bounds(objective, runs))
     return np.asarray(is_tiny & ~objective.space.positive[:, None])
 
 

@@ -210,7 +210,7 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
     if flat := having(Trouble.FLAT):
         notes.append(_unidentified(fitted, flat))
     if status < UNBOUNDED and (held := having(*HELD)):
-        notes.append(_boundary(fitted, held, trouble, values))
+        notes.append(_boundary(fitted, held, trouble))
     if (kinked := having(Trouble.KINK)) and fitted.density.is_rough:
         notes.append(
             f"The likelihood is no parabola in {listing(kinked)} across the stretch that it takes to average out the "
@@ -316,11 +316,13 @@ def _unidentified(fitted: Fitted, flat: list[str]) -> str:
     return f"unidentified: the likelihood does not change with {last} here. Remove it or set it, for example {example}."
 
 
-def _boundary(fitted: Fitted, held: list[str], trouble: dict[str, Trouble], values: dict[str, float]) -> str:
-    edges = list(fitted.density.edges_met(0, fitted.point[:, 0]))
+def _boundary(fitted: Fitted, held: list[str], trouble: dict[str, Trouble]) -> str:
+    density, is_low = fitted.density, [kind == Trouble.LOWER_BOUND for kind in trouble.values()]
+    bounds = dict(zip(trouble, np.where(is_low, density.lower[:, 0], density.upper[:, 0]) + 0.0, strict=True))
+    edges = list(density.edges_met(0, fitted.point[:, 0]))
     explained = {name for _, involved in edges for name in involved}
     places = [
-        f"{name} is {_REASONS[trouble[name]]}" + (f", {values[name]:.6g}" if trouble[name] != Trouble.EDGE else "")
+        f"{name} is {_REASONS[trouble[name]]}" + (f", {bounds[name]:.6g}" if trouble[name] != Trouble.EDGE else "")
         for name in held
         if name not in explained or trouble[name] != Trouble.EDGE
     ]
