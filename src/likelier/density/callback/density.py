@@ -18,6 +18,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Cases, Density, Loss
 from likelier.density.callback.differences import LossAt, moved, rounding_of, space_of
 from likelier.density.callback.edges import Lane, Spot
+from likelier.density.callback.kinks import breakpoints, holds, onto_kinks, scanned
 from likelier.density.callback.noise import jump_in_errors
 from likelier.errors import ModelError, listing, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
@@ -26,10 +27,22 @@ from likelier.kernel.routine import Workspace
 from likelier.model.function import Call, Caller, unavailable
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT
 from likelier.model.sample import Sample
-from likelier.optimize.objective import Runs, layout
+from likelier.optimize.descend import descend
+from likelier.optimize.objective import Runs, layout, one_after_another
+from likelier.optimize.optima import KEPT, SAME, distinct, finish_leaders
 from likelier.optimize.quadratic import quadratic_at
+from likelier.optimize.search import Mover, Search, Sought
 from likelier.optimize.starts import draw
-from likelier.optimize.verdict import BOUNDARY, UNBOUNDED, Trouble, Verdicts, inverse_apart_from, judge
+from likelier.optimize.verdict import (
+    BOUNDARY,
+    FAILED,
+    STATUS_OF,
+    UNBOUNDED,
+    Trouble,
+    Verdicts,
+    inverse_apart_from,
+    judge,
+)
 from likelier.tables import Table
 from likelier.tables.spelling import number_label
 
@@ -42,12 +55,15 @@ _VALUES_KEPT = 2000
 _LARGEST = 1e200
 # In units of a parameter's size: far enough for a solver to change its steps.
 _NEARBY = 0.6
+_MOST_SCANS = 6
 
 
 class Callback(Density):
     """`rounding` is the function's relative error. `valid_start` is the unit and the point where it was measured."""
 
     score_error = 1e-5
+    # The parameters that are kept on a kink.
+    held: Sequence[int] = ()
     valid_start: tuple[int, Sequence[float]] | None = None
 
     def __init__(self, caller: Caller, sample: Sample) -> None:
@@ -156,7 +172,8 @@ class Callback(Density):
         function = self.caller.function
         ends = list(function.lower), list(function.upper)
         trials = float(self.trials[unit])
-        return Lane(self.loss_of(unit), *ends, self.space.scale.tolist(), self.rounding, trials, [*range(self.size)])
+        movable = [i for i in range(self.size) if i not in self.held]
+        return Lane(self.loss_of(unit), *ends, self.space.scale.tolist(), self.rounding, trials, movable)
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         self.evaluate_adding(workspace, units, None)
@@ -235,7 +252,63 @@ class Callback(Density):
         elsewhere = ", and no other point that was tried is valid" * (point is None)
         return f"{function.name} {outcome} at {function.describe(function.start)}{elsewhere}.\n{advice}"
 
+    def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
+        optima, sought = super().search(units, seed, start, mover)
+        # Where one or two parameters have led every run to one place, even the test for kinks would be a notable cost.
+        doubted = (optima.value[1::KEPT] < np.inf) | (self.size > 2)
+        for index in np.flatnonzero(doubted & (optima.value[::KEPT] < np.inf) & ~self.space.rough.any()):
+            own = KEPT * index + np.arange(KEPT)
+            with np.errstate(all="ignore"):
+                if pool := self._with_scans(optima[own]):
+                    optima = optima.replaced(own, pool)
+                    sought[index] |= Sought.SCANNED
+        return Search(optima, sought)
+
+    def _with_scans(self, pool: Runs) -> Runs | None:
+        """One unit's minima after scans of its breakpoints in turn, until none gains. None if it has none."""
+        lane, start = self.lane(int(pool.units[0])), np.array(self.caller.function.start)
+        lane.error, idle = float(pool.error[0]), 0
+        if not (spans := breakpoints(lane, pool.point[:, 0])):
+            return None
+        for i in ([*spans] * _MOST_SCANS)[:_MOST_SCANS]:
+            found, before = scanned(self, lane, pool[:1], start, i, spans[i]), pool.value[0]
+            on_kinks = [settled[1] for n in range(len(found)) if (settled := self._on_kinks(found[n : n + 1]))]
+            pool = distinct(self, one_after_another([pool, found, *on_kinks]), 1)
+            if (idle := 1 if pool.value[0] < before - SAME else idle + 1) == len(spans):
+                break
+        return finish_leaders(self, pool, 1)
+
+    def _on_kinks(self, run: Runs) -> tuple[Callback, Runs] | None:
+        """If this run has stalled beside a minimum on kinks: the density that holds it on them, and that minimum."""
+        if run.value[0] == np.inf or self.held or self.space.rough.any():
+            return None
+        lane, other = self.lane(int(run.units[0])), copy.copy(self)
+        lane.error = float(run.error[0])
+        point, held = onto_kinks(lane, run.point[:, 0].tolist())
+        if not held:
+            return None
+        other.held, other.lower, other.upper = held, self.lower.copy(), self.upper.copy()
+        other.lower[held] = other.upper[held] = (column := np.array(point)[:, None])[held]
+        run = descend(other, column, run.units, damping=1e-6)
+        # With the others at their best, the slopes on either side are the profile's.
+        return (other, run) if all(holds(lane, run.point[:, 0].tolist(), i) for i in held) else None
+
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
+        """Differences across a kink show no minimum, so where one fails the rest are judged with that held."""
+        verdicts = self._judged(runs, with_errors)
+        for index in np.flatnonzero(verdicts.status == FAILED)[:, None]:
+            with np.errstate(all="ignore"):
+                if (settled := self._on_kinks(verdicts.runs[index])) is None:
+                    continue
+                other, run = settled
+                found = other._judged(run, with_errors)
+                lane, point = self.lane(int(run.units[0])), found.point[:, 0].tolist()
+                if found.status[0] < UNBOUNDED and all(holds(lane, point, i) for i in other.held):
+                    found.trouble[list(other.held)] = Trouble.KINK
+                    verdicts = verdicts.replaced(index, found._replace(status=STATUS_OF[found.trouble].max(axis=0)))
+        return verdicts
+
+    def _judged(self, runs: Runs, with_errors: bool) -> Verdicts:
         """With the edges and kinks that only further calls reveal, and the covariance from extrapolated differences."""
         verdicts, at = judge(self, runs), runs.at
         runs, trouble, is_maximum = verdicts.runs, verdicts.trouble, verdicts.status < UNBOUNDED

@@ -21,7 +21,15 @@ def jump_between(loss: LossAt, begin: Floats, end: Floats, least: float) -> floa
     return _closed_in(loss, begin, end, least)[0]
 
 
-def _closed_in(loss: LossAt, begin: Floats, end: Floats, least: float) -> tuple[float, Floats]:
+def has_kink(loss: LossAt, begin: Floats, end: Floats, least: float) -> bool:
+    """Whether something on this line outlasts the halvings that end any smooth bend, and yet fades as no jump does."""
+    height = _closed_in(loss, begin, end, least, _HALVINGS // 2)[0]
+    return height > 0 and not jump_between(loss, begin, end, height / 8)
+
+
+def _closed_in(
+    loss: LossAt, begin: Floats, end: Floats, least: float, halvings: int = _HALVINGS
+) -> tuple[float, Floats]:
     """That height, and evenly spaced values across the jump.
 
     The spacing is halved again and again around the largest sixth difference. That of a smooth function then falls by a
@@ -32,7 +40,7 @@ def _closed_in(loss: LossAt, begin: Floats, end: Floats, least: float) -> tuple[
         return np.array([loss((begin + place * (end - begin)).tolist()) for place in places])
 
     values, between = at(places := np.linspace(0, 1, _ORDER + 1)), np.arange(1, _ORDER + 1)
-    for _ in range(_HALVINGS):
+    for _ in range(halvings):
         heights = np.abs(np.diff(values, _ORDER)) / math.comb(_ORDER - 1, _ORDER // 2)
         if not least < heights[first := int(heights.argmax())] < math.inf:
             return 0.0, values
