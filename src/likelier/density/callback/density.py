@@ -18,7 +18,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Cases, Density, Loss
 from likelier.density.callback.differences import LossAt, moved, rounding_of, space_of
 from likelier.density.callback.edges import Lane, Spot
-from likelier.density.callback.kinks import breakpoints, holds, onto_kinks, scanned
+from likelier.density.callback.kinks import breakpoints, is_held, onto_kinks, scanned
 from likelier.density.callback.noise import jump_in_errors
 from likelier.errors import ModelError, listing, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
@@ -29,7 +29,7 @@ from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT
 from likelier.model.sample import Sample
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Runs, layout, one_after_another
-from likelier.optimize.optima import KEPT, SAME, distinct, finish_leaders
+from likelier.optimize.optima import CLEAR_LEAD, KEPT, SAME, distinct, finish_leaders
 from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.search import Mover, Search, Sought
 from likelier.optimize.starts import draw
@@ -254,9 +254,11 @@ class Callback(Density):
 
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
         optima, sought = super().search(units, seed, start, mover)
-        # Where one or two parameters have led every run to one place, even the test for kinks would be a notable cost.
-        doubted = (optima.value[1::KEPT] < np.inf) | (self.size > 2)
-        for index in np.flatnonzero(doubted & (optima.value[::KEPT] < np.inf) & ~self.space.rough.any()):
+        leaders = optima[::KEPT]
+        # To a plain fit of one or two parameters, even the test for kinks would add a notable share.
+        is_plain = quadratic_at(self, leaders).regular & (optima.value[1::KEPT] > leaders.value + CLEAR_LEAD)
+        doubted = ~is_plain | (self.size > 2)
+        for index in np.flatnonzero(doubted & (leaders.value < np.inf) & (not self.space.rough.any())):
             own = KEPT * index + np.arange(KEPT)
             with np.errstate(all="ignore"):
                 if pool := self._with_scans(optima[own]):
@@ -290,8 +292,7 @@ class Callback(Density):
         other.held, other.lower, other.upper = held, self.lower.copy(), self.upper.copy()
         other.lower[held] = other.upper[held] = (column := np.array(point)[:, None])[held]
         run = descend(other, column, run.units, damping=1e-6)
-        # With the others at their best, the slopes on either side are the profile's.
-        return (other, run) if all(holds(lane, run.point[:, 0].tolist(), i) for i in held) else None
+        return (other, run) if is_held(self, lane, run, held) else None
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
         """Differences across a kink show no minimum, so where one fails the rest are judged with that held."""
@@ -302,8 +303,8 @@ class Callback(Density):
                     continue
                 other, run = settled
                 found = other._judged(run, with_errors)
-                lane, point = self.lane(int(run.units[0])), found.point[:, 0].tolist()
-                if found.status[0] < UNBOUNDED and all(holds(lane, point, i) for i in other.held):
+                # A verdict that has moved on to a better point has left the test of the kinks behind.
+                if found.status[0] < UNBOUNDED and found.value[0] > run.value[0] - SAME:
                     found.trouble[list(other.held)] = Trouble.KINK
                     verdicts = verdicts.replaced(index, found._replace(status=STATUS_OF[found.trouble].max(axis=0)))
         return verdicts

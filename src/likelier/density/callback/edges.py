@@ -201,7 +201,7 @@ class Lane:
         gradient[free], hessian[np.ix_(free, free)] = jet.gradient, jet.hessian
         for parameter, size in pivots:
             # Any firm curvature will do for a parameter that has no slope and is coupled to no other.
-            hessian[parameter, parameter] = 1e4 / size**2
+            hessian[parameter, parameter] = 1e4 / size / size
         return Slopes(gradient, hessian, list(pivots), free, differences, jet)
 
     def checked_slopes(self, spot: Spot, curvatures: Sequence[float]) -> Slopes | None:

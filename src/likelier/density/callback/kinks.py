@@ -29,6 +29,8 @@ _SAMPLES, _PLACES = 257, (40, 20)
 _RELEASED = 4
 # In log-likelihood units: a place this close to the best may have a better one beside it.
 _RIVAL = 1.0
+# Likewise, a difference too faint to follow up at a smooth function's cost.
+_FAINT = 1e-5
 
 
 def _least(lane: Lane, value: Floats | float) -> Floats:
@@ -46,14 +48,12 @@ def breakpoints(lane: Lane, point: Floats) -> dict[int, tuple[float, float]]:
             way = np.clip(point + way, lane.lower, lane.upper) - point
             valid = (share for share in (1, 0.3, 0.05) if lane.loss((point + share * way).tolist()) < math.inf)
             ends.append(point + 0.6 * next(valid, 0.0) * way)
-        return has_kink(lane.loss, ends[0], ends[1], least)
+        return has_kink(lane.loss, ends[0], ends[1], max(least, _FAINT))
 
     # The fit may never have called the function at such values, and must not be lost if it fails there.
     with suppress(Exception):
-        # One line through all parameters is all that a smooth function pays.
-        if is_kinked(sizes * (1 - 0.2 * scattered(len(point)))):
-            kinked = [i for i, move in enumerate(np.diag(sizes)) if is_kinked(move)]
-            return {i: span for i in kinked if (span := _span(lane, point.tolist(), i))}
+        kinked = [i for i, move in enumerate(np.diag(sizes)) if is_kinked(move)]
+        return {i: span for i in kinked if (span := _span(lane, point.tolist(), i))}
     return {}
 
 
@@ -97,42 +97,53 @@ def scanned(objective: Objective, lane: Lane, leader: Runs, start: Floats, i: in
 
 
 def _rises(lane: Lane, point: Sequence[float], i: int, step: float) -> Floats:
-    return np.array([lane.loss(moved(point, i, side * step)) for side in (-1, 1)]) - lane.loss(point)
+    return np.subtract([lane.loss(moved(point, i, side * step)) for side in (-1, 1)], lane.loss(point))
 
 
 def onto_kinks(lane: Lane, start: Sequence[float]) -> tuple[list[float], list[int]]:
     """The point with parameters moved onto any kink that they have stalled beside, and those parameters."""
-    point, kinked, sizes = list(start), [], np.array(lane.sizes(start))
+    point, kinked, sizes = list(start), list[int](), np.array(lane.sizes(start))
     least = _least(lane, lane.loss(point))
     for i in lane.movable:
         wide, narrow = (_rises(lane, point, i, share * _NEAR * sizes[i]).sum() for share in (1, 0.25))
         # A parabola's second difference falls to a sixteenth, and a kink's to a quarter.
         if least < wide < 10 * narrow < math.inf:
-            there = _lowest(lane, point, i, _NEAR * sizes[i])
-            if holds(lane, there, i):
+            there = _sharpest(lane, point, i, _NEAR * sizes[i])
+            if _is_own_kink(lane, there, i):
                 point, kinked = there, [*kinked, i]
     return point, kinked
 
 
-def holds(lane: Lane, point: Sequence[float], i: int) -> bool:
-    """Whether the loss rises both ways from a kink in this parameter, which stays in place as the others move.
+def _sharpest(lane: Lane, point: list[float], i: int, step: float) -> list[float]:
+    """The kink within a step along this axis, to the last digit."""
+    for _ in range(45):
+        step /= 2
+        points = [moved(point, i, n * step) for n in range(-2, 3)]
+        point = points[1 + int(np.diff([lane.loss(x) for x in points], 2).argmax())]
+    # Even the last digit counts on the steep side of a cusp.
+    return min((moved(point, i, n * math.ulp(point[i])) for n in (0, -1, 1)), key=lane.loss)
+
+
+def _is_own_kink(lane: Lane, point: Sequence[float], i: int) -> bool:
+    """Whether there is a kink here that stays in place as the other parameters move.
 
     A kink that several parameters move can stop each of them alone, while together they could still gain along it.
     """
     sizes = np.array(lane.sizes(point))
-    shift = 0.1 * _NEAR * sizes * (0.5 + scattered(len(point))) * (np.arange(len(point)) != i)
+    shift, step = 0.1 * _NEAR * sizes * (0.5 + scattered(len(point))) * (np.arange(len(point)) != i), _TINY * sizes[i]
     shifted = point + np.where(point + shift < lane.upper, shift, -shift)
-    here, there = (_rises(lane, x, i, _TINY * sizes[i]) for x in (point, shifted.tolist()))
-    is_sharp = _rises(lane, point, i, 4 * _TINY * sizes[i]).sum() < 10 * here.sum()
-    return bool(is_sharp and here.min() > _least(lane, lane.loss(point)) and here.sum() / 2 < there.sum() < math.inf)
+    here, there = (_rises(lane, x, i, step).sum() for x in (point, shifted.tolist()))
+    is_sharp = _least(lane, lane.loss(point)) < _rises(lane, point, i, 4 * step).sum() < 10 * here
+    return bool(is_sharp and here / 2 < there < math.inf)
 
 
-def _lowest(lane: Lane, point: list[float], i: int, step: float) -> list[float]:
-    """Along one axis, within two steps, to the last digit."""
-    value = lane.loss(point)
-    for _ in range(45):
-        for other in (moved(point, i, step), moved(point, i, -step)):
-            if (found := lane.loss(other)) < value:
-                point, value = other, found
-        step /= 2
-    return point
+def is_held(objective: Objective, lane: Lane, run: Runs, kinked: Sequence[int]) -> bool:
+    """Whether the profiles rise both ways from these kinks, on which the run has minimised the other parameters."""
+    point, least = run.point[:, 0].tolist(), _least(lane, run.value[0])
+    sizes, held = lane.sizes(point), np.isin(np.arange(len(point)), kinked)[:, None]
+    if not all(_rises(lane, point, i, _TINY * sizes[i]).min() > -least for i in kinked):
+        return False
+    # Slopes cannot tell a side that starts level from one that stays so, and leaves the parameter unidentified.
+    beside = np.transpose([moved(point, i, side * _NEAR * sizes[i]) for i in kinked for side in (-1, 1)])
+    refitted = descend(objective, beside, run.units.repeat(beside.shape[1]), held=held, damping=1e-6)
+    return bool((refitted.value > run.value + least).all())

@@ -23,8 +23,8 @@ def jump_between(loss: LossAt, begin: Floats, end: Floats, least: float) -> floa
 
 def has_kink(loss: LossAt, begin: Floats, end: Floats, least: float) -> bool:
     """Whether something on this line outlasts the halvings that end any smooth bend, and yet fades as no jump does."""
-    height = _closed_in(loss, begin, end, least, _HALVINGS // 2)[0]
-    return height > 0 and not jump_between(loss, begin, end, height / 8)
+    height = _closed_in(loss, begin, end, least, _HALVINGS // 3)[0]
+    return height > 0 and not jump_between(loss, begin, end, height / 100)
 
 
 def _closed_in(
