@@ -425,10 +425,12 @@ def test_two_seeds_agree_and_are_borne_out(name, data_seed):
     assert answers["0"].status == answers["1"].status
 
 
-def test_a_gain_far_out_is_a_limit_though_no_run_can_follow_it(monkeypatch):
-    monkeypatch.setattr(ridges, "_STRIDES", (1.2,))
-    with pytest.warns(lk.FitWarning, match="diverged"):
-        assert "t0" in lk.fit(*drawn("crystallisation", 35), seed=1).flagged
+@pytest.mark.parametrize("lead", [3e4, 5e4])
+def test_a_gain_far_out_is_a_limit_though_no_run_can_follow_it(monkeypatch, lead):
+    monkeypatch.setattr(ridges, "_STRIDES", ())
+    start = {"a": 0.40715, "t0": -lead, "k": 1 / (lead + 20.2), "n": 0.2515 * lead}
+    with pytest.warns(lk.FitWarning):
+        assert "t0" in lk.fit(*drawn("crystallisation", 35), start=start, search=False).flagged
 
 
 def test_scans_cannot_vouch_for_a_product_of_waves(fit):

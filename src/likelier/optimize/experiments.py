@@ -70,8 +70,8 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         origin, scale = space.origin[:, None], space.scale[:, None]
         stops = [distance(stop.point, origin, scale, two_sided) for stop in (*stages, best)]
         first, second, last, _ = np.diff(stops, axis=0)
-        # A run that has not converged, or that rounding holds back, may have stalled, and cannot be said to settle.
-        settling = (weak.converged & quadratic_at(objective, weak).real) * 0.1 * first.sum(axis=0)
+        # A run that still has a slope has stalled, or rounding holds it back, and cannot be said to settle.
+        settling = (weak.converged & quadratic_at(objective, weak).stationary) * 0.1 * first.sum(axis=0)
         going = (second > 0.01) & (second.sum(axis=0) > np.maximum(0.03, settling))
         # A faint minimum far out shows only when the penalty is gone, and the point hardly moves.
         is_free = freed.converged & quadratic_at(objective, freed).stationary & (noise(objective, freed) < _EXACT)
