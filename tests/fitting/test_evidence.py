@@ -507,6 +507,9 @@ def test_rows_that_rounding_puts_in_line_are_no_component(fit, seed):
     model, data = drawn("contaminated-line", seed)
     found = fit(model, data).params
     assert (data["y"] % 1 == 0).all() and min(found["s1"], found["s2"]) > 1
+    unrounded = data["y"] + np.random.default_rng(0).uniform(-0.5, 0.5, count := len(data["y"]))
+    both = {"x": np.tile(data["x"], 2), "y": np.append(data["y"], unrounded), "id": np.repeat([0, 1], count)}
+    assert fit(model, both, by="id")[0].params["w"] == pytest.approx(found["w"], abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def _alike_in_size(density: Density) -> list[Ints]:
     """The units in classes, since the sizes that steer a search and a verdict suit only data of like spread."""
     if not density.has_formula:
         return [np.arange(density.units)]
-    kind = kinds(list(decades_apart(density.likelihood, density.sample)))
+    kind = kinds(list(decades_apart(density.likelihood, density.sample, density.has_spikes)))
     return np.split(np.argsort(kind, kind="stable"), np.bincount(kind).cumsum()[:-1])
 
 

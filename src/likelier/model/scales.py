@@ -261,21 +261,28 @@ def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
     return Space(scale, origin, decades[:size], places, *_traits(likelihood), grain), sizes[size:]
 
 
-def _grain(values: Floats) -> float:
-    """The place of the last decimal that any of the values has, or 0 if they are not rounded."""
-    values = values[np.isfinite(values)]
-    return next((10.0**-n for n in range(7) if (np.round(values, n) == values).all()), 0.0)
+def _grain(values: Floats) -> Floats:
+    """Along the last axis: the place of the last decimal that any value has, or 0 if they are not rounded."""
+    with np.errstate(all="ignore"):
+        is_whole = [((np.round(values, n) == values) | np.isnan(values)).all(axis=-1) for n in range(7)]
+    return np.select(is_whole, [10.0**-n for n in range(7)])
 
 
-def decades_apart(likelihood: Likelihood, sample: Sample) -> Floats:
-    """(data, units): by how many whole decades each unit's spread differs from that of all, or 0 if it has none."""
+def decades_apart(likelihood: Likelihood, sample: Sample, with_grain: bool) -> Floats:
+    """(data, units): by how many whole decades each unit's spread differs from that of all, or 0 if it has none.
+
+    `with_grain` adds how each unit's responses are rounded.
+    """
+    magnitudes = magnitudes_of(likelihood)
     count = min(int(sample.counts.max()), _PLACES)
     rows = (sample.bounds[:-1, None] + (np.arange(count) + 0.5) / count * sample.counts[:, None]).astype(np.int64)
-    values = sample.take(rows.ravel(), np.array([rows.size])).values(magnitudes_of(likelihood).data)
-    values = np.ma.masked_invalid(values.reshape(-1, *rows.shape))
+    values = sample.take(rows.ravel(), np.array([rows.size])).values(magnitudes.data)
+    values = values.reshape(-1, *rows.shape)
+    grains = _grain(values[[with_grain and x in magnitudes.spread_of.values() for x in magnitudes.data]])
+    values = np.ma.masked_invalid(values)
     with np.errstate(all="ignore"):
         ratios = (values - values.min(axis=2, keepdims=True)).std(axis=2) / values.std(axis=(1, 2))[:, None]
-        return np.asarray(np.rint(np.ma.log10(ratios)).filled(0.0))
+        return np.vstack([np.rint(np.ma.log10(ratios)).filled(0.0), grains])
 
 
 def _places(sample: Sample, data: Expr, count: int, centre: float, values: Floats | None) -> Floats:
