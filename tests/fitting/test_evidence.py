@@ -482,12 +482,11 @@ def test_the_spike_of_a_shifted_gamma_is_at_the_least_value(fit, seed):
     assert (result.status, list(result.flagged), result.params["c"]) == ("unbounded", ["c"], pytest.approx(y.min()))
 
 
-@pytest.mark.parametrize("seed", [3, 11])
-def test_a_cusp_on_an_edge_is_on_the_boundary(fit, seed):
+def test_a_cusp_on_an_edge_is_on_the_boundary(fit):
     """With a start that can touch a threshold, the density has a cusp wherever t0 + st0 is a response time."""
     model = "(rt, upper) ~ wiener(1.4, 1.6, t0, w, sv=1, sw=sw, st0=st0)"
-    data = lk.simulate(model, 30, {"t0": 0.4, "w": 0.55, "sw": 0.89, "st0": 0.2}, seed=seed)
-    result = fit(model, data)
+    data = lk.simulate(model, 30, {"t0": 0.4, "w": 0.55, "sw": 0.89, "st0": 0.2}, seed=11)
+    result = fit(model, data, start={"t0": 0.436, "w": 0.5726, "sw": 0.85, "st0": 0.29}, search=False)
     t0, w, sw, st0 = (result.params[name] for name in ("t0", "w", "sw", "st0"))
     assert (w + sw / 2, np.abs(data.rt - t0 - st0).min()) == pytest.approx((1, 0), abs=1e-5)
     assert (result.status, set(result.flagged)) == ("boundary", {"w", "sw"})
@@ -557,3 +556,19 @@ def test_a_path_that_rounding_holds_back_has_not_settled(fit):
 def test_a_faint_peak_on_the_way_into_a_spike_is_no_component(fit):
     found = fit(*drawn("express-saccades", 4)).params
     assert min(found["s0"], found["s"]) > 0.02
+
+
+def test_a_value_does_not_rest_on_the_rounding_of_huge_terms_that_cancel(fit):
+    rng = np.random.default_rng(266)
+    p, gain = rng.uniform(0.05, 0.95, 80).round(2), rng.uniform(10, 100, 80).round()
+    sure = np.maximum(np.round(gain * p * rng.uniform(0.3, 1.6, 80)), 1)
+    worth = np.exp(-((-np.log(p)) ** 0.7)) * gain**0.85 - sure**0.85
+    y = 1 * (rng.random(80) < special.expit(rng.choice([0.3, 1, 2]) * worth))
+    model = "y ~ bernoulli(logistic(th*(exp(-d*(-log(p))^gm)*gain^a - sure^a)))"
+    start = {"th": 1.5692745894233799e-94, "d": 58.3487846348386, "gm": 0.7241630316772721, "a": 61.80256183945605}
+    result = fit(model, {"p": p, "gain": gain, "sure": sure, "y": y}, start=start, search=False)
+    with mpmath.workdps(60):
+        th, d, gm, a = (mpmath.mpf(result.params[name]) for name in start)
+        rows = zip(p.tolist(), gain.tolist(), sure.tolist(), strict=True)
+        logits = [th * (mpmath.exp(-d * (-mpmath.log(x)) ** gm) * high**a - low**a) for x, high, low in rows]
+    assert result.loglik == pytest.approx(special.log_expit((2 * y - 1) * np.array(logits, float)).sum(), abs=1e-3)

@@ -154,7 +154,23 @@ def _judged(objective: Objective, runs: Runs, regular: Flags, covariance: Floats
     point, value = onto_bounds(objective, runs.units, point, value, low, high)
 
     status = np.where(settled, STATUS_OF[trouble].max(axis=0, initial=OK), FAILED)
+    if len(stopped := np.flatnonzero(np.isin(status, (DIVERGED, FAILED)) & (value < np.inf) & (objective.size > 0))):
+        point[:, stopped] = _clear_of_walls(objective, point[:, stopped], runs.units[stopped], value[stopped])
     return Verdicts(runs, point, value, status, trouble, covariance).with_covariance(covariance)
+
+
+def _clear_of_walls(objective: Objective, points: Floats, units: Ints, values: Floats) -> Floats:
+    """Where huge terms cancel under a saturated link, rounding alone may keep a point on the good side of a wall.
+
+    No slope shows that, so each parameter is tried in its twelfth digit, and backs off from such a wall.
+    """
+    size, each = objective.size, units.repeat(2 * objective.size)
+    shares = 1 + 1e-12 * np.hstack([np.eye(size), -np.eye(size)])[:, None]
+    near = np.clip((points[:, :, None] * shares).reshape(size, -1), objective.lower[:, each], objective.upper[:, each])
+    rises = evaluate(objective.up_to(0), near, each).value.reshape(len(units), -1) - values[:, None]
+    lanes, opposite = np.arange(len(units)), (rises.argmax(axis=1) + size) % (2 * size)
+    is_walled = (rises.max(axis=1) > 1 / FAR) & (np.abs(rises[lanes, opposite]) < 10 * NEGLIGIBLE)
+    return np.where(is_walled, near[:, 2 * size * lanes + opposite], points)
 
 
 def _mark(trouble: Ints, parameters: Flags, kind: Trouble) -> None:
