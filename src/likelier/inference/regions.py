@@ -285,7 +285,8 @@ def past_jumps(objective: Density, units: Ints, which: Ints, start: Departure, f
     if len(lanes := np.flatnonzero(jagged[which] & (found.kind == CROSSED))) == 0:
         return Regions(lanes, found.point[:, lanes])
     count, rng = _scanned(objective), np.random.default_rng(0)
-    tries = 2 if (jagged[:, None] & objective.layout.shape.beside(which[lanes])).sum(axis=0).max() > 1 else 1
+    met = jagged[:, None] & objective.layout.shape.beside(which[lanes])
+    tries = 2 if met.sum(axis=0).max() > 1 else 1
     width = np.fmax(np.abs(found.end - start.estimate), np.abs(np.diff(found.end.reshape(-1, 2))).repeat(2))
     far = np.maximum(30 * width, 3 * start.scale)
     distances = np.geomspace(0.02 * width[lanes] + 1e-12 * far[lanes], far[lanes], count, axis=1).repeat(tries, axis=1)
@@ -296,7 +297,7 @@ def past_jumps(objective: Density, units: Ints, which: Ints, start: Departure, f
         target = side * np.minimum(side * found.end[some] + distances[block].ravel(), side * start.limit[some])
         held = np.arange(objective.size)[:, None] == which[some]
         if tries > 1:
-            others = jagged[:, None] & objective.layout.shape.beside(which[some]) & ~held
+            others = met[:, block].repeat(count * tries, axis=1) & ~held
             lots = rng.random(held.shape) * others * (np.arange(len(some)) % 2)
             drawn = target + (starts - start.estimate[some]) * 10 ** rng.uniform(-2, 0.3, len(some))
             moved = (lots > 0) & (lots == lots.max(axis=0))

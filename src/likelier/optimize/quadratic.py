@@ -105,10 +105,9 @@ def spiking(objective: Objective, runs: Runs) -> Flags:
         found = narrow | (extreme & inside)
         if objective.has_spikes:
             # A component on a handful of close rows is a spike, blunted only by their not being equal.
-            found |= on_a_few_rows(objective, runs, 0.01) & inside & (gain_per_factor < 1)
             # So is one far finer than the responses' rounding, which puts many rows in line by chance.
             is_finer = (point < 0.1 * np.reshape(objective.space.grain, (-1, 1))) & objective.space.positive[:, None]
-            found |= is_finer & inside & (gain_per_factor < 1)
+            found |= (on_a_few_rows(objective, runs, 0.01) | is_finer) & inside & (gain_per_factor < 1)
         if objective.has_kinks:
             propped_up = runs.converged & (runs.smoothed_value - runs.value > 0.1)
             found |= propped_up & held_by_smoothing(runs)

@@ -108,10 +108,11 @@ def _extrapolated(points: Floats, last: Floats, before: Floats) -> list[Floats]:
     def next_of(move: Floats, earlier: Floats) -> Floats:
         return np.asarray(move * np.clip(np.nan_to_num(move / earlier, nan=1.0), 0.0, 1e6))
 
+    factor = points / last
     by_sums = points + next_of(points - last, last - before)
-    by_logs = points * np.exp(next_of(np.log(points / last), np.log(last / before)))
-    others = np.abs(np.log(points / last)) > np.log(FAR) / 3
-    return [points, by_sums, points * (points / last), np.where(others, by_logs, by_sums)]
+    by_logs = points * np.exp(next_of(log_move := np.log(factor), np.log(last / before)))
+    moves_by_decades = np.abs(log_move) > np.log(FAR) / 3
+    return [points, by_sums, points * factor, np.where(moves_by_decades, by_logs, by_sums)]
 
 
 def best_guess(objective: Objective, units: Ints, guesses: Sequence[Floats], held: Flags, target: Floats) -> Floats:
