@@ -193,7 +193,7 @@ def test_a_peak_far_below_plain_points_is_no_fit(fit):
 
 def test_a_rate_is_sized_by_the_typical_wait_and_not_the_shortest(fit):
     y = np.append(np.random.default_rng(0).exponential(2, 50), 1e-6)
-    assert 0.05 < fit("y ~ exponential(k)", {"y": y})._fitted.density.space.scale[0] < 5
+    assert 0.05 < fit("y ~ exponential(k)", {"y": y})._fitted.density.space.scale[0, 0] < 5
 
 
 def test_a_group_gets_the_same_runs_in_any_batch(fit):

@@ -308,8 +308,8 @@ def test_a_factored_hessian_is_the_one_that_is_written_out(seed, monkeypatch):
     (root,) = substitute([random_expression(rng, 3)[0]], dict(zip(PARAMETERS, rng.permutation(arguments), strict=True)))
     root += square(total(arguments))
     point, columns = rng.uniform(-1, 1, 40), {key: rng.integers(30, size=50) * 1.0, COLUMN: rng.uniform(-1, 1, 50)}
-    wide, sample = WideSum([Term(root)], variables, 2, [], [], variables, []), Sample(columns, np.array([0, 50]))
-    rows = Rows([sample.column(x) for x in wide.columns], np.zeros(0), np.array([0]), np.array([50]))
+    wide, sample = WideSum([Term(root)], variables, 2, [], [], variables), Sample(columns, np.array([0, 50]))
+    rows = Rows([sample.column(x) for x in wide.columns], np.array([0]), np.array([50]))
     monkeypatch.setattr(derivatives, "FEW", 10**6)
     entries = Evaluator(differentiate(root, variables).entries)(columns | dict(zip(variables, point, strict=True)))
     expected = [np.broadcast_to(x, 50).sum() for x in entries]

@@ -43,14 +43,14 @@ def mapped(root, *inputs):
 
 def summing(root):
     entries = differentiate(root, PARAMETERS).entries
-    return Routine(dict(zip(PARAMETERS, range(3), strict=True)), dict(enumerate(entries, 3)), (), [COLUMN], True)
+    return Routine(dict(zip(PARAMETERS, range(3), strict=True)), dict(enumerate(entries, 3)), [COLUMN], True)
 
 
 def ragged(rng, lanes, longest):
     workspace = Workspace(13, lanes)
     workspace.values[:3] = rng.uniform(-1.5, 1.5, (3, lanes))
     column = rng.uniform(-1.5, 1.5, 2 * longest)
-    return workspace, Rows([column], np.zeros(0), rng.integers(longest, size=lanes), rng.integers(longest, size=lanes))
+    return workspace, Rows([column], rng.integers(longest, size=lanes), rng.integers(longest, size=lanes))
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -105,18 +105,18 @@ def test_a_sum_of_logs_is_right_whatever_its_factors(odd):
     counts = np.array([20_000, 6, 5, 0])
     workspace = Workspace(2, 4)
     workspace.values[0] = 1
-    routine = Routine({A: 0}, {1: A - plain_log(A * COLUMN)}, (), [COLUMN], True)
-    run([routine], workspace, Rows([column], np.zeros(0), 0 * counts, counts))
+    routine = Routine({A: 0}, {1: A - plain_log(A * COLUMN)}, [COLUMN], True)
+    run([routine], workspace, Rows([column], 0 * counts, counts))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(workspace.values[1], [(1 - np.log(column[:n])).sum() for n in counts], rtol=1e-13)
 
 
 def test_a_carried_value_passes_from_row_to_row_within_its_lane():
     carried = symbol("carried", BY_PARAMETER | BY_ROW)
-    routine = Routine({A: 0}, {1: carried}, (), [COLUMN], True, {carried: A * carried + COLUMN})
+    routine = Routine({A: 0}, {1: carried}, [COLUMN], True, {carried: A * carried + COLUMN})
     workspace = Workspace(2, 2)
     workspace.values[0] = [0.5, 2]
-    run([routine], workspace, Rows([np.array([8.0, 4, 2, 1])], np.zeros(0), np.array([0, 1]), np.array([4, 3])))
+    run([routine], workspace, Rows([np.array([8.0, 4, 2, 1])], np.array([0, 1]), np.array([4, 3])))
     assert workspace.values[1].tolist() == [0 + 8 + 8 + 6, 0 + 4 + 10]
 
 
@@ -158,7 +158,7 @@ def test_a_forked_child_can_use_threads(monkeypatch):
 )
 def test_rows_outside_a_column_are_refused_before_machine_code_runs(column, first, count):
     with pytest.raises(ValueError, match=r"column|range"):
-        run([summing(A * COLUMN)], Workspace(13, 1), Rows([column], np.zeros(0), np.array([first]), np.array([count])))
+        run([summing(A * COLUMN)], Workspace(13, 1), Rows([column], np.array([first]), np.array([count])))
 
 
 def undefined_symbols(elf):
@@ -196,7 +196,7 @@ def test_the_engine_is_given_elf_without_unresolved_symbols(triple, cpu, feature
     large = summing(plain_log(A * COLUMN) + sum(random_expression(rng, 4)[0] for _ in range(4)))
     table = symbol("table", BY_PARAMETER | BY_ROW)
     stored = store(table, COLUMN, 1000, pick(COLUMN, A, B) + load(table, COLUMN, 1000))
-    indexed = Routine({A: 0, B: 1}, {}, (), [COLUMN], True, {table: stored}, [load(table, COLUMN, 1000)])
+    indexed = Routine({A: 0, B: 1}, {}, [COLUMN], True, {table: stored}, [load(table, COLUMN, 1000)])
     for routine in (large, indexed, step_routine(3, True, True, True)):
         native.assemble(unrolled(routine, target.width).text, target)
     native.assemble(driver_ir(target.width), target, optimise=False)

@@ -121,6 +121,10 @@ class Density(Objective):
     def of_units(self, units: Ints) -> Self:
         return self if np.array_equal(units, np.arange(self.units)) else self.on(self.sample.of_units(units), units)
 
+    def alike_in_cost(self) -> list[Ints]:
+        """The units in classes, each of which has by itself the `cost` that any of its units would have alone."""
+        return [np.arange(self.units)]
+
     def with_rank(self, rank: Ints) -> Self:
         other = self._copy()
         other.redundant = self.size - rank

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -22,8 +23,8 @@ from likelier.model.features import features_of
 from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, Likelihood
 from likelier.model.sample import Sample
 from likelier.model.scanner import RowScanner
-from likelier.model.subsample import pooled, subsample
-from likelier.optimize.objective import Scanner, layout
+from likelier.model.subsample import FEWEST_POOLED, pooled, subsample
+from likelier.optimize.objective import Scanner
 from likelier.tables.table import Table
 
 # A unit longer than this is always cut into chunks, each a lane. Their size depends on its length alone.
@@ -40,25 +41,32 @@ class Compiled(Symbolic):
 
     order = 2
 
-    def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
+    def __init__(self, likelihood: Likelihood, sample: Sample, table: Table, wholes: Ints | None = None) -> None:
         super().__init__(likelihood, sample, table)
         self.variant: Variant = "smoothed"
         self.has_scoring, self.has_one_minimum = bool(likelihood.scoring), has_one_peak(likelihood)
-        self._read_hints(sample)
+        self._read_hints(sample, wholes)
         self._set_rows(sample)
         # With one minimum there is no search to repay the pooling.
         if not (self.has_one_minimum or likelihood.structure.states) and (distinct := pooled(sample)):
             self._sum_over(distinct)
 
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
-        super()._set_rows(sample)
+        super()._set_rows(sample, parents)
         self._sum_over(sample)
 
     def _sum_over(self, sample: Sample) -> None:
         self._summed = sample
-        self.cost = 30 + _cost_per_row(self.likelihood) * len(sample) / len(sample.counts)
+        # A short unit's rows are pooled only in company, which must not widen its search.
+        rows = np.where(self.sample.counts < FEWEST_POOLED, self.sample.counts, sample.counts)
+        self._costs = 30 + _cost_per_row(self.likelihood) * rows
+        self.cost = 2.0 ** round(math.log2(self._costs.mean()))
         self._longest = int(sample.counts.max())
         self._chunks: tuple[Ints, Ints] | None = None
+
+    def alike_in_cost(self) -> list[Ints]:
+        octave = np.rint(np.log2(self._costs))
+        return [np.flatnonzero(octave == x) for x in np.unique(octave)]
 
     def sums(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
         return self.sample.sums(roots, parameters, self.states)
@@ -72,9 +80,10 @@ class Compiled(Symbolic):
         return self.routines.rows.slots
 
     def _rows(self, first: Ints, count: Ints) -> Rows:
-        return Rows([self._summed.column(x) for x in self.routines.columns], self.constants, first, count)
+        return Rows([self._summed.column(x) for x in self.routines.columns], first, count)
 
-    def stages(self, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
+    def stages(self, workspace: Workspace, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
+        workspace.values[self.layout.slots :][: len(self.sizes)] = self.sizes[:, units]
         # A block of lanes is as slow as its slowest, so where inner loops make lanes costly, each fills its own blocks.
         rows, closing, _ = self.routines
         if (
@@ -88,16 +97,16 @@ class Compiled(Symbolic):
         )
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
-        if whole := self.stages(units):
+        if whole := self.stages(workspace, units):
             run(whole[0], workspace, whole[1])
             return
-        routines, at = self.routines, layout(self.size)
+        routines = self.routines
         if not isinstance(routines.rows, Routine):
             routines.rows(workspace, self._rows(self._summed.bounds[units], self._summed.counts[units]))
             return
         cuts, first_chunk = self._chunks = self._chunks or self._cut()
         number = first_chunk[units + 1] - first_chunk[units]
-        inputs, sums = slice(at.trial.start, at.evaluation.start), list(routines.rows.writes)
+        inputs, sums = list(routines.rows.reads.values()), list(routines.rows.writes)
         at_once = max(1, 500_000 // (workspace.slots * int(number.max(initial=1))))
         for begin in range(0, len(units), at_once):
             lanes = slice(begin, begin + at_once)
@@ -142,7 +151,7 @@ class Compiled(Symbolic):
     def scanner(self, units: Ints, bounds: Floats, start: Floats | None) -> Scanner | None:
         if self.has_one_minimum or not any(features_of(self.likelihood)):
             return None
-        return RowScanner(self.likelihood, self.of_units(units).sample, self.space.scale, bounds, start)
+        return RowScanner(self.likelihood, self.of_units(units).sample, self.space.scale[:, units], bounds, start)
 
     def subsampled(self, level: int) -> Compiled | None:
         affordable = int(_SUBSAMPLE_NANOSECONDS / _cost_per_row(self.likelihood))

@@ -75,7 +75,8 @@ class Indexed(Separable, Symbolic):
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
         super().__init__(likelihood, sample, table)
         own, self.members, self._fixed = one_level(likelihood)
-        self._set_cells(Compiled(own, self._divide(sample), table))
+        by_cell = self._divide(sample)
+        self._set_cells(Compiled(own, by_cell, table, self.first_cell))
 
     @property
     def cells(self) -> Compiled:
@@ -101,10 +102,10 @@ class Indexed(Separable, Symbolic):
 
     def _set_cells(self, cells: Compiled) -> None:
         members, first = self.members, self.first_cell[:-1]
-        self._cells, self.constants = cells, cells.constants
+        self._cells, self.sizes = cells, cells.sizes[:, first]
         self.take_traits(cells)
         self.parameter, fixed = members.parameter[:, self.level], self._fixed[:, self.level]
-        ordinary = np.clip((cells.space.origin + cells.space.scale)[:, None], cells.lower, cells.upper)
+        ordinary = np.clip(cells.space.origin + cells.space.scale, cells.lower, cells.upper)
         self.resting = np.where(np.isnan(fixed), ordinary, fixed)
         self.lower, self.upper = self._supports(len(first))
         used, owner = self.parameter >= 0, np.repeat(np.arange(len(first)), np.diff(self.first_cell))
@@ -213,7 +214,8 @@ class _SharedScanner:
         bounds[:, shared] = profile.lower, profile.upper
         given[shared] = np.nan if start is None else start[profile.parameters]
         sample = whole.alike().sample.of_units(profile.owners)
-        self.rows = RowScanner(self.cells.likelihood, sample, self.cells.space.scale, bounds, given, self._values)
+        scale = self.cells.space.scale[:, profile.cells[profile.first]]
+        self.rows = RowScanner(self.cells.likelihood, sample, scale, bounds, given, self._values)
         self.scans: list[Scan] = [partial(self._scan, scan) for scan in self.rows.scans]
         self.is_separable = self.rows.is_separable
         self.scanned, self.phases, self.limited = self.rows.scanned[shared], self.rows.phases[shared], self.rows.limited

@@ -33,7 +33,8 @@ LEAST_VARIANCE = symbol("the least variance", BY_INPUT)
 class Routines(NamedTuple):
     """`rows` sums over rows, and `closing`, if there is one, makes the evaluation of the sums.
 
-    `columns` are the expressions in the data whose values `rows` reads.
+    `columns` are the expressions in the data whose values `rows` reads. The slots that follow the layout's hold the
+    relaxation's sizes and then the least variance.
     """
 
     rows: Routine | WideStage
@@ -57,11 +58,11 @@ def _log_squares(sums: Any, count: Any, least_variance: Any, log: Callable[[Any]
     return 0.5 * count * log(padded / count), 0.5 * count / padded
 
 
-def _wide_entries(squares: bool, has_error: bool, parts: list[Floats], constants: Floats) -> Floats:
+def _wide_entries(squares: bool, has_error: bool, parts: list[Floats], inputs: Floats) -> Floats:
     """The rounding error, which is the last part if there is one, and then the evaluation."""
     error = parts.pop() if has_error else np.zeros((len(parts[0]), 1))
     if squares:
-        value, factor = _log_squares(parts[0][:, :1], parts.pop(1), constants[-1], np.log)
+        value, factor = _log_squares(parts[0][:, :1], parts.pop(1), inputs[-1, :, None], np.log)
         parts[0], error = np.hstack([value, factor * parts[0][:, 1:]]), factor * error
     return np.hstack([error, sum(parts[1:], parts[0])])
 
@@ -96,16 +97,15 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
     terms = terms if scoring else [Term(loss + row_barrier, defined)]
     reads = dict(zip(parameters, range(at.trial.start, at.trial.stop), strict=True))
     reads |= {SMOOTHING: at.trial_smoothing, EXACTNESS: at.trial_exactness}
-    constants, copies = [*relaxation.sizes.values(), LEAST_VARIANCE], COPIES if is_pooled else ONE
+    reads |= {leaf: slot for slot, leaf in enumerate([*relaxation.sizes.values(), LEAST_VARIANCE], at.slots)}
+    copies, end = COPIES if is_pooled else ONE, reads[LEAST_VARIANCE] + 1
 
     if size > limits.WRITTEN_OUT:
 
         def wide(terms: Sequence[Term], order: int = order, once: bool = False) -> WideSum:
             if not once:
                 terms = [x._replace(root=copies * x.root, outer=[(copies * w, e) for w, e in x.outer]) for x in terms]
-            return WideSum(
-                terms, variables, order, [] if once else states, likelihood.blanks, [*reads], constants, once
-            )
+            return WideSum(terms, variables, order, [] if once else states, likelihood.blanks, [*reads], once)
 
         parts = [wide(terms[:1]), wide([Term(likelihood.trials)], 0)] if squares else [wide(terms)]
         parts += [wide(terms[1:])] if squares and row_barrier is not ZERO else []
@@ -135,18 +135,18 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
     sums = [*map(entries, terms), [likelihood.trials]] if squares else [_added(*map(entries, terms))]
     sums = [[copies * x for x in part] for part in sums] if is_pooled else sums
     if not squares and lone_barrier is ZERO:
-        rows, columns = summing_routine(reads, dict(zip(slots, sums[0], strict=True)), constants, states)
+        rows, columns = summing_routine(reads, dict(zip(slots, sums[0], strict=True)), states)
         return Routines(rows, None, columns)
 
-    spare = {x: at.slots + i for i, x in enumerate(dict.fromkeys(x for part in sums for x in part if x is not ZERO))}
+    spare = {x: slot for slot, x in enumerate(dict.fromkeys(x for part in sums for x in part if x is not ZERO), end)}
     summed = {x: symbol(f"sum {slot}", BY_INPUT) for x, slot in spare.items()}
     totals = [[summed.get(x, ZERO) for x in part] for part in sums]
     if squares:
         value, factor = _log_squares(totals[0][0], totals.pop()[0], LEAST_VARIANCE, plain_log)
         totals[0] = [value, *(x * factor for x in totals[0][1:])]
     closed = dict(zip(slots, _added(*totals, entries(Term(lone_barrier, defined))), strict=True))
-    closing = Routine(reads | {summed[x]: slot for x, slot in spare.items()}, closed, constants)
-    rows, columns = summing_routine(reads, {slot: x for x, slot in spare.items()}, constants, states)
+    closing = Routine(reads | {summed[x]: slot for x, slot in spare.items()}, closed)
+    rows, columns = summing_routine(reads, {slot: x for x, slot in spare.items()}, states)
     return Routines(rows, closing, columns)
 
 

@@ -52,7 +52,6 @@ def differentiated(
 def summing_routine(
     reads: Mapping[Expr, int],
     writes: Mapping[int, Expr],
-    constants: Sequence[Expr],
     states: Sequence[State],
     records: Sequence[Expr] = (),
     given: Mapping[Expr, Expr] = {},
@@ -78,7 +77,7 @@ def summing_routine(
     columns = [leaf for leaf in symbols(roots) if leaf.varies == BY_ROW]
     sources, rest = {leaf: x for x, leaf in hoisted.items()}, iter(roots)
     writes, records = {slot: next(rest) for slot in writes}, [next(rest) for _ in records]
-    routine = Routine(reads, writes, constants, columns, True, dict(zip(carries, rest, strict=True)), records)
+    routine = Routine(reads, writes, columns, True, dict(zip(carries, rest, strict=True)), records)
     return routine, tuple(sources.get(leaf, leaf) for leaf in columns)
 
 

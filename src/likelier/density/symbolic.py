@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Self
 
@@ -21,7 +22,7 @@ from likelier.model.likelihood import WEIGHT, Likelihood
 from likelier.model.prediction import with_noise
 from likelier.model.relaxation import relaxation_of
 from likelier.model.sample import Sample
-from likelier.model.scales import hints
+from likelier.model.scales import hints, places_of
 from likelier.model.simulation import draw_many, simulate_responses
 from likelier.optimize.starts import draw
 from likelier.tables.spelling import number_label
@@ -35,28 +36,35 @@ DRAWS = 200
 
 
 class Symbolic(Density):
-    """`constants` are what its routines read beside the columns: typical sizes, and last the least variance."""
+    """`sizes` has a column for each unit: the typical sizes that the relaxation asks for, then the least variance."""
 
     has_formula = True
-    constants: Floats
+    sizes: Floats
 
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
         self.likelihood, self.table, self.redundant = likelihood, table, np.zeros(len(sample.counts), np.int64)
         self.symbols, self.states, self.squares = likelihood.parameters, likelihood.states, likelihood.squares
         self.variables = tuple(likelihood.structure.variables[leaf] for leaf in self.symbols)
 
-    def _read_hints(self, sample: Sample) -> None:
+    def _read_hints(self, sample: Sample, wholes: Ints | None = None) -> None:
+        """Units from `wholes[i]` up to `wholes[i + 1]` are parts of one, whose sizes they take."""
         likelihood, relaxation = self.likelihood, relaxation_of(self.likelihood)
         families = [one.family for one in likelihood.observations]
         self.has_edges, self.has_kinks = bool(relaxation.edges), bool(relaxation.kinks)
         self.is_bounded = likelihood.squares or all(family.discrete for family in families)
         self.has_spikes = any(family.has_spikes for family in families)
-        self.space, sizes = hints(likelihood, sample)
-        least_sd = _LEAST_SD * _largest_responses(likelihood, sample).max() if likelihood.squares else 0.0
-        self.constants = np.append(sizes, least_sd**2)
+        whole = sample if wholes is None else Sample(sample.columns, sample.bounds[wholes])
+        self.space, sizes = hints(likelihood, whole)
+        least_sd = _LEAST_SD * _largest_responses(likelihood, whole) if likelihood.squares else 0.0 * whole.counts
+        self.sizes = np.vstack([sizes, least_sd**2])
+        if wholes is not None:
+            owners = np.repeat(np.arange(len(whole.counts)), np.diff(wholes))
+            self.space = replace(self.space.of_units(owners), places=places_of(likelihood, sample))
+            self.sizes = self.sizes[:, owners]
 
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
         self.sample, (self.lower, self.upper) = sample, self._supports(len(sample.counts))
+        self.sizes = self.sizes if parents is None else self.sizes[:, parents]
         for box in self.likelihood.boxes:
             bounds, tightest = (self.upper, np.fmin) if box.is_upper else (self.lower, np.fmax)
             end = where(box.limit.applies, box.end, INFINITY if box.is_upper else -INFINITY)
@@ -120,7 +128,7 @@ class Symbolic(Density):
     def edges_met(self, unit: int, point: Floats) -> Iterator[tuple[str, set[str]]]:
         blocks, _, _, members, points = self.of_units(np.array([unit])).blocks(point[:, None])
         likelihood, sample, given = blocks.likelihood, blocks.sample, blocks.parameter_values(points)
-        sizes = dict(zip(relaxation_of(likelihood).sizes, self.constants, strict=False))
+        sizes = dict(zip(relaxation_of(likelihood).sizes, self.sizes[:, unit], strict=False))
         for limit in (*relaxation_of(likelihood).edges, *(box.limit for box in likelihood.boxes)):
             gap = limit.high - limit.low
             slack = blocks.values([where(limit.applies & limit.reachable, gap, np.inf)], given)[0]

@@ -79,7 +79,6 @@ class WideSum:
         states: Sequence[State],
         blanks: Iterable[Expr],
         inputs: Sequence[Expr],
-        constants: Sequence[Expr],
         once: bool = False,
     ) -> None:
         self.once, self.size = once, len(variables)
@@ -119,7 +118,7 @@ class WideSum:
             products.append(self._product(len(kept), list(left), list(right)))
             kept += [*left.values(), *map(total, right.values())]
         reads, writes = {leaf: slot for slot, leaf in enumerate(inputs)}, dict(enumerate(sums, len(inputs)))
-        self.routine, self.columns = summing_routine(reads, writes, constants, scan.states, records)
+        self.routine, self.columns = summing_routine(reads, writes, scan.states, records)
 
     def _enter(self, by: tuple[int, ...], x: Expr) -> None:
         a, b = self._positions[by[0]], self._positions[by[-1]]
@@ -149,7 +148,7 @@ class WideSum:
             for lanes, first, count in self._batches(rows, counts):
                 workspace = Workspace(self.routine.slots, len(lanes))
                 workspace.values[: len(inputs)] = inputs[:, lanes]
-                records = record(self.routine, workspace, Rows(rows.columns, rows.constants, first, count))
+                records = record(self.routine, workspace, Rows(rows.columns, first, count))
                 present, begins = np.unique(lanes, return_index=True)
                 sums[present] += np.add.reduceat(workspace.values[len(inputs) :], begins, axis=1).T
                 if self._moving:
@@ -187,7 +186,7 @@ def _added(parts: list[Floats], _: Floats) -> Floats:
 class WideStage:
     """Reads the sums' inputs from the slots `inputs`, and writes their `combined` entries to the slots `results`.
 
-    It is given the columns of each sum in turn. `combined` takes the sums and the constants.
+    It is given the columns of each sum in turn. `combined` takes the sums and the inputs.
     """
 
     sums: Sequence[WideSum]
@@ -201,15 +200,12 @@ class WideStage:
 
     @property
     def slots(self) -> int:
-        return 1 + int(self.results.max())
+        return 1 + max(int(self.results.max()), *self.inputs)
 
     def __call__(self, workspace: Workspace, rows: Rows) -> None:
         columns, inputs = iter(rows.columns), workspace.values[list(self.inputs)]
-        parts = [
-            one(inputs, Rows([next(columns) for _ in one.columns], rows.constants, rows.first, rows.count))
-            for one in self.sums
-        ]
+        parts = [one(inputs, Rows([next(columns) for _ in one.columns], rows.first, rows.count)) for one in self.sums]
         with np.errstate(all="ignore"):
-            entries = self.combined(parts, rows.constants).T[: len(self.results)]
+            entries = self.combined(parts, inputs).T[: len(self.results)]
         workspace.values[self.results[: len(entries)]] = entries
         workspace.values[self.results[len(entries) :]] = 0

@@ -18,8 +18,6 @@ from likelier.fitting.setup import NO_TRIALS, Setup, density_of
 from likelier.fitting.symmetries import with_plain_signs, within_half_a_turn
 from likelier.graph.rounding import EPSILON
 from likelier.model.function import Function
-from likelier.model.scales import decades_apart
-from likelier.model.subsample import kinds
 from likelier.optimize.anneal import anneal
 from likelier.optimize.descend import evaluate
 from likelier.optimize.optima import SPIKE, ranks
@@ -58,7 +56,7 @@ def fit_setup(setup: Setup, start: Mapping[str, float] | None, executor: Any = N
         raise DataError(density.why_invalid(0))
     if setup.by:
         size = int(np.clip(_BLOCK_COST / density.cost, 4, _LARGEST_BLOCK))
-        alike = _alike_in_size(density)
+        alike = density.alike_in_cost()
         blocks = [(some, len(alike) > 1) for units in alike for some in np.split(units, range(size, len(units), size))]
         parts = run_blocks(partial(_estimate_block, setup, point), blocks, "Fitting groups", executor)
         estimates = Estimates.followed_by(*parts)
@@ -76,16 +74,8 @@ def fit_setup(setup: Setup, start: Mapping[str, float] | None, executor: Any = N
     return Fitted(setup, estimates).only(~invalid)
 
 
-def _alike_in_size(density: Density) -> list[Ints]:
-    """The units in classes, since the sizes that steer a search and a verdict suit only data of like spread."""
-    if not density.has_formula:
-        return [np.arange(density.units)]
-    kind = kinds(list(decades_apart(density.likelihood, density.sample, density.has_spikes)))
-    return np.split(np.argsort(kind, kind="stable"), np.bincount(kind).cumsum()[:-1])
-
-
 def _estimate_block(setup: Setup, point: Floats | None, block: tuple[Ints, bool]) -> Estimates:
-    """The block has some units, and whether they take their sizes from their own rows."""
+    """The block has some units, and whether they need a density of their own, as their cost differs from others'."""
     (units, is_apart), density = block, setup.density
     start = None if point is None else np.repeat(point[:, None], len(units), axis=1)
     if not is_apart:

@@ -144,7 +144,7 @@ def _scores(density: Density, points: Floats, rng: np.random.Generator) -> tuple
                 owner, is_drawn = np.append(owner, parents[drawn.sample.unit_of_row]), copies > 0
     else:
         scores, owner, is_drawn = evaluate(density, points, units).gradient, units, np.zeros(len(units), bool)
-    scores = scores * density.space.reach(points)[:, owner]
+    scores = scores * density.space.reach_at(points[:, owner], owner)
     # No case may drown the others. One without a finite score is no evidence, and can only leave the rank too low.
     largest = np.abs(scores).max(axis=0)
     scores = np.where(np.isfinite(largest), scores / np.maximum(largest, 1), 0.0)
@@ -160,7 +160,7 @@ def _ridges(density: Density, verdicts: Verdicts, units: Ints) -> Ints:
     if density.layout.shape.has_levels:
         return np.asarray(flat.sum(axis=1))
     runs = evaluate(density, verdicts.runs.point[:, units], units)
-    reach = density.space.reach(runs.point).T
+    reach = density.space.reach(runs).T
     hessian = np.nan_to_num(runs.hessian * reach[:, None] * reach[:, :, None], posinf=0.0, neginf=0.0)
     curved = flat & (hessian.diagonal(0, 1, 2) > LEVEL)
     values = np.linalg.eigvalsh(hessian * curved[:, None] * curved[:, :, None])

@@ -70,7 +70,7 @@ def aligned(
     if points.size == 0 or not (moves := _moves_of(objective)):
         return points
     units = np.arange(points.shape[1]) if units is None else units
-    best, scale = points.copy(), np.where(errors > 0, errors, 0.3 * objective.space.reach(reference))
+    best, scale = points.copy(), np.where(errors > 0, errors, 0.3 * objective.space.reach_at(reference, units))
     lost = np.zeros(points.shape, bool)
 
     def gain(move: _Move, old: Floats, new: Floats) -> Floats:

@@ -162,7 +162,7 @@ class _Walk:
 
     def _is_running_off(self, lanes: Ints, new: _Marks) -> Flags:
         start, inside = self.start, self.inside
-        size, ordinary = np.abs(new.point), np.maximum(np.abs(start.point), start.sizes[:, None])[:, lanes]
+        size, ordinary = np.abs(new.point), np.maximum(np.abs(start.point), start.sizes)[:, lanes]
         growth = size / np.abs(inside.point[:, lanes])
         vanishing = (size > 0) & (size < 1e-20 * np.abs(start.point[:, lanes])) & (growth < 1e-2)
         return np.asarray((((size > FAR * ordinary) & (growth > 1.5)) | vanishing).any(axis=0))

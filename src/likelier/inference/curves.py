@@ -49,7 +49,7 @@ def _default_axis(fitted: Fitted, parameter: int, count: int) -> Floats:
     """Even steps across the 99.9% profile interval. An end that is infinite becomes three times the reach."""
     objective = fitted.density
     found = profile_parameters(fitted, np.arange(1), np.array([parameter]), 0.999)
-    wide = found.estimate + np.array([-3, 3]) * objective.space.reach(fitted.point)[parameter]
+    wide = found.estimate + np.array([-3, 3]) * objective.space.reach_at(fitted.point, np.arange(1))[parameter]
     wide = np.clip(wide, objective.lower[parameter], objective.upper[parameter])
     low, high = np.where(np.isfinite(found.ends[:, 0]), found.ends[:, 0], wide)
     return np.linspace(low, high, count)

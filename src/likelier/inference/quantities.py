@@ -67,7 +67,7 @@ class Quantity:
         return self._evaluate(self._entries, points, items)
 
     def rounded(self, points: Floats, scale: Floats) -> Quantity | None:
-        """With any kinks rounded by the smoothing, as a last parameter. Each item has a column of `points`.
+        """With any kinks rounded by the smoothing, as a last parameter. Each item has a column of both.
 
         A kink's size is how far the parameters move it when they change by their `scale`.
         """
@@ -75,7 +75,7 @@ class Quantity:
         columns = dict(self.columns)
         for node, gap in kinks_of([self.root]).items():
             own = replace(self, root=gap)
-            size = scale[own.involved] @ np.abs(own.gradient(points))
+            size = (scale[own.involved] * np.abs(own.gradient(points))).sum(axis=0)
             sizes[node] = symbol(f"the size of kink {len(sizes)}", BY_ROW)
             columns[sizes[node]] = np.where((size > 0) & (size < np.inf), size, 1.0)
         (root,) = with_rounded_kinks([self.root], sizes, _SMOOTHING)
@@ -116,7 +116,11 @@ def _is_unmoved(fitted: Fitted, units: Ints, quantity: Quantity, lowered: Quanti
     some = np.unique(np.linspace(0, len(units) - 1, _CHECKED_ITEMS).astype(np.int64))
     items = np.tile(some, _CHECKED_POINTS)
     points, moving = centred.point[:, units[items]], np.arange(len(items)) >= len(some)
-    points += moving * np.random.default_rng(0).normal(0, 0.5, points.shape) * centred.density.space.reach(points)
+    points += (
+        moving
+        * np.random.default_rng(0).normal(0, 0.5, points.shape)
+        * centred.density.space.reach_at(points, units[items])
+    )
     written = centring.outwards.points(points, units[items])
     return same_but_for_rounding(
         lowered.value(points, items)[:, None], lambda x: quantity.value(x, items)[:, None], written

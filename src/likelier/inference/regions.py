@@ -106,7 +106,7 @@ def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
     density, verdicts, count = accurate(fitted, units), fitted.estimates.verdicts, _scanned(fitted.density)
     highest = verdicts.value[units] + cutoffs(fitted, units, level, []).fall
     point, held = verdicts.runs.point[:, units], np.arange(density.size)[:, None] == parameter
-    far = 3 * density.space.reach(point)[parameter]
+    far = 3 * density.space.reach_at(point, units)[parameter]
     low = np.maximum(point[parameter] - far, density.lower[parameter, units])
     high = np.minimum(point[parameter] + far, density.upper[parameter, units])
     # Each scan covers what the one before found within the cut-off, which in a long table is a sliver.
@@ -218,7 +218,7 @@ def _extremes(density: Density, runs: Runs, held: Flags, slope: Floats, highest:
     at = runs.at
     with np.errstate(all="ignore"):
         # Beyond the data a slope has no effect, and would be sent so far that the kink's rounding made a curve.
-        free = runs.curvature * density.space.reach(runs.point) ** 2 > LEVEL
+        free = runs.curvature * density.space.reach(runs) ** 2 > LEVEL
         free &= ~held[:, None] & ~np.logical_or(*at_bounds(density, runs))
         unit = np.where(free, 1 / np.sqrt(runs.curvature), 0.0)
         entries = np.nan_to_num(runs.slots[at.hessian] * unit[at.rows] * unit[at.columns])

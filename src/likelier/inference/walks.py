@@ -63,7 +63,7 @@ def _departure(
     # Just inside any edge, where the optimiser can go on from.
     point, error = verdicts.runs.point[:, units], delta_error(gradient, covariance_among(fitted, units, involved))
     covariance = np.nan_to_num(fitted.covariance[units[:, None], involved.T])
-    sizes = (space.scale[involved], np.take_along_axis(space.reach(point), involved, axis=0))
+    sizes = (space.scale[involved, units], np.take_along_axis(space.reach_at(point, units), involved, axis=0))
     with np.errstate(all="ignore"):
         tangent = np.nan_to_num(np.einsum("lji,jl->il", covariance, gradient) / error**2)
         scale, reach = (np.abs(gradient * size).sum(axis=0) for size in sizes)
@@ -86,7 +86,7 @@ def _departure(
         tangent=twice(tangent),
         scale=twice(scale),
         flat=twice(flat),
-        sizes=np.abs(space.origin) + space.scale,
+        sizes=twice(np.abs(space.origin[:, units]) + space.scale[:, units]),
         may_leap=np.full(2 * len(units), not (fitted.density.has_one_minimum or fitted.density.is_rough)),
     )
 
@@ -147,7 +147,7 @@ class _Profiles:
         So is one that met a wall as a parameter ran off, since that may come back from infinity on the other side.
         """
         found = self._crossings(start)
-        far = (np.abs(found.point) > FAR * np.maximum(np.abs(start.point), start.sizes[:, None])).any(axis=0)
+        far = (np.abs(found.point) > FAR * np.maximum(np.abs(start.point), start.sizes)).any(axis=0)
         failed = (found.kind == FAILED) | ((found.kind == BOUND) & (found.end != start.limit) & far)
         failed &= np.isfinite(start.value + start.fall)
         if not failed.any() or self.fitted.density.is_approximate:
@@ -271,7 +271,7 @@ def _alone(fitted: Fitted) -> OtherStarts:
 def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints, block: slice) -> Arrival:
     density, verdicts = fitted.density, fitted.estimates.verdicts
     rounded = (
-        quantity.rounded(verdicts.runs.point[:, units], density.space.scale)
+        quantity.rounded(verdicts.runs.point[:, units], density.space.scale[:, units])
         if density.has_kinks and density.has_formula
         else None
     )
@@ -290,7 +290,7 @@ def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints,
     if start.flat.any():
         # Where an estimate has diverged, the slope there says nothing of the quantity's ordinary size.
         space = fitted.density.space
-        ordinary = quantity.value(np.repeat((space.origin + space.scale)[:, None], len(units), axis=1), items)
+        ordinary = quantity.value((space.origin + space.scale)[:, units], items)
         size = np.repeat(np.nan_to_num(np.abs(ordinary), posinf=0.0), 2) * start.flat
         start = start._replace(scale=np.maximum(start.scale, size), step=np.maximum(start.step, 0.03 * size))
     units, items = np.repeat(units, 2), np.repeat(items, 2)

@@ -16,7 +16,7 @@ _CELLS = 16384
 def interpret(routine: Routine, values: Floats, rows: Rows) -> None:
     if not routine.summed:
         # Copies, because a result may be a view of a slot that is about to be written.
-        results = [np.array(result) for result in routine.evaluator(_inputs(routine, values, rows))]
+        results = [np.array(result) for result in routine.evaluator(_inputs(routine, values))]
         for slot, result in zip(routine.writes, results, strict=True):
             values[slot] = result
         return
@@ -24,17 +24,16 @@ def interpret(routine: Routine, values: Floats, rows: Rows) -> None:
     for begin in range(0, values.shape[1], at_once):
         part = slice(begin, begin + at_once)
         records = None if rows.records is None else rows.records[rows.count[:begin].sum() :]
-        some = Rows(rows.columns, rows.constants, rows.first[part], rows.count[part], records)
+        some = Rows(rows.columns, rows.first[part], rows.count[part], records)
         values[list(routine.writes), part] = _sums(routine, values[:, part], some)
 
 
-def _inputs(routine: Routine, values: Floats, rows: Rows) -> dict[Expr, Any]:
-    given: dict[Expr, Any] = {leaf: values[slot] for leaf, slot in routine.reads.items()}
-    return given | dict(zip(routine.constants, rows.constants, strict=False))
+def _inputs(routine: Routine, values: Floats) -> dict[Expr, Any]:
+    return {leaf: values[slot] for leaf, slot in routine.reads.items()}
 
 
 def _sums(routine: Routine, values: Floats, rows: Rows) -> Floats:
-    given = _inputs(routine, values, rows) | dict.fromkeys(routine.carries, 0.0)
+    given = _inputs(routine, values) | dict.fromkeys(routine.carries, 0.0)
     tables = {leaf: slots_of(following) for leaf, following in routine.carries.items() if slots_of(following)}
     given |= {leaf: filled(np.zeros(values.shape[1]), size) for leaf, size in tables.items()}
     sums = np.zeros((len(routine.writes), values.shape[1]))

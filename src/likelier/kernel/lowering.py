@@ -21,7 +21,7 @@ _INTRINSICS = {sqrt: "sqrt", magnitude: "fabs"}
 
 # Windows would call __chkstk for a large frame. Frames lie on the heap, which needs no such probe.
 _ATTRIBUTES = 'nounwind "no-stack-arg-probe"'
-STAGE_ARGUMENTS = "ptr %slots, i64 %stride, ptr %first, ptr %count, ptr %columns, ptr %constants"
+STAGE_ARGUMENTS = "ptr %slots, i64 %stride, ptr %first, ptr %count, ptr %columns"
 
 
 def expanded(roots: Sequence[Expr], built: dict[Expr, Expr] | None = None) -> list[Expr]:
@@ -201,8 +201,6 @@ ret void
     def _load(self, leaf: Expr) -> str:
         if leaf in self.routine.reads:
             return self.load(self.slot(self.routine.reads[leaf]))
-        if leaf not in self.column_pointers:
-            return self.broadcast(self.element("double", "%constants", self.routine.constants.index(leaf)))
         return self.gather([self.address("double", self.column_pointers[leaf], x) for x in self.row_offsets])
 
     def open_rows(self) -> None:
@@ -337,7 +335,7 @@ call:
   %index = phi i64 [0, %repeat], [%next_index, %call]
   %entry_pointer = getelementptr ptr, ptr %stages, i64 %index
   %function = load ptr, ptr %entry_pointer
-  call void %function(ptr %lane_slots, i64 %stride, ptr %lane_first, ptr %lane_count, ptr %columns, ptr %constants)
+  call void %function(ptr %lane_slots, i64 %stride, ptr %lane_first, ptr %lane_count, ptr %columns)
   %next_index = add i64 %index, 1
   %more_stages = icmp slt i64 %next_index, %stage_count
   br i1 %more_stages, label %call, label %check

@@ -21,7 +21,6 @@ class Routine:
     """Sets each slot in `writes` to its expression, after every read.
 
     reads      The slot that each symbol is read from.
-    constants  Symbols that take the values of `Rows.constants`, in order.
     columns    Symbols that take the values of `Rows.columns`, in order.
     summed     Whether the expressions are summed over the lane's rows.
     carries    Symbols that are 0 at a lane's first row, and at each later one their expression at the row before.
@@ -31,7 +30,6 @@ class Routine:
 
     reads: Mapping[Expr, int]
     writes: Mapping[int, Expr]
-    constants: Sequence[Expr] = ()
     columns: Sequence[Expr] = ()
     summed: bool = False
     carries: Mapping[Expr, Expr] = field(default_factory=dict)
@@ -64,7 +62,6 @@ class Rows:
     """
 
     columns: Sequence[Floats]
-    constants: Floats
     first: Ints
     count: Ints
     records: Floats | None = None

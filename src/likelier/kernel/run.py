@@ -33,7 +33,7 @@ _ROOM_FOR_SIGNALS = 2**18
 # A routine, or a function that runs some and finishes their work with NumPy.
 Stage: TypeAlias = Routine | Callable[[Workspace, Rows], None]
 
-NO_ROWS = Rows((), np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))
+NO_ROWS = Rows((), np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _driver(target: Target) -> Any:
     """The driver's code and the function that calls it, or None if there can be no code."""
     code = assemble(driver_ir(target.width), target, optimise=False)
     pointer, integer = ctypes.c_void_p, ctypes.c_int64
-    return code and (code, ctypes.CFUNCTYPE(None, pointer, integer, *[pointer] * 5, *[integer] * 6)(code.address))
+    return code and (code, ctypes.CFUNCTYPE(None, pointer, integer, *[pointer] * 4, *[integer] * 6)(code.address))
 
 
 def run(
@@ -148,23 +148,18 @@ def _run_compiled(
         ranges[0, :lanes], ranges[1, :lanes] = rows.first, rows.count
         longest = _checked_longest(ranges[:2], rows)
     for routine, stage in zip(routines, stages, strict=True):
-        if (
-            not 0 <= watched < workspace.slots >= stage.slots
-            or len(routine.constants) > len(rows.constants)
-            or len(routine.columns) > len(rows.columns)
-        ):
-            raise ValueError("The routine needs more slots, constants or columns than it was given.")
+        if not 0 <= watched < workspace.slots >= stage.slots or len(routine.columns) > len(rows.columns):
+            raise ValueError("The routine needs more slots or columns than it was given.")
         if routine.records:
             kept = rows.records
             if kept is None or kept.shape != (rows.count.sum(), len(routine.records)) or not kept.flags.c_contiguous:
                 raise ValueError("There is no room for the routine's records.")
             ranges[2, :lanes] = _address(kept) + 8 * len(routine.records) * (np.cumsum(rows.count) - rows.count)
-    constants = (ctypes.c_double * len(rows.constants))(*rows.constants.tolist())
     columns = (ctypes.c_void_p * len(rows.columns))(*[_address(column) for column in rows.columns])
     functions = (ctypes.c_void_p * len(stages))(*[stage.code.address for stage in stages])
     frame = max(stage.frame for stage in stages)
     first = _address(ranges)
-    fixed = (workspace.address, workspace.stride, first, first + 8 * workspace.stride, columns, constants, functions)
+    fixed = (workspace.address, workspace.stride, first, first + 8 * workspace.stride, columns, functions)
     driver_code, driver = _driver(target)
 
     def piece(begin: int) -> None:

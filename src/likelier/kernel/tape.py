@@ -27,7 +27,7 @@ _Batch: TypeAlias = tuple[_Kind, list[tuple[int, ...]]]
 
 # The first vectors of memory hold, for the row at hand: each lane's row, whether it runs, and where its records go.
 _ROW, _RUNNING, _RECORDS, _RESERVED = range(4)
-_SHARED = "ptr %memory, ptr %slots, i64 %stride, ptr %columns, ptr %constants"
+_SHARED = "ptr %memory, ptr %slots, i64 %stride, ptr %columns"
 
 
 def _instance(code: Function, kind: _Kind, operands: Sequence[str]) -> None:
@@ -50,8 +50,6 @@ def _instance(code: Function, kind: _Kind, operands: Sequence[str]) -> None:
         return code.scatter(code.cells(vector(operands[0]), code.indices(value(1), value(2))[1]), value(3))
     if kind == "number":
         result = code.broadcast(code.emit(f"bitcast i64 {operands[1]} to double"))
-    elif kind == "constant":
-        result = code.broadcast(code.element("double", "%constants", operands[1]))
     elif kind == "read":
         result = code.load(code.slot(operands[1]))
     elif kind == "column":
@@ -98,8 +96,7 @@ class _Tape:
         self.vectors: dict[Expr, int] = {}
         self.owned: list[object] = []
         self.sources = {leaf: ("read", slot) for leaf, slot in routine.reads.items()}
-        for kind, leaves in (("constant", routine.constants), ("column", routine.columns)):
-            self.sources |= {leaf: (kind, index) for index, leaf in enumerate(leaves)}
+        self.sources |= {leaf: ("column", index) for index, leaf in enumerate(routine.columns)}
 
     def allot(self, count: int = 1) -> int:
         self.size += count

@@ -30,7 +30,7 @@ SMOOTHING = symbol("the smoothing", BY_INPUT)
 
 
 class Relaxation:
-    """`sizes` maps expressions to the symbols of their typical sizes, which the kernel is given as constants."""
+    """`sizes` maps expressions to the symbols of their typical sizes, which each lane reads from its unit."""
 
     def __init__(self, likelihood: Likelihood) -> None:
         self.sizes: dict[Expr, Expr] = {}

@@ -145,7 +145,7 @@ class Sample:
         for leaf, values in self.given(list(routine.reads), parameters, first).items():
             workspace.values[routine.reads[leaf]] = values
         columns = [np.ascontiguousarray(self.columns[leaf], float) for leaf in routine.columns]
-        records = record(routine, workspace, Rows(columns, np.zeros(0), first, np.diff(self.sequences)))
+        records = record(routine, workspace, Rows(columns, first, np.diff(self.sequences)))
         return self.with_columns(dict(zip(leaves, records.T, strict=True))), roots
 
     def walk(
@@ -189,5 +189,5 @@ def _recording(
     records, carries = restarting(read, reached(states, read), STARTS_SEQUENCE)
     leaves = [leaf for leaf in symbols([*records, *carries.values()]) if leaf not in carries]
     reads = {leaf: slot for slot, leaf in enumerate(leaf for leaf in leaves if leaf not in columns)}
-    routine = Routine(reads, {}, (), [leaf for leaf in leaves if leaf in columns], True, carries, records)
+    routine = Routine(reads, {}, [leaf for leaf in leaves if leaf in columns], True, carries, records)
     return routine, [slots.get(node, node) for node in read], substitute(roots, slots)

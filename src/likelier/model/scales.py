@@ -24,8 +24,8 @@ from likelier.graph.walk import in_order, symbols
 from likelier.kernel.threads import on_large_stack
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import relaxation_of
-from likelier.model.sample import Sample
-from likelier.optimize.objective import Space
+from likelier.model.sample import Sample, evaluator
+from likelier.optimize.objective import Places, Space
 from likelier.special.gaussian import Phi
 from likelier.special.stable import summands
 
@@ -174,28 +174,32 @@ class Magnitudes:
         )
 
     def sizes(self, values: Floats) -> tuple[Floats, Floats, Floats]:
-        """From some rows of `data`: the sizes, the decades that each is uncertain by, and the data's spreads."""
+        """From (data, units, rows): the sizes, the decades that each is uncertain by, and the data's spreads."""
         finite = np.isfinite(values)
         values = np.where(finite, values, 0.0)
-        counts = np.maximum(finite.sum(axis=1), 1)
-        size = np.sort(np.abs(values), axis=1)
-        largest = np.where(size[:, -1] > 0, size[:, -1], 1.0)
-        scaled = values / largest[:, None]
-        deviations = np.where(finite, scaled - (scaled.sum(axis=1) / counts)[:, None], 0.0)
-        spread = np.sqrt((deviations**2).sum(axis=1) / counts)
+        counts = np.maximum(finite.sum(axis=2), 1)
+        size = np.sort(np.abs(values))
+        largest = np.where(size[..., -1] > 0, size[..., -1], 1.0)
+        values /= largest[..., None]
+        values -= (values.sum(axis=2) / counts)[..., None]
+        spread = np.sqrt((np.where(finite, values, 0.0) ** 2).sum(axis=2) / counts)
         spread = largest * np.where(spread > 1e-14, spread, 1.0)
-        zeros = (size == 0).sum(axis=1)
-        small = size[np.arange(len(size)), np.minimum(zeros + (size.shape[1] - zeros) // 10, size.shape[1] - 1)]
+        zeros, width = (size == 0).sum(axis=2, keepdims=True), size.shape[2]
+        small = np.take_along_axis(size, np.minimum(zeros + (width - zeros) // 10, width - 1), axis=2)[..., 0]
         top, bottom = np.log10(largest), np.log10(np.clip(np.minimum(small, spread), 1e-8 * largest, None))
         aspects = {
             "size": ((top + bottom) / 2, (top - bottom) / 2),
-            "spread": (np.log10(spread) - 0.3, np.full(len(top), 0.5)),
-            "level": (top - 0.2, np.full(len(top), 0.3)),
+            "spread": (np.log10(spread) - 0.3, np.full(top.shape, 0.5)),
+            "level": (top - 0.2, np.full(top.shape, 0.3)),
         }
         place = {x: index for index, x in enumerate(self.data)}
-        logs = np.array([[part[place[key[0]]] for part in aspects[key[1]]] if key else [1, 0] for key in self.known])
-        logs = logs.reshape(-1, 2)
-        return 10 ** np.clip(self.powers @ logs[:, 0], -150, 150), np.abs(self.powers) @ logs[:, 1], spread
+        logs, decades = np.zeros((2, len(self.powers), top.shape[1]))
+        # Term by term, since a matrix product rounds differently for one unit and for many.
+        for key, powers in zip(self.known, self.powers.T[:, :, None], strict=True):
+            log, doubt = (part[place[key[0]]] for part in aspects[key[1]]) if key else (1.0, 0.0)
+            logs += powers * log
+            decades += np.abs(powers) * doubt
+        return 10 ** np.clip(logs, -150, 150), decades, spread
 
     def powers_of(self, key: tuple[Expr, str]) -> Floats:
         """The power of one size of the data in each of the sizes."""
@@ -218,8 +222,7 @@ def magnitudes_of(likelihood: Likelihood) -> Magnitudes:
 
 
 _ROWS_FOR_SIZES = 1024
-# Values of a column that are kept for each location among it.
-_PLACES = 33
+_NUMBERS_AT_ONCE = 100_000
 
 
 class Traits(NamedTuple):
@@ -234,63 +237,76 @@ class Traits(NamedTuple):
 
 
 def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
-    """The search's space, and the typical sizes that the relaxation asks for."""
-    magnitudes = magnitudes_of(likelihood)
-    few = sample
-    if len(sample) > _ROWS_FOR_SIZES:
-        few = sample.take((scattered(_ROWS_FOR_SIZES) * len(sample)).astype(np.int64), np.array([_ROWS_FOR_SIZES]))
-    values = few.values(magnitudes.data)
-    sizes, decades, spreads = magnitudes.sizes(values)
-    size = len(likelihood.parameters)
-    scale, origin = sizes[:size].copy(), np.zeros(size)
-    places: dict[int, Floats] = {}
-    by_data: dict[Expr, Floats] = {}
+    """The search's space, and by unit the typical sizes that the relaxation asks for."""
+    magnitudes, size, count = magnitudes_of(likelihood), len(likelihood.parameters), len(sample.counts)
+    sizes, decades = np.empty((2, len(magnitudes.powers), count))
+    means, spreads, grains = np.zeros((3, len(magnitudes.data), count))
+    row_of = {x: index for index, x in enumerate(magnitudes.data)}
+    for units, values in _blocks(sample, magnitudes.data):
+        sizes[:, units], decades[:, units], spreads[:, units] = magnitudes.sizes(values)
+        for row in {row_of[x] for x in magnitudes.among.values()}:
+            means[row, units] = _mean(values[row])
+        for row in {row_of[x] for x in magnitudes.spread_of.values()}:
+            grains[row, units] = _grain(values[row])
+    scale, (origin, grain) = sizes[:size].copy(), np.zeros((2, size, count))
     for index, parameter in enumerate(likelihood.parameters):
         if (data := magnitudes.among.get(parameter)) is not None:
-            row = magnitudes.data.index(data)
-            known = values[row][np.isfinite(values[row])]
-            origin[index], scale[index], decades[index] = known.mean() if len(known) else 0.0, spreads[row], 0.5
-            if data not in by_data:
-                count = _PLACES * sum(magnitudes.among.get(other) is data for other in likelihood.parameters)
-                by_data[data] = _places(sample, data, count, origin[index], values[row] if few is sample else None)
-            places[index] = by_data[data]
-    grains = {x: _grain(values[magnitudes.data.index(x)]) for x in set(magnitudes.spread_of.values())}
-    grain = np.array(
-        [grains[magnitudes.spread_of[x]] if x in magnitudes.spread_of else 0 for x in likelihood.parameters]
-    )
-    return Space(scale, origin, decades[:size], places, *_traits(likelihood), grain), sizes[size:]
+            origin[index], scale[index], decades[index] = means[row_of[data]], spreads[row_of[data]], 0.5
+        if (data := magnitudes.spread_of.get(parameter)) is not None:
+            grain[index] = grains[row_of[data]]
+    space = Space(scale, origin, decades[:size], grain, places_of(likelihood, sample), *_traits(likelihood))
+    return space, sizes[size:]
 
 
-def _grain(values: Floats) -> Floats:
-    """Along the last axis: the place of the last decimal that any value has, or 0 if they are not rounded."""
-    with np.errstate(all="ignore"):
-        is_whole = [((np.round(values, n) == values) | np.isnan(values)).all(axis=-1) for n in range(7)]
-    return np.select(is_whole, [10.0**-n for n in range(7)])
+def places_of(likelihood: Likelihood, sample: Sample) -> dict[int, Places]:
+    among = magnitudes_of(likelihood).among
+    places = {data: _places(sample, data) for data in {among[x] for x in likelihood.parameters if x in among}}
+    return {index: places[among[x]] for index, x in enumerate(likelihood.parameters) if x in among}
 
 
-def decades_apart(likelihood: Likelihood, sample: Sample, with_grain: bool) -> Floats:
-    """(data, units): by how many whole decades each unit's spread differs from that of all, or 0 if it has none.
+def _places(sample: Sample, data: Expr) -> Places:
+    (first, count), parts, begin = np.empty((2, len(sample.counts)), np.int64), [], 0
+    for units, (values,) in _blocks(sample, [data]):
+        finite = np.isfinite(values)
+        first[units], count[units] = begin + values.shape[1] * np.arange(len(units)), np.maximum(finite.sum(axis=1), 1)
+        parts.append(np.nan_to_num(np.sort(np.where(finite, values, np.nan))).ravel())
+        begin += values.size
+    return Places(np.concatenate(parts), first, count)
 
-    `with_grain` adds how each unit's responses are rounded.
+
+def _blocks(sample: Sample, roots: Sequence[Expr]) -> Iterator[tuple[Ints, Floats]]:
+    """Some units at a time, with (expressions, units, rows): all their rows, or a scattering of a long unit's.
+
+    NaN pads a unit to a width that follows from its own length, so that its sums do not depend on the others.
     """
-    magnitudes = magnitudes_of(likelihood)
-    count = min(int(sample.counts.max()), _PLACES)
-    rows = (sample.bounds[:-1, None] + (np.arange(count) + 0.5) / count * sample.counts[:, None]).astype(np.int64)
-    values = sample.take(rows.ravel(), np.array([rows.size])).values(magnitudes.data)
-    values = values.reshape(-1, *rows.shape)
-    grains = _grain(values[[with_grain and x in magnitudes.spread_of.values() for x in magnitudes.data]])
-    values = np.ma.masked_invalid(values)
-    with np.errstate(all="ignore"):
-        ratios = (values - values.min(axis=2, keepdims=True)).std(axis=2) / values.std(axis=(1, 2))[:, None]
-        return np.vstack([np.rint(np.ma.log10(ratios)).filled(0.0), grains])
+    widths = np.minimum(1 << np.frexp(sample.counts - 1)[1].astype(np.int64), _ROWS_FOR_SIZES)
+    for width in set(widths.tolist()):
+        alike, at_once = np.flatnonzero(widths == width), max(1, _NUMBERS_AT_ONCE // (width * len(roots)))
+        for units in (alike[begin : begin + at_once] for begin in range(0, len(alike), at_once)):
+            counts, rows = sample.counts[units, None], np.arange(width)
+            is_real = rows < counts
+            if (counts > width).any():
+                rows = np.where(counts > width, scattered(width) * counts, rows).astype(np.int64)
+            rows = (sample.bounds[units, None] + rows * is_real).ravel()
+            columns = {leaf: sample.columns[leaf][rows] for leaf in evaluator(tuple(roots)).symbols}
+            values = Sample(columns, np.array([0, len(rows)])).values(roots)
+            yield units, np.where(is_real, values.reshape(len(roots), -1, width), np.nan)
 
 
-def _places(sample: Sample, data: Expr, count: int, centre: float, values: Floats | None) -> Floats:
-    """Each unit's values of the data, sorted: all of them if there is one small unit, and else a scattering."""
-    if values is None or len(sample.counts) > 1 or len(values) < 2:
-        rows: Ints = (sample.bounds[:-1, None] + scattered(count) * sample.counts[:, None]).astype(np.int64)
-        values = sample.take(rows.ravel(), np.array([rows.size])).values([data])[0]
-    return np.sort(np.where(np.isfinite(values), values, centre).reshape(len(sample.counts), -1), axis=1)
+def _mean(values: Floats) -> Floats:
+    finite = np.isfinite(values)
+    return np.asarray(np.where(finite, values, 0.0).sum(axis=1) / np.maximum(finite.sum(axis=1), 1))
+
+
+@np.errstate(all="ignore")
+def _grain(values: Floats) -> Floats:
+    """For each row of `values`: the step to which they are rounded, or 0 if that is under a millionth."""
+    millionths = (values - np.fmin.reduce(values, axis=1)[:, None]) * 1e6
+    whole = np.rint(millionths)
+    is_rounded = ~((np.abs(millionths - whole) > 1e-3) | (whole > 1e12)).any(axis=1)
+    grain = np.zeros(len(values))
+    grain[is_rounded] = 1e-6 * np.gcd.reduce(np.nan_to_num(whole[is_rounded]).astype(np.int64), axis=1)
+    return grain
 
 
 @lru_cache(maxsize=128)

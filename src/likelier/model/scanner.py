@@ -55,7 +55,7 @@ def _band(times: Floats, least: float, most: float, start: float) -> Band:
 
 
 class RowScanner:
-    """A `Scanner` for the units of a sample. `scale` has the parameters' ordinary sizes.
+    """A `Scanner` for the units of a sample. `scale` has the parameters' ordinary sizes in each.
 
     `values` gives expressions in the rows of some lanes, where a lane's point alone does not say what they are.
     """
@@ -151,7 +151,8 @@ class RowScanner:
             distinct, kind = np.unique(data, return_inverse=True)
             if len(distinct) < 2:
                 continue
-            own, between = values[:, lane], np.pad((distinct[1:] + distinct[:-1]) / 2, 1)
+            own, scale = values[:, lane], self.scale[:, lanes[lane]]
+            between = np.pad((distinct[1:] + distinct[:-1]) / 2, 1)
             between[[0, -1]] = distinct[[0, -1]]
             nearest = np.searchsorted(distinct, points[place.parameter, lane]) + np.arange(-near, near)
             chosen = np.append(np.linspace(1, len(distinct) - 1, spread).astype(np.int64), nearest)
@@ -166,7 +167,7 @@ class RowScanner:
                 if place.end is not None:
                     candidate[place.end] = high
                 for width, power in place.widths.items():
-                    candidate[width] = self.scale[width] * ((high - low) / self.scale[place.parameter]) ** power
+                    candidate[width] = scale[width] * ((high - low) / scale[place.parameter]) ** power
         splits = self._splits(place, points, lanes, 0 if place.widths else min(affordable // 2, _MOST_PEAKS))
         return Proposal(np.concatenate([values, splits], axis=2), place.partners, 2)
 

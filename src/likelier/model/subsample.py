@@ -64,13 +64,13 @@ def _level_tests(likelihood: Likelihood) -> list[Expr]:
 
 
 # Below this many rows a fit's time is not in the kernel.
-_FEWEST_ROWS = 1000
+FEWEST_POOLED = 1000
 _PROBED_ROWS = 512
 
 
 def pooled(sample: Sample) -> Sample | None:
     """Each unit's distinct rows with their `COPIES`, or None if that saves little."""
-    if len(sample) < _FEWEST_ROWS:
+    if len(sample) < FEWEST_POOLED:
         return None
     probed = (scattered(_PROBED_ROWS) * len(sample)).astype(np.int64)
     if any(len(np.unique(values[probed])) > 0.7 * _PROBED_ROWS for values in sample.columns.values()):

@@ -28,7 +28,7 @@ def anneal(objective: Objective, points: Floats, units: Ints, rng: np.random.Gen
         # Jumps of many lengths, in one parameter or several, need no tuning to the surface.
         moving = (rng.random((size, chains)) < 1 / size) | (np.arange(size)[:, None] == rng.integers(size, size=chains))
         jump = moving * rng.standard_cauchy((size, chains)) * 10 ** rng.uniform(-3, 0, chains)
-        proposal = current + np.tile(jump, count) * objective.space.reach(best)
+        proposal = current + np.tile(jump, count) * objective.space.reach_at(best, lanes)
         proposal = np.where((proposal > lower) & (proposal < upper), proposal, current)
         proposed = evaluate(objective, proposal, lanes).value
         accepted = proposed < value + temperature * np.tile(rng.standard_exponential(chains), count)

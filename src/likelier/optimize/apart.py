@@ -25,7 +25,7 @@ def tied_to_spikes(objective: Objective, verdicts: Verdicts) -> Flags:
     if len(lanes := np.flatnonzero(tied.any(axis=0))):
         # At the spike the residuals are 0, and so is many an entry that is not so elsewhere.
         point, units = runs.point[:, lanes], runs.units[lanes]
-        step = 1e-3 * (1 + scattered(objective.size))[:, None] * objective.space.reach(point)
+        step = 1e-3 * (1 + scattered(objective.size))[:, None] * objective.space.reach_at(point, units)
         nearby = np.where(point + step < objective.upper[:, units], point + step, point - step)
         there = evaluate(objective, np.maximum(nearby, objective.lower[:, units]), units)
         tied[:, lanes] = runs.at.shape.connected(there.slots[runs.at.hessian], tied[:, lanes])
@@ -42,7 +42,7 @@ class _Rest(Held):
         workspace.values[at.evaluation][at.smoothing_gradient][held] = 0.0
         workspace.values[at.evaluation][at.hessian][held[at.rows] | held[at.columns]] = 0.0
 
-    def stages(self, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
+    def stages(self, workspace: Workspace, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
         return None
 
     def _of(self, inner: Objective) -> Held:

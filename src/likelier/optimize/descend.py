@@ -90,7 +90,7 @@ def descend(
         if held is not None:
             lower, upper = np.where(cut(held, batch), start, lower), np.where(cut(held, batch), start, upper)
         slots[at.lower], slots[at.upper] = lower, upper
-        slots[at.scale], slots[at.origin] = stride * space.scale[:, None], space.origin[:, None]
+        slots[at.scale], slots[at.origin] = stride * space.scale[:, these], space.origin[:, these]
         slots[at.logarithmic] = cut(coordinates, batch)
         slots[at.smoothing] = slots[at.trial_smoothing] = cut(smoothing, batch) if objective.is_smoothed else 0.0
         slots[at.trial_exactness] = not objective.has_scoring
@@ -111,7 +111,7 @@ def descend(
     # Rounding is not straight in the smoothing, so the sharp value is put right wherever some of it is left: after an
     # early stop, or where a huge coefficient magnifies it.
     left = runs.smoothing * np.maximum(np.abs(runs.slots[at.smoothing_slope]), 1.0)
-    is_far = space.is_far(runs.point).any(axis=0)
+    is_far = space.is_far(runs).any(axis=0)
     if (early := ((left > 1e-7) | is_far) & (runs.value < np.inf)).any():
         rounding = runs.smoothed_value[early] - evaluate(objective, runs.point[:, early], units[early]).value
         runs.slots[at.smoothing_slope, early] = rounding / runs.smoothing[early]
@@ -139,7 +139,7 @@ def made_valid(
     chosen = evaluate(objective, points, units).value == np.inf if chosen is None else chosen
     # A rate of 0 lies on a bound, and is valid only as long as it has no event to account for.
     lower, upper = objective.lower[:, units], objective.upper[:, units]
-    inset = 0.01 * np.minimum(objective.space.scale[:, None], upper - lower) * ~objective.space.positive[:, None]
+    inset = 0.01 * np.minimum(objective.space.scale[:, units], upper - lower) * ~objective.space.positive[:, None]
     points = np.where(chosen & (True if held is None else ~held), np.clip(points, lower + inset, upper - inset), points)
     if chosen.any() and (violation := objective.violation()):
         points[:, chosen] = descend(
@@ -158,7 +158,7 @@ def _iterate(objective: Objective, workspace: Workspace, units: Ints, steps: int
     is_small = at.size <= MOST_TRACED and not at.shape.has_levels
     compiled = step_routine(at.size, *variant) if is_small and current_target() else None
     results, lanes = workspace.values[at.kept], None
-    stages = objective.stages(units) if compiled else None
+    stages = objective.stages(workspace, units) if compiled else None
     burst = 8
     while steps > 0:
         if compiled and stages:
@@ -185,7 +185,7 @@ def _iterate(objective: Objective, workspace: Workspace, units: Ints, steps: int
                 break
             lanes = going if lanes is None else lanes[going]
             workspace, units = workspace.of_lanes(going), units[going]
-            stages = objective.stages(units) if compiled else None
+            stages = objective.stages(workspace, units) if compiled else None
     return results
 
 

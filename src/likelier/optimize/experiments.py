@@ -67,7 +67,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     best = with_exact_curvature(objective, better(runs, freed, -allowed))
     two_sided = (space.positive | space.divisor)[:, None]
     with np.errstate(all="ignore"):
-        origin, scale = space.origin[:, None], space.scale[:, None]
+        origin, scale = space.origin[:, runs.units], space.scale[:, runs.units]
         stops = [distance(stop.point, origin, scale, two_sided) for stop in (*stages, best)]
         first, second, last, _ = np.diff(stops, axis=0)
         # A run that still has a slope has stalled, or rounding holds it back, and cannot be said to settle.
@@ -101,7 +101,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     # A change point drifts freely between two data points, but gains nothing beyond the last.
     going, end = (going | outwards) & ~(space.rough & space.location)[:, None], np.where(outwards, best.point, end)
     vanishing &= going
-    rising = going & ~vanishing & (end > space.origin[:, None])
+    rising = going & ~vanishing & (end > origin)
     dwindling = (np.diff(np.abs(path), axis=0) < -0.1 * np.abs(weak.point)).all(axis=0)
     return Runaways(
         best,
@@ -109,7 +109,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         going & ~vanishing & ~rising,
         vanishing,
         (dwindling | inwards) & ~space.location[:, None] & going.any(axis=0),
-        (space.reach(best.point) > FAR**3 * scale) & space.is_far(weak.point).any(axis=0) & ~settled,
+        (space.reach(best) > FAR**3 * scale) & space.is_far(weak).any(axis=0) & ~settled,
         np.asarray(beyond.any(axis=0)),
     )
 
@@ -137,7 +137,7 @@ def _in_step(objective: Objective, runs: Runs, diverging: Flags) -> Flags:
     further in, twice, and the others are refitted. Those that keep pace with its log at least have no finite limit.
     """
     space, found = objective.space, np.zeros((2, *runs.point.shape), bool)
-    logs = np.nan_to_num(np.log(np.abs(runs.point) / space.scale[:, None]), neginf=0.0)
+    logs = np.nan_to_num(np.log(np.abs(runs.point) / space.scale[:, runs.units]), neginf=0.0)
     if len(lanes := np.flatnonzero(diverging & (np.abs(logs) > 3 * np.log(FAR)).any(axis=0))) == 0:
         return found
     extreme = np.abs(logs[:, lanes]).argmax(axis=0)
@@ -147,7 +147,7 @@ def _in_step(objective: Objective, runs: Runs, diverging: Flags) -> Flags:
     ends = descend(objective, points, start.units, steps=60, held=held, smoothing=start.smoothing)
     outer, middle, inner = ends.point.reshape(objective.size, -1, 3).transpose(2, 0, 1)
     ratio, pace = (outer - middle) / (middle - inner), (outer - inner) * np.abs(depth)
-    is_far = np.abs(offset := outer - space.origin[:, None]) > space.scale[:, None]
+    is_far = np.abs(offset := outer - space.origin[:, runs.units[lanes]]) > space.scale[:, runs.units[lanes]]
     found[0][:, lanes] = is_far & (pace / offset > 0.3) & (ratio > 0.8) & (ratio < 10)
     found[1][:, lanes] = ~is_far & (pace / outer < -0.3) & (ratio > 0.1) & (ratio < 1.25)
     # What is extreme by itself, as a value of all but 0 may be, is on no ridge.
@@ -185,9 +185,7 @@ def _onwards(objective: Objective, runs: Runs, strength: Floats | None) -> Runs:
         smoothing=smoothing,
         penalty=None if strength is None else strength[lanes],
     ).best_of(width)
-    arrived = (
-        ends.converged & quadratic_at(objective, ends).stationary & ~objective.space.is_far(ends.point).any(axis=0)
-    )
+    arrived = ends.converged & quadratic_at(objective, ends).stationary & ~objective.space.is_far(ends).any(axis=0)
     if len(short := np.flatnonzero(~arrived)) == 0:
         return ends
     return ends.replaced(short, follow(objective, ends[short], penalty=None if strength is None else strength[short]))
@@ -199,7 +197,7 @@ def _drawn_in(objective: Objective, runs: Runs, strength: Floats) -> Runs:
     That may lead to its mirror image, in which other parameters run off, so it must be clearly nearer to be taken.
     """
     own = _onwards(objective, runs, strength)
-    if len(far := np.flatnonzero(objective.space.is_far(own.point).any(axis=0))) == 0:
+    if len(far := np.flatnonzero(objective.space.is_far(own).any(axis=0))) == 0:
         return own
     points = draw(objective, runs.units[far], _FRESH_STARTS, np.random.default_rng(0)).reshape(objective.size, -1)
     lanes, routes = np.repeat(far, _FRESH_STARTS), _both_ways(objective, _FRESH_STARTS // 2 * len(far))
@@ -247,7 +245,7 @@ def probe(objective: Objective, runs: Runs) -> Probed:
     lower, upper = objective.lower[parameter, units], objective.upper[parameter, units]
     # A parameter that cannot cross 0 is moved in proportion to itself.
     proportional = (space.positive | space.divisor)[parameter] & (here != 0)
-    target = here + move * np.where(proportional, np.abs(here), space.reach(runs.point)[parameter, lane])
+    target = here + move * np.where(proportional, np.abs(here), space.reach(runs)[parameter, lane])
     within = np.clip(target, lower, upper)
     held = np.arange(objective.size)[:, None] == parameter
     # From an edge, half of all moves leave the valid region. The other parameters may bring them back.
@@ -299,7 +297,7 @@ def well_fixed(objective: Objective, runs: Runs, quadratic: Quadratic) -> Flags:
     """The parameters with a small error and no extreme correlation. That is known only if the rounding is."""
     variance = quadratic.inverse.diagonal()
     with np.errstate(all="ignore"):
-        fixed = (variance < (0.2 * objective.space.reach(runs.point)) ** 2) & (variance * runs.curvature < 1e4)
+        fixed = (variance < (0.2 * objective.space.reach(runs)) ** 2) & (variance * runs.curvature < 1e4)
     return np.asarray(fixed & (runs.error > 0))
 
 
@@ -309,7 +307,7 @@ def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas
     A skewed profile is a parabola only nearer its peak, so a claim that fails is tried again there.
     """
     errors = np.sqrt(covariance.diagonal(0, 1, 2))
-    chosen = np.argsort(-errors / objective.space.reach(runs.point).T, kind="stable")[:, :_LEAST_FIXED]
+    chosen = np.argsort(-errors / objective.space.reach(runs).T, kind="stable")[:, :_LEAST_FIXED]
     lane, parameter = np.arange(len(runs)).repeat(chosen.shape[1]), chosen.ravel()
     with np.errstate(all="ignore"):
         axes = np.nan_to_num(covariance[lane, parameter].T / errors[lane, parameter])

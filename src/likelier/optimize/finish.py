@@ -118,7 +118,7 @@ def off_idle_bounds(objective: Objective, runs: Runs, held: Flags | None = None,
     A likelihood is even in an sd, so a step that lands on sd = 0 finds no slope, however much there is to gain.
     `doubted` parameters are tried again from any bound.
     """
-    point, scale = runs.point, objective.space.scale[:, None]
+    point, scale = runs.point, objective.space.scale[:, runs.units]
     below, above = point - objective.lower[:, runs.units], objective.upper[:, runs.units] - point
     room = np.minimum(below, above)
     if not (idle := room < 0.02 * scale).any():
@@ -159,7 +159,7 @@ def _poll(objective: Objective, runs: Runs, held: Flags | None) -> Runs:
     pattern[rough] = np.hstack([np.kron(np.eye(dimension), along), oblique])
     width = pattern.shape[1]
     fixed = np.broadcast_to(False if held is None else held, (objective.size, count))
-    radius = np.where(fixed, 0.0, objective.space.reach(runs.point))
+    radius = np.where(fixed, 0.0, objective.space.reach(runs))
     going = np.arange(count)
     for _ in range(60):
         lanes = np.repeat(going, width)
@@ -180,7 +180,7 @@ def _poll(objective: Objective, runs: Runs, held: Flags | None) -> Runs:
         runs = runs.replaced(going, better(runs[going], leader, 1e-11))
         radius[:, going] *= np.where(gained, 0.5, 0.2)
         going = going[values.max(axis=1) > runs.value[going] + 1e-9]
-        going = going[(radius[:, going] > 1e-13 * objective.space.reach(runs.point[:, going])).any(axis=0)]
+        going = going[(radius[:, going] > 1e-13 * objective.space.reach(runs)[:, going]).any(axis=0)]
         if len(going) == 0:
             break
     # Once more with nothing held, so that the result has all its derivatives.

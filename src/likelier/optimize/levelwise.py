@@ -147,8 +147,8 @@ def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
 
 def _remoteness(profile: Profiled, points: Floats) -> Floats:
     """For each unit, the most times its ordinary size that a parameter of these cells lies from its origin."""
-    space = profile.inner.space
-    return np.maximum.reduceat((space.reach(points) / space.scale[:, None]).max(axis=0), profile.first)
+    space, cells = profile.inner.space, profile.cells
+    return np.maximum.reduceat((space.reach_at(points, cells) / space.scale[:, cells]).max(axis=0), profile.first)
 
 
 def _relaxed(whole: Separable, points: Floats, units: Ints) -> Runs:

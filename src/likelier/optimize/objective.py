@@ -171,33 +171,64 @@ def one_after_another(parts: Sequence[Runs]) -> Runs:
     return Runs(parts[0].at, np.hstack([part.slots for part in parts]), np.hstack([part.units for part in parts]))
 
 
+class Places(NamedTuple):
+    """Values that a location may lie among. Unit u has `length[u]` of them from `first[u]` on, sorted."""
+
+    values: Floats
+    first: Ints
+    length: Ints
+
+    def of_units(self, units: Ints) -> Places:
+        return Places(self.values, self.first[units], self.length[units])
+
+    def of_unit(self, unit: int) -> Floats:
+        return self.values[self.first[unit] :][: self.length[unit]]
+
+    def quantile(self, units: Ints, share: Floats | Ints | float) -> Floats:
+        first, last = self.first[units], self.length[units] - 1
+        below, rest = np.divmod(share * last, 1)
+        low, high = (self.values[first + np.minimum(x, last).astype(np.int64)] for x in (below, below + 1))
+        return np.asarray(low * (1 - rest) + high * rest)
+
+
 @dataclass(frozen=True)
 class Space:
-    """Hints about the parameters, one entry each. They steer the search, and never restrict it.
+    """Hints about the parameters. They steer the search, and never restrict it.
+
+    A unit's come from its own rows, so that it is fitted as it would be alone. These are (parameters, units):
 
     scale       A typical size, or for a location the spread around `origin`.
     decades     How many powers of ten, either way, a plausible size may lie from `scale`.
-    places      For each location, sorted values that it may lie among: (units, values).
+    grain       For an sd, the step to which its responses are rounded, or 0.
+
+    The others have an entry for each parameter:
+
+    places      For a location.
     positive    A scale or shape, which cannot be 0.
     linear      The curve is a straight function of all of these together.
     factor      Multiplies a nonlinear term, so that its log may move in step with that term's parameters.
     divisor     Stands only in denominators, so that 0 is its infinity.
     rough       Enters a test, where the objective may jump.
     chains      Runs of parameters that must rise in this order.
-    grain       For an sd, the step to which its responses are rounded, or 0.
     """
 
     scale: Floats
     origin: Floats
     decades: Floats
-    places: Mapping[int, Floats]
+    grain: Floats
+    places: Mapping[int, Places]
     positive: Flags
     linear: Flags
     factor: Flags
     divisor: Flags
     rough: Flags
     chains: Sequence[Sequence[int]] = ()
-    grain: Floats | float = 0.0
+
+    @staticmethod
+    def alike(scale: Floats, units: int) -> Space:
+        """Where nothing is known but these sizes."""
+        zero, none = np.zeros((len(scale), units)), np.zeros(len(scale), bool)
+        return Space(zero + scale[:, None], zero, zero + 0.5, zero, {}, none, none, none, none, none)
 
     @property
     def location(self) -> Flags:
@@ -206,7 +237,10 @@ class Space:
         return flags
 
     def of_units(self, units: Ints) -> Space:
-        return replace(self, places={parameter: values[units] for parameter, values in self.places.items()})
+        arrays = {name: getattr(self, name)[:, units] for name in ("scale", "origin", "decades", "grain")}
+        some = {id(places): places for places in self.places.values()}
+        some = {key: places.of_units(units) for key, places in some.items()}
+        return replace(self, **arrays, places={index: some[id(places)] for index, places in self.places.items()})
 
     def of_parameters(self, parameters: Ints) -> Space:
         """They may repeat."""
@@ -214,13 +248,20 @@ class Space:
         places = {index: self.places[old] for index, old in enumerate(parameters.tolist()) if old in self.places}
         return replace(self, **arrays, places=places, chains=())
 
-    def is_far(self, points: Floats) -> Flags:
-        """For each entry of (parameters, lanes), whether it is so far out that it may be on its way to infinity."""
-        return self.reach(points) > FAR * self.scale[:, None]
-
-    def reach(self, points: Floats) -> Floats:
+    def reach_at(self, points: Floats, units: Ints) -> Floats:
         """For each entry of (parameters, lanes), a change that would be a large one."""
-        return np.maximum(np.abs(points - self.origin[:, None]), self.scale[:, None])
+        return np.maximum(np.abs(points - self.origin.take(units, 1)), self.scale.take(units, 1))
+
+    def reach(self, runs: Runs) -> Floats:
+        return self.reach_at(runs.point, runs.units)
+
+    def remoteness(self, runs: Runs) -> Floats:
+        """The reach, in ordinary sizes."""
+        return np.asarray(self.reach(runs) / self.scale.take(runs.units, 1))
+
+    def is_far(self, runs: Runs) -> Flags:
+        """Whether each parameter of each run is so far out that it may be on its way to infinity."""
+        return self.reach(runs) > FAR * self.scale.take(runs.units, 1)
 
 
 class Proposal(NamedTuple):
@@ -326,8 +367,8 @@ class Objective(ABC):
         """The same, in a shape that has room for curvature between any two of these."""
         return self
 
-    def stages(self, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
-        """Routines that do what `evaluate` does, if the optimiser's step can run in one loop with them."""
+    def stages(self, workspace: Workspace, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
+        """Routines that `evaluate` this workspace, if the optimiser's step can run in one loop with them."""
         return None
 
     def without_barrier(self) -> Objective:

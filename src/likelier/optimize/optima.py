@@ -26,7 +26,7 @@ def ranks(objective: Objective, runs: Runs) -> Floats:
         return runs.worst
     # Any sample has a few rows that lie close by chance, so a narrow component on them must lead clearly.
     with np.errstate(over="ignore"):
-        widest = (runs.point / objective.space.scale[:, None])[objective.space.positive].max(axis=0, initial=0.0)
+        widest = (runs.point / objective.space.scale[:, runs.units])[objective.space.positive].max(axis=0, initial=0.0)
     handicap = CLEAR_LEAD * on_a_few_rows(objective, runs, NARROW * np.minimum(widest / 2, 1.0)).any(axis=0)
     return np.where(spiking(objective, runs).any(axis=0), SPIKE, runs.worst + handicap)
 
@@ -35,7 +35,7 @@ def distinct(objective: Objective, runs: Runs, count: int) -> Runs:
     """For each of `count` units with equally many runs in a row, the `KEPT` best that differ in value."""
     # Among equals, prefer one that has converged, and then the plainest: a positive width, a small phase, rising means.
     space = objective.space
-    oddness = np.fmin(space.reach(runs.point) / space.scale[:, None], 30) + (runs.point < 0) * ~space.location[:, None]
+    oddness = np.fmin(space.remoteness(runs), 30) + (runs.point < 0) * ~space.location[:, None]
     disorder = (np.diff(runs.point[space.location], axis=0) < 0).sum(axis=0)
     plainness = 1e-10 * (oddness.sum(axis=0) + 10 * disorder) - 1e-8 * runs.converged
     rank = (ranks(objective, runs) + plainness).reshape(count, -1)

@@ -62,7 +62,7 @@ def at_bounds(objective: Objective, runs: Runs) -> tuple[Flags, Flags]:
     with np.errstate(all="ignore"):
         gaps = np.stack([runs.point - objective.lower[:, runs.units], objective.upper[:, runs.units] - runs.point])
         change = (np.abs(runs.gradient) + np.abs(runs.curvature) * gaps) * gaps
-        low, high = (gaps <= 0) | ((gaps < 1e-7 * objective.space.scale[:, None]) & (change < NEGLIGIBLE))
+        low, high = (gaps <= 0) | ((gaps < 1e-7 * objective.space.scale[:, runs.units]) & (change < NEGLIGIBLE))
     return low, high
 
 
@@ -71,7 +71,7 @@ def on_a_few_rows(objective: Objective, runs: Runs, share: Floats | float) -> Fl
     """The scales that are under this share of their ordinary size, and that five rows or fewer determine."""
     space, rows = objective.space, 0.5 * runs.curvature * runs.point**2
     return np.asarray(
-        space.positive[:, None] & (runs.point < share * space.scale[:, None]) & (rows < 5.5) & (rows > 0.1)
+        space.positive[:, None] & (runs.point < share * space.scale[:, runs.units]) & (rows < 5.5) & (rows > 0.1)
     )
 
 
@@ -89,7 +89,7 @@ def _at_valid_bounds(objective: Objective, runs: Runs, chosen: Flags, within: Fl
 
 def spiking(objective: Objective, runs: Runs) -> Flags:
     """The parameters in which the objective falls without limit, as far as floating point can follow it."""
-    point, scale = runs.point, objective.space.scale[:, None]
+    point, scale = runs.point, objective.space.scale[:, runs.units]
     if objective.is_bounded:
         return np.zeros(point.shape, bool)
     with np.errstate(all="ignore"):
@@ -106,7 +106,7 @@ def spiking(objective: Objective, runs: Runs) -> Flags:
         if objective.has_spikes:
             # A component on a handful of close rows is a spike, blunted only by their not being equal.
             # So is one far finer than the responses' rounding, which puts many rows in line by chance.
-            is_finer = (point < 0.1 * np.reshape(objective.space.grain, (-1, 1))) & objective.space.positive[:, None]
+            is_finer = (point < 0.1 * objective.space.grain[:, runs.units]) & objective.space.positive[:, None]
             found |= (on_a_few_rows(objective, runs, 0.01) | is_finer) & inside & (gain_per_factor < 1)
         if objective.has_kinks:
             propped_up = runs.converged & (runs.smoothed_value - runs.value > 0.1)
@@ -118,9 +118,9 @@ def spiking(objective: Objective, runs: Runs) -> Flags:
 
 
 def quadratic_at(objective: Objective, runs: Runs, held: Flags | None = None) -> Quadratic:
-    point, gradient = runs.point, runs.gradient
+    gradient = runs.gradient
     low, high = at_bounds(objective, runs)
-    reach = objective.space.reach(point)
+    reach = objective.space.reach(runs)
     with np.errstate(all="ignore"):
         push = gradient * reach
         pressed = (low & (push > 1e-5)) | (high & (push < -1e-5)) | (low & high)
@@ -154,7 +154,7 @@ def least_pivot(runs: Runs) -> Floats:
 
 def looseness(objective: Objective, runs: Runs) -> Floats:
     """(lanes, parameters): each one's variance in units of its reach, by the Hessian. It is large along any ridge."""
-    reach, least = objective.space.reach(runs.point).T, 1e-8 / objective.size
+    reach, least = objective.space.reach(runs).T, 1e-8 / objective.size
     with np.errstate(all="ignore"):
         if runs.at.shape.has_levels:
             return np.asarray(1 / np.fmax(runs.curvature.T * reach**2, least))

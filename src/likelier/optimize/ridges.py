@@ -42,7 +42,7 @@ def _followed(objective: Objective, runs: Runs, stride: float, held: Flags | Non
     for stage in range(affordable(objective, 1200) // 30):
         here = ends[going]
         position = here.point[parameter[going], np.arange(len(going))]
-        target = _further(objective, position, parameter[going], np.where(side[going], stride, -stride))
+        target = _further(objective, position, parameter[going], here.units, np.where(side[going], stride, -stride))
         if stage:
             guesses = _extrapolated(here.point, last[:, going], before[:, going])
         else:
@@ -75,10 +75,10 @@ def _followed(objective: Objective, runs: Runs, stride: float, held: Flags | Non
 
 
 @np.errstate(all="ignore")
-def _further(objective: Objective, values: Floats, parameter: Ints, stride: Floats) -> Floats:
+def _further(objective: Objective, values: Floats, parameter: Ints, units: Ints, stride: Floats) -> Floats:
     """By a factor, except near the origin of a parameter that may cross it."""
     space = objective.space
-    origin, scale = space.origin[parameter], space.scale[parameter]
+    origin, scale = space.origin[parameter, units], space.scale[parameter, units]
     across = origin + scale * np.sinh(np.arcsinh((values - origin) / scale) + stride)
     return np.asarray(np.where((space.positive | space.divisor)[parameter], values * np.exp(stride), across))
 

@@ -241,7 +241,7 @@ def _round(
     with np.errstate(invalid="ignore"):
         agreeing = np.abs(runs.value.reshape(count, width) - merged.value[::KEPT, None]) < 10 * SAME
     # Runs bred from the leaders return to them too easily to count as evidence.
-    minima = np.where(runs.converged & ~objective.space.is_far(runs.point).any(axis=0), runs.value, np.inf)
+    minima = np.where(runs.converged & ~objective.space.is_far(runs).any(axis=0), runs.value, np.inf)
     return _Round(merged, agreeing[:, : width if known is None else width // 2], minima.reshape(count, width))
 
 
@@ -290,7 +290,7 @@ def _screen(objective: Objective, draws: Floats, units: Ints) -> tuple[Floats, F
     points, units = draws.reshape(objective.size, -1), np.repeat(units, per_unit)
     if objective.has_scoring and space.linear.any():
         # With one sd for all, the draws are ranked by their curves alone.
-        points = np.where((space.positive & ~space.linear)[:, None], space.scale[:, None], points)
+        points = np.where((space.positive & ~space.linear)[:, None], space.scale[:, units], points)
         runs = descend(objective, points, units, steps=3, held=~space.linear[:, None], damping=1e-10, stride=1e30)
     else:
         runs = evaluate(objective.up_to(0) if _is_heavy(objective) else objective, points, units)
@@ -314,7 +314,7 @@ def _chosen(values: Floats, count: int) -> Ints:
 def _descend_all(objective: Objective, points: Floats, units: Ints, width: int) -> Runs:
     route = np.arange(len(units)) % len(_COORDINATES)
     logarithmic, steps = coordinates(objective)[:, _COORDINATES[route]], 40 + 4 * min(objective.size, 20)
-    staged = _is_heavy(objective) and not objective.is_smoothed
+    staged = not objective.is_smoothed
     first_steps = 4 + min(objective.size, 20) if staged else steps
     runs = descend(
         objective,

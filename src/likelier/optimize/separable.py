@@ -88,8 +88,8 @@ class Separable(Objective):
     def ordinary(self, units: Ints) -> Floats:
         """Where a parameter rests that has no rows: where the verdict leaves one in a dense model."""
         space = self.space
-        point = space.origin + space.scale * (space.positive | space.divisor)
-        return np.clip(point[:, None], self.lower[:, units], self.upper[:, units])
+        point = space.origin + space.scale * (space.positive | space.divisor)[:, None]
+        return np.clip(point[:, units], self.lower[:, units], self.upper[:, units])
 
     def coupling(self, parameters: Ints) -> Self:
         other = copy.copy(self)
@@ -160,8 +160,8 @@ class Held(Wrapper):
         self.inner.evaluate(workspace, self.inner_units[units])
         smoothing[:] = own
 
-    def stages(self, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
-        return self.inner.stages(self.inner_units[units]) if self.smoothing is None else None
+    def stages(self, workspace: Workspace, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
+        return self.inner.stages(workspace, self.inner_units[units]) if self.smoothing is None else None
 
     def _of(self, inner: Objective) -> Held:
         other = Held(inner, self.inner_units, self.points, self.held)
@@ -212,7 +212,7 @@ class Profiled(Objective):
 
         self.parameters = whole.members.parameter[self.shared, 0]
         self.lower, self.upper = (bound[self.parameters][:, owners] for bound in (whole.lower, whole.upper))
-        self.space = self.inner.space.of_parameters(self.shared).of_units(cells[self.first])
+        self.space = self.inner.space.of_units(cells[self.first]).of_parameters(self.shared)
         self.noise = np.add.reduceat(self.inner.noise[cells] + _CELL_NOISE, self.first)
         self.cost = 1e5 + 6 * (self.inner.cost + 100) * len(cells) / len(owners)
         self.take_traits(whole)
@@ -239,7 +239,7 @@ class Profiled(Objective):
             change = np.zeros(last.shape)
             change[self.own] = np.einsum("osc,sc->oc", self._rates[:, :, entries], moved - last[self.shared])
             # A parameter that the data hardly fix may seem to follow at any rate.
-            change = np.where(np.abs(change) < 30 * self.inner.space.reach(last), change, 0.0)
+            change = np.where(np.abs(change) < 30 * self.inner.space.reach_at(last, self.cells[entries]), change, 0.0)
         last[self.shared] = moved
         extra = np.repeat(smoothing, counts) if smoothing is not None and self.is_smoothed else None
         held, lanes = Held(self.inner, self.cells[entries], last, self.held[:, entries], extra), np.arange(len(entries))

@@ -15,9 +15,7 @@ def plain_beside(objective: Objective, spikes: Runs, ordinary: Floats | None = N
     """The best point that is no spike: with the collapsed scales widened, or with one parameter as in `ordinary`."""
     space = objective.space
     # On rounded data, a scale under half their step gains by the ties alone.
-    steps = [np.diff(values[spikes.units]) for values in space.places.values()]
-    step = np.min([np.where(x > 0, x, np.inf).min(axis=1) for x in steps], axis=0) if steps else 0.0
-    narrow = np.fmax(NARROW * space.scale[:, None], np.nan_to_num(step, posinf=0.0) / 2)
+    narrow = np.fmax(NARROW * space.scale[:, spikes.units], space.grain[:, spikes.units] / 2)
     tries = [
         np.where(space.positive[:, None] & spiking(objective, spikes), np.fmax(spikes.point, narrow), spikes.point)
     ]
@@ -39,7 +37,7 @@ def has_spike_nearby(objective: Objective, runs: Runs) -> Flags:
             points = runs.point.copy()
             points[scale] *= 1e-3 if location is not None else 0.05
             if location is not None:
-                points[location] = space.places[location][runs.units, 0]
+                points[location] = space.places[location].quantile(runs.units, 0)
             tries.append(points)
     if not tries:
         return np.zeros(len(runs), bool)

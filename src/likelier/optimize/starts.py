@@ -28,14 +28,12 @@ def draw(objective: Objective, units: Ints, count: int, rng: np.random.Generator
     shape = (objective.size, 1, count)
     sign_draw, kind, position, breadth = rng.random((4, *shape))
     straying = boldness * _STRAYING[np.arange(count) % len(_STRAYING)] * rng.standard_normal(shape)
-    size = space.scale[:, None, None] * 10 ** (space.decades[:, None, None] * (2 * breadth - 1) + straying)
+    size = space.scale[:, units, None] * 10 ** (space.decades[:, units, None] * (2 * breadth - 1) + straying)
     lower, upper = objective.lower[:, units, None], objective.upper[:, units, None]
     points = np.empty((objective.size, len(units), count))
     points[:] = np.where(sign_draw < 0.65, size, -size)
     for parameter, places in space.places.items():
-        among = position[parameter, 0] * (places.shape[1] - 1)
-        below = among.astype(np.int64)
-        inside = places[units][:, below] * (below + 1 - among) + places[units][:, below + 1] * (among - below)
+        inside = places.quantile(units[:, None], position[parameter])
         choice, offset = kind[parameter], points[parameter]
         points[parameter] = np.where(choice < 0.75, inside, np.where(choice < 0.92, inside + offset, offset))
     with np.errstate(invalid="ignore"):
@@ -51,20 +49,22 @@ def draw(objective: Objective, units: Ints, count: int, rng: np.random.Generator
 
 def plainest(objective: Objective, units: Ints, otherwise: Floats) -> Floats:
     """Each parameter at its origin, or a scale at its ordinary size, wherever that lies within the bounds."""
-    origin = np.where(objective.space.positive, objective.space.scale, objective.space.origin)[:, None]
+    origin = np.where(
+        objective.space.positive[:, None], objective.space.scale[:, units], objective.space.origin[:, units]
+    )
     return np.where((origin > objective.lower[:, units]) & (origin < objective.upper[:, units]), origin, otherwise)
 
 
 def spread_out(objective: Objective, units: Ints) -> Floats:
     """The plainest point, but with the locations among one column at its clusters, as a mixture needs them."""
     space, lower, upper = objective.space, objective.lower[:, units], objective.upper[:, units]
-    small = space.scale[:, None] / objective.size
+    small = space.scale[:, units] / objective.size
     points = plainest(objective, units, np.where(lower > -np.inf, lower + small, upper - small))
-    siblings: defaultdict[bytes, list[int]] = defaultdict(list)
+    siblings: defaultdict[int, list[int]] = defaultdict(list)
     for parameter, places in space.places.items():
-        siblings[places[units].tobytes()].append(parameter)
+        siblings[id(places.values)].append(parameter)
     for some in siblings.values():
-        points[some] = np.transpose([_clusters(values, len(some)) for values in space.places[some[0]][units]])
+        points[some] = np.transpose([_clusters(space.places[some[0]].of_unit(unit), len(some)) for unit in units])
     points[space.positive] *= 2 / max(map(len, siblings.values()), default=2)
     return np.clip(points, lower, upper)
 
@@ -115,9 +115,9 @@ def from_extremes(objective: Objective, leaders: Runs) -> Runs:
     here = leaders.point[parameter, lane]
     bound = np.where(upwards, objective.upper[parameter, units], objective.lower[parameter, units])
     held = np.arange(objective.size)[:, None] == parameter
-    target = _far(here, bound, objective.space.scale[parameter])
+    target = _far(here, bound, objective.space.scale[parameter, units])
     for location, places in objective.space.places.items():
-        ends = places[units, -upwards] + (upwards - 0.5) * objective.space.scale[location]
+        ends = places.quantile(units, upwards) + (upwards - 0.5) * objective.space.scale[location, units]
         ends = np.clip(ends, objective.lower[location, units], objective.upper[location, units])
         target = np.where(parameter == location, ends, target)
     covariance = quadratic_at(objective, leaders).covariance[lane, parameter].T
@@ -135,7 +135,7 @@ def from_extremes(objective: Objective, leaders: Runs) -> Runs:
     # Several times what each slope promises is a generous guess at how far a run will still fall.
     with np.errstate(all="ignore"):
         promise = np.fmin(
-            runs.gradient**2 / np.abs(runs.curvature), np.abs(runs.gradient) * objective.space.reach(runs.point)
+            runs.gradient**2 / np.abs(runs.curvature), np.abs(runs.gradient) * objective.space.reach(runs)
         )
         going = (runs.value - 3 * np.nansum(promise, axis=0) < hopeless) & (here != bound)
     for steps, holding in ((10, True), (40, False)):

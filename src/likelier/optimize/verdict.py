@@ -98,7 +98,7 @@ def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retr
         quadratic = quadratic._replace(regular=quadratic.regular & ~on_kinks(objective, runs).any(axis=0))
     verdicts = _judged(objective, runs, quadratic.regular, quadratic.covariance)
     # Under an outsized exponent the Hessian's terms can underflow, which no bound on the value shows.
-    is_ordinary = (objective.space.reach(runs.point) < FAR**0.5 * objective.space.scale[:, None]).all(axis=0)
+    is_ordinary = (objective.space.remoteness(runs) < FAR**0.5).all(axis=0)
     is_trusted = is_plain(objective, runs, quadratic) & (is_ordinary | objective.has_one_minimum)
     plain = untested | (quadratic.regular & is_trusted)
     if len(lanes := np.flatnonzero(~plain & (verdicts.status <= BOUNDARY))) == 0 or objective.size == 0:
@@ -185,7 +185,7 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     probed = probe(objective, runs)
     # A scale that goes to 0 by itself has met its bound. With others that run off, it is part of their limit.
     at_zero = vanishing & objective.space.positive[:, None] & ~(rising | falling).any(axis=0)
-    stranded = (stranded & probed.flat) | (objective.space.is_far(runs.point) & probed.gaining)
+    stranded = (stranded & probed.flat) | (objective.space.is_far(runs) & probed.gaining)
     rising, falling = rising | (stranded & (runs.point > 0)), falling | (stranded & (runs.point < 0))
     kinds = [Trouble.RISING, Trouble.FALLING, Trouble.LOWER_BOUND, Trouble.VANISHING, Trouble.FLAT]
     trouble = np.select([rising, falling, at_zero, vanishing | dwindling, probed.flat], kinds, Trouble.NONE)
@@ -197,7 +197,7 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     there = quadratic_at(objective, runs)
     is_firm = there.stationary & (there.real | probed.enclosed | is_plain(objective, runs, there))
     is_inside = ~np.any(at_bounds(objective, runs), axis=(0, 1))
-    remote = objective.space.is_far(runs.point) & ~(well_fixed(objective, runs, there) & there.inverse.definite)
+    remote = objective.space.is_far(runs) & ~(well_fixed(objective, runs, there) & there.inverse.definite)
     is_hindered = remote.any(axis=0) | (probed.blocked & is_inside)
     is_exact = runs.error < np.maximum(1 / FAR, 1e4 * objective.noise[runs.units])
     # Where the curvature shows no minimum and nothing accounts for that, the probes must.
@@ -224,14 +224,17 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     spike = spiking(objective, runs)
     if not objective.is_bounded:
         # It has not levelled off even here, so it rises without limit.
-        spike |= (np.abs(runs.point) > 1e40 * objective.space.scale[:, None]) & (rising | falling) & probed.steep
+        spike |= (np.abs(runs.point) > 1e40 * objective.space.scale[:, runs.units]) & (rising | falling) & probed.steep
     return runs, np.where(spike, Trouble.SPIKE, trouble), is_minimum | spike.any(axis=0)
 
 
 def _closing_on_bounds(objective: Objective, runs: Runs) -> Flags:
     """Lower and upper: a gap that no reader could see but that matters, as where the objective is 0/0 in a corner."""
     gaps = np.array([runs.point - objective.lower[:, runs.units], objective.upper[:, runs.units] - runs.point])
-    scale, gain = objective.space.scale[:, None], np.array([runs.gradient, -runs.gradient]) * np.fmin(gaps, FAR**3)
+    scale, gain = (
+        objective.space.scale[:, runs.units],
+        np.array([runs.gradient, -runs.gradient]) * np.fmin(gaps, FAR**3),
+    )
     # Rounding may stop a run further off, with nothing left to gain.
     is_spent = (gaps < scale / FAR) & (gain > 0) & (gain < 1e-4) & (margin(runs.error) > NEGLIGIBLE)
     is_tiny = ((gaps < scale / FAR**2) | is_spent) & ~np.array(at_bounds(objective, runs))
@@ -288,7 +291,7 @@ def inverse_apart_from(objective: Objective, runs: Runs, trouble: Ints, pressed:
     shape, loose = runs.at.shape, (trouble >= Trouble.FLAT) & ~pressed
     # Smoothing confines the parameters on an edge or kink to it, so they need not be held.
     sound = np.isin(trouble, (Trouble.NONE, Trouble.EDGE, Trouble.KINK)) & ~pressed
-    unit = np.where(loose | sound, objective.space.reach(runs.point), 0.0)
+    unit = np.where(loose | sound, objective.space.reach(runs), 0.0)
     loose, sound, ridges = loose[shape.shared].T[:, None], sound[shape.shared].T[:, None], []
 
     def invert(hessian: Floats) -> tuple[Floats, Flags]:
@@ -327,7 +330,7 @@ def on_edges(objective: Objective, runs: Runs) -> Flags:
             found[:, lanes] = _curvature(sharp, runs[lanes], 2) > 1.1 * np.abs(pulled[lanes].curvature)
         with np.errstate(all="ignore"):
             is_near = np.abs(pulled.smoothing_gradient * runs.point) > FAR**2
-        found |= is_near & ~objective.space.is_far(runs.point).any(axis=0) & (runs.smoothing > 0)
+        found |= is_near & ~objective.space.is_far(runs).any(axis=0) & (runs.smoothing > 0)
     return found
 
 

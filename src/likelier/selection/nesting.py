@@ -122,7 +122,7 @@ def _off_edges(null: Fitted, unit: Ints) -> Floats:
 
     trouble, step = (
         verdicts.trouble[:, unit],
-        0.02 * np.minimum(density.space.reach(point), density.upper - density.lower),
+        0.02 * np.minimum(density.space.reach_at(point, np.zeros(1, np.int64)), density.upper - density.lower),
     )
     inwards = 1.0 * (trouble == Trouble.LOWER_BOUND) - (trouble == Trouble.UPPER_BOUND)
     for index, sign in product(np.flatnonzero(trouble == Trouble.EDGE), (-1, 1)):
@@ -140,7 +140,7 @@ def _nesting_by_name(mismatch: _Mismatch, starts: Floats, known: set[Expr]) -> N
     nudges = np.zeros((len(point), min(len(added), _MOST_PARAMETERS)))
     # Levels of one parameter are alike, so some speak for the rest.
     tried = added[np.linspace(0, len(added) - 1, nudges.shape[1]).astype(np.int64)]
-    nudges[tried, np.arange(len(tried))] = 1e-5 * mismatch.space.reach(point)[tried, 0]
+    nudges[tried, np.arange(len(tried))] = 1e-5 * mismatch.space.reach_at(point, np.zeros(1, np.int64))[tried, 0]
     around = point + np.hstack([nudges, -nudges])
     if mismatch.is_outside(around) or not np.isfinite(gaps := mismatch.gaps(around)).all():
         return Nesting.BOUNDARY
@@ -159,9 +159,9 @@ def _nesting_by_fit(mismatch: _Mismatch, starts: Floats, rank: int, rng: np.rand
             break
     else:
         return Nesting.UNKNOWN
-    shape = quadratic_at(mismatch, best, _redundant(best.hessian[0], mismatch.space.reach(best.point)[:, 0], rank))
+    shape = quadratic_at(mismatch, best, _redundant(best.hessian[0], mismatch.space.reach(best)[:, 0], rank))
     errors = np.sqrt(np.abs(shape.covariance[0].diagonal()))
-    nudges = 1e-3 * np.diag(np.where(shape.regular & (errors > 0), errors, 1e-3 * mismatch.space.scale))
+    nudges = 1e-3 * np.diag(np.where(shape.regular & (errors > 0), errors, 1e-3 * mismatch.space.scale[:, 0]))
     if mismatch.is_outside(around := best.point + np.hstack([nudges, -nudges])):
         return Nesting.BOUNDARY
     if not shape.regular[0]:

@@ -50,8 +50,8 @@ class Region:
         self._steps = _ordered(candidate.parameters, list(_slacks(candidate, sample)))
         with np.errstate(all="ignore"):
             space = hints(candidate.likelihood(False), sample)[0]
-        self._scale = np.where((space.scale > 0) & (space.scale < np.inf), space.scale, 1.0)
-        self._origin = np.nan_to_num(space.origin)
+        self._scale = np.where((space.scale > 0) & (space.scale < np.inf), space.scale, 1.0)[:, 0]
+        self._origin = np.nan_to_num(space.origin[:, 0])
 
     def map(self, coordinates: Floats) -> Mapped:
         points, log_jacobian = np.zeros(coordinates.shape), np.zeros(coordinates.shape[1])

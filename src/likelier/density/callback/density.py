@@ -71,7 +71,7 @@ class Callback(Density):
         function, self.caller, self.table = caller.function, caller, caller.table
         self.variables, self.symbols = function.variables, tuple(one.symbol for one in function.variables)
         self.space, self.redundant = (
-            space_of(function, None, function.start, 1.0),
+            space_of(function, None, function.start, 1.0, len(sample.counts)),
             np.zeros(len(sample.counts), np.int64),
         )
         self.rounding, self.has_slopes = 2 * EPSILON, True
@@ -100,8 +100,8 @@ class Callback(Density):
                     f"{function.name} gave two different values at {function.describe(point)}, so it has no maximum to "
                     "find.\nIf it draws random numbers, make the generator inside it from a fixed seed."
                 )
-            self.space = space_of(function, loss, point, trials)
-            self.rounding = rounding_of(loss, point, self.space.scale.tolist(), trials)
+            self.space = space_of(function, loss, point, trials, self.units)
+            self.rounding = rounding_of(loss, point, self.space.scale[:, 0].tolist(), trials)
             self.valid_start = unit, point
         return self.on(self.sample, np.arange(self.units))
 
@@ -173,7 +173,7 @@ class Callback(Density):
         ends = list(function.lower), list(function.upper)
         trials = float(self.trials[unit])
         movable = [i for i in range(self.size) if i not in self.held]
-        return Lane(self.loss_of(unit), *ends, self.space.scale.tolist(), self.rounding, trials, movable)
+        return Lane(self.loss_of(unit), *ends, self.space.scale[:, unit].tolist(), self.rounding, trials, movable)
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         self.evaluate_adding(workspace, units, None)

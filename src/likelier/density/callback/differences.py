@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -205,14 +206,14 @@ def _power_of_two(x: float) -> float:
     return math.ldexp(0.5, math.frexp(x)[1]) if x < math.inf else x
 
 
-def space_of(function: Function, loss: LossAt | None, start: Sequence[float], trials: float) -> Space:
+def space_of(function: Function, loss: LossAt | None, start: Sequence[float], trials: float, units: int) -> Space:
     """Learns near the start what dimensional analysis tells of a model in the language.
 
     `loss` is valid at `start`. Without one, the start values and the bounds must do.
     """
     size = len(start)
     scale = np.array([abs(x) or 1.0 for x in start])
-    positive, rough, is_idle, none = np.zeros((4, size), bool)
+    positive, rough, is_idle = np.zeros((3, size), bool)
     if loss is not None:
         value = loss(start)
         for i, x in enumerate(start):
@@ -232,7 +233,7 @@ def space_of(function: Function, loss: LossAt | None, start: Sequence[float], tr
                 rough[i] = matters and _is_still(loss, other, i, value, scale[i])
     scale = np.minimum(scale, np.subtract(function.upper, function.lower))
     factor = np.array(start) != 0
-    return Space(scale, np.zeros(size), np.full(size, 0.5), {}, positive, none, factor & ~rough, none, rough)
+    return replace(Space.alike(scale, units), positive=positive, factor=factor & ~rough, rough=rough)
 
 
 def _is_still(loss: LossAt, point: Sequence[float], index: int, value: float, scale: float) -> bool:

@@ -59,7 +59,7 @@ def smoothed_if_rough(density: Callback) -> Callback:
     """What counts is the noise near the maximum. So if the function shows any roughness, that is sought first."""
     if (valid := density.valid_start) is None:
         return density
-    (unit, start), sizes = valid, density.space.scale
+    (unit, start), sizes = valid, density.space.scale[:, 0]
     loss, trials = density.loss_of(unit), float(density.trials[unit])
     size = abs(loss(start)) + trials
     jump = jump_beside(loss, np.array(start), sizes, max(100 * density.rounding, FAINTEST_JUMP) * size)
@@ -218,7 +218,7 @@ class Rough(Callback):
         found: list[Surface] = []
         # Along a ridge the end nearest to ordinary values will do, and is the easiest to judge.
         level = [spot for spot in spots if spot.value < spots[0].value + ONE_ERROR]
-        level.sort(key=lambda spot: np.abs(spot.point / self.space.scale).max())
+        level.sort(key=lambda spot: np.abs(spot.point / self.space.scale[:, 0]).max())
 
         def is_new(point: Sequence[float] | Floats) -> bool:
             steps = [np.array(point) - known.point for known in found]

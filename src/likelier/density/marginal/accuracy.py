@@ -136,7 +136,7 @@ def reviewed(marginal: Quadrature, verdicts: Verdicts) -> Verdicts:
 
 def _runaway(marginal: Quadrature, point: Floats, unit: int, error: float) -> Flags:
     """As an sd runs off, each integrand becomes a step, and the rules' error hides the last of the gain."""
-    far = np.abs(point - marginal.space.origin) > FAR * marginal.space.scale
+    far = np.abs(point - marginal.space.origin[:, unit]) > FAR * marginal.space.scale[:, unit]
     points = point[:, None] * np.where(far[:, None], [1, 3, 10], 1)
     if not far[marginal.spreads].any() or (points > marginal.upper[:, [unit]]).any():
         return np.zeros(len(point), bool)

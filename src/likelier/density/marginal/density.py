@@ -122,7 +122,7 @@ class Marginal(Quadrature):
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
         """A lost run fails without the experiments, as one that has no value would."""
         lost = self._is_lost(runs, ~quadratic_at(self, runs).regular)
-        far = np.asarray((runs.point[self.spreads] > FAR * self.space.scale[self.spreads, None]).any(axis=0))
+        far = np.asarray((runs.point > FAR * self.space.scale[:, runs.units])[self.spreads].any(axis=0))
         verdicts = judge(self, runs.changed(runs.at.value, np.where(lost, np.inf, runs.smoothed_value)), far)
         value = np.where(lost, runs.value, verdicts.value)
         return reviewed(self, verdicts._replace(runs=verdicts.runs.replaced(lost, runs[lost]), value=value))
@@ -192,7 +192,7 @@ def explore(marginal: Quadrature, units: Ints, seed: int, mover: Mover | None) -
     if (doubtful := ~agreeing[:, 0] | (agreeing.sum(axis=1) < 2) | annealed).any():
         some, lanes = units[doubtful], np.repeat(doubtful, KEPT)
         # Where an sd is running off, runs disagree only in how far they got, and the coarse rule is all error.
-        sds = pool.point[part.spreads][:, ::KEPT][:, doubtful] / part.space.scale[part.spreads, None]
+        sds = pool.point[part.spreads][:, ::KEPT][:, doubtful] / part.space.scale[part.spreads][:, some]
         affordable = part.cost * part.size < _AFFORDABLE and not (sds > FAR).any(axis=0).all()
         if annealed or affordable or not agreeing[doubtful].any():
             further, also = search(part, some, seed, mover=mover)
@@ -223,7 +223,7 @@ def _round(marginal: Quadrature, units: Ints, pooled: Floats, rng: np.random.Gen
     known = np.where(sources[:, None] < 0, np.nan, pooled[:, :, sources, None])
     points[marginal.pooled_positions] = np.where(np.isnan(known), points[marginal.pooled_positions], known)
     ladder = 10 ** np.linspace(-2.5, 0.3, _DRAWS_PER_RUN)
-    points[marginal.spreads, :, 0] = space.scale[marginal.spreads, None, None] * ladder
+    points[marginal.spreads, :, 0] = space.scale[marginal.spreads][:, units, None] * ladder
     # Correlations drawn one by one are seldom possible together.
     points[[i for some in marginal.partners for i in some]] *= (
         np.minimum(np.arange(width), 1)[:, None] / marginal.dimensions

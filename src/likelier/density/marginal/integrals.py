@@ -47,7 +47,6 @@ class Integrands:
 
     likelihood: Likelihood
     sample: Sample
-    constants: Floats
     first: Ints
     count: Ints
     inputs: Floats
@@ -71,7 +70,7 @@ class Integrands:
         """Evaluate `width` lanes in a row for each integrand, at the standard effects that the workspace holds."""
         workspace.values[routines.inputs].reshape(-1, len(self), width)[:] = self.inputs[:, :, None]
         columns = [self.sample.column(x) for x in routines.columns]
-        run(routines.stages, workspace, Rows(columns, self.constants, *np.repeat([self.first, self.count], width, 1)))
+        run(routines.stages, workspace, Rows(columns, *np.repeat([self.first, self.count], width, 1)))
 
     def at(self, kind: Kind, standard: Floats) -> Floats:
         """(results, integrands, points), at standard effects that are (effects, integrands, points)."""
@@ -102,8 +101,7 @@ class _Peaks(Objective):
 
     def __init__(self, integrands: Integrands, size: int) -> None:
         self.integrands, self.routines = integrands, conditional(integrands.likelihood, "mode")
-        never = np.zeros(size, bool)
-        self.space = Space(np.ones(size), np.zeros(size), np.zeros(size), {}, never, never, never, never, never)
+        self.space = Space.alike(np.ones(size), len(integrands))
         self.upper = np.full((size, len(integrands)), np.inf)
         self.lower, self.noise = -self.upper, np.multiply(1e-12, integrands.count)
         self.cost, self.is_bounded = 100.0, True

@@ -106,7 +106,7 @@ class Quadrature(Symbolic):
         return Compiled(self._pooled(), self.sample, self.table)
 
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
-        super()._set_rows(sample)
+        super()._set_rows(sample, parents)
         self._set_groups(sample)
         self.noise = 8 * self.noise + 1e-13 * self.group_counts
 
@@ -152,9 +152,9 @@ class Quadrature(Symbolic):
         first = self.groups.bounds[groups]
         settings = np.vstack([points, np.broadcast_to(smoothing, len(units)), np.zeros(len(units)), 1 / counts])
         covariates = [self.sample.columns[leaf][first] for leaf in self.hierarchy.covariates]
-        inputs = np.vstack([np.repeat(settings, counts, axis=1), *covariates])
+        inputs = np.vstack([np.repeat(settings, counts, axis=1), *covariates, self.sizes[:-1, units.repeat(counts)]])
         rows = self.groups.counts[groups]
-        return Integrands(self.likelihood, self.sample, self.constants, first, rows, inputs, self.effects_meet_kinks)
+        return Integrands(self.likelihood, self.sample, first, rows, inputs, self.effects_meet_kinks)
 
     def lanes_at_once(self, units: Ints) -> Iterator[slice]:
         integrands = _NUMBERS_AT_ONCE // (100 * self.dimensions + self.size**2 // 2)
@@ -174,7 +174,7 @@ class Quadrature(Symbolic):
             evaluation[:] = 0.0
             each = self.by_group(points, units[lanes], slots[at.trial_smoothing, lanes] * self.is_smoothed)
             evaluation[: len(entries)] = self.per_lane(each, units[lanes])[entries]
-            self._look_past_zero(points, evaluation)
+            self._look_past_zero(points, units[lanes], evaluation)
         # What cancels at the nodes does so at the effects' means too, where its error is quick to bound.
         if (plain := self.without_effects).size and not plain.has_one_minimum:
             slots[at.trial_error] = evaluate(plain, slots[at.trial][self.pooled_positions], units).error
@@ -203,14 +203,14 @@ class Quadrature(Symbolic):
             found.append(self.per_lane(each, units[lanes]))
         return np.fmin(np.concatenate(found), np.inf)
 
-    def _look_past_zero(self, points: Floats, evaluation: Floats) -> None:
+    def _look_past_zero(self, points: Floats, units: Ints, evaluation: Floats) -> None:
         """At an sd of 0, symmetry makes the slope 0 even at a saddle. Give the slopes from a little way inside."""
         at = layout(self.size)
         for spread, partners in zip(self.spreads, self.partners, strict=True):
             if len(lanes := np.flatnonzero(points[spread] == 0)):
                 bends = evaluation[at.hessian][at.shape.unpacked[spread]][:, lanes]
                 with np.errstate(all="ignore"):
-                    inside = np.fmin(0.1 / np.sqrt(np.abs(bends[spread])), 0.1 * self.space.scale[spread])
+                    inside = np.fmin(0.1 / np.sqrt(np.abs(bends[spread])), 0.1 * self.space.scale[spread, units[lanes]])
                     level = np.abs(evaluation[1 + spread, lanes]) * inside < 1e-10
                     evaluation[1 + spread, lanes] += level * inside * bends[spread]
                     # A correlation of the other sign may let the sd grow.
@@ -239,7 +239,7 @@ class Quadrature(Symbolic):
         """The fit without effects is scanned too, but there a wave or a bend may stand for the groups' differences."""
         if not any(features_of(plain := self._pooled(keep_idle=True))):
             return None
-        return RowScanner(plain, self.sample.of_units(units), self.space.scale, bounds, start)
+        return RowScanner(plain, self.sample.of_units(units), self.space.scale[:, units], bounds, start)
 
     def subsampled(self, level: int) -> Quadrature | None:
         """Some whole groups of each unit."""

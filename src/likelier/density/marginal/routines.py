@@ -35,9 +35,9 @@ SHARE = symbol("the group's share", BY_INPUT)
 
 
 class Conditional(NamedTuple):
-    """The standard effects are read from `standard`, and from `inputs` the parameters, smoothing, centring, share and
-    covariates. `results` is a value, gradient and packed Hessian by `size` variables, which for the kind "full" are
-    the standard effects, the parameters and any smoothing.
+    """The standard effects are read from `standard`, and from `inputs` the parameters, smoothing, centring, share,
+    covariates and sizes. `results` is a value, gradient and packed Hessian by `size` variables, which for the kind
+    "full" are the standard effects, the parameters and any smoothing.
     """
 
     stages: Sequence[Stage]
@@ -90,7 +90,7 @@ def conditional(likelihood: Likelihood, kind: Kind) -> Conditional:
     at = layout(len(standard))
     inputs = [*parameters, SMOOTHING, CENTRING, SHARE]
     covariates = {leaf: symbol(f"{leaf.name} of the group", BY_INPUT, leaf.range) for leaf in hierarchy.covariates}
-    inputs += covariates.values()
+    inputs += [*covariates.values(), *relaxation.sizes.values()]
     first = at.trial.start if kind == "mode" else 0
     begin = at.slots if kind == "mode" else len(standard)
     reads = {
@@ -98,13 +98,13 @@ def conditional(likelihood: Likelihood, kind: Kind) -> Conditional:
     }
     end = begin + len(inputs)
     effects = dict(zip(hierarchy.effects, substitute(hierarchy.values, covariates), strict=True))
-    constants, own = list(relaxation.sizes.values()), slice(first, first + len(standard))
+    own = slice(first, first + len(standard))
     if len(variables) > limits.WRITTEN_OUT:
         summed, once, *defined = substitute([summed, once, *defined], effects)
         states, length = changed(states, lambda roots: substitute(roots, effects)), layout(len(variables)).hessian.stop
         parts = [
-            WideSum([Term(summed, defined)], variables, 2, states, likelihood.blanks, [*reads], constants),
-            WideSum([Term(once)], variables, 2, [], (), [*reads], constants, once=True),
+            WideSum([Term(summed, defined)], variables, 2, states, likelihood.blanks, [*reads]),
+            WideSum([Term(once)], variables, 2, [], (), [*reads], once=True),
         ]
         stage = WideStage(parts, [*reads.values()], np.arange(end, end + length))
         return Conditional(
@@ -116,16 +116,14 @@ def conditional(likelihood: Likelihood, kind: Kind) -> Conditional:
     sums = scan.jet(summed, defined)
     slots = {x: slot for slot, x in enumerate(dict.fromkeys(x for x in sums.entries if x is not ZERO), end)}
     held = {x: symbol(f"sum {slot}", BY_INPUT) for x, slot in slots.items()}
-    rows, columns = summing_routine(
-        reads, {slot: x for x, slot in slots.items()}, constants, scan.states, given=effects
-    )
+    rows, columns = summing_routine(reads, {slot: x for x, slot in slots.items()}, scan.states, given=effects)
 
     totals = sums.holding([held.get(x, ZERO) for x in sums.entries])
     entries = _chained(totals, [effects.get(x, x) for x in direct], substitute([once], effects)[0], variables)
     results = at.evaluation.start if kind == "mode" else end + len(slots)
     # A workspace begins as zeros.
     writes = {slot: x for slot, x in enumerate(entries, results) if x is not ZERO}
-    closing = Routine(reads | {held[x]: slot for x, slot in slots.items()}, writes, constants)
+    closing = Routine(reads | {held[x]: slot for x, slot in slots.items()}, writes)
     return Conditional(
         (rows, closing),
         columns,
