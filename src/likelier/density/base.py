@@ -169,10 +169,6 @@ class Density(Objective):
         """The minimum near each point. Where there are levels, those of `doubted` parameters are searched in full."""
         return from_start(self, points, units, held)
 
-    def level_optima(self, points: Floats) -> tuple[Floats, Floats]:
-        """(parameters, units, optima), twice: other optima of single levels, and what each loses against `points`."""
-        return (none := np.zeros((*points.shape, 0))), none
-
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
         """Without errors, the covariance may be left out."""
         return with_the_rest_judged(self, judge(self, runs)) if with_errors else judge(self, runs)

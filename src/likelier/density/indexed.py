@@ -27,7 +27,6 @@ from likelier.model.scanner import RowScanner
 from likelier.optimize.descend import evaluate
 from likelier.optimize.levelwise import (
     judge_by_level,
-    level_optima,
     minimise_by_level,
     search_by_level,
     with_shared_scans,
@@ -76,7 +75,8 @@ class Indexed(Separable, Symbolic):
         super().__init__(likelihood, sample, table)
         own, self.members, self._fixed = one_level(likelihood)
         by_cell = self._divide(sample)
-        self._set_cells(Compiled(own, by_cell, table, self.first_cell))
+        # A level may have too few rows to say anything of the shared parameters' sizes.
+        self._set_cells(Compiled(own, by_cell, table, self.first_cell if self.members.is_shared.any() else None))
 
     @property
     def cells(self) -> Compiled:
@@ -116,6 +116,7 @@ class Indexed(Separable, Symbolic):
         slot_of = np.zeros(self.size + 1, np.int64)
         slot_of[members.parameter] = np.arange(len(members.parameter))[:, None]
         self.space = cells.space.of_units(first).of_parameters(slot_of[:-1])
+        self.space.scale[places], self.space.origin[places] = cells.space.scale[used], cells.space.origin[used]
         self.cost = cells.cost * cells.units / self.units
 
     def _with_cells(self, cells: Compiled) -> Indexed:
@@ -193,11 +194,6 @@ class Indexed(Separable, Symbolic):
 
     def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
         return minimise_by_level(self, points, units, held, doubted)
-
-    def level_optima(self, points: Floats) -> tuple[Floats, Floats]:
-        return (
-            super().level_optima(points) if self.has_one_minimum else level_optima(self, points, np.arange(self.units))
-        )
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
         return judge_by_level(self, runs, with_errors)

@@ -224,10 +224,6 @@ class Fitted:
         return self.setup.density.loss_at(self.point, np.arange(self.setup.density.units))
 
     @cached_property
-    def level_optima(self) -> tuple[Floats, Floats]:
-        return self.density.level_optima(self.estimates.verdicts.runs.point)
-
-    @cached_property
     def loglik(self) -> Floats:
         return self.loglik_kernel + self.constant
 

@@ -10,6 +10,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
 from likelier.fitting.fit import estimate
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.levels import levels_of
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import descend, made_valid
 from likelier.optimize.objective import Runs
@@ -60,9 +61,10 @@ def has_rival(fitted: Fitted, within: Floats | float) -> Flags:
 
 def doubtful_levels(fitted: Fitted, within: float) -> Flags:
     """(parameters, units): a level's own parameters, if it has no plain maximum, or another optimum this close."""
-    density, gaps = fitted.density, fitted.level_optima[1]
-    doubtful = (fitted.estimates.verdicts.trouble >= Trouble.FLAT) | ((gaps > _DISTINCT) & (gaps < within)).any(axis=2)
-    return np.asarray(doubtful & (density.layout.shape.level != SHARED)[:, None])
+    doubtful = fitted.estimates.verdicts.trouble >= Trouble.FLAT
+    if levels := levels_of(fitted):
+        doubtful |= np.append(has_rival(levels, within), False)[levels.unit_of]
+    return np.asarray(doubtful & (fitted.density.layout.shape.level != SHARED)[:, None])
 
 
 def is_lost(fitted: Fitted) -> Flags:
@@ -72,7 +74,7 @@ def is_lost(fitted: Fitted) -> Flags:
 
 
 def starts_of(fitted: Fitted, search: bool | None = None) -> Starts:
-    """By default the search is repeated where the fit is no plain maximum, or has a rival."""
+    """By default the search is repeated where the fit is no plain maximum, has a rival, or may well get one."""
     density, verdicts = fitted.density, fitted.estimates.verdicts
     point = verdicts.runs.point
     if (on_edge := (verdicts.trouble == Trouble.EDGE).any(axis=0)).any():
@@ -80,8 +82,18 @@ def starts_of(fitted: Fitted, search: bool | None = None) -> Starts:
     if search is not None:
         return Starts(point, np.full(density.units, search), np.zeros(point.shape, bool))
     # Most mixtures have rivals that rest on a few rows, and it is the fitted components that are asked about.
-    within = 0.0 if density.has_spikes else _RIVAL
-    return Starts(point, is_lost(fitted) | has_rival(fitted, within), doubtful_levels(fitted, within))
+    within, shared = 0.0 if density.has_spikes else _RIVAL, density.layout.shape.level[:, None] == SHARED
+    unsteady = _unsteady(fitted) & (within > 0)
+    searched = is_lost(fitted) | has_rival(fitted, within) | (unsteady & shared).any(axis=0)
+    return Starts(point, searched, doubtful_levels(fitted, within) | (unsteady & ~shared))
+
+
+def _unsteady(fitted: Fitted) -> Flags:
+    """(parameters, units): locations that other rows may draw into another valley, at a kink or if loosely fixed."""
+    density, space = fitted.density, fitted.density.space
+    is_bent = space.location & ~space.linear & (not density.has_one_minimum)
+    is_loose = ~(np.sqrt(fitted.covariance.diagonal(0, 1, 2).T) < 0.1 * space.scale)
+    return np.asarray(is_bent[:, None] & (is_loose | density.has_kinks | space.rough[:, None]))
 
 
 def refit(density: Density, starts: Starts, parents: Ints, seed: int) -> Refits:

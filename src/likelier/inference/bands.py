@@ -138,13 +138,13 @@ def _by_delta_method(
 ) -> Iterator[Floats]:
     """On the logit or log scale where the mean has such bounds, so that the band keeps within them."""
     parameters, roots = fitted.density.symbols, list(expected.values())
-    involved = range(len(parameters)) if design.states else Quantity(VECTOR(*roots), parameters).involved
-    multiple = np.array([[-1], [1]]) * cutoffs(fitted, units, level, list(involved)).errors
+    involved = [*range(len(parameters))] if design.states else Quantity(VECTOR(*roots), parameters).involved
     families = [] if fitted.is_least_squares else [one.family for one in design.structure.scored]
     supports = [family.support() for family in families]
     is_positive = bool(families) and all(low.low >= 0 for low, _ in supports)
     bounded = all(family.discrete and high.low < np.inf for family, (_, high) in zip(families, supports, strict=True))
     for name, jet in zip(expected, _with_slopes(fitted, design, roots, units, is_averaged), strict=True):
+        multiple = np.array([[-1], [1]]) * cutoffs(fitted, units, level, involved, jet[1:][involved] != 0).errors
         with np.errstate(all="ignore"):
             mean, half = jet[0], multiple * _errors(fitted, jet[1:], units)
             if name.startswith("P(") or (is_positive and bounded):

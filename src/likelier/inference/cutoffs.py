@@ -1,14 +1,16 @@
 """How far the log-likelihood may fall inside an interval, and how many standard errors that is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import Density
 from likelier.families.normal import Normal
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.levels import Levels, levels_of
 from likelier.graph.expr import BY_ROW
 from likelier.graph.intervals import TINY
 from likelier.graph.walk import symbols
@@ -26,8 +28,12 @@ class Cutoffs(NamedTuple):
 
 def mean_parameters(fitted: Fitted) -> Flags | None:
     """The parameters of the mean, for least squares or a normal model with one sd that is quite free. Else None."""
-    density = fitted.density
-    if fitted.is_least_squares:
+    # Beside shared parameters that are held, a level's residuals say nothing of the whole's.
+    return None if isinstance(fitted, Levels) and not fitted.are_independent else _of_mean(fitted.density)
+
+
+def _of_mean(density: Density) -> Flags | None:
+    if density.squares:
         return np.ones(density.size, bool)
     if not density.has_formula or density.has_effects:
         return None
@@ -51,27 +57,55 @@ def residual_df(fitted: Fitted) -> Floats:
     return np.where(spare > 0, spare, np.nan)
 
 
-def has_exact_cutoff(of_mean: Flags | None, involved: Sequence[int]) -> bool:
-    """Whether a function of the `involved` parameters gets F and t. `of_mean` is from `mean_parameters`."""
-    return of_mean is not None and bool(of_mean[list(involved)].all())
+def _with_own_sds(fitted: Fitted) -> Levels | None:
+    """The levels, if each is a normal model of its own."""
+    if fitted.is_least_squares or not fitted.density.layout.shape.has_levels:
+        return None
+    blocks = fitted.density.blocks(fitted.point)
+    return levels_of(fitted) if blocks.own.all() and _of_mean(blocks.density) is not None else None
 
 
-def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int]) -> Cutoffs:
-    """For a function of the `involved` parameters: from χ², or from F and t where they describe a normal mean."""
-    if not has_exact_cutoff(mean_parameters(fitted), involved):
-        z = np.full(len(units), NormalDist().inv_cdf(0.5 + level / 2))
-        return Cutoffs(z**2 / 2, z)
-    from scipy.special import stdtrit
+def exact_parameters(fitted: Fitted) -> Flags:
+    """Those that get F and t. So does a function of them, unless it spans levels that have their own sds."""
+    of_mean = mean_parameters((levels := _with_own_sds(fitted)) or fitted)
+    if of_mean is None:
+        return np.zeros(fitted.density.size, bool)
+    return of_mean[levels.slots] if levels else of_mean
 
-    count, spare = fitted.nobs[units], residual_df(fitted)[units]
-    t = np.asarray(stdtrit(spare, 0.5 + level / 2), np.float64)
-    # Maximum likelihood divides the squares by n, and t needs them divided by n - p.
-    return Cutoffs(count / 2 * np.log1p(t**2 / spare), t if fitted.is_least_squares else t * np.sqrt(count / spare))
+
+def have_exact_cutoffs(fitted: Fitted, functions: Iterable[Sequence[int]]) -> Flags:
+    """For functions that read these parameters."""
+    exact, level = exact_parameters(fitted), fitted.density.layout.shape.level * bool(_with_own_sds(fitted))
+    return np.array([exact[some].all() and np.ptp(level[some]) == 0 for some in map(list, functions)], bool)
+
+
+def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int], read: Flags | bool = True) -> Cutoffs:
+    """For a function of the `involved` parameters: from χ², or from F and t where they describe a normal mean.
+
+    `read`, (involved, items), marks those that each item depends on.
+    """
+    is_exact = (exact := exact_parameters(fitted)).any() and exact[list(involved)].all()
+    if levels := _with_own_sds(fitted):
+        fitted, units = levels, levels.sole_unit(np.array(involved, np.int64), units, read)
+    return _cutoffs(fitted, units, level, is_exact & (units >= 0))
 
 
 def parameter_cutoffs(fitted: Fitted, units: Ints, which: Ints, level: float) -> Cutoffs:
-    fall, errors = np.empty((2, len(units)))
-    for parameter in np.unique(which):
-        chosen = which == parameter
-        fall[chosen], errors[chosen] = cutoffs(fitted, units[chosen], level, [parameter])
+    exact = exact_parameters(fitted)[which]
+    if levels := _with_own_sds(fitted):
+        fitted, units = levels, levels.unit_of[which, units]
+    return _cutoffs(fitted, units, level, exact & (units >= 0))
+
+
+def _cutoffs(fitted: Fitted, units: Ints, level: float, exact: Flags) -> Cutoffs:
+    z = NormalDist().inv_cdf(0.5 + level / 2)
+    fall, errors = np.full(len(units), z**2 / 2), np.full(len(units), z)
+    if exact.any():
+        from scipy.special import stdtrit
+
+        count, spare = fitted.nobs[units[exact]], residual_df(fitted)[units[exact]]
+        t = np.asarray(stdtrit(spare, 0.5 + level / 2), np.float64)
+        # Maximum likelihood divides the squares by n, and t needs them divided by n - p.
+        fall[exact] = count / 2 * np.log1p(t**2 / spare)
+        errors[exact] = t if fitted.is_least_squares else t * np.sqrt(count / spare)
     return Cutoffs(fall, errors)

@@ -58,7 +58,7 @@ def wald_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float)
     points = centred.point[:, units]
     covariance = covariance_among(centred, units, np.array(quantity.involved)[:, None])
     estimate, error = quantity.value(points), delta_error(quantity.gradient(points), covariance)
-    half = error * cutoffs(fitted, units, level, quantity.involved).errors
+    half = error * cutoffs(fitted, units, level, quantity.involved, quantity.gradient(points) != 0).errors
     return Intervals(estimate, error, np.array([estimate - half, estimate + half]), None, fitted)
 
 

@@ -81,6 +81,13 @@ class Quantity:
         (root,) = with_rounded_kinks([self.root], sizes, _SMOOTHING)
         return Quantity(root, (*self.parameters, _SMOOTHING), columns) if sizes else None
 
+    def of_items(self, items: Flags | slice) -> Quantity:
+        return replace(self, columns={leaf: x[items] if x.ndim else x for leaf, x in self.columns.items()})
+
+    def read(self, points: Floats) -> Flags:
+        """(involved, items): `reads` for each."""
+        return np.array([self.reads(points, np.arange(points.shape[1]), i) for i in self.involved])
+
     def reads(self, points: Floats, items: Ints, parameter: int) -> Flags:
         """Whether each item depends on the parameter, even without a slope. Of an indexed one, it reads one level."""
         blanked = np.where(np.arange(len(points))[:, None] == parameter, np.nan, points)

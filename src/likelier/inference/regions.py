@@ -10,6 +10,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, ranges
 from likelier.density.base import Density
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.levels import levels_of
 from likelier.fitting.refit import rivals
 from likelier.fitting.symmetries import aligned, has_labels
 from likelier.graph.expr import ONE, jump
@@ -26,11 +27,12 @@ from likelier.optimize.descend import descend, evaluate, made_valid
 from likelier.optimize.objective import Objective, Runs, one_after_another
 from likelier.optimize.optima import SAME
 from likelier.optimize.quadratic import LEVEL, at_bounds
+from likelier.optimize.starts import plainest
 
 # Nanoseconds for one evaluation of all the points that one lane scans.
 _SCAN_COST = 1e8
 _NUMBERS_AT_ONCE = 1_000_000
-_MOST_SCANNED, _ZOOMS = 12, 4
+_MOST_SCANNED, _ZOOMS, _REMOTE = 12, 4, 30
 # Starts on an axis, as shares of the way to the parabola's cut-off.
 _ALONG = np.linspace(-1, 1, 12)
 # How many of a lane's places go on after each step to their extremes, and the share of the fall that these leave.
@@ -107,16 +109,20 @@ def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
     highest = verdicts.value[units] + cutoffs(fitted, units, level, []).fall
     point, held = verdicts.runs.point[:, units], np.arange(density.size)[:, None] == parameter
     far = 3 * density.space.reach_at(point, units)[parameter]
-    low = np.maximum(point[parameter] - far, density.lower[parameter, units])
-    high = np.minimum(point[parameter] + far, density.upper[parameter, units])
+    ends = point[parameter] + far * np.array([[-1], [1], [-_REMOTE], [_REMOTE]])
+    low, high, *remote = np.clip(ends, density.lower[parameter, units], density.upper[parameter, units])
     # Each scan covers what the one before found within the cut-off, which in a long table is a sliver.
     for _ in range(_ZOOMS):
-        grid = np.linspace(low, high, count, axis=1)
-        starts = np.where(held, grid.ravel(), np.repeat(point, count, axis=1))
+        grid = np.pad(np.linspace(low, high, count - 2, axis=1), ((0, 0), (1, 1)))
+        # Beyond its data a breakpoint leaves a straight line, along which others can go as far as it does.
+        grid[:, 0], grid[:, -1] = remote
+        starts = np.repeat(point[:, :, None], count, axis=2)
+        starts[:, :, [0, -1]] = plainest(density, units, point)[:, :, None]
+        starts = np.where(held, grid.ravel(), starts.reshape(density.size, -1))
         runs = _refitted(density, starts, np.repeat(units, count), np.broadcast_to(held, starts.shape))
         values = runs.value.reshape(-1, count)
         within = values < highest[:, None]
-        inside, spacing = np.where(within, grid, point[parameter, :, None]), (high - low) / (count - 1)
+        inside, spacing = np.where(within, grid, point[parameter, :, None])[:, 1:-1], (high - low) / (count - 3)
         low, high = np.maximum(inside.min(axis=1) - spacing, low), np.minimum(inside.max(axis=1) + spacing, high)
         if (high - low > count / 2 * spacing).all():
             break
@@ -239,12 +245,16 @@ def _scanned(objective: Objective) -> int:
     return int(np.clip(_SCAN_COST / objective.cost, 16, 160))
 
 
-def at_level_rivals(fitted: Fitted, units: Ints, which: Ints, fall: Floats) -> Regions:
+def at_level_rivals(fitted: Fitted, which: Ints, units: Ints, start: Departure) -> Regions:
     """The fit with the level of each lane's parameter at another of its optima."""
-    (optima, losses), point = fitted.level_optima, fitted.estimates.verdicts.runs.point
-    lanes, rank = np.nonzero((losses[which, units] < fall[:, None]) & (not has_labels(fitted.density)))
-    own = fitted.density.layout.shape.beside(which[lanes])
-    return Regions(lanes, np.where(own, optima[:, units[lanes], rank], point[:, units[lanes]]))
+    if not (levels := levels_of(fitted)) or has_labels(fitted.density):
+        return Regions(units[:0], start.point[:, :0])
+    lanes = np.flatnonzero((own := levels.unit_of[which, units]) >= 0)
+    # By least squares, a level's log-likelihood is on the scale of its own residuals.
+    pairs, points = at_rivals(levels, own[lanes], 5 * start.fall[lanes])
+    lanes, points = lanes[pairs], levels.in_whole(points, own[lanes[pairs]])
+    within = evaluate(fitted.density.up_to(0), points, units[lanes]).value < (start.value + start.fall)[lanes]
+    return Regions(lanes[within], points[:, within])
 
 
 def past_bends(fitted: Fitted, units: Ints, start: Departure, found: Arrival, slicer: Slicer) -> Regions:

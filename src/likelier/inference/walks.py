@@ -5,6 +5,7 @@ The values that fit well enough need not be connected, so an interval is carried
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -12,8 +13,10 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, offsets
 from likelier.density.base import NOTABLE_ERROR
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.levels import Levels, levels_of
 from likelier.fitting.refit import doubtful_levels, has_rival, is_lost
 from likelier.fitting.symmetries import has_labels
+from likelier.graph.walk import substitute
 from likelier.inference.crossing import BOUND, CROSSED, FAILED, INFINITE, Arrival, Departure, find_crossings
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error
@@ -110,11 +113,45 @@ def _first_walk(fitted: Fitted, level: float, plateaus: Runs, units: Ints, which
 
 def walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> Arrival:
     """The block has the unit and the parameter of each item."""
+    if not (levels := levels_of(fitted)):
+        return _walk_parameters(fitted, level, block).found
+    units, which = block
+    return _by_level_too(
+        levels,
+        levels.unit_of[which, units],
+        lambda own: _walk_parameters(levels, level, (levels.unit_of[which, units][own], levels.slots[which[own]])),
+        lambda rest: _walk_parameters(fitted, level, (units[rest], which[rest])),
+    )
+
+
+def _by_level_too(
+    levels: Levels, sole: Ints, apart: Callable[[Flags], _Profiles], together: Callable[[Flags], _Profiles]
+) -> Arrival:
+    """Items that read one level, their `sole` one, are also walked in that alone, with all the care that a group gets.
+
+    If the levels are independent, that is all. Else its ends are points that the walk of the whole must reach.
+    """
+    if not (own := sole >= 0).any():
+        return together(~own).found
+    lanes, units, found = np.flatnonzero(own.repeat(2)), sole[own].repeat(2), apart(own).found
+    point, best = (levels.in_whole(points, units) for points in (found.point, found.best))
+    gain = levels.estimates.verdicts.value[units] - found.least
+    found = Arrival(found.end, found.kind, point, levels.whole_value[levels.owners[units]] - gain, best)
+    if levels.are_independent:
+        parts = [found] if own.all() else [found, together(~own).found]
+        order = np.argsort(np.argsort(~own.repeat(2), kind="stable"))
+        return Arrival(*(np.concatenate(x, axis=-1)[..., order] for x in zip(*parts, strict=True)))
+    profiles = together(np.ones(len(own), bool))
+    profiles.take(lanes, found)
+    return profiles.found
+
+
+def _walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> _Profiles:
     objective, plateaus = fitted.density, on_plateaus(fitted, block[0], level)
     profiles, (units, which) = _first_walk(fitted, level, plateaus, *block), np.repeat(block, 2, axis=1)
     start, first = profiles.start, profiles.found
     profiles.reach(at_rivals(fitted, units, start.fall))
-    profiles.reach(at_level_rivals(fitted, units, which, start.fall))
+    profiles.reach(at_level_rivals(fitted, which, units, start))
     if objective.size <= _MOST_EXTREMES and not (
         has_labels(objective) or objective.has_one_minimum or fitted.density.is_approximate
     ):
@@ -122,7 +159,7 @@ def walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> A
         profiles.reach(_at_extremes(fitted, level, plateaus, lanes, units, start, every, (which, first)))
     profiles.reach(past_bends(fitted, units, start, profiles.found, profiles.lanes.slicer(_alone(fitted))))
     profiles.reach(past_jumps(accurate(fitted, units), units, which, start, profiles.found))
-    return profiles.found
+    return profiles
 
 
 class _Profiles:
@@ -184,6 +221,16 @@ class _Profiles:
 
     def reach(self, regions: Regions) -> None:
         self._carry_on(*self._furthest(regions))
+
+    def take(self, lanes: Ints, other: Arrival) -> None:
+        """Goes at least as far as another walk of these lanes, wherever the points of that are within the cut-off."""
+        start, units = self.start, self.lanes.units[lanes]
+        within = evaluate(self.fitted.density, other.point, units).value < (start.value + start.fall)[lanes] + 1e-3
+        is_open = within & ((other.kind == INFINITE) | ((other.kind == BOUND) & (other.end == start.limit[lanes])))
+        self.found.end[lanes[is_open]], self.found.kind[lanes[is_open]] = other.end[is_open], other.kind[is_open]
+        lower = other.least < self.found.least[lanes]
+        self.found.least[lanes[lower]], self.found.best[:, lanes[lower]] = other.least[lower], other.best[:, lower]
+        self.reach(Regions(lanes[within], other.point[:, within]))
 
     def _furthest(self, regions: Regions) -> tuple[Ints, Floats, Floats]:
         """The lanes that have a region on their side; and of each one's furthest, the point and the position."""
@@ -269,13 +316,29 @@ def _alone(fitted: Fitted) -> OtherStarts:
 
 
 def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints, block: slice) -> Arrival:
+    """Item i of the quantity belongs to the unit `units[i]`. Those in the `block` are walked."""
+    quantity, units = quantity.of_items(block), units[block]
+    if not (levels := levels_of(fitted)):
+        return _walk_quantity(fitted, level, quantity, units).found
+    sole = levels.sole_unit(np.array(quantity.involved), units, quantity.read(fitted.point[:, units]))
+    slots = levels.density.symbols
+    (root,) = substitute([quantity.root], {quantity.parameters[i]: slots[levels.slots[i]] for i in quantity.involved})
+    return _by_level_too(
+        levels,
+        sole,
+        lambda own: _walk_quantity(levels, level, Quantity(root, slots, quantity.columns).of_items(own), sole[own]),
+        lambda rest: _walk_quantity(fitted, level, quantity.of_items(rest), units[rest]),
+    )
+
+
+def _walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints) -> _Profiles:
     density, verdicts = fitted.density, fitted.estimates.verdicts
     rounded = (
         quantity.rounded(verdicts.runs.point[:, units], density.space.scale[:, units])
         if density.has_kinks and density.has_formula
         else None
     )
-    items, units = np.arange(len(units))[block], units[block]
+    items = np.arange(len(units))
     jet = quantity.jet(verdicts.runs.point[:, units], items)
     start = _departure(
         fitted,
@@ -302,12 +365,12 @@ def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints,
     first = profiles.found
     profiles.reach(at_rivals(fitted, units, start.fall))
     for parameter in quantity.involved[:_MOST_EXTREMES]:
-        profiles.reach(at_level_rivals(fitted, units, np.full(len(units), parameter), start.fall))
+        profiles.reach(at_level_rivals(fitted, np.full(len(units), parameter), units, start))
     doubtful = _doubtful(fitted, units, first)
     profiles.reach(_at_extremes(fitted, level, plateaus, doubtful, units, start, np.array(quantity.involved)))
     if not is_settled_by_scan(density):
         profiles.reach(past_bends(fitted, units, start, first, lanes.slicer(_alone(fitted))))
-    return profiles.found
+    return profiles
 
 
 def _doubtful(fitted: Fitted, units: Ints, found: Arrival) -> Ints:

@@ -38,7 +38,7 @@ _FEW_CELLS = 24
 _FINALISTS = 3
 # A few levels can misrank optima whose log-likelihoods on them are this close.
 _CLOSE = 12.0
-_ROUNDS = 8
+_ROUNDS, _SHAKES = 8, 16
 # A point that is this many times as remote as another is plainly the odder one.
 _FURTHER = 100
 _CELLS_AT_ONCE = 50_000
@@ -71,25 +71,6 @@ def minimise_by_level(
             touched = (whole.by_cell(pinned.astype(float), profile.cells, profile.counts) == 1).any(axis=0)
         parts.append(profile.finished(runs, points[:, these], touched))
     return one_after_another(parts)
-
-
-def level_optima(whole: Separable, points: Floats, units: Ints) -> tuple[Floats, Floats]:
-    """Each level's regular optima given the shared parameters, and how much worse than `points` each makes the whole.
-
-    Both are (parameters, lanes, optima). The loss is infinite where there is no such optimum.
-    """
-    cells, counts = whole.cells_of(units)
-    here, is_own = whole.by_cell(points, cells, counts), ~whole.members.is_shared[:, None]
-    held, lanes = Held(whole.cells, cells, here, ~is_own | (whole.parameter[:, cells] < 0)), np.arange(len(cells))
-    found, now = search(held, lanes).optima, evaluate(held, here, lanes).value
-    usable = found.converged & quadratic_at(held, found).regular & ~spiking(held, found).any(axis=0)
-    with np.errstate(invalid="ignore"):
-        losses = np.where(usable, found.value, np.inf).reshape(-1, KEPT) - now[:, None]
-    losses = np.where(is_own[:, :, None], losses * whole.combined(now, cells, counts)[1][:, None], np.inf)
-    optima, stacked = found.point.reshape(len(here), -1, KEPT), np.repeat(points[:, :, None], KEPT, axis=2)
-    return whole.by_parameter(optima, cells, counts, stacked), whole.by_parameter(
-        losses, cells, counts, stacked * 0 + np.inf
-    )
 
 
 def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
@@ -187,6 +168,8 @@ def search_by_level(whole: Separable, units: Ints, seed: int, start: Floats | No
         sought |= Sought.GIVEN_START
     objective = Profiled(whole, units[lanes], *whole.cells_of(units[lanes]), by_cell)
     runs = _alternate(objective, seed, thorough=True)
+    if objective.size and not (whole.has_one_minimum or whole.has_spikes):
+        runs = _in_concert(objective, runs, _leaders(lanes, _rank(objective, runs)), seed)
     rank = _rank(objective, runs)
     close = np.flatnonzero(~runs.converged & (rank < rank[_leaders(lanes, rank)][lanes] + 3))
     if len(close) and objective.size:
@@ -303,6 +286,36 @@ def _alternate(objective: Profiled, seed: int, thorough: bool) -> Runs:
         if len(going) == 0:
             break
         runs = runs.replaced(going, objective.descend(going, steps=40 if thorough else 20))
+    return runs
+
+
+def _in_concert(objective: Profiled, runs: Runs, lanes: Ints, seed: int) -> Runs:
+    """Several levels may gain only by moving together with the shared parameters, which no turn of `_alternate` tries.
+
+    So the shared ones are shaken by about their errors, and each level takes whichever of its optima is then best.
+    """
+    inner, rng = objective.inner, np.random.default_rng(seed)
+    for _ in range(_ROUNDS):
+        lanes = lanes[runs.value[lanes] < np.inf]
+        each = lanes.repeat(_SHAKES)
+        entries, counts = objective.entries(each)
+        errors = np.nan_to_num(np.sqrt(np.abs(quadratic_at(objective, runs[each]).inverse.diagonal())))
+        shaken = runs.point[:, each] + errors * np.tile(rng.standard_normal((objective.size, _SHAKES)), len(lanes))
+        shaken = np.clip(shaken, objective.lower[:, each], objective.upper[:, each])
+        points, cells = objective.optima[:, entries], objective.cells[entries]
+        points[objective.shared] = np.repeat(shaken, counts, axis=1)[:, :, None]
+        chosen = evaluate(inner, points.reshape(inner.size, -1), cells.repeat(KEPT)).value.reshape(-1, KEPT).argmin(1)
+        if not chosen.any():
+            break
+        tried = Profiled(
+            objective.whole, objective.owners[each], cells, counts, points[:, np.arange(len(cells)), chosen]
+        )
+        ends = tried.descend(np.arange(len(each)), steps=20).best_of(_SHAKES)
+        if len(lanes := lanes[gained := ends.worst < runs.worst[lanes] - SAME]) == 0:
+            break
+        objective.points[:, objective.entries(lanes)[0]] = tried.points[:, tried.entries(ends.units[gained])[0]]
+        objective.search_cells(ends.point[:, gained], lanes, seed)
+        runs = runs.replaced(lanes, objective.descend(lanes, steps=40))
     return runs
 
 

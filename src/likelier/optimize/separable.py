@@ -206,6 +206,8 @@ class Profiled(Objective):
         self.held = self.is_shared[:, None] | (whole.parameter[:, cells] < 0) | (False if pinned is None else pinned)
         self.points = points.copy()
         self.smoothing = np.full(len(cells), FIRST_SMOOTHING)
+        # (slots, entries, optima): what the last search of each cell found.
+        self.optima = np.broadcast_to(points[:, :, None], (*points.shape, KEPT))
         self._rates = np.zeros((len(self.own), len(self.shared), len(cells)))
         self._best = np.full(len(owners), np.inf)
         self.on_spike = np.zeros(len(cells), bool)
@@ -324,7 +326,8 @@ class Profiled(Objective):
         gained = np.repeat(is_possible, counts) & wanted & ~(known.converged & held.has_one_minimum)
         if gained.any():
             held.budget = self.budget
-            found = search(held, known.units[gained], seed).optima[::KEPT]
+            optima, self.optima = search(held, known.units[gained], seed).optima, self.optima.copy()
+            found, self.optima[:, entries[gained]] = optima[::KEPT], optima.point.reshape(held.size, -1, KEPT)
             scanner, lanes = scanner_of(held, found.units), np.arange(len(found))
             old, new = (
                 np.where(self._spikes(held, runs), 1e300, runs.value + handicaps(scanner, runs, lanes))

@@ -137,6 +137,10 @@ class _Tally:
         self.columns |= {"cv_se": validation.errors(), "delta_cv": criteria.differences(-total)}
         self.columns["delta_cv_se"] = validation.errors(less=int(np.argsort(-total)[0]))
         self.steps.append(methods.cross_validation(*validation))
+        if cv == "loo" and len({bool(x.density.states) or x.density.has_effects for x in self.fits.values()}) > 1:
+            self.notes.append(
+                f"One model's rows depend on each other, so all models leave out whole {validation.folds.noun}."
+            )
         for name, (loglik, status) in zip(self.fits, validation.found, strict=True):
             if outside := validation.folds.times[loglik == -np.inf].sum():
                 self.notes.append(

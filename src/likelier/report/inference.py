@@ -18,7 +18,7 @@ from likelier.fitting.refit import has_rival
 from likelier.inference.bootstrap import KINDS, Plan, Replicates, bca_ends, bootstrap, can_simulate, percentile_ends
 from likelier.inference.cells import outcomes_of
 from likelier.inference.crossing import ENDS, FAILED
-from likelier.inference.cutoffs import cutoffs, has_exact_cutoff, mean_parameters
+from likelier.inference.cutoffs import cutoffs, have_exact_cutoffs
 from likelier.inference.goodness import METHODS, Goodness, default_replicates, goodness
 from likelier.inference.options import checked_choice, checked_level, checked_replicates, positions_of
 from likelier.inference.profile import Intervals, profile_parameters, profile_quantity, wald_parameters, wald_quantity
@@ -81,8 +81,8 @@ def _interval_table(
         columns["lower_end"], columns["upper_end"] = np.array(ENDS, object)[found.kinds]
         notes = _profile_notes(fitted, found.fitted, found.kinds == FAILED, level)
         failed = int((found.kinds == FAILED).sum())
-    table, means = frame(fitted, np.arange(fitted.density.units), columns, label, [*involved]), mean_parameters(fitted)
-    of_mean = np.array([has_exact_cutoff(means, some) for some in involved.values()], bool)
+    table = frame(fitted, np.arange(fitted.density.units), columns, label, [*involved])
+    of_mean = have_exact_cutoffs(fitted, involved.values())
     source = methods.likelihood_source(is_profile, of_mean, label == "quantity", failed, found.fitted is not fitted)
     table.attrs = {"notes": tuple(notes), "source": source}
     warn(notes)

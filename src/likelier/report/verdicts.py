@@ -303,15 +303,15 @@ def _unidentified(fitted: Fitted, flat: list[str]) -> str:
             f"Set {'one' if redundant == 1 else redundant} of them as a reference, "
             f"for example {listing(settings)}."
         )
+    if fitted.density.space.rough[positions].all() and not redundant:
+        return (
+            f"unidentified: every value of {listing(flat, 'or')} between the neighbouring data points fits equally "
+            "well. Its profile interval gives the range."
+        )
     if len(flat) > 1:
         return (
             f"unidentified: the data fix only a combination of {listing(flat)}. "
             f"Set one or more of them, for example {example}."
-        )
-    if fitted.density.space.rough[positions[-1]] and not redundant:
-        return (
-            f"unidentified: every value of {last} between the neighbouring data points fits equally well. "
-            "Its profile interval gives the range."
         )
     return f"unidentified: the likelihood does not change with {last} here. Remove it or set it, for example {example}."
 

@@ -24,6 +24,8 @@ from likelier.parallel import run_blocks
 # Summed over the folds, for one model.
 _MOST_ROWS = 2e9
 _MOST_FOLDS = 1_000_000
+# Nanoseconds for one evaluation of all of a unit's folds, up to which each gets the search: about a second's worth.
+_SEARCHED_COST = 2e6
 
 
 class Folds(NamedTuple):
@@ -155,7 +157,9 @@ def _held_out(fitted: Fitted, folds: Folds, seed: int, executor: Any) -> HeldOut
             raise ModelError(
                 "The models' groups overlap. Name a column that holds whole ones, as in " + option("cv", "school") + "."
             )
-    work = partial(_score_folds, fitted, folds, case_of_row, starts_of(fitted), seed)
+    # The estimates know the held-out rows, and a refit from there alone may stay in a valley that only those favour.
+    is_cheap = density.cost * len(folds.unit_of_fold) / density.units < _SEARCHED_COST and not density.has_one_minimum
+    work = partial(_score_folds, fitted, folds, case_of_row, starts_of(fitted, is_cheap or None), seed)
     blocks = blocks_of(len(folds.unit_of_fold), density.sample.counts.max())
     return HeldOut(*map(np.concatenate, zip(*run_blocks(work, blocks, "Cross-validation", executor), strict=True)))
 

@@ -74,7 +74,7 @@ def _namesakes(full: Sequence[Variable], null: Sequence[Variable]) -> list[int |
 
 def added_variances(null: Fitted, full: Fitted) -> int:
     """How many sds of random effects the full model adds, if it is the null once they and their correlations are 0."""
-    if full.integrated is None:
+    if full.integrated is None or not null.setup.is_text:
         return 0
     small, large = _roles(null), _roles(full)
     added = {index for index, role in enumerate(large) if role not in small}

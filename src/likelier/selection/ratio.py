@@ -188,7 +188,9 @@ def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
         return np.inf
     sizes, df = full.integrated.group_counts if full.integrated else full.nobs, (full.k - null.k).mean()
     # One fit that frees a parameter for each participant is such a sum itself.
-    if df >= _MANY_DF and full.k.mean() * np.sqrt(df) * np.mean(1 / sizes) > _HARMLESS / 2:
+    if (df >= _MANY_DF or full.density.layout.shape.has_levels) and full.k.mean() * np.sqrt(df) * np.mean(
+        1 / sizes
+    ) > _HARMLESS / 2:
         return 1
     if not full.integrated and all(map(outcomes_of, full.density.observations)):
         # Many trials in a few conditions do not make a curve straight.
