@@ -120,8 +120,18 @@ class _Walk:
 
     def _is_collapsed(self, lanes: Ints) -> Flags:
         low, high = self.inside.x[lanes], self.outside.x[lanes]
-        size = np.minimum(high - self.origin[lanes], np.abs(high) + 1e-3 * self.start.scale[lanes])
-        return (high < np.inf) & (high - low <= 1e-7 * size + 1e-15 * np.abs(high))
+        return (high < np.inf) & (high - low <= self._resolution(lanes, high))
+
+    def _resolution(self, lanes: Ints, x: Floats) -> Floats:
+        size = np.minimum(x - self.origin[lanes], np.abs(x) + 1e-3 * self.start.scale[lanes])
+        return np.asarray(1e-7 * size + 1e-15 * np.abs(x))
+
+    def _beside_jump(self, lanes: Ints, middle: Floats) -> Floats:
+        """Just short of the one place in the bracket where the profile may jump, and then just past it."""
+        side, low, high = self.start.side[lanes], self.inside.x[lanes], self.outside.x[lanes]
+        jump = side * self.slicer.jump_between(lanes, *np.sort([side * low, side * high], axis=0))
+        before, after = (jump + share * self._resolution(lanes, jump) for share in (-0.4, 0.4))
+        return np.where(before > low, before, np.where(after < high, after, middle))
 
     def _targets(self, lanes: Ints, turn: int) -> Floats:
         low, high, origin = self.inside.x[lanes], self.outside.x[lanes], self.origin[lanes]
@@ -136,7 +146,9 @@ class _Walk:
         unit = 0.01 * self.start.scale[lanes]
         middle = unit * np.sinh((np.arcsinh(low / unit) + np.arcsinh(high / unit)) / 2)
         middle = np.where((middle > low) & (middle < high), middle, (low + high) / 2)
-        between = np.where((secant > low) & (secant < high) & ~self.slow[lanes], secant, middle)
+        if (is_halved := (high < np.inf) & ~((secant > low) & (secant < high) & ~self.slow[lanes])).any():
+            middle = self._beside_jump(lanes, middle)
+        between = np.where(is_halved, middle, secant)
         # A jump may be only a refit that went astray, so the far side is tried again from the near one.
         doubted = (self.short[lanes] >= 2) & (secant >= high) & (self.retries[lanes] < 2)
         self.retries[lanes] = np.where(high < np.inf, self.retries[lanes] + doubted, 0)

@@ -32,6 +32,7 @@ from likelier.optimize.starts import plainest
 # Nanoseconds for one evaluation of all the points that one lane scans.
 _SCAN_COST = 1e8
 _NUMBERS_AT_ONCE = 1_000_000
+_MOST_COMBINED, _SLID = 1000, 64
 _MOST_SCANNED, _ZOOMS, _REMOTE = 12, 4, 30
 # Starts on an axis, as shares of the way to the parabola's cut-off.
 _ALONG = np.linspace(-1, 1, 12)
@@ -80,13 +81,29 @@ def on_plateaus(fitted: Fitted, units: Ints, level: float, involved: Sequence[in
     """
     density, units = fitted.density, np.unique(units)
     rough = _swaying(density, density.space.rough & ~_is_blurred(density), involved)
-    found, at_once = [fitted.estimates.verdicts.runs[:0]], _scans_at_once(density)
+    found, at_once = fitted.estimates.verdicts.runs[:0], _scans_at_once(density)
     for parameter in np.flatnonzero(rough)[:_MOST_SCANNED]:
-        found += [
-            _steps(fitted, some, parameter, level) for some in np.split(units, range(at_once, len(units), at_once))
-        ]
-    runs = one_after_another(found)
-    return runs[np.argsort(runs.units, kind="stable")]
+        blocks = np.split(units, range(at_once, len(units), at_once))
+        steps = one_after_another([_steps(fitted, some, parameter, level) for some in blocks])
+        # A quantity may reach furthest with several change points away from their best.
+        both = [_combined(fitted, found, steps, parameter, level)] if len(found) and len(involved) else []
+        found = one_after_another([found, steps, *both])
+        found = found[np.argsort(found.units, kind="stable")]
+    return found
+
+
+def _combined(fitted: Fitted, known: Runs, steps: Runs, parameter: int, level: float) -> Runs:
+    """The `known` fits with this change point on each of its `steps` too, if they are still within the cut-off."""
+    density, best = accurate(fitted, known.units), fitted.estimates.verdicts.value
+    first, second = paired(known.units, steps.units)
+    units = known.units[first]
+    highest = best[units] + cutoffs(fitted, units, level, []).fall
+    hopeful = np.flatnonzero(known.value[first] + steps.value[second] - best[units] < highest + 1)
+    hopeful = hopeful[:: 1 + len(hopeful) // (_MOST_COMBINED * len(np.unique(known.units)))]
+    starts = known.point[:, first[hopeful]]
+    starts[parameter] = steps.point[parameter, second[hopeful]]
+    runs = _refitted(density, starts, units[hopeful], np.broadcast_to(density.space.rough[:, None], starts.shape))
+    return runs[runs.value < highest[hopeful]]
 
 
 def _swaying(density: Density, chosen: Flags, involved: Sequence[int]) -> Flags:
@@ -217,6 +234,25 @@ def _furthest(fitted: Fitted, scanned: Runs, lanes: Lanes, some: Ints, start: De
         runs = evaluate(density, points[:, order], lanes.units[owners])
         within = runs.value < highest[owners]
         yield Regions(owners[within], runs.point[:, within])
+
+
+def to_edges(density: Density, lanes: Lanes, regions: Regions, start: Departure) -> Regions:
+    """Each lane's furthest few points, with every change point that it reads slid on for as long as they count."""
+    sliding = [i for i in lanes.involved if density.space.rough[i]][:_MOST_SCANNED]
+    if not sliding or len(regions.lanes) == 0:
+        return regions
+    order = np.lexsort((-start.side[regions.lanes] * lanes.position(regions.points, regions.lanes), regions.lanes))
+    owners = regions.lanes[order]
+    order = order[np.arange(len(order)) - np.searchsorted(owners, owners) < _SLID]
+    owners, points = regions.lanes[order], regions.points[:, order]
+    units, highest = lanes.units[owners], (start.value + start.fall)[owners]
+    for i in sliding:
+        stride = np.sign(start.side[owners] * lanes.gradient(points, owners)[i]) * density.space.scale[i, units]
+        for halvings in range(28):
+            tried = points.copy()
+            tried[i] = np.clip(points[i] + stride / 2**halvings, density.lower[i, units], density.upper[i, units])
+            points = np.where(evaluate(density.up_to(0), tried, units).value < highest, tried, points)
+    return Regions(np.append(regions.lanes, owners), np.hstack([regions.points, points]))
 
 
 def _extremes(density: Density, runs: Runs, held: Flags, slope: Floats, highest: Floats) -> Floats:

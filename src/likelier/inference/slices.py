@@ -16,7 +16,7 @@ from likelier.inference.quantities import Quantity
 from likelier.kernel.routine import Workspace
 from likelier.model.relaxation import kinks_of
 from likelier.optimize.descend import descend, evaluate, made_valid, of_lanes
-from likelier.optimize.finish import better, finish, from_start
+from likelier.optimize.finish import better, finish, from_start, plain_descent
 from likelier.optimize.objective import Objective, Runs, Wrapper, layout, one_after_another
 from likelier.optimize.quadratic import quadratic_at
 
@@ -45,6 +45,9 @@ class Slicer(Protocol):
 
     def cut(self, lanes: Ints, targets: Floats, guesses: Floats, anchors: Floats) -> Cut:
         """Refit from `guesses`, or where these are not valid from `anchors`, which are valid points nearby."""
+
+    def jump_between(self, lanes: Ints, low: Floats, high: Floats) -> Floats:
+        """The one value between these at which each profile may jump, or NaN."""
 
 
 class Lanes(Protocol):
@@ -161,10 +164,11 @@ class OtherStarts(NamedTuple):
     points: Floats
     doubted: Flags
     aligned: Callable[[Floats, Ints], Floats]
+    deferred: Ints | tuple[()] = ()
 
     def of_levels(self) -> OtherStarts:
-        """With only the search of the `doubted` levels."""
-        return self._replace(wary=self.wary[:0], points=self.points[:, :0])
+        """With only the search of the `doubted` levels. That of the wary units is `deferred` to where a walk ends."""
+        return self._replace(wary=self.wary[:0], points=self.points[:, :0], deferred=self.wary)
 
     def tried(self, objective: Objective, runs: Runs, units: Ints, held: Flags, fixed: Floats) -> Runs:
         """The runs, or better ones from these starts. The `held` parameters keep their values in `fixed`."""
@@ -218,6 +222,16 @@ class HeldParameters:
             targets, runs.value, runs.point, runs.error, _is_settled(self.objective, runs, held), relabelled(runs)
         )
 
+    def jump_between(self, lanes: Ints, low: Floats, high: Floats) -> Floats:
+        """Where a change point or breakpoint passes a row."""
+        space, found = self.objective.space, np.full(len(lanes), np.nan)
+        for parameter in np.intersect1d(self.which[lanes], list(space.places)).tolist():
+            if space.rough[parameter] or self.objective.has_kinks:
+                own, places = self.which[lanes] == parameter, space.places[parameter]
+                first = places.above(units := self.units[lanes[own]], low[own])
+                found[own] = np.where((first < high[own]) & (places.above(units, first) >= high[own]), first, np.nan)
+        return found
+
 
 class AugmentedLagrangian:
     """Lane i draws item `items[i]` of a quantity to its target by a quadratic penalty.
@@ -253,7 +267,11 @@ class AugmentedLagrangian:
         penalised, own = _Penalised(coupled, units, self.pulled, items, rest, rate), np.arange(len(lanes))
         guesses = np.clip(guesses, penalised.lower, penalised.upper)
         tried = evaluate(penalised, np.hstack([guesses, anchors]), np.tile(own, 2)).value.reshape(2, -1)
-        runs = from_start(penalised, np.where(tried[0] <= tried[1], guesses, anchors), own)
+        starts = np.where(tried[0] <= tried[1], guesses, anchors)
+        if penalised.space.rough.any() and np.isin(units, self.others.deferred).all():
+            runs = plain_descent(penalised, starts, own)
+        else:
+            runs = from_start(penalised, starts, own)
         free = np.zeros(guesses.shape, bool)
         runs = self.others.tried(penalised, runs, units, free, guesses)
         position = self.quantity.value(runs.point, items)
@@ -265,6 +283,9 @@ class AugmentedLagrangian:
         relabelled = ~np.isclose(self.quantity.value(self.others.aligned(runs.point, units), items), position, atol=0)
         position = np.where(value < np.inf, position, targets)
         return Cut(position, value, runs.point, runs.error, _is_settled(penalised, runs), relabelled)
+
+    def jump_between(self, lanes: Ints, low: Floats, high: Floats) -> Floats:
+        return np.full(len(lanes), np.nan)
 
 
 class _Penalised(Wrapper):

@@ -32,6 +32,7 @@ from likelier.inference.regions import (
     paired,
     past_bends,
     past_jumps,
+    to_edges,
     under_own_labels,
 )
 from likelier.inference.slices import Lanes, OtherStarts, ParameterLanes, QuantityLanes
@@ -169,14 +170,16 @@ class _Profiles:
         self.fitted, self.plateaus, self.lanes, self.start = fitted, plateaus, lanes, start
         self.others = _other_starts(fitted, plateaus, lanes.units)
         regions, best = along_scans(fitted, level, plateaus, lanes, start)
-        furthest = self._furthest(regions)
+        on_steps = among(fitted, plateaus, lanes.units, start.fall)
+        regions = Regions(*map(np.hstack, zip(regions, on_steps, strict=True))) if len(lanes.involved) else regions
+        furthest = self._furthest(to_edges(fitted.density, lanes, regions, start))
         self.found = found = self._walked(_aimed(start, *furthest))
         # The scan may have met a better optimum than the fit's.
         own, chosen = paired(lanes.units, best.units)
         lower = best.worst[chosen] < found.least[own]
         found.least[own[lower]], found.best[:, own[lower]] = best.worst[chosen[lower]], best.point[:, chosen[lower]]
         self._carry_on(*furthest)
-        self.reach(among(fitted, plateaus, lanes.units, start.fall))
+        self.reach(on_steps)
 
     def _walked(self, start: Departure) -> Arrival:
         """A refit that strays onto a plateau misleads those after it, so a failed walk is repeated with more starts.
@@ -196,28 +199,42 @@ class _Profiles:
     def _crossings(self, start: Departure) -> Arrival:
         """A point within the cut-off is so whatever other valleys exist, so these are sought only where a walk ends.
 
-        If one goes further, or the walk failed, it is done again with the other starts at every point.
+        If one goes further, the walk goes on in that. One that fails, or that keeps changing valleys, is done again
+        with the other starts at every point.
         """
         found = find_crossings(self.lanes.slicer(self.others.of_levels()), start)
-        wary = np.isin(self.lanes.units, self.others.wary) & np.isfinite(start.value + start.fall)
-        doubted = wary & (found.kind == FAILED)
-        if len(lanes := np.flatnonzero(wary & ~doubted & (found.end != start.limit))):
-            slicer, side, origin = self.lanes.slicer(self.others), start.side[lanes], self.start.estimate[lanes]
-            way, points = found.end[lanes] - origin, found.point[:, lanes]
-            targets = side * np.minimum(
-                side * (origin + (1 + slicer.shortfall + _PAST) * way), side * start.limit[lanes]
-            )
+        going = np.isin(self.lanes.units, self.others.wary) & np.isfinite(start.value + start.fall)
+        failed = going & (found.kind == FAILED)
+        going &= ~failed
+        for is_last in (False, False, True):
+            lanes, points, positions = self._outdone(start, found, np.flatnonzero(going & (found.end != start.limit)))
+            start, going = _aimed(start, lanes, points, positions), np.isin(np.arange(len(going)), lanes)
+            if not (doubted := going | (failed & is_last)).any():
+                continue
+            others = self.others if is_last else self.others.of_levels()
+            again = find_crossings(self.lanes.slicer(others), _only(start, doubted))
+            failed |= doubted & (again.kind == FAILED)
+            kept = ~(start.side * again.end < start.side * found.end) & (is_last | ~failed)
+            found = merged(found, again, doubted & kept)
+        return found
+
+    def _outdone(self, start: Departure, found: Arrival, lanes: Ints) -> tuple[Ints, Floats, Floats]:
+        """Those of these lanes whose profile goes on in another valley, with a point and its position there."""
+        if len(lanes) == 0:
+            return lanes, found.point[:, lanes], np.zeros(0)
+        slicer, side, origin = self.lanes.slicer(self.others), start.side[lanes], self.start.estimate[lanes]
+        way, points = found.end[lanes] - origin, found.point[:, lanes]
+        targets = side * np.minimum(side * (origin + (1 + slicer.shortfall + _PAST) * way), side * start.limit[lanes])
+        cut = slicer.cut(lanes, targets, points, points)
+        # A jump can resist the first pull, and the second is stiffer.
+        if (side * (cut.position - origin - way) < _PAST * np.abs(way)).any() and slicer.shortfall:
             cut = slicer.cut(lanes, targets, points, points)
-            with np.errstate(all="ignore"):
-                # Where the profile would cross if its root were straight, as a share of the way.
-                share = (cut.position - origin) / way / np.sqrt((cut.value - start.value[lanes]) / start.fall[lanes])
-            further = (cut.value < np.inf) & ~(share < 1 + _BEYOND)
-            doubted[lanes[further]] = True
-            start = _aimed(start, lanes[further], cut.point[:, further], cut.position[further])
-        if not doubted.any():
-            return found
-        again = find_crossings(self.lanes.slicer(self.others), _only(start, doubted))
-        return merged(found, again, doubted & ~(start.side * again.end < start.side * found.end))
+        with np.errstate(all="ignore"):
+            # Where the profile would cross if its root were straight, as a share of the way.
+            share = (cut.position - origin) / way / np.sqrt((cut.value - start.value[lanes]) / start.fall[lanes])
+            is_past = (side * (cut.position - origin - way) > _PAST * np.abs(way)) | (slicer.shortfall == 0)
+        further = (cut.value < np.inf) & ~(share < 1 + _BEYOND) & is_past
+        return lanes[further], cut.point[:, further], cut.position[further]
 
     def reach(self, regions: Regions) -> None:
         self._carry_on(*self._furthest(regions))
@@ -399,7 +416,9 @@ def _at_extremes(
     items = (size * np.unique(units[lanes])[:, None] + parameters[:_MOST_EXTREMES]).ravel()
     parts = [] if known is None else [(units, known[1])]
     if len(missing := items if known is None else np.setdiff1d(items, size * units + known[0])):
-        walk = _first_walk(fitted, level, plateaus, *np.divmod(missing, size)).found
+        block, levels = np.divmod(missing, size), levels_of(fitted)
+        is_apart = levels is not None and levels.are_independent and (levels.unit_of[block[::-1]] >= 0).all()
+        walk = walk_parameters(fitted, level, block) if is_apart else _first_walk(fitted, level, plateaus, *block).found
         parts.append((np.repeat(missing // size, 2), walk))
     if len(lanes) == 0:
         return Regions(lanes, start.point[:, lanes])

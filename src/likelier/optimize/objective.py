@@ -184,6 +184,15 @@ class Places(NamedTuple):
     def of_unit(self, unit: int) -> Floats:
         return self.values[self.first[unit] :][: self.length[unit]]
 
+    def above(self, units: Ints, x: Floats) -> Floats:
+        """Each unit's least value that exceeds x, or infinity."""
+        last = self.first[units] + self.length[units] - 1
+        low, high = self.first[units], last
+        for _ in range(int(self.length.max()).bit_length()):
+            is_past = self.values[middle := (low + high) // 2] > x
+            low, high = np.where(is_past, low, np.minimum(middle + 1, last)), np.where(is_past, middle, high)
+        return np.where(self.values[high] > x, self.values[high], np.inf)
+
     def quantile(self, units: Ints, share: Floats | Ints | float) -> Floats:
         first, last = self.first[units], self.length[units] - 1
         below, rest = np.divmod(share * last, 1)
