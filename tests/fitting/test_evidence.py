@@ -471,7 +471,7 @@ def test_a_slope_that_no_probe_can_follow_is_no_maximum(fit):
     model = "y ~ bernoulli(logistic(th*(exp(-d*(-log(p))^gm)*gain^a - sure^a)))"
     data = {"p": p, "gain": gain, "sure": sure, "y": y}
     assert (np.diff([fit(f"{model}; a = {a}", data).loglik for a in (4, 8, 16)]) > 0.01).all()
-    assert fit(model, data).status in ("diverged", "failed")
+    assert {fit(model, data, seed=seed).status for seed in range(6)} <= {"diverged", "failed"}
 
 
 @pytest.mark.parametrize("seed", [3, 12])

@@ -217,7 +217,8 @@ def test_a_level_that_is_held_out_whole_is_not_scored_by_its_own_rows(levels):
     y = np.random.default_rng(0).normal(size=2 * levels)
     data = {"id": np.arange(levels).repeat(2), "y": y}
     table = lk.compare({"each": "y ~ normal(a[id], 1)", "one": "y ~ normal(a, 1)"}, data, cv="id").table
-    assert table.loc["each", "cv"] == pytest.approx(stats.norm.logpdf(y, y.mean()).sum(), abs=1e-3)
+    others = (y.sum() - y.reshape(-1, 2).sum(axis=1).repeat(2)) / (len(y) - 2)
+    assert table.loc["each", "cv"] == pytest.approx(stats.norm.logpdf(y, others).sum(), abs=1e-3)
 
 
 @pytest.mark.parametrize("levels", [1, 200])

@@ -116,7 +116,11 @@ class Indexed(Separable, Symbolic):
         slot_of = np.zeros(self.size + 1, np.int64)
         slot_of[members.parameter] = np.arange(len(members.parameter))[:, None]
         self.space = cells.space.of_units(first).of_parameters(slot_of[:-1])
-        self.space.scale[places], self.space.origin[places] = cells.space.scale[used], cells.space.origin[used]
+        for name in ("scale", "origin"):
+            whole, own = getattr(self.space, name), getattr(cells.space, name)
+            # A level without rows takes the mean of the others.
+            whole[:] = (np.add.reduceat(own, first, axis=1) / np.diff(self.first_cell))[slot_of[:-1]]
+            whole[places] = own[used]
         self.cost = cells.cost * cells.units / self.units
 
     def _with_cells(self, cells: Compiled) -> Indexed:

@@ -57,7 +57,7 @@ def residual_df(fitted: Fitted) -> Floats:
     return np.where(spare > 0, spare, np.nan)
 
 
-def _with_own_sds(fitted: Fitted) -> Levels | None:
+def with_own_sds(fitted: Fitted) -> Levels | None:
     """The levels, if each is a normal model of its own."""
     if fitted.is_least_squares or not fitted.density.layout.shape.has_levels:
         return None
@@ -67,7 +67,7 @@ def _with_own_sds(fitted: Fitted) -> Levels | None:
 
 def exact_parameters(fitted: Fitted) -> Flags:
     """Those that get F and t. So does a function of them, unless it spans levels that have their own sds."""
-    of_mean = mean_parameters((levels := _with_own_sds(fitted)) or fitted)
+    of_mean = mean_parameters((levels := with_own_sds(fitted)) or fitted)
     if of_mean is None:
         return np.zeros(fitted.density.size, bool)
     return of_mean[levels.slots] if levels else of_mean
@@ -75,7 +75,7 @@ def exact_parameters(fitted: Fitted) -> Flags:
 
 def have_exact_cutoffs(fitted: Fitted, functions: Iterable[Sequence[int]]) -> Flags:
     """For functions that read these parameters."""
-    exact, level = exact_parameters(fitted), fitted.density.layout.shape.level * bool(_with_own_sds(fitted))
+    exact, level = exact_parameters(fitted), fitted.density.layout.shape.level * bool(with_own_sds(fitted))
     return np.array([exact[some].all() and np.ptp(level[some]) == 0 for some in map(list, functions)], bool)
 
 
@@ -85,14 +85,14 @@ def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int], 
     `read`, (involved, items), marks those that each item depends on.
     """
     is_exact = (exact := exact_parameters(fitted)).any() and exact[list(involved)].all()
-    if levels := _with_own_sds(fitted):
+    if levels := with_own_sds(fitted):
         fitted, units = levels, levels.sole_unit(np.array(involved, np.int64), units, read)
     return _cutoffs(fitted, units, level, is_exact & (units >= 0))
 
 
 def parameter_cutoffs(fitted: Fitted, units: Ints, which: Ints, level: float) -> Cutoffs:
     exact = exact_parameters(fitted)[which]
-    if levels := _with_own_sds(fitted):
+    if levels := with_own_sds(fitted):
         fitted, units = levels, levels.unit_of[which, units]
     return _cutoffs(fitted, units, level, exact & (units >= 0))
 

@@ -46,6 +46,9 @@ class Regions(NamedTuple):
     lanes: Ints
     points: Floats
 
+    def and_also(self, other: Regions) -> Regions:
+        return Regions(np.append(self.lanes, other.lanes), np.hstack([self.points, other.points]))
+
 
 def paired(units: Ints, owners: Ints) -> tuple[Ints, Ints]:
     """Every pair of a position in `units` and one in `owners`, which is sorted, that hold the same unit."""
@@ -252,7 +255,7 @@ def to_edges(density: Density, lanes: Lanes, regions: Regions, start: Departure)
             tried = points.copy()
             tried[i] = np.clip(points[i] + stride / 2**halvings, density.lower[i, units], density.upper[i, units])
             points = np.where(evaluate(density.up_to(0), tried, units).value < highest, tried, points)
-    return Regions(np.append(regions.lanes, owners), np.hstack([regions.points, points]))
+    return regions.and_also(Regions(owners, points))
 
 
 def _extremes(density: Density, runs: Runs, held: Flags, slope: Floats, highest: Floats) -> Floats:
@@ -333,7 +336,7 @@ def past_jumps(objective: Density, units: Ints, which: Ints, start: Departure, f
     count, rng = _scanned(objective), np.random.default_rng(0)
     met = jagged[:, None] & objective.layout.shape.beside(which[lanes])
     tries = 2 if met.sum(axis=0).max() > 1 else 1
-    width = np.fmax(np.abs(found.end - start.estimate), np.abs(np.diff(found.end.reshape(-1, 2))).repeat(2))
+    width = np.nan_to_num(np.abs(found.end - start.estimate), posinf=0.0).reshape(-1, 2).sum(axis=1).repeat(2)
     far = np.maximum(30 * width, 3 * start.scale)
     distances = np.geomspace(0.02 * width[lanes] + 1e-12 * far[lanes], far[lanes], count, axis=1).repeat(tries, axis=1)
     found_lanes, points, at_once = [], [], _scans_at_once(objective)

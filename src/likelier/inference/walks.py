@@ -171,7 +171,7 @@ class _Profiles:
         self.others = _other_starts(fitted, plateaus, lanes.units)
         regions, best = along_scans(fitted, level, plateaus, lanes, start)
         on_steps = among(fitted, plateaus, lanes.units, start.fall)
-        regions = Regions(*map(np.hstack, zip(regions, on_steps, strict=True))) if len(lanes.involved) else regions
+        regions = regions.and_also(on_steps) if len(lanes.involved) else regions
         furthest = self._furthest(to_edges(fitted.density, lanes, regions, start))
         self.found = found = self._walked(_aimed(start, *furthest))
         # The scan may have met a better optimum than the fit's.

@@ -212,13 +212,12 @@ def _is_quicker_whole(structure: Structure, squares: bool) -> bool:
 def _is_rugged(structure: Structure, squares: bool, shared: frozenset[Expr]) -> bool:
     """Whether even a few levels are best searched apart, since their peaks multiply in a search of all together.
 
-    With shared parameters that is worth its time only for a jump, which no slope can follow. Without any, each
-    level is a fit of its own.
+    With shared parameters that is worth its time only for a jump, which no slope can follow.
     """
     likelihood = likelihood_of(structure, squares, False, frozenset(), frozenset())
     tested = symbols(node for node in in_order(likelihood.roots) if node.op is jump)
     has_jumps = not (set(structure.parameters) - shared).isdisjoint(tested)
-    return not shared or (has_jumps and not has_one_peak(likelihood, shared))
+    return (has_jumps or not shared) and not has_one_peak(likelihood, shared)
 
 
 def _refuse_ignored_counts(structure: Structure, table: Table) -> None:

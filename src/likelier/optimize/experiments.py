@@ -317,7 +317,11 @@ def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas
         doubted = doubted[_is_off(falls[doubted]) & (share**2 > 100 * noise(objective, runs)[lane[doubted]])]
         if len(doubted) == 0:
             break
-        falls[doubted] = _falls(objective, runs[lane[doubted]], parameter[doubted], share * axes[:, doubted], share)[0]
+        falls[doubted], nearer = _falls(
+            objective, runs[lane[doubted]], parameter[doubted], share * axes[:, doubted], share
+        )
+        pairs = (2 * doubted[:, None] + np.arange(2)).ravel()
+        probes = probes.replaced(pairs, better(probes[pairs], nearer, 0.0))
     belied = np.zeros(runs.point.shape, bool)
     belied[parameter, lane] = _is_off(falls)
     return Parabolas(

@@ -114,6 +114,9 @@ def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retr
     verdicts.trouble[:, lanes] = np.where(
         belied & (verdicts.trouble[:, lanes] == Trouble.NONE), Trouble.KINK, verdicts.trouble[:, lanes]
     )
+    # Where rounding has stopped a run, a level profile may be a ridge that goes on rising.
+    stopped = lanes[level & ~quadratic.real[lanes]]
+    verdicts.status[stopped[verdicts.status[stopped] == OK]] = FAILED
     if len(lanes := lanes[beaten]) and retries:
         again = judge(
             objective, from_start(objective, lowest.point[:, beaten], lowest.units[beaten]), retries=retries - 1
@@ -200,8 +203,8 @@ def _examine(objective: Objective, runs: Runs, retries: int = 3) -> tuple[Runs, 
     remote = objective.space.is_far(runs) & ~(well_fixed(objective, runs, there) & there.inverse.definite)
     is_hindered = remote.any(axis=0) | (probed.blocked & is_inside)
     is_exact = runs.error < np.maximum(1 / FAR, 1e4 * objective.noise[runs.units])
-    # Where the curvature shows no minimum and nothing accounts for that, the probes must.
-    is_shown = there.inverse.definite | probed.enclosed | ~is_inside | objective.space.rough.any()
+    # Where the derivatives show no minimum and nothing accounts for that, the probes must.
+    is_shown = there.stationary | probed.enclosed | ~is_inside | objective.space.rough.any()
     is_shown |= on_edges(objective, runs).any(axis=0)
     is_minimum &= trouble.any(axis=0) | ((is_firm | ~is_hindered) & is_shown & is_resolved(objective, runs) & is_exact)
     if not is_minimum.all():

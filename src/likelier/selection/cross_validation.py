@@ -15,6 +15,7 @@ from likelier.errors import DataError, ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.refit import Starts, refit, starts_of
+from likelier.fitting.setup import density_of
 from likelier.inference.bootstrap import Block, blocks_of
 from likelier.inference.options import checked_count
 from likelier.model.likelihood import WEIGHT
@@ -179,6 +180,9 @@ def _score_folds(fitted: Fitted, folds: Folds, case_of_row: Ints, starts: Starts
         return whole.on(sample.with_columns({WEIGHT: weights[chosen]}) if folds.divides else sample, parents)
 
     training, test = part(left > 0 if folds.divides else ~is_held, left), part(is_held, weights)
+    if whole.has_formula:
+        # Where a parameter rests that the training rows say nothing of must not depend on the others.
+        training = density_of(whole.likelihood, training.sample, whole.table)
     found = refit(training, starts, parents, seed)
     each = test.log_densities(training.parameters(found.point, unbiased=False))
     each = np.where(test.weights > 0, np.where(np.isnan(each), -np.inf, each), 0.0)
