@@ -187,7 +187,7 @@ def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
     if not (null.density.has_formula and full.density.has_formula) or (_is_linear(null) and _is_linear(full)):
         return np.inf
     sizes, df = full.integrated.group_counts if full.integrated else full.nobs, (full.k - null.k).mean()
-    # One fit that frees a parameter for each participant is such a sum itself, and so is one whose levels would each get F.
+    # One fit that frees a parameter for each participant is such a sum itself, as is one with an sd for each.
     if (df >= _MANY_DF or with_own_sds(full)) and full.k.mean() * np.sqrt(df) * np.mean(1 / sizes) > _HARMLESS / 2:
         return 1
     if not full.integrated and all(map(outcomes_of, full.density.observations)):
