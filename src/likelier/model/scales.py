@@ -34,6 +34,8 @@ Form: TypeAlias = dict[str | tuple[Expr, str] | None, float]
 
 _POWERS = {NEG: 1.0, absolute: 1.0, magnitude: 1.0, frozen: 1.0, square: 2.0, sqrt: 0.5}
 _WEAK = 0.1
+# The size of the argument of a link that a floor or a ceiling, such as a lapse rate, allows to become a step.
+_STEEPNESS = (ZERO, "steepness")
 
 
 def _combined(a: Form, b: Form, exponent: float) -> Form:
@@ -144,6 +146,9 @@ class Magnitudes:
             self._equate(first, {}, _WEAK)
             self._equate(last if op is power else None, {})
             return {}
+        if op in (logistic, Phi) and node not in self.written:
+            self._equate(first, {_STEEPNESS: 1.0})
+            return {}
         # A wave may go through many cycles over the data.
         self._equate(first, {None: 0.5} if op.name in ("sin", "cos") else {})
         return None if op.name == "exp" and args[0].op in (ADD, SUB) else {}
@@ -190,6 +195,7 @@ class Magnitudes:
         aspects = {
             "size": ((top + bottom) / 2, (top - bottom) / 2),
             "spread": (np.log10(spread) - 0.3, np.full(top.shape, 0.5)),
+            "steepness": (0 * top, 0 * top),
             "level": (top - 0.2, np.full(top.shape, 0.3)),
         }
         place = {x: index for index, x in enumerate(self.data)}
@@ -233,6 +239,7 @@ class Traits(NamedTuple):
     factor: Flags
     divisor: Flags
     rough: Flags
+    steepness: Floats
     chains: list[list[int]]
 
 
@@ -328,7 +335,9 @@ def _traits(likelihood: Likelihood) -> Traits:
     kinked = symbols(node for node in nodes if node.op in (absolute, maximum))
     linear, factor = _straight(likelihood, {*tested, *kinked, *positive})
     divisors = magnitudes_of(likelihood).divisors()
-    return Traits(flags(positive), flags(linear), flags(factor), flags(divisors), flags(tested), _chains(likelihood))
+    steepness = np.rint(magnitudes_of(likelihood).powers_of(_STEEPNESS)[: len(parameters)])
+    kinds = map(flags, (positive, linear, factor, divisors, tested))
+    return Traits._make([*kinds, steepness, _chains(likelihood)])
 
 
 def _straight(likelihood: Likelihood, excluded: set[Expr]) -> tuple[list[Expr], list[Expr]]:

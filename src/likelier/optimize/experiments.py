@@ -93,6 +93,7 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         # A run that floating point has stopped cannot follow the last stages, but has shown where it was going.
         tiny = (np.abs(best.curvature) * scale**2 > _END_OF_RANGE**2) & (np.abs(best.point) < scale)
         tiny &= ~(best.converged & quadratic_at(objective, best).stationary)
+        tiny |= space.divisor[:, None] & (best.point == 0)
         beyond = (np.abs(best.point) > _END_OF_RANGE * scale) & ~settled | tiny
         going |= beyond
     end = np.where(beyond.any(axis=0), best.point, weak.point)

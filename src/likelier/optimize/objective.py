@@ -218,6 +218,7 @@ class Space:
     factor      Multiplies a nonlinear term, so that its log may move in step with that term's parameters.
     divisor     Stands only in denominators, so that 0 is its infinity.
     rough       Enters a test, where the objective may jump.
+    steepness   The power of a common factor that makes the model's links steeper, and changes nothing else.
     chains      Runs of parameters that must rise in this order.
     """
 
@@ -231,13 +232,14 @@ class Space:
     factor: Flags
     divisor: Flags
     rough: Flags
+    steepness: Floats
     chains: Sequence[Sequence[int]] = ()
 
     @staticmethod
     def alike(scale: Floats, units: int) -> Space:
         """Where nothing is known but these sizes."""
         zero, none = np.zeros((len(scale), units)), np.zeros(len(scale), bool)
-        return Space(zero + scale[:, None], zero, zero + 0.5, zero, {}, none, none, none, none, none)
+        return Space(zero + scale[:, None], zero, zero + 0.5, zero, {}, none, none, none, none, none, 0.0 * none)
 
     @property
     def location(self) -> Flags:

@@ -15,7 +15,7 @@ from likelier.optimize.objective import Objective, Runs, one_after_another, side
 from likelier.optimize.optima import CLEAR_LEAD, COSTLY, KEPT, SAME, SPIKE, distinct, finish_leaders, ranks
 from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.scans import recurrences, scanned, scanner_of
-from likelier.optimize.starts import completed, draw, from_extremes, plainest, recombine, spread_out
+from likelier.optimize.starts import completed, draw, from_extremes, from_steep, plainest, recombine, spread_out
 
 _ROUNDS = 7
 _UNITS_AT_ONCE, _RUNS_AT_ONCE = 2048, 16384
@@ -233,8 +233,10 @@ def _round(
     )
     merged = distinct(objective, runs if known is None else side_by_side([known, runs], count), count)
     if attempt == 0:
-        far = from_extremes(objective, merged[::KEPT])
-        merged = distinct(objective, side_by_side([merged, far], count), count)
+        far = [from_extremes(objective, merged[::KEPT])]
+        if objective.space.steepness.any():
+            far.append(from_steep(objective, merged[::KEPT], np.random.default_rng(seed)))
+        merged = distinct(objective, side_by_side([merged, *far], count), count)
     # The minima of a subsample only seed the next, so they need not be finished where that is costly.
     if is_whole or objective.cost < COSTLY:
         merged = finish_leaders(objective, merged, count)

@@ -12,7 +12,7 @@ from likelier.optimize.quadratic import quadratic_at
 # Each draw strays from the expected sizes by one of these many decades.
 _STRAYING = np.array([0.2, 0.5, 0.5, 1.0, 1.0, 2.0])
 
-_COMPLETIONS = 16
+_COMPLETIONS = _STEEP_RUNS = 16
 _FAR = 40.0
 _MOST_PARAMETERS = 16
 # A ridge that has risen by more than this, in log-likelihood units, is not followed further.
@@ -144,6 +144,23 @@ def from_extremes(objective: Objective, leaders: Runs) -> Runs:
         going &= runs.value < hopeless
     runs.slots[runs.at.value, ~going] = np.inf
     return runs
+
+
+def from_steep(objective: Objective, leaders: Runs, rng: np.random.Generator) -> Runs:
+    """For each leader, runs in a row that began with the links held many times as steep, and the rest drawn anew.
+
+    Under a lapse rate, a chooser who is otherwise without noise may fit better, in a valley that no slope leads to.
+    """
+    power, turn = objective.space.steepness[:, None, None], np.arange(_STEEP_RUNS)
+    points = draw(objective, leaders.units, _STEEP_RUNS, rng, 0.5)
+    is_bounded = np.isfinite(objective.upper[:, leaders.units] - objective.lower[:, leaders.units])[:, :, None]
+    kept = (power != 0) | (~is_bounded & (turn % 4 < 2))
+    points = np.where(kept, leaders.point[:, :, None] * np.where(turn % 2, _FAR, 5.0) ** power, points)
+    units = leaders.units.repeat(_STEEP_RUNS)
+    runs = descend(objective, points.reshape(objective.size, -1), units, steps=10, held=power[:, 0] != 0)
+    going = runs.value < leaders.value.repeat(_STEEP_RUNS) + _HOPELESS
+    freed = descend(objective, runs.point[:, going], units[going], steps=40, logarithmic=power[:, 0] != 0)
+    return runs.changed(runs.at.value, np.inf).replaced(going, freed)
 
 
 def _along_ridge(objective: Objective, points: Floats, covariance: Floats, parameter: Ints, target: Floats) -> Floats:
