@@ -160,3 +160,16 @@ def test_with_an_sd_of_0_the_populations_band_is_the_typical_groups():
     fit = lk.fit("y ~ normal(m + u[g], s); u[g] ~ normal(0, su)", data)
     band = fit.predict(effects="population", level=0.95)
     np.testing.assert_allclose(band.upper, 2 + 1.959964 * np.sqrt(2.5 / 24), rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_a_model_without_effects_may_be_a_function_and_shares_their_folds():
+    rng = np.random.default_rng(4)
+    data = {"g": np.arange(4).repeat(6), "y": rng.normal(rng.normal(size=4).repeat(6))}
+    function = lk.Model.from_function(lambda a, s, y: stats.norm.logpdf(y, a, s), {"a": 0, "s": 1})
+    full = lk.fit("y ~ normal(a + u[g], s); u[g] ~ normal(0, su)", data)
+    test = lk.lrt(lk.fit(function, data), full)
+    assert test.p == pytest.approx(stats.chi2.sf(test.statistic, 1))
+    assert "boundary" in test.notes[0]
+    compared = lk.compare({"plain": lk.fit("y ~ normal(a, s)", data), "full": full}, cv="loo")
+    assert "all models leave out whole levels of g" in " ".join(compared.notes)

@@ -572,3 +572,15 @@ def test_a_value_does_not_rest_on_the_rounding_of_huge_terms_that_cancel(fit):
         rows = zip(p.tolist(), gain.tolist(), sure.tolist(), strict=True)
         logits = [th * (mpmath.exp(-d * (-mpmath.log(x)) ** gm) * high**a - low**a) for x, high, low in rows]
     assert result.loglik == pytest.approx(special.log_expit((2 * y - 1) * np.array(logits, float)).sum(), abs=1e-3)
+
+
+def test_a_spread_that_has_reached_zero_under_a_link_has_diverged(fit):
+    data = {"x": np.arange(1.0, 8), "y": [9, 11, 11, 8, 20, 19, 20]}
+    result = fit("y ~ binomial(20, 0.5 + (0.5 - l)*Phi((x - m)/s)); s > 0; l in [0, 0.1]", data)
+    assert (result.status, result.flagged["s"]) == ("diverged", "shrinks to 0")
+    assert result.loglik == pytest.approx(stats.binom.logpmf(data["y"], 20, [0.5] * 4 + [59 / 60] * 3).sum())
+
+
+def test_the_step_of_rounded_data_need_not_be_a_decimal_place(fit):
+    y = 5 * np.random.default_rng(0).integers(20, size=30) + 0.5
+    assert fit("y ~ student(df, m, s)", {"y": y})._fitted.density.space.grain.max() == pytest.approx(5)

@@ -5,6 +5,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import likelier as lk
+from benchmarks.reliability.climbing import climb
+from benchmarks.reliability.problems import sets
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 
@@ -159,3 +161,11 @@ class TestAnSdOfZero:
         upper = optimize.brentq(lambda mean: loglik(0) - loglik(mean) - stats.chi2.ppf(0.95, 1) / 2, 0, 5)
         interval = lk.fit(model, {"se": 1, "study": range(4), "y": y}).confint().loc["mean"]
         assert [interval.lower, interval.upper] == pytest.approx([-upper, upper], rel=1e-3)
+
+
+def test_a_learner_who_is_without_noise_but_for_lapses_is_found():
+    (problem,) = (one for some in sets().values() for one in some if one.name == "pavlovian-go-bias")
+    case = problem.case(22)
+    fit = lk.fit(problem.text, case.data)
+    assert fit.loglik == pytest.approx(case.value(np.array([fit.params[name] for name in case.named(case.truth)])))
+    assert fit.loglik > climb(case, case.truth)[1] + 2

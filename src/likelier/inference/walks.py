@@ -223,7 +223,9 @@ class _Profiles:
         if len(lanes) == 0:
             return lanes, found.point[:, lanes], np.zeros(0)
         slicer, side, origin = self.lanes.slicer(self.others), start.side[lanes], self.start.estimate[lanes]
-        way, points = found.end[lanes] - origin, found.point[:, lanes]
+        # An estimate may lie on the very jump that ends its interval.
+        way = side * np.maximum(side * (found.end[lanes] - origin), 1e-10 * start.scale[lanes])
+        points = found.point[:, lanes]
         targets = side * np.minimum(side * (origin + (1 + slicer.shortfall + _PAST) * way), side * start.limit[lanes])
         cut = slicer.cut(lanes, targets, points, points)
         # A jump can resist the first pull, and the second is stiffer.

@@ -1,0 +1,146 @@
+"""The levels of an index get the care that groups do."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special, stats
+
+import likelier as lk
+from likelier.inference.slices import HeldParameters
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+
+CUTOFF = stats.chi2.ppf(0.95, 1) / 2
+ENDS = ["lower", "upper"]
+
+
+def study(seed, levels, respond, rows=20):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, levels * rows).round(2)
+    y = respond(rng, x, rng.uniform(2, 8, levels).repeat(rows))
+    return pd.DataFrame({"g": np.arange(levels).repeat(rows), "x": x, "y": y})
+
+
+def decay(rng, x, k):
+    return rng.poisson(2 + 6 * np.exp(-x / k))
+
+
+def hinge(rng, x, k):
+    return rng.poisson(np.exp(1 + 0.2 * np.maximum(x - k, 0)))
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        ("y ~ poisson(c@ + a@*exp(-b@*x))", study(2, 5, decay)),
+        ("y ~ poisson(exp(a@ + b@*max(x - k@, 0)))", study(2, 5, hinge)),
+        ("y ~ mixture(w@, normal(m@, s@), normal(n@, t@))", study(1, 3, lambda rng, x, k: rng.normal(3.0 * (x > k)))),
+        ("y ~ weibull(h@, c@, t@)", study(1, 3, lambda rng, x, k: 1 + rng.weibull(k / 2))),
+    ],
+)
+def test_with_nothing_shared_the_intervals_are_those_of_the_groups(model, data):
+    indexed, groups = lk.fit(model.replace("@", "[g]"), data).confint(), lk.fit(model.replace("@", ""), data, by="g")
+    for row in groups.confint().itertuples():
+        found = indexed.loc[f"{row.parameter}[{row.g}]", ENDS].tolist()
+        assert found == pytest.approx([row.lower, row.upper], rel=1e-4, nan_ok=True)
+
+
+def test_beside_a_shared_parameter_a_level_passes_through_infinity_too():
+    data = study(2, 7, lambda rng, x, k: rng.normal(2 + 6 * np.exp(-x / k), 1.5))
+    fit = lk.fit("y ~ normal(c[g] + a[g]*exp(-b[g]*x), s)", data)
+    intervals, checked = fit.confint(), 0
+    for level, rows in data.groupby("g"):
+        # At b = 0 the curve is a line, on both sides of which c is infinite.
+        p = {name: fit.params[f"{name}[{level}]"] for name in "abc"}
+        own = ((rows.y - p["c"] - p["a"] * np.exp(-p["b"] * rows.x)) ** 2).sum()
+        if (np.polyfit(rows.x, rows.y, 1, full=True)[1][0] - own) / (2 * fit.params["s"] ** 2) < CUTOFF:
+            assert intervals.loc[f"c[{level}]", ENDS].tolist() == [-np.inf, np.inf]
+            checked += 1
+    assert checked >= 2
+
+
+def test_a_breakpoint_far_beyond_the_data_leaves_the_intercept_free_on_both_sides():
+    data = study(3, 2, hinge).query("g == 0")
+    fit = lk.fit("y ~ poisson(exp(a + b*max(x - k, 0)))", data)
+    assert fit.loglik - stats.poisson.logpmf(data.y, data.y.mean()).sum() < CUTOFF
+    assert fit.confint().loc["a", ENDS].tolist() == [-np.inf, np.inf]
+
+
+@pytest.mark.parametrize("method", ["profile", "wald"])
+def test_a_level_with_its_own_sd_gets_its_own_t(method):
+    data = study(4, 4, lambda rng, x, k: rng.normal(x, k), rows=6)
+    fit, rows = lk.fit("y ~ normal(a[g] + b[g]*x, s[g])", data), data.query("g == 1")
+    line, t = stats.linregress(rows.x, rows.y), stats.t.ppf(0.975, 4) * np.array([-1, 1])
+    assert fit.confint(method=method).loc["b[1]", ENDS].tolist() == pytest.approx(line.slope + t * line.stderr, 1e-4)
+    band = fit.predict({"g": [1, 2], "x": [0, 0]}, level=0.95, method=method).iloc[0]
+    assert band[ENDS].tolist() == pytest.approx(line.intercept + t * line.intercept_stderr, 1e-4)
+
+
+def test_a_test_over_levels_with_their_own_sds_follows_the_sum_of_their_f_tests():
+    data = study(0, 4, lambda rng, x, k: rng.normal(1.15 * x), rows=6)
+    test = lk.lrt(*(lk.fit(f"y ~ normal(a[g] + {slope}x, s[g])", data) for slope in ("", "b[g]*")))
+    exact = 6 * np.log1p(np.random.default_rng(0).f(1, 4, (100_000, 4)) / 4).sum(axis=1)
+    assert test.p == pytest.approx((exact > test.statistic).mean(), abs=0.05)
+    assert test.p > 2 * stats.chi2.sf(test.statistic, 4)
+
+
+def test_a_change_points_interval_ends_on_rows_without_bisecting_to_them(monkeypatch):
+    data, cuts, cut = study(0, 1, lambda rng, x, k: rng.poisson(3 + 6 * (x > k))), [], HeldParameters.cut
+    fit = lk.fit("y ~ poisson(where(x > k, b, a))", data)
+    monkeypatch.setattr(HeldParameters, "cut", lambda *args: cuts.append(1) or cut(*args))
+    x, y = data.sort_values("x")[["x", "y"]].to_numpy().T
+    sums, counts = y.cumsum()[:-1], np.arange(1, len(y))
+    profile = special.xlogy(sums, sums / counts) + special.xlogy(y.sum() - sums, (y.sum() - sums) / counts[::-1])
+    inside = np.flatnonzero(profile > profile.max() - CUTOFF)
+    found = fit.confint(parameters="k").loc["k", ENDS].tolist()
+    assert found == pytest.approx([x[inside[0]], x[inside[-1] + 1]], abs=1e-6)
+    assert len(cuts) < 20
+
+
+def test_change_points_that_gain_only_together_are_found():
+    data = study(5, 3, lambda rng, x, k: rng.poisson(3 + 2.5 * (x > k)), rows=15)
+    events = rows = 0
+    for _, level in data.groupby("g"):
+        past = level.x.to_numpy() > np.append(-1, level.x)[:, None]
+        events, rows = np.add.outer(events, past @ level.y.to_numpy()), np.add.outer(rows, past.sum(axis=1))
+    total = data.y.sum()
+    sides = [special.xlogy(y, y / np.maximum(n, 1)) for y, n in ((events, rows), (total - events, len(data) - rows))]
+    fit = lk.fit("y ~ poisson(where(x > k[g], b, a))", data)
+    assert fit.loglik == pytest.approx(sum(sides).max() - total - special.gammaln(data.y + 1).sum())
+    assert "k[0], k[1] or k[2] between the neighbouring data points" in fit.notes[0]
+
+
+def least_squares_hinge(x, y):
+    """The breakpoint, and the coefficients, by a search in each gap."""
+
+    def solved(k):
+        design = np.column_stack([np.ones(len(x)), np.maximum(x - k, 0)])
+        coefficients = np.linalg.lstsq(design, y)[0]
+        return ((y - design @ coefficients) ** 2).sum(), k, coefficients
+
+    gaps = zip(np.sort(x)[:-2], np.sort(x)[1:-1], strict=True)
+    ends = (optimize.minimize_scalar(lambda k: solved(k)[0], bounds=gap, options={"xatol": 1e-8}).x for gap in gaps)
+    return min(map(solved, ends), key=lambda found: found[0])
+
+
+def twenty_rows_with_a_hinge():
+    rng = np.random.default_rng(21)
+    x = rng.uniform(0, 10, 20).round(2)
+    return x, rng.normal(0.5 * np.maximum(x - 5, 0)).round(2)
+
+
+def test_a_fold_does_not_stay_in_the_valley_that_its_held_out_row_favours():
+    (x, y), expected = twenty_rows_with_a_hinge(), 0
+    for i in range(20):
+        sse, k, (a, b) = least_squares_hinge(np.delete(x, i), np.delete(y, i))
+        expected += stats.norm.logpdf(y[i], a + b * max(x[i] - k, 0), np.sqrt(sse / 19))
+    models = {"hinge": "y ~ normal(a + b*max(x - k, 0), s)", "line": "y ~ normal(a + b*x, s)"}
+    assert lk.compare(models, {"x": x, "y": y}, cv="loo").table.cv["hinge"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_resamples_of_a_breakpoint_are_searched():
+    x, y = twenty_rows_with_a_hinge()
+    fit = lk.fit("y ~ normal(a + b*max(x - k, 0), s)", {"x": x, "y": y})
+    default, searched, local = (fit.bootstrap(200, search=how).samples.s for how in (None, True, False))
+    assert default.tolist() == pytest.approx(searched.tolist())
+    assert (local > searched + 1e-6).any()
