@@ -170,6 +170,6 @@ def test_a_model_without_effects_may_be_a_function_and_shares_their_folds():
     full = lk.fit("y ~ normal(a + u[g], s); u[g] ~ normal(0, su)", data)
     test = lk.lrt(lk.fit(function, data), full)
     assert test.p == pytest.approx(stats.chi2.sf(test.statistic, 1))
-    assert "boundary" in test.notes[0]
+    assert "p is from chi-square" in test.notes[0]
     compared = lk.compare({"plain": lk.fit("y ~ normal(a, s)", data), "full": full}, cv="loo")
     assert "all models leave out whole levels of g" in " ".join(compared.notes)

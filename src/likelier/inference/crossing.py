@@ -98,6 +98,7 @@ class _Walk:
         self.inside = _Marks(self.origin.copy(), np.zeros(count), start.point.copy())
         self.last, self.before, self.outside = self.inside.copy(), self.inside.copy(), self.inside.copy()
         self.outside.x[:] = np.inf
+        self.jump = np.full(count, np.nan)
         self.outside_settled = np.zeros(count, bool)
         # The objective often has no value on a bound itself, so the last trial stops a hair short.
         self.brink = self.limit - 1e-9 * np.minimum(self.limit - self.origin, start.scale)
@@ -130,6 +131,7 @@ class _Walk:
         """Just short of the one place in the bracket where the profile may jump, and then just past it."""
         side, low, high = self.start.side[lanes], self.inside.x[lanes], self.outside.x[lanes]
         jump = side * self.slicer.jump_between(lanes, *np.sort([side * low, side * high], axis=0))
+        self.jump[lanes] = np.where(np.isnan(jump), self.jump[lanes], jump)
         before, after = (jump + share * self._resolution(lanes, jump) for share in (-0.4, 0.4))
         return np.where(before > low, before, np.where(after < high, after, middle))
 
@@ -177,7 +179,9 @@ class _Walk:
         size, ordinary = np.abs(new.point), np.maximum(np.abs(start.point), start.sizes)[:, lanes]
         growth = size / np.abs(inside.point[:, lanes])
         vanishing = (size > 0) & (size < 1e-20 * np.abs(start.point[:, lanes])) & (growth < 1e-2)
-        return np.asarray((((size > FAR * ordinary) & (growth > 1.5)) | vanishing).any(axis=0))
+        # A slope runs off as its breakpoint closes in on a row, but only up to there.
+        is_beside_jump = np.abs(new.x - self.jump[lanes]) < self._resolution(lanes, new.x)
+        return np.asarray((((size > FAR * ordinary) & (growth > 1.5)) | vanishing).any(axis=0) & ~is_beside_jump)
 
     def _is_adrift(self, lanes: Ints, new: _Marks) -> Flags:
         """Whether the profile is level because some parameter is running off. Rounding would soon fake an end."""

@@ -114,8 +114,8 @@ def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retr
     verdicts.trouble[:, lanes] = np.where(
         belied & (verdicts.trouble[:, lanes] == Trouble.NONE), Trouble.KINK, verdicts.trouble[:, lanes]
     )
-    # Where rounding has stopped a run, a level profile may be a ridge that goes on rising.
-    stopped = lanes[level & ~quadratic.real[lanes]]
+    # Where rounding has stopped a run, a profile that is level and no parabola may be a ridge that goes on rising.
+    stopped = lanes[level & belied.any(axis=0) & ~quadratic.real[lanes]]
     verdicts.status[stopped[verdicts.status[stopped] == OK]] = FAILED
     if len(lanes := lanes[beaten]) and retries:
         again = judge(
