@@ -14,9 +14,9 @@ from likelier.errors import DataError, ModelError, listing, named, option
 from likelier.families.base import Requirement
 from likelier.families.curve import Curve
 from likelier.graph.blanks import needs_blank, or_blank
-from likelier.graph.expr import ONE, ZERO, Expr, all_of, any_of, jump
+from likelier.graph.expr import ONE, ZERO, Expr, all_of, any_of
 from likelier.graph.lookup import is_choice
-from likelier.graph.walk import in_order, symbols
+from likelier.graph.walk import symbols
 from likelier.language import limits
 from likelier.language.binding import without_big_index
 from likelier.language.roles import ColumnFacts
@@ -24,6 +24,7 @@ from likelier.language.structure import Structure
 from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
 from likelier.model.sample import Sample
+from likelier.model.scales import in_jumps
 from likelier.optimize.curvature import MOST_TRACED
 from likelier.tables import Table, number_label
 from likelier.tables.spelling import as_number, twins
@@ -215,8 +216,7 @@ def _is_rugged(structure: Structure, squares: bool, shared: frozenset[Expr]) -> 
     With shared parameters that is worth its time only for a jump, which no slope can follow.
     """
     likelihood = likelihood_of(structure, squares, False, frozenset(), frozenset())
-    tested = symbols(node for node in in_order(likelihood.roots) if node.op is jump)
-    has_jumps = not (set(structure.parameters) - shared).isdisjoint(tested)
+    has_jumps = not (set(structure.parameters) - shared).isdisjoint(in_jumps(likelihood))
     return (has_jumps or not shared) and not has_one_peak(likelihood, shared)
 
 

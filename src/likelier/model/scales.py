@@ -325,8 +325,7 @@ def _traits(likelihood: Likelihood) -> Traits:
         return np.array([parameter in chosen for parameter in parameters], bool)
 
     nodes = in_order(likelihood.roots)
-    jumps = [node for node in nodes if node.op is jump]
-    tested = set(symbols([*jumps, *(x for state in reached(likelihood.states, jumps) for x in state)]))
+    tested = in_jumps(likelihood)
     positive = [
         parameters[box.parameter]
         for box in likelihood.boxes
@@ -338,6 +337,12 @@ def _traits(likelihood: Likelihood) -> Traits:
     steepness = np.rint(magnitudes_of(likelihood).powers_of(_STEEPNESS)[: len(parameters)])
     kinds = map(flags, (positive, linear, factor, divisors, tested))
     return Traits._make([*kinds, steepness, _chains(likelihood)])
+
+
+def in_jumps(likelihood: Likelihood) -> set[Expr]:
+    """The symbols that enter a test, directly or through a state."""
+    jumps = [node for node in in_order(likelihood.roots) if node.op is jump]
+    return set(symbols([*jumps, *(x for state in reached(likelihood.states, jumps) for x in state)]))
 
 
 def _straight(likelihood: Likelihood, excluded: set[Expr]) -> tuple[list[Expr], list[Expr]]:
