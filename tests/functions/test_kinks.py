@@ -1,15 +1,16 @@
 import numpy as np
 import pytest
 from functions.logliks import LINE, normal
+from scipy import optimize
 
 import likelier as lk
-from likelier.density.callback import density
+from likelier.density.callback import kinks
 from likelier.density.callback.edges import Lane
-from likelier.density.callback.kinks import breakpoints, onto_kinks
+from likelier.density.callback.kinks import breakpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 
-X = np.arange(1.0, 9)
+X, FREE = np.arange(1.0, 9), (None, None)
 
 
 def stick(a, b, c, k, s, x, y):
@@ -62,12 +63,91 @@ def test_the_scan_spans_the_rows_wherever_they_lie(origin):
     assert spans == {1: pytest.approx((origin + 1, origin + 8), abs=1)}
 
 
-def test_a_kink_that_two_parameters_move_holds_neither():
+@pytest.mark.parametrize("y", [[460, 450, 720, 820, 940, 1120, 1350, 1320], [520, 590, 570, 670, 720, 800, 830, 1040]])
+def test_a_breakpoint_in_the_last_gap_is_unidentified(y):
+    fit = lk.fit(STICK, {"x": X, "y": y})
+    assert (fit.status, set(fit.flagged)) == ("unidentified", {"c", "k"})
+    assert fit.loglik == pytest.approx(least_squares(y, 7.5)[0], abs=1e-6)
+
+
+def test_a_kink_that_two_parameters_move_is_followed():
     # Each alone can only lose at (1, 1), while together they gain all the way to (3, 3).
-    lane = lane_of(lambda p: 10 * abs(p[0] - p[1]) + (p[0] - 3) ** 2, 2)
-    assert onto_kinks(lane, [1.0, 1.0])[1] == []
+    model = lk.Model.from_function(lambda a, b, x: -10 * abs(a - b) - (a - 3) ** 2, {"a": 1, "b": 1})
+    fit = lk.fit(model, {"x": X}, search=False)
+    assert (fit.status, list(fit.params.values())) == ("ok", pytest.approx([3, 3], abs=1e-3))
+
+
+def least_deviations(x, y, bounds):
+    """By linear programming: the intercept, the slope and the sum."""
+    identity = np.eye(len(y))
+    design = np.column_stack([np.ones(len(y)), x, identity, -identity])
+    found = optimize.linprog([0, 0] + [1] * 2 * len(y), A_eq=design, b_eq=y, bounds=bounds + [(0, None)] * 2 * len(y))
+    return *found.x[:2], found.fun
+
+
+@pytest.mark.parametrize(("seed", "least"), [(0, None), (1, None), (2, 4)])
+def test_least_absolute_deviations_are_those_of_linear_programming(seed, least):
+    rng = np.random.default_rng(seed)
+    y = 2 + (x := rng.uniform(0, 10, 15)) + rng.laplace(size=15)
+    bounds = {"a": (least, None), "s": (0, None)}
+    model = lk.Model.from_function(
+        lambda a, b, s, x, y: -abs(y - a - b * x) / s - np.log(2 * s), {"a": 5, "b": 1, "s": 1}, bounds=bounds
+    )
+    fit, (a, b, total) = lk.fit(model, {"x": x, "y": y}, search=False), least_deviations(x, y, [bounds["a"], FREE])
+    assert fit.status == ("boundary" if least else "ok")
+    assert list(fit.params.values()) == pytest.approx([a, b, total / 15], rel=1e-4)
+    assert list(fit.se.values()) == pytest.approx([np.nan, np.nan, total / 15**1.5], rel=1e-3, nan_ok=True)
+    for end in fit.confint().loc["b", ["lower", "upper"]]:
+        there = least_deviations(x, y, [bounds["a"], (end, end)])[2]
+        assert 2 * 15 * np.log(there / total) == pytest.approx(3.8415, abs=1e-3)
+
+
+def test_a_function_with_kinks_is_searched_on_after_its_first_runs_agree():
+    def floor(a, b, c, d, s, x, y, z):
+        return normal(y, np.maximum(a, b + c * x) + d * z, s)
+
+    x, (z, _, noise) = np.arange(1, 13), np.random.default_rng([77, 7]).normal(size=(3, 12))
+    data = {"x": x, "z": z + 0.3 * x, "y": np.maximum(5, x) + noise - 1.2 * (x == 5) + z}
+    model = lk.Model.from_function(floor, {"a": 5, "b": 0, "c": 1, "d": 0, "s": 1}, bounds={"s": (0, None)})
+    text = lk.fit("y ~ normal(max(a, b + c*x) + d*z, s)", data)
+    assert lk.fit(model, data).loglik == pytest.approx(text.loglik, abs=1e-5)
+
+
+def test_an_error_allows_for_the_parameters_that_follow_along_their_kink():
+    # On the kink a = b = 2c, which leaves c a curvature of 1. With a and b held it would be 5.
+    def loglik(a, b, c, x):
+        return -10 * abs(a - b) - (a - 2 * c) ** 2 / 2 - (c - 1) ** 2 / 2
+
+    fit = lk.fit(lk.Model.from_function(loglik, {"a": 1, "b": 3, "c": 2}), {"x": X}, search=False)
+    assert list(fit.se.values()) == pytest.approx([np.nan, np.nan, 1], rel=1e-3, nan_ok=True)
+
+
+def test_the_kink_at_the_end_of_a_level_top_leaves_the_other_errors_alone():
+    y = np.random.default_rng([1, 2]).laplace(size=23)[1:]
+    model = lk.Model.from_function(
+        lambda m, s, y: -abs(y - m) / s - np.log(s), {"m": 1, "s": 1}, bounds={"s": (0, None)}
+    )
+    fit = lk.fit(model, {"y": y})
+    assert (fit.status, set(fit.flagged)) == ("unidentified", {"m"})
+    assert fit.se["s"] == pytest.approx(abs(y - np.median(y)).mean() / 22**0.5, rel=1e-3)
+
+
+def test_a_jump_at_one_parameters_own_value_holds_the_maximum():
+    y = 0.3 + np.random.default_rng(0).exponential(0.25, 100)
+    model = lk.Model.from_function(lambda t, r, y: np.where(y > t, np.log(r) - r * (y - t), -20), {"t": 0, "r": 1})
+    fit, rate = lk.fit(model, {"y": y}), 1 / (y.mean() - y.min())
+    assert (fit.status, list(fit.params.values())) == ("ok", pytest.approx([y.min(), rate]))
+    assert list(fit.se.values()) == pytest.approx([np.nan, rate / 10], nan_ok=True)
+
+
+def test_a_jump_that_two_parameters_move_gives_no_verdict():
+    def penalised(a, b, x):
+        return -((a - 3) ** 2) - (b - 2) ** 2 if a + b < 4 else -1e6
+
+    fit = lk.fit(lk.Model.from_function(penalised, {"a": 1, "b": 1}), {"x": X})
+    assert fit.status == "failed" and "return -inf instead" in fit.notes[0]
 
 
 def test_a_smooth_function_is_not_scanned(monkeypatch):
-    monkeypatch.delattr(density, "scanned")
+    monkeypatch.delattr(kinks, "_scanned")
     assert lk.fit(LINE, {"x": X, "y": np.sin(X)}).status == "ok"

@@ -173,6 +173,10 @@ class Density(Objective):
         """Without errors, the covariance may be left out."""
         return with_the_rest_judged(self, judge(self, runs)) if with_errors else judge(self, runs)
 
+    def why_failed(self, unit: int, point: Floats, trouble: Ints) -> str:
+        """What kept this point from a verdict, and the way out, if the density knows. Its first sentence is a gist."""
+        return ""
+
     def jump_near(self, unit: int, point: Floats, covariance: Floats) -> float:
         """In standard errors, a jump near this minimum that may be a numerical error of the model's own, or 0."""
         return 0.0

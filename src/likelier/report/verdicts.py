@@ -124,6 +124,11 @@ def _has(fitted: Fitted, flag: Sought) -> Flags:
     return np.zeros(fitted.density.units, bool) if sought is None else (sought & flag) != 0
 
 
+def _why_failed(fitted: Fitted, unit: int) -> str:
+    verdicts = fitted.estimates.verdicts
+    return fitted.density.why_failed(unit, verdicts.runs.point[:, unit], verdicts.trouble[:, unit])
+
+
 def statuses(fitted: Fitted) -> NDArray[Any]:
     """Each group's verdict. One that has no fit has failed."""
     return np.array(STATUSES, object)[_status_codes(fitted)]
@@ -144,7 +149,8 @@ def remarks(fitted: Fitted) -> NDArray[Any]:
     patterns, which = np.unique(verdicts.trouble[:, troubled].T, axis=0, return_inverse=True)
     worded = ["; ".join(map(" ".join, _reasons(fitted, row).items())) for row in patterns.tolist()]
     by_unit[troubled] = np.array(worded, object)[which.ravel()]
-    by_unit[verdicts.status == FAILED] = _NO_MAXIMUM
+    for unit in np.flatnonzero(verdicts.status == FAILED).tolist():
+        by_unit[unit] = _why_failed(fitted, unit).partition(". ")[0] or _NO_MAXIMUM
     by_unit[_has(fitted, Sought.OUT_OF_RANGE)] = "floating point cannot represent the estimates: centre the predictors"
     by_unit[_has(fitted, Sought.UNCENTRED)] = "a predictor lies too far from 0: centre it"
     short = _has(fitted, Sought.CUT_SHORT)
@@ -178,6 +184,8 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         return [name for name in names if trouble[name] in kinds]
 
     notes: list[str] = []
+    if status == FAILED and (cause := _why_failed(fitted, 0)):
+        return [f"failed: {cause}."]
     if _has(fitted, Sought.UNCENTRED)[0]:
         advice = _how_to_centre(fitted, left_remote(fitted.setup.density))
         notes.append(f"failed: a predictor lies so far from 0 that rounding hides the likelihood's shape. {advice}")
@@ -213,9 +221,10 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         notes.append(_boundary(fitted, held, trouble))
     if (kinked := having(Trouble.KINK)) and fitted.density.is_rough:
         notes.append(
-            f"The likelihood is no parabola in {listing(kinked)} across the stretch that it takes to average out the "
-            "function's noise, so the profile bears out no standard error. Use " + PROFILE_INTERVAL + ", or lessen "
-            "the noise: a simulation may have too few draws, or a solver too loose a tolerance."
+            f"The profile bears out no standard error for {listing(kinked)}: the function's noise hides so small a "
+            "fall, or the likelihood is no parabola across the stretch that it takes to average the noise out. Use "
+            + PROFILE_INTERVAL
+            + ", or lessen the noise: a simulation may have too few draws, or a solver too loose a tolerance."
         )
     elif kinked:
         notes.append(

@@ -6,8 +6,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from operator import le
 from typing import Any, NoReturn, Self
@@ -18,8 +17,10 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Cases, Density, Loss
 from likelier.density.callback.differences import LossAt, moved, rounding_of, space_of
 from likelier.density.callback.edges import Lane, Spot
-from likelier.density.callback.kinks import breakpoints, is_held, onto_kinks, scanned
+from likelier.density.callback.jumps import is_against_jump, jumps_back, up_to_jump
+from likelier.density.callback.kinks import covariance_along_kinks, ends_at_kink, with_scans
 from likelier.density.callback.noise import jump_in_errors
+from likelier.density.callback.sliding import SURVEY, along_kinks, is_at_rest, met_by, under_penalty
 from likelier.errors import ModelError, listing, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
 from likelier.graph.rounding import EPSILON
@@ -27,9 +28,8 @@ from likelier.kernel.routine import Workspace
 from likelier.model.function import Call, Caller, unavailable
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT
 from likelier.model.sample import Sample
-from likelier.optimize.descend import descend
-from likelier.optimize.objective import Runs, layout, one_after_another
-from likelier.optimize.optima import CLEAR_LEAD, KEPT, SAME, distinct, finish_leaders
+from likelier.optimize.objective import Runs, layout
+from likelier.optimize.optima import CLEAR_LEAD, KEPT
 from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.search import Mover, Search, Sought
 from likelier.optimize.starts import draw
@@ -55,15 +55,16 @@ _VALUES_KEPT = 2000
 _LARGEST = 1e200
 # In units of a parameter's size: far enough for a solver to change its steps.
 _NEARBY = 0.6
-_MOST_SCANS = 6
+# A parameter with one of these is at no bound or limit, and so may lie on a kink.
+_INSIDE = Trouble.NONE, Trouble.KINK, Trouble.FLAT
 
 
 class Callback(Density):
     """`rounding` is the function's relative error. `valid_start` is the unit and the point where it was measured."""
 
     score_error = 1e-5
-    # The parameters that are kept on a kink.
-    held: Sequence[int] = ()
+    # During a search, the units in which a run has met a jump.
+    jumped: set[int] | None = None
     valid_start: tuple[int, Sequence[float]] | None = None
 
     def __init__(self, caller: Caller, sample: Sample) -> None:
@@ -172,8 +173,7 @@ class Callback(Density):
         function = self.caller.function
         ends = list(function.lower), list(function.upper)
         trials = float(self.trials[unit])
-        movable = [i for i in range(self.size) if i not in self.held]
-        return Lane(self.loss_of(unit), *ends, self.space.scale[:, unit].tolist(), self.rounding, trials, movable)
+        return Lane(self.loss_of(unit), *ends, self.space.scale[:, unit].tolist(), self.rounding, trials, [*range(self.size)])
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         self.evaluate_adding(workspace, units, None)
@@ -181,30 +181,43 @@ class Callback(Density):
     def evaluate_adding(
         self, workspace: Workspace, units: Ints, term: Callable[[int, Sequence[float]], float] | None
     ) -> Flags:
-        """It may move a trial that is not valid."""
+        """It may move a trial that is not valid, or that has met a kink or a jump."""
         at, slots = layout(self.size), workspace.values
         result, added = slots[at.evaluation], np.zeros(len(units), bool)
         result[:] = 0.0
         trials, anchors = slots[at.trial].T.tolist(), slots[at.point].T.tolist()
         curvatures = slots[at.hessian][at.diagonal].T.tolist()
+        may_slide = (slots[at.running] != 0) & (slots[at.tolerance] < SURVEY) & (not self.space.rough.any())
         with np.errstate(all="ignore"):
-            for index, unit in enumerate(units.tolist()):
+            # A trial that is refused ends a run which has nothing left to gain, and spares it another slide.
+            result[at.value, resting := is_at_rest(slots, at)] = math.inf
+            for index in np.flatnonzero(~resting).tolist():
+                unit = int(units[index])
                 lane, trial, best = self.lane(unit), trials[index], math.inf
                 if slots[at.running, index]:
                     best = slots[at.value, index]
                     lane.movable = np.flatnonzero(slots[at.lower, index] < slots[at.upper, index]).tolist()
                     lane.error = float(slots[at.error, index])
                 if term and any(_is_at_edge(lane, point) for point in (trial, anchors[index])):
-                    lane, added[index] = _with_term(lane, term, index), True
+                    lane, added[index] = lane.adding(partial(term, index)), True
                 spot = lane.reached(trial, anchors[index]) if best < math.inf else lane.begun(trial)
-                slots[at.trial, index], result[at.value, index] = spot.point, spot.value
                 # A trial that will be rejected needs no slopes.
                 if self.has_slopes and spot.value < best + 0.01 + 1e-9 * abs(best) + 2 * self.noise[unit]:
-                    if (slopes := lane.checked_slopes(spot, curvatures[index])) is None:
-                        result[at.value, index] = math.inf
+                    slopes = lane.checked_slopes(spot, curvatures[index])
+                    met = met_by(slopes) if slopes and may_slide[index] else set()
+                    if "jump" in met and self.jumped is not None:
+                        self.jumped.add(unit)
+                    if "kink" in met or ("jump" in met and slots[at.rejections, index]):
+                        if term and not added[index]:
+                            lane, added[index] = lane.adding(partial(term, index)), True
+                        move = along_kinks if "kink" in met else up_to_jump
+                        spot, slopes = under_penalty(move, lane, spot.point, slots[:, index], curvatures[index])
+                    if slopes is None:
+                        spot = spot._replace(value=math.inf)
                     else:
                         result[at.gradient, index] = slopes.gradient
                         result[at.hessian, index] = slopes.hessian[at.rows, at.columns]
+                slots[at.trial, index], result[at.value, index] = spot.point, spot.value
                 slots[at.trial_error, index] = lane.error
         result[at.value, result[at.value] == np.inf] = np.nan
         return added
@@ -253,82 +266,55 @@ class Callback(Density):
         return f"{function.name} {outcome} at {function.describe(function.start)}{elsewhere}.\n{advice}"
 
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
-        optima, sought = super().search(units, seed, start, mover)
-        leaders = optima[::KEPT]
+        watched = copy.copy(self)
+        watched.jumped = set()
+        optima, sought = Density.search(watched, units, seed, start, mover)
+        leaders, function = optima[::KEPT], self.caller.function
         # To a plain fit of one or two parameters, even the test for kinks would add a notable share.
         is_plain = quadratic_at(self, leaders).regular & (optima.value[1::KEPT] > leaders.value + CLEAR_LEAD)
         doubted = ~is_plain | (self.size > 2)
-        for index in np.flatnonzero(doubted & (leaders.value < np.inf) & (not self.space.rough.any())):
-            own = KEPT * index + np.arange(KEPT)
+        for index in np.flatnonzero((leaders.value < np.inf) & (not self.space.rough.any())):
+            own, lane = KEPT * index + np.arange(KEPT), self.lane(unit := int(units[index]))
             with np.errstate(all="ignore"):
-                if pool := self._with_scans(optima[own]):
+                if unit in watched.jumped and jumps_back(lane, leaders.point[:, index].tolist()):
+                    optima.error[own[0]] = np.inf
+                elif doubted[index] and (pool := with_scans(self, lane, optima[own], function.start)):
                     optima = optima.replaced(own, pool)
                     sought[index] |= Sought.SCANNED
         return Search(optima, sought)
 
-    def _with_scans(self, pool: Runs) -> Runs | None:
-        """One unit's minima after scans of its breakpoints in turn, until none gains. None if it has none."""
-        lane, start = self.lane(int(pool.units[0])), np.array(self.caller.function.start)
-        lane.error, idle = float(pool.error[0]), 0
-        if not (spans := breakpoints(lane, pool.point[:, 0])):
-            return None
-        for i in ([*spans] * _MOST_SCANS)[:_MOST_SCANS]:
-            found, before = scanned(self, lane, pool[:1], start, i, spans[i]), pool.value[0]
-            on_kinks = [settled[1] for n in range(len(found)) if (settled := self._on_kinks(found[n : n + 1]))]
-            pool = distinct(self, one_after_another([pool, found, *on_kinks]), 1)
-            if (idle := 1 if pool.value[0] < before - SAME else idle + 1) == len(spans):
-                break
-        return finish_leaders(self, pool, 1)
-
-    def _on_kinks(self, run: Runs) -> tuple[Callback, Runs] | None:
-        """If this run has stalled beside a minimum on kinks: the density that holds it on them, and that minimum."""
-        if run.value[0] == np.inf or self.held or self.space.rough.any():
-            return None
-        lane, other = self.lane(int(run.units[0])), copy.copy(self)
-        lane.error = float(run.error[0])
-        point, held = onto_kinks(lane, run.point[:, 0].tolist())
-        if not held:
-            return None
-        other.held, other.lower, other.upper = held, self.lower.copy(), self.upper.copy()
-        other.lower[held] = other.upper[held] = (column := np.array(point)[:, None])[held]
-        run = descend(other, column, run.units, damping=1e-6)
-        return (other, run) if is_held(self, lane, run, held) else None
-
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
-        """Differences across a kink show no minimum, so where one fails the rest are judged with that held."""
-        verdicts = self._judged(runs, with_errors)
-        for index in np.flatnonzero(verdicts.status == FAILED)[:, None]:
-            with np.errstate(all="ignore"):
-                if (settled := self._on_kinks(verdicts.runs[index])) is None:
-                    continue
-                other, run = settled
-                found = other._judged(run, with_errors)
-                # A verdict that has moved on to a better point has left the test of the kinks behind.
-                if found.status[0] < UNBOUNDED and found.value[0] > run.value[0] - SAME:
-                    found.trouble[list(other.held)] = Trouble.KINK
-                    verdicts = verdicts.replaced(index, found._replace(status=STATUS_OF[found.trouble].max(axis=0)))
-        return verdicts
+        """A minimum that the search found among jumps has an infinite error, and no experiment could vouch for it."""
+        status, trouble = np.full(len(runs), FAILED), np.zeros(runs.point.shape, np.int64)
+        failed = Verdicts(runs, runs.point, runs.value, status, trouble, np.full(runs.hessian.shape, np.nan))
+        lanes = np.flatnonzero(runs.error != np.inf)
+        return failed.replaced(lanes, self._judged(runs[lanes], with_errors)) if len(lanes) else failed
 
+    @np.errstate(all="ignore")
     def _judged(self, runs: Runs, with_errors: bool) -> Verdicts:
         """With the edges and kinks that only further calls reveal, and the covariance from extrapolated differences."""
         verdicts, at = judge(self, runs), runs.at
         runs, trouble, is_maximum = verdicts.runs, verdicts.trouble, verdicts.status < UNBOUNDED
-        careful, fixed = runs.slots[at.hessian].copy(), trouble.copy()
+        runaways = np.isin(trouble, (Trouble.RISING, Trouble.FALLING)) & is_maximum
+        for index in np.flatnonzero(runaways.any(axis=0)):
+            if ends_at_kink(self, self.lane(int(runs.units[index])), runs[index : index + 1], runaways[:, index]):
+                trouble[runaways[:, index], index] = Trouble.FLAT
+                verdicts.status[index] = STATUS_OF[trouble[:, index]].max()
+        careful, fixed, sharing = runs.slots[at.hessian].copy(), trouble.copy(), {}
         for index in np.flatnonzero(is_maximum & with_errors):
             lane, curvatures = self.lane(int(runs.units[index])), runs.curvature[:, index].tolist()
             spot = Spot(runs.point[:, index].tolist(), float(runs.value[index]))
             lane.error = float(runs.error[index])
-            with np.errstate(all="ignore"):
-                if (slopes := lane.slopes(spot, curvatures, careful=True)) is None:
-                    continue
-                axes = enumerate(zip(slopes.free, slopes.jet.axes, strict=True))
-                kinked = [i for place, (i, axis) in axes if not slopes.differences.is_smooth(place, axis)]
-                if kinked := [i for i in kinked if trouble[i, index] <= Trouble.KINK]:
-                    # Differences across a kink would bend the other parameters' curvature too.
-                    lane.movable = [i for i in lane.movable if i not in kinked]
-                    slopes = lane.slopes(spot, curvatures, careful=True) or slopes
+            if (slopes := lane.slopes(spot, curvatures, careful=True)) is None:
+                continue
+            if kinked := [i for i in slopes.kinked() if trouble[i, index] in _INSIDE]:
+                # Differences across a kink would bend the other parameters' curvature too.
+                lane.movable = [i for i in lane.movable if i not in kinked]
+                slopes = lane.slopes(spot, curvatures, careful=True) or slopes
             careful[:, index] = slopes.hessian[at.rows, at.columns]
-            trouble[kinked, index] = fixed[kinked, index] = Trouble.KINK
+            trouble[kinked, index] = fixed[kinked, index] = np.maximum(trouble[kinked, index], Trouble.KINK)
+            if len(kinked) > 1:
+                sharing[index] = np.setdiff1d(np.flatnonzero(trouble[:, index] <= Trouble.KINK), kinked)
             # The other parameters that the edge holds move along it, and the rest adjust to that.
             fixed[[pivot.parameter for pivot in slopes.pivots], index] = Trouble.EDGE
         lanes = np.flatnonzero((fixed == Trouble.EDGE).any(axis=0) if with_errors else is_maximum)
@@ -336,9 +322,29 @@ class Callback(Density):
         trouble[:, lanes] = np.where(on_edge, Trouble.EDGE, trouble[:, lanes])
         runs = runs.changed(at.hessian, careful)
         inverse = inverse_apart_from(self, runs, fixed, quadratic_at(self, runs).pressed | (fixed == Trouble.KINK))[0]
-        trouble[(trouble == Trouble.NONE) & ~(inverse.diagonal() > 0) & is_maximum] = Trouble.KINK
+        covariance = inverse.matrix()
+        for index, smooth in sharing.items():
+            if len(smooth := smooth[trouble[smooth, index] <= Trouble.KINK]):
+                run = runs[index : index + 1]
+                covariance[index, smooth[:, None], smooth] = covariance_along_kinks(self, run, smooth)
+                trouble[smooth, index] = Trouble.NONE
+        trouble[(trouble == Trouble.NONE) & ~(covariance.diagonal(0, 1, 2).T > 0) & is_maximum] = Trouble.KINK
         status = np.maximum(verdicts.status, BOUNDARY * (trouble == Trouble.EDGE).any(axis=0))
-        return verdicts._replace(status=status).with_covariance(inverse.matrix())
+        lanes = np.flatnonzero(np.isin(trouble, (Trouble.KINK, Trouble.SPIKE)).any(axis=0))
+        lost = [n for n in lanes if is_against_jump(self.lane(int(runs.units[n])), runs.point[:, n].tolist())]
+        status[lost], trouble[:, lost] = FAILED, Trouble.NONE
+        return verdicts._replace(status=status).with_covariance(covariance)
+
+    def why_failed(self, unit: int, point: Floats, trouble: Ints) -> str:
+        with np.errstate(all="ignore"), suppress(Exception):
+            if is_against_jump(self.lane(unit), point.tolist()) or jumps_back(self.lane(unit), point.tolist()):
+                return (
+                    "the function jumps too much near the best point found. No slope shows what lies beyond or along "
+                    "such a jump. If it calls a solver, tighten the tolerance, or use a method for stiff equations. "
+                    "If it returns a penalty for parameters that are not valid, return -inf instead. If the jump is "
+                    "the model's own, make its place a single parameter"
+                )
+        return ""
 
     def jump_near(self, unit: int, point: Floats, covariance: Floats) -> float:
         """In standard errors, along the profiles of the parameters that have one.
@@ -448,14 +454,6 @@ class Callback(Density):
 
 def _is_at_edge(lane: Lane, point: list[float]) -> bool:
     return lane.loss(point) == math.inf or bool(lane.blocked(point, lane.movable))
-
-
-def _with_term(lane: Lane, term: Callable[[int, Sequence[float]], float], index: int) -> Lane:
-    def loss(point: Sequence[float]) -> float:
-        own = lane.loss(point)
-        return total if own < math.inf and math.isfinite(total := own + term(index, point)) else math.inf
-
-    return replace(lane, loss=loss)
 
 
 def _remembering(loss: LossAt) -> LossAt:

@@ -32,10 +32,15 @@ MOST_ROUNDING = 1e-6
 _DECADES = 30
 # As a share of a step: a move so short that the parabola holds to the last digits.
 _NUDGE = 2.0**-12
+# As a share of the longest step: how near to a jump a run comes.
+_AT_JUMP = 1e-8
 
 
 class Axis(NamedTuple):
-    """Differences along one coordinate. `side` is 0 for central ones, and else the sign of the `step`."""
+    """Differences along one coordinate. `side` is 0 for central ones, and else the sign of the `step`.
+
+    `uneven` is a step at which the curvature was quite another, as it is across a kink, or 0.
+    """
 
     step: float
     side: int
@@ -44,6 +49,7 @@ class Axis(NamedTuple):
     first: float
     second: float
     brink: bool = False
+    uneven: float = 0.0
 
 
 class Jet(NamedTuple):
@@ -80,6 +86,8 @@ class Differences:
 
     def is_smooth(self, index: int, axis: Axis) -> bool:
         """Whether a step several times as long finds the same curvature, as it does not at a kink or a jump."""
+        if axis.brink:
+            return False
         longer = self._axis(index, 4 * abs(axis.step))
         return (
             longer is None or abs(longer.second / 16 - axis.second) <= _AGREEMENT * abs(axis.second) + 50 * self.noise
@@ -127,6 +135,10 @@ class Differences:
                     break
                 longest, step = step / 2, step / 64
                 continue
+            if found and not (axis.side or found.side):
+                short, long = sorted((found, axis))
+                is_uneven = not 0.5 < short.second * (long.step / short.step) ** 2 / (long.second or math.inf) < 2
+                axis = axis._replace(uneven=long.step if is_uneven and long.second > target else found.uneven)
             found, excess = axis, max(abs(axis.second), self.noise) / target
             if excess > _LEEWAY and step > shortest:
                 longest, step = step / 2, step / min(math.sqrt(excess), 1e6)
@@ -137,6 +149,10 @@ class Differences:
         if found and self.value in (found.ahead, found.behind) and abs(found.second) > _LEEWAY * target:
             # Level on one side, and beyond all measure on the other: the brink of a step, which has no curvature.
             return found._replace(first=0.0, second=0.0, brink=True)
+        near = _AT_JUMP * self.longest[index]
+        if found and found.uneven and abs(found.step) < near and is_held_by_jump(self.loss, self.point, index, near):
+            # Any firm curvature will do for a parameter that has no slope and is coupled to no other.
+            return found._replace(first=0.0, second=(found.step / self.longest[index]) ** 2, brink=True)
         return found
 
     def _over(self, found: Sequence[Axis | None]) -> Jet | None:
@@ -200,6 +216,12 @@ class Differences:
         jet.gradient[inner] = back @ (4 * near.gradient - far.gradient) / 3
         jet.hessian[block] = back @ (4 * near.hessian - far.hessian) @ back.T / 3
         return jet
+
+
+def is_held_by_jump(loss: LossAt, point: Sequence[float], index: int, step: float) -> bool:
+    """Whether the loss rises both ways within this step, and one way out of all proportion."""
+    below, here, above = (loss(moved(point, index, n * step)) for n in (-1, 0, 1))
+    return 0 < 1e3 * (min(below, above) - here) < max(below, above) - here < math.inf
 
 
 def _power_of_two(x: float) -> float:

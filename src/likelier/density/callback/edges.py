@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -105,6 +105,10 @@ class Slopes(NamedTuple):
     differences: Differences
     jet: Jet
 
+    def kinked(self) -> list[int]:
+        axes = enumerate(zip(self.free, self.jet.axes, strict=True))
+        return [i for place, (i, axis) in axes if not self.differences.is_smooth(place, axis)]
+
 
 @dataclass
 class Lane:
@@ -124,6 +128,13 @@ class Lane:
 
     def sizes(self, point: Sequence[float]) -> list[float]:
         return [max(abs(x), scale) for x, scale in zip(point, self.scale, strict=True)]
+
+    def adding(self, term: LossAt) -> Lane:
+        def loss(point: Sequence[float]) -> float:
+            own = self.loss(point)
+            return total if own < math.inf and math.isfinite(total := own + term(point)) else math.inf
+
+        return replace(self, loss=loss)
 
     def blocked(self, point: Sequence[float], among: Sequence[int], known: Sequence[Pivot] = ()) -> list[Pivot]:
         """The parameters that an edge stops, which a bound does not, while the `known` ones keep to their edges."""

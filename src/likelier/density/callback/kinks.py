@@ -1,7 +1,6 @@
-"""Finds a function's kinks by experiment, and the minima that lie among them or on one.
+"""Finds a function's kinks by experiment, the minima that lie among them, and the errors at a minimum on one.
 
-A breakpoint has a valley between any two rows, which random starts miss, so its profile is scanned. On a kink Newton's
-method stalls, so there the parameter is held while the others are refitted.
+A breakpoint has a valley between any two rows, which random starts miss, so its profile is scanned.
 """
 
 from __future__ import annotations
@@ -13,20 +12,24 @@ from contextlib import suppress
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from likelier.arrays import Floats, scattered
-from likelier.density.callback.differences import moved
+from likelier.arrays import Flags, Floats, Ints
 from likelier.density.callback.edges import Lane
-from likelier.density.callback.noise import has_kink
+from likelier.density.callback.noise import sharpness
+from likelier.density.callback.sliding import SURVEY
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Objective, Runs, one_after_another
+from likelier.optimize.optima import SAME, distinct, finish_leaders
+from likelier.optimize.search import explore
 
 # As a multiple of the rounding error: a difference that is the function's own.
 _CLEAR = 1e3
-# As shares of a parameter's size: how near to a kink a run stalls, and a step that sees nothing but the kink.
-_NEAR, _TINY = 1e-3, 1e-7
+# In log-likelihood units: a rise within which a profile is a parabola, and far above a refit's error.
+_RISE = 1e-3
+# As a multiple of a parameter's scale: one that is further out has not merely drifted there.
+_ORDINARY = 10.0
 # The values on a line that is searched for kinks, and the places of each pass of a scan.
 _SAMPLES, _PLACES = 257, (40, 20)
-_RELEASED = 4
+_RELEASED, _MOST_SCANS, _FURTHER_RUNS = 4, 6, 16
 # In log-likelihood units: a place this close to the best may have a better one beside it.
 _RIVAL = 1.0
 # Likewise, a difference too faint to follow up at a smooth function's cost.
@@ -35,6 +38,22 @@ _FAINT = 1e-5
 
 def _least(lane: Lane, value: Floats | float) -> Floats:
     return np.asarray(_CLEAR * (lane.rounding * (np.abs(value) + lane.trials) + lane.error))
+
+
+def with_scans(objective: Objective, lane: Lane, pool: Runs, start: Sequence[float]) -> Runs | None:
+    """One unit's minima after scans of its breakpoints in turn, until none gains. None if it has none."""
+    lane.error, idle = float(pool.error[0]), 0
+    if not (spans := breakpoints(lane, pool.point[:, 0])):
+        return None
+    # The runs that agreed may all have found the widest valley, and the intervals need the others too.
+    further = explore(objective, pool.units[:1], _FURTHER_RUNS, np.random.default_rng(0), None, None, 1)
+    pool = distinct(objective, one_after_another([pool, further]), 1)
+    for i in ([*spans] * _MOST_SCANS)[:_MOST_SCANS]:
+        found, before = _scanned(objective, lane, pool[:1], np.array(start), i, spans[i]), pool.value[0]
+        pool = distinct(objective, one_after_another([pool, found]), 1)
+        if (idle := 1 if pool.value[0] < before - SAME else idle + 1) == len(spans):
+            break
+    return finish_leaders(objective, pool, 1)
 
 
 def breakpoints(lane: Lane, point: Floats) -> dict[int, tuple[float, float]]:
@@ -48,7 +67,7 @@ def breakpoints(lane: Lane, point: Floats) -> dict[int, tuple[float, float]]:
             way = np.clip(point + way, lane.lower, lane.upper) - point
             valid = (share for share in (1, 0.3, 0.05) if lane.loss((point + share * way).tolist()) < math.inf)
             ends.append(point + 0.6 * next(valid, 0.0) * way)
-        return has_kink(lane.loss, ends[0], ends[1], max(least, _FAINT))
+        return sharpness(lane.loss, ends[0], ends[1], max(least, _FAINT)) == "kink"
 
     # The fit may never have called the function at such values, and must not be lost if it fails there.
     with suppress(Exception):
@@ -75,7 +94,7 @@ def _span(lane: Lane, point: Sequence[float], i: int) -> tuple[float, float] | N
     return span
 
 
-def scanned(objective: Objective, lane: Lane, leader: Runs, start: Floats, i: int, span: tuple[float, float]) -> Runs:
+def _scanned(objective: Objective, lane: Lane, leader: Runs, start: Floats, i: int, span: tuple[float, float]) -> Runs:
     """Runs from the lowest valleys of this parameter's profile."""
     held, (low, high), parts = (np.arange(objective.size) == i)[:, None], span, list[Runs]()
     for count in _PLACES:
@@ -85,7 +104,7 @@ def scanned(objective: Objective, lane: Lane, leader: Runs, start: Floats, i: in
             tries = [[*x[:i], place, *x[i + 1 :]] for x in (leader.point[:, 0].tolist(), start.tolist())]
             points.append(min(tries, key=lane.loss))
         units = np.repeat(leader.units, count)
-        parts.append(descend(objective, np.array(points).T, units, steps=25, held=held, tolerance=1e-4))
+        parts.append(descend(objective, np.array(points).T, units, steps=25, held=held, tolerance=SURVEY))
         runs = one_after_another(parts)
         rivals = runs.point[i, runs.value <= runs.value.min() + _RIVAL]
         low, high = max(rivals.min() - spacing, low), min(rivals.max() + spacing, high)
@@ -96,54 +115,35 @@ def scanned(objective: Objective, lane: Lane, leader: Runs, start: Floats, i: in
     return descend(objective, runs.point, runs.units, steps=40)
 
 
-def _rises(lane: Lane, point: Sequence[float], i: int, step: float) -> Floats:
-    return np.subtract([lane.loss(moved(point, i, side * step)) for side in (-1, 1)], lane.loss(point))
+def ends_at_kink(objective: Objective, lane: Lane, run: Runs, runaways: Flags) -> bool:
+    """Whether parameters that seem to diverge have only drifted along a level stretch between kinks.
 
-
-def onto_kinks(lane: Lane, start: Sequence[float]) -> tuple[list[float], list[int]]:
-    """The point with parameters moved onto any kink that they have stalled beside, and those parameters."""
-    point, kinked, sizes = list(start), list[int](), np.array(lane.sizes(start))
-    least = _least(lane, lane.loss(point))
-    for i in lane.movable:
-        wide, narrow = (_rises(lane, point, i, share * _NEAR * sizes[i]).sum() for share in (1, 0.25))
-        # A parabola's second difference falls to a sixteenth, and a kink's to a quarter.
-        if least < wide < 10 * narrow < math.inf:
-            there = _sharpest(lane, point, i, _NEAR * sizes[i])
-            if _is_own_kink(lane, there, i):
-                point, kinked = there, [*kinked, i]
-    return point, kinked
-
-
-def _sharpest(lane: Lane, point: list[float], i: int, step: float) -> list[float]:
-    """The kink within a step along this axis, to the last digit."""
-    for _ in range(45):
-        step /= 2
-        points = [moved(point, i, n * step) for n in range(-2, 3)]
-        point = points[1 + int(np.diff([lane.loss(x) for x in points], 2).argmax())]
-    # Even the last digit counts on the steep side of a cusp.
-    return min((moved(point, i, n * math.ulp(point[i])) for n in (0, -1, 1)), key=lane.loss)
-
-
-def _is_own_kink(lane: Lane, point: Sequence[float], i: int) -> bool:
-    """Whether there is a kink here that stays in place as the other parameters move.
-
-    A kink that several parameters move can stop each of them alone, while together they could still gain along it.
+    Differences along such a ridge reach across its kinks, which unsettles the penalty path. But on the way to a limit
+    each can go twice as far at no cost.
     """
-    sizes = np.array(lane.sizes(point))
-    shift, step = 0.1 * _NEAR * sizes * (0.5 + scattered(len(point))) * (np.arange(len(point)) != i), _TINY * sizes[i]
-    shifted = point + np.where(point + shift < lane.upper, shift, -shift)
-    here, there = (_rises(lane, x, i, step).sum() for x in (point, shifted.tolist()))
-    is_sharp = _least(lane, lane.loss(point)) < _rises(lane, point, i, 4 * step).sum() < 10 * here
-    return bool(is_sharp and here / 2 < there < math.inf)
-
-
-def is_held(objective: Objective, lane: Lane, run: Runs, kinked: Sequence[int]) -> bool:
-    """Whether the profiles rise both ways from these kinks, on which the run has minimised the other parameters."""
-    point, least = run.point[:, 0].tolist(), _least(lane, run.value[0])
-    sizes, held = lane.sizes(point), np.isin(np.arange(len(point)), kinked)[:, None]
-    if not all(_rises(lane, point, i, _TINY * sizes[i]).min() > -least for i in kinked):
+    if (objective.space.reach(run.point)[runaways, 0] > _ORDINARY * objective.space.scale[runaways]).any():
         return False
-    # Slopes cannot tell a side that starts level from one that stays so, and leaves the parameter unidentified.
-    beside = np.transpose([moved(point, i, side * _NEAR * sizes[i]) for i in kinked for side in (-1, 1)])
-    refitted = descend(objective, beside, run.units.repeat(beside.shape[1]), held=held, damping=1e-6)
-    return bool((refitted.value > run.value + least).all())
+    held = np.eye(objective.size, dtype=bool)[:, [i for i in breakpoints(lane, run.point[:, 0]) if runaways[i]]]
+    if not held.any():
+        return False
+    further = descend(objective, run.point * (1 + held), run.units.repeat(held.shape[1]), held=held)
+    return bool((further.value > run.value + _RISE).any())
+
+
+@np.errstate(all="ignore")
+def covariance_along_kinks(objective: Objective, run: Runs, smooth: Ints) -> Floats:
+    """That of these parameters, from their profiles. To hold those that share a kink would make it too small.
+
+    It is NaN for one whose profile is no parabola.
+    """
+    which, sides = smooth.repeat(2), np.tile([-1.0, 1.0], len(smooth))
+    held, steps = np.arange(objective.size)[:, None] == which, np.sqrt(2 * _RISE / np.abs(run.curvature[smooth, 0]))
+    for _ in range(2):
+        ends = descend(objective, run.point + held * sides * steps.repeat(2), run.units.repeat(len(which)), held=held)
+        rises = (ends.value - run.value).reshape(-1, 2)
+        variances = np.where(rises.max(axis=1) < 2 * rises.min(axis=1), steps**2 / rises.sum(axis=1), np.nan)
+        following = (ends.point[smooth, 1::2] - ends.point[smooth, ::2]) / (2 * steps)
+        if (rises > _RISE / 4).all():
+            break
+        steps = steps * np.sqrt(_RISE / np.clip(rises.mean(axis=1), 1e-4 * _RISE, _RISE))
+    return np.asarray((following * variances + (following * variances).T) / 2)

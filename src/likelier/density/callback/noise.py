@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -15,22 +16,26 @@ _NOTABLE_JUMP = 0.1
 _ORDER, _HALVINGS = 6, 24
 _LINES, _POINTS = 6, 13
 
+Sharpness: TypeAlias = Literal["smooth", "kink", "jump"]
+
 
 def jump_between(loss: LossAt, begin: Floats, end: Floats, least: float) -> float:
     """The height of a jump on this line, or 0 if none above `least` shows."""
-    return _closed_in(loss, begin, end, least)[0]
+    return _closed_in(loss, begin, end, least)[0][-1]
 
 
-def has_kink(loss: LossAt, begin: Floats, end: Floats, least: float) -> bool:
-    """Whether something on this line outlasts the halvings that end any smooth bend, and yet fades as no jump does."""
-    height = _closed_in(loss, begin, end, least, _HALVINGS // 3)[0]
-    return height > 0 and not jump_between(loss, begin, end, height / 100)
+def sharpness(loss: LossAt, begin: Floats, end: Floats, least: float) -> Sharpness:
+    """Of what outlasts on this line the halvings that end any smooth bend. A kink fades, as no jump does."""
+    heights = _closed_in(loss, begin, end, least, _HALVINGS // 3)[0]
+    if heights[-1] == 0:
+        return "smooth"
+    return "kink" if heights[-1] < heights[len(heights) // 2 - 1] / 2 else "jump"
 
 
 def _closed_in(
     loss: LossAt, begin: Floats, end: Floats, least: float, halvings: int = _HALVINGS
-) -> tuple[float, Floats]:
-    """That height, and evenly spaced values across the jump.
+) -> tuple[list[float], Floats]:
+    """That height as it seems at each spacing, and evenly spaced values across the jump.
 
     The spacing is halved again and again around the largest sixth difference. That of a smooth function then falls by a
     factor of 64 each time, of a kink by 2, and of a jump not at all.
@@ -40,14 +45,16 @@ def _closed_in(
         return np.array([loss((begin + place * (end - begin)).tolist()) for place in places])
 
     values, between = at(places := np.linspace(0, 1, _ORDER + 1)), np.arange(1, _ORDER + 1)
+    found = []
     for _ in range(halvings):
         heights = np.abs(np.diff(values, _ORDER)) / math.comb(_ORDER - 1, _ORDER // 2)
         if not least < heights[first := int(heights.argmax())] < math.inf:
-            return 0.0, values
+            return [0.0], values
+        found.append(float(heights[first]))
         kept = slice(first, first + _ORDER + 1)
         middles = (places[kept][1:] + places[kept][:-1]) / 2
         places, values = np.insert(places[kept], between, middles), np.insert(values[kept], between, at(middles))
-    return float(heights[first]), values
+    return found, values
 
 
 def jump_beside(loss: LossAt, start: Floats, sizes: Floats, least: float) -> float:
@@ -74,7 +81,7 @@ def jump_in_errors(loss: LossAt, top: Floats, moves: Floats) -> float:
     highest = 0.0
     for move in moves:
         # Right beside the minimum the root magnifies noise. A jump near a line's end shows at a tenth of its height.
-        jump, values = _closed_in(root, top + move / 50, top + move, _NOTABLE_JUMP / 10)
+        (*_, jump), values = _closed_in(root, top + move / 50, top + move, _NOTABLE_JUMP / 10)
         # Beyond a solver's jump the slope is much as before. Beyond a penalty's or a floor's it is quite another.
         before, after = np.diff(values)[[0, -1]]
         if jump > max(highest, _NOTABLE_JUMP) and 0.5 < before / after < 2:
