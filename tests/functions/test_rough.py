@@ -69,7 +69,8 @@ def test_far_too_few_draws_show_as_a_large_roughness_and_not_as_tiny_errors(seed
     fit = fitted(simulated, {"m": 0.2, "s": 1, "lapse": 0.1}, data, {"s": (0, 5), "lapse": (0, 0.5)})
     exact = lk.fit("k ~ binomial(1000, lapse + (1 - 2*lapse)*Phi((x - m)/s))", data)
     assert "other draws" in fit.notes[-1]
-    assert fit.se["m"] == pytest.approx(exact.se["m"], rel=0.4)
+    # A noise above ½ hides the fall that an error stands for.
+    assert fit.se["m"] == pytest.approx(np.nan if seed == 1 else exact.se["m"], rel=0.4, nan_ok=True)
 
 
 @pytest.mark.parametrize(("digits", "unit"), [(0, 1), (1, 1), (2, 1), (4, 1), (2, 1e4), (2, 1e-4)])
@@ -145,6 +146,22 @@ def test_a_solver_whose_error_shifts_the_estimates_is_told_by_its_rare_jumps(rto
     assert any("tighten it" in note for note in fit.notes) == is_off
 
 
+# The best point lies against a jump; or on a smooth stretch among jumps, far from the solution's maximum.
+@pytest.mark.parametrize(("seed", "rate"), [(0, 0.9), (5, 0.9), (0, 1.08), (1, 1.2)])
+def test_an_unstable_solver_soon_fails_and_says_why(seed, rate):
+    calls = []
+
+    def solved(r, top, y):
+        calls.append(1)
+        path = integrate.solve_ivp(lambda _, u: r * u * (1 - u / top), (0, 12), [0.5], "RK45", TIMES, rtol=0.05)
+        return normal(y, path.y[0], 0.2) if path.success else np.nan
+
+    y = 10 / (1 + 19 * np.exp(-rate * TIMES)) + np.random.default_rng(seed).normal(0, 0.2, 20)
+    fit = fitted(solved, {"r": 0.5, "top": 8}, {"y": y}, {"r": (0.01, 4), "top": (0.01, 30)})
+    assert fit.status == "failed" and len(calls) < 10_000
+    assert "jumps too much" in fit.notes[0] and "tighten the tolerance" in fit.notes[0]
+
+
 @pytest.mark.parametrize("slope", [0, 1e6])
 @pytest.mark.parametrize("distance", [1.5, 4])
 def test_a_penalty_beside_the_maximum_is_no_solvers_jump(slope, distance):
@@ -174,7 +191,10 @@ def test_the_descent_that_tests_for_roughness_is_not_paid_for_twice():
     assert len(points) < len(set(points)) + 10
 
 
-@pytest.mark.parametrize(("seed", "count", "withheld"), [(3, 500, 2), (9, 500, 3), (3, 2000, 0), (4, 20_000, 0)])
+@pytest.mark.parametrize(
+    ("seed", "count", "withheld"),
+    [(3, 500, 3), (9, 500, 3), (102, 200, 3), (105, 200, 3), (3, 2000, 0), (4, 20_000, 0)],
+)
 def test_an_error_in_a_bent_valley_is_near_the_smooth_functions_or_withheld(seed, count, withheld):
     rng, edges = np.random.default_rng(seed), np.append(np.linspace(0.35, 1, 11), [1.2, 1.5])
     k = np.bincount(np.searchsorted(edges, 0.2 + rng.wald(0.4, 1.44, 400)), minlength=14)
@@ -201,9 +221,18 @@ def test_an_error_in_a_bent_valley_is_near_the_smooth_functions_or_withheld(seed
     bounds = {"v": (0.1, 20), "a": (0.1, 10), "t0": (-1, 1)}
     fit = fitted(simulated, {"v": 2, "a": 1, "t0": 0.1}, {"k": k}, bounds)
     ratios = values(fit.se, bounds) / np.sqrt(np.linalg.inv(np.array(bends) / 4e-8).diagonal())
-    assert np.isnan(ratios).sum() <= withheld
+    assert np.isnan(ratios).sum() == withheld
     assert ratios[~np.isnan(ratios)] == pytest.approx(1, abs=0.25)
     assert ("bears out no standard error" in fit.notes[0]) == np.isnan(ratios).any()
+
+
+def test_a_peak_that_the_noise_hides_is_not_called_unidentified():
+    # Within its bounds the smooth log-likelihood falls by 3 at most.
+    def noisy(mean, y):
+        return -3 * mean**2 + np.random.default_rng(int(5e4 * (mean + 1))).normal(0, 4)
+
+    fit = fitted(noisy, {"mean": 0.3}, {"y": Y}, {"mean": (-1, 1)})
+    assert fit.status == "failed" and "noise hides whether the data identify mean" in fit.notes[0]
 
 
 def test_nearly_collinear_parameters_keep_their_errors():
@@ -323,10 +352,37 @@ def test_a_short_ridge_in_a_corner_of_the_bounds_is_unidentified(seed, product, 
     assert (fit.status, set(fit.flagged), fit.k) == ("unidentified", {"a", "b"}, 1)
 
 
-@pytest.mark.parametrize("seed", [19, 26, 39])
+@pytest.mark.parametrize("seed", [19, 26, 27, 39, 46])
 def test_a_short_ridge_shows_in_a_total_too(seed):
     fit = two_probabilities(seed, 0.98, 1000, np.sum)
     assert (fit.status, set(fit.flagged)) == ("unidentified", {"a", "b"})
+
+
+@pytest.mark.parametrize(("seed", "count"), [(27, 200), (48, 200), (60, 200)])
+def test_a_total_that_cannot_be_split_says_that_it_may_hide_a_ridge(seed, count):
+    rng = np.random.default_rng(seed)
+    draws, k = np.sort(rng.random(count)), rng.binomial(20, 0.98, 8)
+
+    def simulated(a, b, data):
+        return binomial(k, 20, (np.searchsorted(draws, a * b) + 0.5) / (count + 1)).sum()
+
+    fit = fitted(simulated, {"a": 0.5, "b": 0.5}, {"k": k}, {"a": (0, 1), "b": (0, 1)})
+    assert fit.status == "failed"
+    assert "noise hides whether the data identify a and b" in fit.notes[0]
+
+
+def test_a_simulations_steps_are_not_taken_for_the_models_own_where_a_window_holds_few():
+    rng = np.random.default_rng(42)
+    draws, both = np.sort(rng.random(200)), np.arange(8) % 2 == 0
+    k = rng.binomial(20, np.where(both, 0.98**2, 0.98))
+
+    def simulated(a, b, k):
+        return binomial(k, 20, (np.searchsorted(draws, np.where(both, a * b, a)) + 0.5) / 201)
+
+    fit = fitted(simulated, {"a": 0.5, "b": 0.5}, {"k": k}, {"a": (0, 1), "b": (0, 1)})
+    # The rows of a·b have more successes than those of a, so b can only be 1.
+    assert k[both].sum() > k[~both].sum()
+    assert (fit.status, set(fit.flagged)) == ("boundary", {"b"})
 
 
 def test_a_ridge_has_no_length_in_the_very_corner():

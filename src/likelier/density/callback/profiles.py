@@ -28,6 +28,8 @@ _CLEAR = 3.0
 # Two measures of a standard error agree if the variances are within a factor of 2.
 _AGREEMENT = math.sqrt(2)
 _MOST_REFITS = 5
+# The share of a parameter's curvature that another can make up for. On a ridge it is 1, less what the noise hides.
+_SHARED = 0.25
 
 Refit: TypeAlias = Callable[[Smoother, Sequence[float]], Surface | None]
 
@@ -43,7 +45,7 @@ class Top(NamedTuple):
 class Finding(NamedTuple):
     """If the top `is_beaten`, `point` is what beats it. Otherwise it is the estimate.
 
-    `profiles` has each parameter's cuts, downwards and upwards.
+    `profiles` has each parameter's cuts, downwards and upwards. If it `is_undecided`, the troubled may form a ridge.
     """
 
     point: Floats
@@ -51,6 +53,7 @@ class Finding(NamedTuple):
     covariance: Floats
     profiles: Sequence[list[list[_Cut]]] = ()
     is_beaten: bool = False
+    is_undecided: bool = False
 
 
 class _Cut(NamedTuple):
@@ -75,7 +78,7 @@ def examined(
     """`redundant` gives the parameters that make up for each other away from a point, or None if no rows can tell."""
     lane, point, noise = smoother.lane, top.point, smoother.noise
     trouble = np.select([point <= lane.lower, point >= lane.upper], [Trouble.LOWER_BOUND, Trouble.UPPER_BOUND])
-    spot = Spot(point.tolist(), lane.loss(point.tolist()))
+    spot, is_on_bound = Spot(point.tolist(), lane.loss(point.tolist())), trouble != Trouble.NONE
     for pivot in lane.blocked(spot.point, np.flatnonzero(trouble == Trouble.NONE).tolist()):
         trouble[pivot.parameter] = Trouble.SPIKE if is_spike(lane.loss, spot, pivot) else Trouble.EDGE
     if (trouble == Trouble.SPIKE).any():
@@ -114,20 +117,23 @@ def examined(
         ):
             # The error is less than half of what the profile shows.
             trouble[i] = Trouble.KINK
-    # Where bounds cut a ridge short, each profile finds the end at its own bound and steps over the other's.
+    # Bounds may cut a ridge too short for the profiles to show it.
     points = np.array([cut.point for cut in level])
     at_end = meets_bound | ((points <= lane.lower) | (points >= lane.upper)).any(axis=0)
-    # A single parameter that is level up to its bound, as a small lapse rate is, makes no ridge.
-    has_two_ends = (at_end | is_flat | (trouble > Trouble.FLAT)).sum() > 1
-    if has_two_ends and meets_bound.any() and (ridge := _moved_far(level, top, fall, noise, meets_bound)).sum() > 1:
-        is_flat |= ridge
-    # It may be too short for that. Only a maximum in the very corner leaves it no length at all.
-    if at_end.sum() > 1 and (at_end & ~is_flat).any():
-        by_rows = redundant(point)
-        ridge = _trade_off(lane, points, spot.value + _CLEAR * noise + SLIGHT) if by_rows is None else by_rows
-        cut_short = np.flatnonzero(at_end & ridge).tolist()
-        if len(cut_short) > 1 and not all(_is_best_on_bound(lane, spot, i) for i in cut_short):
-            is_flat |= ridge
+    is_undecided = False
+    if at_end.any() and (at_end | is_flat).sum() > 1:
+        ridge = redundant(point)
+        # In a corner the window is too lopsided for the curvature to rule a ridge out.
+        doubted = at_end & (_entangled(top.hessian, at_end) | is_on_bound if ridge is None else ridge)
+        # Only a maximum in the very corner leaves a ridge no length at all.
+        has_length = not all(_is_best_on_bound(lane, spot, i) for i in np.flatnonzero(doubted).tolist())
+        if is_flat.any():
+            is_flat |= ridge is not None and ridge
+        elif doubted.sum() > 1 and has_length:
+            is_flat, is_undecided = (doubted, True) if ridge is None else (ridge, False)
+    # Noise that hides the fall at one error can make any peak look level.
+    if is_undecided or (is_flat.any() and noise > ONE_ERROR):
+        return Finding(point, Trouble.KINK * is_flat, covariance * np.nan, is_undecided=True)
     held = np.isin(trouble, (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND, Trouble.EDGE))
     return Finding(estimate, np.where(is_flat, Trouble.FLAT, trouble), _inverse(top.hessian, ~held), profiles)
 
@@ -139,6 +145,9 @@ def with_checked_errors(smoother: Smoother, refit: Refit, top: Top, found: Findi
     """
     if smoother.rise < ONE_ERROR:
         return found
+    if smoother.noise > ONE_ERROR:
+        # The fall that an error stands for is lost in the noise, and a wider stretch need not curve as the top does.
+        return found._replace(trouble=np.maximum(found.trouble, Trouble.KINK))
     trouble, covariance, point = found.trouble.copy(), found.covariance, top.point
     own, sizes, widening = smoother.lane.loss(point.tolist()), smoother.lane.sizes(point.tolist()), np.ones(len(point))
     # The errors are conditional on the parameters that have no variance.
@@ -162,13 +171,10 @@ def _moved_far(cuts: Sequence[_Cut], top: Top, fall: float, noise: float, meets_
     return np.asarray(is_far | (meets_bound & (alone > _CLEAR * noise + SLIGHT)))
 
 
-def _trade_off(lane: Lane, level: Floats, ceiling: float) -> Flags:
-    """The parameters that span these level points only while others follow. Alone they take the loss too high."""
-    found = np.zeros(level.shape[1], bool)
-    for i, values in enumerate(level.T):
-        low, high, span = level[values.argmin()].tolist(), level[values.argmax()].tolist(), np.ptp(values)
-        found[i] = ceiling < max(lane.loss(moved(low, i, span)), lane.loss(moved(high, i, -span))) < math.inf
-    return found
+def _entangled(hessian: Floats, among: Flags) -> Flags:
+    """The parameters for which one of these others could make up."""
+    shared = hessian**2 / np.outer(hessian.diagonal(), hessian.diagonal()) - np.eye(len(hessian))
+    return np.asarray((shared[among] > _SHARED).any(axis=0))
 
 
 def _is_best_on_bound(lane: Lane, spot: Spot, i: int) -> bool:

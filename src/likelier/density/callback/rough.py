@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -23,9 +24,11 @@ from likelier.density.callback.noise import FAINTEST_JUMP, jump_beside, jump_bet
 from likelier.density.callback.profiles import INTERVAL, ONE_ERROR, SLIGHT, Top, examined, with_checked_errors
 from likelier.density.callback.slopes import Planes, planes_through, redundant
 from likelier.density.callback.surface import Smoother, Surface
+from likelier.errors import listing
 from likelier.graph.expr import Expr
 from likelier.graph.rounding import EPSILON
 from likelier.kernel.routine import Workspace
+from likelier.model.function import Call
 from likelier.model.sample import Sample
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Runs
@@ -53,6 +56,8 @@ _EFFORT = 6
 _STRAIGHT = 0.15
 # Where a ridge is looked for, as shares of the way from the maximum to the start or to a draw.
 _WAYS = (1.0, 1.0, 0.5, 1.0, 1.0, 0.5)
+# For each parameter, the most parts into which a total is split. Each takes a call of its own.
+_PARTS = 8
 
 
 def smoothed_if_rough(density: Callback) -> Callback:
@@ -111,13 +116,22 @@ def _has_own_steps(lane: Lane, surface: Surface, jump: float) -> bool:
     Such steps are few, or one a row. Unlike those of rounding, they are high, or leave some other parameter smooth.
     """
     is_sparse, is_level, is_smooth, point = False, False, False, surface.point.tolist()
+
+    def changes(i: int, width: float) -> list[bool]:
+        line = [lane.loss(moved(point, i, step)) for step in np.linspace(-width, width, 8 * _FEW_STEPS)]
+        return [a != b for a, b in pairwise(line) if a + b < math.inf]
+
     for i, (width, size) in enumerate(zip(np.linalg.norm(surface.axes, axis=1), lane.sizes(point), strict=True)):
-        line = [moved(point, i, step) for step in np.linspace(-width, width, 8 * _FEW_STEPS)]
-        steps = [a != b for a, b in pairwise(map(lane.loss, line)) if a + b < math.inf]
-        is_sparse |= 0 < sum(steps) <= min(max(_FEW_STEPS, lane.trials * 2 * width / size), len(steps) / 2)
+        steps, ends = changes(i, width), (np.array(moved(point, i, side * width)) for side in (-1, 1))
+        if 0 < sum(steps) <= min(max(_FEW_STEPS, lane.trials * 2 * width / size), len(steps) / 2):
+            # A narrow window may hold few steps of a simulation too. Those are uneven, and outnumber the rows.
+            is_even = (np.abs(np.diff(np.flatnonzero(steps), 2)) <= 1).all()
+            is_sparse |= bool(is_even) or sum(wider := changes(i, max(size / 2, _FEW_STEPS * width))) <= max(
+                lane.trials, len(wider) / 2
+            )
         # As a change point is beyond the last row.
         is_level |= not any(steps)
-        is_smooth |= all(steps) and not jump_between(lane.loss, np.array(line[0]), np.array(line[-1]), 1e-3 * jump)
+        is_smooth |= all(steps) and not jump_between(lane.loss, next(ends), next(ends), 1e-3 * jump)
     return (is_smooth and (is_sparse or is_level)) or (is_sparse and jump > INTERVAL)
 
 
@@ -276,17 +290,28 @@ class Rough(Callback):
                 smoother, refit = self.smoother(unit), partial(self._surface, unit=unit)
                 with np.errstate(all="ignore"):
                     found = examined(smoother, refit, top, may_move, partial(self._redundant, unit))
-                    if with_errors and not found.is_beaten:
+                    if with_errors and not (found.is_beaten or found.is_undecided):
                         found = with_checked_errors(smoother, refit, top, found)
                 if not found.is_beaten:
                     points[:, index], trouble[:, index], covariance[index] = found[:3]
-                    status[index] = STATUS_OF[found.trouble].max()
+                    status[index] = FAILED if found.is_undecided else STATUS_OF[found.trouble].max()
                     break
                 again = self.refined(self.minimise(found.point[:, None], runs.units[lane]), 1)[1]
                 # Beside a plateau a parabola dips below it, so that a gain may be none.
                 if may_move := bool(again.value[0] < runs.value[index] - self.roughness):
                     runs, points[:, index] = runs.replaced(lane, again), again.point[:, 0]
         return Verdicts(runs, points, runs.value, status, trouble, covariance).with_covariance(covariance)
+
+    def why_failed(self, unit: int, point: Floats, trouble: Ints) -> str:
+        if not (names := [self.symbols[i].name for i in np.flatnonzero(trouble)]):
+            return super().why_failed(unit, point, trouble)
+        advice = "If the function simulates, use more draws, and if it calls a solver, tighten the tolerance"
+        return (
+            f"the function's noise hides whether the data identify {listing(names)}. The values shown are as good as "
+            f"any that were found. {advice}"
+            + ". A value for each row, and not their total, may tell"
+            * (not self.by_row)
+        )
 
     def on_edges(self, points: Floats, units: Ints) -> Flags:
         held = np.zeros(points.shape, bool)
@@ -308,22 +333,40 @@ class Rough(Callback):
         return np.hstack([self._clear_scores(*each) for each in enumerate(self._points(parameters).T.tolist())])
 
     def _clear_scores(self, unit: int, point: Sequence[float]) -> Floats:
-        here, planes = self.row_logliks(unit, point), self._planes(unit, point, self._axes(unit))
+        here, planes = (
+            self.row_logliks(unit, point),
+            self._planes(unit, partial(self.row_logliks, unit), point, self._axes(unit)),
+        )
         return np.vstack([here, planes.clear_gradients() if planes else np.full((self.size, len(here)), np.nan)])
 
-    def _planes(self, unit: int, point: Sequence[float], axes: Floats) -> Planes | None:
+    def _planes(self, unit: int, rows: Call, point: Sequence[float], axes: Floats) -> Planes | None:
         smoother = self.smoother(unit)
         sizes = np.array(smoother.lane.sizes(point))[:, None]
         turn, lengths, _ = np.linalg.svd(axes / sizes)
         points, _ = smoother.window(np.array(point), sizes * turn * np.minimum(lengths, _STRAIGHT))
-        return planes_through(points, np.array([self.row_logliks(unit, x) for x in points.tolist()]))
+        return planes_through(points, np.array([rows(x) for x in points.tolist()]))
 
     def _redundant(self, unit: int, top: Floats) -> Flags | None:
         """The parameters of a ridge that the model has for any data. At ordinary values no bound cuts it short."""
-        if not self.by_row or self.sample.counts[unit] < self.size:
+        if self.sample.counts[unit] < self.size:
             return None
         draws = draw(self, np.array([unit]), len(_WAYS) - 1, np.random.default_rng(0), boldness=0.3)[:, 0].T
         points = top + np.array(_WAYS)[:, None] * (np.vstack([self.caller.function.start, draws]) - top)
         # The fit's own window suits parameters that are nearly collinear, and a wide one suits coarse steps.
         windows = [(x, axes) for x in points.tolist() for axes in (np.diag(self.lane(unit).sizes(x)), self._axes(unit))]
-        return redundant(filter(None, (self._planes(unit, *window) for window in windows)), self.size)
+        # The fit may never have called the function on such rows or values, and must not be lost if it fails there.
+        with suppress(Exception):
+            if rows := partial(self.row_logliks, unit) if self.by_row else self._in_parts(unit, points.tolist()):
+                return redundant(filter(None, (self._planes(unit, rows, *window) for window in windows)), self.size)
+        return None
+
+    def _in_parts(self, unit: int, points: Sequence[Sequence[float]]) -> Call | None:
+        """For a function that returns a total: those of a few rows at a time, if they add up to it at these points."""
+        rows = self.sample.table_rows(np.arange(*self.sample.bounds[unit : unit + 2]))
+        calls = [self.caller.on(some) for some in np.array_split(rows, min(len(rows), _PARTS * self.size))]
+
+        def parts(point: Sequence[float]) -> Floats:
+            return np.array([np.sum(call(point)) for call in calls])
+
+        gaps = [parts(x).sum() + loss for x in points if (loss := self.loss_of(unit)(x)) < math.inf]
+        return parts if len(gaps) > 1 and np.ptp(gaps) < len(calls) * self.roughness else None
