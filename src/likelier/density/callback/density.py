@@ -19,7 +19,7 @@ from likelier.density.callback.differences import LossAt, moved, rounding_of, sp
 from likelier.density.callback.edges import Lane, Spot
 from likelier.density.callback.jumps import is_against_jump, jumps_back, up_to_jump
 from likelier.density.callback.kinks import covariance_along_kinks, ends_at_kink, with_scans
-from likelier.density.callback.noise import jump_in_errors
+from likelier.density.callback.noise import Sharpness, jump_in_errors
 from likelier.density.callback.sliding import SURVEY, along_kinks, is_at_rest, met_by, under_penalty
 from likelier.errors import ModelError, listing, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
@@ -63,8 +63,8 @@ class Callback(Density):
     """`rounding` is the function's relative error. `valid_start` is the unit and the point where it was measured."""
 
     score_error = 1e-5
-    # During a search, the units in which a run has met a jump.
-    jumped: set[int] | None = None
+    # During a search, what the runs of each unit have met.
+    met: set[tuple[int, Sharpness]] | None = None
     valid_start: tuple[int, Sequence[float]] | None = None
 
     def __init__(self, caller: Caller, sample: Sample) -> None:
@@ -205,8 +205,8 @@ class Callback(Density):
                 if self.has_slopes and spot.value < best + 0.01 + 1e-9 * abs(best) + 2 * self.noise[unit]:
                     slopes = lane.checked_slopes(spot, curvatures[index])
                     met = met_by(slopes) if slopes and may_slide[index] else set()
-                    if "jump" in met and self.jumped is not None:
-                        self.jumped.add(unit)
+                    if self.met is not None:
+                        self.met.update((unit, kind) for kind in met)
                     if "kink" in met or ("jump" in met and slots[at.rejections, index]):
                         if term and not added[index]:
                             lane, added[index] = lane.adding(partial(term, index)), True
@@ -267,7 +267,7 @@ class Callback(Density):
 
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
         watched = copy.copy(self)
-        watched.jumped = set()
+        watched.met = set()
         optima, sought = Density.search(watched, units, seed, start, mover)
         leaders, function = optima[::KEPT], self.caller.function
         # To a plain fit of one or two parameters, even the test for kinks would add a notable share.
@@ -275,10 +275,11 @@ class Callback(Density):
         doubted = ~is_plain | (self.size > 2)
         for index in np.flatnonzero((leaders.value < np.inf) & (not self.space.rough.any())):
             own, lane = KEPT * index + np.arange(KEPT), self.lane(unit := int(units[index]))
+            has_slid = (unit, "kink") in watched.met
             with np.errstate(all="ignore"):
-                if unit in watched.jumped and jumps_back(lane, leaders.point[:, index].tolist()):
+                if (unit, "jump") in watched.met and jumps_back(lane, leaders.point[:, index].tolist()):
                     optima.error[own[0]] = np.inf
-                elif doubted[index] and (pool := with_scans(self, lane, optima[own], function.start)):
+                elif doubted[index] and (pool := with_scans(self, lane, optima[own], function.start, has_slid)):
                     optima = optima.replaced(own, pool)
                     sought[index] |= Sought.SCANNED
         return Search(optima, sought)

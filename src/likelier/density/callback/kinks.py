@@ -40,14 +40,15 @@ def _least(lane: Lane, value: Floats | float) -> Floats:
     return np.asarray(_CLEAR * (lane.rounding * (np.abs(value) + lane.trials) + lane.error))
 
 
-def with_scans(objective: Objective, lane: Lane, pool: Runs, start: Sequence[float]) -> Runs | None:
+def with_scans(objective: Objective, lane: Lane, pool: Runs, start: Sequence[float], has_slid: bool) -> Runs | None:
     """One unit's minima after scans of its breakpoints in turn, until none gains. None if it has none."""
     lane.error, idle = float(pool.error[0]), 0
     if not (spans := breakpoints(lane, pool.point[:, 0])):
         return None
-    # The runs that agreed may all have found the widest valley, and the intervals need the others too.
-    further = explore(objective, pool.units[:1], _FURTHER_RUNS, np.random.default_rng(0), None, None, 1)
-    pool = distinct(objective, one_after_another([pool, further]), 1)
+    if has_slid:
+        # The runs that agreed may all have found the widest valley.
+        further = explore(objective, pool.units[:1], _FURTHER_RUNS, np.random.default_rng(0), None, None, 1)
+        pool = distinct(objective, one_after_another([pool, further]), 1)
     for i in ([*spans] * _MOST_SCANS)[:_MOST_SCANS]:
         found, before = _scanned(objective, lane, pool[:1], np.array(start), i, spans[i]), pool.value[0]
         pool = distinct(objective, one_after_another([pool, found]), 1)
