@@ -39,6 +39,7 @@ from likelier.inference.slices import Lanes, OtherStarts, ParameterLanes, Quanti
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import FAR, Runs
+from likelier.optimize.search import Sought
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import DIVERGED, OK, UNBOUNDED, UNIDENTIFIED, Trouble
 
@@ -304,8 +305,9 @@ def _other_starts(fitted: Fitted, plateaus: Runs, units: Ints, always: bool = Fa
     # A mixture's other valleys are the same fit under other labels, which must not widen its intervals.
     labelled = has_labels(objective)
     steps = np.bincount(plateaus.units, minlength=objective.units)
+    rugged = has_rival(fitted, _WITHIN_REACH) | lost | (steps > 1) | _has_unscanned_kinks(fitted)
     # From a far start, each refit of a rough function takes thousands of calls.
-    rugged = (has_rival(fitted, _WITHIN_REACH) | lost | (steps > 1)) & (not (labelled or objective.is_rough))
+    rugged &= not (labelled or objective.is_rough)
     rugged = (rugged & ((verdicts.status == DIVERGED) | (not is_settled_by_scan(objective)))) | always
     wary = np.intersect1d(units, np.flatnonzero(rugged))
     own, doubted = (
@@ -324,6 +326,14 @@ def _other_starts(fitted: Fitted, plateaus: Runs, units: Ints, always: bool = Fa
     chosen = offsets(steps)[wary, None] + steps[wary, None] * np.arange(count) // max(count, 1)
     stepped = np.where(steps[wary, None] > 0, plateaus.point[:, np.minimum(chosen, len(plateaus) - 1)], own)
     return OtherStarts(wary, np.concatenate([own, known, drawn, stepped], axis=2), doubted, aligned)
+
+
+def _has_unscanned_kinks(fitted: Fitted) -> Flags | bool:
+    """Whether kinks pass the rows that no breakpoint's scan follows. A function's are those that its search met."""
+    density, sought = fitted.density, fitted.estimates.sought
+    if density.has_formula or sought is None:
+        return False
+    return np.asarray(sought & Sought.SCANNED != 0)
 
 
 def _alone(fitted: Fitted) -> OtherStarts:

@@ -173,7 +173,9 @@ class Callback(Density):
         function = self.caller.function
         ends = list(function.lower), list(function.upper)
         trials = float(self.trials[unit])
-        return Lane(self.loss_of(unit), *ends, self.space.scale[:, unit].tolist(), self.rounding, trials, [*range(self.size)])
+        return Lane(
+            self.loss_of(unit), *ends, self.space.scale[:, unit].tolist(), self.rounding, trials, [*range(self.size)]
+        )
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         self.evaluate_adding(workspace, units, None)

@@ -122,7 +122,7 @@ def ends_at_kink(objective: Objective, lane: Lane, run: Runs, runaways: Flags) -
     Differences along such a ridge reach across its kinks, which unsettles the penalty path. But on the way to a limit
     each can go twice as far at no cost.
     """
-    if (objective.space.reach(run.point)[runaways, 0] > _ORDINARY * objective.space.scale[runaways]).any():
+    if (objective.space.remoteness(run)[runaways] > _ORDINARY).any():
         return False
     held = np.eye(objective.size, dtype=bool)[:, [i for i in breakpoints(lane, run.point[:, 0]) if runaways[i]]]
     if not held.any():
