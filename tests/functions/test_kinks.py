@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from functions.logliks import LINE, normal
-from scipy import optimize
+from scipy import optimize, stats
 
 import likelier as lk
 from likelier.density.callback import kinks
@@ -151,3 +151,50 @@ def test_a_jump_that_two_parameters_move_gives_no_verdict():
 def test_a_smooth_function_is_not_scanned(monkeypatch):
     monkeypatch.delattr(kinks, "_scanned")
     assert lk.fit(LINE, {"x": X, "y": np.sin(X)}).status == "ok"
+
+
+def test_several_change_points_each_find_their_step():
+    rng = np.random.default_rng(2)
+    g, x = np.arange(3).repeat(20), rng.uniform(0, 10, 60).round(2)
+    y = rng.normal(1.0 * (x > rng.uniform(2, 8, 3)[g])).round(2)
+
+    def steps(a, b, s, k0, k1, k2):
+        return normal(y, a + b * (x > np.array([k0, k1, k2])[g]), s)
+
+    start = {"a": 0.1, "b": 1, "s": 1, "k0": 5, "k1": 5, "k2": 5}
+    model = lk.Model.from_function(lambda params, data: steps(*params), start, bounds={"s": (0, None)})
+    sums = counts = 0
+    for level in range(3):
+        past = x[g == level] > np.append(-1, x[g == level])[:, None]
+        sums, counts = np.add.outer(sums, past @ (y - y.mean())[g == level]), np.add.outer(counts, past.sum(axis=1))
+    squares = 60 * y.var() - (60 * sums**2 / np.maximum(counts * (60 - counts), 1)).max()
+    assert lk.fit(model, {"y": y}).loglik == pytest.approx(-30 * (1 + np.log(2 * np.pi * squares / 60)))
+
+
+def test_a_line_through_every_point_is_unbounded():
+    model = lk.Model.from_function(
+        lambda a, b, s, x, y: normal(y, a + b * x, s), {"a": 0, "b": 1, "s": 1}, bounds={"s": (0, None)}
+    )
+    x = np.arange(1.0, 13)
+    assert lk.fit(model, {"x": x, "y": 2 + 3 * x}).status == "unbounded"
+
+
+@pytest.mark.parametrize(("seed", "as_text"), [(35, True), (55, True), (73, True), (73, False)])
+def test_the_intervals_of_a_floor_under_a_line_cover_every_place_of_their_meeting(seed, as_text):
+    x = np.arange(1.0, 13)
+    y = np.maximum(3, 0.6 * x - 0.5) + np.random.default_rng(seed).normal(0, 0.5, 12)
+    function = lk.Model.from_function(
+        lambda a, b, c, s, x, y: normal(y, np.maximum(a, b + c * x), s),
+        {"a": 2, "b": 0, "c": 1, "s": 1},
+        bounds={"s": (0, None)},
+    )
+    fit = lk.fit("y ~ normal(max(a, b + c*x), s)" if as_text else function, {"x": x, "y": y})
+    ratio = 1 + stats.f.ppf(0.95, 1, 9) / 9 if as_text else np.exp(stats.chi2.ppf(0.95, 1) / 12)
+    lower, upper = fit.confint(parameters=["a", "b", "c"])[["lower", "upper"]].to_numpy().T
+    for k in np.linspace(1.01, 11.99, 500):
+        design, to_written = np.column_stack([0 * x + 1, (x - k).clip(0)]), np.array([[1, 0], [1, -k], [0, 1]])
+        coefficients, (squares,) = np.linalg.lstsq(design, y, rcond=None)[:2]
+        if (spare := 12 * fit.params["s"] ** 2 * ratio - squares) > 0:
+            half = np.sqrt(spare * np.diag(to_written @ np.linalg.inv(design.T @ design) @ to_written.T))
+            assert (lower < to_written @ coefficients - half + 1e-3).all()
+            assert (upper > to_written @ coefficients + half - 1e-3).all()

@@ -115,7 +115,7 @@ def least_squares_hinge(x, y):
 
     def solved(k):
         design = np.column_stack([np.ones(len(x)), np.maximum(x - k, 0)])
-        coefficients = np.linalg.lstsq(design, y)[0]
+        coefficients = np.linalg.lstsq(design, y, rcond=None)[0]
         return ((y - design @ coefficients) ** 2).sum(), k, coefficients
 
     gaps = zip(np.sort(x)[:-2], np.sort(x)[1:-1], strict=True)

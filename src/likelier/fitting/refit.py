@@ -43,8 +43,11 @@ class Starts(NamedTuple):
         return Starts(self.point[:, units], self.searched[units], self.doubted[:, units])
 
 
-def rivals(fitted: Fitted, within: Floats | float) -> Runs:
-    """The other proper optima that the search met, whose log-likelihood is this close to their unit's best."""
+def rivals(fitted: Fitted, within: Floats | float, proper: bool = True) -> Runs:
+    """The other optima that the search met, whose log-likelihood is this close to their unit's best.
+
+    A plateau is not a `proper` one, and a limit at infinity is none at all.
+    """
     objective, runs = fitted.density, fitted.estimates.optima
     best = fitted.estimates.verdicts.value
     with np.errstate(invalid="ignore"):
@@ -52,7 +55,8 @@ def rivals(fitted: Fitted, within: Floats | float) -> Runs:
     runs = runs[runs.converged & (gap > _DISTINCT) & (gap < np.broadcast_to(within, len(best))[runs.units])]
     if len(runs) == 0:
         return runs
-    return runs[quadratic_at(objective, runs).regular & ~spiking(objective, runs).any(axis=0)]
+    is_plateau = ~objective.space.is_far(runs).any(axis=0) & (not proper)
+    return runs[(quadratic_at(objective, runs).regular | is_plateau) & ~spiking(objective, runs).any(axis=0)]
 
 
 def has_rival(fitted: Fitted, within: Floats | float) -> Flags:

@@ -67,7 +67,7 @@ def at_rivals(fitted: Fitted, units: Ints, fall: Floats) -> Regions:
     """At the other optima. `units` and `fall` are by lane."""
     within = np.zeros(fitted.density.units)
     np.fmax.at(within, units, fall)
-    return among(fitted, rivals(fitted, within), units, fall)
+    return among(fitted, rivals(fitted, within, proper=has_labels(fitted.density)), units, fall)
 
 
 def among(fitted: Fitted, runs: Runs, units: Ints, fall: Floats) -> Regions:

@@ -16,6 +16,7 @@ from likelier.fitting.fitted import Fitted
 from likelier.fitting.levels import Levels, levels_of
 from likelier.fitting.refit import doubtful_levels, has_rival, is_lost
 from likelier.fitting.symmetries import has_labels
+from likelier.graph.expr import BY_ROW
 from likelier.graph.walk import substitute
 from likelier.inference.crossing import BOUND, CROSSED, FAILED, INFINITE, Arrival, Departure, find_crossings
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
@@ -27,6 +28,7 @@ from likelier.inference.regions import (
     among,
     at_level_rivals,
     at_rivals,
+    breakpoints,
     is_settled_by_scan,
     on_plateaus,
     paired,
@@ -36,6 +38,7 @@ from likelier.inference.regions import (
     under_own_labels,
 )
 from likelier.inference.slices import Lanes, OtherStarts, ParameterLanes, QuantityLanes
+from likelier.model.relaxation import kinks_of
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import FAR, Runs
@@ -331,9 +334,10 @@ def _other_starts(fitted: Fitted, plateaus: Runs, units: Ints, always: bool = Fa
 def _has_unscanned_kinks(fitted: Fitted) -> Flags | bool:
     """Whether kinks pass the rows that no breakpoint's scan follows. A function's are those that its search met."""
     density, sought = fitted.density, fitted.estimates.sought
-    if density.has_formula or sought is None:
-        return False
-    return np.asarray(sought & Sought.SCANNED != 0)
+    if not density.has_formula:
+        return sought is not None and np.asarray(sought & Sought.SCANNED != 0)
+    gaps = kinks_of(density.likelihood.roots).values() if density.has_kinks and not density.has_one_minimum else ()
+    return any(gap.varies & BY_ROW for gap in gaps) and not breakpoints(density).any()
 
 
 def _alone(fitted: Fitted) -> OtherStarts:

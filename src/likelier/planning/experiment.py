@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -74,6 +74,9 @@ class _SimulatedSetup(Setup):
     @property
     def structure(self) -> Structure:
         return self.made.likelihood.structure
+
+    def with_density(self, density: Density) -> Setup:
+        return replace(self, made=density)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from likelier.density.base import Cases, Density, Loss
 from likelier.density.callback.differences import LossAt, moved, rounding_of, space_of
 from likelier.density.callback.edges import Lane, Spot
 from likelier.density.callback.jumps import is_against_jump, jumps_back, up_to_jump
-from likelier.density.callback.kinks import covariance_along_kinks, ends_at_kink, with_scans
+from likelier.density.callback.kinks import covariance_along_kinks, ends_at_kink, with_scans, with_steps_scanned
 from likelier.density.callback.noise import Sharpness, jump_in_errors
 from likelier.density.callback.sliding import SURVEY, along_kinks, is_at_rest, met_by, under_penalty
 from likelier.errors import ModelError, listing, option
@@ -275,11 +275,13 @@ class Callback(Density):
         # To a plain fit of one or two parameters, even the test for kinks would add a notable share.
         is_plain = quadratic_at(self, leaders).regular & (optima.value[1::KEPT] > leaders.value + CLEAR_LEAD)
         doubted = ~is_plain | (self.size > 2)
-        for index in np.flatnonzero((leaders.value < np.inf) & (not self.space.rough.any())):
+        for index in np.flatnonzero(leaders.value < np.inf):
             own, lane = KEPT * index + np.arange(KEPT), self.lane(unit := int(units[index]))
             has_slid = (unit, "kink") in watched.met
             with np.errstate(all="ignore"):
-                if (unit, "jump") in watched.met and jumps_back(lane, leaders.point[:, index].tolist()):
+                if self.space.rough.any():
+                    optima = optima.replaced(own, with_steps_scanned(self, lane, optima[own]))
+                elif (unit, "jump") in watched.met and jumps_back(lane, leaders.point[:, index].tolist()):
                     optima.error[own[0]] = np.inf
                 elif doubted[index] and (pool := with_scans(self, lane, optima[own], function.start, has_slid)):
                     optima = optima.replaced(own, pool)

@@ -57,6 +57,22 @@ def with_scans(objective: Objective, lane: Lane, pool: Runs, start: Sequence[flo
     return finish_leaders(objective, pool, 1)
 
 
+def with_steps_scanned(objective: Objective, lane: Lane, pool: Runs) -> Runs:
+    """One unit's minima after each change point in turn has tried all its steps, until none gains."""
+    rough, idle = objective.space.rough, 0
+    for i in np.tile(np.flatnonzero(rough), _MOST_SCANS):
+        point, before = pool.point[:, 0].tolist(), pool.value[0]
+        places = np.linspace(-2, 2, 2 * _SAMPLES) * lane.sizes(point)[i] + point[i]
+        tries = [[*point[:i], x, *point[i + 1 :]] for x in np.clip(places, lane.lower[i], lane.upper[i]).tolist()]
+        best = np.unique([*map(lane.loss, tries)], return_index=True)[1][: 2 * _RELEASED]
+        units = pool.units[:1].repeat(len(best))
+        found = descend(objective, np.array(tries)[best].T, units, steps=25, held=rough[:, None])
+        pool = distinct(objective, one_after_another([pool, found]), 1)
+        if (idle := 1 if pool.value[0] < before - SAME else idle + 1) == rough.sum():
+            break
+    return pool
+
+
 def breakpoints(lane: Lane, point: Floats) -> dict[int, tuple[float, float]]:
     """The parameters that meet a kink when they move from this minimum, each with the range in which it does."""
     sizes, least = np.array(lane.sizes(point.tolist())), float(_least(lane, lane.loss(point.tolist())))

@@ -33,9 +33,10 @@ from likelier.model.sample import Sample
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Runs
 from likelier.optimize.optima import KEPT
+from likelier.optimize.quadratic import spiking
 from likelier.optimize.search import Mover, Search, Sought
 from likelier.optimize.starts import draw
-from likelier.optimize.verdict import FAILED, STATUS_OF, Verdicts
+from likelier.optimize.verdict import FAILED, STATUS_OF, UNBOUNDED, Trouble, Verdicts
 
 # In log-likelihood units: a rounding error that differences cannot bear.
 _COARSE = 1e-5
@@ -282,8 +283,9 @@ class Rough(Callback):
         """By the profiles, since curvature that is fitted across a bent ridge or a plateau proves nothing."""
         trouble, status = np.zeros(runs.point.shape, np.int64), np.full(len(runs), FAILED)
         covariance = np.full((len(runs), self.size, self.size), np.nan)
-        points = runs.point.copy()
-        for index in np.flatnonzero(runs.value < np.inf):
+        points, spikes = runs.point.copy(), spiking(self, runs)
+        trouble[spikes], status[spikes.any(axis=0)] = Trouble.SPIKE, UNBOUNDED
+        for index in np.flatnonzero((runs.value < np.inf) & ~spikes.any(axis=0)):
             lane, unit, may_move = np.array([index]), int(runs.units[index]), True
             for _ in range(4):
                 top = Top(runs.point[:, index], float(runs.value[index]), runs[lane].hessian[0])
