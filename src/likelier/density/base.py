@@ -171,7 +171,7 @@ class Density(Objective):
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
         """Without errors, the covariance may be left out."""
-        return with_the_rest_judged(self, judge(self, runs)) if with_errors else judge(self, runs)
+        return with_the_rest_judged(self, judge(self, runs))
 
     def why_failed(self, unit: int, point: Floats, trouble: Ints) -> str:
         """What kept this point from a verdict, and the way out, if the density knows. Its first sentence is a gist."""

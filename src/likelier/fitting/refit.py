@@ -11,6 +11,7 @@ from likelier.density.base import Density
 from likelier.fitting.fit import estimate
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.levels import levels_of
+from likelier.optimize.apart import without_estimate
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import descend, made_valid
 from likelier.optimize.objective import Runs
@@ -24,12 +25,16 @@ _DISTINCT = 1e-3
 
 
 class Refits(NamedTuple):
-    """By data set: the estimates, the objective there, the verdict, and each parameter's `Trouble`."""
+    """By data set: the estimates, the objective there, the verdict, and each parameter's `Trouble`.
+
+    `lost` parameters have no estimate.
+    """
 
     point: Floats
     value: Floats
     status: Ints
     trouble: Ints
+    lost: Flags
 
 
 class Starts(NamedTuple):
@@ -103,7 +108,8 @@ def _unsteady(fitted: Fitted) -> Flags:
 def refit(density: Density, starts: Starts, parents: Ints, seed: int) -> Refits:
     """Every unit of `density`, from the start of its parent. Each route takes only what the one before it left."""
     density, (points, searched, doubted), count = density.loosened(), starts.of(parents), len(parents)
-    found = Refits(points.copy(), np.full(count, np.inf), np.full(count, FAILED), np.zeros(points.shape, np.int64))
+    none = np.zeros(points.shape, bool)
+    found = Refits(points.copy(), np.full(count, np.inf), np.full(count, FAILED), 0 * none, none)
     is_smooth = density.has_formula and not (density.is_approximate or density.has_kinks or density.space.rough.any())
     # With many levels, one of them is nearly always on a bound or an edge.
     is_small = density.size > 0 and not density.layout.shape.has_levels
@@ -115,7 +121,7 @@ def refit(density: Density, starts: Starts, parents: Ints, seed: int) -> Refits:
         found.point[:, lanes], found.value[lanes], found.status[lanes[plain]] = runs.point, runs.value, OK
     for how in (False, True):
         if len(left := np.flatnonzero((found.status >= UNBOUNDED) & (how | ~searched))):
-            _, found.point[:, left], found.value[left], found.status[left], found.trouble[:, left], _ = estimate(
+            verdicts = estimate(
                 density,
                 start=points[:, left],
                 how=how,
@@ -124,4 +130,6 @@ def refit(density: Density, starts: Starts, parents: Ints, seed: int) -> Refits:
                 doubted=doubted[:, left],
                 with_errors=False,
             ).verdicts
+            _, found.point[:, left], found.value[left], found.status[left], found.trouble[:, left], _ = verdicts
+            found.lost[:, left] = without_estimate(density, verdicts)
     return found

@@ -132,7 +132,7 @@ def _estimates_and_status(plan: Plan, refitted: Refitted) -> Floats:
     unsure = found.trouble >= Trouble.FLAT
     points = aligned(drawn, found.point, fitted.point[:, parents], errors[:, parents], unsure=unsure)
     if found.status.any():
-        points = as_estimates(points, found.trouble, np.isnan(points) | (found.status >= UNBOUNDED))
+        points = as_estimates(points, found.trouble, np.isnan(points) | found.lost)
     return np.vstack([points, found.status])
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,10 +11,13 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
 from likelier.families.normal import Normal
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.levels import Levels, levels_of
-from likelier.graph.expr import BY_ROW
+from likelier.fitting.levels import Levels
+from likelier.graph.expr import BY_ROW, NAN, Expr, total, where
 from likelier.graph.intervals import TINY
+from likelier.graph.scan import with_gradient
 from likelier.graph.walk import symbols
+from likelier.model.scales import branches
+from likelier.optimize.verdict import Trouble
 
 # A range marks what is merely positive by the least number, of which a root makes more.
 _NEXT_TO_ZERO = TINY**0.125
@@ -26,29 +30,43 @@ class Cutoffs(NamedTuple):
     errors: Floats
 
 
-def mean_parameters(fitted: Fitted) -> Flags | None:
-    """The parameters of the mean, for least squares or a normal model with one sd that is quite free. Else None."""
+class _Parts(NamedTuple):
+    """The separate normal models within a fit, each with its own rows and one sd.
+
+    `of`, (parameters, units), is the part whose mean each parameter is in, or -1. `rows` and `spare`, their degrees of
+    freedom or NaN, are by part.
+    """
+
+    of: Ints
+    rows: Floats
+    spare: Floats
+
+
+def _free_sds(fitted: Fitted, density: Density) -> set[Expr]:
+    """Those of a normal model whose every row has one of them, if they are quite free. Else none."""
     # Beside shared parameters that are held, a level's residuals say nothing of the whole's.
-    return None if isinstance(fitted, Levels) and not fitted.are_independent else _of_mean(fitted.density)
-
-
-def _of_mean(density: Density) -> Flags | None:
-    if density.squares:
-        return np.ones(density.size, bool)
-    if not density.has_formula or density.has_effects:
-        return None
+    if not density.has_formula or density.has_effects or (isinstance(fitted, Levels) and not fitted.are_independent):
+        return set()
     likelihood = density.likelihood
     families = [one.family for one in likelihood.observations]
     normal = [family for family in families if isinstance(family, Normal)]
-    spreads = {leaf for leaf in symbols(family.sd for family in normal) if leaf.has_parameters}
-    if len(normal) < len(families) or len(spreads) != 1 or any(family.sd.varies & BY_ROW for family in normal):
-        return None
+    sds = [x for family in normal for x in branches(family.sd) if x is not NAN]
     # F rests on the sd taking whatever size the residuals have, from 0 to infinity.
-    if any(family.sd.low > _NEXT_TO_ZERO or family.sd.high < np.inf for family in normal):
-        return None
+    if len(normal) < len(families) or any(x.varies & BY_ROW or x.low > _NEXT_TO_ZERO or x.high < np.inf for x in sds):
+        return set()
     others = [*(family.mean_ for family in normal), *(x for state in likelihood.states for x in state)]
     others += [x for limit in likelihood.structure.restrictions for x in (limit.low, limit.high)]
-    return np.array([p not in spreads for p in likelihood.parameters]) if spreads.isdisjoint(symbols(others)) else None
+    spreads = {leaf for leaf in symbols(sds) if leaf.has_parameters}
+    return spreads if spreads.isdisjoint(symbols(others)) else set()
+
+
+def mean_parameters(fitted: Fitted) -> Flags | None:
+    """The parameters of the mean, for least squares or a normal model with one sd that is quite free. Else None."""
+    density = fitted.density
+    if density.squares:
+        return None if isinstance(fitted, Levels) else np.ones(density.size, bool)
+    sds = _free_sds(fitted, density)
+    return np.array([x not in sds for x in density.symbols]) if len(sds) == 1 else None
 
 
 def residual_df(fitted: Fitted) -> Floats:
@@ -57,26 +75,72 @@ def residual_df(fitted: Fitted) -> Floats:
     return np.where(spare > 0, spare, np.nan)
 
 
-def with_own_sds(fitted: Fitted) -> Levels | None:
-    """The levels, if each is a normal model of its own."""
-    if fitted.is_least_squares or not fitted.density.layout.shape.has_levels:
-        return None
-    blocks = fitted.density.blocks(fitted.point)
-    return levels_of(fitted) if blocks.own.all() and _of_mean(blocks.density) is not None else None
+_KNOWN: WeakKeyDictionary[Fitted, _Parts] = WeakKeyDictionary()
 
 
-def exact_parameters(fitted: Fitted) -> Flags:
-    """Those that get F and t. So does a function of them, unless it spans levels that have their own sds."""
-    of_mean = mean_parameters((levels := with_own_sds(fitted)) or fitted)
-    if of_mean is None:
-        return np.zeros(fitted.density.size, bool)
-    return of_mean[levels.slots] if levels else of_mean
+def _parts_of(fitted: Fitted) -> _Parts:
+    if fitted not in _KNOWN:
+        if (of_mean := mean_parameters(fitted)) is not None:
+            of = np.where(of_mean[:, None], np.arange(fitted.density.units), -1)
+            _KNOWN[fitted] = _Parts(of, fitted.nobs, residual_df(fitted))
+        elif _free_sds(fitted, fitted.density):
+            _KNOWN[fitted] = _separate_parts(fitted)
+        else:
+            _KNOWN[fitted] = _Parts(np.full(fitted.point.shape, -1), np.zeros(0), np.zeros(0))
+    return _KNOWN[fitted]
+
+
+def _separate_parts(fitted: Fitted) -> _Parts:
+    """With several sds. A row ties together the parameters that its mean and its sd read."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
+
+    whole, units = fitted.density, fitted.density.units
+    cells, first, _, parameter, points = whole.blocks(fitted.estimates.verdicts.runs.point)
+    likelihood, sample = cells.likelihood, cells.sample
+    # No other parameter's slope can cancel that of an sd, which enters no mean.
+    moments = total(where(likelihood.scores(x), total(x.family.arguments()), 0) for x in likelihood.observations)
+    roots, states = with_gradient(moments, likelihood.parameters, tuple(likelihood.states))
+    slopes = sample.values(roots[1:], cells.parameter_values(points), states)[:, cells.scored]
+    cell = sample.unit_of_row[cells.scored]
+    slot, row = np.nonzero((slopes != 0) & ((parameter >= 0) & (cells.lower < cells.upper))[:, cell])
+    place = parameter[slot, cell[row]] * units + np.searchsorted(first, cell[row], "right") - 1
+    design = sparse.csr_array((np.nan_to_num(slopes[slot, row]), (row, place)), (len(cell), whole.size * units))
+    ties = sparse.csr_array((np.ones(len(row)), (row, place)), design.shape)
+    number, part = connected_components(ties.T @ ties)
+    sds, part_of_row = _free_sds(fitted, whole), np.full(len(cell), number)
+    is_sd, part_of_row[row] = np.repeat([x in sds for x in whole.symbols], units), part[place]
+    count, rank = np.bincount(part_of_row, cells.weights[cells.scored], number)[:number], np.bincount(part, ~is_sd)
+    is_exact = (np.bincount(part, is_sd) == 1)[part] & ~is_sd
+    for own in np.unique(part[is_exact & (fitted.estimates.verdicts.trouble.ravel() == Trouble.FLAT)]):
+        rank[own] = np.linalg.matrix_rank(design[part_of_row == own][:, (part == own) & ~is_sd].toarray())
+    return _Parts(
+        np.where(is_exact, part, -1).reshape(-1, units),
+        count.astype(float),
+        np.where(count > rank, count - rank, np.nan),
+    )
+
+
+def has_separate_sds(fitted: Fitted) -> bool:
+    """Whether it is several normal models side by side, each of which would get F by itself."""
+    return mean_parameters(fitted) is None and bool((_parts_of(fitted).of >= 0).any())
+
+
+def _sole_part(fitted: Fitted, units: Ints, involved: Sequence[int], read: Flags | bool) -> Ints:
+    """By item, the part whose mean has all the parameters that it reads, or -1."""
+    of = _parts_of(fitted).of
+    if len(involved) == 0:
+        return np.asarray(of.max(axis=0, initial=-1)[units] if not has_separate_sds(fitted) else 0 * units - 1)
+    of = of[list(involved)][:, units]
+    read = read | ~np.any(np.broadcast_to(read, of.shape), axis=0)
+    last = of.max(axis=0, initial=-1, where=read)
+    return np.where((of == last).all(axis=0, where=read), last, -1)
 
 
 def have_exact_cutoffs(fitted: Fitted, functions: Iterable[Sequence[int]]) -> Flags:
-    """For functions that read these parameters."""
-    exact, level = exact_parameters(fitted), fitted.density.layout.shape.level * bool(with_own_sds(fitted))
-    return np.array([exact[some].all() and np.ptp(level[some]) == 0 for some in map(list, functions)], bool)
+    """Whether each function, which reads these parameters, gets F and t."""
+    units = np.arange(fitted.density.units)
+    return np.array([(_sole_part(fitted, units, some, True) >= 0).any() for some in functions], bool)
 
 
 def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int], read: Flags | bool = True) -> Cutoffs:
@@ -84,26 +148,20 @@ def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int], 
 
     `read`, (involved, items), marks those that each item depends on.
     """
-    is_exact = (exact := exact_parameters(fitted)).any() and exact[list(involved)].all()
-    if levels := with_own_sds(fitted):
-        fitted, units = levels, levels.sole_unit(np.array(involved, np.int64), units, read)
-    return _cutoffs(fitted, units, level, is_exact & (units >= 0))
+    return _cutoffs(fitted, _sole_part(fitted, units, involved, read), level)
 
 
 def parameter_cutoffs(fitted: Fitted, units: Ints, which: Ints, level: float) -> Cutoffs:
-    exact = exact_parameters(fitted)[which]
-    if levels := with_own_sds(fitted):
-        fitted, units = levels, levels.unit_of[which, units]
-    return _cutoffs(fitted, units, level, exact & (units >= 0))
+    return _cutoffs(fitted, _parts_of(fitted).of[which, units], level)
 
 
-def _cutoffs(fitted: Fitted, units: Ints, level: float, exact: Flags) -> Cutoffs:
+def _cutoffs(fitted: Fitted, parts: Ints, level: float) -> Cutoffs:
     z = NormalDist().inv_cdf(0.5 + level / 2)
-    fall, errors = np.full(len(units), z**2 / 2), np.full(len(units), z)
-    if exact.any():
+    fall, errors = np.full(len(parts), z**2 / 2), np.full(len(parts), z)
+    if (exact := parts >= 0).any():
         from scipy.special import stdtrit
 
-        count, spare = fitted.nobs[units[exact]], residual_df(fitted)[units[exact]]
+        count, spare = (x[parts[exact]] for x in _parts_of(fitted)[1:])
         t = np.asarray(stdtrit(spare, 0.5 + level / 2), np.float64)
         # Maximum likelihood divides the squares by n, and t needs them divided by n - p.
         fall[exact] = count / 2 * np.log1p(t**2 / spare)

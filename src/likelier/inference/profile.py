@@ -13,12 +13,13 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import exp, expm1, log1p, logistic, plain_log, softplus, sqrt, tanh
-from likelier.graph.expr import ADD, DIV, MUL, NEG, SUB, Expr, where
+from likelier.graph.expr import ADD, DIV, MUL, NAN, NEG, SUB, Expr, where
 from likelier.inference.crossing import BOUND, FAILED, INFINITE, Arrival
 from likelier.inference.cutoffs import cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error, in_logs, on_centred
 from likelier.inference.regions import best_by_unit
 from likelier.inference.walks import walk_parameters, walk_quantity
+from likelier.model.scales import branches
 from likelier.optimize.optima import SAME
 from likelier.optimize.quadratic import spiking
 from likelier.parallel import run_blocks
@@ -103,8 +104,11 @@ def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: flo
         raise ModelError(f"{cause} Use " + option("method", "wald", of="derive") + " or the bootstrap.")
 
     def walk(fitted: Fitted) -> list[Arrival]:
-        if inner.root in inner.parameters:
-            return _each_parameter(fitted, units, np.full(len(units), inner.involved[0]), level, None)
+        # In each item it may be one parameter, such as that of the item's level.
+        if all(x in inner.parameters or x is NAN for x in branches(inner.root)):
+            which = np.array(inner.involved)[(slopes := inner.gradient(fitted.point[:, units]) == 1).argmax(axis=0)]
+            if slopes.any(axis=0).all():
+                return _each_parameter(fitted, units, which, level, None)
         return list(
             run_blocks(partial(walk_quantity, fitted, level, inner, units), _blocks(fitted, len(units)), "Profiling")
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.fitting.fitted import Fitted
+from likelier.optimize.apart import tied_to
 from likelier.optimize.descend import evaluate
 from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.verdict import Trouble
@@ -66,7 +67,9 @@ def _bread(fitted: Fitted, units: Ints) -> Floats:
         runs = verdicts.runs[units[leaning]]
         exact = evaluate(fitted.density, runs.point, runs.units, runs.smoothing)
         bread[leaning] = quadratic_at(fitted.density, exact, untouched[:, leaning]).covariance
-    bread[((trouble >= Trouble.FLAT) | (trouble == Trouble.KINK)).any(axis=0)] = np.nan
+    if (lost := (trouble >= Trouble.FLAT) | (trouble == Trouble.KINK)).any():
+        lanes, parameters = np.nonzero(tied_to(fitted.density, verdicts.runs[units], lost).T)
+        bread[lanes, parameters, parameters] = np.nan
     return bread
 
 

@@ -379,7 +379,7 @@ def _walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints
         jet[0],
         np.array(quantity.involved)[:, None],
         np.nan_to_num(jet[1 : 1 + len(quantity.involved)], posinf=0.0, neginf=0.0),
-        cutoffs(fitted, units, level, quantity.involved),
+        cutoffs(fitted, units, level, quantity.involved, quantity.read(verdicts.runs.point[:, units])),
         np.asarray((verdicts.trouble[quantity.involved][:, units] >= Trouble.FLAT).any(axis=0)),
         np.repeat([[-np.inf], [np.inf]], len(units), axis=1),
     )
@@ -388,7 +388,8 @@ def _walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints
         space = fitted.density.space
         ordinary = quantity.value((space.origin + space.scale)[:, units], items)
         size = np.repeat(np.nan_to_num(np.abs(ordinary), posinf=0.0), 2) * start.flat
-        start = start._replace(scale=np.maximum(start.scale, size), step=np.maximum(start.step, 0.03 * size))
+        size = np.where(size > 0, np.maximum(size, np.abs(start.estimate)), start.scale)
+        start = start._replace(scale=size, step=np.where(start.flat, 0.03 * size, start.step))
     units, items = np.repeat(units, 2), np.repeat(items, 2)
     plateaus, lanes = (
         on_plateaus(fitted, units, level, quantity.involved),

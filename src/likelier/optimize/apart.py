@@ -14,22 +14,32 @@ from likelier.arrays import Flags, Ints, scattered
 from likelier.kernel.routine import Routine, Rows, Workspace
 from likelier.optimize.descend import evaluate
 from likelier.optimize.finish import from_rough_start
-from likelier.optimize.objective import Objective
+from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.separable import Held
 from likelier.optimize.verdict import FAILED, UNBOUNDED, Trouble, Verdicts, judge
 
 
 def tied_to_spikes(objective: Objective, verdicts: Verdicts) -> Flags:
-    """(parameters, lanes): those at a spike, and all that share a term with one of them, directly or through others."""
-    tied, runs = verdicts.trouble == Trouble.SPIKE, verdicts.runs
+    return tied_to(objective, verdicts.runs, verdicts.trouble == Trouble.SPIKE)
+
+
+def tied_to(objective: Objective, runs: Runs, chosen: Flags) -> Flags:
+    """(parameters, lanes): the chosen, and all that share a term with one of them, directly or through others."""
+    tied = chosen.copy()
     if len(lanes := np.flatnonzero(tied.any(axis=0))):
-        # At the spike the residuals are 0, and so is many an entry that is not so elsewhere.
+        # At a spike the residuals are 0, and so is many an entry that is not so elsewhere.
         point, units = runs.point[:, lanes], runs.units[lanes]
         step = 1e-3 * (1 + scattered(objective.size))[:, None] * objective.space.reach_at(point, units)
         nearby = np.where(point + step < objective.upper[:, units], point + step, point - step)
         there = evaluate(objective, np.maximum(nearby, objective.lower[:, units]), units)
         tied[:, lanes] = runs.at.shape.connected(there.slots[runs.at.hessian], tied[:, lanes])
     return np.asarray(tied)
+
+
+def without_estimate(objective: Objective, verdicts: Verdicts) -> Flags:
+    """(parameters, lanes): all of a fit that failed, and of an unbounded one those that are tied to its spikes."""
+    tied = tied_to_spikes(objective, verdicts)
+    return np.asarray(tied | (verdicts.status == FAILED) | ((verdicts.status == UNBOUNDED) & ~tied.any(axis=0)))
 
 
 class _Rest(Held):

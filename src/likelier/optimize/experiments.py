@@ -101,7 +101,13 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
     outwards, inwards = _in_step(objective, best, going.any(axis=0)) & ~going
     # A change point drifts freely between two data points, but gains nothing beyond the last.
     going, end = (going | outwards) & ~(space.rough & space.location)[:, None], np.where(outwards, best.point, end)
-    vanishing &= going
+    saturated = _saturated(objective, best) & ~going
+    going, end = going | saturated, np.where(saturated, best.point + origin, end)
+    vanishing = (vanishing | (saturated & (space.steepness[:, None] < 0))) & going
+    # What a bound holds back can only follow.
+    going &= vanishing | np.isinf(
+        np.where(end > origin, objective.upper[:, runs.units], objective.lower[:, runs.units])
+    )
     rising = going & ~vanishing & (end > origin)
     dwindling = (np.diff(np.abs(path), axis=0) < -0.1 * np.abs(weak.point)).all(axis=0)
     return Runaways(
@@ -113,6 +119,20 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         (space.reach(best) > FAR**3 * scale) & space.is_far(weak).any(axis=0) & ~settled,
         np.asarray(beyond.any(axis=0)),
     )
+
+
+def _saturated(objective: Objective, runs: Runs) -> Flags:
+    """The parameters that make the links steeper, where these are steps already, to rounding."""
+    if not (power := objective.space.steepness[:, None]).any():
+        return np.zeros(runs.point.shape, bool)
+    lower, upper = objective.lower[:, runs.units], objective.upper[:, runs.units]
+    steeper, flatter = (
+        evaluate(objective, np.clip(runs.point * factor**power, lower, upper), runs.units).value - runs.value
+        for factor in (FAR, FAR**-3)
+    )
+    is_free = np.where(power < 0, (lower <= 0) & (upper >= 0), np.isinf(np.where(runs.point > 0, upper, lower)))
+    is_limit = (steeper < NEGLIGIBLE) & (flatter > 1 / FAR) & (is_free | (power == 0)).all(axis=0)
+    return np.asarray(is_limit & (power != 0) & (runs.point != 0))
 
 
 @np.errstate(all="ignore")
@@ -261,7 +281,10 @@ def probe(objective: Objective, runs: Runs) -> Probed:
     arrived = (within != target) & (within != here) & is_short & (loss < 0.01 * NEGLIGIBLE)
     # Once a probe has confirmed a ridge, the Hessian's word is taken for the parameters that were not probed.
     is_flat, steep = loose & flat.reshape(len(runs), -1).any(axis=1)[:, None], np.zeros_like(loose)
-    for flags, found in ((is_flat, flat), (steep, (move * here < 0) & (loss > 0.05))):
+    # On a slope a tenth of the move loses a tenth as much. A refit that has lost its ridge shows no such thing.
+    with np.errstate(all="ignore"):
+        is_sloping = (np.abs(move) > 0.1) & (loss > 0.05) & (np.abs(np.roll(loss, -2) / loss - 0.1) < 0.05)
+    for flags, found in ((is_flat, flat), (steep, (move * here < 0) & is_sloping)):
         np.put_along_axis(flags, chosen, found.reshape(shape).any(axis=2), axis=1)
     pairs = np.sort(
         np.where(probes.converged & (within == target), loss - allowed, np.nan).reshape(*chosen.shape, -1, 2)

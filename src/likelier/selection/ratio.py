@@ -16,7 +16,7 @@ from likelier.fitting.inputs import generator
 from likelier.fitting.refit import Refits, Starts, refit, starts_of
 from likelier.inference.bootstrap import Plan, Refitted, bootstrap_p
 from likelier.inference.cells import outcomes_of, tally
-from likelier.inference.cutoffs import mean_parameters, residual_df, with_own_sds
+from likelier.inference.cutoffs import has_separate_sds, mean_parameters, residual_df
 from likelier.optimize.verdict import BOUNDARY, OK, STATUSES, UNBOUNDED, Trouble
 from likelier.selection.comparable import with_responses_of
 from likelier.selection.nesting import Nesting, added_variances, nesting_at, starts_from_null
@@ -188,7 +188,7 @@ def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
         return np.inf
     sizes, df = full.integrated.group_counts if full.integrated else full.nobs, (full.k - null.k).mean()
     # One fit that frees a parameter for each participant is such a sum itself, as is one with an sd for each.
-    if (df >= _MANY_DF or with_own_sds(full)) and full.k.mean() * np.sqrt(df) * np.mean(1 / sizes) > _HARMLESS / 2:
+    if (df >= _MANY_DF or has_separate_sds(full)) and full.k.mean() * np.sqrt(df) * np.mean(1 / sizes) > _HARMLESS / 2:
         return 1
     if not full.integrated and all(map(outcomes_of, full.density.observations)):
         # Many trials in a few conditions do not make a curve straight.
