@@ -584,3 +584,38 @@ def test_a_spread_that_has_reached_zero_under_a_link_has_diverged(fit):
 def test_the_step_of_rounded_data_need_not_be_a_decimal_place(fit):
     y = 5 * np.random.default_rng(0).integers(20, size=30) + 0.5
     assert fit("y ~ student(df, m, s)", {"y": y})._fitted.density.space.grain.max() == pytest.approx(5)
+
+
+def test_a_ridge_that_ends_in_overflow_is_no_spike(fit):
+    t, y = np.linspace(0, 9.63, 8), np.array([0.038, 0.089, 0.094, 0.066, 0.16, 0.171, 0.275, 0.414])
+    result = fit("y ~ normal(y0 + A*exp(-exp(mu*exp(1)/A*(lag - t) + 1)), s); A > 0; mu > 0", {"t": t, "y": y})
+    designs = (np.column_stack([0 * t + 1, np.exp(rate * t)]) for rate in np.linspace(0.05, 1, 1000))
+    squares = min(np.linalg.lstsq(design, y, rcond=None)[1][0] for design in designs)
+    assert result.status == "diverged"
+    assert result.loglik == pytest.approx(-4 * (1 + np.log(2 * np.pi * squares / 8)), abs=0.01)
+
+
+def test_a_consistent_chooser_has_diverged_though_lapses_are_allowed(fit):
+    rng = np.random.default_rng(0)
+    amount, delay = rng.uniform(21, 80, 1000).round(), rng.choice([1, 7, 14, 30, 90, 180], 1000)
+    data = {"id": np.arange(20).repeat(50), "a": amount, "d": delay, "y": 1 * (amount / (1 + 0.03 * delay) > 20)}
+    model = "y ~ bernoulli(e/2 + (1 - e)*logistic(b*(a/(1 + k*d)^s - 20))); k > 0; b > 0; s in [0.1, 3]; e in [0, 0.3]"
+    fits = fit(model, data, by="id")
+    for flagged in (fits[number].flagged for number in range(20)):
+        assert [name for name, reason in flagged.items() if "infinity" in reason] == ["b"]
+
+
+def test_beside_a_runaway_an_error_that_the_profile_belies_is_withheld(fit):
+    data = {
+        "t": [0.1, 0.2, 0.3, 0.45, 0.6, 0.9, 1.5, 2.5],
+        "y": [0.368, 0.022, -0.129, 0.74, 1.173, 1.462, 0.902, 1.082],
+    }
+    result = fit("y ~ normal(top*(1 - exp(-b*max(t - onset, 0))), s); b > 0", data)
+    assert (result.status, np.isnan(result.se["onset"])) == ("diverged", True)
+    assert result.se["top"] == pytest.approx(result.params["s"] / 2, rel=1e-3)
+
+
+def test_hills_curve_does_not_overflow():
+    x, y = np.array([0.0, 8, 32, 100]), [3, 2, 11, 14]
+    found = lk.loglik("y ~ poisson(b + r*x^n/(x^n + c^n))", {"x": x, "y": y}, {"b": 2, "r": 10, "c": 20, "n": 500})
+    assert found == pytest.approx(stats.poisson.logpmf(y, [2, 2, 12, 12]).sum())

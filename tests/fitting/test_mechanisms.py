@@ -169,3 +169,16 @@ def test_a_learner_who_is_without_noise_but_for_lapses_is_found():
     fit = lk.fit(problem.text, case.data)
     assert fit.loglik == pytest.approx(case.value(np.array([fit.params[name] for name in case.named(case.truth)])))
     assert fit.loglik > climb(case, case.truth)[1] + 2
+
+
+@pytest.mark.parametrize("curve", ["1 - exp(-(x/a)^b)", "x^b/(x^b + a^b)", "1 - exp(-exp(b*log(x/a)))"])
+def test_a_psychometric_function_is_at_least_as_good_as_its_best_step(curve):
+    rng = np.random.default_rng(0)
+    x = np.sort(np.exp(rng.uniform(-2, 2, (60, 80))))
+    y = rng.binomial(1, 0.5 + 0.46 * -np.expm1(-((x / rng.uniform(0.5, 2, (60, 1))) ** rng.uniform(1, 3, (60, 1)))))
+    right, trials = y[:, ::-1].cumsum(axis=1), np.arange(1, 81)
+    lapse = np.minimum(1 - right / trials, 0.1)
+    steps = special.xlogy(right, 1 - lapse) + special.xlogy(trials - right, lapse) + (80 - trials) * np.log(0.5)
+    model = f"y ~ bernoulli(0.5 + (0.5 - l)*({curve})); l in [0, 0.1]; a > 0; b > 0"
+    fits = lk.fit(model, {"id": np.arange(60).repeat(80), "x": x.ravel(), "y": y.ravel()}, by="id")
+    assert (fits.table.loglik > steps.max(axis=1) - 0.01).all()

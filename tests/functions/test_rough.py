@@ -470,3 +470,16 @@ def test_groups_of_unequal_size_each_get_their_own_estimates():
     assert list(fits.status) == ["ok"] * 3 and "rough" in fits.notes[0]
     assert list(fits.params["mean"]) == pytest.approx([part.mean() for part in parts], abs=0.03)
     assert list(fits.se["mean"]) == pytest.approx([part.std() / len(part) ** 0.5 for part in parts], rel=0.06)
+
+
+def test_a_simulated_spread_whose_profile_is_level_down_to_zero_is_on_the_boundary():
+    """At 0 itself the row on the slope drops to one side, which the limit does not."""
+    draws, x = np.sort(np.random.default_rng(1).normal(size=5000)), np.linspace(-10, 10, 6)
+
+    def simulated(lapse, m, s, x, k):
+        return stats.binom.logpmf(k, 20, 0.5 + (0.5 - lapse) * np.searchsorted(draws, (x - m) / s) / 5000)
+
+    start, bounds = {"lapse": 0.02, "m": 0.01, "s": x.std() / 2}, {"lapse": (0, 0.1), "s": (0, None)}
+    fit = lk.fit(lk.Model.from_function(simulated, start, bounds=bounds), {"x": x, "k": [9, 17, 18, 20, 19, 19]})
+    assert (fit.status, list(fit.flagged)) == ("boundary", ["s"])
+    assert "the value shown fits as well" in fit.notes[0]

@@ -144,3 +144,41 @@ def test_resamples_of_a_breakpoint_are_searched():
     default, searched, local = (fit.bootstrap(200, search=how).samples.s for how in (None, True, False))
     assert default.tolist() == pytest.approx(searched.tolist())
     assert (local > searched + 1e-6).any()
+
+
+@pytest.mark.parametrize("model", ["y ~ normal(m[g, c], s[g, c])", "y ~ normal(m[g, c] + 0*x, s[c])"])
+def test_each_separate_normal_part_gets_its_own_t(model):
+    data = study(0, 3, lambda rng, x, k: rng.normal(k), rows=8).assign(c=np.tile([0, 1], 12))
+    cells = data.groupby(["c", "g"]).y
+    variances = cells.var()[1] if "s[c]" in model else cells.var()[[(1, 2)]]
+    half = stats.t.ppf(0.975, 3 * len(variances)) * np.sqrt(variances.mean() / 4)
+    found = lk.fit(model, data).confint().loc["m[2,1]", ENDS].tolist()
+    assert found == pytest.approx(cells.mean()[1, 2] + np.array([-half, half]), 1e-4)
+
+
+def test_a_level_that_collapses_or_diverges_costs_the_others_nothing():
+    y = np.append(np.random.default_rng(0).poisson(4, 40), [0, 0])
+    data = {"g": [0] * 40 + [1, 1], "y": y + np.append(np.zeros(41), 0.5), "k": y}
+    replicates = lk.fit("y ~ normal(m[g], s[g])", data).bootstrap(200, kind="row")
+    used = replicates.confint().used
+    assert used["m[0]"] == 200 > 150 > used["m[1]"]
+    recovered = lk.recover("y ~ normal(m[g], s[g])", {"g": data["g"][:-1]}, {"m": 0, "s": 1}, n=20)
+    assert recovered.table.no_estimate[["m[0]", "m[1]"]].tolist() == [0, 20]
+    counts = lk.fit("k ~ poisson(exp(a[g]))", data)
+    assert counts.robust_se(small_sample=False)["a[0]"] == pytest.approx(y[:40].std() / y[:40].mean() / np.sqrt(40))
+
+
+def test_a_product_of_parameters_that_have_run_off_has_both_ends():
+    rng = np.random.default_rng(1)
+    outcomes = rng.choice([-1, 1], 60, p=[0.4, 0.6])
+    count = outcomes.cumsum() - outcomes
+    y = 1 * (rng.random(60) < special.expit(0.02 * np.sign(count) * count**2))
+    model = "state q = 0; y ~ bernoulli(logistic(b*q)); next q = q + a*(r - q); a in [0, 1]; b > 0"
+    fit = lk.fit(model, {"r": outcomes, "y": y})
+    slope = fit.derive("a*b")
+
+    def excess(product):
+        return fit.loglik - stats.bernoulli.logpmf(y, special.expit(product * count)).sum() - CUTOFF
+
+    assert fit.status == "diverged"
+    assert slope.lower == pytest.approx(optimize.brentq(excess, 0, slope.estimate), rel=1e-3)

@@ -164,6 +164,9 @@ def exponent_of(x: Expr) -> Expr | None:
     """z, if x is exp(z) or a fitted power, which overflows long before a sigmoid or the log of 1 + x does."""
     if x.op is power and x.args[1].has_parameters:
         return gate(x.args[1], plain_log(x.args[0]))
+    if x.op is where and x.args[2].op is exp and x.args[0].op is equal and x.args[1].op is where:
+        # A power of a column that may be 0.
+        return where(x.args[0], plain_log(x.args[1]), x.args[2].args[0])
     return x.args[0] if x.op is exp else None
 
 

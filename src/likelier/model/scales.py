@@ -16,7 +16,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, scattered
 from likelier.families.base import Limit
 from likelier.graph.derivatives import differentiate
-from likelier.graph.elementary import absolute, logistic, magnitude, maximum, plain_log, power, sqrt, square
+from likelier.graph.elementary import absolute, exp, expm1, logistic, magnitude, maximum, plain_log, power, sqrt, square
 from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, frozen, gate, jump, total, where
 from likelier.graph.lookup import Search, is_choice, load, pick, store
 from likelier.graph.scan import reached
@@ -71,6 +71,11 @@ class Magnitudes:
         pairs += [(leaf, sd) for group in structure.effects for leaf, sd in zip(group.symbols, group.sds, strict=True)]
         self.written = [x for one in observations for x in one.family.arguments()]
         self.written += [*(anchor.argument for anchor in anchors), *(x for pair in pairs for x in pair)]
+        # Weibull's and Gumbel's curves are exponentials of a power or of an exponential.
+        floored = [
+            x for one in observations if one.family.discrete for x in one.family.arguments() if x.op in (ADD, SUB)
+        ]
+        self.in_exponents = set(in_order([x.args[0] for x in in_order(floored) if x.op in (exp, expm1)]))
         self._analyse(self.written)
         for anchor in anchors:
             like = self._data(anchor.like, "spread" if anchor.role == "spread" else "level")
@@ -144,9 +149,9 @@ class Magnitudes:
             return {}
         if op is plain_log or op is power:
             self._equate(first, {}, _WEAK)
-            self._equate(last if op is power else None, {})
+            self._equate(last if op is power else None, {_STEEPNESS: 1.0} if node in self.in_exponents else {})
             return {}
-        if op in (logistic, Phi) and node not in self.written:
+        if (op in (logistic, Phi) and node not in self.written) or (op is exp and node in self.in_exponents):
             self._equate(first, {_STEEPNESS: 1.0})
             return {}
         # A wave may go through many cycles over the data.

@@ -13,6 +13,8 @@ from likelier.optimize.quadratic import quadratic_at
 _STRAYING = np.array([0.2, 0.5, 0.5, 1.0, 1.0, 2.0])
 
 _COMPLETIONS = _STEEP_RUNS = 16
+# Nanoseconds for the draws of one steep run.
+_STEEP_BUDGET = 1e5
 _FAR = 40.0
 _MOST_PARAMETERS = 16
 # A ridge that has risen by more than this, in log-likelihood units, is not followed further.
@@ -150,16 +152,22 @@ def from_steep(objective: Objective, leaders: Runs, rng: np.random.Generator) ->
     """For each leader, runs in a row that began with the links held many times as steep, and the rest drawn anew.
 
     Under a lapse rate, a chooser who is otherwise without noise may fit better, in a valley that no slope leads to.
+    That likelihood is nearly a staircase, so each run begins at the best of several draws.
     """
-    power, turn = objective.space.steepness[:, None, None], np.arange(_STEEP_RUNS)
-    points = draw(objective, leaders.units, _STEEP_RUNS, rng, 0.5)
-    is_bounded = np.isfinite(objective.upper[:, leaders.units] - objective.lower[:, leaders.units])[:, :, None]
-    kept = (power != 0) | (~is_bounded & (turn % 4 < 2))
-    points = np.where(kept, leaders.point[:, :, None] * np.where(turn % 2, _FAR, 5.0) ** power, points)
-    units = leaders.units.repeat(_STEEP_RUNS)
-    runs = descend(objective, points.reshape(objective.size, -1), units, steps=10, held=power[:, 0] != 0)
+    power, tries = objective.space.steepness[:, None, None], int(np.clip(_STEEP_BUDGET / objective.cost, 1, 16))
+    turn = np.arange(_STEEP_RUNS).repeat(tries)
+    drawn, here = draw(objective, leaders.units, len(turn), rng, 0.5), leaders.point[:, :, None]
+    lower, upper = objective.lower[:, leaders.units, None], objective.upper[:, leaders.units, None]
+    strays = rng.normal(size=(objective.size, 1, len(turn))) * np.array([0, 0.3, 1, 0])[turn // 2 % 4]
+    space = objective.space.of_units(leaders.units)
+    near = np.where(space.location[:, None, None], here + strays * space.scale[:, :, None], here * np.exp(strays))
+    points = np.where(np.isinf(upper - lower) & (turn // 2 % 4 < 3), near, drawn)
+    points = np.where(power != 0, here * np.where(turn % 2, _FAR, 5.0) ** power, points)
+    points = np.clip(points, lower, upper).reshape(objective.size, -1)
+    best = evaluate(objective.up_to(0), points, leaders.units.repeat(len(turn))).best_of(tries)
+    runs = descend(objective, best.point, best.units, steps=10, held=power[:, 0] != 0)
     going = runs.value < leaders.value.repeat(_STEEP_RUNS) + _HOPELESS
-    freed = descend(objective, runs.point[:, going], units[going], steps=40, logarithmic=power[:, 0] != 0)
+    freed = descend(objective, runs.point[:, going], runs.units[going], steps=40, logarithmic=power[:, 0] != 0)
     return runs.changed(runs.at.value, np.inf).replaced(going, freed)
 
 

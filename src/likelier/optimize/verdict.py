@@ -101,6 +101,10 @@ def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retr
     is_ordinary = (objective.space.remoteness(runs) < FAR**0.5).all(axis=0)
     is_trusted = is_plain(objective, runs, quadratic) & (is_ordinary | objective.has_one_minimum)
     plain = untested | (quadratic.regular & is_trusted)
+    if not objective.has_one_minimum:
+        verdicts = _without_belied_errors(
+            objective, verdicts, ~plain & np.isin(verdicts.status, (UNIDENTIFIED, DIVERGED))
+        )
     if len(lanes := np.flatnonzero(~plain & (verdicts.status <= BOUNDARY))) == 0 or objective.size == 0:
         return verdicts
     runs = verdicts.runs[lanes]
@@ -126,6 +130,15 @@ def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retr
         verdicts = verdicts.replaced(lanes[kept], again.of(kept))
     else:
         verdicts.status[lanes] = FAILED
+    return verdicts.with_covariance(verdicts.covariance)
+
+
+def _without_belied_errors(objective: Objective, verdicts: Verdicts, chosen: Flags) -> Verdicts:
+    """Beside a ridge or a runaway, the errors that remain are tested too."""
+    if len(lanes := np.flatnonzero(chosen & (verdicts.trouble == Trouble.NONE).any(axis=0))) == 0:
+        return verdicts
+    belied = parabolas(objective, verdicts.runs[lanes], np.nan_to_num(verdicts.covariance[lanes])).belied
+    verdicts.trouble[:, lanes] = np.maximum(verdicts.trouble[:, lanes], Trouble.KINK * belied)
     return verdicts.with_covariance(verdicts.covariance)
 
 

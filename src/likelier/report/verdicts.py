@@ -330,8 +330,11 @@ def _boundary(fitted: Fitted, held: list[str], trouble: dict[str, Trouble]) -> s
     bounds = dict(zip(trouble, np.where(is_low, density.lower[:, 0], density.upper[:, 0]) + 0.0, strict=True))
     edges = list(density.edges_met(0, fitted.point[:, 0]))
     explained = {name for _, involved in edges for name in involved}
+    is_short = dict(zip(trouble, ~np.isclose([*bounds.values()], fitted.point[:, 0], atol=1e-6), strict=True))
     places = [
-        f"{name} is {_REASONS[trouble[name]]}" + (f", {bounds[name]:.6g}" if trouble[name] != Trouble.EDGE else "")
+        f"{name} is {_REASONS[trouble[name]]}"
+        + (f", {bounds[name]:.6g}" + " (the value shown fits as well)" * int(is_short[name]))
+        * (trouble[name] != Trouble.EDGE)
         for name in held
         if name not in explained or trouble[name] != Trouble.EDGE
     ]

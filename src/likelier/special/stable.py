@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -108,12 +108,16 @@ def log_chance(failed: Expr, p: Expr) -> Expr:
 
 
 def divide(a: Expr, b: Expr) -> Expr:
-    """a / b, seeing a logistic curve that was written out."""
-    if b.op is ADD and b.args[0] is ONE and (exponent := exponent_of(b.args[1])) is not None:
-        return logistic(exponent) if a is b.args[1] else a * logistic(-exponent)
-    if a.op is exp and b.op is ADD and a in b.args and all(arg.op is exp for arg in b.args):
-        other = b.args[b.args[0] is a]
-        return logistic(a.args[0] - other.args[0])
+    """a / b, seeing a logistic curve that was written out, as Hill's is."""
+    exponents = [ZERO if x is ONE else exponent_of(x) for x in b.args] if b.op is ADD else [None]
+    if any(x is None for x in exponents):
+        return a / b
+    first, second = cast("list[Expr]", exponents)
+    for term, lead in ((b.args[1], second - first), (b.args[0], first - second)):
+        if term is ONE or term is a:
+            return logistic(lead) if term is a else a * logistic(lead)
+        if a.op is MUL and any(term is x for x in a.args):
+            return a.args[a.args[0] is term] * logistic(lead)
     return a / b
 
 

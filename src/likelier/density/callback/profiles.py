@@ -110,7 +110,7 @@ def examined(
             is_flat[i] = True
         elif trouble[i]:
             continue
-        elif (below or above) and estimate is point and _has_levelled_off(lane, ends[above], point, i):
+        elif (below or above) and estimate is point and _has_levelled_off(lane, ends[above], point, i, variance):
             trouble[i], estimate = Trouble.UPPER_BOUND if above else Trouble.LOWER_BOUND, ends[above].point
         elif is_wide or all(
             8 * variance * (cuts[0].fall + noise) < (cuts[0].point[i] - point[i]) ** 2 for cuts in sides
@@ -184,10 +184,11 @@ def _is_best_on_bound(lane: Lane, spot: Spot, i: int) -> bool:
     return bool(inwards) and all(lane.loss(moved(spot.point, i, step)) > spot.value - SLIGHT for step in steps)
 
 
-def _has_levelled_off(lane: Lane, end: _Cut, top: Floats, i: int) -> bool:
-    """Whether the function is as good at this end as at the top, and parameter i no longer changes it at all."""
-    there = end.point.tolist()
-    return end.own < SLIGHT and lane.loss(moved(there, i, (top[i] - there[i]) / 10)) == lane.loss(there)
+def _has_levelled_off(lane: Lane, end: _Cut, top: Floats, i: int, variance: float) -> bool:
+    """Whether the function is as good at this end as at the top, against its parabola or without any slope."""
+    there, way = end.point.tolist(), top[i] - end.point[i]
+    is_claimed = way**2 > 2 * variance * (end.error + SLIGHT) > 0
+    return end.own < SLIGHT and (is_claimed or lane.loss(moved(there, i, way / 10)) == lane.loss(there))
 
 
 def _inverse(hessian: Floats, free: Flags) -> Floats:
@@ -225,8 +226,25 @@ class _Profile:
             target = there[i] / 5 if keeps_sign and (origin[i] + step) * origin[i] <= 0 else origin[i] + step
             if (target := np.clip(target, lane.lower[i], lane.upper[i])) == there[i]:
                 return
-            yield (cut := self._cut(self._guess(there, target, tangent, powers)))
-            if cut.has_fallen(noise) or (keeps_sign and 20 * abs(target) < min(abs(origin[i]), lane.scale[i])):
+            cut, is_bound = (
+                self._cut(self._guess(there, target, tangent, powers)),
+                target in (lane.lower[i], lane.upper[i]),
+            )
+            if is_bound and cut.has_fallen(noise):
+                # A spread of exactly 0 makes a step, which its limit need not be, and its valley narrows on the way.
+                for _ in range(2):
+                    near = self._cut(self._guess(there, (2 * target + there[i]) / 3, tangent, powers))
+                    if near.has_fallen(noise):
+                        break
+                    (tangent, powers), there = self._trend(there, near.point), near.point
+                else:
+                    cut = near
+            yield cut
+            if (
+                is_bound
+                or cut.has_fallen(noise)
+                or (keeps_sign and 20 * abs(target) < min(abs(origin[i]), lane.scale[i]))
+            ):
                 return
             (tangent, powers), there, step = self._trend(there, cut.point), cut.point, 3 * step
 
