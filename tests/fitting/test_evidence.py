@@ -245,7 +245,7 @@ def drawn(name, seed):
         pytest.param("exponentiated-weibull", 7, "ok", id="far out, where rounding begins to tell"),
         pytest.param("ventriloquism", 51, "unidentified", id="a rounding error away from a valid bound"),
         pytest.param("order-parameter", 36, "ok", id="between two cusps"),
-        pytest.param("operational-agonism", 18, "failed", id="stopped on a slope by overflow"),
+        pytest.param("operational-agonism", 18, "diverged", id="where a power would overflow"),
         pytest.param("slow-binding", 1004, "failed", id="in the last digits of a difference"),
     ],
 )

@@ -190,7 +190,7 @@ def test_resamples_are_refitted_each_with_its_own_levels():
     fitted = lk.fit("z ~ a[id] + b*t", data)._fitted
     rows = [np.random.default_rng(0).integers(360, size=360), np.arange(12, 360)]
     problem = fitted.density.on(fitted.density.sample.take(np.hstack(rows), np.array([360, 348])), np.zeros(2, int))
-    point, _, status, _ = refit(problem, starts_of(fitted), np.zeros(2, int), 0)
+    point, _, status, *_ = refit(problem, starts_of(fitted), np.zeros(2, int), 0)
     np.testing.assert_allclose(point[-1], [regression(data.iloc[these])[0][-1] for these in rows], rtol=1e-6)
     assert list(status) == [0, 2]
 

@@ -68,6 +68,8 @@ def _bread(fitted: Fitted, units: Ints) -> Floats:
         exact = evaluate(fitted.density, runs.point, runs.units, runs.smoothing)
         bread[leaning] = quadratic_at(fitted.density, exact, untouched[:, leaning]).covariance
     if (lost := (trouble >= Trouble.FLAT) | (trouble == Trouble.KINK)).any():
+        # No curvature shows what a jump ties together, and a function's may be too faint to measure.
+        lost |= (lost & (fitted.density.space.rough | (not fitted.density.has_formula))[:, None]).any(axis=0)
         lanes, parameters = np.nonzero(tied_to(fitted.density, verdicts.runs[units], lost).T)
         bread[lanes, parameters, parameters] = np.nan
     return bread

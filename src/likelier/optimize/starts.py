@@ -158,7 +158,7 @@ def from_steep(objective: Objective, leaders: Runs, rng: np.random.Generator) ->
     turn = np.arange(_STEEP_RUNS).repeat(tries)
     drawn, here = draw(objective, leaders.units, len(turn), rng, 0.5), leaders.point[:, :, None]
     lower, upper = objective.lower[:, leaders.units, None], objective.upper[:, leaders.units, None]
-    strays = rng.normal(size=(objective.size, 1, len(turn))) * np.array([0, 0.3, 1, 0])[turn // 2 % 4]
+    strays = rng.normal(size=(objective.size, 1, len(turn))) * np.array([0.1, 0.3, 1, 0])[turn // 2 % 4]
     space = objective.space.of_units(leaders.units)
     near = np.where(space.location[:, None, None], here + strays * space.scale[:, :, None], here * np.exp(strays))
     points = np.where(np.isinf(upper - lower) & (turn // 2 % 4 < 3), near, drawn)

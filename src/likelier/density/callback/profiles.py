@@ -185,9 +185,11 @@ def _is_best_on_bound(lane: Lane, spot: Spot, i: int) -> bool:
 
 
 def _has_levelled_off(lane: Lane, end: _Cut, top: Floats, i: int, variance: float) -> bool:
-    """Whether the function is as good at this end as at the top, against its parabola or without any slope."""
+    """Whether the function is as good at this end as at the top: short of the bound and against its parabola, or
+    without any slope.
+    """
     there, way = end.point.tolist(), top[i] - end.point[i]
-    is_claimed = way**2 > 2 * variance * (end.error + SLIGHT) > 0
+    is_claimed = lane.lower[i] < there[i] < lane.upper[i] and way**2 > 2 * variance * (end.error + SLIGHT) > 0
     return end.own < SLIGHT and (is_claimed or lane.loss(moved(there, i, way / 10)) == lane.loss(there))
 
 
