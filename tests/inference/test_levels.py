@@ -182,3 +182,15 @@ def test_a_product_of_parameters_that_have_run_off_has_both_ends():
 
     assert fit.status == "diverged"
     assert slope.lower == pytest.approx(optimize.brentq(excess, 0, slope.estimate), rel=1e-3)
+
+
+@pytest.mark.parametrize("levels", [3, 9])
+def test_what_no_spike_touches_keeps_its_profile(levels):
+    data = study(0, levels, lambda rng, x, k: rng.normal(k), rows=8).assign(c=np.tile([0, 1], 4 * levels))
+    data = data.drop([0, 2, 4])
+    fit, cells = lk.fit("y ~ normal(m[g, c], s[g, c])", data), data.groupby(["g", "c"]).y
+    intervals, half = fit.confint(), stats.t.ppf(0.975, 3) * cells.sem()[0, 1]
+    assert (fit.status, intervals.lower_end["m[0,0]"]) == ("unbounded", "failed")
+    assert intervals.loc["m[0,1]", ENDS].tolist() == pytest.approx(cells.mean()[0, 1] + np.array([-half, half]), 1e-4)
+    beside, without = (lk.fit(fit.model, x).derive("m[2,1] - m[1,1]") for x in (data, data.query("g > 0")))
+    assert (beside.lower, beside.upper) == pytest.approx((without.lower, without.upper), 1e-4)

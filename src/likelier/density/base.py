@@ -125,6 +125,12 @@ class Density(Objective):
         """The units in classes, each of which has by itself the `cost` that any of its units would have alone."""
         return [np.arange(self.units)]
 
+    def holding(self, held: Flags, points: Floats) -> Self:
+        """With both bounds of the `held` parameters at each unit's point."""
+        other = copy.copy(self)
+        other.lower, other.upper = (np.where(held, points, bound) for bound in (self.lower, self.upper))
+        return other
+
     def with_rank(self, rank: Ints) -> Self:
         other = self._copy()
         other.redundant = self.size - rank

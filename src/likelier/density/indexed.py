@@ -129,6 +129,12 @@ class Indexed(Separable, Symbolic):
         other.take_traits(cells)
         return other
 
+    def holding(self, held: Flags, points: Floats) -> Indexed:
+        other, every = copy.copy(self), self.cells_of(np.arange(self.units))
+        is_held = (self.by_cell(held.astype(float), *every) == 1) & (self.parameter >= 0)
+        other._set_cells(self.cells.holding(is_held, self.by_cell(points, *every)))
+        return other
+
     def without_barrier(self) -> Indexed:
         return self._with_cells(self.cells.without_barrier())
 

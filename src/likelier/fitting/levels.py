@@ -1,24 +1,25 @@
-"""The levels of a big index as fits of their own, with the shared parameters held at their estimates.
+"""Parts of a fit as fits of their own, with the rest held: the levels of a big index, and what no spike touches.
 
 What serves a group of `by` then serves a level. If nothing is shared, the two are the same thing.
 """
 
 from __future__ import annotations
 
-import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import Blocks
+from likelier.density.base import Blocks, Density
 from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.rank import rank
+from likelier.optimize.apart import tied_to_spikes
 from likelier.optimize.descend import evaluate
 from likelier.optimize.finish import finish
-from likelier.optimize.verdict import OK, STATUS_OF, UNBOUNDED, Trouble
+from likelier.optimize.spikes import plain_beside
+from likelier.optimize.verdict import OK, STATUS_OF, UNBOUNDED, Trouble, Verdicts
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,16 +92,37 @@ def levels_of(fitted: Fitted) -> Levels | None:
 
 
 def _fitted_apart(fitted: Fitted, blocks: Blocks) -> Levels:
-    density, runs = copy.copy(blocks.density), fitted.estimates.verdicts.runs
-    held, units = ~blocks.own[:, None] | (blocks.parameter < 0), np.arange(density.units)
-    density.lower, density.upper = (np.where(held, blocks.points, bound) for bound in (density.lower, density.upper))
-    here = evaluate(density, blocks.points, units, np.repeat(runs.smoothing, np.diff(blocks.first)))
-    verdicts = density.judge(finish(density, here))
-    trouble = np.where(held, Trouble.NONE, verdicts.trouble)
-    status = np.where(verdicts.status < UNBOUNDED, STATUS_OF[trouble].max(axis=0, initial=OK), verdicts.status)
-    verdicts.covariance[held.T] = verdicts.covariance.transpose(0, 2, 1)[held.T] = 0.0
+    held, units = ~blocks.own[:, None] | (blocks.parameter < 0), np.arange(blocks.density.units)
+    density, runs = blocks.density.holding(held, blocks.points), fitted.estimates.verdicts.runs
+    verdicts = _judged(density, held, blocks.points, units, np.repeat(runs.smoothing, np.diff(blocks.first)))
     optima, sought = density.search(units, fitted.setup.seed, None, None)
-    estimates = Estimates(verdicts._replace(trouble=trouble, status=status), optima, np.zeros(len(units), bool), sought)
+    estimates = Estimates(verdicts, optima, np.zeros(len(units), bool), sought)
     return Levels(
         fitted.setup.with_density(density), estimates, blocks, runs.point, fitted.estimates.verdicts.value, held
     )
+
+
+def _judged(density: Density, held: Flags, points: Floats, units: Ints, smoothing: Floats) -> Verdicts:
+    """The verdicts on the parameters that the density does not hold, at these minima."""
+    verdicts = density.judge(finish(density, evaluate(density, points, units, smoothing)))
+    trouble = np.where(held, Trouble.NONE, verdicts.trouble)
+    status = np.where(verdicts.status < UNBOUNDED, STATUS_OF[trouble].max(axis=0, initial=OK), verdicts.status)
+    verdicts.covariance[held.T] = verdicts.covariance.transpose(0, 2, 1)[held.T] = 0.0
+    return verdicts._replace(trouble=trouble, status=status)
+
+
+def beside_spikes(fitted: Fitted) -> Fitted:
+    """With whatever is tied to a spike held at a plain point, so that the other parameters have a maximum."""
+    density, verdicts = fitted.density, fitted.estimates.verdicts
+    if not density.has_formula or density.is_approximate or (verdicts.status != UNBOUNDED).all():
+        return fitted
+    held = tied_to_spikes(density, verdicts)
+    if len(units := np.flatnonzero(held.any(axis=0) & (~held & (density.lower < density.upper)).any(axis=0))) == 0:
+        return fitted
+    points = verdicts.runs.point.copy()
+    points[:, units] = plain_beside(density, verdicts.runs[units]).point
+    density = density.holding(held, points)
+    rest = _judged(density, held[:, units], points[:, units], units, verdicts.runs.smoothing[units])
+    rest.trouble[held[:, units]] = Trouble.SPIKE
+    estimates = fitted.estimates._replace(verdicts=verdicts.replaced(units, rest))
+    return replace(fitted, setup=fitted.setup.with_density(density), estimates=estimates)

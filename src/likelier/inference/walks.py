@@ -13,7 +13,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, offsets
 from likelier.density.base import NOTABLE_ERROR
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.levels import Levels, levels_of
+from likelier.fitting.levels import Levels, beside_spikes, levels_of
 from likelier.fitting.refit import doubtful_levels, has_rival, is_lost
 from likelier.fitting.symmetries import has_labels
 from likelier.graph.expr import BY_ROW
@@ -79,6 +79,7 @@ def _departure(
         scale, reach = (np.where((x > 0) & (x < np.inf), x, fallback) for x in (scale, reach))
         step = np.where(error > 0, np.minimum(error * cut.errors, 3 * reach), 0.03 * reach)
     value = np.where(verdicts.status[units] < UNBOUNDED, verdicts.value[units], np.nan)
+    value[((verdicts.trouble[involved, units] == Trouble.SPIKE) & (gradient != 0)).any(axis=0)] = np.nan
     # Where an sd has run off, a profile would spend minutes following the error of the integration.
     value[(verdicts.status[units] == DIVERGED) & (fitted.error[units] > NOTABLE_ERROR)] = np.nan
     twice = partial(np.repeat, repeats=2, axis=-1)
@@ -152,6 +153,7 @@ def _by_level_too(
 
 
 def _walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> _Profiles:
+    fitted = beside_spikes(fitted)
     objective, plateaus = fitted.density, on_plateaus(fitted, block[0], level)
     profiles, (units, which) = _first_walk(fitted, level, plateaus, *block), np.repeat(block, 2, axis=1)
     start, first = profiles.start, profiles.found
@@ -365,6 +367,7 @@ def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints,
 
 
 def _walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints) -> _Profiles:
+    fitted = beside_spikes(fitted)
     density, verdicts = fitted.density, fitted.estimates.verdicts
     rounded = (
         quantity.rounded(verdicts.runs.point[:, units], density.space.scale[:, units])
