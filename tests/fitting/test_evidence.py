@@ -619,3 +619,17 @@ def test_hills_curve_does_not_overflow():
     x, y = np.array([0.0, 8, 32, 100]), [3, 2, 11, 14]
     found = lk.loglik("y ~ poisson(b + r*x^n/(x^n + c^n))", {"x": x, "y": y}, {"b": 2, "r": 10, "c": 20, "n": 500})
     assert found == pytest.approx(stats.poisson.logpmf(y, [2, 2, 12, 12]).sum())
+
+
+def test_a_negative_base_still_has_a_whole_power():
+    x, y = np.array([-3.0, -1, 2]), [0.7, 0.2, 0.5]
+    found = lk.loglik("y ~ normal(x^n/(x^n + c^n), 1)", {"x": x, "y": y}, {"n": 2, "c": 2})
+    assert found == pytest.approx(stats.norm.logpdf(y, x**2 / (x**2 + 4)).sum())
+
+
+def test_rates_that_merge_have_no_errors(fit):
+    t = np.linspace(0, 6, 25)
+    y = (1 + 4 * t + t**2) * np.exp(-1.2 * t) + np.random.default_rng(0).normal(0, 0.05, 25)
+    result = fit("y ~ normal(p*exp(-k*t) + q*exp(-h*t), s)", {"t": t, "y": y})
+    assert result.status == "diverged"
+    assert [name for name, error in result.se.items() if not np.isnan(error)] == ["s"]

@@ -194,3 +194,20 @@ def test_what_no_spike_touches_keeps_its_profile(levels):
     assert intervals.loc["m[0,1]", ENDS].tolist() == pytest.approx(cells.mean()[0, 1] + np.array([-half, half]), 1e-4)
     beside, without = (lk.fit(fit.model, x).derive("m[2,1] - m[1,1]") for x in (data, data.query("g > 0")))
     assert (beside.lower, beside.upper) == pytest.approx((without.lower, without.upper), 1e-4)
+
+
+@pytest.mark.parametrize("method", ["profile", "wald"])
+@pytest.mark.parametrize("sd", ["exp(s[g]))", "s[g]); s[0] = 1", "where(g == 0, 1, s))", "s[g]/sqrt(w))"])
+def test_the_t_does_not_depend_on_how_the_sd_is_written(sd, method):
+    data = study(0, 2, lambda rng, x, k: rng.normal(k), rows=3).assign(w=[1, 2, 5] * 2 if "w)" in sd else 1)
+    intervals = lk.fit(f"y ~ normal(m[g], {sd}", data).confint(method=method)
+    for level, rows in data.groupby("g"):
+        mean = np.average(rows.y, weights=rows.w)
+        half = stats.t.ppf(0.975, 2) * np.sqrt(np.average((rows.y - mean) ** 2, weights=rows.w) / 2)
+        half = stats.norm.ppf(0.975) / np.sqrt(3) if level == 0 and "1" in sd else half
+        assert intervals.loc[f"m[{level}]", ENDS].tolist() == pytest.approx([mean - half, mean + half], 1e-4)
+
+
+def test_a_row_that_pins_a_ratio_has_a_band_of_no_width():
+    fit = lk.fit("y ~ binomial(20, p^g/(p^g + (1 - p)^g))", {"p": [0, 0.1, 0.5, 0.9, 1], "y": [0, 4, 9, 15, 20]})
+    assert fit.predict({"p": [0, 1]}, level=0.95)[ENDS].to_numpy().tolist() == [[0, 0], [1, 1]]

@@ -162,7 +162,7 @@ tanh = Primitive(
 
 def exponent_of(x: Expr) -> Expr | None:
     """z, if x is exp(z) or a fitted power, which overflows long before a sigmoid or the log of 1 + x does."""
-    if x.op is power and x.args[1].has_parameters:
+    if x.op is power and x.args[1].has_parameters and (x.args[0].has_parameters or x.args[0].low >= 0):
         return gate(x.args[1], plain_log(x.args[0]))
     if x.op is where and x.args[2].op is exp and x.args[0].op is equal and x.args[1].op is where:
         # A power of a column that may be 0.

@@ -116,7 +116,9 @@ def can_simulate(fitted: Fitted, units: Ints) -> Ints:
     status = fitted.estimates.verdicts.status[units]
     usable = np.flatnonzero(status < UNBOUNDED)
     if len(usable) == 0:
-        raise ModelError(f"The fit's verdict is {STATUSES[status[0]]}, so it has no estimates to work from.")
+        raise ModelError(
+            f"The fit's verdict is {STATUSES[status[0]]}, so there is no whole set of estimates to work from."
+        )
     return usable
 
 

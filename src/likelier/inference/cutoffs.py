@@ -12,7 +12,8 @@ from likelier.density.base import Density
 from likelier.families.normal import Normal
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.levels import Levels
-from likelier.graph.expr import BY_ROW, NAN, Expr, total, where
+from likelier.graph.elementary import plain_log
+from likelier.graph.expr import BY_ROW, Expr, total, where
 from likelier.graph.intervals import TINY
 from likelier.graph.scan import with_gradient
 from likelier.graph.walk import symbols
@@ -43,16 +44,16 @@ class _Parts(NamedTuple):
 
 
 def _free_sds(fitted: Fitted, density: Density) -> set[Expr]:
-    """Those of a normal model whose every row has one of them, if they are quite free. Else none."""
+    """The parameters of a normal model's sds, if they are quite free. Else none."""
     # Beside shared parameters that are held, a level's residuals say nothing of the whole's.
     if not density.has_formula or density.has_effects or (isinstance(fitted, Levels) and not fitted.are_independent):
         return set()
     likelihood = density.likelihood
     families = [one.family for one in likelihood.observations]
     normal = [family for family in families if isinstance(family, Normal)]
-    sds = [x for family in normal for x in branches(family.sd) if x is not NAN]
+    sds = [x for family in normal for x in branches(family.sd) if x.has_parameters]
     # F rests on the sd taking whatever size the residuals have, from 0 to infinity.
-    if len(normal) < len(families) or any(x.varies & BY_ROW or x.low > _NEXT_TO_ZERO or x.high < np.inf for x in sds):
+    if len(normal) < len(families) or any(x.low > _NEXT_TO_ZERO or x.high < np.inf for x in sds):
         return set()
     others = [*(family.mean_ for family in normal), *(x for state in likelihood.states for x in state)]
     others += [x for limit in likelihood.structure.restrictions for x in (limit.low, limit.high)]
@@ -66,7 +67,11 @@ def mean_parameters(fitted: Fitted) -> Flags | None:
     if density.squares:
         return None if isinstance(fitted, Levels) else np.ones(density.size, bool)
     sds = _free_sds(fitted, density)
-    return np.array([x not in sds for x in density.symbols]) if len(sds) == 1 else None
+    of_mean = np.array([x not in sds for x in density.symbols])
+    if len(sds) != 1 or (density.lower == density.upper)[~of_mean].any():
+        return None
+    spreads = [one.family.sd for one in density.likelihood.observations if isinstance(one.family, Normal)]
+    return of_mean if all(x.has_parameters and not x.varies & BY_ROW for x in spreads) else None
 
 
 def residual_df(fitted: Fitted) -> Floats:
@@ -91,7 +96,7 @@ def _parts_of(fitted: Fitted) -> _Parts:
 
 
 def _separate_parts(fitted: Fitted) -> _Parts:
-    """With several sds. A row ties together the parameters that its mean and its sd read."""
+    """Where the sd differs between rows. A row ties together the parameters that its mean and its sd read."""
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
@@ -99,7 +104,8 @@ def _separate_parts(fitted: Fitted) -> _Parts:
     cells, first, _, parameter, points = whole.blocks(fitted.estimates.verdicts.runs.point)
     likelihood, sample = cells.likelihood, cells.sample
     # No other parameter's slope can cancel that of an sd, which enters no mean.
-    moments = total(where(likelihood.scores(x), total(x.family.arguments()), 0) for x in likelihood.observations)
+    each = ((likelihood.scores(one), *one.family.arguments()) for one in likelihood.observations)
+    moments = total(where(is_scored, mean + plain_log(sd), 0) for is_scored, mean, sd in each)
     roots, states = with_gradient(moments, likelihood.parameters, tuple(likelihood.states))
     slopes = sample.values(roots[1:], cells.parameter_values(points), states)[:, cells.scored]
     cell = sample.unit_of_row[cells.scored]
@@ -111,7 +117,11 @@ def _separate_parts(fitted: Fitted) -> _Parts:
     sds, part_of_row = _free_sds(fitted, whole), np.full(len(cell), number)
     is_sd, part_of_row[row] = np.repeat([x in sds for x in whole.symbols], units), part[place]
     count, rank = np.bincount(part_of_row, cells.weights[cells.scored], number)[:number], np.bincount(part, ~is_sd)
-    is_exact = (np.bincount(part, is_sd) == 1)[part] & ~is_sd
+    # The sd must scale all of a part's rows alike, as it does beside known weights.
+    scaling, (least, most) = design @ is_sd, np.full((2, number + 1), np.inf) * [[1], [-1]]
+    np.minimum.at(least, part_of_row, scaling)
+    np.maximum.at(most, part_of_row, scaling)
+    is_exact = ((np.bincount(part, is_sd) == 1) & np.isclose(least, most, atol=0)[:number])[part] & ~is_sd
     for own in np.unique(part[is_exact & (fitted.estimates.verdicts.trouble.ravel() == Trouble.FLAT)]):
         rank[own] = np.linalg.matrix_rank(design[part_of_row == own][:, (part == own) & ~is_sd].toarray())
     return _Parts(
@@ -122,7 +132,7 @@ def _separate_parts(fitted: Fitted) -> _Parts:
 
 
 def has_separate_sds(fitted: Fitted) -> bool:
-    """Whether it is several normal models side by side, each of which would get F by itself."""
+    """Whether its sd differs between rows, and yet F is exact for some part of it."""
     return mean_parameters(fitted) is None and bool((_parts_of(fitted).of >= 0).any())
 
 

@@ -114,6 +114,10 @@ def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: flo
         )
 
     fitted, ends, kinds = _around_the_best(fitted, units, walk)
+    if layers:
+        # A row may pin a link's argument at infinity, as a dose of 0 does.
+        is_pinned = np.isinf(there := inner.value(fitted.point[:, units])) & (kinds == FAILED)
+        ends, kinds = np.where(is_pinned, there, ends), np.where(is_pinned, INFINITE, kinds)
     if inner.root.op is DIV and (np.isin(kinds, (INFINITE, FAILED)).any(axis=0) & ~np.isinf(ends).all(axis=0)).any():
         # Where the denominator may be 0 the values form two rays (Fieller 1954), which only the whole line holds.
         low, high = profile_quantity(fitted, units, replace(inner, root=inner.root.args[1]), level).ends

@@ -305,7 +305,7 @@ def probe(objective: Objective, runs: Runs) -> Probed:
 
 
 class Parabolas(NamedTuple):
-    """Per lane: the parameters whose errors the profile belies, whether it is level somewhere, and its lowest point."""
+    """The parameters whose errors the profile belies, those on a side of which it is level, and its lowest point."""
 
     belied: Flags
     level: Flags
@@ -346,11 +346,20 @@ def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas
         )
         pairs = (2 * doubted[:, None] + np.arange(2)).ravel()
         probes = probes.replaced(pairs, better(probes[pairs], nearer, 0.0))
-    belied = np.zeros(runs.point.shape, bool)
-    belied[parameter, lane] = _is_off(falls)
-    return Parabolas(
-        belied, np.asarray(np.reshape(level, chosen.shape).any(axis=1)), probes.best_of(2 * chosen.shape[1])
-    )
+    belied, is_level = np.zeros((2, *runs.point.shape), bool)
+    belied[parameter, lane], is_level[parameter, lane] = _is_off(falls), level
+    return Parabolas(belied, is_level, probes.best_of(2 * chosen.shape[1]))
+
+
+def level_inwards(objective: Objective, runs: Runs, covariance: Floats) -> Flags:
+    """The parameters that move at next to none of the cost that their errors claim, as a runaway is drawn back in.
+
+    From far out, no refit with one of them held finds that way.
+    """
+    inner = evaluate(objective, _drawn_in(objective, runs, np.full(len(runs), 1 / FAR)).point, runs.units)
+    with np.errstate(all="ignore"):
+        claim = (inner.point - runs.point) ** 2 / (2 * covariance.diagonal(0, 1, 2).T)
+        return np.asarray(np.abs(inner.value - runs.value) + 1 / FAR < _LEVEL * claim) & (claim < np.inf)
 
 
 def _is_off(falls: Floats) -> Flags:

@@ -16,7 +16,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.curvature import Inverse, inverses
 from likelier.optimize.descend import descend, evaluate, with_exact_curvature
-from likelier.optimize.experiments import is_plain, parabolas, probe, runaways, well_fixed
+from likelier.optimize.experiments import is_plain, level_inwards, parabolas, probe, runaways, well_fixed
 from likelier.optimize.finish import better, finish, from_start
 from likelier.optimize.objective import FAR, Objective, Runs, margin, one_after_another
 from likelier.optimize.quadratic import (
@@ -109,6 +109,7 @@ def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retr
         return verdicts
     runs = verdicts.runs[lanes]
     belied, level, lowest = parabolas(objective, runs, np.nan_to_num(verdicts.covariance[lanes]))
+    level = np.asarray(level.any(axis=0))
     beaten = lowest.worst < runs.worst - 10 * NEGLIGIBLE - 4 * noise(objective, runs)
     if len(doubted := lanes[level & ~beaten & quadratic.regular[lanes]]):
         unsettled = np.zeros(len(doubted), bool)
@@ -137,8 +138,10 @@ def _without_belied_errors(objective: Objective, verdicts: Verdicts, chosen: Fla
     """Beside a ridge or a runaway, the errors that remain are tested too."""
     if len(lanes := np.flatnonzero(chosen & (verdicts.trouble == Trouble.NONE).any(axis=0))) == 0:
         return verdicts
-    belied = parabolas(objective, verdicts.runs[lanes], np.nan_to_num(verdicts.covariance[lanes])).belied
-    verdicts.trouble[:, lanes] = np.maximum(verdicts.trouble[:, lanes], Trouble.KINK * belied)
+    runs, covariance = verdicts.runs[lanes], np.nan_to_num(verdicts.covariance[lanes])
+    belied, level, _ = parabolas(objective, runs, covariance)
+    level |= level_inwards(objective, runs, covariance)
+    verdicts.trouble[:, lanes] = np.maximum(verdicts.trouble[:, lanes], Trouble.KINK * (belied | level))
     return verdicts.with_covariance(verdicts.covariance)
 
 
