@@ -60,7 +60,7 @@ class Levels(Fitted):
         found[self.blocks.parameter[slot, unit], self.owners[unit]] = unit
         return found
 
-    def sole_unit(self, parameters: Ints, units: Ints, read: Flags | bool) -> Ints:
+    def sole_unit(self, parameters: Ints, units: Ints, read: Flags) -> Ints:
         """For items of the whole's `units`: the one level whose parameters each reads, or -1.
 
         `read` is (`parameters`, items).

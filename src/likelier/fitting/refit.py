@@ -108,8 +108,8 @@ def _unsteady(fitted: Fitted) -> Flags:
 def refit(density: Density, starts: Starts, parents: Ints, seed: int) -> Refits:
     """Every unit of `density`, from the start of its parent. Each route takes only what the one before it left."""
     density, (points, searched, doubted), count = density.loosened(), starts.of(parents), len(parents)
-    none = np.zeros(points.shape, bool)
-    found = Refits(points.copy(), np.full(count, np.inf), np.full(count, FAILED), 0 * none, none)
+    trouble, lost = np.zeros(points.shape, np.int64), np.zeros(points.shape, bool)
+    found = Refits(points.copy(), np.full(count, np.inf), np.full(count, FAILED), trouble, lost)
     is_smooth = density.has_formula and not (density.is_approximate or density.has_kinks or density.space.rough.any())
     # With many levels, one of them is nearly always on a bound or an edge.
     is_small = density.size > 0 and not density.layout.shape.has_levels

@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import Density
 from likelier.families.normal import Normal
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.levels import Levels
@@ -43,8 +42,9 @@ class _Parts(NamedTuple):
     spare: Floats
 
 
-def _free_sds(fitted: Fitted, density: Density) -> set[Expr]:
+def _free_sds(fitted: Fitted) -> set[Expr]:
     """The parameters of a normal model's sds, if they are quite free. Else none."""
+    density = fitted.density
     # Beside shared parameters that are held, a level's residuals say nothing of the whole's.
     if not density.has_formula or density.has_effects or (isinstance(fitted, Levels) and not fitted.are_independent):
         return set()
@@ -66,7 +66,7 @@ def mean_parameters(fitted: Fitted) -> Flags | None:
     density = fitted.density
     if density.squares:
         return None if isinstance(fitted, Levels) else np.ones(density.size, bool)
-    sds = _free_sds(fitted, density)
+    sds = _free_sds(fitted)
     of_mean = np.array([x not in sds for x in density.symbols])
     if len(sds) != 1 or (density.lower == density.upper)[~of_mean].any():
         return None
@@ -88,7 +88,7 @@ def _parts_of(fitted: Fitted) -> _Parts:
         if (of_mean := mean_parameters(fitted)) is not None:
             of = np.where(of_mean[:, None], np.arange(fitted.density.units), -1)
             _KNOWN[fitted] = _Parts(of, fitted.nobs, residual_df(fitted))
-        elif _free_sds(fitted, fitted.density):
+        elif _free_sds(fitted):
             _KNOWN[fitted] = _separate_parts(fitted)
         else:
             _KNOWN[fitted] = _Parts(np.full(fitted.point.shape, -1), np.zeros(0), np.zeros(0))
@@ -114,7 +114,7 @@ def _separate_parts(fitted: Fitted) -> _Parts:
     design = sparse.csr_array((np.nan_to_num(slopes[slot, row]), (row, place)), (len(cell), whole.size * units))
     ties = sparse.csr_array((np.ones(len(row)), (row, place)), design.shape)
     number, part = connected_components(ties.T @ ties)
-    sds, part_of_row = _free_sds(fitted, whole), np.full(len(cell), number)
+    sds, part_of_row = _free_sds(fitted), np.full(len(cell), number)
     is_sd, part_of_row[row] = np.repeat([x in sds for x in whole.symbols], units), part[place]
     count, rank = np.bincount(part_of_row, cells.weights[cells.scored], number)[:number], np.bincount(part, ~is_sd)
     # The sd must scale all of a part's rows alike, as it does beside known weights.
@@ -140,7 +140,8 @@ def _sole_part(fitted: Fitted, units: Ints, involved: Sequence[int], read: Flags
     """By item, the part whose mean has all the parameters that it reads, or -1."""
     of = _parts_of(fitted).of
     if len(involved) == 0:
-        return np.asarray(of.max(axis=0, initial=-1)[units] if not has_separate_sds(fitted) else 0 * units - 1)
+        # Only a unit that is one normal model has a cut-off for no parameter in particular.
+        return np.full(len(units), -1) if has_separate_sds(fitted) else np.asarray(of.max(axis=0, initial=-1)[units])
     of = of[list(involved)][:, units]
     read = read | ~np.any(np.broadcast_to(read, of.shape), axis=0)
     last = of.max(axis=0, initial=-1, where=read)

@@ -58,8 +58,9 @@ def wald_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float)
     centred, quantity = on_centred(fitted, units, quantity)
     points = centred.point[:, units]
     covariance = covariance_among(centred, units, np.array(quantity.involved)[:, None])
-    estimate, error = quantity.value(points), delta_error(quantity.gradient(points), covariance)
-    half = error * cutoffs(fitted, units, level, quantity.involved, quantity.gradient(points) != 0).errors
+    estimate, gradient = quantity.value(points), quantity.gradient(points)
+    error = delta_error(gradient, covariance)
+    half = error * cutoffs(fitted, units, level, quantity.involved, gradient != 0).errors
     return Intervals(estimate, error, np.array([estimate - half, estimate + half]), None, fitted)
 
 

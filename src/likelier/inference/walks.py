@@ -122,10 +122,11 @@ def walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> A
     if not (levels := levels_of(fitted)):
         return _walk_parameters(fitted, level, block).found
     units, which = block
+    sole = levels.unit_of[which, units]
     return _by_level_too(
         levels,
-        levels.unit_of[which, units],
-        lambda own: _walk_parameters(levels, level, (levels.unit_of[which, units][own], levels.slots[which[own]])),
+        sole,
+        lambda own: _walk_parameters(levels, level, (sole[own], levels.slots[which[own]])),
         lambda rest: _walk_parameters(fitted, level, (units[rest], which[rest])),
     )
 
