@@ -144,7 +144,7 @@ def _by_delta_method(
     is_positive = bool(families) and all(low.low >= 0 for low, _ in supports)
     bounded = all(family.discrete and high.low < np.inf for family, (_, high) in zip(families, supports, strict=True))
     for name, jet in zip(expected, _with_slopes(fitted, design, roots, units, is_averaged), strict=True):
-        multiple = np.array([[-1], [1]]) * cutoffs(fitted, units, level, involved, jet[1:][involved] != 0).errors
+        multiple = np.array([[-1], [1]]) * cutoffs(fitted, units, level, involved, jet[1:][involved]).errors
         with np.errstate(all="ignore"):
             mean, half = jet[0], multiple * _errors(fitted, jet[1:], units)
             if name.startswith("P(") or (is_positive and bounded):

@@ -1,8 +1,10 @@
 """How far the log-likelihood may fall inside an interval, and how many standard errors that is."""
 
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
+
+from collections.abc import Sequence
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,27 +21,53 @@ from likelier.graph.walk import symbols
 from likelier.model.scales import branches
 from likelier.optimize.verdict import Trouble
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Beside a Gram matrix with a unit diagonal, it leaves out redundant directions and no others.
+_RIDGE = 1e-10
 # A range marks what is merely positive by the least number, of which a root makes more.
 _NEXT_TO_ZERO = TINY**0.125
 
 
 class Cutoffs(NamedTuple):
-    """`errors` multiplies a standard error from `Fitted.covariance`. Both are NaN with no degree of freedom left."""
+    """`errors` multiplies a standard error from `Fitted.covariance`. Both are NaN with no degree of freedom left.
+
+    The `exact` ones are from F and t.
+    """
 
     fall: Floats
     errors: Floats
+    exact: Flags
 
 
 class _Parts(NamedTuple):
-    """The separate normal models within a fit, each with its own rows and one sd.
+    """The rows that each sd scales, as normal models of their own: `rows`, and the degrees of freedom left to them.
 
-    `of`, (parameters, units), is the part whose mean each parameter is in, or -1. `rows` and `spare`, their degrees of
-    freedom or NaN, are by part.
+    These are NaN for a part that shares a direction with others, and so has no exact cut-off.
+
+    `moves`, (2, parameters, units), are random changes of the estimates. If each part's change of the fitted values is
+    multiplied by its `mark`, least squares gives the `marked` changes. So a quantity that rests on one part's rows
+    alone, however the means are spelt, changes by just that part's mark times as much.
     """
 
-    of: Ints
+    moves: Floats
+    marked: Floats
     rows: Floats
     spare: Floats
+
+    @property
+    def marks(self) -> Floats:
+        return _marks(len(self.rows))
+
+
+def _marks(count: int) -> Floats:
+    """From 1 to 2, in order, and irregular so that no balanced design averages some into another."""
+    return 1 + (np.arange(count) + np.random.default_rng(0).uniform(0.25, 0.75, count)) / count
+
+
+def _moves(fitted: Fitted) -> Floats:
+    return np.random.default_rng(0).uniform(0.5, 1.5, (2, *fitted.point.shape))
 
 
 def _free_sds(fitted: Fitted) -> set[Expr]:
@@ -85,20 +113,20 @@ _KNOWN: WeakKeyDictionary[Fitted, _Parts] = WeakKeyDictionary()
 
 def _parts_of(fitted: Fitted) -> _Parts:
     if fitted not in _KNOWN:
+        moves, units = _moves(fitted) * fitted.density.space.scale, fitted.density.units
         if (of_mean := mean_parameters(fitted)) is not None:
-            of = np.where(of_mean[:, None], np.arange(fitted.density.units), -1)
-            _KNOWN[fitted] = _Parts(of, fitted.nobs, residual_df(fitted))
+            spare = np.nan_to_num(residual_df(fitted))
+            _KNOWN[fitted] = _Parts(moves, moves * of_mean[:, None] * _marks(units), fitted.nobs, spare)
         elif _free_sds(fitted):
             _KNOWN[fitted] = _separate_parts(fitted)
         else:
-            _KNOWN[fitted] = _Parts(np.full(fitted.point.shape, -1), np.zeros(0), np.zeros(0))
+            _KNOWN[fitted] = _Parts(moves, 0 * moves, np.zeros(1), np.full(1, np.nan))
     return _KNOWN[fitted]
 
 
-def _separate_parts(fitted: Fitted) -> _Parts:
-    """Where the sd differs between rows. A row ties together the parameters that its mean and its sd read."""
-    from scipy import sparse
-    from scipy.sparse.csgraph import connected_components
+def _design(fitted: Fitted) -> tuple[csr_array, Floats]:
+    """For each scored row, the slopes of its mean and of its sd's log, by (parameter, unit); and its weight."""
+    from scipy.sparse import csr_array
 
     whole, units = fitted.density, fitted.density.units
     cells, first, _, parameter, points = whole.blocks(fitted.estimates.verdicts.runs.point)
@@ -107,74 +135,101 @@ def _separate_parts(fitted: Fitted) -> _Parts:
     each = ((likelihood.scores(one), *one.family.arguments()) for one in likelihood.observations)
     moments = total(where(is_scored, mean + plain_log(sd), 0) for is_scored, mean, sd in each)
     roots, states = with_gradient(moments, likelihood.parameters, tuple(likelihood.states))
-    slopes = sample.values(roots[1:], cells.parameter_values(points), states)[:, cells.scored]
+    slopes = np.nan_to_num(sample.values(roots[1:], cells.parameter_values(points), states)[:, cells.scored])
     cell = sample.unit_of_row[cells.scored]
     slot, row = np.nonzero((slopes != 0) & ((parameter >= 0) & (cells.lower < cells.upper))[:, cell])
     place = parameter[slot, cell[row]] * units + np.searchsorted(first, cell[row], "right") - 1
-    design = sparse.csr_array((np.nan_to_num(slopes[slot, row]), (row, place)), (len(cell), whole.size * units))
-    ties = sparse.csr_array((np.ones(len(row)), (row, place)), design.shape)
-    number, part = connected_components(ties.T @ ties)
-    sds, part_of_row = _free_sds(fitted), np.full(len(cell), number)
-    is_sd, part_of_row[row] = np.repeat([x in sds for x in whole.symbols], units), part[place]
-    count, rank = np.bincount(part_of_row, cells.weights[cells.scored], number)[:number], np.bincount(part, ~is_sd)
-    # The sd must scale all of a part's rows alike, as it does beside known weights.
-    scaling, (least, most) = design @ is_sd, np.full((2, number + 1), np.inf) * [[1], [-1]]
-    np.minimum.at(least, part_of_row, scaling)
-    np.maximum.at(most, part_of_row, scaling)
-    is_exact = ((np.bincount(part, is_sd) == 1) & np.isclose(least, most, atol=0)[:number])[part] & ~is_sd
-    for own in np.unique(part[is_exact & (fitted.estimates.verdicts.trouble.ravel() == Trouble.FLAT)]):
-        rank[own] = np.linalg.matrix_rank(design[part_of_row == own][:, (part == own) & ~is_sd].toarray())
-    return _Parts(
-        np.where(is_exact, part, -1).reshape(-1, units),
-        count.astype(float),
-        np.where(count > rank, count - rank, np.nan),
+    return csr_array((slopes[slot, row], (row, place)), (len(cell), whole.size * units)), cells.weights[cells.scored]
+
+
+def _separate_parts(fitted: Fitted) -> _Parts:
+    """Where the sd differs between rows. A part has degrees of freedom of its own if it shares no direction."""
+    from scipy.sparse import csr_array, diags
+    from scipy.sparse.csgraph import connected_components
+    from scipy.sparse.linalg import splu
+
+    (design, weights), sds, shape = _design(fitted), _free_sds(fitted), fitted.point.shape
+    is_sd = np.repeat([x in sds for x in fitted.density.symbols], shape[1])
+    spreads, count = design[:, np.flatnonzero(is_sd)].tocoo(), int(is_sd.sum())
+    # The last part has the rows whose sd is known. An sd must scale all its rows alike, as beside known weights.
+    part, (least, most) = np.full(len(weights), count), np.full((2, count + 1), np.inf) * [[1], [-1]]
+    part[spreads.row] = spreads.col
+    np.minimum.at(least, spreads.col, spreads.data)
+    np.maximum.at(most, spreads.col, spreads.data)
+    is_alone = np.bincount(spreads.col, np.bincount(spreads.row)[spreads.row] > 1, count + 1) == 0
+
+    with np.errstate(all="ignore"):
+        length = np.sqrt(design.power(2).sum(axis=0))
+        unit = np.where(is_sd | ~(length > 0) | ~(length < np.inf), 0.0, 1 / length)
+    means, is_loose = (design @ diags(unit)).tocoo(), fitted.estimates.verdicts.trouble.ravel() >= Trouble.FLAT
+    own, column = np.unique(part[means.row] * len(unit) + means.col, return_inverse=True)
+    apart = csr_array((means.data, (means.row, column)), (len(weights), len(own)))
+    products = (apart.T @ apart).tocoo()
+    (of, left), right = np.divmod(own[products.row], len(unit)), own[products.col] % len(unit)
+    gram, marked = (
+        csr_array((x * products.data, (left, right)), (len(unit),) * 2) for x in (1.0, _marks(count + 1)[of])
     )
+    solve = splu((gram + diags(np.where(unit == 0, 1.0, np.where(is_loose, _RIDGE, _RIDGE**1.5)))).tocsc()).solve
+
+    # Parameters that no rows connect can share a column of the inverse.
+    component = connected_components(gram)[1]
+    order, place = np.argsort(component, kind="stable"), np.empty(len(unit), np.int64)
+    place[order] = np.arange(len(unit)) - np.searchsorted(component[order], component[order])
+    inverse = solve(1.0 * (place[:, None] == np.arange(place.max() + 1)))
+    leverage, rows = (
+        np.bincount(of, products.data * inverse[left, place[right]], count + 1),
+        np.bincount(part, weights, count + 1),
+    )
+    is_exact = is_alone & np.isclose(least, most, atol=0) & (np.abs(leverage - np.rint(leverage)) < 0.01)
+    spare = np.where(is_exact, np.maximum(rows - np.rint(leverage), 0), np.nan)
+
+    moves = _moves(fitted).reshape(2, -1).T
+    plain, changed = ((unit[:, None] * solve(x @ moves)).T.reshape(2, *shape) for x in (gram, marked))
+    # No part's mark is 0.
+    plain += is_sd.reshape(shape) * fitted.density.space.scale
+    return _Parts(plain, changed, rows.astype(float), _parts_of(fitted.centred[0]).spare if fitted.centred else spare)
 
 
 def has_separate_sds(fitted: Fitted) -> bool:
     """Whether its sd differs between rows, and yet F is exact for some part of it."""
-    return mean_parameters(fitted) is None and bool((_parts_of(fitted).of >= 0).any())
+    return mean_parameters(fitted) is None and not np.isnan(_parts_of(fitted).spare).all()
 
 
-def _sole_part(fitted: Fitted, units: Ints, involved: Sequence[int], read: Flags | bool) -> Ints:
-    """By item, the part whose mean has all the parameters that it reads, or -1."""
-    of = _parts_of(fitted).of
-    if len(involved) == 0:
-        # Only a unit that is one normal model has a cut-off for no parameter in particular.
-        return np.full(len(units), -1) if has_separate_sds(fitted) else np.asarray(of.max(axis=0, initial=-1)[units])
-    of = of[list(involved)][:, units]
-    read = read | ~np.any(np.broadcast_to(read, of.shape), axis=0)
-    last = of.max(axis=0, initial=-1, where=read)
-    return np.where((of == last).all(axis=0, where=read), last, -1)
+def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int] | Ints, gradient: Floats) -> Cutoffs:
+    """From χ², or from F and t where they describe a normal mean.
 
-
-def have_exact_cutoffs(fitted: Fitted, functions: Iterable[Sequence[int]]) -> Flags:
-    """Whether each function, which reads these parameters, gets F and t."""
-    units = np.arange(fitted.density.units)
-    return np.array([(_sole_part(fitted, units, some, True) >= 0).any() for some in functions], bool)
-
-
-def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int], read: Flags | bool = True) -> Cutoffs:
-    """For a function of the `involved` parameters: from χ², or from F and t where they describe a normal mean.
-
-    `read`, (involved, items), marks those that each item depends on.
+    Each item has a `gradient`, (involved, items), by the `involved` parameters, which may differ between items too.
     """
-    return _cutoffs(fitted, _sole_part(fitted, units, involved, read), level)
+    parts, rows = _parts_of(fitted), np.reshape(involved, (len(gradient), -1))
+    with np.errstate(all="ignore"):
+        # Without a slope to go by, it may depend on them all.
+        gradient = np.where(np.isfinite(gradient).all(axis=0) & gradient.any(axis=0), gradient, 1.0)
+        moved, marked = ((gradient * x[:, rows, units]).sum(axis=1) for x in (parts.moves, parts.marked))
+        larger = np.abs(moved).argmax(axis=0), np.arange(len(units))
+        mark = np.nan_to_num(marked[larger] / moved[larger])
+        part = np.clip((mark - 1) * len(parts.rows), 0, len(parts.rows) - 1).astype(np.int64)
+        alone = (np.abs(marked - parts.marks[part] * moved) < 1e-7 * np.abs(moved[larger])).all(axis=0)
+    return _cutoffs(fitted, np.where(alone, part, -1), level)
 
 
 def parameter_cutoffs(fitted: Fitted, units: Ints, which: Ints, level: float) -> Cutoffs:
-    return _cutoffs(fitted, _parts_of(fitted).of[which, units], level)
+    return cutoffs(fitted, units, level, which, np.ones((1, len(units))))
 
 
-def _cutoffs(fitted: Fitted, parts: Ints, level: float) -> Cutoffs:
-    z = NormalDist().inv_cdf(0.5 + level / 2)
-    fall, errors = np.full(len(parts), z**2 / 2), np.full(len(parts), z)
-    if (exact := parts >= 0).any():
+def general_fall(fitted: Fitted, units: Ints, level: float) -> Floats:
+    """For no parameter in particular. Only a unit that is one normal model has F for that."""
+    return _cutoffs(fitted, np.full(len(units), -1) if mean_parameters(fitted) is None else units, level).fall
+
+
+def _cutoffs(fitted: Fitted, chosen: Ints, level: float) -> Cutoffs:
+    z, parts = NormalDist().inv_cdf(0.5 + level / 2), _parts_of(fitted)
+    fall, errors = np.full(len(chosen), z**2 / 2), np.full(len(chosen), z)
+    if (exact := (chosen >= 0) & ~np.isnan(parts.spare[chosen])).any():
         from scipy.special import stdtrit
 
-        count, spare = (x[parts[exact]] for x in _parts_of(fitted)[1:])
+        count, spare = parts.rows[chosen[exact]], np.where(parts.spare > 0, parts.spare, np.nan)[chosen[exact]]
         t = np.asarray(stdtrit(spare, 0.5 + level / 2), np.float64)
         # Maximum likelihood divides the squares by n, and t needs them divided by n - p.
         fall[exact] = count / 2 * np.log1p(t**2 / spare)
         errors[exact] = t if fitted.is_least_squares else t * np.sqrt(count / spare)
-    return Cutoffs(fall, errors)
+    return Cutoffs(fall, errors, exact)

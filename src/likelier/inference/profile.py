@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import exp, expm1, log1p, logistic, plain_log, softplus, sqrt, tanh
 from likelier.graph.expr import ADD, DIV, MUL, NAN, NEG, SUB, Expr, where
 from likelier.inference.crossing import BOUND, FAILED, INFINITE, Arrival
-from likelier.inference.cutoffs import cutoffs, parameter_cutoffs
+from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error, in_logs, on_centred
 from likelier.inference.regions import best_by_unit
 from likelier.inference.walks import walk_parameters, walk_quantity
@@ -36,7 +36,8 @@ _LEAST_ARGUMENT = {plain_log: 0.0, sqrt: 0.0, log1p: -1.0}
 class Intervals(NamedTuple):
     """By item. `ends` and `kinds` are (2, items), and `kinds` index `ENDS`; Wald intervals have none.
 
-    `fitted` is the fit that they surround, which is a new one if a profile met a better optimum.
+    `fitted` is the fit that they surround, which is a new one if a profile met a better optimum. The `exact` ones
+    have cut-offs from F and t.
     """
 
     estimate: Floats
@@ -44,13 +45,13 @@ class Intervals(NamedTuple):
     ends: Floats
     kinds: Ints | None
     fitted: Fitted
+    exact: Flags
 
 
 def wald_parameters(fitted: Fitted, units: Ints, which: Ints, level: float) -> Intervals:
     """Item i is the parameter `which[i]` of the unit `units[i]`."""
     estimate, error = fitted.point[which, units], np.sqrt(fitted.covariance[units, which, which])
-    half = error * parameter_cutoffs(fitted, units, which, level).errors
-    return Intervals(estimate, error, np.array([estimate - half, estimate + half]), None, fitted)
+    return _wald(fitted, estimate, error, parameter_cutoffs(fitted, units, which, level))
 
 
 def wald_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
@@ -59,9 +60,12 @@ def wald_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float)
     points = centred.point[:, units]
     covariance = covariance_among(centred, units, np.array(quantity.involved)[:, None])
     estimate, gradient = quantity.value(points), quantity.gradient(points)
-    error = delta_error(gradient, covariance)
-    half = error * cutoffs(fitted, units, level, quantity.involved, gradient != 0).errors
-    return Intervals(estimate, error, np.array([estimate - half, estimate + half]), None, fitted)
+    cut = cutoffs(centred, units, level, quantity.involved, gradient)
+    return _wald(fitted, estimate, delta_error(gradient, covariance), cut)
+
+
+def _wald(fitted: Fitted, estimate: Floats, error: Floats, cut: Cutoffs) -> Intervals:
+    return Intervals(estimate, error, estimate + np.array([[-1], [1]]) * error * cut.errors, None, fitted, cut.exact)
 
 
 def profile_parameters(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any = None) -> Intervals:
@@ -138,7 +142,7 @@ def _on_centred(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -
     inner, layers = peeled(quantity)
     centred, moved = on_centred(fitted, units, inner)
     logged = in_logs(moved, inner.root) if inner.root in inner.parameters else None
-    _, _, ends, kinds, best = profile_quantity(centred, units, logged or moved, level)
+    _, _, ends, kinds, best, _ = profile_quantity(centred, units, logged or moved, level)
     assert kinds is not None
     if logged:
         low, high = profile_quantity(centred, units, inner, level).ends

@@ -16,7 +16,7 @@ from likelier.fitting.symmetries import aligned, has_labels
 from likelier.graph.expr import ONE, jump
 from likelier.graph.walk import in_order, symbols
 from likelier.inference.crossing import CROSSED, Arrival, Departure
-from likelier.inference.cutoffs import cutoffs
+from likelier.inference.cutoffs import general_fall
 from likelier.inference.slices import Lanes, Slicer, holding
 from likelier.model.convexity import has_one_peak
 from likelier.model.hierarchy import pooled, varies_by_effect
@@ -100,7 +100,7 @@ def _combined(fitted: Fitted, known: Runs, steps: Runs, parameter: int, level: f
     density, best = accurate(fitted, known.units), fitted.estimates.verdicts.value
     first, second = paired(known.units, steps.units)
     units = known.units[first]
-    highest = best[units] + cutoffs(fitted, units, level, []).fall
+    highest = best[units] + general_fall(fitted, units, level)
     hopeful = np.flatnonzero(known.value[first] + steps.value[second] - best[units] < highest + 1)
     hopeful = hopeful[:: 1 + len(hopeful) // (_MOST_COMBINED * len(np.unique(known.units)))]
     starts = known.point[:, first[hopeful]]
@@ -126,7 +126,7 @@ def accurate(fitted: Fitted, units: Ints) -> Density:
 
 def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
     density, verdicts, count = accurate(fitted, units), fitted.estimates.verdicts, _scanned(fitted.density)
-    highest = verdicts.value[units] + cutoffs(fitted, units, level, []).fall
+    highest = verdicts.value[units] + general_fall(fitted, units, level)
     point, held = verdicts.runs.point[:, units], np.arange(density.size)[:, None] == parameter
     far = 3 * density.space.reach_at(point, units)[parameter]
     ends = point[parameter] + far * np.array([[-1], [1], [-_REMOTE], [_REMOTE]])

@@ -383,7 +383,7 @@ def _walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints
         jet[0],
         np.array(quantity.involved)[:, None],
         np.nan_to_num(jet[1 : 1 + len(quantity.involved)], posinf=0.0, neginf=0.0),
-        cutoffs(fitted, units, level, quantity.involved, quantity.read(verdicts.runs.point[:, units])),
+        cutoffs(fitted, units, level, quantity.involved, jet[1 : 1 + len(quantity.involved)]),
         np.asarray((verdicts.trouble[quantity.involved][:, units] >= Trouble.FLAT).any(axis=0)),
         np.repeat([[-np.inf], [np.inf]], len(units), axis=1),
     )

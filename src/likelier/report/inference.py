@@ -18,7 +18,7 @@ from likelier.fitting.refit import has_rival
 from likelier.inference.bootstrap import KINDS, Plan, Replicates, bca_ends, bootstrap, can_simulate, percentile_ends
 from likelier.inference.cells import outcomes_of
 from likelier.inference.crossing import ENDS, FAILED
-from likelier.inference.cutoffs import cutoffs, have_exact_cutoffs
+from likelier.inference.cutoffs import general_fall
 from likelier.inference.goodness import METHODS, Goodness, default_replicates, goodness
 from likelier.inference.options import checked_choice, checked_level, checked_replicates, positions_of
 from likelier.inference.profile import Intervals, profile_parameters, profile_quantity, wald_parameters, wald_quantity
@@ -57,7 +57,7 @@ def confint(
         found = wald_parameters(fitted, *items, level)
     else:
         found = profile_parameters(fitted, *items, level, executor)
-    return _interval_table(fitted, found, level, "parameter", {fitted.setup.names[i]: [i] for i in chosen})
+    return _interval_table(fitted, found, level, "parameter", [fitted.setup.names[i] for i in chosen])
 
 
 def derive(
@@ -68,21 +68,18 @@ def derive(
         return resampled(fitted, count, seed=seed).derive(expression, level, at=at)
     interval = profile_quantity if method == "profile" else wald_quantity
     found = interval(fitted, np.arange(fitted.density.units), quantity, level)
-    return _interval_table(fitted, found, level, "quantity", {expression: quantity.involved})
+    return _interval_table(fitted, found, level, "quantity", [expression])
 
 
-def _interval_table(
-    fitted: Fitted, found: Intervals, level: float, label: str, involved: Mapping[str, Sequence[int]]
-) -> pd.DataFrame:
-    """`involved` has, for each row's label, the parameters on which its value depends."""
+def _interval_table(fitted: Fitted, found: Intervals, level: float, label: str, names: Sequence[str]) -> pd.DataFrame:
     columns = {"estimate": found.estimate, "se": found.error, "lower": found.ends[0], "upper": found.ends[1]}
     notes, failed, is_profile = [], 0, found.kinds is not None
     if found.kinds is not None:
         columns["lower_end"], columns["upper_end"] = np.array(ENDS, object)[found.kinds]
         notes = _profile_notes(fitted, found.fitted, found.kinds == FAILED, level)
         failed = int((found.kinds == FAILED).sum())
-    table = frame(fitted, np.arange(fitted.density.units), columns, label, [*involved])
-    of_mean = have_exact_cutoffs(fitted, involved.values())
+    table = frame(fitted, np.arange(fitted.density.units), columns, label, [*names])
+    of_mean = np.asarray(found.exact.reshape(fitted.density.units, -1).any(axis=0))
     source = methods.likelihood_source(is_profile, of_mean, label == "quantity", failed, found.fitted is not fitted)
     table.attrs = {"notes": tuple(notes), "source": source}
     warn(notes)
@@ -109,7 +106,7 @@ def _profile_notes(fitted: Fitted, best: Fitted, failed: Flags, level: float) ->
             "These estimates and intervals are of that one."
             + ("" if setup.by else " To adopt it, fit with " + start + ".")
         )
-    if (rivalled := has_rival(best, cutoffs(best, units, level, []).fall)).any():
+    if (rivalled := has_rival(best, general_fall(best, units, level))).any():
         notes.append(
             f"Another optimum fits nearly as well{place(rivalled)}. The intervals reach it, and so may hold values "
             "between the two that fit worse. See optima."
