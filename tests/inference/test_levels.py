@@ -211,3 +211,56 @@ def test_the_t_does_not_depend_on_how_the_sd_is_written(sd, method):
 def test_a_row_that_pins_a_ratio_has_a_band_of_no_width():
     fit = lk.fit("y ~ binomial(20, p^g/(p^g + (1 - p)^g))", {"p": [0, 0.1, 0.5, 0.9, 1], "y": [0, 4, 9, 15, 20]})
     assert fit.predict({"p": [0, 1]}, level=0.95)[ENDS].to_numpy().tolist() == [[0, 0], [1, 1]]
+
+
+@pytest.mark.parametrize("method", ["profile", "wald"])
+@pytest.mark.parametrize(
+    ("mean", "quantity"),
+    [
+        ("mu + b*(g == 1) + c*(g == 2)", "mu + b"),
+        ("mu + m[g]", "mu + m[1]"),
+        ("mu + b*(g - 1) + c*(g - 1)^2", "mu"),
+        ("m[g] + b*x*(g != 1)", "m[1]"),
+    ],
+)
+def test_a_mean_gets_its_own_t_however_it_is_coded(mean, quantity, method):
+    data = study(0, 3, lambda rng, x, k: rng.normal(k), rows=4)
+    own, fit = data.y[data.g == 1], lk.fit(f"y ~ normal({mean}, s[g])", data)
+    found = fit.derive(quantity, method=method)
+    if method == "profile" or fit.status == "ok":
+        assert (found.lower, found.upper) == pytest.approx(stats.ttest_1samp(own, 0).confidence_interval(), 1e-4)
+    else:
+        assert np.isnan(found.lower)
+
+
+def test_what_rests_on_several_sds_gets_no_t_in_a_balanced_design():
+    y = np.random.default_rng(0).normal(size=(1, 6)) + np.arange(3)[:, None]
+    data = {"g": np.arange(3).repeat(6), "x": np.tile(np.arange(6) - 2.5, 3), "y": y.ravel()}
+    fit = lk.fit("y ~ normal(a[g] + b*x, s[g])", data)
+    for quantity in ("b", "a[0] + a[2]"):
+        found = fit.derive(quantity, method="wald")
+        assert found.upper - found.estimate == pytest.approx(stats.norm.ppf(0.975) * found.se)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_rows_are_resampled_within_levels_that_share_nothing(weighted):
+    data = (
+        study(0, 4, lambda rng, x, k: rng.poisson(k), rows=6)
+        .assign(c=np.tile([0, 1], 12), w=2)
+        .sample(frac=1, random_state=0)
+    )
+    fit = lk.fit("y ~ poisson(m[g, c])", data, weights="w" if weighted else None)
+    found, cells = fit.bootstrap(4000, kind="row").confint(), data.groupby(["g", "c"]).y
+    assert (found.used == 4000).all()
+    assert found.se.tolist() == pytest.approx((cells.std(ddof=0) / np.sqrt(3 + 3 * weighted)).tolist(), 0.06, abs=1e-6)
+
+
+@pytest.mark.parametrize("cv", ["c", "loo", 4])
+def test_levels_that_share_nothing_are_validated_as_groups(cv):
+    data = study(0, 7, lambda rng, x, k: rng.poisson(5 + k + x), rows=12).assign(c=np.tile([0, 1, 2], 28))[2:]
+    models = {"slope": "y ~ poisson(exp(a{0} + b{0}*x))", "flat": "y ~ poisson(exp(a{0}))"}
+    grouped, indexed = (
+        lk.compare({name: text.format(index) for name, text in models.items()}, data, by=by, cv=cv).table
+        for index, by in (("", "g"), ("[g]", None))
+    )
+    pd.testing.assert_frame_equal(indexed.filter(like="cv"), grouped.filter(like="cv"), atol=1e-4)

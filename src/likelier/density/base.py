@@ -41,12 +41,14 @@ class Cases(NamedTuple):
     """What is exchangeable: rows, sequences or clusters. They are numbered in the order of the units.
 
     Unit u has the cases `bounds[u]` up to `bounds[u + 1]`. With `copies`, each is a row that stands for that many.
+    A resample keeps the number of cases in each of the `strata`, or without them in each unit.
     """
 
     of_row: Ints
     bounds: Ints
     copies: Floats | None
     noun: str
+    strata: Ints | None = None
 
     @property
     def per_unit(self) -> Floats:
@@ -271,6 +273,24 @@ class Density(Objective):
         bounds = np.searchsorted(keys, np.arange(len(sample.counts) + 1) * width)
         return Cases(of_row, bounds, None, f"levels of {header}")
 
+    @property
+    def strata(self) -> Ints:
+        """For each row, a number that rows share if they share a parameter. They ascend with the units."""
+        found = self.sample.unit_of_row
+        for header in self.likelihood.structure.indexing.apart if self.has_formula else ():
+            codes = np.nan_to_num(self.table.column(header).levels().codes[self.sample.table_rows()], nan=-1) + 1
+            found = np.unique(found * (codes.max() + 1) + codes, return_inverse=True)[1]
+        return found
+
+    def stratified(self, cases: Cases) -> Cases:
+        """To be drawn within levels that share nothing, if each case lies in one and each level has several."""
+        of_row, strata = self.strata, np.zeros(cases.bounds[-1], np.int64)
+        if of_row.max() < self.units:
+            return cases
+        strata[cases.of_row] = of_row
+        is_nested = (strata[cases.of_row] == of_row).all() and np.bincount(strata, cases.copies).min() > 1
+        return cases._replace(strata=strata) if is_nested else cases
+
     def check_held_out(self, cluster: str | None) -> None:
         """Refuses if these rows, or levels of `cluster`, cannot be scored apart from the others."""
 
@@ -292,14 +312,21 @@ class Density(Objective):
     def resampled(self, parents: Ints, cases: Cases, rng: np.random.Generator) -> Self:
         """For each of these units, as many of its cases as it has, drawn with replacement."""
         sample, first, number = self.sample, cases.bounds[parents], np.diff(cases.bounds)[parents]
+        # The strata of each parent in a row, with their first places in `order` and their sizes.
+        begins, sizes, order = first, number, None
+        if cases.strata is not None:
+            order, edges = np.argsort(cases.strata, kind="stable"), offsets(np.bincount(cases.strata))
+            low, high = np.searchsorted(edges, [first, first + number])
+            begins, sizes = (x[ranges(low, high - low)] for x in (edges, np.diff(edges)))
         if cases.copies is not None:
-            copies = self.whole_weights("Resampling")
-            each = (copies[begin:end] for begin, end in zip(first, first + number, strict=True))
+            rows = ranges(begins, sizes) if order is None else order[ranges(begins, sizes)]
+            each = np.split(self.whole_weights("Resampling")[rows], offsets(sizes)[1:-1])
             drawn = np.concatenate([rng.multinomial(x.sum(), x / x.sum()) for x in each]).astype(float)
             kept = drawn > 0
-            taken = sample.take(ranges(first, number)[kept], np.add.reduceat(kept, offsets(number)[:-1], dtype=int))
+            taken = sample.take(rows[kept], np.add.reduceat(kept, offsets(number)[:-1], dtype=int))
             return self.on(taken.with_columns({WEIGHT: drawn[kept]}), parents)
-        chosen = np.repeat(first, number) + (rng.random(number.sum()) * np.repeat(number, number)).astype(np.int64)
+        chosen = np.repeat(begins, sizes) + (rng.random(number.sum()) * np.repeat(sizes, sizes)).astype(np.int64)
+        chosen = chosen if order is None else order[chosen]
         if cases.bounds[-1] == len(sample) and cases.noun == "rows":
             return self.on(sample.take(chosen, number), parents)
         sizes, by_case = np.bincount(cases.of_row), np.argsort(cases.of_row, kind="stable")

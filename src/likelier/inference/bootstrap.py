@@ -67,7 +67,7 @@ class Plan:
             return None
         cases = self.fitted.density.cases(self.cluster)
         self.fitted.density.require_several(cases, self.units, "Resampling")
-        return cases
+        return self.fitted.density.stratified(cases)
 
     @property
     def blocks(self) -> list[Block]:

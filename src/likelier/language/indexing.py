@@ -25,7 +25,8 @@ def indexing_of(scope: Scope, table: Table) -> Indexing:
     }
     found = Indexing(tuple(occurring.items()))
     keys = {key.name: key for term in declared.values() for key in term.args if isinstance(key, Name)}
-    sizes = {name: len(scope.levels(key)) for name, key in keys.items() if _column(scope, key)}
+    headers = {name: str(column.header) for name, key in keys.items() if (column := _column(scope, key))}
+    sizes = {name: len(scope.levels(keys[name])) for name in headers}
     for key in sorted(sizes, key=lambda name: -sizes[name]) if not outline.effects else ():
         local = {name: key_names(term).index(key) for name, term in declared.items() if key in key_names(term)}
         if (
@@ -34,7 +35,8 @@ def indexing_of(scope: Scope, table: Table) -> Indexing:
             and all(scope.single(d.value).is_constant for d in outline.level_definitions if d.target.name in local)
             and (not outline.states or _is_constant_in_sequences(scope, table, keys[key]))
         ):
-            return found._replace(local=tuple(local.items()))
+            apart = [headers[key]] if len(local) == len(scope.parameters) else []
+            found = found._replace(local=found.local or tuple(local.items()), apart=(*found.apart, *apart))
     return found
 
 

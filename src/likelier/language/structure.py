@@ -72,11 +72,13 @@ class Indexing(NamedTuple):
     occurring  For a parameter with several indices, the combinations of levels that the table has.
     local      The parameters that have the model's one big index, each with that index's place among its own. A row
                depends on them at one level of it alone.
+    apart      The columns whose levels have no parameter in common, and so are as the groups of `by`.
     one_level  Whether the big index is left out, which gives the model of any one of its levels.
     """
 
     occurring: tuple[tuple[str, tuple[Cell, ...]], ...] = ()
     local: tuple[tuple[str, int], ...] = ()
+    apart: tuple[str, ...] = ()
     one_level: bool = False
 
 

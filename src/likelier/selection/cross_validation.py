@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, ranges
+from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.density.base import Density
 from likelier.errors import DataError, ModelError, option
 from likelier.fitting.fitted import Fitted
@@ -90,15 +90,23 @@ def _folds(each: Sequence[Density], count: int | None, cluster: str | None, seed
     for density in each:
         density.check_held_out(cluster)
     density, cases = min(((x, x.cases(cluster)) for x in chosen), key=lambda pair: pair[1].bounds[-1])
-    _, first, case_of_row = np.unique(cases.of_row[density.scored], return_index=True, return_inverse=True)
-    owner, divides = density.sample.unit_of_row[density.scored][first], cases.copies is not None
-    copies = density.whole_weights("Cross-validation")[density.scored] if divides else np.ones(len(first), np.int64)
-    bounds = np.searchsorted(owner, np.arange(density.units + 1))
-    sizes = np.add.reduceat(copies, bounds[:-1])
-    density.require_several(cases._replace(bounds=bounds, copies=copies.astype(float)), owner, "Cross-validation")
+    units, divides = density.sample.unit_of_row[density.scored], cases.copies is not None
+    weights = density.whole_weights("Cross-validation")[density.scored] if divides else np.ones(len(units), np.int64)
+    # Levels that share nothing in any model are divided as groups would be, if each has cases enough.
+    for strata in (_common_strata(each), units):
+        keys = strata * cases.bounds[-1] + cases.of_row[density.scored]
+        _, first, case_of_row = np.unique(keys, return_index=True, return_inverse=True)
+        stratum, copies = np.unique(strata[first], return_inverse=True)[1], weights[first]
+        bounds, owner = offsets(np.bincount(stratum)), units[first]
+        if (sizes := np.add.reduceat(copies, bounds[:-1])).min() >= (count or 2):
+            break
+    density.require_several(cases._replace(bounds=bounds, copies=copies.astype(float)), stratum, "Cross-validation")
     if count is None:
-        case, ones = np.arange(len(first)), np.ones(len(first))
-        folds = Folds(case_of_row, case, case, ones, copies.astype(float), owner, divides, cases.noun)
+        place, most = np.arange(len(first)) - bounds[stratum], np.zeros(density.units, np.int64)
+        np.maximum.at(most, owner, place + 1)
+        case = np.argsort(fold := offsets(most)[owner] + place, kind="stable")
+        unit_of_fold, times = np.repeat(np.arange(density.units), most), copies[case].astype(float)
+        folds = Folds(case_of_row, fold[case], case, np.ones(len(case)), times, unit_of_fold, divides, cases.noun)
     else:
         if sizes.min() < count:
             raise DataError(
@@ -108,8 +116,9 @@ def _folds(each: Sequence[Density], count: int | None, cluster: str | None, seed
                 + "."
             )
         fold, case, held = _dealt(copies, bounds, count, divides, generator(seed))
-        unit_of_fold = np.repeat(np.arange(len(sizes)), count)
-        folds = Folds(case_of_row, fold, case, held, held, unit_of_fold, divides, cases.noun)
+        order = np.lexsort([case, fold := count * owner[case] + fold])
+        unit_of_fold, held = np.repeat(np.arange(density.units), count), held[order]
+        folds = Folds(case_of_row, fold[order], case[order], held, held, unit_of_fold, divides, cases.noun)
     if (total := density.sample.counts[folds.unit_of_fold].sum()) > _MOST_ROWS:
         raise DataError(
             f"These folds have {total:,} rows in all, and the limit is {_MOST_ROWS:,.0f}. Use " + option("cv", 10) + "."
@@ -117,23 +126,27 @@ def _folds(each: Sequence[Density], count: int | None, cluster: str | None, seed
     return folds
 
 
+def _common_strata(each: Sequence[Density]) -> Ints:
+    """For the scored rows. Least squares shares a σ."""
+    found = [(x.sample.unit_of_row if x.squares else x.strata)[x.scored] for x in each]
+    return found[0] if all(np.array_equal(x, found[0]) for x in found) else each[0].sample.unit_of_row[each[0].scored]
+
+
 def _dealt(
     copies: Ints, bounds: Ints, count: int, divides: bool, rng: np.random.Generator
 ) -> tuple[Ints, Ints, Floats]:
-    """Shuffles each unit's cases, or their copies, into folds of equal size."""
+    """Shuffles each stratum's cases, or their copies, into folds of equal size."""
     owner = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     if not divides:
         case = np.lexsort([rng.random(len(owner)), owner])
-        fold = count * owner + (np.arange(len(owner)) - bounds[owner]) % count
-        order = np.lexsort([case, fold])
-        return fold[order], case[order], np.ones(len(owner))
+        return (np.arange(len(owner)) - bounds[owner]) % count, case, np.ones(len(owner))
     parts = []
-    for unit, (begin, end) in enumerate(pairwise(bounds)):
+    for begin, end in pairwise(bounds):
         left = copies[begin:end].copy()
-        for fold in range(count):  # type: ignore[assignment]
+        for fold in range(count):
             held = rng.multivariate_hypergeometric(left, left.sum() // (count - fold))
             left, case = left - held, np.flatnonzero(held)
-            parts.append(np.array([np.full(len(case), count * unit + fold), begin + case, held[case]]))
+            parts.append(np.array([np.full(len(case), fold), begin + case, held[case]]))
     fold, case, held = np.hstack(parts)
     return fold, case, 1.0 * held
 
