@@ -264,3 +264,53 @@ def test_levels_that_share_nothing_are_validated_as_groups(cv):
         for index, by in (("", "g"), ("[g]", None))
     )
     pd.testing.assert_frame_equal(indexed.filter(like="cv"), grouped.filter(like="cv"), atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [3, 9])
+def test_a_one_row_level_costs_a_shared_slope_nothing(count, tmp_path):
+    rest, model = study(0, count, lambda rng, x, k: rng.normal(k + x), rows=10), "y ~ normal(a[g] + b*x, s[g])"
+    without, fit = (lk.fit(model, x) for x in (rest, pd.concat([rest, pd.DataFrame({"g": [99], "x": 0.7, "y": 3.1})])))
+    fit.save(tmp_path / "fit.json")
+    assert fit.status == "unbounded"
+    assert set(fit.flagged) <= {"a[99]", "s[99]"}
+    assert np.isnan([fit.se["a[99]"], fit.robust_se()["a[99]"]]).all()
+    for one in (fit, lk.load(tmp_path / "fit.json")):
+        for name in ("b", "a[1]", "s[1]"):
+            assert (one.params[name], one.se[name]) == pytest.approx((without.params[name], without.se[name]), 1e-4)
+            assert one.robust_se()[name] == pytest.approx(without.robust_se()[name], 1e-4)
+        ends, expected = (x.confint(parameters="b")[ENDS].to_numpy() for x in (one, without))
+        assert ends == pytest.approx(expected, 1e-4)
+
+
+def test_a_spike_that_pins_the_slope_leaves_it_no_error():
+    pair = pd.DataFrame({"g": 99, "x": [0.2, 0.7], "y": [1.0, 1.5]})
+    data = pd.concat([study(0, 3, lambda rng, x, k: rng.normal(k + x), rows=10), pair])
+    fit = lk.fit("y ~ normal(a[g] + b*x, s[g])", data)
+    assert fit.status == "unbounded"
+    assert np.isnan(fit.se["b"])
+
+
+@pytest.mark.parametrize("kind", ["parametric", "row"])
+@pytest.mark.parametrize("count", [3, 9])
+def test_the_levels_beside_an_unbounded_one_are_bootstrapped(kind, count):
+    data = study(0, count, lambda rng, x, k: rng.normal(k + x), rows=30)
+    data.loc[data.g == 0, "y"] = 2.5
+    found = lk.fit("y ~ normal(m[g], s[g])", data).bootstrap(300, kind=kind).confint()
+    assert found.used["m[1]"] == 300
+    assert found.used["m[0]"] == 0
+    assert found.se["m[1]"] == pytest.approx(data.y[data.g == 1].std(ddof=0) / 30**0.5, 0.15)
+
+
+@pytest.mark.parametrize("count", [3, 9])
+@pytest.mark.parametrize("redundant", ["", " + mu"])
+def test_a_separated_level_costs_a_shared_slope_no_robust_error(count, redundant):
+    data = study(0, count, lambda rng, x, k: 1 * (rng.logistic(size=len(x)) < (x - k) / 2), rows=60)
+    data.loc[data.g == 0, "y"] = 0
+    fit, rest = lk.fit(f"y ~ bernoulli(logistic(a[g] + b*x{redundant}))", data), data[data.g > 0]
+    design = np.column_stack([rest.x, pd.get_dummies(rest.g).astype(float)])
+    p = special.expit(
+        design @ [fit.params[x] for x in ["b", *(f"a[{g}]" for g in range(1, count))]] + fit.params.get("mu", 0)
+    )
+    bread = np.linalg.inv(design.T * p * (1 - p) @ design)
+    assert fit.status == "diverged"
+    assert fit.robust_se()["b"] == pytest.approx(np.linalg.norm(design @ bread[0] * (rest.y - p)), 1e-3)

@@ -12,6 +12,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import NOTABLE_ERROR, Density
 from likelier.errors import DataError, FitWarning, ModelError, named
+from likelier.fitting.apart import with_the_rest_estimated
 from likelier.fitting.centring import centring_of, left_remote
 from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.setup import NO_TRIALS, Setup, density_of
@@ -100,7 +101,10 @@ def estimate(
     """
     units = np.arange(density.units) if units is None else units
     found = _on_centred_predictors(density, start, how, seed, units, doubted, with_errors)
-    if not (with_errors and left_remote(density)):
+    if not with_errors:
+        return found
+    found = found._replace(verdicts=with_the_rest_estimated(density, found.verdicts)[0])
+    if not left_remote(density):
         return found
     # Rounding then makes a narrow valley look level, so only a maximum whose curvature has digits left stands.
     runs, _, _, status, _, covariance = found.verdicts

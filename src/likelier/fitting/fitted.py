@@ -185,23 +185,39 @@ class Fitted:
         if self.centred:
             fitted, centring = self.centred
             return centring.outwards.covariance(fitted.covariance, fitted.estimates.verdicts), fitted.is_gauss_newton
-        density, (runs, _, _, _, trouble, covariance) = self.setup.density, self.estimates.verdicts
-        scored = evaluate(density, runs.point, runs.units, runs.smoothing, exactness=0.0)
-        pressed = (trouble == Trouble.LOWER_BOUND) | (trouble == Trouble.UPPER_BOUND)
-        if (trouble >= Trouble.FLAT).any():
-            unscaled = inverse_apart_from(density, scored, trouble, pressed)[0].matrix()
-        else:
-            unscaled = quadratic_at(density, scored, pressed).covariance
+        covariance = self.estimates.verdicts.covariance
+        unscaled = self._inverse_curvature(0.0)
         with np.errstate(all="ignore"):
             observed, ratio = covariance.diagonal(0, 1, 2), unscaled.diagonal(0, 1, 2) / covariance.diagonal(0, 1, 2)
             agrees = np.asarray(
                 (np.isnan(observed) | ((ratio < _DISAGREEING) & (ratio > 1 / _DISAGREEING))).all(axis=1)
             )
-            unscaled[~agrees] = covariance[~agrees]
-            # The optimiser's value is (n/2) log of the padded mean square, by which it has divided the curvature.
-            spare, divisor = density.trials - self.rank, np.exp(2 * scored.value / density.trials)
-            unscaled *= np.where(spare > 0, self.sse / spare / divisor, np.nan)[:, None, None]
-        return np.where(np.isnan(covariance), np.nan, unscaled), agrees
+        unscaled[~agrees] = covariance[~agrees]
+        return np.where(np.isnan(covariance), np.nan, unscaled * self._variance_factor), agrees
+
+    @property
+    def _variance_factor(self) -> Floats:
+        """The optimiser's value is (n/2) log of the padded mean square, by which it has divided the curvature."""
+        density, runs = self.setup.density, self.estimates.verdicts.runs
+        with np.errstate(all="ignore"):
+            spare, divisor = density.trials - self.rank, np.exp(2 * runs.value / density.trials)
+            return np.where(spare > 0, self.sse / spare / divisor, np.nan)[:, None, None]
+
+    def _inverse_curvature(self, exactness: float) -> Floats:
+        density, (runs, _, _, _, trouble, _) = self.density, self.estimates.verdicts
+        there = evaluate(density, runs.point, runs.units, runs.smoothing, exactness=exactness)
+        pressed = (trouble == Trouble.LOWER_BOUND) | (trouble == Trouble.UPPER_BOUND) | (density.lower == density.upper)
+        if (trouble >= Trouble.FLAT).any():
+            return inverse_apart_from(density, there, trouble, pressed)[0].matrix()
+        return quadratic_at(density, there, pressed).covariance
+
+    @property
+    def generalised_covariance(self) -> Floats:
+        """As `covariance`, with how the sound parameters lean on those along an edge, a kink or a ridge."""
+        if not self.is_least_squares:
+            return self._inverse_curvature(1.0)
+        inverses = (self._inverse_curvature(exactness) for exactness in (0.0, 1.0))
+        return np.asarray(np.where(self.is_gauss_newton[:, None, None], *inverses) * self._variance_factor)
 
     @cached_property
     def constant(self) -> Floats:

@@ -12,14 +12,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import Blocks, Density
+from likelier.density.base import Blocks
+from likelier.fitting.apart import judged_apart_from, rest_of
 from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.rank import rank
-from likelier.optimize.apart import tied_to_spikes
 from likelier.optimize.descend import evaluate
 from likelier.optimize.finish import finish
-from likelier.optimize.spikes import plain_beside
-from likelier.optimize.verdict import OK, STATUS_OF, UNBOUNDED, Trouble, Verdicts
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +92,8 @@ def levels_of(fitted: Fitted) -> Levels | None:
 def _fitted_apart(fitted: Fitted, blocks: Blocks) -> Levels:
     held, units = ~blocks.own[:, None] | (blocks.parameter < 0), np.arange(blocks.density.units)
     density, runs = blocks.density.holding(held, blocks.points), fitted.estimates.verdicts.runs
-    verdicts = _judged(density, held, blocks.points, units, np.repeat(runs.smoothing, np.diff(blocks.first)))
+    smoothing = np.repeat(runs.smoothing, np.diff(blocks.first))
+    verdicts = judged_apart_from(density, held, finish(density, evaluate(density, blocks.points, units, smoothing)))
     optima, sought = density.search(units, fitted.setup.seed, None, None)
     estimates = Estimates(verdicts, optima, np.zeros(len(units), bool), sought)
     return Levels(
@@ -102,27 +101,10 @@ def _fitted_apart(fitted: Fitted, blocks: Blocks) -> Levels:
     )
 
 
-def _judged(density: Density, held: Flags, points: Floats, units: Ints, smoothing: Floats) -> Verdicts:
-    """The verdicts on the parameters that the density does not hold, at these minima."""
-    verdicts = density.judge(finish(density, evaluate(density, points, units, smoothing)))
-    trouble = np.where(held, Trouble.NONE, verdicts.trouble)
-    status = np.where(verdicts.status < UNBOUNDED, STATUS_OF[trouble].max(axis=0, initial=OK), verdicts.status)
-    verdicts.covariance[held.T] = verdicts.covariance.transpose(0, 2, 1)[held.T] = 0.0
-    return verdicts._replace(trouble=trouble, status=status)
-
-
 def beside_spikes(fitted: Fitted) -> Fitted:
-    """With whatever is tied to a spike held at a plain point, so that the other parameters have a maximum."""
-    density, verdicts = fitted.density, fitted.estimates.verdicts
-    if not density.has_formula or density.is_approximate or (verdicts.status != UNBOUNDED).all():
+    """With its spikes held at plain points, so that the other parameters have a maximum."""
+    density, verdicts, _ = rest_of(fitted.density, fitted.estimates.verdicts)
+    if density is fitted.density:
         return fitted
-    held = tied_to_spikes(density, verdicts)
-    if len(units := np.flatnonzero(held.any(axis=0) & (~held & (density.lower < density.upper)).any(axis=0))) == 0:
-        return fitted
-    points = verdicts.runs.point.copy()
-    points[:, units] = plain_beside(density, verdicts.runs[units]).point
-    density = density.holding(held, points)
-    rest = _judged(density, held[:, units], points[:, units], units, verdicts.runs.smoothing[units])
-    rest.trouble[held[:, units]] = Trouble.SPIKE
-    estimates = fitted.estimates._replace(verdicts=verdicts.replaced(units, rest))
+    estimates = fitted.estimates._replace(verdicts=verdicts)
     return replace(fitted, setup=fitted.setup.with_density(density), estimates=estimates)

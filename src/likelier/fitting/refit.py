@@ -8,10 +8,10 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
+from likelier.fitting.apart import with_the_rest_estimated
 from likelier.fitting.fit import estimate
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.levels import levels_of
-from likelier.optimize.apart import without_estimate
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import descend, made_valid
 from likelier.optimize.objective import Runs
@@ -130,6 +130,6 @@ def refit(density: Density, starts: Starts, parents: Ints, seed: int) -> Refits:
                 doubted=doubted[:, left],
                 with_errors=False,
             ).verdicts
+            verdicts, found.lost[:, left] = with_the_rest_estimated(density, verdicts)
             _, found.point[:, left], found.value[left], found.status[left], found.trouble[:, left], _ = verdicts
-            found.lost[:, left] = without_estimate(density, verdicts)
     return found

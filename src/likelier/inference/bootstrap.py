@@ -12,6 +12,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Cases, Density
 from likelier.errors import ModelError
+from likelier.fitting.apart import rest_of
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.refit import Refits, Starts, refit, starts_of
@@ -111,10 +112,11 @@ class Replicates(NamedTuple):
         return self.plan.cases
 
 
-def can_simulate(fitted: Fitted, units: Ints) -> Ints:
+def can_simulate(fitted: Fitted, units: Ints, in_part: bool = False) -> Ints:
     """The positions in `units` of those with estimates to draw from. A lone fit without them is refused."""
-    status = fitted.estimates.verdicts.status[units]
-    usable = np.flatnonzero(status < UNBOUNDED)
+    verdicts = fitted.estimates.verdicts.of(units)
+    status = verdicts.status
+    usable = np.flatnonzero((status < UNBOUNDED) | (in_part and ~rest_of(fitted.density, verdicts).lost.all(axis=0)))
     if len(usable) == 0:
         raise ModelError(
             f"The fit's verdict is {STATUSES[status[0]]}, so there is no whole set of estimates to work from."
@@ -124,6 +126,7 @@ def can_simulate(fitted: Fitted, units: Ints) -> Ints:
 
 def bootstrap(plan: Plan, search: bool | None = None, executor: Any = None) -> Replicates:
     found = plan.run(_estimates_and_status, "Bootstrap", executor, search)
+    found[:-1][rest_of(plan.fitted.density, plan.fitted.estimates.verdicts.of(plan.units)).lost] = np.nan
     return Replicates(plan, found[:-1], found[-1].astype(np.int64))
 
 

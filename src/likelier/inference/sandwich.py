@@ -6,9 +6,8 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.levels import beside_spikes
 from likelier.optimize.apart import tied_to
-from likelier.optimize.descend import evaluate
-from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.verdict import Trouble
 
 
@@ -26,6 +25,7 @@ def influence(fitted: Fitted, units: Ints, cluster: str | None, whole_sequences:
         found = influence(centred, units, cluster, whole_sequences)
         owners = np.repeat(units, np.diff(found.first, append=len(found.copies)))
         return found._replace(shifts=centring.outwards.shifts(found.shifts, centred.point, owners))
+    fitted = beside_spikes(fitted)
     density = fitted.density.of_units(units)
     cases = density.cases(cluster, whole_sequences)
     lone = cases.per_unit < 2
@@ -55,23 +55,16 @@ def times_by_unit(matrices: Floats, scores: Floats, first: Ints) -> Floats:
 
 def _bread(fitted: Fitted, units: Ints) -> Floats:
     """The inverse information, with 0 for parameters that a bound holds. Least squares keeps Gauss–Newton's."""
-    verdicts = fitted.estimates.verdicts
-    bread = np.nan_to_num(fitted.covariance[units])
-    # Sound parameters lean on those along an edge, a kink or a ridge, whose errors the covariance has blanked.
-    # But none leans on a parameter that no row touches, such as a level that only other groups have.
-    untouched = ((verdicts.runs.curvature == 0) & ~fitted.density.space.rough[:, None])[:, units]
-    untouched &= verdicts.trouble[:, units] == Trouble.FLAT
-    trouble = np.where(untouched, Trouble.NONE, verdicts.trouble[:, units])
-    leaning = np.flatnonzero(((trouble == Trouble.EDGE) | (trouble == Trouble.KINK)).any(axis=0))
-    if len(leaning):
-        runs = verdicts.runs[units[leaning]]
-        exact = evaluate(fitted.density, runs.point, runs.units, runs.smoothing)
-        bread[leaning] = quadratic_at(fitted.density, exact, untouched[:, leaning]).covariance
-    if (lost := (trouble >= Trouble.FLAT) | (trouble == Trouble.KINK)).any():
-        # No curvature shows what a jump ties together, and a function's may be too faint to measure.
-        lost |= (lost & (fitted.density.space.rough | (not fitted.density.has_formula))[:, None]).any(axis=0)
-        lanes, parameters = np.nonzero(tied_to(fitted.density, verdicts.runs[units], lost).T)
-        bread[lanes, parameters, parameters] = np.nan
+    density, verdicts = fitted.density, fitted.estimates.verdicts.of(units)
+    bread, trouble = np.nan_to_num(fitted.covariance[units]), verdicts.trouble
+    if (leaning := ((trouble >= Trouble.EDGE) | (trouble == Trouble.KINK)).any(axis=0)).any():
+        bread[leaning] = fitted.generalised_covariance[units[leaning]]
+    # No curvature shows what a jump ties together, and a function's may be too faint to measure.
+    is_blind = (density.space.rough | (not density.has_formula))[:, None]
+    lost = (trouble == Trouble.KINK) | ((trouble >= Trouble.FLAT) & is_blind)
+    lost |= (lost & is_blind).any(axis=0)
+    lanes, parameters = np.nonzero(tied_to(density, verdicts.runs, lost).T)
+    bread[lanes, parameters, parameters] = np.nan
     return bread
 
 

@@ -36,12 +36,6 @@ def tied_to(objective: Objective, runs: Runs, chosen: Flags) -> Flags:
     return np.asarray(tied)
 
 
-def without_estimate(objective: Objective, verdicts: Verdicts) -> Flags:
-    """(parameters, lanes): all of a fit that failed, and of an unbounded one those that are tied to its spikes."""
-    tied = tied_to_spikes(objective, verdicts)
-    return np.asarray(tied | (verdicts.status == FAILED) | ((verdicts.status == UNBOUNDED) & ~tied.any(axis=0)))
-
-
 class _Rest(Held):
     """Without derivatives by what it holds."""
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats
+from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.descend import affordable, descend, evaluate
 from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.quadratic import spiking
@@ -11,11 +11,14 @@ from likelier.optimize.quadratic import spiking
 NARROW = 0.1
 
 
+def plain_scales(objective: Objective, units: Ints) -> Floats:
+    """On rounded data, a scale under half their step gains by the ties alone."""
+    return np.asarray(np.fmax(NARROW * objective.space.scale[:, units], objective.space.grain[:, units] / 2))
+
+
 def plain_beside(objective: Objective, spikes: Runs, ordinary: Floats | None = None) -> Runs:
     """The best point that is no spike: with the collapsed scales widened, or with one parameter as in `ordinary`."""
-    space = objective.space
-    # On rounded data, a scale under half their step gains by the ties alone.
-    narrow = np.fmax(NARROW * space.scale[:, spikes.units], space.grain[:, spikes.units] / 2)
+    space, narrow = objective.space, plain_scales(objective, spikes.units)
     tries = [
         np.where(space.positive[:, None] & spiking(objective, spikes), np.fmax(spikes.point, narrow), spikes.point)
     ]

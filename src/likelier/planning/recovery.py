@@ -11,12 +11,12 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import LikelierError, ModelError
+from likelier.fitting.apart import rest_of
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.symmetries import aligned
 from likelier.inference.bootstrap import as_estimates
 from likelier.inference.profile import profile_parameters, wald_parameters
-from likelier.optimize.apart import without_estimate
 from likelier.optimize.verdict import UNBOUNDED
 from likelier.planning.experiment import Drawn, Experiment
 from likelier.planning.plan import Plan, Truth, redrawn_note
@@ -78,7 +78,7 @@ def _estimates(
             found = (profile_parameters if intervals == "profile" else wald_parameters)(fitted, units, which, level)
             fitted, ends = found.fitted, found.ends.reshape(ends.shape)
         verdicts = fitted.estimates.verdicts
-        estimates = as_estimates(verdicts.point, verdicts.trouble, without_estimate(fitted.density, verdicts))
+        estimates = as_estimates(verdicts.point, verdicts.trouble, rest_of(fitted.density, verdicts).lost)
         rows += [estimates, np.sqrt(fitted.covariance.diagonal(0, 1, 2).T), ends, verdicts.status]
     return np.vstack(rows)
 

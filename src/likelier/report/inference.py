@@ -137,7 +137,7 @@ def resampled(
             + ', a column such as "subject", go together. Give both or neither.'
         )
     count, units = checked_replicates(count, fitted.density.units), np.arange(fitted.density.units)
-    plan = Plan(fitted, can_simulate(fitted, units), count, kind, cluster, checked_seed(seed))
+    plan = Plan(fitted, can_simulate(fitted, units, in_part=True), count, kind, cluster, checked_seed(seed))
     result = Resampled(bootstrap(plan, None if search is None else bool(search), executor))
     if (result.replicates.status > BOUNDARY).mean() > 0.01:
         warn(result.notes)
