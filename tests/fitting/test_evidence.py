@@ -633,3 +633,20 @@ def test_rates_that_merge_have_no_errors(fit):
     result = fit("y ~ normal(p*exp(-k*t) + q*exp(-h*t), s)", {"t": t, "y": y})
     assert result.status == "diverged"
     assert [name for name, error in result.se.items() if not np.isnan(error)] == ["s"]
+
+
+def _benchmark_fit(fit, name, seed):
+    case = case_of(name, seed)
+    return fit(case.problem.text, case.data)
+
+
+def test_a_parameter_that_grows_as_a_log_is_named(fit):
+    # Johnson's SU tends to a lognormal as its scale vanishes, with g = -d log(scale) + a constant.
+    assert set(_benchmark_fit(fit, "johnson-returns", 12).flagged) == {"scale", "g"}
+    # Here s only creeps up to 1.
+    assert set(_benchmark_fit(fit, "supersaturation", 11).flagged) == {"h"}
+
+
+def test_an_error_far_wider_than_the_bounds_is_tested_too(fit):
+    result = _benchmark_fit(fit, "win-stay-and-learning", 11)
+    assert not result.se["alpha"] > 1

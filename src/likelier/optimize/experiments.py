@@ -77,11 +77,11 @@ def runaways(objective: Objective, runs: Runs) -> Runaways:
         is_free = freed.converged & quadratic_at(objective, freed).stationary & (noise(objective, freed) < _EXACT)
         settled = is_free & (second.sum(axis=0) > np.maximum(0.01, 10 * np.abs(last).sum(axis=0)))
         going &= ~settled
-        # One that only follows a runaway to a finite limit slows down beside it.
+        # One that only follows a runaway to a finite limit slows down beside it, and more than one that is its log.
         path = np.array([stop.point for stop in (strong, middle, weak)])
         moves = np.abs(np.diff(np.where(two_sided & (weak.point**2 < strong.point**2), 1 / path, path), axis=0))
         pace = np.where(going, np.fmin(moves[1] / moves[0], 1.0), 0.0)
-        going &= pace >= 0.8 * pace.max(axis=0)
+        going &= pace >= np.where(second > 0.1, 0.4, 0.8) * pace.max(axis=0)
         # A faint minimum near by is also reached only as the penalty fades, but without leaving ordinary values.
         going &= (np.abs(weak.point - origin) > 0.5 * scale) | (two_sided & (weak.point**2 < middle.point**2))
         going |= creeping & (second > 0) & ~going.any(axis=0) & ~settled
@@ -386,5 +386,8 @@ def _falls(objective: Objective, runs: Runs, parameter: Ints, move: Floats, erro
         probes = descend(
             objective, start, runs.units, steps=25, held=held, smoothing=smoothing, tolerance=1e-4 * errors**2
         )
-        falls = np.where(claim > 100 * noise(objective, runs) + NEGLIGIBLE, (probes.value - runs.value) / claim, np.nan)
+        # A claim too slight to be confirmed can still be belied.
+        loss = probes.value - runs.value
+        is_clear = (claim > 100 * noise(objective, runs) + NEGLIGIBLE) | ((claim > 0) & (loss > _LEVEL))
+        falls = np.where(is_clear, loss / claim, np.nan)
     return falls.reshape(-1, 2), probes
