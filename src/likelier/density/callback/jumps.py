@@ -16,7 +16,7 @@ import numpy as np
 from likelier.arrays import Floats, scattered
 from likelier.density.callback.differences import is_held_by_jump, moved
 from likelier.density.callback.edges import Lane, Slopes, Spot, towards
-from likelier.density.callback.profiles import INTERVAL
+from likelier.density.callback.surface import INTERVAL
 from likelier.optimize.optima import SAME
 
 # As shares of a parameter's size: a step that sees nothing but a jump, and how far from a minimum jumps matter.

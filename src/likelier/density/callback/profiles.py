@@ -16,11 +16,9 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.callback.differences import moved
 from likelier.density.callback.edges import Lane, Spot, is_spike
-from likelier.density.callback.surface import Smoother, Surface
+from likelier.density.callback.surface import INTERVAL, ONE_ERROR, SLIGHT, Smoother, Surface
 from likelier.optimize.verdict import Trouble
 
-# In log-likelihood units: the falls at a 95% interval's ends and at one standard error, and one too slight to count.
-INTERVAL, ONE_ERROR, SLIGHT = 2.0, 0.5, 0.01
 # In units of a parameter's size. A profile that is still level this far away counts as level for ever.
 _FAR = 5.0
 # In units of the noise: a difference between two of the function's values that is no accident.

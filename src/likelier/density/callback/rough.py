@@ -16,14 +16,14 @@ from typing import Self
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, scattered
 from likelier.density.callback.density import Callback
 from likelier.density.callback.differences import MOST_ROUNDING, moved
 from likelier.density.callback.edges import Lane, Spot
 from likelier.density.callback.noise import FAINTEST_JUMP, jump_beside, jump_between, jump_within, noise_within
-from likelier.density.callback.profiles import INTERVAL, ONE_ERROR, SLIGHT, Top, examined, with_checked_errors
+from likelier.density.callback.profiles import Top, examined, with_checked_errors
 from likelier.density.callback.slopes import Planes, planes_through, redundant
-from likelier.density.callback.surface import Smoother, Surface
+from likelier.density.callback.surface import INTERVAL, ONE_ERROR, SLIGHT, Smoother, Surface
 from likelier.errors import listing
 from likelier.graph.expr import Expr
 from likelier.graph.rounding import EPSILON
@@ -44,8 +44,8 @@ _COARSE = 1e-5
 _FAINT = 1e-4
 # The noise whose window spans a 95% interval.
 _FIRST_GUESS = 0.0625
-# A search ends once its best value has recurred this often, or after the most runs.
-_RECURRENCES, _MOST_RUNS = 5, 24
+# The runs that confirm a minimum. Each round of runs draws more boldly, and the rounds are the search's budget.
+_RECURRENCES, _RUNS_PER_ROUND, _ROUNDS = 5, 24, 8
 _DRAWS_PER_RUN = 4
 # Across a window. Even rounding to one decimal gives more.
 _FEW_STEPS = 16
@@ -53,6 +53,8 @@ _FEW_STEPS = 16
 _FEW_PARAMETERS = 8
 # The estimates and their errors come from a window with up to this many times the points.
 _EFFORT = 6
+# A window widens by up to 4 at each fit, so three fits undo this.
+_NARROWING = 64
 # In units of a parameter's size: a stretch over which the ridge of a product or a ratio hardly bends.
 _STRAIGHT = 0.15
 # Where a ridge is looked for, as shares of the way from the maximum to the start or to a draw.
@@ -136,6 +138,12 @@ def _has_own_steps(lane: Lane, surface: Surface, jump: float) -> bool:
     return (is_smooth and (is_sparse or is_level)) or (is_sparse and jump > INTERVAL)
 
 
+def _share_a_valley(lane: Lane, one: Spot, other: Spot, close: float) -> bool:
+    """Whether no hill lies between them. A simplex stops too early for their places or their values to tell."""
+    between = one.point + scattered(5)[1:, None] * np.subtract(other.point, one.point)
+    return all(lane.loss(point) < max(one.value, other.value) + close for point in between.tolist())
+
+
 class Rough(Callback):
     """`roughness` is the sd of the function about the surface, and `axes` are a window's for a single trial."""
 
@@ -161,9 +169,13 @@ class Rough(Callback):
     def _surface(self, smoother: Smoother, point: Sequence[float], unit: int, effort: int = 1) -> Surface | None:
         if (spot := smoother.lane.begun(list(point))).value == math.inf:
             return None
-        surface = smoother.minimum(np.array(spot.point), self._axes(unit), effort)
+        surface = smoother.minimum(np.array(spot.point), axes := self._axes(unit), effort)
+        if surface and not smoother.term and surface.value > spot.value + smoother.close:
+            # The window was shaped in a wider valley, and has averaged this one away. A narrow one grows to fit.
+            again = smoother.minimum(np.array(spot.point), axes := axes / _NARROWING, effort)
+            surface = again if again and again.value < surface.value else surface
         if surface and not surface.is_minimum and smoother.lane.movable:
-            again = smoother.minimum(np.array(smoother.descended(spot.point).point), self._axes(unit), effort)
+            again = smoother.minimum(np.array(smoother.descended(spot.point).point), axes, effort)
             return again if again and (again.is_minimum or again.value < surface.value) else surface
         return surface
 
@@ -210,26 +222,40 @@ class Rough(Callback):
                     result[at.value] += smoother.term(surface.point.tolist())
         return np.asarray(is_running)
 
-    def runs_from(self, unit: int, starts: Sequence[Sequence[float]], seed: int, count: int) -> Iterator[Spot]:
-        """Up to `count` ends of simplexes: from the starts, and then each from the best of a few draws."""
-        smoother, loss = self.smoother(unit), self.loss_of(unit)
-        draws = draw(self, np.array([unit]), _DRAWS_PER_RUN * count, np.random.default_rng(seed))[:, 0].T
-        for run, some in enumerate(np.split(draws, count)):
-            start = starts[run] if run < len(starts) else min(some.tolist(), key=loss)
-            if loss(start) < math.inf:
-                yield smoother.descended(start)
+    def runs_from(self, unit: int, starts: Sequence[Sequence[float]], seed: int, *counts: int) -> Iterator[Spot]:
+        """Ends of simplexes, in rounds of up to these counts: from the starts, then each from the best of a few draws."""
+        smoother, loss, given, rng = self.smoother(unit), self.loss_of(unit), iter(starts), np.random.default_rng(seed)
+        for attempt, count in enumerate(counts):
+            draws = draw(self, np.array([unit]), _DRAWS_PER_RUN * count, rng, 1 + attempt / 4)[:, 0].T
+            for some in np.split(draws, count):
+                if loss(start := next(given, None) or min(some.tolist(), key=loss)) < math.inf:
+                    yield smoother.descended(start)
+
+    def _ends(self, unit: int, starts: Sequence[Sequence[float]], seed: int) -> tuple[list[Spot], bool]:
+        """Of the runs, best first; and whether they gave reason to stop before the budget ran out."""
+        lane, close = self.lane(unit), self.smoother(unit).close
+        spots, valleys, latest = list[Spot](), list[Spot](), 0
+        for count, spot in enumerate(self.runs_from(unit, starts, seed, *[_RUNS_PER_ROUND] * _ROUNDS), 1):
+            spots = sorted([*spots, spot], key=lambda spot: spot.value)
+            if len(valleys) < KEPT or spot.value < valleys[-1].value - close:
+                known = next((x for x in valleys if _share_a_valley(lane, x, spot, close)), None)
+                if known is None or spot.value < known.value - close:
+                    valleys = sorted([spot, *(x for x in valleys if x is not known)], key=lambda x: x.value)[:KEPT]
+                    latest = count
+            best, sizes = spots[0], np.array(lane.sizes(spots[0].point))
+            level = [x.point for x in spots if x.value < best.value + close]
+            # Runs that end far apart on a plateau say nothing of peaks elsewhere.
+            near = (np.abs(np.subtract(level, best.point)) < sizes / 2).all(axis=1).sum()
+            is_unanimous = len(valleys) == 1 and near >= _RECURRENCES
+            # While runs turn up new minima the next may be the best. So a round, and the later half, must find none.
+            if is_unanimous or (len(level) >= _RECURRENCES and count - latest >= max(_RUNS_PER_ROUND, latest)):
+                return spots, True
+        return spots, False
 
     def _minima(self, unit: int, starts: Sequence[Sequence[float]], seed: int) -> tuple[list[Surface | None], bool]:
-        """The best distinct ones, and whether a second run has confirmed the first."""
-        smoother, close = self.smoother(unit), INTERVAL + 4 * self.roughness
-        spots: list[Spot] = []
-        for spot in self.runs_from(unit, starts, seed, _MOST_RUNS):
-            spots = sorted([*spots, spot], key=lambda spot: spot.value)
-            # Runs that end far apart on a plateau say nothing of peaks elsewhere.
-            best, sizes = spots[0], smoother.lane.sizes(spots[0].point)
-            near = [x for x in spots if (np.abs(np.subtract(x.point, best.point)) < np.multiply(0.5, sizes)).all()]
-            if sum(x.value < best.value + close for x in near) >= _RECURRENCES:
-                break
+        """The best distinct ones, and whether the runs have confirmed the first."""
+        smoother, (spots, is_settled) = self.smoother(unit), self._ends(unit, starts, seed)
+        close = smoother.close
         found: list[Surface] = []
         # Along a ridge the end nearest to ordinary values will do, and is the easiest to judge.
         level = [spot for spot in spots if spot.value < spots[0].value + ONE_ERROR]
@@ -243,8 +269,8 @@ class Rough(Callback):
             if spot.value < spots[0].value + 2 * close and is_new(spot.point):
                 surface = self._surface(smoother, spot.point, unit)
                 found += [surface] if surface and is_new(surface.point) else []
-        is_confirmed = len(spots) > 1 and spots[1].value < spots[0].value + close
         ranked = sorted(found, key=lambda x: x.value - (x is found[0]) * (self.roughness + SLIGHT))
+        is_confirmed = is_settled and any(x.value < spots[0].value + close for x in found)
         return [*ranked, *[None] * KEPT][:KEPT], is_confirmed
 
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:

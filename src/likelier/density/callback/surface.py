@@ -21,6 +21,8 @@ from likelier.kernel.routine import Workspace
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Objective, Space
 
+# In log-likelihood units: the falls at a 95% interval's ends and at one standard error, and one too slight to count.
+INTERVAL, ONE_ERROR, SLIGHT = 2.0, 0.5, 0.01
 _MOST_FITS = 30
 # Pairs of points for each degree of effort. A window in many parameters has plenty already.
 _MOST_ADDED = 100
@@ -80,6 +82,11 @@ class Smoother:
     def rise(self) -> float:
         """At the window's rim. It balances the noise, whose share falls with it, against the misfit, which grows."""
         return max(8 * math.sqrt(self.noise), 8 * self.noise)
+
+    @property
+    def close(self) -> float:
+        """Values that differ by less are alike: within a 95% interval's fall, and the noise of both."""
+        return INTERVAL + 4 * self.noise
 
     def holding(self, *parameters: int) -> Smoother:
         return replace(self, lane=replace(self.lane, movable=[i for i in self.lane.movable if i not in parameters]))
