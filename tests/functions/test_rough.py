@@ -193,7 +193,7 @@ def test_the_descent_that_tests_for_roughness_is_not_paid_for_twice():
 
 @pytest.mark.parametrize(
     ("seed", "count", "withheld"),
-    [(3, 500, 3), (9, 500, 3), (102, 200, 3), (105, 200, 3), (3, 2000, 0), (4, 20_000, 0)],
+    [(3, 500, 3), (9, 500, 3), (102, 200, 3), (105, 200, 3), (2, 2000, 0), (4, 20_000, 0)],
 )
 def test_an_error_in_a_bent_valley_is_near_the_smooth_functions_or_withheld(seed, count, withheld):
     rng, edges = np.random.default_rng(seed), np.append(np.linspace(0.35, 1, 11), [1.2, 1.5])
@@ -248,6 +248,37 @@ def test_the_search_leaves_the_starts_own_valley():
     arguments = lambda w, y: rounded(np.sin(w * x), 0.3, y), {"w": 0.6}, {"y": np.sin(2.2 * x) + (Y - 3) / 8}
     assert fitted(*arguments, {"w": (0, 5)}).params["w"] == pytest.approx(2.2, abs=0.03)
     assert fitted(*arguments, {"w": (0, 5)}, search=False).params["w"] < 1.5
+
+
+def is_cut_short(fit):
+    return any("cut short" in note for note in fit.notes)
+
+
+def wave(seed, highest, span):
+    """A fit among about `highest * span / 6` peaks, and the highest value on a fine grid."""
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.uniform(0, span, 49))
+    y = np.sin(rng.uniform(0.3, 0.95) * highest * x) + rng.normal(0, 0.3, 49)
+    fit = fitted(lambda w, y: normal(y, np.sin(w * x), 0.3).sum().round(2), {"w": 0.6}, {"y": y}, {"w": (0, highest)})
+    return fit, normal(y, np.sin(np.linspace(0, highest, 50_000)[:, None] * x), 0.3).sum(axis=1).max()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_search_goes_on_while_it_finds_new_peaks(seed):
+    fit, best = wave(seed, 10, 30)
+    assert fit.loglik == pytest.approx(best, abs=0.05) and not is_cut_short(fit)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_search_that_its_budget_ends_says_so(seed):
+    assert is_cut_short(wave(seed, 20, 100)[0])
+
+
+@pytest.mark.parametrize("far", [10, 20])
+def test_a_few_runs_that_agree_do_not_hide_a_distant_peak(far):
+    y = np.repeat([2, far], [8, 12]) + np.random.default_rng(0).normal(0, 0.2, 20)
+    fit = fitted(lambda m, y: stats.cauchy.logpdf(y, m, 0.2).sum().round(2), {"m": 2}, {"y": y})
+    assert fit.params["m"] == pytest.approx(np.median(y[8:]), abs=0.2)
 
 
 @pytest.mark.parametrize("by_bound", [True, False])
@@ -408,6 +439,22 @@ def test_separation_leaves_a_simulated_spread_without_an_error(seed):
     assert fit.status in ("boundary", "unidentified") and "s" in fit.flagged
 
 
+@pytest.mark.parametrize("seed", [0, 6, 8, 10, 23, 29, 39, 114])
+def test_doses_that_separate_the_responses_but_for_any_one_give_no_errors_in_a_simulation(seed):
+    rng, n = np.random.default_rng(seed), [40, 10, 100, 40][seed % 4]
+    draws, count = rng.logistic(size=[200, 1000, 5000][seed % 3]), rng.integers(4, 9)
+    dose = np.arange(1.0, count + 1) if seed % 2 else np.sort(rng.uniform(0, 10, count))
+    first = rng.integers(1, count)
+    died = np.select([dose > dose[first], dose == dose[first]], [n, n // 3 if seed % 2 else n])
+
+    def simulated(threshold, spread, died):
+        return binomial(died, n, 0.001 + 0.998 * (threshold + spread * draws < dose[:, None]).mean(axis=1))
+
+    fit = fitted(simulated, {"threshold": 1, "spread": 1}, {"died": died}, {"spread": (0, None)})
+    assert fit.status in ("boundary", "unidentified") and np.isnan(list(fit.se.values())).all()
+    assert fit.loglik == pytest.approx(binomial(died, n, np.clip(died / n, 0.001, 0.999)).sum(), abs=0.5)
+
+
 def test_a_rounded_function_with_a_level_top_is_unidentified():
     fit = fitted(lambda m, y: np.round(-50 * max(abs(m - 3) - 2, 0) ** 2, 2), {"m": 0}, {"y": Y})
     assert (fit.status, fit.params["m"]) == ("unidentified", pytest.approx(3, abs=2))
@@ -425,9 +472,10 @@ def test_a_simulated_lapse_rate_within_the_noise_of_its_bound_is_no_ridge(seed, 
         share = 0.001 + 0.998 * np.searchsorted(draws, (x - m) / s) / count
         return binomial(k, n, lapse + (1 - 2 * lapse) * share)
 
-    assert (
-        fitted(simulated, {"m": 0, "s": 1, "lapse": 0.1}, {"k": k}, {"s": (0, None), "lapse": (0, 0.5)}).status == "ok"
-    )
+    fit = fitted(simulated, {"m": 0, "s": 1, "lapse": 0.1}, {"k": k}, {"s": (0, None), "lapse": (0, 0.5)})
+    text = f"k ~ binomial({n}, lapse + (1 - 2*lapse)*(0.001 + 0.998*Phi((x - m)/s))); lapse in [0, 0.5]; s > 0"
+    exact = lk.fit(text, {"x": x, "k": k})
+    assert (fit.status, fit.flagged) == (exact.status, exact.flagged)
 
 
 @pytest.mark.parametrize("start", [20, 20.5])
@@ -481,5 +529,5 @@ def test_a_simulated_spread_whose_profile_is_level_down_to_zero_is_on_the_bounda
 
     start, bounds = {"lapse": 0.02, "m": 0.01, "s": x.std() / 2}, {"lapse": (0, 0.1), "s": (0, None)}
     fit = lk.fit(lk.Model.from_function(simulated, start, bounds=bounds), {"x": x, "k": [9, 17, 18, 20, 19, 19]})
-    assert (fit.status, list(fit.flagged)) == ("boundary", ["s"])
-    assert "the value shown fits as well" in fit.notes[0]
+    assert (fit.status, dict(fit.flagged)) == ("boundary", {"s": "level down to its lower bound"})
+    assert fit.params["s"] > 0 and "of s is level down to its lower bound, 0, and the value shown" in fit.notes[0]

@@ -19,6 +19,7 @@ from likelier.graph.walk import in_order
 from likelier.language.structure import Variable
 from likelier.model.offsets import Move
 from likelier.model.prediction import NEGLIGIBLE_SHARE
+from likelier.optimize.objective import FAR
 from likelier.optimize.search import Sought
 from likelier.optimize.verdict import BOUNDARY, FAILED, OK, STATUSES, UNBOUNDED, Trouble
 from likelier.tables.spelling import number_label
@@ -32,9 +33,11 @@ _MOST_SEARCHED = 200
 _SEE_GROUP = "No parameter values make the model valid. This group's own notes name the row."
 _NO_MAXIMUM = "the search ended on a slope, or where floating point gave out"
 PROFILE_INTERVAL = option("method", "profile", of="confint", words="the profile interval")
-_REASONS = {
+_REASONS: dict[int, str] = {
     Trouble.LOWER_BOUND: "at its lower bound",
     Trouble.UPPER_BOUND: "at its upper bound",
+    -Trouble.LOWER_BOUND: "level down to its lower bound",
+    -Trouble.UPPER_BOUND: "level up to its upper bound",
     Trouble.EDGE: "on the edge of the valid region",
     Trouble.FLAT: "not identified",
     Trouble.RISING: "runs off to +infinity",
@@ -108,10 +111,19 @@ def _jumps(fitted: Fitted) -> list[str]:
 
 def flagged(fitted: Fitted) -> dict[str, str]:
     """The parameters that the verdict of a single fit concerns, each with its reason."""
-    return _reasons(fitted, fitted.estimates.verdicts.trouble[:, 0].tolist())
+    return _reasons(fitted, _kinds(fitted)[:, 0].tolist())
 
 
-def _reasons(fitted: Fitted, trouble: Sequence[Trouble]) -> dict[str, str]:
+def _kinds(fitted: Fitted) -> Ints:
+    """The trouble, negated where the likelihood has levelled off and the estimate is short of its bound."""
+    trouble, density = fitted.estimates.verdicts.trouble, fitted.density
+    bounds = np.select(
+        [trouble == Trouble.LOWER_BOUND, trouble == Trouble.UPPER_BOUND], [density.lower, density.upper], np.nan
+    )
+    return np.where(np.abs(fitted.point - bounds) > density.space.scale / FAR**2, -trouble, trouble)
+
+
+def _reasons(fitted: Fitted, trouble: Sequence[int]) -> dict[str, str]:
     return {name: _REASONS[kind] for name, kind in zip(fitted.setup.names, trouble, strict=True) if kind in _REASONS}
 
 
@@ -146,7 +158,7 @@ def remarks(fitted: Fitted) -> NDArray[Any]:
     by_unit = np.full(len(verdicts.status), "", object)
     troubled = np.flatnonzero(verdicts.status != OK)
     # Many groups share few patterns, so each pattern is worded once.
-    patterns, which = np.unique(verdicts.trouble[:, troubled].T, axis=0, return_inverse=True)
+    patterns, which = np.unique(_kinds(fitted)[:, troubled].T, axis=0, return_inverse=True)
     worded = ["; ".join(map(" ".join, _reasons(fitted, row).items())) for row in patterns.tolist()]
     by_unit[troubled] = np.array(worded, object)[which.ravel()]
     for unit in np.flatnonzero(verdicts.status == FAILED).tolist():
@@ -330,11 +342,11 @@ def _boundary(fitted: Fitted, held: list[str], trouble: dict[str, Trouble]) -> s
     bounds = dict(zip(trouble, np.where(is_low, density.lower[:, 0], density.upper[:, 0]) + 0.0, strict=True))
     edges = list(density.edges_met(0, fitted.point[:, 0]))
     explained = {name for _, involved in edges for name in involved}
-    is_short = dict(zip(trouble, ~np.isclose([*bounds.values()], fitted.point[:, 0], atol=1e-6), strict=True))
+    kinds = dict(zip(trouble, _kinds(fitted)[:, 0].tolist(), strict=True))
     places = [
-        f"{name} is {_REASONS[trouble[name]]}"
-        + (f", {bounds[name]:.6g}" + " (the value shown fits as well)" * int(is_short[name]))
-        * (trouble[name] != Trouble.EDGE)
+        f"{'the likelihood of ' * (kinds[name] < 0)}{name} is {_REASONS[kinds[name]]}"
+        + f", {bounds[name]:.6g}" * (trouble[name] != Trouble.EDGE)
+        + ", and the value shown is one of many that fit as well" * (kinds[name] < 0)
         for name in held
         if name not in explained or trouble[name] != Trouble.EDGE
     ]

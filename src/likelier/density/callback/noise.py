@@ -89,7 +89,7 @@ def jump_in_errors(loss: LossAt, top: Floats, moves: Floats) -> float:
     return highest
 
 
-def _chords(loss: LossAt, centre: Floats, axes: Floats, ceiling: float = math.inf) -> Iterator[list[Floats]]:
+def _chords(loss: LossAt, centre: Floats, axes: Floats, ceiling: float) -> Iterator[list[Floats]]:
     """The ends of some lines across the ellipsoid that has these axes as columns, where it is below the ceiling."""
     rng = np.random.default_rng(0)
     for _ in range(_LINES):
@@ -99,8 +99,8 @@ def _chords(loss: LossAt, centre: Floats, axes: Floats, ceiling: float = math.in
         yield [next((point for point in points if loss(point.tolist()) < ceiling), centre) for points in tries]
 
 
-def jump_within(loss: LossAt, centre: Floats, axes: Floats, least: float) -> float:
-    jumps = (jump_between(loss, begin, end, least) for begin, end in _chords(loss, centre, axes))
+def jump_within(loss: LossAt, centre: Floats, axes: Floats, ceiling: float, least: float) -> float:
+    jumps = (jump_between(loss, begin, end, least) for begin, end in _chords(loss, centre, axes, ceiling))
     return next(filter(None, jumps), 0.0)
 
 

@@ -63,7 +63,11 @@ class _Cut(NamedTuple):
     own: float
 
     def has_fallen(self, noise: float) -> bool:
-        return self.fall > self.error and self.own > _CLEAR * noise + SLIGHT
+        return self.fall > self.error and self.is_worse(noise)
+
+    def is_worse(self, noise: float) -> bool:
+        """By the function's own values."""
+        return self.own > _CLEAR * noise + SLIGHT
 
     def belies(self, variance: float, distance: float, noise: float) -> bool:
         """Whether the parabola claims a fall here of a dozen times what could go unseen."""
@@ -108,7 +112,7 @@ def examined(
             is_flat[i] = True
         elif trouble[i]:
             continue
-        elif (below or above) and estimate is point and _has_levelled_off(lane, ends[above], point, i, variance):
+        elif (below or above) and estimate is point and _has_levelled_off(lane, ends[above], point, i, noise):
             trouble[i], estimate = Trouble.UPPER_BOUND if above else Trouble.LOWER_BOUND, ends[above].point
         elif is_wide or all(
             8 * variance * (cuts[0].fall + noise) < (cuts[0].point[i] - point[i]) ** 2 for cuts in sides
@@ -133,7 +137,17 @@ def examined(
     if is_undecided or (is_flat.any() and noise > ONE_ERROR):
         return Finding(point, Trouble.KINK * is_flat, covariance * np.nan, is_undecided=True)
     held = np.isin(trouble, (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND, Trouble.EDGE))
-    return Finding(estimate, np.where(is_flat, Trouble.FLAT, trouble), _inverse(top.hessian, ~held), profiles)
+    covariance = _inverse(top.hessian, ~held)
+    if estimate is not point and (there := refit(smoother.holding(*lane.movable), estimate.tolist())):
+        # An error that changes along the level stretch, as a location's does with its spread, belongs to no estimate.
+        ratios = np.sqrt(_inverse(there.hessian, ~held).diagonal() / covariance.diagonal())
+        trouble[(trouble == Trouble.NONE) & (np.maximum(ratios, 1 / ratios) > _AGREEMENT)] = Trouble.KINK
+    trouble[is_flat] = Trouble.FLAT
+    for i in np.flatnonzero((trouble == Trouble.NONE) & trouble.any()).tolist():
+        # A spread that has gone leaves its location a plateau between walls, which a window takes for a parabola.
+        values = [lane.loss(moved(estimate.tolist(), i, n * math.sqrt(abs(covariance[i, i])) / 2)) for n in (-1, 0, 1)]
+        trouble[i] = Trouble.KINK * (values[1] in values[::2])
+    return Finding(estimate, trouble, covariance, profiles)
 
 
 def with_checked_errors(smoother: Smoother, refit: Refit, top: Top, found: Finding) -> Finding:
@@ -182,13 +196,12 @@ def _is_best_on_bound(lane: Lane, spot: Spot, i: int) -> bool:
     return bool(inwards) and all(lane.loss(moved(spot.point, i, step)) > spot.value - SLIGHT for step in steps)
 
 
-def _has_levelled_off(lane: Lane, end: _Cut, top: Floats, i: int, variance: float) -> bool:
-    """Whether the function is as good at this end as at the top: short of the bound and against its parabola, or
-    without any slope.
-    """
-    there, way = end.point.tolist(), top[i] - end.point[i]
-    is_claimed = lane.lower[i] < there[i] < lane.upper[i] and way**2 > 2 * variance * (end.error + SLIGHT) > 0
-    return end.own < SLIGHT and (is_claimed or lane.loss(moved(there, i, way / 10)) == lane.loss(there))
+def _has_levelled_off(lane: Lane, end: _Cut, top: Floats, i: int, noise: float) -> bool:
+    """Whether the function is as good at this end as at the top: short of the bound, or on it without any slope."""
+    there = end.point.tolist()
+    if lane.lower[i] < there[i] < lane.upper[i]:
+        return not end.is_worse(noise)
+    return end.own < SLIGHT and lane.loss(moved(there, i, (top[i] - there[i]) / 10)) == lane.loss(there)
 
 
 def _inverse(hessian: Floats, free: Flags) -> Floats:
@@ -230,7 +243,7 @@ class _Profile:
                 self._cut(self._guess(there, target, tangent, powers)),
                 target in (lane.lower[i], lane.upper[i]),
             )
-            if is_bound and cut.has_fallen(noise):
+            if is_bound and cut.is_worse(noise):
                 # A spread of exactly 0 makes a step, which its limit need not be, and its valley narrows on the way.
                 for _ in range(2):
                     near = self._cut(self._guess(there, (2 * target + there[i]) / 3, tangent, powers))

@@ -44,8 +44,9 @@ _COARSE = 1e-5
 _FAINT = 1e-4
 # The noise whose window spans a 95% interval.
 _FIRST_GUESS = 0.0625
-# The runs that confirm a minimum. Each round of runs draws more boldly, and the rounds are the search's budget.
-_RECURRENCES, _RUNS_PER_ROUND, _ROUNDS = 5, 24, 8
+# As many runs confirm a minimum as the least round of a smooth search has. Each round here draws more boldly, and the
+# rounds are the budget.
+_RECURRENCES, _RUNS_PER_ROUND, _ROUNDS = 8, 24, 8
 _DRAWS_PER_RUN = 4
 # Across a window. Even rounding to one decimal gives more.
 _FEW_STEPS = 16
@@ -84,9 +85,13 @@ def smoothed_if_rough(density: Callback) -> Callback:
         smoother = rough.smoother(unit)
         if (surface := smoother.minimum(point, axes)) is None:
             return density
-        noise = noise_within(loss, point := surface.point, surface.axes, surface.value + 2 * smoother.rise)
+        if loss(surface.point.tolist()) > spot.value + smoother.close:
+            # Beside a plateau the surface may end up a wall, whose steps are far higher than any near the maximum.
+            surface = surface._replace(point=np.array(spot.point), value=spot.value)
+        point, ceiling = surface.point, surface.value + 2 * smoother.rise
+        noise, faintest = noise_within(loss, point, surface.axes, ceiling), FAINTEST_JUMP * (abs(ceiling) + trials)
         # Where the maximum is one level step, only the start has shown the steps' height.
-        least = least or jump_within(loss, point, surface.axes, FAINTEST_JUMP * (abs(surface.value) + trials))
+        least = least or jump_within(loss, point, surface.axes, ceiling, faintest)
         if not (least := least or min(jump, ONE_ERROR) * (noise == 0)):
             return density
         rough = Rough(density, max(noise, least / math.sqrt(12)))
@@ -223,7 +228,7 @@ class Rough(Callback):
         return np.asarray(is_running)
 
     def runs_from(self, unit: int, starts: Sequence[Sequence[float]], seed: int, *counts: int) -> Iterator[Spot]:
-        """Ends of simplexes, in rounds of up to these counts: from the starts, then each from the best of a few draws."""
+        """Ends of simplexes, in rounds of these counts: from the starts, then each from the best of a few draws."""
         smoother, loss, given, rng = self.smoother(unit), self.loss_of(unit), iter(starts), np.random.default_rng(seed)
         for attempt, count in enumerate(counts):
             draws = draw(self, np.array([unit]), _DRAWS_PER_RUN * count, rng, 1 + attempt / 4)[:, 0].T
