@@ -70,6 +70,30 @@ def test_sequences_are_resampled_and_left_out_only_whole():
         fits["function"].bootstrap(5, cluster="reward")
 
 
+def test_resampled_clusters_with_an_sd_of_0_have_the_closed_forms_and_cost_little():
+    who, calls = np.repeat(np.arange(10), 5), []
+    y = np.random.default_rng(1).normal(3, 1, (10, 5))
+    # With equal means no resample has any variance between its clusters.
+    y += 3 - y.mean(axis=1, keepdims=True)
+
+    def one_way(mean, between, within, y, who):
+        calls.append(1)
+        rows = y.reshape(-1, 5) if (np.diff(who.reshape(-1, 5)) == 0).all() else np.nan * y[:, None]
+        means, variance = rows.mean(axis=1, keepdims=True), within**2 + 5 * between**2
+        shared = (means - mean) ** 2 / variance + np.log(variance * within**8) / 5
+        return -0.5 * (((rows - means) / within) ** 2 + shared).ravel()
+
+    bounds = {"between": (0, None), "within": (0, None)}
+    model = lk.Model.from_function(one_way, {"mean": 1, "between": 1, "within": 1}, bounds=bounds)
+    with pytest.warns(lk.FitWarning, match="between is at its lower bound"):
+        fit = lk.fit(model, {"y": y.ravel(), "who": who})
+    assert [fit.se["mean"], fit.se["within"]] == pytest.approx(y.std() / np.sqrt([50, 100]), rel=1e-5)
+    calls.clear()
+    drawn = fit.bootstrap(6, cluster="who")
+    assert drawn.samples[["mean", "between"]].to_numpy() == pytest.approx(np.tile([3, 0], (6, 1)), abs=1e-6)
+    assert drawn.counts["boundary"] == 6 and len(calls) < 6 * 1250
+
+
 def test_a_function_and_the_same_text_tie_in_a_comparison():
     table = lk.compare({"function": LINE, "text": LINE_TEXT}, DATA, cv=5).table[["aic", "bic", "cv"]]
     assert table.loc["function"].to_numpy() == pytest.approx(table.loc["text"].to_numpy(), abs=1e-5)

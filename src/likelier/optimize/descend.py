@@ -14,6 +14,8 @@ FIRST_SMOOTHING = 0.02
 # Numbers in one workspace: it stays in the cache, and memory does not grow with the number of lanes.
 _WORKSPACE = 1_000_000
 _NANOSECONDS_BETWEEN_SIGNALS = 2e7
+# Nanoseconds for one evaluation of every unit, above which saving evaluations repays compiling or calling more.
+_HEAVY = 500_000
 
 
 def _batches(objective: Objective, lanes: int) -> list[slice]:
@@ -44,6 +46,11 @@ def evaluate(
         slots[at.value, invalid], slots[at.smoothing_slope, invalid] = np.inf, 0.0
         parts.append(Runs(at, slots[at.kept], units[batch]))
     return one_after_another(parts)
+
+
+def values_at(objective: Objective, points: Floats, units: Ints) -> Runs:
+    """As `evaluate`, for a caller that reads no derivatives."""
+    return evaluate(objective.up_to(0) if objective.cost * objective.units > _HEAVY else objective, points, units)
 
 
 def descend(

@@ -14,6 +14,8 @@ from likelier.optimize.objective import Objective, Runs, margin
 NEGLIGIBLE = 1e-7
 # A curvature, over the parameters' reach, at which a direction counts as level.
 LEVEL = 1e-3
+# A variance that the other parameters inflate by less than this is the same whether they are held or not.
+_UNCOUPLED = 1 + 1e-6
 
 
 class Quadratic(NamedTuple):
@@ -134,10 +136,12 @@ def quadratic_at(objective: Objective, runs: Runs, held: Flags | None = None) ->
             & (gain < NEGLIGIBLE + objective.noise[runs.units] + 100 * resolution(runs) ** 2)
             & (runs.smoothed_value < np.inf)
         )
+        # A bound without a slope, as an sd's 0, holds by its curvature, if no other parameter shares in that.
+        is_loose = (low | high) & free & ~(inflation < _UNCOUPLED)
         # A barrier inflates variances without harm. The last test sees a ridge whose curvature is only leftover slope.
         firm = (
             (inflation < np.where(runs.smoothing > 0, 1e14, 1e10))
-            & ~((low | high) & free)
+            & ~is_loose
             & (variance < 100 * reach**2)
             & (variance * np.abs(slope) < 1e-3 * reach)
         )

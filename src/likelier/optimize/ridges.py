@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.optimize.descend import affordable, descend, evaluate, of_lanes
+from likelier.optimize.descend import affordable, descend, of_lanes, values_at
 from likelier.optimize.objective import FAR, Objective, Runs
 from likelier.optimize.quadratic import NEGLIGIBLE, looseness, quadratic_at
 
@@ -120,4 +120,4 @@ def best_guess(objective: Objective, units: Ints, guesses: Sequence[Floats], hel
     points = np.where(held[:, :, None], target[:, None], np.nan_to_num(np.stack(guesses, axis=2)))
     units = np.repeat(units, len(guesses))
     points = np.clip(points.reshape(objective.size, -1), objective.lower[:, units], objective.upper[:, units])
-    return evaluate(objective, points, units).best_of(len(guesses)).point
+    return values_at(objective, points, units).best_of(len(guesses)).point

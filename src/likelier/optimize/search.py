@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid
+from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid, values_at
 from likelier.optimize.finish import coordinates, from_rough_start, from_start, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Objective, Runs, one_after_another, side_by_side
 from likelier.optimize.optima import CLEAR_LEAD, COSTLY, KEPT, SAME, SPIKE, distinct, finish_leaders, ranks
@@ -34,8 +34,6 @@ _MOST_DRAWN_WELL = 12
 _COORDINATES = np.array([0, 1, 0, 2, 0, 1, 0, 1])
 _SMOOTHING = FIRST_SMOOTHING * np.array([1, 1, 0.05, 1, 1, 0.05, 5, 1])
 _DAMPING = np.array([1e-2, 1e-2, 1e-2, 1e-2, 1.0, 1.0, 1e-4, 1e-4])
-# Nanoseconds for one evaluation of every unit, above which saving evaluations repays compiling or calling more.
-_HEAVY = 500_000
 # In log-likelihood units.
 _FAR_BEHIND = 20.0
 
@@ -282,10 +280,6 @@ def explore(
     return _follow_spikes(objective, runs, width) if objective.has_spikes else runs
 
 
-def _is_heavy(objective: Objective) -> bool:
-    return objective.cost * objective.units > _HEAVY
-
-
 def _screen(objective: Objective, draws: Floats, units: Ints) -> tuple[Floats, Floats]:
     """The draws as lanes with their values, after solving for the linear parameters, and repair where few are valid."""
     space, per_unit = objective.space, draws.shape[2]
@@ -295,7 +289,7 @@ def _screen(objective: Objective, draws: Floats, units: Ints) -> tuple[Floats, F
         points = np.where((space.positive & ~space.linear)[:, None], space.scale[:, units], points)
         runs = descend(objective, points, units, steps=3, held=~space.linear[:, None], damping=1e-10, stride=1e30)
     else:
-        runs = evaluate(objective.up_to(0) if _is_heavy(objective) else objective, points, units)
+        runs = values_at(objective, points, units)
     points, values = runs.point, runs.value
     scarce = np.repeat((values < np.inf).reshape(-1, per_unit).mean(axis=1) < 0.03, per_unit) & (values == np.inf)
     if scarce.any() and objective.violation():

@@ -19,7 +19,6 @@ from likelier.graph.walk import in_order
 from likelier.language.structure import Variable
 from likelier.model.offsets import Move
 from likelier.model.prediction import NEGLIGIBLE_SHARE
-from likelier.optimize.objective import FAR
 from likelier.optimize.search import Sought
 from likelier.optimize.verdict import BOUNDARY, FAILED, OK, STATUSES, UNBOUNDED, Trouble
 from likelier.tables.spelling import number_label
@@ -115,12 +114,13 @@ def flagged(fitted: Fitted) -> dict[str, str]:
 
 
 def _kinds(fitted: Fitted) -> Ints:
-    """The trouble, negated where the likelihood has levelled off and the estimate is short of its bound."""
+    """The trouble, negated where a rough function has levelled off and the estimate is short of its bound."""
     trouble, density = fitted.estimates.verdicts.trouble, fitted.density
-    bounds = np.select(
-        [trouble == Trouble.LOWER_BOUND, trouble == Trouble.UPPER_BOUND], [density.lower, density.upper], np.nan
-    )
-    return np.where(np.abs(fitted.point - bounds) > density.space.scale / FAR**2, -trouble, trouble)
+    if not density.is_rough:
+        return trouble
+    is_low, is_high = trouble == Trouble.LOWER_BOUND, trouble == Trouble.UPPER_BOUND
+    is_short = (is_low & (fitted.point > density.lower)) | (is_high & (fitted.point < density.upper))
+    return np.where(is_short, -trouble, trouble)
 
 
 def _reasons(fitted: Fitted, trouble: Sequence[int]) -> dict[str, str]:

@@ -145,8 +145,17 @@ class Callback(Density):
         if STARTS_SEQUENCE not in sample.columns:
             return self.caller.on(sample.table_rows(rows))
         cuts = [*np.flatnonzero(sample.columns[STARTS_SEQUENCE][rows]), len(rows)]
-        parts = [(self.caller.on(sample.table_rows(rows[a:b])), b - a) for a, b in pairwise(cuts)]
-        return lambda point: np.concatenate([_shared(call(point), count) for call, count in parts])
+        parts = [tuple(sample.table_rows(rows[a:b]).tolist()) for a, b in pairwise(cuts)]
+        # A resample holds many sequences more than once, and one call serves all their copies.
+        places = {part: place for place, part in enumerate(dict.fromkeys(parts))}
+        calls = [(self.caller.on(np.array(part)), len(part)) for part in places]
+        order = [places[part] for part in parts]
+
+        def joined(point: Sequence[float]) -> Floats:
+            values = [_shared(call(point), count) for call, count in calls]
+            return np.concatenate([values[place] for place in order])
+
+        return joined
 
     def _loss_of(self, unit: int) -> LossAt:
         call, function, sample = self.call_of(unit), self.caller.function, self.sample
