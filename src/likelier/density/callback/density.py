@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from operator import le
@@ -15,11 +14,11 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Cases, Density, Loss
+from likelier.density.callback import judging
 from likelier.density.callback.differences import LossAt, moved, rounding_of, space_of
 from likelier.density.callback.edges import Lane, Spot
-from likelier.density.callback.jumps import is_against_jump, jumps_back, up_to_jump
-from likelier.density.callback.kinks import covariance_along_kinks, ends_at_kink, with_scans, with_steps_scanned
-from likelier.density.callback.noise import Sharpness, jump_in_errors
+from likelier.density.callback.jumps import up_to_jump
+from likelier.density.callback.noise import Sharpness
 from likelier.density.callback.sliding import SURVEY, along_kinks, is_at_rest, met_by, under_penalty
 from likelier.errors import ModelError, listing, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
@@ -29,20 +28,9 @@ from likelier.model.function import Call, Caller, unavailable
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT
 from likelier.model.sample import Sample
 from likelier.optimize.objective import Runs, layout
-from likelier.optimize.optima import CLEAR_LEAD, KEPT
-from likelier.optimize.quadratic import quadratic_at
-from likelier.optimize.search import Mover, Search, Sought
+from likelier.optimize.search import Mover, Search
 from likelier.optimize.starts import draw
-from likelier.optimize.verdict import (
-    BOUNDARY,
-    FAILED,
-    STATUS_OF,
-    UNBOUNDED,
-    Trouble,
-    Verdicts,
-    inverse_apart_from,
-    judge,
-)
+from likelier.optimize.verdict import Verdicts
 from likelier.tables import Table
 from likelier.tables.spelling import number_label
 
@@ -53,10 +41,6 @@ _UNITS_KEPT, _UNITS_TRIED, _UNITS_TESTED, _DRAWS = 256, 8, 3, 200
 _VALUES_KEPT = 2000
 # Beyond this, the optimiser's sums would overflow.
 _LARGEST = 1e200
-# In units of a parameter's size: far enough for a solver to change its steps.
-_NEARBY = 0.6
-# A parameter with one of these is at no bound or limit, and so may lie on a kink.
-_INSIDE = Trouble.NONE, Trouble.KINK, Trouble.FLAT
 
 
 class Callback(Density):
@@ -235,13 +219,7 @@ class Callback(Density):
 
     def on_edges(self, points: Floats, units: Ints) -> Flags:
         """(parameters, lanes): which are held by the edge beyond which the function has no value."""
-        held = np.zeros(points.shape, bool)
-        with np.errstate(all="ignore"):
-            for index, (unit, point) in enumerate(zip(units.tolist(), points.T.tolist(), strict=True)):
-                lane = self.lane(unit)
-                if (value := lane.loss(point)) < math.inf:
-                    held[lane.on_edge(Spot(point, value)), index] = True
-        return held
+        return judging.on_edges(self.lane, points, units)
 
     def edges_met(self, unit: int, point: Floats) -> Iterator[tuple[str, set[str]]]:
         held = np.flatnonzero(self.on_edges(point[:, None], np.array([unit])))
@@ -279,101 +257,17 @@ class Callback(Density):
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
         watched = copy.copy(self)
         watched.met = set()
-        optima, sought = Density.search(watched, units, seed, start, mover)
-        leaders, function = optima[::KEPT], self.caller.function
-        # To a plain fit of one or two parameters, even the test for kinks would add a notable share.
-        is_plain = quadratic_at(self, leaders).regular & (optima.value[1::KEPT] > leaders.value + CLEAR_LEAD)
-        doubted = ~is_plain | (self.size > 2)
-        for index in np.flatnonzero(leaders.value < np.inf):
-            own, lane = KEPT * index + np.arange(KEPT), self.lane(unit := int(units[index]))
-            has_slid = (unit, "kink") in watched.met
-            with np.errstate(all="ignore"):
-                if self.space.rough.any():
-                    optima = optima.replaced(own, with_steps_scanned(self, lane, optima[own]))
-                elif (unit, "jump") in watched.met and jumps_back(lane, leaders.point[:, index].tolist()):
-                    optima.error[own[0]] = np.inf
-                elif doubted[index] and (pool := with_scans(self, lane, optima[own], function.start, has_slid)):
-                    optima = optima.replaced(own, pool)
-                    sought[index] |= Sought.SCANNED
-        return Search(optima, sought)
+        found = Density.search(watched, units, seed, start, mover)
+        return judging.followed_up(self, self.lane, found, watched.met, self.caller.function.start)
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
-        """A minimum that the search found among jumps has an infinite error, and no experiment could vouch for it."""
-        status, trouble = np.full(len(runs), FAILED), np.zeros(runs.point.shape, np.int64)
-        failed = Verdicts(runs, runs.point, runs.value, status, trouble, np.full(runs.hessian.shape, np.nan))
-        lanes = np.flatnonzero(runs.error != np.inf)
-        return failed.replaced(lanes, self._judged(runs[lanes], with_errors)) if len(lanes) else failed
-
-    @np.errstate(all="ignore")
-    def _judged(self, runs: Runs, with_errors: bool) -> Verdicts:
-        """With the edges and kinks that only further calls reveal, and the covariance from extrapolated differences."""
-        verdicts, at = judge(self, runs), runs.at
-        runs, trouble, is_maximum = verdicts.runs, verdicts.trouble, verdicts.status < UNBOUNDED
-        runaways = np.isin(trouble, (Trouble.RISING, Trouble.FALLING)) & is_maximum
-        for index in np.flatnonzero(runaways.any(axis=0)):
-            if ends_at_kink(self, self.lane(int(runs.units[index])), runs[index : index + 1], runaways[:, index]):
-                trouble[runaways[:, index], index] = Trouble.FLAT
-                verdicts.status[index] = STATUS_OF[trouble[:, index]].max()
-        careful, fixed, sharing = runs.slots[at.hessian].copy(), trouble.copy(), {}
-        for index in np.flatnonzero(is_maximum & with_errors):
-            lane, curvatures = self.lane(int(runs.units[index])), runs.curvature[:, index].tolist()
-            spot = Spot(runs.point[:, index].tolist(), float(runs.value[index]))
-            lane.error = float(runs.error[index])
-            if (slopes := lane.slopes(spot, curvatures, careful=True)) is None:
-                continue
-            if kinked := [i for i in slopes.kinked() if trouble[i, index] in _INSIDE]:
-                # Differences across a kink would bend the other parameters' curvature too.
-                lane.movable = [i for i in lane.movable if i not in kinked]
-                slopes = lane.slopes(spot, curvatures, careful=True) or slopes
-            careful[:, index] = slopes.hessian[at.rows, at.columns]
-            trouble[kinked, index] = fixed[kinked, index] = np.maximum(trouble[kinked, index], Trouble.KINK)
-            if len(kinked) > 1:
-                sharing[index] = np.setdiff1d(np.flatnonzero(trouble[:, index] <= Trouble.KINK), kinked)
-            # The other parameters that the edge holds move along it, and the rest adjust to that.
-            fixed[[pivot.parameter for pivot in slopes.pivots], index] = Trouble.EDGE
-        lanes = np.flatnonzero((fixed == Trouble.EDGE).any(axis=0) if with_errors else is_maximum)
-        on_edge = self.on_edges(runs.point[:, lanes], runs.units[lanes]) & (trouble[:, lanes] <= Trouble.KINK)
-        trouble[:, lanes] = np.where(on_edge, Trouble.EDGE, trouble[:, lanes])
-        runs = runs.changed(at.hessian, careful)
-        inverse = inverse_apart_from(self, runs, fixed, quadratic_at(self, runs).pressed | (fixed == Trouble.KINK))[0]
-        covariance = inverse.matrix()
-        for index, smooth in sharing.items():
-            if len(smooth := smooth[trouble[smooth, index] <= Trouble.KINK]):
-                run = runs[index : index + 1]
-                covariance[index, smooth[:, None], smooth] = covariance_along_kinks(self, run, smooth)
-                trouble[smooth, index] = Trouble.NONE
-        trouble[(trouble == Trouble.NONE) & ~(covariance.diagonal(0, 1, 2).T > 0) & is_maximum] = Trouble.KINK
-        status = np.maximum(verdicts.status, BOUNDARY * (trouble == Trouble.EDGE).any(axis=0))
-        lanes = np.flatnonzero(np.isin(trouble, (Trouble.KINK, Trouble.SPIKE)).any(axis=0))
-        lost = [n for n in lanes if is_against_jump(self.lane(int(runs.units[n])), runs.point[:, n].tolist())]
-        status[lost], trouble[:, lost] = FAILED, Trouble.NONE
-        return verdicts._replace(status=status).with_covariance(covariance)
+        return judging.judged(self, self.lane, runs, with_errors)
 
     def why_failed(self, unit: int, point: Floats, trouble: Ints) -> str:
-        with np.errstate(all="ignore"), suppress(Exception):
-            if is_against_jump(self.lane(unit), point.tolist()) or jumps_back(self.lane(unit), point.tolist()):
-                return (
-                    "the function jumps too much near the best point found. No slope shows what lies beyond or along "
-                    "such a jump. If it calls a solver, tighten the tolerance, or use a method for stiff equations. "
-                    "If it returns a penalty for parameters that are not valid, return -inf instead. If the jump is "
-                    "the model's own, make its place a single parameter"
-                )
-        return ""
+        return judging.why_failed(self.lane(unit), point)
 
     def jump_near(self, unit: int, point: Floats, covariance: Floats) -> float:
-        """In standard errors, along the profiles of the parameters that have one.
-
-        Between its changes of step a solver is smooth, however wrong. Only the jumps at those changes show its error.
-        """
-        lane, moves = self.lane(unit), []
-        sizes = np.array(lane.sizes(point.tolist()))
-        for tangent in np.nan_to_num(covariance[covariance.diagonal() > 0]):
-            move = _NEARBY * tangent / np.abs(tangent / sizes).max()
-            moves += [np.clip(point + way * move, lane.lower, lane.upper) - point for way in (-1, 1)]
-        # The fit may never have called the function so far out, and must not be lost if it fails there.
-        with np.errstate(all="ignore"), suppress(Exception):
-            return jump_in_errors(lane.loss, point, np.array(moves))
-        return 0.0
+        return judging.jump_near(self.lane(unit), point, covariance)
 
     @cached_property
     def scored(self) -> Ints:
