@@ -146,8 +146,9 @@ def test_a_solver_whose_error_shifts_the_estimates_is_told_by_its_rare_jumps(rto
     assert any("tighten it" in note for note in fit.notes) == is_off
 
 
-# The best point lies against a jump; or on a smooth stretch among jumps, far from the solution's maximum.
-@pytest.mark.parametrize(("seed", "rate"), [(0, 0.9), (5, 0.9), (0, 1.08), (1, 1.2)])
+# The best point lies against a jump; or on a smooth stretch among jumps, far from the solution's maximum. In the
+# last case that is 2.3 standard errors away, and the jumps that show it are not close by.
+@pytest.mark.parametrize(("seed", "rate"), [(0, 0.9), (5, 0.9), (0, 1.08), (1, 1.2), (6, 0.7)])
 def test_an_unstable_solver_soon_fails_and_says_why(seed, rate):
     calls = []
 
@@ -171,6 +172,15 @@ def test_a_penalty_beside_the_maximum_is_no_solvers_jump(slope, distance):
     fit = fitted(penalised, {"mean": 1}, {"y": Y})
     assert not fit.notes
     assert fit.se["mean"] == pytest.approx(ERRORS[0], rel=1e-6)
+
+
+@pytest.mark.parametrize("gap", [-0.1, 0.1])
+def test_a_high_jump_at_a_fixed_value_is_the_models_own(gap):
+    def stepped(mean, sd, y):
+        return normal(y, mean, sd).sum() - 20 * (mean > MEAN + gap) - 20 * (mean > MEAN + 1.2)
+
+    fit = fitted(stepped, {"mean": 1, "sd": 1}, {"y": Y})
+    assert (fit.status, fit.params["mean"]) == ("ok", pytest.approx(MEAN + min(gap, 0), abs=1e-5))
 
 
 def test_the_notes_survive_a_function_that_fails_where_the_fit_never_called_it():

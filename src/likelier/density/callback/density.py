@@ -17,7 +17,7 @@ from likelier.density.base import Cases, Density, Loss
 from likelier.density.callback import judging
 from likelier.density.callback.differences import LossAt, moved, rounding_of, space_of
 from likelier.density.callback.edges import Lane, Spot
-from likelier.density.callback.jumps import up_to_jump
+from likelier.density.callback.jumps import jump_near, up_to_jump
 from likelier.density.callback.noise import Sharpness
 from likelier.density.callback.sliding import SURVEY, along_kinks, is_at_rest, met_by, under_penalty
 from likelier.errors import ModelError, listing, option
@@ -267,7 +267,7 @@ class Callback(Density):
         return judging.why_failed(self.lane(unit), point)
 
     def jump_near(self, unit: int, point: Floats, covariance: Floats) -> float:
-        return judging.jump_near(self.lane(unit), point, covariance)
+        return jump_near(self.lane(unit), point, covariance[covariance.diagonal() > 0])[0]
 
     @cached_property
     def scored(self) -> Ints:

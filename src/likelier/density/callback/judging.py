@@ -11,9 +11,9 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.callback.edges import Lane, Spot
-from likelier.density.callback.jumps import is_against_jump, jumps_back
+from likelier.density.callback.jumps import is_against_jump, is_among_jumps
 from likelier.density.callback.kinks import covariance_along_kinks, ends_at_kink, with_scans, with_steps_scanned
-from likelier.density.callback.noise import Sharpness, jump_in_errors
+from likelier.density.callback.noise import Sharpness
 from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.optima import CLEAR_LEAD, KEPT
 from likelier.optimize.quadratic import quadratic_at
@@ -29,8 +29,6 @@ from likelier.optimize.verdict import (
     judge,
 )
 
-# In units of a parameter's size: far enough for a solver to change its steps.
-_NEARBY = 0.6
 # A parameter with one of these is at no bound or limit, and so may lie on a kink.
 _INSIDE = Trouble.NONE, Trouble.KINK, Trouble.FLAT
 
@@ -52,7 +50,7 @@ def followed_up(
         with np.errstate(all="ignore"):
             if objective.space.rough.any():
                 optima = optima.replaced(own, with_steps_scanned(objective, lane, optima[own]))
-            elif (unit, "jump") in met and jumps_back(lane, leaders.point[:, index].tolist()):
+            elif (unit, "jump") in met and is_among_jumps(lane, leaders.point[:, index].tolist()):
                 optima.error[own[0]] = np.inf
             elif doubted[index] and (pool := with_scans(objective, lane, optima[own], start, has_slid)):
                 optima = optima.replaced(own, pool)
@@ -126,7 +124,7 @@ def _judged(objective: Objective, lane_of: LaneOf, runs: Runs, with_errors: bool
 
 def why_failed(lane: Lane, point: Floats) -> str:
     with np.errstate(all="ignore"), suppress(Exception):
-        if is_against_jump(lane, point.tolist()) or jumps_back(lane, point.tolist()):
+        if is_against_jump(lane, point.tolist()) or is_among_jumps(lane, point.tolist()):
             return (
                 "the function jumps too much near the best point found. No slope shows what lies beyond or along "
                 "such a jump. If it calls a solver, tighten the tolerance, or use a method for stiff equations. "
@@ -134,18 +132,3 @@ def why_failed(lane: Lane, point: Floats) -> str:
                 "the model's own, make its place a single parameter"
             )
     return ""
-
-
-def jump_near(lane: Lane, point: Floats, covariance: Floats) -> float:
-    """In standard errors, along the profiles of the parameters that have one.
-
-    Between its changes of step a solver is smooth, however wrong. Only the jumps at those changes show its error.
-    """
-    sizes, moves = np.array(lane.sizes(point.tolist())), []
-    for tangent in np.nan_to_num(covariance[covariance.diagonal() > 0]):
-        move = _NEARBY * tangent / np.abs(tangent / sizes).max()
-        moves += [np.clip(point + way * move, lane.lower, lane.upper) - point for way in (-1, 1)]
-    # The fit may never have called the function so far out, and must not be lost if it fails there.
-    with np.errstate(all="ignore"), suppress(Exception):
-        return jump_in_errors(lane.loss, point, np.array(moves))
-    return 0.0

@@ -16,17 +16,20 @@ import numpy as np
 from likelier.arrays import Floats, scattered
 from likelier.density.callback.differences import is_held_by_jump, moved
 from likelier.density.callback.edges import Lane, Slopes, Spot, towards
+from likelier.density.callback.noise import jump_in_errors
 from likelier.density.callback.surface import INTERVAL
 from likelier.optimize.optima import SAME
 
 # As shares of a parameter's size: a step that sees nothing but a jump, and how far from a minimum jumps matter.
 _TINY, _NEARBY = 1e-10, 0.15
+# Likewise: far enough for a solver to change its steps, and how exactly a jump is placed on so long a line.
+_FAR, _PLACED = 0.6, 1e-7
 _SAMPLES, _HALVINGS = 40, 26
 
 
-def _is_shared(lane: Lane, point: list[float], i: int) -> bool:
+def _is_shared(lane: Lane, point: list[float], i: int, within: float = _TINY) -> bool:
     """Whether the jump that lies here along this axis has gone once the other parameters have moved a little."""
-    sizes = _TINY * np.array(lane.sizes(point))
+    sizes = within * np.array(lane.sizes(point))
     shift = 1e4 * sizes * (0.5 + scattered(len(point))) * (np.arange(len(point)) != i)
     shifted = (point + np.where(point + shift < lane.upper, shift, -shift)).tolist()
     here, there = (lane.loss(moved(x, i, sizes[i])) - lane.loss(moved(x, i, -sizes[i])) for x in (point, shifted))
@@ -54,7 +57,29 @@ def is_against_jump(lane: Lane, point: list[float]) -> bool:
     return any(_is_shared(lane, point, i) for i in held)
 
 
-def jumps_back(lane: Lane, point: list[float]) -> bool:
+def jump_near(lane: Lane, point: Floats, directions: Floats) -> tuple[float, Floats]:
+    """The highest in these directions from a minimum, in standard errors, and its place.
+
+    Between its changes of step a solver is smooth, however wrong. Only the jumps at those changes show its error.
+    """
+    sizes, moves = np.array(lane.sizes(point.tolist())), []
+    for direction in np.nan_to_num(directions):
+        move = _FAR * direction / np.abs(direction / sizes).max()
+        moves += [np.clip(point + way * move, lane.lower, lane.upper) - point for way in (-1, 1)]
+    # The fit may never have called the function so far out, and must not be lost if it fails there.
+    with np.errstate(all="ignore"), suppress(Exception):
+        return jump_in_errors(lane.loss, point, np.array(moves))
+    return 0.0, point
+
+
+def is_among_jumps(lane: Lane, point: list[float]) -> bool:
+    """Whether jumps that several parameters move may hide a better minimum, or show an error above a standard one."""
+    jumps = (jump_near(lane, np.array(point), axis[None]) for axis in np.eye(len(point)))
+    is_off = (jump > 1 and _is_shared(lane, place.tolist(), i, _PLACED) for i, (jump, place) in enumerate(jumps))
+    return _jumps_back(lane, point) or any(is_off)
+
+
+def _jumps_back(lane: Lane, point: list[float]) -> bool:
     """Whether near this minimum the loss comes back down by a high jump that several parameters move.
 
     Beyond that lies a valley that no slope leads to. A penalty has none, since it only jumps up.

@@ -34,8 +34,8 @@ def sharpness(loss: LossAt, begin: Floats, end: Floats, least: float) -> Sharpne
 
 def _closed_in(
     loss: LossAt, begin: Floats, end: Floats, least: float, halvings: int = _HALVINGS
-) -> tuple[list[float], Floats]:
-    """That height as it seems at each spacing, and evenly spaced values across the jump.
+) -> tuple[list[float], Floats, Floats]:
+    """That height as it seems at each spacing, and evenly spaced values across the jump, with their places.
 
     The spacing is halved again and again around the largest sixth difference. That of a smooth function then falls by a
     factor of 64 each time, of a kink by 2, and of a jump not at all.
@@ -49,12 +49,12 @@ def _closed_in(
     for _ in range(halvings):
         heights = np.abs(np.diff(values, _ORDER)) / math.comb(_ORDER - 1, _ORDER // 2)
         if not least < heights[first := int(heights.argmax())] < math.inf:
-            return [0.0], values
+            return [0.0], values, places
         found.append(float(heights[first]))
         kept = slice(first, first + _ORDER + 1)
         middles = (places[kept][1:] + places[kept][:-1]) / 2
         places, values = np.insert(places[kept], between, middles), np.insert(values[kept], between, at(middles))
-    return found, values
+    return found, values, places
 
 
 def jump_beside(loss: LossAt, start: Floats, sizes: Floats, least: float) -> float:
@@ -67,8 +67,8 @@ def jump_beside(loss: LossAt, start: Floats, sizes: Floats, least: float) -> flo
     return next(filter(None, (jump_between(loss, start + line / 7, start + line, least) for line in lines)), 0.0)
 
 
-def jump_in_errors(loss: LossAt, top: Floats, moves: Floats) -> float:
-    """The highest jump on these moves from a minimum, in standard errors, or 0 if none matters.
+def jump_in_errors(loss: LossAt, top: Floats, moves: Floats) -> tuple[float, Floats]:
+    """The highest jump on these moves from a minimum, in standard errors, or 0 if none matters; and where it lies.
 
     The root of twice the rise counts standard errors. It is nearly straight, and unlike the loss it jumps by as much
     far from the minimum as near it.
@@ -78,15 +78,15 @@ def jump_in_errors(loss: LossAt, top: Floats, moves: Floats) -> float:
     def root(point: Sequence[float]) -> float:
         return math.sqrt(2 * max(loss(point) - least, 0.0))
 
-    highest = 0.0
+    highest, place = 0.0, top
     for move in moves:
         # Right beside the minimum the root magnifies noise. A jump near a line's end shows at a tenth of its height.
-        (*_, jump), values = _closed_in(root, top + move / 50, top + move, _NOTABLE_JUMP / 10)
+        (*_, jump), values, shares = _closed_in(root, begin := top + move / 50, end := top + move, _NOTABLE_JUMP / 10)
         # Beyond a solver's jump the slope is much as before. Beyond a penalty's or a floor's it is quite another.
         before, after = np.diff(values)[[0, -1]]
         if jump > max(highest, _NOTABLE_JUMP) and 0.5 < before / after < 2:
-            highest = jump
-    return highest
+            highest, place = jump, begin + shares.mean() * (end - begin)
+    return highest, place
 
 
 def _chords(loss: LossAt, centre: Floats, axes: Floats, ceiling: float) -> Iterator[list[Floats]]:
