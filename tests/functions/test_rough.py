@@ -284,6 +284,14 @@ def test_a_search_that_its_budget_ends_says_so(seed):
     assert is_cut_short(wave(seed, 20, 100)[0])
 
 
+def test_a_narrow_peak_is_not_averaged_away_by_the_window_of_a_wide_one():
+    def peaks(m, y):
+        return np.logaddexp(-0.5 * ((m - 2) / 1.5) ** 2, 10 - 10 * np.log1p(((m - 8.5) / 0.2) ** 2)).round(2)
+
+    fit = fitted(peaks, {"m": 1}, {"y": Y}, {"m": (0, 10)})
+    assert (fit.params["m"], fit.loglik) == pytest.approx((8.5, 10), abs=0.05)
+
+
 @pytest.mark.parametrize("far", [10, 20])
 def test_a_few_runs_that_agree_do_not_hide_a_distant_peak(far):
     y = np.repeat([2, far], [8, 12]) + np.random.default_rng(0).normal(0, 0.2, 20)
