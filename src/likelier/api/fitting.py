@@ -37,6 +37,7 @@ def fit(  # type: ignore[misc]
     data: Any,
     *,
     method: str | None = None,
+    integration: str | None = None,
     start: Mapping[str, float] | None = None,
     search: bool | str = True,
     by: str | Sequence[str] | None = None,
@@ -54,6 +55,9 @@ def fit(  # type: ignore[misc]
         A pandas, polars or Arrow table, a mapping of columns, or a file's path. It is never changed.
     method
         "mle", or "lse" for least squares on the family's mean. A curve without a family is always fitted by the latter.
+        "reml" is restricted maximum likelihood, for a linear mixed model.
+    integration
+        "laplace" integrates random effects out by Laplace's approximation alone. The default is more exact.
     start
         Values by name, tried besides the search's own.
     search
@@ -68,7 +72,14 @@ def fit(  # type: ignore[misc]
         A `concurrent.futures` executor or a Dask client, among whose workers the groups are shared.
     """
     _check_model(model)
-    options = {"method": method, "search": search, "by": by, "weights": weights, "seed": seed}
+    options = {
+        "method": method,
+        "integration": integration,
+        "search": search,
+        "by": by,
+        "weights": weights,
+        "seed": seed,
+    }
     result = fit_quietly(model, as_table(data), index_of(data), start=start, executor=executor, **options)
     warn(verdict_notes(result))
     return result

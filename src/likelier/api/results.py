@@ -82,8 +82,8 @@ class Result(Presenting, Generic[Number, ByParameter, Quantity]):
 
     @property
     def method(self) -> str:
-        """ "mle" or "lse"."""
-        return "lse" if self._fitted.is_least_squares else "mle"
+        """ "mle", "lse" or "reml"."""
+        return "lse" if self._fitted.is_least_squares else self._fitted.setup.method or "mle"
 
     @property
     def params(self) -> ByParameter:

@@ -22,7 +22,7 @@ from likelier.graph.expr import Expr
 from likelier.graph.scan import State
 from likelier.language.structure import Observation, Variable
 from likelier.model.function import unavailable
-from likelier.model.likelihood import WEIGHT, Likelihood
+from likelier.model.likelihood import DRAWN, WEIGHT, Likelihood
 from likelier.model.prediction import RESIDUAL_SD
 from likelier.model.sample import Sample
 from likelier.optimize.apart import with_the_rest_judged
@@ -331,7 +331,9 @@ class Density(Objective):
             return self.on(sample.take(chosen, number), parents)
         sizes, by_case = np.bincount(cases.of_row), np.argsort(cases.of_row, kind="stable")
         rows = by_case[ranges(offsets(sizes)[chosen], sizes[chosen])]
-        return self.on(sample.take(rows, np.add.reduceat(sizes[chosen], offsets(number)[:-1])), parents)
+        taken = sample.take(rows, np.add.reduceat(sizes[chosen], offsets(number)[:-1]))
+        marks = {DRAWN: np.repeat(np.arange(len(chosen), dtype=float), sizes[chosen])} if self.has_effects else {}
+        return self.on(taken.with_columns(marks), parents)
 
     # With a formula
 

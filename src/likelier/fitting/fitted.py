@@ -128,9 +128,9 @@ class Fitted:
         """The integration over any random effects, at the estimates."""
         if not self.setup.density.has_effects:
             return None
-        from likelier.fitting.integrated import Integrated
+        from likelier.fitting.integrated import integrated
 
-        return Integrated(self.setup.density, self.point, self.estimates.verdicts.value)
+        return integrated(self.setup.density, self.point, self.estimates.verdicts.value)
 
     @property
     def error(self) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -10,20 +11,24 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
+from likelier.density.hierarchical import Hierarchical, Posterior
+from likelier.density.laplace.density import Laplace
 from likelier.density.marginal.accuracy import EXACT, refined
-from likelier.density.marginal.integrals import Posterior
 from likelier.density.marginal.quadrature import Quadrature
 from likelier.model.groups import groups_of
-from likelier.model.rules import Rule, population, rule
+from likelier.model.rules import population, rule
 from likelier.tables.table import Table
+
+# The errors of more parameters than this reach the effects along so many random directions.
+_MOST_AXES = 40
 
 
 class Integration(NamedTuple):
     """How the random effects were integrated out.
 
-    method   The rule that most groups use.
-    nodes    The least and the most nodes that a group's rule has.
-    error    The likely error in the log-likelihood: how far finer rules differ, summed over the groups.
+    method   In words. Where groups have rules of their own, the one that most use.
+    nodes    The least and the most nodes that a group's rule has; 0 where there are none.
+    error    The likely error in the log-likelihood.
     outside  The share of the effects' distribution at which the model is not valid, on average over the groups.
     """
 
@@ -33,38 +38,46 @@ class Integration(NamedTuple):
     outside: float
 
 
-class Integrated:
-    """Every unit at its column of `points`. It follows from these alone, so a saved fit need not hold it.
+def integrated(density: Density, points: Floats, found: Floats | None = None) -> Integrated:
+    """Every unit at its column of `points`. `found` is minus the log-likelihood's kernel as a fit found it."""
+    if isinstance(density, Laplace):
+        return ByLaplace(density, points)
+    assert isinstance(density, Quadrature)
+    return ByNodes(density, points, found)
 
-    `found` is minus the log-likelihood's kernel as a fit found it, perhaps by slightly other rules.
+
+class Integrated(ABC):
+    """Its `density` is accurate at the `points`. The groups of all groupings are numbered together, unit by unit.
+
+    An error above the `harmless_error` may be why a fit failed.
     """
 
-    def __init__(self, marginal: Density, points: Floats, found: Floats | None = None) -> None:
-        assert isinstance(marginal, Quadrature)
-        self.points, self.units = points, np.arange(marginal.units)
-        self.value, self._own_error, self.density = refined(marginal, points, self.units)
-        with np.errstate(invalid="ignore"):
-            self.error = self._own_error if found is None else np.fmax(self._own_error, np.abs(found - self.value))
-        self.names, self.group = [x.name for x in marginal.hierarchy.effects], str(marginal.likelihood.structure.group)
-        self.group_counts, self.meets_tests = marginal.group_counts, marginal.effects_meet_tests
-        # An error above this may be why a fit failed.
-        self.harmless_error = max(EXACT, marginal.tolerance)
+    density: Hierarchical
+    error: Floats
+    outside: Floats
+    harmless_error = np.inf
+
+    def __init__(self, density: Hierarchical, points: Floats) -> None:
+        self.points, self.units, self.groupings = points, np.arange(density.units), density.hierarchy.groupings
+        self.names, self.meets_tests = [x.name for x in density.hierarchy.effects], density.effects_meet_tests
         # Each sd among the parameters, with the correlations that vanish with it.
-        self.spreads = dict(zip(marginal.spreads.tolist(), marginal.partners, strict=True))
+        self.spreads = dict(zip(density.spreads.tolist(), density.partners, strict=True))
+        self.grouping_of, rows = density.members
+        # A row of the table for each group.
+        self.first_rows, self.unit_of_group = density.sample.table_rows(rows), density.sample.unit_of_row[rows]
 
-    @property
-    def rules(self) -> list[Rule]:
-        """Those that some group uses."""
-        return [rule(len(self.names), int(level)) for level in np.unique(self.density.placement.levels)]
+    @abstractmethod
+    def of_unit(self, unit: int) -> Integration: ...
 
-    def groups_of(self, units: Ints) -> Ints:
-        return self.density.groups_of(units)
-
+    @abstractmethod
     def nearest(self, values: Floats) -> Floats:
         """These values of minus the kernel, as far as they lie within what the rules' error allows."""
-        slack = 2 * self._own_error + 2 * self.density.tolerance
-        with np.errstate(invalid="ignore"):
-            return np.clip(values, self.value - slack, self.value + slack)
+
+    @property
+    def group_counts(self) -> Ints:
+        """(groupings, units)."""
+        each = range(len(self.groupings))
+        return np.array([np.bincount(self.unit_of_group[self.grouping_of == index]) for index in each])
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -80,16 +93,50 @@ class Integrated:
         sds, variance = np.sqrt(known.diagonal(0, 1, 2))[:, :, None], self.posterior.sds**2
         lengths, turns = np.linalg.eigh(known / np.where(sds > 0, sds, 1.0) / np.where(sds > 0, sds, 1.0).mT)
         room = np.minimum(points - marginal.lower, marginal.upper - points)
-        for axis in (sds * turns * np.sqrt(np.maximum(lengths, 0.0))[:, None]).T:
+        axes = sds * turns * np.sqrt(np.maximum(lengths, 0.0))[:, None]
+        if len(points) > _MOST_AXES:
+            axes = axes @ np.random.default_rng(0).choice([-1.0, 1.0], (len(points), _MOST_AXES)) / _MOST_AXES**0.5
+        for axis in axes.T:
             shares = np.divide(room, 2 * np.abs(axis), np.full(axis.shape, share), where=axis != 0).min(
                 0, initial=share
             )
             ahead, back = (marginal.posterior(written(points + side * shares * axis)).means for side in (1, -1))
-            variance += ((ahead - back) / np.repeat(2 * shares, marginal.group_counts)) ** 2
+            variance += ((ahead - back) / (2 * shares[self.unit_of_group])) ** 2
         return np.sqrt(variance)
 
+    def effects_at(self, own: Table, table: Table, unit_of_row: Ints) -> Floats:
+        """(effects, rows of `table`), NaN in a group that the fit to the table `own` has not met."""
+        effects, present = np.full((len(self.names), len(table)), np.nan), {x.strip().casefold() for x in table.names}
+        for index, grouping in enumerate(self.groupings):
+            if present.issuperset(header.strip().casefold() for header in grouping.headers):
+                labels, groups = groups_of(own, grouping.headers), np.flatnonzero(self.grouping_of == index)
+                width = len(labels) + 1
+                keys = self.unit_of_group[groups] * width + labels.of_row[self.first_rows[groups]]
+                wanted = unit_of_row * width + (labels.of_row if table is own else labels.match(table)) % width
+                order = np.argsort(keys)
+                nearest = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+                met = keys[nearest] == wanted
+                effects[grouping.effects, met] = self.posterior.means[grouping.effects, groups[nearest[met]]]
+        return effects
+
+
+class ByNodes(Integrated):
+    density: Quadrature
+
+    def __init__(self, marginal: Quadrature, points: Floats, found: Floats | None) -> None:
+        super().__init__(marginal, points)
+        self.value, self._own_error, self.density = refined(marginal, points, self.units)
+        with np.errstate(invalid="ignore"):
+            self.error = self._own_error if found is None else np.fmax(self._own_error, np.abs(found - self.value))
+        self.harmless_error = max(EXACT, marginal.tolerance)
+
+    def nearest(self, values: Floats) -> Floats:
+        slack = 2 * self._own_error + 2 * self.density.tolerance
+        with np.errstate(invalid="ignore"):
+            return np.clip(values, self.value - slack, self.value + slack)
+
     @cached_property
-    def outside(self) -> Floats:
+    def outside(self) -> Floats:  # type: ignore[override]
         marginal = self.density
         if not marginal.effects_meet_edges:
             return np.zeros(marginal.units)
@@ -100,28 +147,36 @@ class Integrated:
         ]
         return marginal.per_lane(np.concatenate(shares), self.units) / marginal.group_counts
 
-    @property
-    def first_rows(self) -> Ints:
-        """A row of the table for each group."""
-        groups = self.density.groups
-        return groups.table_rows(groups.bounds[:-1])
-
     def of_unit(self, unit: int) -> Integration:
         marginal = self.density
         levels = marginal.placement.levels[marginal.groups_of(np.array([unit]))]
         usual, least, most = (rule(marginal.dimensions, int(pick(levels))) for pick in (np.median, np.min, np.max))
         return Integration(usual.method, (least.size, most.size), float(self.error[unit]), float(self.outside[unit]))
 
-    def effects_at(self, own: Table, table: Table, unit_of_row: Ints) -> Floats:
-        """(effects, rows of `table`), NaN in a group that the fit to the table `own` has not met."""
-        header, effects = self.group, np.full((len(self.names), len(table)), np.nan)
-        if header.strip().casefold() in {name.strip().casefold() for name in table.names}:
-            labels = groups_of(own, (header,))
-            width = len(labels) + 1
-            keys = np.repeat(self.units, self.group_counts) * width + labels.of_row[self.first_rows]
-            wanted = unit_of_row * width + (labels.of_row if table is own else labels.match(table)) % width
-            order = np.argsort(keys)
-            nearest = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
-            met = keys[nearest] == wanted
-            effects[:, met] = self.posterior.means[:, nearest[met]]
-        return effects
+
+class ByLaplace(Integrated):
+    density: Laplace
+
+    def __init__(self, laplace: Laplace, points: Floats) -> None:
+        super().__init__(laplace, points)
+        self.density = laplace.around(points)
+
+    @cached_property
+    def error(self) -> Floats:  # type: ignore[override]
+        return self.density.error_at(self.points, self.units)
+
+    @cached_property
+    def outside(self) -> Floats:  # type: ignore[override]
+        return self.density.outside_at(self.points)
+
+    def nearest(self, values: Floats) -> Floats:
+        value = self.density.losses(self.points, self.units)
+        return np.where(np.abs(values - value) < EXACT, values, value)
+
+    def of_unit(self, unit: int) -> Integration:
+        sizes = [one.size for one in self.density.rules_at(self.density.levels) if one]
+        method = "exact integration" if self.density.predictors.is_exact else "Laplace's approximation"
+        if sizes:
+            method = "adaptive quadrature" if len(self.groupings) == 1 else f"{method} corrected by quadrature"
+        nodes = (min(sizes, default=0), max(sizes, default=0))
+        return Integration(method, nodes, float(self.error[unit]), float(self.outside[unit]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,11 +118,12 @@ def with_estimated_effects(fitted: Fitted, design: Design, unit_of_row: Ints) ->
     """Every group must be one that the fit has met."""
     assert fitted.integrated is not None
     effects = fitted.integrated.effects_at(fitted.setup.table, design.table, unit_of_row)
-    if len(strangers := np.flatnonzero(np.isnan(effects[0]))) and design.table is not fitted.setup.table:
-        raise DataError(
-            f"The fit has no effects for the {design.structure.group} of {design.table.describe_rows(strangers)}. "
-            "Use its own groups, or draw effects anew with " + option("effects", "new") + "."
-        )
+    for grouping in fitted.integrated.groupings if design.table is not fitted.setup.table else ():
+        if len(strangers := np.flatnonzero(np.isnan(effects[grouping.effects.start]))):
+            raise DataError(
+                f"The fit has no effects for the {grouping.name} of {design.table.describe_rows(strangers)}. "
+                "Use its own groups, or draw effects anew with " + option("effects", "new") + "."
+            )
     return with_effects(design, effects)
 
 
@@ -129,17 +131,26 @@ def _with_effects(placed: Placed, effects: str) -> dict[str, Any]:
     """With a column `effects`, which says what each row's prediction is for. New groups get the population's."""
     fitted, _, _, unit_of_row, design = placed
     assert fitted.integrated is not None
-    table, hierarchy = design.table, hierarchy_of(design.structure)
-    is_known, columns = np.zeros(len(table), bool), {}
+    table, hierarchy, columns = design.table, hierarchy_of(design.structure), dict[str, Any]()
+    estimates = np.full((len(hierarchy.effects), len(table)), np.nan)
     if effects == "group":
-        estimates = fitted.integrated.effects_at(fitted.setup.table, table, unit_of_row)
-        if (is_known := ~np.isnan(estimates[0])).any():
-            columns = predict(with_effects(design, estimates), _estimates(fitted, placed.units), hierarchy.effects)
-        effects = "population"
-    if len(rows := np.flatnonzero(~is_known)):
-        rest = without_groups(design.structure, table.take(rows) if columns else table, unit_of_row[rows], effects)
-        others = predict(rest, _estimates(fitted, np.unique(unit_of_row[rows])), hierarchy.standard)
-        columns = columns or others
-        for name, column in columns.items():
-            column[rows] = others[name]
-    return columns | {"effects": np.where(is_known, "group", effects).astype(object)}
+        estimates, effects = fitted.integrated.effects_at(fitted.setup.table, table, unit_of_row), "population"
+    is_known = ~np.isnan(estimates[[one.effects.start for one in hierarchy.groupings]])
+    kinds = 2 ** np.arange(len(is_known)) @ is_known
+    for kind in np.unique(kinds):
+        rows = np.flatnonzero(kinds == kind)
+        own, units, known = (
+            table.take(rows) if len(rows) < len(table) else table,
+            unit_of_row[rows],
+            is_known[:, rows[0]],
+        )
+        if known.any():
+            part = with_effects(design_of(design.structure, own, units), estimates[:, rows])
+        else:
+            part = without_groups(design.structure, own, units, effects)
+        found = predict(part, _estimates(fitted, np.unique(units)), (*hierarchy.effects, *hierarchy.standard))
+        names = ", ".join(one.name for one in compress(hierarchy.groupings, known))
+        found["effects"] = np.full(len(rows), "group" if known.all() else names or effects, object)
+        for name, values in found.items():
+            columns.setdefault(name, np.empty(len(table), values.dtype))[rows] = values
+    return columns

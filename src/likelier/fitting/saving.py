@@ -127,6 +127,7 @@ def to_record(fitted: Fitted) -> dict[str, Any]:
         )
     setup, roles = fitted.setup, fitted.setup.structure.roles
     options = {"method": setup.method, "weights": setup.weights, "by": list(setup.by)}
+    options |= {"integration": setup.integration} if setup.integration else {}
     return {
         "model": str(setup.model),
         "resolved_model": resolved(setup.model),
@@ -298,11 +299,11 @@ def value_at(setup: Setup, point: Floats, saved: Floats) -> tuple[Density, Float
     """The problem as the fit ended on it, and its value for each unit."""
     if not setup.structure.effects:
         return setup.density, evaluate(setup.density, point, np.arange(len(saved))).value
-    from likelier.fitting.integrated import Integrated
+    from likelier.fitting.integrated import integrated
 
     # The problem begins with its coarsest rules, and the fit ended on finer ones.
-    integrated = Integrated(setup.density, point)
-    return integrated.density, integrated.nearest(saved)
+    found = integrated(setup.density, point)
+    return found.density, found.nearest(saved)
 
 
 def setup_of(record: Record, table: Table) -> Setup:
@@ -311,6 +312,7 @@ def setup_of(record: Record, table: Table) -> Setup:
     with suppress(ModelError):
         text = record["model"] if resolved(record["model"]) == text else text
     chosen = {name: options[name] for name in ("method", "weights", "seed", "search")}
+    chosen["integration"] = options.get("integration")
     setup = Setup(text, table, **chosen, parameters=frozenset(record["roles"]["parameters"]), by=tuple(options["by"]))
     levels, combinations = record["levels"], record.get("combinations")
     with suppress(ModelError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
 from likelier.density.compiled import Compiled
-from likelier.errors import DataError, ModelError, option
+from likelier.errors import DataError, ModelError, named, option
 from likelier.fitting.inputs import checked_seed, checked_start, parameter_names, point_of
 from likelier.language.binding import bind
 from likelier.language.outline import outline
@@ -51,11 +51,14 @@ class Setup:
     invalid: tuple[int, ...] = ()
     whole: Setup | None = None
     unit: int = 0
+    integration: str | None = None
 
     def __post_init__(self) -> None:
         checked_seed(self.seed)
         if self.search not in (True, False, "anneal"):
             raise ModelError(f'search is {self.search!r}. Use True, False or "anneal".')
+        if self.integration not in (None, "auto", "laplace"):
+            raise ModelError(named("integration") + f' is {self.integration!r}. Use "auto" or "laplace".')
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Text and data travel; graphs and kernels are made again where they are needed.
@@ -137,9 +140,10 @@ class Setup:
 
     def _every_group(self) -> Study:
         groups = groups_of(self.table, self.by)
+        structure = integrated_by(self.structure, "reml" if self.method == "reml" else self.integration or "auto")
         if self.by:
-            return study_of(self._bound, groups, self.method, self.weights)
-        prepared = prepare(self.structure, self.table, self.method, self.weights)
+            return study_of(self._bound._replace(structure=structure), groups, self.method, self.weights)
+        prepared = prepare(structure, self.table, self.method, self.weights)
         if prepared.faults:
             raise prepared.faults[0].error()
         if len(self.table) == sum(map(len, prepared.unscored)):
@@ -167,12 +171,21 @@ class Setup:
         return replace(self, table=table, by=(), invalid=(), whole=self, unit=unit)
 
 
+@lru_cache(maxsize=128)
+def integrated_by(structure: Structure, how: str) -> Structure:
+    if how != "auto" and not structure.effects:
+        chosen = option("method", "reml") if how == "reml" else option("integration", how)
+        raise ModelError(chosen + ' is for a model with random effects, such as "u[subject] ~ normal(0, sd)".')
+    return structure if how == "auto" else replace(structure, integration=how)
+
+
 def density_of(likelihood: Likelihood, sample: Sample, table: Table) -> Density:
     """The one that suits the model. The rarer kinds are loaded only for a model that needs them."""
     if likelihood.structure.effects:
+        from likelier.density.laplace.density import Laplace, suits_laplace
         from likelier.density.marginal.density import Marginal
 
-        return Marginal(likelihood, sample, table)
+        return (Laplace if suits_laplace(likelihood) else Marginal)(likelihood, sample, table)
     if likelihood.structure.big_index:
         from likelier.density.indexed import Indexed, one_level
 

@@ -101,7 +101,6 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
         states=states,
         resets=resets,
         effects=effects,
-        group=_group(scope),
         lookups=tuple(scope.lookups.values()),
         facts=facts,
         indexing=indexing,
@@ -367,17 +366,11 @@ def _effects(scope: Scope, statement: syntax.RandomEffects) -> Effects:
         tuple(means),
         tuple(sds),
         tuple(scope.parameter("cor", pair, (-1.0, 1.0)) for pair in pairs),
+        tuple(dict.fromkeys(_key(scope, key) for key in statement.keys)),
     )
 
 
-def _group(scope: Scope) -> str | None:
-    """The header of the column that the random effects vary by."""
-    headers = []
-    for effects in scope.outline.effects:
-        column = scope.value(effects.group).column
-        if column is None:
-            raise effects.group.place.error("Random effects vary by a column.")
-        headers.append(column.header)
-        if headers[0] != column.header:
-            raise effects.group.place.error("Crossed effects are not supported: use one grouping column.")
-    return headers[0] if headers else None
+def _key(scope: Scope, key: Name) -> Expr:
+    if (value := scope.value(key)).column is None:
+        raise key.place.error("Random effects vary by a column.")
+    return value.items[0]

@@ -76,8 +76,8 @@ def _terms(statement: Statement) -> Iterator[Term | None]:
             yield from (low, high)
         case syntax.Indexed(target):
             yield target
-        case syntax.RandomEffects(_, group, distribution):
-            yield from (group, distribution)
+        case syntax.RandomEffects(_, keys, distribution):
+            yield from (*keys, distribution)
         case syntax.Reset(names):
             yield from names
 

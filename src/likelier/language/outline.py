@@ -89,7 +89,7 @@ class Outline:
 
     def must_be_data(self) -> Iterator[Term]:
         """The terms in which no parameter may stand."""
-        yield from (*self.resets, *(effects.group for effects in self.effects))
+        yield from (*self.resets, *(key for effects in self.effects for key in effects.keys))
         for observation in self.observations:
             yield from observation.responses
             yield from [observation.condition] if observation.condition else []

@@ -164,12 +164,14 @@ class _Parser:
         if not effects:
             condition = self.expression() if self.accept("if") else None
             return syntax.Observation(left, model, condition, given, self.since(first))
-        groups = [key for effect in effects for key in effect.args if isinstance(key, Name)]
-        if given or not isinstance(model, Apply) or len(groups) != len(left) or any(len(e.args) != 1 for e in effects):
+        keys = [{key.name: key for key in effect.args if isinstance(key, Name)} for effect in effects]
+        is_plain = len(effects) == len(left) and all(len(x) == len(e.args) for x, e in zip(keys, effects, strict=True))
+        if given or not isinstance(model, Apply) or not is_plain:
             raise self.since(first).error("A random effect is written u[subject] ~ normal(0, sd).")
-        if len({group.name for group in groups}) > 1:
-            raise self.since(first).error("Crossed effects are not supported: use one grouping column.")
-        return syntax.RandomEffects(tuple(effect.name for effect in effects), groups[0], model, self.since(first))
+        if len({tuple(own) for own in keys}) > 1:
+            raise self.since(first).error("Correlated effects vary by the same columns. Give the others a ~ each.")
+        names = tuple(effect.name for effect in effects)
+        return syntax.RandomEffects(names, tuple(keys[0].values()), model, self.since(first))
 
     def run_of(self, operators: tuple[str, ...], operand: Callable[[], Term]) -> Term:
         first, args, signs = self.peek(), [operand()], []

@@ -129,7 +129,7 @@ def assign_roles(
         for column in names(one.responses)
     )
     levelled = frozenset(_levelled(outline))
-    keys = (*outline.resets, *(effects.group for effects in outline.effects))
+    keys = (*outline.resets, *(key for effects in outline.effects for key in effects.keys))
     grouping = frozenset(_free_names(outline, outline.through_definitions(*keys)))
     absent = tuple(defaults.items())
     return Roles(tuple(data.items()), tuple(free), frozenset(responses), levelled, absent, single_trials, grouping)

@@ -181,9 +181,9 @@ class Scope(Translator):
     def index(self, term: Index) -> Value:
         name = term.name
         if name in self.outline.effect_names:
-            group = next(effects.group for effects in self.outline.effects if name in effects.names)
-            if [key.place.text for key in term.args] != [group.place.text]:
-                raise term.place.error(f"The random effect {name} varies by {group.name}.")
+            keys = next(effects.keys for effects in self.outline.effects if name in effects.names)
+            if [key.place.text for key in term.args] != [key.place.text for key in keys]:
+                raise term.place.error(f"The random effect {name} varies by {listing(key.name for key in keys)}.")
             return self.name(Name(name, term.place))
         if name in self.parameters:
             return scalar(self._indexed_parameter(term))

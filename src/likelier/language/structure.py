@@ -1,6 +1,6 @@
 """A model as expressions in its parameters and columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -50,12 +50,16 @@ class Observation(NamedTuple):
 
 
 class Effects(NamedTuple):
-    """Random effects that are drawn together: normal with these means, sds and correlations (lower triangle)."""
+    """Random effects that are drawn together: normal with these means, sds and correlations (lower triangle).
+
+    They are drawn once for each combination of the `keys` that occurs.
+    """
 
     symbols: tuple[Expr, ...]
     means: tuple[Expr, ...]
     sds: tuple[Expr, ...]
     correlations: tuple[Expr, ...]
+    keys: tuple[Expr, ...]
 
 
 class Lookup(NamedTuple):
@@ -110,17 +114,21 @@ class Structure:
     states: tuple[State, ...]
     resets: tuple[Expr, ...]
     effects: tuple[Effects, ...]
-    group: str | None
     lookups: tuple[Lookup, ...]
     facts: tuple[ColumnFacts, ...]
     indexing: Indexing
     # Each indexed parameter's value, a symbol or what fixes it, at each combination of levels.
     cells: Mapping[str, Mapping[Cell, Expr]]
     big_index: BigIndex | None
+    # How any random effects are to be integrated out: "auto", "laplace" or "reml".
+    integration: str = "auto"
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.parameters)
+
+    def headers(self, leaves: Iterable[Expr]) -> tuple[str, ...]:
+        return tuple(self.columns[leaf].header or self.columns[leaf].name for leaf in leaves)
 
     def holds_text(self, leaf: Expr) -> bool:
         return self.columns[leaf].is_text if leaf in self.columns else leaf in self.derived_texts

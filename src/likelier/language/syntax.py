@@ -103,7 +103,7 @@ class Observation(NamedTuple):
 
 class RandomEffects(NamedTuple):
     names: tuple[str, ...]
-    group: Name
+    keys: tuple[Name, ...]
     distribution: Apply
     place: Place
 

@@ -82,8 +82,9 @@ def statement_text(statement: Statement) -> str:
         case syntax.Observation(responses, model, condition, given):
             test = "" if condition is None else f" if {term_text(condition)}"
             return f"{_tuple([*map(term_text, responses)])} ~ {'given ' * given}{term_text(model)}{test}"
-        case syntax.RandomEffects(names, group, distribution):
-            return f"{_tuple([f'{_name(name)}[{term_text(group)}]' for name in names])} ~ {term_text(distribution)}"
+        case syntax.RandomEffects(names, keys, distribution):
+            index = ", ".join(map(term_text, keys))
+            return f"{_tuple([f'{_name(name)}[{index}]' for name in names])} ~ {term_text(distribution)}"
         case syntax.Definition(target, value):
             return f"{term_text(target)} = {term_text(value)}"
         case syntax.State(target, value) | syntax.Next(target, value):

@@ -16,28 +16,66 @@ from likelier.graph.expr import BY_PARAMETER, BY_ROW, ONE, ZERO, Expr, symbol, t
 from likelier.graph.scan import State, changed, moved_by
 from likelier.graph.walk import substitute, symbols
 from likelier.language.structure import Effects, Observation, Structure
+from likelier.model.likelihood import DRAWN, STARTS_SEQUENCE
 from likelier.model.sample import Sample
 from likelier.model.scales import branches
 
-MOST_EFFECTS, MOST_PARAMETERS = 10, 200
+MOST_EFFECTS = 40
 # Correlations are shrunk by this much, which keeps the slope of their Cholesky factor finite at a correlation of 1.
-_SHRINKAGE = 1e-8
+SHRINKAGE = 1e-8
+
+
+class Grouping(NamedTuple):
+    """Columns that tell groups apart, and the places of the `effects` that each group draws.
+
+    The `steady` columns enter their distribution, and so cannot change within a group.
+    """
+
+    keys: tuple[Expr, ...]
+    headers: tuple[str, ...]
+    effects: slice
+    steady: tuple[Expr, ...]
+
+    @property
+    def name(self) -> str:
+        return " × ".join(self.headers)
+
+    @property
+    def size(self) -> int:
+        return int(self.effects.stop - self.effects.start)
 
 
 class Hierarchy(NamedTuple):
     """`values` gives each effect, and `means` its mean, in the parameters, `standard` and the `covariates`.
 
-    `spreads` are the parameters that are an effect's sd, and `partners` each one's correlations.
+    `given` is as `values`, but leaves standing any other effect that enters one's distribution. `spreads` are the
+    parameters that are an effect's sd, and `partners` each one's correlations.
     """
 
-    group: Expr
+    groupings: tuple[Grouping, ...]
     effects: tuple[Expr, ...]
     standard: tuple[Expr, ...]
+    given: tuple[Expr, ...]
     values: tuple[Expr, ...]
     means: tuple[Expr, ...]
     covariates: tuple[Expr, ...]
     spreads: tuple[Expr, ...]
     partners: tuple[tuple[Expr, ...], ...]
+
+    @property
+    def keys(self) -> tuple[Expr, ...]:
+        return tuple(dict.fromkeys(key for grouping in self.groupings for key in grouping.keys))
+
+    def resolved(self, given: Sequence[Expr]) -> list[Expr]:
+        return _resolved(self.effects, given)
+
+
+def _resolved(effects: Sequence[Expr], given: Sequence[Expr]) -> list[Expr]:
+    """One effect's distribution may depend on another."""
+    values = list(given)
+    for _ in range(len(effects).bit_length()):
+        values = substitute(values, dict(zip(effects, values, strict=True)))
+    return values
 
 
 def _pairs(size: int) -> list[tuple[int, int]]:
@@ -62,25 +100,24 @@ def _cholesky(effects: Effects, shrinkage: float) -> tuple[list[list[Expr]], lis
 
 @lru_cache(maxsize=128)
 def hierarchy_of(structure: Structure) -> Hierarchy:
-    effects = tuple(leaf for together in structure.effects for leaf in together.symbols)
+    by_keys: dict[frozenset[Expr], list[Effects]] = {}
+    for together in structure.effects:
+        by_keys.setdefault(frozenset(together.keys), []).append(together)
+    statements = [together for some in by_keys.values() for together in some]
+    effects = tuple(leaf for together in statements for leaf in together.symbols)
     if len(effects) > MOST_EFFECTS:
         raise ModelError(f"The model has {len(effects)} random effects. The limit is {MOST_EFFECTS}.")
-    if len(structure.parameters) > MOST_PARAMETERS:
-        count = len(structure.parameters)
-        raise ModelError(f"The model has {count:,} parameters. With random effects the limit is {MOST_PARAMETERS}.")
     standard = {leaf: symbol(f"standard {leaf.name}", BY_PARAMETER) for leaf in effects}
     values: list[Expr] = []
     partners: dict[Expr, tuple[Expr, ...]] = {}
-    for together in structure.effects:
-        factor, pairs = _cholesky(together, _SHRINKAGE)[0], _pairs(len(together.symbols))
+    for together in statements:
+        factor, pairs = _cholesky(together, SHRINKAGE)[0], _pairs(len(together.symbols))
         for i, (mean, sd) in enumerate(zip(together.means, together.sds, strict=True)):
             mixed = total(x * standard[leaf] for x, leaf in zip(factor[i], together.symbols, strict=False))
             values.append(mean + sd * mixed)
             own = tuple(x for x, pair in zip(together.correlations, pairs, strict=True) if i in pair)
             partners |= {leaf: own for leaf in branches(sd) if leaf in structure.parameters}
-    # One effect's distribution may depend on another.
-    for _ in effects:
-        values = substitute(values, dict(zip(effects, values, strict=True)))
+    given, values = values, _resolved(effects, values)
     leaves = symbols(values)
     if circular := [leaf.name for leaf in leaves if leaf in standard]:
         raise ModelError(f"The distribution of the random effect {listing(circular)} depends on the effect itself.")
@@ -88,12 +125,18 @@ def hierarchy_of(structure: Structure) -> Hierarchy:
         raise ModelError(
             f"A random effect is drawn once per group, so it cannot depend on the state {listing(states)}."
         )
+    keys_of = {standard[leaf]: together.keys for together in statements for leaf in together.symbols}
+    groupings, end = [], 0
+    for some in by_keys.values():
+        own = slice(end, end := end + sum(len(together.symbols) for together in some))
+        read = (x for leaf in symbols(values[own]) for x in keys_of.get(leaf, [leaf]) if x.varies == BY_ROW)
+        keys = some[0].keys
+        groupings.append(Grouping(keys, structure.headers(keys), own, tuple(dict.fromkeys(read))))
     return Hierarchy(
-        group=next(
-            leaf for leaf, facts in structure.columns.items() if (facts.header or facts.name) == structure.group
-        ),
+        groupings=tuple(groupings),
         effects=effects,
         standard=tuple(standard.values()),
+        given=tuple(given),
         values=tuple(values),
         means=tuple(substitute(values, dict.fromkeys(standard.values(), ZERO))),
         covariates=tuple(leaf for leaf in leaves if leaf.varies == BY_ROW),
@@ -102,12 +145,16 @@ def hierarchy_of(structure: Structure) -> Hierarchy:
     )
 
 
+def groupings_of(structure: Structure) -> tuple[Grouping, ...]:
+    return hierarchy_of(structure).groupings if structure.effects else ()
+
+
 def _used(observations: Sequence[Observation], states: Sequence[State]) -> set[Expr]:
     densities = [one.family.log_density(one.response) for one in observations]
     return set(symbols([*densities, *(x for state in states for x in state)]))
 
 
-def _limits(together: Effects) -> Iterator[Limit]:
+def implied_limits(together: Effects) -> Iterator[Limit]:
     for leaf, sd in zip(together.symbols, together.sds, strict=True):
         if sd.high < 0:
             raise ModelError(f"The sd of the random effect {leaf.name} is negative.")
@@ -133,9 +180,15 @@ def nested(structure: Structure) -> Structure:
     used |= {*symbols(x for together in structure.effects for x in (*together.means, *together.sds))}
     if idle := [leaf.name for leaf in hierarchy.effects if leaf not in used]:
         raise ModelError(f"The random effect {listing(idle)} is not used by the model.")
-    limits = [limit for together in structure.effects for limit in _limits(together)]
+    limits = [limit for together in structure.effects for limit in implied_limits(together)]
     # As keys, the covariates also have their blanks seen to.
-    keys = tuple(dict.fromkeys([hierarchy.group, *hierarchy.covariates, *structure.resets]))
+    keys = tuple(dict.fromkeys([*hierarchy.keys, *hierarchy.covariates, *structure.resets]))
+    if structure.states and len(hierarchy.groupings) > 1:
+        if not (keys := structure.resets):
+            raise ModelError(
+                "With effects by several groupings, it is not plain where the state begins anew. Say so, as in "
+                f'"reset {", ".join(hierarchy.groupings[0].headers)}".'
+            )
     limits = [limit for limit in limits if limit not in structure.restrictions]
     if keys == structure.resets and not limits:
         return structure
@@ -151,7 +204,7 @@ def without_effects(structure: Structure, values: Sequence[Expr]) -> Structure:
         restrictions=_replaced(structure.restrictions, places),
         states=tuple(changed(structure.states, lambda roots: substitute(roots, places))),
         effects=(),
-        group=None,
+        integration="auto",
     )
 
 
@@ -184,24 +237,56 @@ def varies_by_effect(structure: Structure, roots: Sequence[Expr]) -> bool:
     )
 
 
-def unsteady_covariates(structure: Structure, sample: Sample) -> Iterator[tuple[Expr, Ints, str]]:
-    """Columns in the effects' distribution that change within a group: each with the table's rows, and the problem."""
+def groups_in(sample: Sample, keys: Sequence[Expr]) -> tuple[Ints, Ints]:
+    """Each row's group, numbered by unit and then by the keys; and each group's first row."""
+    level = sample.unit_of_row
+    for key in [*[DRAWN] * (DRAWN in sample.columns), *keys]:
+        values, codes = np.unique(sample.columns[key], return_inverse=True)
+        _, first, level = np.unique(level * len(values) + codes, return_index=True, return_inverse=True)
+    return level, first
+
+
+def unsteady_columns(structure: Structure, sample: Sample) -> Iterator[tuple[Expr, Ints, str]]:
+    """Columns that change where the effects need them not to: each with the table's rows, and the problem."""
     hierarchy = hierarchy_of(structure)
-    same_group = (np.diff(sample.columns[hierarchy.group]) == 0) & (np.diff(sample.unit_of_row) == 0)
-    for leaf in hierarchy.covariates:
-        if len(rows := 1 + np.flatnonzero(same_group & (np.diff(sample.columns[leaf]) != 0))):
+    for grouping in hierarchy.groupings:
+        steady = [leaf for leaf in grouping.steady if leaf not in grouping.keys]
+        level, first = groups_in(sample, grouping.keys) if steady else (sample.bounds, sample.bounds)
+        for leaf in steady:
+            if len(rows := np.flatnonzero(sample.columns[leaf] != sample.columns[leaf][first[level]])):
+                advice = f"Add the term in {leaf.name} where the effect is used instead."
+                if leaf in hierarchy.keys:
+                    advice = (
+                        f"If labels recur in each {leaf.name}, index by both: [{leaf.name}, {grouping.headers[-1]}]."
+                    )
+                problem = (
+                    f"differs from other rows of its {grouping.name}. A random effect is drawn once per group, so its "
+                    f"mean and sd cannot change within one.\n{advice}"
+                )
+                yield leaf, np.sort(sample.table_rows(rows)), problem
+    for leaf in (*hierarchy.keys, *hierarchy.covariates) if structure.states else ():
+        if len(rows := np.flatnonzero(np.isnan(values := sample.columns[leaf]))):
+            yield leaf, np.sort(sample.table_rows(rows)), "leaves the row without its random effects. Fill it in."
+        changes = (np.diff(values, prepend=values[0]) != 0) & (sample.columns[STARTS_SEQUENCE] == 0)
+        if changes.any() and moves_states(structure):
             problem = (
-                f"differs from other rows of its {structure.group}. A random effect is drawn once per group, so its "
-                f"mean and sd cannot change within one.\nAdd the term in {leaf.name} where the effect is used instead."
+                "changes within a sequence. Where a state depends on random effects, a sequence must lie within one "
+                f"group of each kind.\nName {leaf.name} after reset, or make its effect a fixed one."
             )
-            yield leaf, np.sort(sample.table_rows(rows)), problem
+            yield leaf, np.sort(sample.table_rows(np.flatnonzero(changes))), problem
+
+
+def moves_states(structure: Structure) -> bool:
+    return varies_by_effect(structure, [state.symbol for state in structure.states])
 
 
 def drawn_effects(
-    structure: Structure, sample: Sample, starts: Ints, parameters: Mapping[Expr, Floats], rng: np.random.Generator
+    structure: Structure, sample: Sample, parameters: Mapping[Expr, Floats], rng: np.random.Generator
 ) -> dict[Expr, Floats]:
-    """New effects for the groups that begin at these rows, as columns. `parameters` has a value per unit."""
-    hierarchy, sizes = hierarchy_of(structure), np.diff(starts, append=len(sample))
-    standard = np.repeat(rng.standard_normal((len(hierarchy.effects), len(starts))), sizes, axis=1)
+    """New effects for every group, as columns. `parameters` has a value per unit."""
+    hierarchy, standard = hierarchy_of(structure), []
+    for grouping in hierarchy.groupings:
+        level, first = groups_in(sample, grouping.keys)
+        standard += [*rng.standard_normal((grouping.size, len(first)))[:, level]]
     with_standard = sample.with_columns(dict(zip(hierarchy.standard, standard, strict=True)))
     return dict(zip(hierarchy.effects, with_standard.values(hierarchy.values, parameters), strict=True))

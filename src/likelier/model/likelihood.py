@@ -44,6 +44,8 @@ from likelier.special.stable import tight_range
 
 WEIGHT = symbol("the weight", BY_ROW, (0.0, float("inf")))
 COPIES = symbol("the copies of a row", BY_ROW, (1.0, float("inf")))
+# A resample of groups numbers its draws, since a group that is drawn twice counts as two.
+DRAWN = symbol("the draw of a resample", BY_ROW)
 STARTS_SEQUENCE = symbol("the start of a sequence", BY_ROW, UNIT)
 
 

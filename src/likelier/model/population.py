@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -20,16 +21,21 @@ _ROWS_AT_ONCE = 200_000
 
 
 def with_effects(design: Design, effects: Floats) -> Design:
-    """`effects` is (effects, rows), in the table's order."""
-    leaves, sample = hierarchy_of(design.structure).effects, design.sample
-    columns = dict(zip(leaves, effects[:, sample.table_rows()], strict=True))
-    return Design(_apart(design.structure, leaves), design.table, sample.with_columns(columns))
+    """`effects` is (effects, rows), in the table's order. One that is NaN throughout is averaged out."""
+    hierarchy, is_known = hierarchy_of(design.structure), ~np.isnan(effects).all(axis=1)
+    values = hierarchy.resolved(np.where(is_known, np.array(hierarchy.effects), np.array(hierarchy.given)).tolist())
+    sample = design.sample.with_columns(
+        dict(zip(hierarchy.effects, effects[:, design.sample.table_rows()], strict=True))
+    )
+    if unknown := tuple(compress(hierarchy.standard, ~is_known)):
+        sample = _Population(sample.columns, sample.bounds, sample.origin, unknown)
+    return Design(_apart(design.structure, values), design.table, sample)
 
 
 def _apart(structure: Structure, values: Sequence[Expr]) -> Structure:
     """With these values for the effects. Each group keeps a state of its own, if the table tells the groups apart."""
     hierarchy = hierarchy_of(structure)
-    absent = [x for x in (hierarchy.group, *hierarchy.covariates) if structure.columns[x].header is None]
+    absent = [x for x in (*hierarchy.keys, *hierarchy.covariates) if structure.columns[x].header is None]
     resets = tuple(key for key in nested(structure).resets if key not in absent) if structure.states else ()
     return replace(without_effects(structure, values), resets=resets)
 
@@ -74,7 +80,8 @@ def without_groups(structure: Structure, table: Table, unit_of_row: Ints, effect
 def for_bands(design: Design, unit_of_row: Ints, effects: str | None, method: str) -> tuple[Design, str]:
     """The design whose expectations a confidence band is for, and the band's method."""
     structure = design.structure
-    if effects in (None, "group") and structure.columns[hierarchy_of(structure).group].header is not None:
+    named = (all(structure.columns[key].header for key in one.keys) for one in hierarchy_of(structure).groupings)
+    if effects in (None, "group") and any(named):
         raise ModelError(
             "A confidence band reflects the parameters' errors, and would leave out those of a group's own effects. "
             "Ask for " + option("effects", "population") + " or " + option("effects", "typical") + "."

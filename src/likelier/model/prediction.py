@@ -205,16 +205,15 @@ def simulate_columns(
 
 
 def with_drawn_effects(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator) -> Design:
-    """The design's rows must be ordered by group, as `design_of` leaves them."""
     structure, table, sample = design
     hierarchy = hierarchy_of(structure)
-    codes = sample.columns[hierarchy.group]
-    if len(blank := np.sort(sample.table_rows(np.flatnonzero(np.isnan(codes))))):
-        raise DataError(f"{structure.group} is blank in {table.describe_rows(blank)}, so it has no effects to draw.")
+    design.require(hierarchy.keys)
+    for key, header in zip(hierarchy.keys, structure.headers(hierarchy.keys), strict=True):
+        if len(blank := np.sort(sample.table_rows(np.flatnonzero(np.isnan(sample.columns[key]))))):
+            raise DataError(f"{header} is blank in {table.describe_rows(blank)}, so it has no effects to draw.")
     for limit in structure.restrictions:
         test = limit.low <= limit.high
         is_known = test.has_parameters and {*parameters, *hierarchy.covariates}.issuperset(symbols([test]))
         if is_known and not sample.values([test], parameters).all():
             raise ModelError(f"At these parameter values the model is not valid: {limit.rule}.")
-    starts = np.union1d(sample.bounds[:-1], 1 + np.flatnonzero(codes[1:] != codes[:-1]))
-    return design._replace(sample=sample.with_columns(drawn_effects(structure, sample, starts, parameters, rng)))
+    return design._replace(sample=sample.with_columns(drawn_effects(structure, sample, parameters, rng)))

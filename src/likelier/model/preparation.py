@@ -152,10 +152,9 @@ def prepare(
     structure: Structure, table: Table, method: str | None, weights: str | None = None, groups: Ints | None = None
 ) -> Prepared:
     """`groups` numbers each row's group from 0."""
-    if method not in (None, "mle", "lse"):
-        raise ModelError(
-            named("method") + f' is "{method}". Use "mle" for maximum likelihood, or "lse" for least squares.'
-        )
+    if method not in (None, "mle", "lse", "reml"):
+        choices = '"mle" for maximum likelihood, "lse" for least squares, or "reml" for a linear mixed model'
+        raise ModelError(named("method") + f' is "{method}". Use {choices}.')
     structure = by_group(structure)
     squares = method == "lse" or all(isinstance(one.family, Curve) for one in structure.scored)
     if structure.big_index and _is_quicker_whole(structure, squares):
@@ -321,9 +320,9 @@ def _unknown_beginnings(likelihood: Likelihood, sample: Sample, words: _Words) -
 
 def _unsteady(structure: Structure, sample: Sample, words: _Words) -> Iterator[Fault]:
     if structure.effects:
-        from likelier.model.hierarchy import unsteady_covariates
+        from likelier.model.hierarchy import unsteady_columns
 
-        for leaf, rows, problem in unsteady_covariates(structure, sample):
+        for leaf, rows, problem in unsteady_columns(structure, sample):
             yield Fault(rows, partial(words.about, leaf, problem))
 
 

@@ -68,7 +68,9 @@ class Sample:
         return self.take(ranges(self.bounds[units], self.counts[units]), self.counts[units])
 
     def with_columns(self, columns: Mapping[Expr, Floats]) -> Sample:
-        return Sample({**self.columns, **columns}, self.bounds, self.origin)
+        other = Sample({**self.columns, **columns}, self.bounds, self.origin)
+        vars(other).update({name: vars(self)[name] for name in ("counts", "unit_of_row") if name in vars(self)})
+        return other
 
     def column(self, x: Expr) -> Floats:
         """The values of an expression in the columns alone, kept for the next time."""

@@ -148,11 +148,18 @@ def effects_table(fitted: Fitted) -> pd.DataFrame:
 
     if (integrated := fitted.integrated) is None:
         raise ModelError('The model has no random effects. One is written as "u[subject] ~ normal(0, sd)".')
-    keys = groups_of(fitted.setup.table, (*dict.fromkeys([*fitted.setup.by, integrated.group]),))
-    numbers = keys.of_row[integrated.first_rows]
-    order, names = np.argsort(numbers), integrated.names
-    values = np.vstack([integrated.posterior.means, fitted.effect_errors])[:, order]
-    return pd.DataFrame(values.T, keys.index(numbers[order]), [*names, *(f"se_{name}" for name in names)])
+    values, parts = np.vstack([integrated.posterior.means, fitted.effect_errors]), []
+    columns = [*integrated.names, *(f"se_{name}" for name in integrated.names)]
+    for index, grouping in enumerate(integrated.groupings):
+        keys = groups_of(fitted.setup.table, (*dict.fromkeys([*fitted.setup.by, *grouping.headers]),))
+        groups = np.flatnonzero(integrated.grouping_of == index)
+        groups = groups[np.argsort(numbers := keys.of_row[integrated.first_rows[groups]])]
+        parts.append(pd.DataFrame(values[:, groups].T, keys.index(np.sort(numbers)), columns))
+    if len(parts) == 1:
+        return parts[0]
+    # Objects, so that whole numbers stay whole beside the blanks of other groupings' keys.
+    keyed = pd.concat([part.index.to_frame(index=False).astype(object) for part in parts])
+    return pd.concat(parts, ignore_index=True).set_axis(pd.MultiIndex.from_frame(keyed))
 
 
 def integration_table(fitted: Fitted) -> pd.DataFrame | None:

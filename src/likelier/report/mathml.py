@@ -164,8 +164,8 @@ def _line(statement: Statement) -> str:
             return _term(target) + "<mo>←</mo>" + _term(value) + _word("after each row", 1, 0)
         case syntax.Reset(names):
             return _word("starting afresh for each", 0) + "<mo>,</mo>".join(map(_term, names))
-        case syntax.RandomEffects(names, group, distribution):
-            return _tuple([_name(name, [_term(group)]) for name in names]) + "<mo>∼</mo>" + _term(distribution)
+        case syntax.RandomEffects(names, keys, distribution):
+            return _tuple([_name(name, [*map(_term, keys)]) for name in names]) + "<mo>∼</mo>" + _term(distribution)
         case syntax.Levels(name, values, place):
             levels = (_term(Text(value, place)) if isinstance(value, str) else _number(value) for value in values)
             return _name(name) + "<mo>∈</mo>" + _fenced(levels, "{}")

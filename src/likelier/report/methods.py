@@ -129,12 +129,14 @@ def _likelihood(fitted: Fitted) -> Iterator[str]:
 
 
 def _integration(integrated: Integrated) -> str:
-    rules = integrated.rules
-    nodes = " to ".join(f"{size:,}" for size in sorted({pick(one.size for one in rules) for pick in (min, max)}))
-    return (
-        f"Normal random effects by {integrated.group} "
-        f"({counted(integrated.group_counts.sum(), 'level')}) were integrated out by "
-        f"{listing(dict.fromkeys(one.method for one in rules), 'or')}, with {nodes} nodes a level."
+    each = [integrated.of_unit(unit) for unit in integrated.units.tolist()]
+    sizes = sorted({pick(size for one in each for size in one.nodes) for pick in (min, max)})
+    counts = zip(integrated.groupings, integrated.group_counts.sum(axis=1), strict=True)
+    groupings = listing(f"{one.name} ({counted(count, 'level')})" for one, count in counts)
+    nodes = f", with {' to '.join(f'{size:,}' for size in sizes)} nodes a level" * (sizes[-1] > 0)
+    methods = listing(dict.fromkeys(one.method for one in each), "or")
+    return f"Normal random effects by {groupings} were " + f"integrated out by {methods}{nodes}.".replace(
+        "by exact integration", "exactly"
     )
 
 

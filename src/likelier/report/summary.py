@@ -5,6 +5,7 @@ import numpy as np
 from likelier.errors import call, listing, spelled
 from likelier.fitting.fitted import Fitted
 from likelier.language.syntax import Apply, Name
+from likelier.model.hierarchy import groupings_of
 from likelier.report.frames import standard_errors
 from likelier.report.text import aligned, counted, fixed, number, printable, wrapped
 from likelier.report.verdicts import HELD, Explanation, determined, flagged, statuses
@@ -61,8 +62,8 @@ def _sequences(fitted: Fitted) -> list[tuple[str, str]]:
     setup = fitted.setup
     if not setup.density.states:
         return []
-    resets = [name.name for name in setup.structure.outline.resets]
-    keys = listing(dict.fromkeys(filter(None, [*setup.by, setup.structure.group, *resets])))
+    resets, groupings = [name.name for name in setup.structure.outline.resets], groupings_of(setup.structure)
+    keys = listing(dict.fromkeys([*setup.by, *(groupings[0].headers if len(groupings) == 1 else ()), *resets]))
     return [("State", f"begins anew for each {keys}" if keys else "runs through all rows as one sequence")]
 
 
@@ -73,10 +74,13 @@ def _effects(fitted: Fitted) -> list[tuple[str, str]]:
     method, (least, most), error, _ = integrated.of_unit(int(np.nan_to_num(integrated.error).argmax()))
     nodes = f"{least:,}" if least == most else f"{least:,} to {most:,}"
     size = "below 1e-09" if error < 1e-9 else "at most " * (len(integrated.units) > 1) + f"about {error:.1g}"
-    groups = counted(integrated.group_counts.sum(), "group")
+    each = (
+        f"{listing(integrated.names[one.effects])}, by {one.name} ({counted(counts.sum(), 'group')})"
+        for one, counts in zip(integrated.groupings, integrated.group_counts, strict=True)
+    )
     return [
-        ("Effects", f"{listing(integrated.names)}, by {integrated.group} ({groups})"),
-        ("Integration", f"{method}, {nodes} nodes a group"),
+        ("Effects", "; ".join(each)),
+        ("Integration", method + f", {nodes} nodes a group" * (most > 0)),
         ("Accuracy", f"error in the log-likelihood {size}"),
     ]
 

@@ -186,7 +186,7 @@ def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
     """
     if not (null.density.has_formula and full.density.has_formula) or (_is_linear(null) and _is_linear(full)):
         return np.inf
-    sizes, df = full.integrated.group_counts if full.integrated else full.nobs, (full.k - null.k).mean()
+    sizes, df = full.integrated.group_counts.min(axis=0) if full.integrated else full.nobs, (full.k - null.k).mean()
     # One fit that frees a parameter for each participant is such a sum itself, as is one with an sd for each.
     if (df >= _MANY_DF or has_separate_sds(full)) and full.k.mean() * np.sqrt(df) * np.mean(1 / sizes) > _HARMLESS / 2:
         return 1

@@ -12,14 +12,13 @@ from typing import Self
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import NOTABLE_ERROR, Cases, Density, Loss
+from likelier.density.base import NOTABLE_ERROR, Cases, Loss
+from likelier.density.hierarchical import Hierarchical
 from likelier.density.marginal.accuracy import FAR, QUICK, refined, reviewed
 from likelier.density.marginal.quadrature import Quadrature
 from likelier.errors import ModelError
 from likelier.graph.expr import Expr
-from likelier.model.hierarchy import drawn_effects
 from likelier.model.rules import finest
-from likelier.model.simulation import simulate_responses
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Runs, side_by_side
@@ -135,22 +134,11 @@ class Marginal(Quadrature):
 
     def log_density_gradients(self, parameters: dict[Expr, Floats]) -> Floats:
         points, units, groups = self._points(parameters), np.arange(self.units), self.groups
-        jets = -refined(self, points, units, QUICK)[2].by_group(points, units)[: 1 + len(points)]
-        jets[0] += groups.per_unit(self.likelihood.constant)
-        counted = np.zeros(len(groups))
-        counted[self.scored] = self.weights[self.scored]
-        with np.errstate(all="ignore"):
-            shares = jets / np.add.reduceat(counted, groups.bounds[:-1])
-        return np.where(counted > 0, shares[:, groups.unit_of_row], 0.0)
-
-    def threshold_gradients(self, parameters: dict[Expr, Floats]) -> None:
-        return None
-
-    def log_densities(self, parameters: dict[Expr, Floats]) -> Floats:
-        return self.log_density_gradients(parameters)[0]  # type: ignore[no-any-return]
+        jets = refined(self, points, units, QUICK)[2].by_group(points, units)[: 1 + len(points)]
+        return self.shared_by_rows(jets, groups.unit_of_row)
 
     def cases(self, cluster: str | None = None, whole_sequences: bool = True) -> Cases:
-        groups, header = self.groups, self.likelihood.structure.group
+        groups, header = self.groups, self.hierarchy.groupings[0].name
         if cluster is None:
             return Cases(groups.unit_of_row, self.group_bounds, None, f"levels of {header}")
         cases = super().cases(cluster, whole_sequences=False)
@@ -161,23 +149,8 @@ class Marginal(Quadrature):
             )
         return cases
 
-    def simulated(self, parents: Ints, points: Floats, rng: np.random.Generator) -> Self:
-        structure, copies = self.likelihood.structure, self.expanded.of_units(parents)
-        sample, parameters = copies.sample, self.parameter_values(points[:, parents])
-        effects = drawn_effects(structure, sample, copies.groups.bounds[:-1], parameters, rng)
-        observations, describe = structure.observations, self.table.describe_rows
-        given = sample.with_columns(effects)
-        drawn = simulate_responses(structure, observations, given, parameters, rng, describe, True)
-        return self.on(sample.with_columns(drawn), parents)
 
-    def resampled(self, parents: Ints, cases: Cases, rng: np.random.Generator) -> Self:
-        """A group that is drawn twice counts as two."""
-        units = np.arange(self.units)
-        marked = self.on(self.of_groups(self.groups_of(units), self.group_counts), units)
-        return Density.resampled(marked, parents, cases, rng)
-
-
-def explore(marginal: Quadrature, units: Ints, seed: int, mover: Mover | None) -> Search:
+def explore(marginal: Hierarchical, units: Ints, seed: int, mover: Mover | None) -> Search:
     """Searches on the coarsest rule, mostly from the fits without effects. The results need not have converged."""
     count, annealed = len(units), mover is not None
     part = marginal.subsampled(0) or marginal
@@ -203,7 +176,7 @@ def explore(marginal: Quadrature, units: Ints, seed: int, mover: Mover | None) -
     return with_scans(part, Search(pool, sought), units, seed)
 
 
-def _pooled_optima(marginal: Quadrature, units: Ints, seed: int) -> Floats:
+def _pooled_optima(marginal: Hierarchical, units: Ints, seed: int) -> Floats:
     """(parameters that the model without effects has, units, optima), NaN where there is none."""
     plain = marginal.without_effects
     # With very many parameters, the model without effects would take longer to compile than it could save.
@@ -214,7 +187,7 @@ def _pooled_optima(marginal: Quadrature, units: Ints, seed: int) -> Floats:
     return points[:, :, :_POOLED_OPTIMA]
 
 
-def _round(marginal: Quadrature, units: Ints, pooled: Floats, rng: np.random.Generator, repeats: int) -> Runs:
+def _round(marginal: Hierarchical, units: Ints, pooled: Floats, rng: np.random.Generator, repeats: int) -> Runs:
     """Runs from the best fit without effects, twice; from the next ones; and from draws alone."""
     size, count, space = marginal.size, len(units), marginal.space
     sources = np.tile([0, 0, *range(1, _POOLED_OPTIMA), -1], repeats)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.density.hierarchical import Posterior
 from likelier.density.marginal.routines import Conditional, Kind, conditional
 from likelier.kernel.routine import Rows, Workspace
 from likelier.kernel.run import run
@@ -259,13 +260,6 @@ def _differentiated(integrands: Integrands, peaks: Peaks, rule: Rule) -> tuple[F
     gradient = gradient[:, effects:] + drift @ gradient[:, :effects]
     hessian = hessian[:, effects:] + drift @ hessian[:, :effects]
     return value, gradient[:, :, 0], hessian[:, :, effects:] + hessian[:, :, :effects] @ drift.transpose(0, 2, 1)
-
-
-class Posterior(NamedTuple):
-    """(effects, groups), given the parameters."""
-
-    means: Floats
-    sds: Floats
 
 
 def _effects(integrands: Integrands, standard: Floats) -> Floats:

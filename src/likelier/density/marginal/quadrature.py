@@ -4,35 +4,25 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, offsets, ranges, scattered
-from likelier.density.compiled import Compiled
-from likelier.density.marginal.integrals import Integrands, Posterior, differentiated, find_peaks, integrals, posterior
+from likelier.density.hierarchical import Hierarchical, Posterior
+from likelier.density.marginal.integrals import Integrands, differentiated, find_peaks, integrals, posterior
 from likelier.density.marginal.routines import barriers, conditional
-from likelier.density.symbolic import Symbolic
-from likelier.errors import ModelError, option
-from likelier.graph.expr import BY_ROW, ONE, ZERO, jump, symbol
-from likelier.graph.walk import in_order
+from likelier.graph.expr import ZERO
 from likelier.kernel.lowering import operations
 from likelier.kernel.routine import Workspace
-from likelier.model.features import features_of
-from likelier.model.hierarchy import hierarchy_of, pooled, varies_by_effect
-from likelier.model.likelihood import Likelihood, likelihood_of
+from likelier.model.hierarchy import varies_by_effect
+from likelier.model.likelihood import DRAWN, Likelihood
 from likelier.model.relaxation import relaxation_of
 from likelier.model.rules import rule
 from likelier.model.sample import Sample
-from likelier.model.scanner import RowScanner
 from likelier.optimize.descend import evaluate
-from likelier.optimize.objective import Scanner, layout
+from likelier.optimize.objective import layout
 from likelier.tables.table import Table
-
-# A sample may have this column to tell apart copies of one group that follow each other.
-STARTS_GROUP = symbol("the start of a group", BY_ROW, (0.0, 1.0))
 
 _NUMBERS_AT_ONCE = 2_000_000
 _SUBSAMPLE_GROUPS = 60
@@ -48,62 +38,25 @@ class Placement(NamedTuple):
         return Placement(self.levels[groups], self.anchors[:, groups])
 
 
-class Quadrature(Symbolic):
+class Quadrature(Hierarchical):
     """`sample` has the rows by unit, each group's together. `groups` has the same rows with a unit for each group.
 
     Unit u has the groups from `group_bounds[u]` up to `group_bounds[u + 1]`. All start on the coarsest rule.
     `tolerance` is the error in a unit's log-likelihood at which their refinement aims.
     """
 
-    has_effects = is_approximate = True
-    score_error = 1e-5
-
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
         super().__init__(likelihood, sample, table)
         structure, relaxation = likelihood.structure, relaxation_of(likelihood)
-        if likelihood.squares:
-            raise ModelError(
-                "Random effects are integrated out of a likelihood, so " + option("method", "lse") + " cannot fit them."
-            )
-        self.hierarchy = hierarchy_of(structure)
-        self.dimensions = len(self.hierarchy.effects)
         self._cost_per_row = 1 + 0.1 * operations(likelihood.roots) * (1 + len(likelihood.states))
         self._read_hints(sample)
         self._set_rows(sample)
         walls = (relaxation.row_barrier, relaxation.lone_barrier)
         self.has_edges = any(barriers(likelihood, wall)[0] is not ZERO for wall in walls)
         self.effects_meet_kinks = varies_by_effect(structure, list(relaxation.kinks))
-        self.effects_meet_tests = varies_by_effect(structure, [x for x in in_order(likelihood.roots) if x.op is jump])
-        self.effects_meet_edges = varies_by_effect(structure, [x.high - x.low for x in likelihood.limits])
-        self.spreads = np.array([likelihood.parameters.index(x) for x in self.hierarchy.spreads], np.int64)
-        self.partners = [[likelihood.parameters.index(x) for x in some] for some in self.hierarchy.partners]
         is_rough = self.effects_meet_kinks or self.effects_meet_tests or self.dimensions > 3
         self.tolerance = 1e-2 if is_rough else 1e-4 if self.dimensions == 3 or self.effects_meet_edges else 1e-6
         self._set_space()
-
-    def _set_space(self) -> None:
-        """Where the model without effects has a parameter, that knows more of it."""
-        plain, positions, space = self.without_effects, self.pooled_positions, self.space
-        names = ("scale", "origin", "decades", "positive", "factor", "divisor")
-        changed = {name: getattr(space, name).copy() for name in names}
-        for name, values in changed.items():
-            values[positions] = getattr(plain.space, name)
-        places = {**space.places, **{int(positions[i]): values for i, values in plain.space.places.items()}}
-        self.space = replace(space, places=places, **changed)
-
-    def _pooled(self, keep_idle: bool = False) -> Likelihood:
-        own = self.likelihood
-        structure = pooled(own.structure, keep_idle)
-        return likelihood_of(structure, own.squares, own.weight is not ONE, own.blanks, own.proportions)
-
-    @cached_property
-    def pooled_positions(self) -> Ints:
-        """Which of the parameters the model without effects has."""
-        return np.array([self.likelihood.parameters.index(x) for x in self._pooled().parameters], np.int64)
-
-    @cached_property
-    def without_effects(self) -> Compiled:
-        return Compiled(self._pooled(), self.sample, self.table)
 
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
         super()._set_rows(sample, parents)
@@ -113,8 +66,8 @@ class Quadrature(Symbolic):
     def _set_groups(self, sample: Sample) -> None:
         self.sample = sample
         vars(self).pop("without_effects", None)
-        codes = sample.columns[self.hierarchy.group]
-        starts = np.append(True, codes[1:] != codes[:-1]) | (sample.columns.get(STARTS_GROUP, 0) != 0)
+        codes = np.array([sample.columns[key] for key in (*self.hierarchy.keys, DRAWN) if key in sample.columns])
+        starts = np.append(True, np.diff(codes).any(axis=0))
         starts[sample.bounds[:-1]] = True
         self.groups = Sample(sample.columns, np.append(np.flatnonzero(starts), len(sample)), sample.origin)
         self.group_bounds = np.searchsorted(self.groups.bounds, sample.bounds)
@@ -137,6 +90,10 @@ class Quadrature(Symbolic):
         variables = len(self.likelihood.parameters) + self.dimensions
         per_node = self._cost_per_row * self.groups.counts[groups] + 30 + 1.5 * variables**2
         return np.asarray(1000 + per_node * (sizes[levels] + 2 * self.dimensions + 4))
+
+    @property
+    def members(self) -> tuple[Ints, Ints]:
+        return 0 * self.groups.counts, self.groups.bounds[:-1]
 
     def groups_of(self, units: Ints) -> Ints:
         return ranges(self.group_bounds[units], self.group_counts[units])
@@ -232,15 +189,6 @@ class Quadrature(Symbolic):
         other.has_kinks = self.has_kinks and (self.has_edges or self.effects_meet_kinks)
         return other
 
-    def violation(self) -> Compiled | None:
-        return Compiled(self._pooled(keep_idle=True), self.sample, self.table).violation()
-
-    def scanner(self, units: Ints, bounds: Floats, start: Floats | None) -> Scanner | None:
-        """The fit without effects is scanned too, but there a wave or a bend may stand for the groups' differences."""
-        if not any(features_of(plain := self._pooled(keep_idle=True))):
-            return None
-        return RowScanner(plain, self.sample.of_units(units), self.space.scale[:, units], bounds, start)
-
     def subsampled(self, level: int) -> Quadrature | None:
         """Some whole groups of each unit."""
         wanted = max(_SUBSAMPLE_GROUPS, 8 * self.size) * 8**level
@@ -257,9 +205,7 @@ class Quadrature(Symbolic):
     def of_groups(self, groups: Ints, counts: Ints) -> Sample:
         """These groups, which may repeat, as units of these many groups."""
         taken = self.groups.of_units(groups)
-        starts = np.zeros(len(taken))
-        starts[taken.bounds[:-1]] = 1
-        return Sample({**taken.columns, STARTS_GROUP: starts}, taken.bounds[offsets(counts)], taken.origin)
+        return Sample({**taken.columns, DRAWN: 1.0 * taken.unit_of_row}, taken.bounds[offsets(counts)], taken.origin)
 
 
 def by_level(levels: Ints, wanted: Flags) -> Iterator[tuple[int, Ints]]:

@@ -59,7 +59,7 @@ def barriers(likelihood: Likelihood, barrier: Expr) -> tuple[Expr, Expr]:
     return total(term for term in terms if term not in moving), total(moving)
 
 
-def _invalid(likelihood: Likelihood) -> Expr:
+def invalid(likelihood: Likelihood) -> Expr:
     """A limit that only keeps a response in the support makes its likelihood 0, and the model no less valid."""
     responses = set(symbols(one.response for one in likelihood.observations))
     return any_of(
@@ -78,7 +78,7 @@ def conditional(likelihood: Likelihood, kind: Kind) -> Conditional:
     summed = likelihood.loss + gate(SMOOTHING, row_fixed) + gate(CENTRING, row_moving)
     once = 0.5 * total(map(square, standard)) + gate(SMOOTHING, SHARE * lone_fixed) + gate(CENTRING, lone_moving)
     if kind == "invalid":
-        summed, once = _invalid(likelihood), ZERO
+        summed, once = invalid(likelihood), ZERO
     summed, *defined = relaxation.rounded([summed, *likelihood.defined])
     states = changed(likelihood.states, relaxation.rounded)
     leaves = set(symbols([summed, *(x for state in states for x in state)]))

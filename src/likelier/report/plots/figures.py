@@ -15,6 +15,7 @@ from likelier.families.interval import Interval
 from likelier.fitting.fitted import Fitted
 from likelier.inference.options import checked_count
 from likelier.model.groups import Groups, groups_of
+from likelier.model.hierarchy import groupings_of
 from likelier.report.plots.canvas import Canvas, Panel
 from likelier.report.plots.curves import MOST_MEANS, MOST_SERIES, amounts, calibration, curve, learning, means, roc
 from likelier.report.plots.distributions import circular_origin, distribution, probability, rt, survival
@@ -70,8 +71,8 @@ def _panels(fits: Mapping[str, Fitted], response: str | None, chosen: Any, canva
         each = [view.fitted.setup.groups for view in views]
     elif chosen is None:
         return [Panel("", views)]
-    elif header := next(filter(None, (view.structure.group for view in views)), None):
-        each = [groups_of(view.fitted.setup.table, (header,)) for view in views]
+    elif grouping := next((one for view in views for one in groupings_of(view.structure)), None):
+        each = [groups_of(view.fitted.setup.table, grouping.headers) for view in views]
     else:
         raise ModelError("groups chooses among the groups of by or of random effects, and this fit has neither.")
 

@@ -1,0 +1,1 @@
+"""Laplace's method, for random effects that are crossed or nested, linear and normal, or beside many parameters."""

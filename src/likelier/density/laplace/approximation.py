@@ -1,0 +1,369 @@
+"""The marginal likelihood by Laplace's method, which is exact if the model is normal and linear in its effects."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from typing import Self
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import Cases, Loss
+from likelier.density.hierarchical import Hierarchical, Posterior
+from likelier.density.laplace.curvature import Known, advance
+from likelier.density.laplace.importance import likely_error
+from likelier.density.laplace.integral import Cells, Integral
+from likelier.density.laplace.pattern import Pattern
+from likelier.density.laplace.predictors import predictors_of
+from likelier.density.marginal.routines import barriers, invalid
+from likelier.errors import ModelError, listing, option
+from likelier.graph.derivatives import differentiate
+from likelier.graph.expr import ZERO, Expr
+from likelier.kernel.routine import Workspace
+from likelier.model.hierarchy import drawn_effects
+from likelier.model.likelihood import Likelihood
+from likelier.model.relaxation import relaxation_of
+from likelier.model.rules import Rule, finest, rule
+from likelier.model.sample import Sample, evaluator
+from likelier.tables.table import Table
+
+# Rows in one stack of lanes, so that its arrays stay in the cache.
+_ROWS_AT_ONCE = 20_000
+# Of one component: the effects that are solved densely, and their entries with the leading ones.
+_MOST_DENSE, _MOST_CROSS = 6_000, 1e8
+# A grouping with more effects is not corrected by quadrature.
+MOST_CORRECTED = 3
+# Nanoseconds that the corrections of one evaluation may take, if they are many times the rest; and the check of a fit.
+_CORRECTING, _CHECKING = 1e8, 1e8
+# The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
+_AIM, _CROSSED_AIM = 1e-4, 0.02
+
+
+class Approximation(Hierarchical):
+    """`levels` has each grouping's rule, or -1 for none. `anchor` is what is `Known` of a good point of each unit.
+
+    If it `is_natural`, its parameters are the natural coordinates. If it `is_strict`, every step of a run that asks for
+    an exact Hessian gets one, and else only a lone evaluation does.
+    """
+
+    is_natural = is_strict = False
+    order = 2
+
+    def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
+        super().__init__(likelihood, sample, table)
+        self.predictors = predictors_of(likelihood)
+        self.factors, self.is_restricted = self.predictors.factors, likelihood.structure.integration == "reml"
+        self._refuse_unsuited()
+        self.levels = (-1,) * len(self.hierarchy.groupings)
+        self._read_hints(sample)
+        self._set_rows(sample)
+        self._set_space()
+        self._barrier = barriers(likelihood, relaxation_of(likelihood).lone_barrier)[0]
+        self.has_edges, self.has_kinks, self.has_scoring = self._barrier is not ZERO, False, False
+
+    def _refuse_unsuited(self) -> None:
+        if self.is_restricted and self.predictors.coefficients is None:
+            raise ModelError(
+                option("method", "reml") + " needs a normal response whose mean is linear in all its parameters and "
+                "effects, and whose sds share no parameter with it. Fit this model by maximum likelihood."
+            )
+        if not self.predictors.is_smooth:
+            raise ModelError(
+                "A random effect passes through a kink or a jump, as of abs, max, where or laplace. Laplace's method, "
+                "which several groupings need, cannot integrate over one. Round it off, as with softplus or logistic."
+            )
+
+    def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
+        super()._set_rows(sample, parents)
+        vars(self).pop("without_effects", None)
+        cells = sample
+        if self.predictors.by_sequence:
+            cells = sample.take(sample.sequences[:-1], np.diff(np.searchsorted(sample.sequences, sample.bounds)))
+        self.pattern = pattern = Pattern.of(self.hierarchy.groupings, cells)
+        leading, dense = pattern.shapes
+        if dense.max() > _MOST_DENSE or (leading * dense).max() > _MOST_CROSS:
+            worst, name = (leading * dense + dense**2).argmax(), pattern.groupings[pattern.lead].name
+            raise ModelError(
+                f"{leading[worst]:,} effects by {name} are crossed with {dense[worst]:,} others. The limits are "
+                f"{_MOST_DENSE:,} for the others, and {_MOST_CROSS:,.0f} for the product of the two."
+            )
+        self.noise, self._stacks = 8 * self.noise + 1e-10, dict[bytes, Cells]()
+        self._known = Known.length(self.size, int(pattern.places[0].max()) + 1)
+        inherited = None if parents is None else (self._anchor, parents)
+        self._anchor: Callable[[], Floats] = cache(
+            partial(_first_anchor, (self._known, self.units), self.size, inherited)
+        )
+        self._algebra = 0.05 * float((leading * dense**2 + dense**3 / 3).sum()) / self.units
+        self.cost = self._cost_at(self.levels)
+
+    def _cost_at(self, levels: Sequence[int]) -> float:
+        nodes, rows = sum(one.size for one in self.rules_at(levels) if one), len(self.sample) / self.units
+        per_row = self.predictors.cost * (20 + 3 * nodes) + 20 * self.dimensions**2
+        return 1e5 + self._algebra + rows * per_row
+
+    def rules_at(self, levels: Sequence[int]) -> list[Rule | None]:
+        return [rule(x.size, i) if i >= 0 else None for x, i in zip(self.hierarchy.groupings, levels, strict=True)]
+
+    def changed(self, **attributes: object) -> Self:
+        other = copy.copy(self)
+        vars(other).update(attributes)
+        other.cost = other._cost_at(other.levels)
+        return other
+
+    def up_to(self, order: int) -> Self:
+        return self.changed(order=order)
+
+    def without_barrier(self) -> Self:
+        return self.changed(has_edges=False)
+
+    @property
+    def natural(self) -> Self:
+        """A parameter that is held keeps its place only if it is no sd or correlation."""
+        if self.is_natural:
+            return self
+        space, places, lower, upper = self.space, self.factors.places, self.lower.copy(), self.upper.copy()
+        scale, origin, positive = space.scale.copy(), space.origin.copy(), space.positive.copy()
+        for block in self.factors.blocks:
+            scale[block] = scale[block.diagonal()][np.maximum(*np.indices(block.shape))]
+        lower[places], upper[places], origin[places], positive[places] = -np.inf, np.inf, 0.0, False
+        space = replace(space, scale=scale, origin=origin, positive=positive)
+        return self.changed(is_natural=True, has_edges=False, space=space, lower=lower, upper=upper)
+
+    # Evaluating
+
+    def integrals(self, points: Floats, units: Ints, modes: Floats | None = None) -> Iterator[tuple[slice, Integral]]:
+        """A few lanes at a time. The points are in natural coordinates."""
+        size = max(1, _ROWS_AT_ONCE // int(self.sample.counts[units].max(initial=1)))
+        for lanes in (slice(begin, begin + size) for begin in range(0, len(units), size)):
+            cells = self._stack(units[lanes])
+            start = np.zeros(cells.pattern.size) if modes is None else modes[:, lanes][cells.pattern.places]
+            yield lanes, Integral(cells, points[:, lanes], start, self.rules_at(self.levels), self.is_restricted)
+
+    def _stack(self, units: Ints) -> Cells:
+        if (found := self._stacks.get(key := units.tobytes())) is None:
+            is_whole = np.array_equal(units, np.arange(self.units))
+            parts = (
+                (self.sample, self.pattern) if is_whole else (self.sample.of_units(units), self.pattern.of_units(units))
+            )
+            if len(self._stacks) > 8:
+                self._stacks.clear()
+            found = self._stacks[key] = Cells(self.predictors, *parts)
+        return found
+
+    def slopes(self, units: Ints, points: Floats, lanes: Ints, modes: Floats) -> tuple[Floats, Floats, Floats]:
+        value, gradient, found = np.empty(len(lanes)), np.zeros(points.shape), np.zeros(modes.shape)
+        for some, integral in self.integrals(points, units[lanes], modes):
+            value[some] = np.bincount(integral.pattern.unit_of, integral.value)
+            gradient[:, some] = integral.gradient() if self.order else 0.0
+            found[:, some][integral.pattern.places] = integral.modes
+        return value, gradient, found
+
+    def inwards(self, points: Floats) -> Floats:
+        return points if self.is_natural else self.factors.inwards(points)
+
+    def losses(self, points: Floats, units: Ints) -> Floats:
+        each = self.integrals(self.inwards(points), units)
+        return np.fmin(np.concatenate([np.bincount(x.pattern.unit_of, x.value) for _, x in each]), np.inf)
+
+    @property
+    def slots(self) -> int:
+        """After the layout's come the last trial, what is known of that, and what is known of the best point."""
+        return self.layout.slots + self.size + 2 * self._known
+
+    def evaluate(self, workspace: Workspace, units: Ints) -> None:
+        at, slots = self.layout, workspace.values
+        tried, latest, best = np.split(slots[at.slots : self.slots], [self.size, self.size + self._known])
+        is_first, points = (latest[0] == 0) & (best[0] == 0), slots[at.trial]
+        best[:] = np.where(
+            is_first, self.anchor[:, units], np.where((tried == slots[at.point]).all(axis=0), latest, best)
+        )
+        known, natural = Known.within(state := best.copy(), self.size), self.inwards(points)
+        if self.order < 2:
+            value, known.gradient[:], _ = self.slopes(units, natural, np.arange(len(units)), known.modes)
+        else:
+            is_exact = (slots[at.trial_exactness] != 0) & ((slots[at.running] == 0) | self.is_strict)
+            value = self._advance(known, natural, units, is_exact)
+        tried[:], latest[:] = points, state
+        gradient, hessian = known.gradient, known.hessian.transpose(2, 0, 1)
+        if not self.is_natural:
+            gradient, hessian = self.factors.chained(points, gradient, hessian)
+        evaluation = slots[at.evaluation]
+        evaluation[:] = 0.0
+        evaluation[at.value], evaluation[at.gradient] = value, gradient
+        evaluation[at.hessian] = hessian[:, at.rows, at.columns].T
+        if self.has_edges:
+            self._add_barrier(evaluation, points, units, slots[at.trial_smoothing])
+
+    def _advance(self, known: Known, points: Floats, units: Ints, is_exact: Flags) -> Floats:
+        own = self.natural
+        reach, room = own.space.reach_at(points, units), own.upper[:, units] - points
+        return advance(partial(self.slopes, units), known, points, is_exact, reach, room)
+
+    @property
+    def anchor(self) -> Floats:
+        return self._anchor()
+
+    def around(self, points: Floats) -> Self:
+        """Made accurate at each unit's point, and anchored there once a run needs that."""
+        natural, units = self.factors.inwards(points, 0.0), np.arange(self.units)
+        ruled = self.ruled_at(natural, units)
+        return ruled.changed(_anchor=cache(lambda: ruled.anchored(natural, units).anchor))
+
+    def anchored(self, points: Floats, units: Ints) -> Self:
+        """At these points, in natural coordinates, of units that do not repeat."""
+        anchor, own = self.anchor.copy(), self.anchor[:, units]
+        self._advance(Known.within(own, self.size), points, units, np.ones(len(units), bool))
+        anchor[:, units] = own
+        return self.changed(_anchor=lambda: anchor)
+
+    def _add_barrier(self, evaluation: Floats, points: Floats, units: Ints, smoothing: Floats) -> None:
+        at, sizes = (
+            self.layout,
+            dict(zip(relaxation_of(self.likelihood).sizes.values(), self.sizes[:, units], strict=False)),
+        )
+        found = evaluator(_jet(self._barrier, self.symbols))(self.parameter_values(points) | sizes)
+        jets = np.array([np.broadcast_to(x, len(units)) for x in found])
+        with np.errstate(invalid="ignore"):
+            evaluation[: at.smoothing_slope] += np.where(smoothing > 0, smoothing * jets, 0.0)
+        evaluation[at.smoothing_slope :] = jets[: 1 + self.size]
+
+    # Accuracy
+
+    def ruled_at(self, points: Floats, units: Ints) -> Self:
+        """With each grouping's rule made finer for as long as that changes the value, and can be afforded.
+
+        The points are in natural coordinates.
+        """
+        if self.predictors.is_exact or self.likelihood.structure.integration != "auto":
+            return self
+        levels, pattern = list(self.levels), self.pattern
+        aim, budget = (
+            _AIM if len(levels) == 1 else _CROSSED_AIM,
+            max(_CORRECTING, 4 * self._cost_at([-1] * len(levels))),
+        )
+        for _, integral in self.changed(levels=(-1,) * len(levels)).integrals(points, units):
+            for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
+                lanes = integral.pattern.unit_of[integral.pattern.groups[index].component]
+
+                def added(level: int) -> Floats:
+                    if level < 0:
+                        return np.zeros(lanes[-1] + 1)  # noqa: B023
+                    return np.bincount(lanes, integral.corrected(index, rule(grouping.size, level)).value)  # noqa: B023
+
+                value = added(levels[index])
+                while grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size):
+                    raised = [level + (i == index) for i, level in enumerate(levels)]
+                    if self._cost_at(raised) > budget:
+                        break
+                    finer = added(raised[index])
+                    if not (np.abs(finer - value) > aim * np.maximum(1, np.abs(finer) * (len(levels) > 1))).any():
+                        break
+                    levels, value = raised, finer
+        if tuple(levels) == self.levels:
+            return self
+        Known.within(anchor := self.anchor.copy(), self.size).keep_only_the_shape()
+        return self.changed(levels=tuple(levels), _anchor=lambda: anchor)
+
+    def error_at(self, points: Floats, units: Ints) -> Floats:
+        """The likely error of the log-likelihood."""
+        if self.predictors.is_exact:
+            return self.noise[units]
+        lead, rows = self.pattern.lead, len(self.sample) / self.units
+        size, affordable = self.pattern.groupings[lead].size, _CHECKING / (rows * self.predictors.cost + 3e4)
+        level = max(self.levels[lead] + 1, 1 if len(self.levels) == 1 else 0)
+        checking = rule(size, level) if size <= MOST_CORRECTED else None
+        each = self.integrals(self.inwards(points), units)
+        return np.concatenate([likely_error(one, checking, affordable) for _, one in each]) + self.noise[units]
+
+    def outside_at(self, points: Floats) -> Floats:
+        """By unit, the share of its rows that new effects would take out of the valid region."""
+        if not self.effects_meet_edges:
+            return np.zeros(self.units)
+        units = np.tile(np.arange(self.units), max(1, _ROWS_AT_ONCE // len(self.sample)))
+        sample, parameters = self.sample.of_units(units), self.parameter_values(points[:, units])
+        effects = drawn_effects(self.likelihood.structure, sample, parameters, np.random.default_rng(0))
+        counts = sample.with_columns(effects).sums([invalid(self.likelihood)], parameters, self.states)[0]
+        return np.asarray(np.bincount(units, counts / sample.counts) / np.bincount(units))
+
+    def loss_at(self, points: Floats, units: Ints) -> Loss:
+        ruled = self.ruled_at(self.inwards(points), units)
+        return Loss(ruled.losses(points, units), ruled.error_at(points, units), ruled)
+
+    # Row by row
+
+    def _by_cell(self, points: Floats) -> Floats:
+        """(2, effects, cells): the effects' means and sds given the data."""
+        each = self.integrals(self.inwards(points), np.arange(self.units))
+        return np.concatenate([one.effects() for _, one in each], axis=2)
+
+    @property
+    def members(self) -> tuple[Ints, Ints]:
+        first = np.concatenate([own.first for own in self.pattern.groups])
+        grouping = np.repeat(np.arange(len(self.pattern.counts)), self.pattern.counts)
+        rows = self.sample.sequences[first] if self.predictors.by_sequence else first
+        order = np.argsort(self.sample.unit_of_row[rows], kind="stable")
+        return grouping[order], rows[order]
+
+    def posterior(self, points: Floats) -> Posterior:
+        (grouping, rows), sizes = self.members, [one.size for one in self.hierarchy.groupings]
+        is_own = np.repeat(np.arange(len(sizes)), sizes)[:, None] == grouping
+        moments = self._by_cell(points)[..., self._of_row(np.arange(self.pattern.bounds[-1]))[rows]]
+        return Posterior(*np.where(is_own, moments, np.nan))
+
+    def _of_row(self, by_cell: np.ndarray) -> np.ndarray:
+        return np.repeat(by_cell, np.diff(self.sample.sequences), axis=-1) if self.predictors.by_sequence else by_cell
+
+    def values(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
+        means = self._of_row(self._by_cell(self._points(parameters))[0])
+        sample = self.sample.with_columns(dict(zip(self.hierarchy.effects, means, strict=True)))
+        return sample.values(roots, parameters, self.states)
+
+    def log_density_gradients(self, parameters: dict[Expr, Floats]) -> Floats:
+        points, pattern = self._points(parameters), self.pattern
+        each = self.integrals(self.inwards(points), np.arange(self.units))
+        jets = np.hstack([np.vstack([one.value, one.gradient(by_component=True)]) for _, one in each])
+        jets[1:] = self.factors.chained(points[:, pattern.unit_of], jets[1:], None)[0]
+        return self.shared_by_rows(jets, self._of_row(pattern.component_of_cell))
+
+    def cases(self, cluster: str | None = None, whole_sequences: bool = True) -> Cases:
+        """Groups that share an effect, directly or through others, cannot be parted."""
+        pattern, of_row = self.pattern, self._of_row(self.pattern.component_of_cell)
+        outermost = [
+            x.name for x, count in zip(pattern.groupings, pattern.counts, strict=True) if count == of_row.max() + 1
+        ]
+        if cluster is None:
+            bounds = np.searchsorted(pattern.unit_of, np.arange(self.units + 1))
+            return Cases(of_row, bounds, None, f"levels of {outermost[0]}" if outermost else _UNCONNECTED)
+        cases = super().cases(cluster, whole_sequences=False)
+        if len(np.unique(of_row * cases.bounds[-1] + cases.of_row)) > len(pattern.unit_of):
+            names = listing(one.name for one in pattern.groupings)
+            advice = f"Use {outermost[0]}, or a column that holds whole levels of it." if outermost else _CROSSED_ADVICE
+            raise ModelError(f"Levels of {cluster} share random effects by {names}, and so cannot be parted. {advice}")
+        return cases
+
+    def require_several(self, cases: Cases, units: Ints, purpose: str) -> None:
+        if cases.noun == _UNCONNECTED and (cases.per_unit[units] < 2).any():
+            raise ModelError(f"{purpose} needs independent sets of rows. {_CROSSED_ADVICE}")
+        super().require_several(cases, units, purpose)
+
+
+_UNCONNECTED = "unconnected sets of groups"
+_CROSSED_ADVICE = "Crossed effects tie all rows together, so use the profile, the parametric bootstrap, or AIC."
+
+
+def _first_anchor(shape: tuple[int, int], size: int, inherited: tuple[Callable[[], Floats], Ints] | None) -> Floats:
+    """Nothing is known of new rows, but that their Hessian is like their parent's."""
+    own = Known.within(anchor := np.zeros(shape), size)
+    if inherited:
+        theirs = Known.within(inherited[0]()[:, inherited[1]], size)
+        own.hessian[:], own.age[:] = theirs.hessian, theirs.age
+        own.keep_only_the_shape()
+    return anchor
+
+
+@lru_cache(maxsize=32)
+def _jet(barrier: Expr, parameters: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    return differentiate(barrier, parameters).entries

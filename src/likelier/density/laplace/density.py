@@ -1,0 +1,168 @@
+"""Searches and judges Laplace's approximation in natural coordinates, and gives the results in sds and correlations."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.laplace.approximation import MOST_CORRECTED, Approximation
+from likelier.density.laplace.curvature import Known
+from likelier.density.laplace.predictors import predictors_of
+from likelier.density.marginal.density import explore
+from likelier.language import limits
+from likelier.model.hierarchy import hierarchy_of
+from likelier.model.likelihood import Likelihood
+from likelier.model.relaxation import relaxation_of
+from likelier.optimize.descend import descend, evaluate
+from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
+from likelier.optimize.newton import LEAST_SMOOTHING
+from likelier.optimize.objective import Runs, side_by_side
+from likelier.optimize.optima import distinct
+from likelier.optimize.quadratic import quadratic_at
+from likelier.optimize.search import Mover, Search, Sought, search
+from likelier.optimize.starts import completed, plainest
+from likelier.optimize.verdict import FAILED, OK, STATUS_OF, UNBOUNDED, Trouble, Verdicts, inverse_apart_from, judge
+
+# In log-likelihood units: what setting a column of a factor to 0 may cost.
+_NEGLIGIBLE = 1e-6
+# Nanoseconds a gradient, up to which a linear model gets a second start.
+_CHEAP = 2e6
+_BOUNDS = (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND)
+# A variance inflated more than this by the other parameters may be that of a ridge.
+_MOST_INFLATED = 1e4
+
+
+def suits_laplace(likelihood: Likelihood) -> bool:
+    """Else nodes over each group's effects serve better, or alone can."""
+    structure = likelihood.structure
+    groupings = hierarchy_of(structure).groupings
+    if len(groupings) > 1 or structure.integration != "auto":
+        return True
+    predictors = predictors_of(likelihood)
+    if not predictors.is_smooth or any(relaxation_of(likelihood).kinks) or likelihood.squares:
+        return False
+    is_wide = len(likelihood.parameters) > limits.WRITTEN_OUT and groupings[0].size <= MOST_CORRECTED
+    return is_wide or (predictors.is_exact and groupings[0].size > 2)
+
+
+class Laplace(Approximation):
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is a generalised linear mixed model, which has one peak given its covariances."""
+        return self.without_effects.has_one_minimum and self.predictors.has_plain_loadings
+
+    def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
+        natural, count = self.natural, len(units)
+        if self.is_linear and mover is None:
+            width = 2 if self.cost < _CHEAP else 1
+            found = self._descended(self._first_guesses(units, seed, width), units.repeat(width))
+            sought = np.full(count, Sought.WITHOUT_EFFECTS)
+        else:
+            found, sought = explore(natural, units, seed, mover)
+        if start is not None:
+            given = self.factors.inwards(completed(self, start, units, seed))
+            found = side_by_side([found, self._descended(given, units)], count)
+            sought = sought | Sought.GIVEN_START
+        return Search(self._as_written(distinct(natural, found, count)), sought)
+
+    def _first_guesses(self, units: Ints, seed: int, width: int) -> Floats:
+        """The fit without effects, with uncorrelated ones of an ordinary size, and then of a small one."""
+        natural = self.natural
+        points = plainest(
+            natural, units, (self.lower + np.fmin(self.space.scale, (self.upper - self.lower) / 2))[:, units]
+        )
+        if self.without_effects.size:
+            pooled = search(self.without_effects, units, seed).optima
+            points[self.pooled_positions] = pooled.point[:, :: len(pooled) // len(units)]
+        points = points.repeat(width, axis=1)
+        points[self.spreads] = np.kron(self.space.scale[self.spreads][:, units], 0.5 * 0.1 ** np.arange(width))
+        return np.clip(points, *(x[:, units.repeat(width)] for x in (natural.lower, natural.upper)))
+
+    def _descended(self, points: Floats, units: Ints, damping: float = 1e-3) -> Runs:
+        """In natural coordinates."""
+        return descend(self.natural, points, units, steps=60 + 5 * self.size, damping=damping)
+
+    def _as_written(self, runs: Runs) -> Runs:
+        """Only their points and values."""
+        slots = np.zeros(runs.slots.shape)
+        slots[[runs.at.value, runs.at.converged]] = runs.value, runs.converged
+        slots[runs.at.point] = self.factors.outwards(runs.point)
+        return Runs(runs.at, slots, runs.units)
+
+    def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
+        """A factor's column of zeros has no slope, however much there is to gain, so none begins there."""
+        natural, sds = self.factors.inwards(points, 0.0), self.factors.sds
+        natural[sds] = np.maximum(natural[sds], 0.03 * np.maximum(self.space.scale[sds][:, units], points[sds]))
+        return self._as_written(self._descended(natural, units))
+
+    def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
+        runs = finish(self, plain_descent(self, points, units, held), held)
+        return off_idle_bounds(self, runs, held, np.isin(np.arange(self.size), self.spreads)[:, None])
+
+    def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
+        leads = np.arange(len(optima)) % (len(optima) // count) == 0
+        units = optima.units[chosen := leads | (optima.value < np.inf)]
+        points, leads = self.factors.inwards(optima.point[:, chosen], 0.0), leads[chosen]
+        density = self.anchored(points[:, leads], units[leads])
+        runs = density._descended(points, units, 1e-10)
+        while (finer := density.ruled_at(runs.point[:, leads], units[leads])) is not density:
+            density, runs = finer, finer._descended(runs.point, units, 1e-10)
+        density = density.anchored(runs.point[:, leads], units[leads])
+        return density, distinct(density, optima.replaced(chosen, density._inside(runs, leads)), count)
+
+    def _inside(self, runs: Runs, is_anchor: Flags) -> Runs:
+        """As runs in sds and correlations, where the optimiser can go on from."""
+        points = np.clip(self.factors.outwards(runs.point), self.lower[:, runs.units], self.upper[:, runs.units])
+        found = evaluate(self, points, runs.units, LEAST_SMOOTHING * self.has_edges, 1.0 - is_anchor.all())
+        found.slots[[runs.at.converged, runs.at.exactness]] = runs.converged, np.ones(len(runs))
+        return found
+
+    def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
+        units, anchors = runs.units, Known.within(self.anchor, self.size).point[:, runs.units]
+        is_anchor = (self.factors.outwards(anchors) == runs.point).all(axis=0)
+        ends = self._descended(np.where(is_anchor, anchors, self.factors.inwards(runs.point, 0.0)), units, 1e-10)
+        strict = self.natural.changed(is_strict=True, has_scoring=True)
+        ends = evaluate(strict, ends.point, units).changed(ends.at.converged, ends.converged)
+        with np.errstate(all="ignore"):
+            inflation = quadratic_at(strict, ends).inverse.diagonal() * ends.curvature
+        found = self._outwards(judge(strict, ends, self.is_linear & (inflation < _MOST_INFLATED).all(axis=0)))
+        # Natural coordinates have no barrier, and so no minimum on one of the model's own edges.
+        if self.has_edges and len(lanes := np.flatnonzero((found.status == FAILED) & (runs.value < np.inf))):
+            strict = self.changed(is_strict=True, has_scoring=True)
+            again = descend(strict, runs.point[:, lanes], units[lanes])
+            return found.replaced(lanes, judge(strict, finish(strict, again)))
+        return found
+
+    def _outwards(self, inner: Verdicts) -> Verdicts:
+        """A column of a factor that is as good as 0 makes the covariance singular."""
+        factors, trouble, sds = self.factors, inner.trouble.copy(), self.factors.sds
+        vanishing = factors.vanishing(np.abs(inner.runs.curvature) * inner.point**2 < _NEGLIGIBLE)
+        vanishing &= (trouble <= Trouble.KINK) & (inner.status != FAILED)
+        natural = np.where(vanishing, 0.0, inner.point)
+        point, slopes = factors.outwards(natural), factors.slopes(natural)
+        trouble[vanishing] = Trouble.NONE
+        trouble[factors.places] = np.where(trouble == Trouble.FALLING, Trouble.RISING, trouble)[factors.places]
+        for block in factors.blocks:
+            size, by_row = len(block), (trouble[block] * np.tri(len(block), dtype=int)[:, :, None]).max(axis=1)
+            shared = np.minimum(np.maximum(by_row, by_row[:, None]), Trouble.FLAT)
+            ends = np.where(point[block] > 0, Trouble.UPPER_BOUND, Trouble.LOWER_BOUND)
+            edge = np.where((size == 2) & (np.abs(point[block]) > 0.5), ends, Trouble.EDGE)
+            trouble[block] = np.maximum(shared, edge * vanishing[block.diagonal()].any(axis=0))
+            point[block] = np.where(np.isin(trouble[block], _BOUNDS), np.sign(point[block]), point[block])
+            trouble[block.diagonal()], point[block.diagonal()] = by_row, factors.outwards(natural)[block.diagonal()]
+        trouble[sds] = np.where(point[sds] == 0, np.maximum(trouble[sds], Trouble.LOWER_BOUND), trouble[sds])
+        status = np.where(inner.status < UNBOUNDED, STATUS_OF[trouble].max(axis=0, initial=OK), inner.status)
+        covariance = slopes @ np.nan_to_num(inner.covariance) @ slopes.mT
+        if self.is_restricted:
+            covariance = self._with_known_variances(inner, covariance)
+        runs = self._inside(inner.runs, np.ones(len(status), bool))
+        return Verdicts(runs, point, inner.value, status, trouble, covariance).with_covariance(covariance)
+
+    def _with_known_variances(self, inner: Verdicts, covariance: Floats) -> Floats:
+        """REML's covariance of the coefficients is that of generalised least squares."""
+        own = self.predictors.is_coefficient
+        held = ~own[:, None] | np.isin(inner.trouble, _BOUNDS)
+        among = inverse_apart_from(self.natural, inner.runs, inner.trouble, held)[0].matrix()
+        return np.where(own[:, None] & own, among, covariance * ~(own[:, None] | own))

@@ -1,0 +1,168 @@
+"""Natural coordinates for the effects' covariances: the entries of their Cholesky factors, without signs or bounds.
+
+A likelihood is smooth and even in each column of a factor. So a singular covariance, which in sds and correlations lies
+on a curved edge, is an ordinary minimum there. A factor's diagonal takes the places of the sds among the parameters,
+and the entries below it those of the correlations.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.graph.expr import BY_PARAMETER, ONE, ZERO, Expr, symbol, total
+from likelier.graph.intervals import TINY
+from likelier.graph.walk import substitute, symbols
+from likelier.model.hierarchy import SHRINKAGE, hierarchy_of, implied_limits
+from likelier.model.likelihood import Likelihood
+from likelier.model.scales import branches
+
+
+class Factors(NamedTuple):
+    """`blocks` have the places of correlated effects' parameters, as symmetric matrices. `lone` are other sds' places.
+
+    `symbols` stand for the coordinates, and `values` are the effects in them. `rest` makes the limits on the blocks'
+    parameters hold.
+    """
+
+    blocks: tuple[Ints, ...]
+    lone: Ints
+    symbols: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+    rest: dict[Expr, Expr]
+
+    @property
+    def sds(self) -> Ints:
+        return np.concatenate([self.lone, *(block.diagonal() for block in self.blocks)])
+
+    @property
+    def places(self) -> Ints:
+        return np.concatenate([self.lone, *(block[np.tril_indices(len(block))] for block in self.blocks)])
+
+    def inwards(self, points: Floats, shrinkage: float = SHRINKAGE) -> Floats:
+        """From sds and correlations. NaN where those are not possible together."""
+        natural = points.copy()
+        for block in self.blocks:
+            below = np.tril_indices(len(block))
+            factor = _correlation_factor(points[block], shrinkage) * points[block.diagonal()].T[:, :, None]
+            natural[block[below]] = factor[:, *below].T
+        return natural
+
+    def outwards(self, natural: Floats, shrinkage: float = 0.0) -> Floats:
+        """To sds and correlations. An effect without an sd is given no correlation."""
+        points = natural.copy()
+        points[self.lone] = np.abs(natural[self.lone])
+        for block in self.blocks:
+            sds, rows = _rows(natural, block)
+            points[block] = (1 - shrinkage) * np.clip(rows @ rows.mT, -1, 1).transpose(1, 2, 0)
+            points[block.diagonal()] = sds.T
+        return points
+
+    def slopes(self, natural: Floats) -> Floats:
+        """(lanes, parameters, coordinates), of `outwards`."""
+        found = np.tile(np.eye(len(natural)), (natural.shape[1], 1, 1))
+        found[:, self.lone, self.lone] = np.sign(natural[self.lone].T)
+        for block in self.blocks:
+            (sds, rows), (later, earlier) = _rows(natural, block), np.tril_indices(len(block), -1)
+            found[:, block, block] = 0.0
+            for i, own in enumerate(block):
+                found[:, own[i], own[: i + 1]] = rows[:, i, : i + 1]
+            for i, j in zip([*later, *earlier], [*earlier, *later], strict=True):
+                turn = rows[:, j] - rows[:, i] * (rows[:, i] * rows[:, j]).sum(axis=1, keepdims=True)
+                found[:, block[i, j], block[i, : i + 1]] = turn[:, : i + 1] / np.where(sds > 0, sds, np.inf)[:, [i]]
+        return found
+
+    def chained(self, points: Floats, gradient: Floats, hessian: Floats | None) -> tuple[Floats, Floats]:
+        """A gradient and (lanes, size, size) Hessian in natural coordinates, as those in sds and correlations."""
+        gradient, hessian = (
+            gradient.T.copy(),
+            np.zeros((0, len(points), len(points))) if hessian is None else hessian.copy(),
+        )
+        for block in self.blocks:
+            size, (later, earlier) = len(block), np.tril_indices(len(block), -1)
+            sds, below, half = points[block.diagonal()].T, np.tril_indices(size), np.tri(size) - np.eye(size) / 2
+            factor = np.nan_to_num(_correlation_factor(points[block], SHRINKAGE), nan=1.0)
+            inverse, by_entry = np.linalg.inv(factor), gradient[:, block] * np.tri(size)
+            # Murray (2016): a change dR of the matrix changes its factor K by K Φ(K⁻¹ dR K⁻ᵀ).
+            pairs = (1 - SHRINKAGE) * np.einsum("lia,lja->laij", inverse[:, :, later], inverse[:, :, earlier])
+            turns = factor[:, None] @ ((pairs + pairs.mT) * half)
+            by_matrix = inverse.mT @ ((factor.mT @ (sds[:, :, None] * by_entry)) * half) @ inverse
+            moves = np.concatenate([np.eye(size)[:, :, None] * factor[:, None], sds[:, None, :, None] * turns], axis=1)
+            old, new, slopes = block[below], np.append(block.diagonal(), block[later, earlier]), moves[:, :, *below]
+            gradient[:, new] = np.einsum("lab,lb->la", slopes, gradient[:, old])
+            if not len(hessian):
+                continue
+            hessian[:, new] = slopes @ hessian[:, old]
+            hessian[:, :, new] = hessian[:, :, old] @ slopes.mT
+            mixed = np.einsum("lij,laij->lia", by_entry, turns)
+            hessian[:, new[:size, None], new[size:]] += mixed
+            hessian[:, new[size:, None], new[:size]] += mixed.mT
+            bent = (by_matrix + by_matrix.mT)[:, None] @ turns
+            hessian[:, new[size:, None], new[size:]] -= np.einsum("laij,lbij->lab", bent, turns)
+        return gradient.T, hessian
+
+    def vanishing(self, is_negligible: Flags) -> Flags:
+        """The coordinates of each column that is negligible throughout."""
+        found = np.zeros(is_negligible.shape, bool)
+        for column in [*self.lone[:, None], *(block[i:, i] for block in self.blocks for i in range(len(block)))]:
+            found[column] = is_negligible[column].all(axis=0)
+        return found
+
+
+def _rows(natural: Floats, block: Ints) -> tuple[Floats, Floats]:
+    """The lengths of the factor's rows, which are the sds, and their directions. The lanes come first."""
+    factor = natural[block].transpose(2, 0, 1) * np.tri(len(block))
+    sds = np.linalg.norm(factor, axis=2)
+    return sds, factor / np.where(sds > 0, sds, 1.0)[:, :, None]
+
+
+@np.errstate(all="ignore")
+def _correlation_factor(entries: Floats, shrinkage: float) -> Floats:
+    """(lanes, size, size), of matrices with a unit diagonal and these entries beside it. They may be singular."""
+    size = len(entries)
+    left = np.where(np.eye(size, dtype=bool), 1.0, (1 - shrinkage) * entries.transpose(2, 0, 1))
+    factor = np.zeros(left.shape)
+    for i in range(size):
+        pivot = left[:, i, [i]]
+        factor[:, i:, i] = left[:, i:, i] / np.sqrt(np.where(np.abs(pivot) < SHRINKAGE**1.5, np.inf, pivot))
+        left = left - factor[:, :, [i]] * factor[:, None, :, i]
+    return factor
+
+
+@lru_cache(maxsize=128)
+def factors_of(likelihood: Likelihood) -> Factors:
+    """Sds and correlations keep their own coordinates if the model bounds them, or uses them in another way."""
+    structure, position = likelihood.structure, {leaf: i for i, leaf in enumerate(likelihood.parameters)}
+    hierarchy = hierarchy_of(structure)
+    others = [x for one in structure.observations for x in one.family.arguments()]
+    others += [x for state in structure.states for x in state] + [x for one in structure.effects for x in one.means]
+    others += [x for one in structure.effects for sd in one.sds for x in branches(sd) if x.args]
+    implied = {limit for one in structure.effects for limit in implied_limits(one)}
+    others += [x for limit in structure.restrictions if limit not in implied for x in (limit.low, limit.high)]
+    free = {leaf for leaf in position if leaf.low <= TINY and leaf.high == np.inf}.difference(symbols(others))
+    uses = Counter(leaf for one in structure.effects for sd in one.sds for leaf in branches(sd))
+    free |= {x for one in structure.effects for x in one.correlations if x.range == (-1, 1)}.difference(symbols(others))
+
+    standard = dict(zip(hierarchy.effects, hierarchy.standard, strict=True))
+    given, blocks, tied = dict(zip(hierarchy.effects, hierarchy.given, strict=True)), [], set[Expr]()
+    own = {leaf: symbol(f"natural {leaf.name}", BY_PARAMETER) for leaf in free}
+    rest: dict[Expr, Expr] = {}
+    for one in (one for one in structure.effects if one.correlations):
+        tied.update(leaf for sd in one.sds for leaf in branches(sd))
+        if free.issuperset([*one.sds, *one.correlations]) and all(uses[sd] == 1 for sd in one.sds):
+            block = np.diag([position[sd] for sd in one.sds])
+            block[np.tril_indices(len(block), -1)] = [position[x] for x in one.correlations]
+            blocks.append(block + np.tril(block, -1).T)
+            rest |= dict.fromkeys(one.sds, ONE) | dict.fromkeys(one.correlations, ZERO)
+            for i, (leaf, mean) in enumerate(zip(one.symbols, one.means, strict=True)):
+                entries = (own[likelihood.parameters[place]] for place in block[i, : i + 1])
+                given[leaf] = mean + total(x * standard[z] for x, z in zip(entries, one.symbols, strict=False))
+    lone = [leaf for leaf in uses if leaf in free - tied]
+    rest |= dict.fromkeys(lone, ONE)
+    values = substitute(hierarchy.resolved([*given.values()]), {leaf: own[leaf] for leaf in lone})
+    coordinates = tuple(own[leaf] if leaf in rest else leaf for leaf in position)
+    return Factors(tuple(blocks), np.array([position[x] for x in lone], np.int64), coordinates, tuple(values), rest)

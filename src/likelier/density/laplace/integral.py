@@ -1,0 +1,295 @@
+"""Laplace's approximation, h(ẑ) + ½ log det H for h = -log(likelihood × prior), with its exact gradient.
+
+The gradient is by adjoints, as in TMB (Kristensen et al. 2016): only the entries of H⁻¹ within a cell are needed, and
+one more solve carries the change of the mode. Each group's own departure from a normal shape can be added by
+quadrature, with the other groups at their modes. For one grouping that is adaptive quadrature itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.laplace.pattern import Pattern
+from likelier.density.laplace.precision import Precision
+from likelier.density.laplace.predictors import Pass, Predictors
+from likelier.graph.expr import Expr
+from likelier.model.rules import Rule
+from likelier.model.sample import Sample
+from likelier.optimize.curvature import partial_inverse
+
+_MOST_STEPS, _MOST_HALVINGS = 100, 30
+# Twice the gain that Newton's method may still promise at a mode; and that from which only rounding can stall it.
+_AT_MODE, _NEAR_MODE = 1e-16, 1e-7
+
+
+class Cells:
+    """The rows of some lanes, which are the units of `sample` and of `pattern`."""
+
+    def __init__(self, predictors: Predictors, sample: Sample, pattern: Pattern) -> None:
+        self.predictors, self.pattern, self.sample = predictors, pattern, sample
+        self.first = sample.sequences[:-1] if predictors.by_sequence else None
+        self.lane_of_cell = pattern.unit_of[pattern.component_of_cell]
+        # For each slot and cell or row, the parameter that it reads, or -1, and else its value.
+        self.read: dict[Expr, tuple[Ints, Floats]] = {}
+        for leaf, position, parameters, fixed in predictors.slots:
+            places = np.nan_to_num(sample.column(position), nan=-1).astype(np.int64)
+            self.read[leaf] = np.append(parameters, -1)[places], np.array([*fixed, np.nan])[places]
+
+    def by_row(self, by_cell: Floats) -> Floats:
+        return by_cell if self.first is None else np.repeat(by_cell, np.diff(self.sample.sequences), axis=-1)
+
+    def by_cell(self, by_row: Floats, is_steady: bool = False) -> Floats:
+        if self.first is None:
+            return by_row
+        return by_row[:, self.first] if is_steady else np.add.reduceat(by_row, self.first, axis=1)
+
+
+class Correction(NamedTuple):
+    """What quadrature adds for each group of one grouping, and the slopes of its sum.
+
+    These are by the cells' predictors, loadings and (row by row) direct variables, and by the groups' blocks of H, twice.
+    `shift` is the mean of the group's standard effects, less their mode.
+    """
+
+    value: Floats
+    shift: Floats
+    by_predictors: Floats
+    by_loadings: Floats
+    by_direct: Floats
+    by_block: Floats
+
+
+class Integral:
+    """At `points` in natural coordinates. The modes are sought from `start`. `rules` has one or None for each grouping."""
+
+    @np.errstate(all="ignore")
+    def __init__(
+        self, cells: Cells, points: Floats, start: Floats, rules: Sequence[Rule | None], is_restricted: bool
+    ) -> None:
+        self.cells, self.rules, self.is_restricted = cells, rules, is_restricted
+        self.pattern, self.predictors = pattern, predictors = cells.pattern, cells.predictors
+        self.size, self.parameters = len(points), dict(zip(predictors.position, points, strict=True))
+        lanes = cells.sample.unit_of_row
+        self.slots = {leaf: np.where(at < 0, fixed, points[at, lanes]) for leaf, (at, fixed) in cells.read.items()}
+        design, count = cells.by_cell(self.rows(predictors.design), True), len(predictors.eta)
+        self.offsets, self.loadings = design[:count], design[count:].reshape(count, *pattern.at.shape)
+        if not np.isfinite(self.loadings.sum()):
+            # The loss may not read such a predictor.
+            self.offsets[~np.isfinite(self.loadings).all(axis=1)] = np.nan
+            self.loadings = np.where(np.isfinite(self.loadings), self.loadings, 0.0)
+        self._find_modes(start)
+
+    def rows(self, which: Pass, *given: tuple[np.ndarray, Floats]) -> Floats:
+        """(expressions, rows). Each pair has an array of symbols, and their values by cell."""
+        sample, columns = self.cells.sample, dict(self.slots)
+        columns |= {leaf: sample.column(x) for x, leaf in which.columns.items()}
+        for leaves, values in given:
+            columns.update(zip(np.ravel(leaves), self.cells.by_row(values.reshape(np.size(leaves), -1)), strict=True))
+        return sample.with_columns(columns).values(which.roots, self.parameters, which.states)
+
+    def along(self, standard: Floats) -> Floats:
+        """(predictors, cells): how these standard effects move the predictors."""
+        return np.einsum("jen,en->jn", self.loadings, standard[self.pattern.at])
+
+    def _gathered(self, by_predictors: Floats) -> Floats:
+        return self.pattern.summed(np.einsum("jen,jn->en", self.loadings, by_predictors))
+
+    def _at(self, standard: Floats) -> tuple[Floats, Floats, Floats]:
+        """The predictors, the loss with its derivatives by them, and each component's h."""
+        eta = self.offsets + self.along(standard)
+        jets = self.cells.by_cell(self.rows(self.predictors.curvature, (self.predictors.eta, eta)))
+        if not np.isfinite(jets.sum()):
+            jets[:, ~np.isfinite(jets).all(axis=0)] = np.append(np.inf, np.zeros(len(jets) - 1))[:, None]
+        return eta, jets, self.pattern.by_component(jets[0], standard**2 / 2)
+
+    def _find_modes(self, standard: Floats) -> None:
+        """Newton's method, with steps that are halved until they gain, and a shift wherever H is not definite."""
+        pattern, count, is_exact = self.pattern, len(self.offsets), self.predictors.is_exact
+        eta, jets, height = self._at(standard)
+        if (height == np.inf).any() and standard.any():
+            eta, jets, height = self._at(standard := standard * (height < np.inf)[pattern.owner])
+        before, going = np.full(len(height), np.inf), height < np.inf
+        for turn in range(_MOST_STEPS):
+            weights, shift = jets[1 + count :].reshape(count, count, -1), np.zeros(len(height))
+            precision = plain = Precision(pattern, self.loadings, weights, shift)
+            while (raised := ~precision.definite & going & (shift < 1e12)).any():
+                shift = np.where(raised, 10 * shift + 1, shift)
+                precision = Precision(pattern, self.loadings, weights, shift)
+            slope = self._gathered(jets[1 : 1 + count]) + standard
+            move = -precision.solve(slope[:, None])[:, 0]
+            decrement = -pattern.by_component(None, slope * move)
+            going &= (decrement > _AT_MODE) & ((decrement > _NEAR_MODE) | (decrement < before / 4))
+            if not going.any() or turn == _MOST_STEPS - 1:
+                break
+            share, before = 1.0 * going, decrement
+            for _ in range(_MOST_HALVINGS):
+                trial = standard + np.where(going[pattern.owner], share[pattern.owner] * move, 0.0)
+                tried = self._at(trial)
+                if not (worse := going & (decrement > _NEAR_MODE) & ~(tried[2] < height)).any():
+                    break
+                share = np.where(worse, share / 2 * (share > 2.0 ** (2 - _MOST_HALVINGS)), share)
+                going &= share > 0
+            standard, (eta, jets, height) = trial, tried
+            if is_exact:
+                decrement = 0 * decrement
+                break
+        self.modes, self.eta, self.precision, self.losses = standard, eta, plain, jets[0]
+        self.slope, self.weights = jets[1 : 1 + count], weights
+        self.is_valid: Flags = plain.definite & (height < np.inf) & (decrement < 100 * _NEAR_MODE)
+        self.height = np.where(self.is_valid, height, np.nan)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def value(self) -> Floats:
+        """By component. NaN where there is no mode."""
+        value = self.height + self.precision.log_determinant / 2
+        for index, one in self.corrections.items():
+            value += np.bincount(self.pattern.groups[index].component, one.value)
+        if self.is_restricted:
+            lanes = self.pattern.unit_of
+            value += (self._restriction[0] / np.bincount(lanes))[lanes]
+        return np.asarray(value)
+
+    @cached_property
+    def corrections(self) -> dict[int, Correction]:
+        return {index: self.corrected(index, rule) for index, rule in enumerate(self.rules) if rule}
+
+    @np.errstate(all="ignore")
+    def corrected(self, index: int, rule: Rule) -> Correction:
+        pattern, predictors, cells, count = self.pattern, self.predictors, self.cells, len(self.offsets)
+        of_cell, loadings = pattern.groups[index].of_cell, self.loadings[:, pattern.groupings[index].effects]
+        root, modes = self.precision.own_root(index), pattern.block(self.modes, index)
+        moves, spread = (
+            np.einsum("abg,bk->kag", root, rule.nodes),
+            np.einsum("jan,abn->bjn", loadings, root[..., of_cell]),
+        )
+        at_nodes = np.array(
+            [
+                self.rows(predictors.slopes, (predictors.eta, self.eta + np.tensordot(x, spread, 1)))
+                for x in rule.nodes.T
+            ]
+        )
+        jets = np.array([cells.by_cell(x[: 1 + count]) for x in at_nodes]) if predictors.by_sequence else at_nodes
+        rises = pattern.by_group(jets[:, 0] - self.losses, index) + (moves * (modes + moves / 2)).sum(axis=1)
+        logs = np.fmax(rule.log_weights[:, None] - rises, -np.inf)
+        weights = np.exp(logs - (top := logs.max(axis=0)))
+        weights /= (mass := weights.sum(axis=0))
+        by_cell = weights[:, of_cell]
+        if not np.isfinite(at_nodes.sum()):
+            at_nodes, jets = (np.where(np.isfinite(x), x, 0.0) for x in (at_nodes, jets))
+        slopes = jets[:, 1 : 1 + count] * by_cell[:, None]
+        # (nodes' axes, predictors, cells), and then the slope by the root, in its own axes.
+        leverage = np.tensordot(rule.nodes, slopes, 1)
+        by_root = pattern.by_group(np.einsum("ajn,bjn->abn", spread, leverage), index)
+        by_root += np.einsum(
+            "cag,cbg->abg", root, np.einsum("kcg,bk->cbg", weights[:, None] * (modes + moves), rule.nodes)
+        )
+        by_root *= (np.tri(len(root)).T - np.eye(len(root)) / 2)[:, :, None]
+        by_block = np.einsum("acg,cdg,bdg->abg", root, by_root + by_root.swapaxes(0, 1), root)
+        direct = np.einsum("kdn,kn->dn", at_nodes[:, 1 + count :], cells.by_row(by_cell))
+        return Correction(
+            value=-top - np.log(mass),
+            shift=np.einsum("kg,kag->ag", weights, moves),
+            by_predictors=slopes.sum(axis=0) - self.slope,
+            by_loadings=np.einsum("bjn,abn->jan", leverage, root[..., of_cell]),
+            by_direct=direct - self._direct_at_modes if predictors.direct else direct,
+            by_block=-by_block,
+        )
+
+    @cached_property
+    def _direct_at_modes(self) -> Floats:
+        return self.rows(self.predictors.slopes, (self.predictors.eta, self.eta))[1 + len(self.eta) :]
+
+    @cached_property
+    def _restriction(self) -> tuple[Floats, Floats, Floats]:
+        """REML's ½ log det(XᵀV⁻¹X / 2π) by lane; and what it adds to the predictor's variance and covariances."""
+        cells, pattern, leaves = self.cells, self.pattern, self.predictors.coefficients or []
+        lanes, columns = cells.lane_of_cell, np.zeros((self.size + 1, len(cells.lane_of_cell)))
+        for leaf, values in zip(leaves, self.rows(self.predictors.fixed_design), strict=True):
+            columns[
+                cells.read[leaf][0] if leaf in cells.read else self.predictors.position[leaf], range(len(lanes))
+            ] += values
+        columns, weights = columns[:-1][columns[:-1].any(axis=1)], self.weights[0]
+        sides = np.reshape([self._gathered(weights * x) for x in columns], (-1, pattern.size))
+        absorbed = self.precision.solve(sides.T).T
+        left = columns - np.reshape([self.along(x)[0] for x in absorbed], columns.shape)
+        value, solved = np.zeros(len(pattern.bounds) - 1), np.zeros(left.shape)
+        for lane, own in enumerate(map(slice, pattern.bounds, pattern.bounds[1:])):
+            # A redundant column is left out, as its coefficient would be.
+            kept = partial_inverse(columns[:, own] @ columns[:, own].T, True, 1e-11)[1]
+            information = (weights[0, own] * columns[kept, own]) @ left[kept, own].T
+            inverse, is_definite = partial_inverse(information, True, 0.0)
+            value[lane] = np.linalg.slogdet(information / (2 * np.pi))[1] / 2 if is_definite.all() else np.nan
+            solved[kept, own] = inverse @ left[kept, own]
+        covariances = -sum(
+            (x[pattern.at] * y for x, y in zip(absorbed, solved, strict=True)), np.zeros(pattern.at.shape)
+        )
+        return value, (left * solved).sum(axis=0), covariances
+
+    @np.errstate(all="ignore")
+    def gradient(self, by_component: bool = False) -> Floats:
+        """(coordinates, lanes or components)."""
+        pattern, predictors, cells, eta = self.pattern, self.predictors, self.cells, (self.predictors.eta, self.eta)
+        covariances, by_modes = self.precision.covariances(), np.zeros(pattern.size)
+        for index, one in self.corrections.items():
+            own = pattern.groupings[index].effects
+            covariances[own, own] += one.by_block[..., pattern.groups[index].of_cell]
+            pattern.block(by_modes, index)[:] = one.shift
+        with_effects = np.einsum("efn,jfn->jen", covariances, self.loadings)
+        variances = np.einsum("ien,jen->ijn", self.loadings, with_effects)
+        if self.is_restricted:
+            variances, with_effects = variances + self._restriction[1], with_effects + self._restriction[2]
+        given = [eta, (predictors.variances, variances)]
+        by_offsets, shifts = self.slope, np.zeros(self.eta.shape)
+        by_loadings = np.einsum("ijn,jen->ien", self.weights, with_effects)
+        if not predictors.is_exact:
+            skew = cells.by_cell(self.rows(predictors.skew, *given))
+            skew += sum(one.by_predictors for one in self.corrections.values())
+            drift = -self.precision.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
+            shifts = self.along(drift)
+            by_offsets = self.slope + skew + np.einsum("ijn,jn->in", self.weights, shifts)
+            by_loadings += self.slope[:, None] * drift[pattern.at]
+        by_loadings += by_offsets[:, None] * self.modes[pattern.at]
+        direct = self.rows(predictors.direct_slopes, *given, (predictors.shifts, shifts))
+        for index, one in self.corrections.items():
+            by_loadings[:, pattern.groupings[index].effects] += one.by_loadings
+            direct += one.by_direct
+        adjoints = np.vstack([by_offsets, by_loadings.reshape(-1, by_offsets.shape[1])])
+        if cells.first is not None:
+            adjoints = adjoints / np.diff(cells.sample.sequences)
+        linear = self.rows(predictors.linear_slopes, (predictors.adjoints, adjoints))
+        owner = cells.by_row(pattern.component_of_cell) if by_component else None
+        return self._totals(dict(zip(predictors.direct, direct, strict=True)), owner) + self._totals(
+            dict(zip(predictors.linear, linear, strict=True)), owner
+        )
+
+    def _totals(self, by_row: Mapping[Expr, Floats], owner: Ints | None) -> Floats:
+        """By parameter, and by owner or else by lane."""
+        sample, count = self.cells.sample, len(self.cells.sample.counts if owner is None else self.pattern.unit_of)
+        totals = np.zeros((self.size + 1, count))
+        for leaf, values in by_row.items():
+            if leaf in self.cells.read:
+                places = self.cells.read[leaf][0] % len(totals) * count + (
+                    sample.unit_of_row if owner is None else owner
+                )
+                totals += np.bincount(places, values, totals.size).reshape(totals.shape)
+            else:
+                sums = np.add.reduceat(values, sample.bounds[:-1]) if owner is None else np.bincount(owner, values)
+                totals[self.predictors.position[leaf]] += sums
+        return totals[:-1]
+
+    @np.errstate(all="ignore")
+    def effects(self) -> tuple[Floats, Floats]:
+        """(effects, cells): the means and sds given the data."""
+        pattern, standard = self.pattern, self.modes.copy()
+        for index, one in self.corrections.items():
+            pattern.block(standard, index)[:] += one.shift
+        given = (np.array(self.predictors.hierarchy.standard, object), standard[pattern.at])
+        jets = self.cells.by_cell(self.rows(self.predictors.effect_jets, given), True)
+        jets = jets.reshape(len(pattern.at), -1, jets.shape[1])
+        return jets[:, 0], np.sqrt(np.einsum("aen,efn,afn->an", jets[:, 1:], self.precision.covariances(), jets[:, 1:]))

@@ -1,0 +1,172 @@
+"""Which groups meet in a cell, and so where the precision of the effects has entries.
+
+Groups that no chain of cells connects are independent, as the schools of a nested design are. Within such a component
+the largest grouping leads: its groups meet only the rest, and are eliminated one by one. The rest is dense.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Floats, Ints, offsets, ranges
+from likelier.model.hierarchy import Grouping, groups_in
+from likelier.model.sample import Sample
+
+
+class Groups(NamedTuple):
+    """Of one grouping, in the order of their components: each cell's group, and each group's component and first cell."""
+
+    of_cell: Ints
+    component: Ints
+    first: Ints
+
+
+class Batch(NamedTuple):
+    """Components of like size. `lead` and `rest` have their effects' places, padded with the place after the last.
+
+    `cross` and `square` are where their blocks of the precision lie in flat arrays.
+    """
+
+    components: Ints
+    lead: Ints
+    rest: Ints
+    cross: slice
+    square: slice
+
+
+class Pattern:
+    """Unit u has the cells from `bounds[u]` up to `bounds[u + 1]`, and component c lies in `unit_of[c]`.
+
+    All standard effects form one vector, in which each grouping has (effects, groups) in turn.
+    """
+
+    def __init__(self, groupings: Sequence[Grouping], groups: Sequence[Groups], bounds: Ints, unit_of: Ints) -> None:
+        self.groupings, self.groups, self.bounds, self.unit_of = groupings, groups, bounds, unit_of
+        self.counts = [len(own.first) for own in groups]
+        self.starts = offsets(np.array([one.size * count for one, count in zip(groupings, self.counts, strict=True)]))
+        self.size, self.lead = int(self.starts[-1]), int(np.diff(self.starts).argmax())
+        self.component_of_cell = groups[0].component[groups[0].of_cell]
+        self.owner = np.concatenate([np.tile(own.component, x.size) for x, own in zip(groupings, groups, strict=True)])
+        every = np.arange(self.size)
+        # (effects, cells): the places of each cell's effects.
+        self.at = np.vstack([self.block(every, index)[:, own.of_cell] for index, own in enumerate(groups)])
+        self.leading = groupings[self.lead].effects
+        self.others = np.delete(np.arange(len(self.at)), self.leading)
+
+    @staticmethod
+    def of(groupings: Sequence[Grouping], cells: Sample) -> Pattern:
+        found = [groups_in(cells, grouping.keys) for grouping in groupings]
+        component = _components([of_cell for of_cell, _ in found])
+        groups = []
+        for of_cell, first in found:
+            order = np.argsort(component[first], kind="stable")
+            groups.append(Groups(np.argsort(order)[of_cell], component[first[order]], first[order]))
+        unit_of = np.zeros(component.max() + 1, np.int64)
+        unit_of[component] = cells.unit_of_row
+        return Pattern(groupings, groups, cells.bounds, unit_of)
+
+    def of_units(self, units: Ints) -> Pattern:
+        """These units, which may repeat."""
+
+        def taken(bounds: Ints) -> tuple[Ints, Ints, Ints]:
+            """What the units have, how many each, and how far its numbers move."""
+            counts = np.diff(bounds)[units]
+            return ranges(bounds[units], counts), counts, offsets(counts)[:-1] - bounds[units]
+
+        every = np.arange(len(self.bounds))
+        (cells, sizes, cell_moves), groups = taken(self.bounds), []
+        _, numbers, component_moves = taken(np.searchsorted(self.unit_of, every))
+        for of_cell, component, first in self.groups:
+            own, counts, moves = taken(np.searchsorted(self.unit_of[component], every))
+            of_cell, component = of_cell[cells] + moves.repeat(sizes), component[own] + component_moves.repeat(counts)
+            groups.append(Groups(of_cell, component, first[own] + cell_moves.repeat(counts)))
+        return Pattern(self.groupings, groups, offsets(sizes), np.arange(len(units)).repeat(numbers))
+
+    def block(self, vector: np.ndarray, grouping: int) -> np.ndarray:
+        """(effects, groups, …): a view of one grouping's part."""
+        own = vector[self.starts[grouping] : self.starts[grouping + 1]]
+        return own.reshape(-1, self.counts[grouping], *vector.shape[1:])
+
+    def summed(self, by_cell: Floats) -> Floats:
+        """For each standard effect, the sum of (effects, cells) over its cells."""
+        return np.bincount(self.at.ravel(), by_cell.ravel(), self.size).astype(float, copy=False)
+
+    def by_group(self, by_cell: Floats, grouping: int) -> Floats:
+        """Sums along the last axis."""
+        of_cell, count = self.groups[grouping].of_cell, self.counts[grouping]
+        sums = [np.bincount(of_cell, x, count) for x in by_cell.reshape(-1, len(of_cell))]
+        return np.reshape(sums, (*by_cell.shape[:-1], count))
+
+    def by_component(self, by_cell: Floats | None, by_effect: Floats | None) -> Floats:
+        parts = ((self.component_of_cell, by_cell), (self.owner, by_effect))
+        return np.sum([np.bincount(owner, x, len(self.unit_of)) for owner, x in parts if x is not None], axis=0)
+
+    @cached_property
+    def places(self) -> tuple[Ints, Ints]:
+        """For each standard effect, its place among its unit's, and that unit."""
+        return _places(self.unit_of[self.owner]), self.unit_of[self.owner]
+
+    @cached_property
+    def shapes(self) -> Ints:
+        """(2, components): the numbers of leading effects, and of the rest."""
+        leading = self.groupings[self.lead].size * np.bincount(self.groups[self.lead].component)
+        return np.array([leading, np.bincount(self.owner) - leading])
+
+    @cached_property
+    def _packing(self) -> tuple[list[Batch], Ints, Ints]:
+        """The batches; and for each standard effect, where its row begins in a flat array, and its column."""
+        own = self.block(np.arange(self.size), self.lead)
+        lead, rest = own.T.ravel(), np.delete(np.arange(self.size), own.ravel())
+        column, row, batches = np.zeros(self.size, np.int64), np.zeros(self.size, np.int64), list[Batch]()
+        column[lead], column[rest] = _places(self.owner[lead]), _places(self.owner[rest])
+        kinds = np.unique([100, 1] @ np.ceil(2 * np.log2(self.shapes)), return_inverse=True)[1]
+        ends = [0, 0]
+        for kind in range(kinds.max() + 1):
+            components = np.flatnonzero(kinds == kind)
+            width, parts = self.shapes[1, components].max(), []
+            for side, effects in enumerate((lead, rest)):
+                effects, height = effects[kinds[self.owner[effects]] == kind], self.shapes[side, components].max()
+                table = np.full((len(components), height), self.size)
+                line = np.searchsorted(components, self.owner[effects])
+                table[line, column[effects]] = effects
+                row[effects] = ends[side] + (line * height + column[effects]) * width
+                parts.append((table, slice(ends[side], ends[side] + table.size * width)))
+                ends[side] = parts[-1][1].stop
+            batches.append(Batch(components, parts[0][0], parts[1][0], parts[0][1], parts[1][1]))
+        return batches, row, column
+
+    @property
+    def batches(self) -> list[Batch]:
+        return self._packing[0] if len(self.others) else []
+
+    @cached_property
+    def entries(self) -> tuple[Ints, Ints]:
+        """(effects, other effects, cells): the flat places of each cell's entries, in the cross and square blocks."""
+        _, row, column = self._packing
+        columns = column[self.at[self.others]]
+        return row[self.at[self.leading]][:, None] + columns, row[self.at[self.others]][:, None] + columns
+
+
+def _places(owners: Ints) -> Ints:
+    """How many before it have the same owner."""
+    order, places = np.argsort(owners, kind="stable"), np.empty(len(owners), np.int64)
+    places[order] = np.arange(len(owners)) - offsets(np.bincount(owners))[owners[order]]
+    return places
+
+
+def _components(groups: Sequence[Ints]) -> Ints:
+    """For each cell. They are numbered in the order of the first grouping."""
+    if len(groups) == 1:
+        return groups[0]
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    starts = offsets(np.array([own.max() + 1 for own in groups]))
+    ends = np.concatenate([own + start for own, start in zip(groups[1:], starts[1:], strict=False)])
+    links = coo_array((np.ones(len(ends), bool), (np.tile(groups[0], len(groups) - 1), ends)), (starts[-1],) * 2)
+    labels = connected_components(links, directed=False)[1][: starts[1]]
+    return np.unique(np.unique(labels, return_index=True)[1][labels], return_inverse=True)[1][groups[0]]

@@ -1,0 +1,249 @@
+"""A likelihood split into linear predictors in the standard effects, and a loss of those predictors.
+
+Most models have one predictor, however many effects enter it. So the rows are differentiated by few variables, to the
+third order that Laplace's gradient needs, and the effects themselves are left to linear algebra.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Ints
+from likelier.density.laplace.factors import factors_of
+from likelier.density.summing import differentiated
+from likelier.graph.derivatives import gradient
+from likelier.graph.expr import ADD, BY_PARAMETER, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, gate, symbol, total
+from likelier.graph.lookup import is_choice, pick
+from likelier.graph.scan import Differentiated, State, changed, moved_by, reached
+from likelier.graph.walk import in_order, rebuild, substitute, symbols
+from likelier.kernel.lowering import operations
+from likelier.model.hierarchy import hierarchy_of, moves_states
+from likelier.model.likelihood import Likelihood
+from likelier.model.relaxation import kinks_of
+
+_NONLINEAR = 2
+
+
+class Pass(NamedTuple):
+    """Expressions to evaluate at every row, and the states that they read.
+
+    `columns` has a symbol for each expression in the data alone, which is computed once.
+    """
+
+    roots: Sequence[Expr]
+    states: Sequence[State]
+    columns: dict[Expr, Expr]
+
+
+class Slot(NamedTuple):
+    """Stands for an indexed parameter. At a row it is the `position`th of `parameters`, or of `fixed` where that is -1."""
+
+    leaf: Expr
+    position: Expr
+    parameters: Ints
+    fixed: Sequence[float]
+
+
+def _inputs(name: str, *shape: int) -> np.ndarray:
+    leaves = [symbol(f"{name} {index}", BY_PARAMETER | BY_ROW) for index in np.ndindex(shape)]
+    return np.array(leaves, object).reshape(shape)
+
+
+class Predictors:
+    """η = offsets + loadings z, for the standard effects z. A cell is a row, or a sequence if effects move a state.
+
+    `variables` are the parameters and slots. The loss reads the `direct` ones, and the predictors the `linear` ones.
+    """
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        structure, factors = likelihood.structure, factors_of(likelihood)
+        hierarchy = self.hierarchy = hierarchy_of(structure)
+        self.factors, self.by_sequence = factors, moves_states(structure)
+        self.position = {leaf: index for index, leaf in enumerate(factors.symbols)}
+        places = dict(zip(hierarchy.effects, factors.values, strict=True)) | factors.rest
+        self.slots: list[Slot] = []
+        written = [x for state in likelihood.states for x in state[1:]]
+        roots = self._with_slots(substitute([likelihood.loss, *written], places) + [*factors.values])
+        roots, self.effects = roots[: 1 + len(written)], roots[1 + len(written) :]
+
+        steady = {*hierarchy.covariates, *self.position}
+        steady.update(slot.leaf for slot in self.slots if steady.issuperset(symbols([slot.position])))
+        barred = {state.symbol for state in likelihood.states} | {*symbols(x.response for x in likelihood.observations)}
+        barred |= set(symbols(roots)).difference(steady, hierarchy.standard) if self.by_sequence else set()
+        found = _linear_nodes(roots, hierarchy.standard, barred)
+        self.eta = _inputs("predictor", len(found))
+        loss, *written = substitute(roots, dict(zip(found, self.eta, strict=True)))
+        self.loss, self.states = loss, changed(likelihood.states, lambda _: written)
+        self.offsets = substitute(found, dict.fromkeys(hierarchy.standard, ZERO))
+        self.loadings = [gradient(x, hierarchy.standard) for x in found]
+        self.blanks = {*likelihood.blanks, *(self.eta if likelihood.blanks else ())}
+        self.cost = 1.0 + operations([loss, *written]) * (1 + len(self.states) * len(found) ** 2)
+
+        self.variables = [*self.position, *(slot.leaf for slot in self.slots)]
+        self.direct, self.linear = (
+            [leaf for leaf in self.variables if leaf in read]
+            for read in ({*symbols([loss, *written])}, {*symbols([*self.offsets, *sum(self.loadings, ())])})
+        )
+        moved = moved_by(self.states, self.eta)
+        nodes = in_order([loss, *written])
+        sharp = [*kinks_of([loss, *written]), *(x for x in nodes if x.op.name == "jump")]
+        self.is_smooth = moved.isdisjoint(symbols(sharp))
+        self.has_tests = not moved.isdisjoint(symbols(x for x in nodes if x.op.boolean))
+
+    def _with_slots(self, roots: list[Expr]) -> list[Expr]:
+        known: dict[Expr, Expr] = {}
+
+        def change(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+            if node.op is not pick or args[0].has_parameters or not node.has_parameters:
+                return None
+            if not all(x in self.position or x.is_constant for x in args[1:]):
+                return None
+            leaf = known[node] = symbol(f"slot {len(known)}", BY_PARAMETER | BY_ROW, node.range)
+            places = np.array([self.position.get(x, -1) for x in args[1:]])
+            self.slots.append(Slot(leaf, args[0], places, [x.low for x in args[1:]]))
+            return leaf
+
+        return rebuild(roots, change)
+
+    def _pass(self, roots: Sequence[Expr], states: Sequence[State] = ()) -> Pass:
+        states = reached([*{state.symbol: state for state in states}.values()], roots)
+        every = [*roots, *(x for state in states for x in state[1:])]
+        of_data = [x for x in in_order(every, lambda x: x.varies != BY_ROW) if x.varies == BY_ROW and x.args]
+        own = {x: symbol(f"computed {index}", BY_ROW, x.range) for index, x in enumerate(of_data)}
+        return Pass(substitute(roots, own), changed(states, lambda some: substitute(some, own)), own)
+
+    @cached_property
+    def _second(self) -> tuple[list[Expr], list[State]]:
+        scan = differentiated(self.states, [*self.eta], 2, self.blanks)
+        jet, size = scan.jet(self.loss), range(len(self.eta))
+        return [self.loss, *jet.gradient, *(jet.hessian[max(i, j)][min(i, j)] for i in size for j in size)], scan.states
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether the loss is a parabola in the effects."""
+        roots, states = self._second
+        bends = roots[1 + len(self.eta) :]
+        return self.is_smooth and not self.has_tests and moved_by(states, self.eta).isdisjoint(symbols(bends))
+
+    @cached_property
+    def design(self) -> Pass:
+        """The offsets, and then each predictor's loadings."""
+        return self._pass([*self.offsets, *sum(self.loadings, ())])
+
+    @cached_property
+    def value(self) -> Pass:
+        return self._pass([self.loss], self.states)
+
+    @cached_property
+    def curvature(self) -> Pass:
+        """The loss, with its gradient and Hessian by the predictors."""
+        return self._pass(*self._second)
+
+    def _swept(self, root: Expr, variables: Sequence[Expr], states: Sequence[State], *before: Expr) -> Pass:
+        scan = Differentiated(states, variables, 1, self.blanks)
+        return self._pass([*before, *scan.jet(root).gradient], scan.states)
+
+    @cached_property
+    def slopes(self) -> Pass:
+        """The loss, and its slopes by the predictors and the direct variables."""
+        return self._swept(self.loss, [*self.eta, *self.direct], self.states, self.loss)
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return _inputs("variance", len(self.eta), len(self.eta))
+
+    @cached_property
+    def shifts(self) -> np.ndarray:
+        return _inputs("shift", len(self.eta))
+
+    @cached_property
+    def _trace(self) -> Expr:
+        return 0.5 * total(map(MUL, self.variances.ravel(), self._second[0][1 + len(self.eta) :]))
+
+    @cached_property
+    def skew(self) -> Pass:
+        """The slopes by the predictors of half the trace of `variances` times the Hessian."""
+        return self._swept(self._trace, [*self.eta], self._second[1])
+
+    @cached_property
+    def direct_slopes(self) -> Pass:
+        """Those by the direct variables of that, of the loss, and of its gradient along `shifts`."""
+        along = total(map(MUL, self.shifts, self._second[0][1:]))
+        return self._swept(self.loss + along + self._trace, self.direct, self._second[1])
+
+    @cached_property
+    def adjoints(self) -> np.ndarray:
+        return _inputs("adjoint", len(self.eta) * (1 + len(self.hierarchy.effects)))
+
+    @cached_property
+    def linear_slopes(self) -> Pass:
+        """By the linear variables, of the design's entries weighted by `adjoints`."""
+        entries = [*self.offsets, *sum(self.loadings, ())]
+        return self._swept(total(map(gate if self.blanks else MUL, self.adjoints, entries)), self.linear, [])
+
+    @cached_property
+    def effect_jets(self) -> Pass:
+        """Each effect, and its slopes by the standard ones."""
+        return self._pass([x for value in self.effects for x in (value, *gradient(value, self.hierarchy.standard))])
+
+    @cached_property
+    def coefficients(self) -> list[Expr] | None:
+        """The variables of the mean, if this is a linear mixed model."""
+        in_mean = [leaf for leaf in self.variables if leaf in {*symbols(self.offsets)}]
+        elsewhere = [*gradient(self.offsets[0], in_mean), *sum(self.loadings, ())]
+        is_linear = {*in_mean}.isdisjoint([*symbols(elsewhere), *self.direct])
+        return in_mean if self.is_exact and len(self.eta) == 1 and is_linear and not self.by_sequence else None
+
+    @cached_property
+    def is_coefficient(self) -> Flags:
+        own = self.coefficients or []
+        places = [
+            *(self.position.get(x, -1) for x in own),
+            *(i for x in self.slots if x.leaf in own for i in x.parameters),
+        ]
+        return np.isin(np.arange(len(self.position)), places)
+
+    @cached_property
+    def has_plain_loadings(self) -> bool:
+        """Whether the effects enter the loss linearly, and no parameter of their means multiplies them."""
+        return len(self.eta) == 1 and {*symbols(self.offsets)}.intersection(self.variables).isdisjoint(
+            symbols(self.loadings[0])
+        )
+
+    @cached_property
+    def fixed_design(self) -> Pass:
+        return self._pass(gradient(self.offsets[0], self.coefficients or []))
+
+
+def _linear_nodes(roots: Sequence[Expr], standard: Sequence[Expr], barred: set[Expr]) -> list[Expr]:
+    """Nodes that are linear in the standard effects and free of the `barred`, and through which all their uses go.
+
+    They lie as high as they can. But two that are functions of one node, as η and η - log k are, give way to it.
+    """
+    degree: dict[Expr, int] = dict.fromkeys(standard, 1)
+    tops = [*roots]
+    for node in in_order(roots):
+        each = [degree.get(arg, 0) for arg in node.args]
+        if node in barred or not barred.isdisjoint(node.args):
+            barred.add(node)
+        if any(each):
+            is_sum = node.op in (ADD, SUB, NEG) or (is_choice(node) and not each[0])
+            is_product = node.op is MUL or (node.op is DIV and not each[1])
+            degree[node] = (
+                _NONLINEAR if node in barred else max(each) if is_sum else sum(each) if is_product else _NONLINEAR
+            )
+            tops += node.args if degree[node] >= _NONLINEAR else ()
+    shared: dict[Expr, list[Expr]] = {}
+    for node in (node for node in tops if degree.get(node) == 1):
+        chain = [node]
+        while len(below := {arg for arg in chain[-1].args if arg in degree}) == 1:
+            chain += below
+        shared[chain[-1]] = [x for x in shared.get(chain[-1], chain) if x in chain]
+    return [chain[0] for chain in shared.values()]
+
+
+predictors_of = lru_cache(maxsize=64)(Predictors)
