@@ -14,6 +14,11 @@ def ranges(first: Ints, count: Ints) -> Ints:
     return np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
 
 
+def sums_by(owners: Ints, values: Floats, count: int = 0) -> Floats:
+    """For each owner from 0 on, and for at least `count` of them. The arrays may have any one shape."""
+    return np.bincount(owners.ravel(), values.ravel(), count).astype(float, copy=False)
+
+
 def offsets(count: Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(count)])
 

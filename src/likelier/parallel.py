@@ -20,9 +20,10 @@ from likelier.errors import LikelierError, ModelError
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
-# Is told what is being done, how many blocks are finished, and how many there are.
+# Is told what is being done, how many blocks are finished, and how many there are, or 0 if that is not known.
 Watcher: TypeAlias = Callable[[str, int, int], None]
 
+PULSE = "Fitting"
 _WATCHER: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 # Blocks sent ahead for each worker: enough that none waits for a slow one, and few enough to bound the memory.
 _AHEAD = 4
@@ -41,6 +42,12 @@ def watching(watcher: Watcher) -> Iterator[None]:
         yield
     finally:
         _WATCHER.reset(token)
+
+
+def pulse() -> None:
+    """Tells any watcher of one more step of work whose end is not known."""
+    if watcher := _WATCHER.get():
+        watcher(PULSE, 0, 0)
 
 
 def check_executor(executor: Any) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from likelier.api.fitting import fit_quietly, verdict_notes
 from likelier.api.models import by_name
 from likelier.api.presenting import Presenting
-from likelier.api.results import Fit, Fits
+from likelier.api.results import Fit, Fits, result_of
 from likelier.api.values import ByName, Printed, index_of
 from likelier.errors import Message, ModelError, call, listing, prefixed
 from likelier.fitting.fitted import Fitted
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-_OF_FIT = ("method", "start", "search", "by", "weights")
+_OF_FIT = ("method", "integration", "start", "search", "by", "weights")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,7 +131,8 @@ def compare(
     check_ranking(ranking := Ranking(criterion, cv, cluster, fia, seed))
     named = _fitted_by_name(fits, data, options, {"seed": seed, "executor": executor})
     found = compared({name: _fitted(name, fit) for name, fit in named.items()}, ranking, executor)
-    return Comparison(ByName({name: named[name] for name in found.fits}), found)
+    refits = {name: result_of(x, named[name]._index) for name, x in found.fits.items() if x is not named[name]._fitted}
+    return Comparison(ByName({name: refits.get(name, named[name]) for name in found.fits}), found)
 
 
 def lrt(null: Any, full: Any, *, method: str = "auto", n: int = 999, seed: int = 0, executor: Any = None) -> RatioTest:

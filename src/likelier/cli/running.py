@@ -40,6 +40,8 @@ class _Bars:
         self._tasks: dict[str, Any] = {}
 
     def __call__(self, description: str, done: int, total: int) -> None:
+        from likelier.parallel import PULSE
+
         if time.monotonic() - self._began < _PATIENCE or total == 1:
             return
         if self._progress is None:
@@ -51,9 +53,12 @@ class _Bars:
             progress = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
             self._progress = self._stack.enter_context(progress)
         if description not in self._tasks:
-            self._tasks[description] = self._progress.add_task(description)
-        self._progress.update(self._tasks[description], completed=done, total=total)
-        if done == total:
+            self._tasks[description] = self._progress.add_task(description, total=None)
+        # A bar without a total pulses, while there is no other.
+        for name, task in self._tasks.items():
+            self._progress.update(task, visible=name != PULSE or len(self._tasks) == 1)
+        self._progress.update(self._tasks[description], completed=done, total=total or None)
+        if done == total > 0:
             self._progress.remove_task(self._tasks.pop(description))
 
 

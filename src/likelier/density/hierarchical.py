@@ -106,7 +106,7 @@ class Hierarchical(Symbolic):
         return self.log_density_gradients(parameters)[0]  # type: ignore[no-any-return]
 
     def shared_by_rows(self, jets: Floats, owner: Ints) -> Floats:
-        """Each case's log-likelihood, given as minus its kernel, and scores, as equal shares of the rows that it owns."""
+        """From each case's objective and gradient to its log-likelihood and scores, shared equally by its rows."""
         jets = -jets
         jets[0] += np.bincount(owner, self.sample.column(self.likelihood.constant))
         counted = np.zeros(len(owner))

@@ -152,6 +152,12 @@ class Fitted:
     def is_least_squares(self) -> bool:
         return self.setup.density.squares
 
+    @property
+    def method_name(self) -> str:
+        if self.is_least_squares:
+            return "least squares"
+        return "restricted maximum likelihood (REML)" if self.setup.method == "reml" else "maximum likelihood"
+
     @cached_property
     def rank(self) -> Ints:
         """The parameters, less any redundant directions among them."""

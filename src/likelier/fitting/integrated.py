@@ -21,6 +21,8 @@ from likelier.tables.table import Table
 
 # The errors of more parameters than this reach the effects along so many random directions.
 _MOST_AXES = 40
+# In log-likelihood units. An approximation that is off by less cannot move an estimate by much of its error.
+_BIASING = 0.1
 
 
 class Integration(NamedTuple):
@@ -41,7 +43,7 @@ class Integration(NamedTuple):
 def integrated(density: Density, points: Floats, found: Floats | None = None) -> Integrated:
     """Every unit at its column of `points`. `found` is minus the log-likelihood's kernel as a fit found it."""
     if isinstance(density, Laplace):
-        return ByLaplace(density, points)
+        return ByLaplace(density, points, found)
     assert isinstance(density, Quadrature)
     return ByNodes(density, points, found)
 
@@ -72,6 +74,15 @@ class Integrated(ABC):
     @abstractmethod
     def nearest(self, values: Floats) -> Floats:
         """These values of minus the kernel, as far as they lie within what the rules' error allows."""
+
+    def biases(self, covariance: Floats) -> Floats:
+        """(parameters, units), in standard errors: how far the approximation has likely moved the estimates."""
+        return np.zeros(self.points.shape)
+
+    @property
+    def fixed_design(self) -> frozenset[bytes]:
+        """Of a fit by REML: its columns."""
+        return frozenset()
 
     @property
     def group_counts(self) -> Ints:
@@ -157,9 +168,9 @@ class ByNodes(Integrated):
 class ByLaplace(Integrated):
     density: Laplace
 
-    def __init__(self, laplace: Laplace, points: Floats) -> None:
+    def __init__(self, laplace: Laplace, points: Floats, found: Floats | None) -> None:
         super().__init__(laplace, points)
-        self.density = laplace.around(points)
+        self.density = laplace.around(points, found)
 
     @cached_property
     def error(self) -> Floats:  # type: ignore[override]
@@ -180,3 +191,18 @@ class ByLaplace(Integrated):
             method = "adaptive quadrature" if len(self.groupings) == 1 else f"{method} corrected by quadrature"
         nodes = (min(sizes, default=0), max(sizes, default=0))
         return Integration(method, nodes, float(self.error[unit]), float(self.outside[unit]))
+
+    def biases(self, covariance: Floats) -> Floats:
+        if not (self.error + np.abs(self.density.offset) > _BIASING).any():
+            return super().biases(covariance)
+        shifts = np.einsum("lij,jl->il", np.nan_to_num(covariance), self.density.gap_slopes(self.points))
+        return np.asarray(np.nan_to_num(-shifts / np.sqrt(covariance.diagonal(0, 1, 2).T)))
+
+    @property
+    def fixed_design(self) -> frozenset[bytes]:
+        each = self.density.integrals(self.density.inwards(self.points), self.units)
+        return frozenset(
+            column.tobytes()
+            for _, one in each
+            for column in one.fixed_design[:, one.cells.sample.table_rows().argsort()]
+        )

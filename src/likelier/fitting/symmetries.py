@@ -20,7 +20,7 @@ from likelier.graph.walk import Evaluator, symbols
 from likelier.model.likelihood import Likelihood
 from likelier.model.symmetry import Change, exchanges, phases, reflections
 from likelier.model.typical import Typical
-from likelier.optimize.descend import evaluate
+from likelier.optimize.descend import evaluate, values_at
 from likelier.optimize.objective import Runs
 
 _MOST_COMPONENTS = 6
@@ -127,7 +127,7 @@ def _improving(
             # All the levels that gain are checked in one evaluation.
             new, both = np.where(made, new, old), np.tile(best[:, lanes], 2)
             both[rows, len(lanes) :] = new[:, lanes]
-            here, there = evaluate(objective, both, np.tile(units[lanes], 2)).value.reshape(2, -1)
+            here, there = values_at(objective, both, np.tile(units[lanes], 2)).value.reshape(2, -1)
             made[:, lanes] &= np.abs(there - here) < 1e-6
         if made.any():
             best[rows], idle = np.where(made, new, old), 0

@@ -76,8 +76,9 @@ def _terms(statement: Statement) -> Iterator[Term | None]:
             yield from (low, high)
         case syntax.Indexed(target):
             yield target
-        case syntax.RandomEffects(_, keys, distribution):
-            yield from (*keys, distribution)
+        case syntax.RandomEffects(_, columns, distribution):
+            yield from columns
+            yield distribution
         case syntax.Reset(names):
             yield from names
 

@@ -128,10 +128,10 @@ def hierarchy_of(structure: Structure) -> Hierarchy:
     keys_of = {standard[leaf]: together.keys for together in statements for leaf in together.symbols}
     groupings, end = [], 0
     for some in by_keys.values():
-        own = slice(end, end := end + sum(len(together.symbols) for together in some))
-        read = (x for leaf in symbols(values[own]) for x in keys_of.get(leaf, [leaf]) if x.varies == BY_ROW)
+        places = slice(end, end := end + sum(len(together.symbols) for together in some))
+        read = (x for leaf in symbols(values[places]) for x in keys_of.get(leaf, [leaf]) if x.varies == BY_ROW)
         keys = some[0].keys
-        groupings.append(Grouping(keys, structure.headers(keys), own, tuple(dict.fromkeys(read))))
+        groupings.append(Grouping(keys, structure.headers(keys), places, tuple(dict.fromkeys(read))))
     return Hierarchy(
         groupings=tuple(groupings),
         effects=effects,
@@ -184,7 +184,8 @@ def nested(structure: Structure) -> Structure:
     # As keys, the covariates also have their blanks seen to.
     keys = tuple(dict.fromkeys([*hierarchy.keys, *hierarchy.covariates, *structure.resets]))
     if structure.states and len(hierarchy.groupings) > 1:
-        if not (keys := structure.resets):
+        keys = structure.resets
+        if not keys:
             raise ModelError(
                 "With effects by several groupings, it is not plain where the state begins anew. Say so, as in "
                 f'"reset {", ".join(hierarchy.groupings[0].headers)}".'
@@ -213,7 +214,11 @@ def pooled(structure: Structure, keep_idle: bool = False) -> Structure:
     """The model with every effect at its mean, by default without the parameters that then have no part."""
     plain = without_effects(structure, hierarchy_of(structure).means)
     used = _used(plain.scored, plain.states)
-    return replace(plain, parameters=tuple(x for x in structure.parameters if keep_idle or x in used))
+    implied = {limit for together in structure.effects for limit in implied_limits(together) if not keep_idle}
+    limits = tuple(limit for limit in plain.restrictions if limit not in implied)
+    return replace(
+        plain, restrictions=limits, parameters=tuple(x for x in structure.parameters if keep_idle or x in used)
+    )
 
 
 def _replaced(record: Any, replacements: Mapping[Expr, Expr]) -> Any:

@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 200_000
 
 def with_effects(design: Design, effects: Floats) -> Design:
     """`effects` is (effects, rows), in the table's order. One that is NaN throughout is averaged out."""
-    hierarchy, is_known = hierarchy_of(design.structure), ~np.isnan(effects).all(axis=1)
+    hierarchy, is_known = hierarchy_of(design.structure), np.asarray(~np.isnan(effects).all(axis=1))
     values = hierarchy.resolved(np.where(is_known, np.array(hierarchy.effects), np.array(hierarchy.given)).tolist())
     sample = design.sample.with_columns(
         dict(zip(hierarchy.effects, effects[:, design.sample.table_rows()], strict=True))

@@ -9,6 +9,7 @@ from likelier.kernel.run import run
 from likelier.optimize.curvature import MOST_TRACED
 from likelier.optimize.newton import LEAST_SMOOTHING, step, step_routine
 from likelier.optimize.objective import ALWAYS, TWO_SIDED, Objective, Runs, one_after_another
+from likelier.parallel import pulse
 
 FIRST_SMOOTHING = 0.02
 # Numbers in one workspace: it stays in the cache, and memory does not grow with the number of lanes.
@@ -176,6 +177,7 @@ def _iterate(objective: Objective, workspace: Workspace, units: Ints, steps: int
             run([*stages[0], compiled], workspace, stages[1], repeats=repeats, watched=at.running)
             steps, burst = steps - repeats, burst + burst // 4
         else:
+            pulse()
             objective.evaluate(workspace, units)
             if compiled:
                 run([compiled], workspace)

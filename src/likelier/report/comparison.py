@@ -12,6 +12,7 @@ from likelier.arrays import Floats
 from likelier.errors import ModelError, joined, listing, named, option, prefixed
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import checked_seed
+from likelier.fitting.restricted import on_equal_terms
 from likelier.inference.options import checked_choice, checked_replicates
 from likelier.optimize.verdict import BOUNDARY, STATUSES, UNBOUNDED
 from likelier.report import methods
@@ -76,6 +77,7 @@ def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None)
     import pandas as pd
 
     check_ranking(ranking)
+    fits, refitting = _without_reml(fits, ranking.cv is not None)
     (criterion, cv, cluster, fia, seed), lined = ranking, lined_up(fits)
     check_comparable(lined, "" if cv is None else "cross-validation")
     first, tally = next(iter(lined.values())), _Tally(lined)
@@ -99,11 +101,19 @@ def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None)
     status = [_verdicts(fitted) for fitted in lined.values()]
     table = pd.DataFrame(tally.columns | {"status": status}, pd.Index(list(fits), name="model")).iloc[order]
     warn(notes)
+    notes += refitting
     if 0 < len(own := [name for name, fitted in fits.items() if methods.is_as_written(fitted)]) < len(fits):
         notes.append(f"This holds if {listing(own)} kept every constant, as the language's families do.")
-    method = " ".join([_ranked_by(criterion, first), *tally.steps])
+    method = " ".join([*refitting, _ranked_by(criterion, first), *tally.steps])
     ranking = Ranking(criterion, cv if cv is None or isinstance(cv, str) else int(cv), cluster, bool(fia), int(seed))
     return Compared({name: fits[name] for name in names}, ranking, table, groups, risk, tuple(notes), method)
+
+
+def _without_reml(fits: Mapping[str, Fitted], is_predictive: bool = False) -> tuple[dict[str, Fitted], list[str]]:
+    refits = on_equal_terms(fits, is_predictive)
+    reason = "scores no held-out rows" if is_predictive else "compares only models with the same fixed effects"
+    note = f"REML {reason}, so {listing(refits)} {'were' if len(refits) > 1 else 'was'} refitted by maximum likelihood."
+    return {**fits, **refits}, [note] * bool(refits)
 
 
 class _Tally:
@@ -261,7 +271,8 @@ def tested(
 ) -> Tested:
     from likelier.selection.ratio import METHODS, ratio_test
 
-    method, fits = checked_choice("method", method, METHODS), lined_up({"the null": null, "the full model": full})
+    fits, refitting = _without_reml({"the null": null, "the full model": full})
+    method, fits = checked_choice("method", method, METHODS), lined_up(fits)
     check_comparable(fits, "" if method == "chi2" else "the test")
     null, full = fits.values()
     units, df = np.arange(null.density.units), full.k - null.k
@@ -269,7 +280,7 @@ def tested(
     each = np.where(found.simulated | bool(found.calibrating and len(units) == 1), "bootstrap", found.theory)
     table = frame(null, units, {"statistic": found.statistic, "df": df, "p": found.p, "method": each})
     used = "bootstrap" if found.simulated.any() or found.calibrating else found.theory
-    notes = (*_left_out(null), *_test_notes(found))
+    notes = (*refitting, *_left_out(null), *_test_notes(found))
     return Tested(float(found.statistic.sum()), int(df.sum()), found.overall_p, used, notes, table, found)
 
 

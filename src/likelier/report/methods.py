@@ -89,7 +89,7 @@ def fitting(fits: Mapping[str, Fitted]) -> Iterator[str]:
 def _way(fitted: Fitted) -> str:
     setup = fitted.setup
     each = f", separately for each of {counted(len(setup.groups), 'group')} by {listing(setup.by)}" if setup.by else ""
-    return f"by {'least squares' if fitted.is_least_squares else 'maximum likelihood'}{each}"
+    return f"by {fitted.method_name}{each}"
 
 
 def families_in(part: object) -> Iterator[Family]:

@@ -46,7 +46,7 @@ def setting(fitted: Fitted) -> list[tuple[str, str]]:
     """What the model was fitted to, and how, as labelled lines."""
     setup = fitted.setup
     return [
-        ("Method", "least squares" if fitted.is_least_squares else "maximum likelihood"),
+        ("Method", fitted.method_name),
         ("Data", ", ".join(setup.columns_used) + (f"; weighted by {setup.weights}" if setup.weights else "")),
         *_assumed(fitted),
         ("Parameters", listing(dict.fromkeys(one.name for one in setup.variables), most=30) or "none"),

@@ -44,6 +44,8 @@ _REASONS: dict[int, str] = {
     Trouble.VANISHING: "shrinks to 0",
     Trouble.SPIKE: "at a spike of the likelihood",
 }
+# In standard errors. A 95% interval that is moved by this much still covers 94%.
+_NOTABLE_BIAS = 0.25
 _HARD_INTEGRANDS = {
     "edge": "The effects reach past the edge of the valid region, where a group's likelihood drops to 0 at once.",
     "test": "An effect enters a test, where a group's likelihood jumps. Make the step smooth, with "
@@ -265,7 +267,9 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
     if fitted.is_least_squares and fitted.nobs[0] <= fitted.rank[0]:
         notes.append("There are no more rows than parameters, so there are no standard errors.")
     if fitted.integrated:
-        return _with_integration(fitted.integrated, status, notes)
+        return _with_integration(fitted.integrated, status, notes) + _biases(fitted, fitted.integrated) * (
+            status != FAILED
+        )
     return notes
 
 
@@ -383,3 +387,14 @@ def _with_integration(integrated: Integrated, status: int, notes: list[str]) -> 
             "differences between models mean nothing."
         )
     return notes
+
+
+def _biases(fitted: Fitted, integrated: Integrated) -> list[str]:
+    biases = integrated.biases(fitted.covariance)[:, 0]
+    each = [
+        f"{name} about {abs(bias):.1f} standard errors too {'high' if bias > 0 else 'low'}"
+        for name, bias in zip(fitted.setup.names, biases.tolist(), strict=True)
+        if abs(bias) > _NOTABLE_BIAS
+    ]
+    advice = " The default integration corrects most of that." * (fitted.setup.integration == "laplace")
+    return [f"With so few trials a group, Laplace's approximation leaves {listing(each, most=6)}.{advice}"] * bool(each)

@@ -20,7 +20,8 @@ def command(
     ],
     models: Models,
     *,
-    method: Annotated[str | None, Flag("Maximum likelihood, the default, or least squares.", "mle|lse")] = None,
+    method: Annotated[str | None, Flag("Maximum likelihood, the default; least squares; REML.", "mle|lse|reml")] = None,
+    integration: Annotated[str | None, Flag("How random effects are integrated out.", "auto|laplace")] = None,
     by: Annotated[list[str] | None, Flag("Fit each group apart. Repeatable.", "COLUMN")] = None,
     weights: Annotated[str | None, Flag("A column of frequencies.", "COLUMN")] = None,
     start: Annotated[list[str] | None, Flag("A start to try besides the search's.", "A=1,B=2")] = None,
@@ -45,7 +46,13 @@ def command(
     writing.check(table)
     requests = asking.requests(len(named), running.seed)
     keys = headers(by, table.names)
-    options = {"method": method, "by": keys or None, "weights": weights, "search": _SEARCHES[search]}
+    options = {
+        "method": method,
+        "integration": integration,
+        "by": keys or None,
+        "weights": weights,
+        "search": _SEARCHES[search],
+    }
     with running.executor() as executor:
         fits, skipped = _fit_each(named, table, starts, options | {"seed": running.seed, "executor": executor})
         analysis = Analysis(fits, requests.for_report(fits) if writing.report else requests, executor, skipped).run()

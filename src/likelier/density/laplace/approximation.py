@@ -10,12 +10,13 @@ from typing import Self
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, sums_by
 from likelier.density.base import Cases, Loss
 from likelier.density.hierarchical import Hierarchical, Posterior
-from likelier.density.laplace.curvature import Known, advance
-from likelier.density.laplace.importance import likely_error
+from likelier.density.laplace.curvature import Direct, Known, advance
+from likelier.density.laplace.importance import Gap, sampled_gap
 from likelier.density.laplace.integral import Cells, Integral
+from likelier.density.laplace.louis import louis_hessians
 from likelier.density.laplace.pattern import Pattern
 from likelier.density.laplace.predictors import predictors_of
 from likelier.density.marginal.routines import barriers, invalid
@@ -23,7 +24,8 @@ from likelier.errors import ModelError, listing, option
 from likelier.graph.derivatives import differentiate
 from likelier.graph.expr import ZERO, Expr
 from likelier.kernel.routine import Workspace
-from likelier.model.hierarchy import drawn_effects
+from likelier.language import limits
+from likelier.model.hierarchy import drawn_effects, varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import relaxation_of
 from likelier.model.rules import Rule, finest, rule
@@ -40,16 +42,20 @@ MOST_CORRECTED = 3
 _CORRECTING, _CHECKING = 1e8, 1e8
 # The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
 _AIM, _CROSSED_AIM = 1e-4, 0.02
+# The share by which an sd is moved, for the slope of what sampling finds.
+_SHRUNK = 0.1
 
 
 class Approximation(Hierarchical):
     """`levels` has each grouping's rule, or -1 for none. `anchor` is what is `Known` of a good point of each unit.
 
+    `offset` is what importance sampling adds to each unit's value, which a refit that `is_loose` does without.
+
     If it `is_natural`, its parameters are the natural coordinates. If it `is_strict`, every step of a run that asks for
     an exact Hessian gets one, and else only a lone evaluation does.
     """
 
-    is_natural = is_strict = False
+    is_natural = is_strict = is_loose = False
     order = 2
 
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
@@ -90,6 +96,7 @@ class Approximation(Hierarchical):
                 f"{leading[worst]:,} effects by {name} are crossed with {dense[worst]:,} others. The limits are "
                 f"{_MOST_DENSE:,} for the others, and {_MOST_CROSS:,.0f} for the product of the two."
             )
+        self.offset = np.zeros(self.units)
         self.noise, self._stacks = 8 * self.noise + 1e-10, dict[bytes, Cells]()
         self._known = Known.length(self.size, int(pattern.places[0].max()) + 1)
         inherited = None if parents is None else (self._anchor, parents)
@@ -115,6 +122,9 @@ class Approximation(Hierarchical):
 
     def up_to(self, order: int) -> Self:
         return self.changed(order=order)
+
+    def loosened(self) -> Self:
+        return self.changed(is_loose=True)
 
     def without_barrier(self) -> Self:
         return self.changed(has_edges=False)
@@ -156,7 +166,7 @@ class Approximation(Hierarchical):
     def slopes(self, units: Ints, points: Floats, lanes: Ints, modes: Floats) -> tuple[Floats, Floats, Floats]:
         value, gradient, found = np.empty(len(lanes)), np.zeros(points.shape), np.zeros(modes.shape)
         for some, integral in self.integrals(points, units[lanes], modes):
-            value[some] = np.bincount(integral.pattern.unit_of, integral.value)
+            value[some] = sums_by(integral.pattern.unit_of, integral.value)
             gradient[:, some] = integral.gradient() if self.order else 0.0
             found[:, some][integral.pattern.places] = integral.modes
         return value, gradient, found
@@ -166,7 +176,8 @@ class Approximation(Hierarchical):
 
     def losses(self, points: Floats, units: Ints) -> Floats:
         each = self.integrals(self.inwards(points), units)
-        return np.fmin(np.concatenate([np.bincount(x.pattern.unit_of, x.value) for _, x in each]), np.inf)
+        values = np.concatenate([sums_by(x.pattern.unit_of, x.value) for _, x in each])
+        return np.asarray(np.fmin(values + self.offset[units], np.inf))
 
     @property
     def slots(self) -> int:
@@ -192,7 +203,7 @@ class Approximation(Hierarchical):
             gradient, hessian = self.factors.chained(points, gradient, hessian)
         evaluation = slots[at.evaluation]
         evaluation[:] = 0.0
-        evaluation[at.value], evaluation[at.gradient] = value, gradient
+        evaluation[at.value], evaluation[at.gradient] = value + self.offset[units], gradient
         evaluation[at.hessian] = hessian[:, at.rows, at.columns].T
         if self.has_edges:
             self._add_barrier(evaluation, points, units, slots[at.trial_smoothing])
@@ -200,16 +211,46 @@ class Approximation(Hierarchical):
     def _advance(self, known: Known, points: Floats, units: Ints, is_exact: Flags) -> Floats:
         own = self.natural
         reach, room = own.space.reach_at(points, units), own.upper[:, units] - points
-        return advance(partial(self.slopes, units), known, points, is_exact, reach, room)
+        direct = Direct(partial(self._louis, units), np.flatnonzero(self._beyond_louis)) if self.is_wide else None
+        return advance(partial(self.slopes, units), known, points, is_exact, reach, room, direct)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has many indexed parameters, and the means to do without differences by them."""
+        pattern, indexed = self.pattern, sum(len(slot.parameters) for slot in self.predictors.slots)
+        fits = (
+            pattern.groupings[pattern.lead].size <= MOST_CORRECTED
+            and pattern.shapes[1].sum() <= _MOST_DENSE * self.units
+        )
+        return bool(indexed > limits.WRITTEN_OUT and fits)
+
+    @property
+    def _beyond_louis(self) -> Flags:
+        """The parameters in determinants that it leaves out."""
+        if self.is_restricted:
+            return ~self.predictors.reading(self.predictors.coefficients or ())
+        return np.isin(np.arange(self.size), self.factors.places) & (len(self.levels) > 1)
+
+    def _louis(self, units: Ints, points: Floats, lanes: Ints, modes: Floats) -> Floats:
+        nodes = rule(self.pattern.groupings[self.pattern.lead].size, max(self.levels[self.pattern.lead], 0))
+        return np.concatenate(
+            [louis_hessians(x, nodes) for _, x in self.integrals(points, units[lanes], modes)], axis=2
+        )
 
     @property
     def anchor(self) -> Floats:
         return self._anchor()
 
-    def around(self, points: Floats) -> Self:
-        """Made accurate at each unit's point, and anchored there once a run needs that."""
+    def around(self, points: Floats, found: Floats | None) -> Self:
+        """As a fit that `found` these values at each unit's point ended, and anchored there once a run needs that."""
         natural, units = self.factors.inwards(points, 0.0), np.arange(self.units)
         ruled = self.ruled_at(natural, units)
+        if found is None:
+            ruled = ruled.sampled_at(natural, units)
+        elif self.likelihood.structure.integration == "auto" and not self.predictors.is_exact:
+            ruled = ruled.changed(
+                offset=np.nan_to_num(found - ruled.natural.losses(natural, units), posinf=0, neginf=0)
+            )
         return ruled.changed(_anchor=cache(lambda: ruled.anchored(natural, units).anchor))
 
     def anchored(self, points: Floats, units: Ints) -> Self:
@@ -246,19 +287,12 @@ class Approximation(Hierarchical):
         )
         for _, integral in self.changed(levels=(-1,) * len(levels)).integrals(points, units):
             for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
-                lanes = integral.pattern.unit_of[integral.pattern.groups[index].component]
-
-                def added(level: int) -> Floats:
-                    if level < 0:
-                        return np.zeros(lanes[-1] + 1)  # noqa: B023
-                    return np.bincount(lanes, integral.corrected(index, rule(grouping.size, level)).value)  # noqa: B023
-
-                value = added(levels[index])
+                value = _added(integral, index, levels[index])
                 while grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size):
                     raised = [level + (i == index) for i, level in enumerate(levels)]
                     if self._cost_at(raised) > budget:
                         break
-                    finer = added(raised[index])
+                    finer = _added(integral, index, raised[index])
                     if not (np.abs(finer - value) > aim * np.maximum(1, np.abs(finer) * (len(levels) > 1))).any():
                         break
                     levels, value = raised, finer
@@ -267,16 +301,39 @@ class Approximation(Hierarchical):
         Known.within(anchor := self.anchor.copy(), self.size).keep_only_the_shape()
         return self.changed(levels=tuple(levels), _anchor=lambda: anchor)
 
+    def _gap_at(self, points: Floats, units: Ints) -> Gap:
+        """At points in natural coordinates, without the `offset`."""
+        lead, rows = self.pattern.lead, len(self.sample) / self.units
+        size, affordable = self.pattern.groupings[lead].size, _CHECKING / (rows * self.predictors.cost + 3e4)
+        checking = rule(size, self.levels[lead] + 1 + (self.levels[lead] < 0)) if size <= MOST_CORRECTED else None
+        gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]
+        return Gap(*np.hstack(gaps))
+
+    def sampled_at(self, points: Floats, units: Ints) -> Self:
+        """With the value corrected at these points in natural coordinates, where sampling shows by how much."""
+        if self.predictors.is_exact or self.likelihood.structure.integration != "auto" or self.is_loose:
+            return self
+        offset, (gap, error) = self.offset.copy(), self._gap_at(points, units)
+        offset[units] = np.where(np.abs(gap) > error, -gap, 0.0)
+        return self.changed(offset=offset)
+
     def error_at(self, points: Floats, units: Ints) -> Floats:
         """The likely error of the log-likelihood."""
         if self.predictors.is_exact:
             return self.noise[units]
-        lead, rows = self.pattern.lead, len(self.sample) / self.units
-        size, affordable = self.pattern.groupings[lead].size, _CHECKING / (rows * self.predictors.cost + 3e4)
-        level = max(self.levels[lead] + 1, 1 if len(self.levels) == 1 else 0)
-        checking = rule(size, level) if size <= MOST_CORRECTED else None
-        each = self.integrals(self.inwards(points), units)
-        return np.concatenate([likely_error(one, checking, affordable) for _, one in each]) + self.noise[units]
+        gap, error = self._gap_at(self.factors.inwards(points, 0.0), units)
+        return np.asarray(np.maximum(np.abs(gap + self.offset[units]), error) + self.noise[units])
+
+    def gap_slopes(self, points: Floats) -> Floats:
+        """(parameters, units): the slopes of the log-likelihood less its approximation, by the sds and else 0."""
+        units, slopes = np.arange(self.units), np.zeros(points.shape)
+        here = self._gap_at(self.factors.inwards(points, 0.0), units).value
+        for spread in self.spreads[points[self.spreads].any(axis=1)]:
+            moved = points.copy()
+            moved[spread] *= 1 - _SHRUNK
+            there = self._gap_at(self.factors.inwards(moved, 0.0), units).value
+            np.divide(here - there, _SHRUNK * points[spread], out=slopes[spread], where=points[spread] > 0)
+        return slopes
 
     def outside_at(self, points: Floats) -> Floats:
         """By unit, the share of its rows that new effects would take out of the valid region."""
@@ -286,10 +343,10 @@ class Approximation(Hierarchical):
         sample, parameters = self.sample.of_units(units), self.parameter_values(points[:, units])
         effects = drawn_effects(self.likelihood.structure, sample, parameters, np.random.default_rng(0))
         counts = sample.with_columns(effects).sums([invalid(self.likelihood)], parameters, self.states)[0]
-        return np.asarray(np.bincount(units, counts / sample.counts) / np.bincount(units))
+        return np.asarray(sums_by(units, counts / sample.counts) / np.bincount(units))
 
     def loss_at(self, points: Floats, units: Ints) -> Loss:
-        ruled = self.ruled_at(self.inwards(points), units)
+        ruled = self.ruled_at(natural := self.factors.inwards(points, 0.0), units).sampled_at(natural, units)
         return Loss(ruled.losses(points, units), ruled.error_at(points, units), ruled)
 
     # Row by row
@@ -317,6 +374,8 @@ class Approximation(Hierarchical):
         return np.repeat(by_cell, np.diff(self.sample.sequences), axis=-1) if self.predictors.by_sequence else by_cell
 
     def values(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
+        if not varies_by_effect(self.likelihood.structure, roots):
+            return super().values(roots, parameters)
         means = self._of_row(self._by_cell(self._points(parameters))[0])
         sample = self.sample.with_columns(dict(zip(self.hierarchy.effects, means, strict=True)))
         return sample.values(roots, parameters, self.states)
@@ -352,6 +411,15 @@ class Approximation(Hierarchical):
 
 _UNCONNECTED = "unconnected sets of groups"
 _CROSSED_ADVICE = "Crossed effects tie all rows together, so use the profile, the parametric bootstrap, or AIC."
+
+
+def _added(integral: Integral, grouping: int, level: int) -> Floats:
+    """By lane, what one grouping's rule adds."""
+    pattern = integral.pattern
+    if level < 0:
+        return np.zeros(len(pattern.bounds) - 1)
+    correction = integral.corrected(grouping, rule(pattern.groupings[grouping].size, level))
+    return sums_by(pattern.unit_of[pattern.groups[grouping].component], correction.value)
 
 
 def _first_anchor(shape: tuple[int, int], size: int, inherited: tuple[Callable[[], Floats], Ints] | None) -> Floats:

@@ -44,8 +44,23 @@ class Known(NamedTuple):
         self.age[:], self.point[:] = 2 * np.sign(self.age), np.nan
 
 
+class Direct(NamedTuple):
+    """A way to the Hessian that is right but for the `rest` of the coordinates, and costs only a few gradients."""
+
+    hessians: Callable[[Floats, Ints, Floats], Floats]
+    rest: Ints
+
+
 @np.errstate(all="ignore")
-def advance(slopes: Slopes, known: Known, points: Floats, is_exact: Flags, reach: Floats, can_rise: Floats) -> Floats:
+def advance(
+    slopes: Slopes,
+    known: Known,
+    points: Floats,
+    is_exact: Flags,
+    reach: Floats,
+    can_rise: Floats,
+    direct: Direct | None,
+) -> Floats:
     """The values at these points, to which `known` is moved. `is_exact` lanes get a Hessian from differences.
 
     So does one that has had as many updates as differences would cost. `can_rise` is the room above each coordinate.
@@ -56,7 +71,7 @@ def advance(slopes: Slopes, known: Known, points: Floats, is_exact: Flags, reach
     valid, move = np.isfinite(value + gradient.sum(axis=0)), points - known.point
     curvature = np.abs(known.hessian.diagonal().T)
     stayed = (known.age == 1) & ((curvature * move**2).sum(axis=0) < _SAME_PLACE**2)
-    fresh = valid & ~stayed & (is_exact | (known.age == 0) | (known.age > 10 + 2 * len(points)))
+    fresh = valid & ~stayed & (is_exact | bool(direct) | (known.age == 0) | (known.age > 10 + 2 * len(points)))
     if len(lanes := np.flatnonzero(valid & ~stayed & ~fresh)):
         change = (gradient - known.gradient)[:, lanes]
         known.hessian[..., lanes] = _updated(known.hessian[..., lanes], move[:, lanes], change, reach[:, lanes])
@@ -65,25 +80,31 @@ def advance(slopes: Slopes, known: Known, points: Floats, is_exact: Flags, reach
         steps = _STEP * np.fmin(1 / np.sqrt(curvature), 0.1 * reach)
         steps = np.where(can_rise > steps, steps, -steps)[:, lanes]
         there = (points[:, lanes], gradient[:, lanes], modes[:, lanes])
-        known.hessian[..., lanes], known.age[lanes] = _differenced(slopes, lanes, *there, steps), 1
+        which = direct.rest if direct else np.arange(len(points))
+        hessian = direct.hessians(there[0], lanes, there[2]) if direct else known.hessian[..., lanes]
+        columns = _differenced(slopes, lanes, *there, which, steps[which])
+        columns[which] = (columns[which] + columns[which].swapaxes(0, 1)) / 2
+        hessian[:, which], hessian[which] = columns, columns.swapaxes(0, 1)
+        known.hessian[..., lanes], known.age[lanes] = hessian, 1
     known.value[valid], known.modes[:, valid] = value[valid], modes[:, valid]
     known.point[:, valid], known.gradient[:, valid] = points[:, valid], gradient[:, valid]
     return np.where(valid, value, np.nan)
 
 
-def _differenced(slopes: Slopes, lanes: Ints, points: Floats, gradient: Floats, modes: Floats, steps: Floats) -> Floats:
+def _differenced(
+    slopes: Slopes, lanes: Ints, points: Floats, gradient: Floats, modes: Floats, which: Ints, steps: Floats
+) -> Floats:
     size, steps = len(points), steps.ravel()
     columns, going = np.full((size, len(steps)), np.nan), np.arange(len(steps))
     # A step that leaves the valid region is taken the other way.
-    for side in (1, -1):
-        coordinate, lane = np.divmod(going, len(lanes))
+    for side in (1, -1) if len(which) else ():
+        coordinate, lane = which[going // len(lanes)], going % len(lanes)
         moved = points[:, lane] + side * steps[going] * (np.arange(size)[:, None] == coordinate)
         value, there, _ = slopes(moved, lanes[lane], modes[:, lane])
         columns[:, going] = (there - gradient[:, lane]) / (moved - points[:, lane])[coordinate, range(len(going))]
         if len(going := going[~np.isfinite(value)]) == 0:
             break
-    hessian = columns.reshape(size, size, len(lanes))
-    return np.asarray(hessian + hessian.swapaxes(0, 1)) / 2
+    return columns.reshape(size, len(which), len(lanes))
 
 
 def _updated(hessian: Floats, move: Floats, change: Floats, reach: Floats) -> Floats:

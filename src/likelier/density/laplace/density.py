@@ -10,7 +10,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.laplace.approximation import MOST_CORRECTED, Approximation
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.predictors import predictors_of
-from likelier.density.marginal.density import explore
+from likelier.density.marginal.density import AGREEING, explore
 from likelier.language import limits
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.likelihood import Likelihood
@@ -29,6 +29,7 @@ from likelier.optimize.verdict import FAILED, OK, STATUS_OF, UNBOUNDED, Trouble,
 _NEGLIGIBLE = 1e-6
 # Nanoseconds a gradient, up to which a linear model gets a second start.
 _CHEAP = 2e6
+_BALANCINGS = 3
 _BOUNDS = (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND)
 # A variance inflated more than this by the other parameters may be that of a ridge.
 _MOST_INFLATED = 1e4
@@ -55,10 +56,12 @@ class Laplace(Approximation):
 
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
         natural, count = self.natural, len(units)
-        if self.is_linear and mover is None:
-            width = 2 if self.cost < _CHEAP else 1
-            found = self._descended(self._first_guesses(units, seed, width), units.repeat(width))
-            sought = np.full(count, Sought.WITHOUT_EFFECTS)
+        if mover is None and (self.is_linear or self.is_wide):
+            width = 2 if self.cost < _CHEAP or not self.is_linear else 1
+            lanes = units.repeat(width)
+            found = self._descended(self._balanced(self._first_guesses(units, seed, width), lanes), lanes)
+            is_confirmed = self.is_linear | (np.ptp(np.nan_to_num(found.value).reshape(count, -1), axis=1) < AGREEING)
+            sought = Sought.WITHOUT_EFFECTS * self.without_effects.has_one_minimum | Sought.CUT_SHORT * ~is_confirmed
         else:
             found, sought = explore(natural, units, seed, mover)
         if start is not None:
@@ -68,17 +71,35 @@ class Laplace(Approximation):
         return Search(self._as_written(distinct(natural, found, count)), sought)
 
     def _first_guesses(self, units: Ints, seed: int, width: int) -> Floats:
-        """The fit without effects, with uncorrelated ones of an ordinary size, and then of a small one."""
-        natural = self.natural
-        points = plainest(
-            natural, units, (self.lower + np.fmin(self.space.scale, (self.upper - self.lower) / 2))[:, units]
-        )
-        if self.without_effects.size:
-            pooled = search(self.without_effects, units, seed).optima
-            points[self.pooled_positions] = pooled.point[:, :: len(pooled) // len(units)]
-        points = points.repeat(width, axis=1)
-        points[self.spreads] = np.kron(self.space.scale[self.spreads][:, units], 0.5 * 0.1 ** np.arange(width))
-        return np.clip(points, *(x[:, units.repeat(width)] for x in (natural.lower, natural.upper)))
+        """Any one fit without effects, or plain values; with uncorrelated effects that are large, and then small."""
+        natural, plain, lanes = self.natural, self.without_effects, units.repeat(width)
+        scale, lower, upper = (x[:, lanes] for x in (self.space.scale, natural.lower, natural.upper))
+        points = plainest(natural, lanes, lower + np.fmin(scale, (upper - lower) / 2))
+        multiplies = self.predictors.in_loadings
+        multiplies[[i for some in self.partners for i in some]] = False
+        points[multiplies] = scale[multiplies] * np.tile(0.5 * 0.2 ** np.arange(width), len(units))
+        if plain.size and plain.has_one_minimum:
+            pooled = search(plain, units, seed).optima
+            points[self.pooled_positions] = pooled.point[:, :: len(pooled) // len(units)].repeat(width, axis=1)
+        return np.clip(points, lower, upper)
+
+    def _balanced(self, points: Floats, units: Ints) -> Floats:
+        """Some turns of MacKay's fixed point for the covariances, which is quick from afar, as Newton's method is not.
+
+        Meanwhile a scale of the response, which the fit without effects took for too large, goes down its slope.
+        """
+        factors, scales = self.factors, self.space.positive & self.predictors.reading(self.predictors.direct)
+        for _ in range(_BALANCINGS * self.is_linear):
+            moved = points.copy()
+            for lanes, integral in self.integrals(points, units):
+                moved[:, lanes] = factors.rescaled(points[:, lanes], *integral.moments())
+                if self.predictors.is_exact and scales.any():
+                    share = integral.gradient()[scales]
+                    moved[scales, lanes] *= np.sqrt(
+                        np.maximum(1 - share * points[scales, lanes] / self.trials[units[lanes]], 0.01)
+                    )
+            points = np.where(np.isfinite(moved).all(axis=0), moved, points)
+        return np.clip(points, self.natural.lower[:, units], self.natural.upper[:, units])
 
     def _descended(self, points: Floats, units: Ints, damping: float = 1e-3) -> Runs:
         """In natural coordinates."""
@@ -109,7 +130,7 @@ class Laplace(Approximation):
         runs = density._descended(points, units, 1e-10)
         while (finer := density.ruled_at(runs.point[:, leads], units[leads])) is not density:
             density, runs = finer, finer._descended(runs.point, units, 1e-10)
-        density = density.anchored(runs.point[:, leads], units[leads])
+        density = density.anchored(*(ends := (runs.point[:, leads], units[leads]))).sampled_at(*ends)
         return density, distinct(density, optima.replaced(chosen, density._inside(runs, leads)), count)
 
     def _inside(self, runs: Runs, is_anchor: Flags) -> Runs:
@@ -127,7 +148,9 @@ class Laplace(Approximation):
         ends = evaluate(strict, ends.point, units).changed(ends.at.converged, ends.converged)
         with np.errstate(all="ignore"):
             inflation = quadratic_at(strict, ends).inverse.diagonal() * ends.curvature
-        found = self._outwards(judge(strict, ends, self.is_linear & (inflation < _MOST_INFLATED).all(axis=0)))
+        found = self._outwards(
+            judge(strict, ends, np.asarray(self.is_linear & (inflation < _MOST_INFLATED).all(axis=0)))
+        )
         # Natural coordinates have no barrier, and so no minimum on one of the model's own edges.
         if self.has_edges and len(lanes := np.flatnonzero((found.status == FAILED) & (runs.value < np.inf))):
             strict = self.changed(is_strict=True, has_scoring=True)
@@ -162,7 +185,7 @@ class Laplace(Approximation):
 
     def _with_known_variances(self, inner: Verdicts, covariance: Floats) -> Floats:
         """REML's covariance of the coefficients is that of generalised least squares."""
-        own = self.predictors.is_coefficient
+        own = self.predictors.reading(self.predictors.coefficients or ())
         held = ~own[:, None] | np.isin(inner.trouble, _BOUNDS)
         among = inverse_apart_from(self.natural, inner.runs, inner.trouble, held)[0].matrix()
         return np.where(own[:, None] & own, among, covariance * ~(own[:, None] | own))

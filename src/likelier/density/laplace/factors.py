@@ -21,6 +21,9 @@ from likelier.model.hierarchy import SHRINKAGE, hierarchy_of, implied_limits
 from likelier.model.likelihood import Likelihood
 from likelier.model.scales import branches
 
+# In one turn, so that a variance which the data hardly show stays clear of 0, where it has no slope.
+_MOST_RESCALED = 30.0
+
 
 class Factors(NamedTuple):
     """`blocks` have the places of correlated effects' parameters, as symmetric matrices. `lone` are other sds' places.
@@ -34,6 +37,8 @@ class Factors(NamedTuple):
     symbols: tuple[Expr, ...]
     values: tuple[Expr, ...]
     rest: dict[Expr, Expr]
+    # For each block, and each lone sd that one effect has to itself: its places, and those of its effects.
+    own: tuple[tuple[Ints, Ints], ...]
 
     @property
     def sds(self) -> Ints:
@@ -105,6 +110,21 @@ class Factors(NamedTuple):
             hessian[:, new[size:, None], new[size:]] -= np.einsum("laij,lbij->lab", bent, turns)
         return gradient.T, hessian
 
+    @np.errstate(all="ignore")
+    def rescaled(self, natural: Floats, squares: Floats, explained: Floats) -> Floats:
+        """With each covariance L Lᵀ turned into L G^-½ A G^-½ Lᵀ, for the `squares` A and the `explained` G."""
+        natural = natural.copy()
+        for block, effects in self.own:
+            a, g = (np.nan_to_num(x[effects[:, None], effects].transpose(2, 0, 1)) for x in (squares, explained))
+            values, vectors = np.linalg.eigh(g)
+            root = (vectors / np.sqrt(np.maximum(values, 1e-12))[:, None]) @ vectors.mT
+            values, vectors = np.linalg.eigh(root @ a @ root)
+            factor = natural[block].transpose(2, 0, 1) * np.tri(len(block))
+            factor = factor @ (vectors * np.sqrt(np.clip(values, 1 / _MOST_RESCALED, _MOST_RESCALED))[:, None])
+            below = np.tril_indices(len(block))
+            natural[block[below]] = np.asarray(np.linalg.qr(factor.mT, "r")).mT[:, *below].T
+        return natural
+
     def vanishing(self, is_negligible: Flags) -> Flags:
         """The coordinates of each column that is negligible throughout."""
         found = np.zeros(is_negligible.shape, bool)
@@ -156,7 +176,7 @@ def factors_of(likelihood: Likelihood) -> Factors:
         if free.issuperset([*one.sds, *one.correlations]) and all(uses[sd] == 1 for sd in one.sds):
             block = np.diag([position[sd] for sd in one.sds])
             block[np.tril_indices(len(block), -1)] = [position[x] for x in one.correlations]
-            blocks.append(block + np.tril(block, -1).T)
+            blocks.append((block + np.tril(block, -1).T, one))
             rest |= dict.fromkeys(one.sds, ONE) | dict.fromkeys(one.correlations, ZERO)
             for i, (leaf, mean) in enumerate(zip(one.symbols, one.means, strict=True)):
                 entries = (own[likelihood.parameters[place]] for place in block[i, : i + 1])
@@ -165,4 +185,11 @@ def factors_of(likelihood: Likelihood) -> Factors:
     rest |= dict.fromkeys(lone, ONE)
     values = substitute(hierarchy.resolved([*given.values()]), {leaf: own[leaf] for leaf in lone})
     coordinates = tuple(own[leaf] if leaf in rest else leaf for leaf in position)
-    return Factors(tuple(blocks), np.array([position[x] for x in lone], np.int64), coordinates, tuple(values), rest)
+    apart = [
+        (np.array([[position[one.sds[0]]]]), one)
+        for one in structure.effects
+        if one.sds[0] in lone and uses[one.sds[0]] == 1
+    ]
+    places = [(block, np.array([*map(hierarchy.effects.index, one.symbols)])) for block, one in [*blocks, *apart]]
+    sds = np.array([position[x] for x in lone], np.int64)
+    return Factors(tuple(block for block, _ in blocks), sds, coordinates, tuple(values), rest, tuple(places))

@@ -4,40 +4,51 @@ The rest of the effects are drawn from their normal approximation. Given them th
 are integrated by quadrature. That takes most of the variance out of the weights.
 """
 
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 
-from likelier.arrays import Floats
+from likelier.arrays import Floats, sums_by
 from likelier.density.laplace.integral import Integral
 from likelier.model.rules import Rule
 
 # Draws come in mirrored pairs, and in rounds of this many.
 _PAIRS, _MOST_ROUNDS = 4, 64
+# In log-likelihood units: an error of sampling that is not worth more draws.
+_ENOUGH = 0.01
+
+
+class Gap(NamedTuple):
+    """By lane: the log-likelihood less its approximation, and the likely error of that."""
+
+    value: Floats
+    error: Floats
 
 
 @np.errstate(all="ignore")
-def likely_error(integral: Integral, rule: Rule | None, evaluations: float) -> Floats:
-    """By lane. Without a `rule` the leading effects are drawn too. `evaluations` of all the cells can be afforded."""
+def sampled_gap(integral: Integral, rule: Rule | None, evaluations: float) -> Gap:
+    """Without a `rule` the leading effects are drawn too. `evaluations` of all the cells can be afforded."""
     pattern, rng = integral.pattern, np.random.default_rng(0)
-    rounds = int(np.clip(evaluations / (2 * _PAIRS * (rule.size if rule else 1)), 2, _MOST_ROUNDS))
+    by_lane, logs = partial(sums_by, pattern.unit_of), np.zeros((0, len(pattern.unit_of)))
     if rule and not pattern.batches:
-        logs = _log_weights(integral, np.zeros((pattern.size, 1)), rule)
-        return np.abs(np.bincount(pattern.unit_of, logs[0] + _added(integral)))
-    parts = []
-    for _ in range(rounds):
+        gap = by_lane(_log_weights(integral, np.zeros((pattern.size, 1)), rule)[0] + _added(integral))
+        return Gap(gap, np.abs(gap))
+    for turn in range(int(np.clip(evaluations / (2 * _PAIRS * (rule.size if rule else 1)), 2, _MOST_ROUNDS))):
         noise = rng.standard_normal((pattern.size, _PAIRS))
         pattern.block(noise, pattern.lead)[:] *= rule is None
-        parts.append(_log_weights(integral, np.stack([noise, -noise], axis=2).reshape(pattern.size, -1), rule))
-    logs = np.vstack(parts)
-    weights = np.exp(logs - (top := logs.max(axis=0))).reshape(-1, 2, logs.shape[1]).mean(axis=1)
-    estimate, variance = top + np.log(weights.mean(axis=0)), weights.var(axis=0, ddof=1) / weights.mean(axis=0) ** 2
+        logs = np.vstack(
+            [logs, _log_weights(integral, np.stack([noise, -noise], axis=2).reshape(pattern.size, -1), rule)]
+        )
+        weights = np.exp(logs - (top := logs.max(axis=0))).reshape(-1, 2, logs.shape[1]).mean(axis=1)
+        estimate, variance = top + np.log(weights.mean(axis=0)), weights.var(axis=0, ddof=1) / weights.mean(axis=0) ** 2
+        if turn > 2 and (by_lane(variance) < _ENOUGH**2 * len(weights)).all():
+            break
     # Where a few weights outdo all others their mean is too low, and that of a lognormal shows by about how much.
     finite = np.where(logs > -np.inf, logs, np.nan)
-    lognormal = np.nanmean(finite, axis=0) + np.nanvar(finite, axis=0) / 2
-    shortfall = np.clip(lognormal - estimate, 0, np.nanvar(finite, axis=0) / 2) * np.minimum(
-        variance / len(weights) * 4, 1
-    )
-    gap, chance, missed = (np.bincount(pattern.unit_of, x) for x in (estimate + _added(integral), variance, shortfall))
-    return np.asarray(np.maximum(np.abs(gap), np.abs(gap + missed)) + np.sqrt(chance / len(weights)))
+    missed = np.maximum(np.nanmean(finite, axis=0) + np.nanvar(finite, axis=0) / 2 - estimate, 0)
+    missed *= np.minimum(4 * variance / len(weights), 1)
+    return Gap(by_lane(estimate + _added(integral)), 2 * np.sqrt(by_lane(variance) / len(weights)) + by_lane(missed))
 
 
 def _added(integral: Integral) -> Floats:
@@ -52,9 +63,10 @@ def _log_weights(integral: Integral, noise: Floats, rule: Rule | None) -> Floats
     nodes, log_weights = rule[:2] if rule else (np.zeros((len(root), 1)), np.zeros(1))
     moves = np.einsum("abg,bk->kag", root, nodes)
     loadings = integral.loadings[:, pattern.leading]
-    spread = np.einsum("jan,abn->bjn", loadings, root[..., groups.of_cell])
-    found = []
-    for draw, white in zip(integral.precision.coloured(noise).T, noise.T, strict=True):
+    spread = np.einsum("jan,abn->bjn", loadings, root.take(groups.of_cell, 2))
+    # The rest are drawn around their means, and the leading effects' nodes follow them.
+    found, centre = [], integral.drift * (bool(pattern.batches) or not rule)
+    for draw, white in zip(integral.precision.coloured(noise).T + centre, noise.T, strict=True):
         eta, standard = integral.eta + integral.along(draw), integral.modes + draw
         at_nodes = (
             integral.rows(predictors.value, (predictors.eta, eta + np.tensordot(x, spread, 1))) for x in nodes.T
@@ -63,5 +75,5 @@ def _log_weights(integral: Integral, noise: Floats, rule: Rule | None) -> Floats
         rises += (moves * (pattern.block(standard, lead) + moves / 2)).sum(axis=1)
         logs = np.logaddexp.reduce(np.fmax(log_weights[:, None] - rises, -np.inf))
         prior = pattern.by_component(None, white**2 - standard**2 + integral.modes**2) / 2
-        found.append(np.bincount(groups.component, logs) + prior)
+        found.append(sums_by(groups.component, logs) + prior)
     return np.array(found)

@@ -7,13 +7,13 @@ quadrature, with the other groups at their modes. For one grouping that is adapt
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, sums_by
 from likelier.density.laplace.pattern import Pattern
 from likelier.density.laplace.precision import Precision
 from likelier.density.laplace.predictors import Pass, Predictors
@@ -33,14 +33,13 @@ class Cells:
     def __init__(self, predictors: Predictors, sample: Sample, pattern: Pattern) -> None:
         self.predictors, self.pattern, self.sample = predictors, pattern, sample
         self.first = sample.sequences[:-1] if predictors.by_sequence else None
-        self.lane_of_cell = pattern.unit_of[pattern.component_of_cell]
         # For each slot and cell or row, the parameter that it reads, or -1, and else its value.
         self.read: dict[Expr, tuple[Ints, Floats]] = {}
         for leaf, position, parameters, fixed in predictors.slots:
             places = np.nan_to_num(sample.column(position), nan=-1).astype(np.int64)
             self.read[leaf] = np.append(parameters, -1)[places], np.array([*fixed, np.nan])[places]
 
-    def by_row(self, by_cell: Floats) -> Floats:
+    def by_row(self, by_cell: np.ndarray) -> np.ndarray:
         return by_cell if self.first is None else np.repeat(by_cell, np.diff(self.sample.sequences), axis=-1)
 
     def by_cell(self, by_row: Floats, is_steady: bool = False) -> Floats:
@@ -52,11 +51,12 @@ class Cells:
 class Correction(NamedTuple):
     """What quadrature adds for each group of one grouping, and the slopes of its sum.
 
-    These are by the cells' predictors, loadings and (row by row) direct variables, and by the groups' blocks of H, twice.
-    `shift` is the mean of the group's standard effects, less their mode.
+    These are by the cells' predictors and loadings, the rows' direct variables, and half the groups' blocks of H.
+    `weights` are the nodes' shares of the posterior, and `shift` is its mean less its mode.
     """
 
     value: Floats
+    weights: Floats
     shift: Floats
     by_predictors: Floats
     by_loadings: Floats
@@ -65,7 +65,7 @@ class Correction(NamedTuple):
 
 
 class Integral:
-    """At `points` in natural coordinates. The modes are sought from `start`. `rules` has one or None for each grouping."""
+    """At `points` in natural coordinates, with modes sought from `start`, and a rule or None for each grouping."""
 
     @np.errstate(all="ignore")
     def __init__(
@@ -94,7 +94,7 @@ class Integral:
 
     def along(self, standard: Floats) -> Floats:
         """(predictors, cells): how these standard effects move the predictors."""
-        return np.einsum("jen,en->jn", self.loadings, standard[self.pattern.at])
+        return np.asarray(np.einsum("jen,en->jn", self.loadings, standard[self.pattern.at]))
 
     def _gathered(self, by_predictors: Floats) -> Floats:
         return self.pattern.summed(np.einsum("jen,jn->en", self.loadings, by_predictors))
@@ -149,7 +149,7 @@ class Integral:
         """By component. NaN where there is no mode."""
         value = self.height + self.precision.log_determinant / 2
         for index, one in self.corrections.items():
-            value += np.bincount(self.pattern.groups[index].component, one.value)
+            value += sums_by(self.pattern.groups[index].component, one.value)
         if self.is_restricted:
             lanes = self.pattern.unit_of
             value += (self._restriction[0] / np.bincount(lanes))[lanes]
@@ -166,7 +166,7 @@ class Integral:
         root, modes = self.precision.own_root(index), pattern.block(self.modes, index)
         moves, spread = (
             np.einsum("abg,bk->kag", root, rule.nodes),
-            np.einsum("jan,abn->bjn", loadings, root[..., of_cell]),
+            np.einsum("jan,abn->bjn", loadings, root.take(of_cell, 2)),
         )
         at_nodes = np.array(
             [
@@ -179,7 +179,7 @@ class Integral:
         logs = np.fmax(rule.log_weights[:, None] - rises, -np.inf)
         weights = np.exp(logs - (top := logs.max(axis=0)))
         weights /= (mass := weights.sum(axis=0))
-        by_cell = weights[:, of_cell]
+        by_cell = weights.take(of_cell, 1)
         if not np.isfinite(at_nodes.sum()):
             at_nodes, jets = (np.where(np.isfinite(x), x, 0.0) for x in (at_nodes, jets))
         slopes = jets[:, 1 : 1 + count] * by_cell[:, None]
@@ -194,9 +194,10 @@ class Integral:
         direct = np.einsum("kdn,kn->dn", at_nodes[:, 1 + count :], cells.by_row(by_cell))
         return Correction(
             value=-top - np.log(mass),
+            weights=weights,
             shift=np.einsum("kg,kag->ag", weights, moves),
             by_predictors=slopes.sum(axis=0) - self.slope,
-            by_loadings=np.einsum("bjn,abn->jan", leverage, root[..., of_cell]),
+            by_loadings=np.einsum("bjn,abn->jan", leverage, root.take(of_cell, 2)),
             by_direct=direct - self._direct_at_modes if predictors.direct else direct,
             by_block=-by_block,
         )
@@ -205,16 +206,20 @@ class Integral:
     def _direct_at_modes(self) -> Floats:
         return self.rows(self.predictors.slopes, (self.predictors.eta, self.eta))[1 + len(self.eta) :]
 
+    @property
+    def fixed_design(self) -> Floats:
+        """(coefficients, rows), of a linear mixed model."""
+        cells, leaves = self.cells, self.predictors.coefficients or []
+        columns = np.zeros((self.size + 1, len(cells.sample)))
+        for leaf, values in zip(leaves, self.rows(self.predictors.fixed_design), strict=True):
+            places = cells.read[leaf][0] if leaf in cells.read else self.predictors.position[leaf]
+            columns[places, np.arange(len(values))] += values
+        return np.asarray(columns[:-1][columns[:-1].any(axis=1)])
+
     @cached_property
     def _restriction(self) -> tuple[Floats, Floats, Floats]:
         """REML's ½ log det(XᵀV⁻¹X / 2π) by lane; and what it adds to the predictor's variance and covariances."""
-        cells, pattern, leaves = self.cells, self.pattern, self.predictors.coefficients or []
-        lanes, columns = cells.lane_of_cell, np.zeros((self.size + 1, len(cells.lane_of_cell)))
-        for leaf, values in zip(leaves, self.rows(self.predictors.fixed_design), strict=True):
-            columns[
-                cells.read[leaf][0] if leaf in cells.read else self.predictors.position[leaf], range(len(lanes))
-            ] += values
-        columns, weights = columns[:-1][columns[:-1].any(axis=1)], self.weights[0]
+        pattern, columns, weights = self.pattern, self.fixed_design, self.weights[0]
         sides = np.reshape([self._gathered(weights * x) for x in columns], (-1, pattern.size))
         absorbed = self.precision.solve(sides.T).T
         left = columns - np.reshape([self.along(x)[0] for x in absorbed], columns.shape)
@@ -231,30 +236,46 @@ class Integral:
         )
         return value, (left * solved).sum(axis=0), covariances
 
+    @cached_property
     @np.errstate(all="ignore")
-    def gradient(self, by_component: bool = False) -> Floats:
-        """(coordinates, lanes or components)."""
-        pattern, predictors, cells, eta = self.pattern, self.predictors, self.cells, (self.predictors.eta, self.eta)
+    def _adjoints(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """Of the terms beside h: twice their slopes by W, their slopes by the predictors and by the loadings with W
+        fixed, and the `drift`.
+        """
+        pattern, predictors = self.pattern, self.predictors
         covariances, by_modes = self.precision.covariances(), np.zeros(pattern.size)
         for index, one in self.corrections.items():
             own = pattern.groupings[index].effects
-            covariances[own, own] += one.by_block[..., pattern.groups[index].of_cell]
+            covariances[own, own] += one.by_block.take(pattern.groups[index].of_cell, 2)
             pattern.block(by_modes, index)[:] = one.shift
         with_effects = np.einsum("efn,jfn->jen", covariances, self.loadings)
         variances = np.einsum("ien,jen->ijn", self.loadings, with_effects)
         if self.is_restricted:
             variances, with_effects = variances + self._restriction[1], with_effects + self._restriction[2]
-        given = [eta, (predictors.variances, variances)]
-        by_offsets, shifts = self.slope, np.zeros(self.eta.shape)
         by_loadings = np.einsum("ijn,jen->ien", self.weights, with_effects)
-        if not predictors.is_exact:
-            skew = cells.by_cell(self.rows(predictors.skew, *given))
-            skew += sum(one.by_predictors for one in self.corrections.values())
-            drift = -self.precision.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
-            shifts = self.along(drift)
-            by_offsets = self.slope + skew + np.einsum("ijn,jn->in", self.weights, shifts)
-            by_loadings += self.slope[:, None] * drift[pattern.at]
-        by_loadings += by_offsets[:, None] * self.modes[pattern.at]
+        if predictors.is_exact:
+            return variances, np.zeros(self.eta.shape), by_loadings, by_modes
+        skew = self.cells.by_cell(
+            self.rows(predictors.skew, (predictors.eta, self.eta), (predictors.variances, variances))
+        )
+        skew += sum(one.by_predictors for one in self.corrections.values())
+        return variances, skew, by_loadings, -self.precision.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
+
+    @property
+    def drift(self) -> Floats:
+        """To first order, the standard effects' means less their modes."""
+        return self._adjoints[3]
+
+    @np.errstate(all="ignore")
+    def gradient(self, by_component: bool = False) -> Floats:
+        """(coordinates, lanes or components)."""
+        pattern, predictors, cells = self.pattern, self.predictors, self.cells
+        (variances, skew, by_loadings, drift), shifts = self._adjoints, self.along(self.drift)
+        given = [(predictors.eta, self.eta), (predictors.variances, variances)]
+        by_offsets = self.slope + skew + np.einsum("ijn,jn->in", self.weights, shifts)
+        by_loadings = (
+            by_loadings + self.slope[:, None] * drift[pattern.at] + by_offsets[:, None] * self.modes[pattern.at]
+        )
         direct = self.rows(predictors.direct_slopes, *given, (predictors.shifts, shifts))
         for index, one in self.corrections.items():
             by_loadings[:, pattern.groupings[index].effects] += one.by_loadings
@@ -264,24 +285,35 @@ class Integral:
             adjoints = adjoints / np.diff(cells.sample.sequences)
         linear = self.rows(predictors.linear_slopes, (predictors.adjoints, adjoints))
         owner = cells.by_row(pattern.component_of_cell) if by_component else None
-        return self._totals(dict(zip(predictors.direct, direct, strict=True)), owner) + self._totals(
-            dict(zip(predictors.linear, linear, strict=True)), owner
-        )
+        return self._totals(zip([*predictors.direct, *predictors.linear], [*direct, *linear], strict=True), owner)
 
-    def _totals(self, by_row: Mapping[Expr, Floats], owner: Ints | None) -> Floats:
+    def _totals(self, by_row: Iterable[tuple[Expr, Floats]], owner: Ints | None) -> Floats:
         """By parameter, and by owner or else by lane."""
         sample, count = self.cells.sample, len(self.cells.sample.counts if owner is None else self.pattern.unit_of)
         totals = np.zeros((self.size + 1, count))
-        for leaf, values in by_row.items():
+        for leaf, values in by_row:
             if leaf in self.cells.read:
                 places = self.cells.read[leaf][0] % len(totals) * count + (
                     sample.unit_of_row if owner is None else owner
                 )
-                totals += np.bincount(places, values, totals.size).reshape(totals.shape)
+                totals += sums_by(places, values, totals.size).reshape(totals.shape)
             else:
-                sums = np.add.reduceat(values, sample.bounds[:-1]) if owner is None else np.bincount(owner, values)
+                sums = np.add.reduceat(values, sample.bounds[:-1]) if owner is None else sums_by(owner, values)
                 totals[self.predictors.position[leaf]] += sums
         return totals[:-1]
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """(effects, effects, lanes), summed over the groups: the squares of the standard effects' modes, and what the
+        data have taken from their prior covariance. At a maximum by their covariance the two are alike.
+        """
+        pattern, covariances = self.pattern, self.precision.covariances()
+        sums = np.zeros((2, *covariances.shape[:2], len(pattern.bounds) - 1))
+        for index, (one, groups) in enumerate(zip(pattern.groupings, pattern.groups, strict=True)):
+            modes, own = pattern.block(self.modes, index), one.effects
+            each = [modes * modes[:, None], np.eye(one.size)[:, :, None] - covariances[own, own][..., groups.first]]
+            first = np.searchsorted(pattern.unit_of[groups.component], np.arange(sums.shape[-1]))
+            sums[:, own, own] = np.add.reduceat(each, first, axis=-1)
+        return sums[0], sums[1]
 
     @np.errstate(all="ignore")
     def effects(self) -> tuple[Floats, Floats]:

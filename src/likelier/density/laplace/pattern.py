@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, offsets, ranges
+from likelier.arrays import Floats, Ints, offsets, ranges, sums_by
 from likelier.model.hierarchy import Grouping, groups_in
 from likelier.model.sample import Sample
 
 
 class Groups(NamedTuple):
-    """Of one grouping, in the order of their components: each cell's group, and each group's component and first cell."""
+    """Of one grouping, in their components' order: each cell's group, and each group's component and first cell."""
 
     of_cell: Ints
     component: Ints
@@ -37,6 +37,10 @@ class Batch(NamedTuple):
     cross: slice
     square: slice
 
+    def within(self, square: Floats) -> Floats:
+        """(components, rest, rest): a view."""
+        return square[self.square].reshape(*self.rest.shape, -1)
+
 
 class Pattern:
     """Unit u has the cells from `bounds[u]` up to `bounds[u + 1]`, and component c lies in `unit_of[c]`.
@@ -53,7 +57,7 @@ class Pattern:
         self.owner = np.concatenate([np.tile(own.component, x.size) for x, own in zip(groupings, groups, strict=True)])
         every = np.arange(self.size)
         # (effects, cells): the places of each cell's effects.
-        self.at = np.vstack([self.block(every, index)[:, own.of_cell] for index, own in enumerate(groups)])
+        self.at = np.vstack([self.block(every, index).take(own.of_cell, 1) for index, own in enumerate(groups)])
         self.leading = groupings[self.lead].effects
         self.others = np.delete(np.arange(len(self.at)), self.leading)
 
@@ -93,22 +97,22 @@ class Pattern:
 
     def summed(self, by_cell: Floats) -> Floats:
         """For each standard effect, the sum of (effects, cells) over its cells."""
-        return np.bincount(self.at.ravel(), by_cell.ravel(), self.size).astype(float, copy=False)
+        return sums_by(self.at, by_cell, self.size)
 
     def by_group(self, by_cell: Floats, grouping: int) -> Floats:
         """Sums along the last axis."""
         of_cell, count = self.groups[grouping].of_cell, self.counts[grouping]
-        sums = [np.bincount(of_cell, x, count) for x in by_cell.reshape(-1, len(of_cell))]
+        sums = [sums_by(of_cell, x, count) for x in by_cell.reshape(-1, len(of_cell))]
         return np.reshape(sums, (*by_cell.shape[:-1], count))
 
     def by_component(self, by_cell: Floats | None, by_effect: Floats | None) -> Floats:
         parts = ((self.component_of_cell, by_cell), (self.owner, by_effect))
-        return np.sum([np.bincount(owner, x, len(self.unit_of)) for owner, x in parts if x is not None], axis=0)
+        return sum((sums_by(owner, x, len(self.unit_of)) for owner, x in parts if x is not None), np.zeros(1))
 
     @cached_property
     def places(self) -> tuple[Ints, Ints]:
         """For each standard effect, its place among its unit's, and that unit."""
-        return _places(self.unit_of[self.owner]), self.unit_of[self.owner]
+        return numbered_within(self.unit_of[self.owner]), self.unit_of[self.owner]
 
     @cached_property
     def shapes(self) -> Ints:
@@ -122,7 +126,7 @@ class Pattern:
         own = self.block(np.arange(self.size), self.lead)
         lead, rest = own.T.ravel(), np.delete(np.arange(self.size), own.ravel())
         column, row, batches = np.zeros(self.size, np.int64), np.zeros(self.size, np.int64), list[Batch]()
-        column[lead], column[rest] = _places(self.owner[lead]), _places(self.owner[rest])
+        column[lead], column[rest] = numbered_within(self.owner[lead]), numbered_within(self.owner[rest])
         kinds = np.unique([100, 1] @ np.ceil(2 * np.log2(self.shapes)), return_inverse=True)[1]
         ends = [0, 0]
         for kind in range(kinds.max() + 1):
@@ -143,15 +147,19 @@ class Pattern:
     def batches(self) -> list[Batch]:
         return self._packing[0] if len(self.others) else []
 
+    @property
+    def packed(self) -> tuple[Ints, Ints]:
+        return self._packing[1:]
+
     @cached_property
     def entries(self) -> tuple[Ints, Ints]:
         """(effects, other effects, cells): the flat places of each cell's entries, in the cross and square blocks."""
-        _, row, column = self._packing
+        row, column = self.packed
         columns = column[self.at[self.others]]
         return row[self.at[self.leading]][:, None] + columns, row[self.at[self.others]][:, None] + columns
 
 
-def _places(owners: Ints) -> Ints:
+def numbered_within(owners: Ints) -> Ints:
     """How many before it have the same owner."""
     order, places = np.argsort(owners, kind="stable"), np.empty(len(owners), np.int64)
     places[order] = np.arange(len(owners)) - offsets(np.bincount(owners))[owners[order]]

@@ -1,16 +1,18 @@
-"""The precision of the standard effects given the data, H = I + Zᵀ W Z, factored by blocks (Bates et al. 2025).
+"""The precision of the standard effects given the data, H = I + Zᵀ W Z, factored by blocks.
 
-The leading groups' own blocks are whitened away, which leaves their `cross` entries with the rest, B. The rest then
+The leading groups' own blocks are whitened away, which leaves their entries with the rest, B. The rest then
 has the Schur complement H - BᵀB, which LAPACK inverts.
 """
 
 from __future__ import annotations
 
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats
+from likelier.arrays import Flags, Floats, sums_by
+from likelier.density.laplace.cross import cross_of
 from likelier.density.laplace.pattern import Pattern
 from likelier.kernel.threads import on_large_stack
 from likelier.optimize.curvature import inverse_root
@@ -33,50 +35,48 @@ class Precision:
         groups = pattern.groups[pattern.lead]
         self.root = self.own_root(pattern.lead)
         widths = self.root.diagonal()
-        self.log_determinant = np.bincount(groups.component, -2 * np.log(widths).sum(axis=1))
-        self.definite = np.bincount(groups.component, ~(widths**2 * _LEAST_PIVOT < 0.99).all(axis=1)) == 0
-        self.blocks: list[tuple[Floats, Floats]] = []
+        self.log_determinant = sums_by(groups.component, -2 * np.log(widths).sum(axis=1))
+        self.definite = (
+            sums_by(groups.component, np.where((widths**2 * _LEAST_PIVOT < 0.99).all(axis=1), 0.0, 1.0)) == 0
+        )
         if not pattern.batches:
             return
-        self._cell_roots = self.root[:, :, groups.of_cell]
+        self._cell_roots, weighted = self.root.take(groups.of_cell, 2), self.weighted.take(pattern.others, 1)
         whitened = np.einsum("abn,jan->jbn", self._cell_roots, loadings[:, pattern.leading])
-        weighted, last = self.weighted[:, pattern.others], pattern.batches[-1]
-        cross, square = (
-            np.bincount(places.ravel(), np.einsum("jan,jbn->abn", left, weighted).ravel(), part.stop)
-            for places, left, part in zip(
-                pattern.entries, (whitened, loadings[:, pattern.others]), (last.cross, last.square), strict=True
-            )
+        self._by_cell, among_rest = (
+            np.einsum("jan,jbn->abn", x, weighted) for x in (whitened, loadings.take(pattern.others, 1))
         )
+        self._cross = cross_of(pattern, self._by_cell)
+        # The Schur complement, and then its inverse.
+        self._square = -self._cross.gram()
+        self._square += sums_by(pattern.entries[1], among_rest, len(self._square))
         for batch in pattern.batches:
-            count, width = batch.rest.shape
-            b, schur = cross[batch.cross].reshape(count, -1, width), square[batch.square].reshape(count, width, width)
-            schur -= b.mT @ b
-            schur[:, range(width), range(width)] += 1 + shift[batch.components, None] * (batch.rest < pattern.size)
-            inverse, log_determinant, definite = on_large_stack(lambda: _inverted(schur))  # noqa: B023 (called at once)
+            schur, every = batch.within(self._square), range(batch.rest.shape[1])
+            schur[:, every, every] += 1 + shift[batch.components, None] * (batch.rest < pattern.size)
+            log_determinant, definite = on_large_stack(partial(_invert, schur))
             self.log_determinant[batch.components] += log_determinant
             self.definite[batch.components] &= definite
-            self.blocks.append((b, inverse))
 
     def own_root(self, grouping: int) -> Floats:
         """(effects, effects, groups): upper triangular roots of the covariances that hold given all other groups."""
         pattern, own = self.pattern, self.pattern.groupings[grouping].effects
         blocks = pattern.by_group(np.einsum("jan,jbn->abn", self.loadings[:, own], self.weighted[:, own]), grouping)
         blocks += np.eye(len(blocks))[:, :, None] * (1 + self.shift[pattern.groups[grouping].component])
-        return inverse_root(blocks, _LEAST_PIVOT)
+        return np.ascontiguousarray(inverse_root(blocks, _LEAST_PIVOT))
 
     def solve(self, right: Floats) -> Floats:
         """H⁻¹ times (standard effects, sides)."""
         found = np.vstack([right, np.zeros(right.shape[1])])
         lead = self.pattern.block(found, self.pattern.lead)
         lead[:] = np.einsum("abg,ags->bgs", self.root, lead)
-        for batch, (b, inverse) in zip(self.pattern.batches, self.blocks, strict=True):
-            found[batch.rest] = inverse @ (found[batch.rest] - b.mT @ found[batch.lead])
+        left = found - self._cross.times(found, True) if self.pattern.batches else found
+        for batch in self.pattern.batches:
+            found[batch.rest] = batch.within(self._square) @ left[batch.rest]
         return self._followed(found)
 
     def _followed(self, found: Floats) -> Floats:
         """From the rest's values and the leading effects' whitened ones, which then make way for them."""
-        for batch, (b, _) in zip(self.pattern.batches, self.blocks, strict=True):
-            found[batch.lead] -= b @ found[batch.rest]
+        found = found - self._cross.times(found, False) if self.pattern.batches else found
         lead = self.pattern.block(found, self.pattern.lead)
         lead[:] = np.einsum("abg,bgs->ags", self.root, lead)
         return found[:-1]
@@ -90,42 +90,31 @@ class Precision:
 
     @cached_property
     def _rest_roots(self) -> list[Floats]:
-        return [np.linalg.cholesky(inverse) for _, inverse in self.blocks]
+        return [np.asarray(np.linalg.cholesky(batch.within(self._square)), float) for batch in self.pattern.batches]
 
     def covariances(self) -> Floats:
         """(effects, effects, cells): the entries of H⁻¹ among each cell's effects."""
-        pattern, size = self.pattern, len(self.root)
-        found = np.empty((len(pattern.at), *pattern.at.shape))
-        own = np.zeros((pattern.size + 1, size))
-        followed = [b @ inverse for b, inverse in self.blocks]
-        for batch, (b, _), q in zip(pattern.batches, self.blocks, followed, strict=True):
-            by_group = (-1, size, b.shape[2])
-            own[batch.lead.ravel()] = np.einsum("gar,gbr->gab", q.reshape(by_group), b.reshape(by_group)).reshape(
-                -1, size
-            )
-        whitened = pattern.block(own, pattern.lead).transpose(0, 2, 1) + np.eye(size)[:, :, None]
-        among_lead = np.einsum("acg,bcg->abg", np.einsum("abg,bcg->acg", self.root, whitened), self.root)
-        found[pattern.leading, pattern.leading] = among_lead[:, :, pattern.groups[pattern.lead].of_cell]
+        pattern, lead, others = self.pattern, self.pattern.leading, self.pattern.others
+        found, whitened = np.empty((len(pattern.at), *pattern.at.shape)), np.eye(len(self.root))[:, :, None]
         if pattern.batches:
-            cross, square = (
-                (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)).ravel()[places]
-                for parts, places in zip((followed, [x for _, x in self.blocks]), pattern.entries, strict=True)
-            )
-            cross = -np.einsum("abn,ben->aen", self._cell_roots, cross)
-            found[pattern.leading, pattern.others], found[pattern.others, pattern.leading] = cross, cross.swapaxes(0, 1)
-            found[pattern.others[:, None], pattern.others] = square
+            followed = self._cross.times_square(self._square)
+            whitened = whitened + pattern.by_group(np.einsum("aen,ben->abn", followed, self._by_cell), pattern.lead)
+            found[lead, others] = -np.einsum("abn,ben->aen", self._cell_roots, followed)
+            found[others, lead] = found[lead, others].swapaxes(0, 1)
+            found[others[:, None], others] = self._square[pattern.entries[1]]
+        among_lead = np.einsum("acg,bcg->abg", np.einsum("abg,bcg->acg", self.root, whitened), self.root)
+        found[lead, lead] = among_lead.take(pattern.groups[pattern.lead].of_cell, 2)
         return found
 
 
-def _inverted(matrices: Floats) -> tuple[Floats, Floats, Flags]:
-    """Inverses, log determinants, and which matrices are positive definite. The others count as the identity."""
+def _invert(matrices: Floats) -> tuple[Floats, Flags]:
+    """In place. Gives log determinants, and which matrices are positive definite. The others count as the identity."""
     count, size, _ = matrices.shape
     if size <= _MOST_STACKED:
-        try:
+        with suppress(np.linalg.LinAlgError):
             pivots = np.linalg.cholesky(matrices).diagonal(0, 1, 2)
-            return np.linalg.inv(matrices), 2 * np.log(pivots).sum(axis=1), np.isfinite(pivots).all(axis=1)
-        except np.linalg.LinAlgError:
-            pass
+            matrices[:] = np.linalg.inv(matrices)
+            return 2 * np.log(pivots).sum(axis=1), np.asarray(np.isfinite(pivots).all(axis=1))
     from scipy.linalg.lapack import dpotrf, dpotri
 
     logs, definite = np.zeros(count), np.zeros(count, bool)
@@ -134,5 +123,6 @@ def _inverted(matrices: Floats) -> tuple[Floats, Floats, Flags]:
         definite[index] = fault == 0 and np.isfinite(root.diagonal()).all()
         logs[index] = 2 * np.log(root.diagonal()).sum() if definite[index] else 0.0
         upper = dpotri(root, overwrite_c=True)[0] if definite[index] else np.eye(size)
-        matrix[:] = upper + np.triu(upper, 1).T
-    return matrices, logs, definite
+        matrix[:] = upper + upper.T
+        matrix[range(size), range(size)] /= 2
+    return logs, definite

@@ -6,7 +6,7 @@ third order that Laplace's gradient needs, and the effects themselves are left t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ class Pass(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """Stands for an indexed parameter. At a row it is the `position`th of `parameters`, or of `fixed` where that is -1."""
+    """An indexed parameter. At a row it is the `position`th of `parameters`, or of `fixed` where that is -1."""
 
     leaf: Expr
     position: Expr
@@ -67,7 +67,8 @@ class Predictors:
         places = dict(zip(hierarchy.effects, factors.values, strict=True)) | factors.rest
         self.slots: list[Slot] = []
         written = [x for state in likelihood.states for x in state[1:]]
-        roots = self._with_slots(substitute([likelihood.loss, *written], places) + [*factors.values])
+        roots = [*substitute([likelihood.loss, *written], places), *factors.values]
+        roots = self._with_slots(roots, {*in_order(roots[1 : 1 + len(written)])})
         roots, self.effects = roots[: 1 + len(written)], roots[1 + len(written) :]
 
         steady = {*hierarchy.covariates, *self.position}
@@ -78,6 +79,7 @@ class Predictors:
         self.eta = _inputs("predictor", len(found))
         loss, *written = substitute(roots, dict(zip(found, self.eta, strict=True)))
         self.loss, self.states = loss, changed(likelihood.states, lambda _: written)
+        self._whole, self._joint = roots, dict[tuple[Expr, ...], Pass]()
         self.offsets = substitute(found, dict.fromkeys(hierarchy.standard, ZERO))
         self.loadings = [gradient(x, hierarchy.standard) for x in found]
         self.blanks = {*likelihood.blanks, *(self.eta if likelihood.blanks else ())}
@@ -94,15 +96,15 @@ class Predictors:
         self.is_smooth = moved.isdisjoint(symbols(sharp))
         self.has_tests = not moved.isdisjoint(symbols(x for x in nodes if x.op.boolean))
 
-    def _with_slots(self, roots: list[Expr]) -> list[Expr]:
-        known: dict[Expr, Expr] = {}
+    def _with_slots(self, roots: list[Expr], in_states: set[Expr]) -> list[Expr]:
+        """A state remembers several levels of a parameter, which one slot could not tell apart."""
 
         def change(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
-            if node.op is not pick or args[0].has_parameters or not node.has_parameters:
+            if node.op is not pick or args[0].has_parameters or not node.has_parameters or node in in_states:
                 return None
             if not all(x in self.position or x.is_constant for x in args[1:]):
                 return None
-            leaf = known[node] = symbol(f"slot {len(known)}", BY_PARAMETER | BY_ROW, node.range)
+            leaf = symbol(f"slot {len(self.slots)}", BY_PARAMETER | BY_ROW, node.range)
             places = np.array([self.position.get(x, -1) for x in args[1:]])
             self.slots.append(Slot(leaf, args[0], places, [x.low for x in args[1:]]))
             return leaf
@@ -185,6 +187,13 @@ class Predictors:
         entries = [*self.offsets, *sum(self.loadings, ())]
         return self._swept(total(map(gate if self.blanks else MUL, self.adjoints, entries)), self.linear, [])
 
+    def joint(self, variables: tuple[Expr, ...]) -> Pass:
+        """The loss's gradient and packed Hessian by these, in terms of the standard effects."""
+        if variables not in self._joint:
+            scan = differentiated(changed(self.states, lambda _: self._whole[1:]), variables, 2, self.blanks)
+            self._joint[variables] = self._pass(scan.jet(self._whole[0]).entries[1:], scan.states)
+        return self._joint[variables]
+
     @cached_property
     def effect_jets(self) -> Pass:
         """Each effect, and its slopes by the standard ones."""
@@ -198,21 +207,23 @@ class Predictors:
         is_linear = {*in_mean}.isdisjoint([*symbols(elsewhere), *self.direct])
         return in_mean if self.is_exact and len(self.eta) == 1 and is_linear and not self.by_sequence else None
 
-    @cached_property
-    def is_coefficient(self) -> Flags:
-        own = self.coefficients or []
+    def reading(self, leaves: Iterable[Expr]) -> Flags:
+        """The parameters that these variables stand for."""
+        own = {*leaves}
         places = [
             *(self.position.get(x, -1) for x in own),
             *(i for x in self.slots if x.leaf in own for i in x.parameters),
         ]
         return np.isin(np.arange(len(self.position)), places)
 
+    @property
+    def in_loadings(self) -> Flags:
+        return self.reading(symbols(sum(self.loadings, ())))
+
     @cached_property
     def has_plain_loadings(self) -> bool:
-        """Whether the effects enter the loss linearly, and no parameter of their means multiplies them."""
-        return len(self.eta) == 1 and {*symbols(self.offsets)}.intersection(self.variables).isdisjoint(
-            symbols(self.loadings[0])
-        )
+        """Whether the effects enter one predictor, and no parameter of its mean multiplies them."""
+        return len(self.eta) == 1 and not (self.in_loadings & self.reading(symbols(self.offsets))).any()
 
     @cached_property
     def fixed_design(self) -> Pass:

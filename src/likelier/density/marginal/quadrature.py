@@ -205,7 +205,9 @@ class Quadrature(Hierarchical):
     def of_groups(self, groups: Ints, counts: Ints) -> Sample:
         """These groups, which may repeat, as units of these many groups."""
         taken = self.groups.of_units(groups)
-        return Sample({**taken.columns, DRAWN: 1.0 * taken.unit_of_row}, taken.bounds[offsets(counts)], taken.origin)
+        return Sample(
+            {**taken.columns, DRAWN: taken.unit_of_row.astype(float)}, taken.bounds[offsets(counts)], taken.origin
+        )
 
 
 def by_level(levels: Ints, wanted: Flags) -> Iterator[tuple[int, Ints]]:
