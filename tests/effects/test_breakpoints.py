@@ -7,7 +7,7 @@ from scipy import stats
 
 import likelier as lk
 from likelier.density.marginal.quadrature import Quadrature
-from likelier.inference.regions import breakpoints
+from likelier.inference.scanning import breakpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 FALL, ENDS = stats.chi2.ppf(0.95, 1) / 2, ["lower", "upper"]

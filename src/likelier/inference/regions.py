@@ -13,27 +13,31 @@ from likelier.fitting.fitted import Fitted
 from likelier.fitting.levels import levels_of
 from likelier.fitting.refit import rivals
 from likelier.fitting.symmetries import aligned, has_labels
-from likelier.graph.expr import ONE, jump
-from likelier.graph.walk import in_order, symbols
+from likelier.graph.expr import ONE
+from likelier.graph.walk import symbols
 from likelier.inference.crossing import CROSSED, Arrival, Departure
 from likelier.inference.cutoffs import general_fall
-from likelier.inference.slices import Lanes, Slicer, holding
+from likelier.inference.scanning import (
+    NUMBERS_AT_ONCE,
+    accurate,
+    breakpoints,
+    change_points,
+    grid_size,
+    refitted,
+    scan,
+    scans_at_once,
+)
+from likelier.inference.slices import Lanes, Slicer
 from likelier.model.convexity import has_one_peak
-from likelier.model.hierarchy import pooled, varies_by_effect
+from likelier.model.hierarchy import pooled
 from likelier.model.likelihood import likelihood_of
-from likelier.model.relaxation import kinks_of
 from likelier.optimize.curvature import SHARED
-from likelier.optimize.descend import descend, evaluate, made_valid
-from likelier.optimize.objective import Objective, Runs, one_after_another
-from likelier.optimize.optima import SAME
+from likelier.optimize.descend import evaluate
+from likelier.optimize.objective import Runs, one_after_another
 from likelier.optimize.quadratic import LEVEL, at_bounds
-from likelier.optimize.starts import plainest
 
-# Nanoseconds for one evaluation of all the points that one lane scans.
-_SCAN_COST = 1e8
-_NUMBERS_AT_ONCE = 1_000_000
 _MOST_COMBINED, _SLID = 1000, 64
-_MOST_SCANNED, _ZOOMS, _REMOTE = 12, 4, 30
+_MOST_SCANNED = 12
 # Starts on an axis, as shares of the way to the parabola's cut-off.
 _ALONG = np.linspace(-1, 1, 12)
 # How many of a lane's places go on after each step to their extremes, and the share of the fall that these leave.
@@ -83,11 +87,10 @@ def on_plateaus(fitted: Fitted, units: Ints, level: float, involved: Sequence[in
     No slope leads from one step to the next, and on any of them another parameter may reach furthest.
     """
     density, units = fitted.density, np.unique(units)
-    rough = _swaying(density, density.space.rough & ~_is_blurred(density), involved)
-    found, at_once = fitted.estimates.verdicts.runs[:0], _scans_at_once(density)
+    rough = _swaying(density, change_points(density), involved)
+    found = fitted.estimates.verdicts.runs[:0]
     for parameter in np.flatnonzero(rough)[:_MOST_SCANNED]:
-        blocks = np.split(units, range(at_once, len(units), at_once))
-        steps = one_after_another([_steps(fitted, some, parameter, level) for some in blocks])
+        steps = scan(fitted, units, parameter, level)
         # A quantity may reach furthest with several change points away from their best.
         both = [_combined(fitted, found, steps, parameter, level)] if len(found) and len(involved) else []
         found = one_after_another([found, steps, *both])
@@ -105,7 +108,7 @@ def _combined(fitted: Fitted, known: Runs, steps: Runs, parameter: int, level: f
     hopeful = hopeful[:: 1 + len(hopeful) // (_MOST_COMBINED * len(np.unique(known.units)))]
     starts = known.point[:, first[hopeful]]
     starts[parameter] = steps.point[parameter, second[hopeful]]
-    runs = _refitted(density, starts, units[hopeful], np.broadcast_to(density.space.rough[:, None], starts.shape))
+    runs = refitted(density, starts, units[hopeful], np.broadcast_to(density.space.rough[:, None], starts.shape))
     return runs[runs.value < highest[hopeful]]
 
 
@@ -118,65 +121,12 @@ def _swaying(density: Density, chosen: Flags, involved: Sequence[int]) -> Flags:
     return np.asarray(found)
 
 
-def accurate(fitted: Fitted, units: Ints) -> Density:
-    """The density, good enough around these units' estimates to compare with their maxima."""
-    units = np.unique(units)
-    return fitted.density.refined_near(fitted.estimates.verdicts.runs.point[:, units], units)
-
-
-def _steps(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
-    density, verdicts, count = accurate(fitted, units), fitted.estimates.verdicts, _scanned(fitted.density)
-    highest = verdicts.value[units] + general_fall(fitted, units, level)
-    point, held = verdicts.runs.point[:, units], np.arange(density.size)[:, None] == parameter
-    far = 3 * density.space.reach_at(point, units)[parameter]
-    ends = point[parameter] + far * np.array([[-1], [1], [-_REMOTE], [_REMOTE]])
-    low, high, *remote = np.clip(ends, density.lower[parameter, units], density.upper[parameter, units])
-    # Each scan covers what the one before found within the cut-off, which in a long table is a sliver.
-    for _ in range(_ZOOMS):
-        grid = np.pad(np.linspace(low, high, count - 2, axis=1), ((0, 0), (1, 1)))
-        # Beyond its data a breakpoint leaves a straight line, along which others can go as far as it does.
-        grid[:, 0], grid[:, -1] = remote
-        starts = np.repeat(point[:, :, None], count, axis=2)
-        starts[:, :, [0, -1]] = plainest(density, units, point)[:, :, None]
-        starts = np.where(held, grid.ravel(), starts.reshape(density.size, -1))
-        runs = _refitted(density, starts, np.repeat(units, count), np.broadcast_to(held, starts.shape))
-        values = runs.value.reshape(-1, count)
-        within = values < highest[:, None]
-        inside, spacing = np.where(within, grid, point[parameter, :, None])[:, 1:-1], (high - low) / (count - 3)
-        low, high = np.maximum(inside.min(axis=1) - spacing, low), np.minimum(inside.max(axis=1) + spacing, high)
-        if (high - low > count / 2 * spacing).all():
-            break
-    with np.errstate(invalid="ignore"):
-        return runs[(within & (np.abs(np.diff(values, prepend=np.inf)) > SAME)).ravel()]
-
-
-def _refitted(density: Density, starts: Floats, units: Ints, held: Flags) -> Runs:
-    starts = made_valid(density, starts, units, held, np.ones(len(units), bool))
-    return holding(density, held, lambda x, i: descend(x, starts[:, i], units[i], steps=25, held=held[:, i]))
-
-
-def breakpoints(density: Density) -> Flags:
-    """The parameters that may carry a kink past one row after another, with a valley between any two."""
-    is_bent = density.has_kinks and not density.has_one_minimum
-    return density.space.location & ~density.space.linear & ~_is_blurred(density) & is_bent
-
-
-def _is_blurred(density: Density) -> Flags:
-    """The parameters of the kinks and jumps that a random effect moves too, so that the integral is smooth."""
-    if not density.has_effects:
-        return np.zeros(density.size, bool)
-    own = density.likelihood
-    sharp = [*kinks_of(own.roots), *(node for node in in_order(own.roots) if node.op is jump)]
-    blurred = set(symbols(node for node in sharp if varies_by_effect(own.structure, [node])))
-    return np.array([leaf in blurred for leaf in density.symbols], bool)
-
-
 def is_settled_by_scan(density: Density) -> bool:
     """Whether the scan of a lone breakpoint or change point leaves no valley to find.
 
     So it is if the curve has one best fit wherever that is held, whatever the spreads around it may be.
     """
-    scanned = np.flatnonzero(breakpoints(density) | (density.space.rough & ~_is_blurred(density)))
+    scanned = np.flatnonzero(breakpoints(density) | change_points(density))
     if not (density.has_formula and len(scanned) == 1 and density.layout.shape.level[scanned[0]] == SHARED):
         return False
     own = density.likelihood
@@ -194,22 +144,20 @@ def along_scans(fitted: Fitted, level: float, plateaus: Runs, lanes: Lanes, star
     that held the region is nearly an ellipsoid, whose extreme is known. Also returns each unit's best run.
     """
     density, units = fitted.density, lanes.units
-    found, met, at_once = [Regions(units[:0], start.point[:, :0])], [plateaus], _scans_at_once(density)
+    found, met = [Regions(units[:0], start.point[:, :0])], [plateaus]
+    is_going = np.isfinite(start.value + start.fall)
 
-    def blocks(wanted: Flags | bool) -> Iterator[Ints]:
-        own = np.flatnonzero(np.isfinite(start.value + start.fall) & wanted)
-        return (own[begin : begin + at_once] for begin in range(0, len(own), at_once))
+    def follow(scanned: Runs, own: Ints) -> None:
+        at_once = scans_at_once(density, np.bincount(scanned.units).max(initial=1))
+        for begin in range(0, len(own) if len(scanned) else 0, at_once):
+            found.extend(_furthest(fitted, scanned, lanes, own[begin : begin + at_once], start))
 
-    for some in blocks(len(plateaus) > 0):
-        found += _furthest(fitted, plateaus, lanes, some, start)
+    follow(plateaus, np.flatnonzero(is_going))
     for_all = _swaying(density, bends := breakpoints(density) & ~density.space.rough, lanes.involved)
     for parameter in map(int, np.flatnonzero(bends)):
-        scanned = plateaus[:0]
-        for some in blocks(for_all[parameter] or lanes.reads(start.point, parameter)):
-            if not np.isin(units[some], scanned.units).all():
-                scanned = _steps(fitted, np.unique(units[some]), parameter, level)
-                met.append(best_by_unit(scanned))
-            found += _furthest(fitted, scanned, lanes, some, start)
+        if len(own := np.flatnonzero(is_going & (for_all[parameter] or lanes.reads(start.point, parameter)))):
+            follow(scanned := scan(fitted, np.unique(units[own]), parameter, level), own)
+            met.append(best_by_unit(scanned))
     return Regions(*map(np.hstack, zip(*found, strict=True))), best_by_unit(one_after_another(met))
 
 
@@ -276,14 +224,6 @@ def _extremes(density: Density, runs: Runs, held: Flags, slope: Floats, highest:
     return np.asarray(np.clip(runs.point + step, density.lower[:, runs.units], density.upper[:, runs.units]))
 
 
-def _scans_at_once(objective: Objective) -> int:
-    return max(1, _NUMBERS_AT_ONCE // (_scanned(objective) * max(objective.size, 1)))
-
-
-def _scanned(objective: Objective) -> int:
-    return int(np.clip(_SCAN_COST / objective.cost, 16, 160))
-
-
 def at_level_rivals(fitted: Fitted, which: Ints, units: Ints, start: Departure) -> Regions:
     """The fit with the level of each lane's parameter at another of its optima."""
     if not (levels := levels_of(fitted)) or has_labels(fitted.density):
@@ -313,7 +253,7 @@ def past_bends(fitted: Fitted, units: Ints, start: Departure, found: Arrival, sl
     beyond = found.end + (2e-3 + 2 * slicer.shortfall) * (found.end - start.estimate)
     targets = (start.side * np.minimum(start.side * beyond, start.side * start.limit))[lanes]
     best, points = (start.value + start.fall)[lanes], found.point[:, lanes]
-    for some in np.array_split(_ALONG, np.clip(axis.size * len(_ALONG) // _NUMBERS_AT_ONCE, 1, len(_ALONG))):
+    for some in np.array_split(_ALONG, np.clip(axis.size * len(_ALONG) // NUMBERS_AT_ONCE, 1, len(_ALONG))):
         guesses = np.hstack([start.point[:, lanes] + share * axis for share in some])
         cut = slicer.cut(np.tile(lanes, len(some)), np.tile(targets, len(some)), guesses, guesses)
         values = np.where(cut.relabelled, np.inf, cut.value).reshape(len(some), -1)
@@ -333,13 +273,13 @@ def past_jumps(objective: Density, units: Ints, which: Ints, start: Departure, f
     jagged = objective.space.rough | breakpoints(objective)
     if len(lanes := np.flatnonzero(jagged[which] & (found.kind == CROSSED))) == 0:
         return Regions(lanes, found.point[:, lanes])
-    count, rng = _scanned(objective), np.random.default_rng(0)
+    count, rng = grid_size(objective), np.random.default_rng(0)
     met = jagged[:, None] & objective.layout.shape.beside(which[lanes])
     tries = 2 if met.sum(axis=0).max() > 1 else 1
     width = np.nan_to_num(np.abs(found.end - start.estimate), posinf=0.0).reshape(-1, 2).sum(axis=1).repeat(2)
     far = np.maximum(30 * width, 3 * start.scale)
     distances = np.geomspace(0.02 * width[lanes] + 1e-12 * far[lanes], far[lanes], count, axis=1).repeat(tries, axis=1)
-    found_lanes, points, at_once = [], [], _scans_at_once(objective)
+    found_lanes, points, at_once = [], [], scans_at_once(objective, count)
     for block in (slice(begin, begin + at_once) for begin in range(0, len(lanes), at_once)):
         some = lanes[block].repeat(count * tries)
         side, starts = start.side[some], start.point[:, some]
@@ -352,8 +292,8 @@ def past_jumps(objective: Density, units: Ints, which: Ints, start: Departure, f
             moved = (lots > 0) & (lots == lots.max(axis=0))
             # It would slide back before the slopes had adjusted.
             starts = np.select([held, moved], [target, drawn], starts)
-            starts = _refitted(objective, starts, units[some], held | moved).point
-        runs = _refitted(objective, np.where(held, target, starts), units[some], held)
+            starts = refitted(objective, starts, units[some], held | moved).point
+        runs = refitted(objective, np.where(held, target, starts), units[some], held)
         within = np.flatnonzero(runs.value < (start.value + start.fall)[some])
         # The targets go outwards, so a lane's last is enough, unless it may be the same fit under other labels.
         within = within[(np.diff(some[within], append=-1) != 0) | (tries > 1)]

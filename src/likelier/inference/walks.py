@@ -23,12 +23,10 @@ from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error
 from likelier.inference.regions import (
     Regions,
-    accurate,
     along_scans,
     among,
     at_level_rivals,
     at_rivals,
-    breakpoints,
     is_settled_by_scan,
     on_plateaus,
     paired,
@@ -37,6 +35,7 @@ from likelier.inference.regions import (
     to_edges,
     under_own_labels,
 )
+from likelier.inference.scanning import accurate, breakpoints
 from likelier.inference.slices import Lanes, OtherStarts, ParameterLanes, QuantityLanes
 from likelier.model.relaxation import kinks_of
 from likelier.optimize.curvature import SHARED

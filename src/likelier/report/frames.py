@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -179,11 +179,14 @@ def predictions_table(
 
     placed = placed_on(fitted, data)
     columns = predicted(placed, effects)
-    added = {"valid": columns.pop("valid")}
+    added, attrs = {"valid": columns.pop("valid")}, dict[Hashable, Any]()
     if level is not None:
         from likelier.inference.bands import bands
+        from likelier.inference.scanning import scan_notes
 
-        found, method = bands(placed, level, method, effects)
+        found, attrs["method"] = bands(placed, level, method, effects)
+        if attrs["method"] == "profile" and (notes := scan_notes(fitted)):
+            attrs["notes"] = tuple(notes)
         for name, ends in found.items():
             added |= {f"{name}_" * (name != "predicted") + side: ends[i] for i, side in enumerate(("lower", "upper"))}
     elif method != "auto":
@@ -191,7 +194,7 @@ def predictions_table(
         raise ModelError(f"method is {method!r}, but concerns the band. Ask for one with " + example + ".")
     columns |= zip(_distinct([*placed.table.names, *added])[-len(added) :], added.values(), strict=True)
     table = placed.table.with_columns({name: placed.padded(x) for name, x in columns.items()}).to_pandas()
-    table.attrs = {} if level is None else {"method": method}
+    table.attrs = attrs
     return table
 
 

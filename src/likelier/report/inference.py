@@ -23,6 +23,7 @@ from likelier.inference.goodness import METHODS, Goodness, default_replicates, g
 from likelier.inference.options import checked_choice, checked_level, checked_replicates, positions_of
 from likelier.inference.profile import Intervals, profile_parameters, profile_quantity, wald_parameters, wald_quantity
 from likelier.inference.quantities import parse_quantity
+from likelier.inference.scanning import scan_notes
 from likelier.optimize.verdict import BOUNDARY, STATUSES
 from likelier.report import methods
 from likelier.report.frames import frame
@@ -81,8 +82,9 @@ def _interval_table(fitted: Fitted, found: Intervals, level: float, label: str, 
     table = frame(fitted, np.arange(fitted.density.units), columns, label, [*names])
     of_mean = np.asarray(found.exact.reshape(fitted.density.units, -1).any(axis=0))
     source = methods.likelihood_source(is_profile, of_mean, label == "quantity", failed, found.fitted is not fitted)
-    table.attrs = {"notes": tuple(notes), "source": source}
     warn(notes)
+    notes += scan_notes(found.fitted, label == "parameter") if is_profile else []
+    table.attrs = {"notes": tuple(notes), "source": source}
     return table
 
 
