@@ -18,7 +18,7 @@ from likelier.inference.crossing import BOUND, FAILED, INFINITE, Arrival
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error, in_logs, on_centred
 from likelier.inference.regions import best_by_unit
-from likelier.inference.walks import walk_parameters, walk_quantity
+from likelier.inference.routes import walk_parameters, walk_quantity
 from likelier.model.scales import branches
 from likelier.optimize.optima import SAME
 from likelier.optimize.quadratic import spiking
