@@ -23,6 +23,8 @@ _CLOSE = 2e-4
 _STRIDES = 6
 # In log-likelihood units, a rounding error that would show in an end.
 _NOISY = 1e-3
+# Beyond this a parameter's square overflows, and its curvature with it.
+_HUGE = 1e154
 
 
 class Departure(NamedTuple):
@@ -84,6 +86,9 @@ def find_crossings(slicer: Slicer, start: Departure) -> Arrival:
             if len(lanes := np.flatnonzero(walk.kind == _GOING)) == 0:
                 break
             walk.advance(lanes, turn)
+    # Refits that keep straying from a narrow valley use up the turns, though it has long since levelled off.
+    is_open = (walk.kind == _GOING) & walk.has_levelled
+    walk.kind[is_open] = np.where(walk.limit < np.inf, BOUND, INFINITE)[is_open]
     kind = np.where(walk.kind == _GOING, FAILED, walk.kind)
     point = np.where(walk.last.root < walk.goal + _CLOSE, walk.last.point, walk.inside.point)
     return Arrival(np.where(kind == FAILED, np.nan, start.side * walk.end + 0.0), kind, point, walk.least, walk.best)
@@ -109,6 +114,9 @@ class _Walk:
         self.stride, self.retraced = np.full(count, np.inf), np.full(count, -np.inf)
         # How often a refit has come back under other labels, and how much the root rose to the last point inside.
         self.relabellings, self.rise = np.zeros(count, int), np.full(count, np.inf)
+        # The point inside at which the way last doubled, and whether the root had stopped rising by then.
+        self.milestone, self.has_levelled = self.inside.copy(), np.zeros(count, bool)
+        self.was_settled = np.zeros(count, bool)
         self.least, self.best = start.value.copy(), start.point.copy()
         self.end, self.kind = self.limit.copy(), np.full(count, _GOING)
         self.kind[self.origin >= self.limit] = BOUND
@@ -198,7 +206,8 @@ class _Walk:
         new = _Marks(side * cut.position, np.sqrt(2 * np.maximum(cut.value - start.value[lanes], 0)), cut.point)
         lower = (worst := cut.value + cut.error) < self.least[lanes]
         self.least[lanes[lower]], self.best[:, lanes[lower]] = worst[lower], cut.point[:, lower]
-        drowned = (cut.error > _NOISY) & (cut.value < np.inf) & self._is_running_off(lanes, new)
+        is_lost = (cut.error > _NOISY) | (~cut.settled & (np.abs(cut.point) > _HUGE).any(axis=0))
+        drowned = is_lost & (cut.value < np.inf) & self._is_running_off(lanes, new)
         self._end_in_noise(lanes[drowned])
         # The same fit under other labels belongs to the interval only if ever shorter steps still lead to it.
         relabelled, step = cut.relabelled & (new.root <= self.goal[lanes]), new.x - self.inside.x[lanes]
@@ -221,11 +230,22 @@ class _Walk:
         self.end[lanes] = np.where(walled, np.where(low * high <= 0, 0.0, low), self.limit[lanes])
         self.kind[lanes] = np.where(self.end[lanes] < np.inf, BOUND, INFINITE)
 
+    def _note_levelling(self, lanes: Ints, new: _Marks) -> None:
+        start, known = self.start, self.milestone.x[lanes] - self.origin[lanes]
+        doubled = new.x - self.origin[lanes] > np.maximum(2 * known, np.maximum(start.scale, start.step)[lanes])
+        level = (known > 0) & (np.abs(new.root - self.milestone.root[lanes]) < 1e-3 * (self.goal[lanes] - new.root))
+        self.has_levelled[lanes[doubled]] = (level & ~start.flat[lanes])[doubled]
+        self.milestone.set(lanes[doubled], new, doubled)
+
     def _record(self, lanes: Ints, targets: Floats, new: _Marks, settled: Flags) -> None:
         start, inside, outside, goal = self.start, self.inside, self.outside, self.goal[lanes]
         was_collapsed, adrift = self._is_collapsed(lanes), self._is_adrift(lanes, new)
         previous_x, previous_root = inside.x[lanes], inside.root[lanes]
         within, valid = new.root <= goal, new.root < np.inf
+        # Along a ridge rounding decides which refits settle, so one that did vouches for the next, close beside it.
+        vouched = self.was_settled[lanes] & (np.abs(self.last.root[lanes] - goal) < 100 * _CLOSE)
+        self.was_settled[lanes] = settled
+        self._note_levelling(lanes[within], new.of(within))
         self.slow[lanes] = ~self.slow[lanes] & ~(np.abs(new.root - goal) < 0.5 * np.abs(self.last.root[lanes] - goal))
         moved = valid & (new.x != self.last.x[lanes])
         self.before.set(lanes[moved], self.last, lanes[moved])
@@ -249,11 +269,13 @@ class _Walk:
         # Where the profile is nearly level, a root close to the goal may still be far from the crossing.
         near = np.abs(secant - new.x) < 1e-2 * distance
         close = np.abs(new.root - goal) < np.where(near, _CLOSE, 0.01 * _CLOSE) + 0.5 * start.noise[lanes] / goal
-        conclude(close, np.where(settled, CROSSED, FAILED), np.where(near, secant, new.x))
+        conclude(close, np.where(settled | vouched, CROSSED, FAILED), np.where(near, secant, new.x))
         wall = np.where(outside.root[lanes] == np.inf, BOUND, np.where(self.outside_settled[lanes], CROSSED, FAILED))
         reached = np.where(np.abs(inside.x[lanes]) < 1e-9 * start.scale[lanes], 0.0, inside.x[lanes])
-        # A scale has no value at 0, and so close to it no refit settles.
-        wall[(reached == 0) & (wall == FAILED)] = BOUND
+        # A scale has no value at 0, and so close to it, or to any bound, no refit settles.
+        is_at_limit = (self.limit - inside.x < _CLOSE * (inside.x - self.origin))[lanes] & (wall == FAILED)
+        reached = np.where(is_at_limit, self.limit[lanes], reached)
+        wall[is_at_limit | ((reached == 0) & (wall == FAILED))] = BOUND
         conclude(was_collapsed & ~within, wall, np.where(wall == BOUND, reached, inside.x[lanes]))
         open_ended, limit = within & ~bracketed, self.limit[lanes]
         conclude(within & adrift, np.where(limit < np.inf, BOUND, INFINITE), limit)

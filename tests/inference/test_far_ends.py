@@ -1,0 +1,68 @@
+"""Ends that lie where other parameters have run off, against the limiting models."""
+
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+import likelier as lk
+from benchmarks.reliability.problems import sets
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+PROBLEMS = {problem.name: problem for problems in sets().values() for problem in problems}
+
+
+def fitted(name):
+    case = PROBLEMS[name].case(0)
+    return case, lk.fit(case.problem.text, case.data)
+
+
+def end(fit, name, side, level):
+    return fit.confint(level, parameters=name).loc[name, [side, f"{side}_end"]].tolist()
+
+
+def fall(fit, loglik, start):
+    """In units of χ²."""
+    return 2 * (fit.loglik + optimize.minimize(lambda p: -loglik(*p).sum(), start, method="Nelder-Mead").fun)
+
+
+def test_a_curve_that_may_be_a_step_has_no_greatest_slope():
+    case, fit = fitted("log-dose")
+    y = case.data["y"]
+    # One row may lie on the step itself.
+    sse = 8 * y[:8].var() + 4 * y[9:].var()
+    assert sse < 13 * fit.params["sd"] ** 2 * (1 + stats.f.ppf(0.99, 1, 9) / 9)
+    assert end(fit, "h", "upper", 0.99) == [np.inf, "infinite"]
+
+
+def test_a_profile_that_is_level_where_another_parameter_overflows_is_open():
+    case, fit = fitted("discounting")
+    now, delay, y = (case.data[name] for name in ("now", "delay", "y"))
+
+    def limit(beta, worth):
+        return stats.bernoulli.logpmf(y, special.expit(beta * (np.where(delay > 0, worth, 100) - now)))
+
+    assert fall(fit, limit, [0.2, 60]) < stats.chi2.ppf(0.99, 1)
+    assert end(fit, "s", "lower", 0.99) == [0, "bound"]
+
+
+def test_an_end_on_a_ridge_is_that_of_the_limiting_model():
+    case, fit = fitted("trouser-trawl")
+    x, n, y = (case.data[name] for name in "xny")
+    found, kind = end(fit, "sr", "upper", 0.99)
+
+    def limit(middle):
+        return stats.binom.logpmf(y, n, special.expit(2 * np.log(3) * (x - middle) / found))
+
+    assert kind == "crossed"
+    assert fall(fit, limit, [35]) == pytest.approx(stats.chi2.ppf(0.99, 1), abs=5e-3)
+
+
+def test_a_profile_that_rounding_stops_a_hair_from_its_bound_ends_there():
+    case, fit = fitted("hidden-reversals")
+
+    def near_bound(beta, log_h):
+        named = {"beta": beta, "h": np.exp(log_h), "p": 1 - 1e-5}
+        return case.values(np.array([[named[name] for name in case.problem.truth]]))
+
+    assert fall(fit, near_bound, [2.3, -23]) < stats.chi2.ppf(0.5, 1)
+    assert end(fit, "p", "upper", 0.5) == [1, "bound"]
