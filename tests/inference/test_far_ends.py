@@ -11,8 +11,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 PROBLEMS = {problem.name: problem for problems in sets().values() for problem in problems}
 
 
-def fitted(name):
-    case = PROBLEMS[name].case(0)
+def fitted(name, seed=0):
+    case = PROBLEMS[name].case(seed)
     return case, lk.fit(case.problem.text, case.data)
 
 
@@ -66,3 +66,29 @@ def test_a_profile_that_rounding_stops_a_hair_from_its_bound_ends_there():
 
     assert fall(fit, near_bound, [2.3, -23]) < stats.chi2.ppf(0.5, 1)
     assert end(fit, "p", "upper", 0.5) == [1, "bound"]
+
+
+def test_a_truncated_weibull_that_may_be_a_pareto_has_no_least_shape():
+    case, fit = fitted("stem-diameters", 1)
+    assert fall(fit, lambda b: stats.pareto.logpdf(case.data["y"], b, scale=10), [3]) < stats.chi2.ppf(0.99, 1)
+    assert end(fit, "k", "lower", 0.99) == [0, "bound"]
+
+
+def test_a_walk_keeps_to_the_valley_that_reaches_furthest():
+    case, fit = fitted("contrast-gain", 1)
+    found, kind = end(fit, "c50", "lower", 0.5)
+
+    def least_fall(c50):
+        starts = [[4, 3, 2.2], [9, 20, 3]]
+        return min(fall(fit, lambda dmax, h, gain: case.values(np.array([[dmax, c50, h, gain]])), x) for x in starts)
+
+    assert kind == "crossed"
+    assert least_fall(1.01 * found) < stats.chi2.ppf(0.5, 1) < least_fall(0.99 * found)
+
+
+def test_a_profile_that_would_cross_beyond_an_underflow_is_not_open():
+    case, fit = fitted("rating-curve", 1)
+    x, y = case.data["x"], case.data["y"]
+    residuals = np.log(y) - np.polyval(np.polyfit(x, np.log(y), 1), x)
+    assert 2 * (fit.loglik - np.sum(stats.norm.logpdf(residuals, 0, residuals.std()) - np.log(y))) > 6.635
+    assert end(fit, "h0", "lower", 0.99)[1] != "infinite"

@@ -23,8 +23,8 @@ _CLOSE = 2e-4
 _STRIDES = 6
 # In log-likelihood units, a rounding error that would show in an end.
 _NOISY = 1e-3
-# Beyond this a parameter's square overflows, and its curvature with it.
-_HUGE = 1e154
+# So many powers of ten from its estimate, a parameter's curvature is about to overflow or underflow.
+_MOST_DECADES = 140
 
 
 class Departure(NamedTuple):
@@ -116,7 +116,7 @@ class _Walk:
         self.relabellings, self.rise = np.zeros(count, int), np.full(count, np.inf)
         # The point inside at which the way last doubled, and whether the root had stopped rising by then.
         self.milestone, self.has_levelled = self.inside.copy(), np.zeros(count, bool)
-        self.was_settled = np.zeros(count, bool)
+        self.was_settled, self.slope = np.zeros(count, bool), np.full(count, np.inf)
         self.least, self.best = start.value.copy(), start.point.copy()
         self.end, self.kind = self.limit.copy(), np.full(count, _GOING)
         self.kind[self.origin >= self.limit] = BOUND
@@ -173,6 +173,8 @@ class _Walk:
         guesses = last.point[:, lanes] + slope * (targets - last.x[lanes])
         # Only refits near the goal, or inside it, are known to lie on the valley that leads back to the estimate.
         sound = np.maximum(last.root[lanes], before.root[lanes]) < 1.3 * self.goal[lanes]
+        # A valley that crosses short of a point inside is another one.
+        sound &= (last.root[lanes] <= self.goal[lanes]) | (self._secant(lanes) > self.inside.x[lanes])
         sound &= np.isfinite(guesses).all(axis=0) & ~self._is_collapsed(lanes)
         return np.where(sound, guesses, self.inside.point[:, lanes])
 
@@ -206,8 +208,12 @@ class _Walk:
         new = _Marks(side * cut.position, np.sqrt(2 * np.maximum(cut.value - start.value[lanes], 0)), cut.point)
         lower = (worst := cut.value + cut.error) < self.least[lanes]
         self.least[lanes[lower]], self.best[:, lanes[lower]] = worst[lower], cut.point[:, lower]
-        is_lost = (cut.error > _NOISY) | (~cut.settled & (np.abs(cut.point) > _HUGE).any(axis=0))
-        drowned = is_lost & (cut.value < np.inf) & self._is_running_off(lanes, new)
+        decades = np.abs(np.log10(np.abs(cut.point / start.point[:, lanes])))
+        is_extreme = ((decades > _MOST_DECADES) & (decades < np.inf)).any(axis=0)
+        drowned = (cut.error > _NOISY) & (cut.value < np.inf) & self._is_running_off(lanes, new)
+        # A root that nears its limit as 1/x does has as much left to rise as its slope times the way so far.
+        left = self.slope[lanes] * np.minimum(new.x - self.origin[lanes], self.limit[lanes] - new.x)
+        drowned |= is_extreme & ~cut.settled & (new.root + np.maximum(left, 0) < self.goal[lanes])
         self._end_in_noise(lanes[drowned])
         # The same fit under other labels belongs to the interval only if ever shorter steps still lead to it.
         relabelled, step = cut.relabelled & (new.root <= self.goal[lanes]), new.x - self.inside.x[lanes]
@@ -252,6 +258,7 @@ class _Walk:
         self.last.set(lanes[valid], new, valid)
         onwards = within & (new.x > previous_x)
         self.rise[lanes[onwards]] = (new.root - previous_root)[onwards]
+        self.slope[lanes[onwards]] = self.rise[lanes[onwards]] / (new.x - previous_x)[onwards]
         inside.set(lanes[onwards], new, onwards)
         nearer = ~within & (new.x <= outside.x[lanes])
         outside.set(lanes[nearer], new, nearer)
