@@ -91,4 +91,4 @@ def test_a_profile_that_would_cross_beyond_an_underflow_is_not_open():
     x, y = case.data["x"], case.data["y"]
     residuals = np.log(y) - np.polyval(np.polyfit(x, np.log(y), 1), x)
     assert 2 * (fit.loglik - np.sum(stats.norm.logpdf(residuals, 0, residuals.std()) - np.log(y))) > 6.635
-    assert end(fit, "h0", "lower", 0.99)[1] != "infinite"
+    assert "infinite" not in (end(fit, "h0", "lower", 0.99)[1], end(fit, "b", "upper", 0.99)[1])

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import likelier as lk
+from likelier.optimize import finish
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 FALL = stats.chi2.ppf(0.95, 1) / 2
@@ -79,3 +80,29 @@ def test_a_scan_that_cannot_try_every_place_says_so(mean, cause):
     fit = lk.fit(f"y ~ normal({mean}, 1)", stepped(30, 0, errors=10))
     assert cause in fit.derive("b").notes[-1]
     assert cause in fit.predict({"x": [50]}, level=0.95).attrs["notes"][-1]
+
+
+def test_change_points_are_searched_where_a_walk_ends_and_not_at_each_step(monkeypatch):
+    rng, rows = np.random.default_rng(3), np.arange(40.0)
+    y = rng.normal(2.0 * (rows > rng.uniform(12, 28, (20, 1))))
+    fit = lk.fit(
+        "y ~ normal(where(x < k[g], a[g], b[g]), s)",
+        {"x": np.tile(rows, 20), "y": y.ravel(), "g": np.repeat(range(20), 40)},
+    )
+    fit.confint(parameters="k[0]")
+    searched, poll = [], finish._poll
+
+    def counted(objective, runs, held):
+        searched.append(objective.space.rough.sum())
+        return poll(objective, runs, held)
+
+    monkeypatch.setattr(finish, "_poll", counted)
+    found = fit.derive("k[0] - k[1]")
+    assert max(searched) <= 2
+    assert len(searched) < 25
+
+    sse = np.array([[k * one[:k].var() + (40 - k) * one[k:].var() for k in range(1, 40)] for one in y])
+    excess, spare = sse - sse.min(axis=1, keepdims=True), 800 - 60
+    within = excess[0, :, None] + excess[1] < sse.min(axis=1).sum() * stats.f.ppf(0.95, 1, spare) / spare
+    apart = np.subtract(*np.nonzero(within))
+    assert [found.lower, found.upper] == pytest.approx([apart.min() - 1, apart.max() + 1], abs=1e-3)

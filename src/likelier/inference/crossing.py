@@ -4,6 +4,7 @@ The signed root of the fall is nearly straight, so the secant finds it in a few 
 line through its neighbours. Once a crossing is bracketed, bisection takes over whenever the secant is slow.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -58,6 +59,12 @@ class Arrival(NamedTuple):
     point: Floats
     least: Floats
     best: Floats
+
+
+def joined(parts: Iterable[Arrival], ranks: Ints | None = None) -> Arrival:
+    """Their lanes one after another, or sorted by the `ranks` of their items."""
+    order = slice(None) if ranks is None else np.argsort(ranks.repeat(2), kind="stable")
+    return Arrival(*(np.concatenate(x, axis=-1)[..., order] for x in zip(*parts, strict=True)))
 
 
 @dataclass
@@ -258,7 +265,7 @@ class _Walk:
         self.last.set(lanes[valid], new, valid)
         onwards = within & (new.x > previous_x)
         self.rise[lanes[onwards]] = (new.root - previous_root)[onwards]
-        self.slope[lanes[onwards]] = self.rise[lanes[onwards]] / (new.x - previous_x)[onwards]
+        self.slope[lanes[onwards & settled]] = (self.rise[lanes] / (new.x - previous_x))[onwards & settled]
         inside.set(lanes[onwards], new, onwards)
         nearer = ~within & (new.x <= outside.x[lanes])
         outside.set(lanes[nearer], new, nearer)

@@ -14,7 +14,7 @@ from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import exp, expm1, log1p, logistic, plain_log, softplus, sqrt, tanh
 from likelier.graph.expr import ADD, DIV, MUL, NAN, NEG, SUB, Expr, where
-from likelier.inference.crossing import BOUND, FAILED, INFINITE, Arrival
+from likelier.inference.crossing import BOUND, FAILED, INFINITE, Arrival, joined
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error, in_logs, on_centred
 from likelier.inference.regions import best_by_unit
@@ -108,13 +108,13 @@ def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: flo
         cause = f"A profile can follow a function of at most {MOST_INVOLVED} parameters, not {len(inner.involved):,}."
         raise ModelError(f"{cause} Use " + option("method", "wald", of="derive") + " or the bootstrap.")
 
-    def walk(fitted: Fitted) -> list[Arrival]:
+    def walk(fitted: Fitted) -> Arrival:
         # In each item it may be one parameter, such as that of the item's level.
         if all(x in inner.parameters or x is NAN for x in branches(inner.root)):
             which = np.array(inner.involved)[(slopes := inner.gradient(fitted.point[:, units]) == 1).argmax(axis=0)]
             if slopes.any(axis=0).all():
                 return _each_parameter(fitted, units, which, level, None)
-        return list(
+        return joined(
             run_blocks(partial(walk_quantity, fitted, level, inner, units), _blocks(fitted, len(units)), "Profiling")
         )
 
@@ -161,9 +161,11 @@ def _as_written(fitted: Fitted, best: Fitted) -> Fitted:
     return fitted.with_verdicts(centring.outwards.verdicts(verdicts.of(gained))) if len(gained) else fitted
 
 
-def _each_parameter(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any) -> list[Arrival]:
-    blocks = [(units[block], which[block]) for block in _blocks(fitted, len(units))]
-    return list(run_blocks(partial(walk_parameters, fitted, level), blocks, "Profiling", executor))
+def _each_parameter(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any) -> Arrival:
+    # A level's parameters share a block, since each one's interval may need the ends of the others.
+    order = np.lexsort((fitted.density.layout.shape.level[which], units))
+    blocks = [(units[order[block]], which[order[block]]) for block in _blocks(fitted, len(units))]
+    return joined(run_blocks(partial(walk_parameters, fitted, level), blocks, "Profiling", executor), order)
 
 
 def _blocks(fitted: Fitted, count: int) -> list[slice]:
@@ -171,12 +173,10 @@ def _blocks(fitted: Fitted, count: int) -> list[slice]:
     return [slice(begin, begin + size) for begin in range(0, max(count, 1), size)]
 
 
-def _around_the_best(
-    fitted: Fitted, units: Ints, walk: Callable[[Fitted], list[Arrival]]
-) -> tuple[Fitted, Floats, Ints]:
+def _around_the_best(fitted: Fitted, units: Ints, walk: Callable[[Fitted], Arrival]) -> tuple[Fitted, Floats, Ints]:
     """Profiles again for as long as doing so finds a better optimum."""
     for attempt in range(6):
-        found = Arrival(*(np.concatenate(parts, axis=-1) for parts in zip(*walk(fitted), strict=True)))
+        found = walk(fitted)
         better = _improved(fitted, np.repeat(units, 2), found) if attempt < 5 else None
         if better is None:
             break

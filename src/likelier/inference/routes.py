@@ -13,7 +13,7 @@ from likelier.fitting.fitted import Fitted
 from likelier.fitting.levels import Levels, beside_spikes, levels_of
 from likelier.fitting.symmetries import has_labels
 from likelier.graph.walk import substitute
-from likelier.inference.crossing import CROSSED, INFINITE, Arrival, Departure
+from likelier.inference.crossing import CROSSED, INFINITE, Arrival, Departure, joined
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error
 from likelier.inference.regions import (
@@ -81,8 +81,7 @@ def _by_level_too(
     found = Arrival(found.end, found.kind, point, levels.whole_value[levels.owners[units]] - gain, best)
     if levels.are_independent:
         parts = [found] if own.all() else [found, together(~own).found]
-        order = np.argsort(np.argsort(~own.repeat(2), kind="stable"))
-        return Arrival(*(np.concatenate(x, axis=-1)[..., order] for x in zip(*parts, strict=True)))
+        return joined(parts, np.argsort(~own, kind="stable"))
     profiles = together(np.ones(len(own), bool))
     profiles.take(lanes, found)
     return profiles.found
@@ -100,7 +99,8 @@ def _walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> 
     ):
         lanes, every = _doubtful(fitted, units, profiles.found), np.arange(objective.size)
         profiles.reach(_at_extremes(fitted, level, plateaus, lanes, units, start, every, (which, first)))
-    profiles.reach(past_bends(fitted, units, start, profiles.found, profiles.lanes.slicer(no_other_starts(fitted))))
+    if not is_settled_by_scan(objective):
+        profiles.reach(past_bends(fitted, units, start, profiles.found, profiles.lanes.slicer(no_other_starts(fitted))))
     profiles.reach(past_jumps(accurate(fitted, units), units, which, start, profiles.found))
     return profiles
 

@@ -52,10 +52,13 @@ def change_points(density: Density) -> Flags:
     return density.space.rough & ~_is_blurred(density)
 
 
-def _is_stepped(density: Density, parameter: int) -> bool:
-    """Whether it enters nothing but tests, so that its profile is level between two rows."""
+def stepped(density: Density) -> Flags:
+    """The change points that enter nothing but tests, so that their profiles are level between two rows."""
+    if not (density.has_formula and (chosen := change_points(density)).any()):
+        return np.zeros(density.size, bool)
     roots = [*density.likelihood.roots, *(x for state in density.states for x in state)]
-    return density.symbols[parameter] not in set(in_order(roots, lambda node: node.op is not jump))
+    sloped = set(in_order(roots, lambda node: node.op is not jump))
+    return np.asarray(chosen & [leaf not in sloped for leaf in density.symbols])
 
 
 def accurate(fitted: Fitted, units: Ints) -> Density:
@@ -163,7 +166,7 @@ def _scan(fitted: Fitted, units: Ints, parameter: int, level: float) -> Runs:
         return refitted(density, starts, units[own], np.broadcast_to(held, starts.shape))
 
     ranks = np.flatnonzero(_is_tried_first(density, owners) | (places == estimate[owners])).astype(float)
-    runs, needs_grid = at(ranks), is_unplaced or not _is_stepped(density, parameter)
+    runs, needs_grid = at(ranks), is_unplaced or not stepped(density)[parameter]
     for _ in range(_HALVINGS):
         own, x = owners[ranks.astype(np.int64)], runs.point[parameter]
         excess, is_near = runs.value - highest[own], (x != remote[:, own]).all(axis=0)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol, cast
 
@@ -15,6 +17,7 @@ from likelier.graph.walk import symbols
 from likelier.inference.quantities import Quantity
 from likelier.kernel.routine import Workspace
 from likelier.model.relaxation import kinks_of
+from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import descend, evaluate, made_valid, of_lanes
 from likelier.optimize.finish import better, finish, from_start, plain_descent
 from likelier.optimize.objective import Objective, Runs, Wrapper, layout, one_after_another
@@ -123,6 +126,13 @@ def _is_settled(objective: Objective, runs: Runs, held: Flags | None = None) -> 
     return runs.converged | quadratic_at(objective, runs, held).stationary
 
 
+def _unpolled(objective: Objective, involved: Sequence[int]) -> Objective:
+    """With no pattern search of the levels that are not `involved`. On the whole, its cost grows as their square."""
+    level, other = objective.layout.shape.level, copy.copy(objective)
+    other.space = replace(objective.space, rough=objective.space.rough & np.isin(level, [SHARED, *level[[*involved]]]))
+    return other
+
+
 def holding(density: Density, held: Flags, minimise: Callable[[Density, Ints], Runs]) -> Runs:
     """Minimises each lane, with sharp kinks if it holds all that moves them.
 
@@ -165,10 +175,15 @@ class OtherStarts(NamedTuple):
     doubted: Flags
     aligned: Callable[[Floats, Ints], Floats]
     deferred: Ints | tuple[()] = ()
+    pinned: Flags | None = None
 
-    def of_levels(self) -> OtherStarts:
-        """With only the search of the `doubted` levels. That of the wary units is `deferred` to where a walk ends."""
-        return self._replace(wary=self.wary[:0], points=self.points[:, :0], deferred=self.wary)
+    def of_levels(self, stepped: Flags) -> OtherStarts:
+        """With only the search of the `doubted` levels. That of the wary units is `deferred` to where a walk ends.
+
+        So is that of the `stepped` change points, which stay `pinned` until then, and with them that of the levels.
+        """
+        quick = self._replace(wary=self.wary[:0], points=self.points[:, :0], deferred=self.wary)
+        return quick._replace(pinned=stepped, doubted=np.zeros_like(self.doubted)) if stepped.any() else quick
 
     def tried(self, objective: Objective, runs: Runs, units: Ints, held: Flags, fixed: Floats) -> Runs:
         """The runs, or better ones from these starts. The `held` parameters keep their values in `fixed`."""
@@ -208,7 +223,14 @@ class HeldParameters:
         guesses = np.where(held, targets, guesses)
         self.objective = self.objective.refined_near(guesses, units)
         doubted = self.others.doubted[:, units] & self.objective.layout.shape.beside(self.which[lanes])
-        runs = refit_holding(self.objective, guesses, anchors, units, held, doubted)
+        still = held
+        if self.others.pinned is not None:
+            # A line through two plateaus leads to no third.
+            guesses, still = (
+                np.where(self.others.pinned[:, None] & ~held, anchors, guesses),
+                held | self.others.pinned[:, None],
+            )
+        runs = refit_holding(self.objective, guesses, anchors, units, still, doubted)
 
         def relabelled(runs: Runs) -> Flags:
             return np.asarray(((self.others.aligned(runs.point, units) != runs.point) & held).any(axis=0))
@@ -217,7 +239,7 @@ class HeldParameters:
         if doubted.any() and len(odd := np.flatnonzero(relabelled(runs) & doubted.any(axis=0))):
             plain = refit_holding(self.objective, guesses[:, odd], anchors[:, odd], units[odd], held[:, odd])
             runs = runs.replaced(odd, plain)
-        runs = self.others.tried(self.objective, runs, units, held, guesses)
+        runs = self.others.tried(_unpolled(self.objective, ()), runs, units, held, guesses)
         return Cut(
             targets, runs.value, runs.point, runs.error, _is_settled(self.objective, runs, held), relabelled(runs)
         )
@@ -268,12 +290,11 @@ class AugmentedLagrangian:
         guesses = np.clip(guesses, penalised.lower, penalised.upper)
         tried = evaluate(penalised, np.hstack([guesses, anchors]), np.tile(own, 2)).value.reshape(2, -1)
         starts = np.where(tried[0] <= tried[1], guesses, anchors)
-        if penalised.space.rough.any() and np.isin(units, self.others.deferred).all():
+        is_deferred = self.others.pinned is not None or np.isin(units, self.others.deferred).all()
+        if penalised.space.rough.any() and is_deferred:
             runs = plain_descent(penalised, starts, own)
         else:
-            runs = from_start(penalised, starts, own)
-        free = np.zeros(guesses.shape, bool)
-        runs = self.others.tried(penalised, runs, units, free, guesses)
+            runs = self._searched(penalised, starts, units, guesses)
         position = self.quantity.value(runs.point, items)
         with np.errstate(all="ignore"):
             resisted = np.abs(position - targets) > 0.3 * np.abs(self.quantity.value(anchors, items) - targets)
@@ -283,6 +304,16 @@ class AugmentedLagrangian:
         relabelled = ~np.isclose(self.quantity.value(self.others.aligned(runs.point, units), items), position, atol=0)
         position = np.where(value < np.inf, position, targets)
         return Cut(position, value, runs.point, runs.error, _is_settled(penalised, runs), relabelled)
+
+    def _searched(self, penalised: Objective, starts: Floats, units: Ints, guesses: Floats) -> Runs:
+        """The change points of levels that the quantity does not read are searched level by level."""
+        level, involved, own = self.objective.layout.shape.level, self.quantity.involved, np.arange(len(units))
+        near, held = _unpolled(penalised, involved), np.zeros(starts.shape, bool)
+        runs = self.others.tried(near, from_start(near, starts, own), units, held, guesses)
+        if (near.space.rough == penalised.space.rough).all():
+            return runs
+        held[np.isin(level, level[involved]) & (level != SHARED)] = held[involved] = True
+        return better(runs, plain_descent(penalised, self.objective.minimise(runs.point, units, held).point, own))
 
     def jump_between(self, lanes: Ints, low: Floats, high: Floats) -> Floats:
         return np.full(len(lanes), np.nan)

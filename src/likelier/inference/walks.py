@@ -24,7 +24,7 @@ from likelier.inference.regions import (
     to_edges,
     under_own_labels,
 )
-from likelier.inference.scanning import breakpoints
+from likelier.inference.scanning import breakpoints, stepped
 from likelier.inference.slices import Lanes, OtherStarts
 from likelier.model.relaxation import kinks_of
 from likelier.optimize.curvature import SHARED
@@ -82,8 +82,10 @@ class Profiles:
         If one goes further, the walk goes on in that. One that fails, or that keeps changing valleys, is done again
         with the other starts at every point.
         """
-        found = find_crossings(self.lanes.slicer(self.others.of_levels()), start)
-        going = np.isin(self.lanes.units, self.others.wary) & np.isfinite(start.value + start.fall)
+        quick = self.others.of_levels(stepped(self.fitted.density))
+        found = find_crossings(self.lanes.slicer(quick), start)
+        going = np.isin(self.lanes.units, self.others.wary) | (quick.pinned is not None)
+        going &= np.isfinite(start.value + start.fall)
         failed = going & (found.kind == FAILED)
         going &= ~failed
         for is_last in (False, False, True):
@@ -91,7 +93,7 @@ class Profiles:
             start, going = _aimed(start, lanes, points, positions), np.isin(np.arange(len(going)), lanes)
             if not (doubted := going | (failed & is_last)).any():
                 continue
-            others = self.others if is_last else self.others.of_levels()
+            others = self.others if is_last else quick
             again = find_crossings(self.lanes.slicer(others), _only(start, doubted))
             failed |= doubted & (again.kind == FAILED)
             kept = ~(start.side * again.end < start.side * found.end) & (is_last | ~failed)
@@ -115,7 +117,10 @@ class Profiles:
             # Where the profile would cross if its root were straight, as a share of the way.
             share = (cut.position - origin) / way / np.sqrt((cut.value - start.value[lanes]) / start.fall[lanes])
             is_past = (side * (cut.position - origin - way) > _PAST * np.abs(way)) | (slicer.shortfall == 0)
-        further = (cut.value < np.inf) & ~(share < 1 + _BEYOND) & is_past
+        # Along a change point the root is anything but straight.
+        is_stepped = (self.lanes.gradient(cut.point, lanes)[self.fitted.density.space.rough] != 0).any(axis=0)
+        further = np.where(is_stepped, cut.value < (start.value + start.fall)[lanes], ~(share < 1 + _BEYOND))
+        further &= (cut.value < np.inf) & is_past
         return lanes[further], cut.point[:, further], cut.position[further]
 
     def reach(self, regions: Regions) -> None:

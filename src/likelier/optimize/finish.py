@@ -106,7 +106,9 @@ def finish(objective: Objective, runs: Runs, held: Flags | None = None) -> Runs:
         runs = runs.replaced(going, better(runs[going], further, -NEGLIGIBLE))
         going = going[~runs.converged[going] & (gained | (attempt == 0 and objective.is_smoothed))]
     if objective.space.rough.any():
-        stuck = np.flatnonzero(~quadratic_at(objective, runs, held).regular & (runs.value < np.inf))
+        loose = objective.space.rough[:, None] & (objective.lower < objective.upper)[:, runs.units]
+        movable = (loose & (True if held is None else ~held)).any(axis=0)
+        stuck = np.flatnonzero(movable & ~quadratic_at(objective, runs, held).regular & (runs.value < np.inf))
         if len(stuck):
             runs = runs.replaced(stuck, _poll(objective, runs[stuck], of_lanes(held, stuck)))
     return runs
