@@ -92,3 +92,13 @@ def test_a_profile_that_would_cross_beyond_an_underflow_is_not_open():
     residuals = np.log(y) - np.polyval(np.polyfit(x, np.log(y), 1), x)
     assert 2 * (fit.loglik - np.sum(stats.norm.logpdf(residuals, 0, residuals.std()) - np.log(y))) > 6.635
     assert "infinite" not in (end(fit, "h0", "lower", 0.99)[1], end(fit, "b", "upper", 0.99)[1])
+
+
+def test_a_rate_of_absorption_has_no_limit_if_the_dose_may_arrive_at_once():
+    case, fit = fitted("absorption-lag", 2)
+    t, y = case.data["t"], case.data["y"]
+    # The lag closes in on a row, which then fits exactly.
+    curve = np.exp(-np.linspace(0, 0.2, 2001)[:, None] * t[t > 0.5])
+    sse = y[t != 0.5] @ y[t != 0.5] - np.max((curve @ y[t > 0.5]) ** 2 / (curve**2).sum(axis=1))
+    assert sse < fit.sse * (1 + stats.f.ppf(0.99, 1, len(y) - 4) / (len(y) - 4))
+    assert end(fit, "ka", "upper", 0.99) == [np.inf, "infinite"]

@@ -86,8 +86,9 @@ class _Marks:
         self.point[:, lanes] = source.point[:, chosen]
 
 
-def find_crossings(slicer: Slicer, start: Departure) -> Arrival:
-    walk = _Walk(slicer, start)
+def find_crossings(slicer: Slicer, start: Departure, is_last: bool = False) -> Arrival:
+    """Unless this `is_last`, an end that did not settle fails, since more starts may find a valley that goes on."""
+    walk = _Walk(slicer, start, is_last)
     with np.errstate(all="ignore"):
         for turn in range(_MOST_REFITS):
             if len(lanes := np.flatnonzero(walk.kind == _GOING)) == 0:
@@ -102,8 +103,8 @@ def find_crossings(slicer: Slicer, start: Departure) -> Arrival:
 
 
 class _Walk:
-    def __init__(self, slicer: Slicer, start: Departure) -> None:
-        self.slicer, self.start = slicer, start
+    def __init__(self, slicer: Slicer, start: Departure, is_last: bool) -> None:
+        self.slicer, self.start, self.is_last = slicer, start, is_last
         count = len(start.side)
         self.origin, self.limit = start.side * start.estimate, start.side * start.limit
         self.goal = np.sqrt(2 * start.fall)
@@ -256,7 +257,7 @@ class _Walk:
         previous_x, previous_root = inside.x[lanes], inside.root[lanes]
         within, valid = new.root <= goal, new.root < np.inf
         # Along a ridge rounding decides which refits settle, so one that did vouches for the next, close beside it.
-        vouched = self.was_settled[lanes] & (np.abs(self.last.root[lanes] - goal) < 100 * _CLOSE)
+        vouched = self.is_last & self.was_settled[lanes] & (np.abs(self.last.root[lanes] - goal) < 100 * _CLOSE)
         self.was_settled[lanes] = settled
         self._note_levelling(lanes[within], new.of(within))
         self.slow[lanes] = ~self.slow[lanes] & ~(np.abs(new.root - goal) < 0.5 * np.abs(self.last.root[lanes] - goal))

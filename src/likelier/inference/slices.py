@@ -21,6 +21,7 @@ from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import descend, evaluate, made_valid, of_lanes
 from likelier.optimize.finish import better, finish, from_start, plain_descent
 from likelier.optimize.objective import Objective, Runs, Wrapper, layout, one_after_another
+from likelier.optimize.optima import SAME
 from likelier.optimize.quadratic import quadratic_at
 
 # Of a penalty, over the square of the way from the estimate.
@@ -163,6 +164,17 @@ def refit_holding(
     return runs
 
 
+def _past_rounding(density: Density, runs: Runs, starts: Floats, held: Flags) -> Runs:
+    """Rounded kinks fill in a narrow valley, so a refit that ends above its start is done again with sharp ones."""
+    if not (density.has_kinks and density.has_formula):
+        return runs
+    sharp = density.with_sharp_kinks()
+    if len(lanes := np.flatnonzero(evaluate(sharp, starts, runs.units).value < runs.value - SAME)) == 0:
+        return runs
+    again = descend(sharp, starts[:, lanes], runs.units[lanes], held=held[:, lanes])
+    return runs.replaced(lanes, better(runs[lanes], again))
+
+
 class OtherStarts(NamedTuple):
     """`points`, (parameters, units, starts), for the `wary` units, whose likelihood has several valleys.
 
@@ -231,6 +243,7 @@ class HeldParameters:
                 held | self.others.pinned[:, None],
             )
         runs = refit_holding(self.objective, guesses, anchors, units, still, doubted)
+        runs = _past_rounding(self.objective, runs, np.where(held, targets, anchors), still)
 
         def relabelled(runs: Runs) -> Flags:
             return np.asarray(((self.others.aligned(runs.point, units) != runs.point) & held).any(axis=0))

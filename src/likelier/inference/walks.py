@@ -73,7 +73,7 @@ class Profiles:
         if not failed.any() or self.fitted.density.is_approximate:
             return found
         others = _other_starts(self.fitted, self.plateaus, self.lanes.units[failed], always=True)
-        again = find_crossings(self.lanes.slicer(others), _only(self.start, failed))
+        again = find_crossings(self.lanes.slicer(others), _only(self.start, failed), is_last=True)
         return merged(found, again, failed & (again.kind != FAILED))
 
     def _crossings(self, start: Departure) -> Arrival:
@@ -94,7 +94,7 @@ class Profiles:
             if not (doubted := going | (failed & is_last)).any():
                 continue
             others = self.others if is_last else quick
-            again = find_crossings(self.lanes.slicer(others), _only(start, doubted))
+            again = find_crossings(self.lanes.slicer(others), _only(start, doubted), is_last)
             failed |= doubted & (again.kind == FAILED)
             kept = ~(start.side * again.end < start.side * found.end) & (is_last | ~failed)
             found = merged(found, again, doubted & kept)
