@@ -102,3 +102,13 @@ def test_a_rate_of_absorption_has_no_limit_if_the_dose_may_arrive_at_once():
     sse = y[t != 0.5] @ y[t != 0.5] - np.max((curve @ y[t > 0.5]) ** 2 / (curve**2).sum(axis=1))
     assert sse < fit.sse * (1 + stats.f.ppf(0.99, 1, len(y) - 4) / (len(y) - 4))
     assert end(fit, "ka", "upper", 0.99) == [np.inf, "infinite"]
+
+
+def test_an_end_that_was_hard_to_find_is_checked_against_those_of_the_other_parameters():
+    case, fit = fitted("bathtub-mortality", 2)
+
+    def far_valley(a1, b1, c, a2):
+        return case.values(np.array([[a1, b1, c, a2, 0.03]]))
+
+    assert fall(fit, far_valley, [0.19, 1.1, -0.08, 0.1]) < stats.chi2.ppf(0.5, 1)
+    assert fit.confint(0.5).upper["b2"] > 0.03

@@ -48,7 +48,7 @@ class Profiles:
 
     def __init__(self, fitted: Fitted, level: float, plateaus: Runs, lanes: Lanes, start: Departure) -> None:
         self.fitted, self.plateaus, self.lanes, self.start = fitted, plateaus, lanes, start
-        self.others = _other_starts(fitted, plateaus, lanes.units)
+        self.others, self.has_failed = _other_starts(fitted, plateaus, lanes.units), np.zeros(len(lanes.units), bool)
         regions, best = along_scans(fitted, level, plateaus, lanes, start)
         on_steps = among(fitted, plateaus, lanes.units, start.fall)
         regions = regions.and_also(on_steps) if len(lanes.involved) else regions
@@ -84,6 +84,7 @@ class Profiles:
         """
         quick = self.others.of_levels(stepped(self.fitted.density))
         found = find_crossings(self.lanes.slicer(quick), start)
+        self.has_failed |= (found.kind == FAILED) & np.isfinite(start.value + start.fall)
         going = np.isin(self.lanes.units, self.others.wary) | (quick.pinned is not None)
         going &= np.isfinite(start.value + start.fall)
         failed = going & (found.kind == FAILED)
