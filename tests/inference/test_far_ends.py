@@ -45,18 +45,6 @@ def test_a_profile_that_is_level_where_another_parameter_overflows_is_open():
     assert end(fit, "s", "lower", 0.99) == [0, "bound"]
 
 
-def test_an_end_on_a_ridge_is_that_of_the_limiting_model():
-    case, fit = fitted("trouser-trawl")
-    x, n, y = (case.data[name] for name in "xny")
-    found, kind = end(fit, "sr", "upper", 0.99)
-
-    def limit(middle):
-        return stats.binom.logpmf(y, n, special.expit(2 * np.log(3) * (x - middle) / found))
-
-    assert kind == "crossed"
-    assert fall(fit, limit, [35]) == pytest.approx(stats.chi2.ppf(0.99, 1), abs=5e-3)
-
-
 def test_a_profile_that_rounding_stops_a_hair_from_its_bound_ends_there():
     case, fit = fitted("hidden-reversals")
 

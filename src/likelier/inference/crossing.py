@@ -86,9 +86,8 @@ class _Marks:
         self.point[:, lanes] = source.point[:, chosen]
 
 
-def find_crossings(slicer: Slicer, start: Departure, is_last: bool = False) -> Arrival:
-    """Unless this `is_last`, an end that did not settle fails, since more starts may find a valley that goes on."""
-    walk = _Walk(slicer, start, is_last)
+def find_crossings(slicer: Slicer, start: Departure) -> Arrival:
+    walk = _Walk(slicer, start)
     with np.errstate(all="ignore"):
         for turn in range(_MOST_REFITS):
             if len(lanes := np.flatnonzero(walk.kind == _GOING)) == 0:
@@ -103,8 +102,8 @@ def find_crossings(slicer: Slicer, start: Departure, is_last: bool = False) -> A
 
 
 class _Walk:
-    def __init__(self, slicer: Slicer, start: Departure, is_last: bool) -> None:
-        self.slicer, self.start, self.is_last = slicer, start, is_last
+    def __init__(self, slicer: Slicer, start: Departure) -> None:
+        self.slicer, self.start = slicer, start
         count = len(start.side)
         self.origin, self.limit = start.side * start.estimate, start.side * start.limit
         self.goal = np.sqrt(2 * start.fall)
@@ -124,7 +123,7 @@ class _Walk:
         self.relabellings, self.rise = np.zeros(count, int), np.full(count, np.inf)
         # The point inside at which the way last doubled, and whether the root had stopped rising by then.
         self.milestone, self.has_levelled = self.inside.copy(), np.zeros(count, bool)
-        self.was_settled, self.slope = np.zeros(count, bool), np.full(count, np.inf)
+        self.slope = np.full(count, np.inf)
         self.least, self.best = start.value.copy(), start.point.copy()
         self.end, self.kind = self.limit.copy(), np.full(count, _GOING)
         self.kind[self.origin >= self.limit] = BOUND
@@ -256,9 +255,6 @@ class _Walk:
         was_collapsed, adrift = self._is_collapsed(lanes), self._is_adrift(lanes, new)
         previous_x, previous_root = inside.x[lanes], inside.root[lanes]
         within, valid = new.root <= goal, new.root < np.inf
-        # Along a ridge rounding decides which refits settle, so one that did vouches for the next, close beside it.
-        vouched = self.is_last & self.was_settled[lanes] & (np.abs(self.last.root[lanes] - goal) < 100 * _CLOSE)
-        self.was_settled[lanes] = settled
         self._note_levelling(lanes[within], new.of(within))
         self.slow[lanes] = ~self.slow[lanes] & ~(np.abs(new.root - goal) < 0.5 * np.abs(self.last.root[lanes] - goal))
         moved = valid & (new.x != self.last.x[lanes])
@@ -284,7 +280,7 @@ class _Walk:
         # Where the profile is nearly level, a root close to the goal may still be far from the crossing.
         near = np.abs(secant - new.x) < 1e-2 * distance
         close = np.abs(new.root - goal) < np.where(near, _CLOSE, 0.01 * _CLOSE) + 0.5 * start.noise[lanes] / goal
-        conclude(close, np.where(settled | vouched, CROSSED, FAILED), np.where(near, secant, new.x))
+        conclude(close, np.where(settled, CROSSED, FAILED), np.where(near, secant, new.x))
         wall = np.where(outside.root[lanes] == np.inf, BOUND, np.where(self.outside_settled[lanes], CROSSED, FAILED))
         reached = np.where(np.abs(inside.x[lanes]) < 1e-9 * start.scale[lanes], 0.0, inside.x[lanes])
         # A scale has no value at 0, and so close to it, or to any bound, no refit settles.

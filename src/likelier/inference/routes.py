@@ -97,7 +97,7 @@ def _walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> 
     if objective.size <= _MOST_EXTREMES and not (
         has_labels(objective) or objective.has_one_minimum or fitted.density.is_approximate
     ):
-        lanes, every = _doubtful(profiles, profiles.found), np.arange(objective.size)
+        lanes, every = _doubtful(fitted, units, profiles.found), np.arange(objective.size)
         profiles.reach(_at_extremes(fitted, level, plateaus, lanes, units, start, every, (which, first)))
     if not is_settled_by_scan(objective):
         profiles.reach(past_bends(fitted, units, start, profiles.found, profiles.lanes.slicer(no_other_starts(fitted))))
@@ -142,7 +142,7 @@ def _walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints
     profiles.reach(at_rivals(fitted, units, start.fall))
     for parameter in quantity.involved[:_MOST_EXTREMES]:
         profiles.reach(at_level_rivals(fitted, np.full(len(units), parameter), units, start))
-    doubtful = _doubtful(profiles, first)
+    doubtful = _doubtful(fitted, units, first)
     profiles.reach(_at_extremes(fitted, level, plateaus, doubtful, units, start, np.array(quantity.involved)))
     if not is_settled_by_scan(density):
         profiles.reach(past_bends(fitted, units, start, first, lanes.slicer(no_other_starts(fitted))))
@@ -208,10 +208,10 @@ def _departure(
     )
 
 
-def _doubtful(profiles: Profiles, found: Arrival) -> Ints:
-    """The lanes whose walk may have ended too soon: of an irregular fit, or of an interval that did not close at once."""
-    unclosed = ((found.kind != CROSSED) | profiles.has_failed).reshape(-1, 2).any(axis=1).repeat(2)
-    irregular = profiles.fitted.estimates.verdicts.status[profiles.lanes.units] != OK
+def _doubtful(fitted: Fitted, units: Ints, found: Arrival) -> Ints:
+    """The lanes whose walk may have ended too soon: of an irregular fit, or of an interval that did not close."""
+    unclosed = (found.kind != CROSSED).reshape(-1, 2).any(axis=1).repeat(2)
+    irregular = fitted.estimates.verdicts.status[units] != OK
     return np.flatnonzero((irregular | unclosed) & (found.kind != INFINITE))
 
 

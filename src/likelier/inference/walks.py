@@ -48,7 +48,7 @@ class Profiles:
 
     def __init__(self, fitted: Fitted, level: float, plateaus: Runs, lanes: Lanes, start: Departure) -> None:
         self.fitted, self.plateaus, self.lanes, self.start = fitted, plateaus, lanes, start
-        self.others, self.has_failed = _other_starts(fitted, plateaus, lanes.units), np.zeros(len(lanes.units), bool)
+        self.others = _other_starts(fitted, plateaus, lanes.units)
         regions, best = along_scans(fitted, level, plateaus, lanes, start)
         on_steps = among(fitted, plateaus, lanes.units, start.fall)
         regions = regions.and_also(on_steps) if len(lanes.involved) else regions
@@ -73,7 +73,7 @@ class Profiles:
         if not failed.any() or self.fitted.density.is_approximate:
             return found
         others = _other_starts(self.fitted, self.plateaus, self.lanes.units[failed], always=True)
-        again = find_crossings(self.lanes.slicer(others), _only(self.start, failed), is_last=True)
+        again = find_crossings(self.lanes.slicer(others), _only(self.start, failed))
         return merged(found, again, failed & (again.kind != FAILED))
 
     def _crossings(self, start: Departure) -> Arrival:
@@ -84,7 +84,6 @@ class Profiles:
         """
         quick = self.others.of_levels(stepped(self.fitted.density))
         found = find_crossings(self.lanes.slicer(quick), start)
-        self.has_failed |= (found.kind == FAILED) & np.isfinite(start.value + start.fall)
         going = np.isin(self.lanes.units, self.others.wary) | (quick.pinned is not None)
         going &= np.isfinite(start.value + start.fall)
         failed = going & (found.kind == FAILED)
@@ -95,7 +94,7 @@ class Profiles:
             if not (doubted := going | (failed & is_last)).any():
                 continue
             others = self.others if is_last else quick
-            again = find_crossings(self.lanes.slicer(others), _only(start, doubted), is_last)
+            again = find_crossings(self.lanes.slicer(others), _only(start, doubted))
             failed |= doubted & (again.kind == FAILED)
             kept = ~(start.side * again.end < start.side * found.end) & (is_last | ~failed)
             found = merged(found, again, doubted & kept)
