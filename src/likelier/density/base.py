@@ -291,6 +291,10 @@ class Density(Objective):
         is_nested = (strata[cases.of_row] == of_row).all() and np.bincount(strata, cases.copies).min() > 1
         return cases._replace(strata=strata) if is_nested else cases
 
+    def given_effects(self) -> Density:
+        """The same parameters, with any standard effects as known columns: the same draws for any model of the table."""
+        return self
+
     def check_held_out(self, cluster: str | None) -> None:
         """Refuses if these rows, or levels of `cluster`, cannot be scored apart from the others."""
 

@@ -13,10 +13,10 @@ from likelier.arrays import Floats, Ints
 from likelier.density.compiled import Compiled
 from likelier.density.symbolic import Symbolic
 from likelier.errors import ModelError, option
-from likelier.graph.expr import ONE, Expr, jump
-from likelier.graph.walk import in_order
+from likelier.graph.expr import BY_ROW, ONE, Expr, jump, symbol
+from likelier.graph.walk import in_order, substitute
 from likelier.model.features import features_of
-from likelier.model.hierarchy import drawn_effects, hierarchy_of, pooled, varies_by_effect
+from likelier.model.hierarchy import drawn_effects, hierarchy_of, pooled, varies_by_effect, without_effects
 from likelier.model.likelihood import Likelihood, likelihood_of
 from likelier.model.sample import Sample
 from likelier.model.scanner import RowScanner
@@ -89,6 +89,19 @@ class Hierarchical(Symbolic):
 
     def subsampled(self, level: int) -> Hierarchical | None:
         return None
+
+    def given_effects(self) -> Compiled:
+        own, leaves = self.likelihood, [symbol(f"known effect {i}", BY_ROW) for i in range(self.dimensions)]
+        # No plain seed, from which a simulated column may have come.
+        draws = (
+            np.random.default_rng([1, 2])
+            .standard_normal((self.dimensions, len(self.table)))
+            .take(self.sample.table_rows(), 1)
+        )
+        values = substitute(self.hierarchy.values, dict(zip(self.hierarchy.standard, leaves, strict=True)))
+        structure = without_effects(own.structure, tuple(values))
+        likelihood = likelihood_of(structure, own.squares, own.weight is not ONE, own.blanks, own.proportions)
+        return Compiled(likelihood, self.sample.with_columns(dict(zip(leaves, draws, strict=True))), self.table)
 
     def violation(self) -> Compiled | None:
         return Compiled(self._pooled(keep_idle=True), self.sample, self.table).violation()

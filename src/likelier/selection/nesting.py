@@ -103,7 +103,11 @@ def nesting_at(null: Fitted, full: Fitted) -> Nesting:
     named, own = starts_from_null(null, full, point)[:, unit], starts_of(full, False).point[:, unit]
     added = (named == own) * 1.0
     starts = np.hstack([named, own, named * (1 - added), named * (1 - added) + added])
-    mismatch = _Mismatch(null.density.of_units(unit), point, full.density.of_units(unit), rng)
+    small, large = null.density.of_units(unit), full.density.of_units(unit)
+    if small.has_effects and large.has_effects and large.cases().per_unit[0] < 2 * large.size:
+        # Crossed effects leave one case, which any model can match. What holds given the effects holds without them.
+        small, large = small.given_effects(), large.given_effects()
+    mismatch = _Mismatch(small, point, large, rng)
     if not (full.density.layout.shape.has_levels and mismatch.size > _MOST_PARAMETERS):
         return _nesting_by_fit(mismatch, starts, int(full.rank[unit[0]]), rng)
     if full.status_but_for_redundancy[unit[0]] > BOUNDARY:

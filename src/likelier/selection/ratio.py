@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,8 +141,13 @@ def _require_testable(null: Fitted, full: Fitted) -> None:
 
 
 def _is_sound(null: Fitted) -> Flags:
-    """By unit. A few of many parameters on an edge, such as one participant's at the ceiling, hardly disturb χ²."""
-    troubled, status = (null.estimates.verdicts.trouble != Trouble.NONE).sum(axis=0), null.status_but_for_redundancy
+    """By unit. A few of many parameters on an edge, such as one participant's at the ceiling, hardly disturb χ².
+
+    Nor does a singular covariance of random effects that both models have.
+    """
+    trouble, status = null.estimates.verdicts.trouble != Trouble.NONE, null.status_but_for_redundancy
+    spreads = null.integrated.spreads if null.integrated else {}
+    troubled = np.delete(trouble, [*spreads, *chain(*spreads.values())], axis=0).sum(axis=0)
     return np.asarray((status == OK) | ((status == BOUNDARY) & (troubled <= _FEW * null.density.size)))
 
 

@@ -23,6 +23,8 @@ from likelier.model.scales import branches
 
 # In one turn, so that a variance which the data hardly show stays clear of 0, where it has no slope.
 _MOST_RESCALED = 30.0
+# Three correlations are shrunk by this much, so that rounding leaves a singular matrix of them possible.
+_INSIDE = 1e-10
 
 
 class Factors(NamedTuple):
@@ -57,13 +59,13 @@ class Factors(NamedTuple):
             natural[block[below]] = factor[:, *below].T
         return natural
 
-    def outwards(self, natural: Floats, shrinkage: float = 0.0) -> Floats:
+    def outwards(self, natural: Floats) -> Floats:
         """To sds and correlations. An effect without an sd is given no correlation."""
         points = natural.copy()
         points[self.lone] = np.abs(natural[self.lone])
         for block in self.blocks:
             sds, rows = _rows(natural, block)
-            points[block] = (1 - shrinkage) * np.clip(rows @ rows.mT, -1, 1).transpose(1, 2, 0)
+            points[block] = (1 - _INSIDE * (len(block) > 2)) * np.clip(rows @ rows.mT, -1, 1).transpose(1, 2, 0)
             points[block.diagonal()] = sds.T
         return points
 
@@ -90,7 +92,8 @@ class Factors(NamedTuple):
         for block in self.blocks:
             size, (later, earlier) = len(block), np.tril_indices(len(block), -1)
             sds, below, half = points[block.diagonal()].T, np.tril_indices(size), np.tri(size) - np.eye(size) / 2
-            factor = np.nan_to_num(_correlation_factor(points[block], SHRINKAGE), nan=1.0)
+            factor = np.nan_to_num(_correlation_factor(points[block], SHRINKAGE))
+            factor[:, range(size), range(size)] += _INSIDE**2
             inverse, by_entry = np.linalg.inv(factor), gradient[:, block] * np.tri(size)
             # Murray (2016): a change dR of the matrix changes its factor K by K Φ(K⁻¹ dR K⁻ᵀ).
             pairs = (1 - SHRINKAGE) * np.einsum("lia,lja->laij", inverse[:, :, later], inverse[:, :, earlier])
@@ -148,7 +151,7 @@ def _correlation_factor(entries: Floats, shrinkage: float) -> Floats:
     factor = np.zeros(left.shape)
     for i in range(size):
         pivot = left[:, i, [i]]
-        factor[:, i:, i] = left[:, i:, i] / np.sqrt(np.where(np.abs(pivot) < SHRINKAGE**1.5, np.inf, pivot))
+        factor[:, i:, i] = left[:, i:, i] / np.sqrt(np.where((pivot <= 0) & (pivot > -_INSIDE), np.inf, pivot))
         left = left - factor[:, :, [i]] * factor[:, None, :, i]
     return factor
 
