@@ -47,6 +47,17 @@ def test_a_command_gives_what_its_call_gives(command, tmp_path, capsys):
     assert steps[-1][1] == steps[-1][2]
 
 
+def test_power_with_random_effects_takes_both_sizes_and_the_participants_column(capsys):
+    models = [f"y ~ bernoulli(logistic(u[who])); u[who] ~ normal({mean}, s)" for mean in ("m", "m + d*patient")]
+    design = ["--column", "who=1,2", "--column", "patient=0,1", "--truth", "m=0,d=0.5,s=0.6", "-n", "20"]
+    sizes = ["--trials", "30", "--participants", "40", "--subject", "who"]
+    assert main(["power", "-m", models[0], "-m", models[1], *design, *sizes, "--json"]) == 0
+    truth = {"m": 0, "d": 0.5, "s": 0.6}
+    found = lk.power(*models, {"who": [1, 2], "patient": [0, 1]}, truth, trials=30, participants=40, n=20)
+    (row,) = json.loads(capsys.readouterr().out)["table"]
+    assert (row["participants"], row["power"]) == (40, found.table["power"][40])
+
+
 def test_true_values_come_from_saved_fits(tmp_path, capsys):
     (fit := lk.fit(PAIR[0], lk.datasets.load("murdock1961"))).save(tmp_path / "fit.json")
     assert main(["recover", *COLUMNS, "-m", PAIR[0], "--truth", str(tmp_path / "fit.json"), "-n", "5", "--json"]) == 0

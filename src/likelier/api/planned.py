@@ -100,6 +100,13 @@ class Recovery(Planned):
         return self._summary.tables["tradeoffs"].copy()
 
     @property
+    def effects(self) -> pd.DataFrame:
+        """For each random effect, how well the groups' own values come back: `rmse`, `r` and `coverage`."""
+        if "effects" not in self._summary.tables:
+            raise ModelError("The model has no random effects.")
+        return self._summary.tables["effects"].copy()
+
+    @property
     def verdicts(self) -> pd.DataFrame:
         """The share of the fits with each verdict, by method."""
         return self._summary.tables["verdicts"].copy()

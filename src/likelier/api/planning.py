@@ -94,9 +94,9 @@ def recover(
     is_curve = plan.experiment.models[0].is_curve or (plan.fits[0] and plan.fits[0].is_least_squares)
     given: Any = method if isinstance(method, list | tuple) and method else [method or ("lse" if is_curve else "mle")]
     methods = [checked_choice("method", x, ("mle", "lse")) for x in given]
-    found, notes = recover_parameters(plan, _unwrapped(truth), count, methods, intervals, level)
-    trials = plan.experiment.trials
-    return Recovery(partial(report.recovery, found, trials, intervals is not None, notes), found, count, trials)
+    found, effects, notes = recover_parameters(plan, _unwrapped(truth), count, methods, intervals, level)
+    trials, has_intervals = plan.experiment.trials, intervals is not None
+    return Recovery(partial(report.recovery, found, effects, trials, has_intervals, notes), found, count, trials)
 
 
 def recover_models(
@@ -140,6 +140,7 @@ def power(
     *,
     trials: int | Iterable[int] | str | None = None,
     participants: int | Iterable[int] | str | None = None,
+    subject: str | None = None,
     target: float = 0.8,
     criterion: Criterion = "lrt",
     alpha: float = 0.05,
@@ -157,10 +158,15 @@ def power(
     null, full
         Texts or fits. With a criterion, `null` may be several rivals, and none need be a special case of `full`.
     truth
-        The true values of `full`, as for `lk.recover`. Each participant draws their own.
+        The true values of `full`, as for `lk.recover`. Without random effects, each participant draws their own.
     trials, participants
         Sizes to try: the design's trials in all, or participants who each run it and are fitted apart. "auto" searches
         for the size that reaches `target`, as is done for trials if neither is given.
+        With random effects the design holds all participants, and grows or shrinks with its groups' shares kept. Trials
+        are then for each participant, one number may be given beside the sizes to try, and by default participants
+        are searched for.
+    subject
+        With random effects by several columns, the one that holds the participants.
     criterion
         "lrt" for the likelihood-ratio test at the level `alpha`, or as for `lk.recover_models`.
     method
@@ -171,19 +177,14 @@ def power(
 
     count, folds, method = _data_sets(n), _folds(criterion, cv, "lrt"), checked_choice("power.method", method, METHODS)
     target, alpha = checked_level(target, "target", 0.8), checked_level(alpha, "alpha", 0.05)
-    if trials is not None and participants is not None:
-        raise ModelError(
-            "Give "
-            + named("trials")
-            + " or "
-            + named("participants")
-            + ", not both. The design says how many trials a participant has."
-        )
-    over = "trials" if participants is None else "participants"
-    sizes = _sizes(over, trials if participants is None else participants, count)
+    given = {"participants": participants, "trials": trials}
+    sizes = {over: _sizes(over, x, count) for over, x in given.items() if x is not None}
     rivals = {"the null" if name == "the model" else name: model for name, model in by_name(null).items()}
     plan = _plan(rivals | {"the full model": full}, design, weights, seed, executor)
-    curve = PowerAnalysis(plan, _unwrapped(truth), criterion, method, alpha, folds, count).curve(over, sizes, target)
+    over, other = _varied(sizes, plan.experiment.has_effects)
+    analysis = PowerAnalysis(plan, _unwrapped(truth), criterion, method, alpha, folds, count, subject)
+    warn(analysis.cautions)
+    curve = analysis.curve(over, sizes.get(over), other, target)
     return Power(partial(report.power, curve, criterion, alpha), over, count, target, curve.size, curve.interpolated)
 
 
@@ -258,6 +259,19 @@ def _folds(criterion: Criterion, cv: Any, *others: str) -> int | str | None:
     """Checks the criterion too."""
     check_choice(criterion, cv is not None, *others)
     return cv if cv is None or cv == "loo" else checked_count("cv", cv, 2, 1000)
+
+
+def _varied(sizes: Mapping[str, list[int] | None], has_effects: bool) -> tuple[str, int | None]:
+    """Whether trials or participants are varied, and the number of the other if that is given."""
+    if len(sizes) < 2:
+        return next(iter(sizes), "participants" if has_effects else "trials"), None
+    either = named("trials") + " or " + named("participants")
+    if not has_effects:
+        raise ModelError("Give " + either + ", not both. The design says how many trials a participant has.")
+    for over, other in (("participants", sizes["trials"]), ("trials", sizes["participants"])):
+        if other is not None and len(other) == 1:
+            return over, other[0]
+    raise ModelError("Vary " + either + ", not both. Give one number for the other.")
 
 
 def _sizes(over: str, given: Any, count: int) -> list[int] | None:

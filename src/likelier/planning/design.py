@@ -62,6 +62,9 @@ def optimise(
     plan: Plan, truth: Any, vary: Any, quantity: str | None, trials: int | None, criterion: Criterion, count: int
 ) -> Optimised:
     """The gain is measured at true values, or on `count` data sets, that the search did not use."""
+    for position, model in enumerate(plan.experiment.models):
+        with plan.experiment.about(position):
+            model.refuse_effects("The search for a design", "Give the model of one participant.")
     truths, given, seed = plan.truths(truth), plan.experiment, plan.experiment.seed
     # This refuses a design without trials, or too large to simulate.
     given.batch_size(0)

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.base import Density
+from likelier.density.base import NOTABLE_ERROR, Density
 from likelier.errors import DataError, ModelError, prefixed
 from likelier.families.normal import Normal
 from likelier.fitting.fit import estimate
-from likelier.fitting.fitted import Fitted
+from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.inputs import generator
+from likelier.fitting.refit import has_rival, is_lost
 from likelier.fitting.setup import Setup, density_of
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, constant, where
 from likelier.graph.walk import symbols
 from likelier.inference.cells import outcomes_of
 from likelier.language.structure import Observation, Structure
+from likelier.model.hierarchy import drawn_effects
 from likelier.model.likelihood import WEIGHT
 from likelier.model.preparation import blank_columns, with_computed
 from likelier.model.recording import with_new_responses
 from likelier.model.sample import Sample
 from likelier.model.simulation import simulate_responses
+from likelier.optimize.verdict import BOUNDARY
 from likelier.parallel import run_blocks
 from likelier.selection.candidate import Candidate, frequencies, on_grid, pooled
 from likelier.selection.comparable import in_codes_of
@@ -35,14 +38,16 @@ from likelier.tables import Table
 
 MOST_ROWS = 5_000_000
 _ROWS_AT_ONCE = 2**17
-_DATA_SETS_AT_ONCE = 2048
+# Random effects make each fit so much dearer that a few fill a batch, and an executor has more batches to share.
+_DATA_SETS_AT_ONCE, _HIERARCHIES_AT_ONCE = 2048, 64
 _NORMAL_NODES = 5
 
 
 class Drawn(NamedTuple):
     """Data sets from the model `source` at the points `truth`: each row's place in the design, and its responses.
 
-    `carried` are further columns, such as weights, that go with the rows to whichever model reads them.
+    `carried` are further columns, such as weights, that go with the rows to whichever model reads them. `effects` has
+    each random effect by row.
     """
 
     source: Candidate
@@ -51,6 +56,7 @@ class Drawn(NamedTuple):
     counts: Ints
     responses: dict[Expr, Floats]
     carried: dict[Expr, Floats]
+    effects: dict[Expr, Floats]
 
 
 class Batch(NamedTuple):
@@ -81,7 +87,10 @@ class _SimulatedSetup(Setup):
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """`table` has the columns of the models' own table. No sequence runs across the rows' `groups`."""
+    """`table` has the columns of the models' own table. No sequence runs across the rows' `groups`.
+
+    A model that has a point among the `starts` is fitted from there, and searched only where that goes wrong.
+    """
 
     names: tuple[str, ...]
     models: tuple[Candidate, ...]
@@ -89,9 +98,10 @@ class Experiment:
     weights: str | None
     seed: int
     groups: Ints | None = None
+    starts: Mapping[int, Floats] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Experiment, (self.names, self.models, self.table, self.weights, self.seed, self.groups)
+        return Experiment, (self.names, self.models, self.table, self.weights, self.seed, self.groups, self.starts)
 
     def on(self, table: Table, weights: str | None = None, groups: Ints | None = None) -> Experiment:
         return Experiment(self.names, self.models, table, weights, self.seed, groups)
@@ -107,6 +117,10 @@ class Experiment:
     @cached_property
     def has_states(self) -> bool:
         return any(model.structure.states for model in self.models)
+
+    @cached_property
+    def has_effects(self) -> bool:
+        return any(model.effects for model in self.models)
 
     @cached_property
     def copies(self) -> Floats:
@@ -169,7 +183,7 @@ class Experiment:
         rows = len(outcomes) * len(self.cells[0]) if outcomes else int(self.copies.sum())
         if rows > MOST_ROWS:
             raise DataError(f"One data set would have {rows:,} rows, and at most {MOST_ROWS:,} can be simulated.")
-        return int(np.clip(_ROWS_AT_ONCE // rows, 1, _DATA_SETS_AT_ONCE))
+        return int(np.clip(_ROWS_AT_ONCE // rows, 1, _HIERARCHIES_AT_ONCE if self.has_effects else _DATA_SETS_AT_ONCE))
 
     def batches(self, source: int, truth: Floats, *stream: int) -> list[Batch]:
         size = self.batch_size(source)
@@ -195,12 +209,14 @@ class Experiment:
         model, sample, count = self.models[source], self.samples[source], points.shape[1]
         if not each_row and (outcomes := self._outcomes[source]):
             deal, cells = partial(rng.multinomial, self.cells[1].astype(np.int64)), self.distinct(source)
-            return tabulated(model, outcomes, cells, points, lambda shares: deal(shares / shares.sum(2, keepdims=True)))
+            each = cells.of_units(np.zeros(count, np.int64))
+            effects = {leaf: x.reshape(count, -1) for leaf, x in _new_effects(model, each, points, rng).items()}
+            return tabulated(model, outcomes, cells, points, lambda x: deal(x / x.sum(2, keepdims=True)), effects)
         rows = np.repeat(np.arange(len(sample)), self.copies[sample.table_rows()].astype(np.int64))
         sample = sample.take(np.tile(rows, count), np.full(count, len(rows)))
-        given = model.at(points)
+        given, sample = model.at(points), sample.with_columns(effects := _new_effects(model, sample, points, rng))
         drawn = simulate_responses(model.structure, model.observations, sample, given, rng, self._describe, False)
-        return Drawn(model, points, sample.table_rows(), sample.counts, drawn, {})
+        return Drawn(model, points, sample.table_rows(), sample.counts, drawn, {}, effects)
 
     def _describe(self, rows: Ints) -> str:
         return self.table.describe_rows(np.unique(rows))
@@ -209,7 +225,7 @@ class Experiment:
         """The data sets as the target model reads them."""
         model, positions = self.models[target], self._positions[target][drawn.rows]
         order: Ints | slice = slice(None)
-        if model.structure.states:
+        if model.structure.states or model.effects:
             first = np.repeat(np.arange(len(drawn.counts)) * len(self.table), drawn.counts)
             order = np.argsort(first + positions, kind="stable")
         by_header = {drawn.source.header(leaf): x[order] for leaf, x in drawn.responses.items()}
@@ -228,10 +244,36 @@ class Experiment:
         """With the search and the verdict that `lk.fit` would give each data set."""
         density = self.density(target, self.sample_of(target, drawn), method)
         setup = _SimulatedSetup(self.models[target].model, self.table, method, seed=self.seed, made=density)
-        return Fitted(setup, estimate(density, seed=self.seed))
+        if target not in self.starts:
+            return Fitted(setup, estimate(density, seed=self.seed))
+        near = Fitted(setup.with_density(density := density.loosened()), self._from(self.starts[target], density))
+        if len(lost := np.flatnonzero(near.estimates.verdicts.status > BOUNDARY)):
+            return near.with_verdicts(estimate(density, seed=self.seed, units=lost).verdicts)
+        return near
+
+    def _from(self, start: Floats, density: Density) -> Estimates:
+        return estimate(density, start=np.repeat(start[:, None], density.units, axis=1), how=False, seed=self.seed)
+
+    def with_starts(self, pilots: Drawn) -> Experiment:
+        """Most of a fit with random effects is its search, which is spared a model if no pilot had any need of it."""
+        starts = {}
+        for target in (target for target, model in enumerate(self.models) if model.effects):
+            searched = self.fit(target, pilots)
+            if (is_lost(searched) | has_rival(searched, np.inf)).any():
+                continue
+            # A start on a bound, such as an sd of 0, may have no slope to follow.
+            start = searched.point.mean(axis=1)
+            found = self._from(start, searched.setup.density.loosened()).verdicts
+            if (found.value < searched.estimates.verdicts.value + NOTABLE_ERROR).all():
+                starts[target] = start
+        return replace(self, starts=starts)
 
     def fit_each(self, drawn: Drawn) -> list[Fitted]:
         return [self.fit(model, drawn) for model in range(len(self.models))]
+
+
+def _new_effects(model: Candidate, sample: Sample, points: Floats, rng: np.random.Generator) -> dict[Expr, Floats]:
+    return drawn_effects(model.structure, sample, model.at(points), rng) if model.effects else {}
 
 
 # Gives an array whose last axis is over the data sets.
@@ -248,6 +290,9 @@ class Outcome(NamedTuple):
 def few_outcomes(candidate: Candidate, sample: Sample, nodes: bool = False) -> list[Outcome] | None:
     """For rows of one trial each, else None. With `nodes`, Gauss–Hermite nodes stand for a normal's outcomes."""
     if candidate.structure.states or len(candidate.scored) < len(candidate.observations):
+        return None
+    # Only a simulation row by row checks what has been drawn.
+    if candidate.effects_meet_limits:
         return None
     found: list[Outcome] = []
     covering = np.zeros(len(sample))
@@ -286,16 +331,21 @@ def tabulated(
     sample: Sample,
     truth: Floats,
     weigh: Callable[[Floats], Any] = np.asarray,
+    effects: Mapping[Expr, Floats] = {},
 ) -> Drawn:
-    """A weighted row for each outcome that occurs. `weigh` is given the probabilities: (points, rows, outcomes)."""
+    """A weighted row for each outcome that occurs. `weigh` is given the probabilities: (points, rows, outcomes).
+
+    Each of the `effects` is (points, rows).
+    """
 
     def stacked(roots: list[Expr]) -> Floats:
-        values = on_grid(roots, sample, model.at(truth))
+        values = on_grid(roots, sample, {**model.at(truth), **effects})
         return np.stack([np.broadcast_to(x, (truth.shape[1], len(sample))) for x in values], axis=-1)
 
     # At a valid point only rounding can have made a probability negative.
     weights = np.asarray(weigh(np.abs(stacked([one.probability for one in outcomes]))), float)
     occurs = weights > 0
     responses = {leaf: stacked([one.responses.get(leaf, NAN) for one in outcomes])[occurs] for leaf in model.responses}
-    rows = sample.table_rows(occurs.nonzero()[1])
-    return Drawn(model, truth, rows, occurs.sum(axis=(1, 2)), responses, {WEIGHT: weights[occurs]})
+    point, row, _ = occurs.nonzero()
+    rows, by_row = sample.table_rows(row), {leaf: x[point, row] for leaf, x in effects.items()}
+    return Drawn(model, truth, rows, occurs.sum(axis=(1, 2)), responses, {WEIGHT: weights[occurs]}, by_row)

@@ -129,12 +129,13 @@ class Range(NamedTuple):
 class Truth:
     """For each parameter of one of an experiment's models: a `Range`, a column of values, or an object with `rvs`.
 
-    Columns are read row by row.
+    Columns are read row by row. If it `is_of_individuals`, each row is known to be one person's estimates.
     """
 
     model: int
     sources: tuple[Any, ...]
     notes: tuple[str, ...] = ()
+    is_of_individuals: bool = False
 
     @property
     def rows(self) -> int:
@@ -189,6 +190,7 @@ class Truth:
 
 def _truth_of(model: int, candidate: Candidate, given: Any, notes: list[str]) -> Truth:
     """A value for `w2` serves for each `w2[…]`. A parameter that is left out ranges over its bounds, if it has both."""
+    is_fit = isinstance(given, Fitted)
     given, names = _by_parameter(candidate, given, notes), candidate.names
     if unknown := [key for key in given if key not in candidate.spellings]:
         raise ModelError(
@@ -218,7 +220,7 @@ def _truth_of(model: int, candidate: Candidate, given: Any, notes: list[str]) ->
         notes.append(
             f"True values of {listing(dict.fromkeys(by_bounds))} were drawn evenly between the model's bounds."
         )
-    return Truth(model, tuple(sources), tuple(notes))
+    return Truth(model, tuple(sources), tuple(notes), is_fit)
 
 
 def _by_parameter(model: Candidate, given: Any, notes: list[str]) -> Mapping[str, Any]:

@@ -1,7 +1,7 @@
 """How often a test or a criterion finds the model that the data came from, at each size of study.
 
 The last model of the experiment is the true one. Participants are fitted apart and their statistics added, as
-`lk.lrt` and `lk.compare` do for a study.
+`lk.lrt` and `lk.compare` do for a study. With random effects the design holds all of them, and a study is one fit.
 """
 
 from __future__ import annotations
@@ -14,20 +14,27 @@ import numpy as np
 from scipy import special
 
 from likelier.arrays import Floats
-from likelier.errors import ModelError, option
+from likelier.density.base import NOTABLE_ERROR
+from likelier.errors import ModelError, named, option
 from likelier.fitting.inputs import generator
 from likelier.optimize.verdict import UNBOUNDED
+from likelier.planning.differences import check_effects, check_true_values
 from likelier.planning.experiment import Drawn, Experiment
+from likelier.planning.participants import Participants, fewest_groups, participants_of
 from likelier.planning.plan import Plan, redrawn_note
 from likelier.planning.pool import balanced_step, resized
 from likelier.planning.recovery import scores_on
 from likelier.selection.criteria import Criterion, Scores, choices
-from likelier.selection.nesting import Nesting, nesting_at
+from likelier.selection.nesting import Nesting, added_variances, nesting_at
 from likelier.selection.ratio import SHORTFALL, groups_to_calibrate, on_chi2_scale, statistics
 
 # A search gives up at this multiple of the design's trials, or this many participants.
 _MOST_GROWTH, _MOST_PARTICIPANTS = 256, 256
+# With random effects, at this many participants, or trials for each.
+_MOST_WITH_EFFECTS = 1024
 _PILOTS = 32
+# A test may reject a true null this many times as often as it claims, before its critical value is simulated.
+_TOO_BOLD = 1.25
 _DATA_SETS_AT_ONCE = 200_000
 
 
@@ -41,7 +48,10 @@ class Point(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """The power of `n` studies at each size, with the least `size` that reaches the target."""
+    """The power of `n` studies at each size, with the least `size` that reaches the target.
+
+    With random effects, `held` says in words what is the same at every size.
+    """
 
     over: str
     n: int
@@ -50,6 +60,17 @@ class Curve(NamedTuple):
     interpolated: float
     points: list[Point]
     notes: list[str]
+    held: str = ""
+
+
+class _Ladder(NamedTuple):
+    """The sizes of study that a search may try: from `first`, in balanced steps, up to `most`."""
+
+    power_at: Callable[[int], Point]
+    first: int
+    step: int
+    most: int
+    held: str = ""
 
 
 def _test_statistics(
@@ -61,7 +82,9 @@ def _test_statistics(
     """
     null, full = experiment.fit_each(drawn)
     gains, status = statistics(null, full), np.maximum(null.estimates.verdicts.status, full.estimates.verdicts.status)
-    gains = np.where((status < UNBOUNDED) & (gains > -2 * SHORTFALL), np.maximum(gains, 0.0), np.nan)
+    # An integral's own error would take longer to find than the fit did.
+    slack = NOTABLE_ERROR if experiment.has_effects else SHORTFALL
+    gains = np.where((status < UNBOUNDED) & (gains > -2 * slack), np.maximum(gains, 0.0), np.nan)
     result = np.vstack([on_chi2_scale(null, full, method, gains), np.full((generations, len(gains)), np.nan)])
     # One replicate from each study, pooled, serves for a whole bootstrap of each (Giacomini et al. 2013).
     if generations:
@@ -85,6 +108,7 @@ class PowerAnalysis:
         alpha: float,
         folds: int | str | None,
         count: int,
+        subject: str | None,
     ) -> None:
         self.experiment, self.executor, self.truth = (
             plan.experiment,
@@ -98,15 +122,23 @@ class PowerAnalysis:
         self._sums: list[Floats] = []
         # The generations of replicates in the sums, and the number of participants from which `lk.lrt` needs two.
         self._depth, self._calibrated_from = 0, np.inf
-        if criterion == "lrt":
-            self._choose_test()
+        *rivals, full = self.experiment.models
+        self.cautions = check_effects(rivals, full, criterion == "lrt")
+        self.cautions += check_true_values(rivals, full, self.truth, criterion == "lrt")
+        self.people = participants_of(self.experiment, subject) if self.experiment.has_effects else None
+        if subject is not None and self.people is None:
+            raise ModelError(named("subject") + " is for models with random effects, and these have none.")
 
-    def _choose_test(self) -> None:
+    def _pilots(self, experiment: Experiment) -> Drawn:
+        rng, source = generator(experiment.seed, 0), self.truth.model
+        points, _ = self.truth.draw(experiment, min(_PILOTS, experiment.batch_size(source)), rng)
+        return experiment.draw(source, points, rng)
+
+    def _choose_test(self, experiment: Experiment) -> None:
         """By how the null lies in the full model, judged on the soundest of a few simulated data sets."""
-        experiment, rng, pilots = self.experiment, generator(self.experiment.seed, 0), []
-        if len(experiment.models) == 2:
-            points, _ = self.truth.draw(experiment, min(_PILOTS, experiment.batch_size(1)), rng)
-            pilots = experiment.fit_each(experiment.draw(1, points, rng))
+        if self.criterion != "lrt":
+            return
+        pilots = experiment.fit_each(self._pilots(experiment)) if len(experiment.models) == 2 else []
         advice = "give " + option("criterion", "aic") + " or " + option("criterion", "bic") + "."
         if not pilots or pilots[0].k.min() >= pilots[1].k.min():
             raise ModelError(
@@ -122,39 +154,95 @@ class PowerAnalysis:
         self._df = full.k.min() - null.k.min()
         if self.method != "chi2":
             self._calibrated_from = groups_to_calibrate(null, full)
-        if self.method == "auto" and (nesting := nesting_at(null, full)) is not Nesting.REGULAR:
+        if self.method != "auto":
+            return
+        nesting = Nesting.BOUNDARY if added_variances(null, full) else nesting_at(null, full)
+        if nesting is not Nesting.REGULAR:
             self.method = "bootstrap"
             self.notes.append(
                 f"Chi-square is not used, because {nesting.value}. The critical value is simulated from the "
                 "fitted null."
             )
 
-    def curve(self, over: str, sizes: Sequence[int] | None, target: float) -> Curve:
-        """At these numbers of trials or participants, or else at those of a search for the target."""
-        power_at, own = self._at_trials if over == "trials" else self._at_participants, round(self.experiment.trials)
-        if sizes is not None:
-            points = list(map(power_at, sizes))
-        elif over == "trials":
-            points = _bracketed(power_at, own, balanced_step(self.experiment), _MOST_GROWTH * own, target)
-        else:
-            points = _bracketed(power_at, 1, 1, _MOST_PARTICIPANTS, target)
+    def curve(self, over: str, sizes: Sequence[int] | None, other: int | None, target: float) -> Curve:
+        """At these numbers of trials or participants, or else at those of a search for the target.
+
+        With random effects, `other` may give the number of whichever is not varied.
+        """
+        ladder = self._apart(over) if self.people is None else self._together(self.people, over, sizes, other)
+        points = _bracketed(ladder, target) if sizes is None else list(map(ladder.power_at, sizes))
         # Several sizes may come to one design.
         points = sorted({point.size: point for point in points}.values())
-        self.notes += redrawn_note(self.redrawn)
+        self.notes += [*self.cautions, *redrawn_note(self.redrawn)]
         if failed := sum(point.failed for point in points):
             self.notes.append(
                 f"In {failed:,} data sets some model has no maximum. Each is left out of its study, or if alone "
                 "is a miss."
             )
         size = next((point.size for point in points if point.power >= target), None)
-        return Curve(over, self.count, target, size, _crossing(points, target), points, self.notes)
+        return Curve(
+            over,
+            self.count,
+            target,
+            size,
+            _crossing(points, target),
+            points,
+            list(dict.fromkeys(self.notes)),
+            ladder.held,
+        )
+
+    def _apart(self, over: str) -> _Ladder:
+        self._choose_test(self.experiment)
+        if over == "participants":
+            return _Ladder(self._at_participants, 1, 1, _MOST_PARTICIPANTS)
+        own = round(self.experiment.trials)
+        return _Ladder(self._at_trials, own, balanced_step(self.experiment), _MOST_GROWTH * own)
+
+    def _together(self, people: Participants, over: str, sizes: Sequence[int] | None, other: int | None) -> _Ladder:
+        design_at: Callable[[int], Participants]
+        if over == "participants":
+            people = people.running(other or people.trials_each)
+            design_at, own, step = people.numbering, len(people), people.step
+            held = f"Participants are the levels of {people.header}, with {people.trials_each:,} trials each."
+        else:
+            people = people.numbering(other or len(people))
+            design_at, own = people.running, people.trials_each
+            step = -(-balanced_step(people.experiment) // len(people))
+            held = f"Trials are for each of {len(people):,} participants, the levels of {people.header}."
+        # The design may be a mere pattern, of one trial by one patient and one control, and identify nothing.
+        first = max(sizes or [own, _PILOTS // step * step])
+        self._choose_test(design_at(first).experiment)
+
+        def power_at(size: int) -> Point:
+            design = design_at(size)
+            experiment = design.experiment.with_starts(self._pilots(design.experiment))
+            self._depth = max(self._generations(1), int(self._has_few_groups(experiment)))
+            (found,) = self._simulate(experiment, range(1), f"{size:,} {over}")
+            return self._point(size, found, 1, self._depth)
+
+        return _Ladder(power_at, first, step, max(_MOST_WITH_EFFECTS, first), held)
+
+    def _has_few_groups(self, experiment: Experiment) -> bool:
+        """Whether χ² is too bold, as it would be for normal data with a mean from each group, where F is exact."""
+        if self.criterion != "lrt" or self.method != "auto":
+            return False
+        groups, df = fewest_groups(experiment), self._df
+        spare, gain = groups - df - 1, np.expm1(special.chdtri(df, self.alpha) / groups)
+        if spare > 0 and special.fdtrc(df, spare, gain * spare / df) <= _TOO_BOLD * self.alpha:
+            return False
+        self.notes.append(
+            "Where the random effects have few levels, chi-square is too bold, so the critical value is simulated from "
+            "the fitted null. Test such a study with " + option("method", "bootstrap", of="lrt") + "."
+        )
+        return True
 
     def _generations(self, people: int) -> int:
         return 2 if people >= self._calibrated_from else int(self.method == "bootstrap")
 
     def _at_trials(self, trials: int) -> Point:
         experiment, self._depth = resized(self.experiment, trials), self._generations(1)
-        return self._point(round(experiment.trials), self._simulate(experiment, range(1), f"{trials:,} trials")[0], 1)
+        (found,) = self._simulate(experiment, range(1), f"{trials:,} trials")
+        return self._point(round(experiment.trials), found, 1, self._depth)
 
     def _at_participants(self, number: int) -> Point:
         if self._generations(number) > self._depth:
@@ -163,7 +251,7 @@ class PowerAnalysis:
             people = range(done, min(number, done + max(1, _DATA_SETS_AT_ONCE // self.count)))
             for found in self._simulate(self.experiment, people, f"{number:,} participants"):
                 self._sums.append(found + self._sums[-1] if self._sums else found)
-        return self._point(number, self._sums[number - 1], number)
+        return self._point(number, self._sums[number - 1], number, self._generations(number))
 
     def _simulate(self, experiment: Experiment, people: range, description: str) -> list[Floats]:
         """For each participant, what adds up over participants, by study: statistics, and last 1 if there are any."""
@@ -187,11 +275,11 @@ class PowerAnalysis:
         usable = ~np.isnan(found).any(axis=0)
         return np.hsplit(np.vstack([np.where(usable, found, 0.0), usable]), len(people))
 
-    def _point(self, size: int, sums: Floats, people: int) -> Point:
+    def _point(self, size: int, sums: Floats, people: int, generations: int) -> Point:
         extra, fitted = 0.0, sums[-1]
         if self.criterion != "lrt":
             hits = choices(sums[:-1])[-1] * (fitted > 0)
-        elif generations := self._generations(people):
+        elif generations:
             # The critical value is itself estimated, and its error moves the power.
             step = (self.alpha * (1 - self.alpha) / self.count) ** 0.5
             shares = np.clip(1 - self.alpha + np.array([0, -step, step]), 0, 1)
@@ -204,8 +292,9 @@ class PowerAnalysis:
         return Point(size, float(hits.mean()), error, int((people - fitted).sum()))
 
 
-def _bracketed(power_at: Callable[[int], Point], size: int, step: int, most: int, target: float) -> list[Point]:
+def _bracketed(ladder: _Ladder, target: float) -> list[Point]:
     """Doubles or halves until the target lies between two sizes, then narrows to 4% or one balanced step."""
+    power_at, size, step, most, _ = ladder
     tried: dict[int, Point] = {}
     while size not in tried and 1 <= size <= most:
         tried[size] = power_at(size)

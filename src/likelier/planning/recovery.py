@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
-from likelier.errors import LikelierError, ModelError
+from likelier.arrays import Flags, Floats, Ints
+from likelier.errors import LikelierError, ModelError, option
 from likelier.fitting.apart import rest_of
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.symmetries import aligned
+from likelier.graph.rounding import EPSILON
 from likelier.inference.bootstrap import as_estimates
 from likelier.inference.profile import profile_parameters, wald_parameters
 from likelier.optimize.verdict import UNBOUNDED
@@ -38,11 +40,24 @@ class Recovered(NamedTuple):
     status: Ints
 
 
+class RecoveredEffects(NamedTuple):
+    """(effects, data sets), over each data set's groups. NaN where the fit has no maximum."""
+
+    names: list[str]
+    r: Floats
+    mean_square: Floats
+    coverage: Floats
+
+
 def recover_parameters(
     plan: Plan, given: object, count: int, methods: Sequence[str], intervals: str | None, level: float
-) -> tuple[dict[str, Recovered], list[str]]:
-    """By method, all on the same data sets; and notes."""
+) -> tuple[dict[str, Recovered], RecoveredEffects, list[str]]:
+    """By method, all on the same data sets; any random effects; and notes."""
     experiment, model = plan.experiment, plan.experiment.models[0]
+    if model.effects and "lse" in methods:
+        raise ModelError(
+            "Random effects are integrated out of a likelihood, so " + option("method", "lse") + " cannot fit them."
+        )
     # Least squares leaves out a spread's parameters.
     estimated = {x: [*map(model.parameters.index, model.likelihood(x == "lse").parameters)] for x in methods}
     if not all(estimated.values()):
@@ -56,7 +71,8 @@ def recover_parameters(
         values, status, found = found[: 4 * len(own)], found[4 * len(own)].astype(np.int64), found[4 * len(own) + 1 :]
         estimate, se, lower, upper = np.split(values, 4)
         results[method] = Recovered([model.names[i] for i in own], points[own], estimate, se, lower, upper, status)
-    return results, [*plan.notes, *truth.notes, *redrawn_note(redrawn)]
+    effects = RecoveredEffects([leaf.name for leaf in model.effects], *np.split(found, 3))
+    return results, effects, [*plan.notes, *truth.notes, *redrawn_note(redrawn)]
 
 
 def _estimates(
@@ -67,7 +83,10 @@ def _estimates(
     drawn: Drawn,
     _: object,
 ) -> Floats:
-    """For each method in turn: rows of estimates, standard errors, lower ends and upper ends, and one of verdicts."""
+    """For each method in turn: rows of estimates, standard errors, lower ends and upper ends, and one of verdicts.
+
+    Any random effects, which only one method can fit, have their rows last.
+    """
     rows = []
     for method, own in estimated.items():
         fitted = _relabelled(experiment.fit(0, drawn, method), drawn.truth[own])
@@ -80,7 +99,32 @@ def _estimates(
         verdicts = fitted.estimates.verdicts
         estimates = as_estimates(verdicts.point, verdicts.trouble, rest_of(fitted.density, verdicts).lost)
         rows += [estimates, np.sqrt(fitted.covariance.diagonal(0, 1, 2).T), ends, verdicts.status]
-    return np.vstack(rows)
+    return np.vstack([*rows, *(_effects_found(fitted, drawn, level) if drawn.effects else ())])
+
+
+def _effects_found(fitted: Fitted, drawn: Drawn, level: float) -> Floats:
+    """The arrays of `RecoveredEffects`, from the estimates and errors that `Fit.effects` gives."""
+    integrated, count = fitted.integrated, len(drawn.counts)
+    assert integrated
+    width, unit = drawn.rows.max() + 1, integrated.unit_of_group
+    places = np.repeat(np.arange(count), drawn.counts) * width + drawn.rows
+    order = np.argsort(places)
+    rows = order[np.searchsorted(places[order], unit * width + integrated.first_rows)]
+    true, found = np.array([x[rows] for x in drawn.effects.values()]), integrated.posterior.means
+    # An effect has no value in the groups of another grouping.
+    is_own = ~np.isnan(found)
+
+    def mean(values: Floats | Flags) -> Floats:
+        sums, sizes = (np.array([np.bincount(unit, row) for row in x]) for x in (np.where(is_own, values, 0), is_own))
+        return np.asarray(sums / sizes)
+
+    with np.errstate(all="ignore"):
+        covered = np.abs(found - true) <= NormalDist().inv_cdf((1 + level) / 2) * fitted.effect_errors
+        x, y = (values - mean(values)[:, unit] for values in (true, found))
+        # Estimates that are all the same, as at an sd of 0, tell nobody apart.
+        r = np.where(mean(y**2) > EPSILON * mean(x**2), mean(x * y) / np.sqrt(mean(x**2) * mean(y**2)), 0.0)
+        measures = np.array([r, mean((found - true) ** 2), mean(covered)])
+    return np.where(fitted.estimates.verdicts.status < UNBOUNDED, measures, np.nan)
 
 
 def _relabelled(fitted: Fitted, truth: Floats) -> Fitted:

@@ -12,7 +12,7 @@ from likelier.arrays import Floats
 from likelier.optimize.verdict import STATUSES
 from likelier.planning.experiment import Experiment
 from likelier.planning.pool import condition_headers, counters, predictor_headers
-from likelier.planning.recovery import Contest, CrossFitted, Recovered
+from likelier.planning.recovery import Contest, CrossFitted, Recovered, RecoveredEffects
 from likelier.selection.complexity import Penalty, least_trials
 from likelier.selection.criteria import Criterion
 
@@ -60,7 +60,9 @@ def complexity(penalties: Mapping[str, Penalty], notes: Sequence[str]) -> Summar
     return Summary({"table": table}, {"least_trials": least}, parts, {"penalty": (penalties, least)}, tuple(notes))
 
 
-def recovery(found: Mapping[str, Recovered], trials: float, has_intervals: bool, notes: Sequence[str]) -> Summary:
+def recovery(
+    found: Mapping[str, Recovered], effects: RecoveredEffects, trials: float, has_intervals: bool, notes: Sequence[str]
+) -> Summary:
     """`found` is by method."""
     import pandas as pd
 
@@ -75,13 +77,27 @@ def recovery(found: Mapping[str, Recovered], trials: float, has_intervals: bool,
         for method, row in verdicts.iterrows()
     )
     shown = table.drop(columns=["median_bias", "coverage_se"]).dropna(axis=1, how="all")
+    tables = {"table": table, "verdicts": verdicts, "tradeoffs": _by_parameter(tradeoffs)}
+    parts: list[pd.DataFrame | str] = [f"Recovery from {count:,} simulated data sets of {trials:,.0f} trials", shown]
+    if effects.names:
+        tables["effects"] = _effects_table(effects)
+        parts += ["Each group's own effects", tables["effects"]]
     return Summary(
-        {"table": table, "verdicts": verdicts, "tradeoffs": _by_parameter(tradeoffs)},
+        tables,
         {"n": count, "trials": trials},
-        [f"Recovery from {count:,} simulated data sets of {trials:,.0f} trials", shown, shares],
+        [*parts, shares],
         {"estimates": (found,), "tradeoffs": (tradeoffs, "", "correlation of the errors", True)},
         (*notes, *(note for x, own in found.items() for note in _recovery_notes(x, own, tradeoffs[x], has_intervals))),
     )
+
+
+def _effects_table(found: RecoveredEffects) -> pd.DataFrame:
+    """As for a parameter, a data set without estimates is in no mean, but counts as not covering."""
+    import pandas as pd
+
+    r, squares, coverage = (pd.DataFrame(x, pd.Index(found.names, name="effect")) for x in found[1:])
+    columns = {"rmse": squares.mean(axis=1) ** 0.5, "r": r.mean(axis=1), "coverage": coverage.fillna(0).mean(axis=1)}
+    return pd.DataFrame(columns | {"no_estimate": squares.isna().sum(axis=1)})
 
 
 def _by_parameter(by_method: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -196,7 +212,7 @@ def cross_fit(found: CrossFitted, notes: tuple[str, ...]) -> Summary:
 def power(curve: Curve, criterion: Criterion, alpha: float) -> Summary:
     import pandas as pd
 
-    over, count, target, size, interpolated, points, notes = curve
+    over, count, target, size, interpolated, points, notes, held = curve
     table = pd.DataFrame(points).rename(columns={"size": over}).set_index(over)
     subject = f"likelihood-ratio test at {alpha:g}" if criterion == "lrt" else f"choice by {_name(criterion)}"
     ending = f"None of these sizes reaches a power of {target:g}."
@@ -207,7 +223,11 @@ def power(curve: Curve, criterion: Criterion, alpha: float) -> Summary:
     return Summary(
         {"table": table},
         {"n": count, "target": target, "size": size, "interpolated": interpolated},
-        [f"Power of the {subject}, from {count:,} simulated studies of each size", table, ending],
+        [
+            f"Power of the {subject}, from {count:,} simulated studies of each size" + f".\n{held}" * bool(held),
+            table,
+            ending,
+        ],
         {"power": (table, target, size)},
         tuple(notes),
     )

@@ -20,9 +20,10 @@ from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind
 from likelier.language.responses import columns_drawn_along, read_by_model, refuse_improper
 from likelier.language.structure import Observation, Structure, Variable
+from likelier.model.hierarchy import hierarchy_of, unsteady_columns
 from likelier.model.likelihood import Likelihood, likelihood_of
 from likelier.model.prediction import RESIDUAL_SD, design_of, with_noise
-from likelier.model.preparation import blank_columns
+from likelier.model.preparation import blank_columns, by_group
 from likelier.model.sample import Sample, evaluator
 from likelier.selection.comparable import header_of
 from likelier.tables import Table, number_label
@@ -44,13 +45,18 @@ class Candidate:
     @cached_property
     def structure(self) -> Structure:
         structure = bind(self.model, self.table, self.named_parameters, simulating=True)
-        if structure.effects:
-            raise ModelError(
-                "This model has random effects, and complexity and planning treat every parameter as fixed. "
-                "Give the model of one participant: true values drawn from ranges or a table then vary as people do."
-            )
         refuse_improper(structure)
-        return structure
+        return by_group(structure)
+
+    @cached_property
+    def effects(self) -> tuple[Expr, ...]:
+        return hierarchy_of(self.structure).effects if self.structure.effects else ()
+
+    def refuse_effects(self, purpose: str, advice: str) -> None:
+        if self.effects:
+            raise ModelError(
+                f"{purpose} needs the information to add up over trials, and with random effects it does not. " + advice
+            )
 
     @cached_property
     def is_curve(self) -> bool:
@@ -112,10 +118,18 @@ class Candidate:
     @cached_property
     def limits(self) -> list[Limit]:
         """Those of the valid region that are known before anything is drawn."""
+        later = {*self.responses, *self.effects, *(state.symbol for state in self.structure.states)}
+        return [limit for limit, read in self._every_limit if later.isdisjoint(read)]
+
+    @property
+    def effects_meet_limits(self) -> bool:
+        return any(not read.isdisjoint(self.effects) for _, read in self._every_limit)
+
+    @cached_property
+    def _every_limit(self) -> list[tuple[Limit, set[Expr]]]:
         likelihood = self.likelihood(False)
-        later = {*self.responses, *(state.symbol for state in self.structure.states)}
         stated = [*likelihood.limits, *(box.limit for box in likelihood.boxes)]
-        return [limit for limit in stated if later.isdisjoint(symbols([limit.low, limit.high, limit.applies]))]
+        return [(limit, set(symbols([limit.low, limit.high, limit.applies]))) for limit in stated]
 
     def likelihood(self, squares: bool, weighted: bool = False, blanks: frozenset[Expr] = frozenset()) -> Likelihood:
         return likelihood_of(self.structure, squares or self.is_curve, weighted, blanks, frozenset())
@@ -130,7 +144,8 @@ class Candidate:
     def sample(self, table: Table, groups: Ints | None = None) -> Sample:
         """All rows of a table with this one's columns, as one unit. No sequence runs from one group into the next."""
         design = design_of(self.structure, table, groups)
-        design.require([x for one in self.observations for x in _expressions(one)], self.responses)
+        of_effects = [x for one in self.structure.effects for x in (*one.keys, *one.means, *one.sds)]
+        design.require([*of_effects, *(x for one in self.observations for x in _expressions(one))], self.responses)
         return Sample(design.sample.columns, np.array([0, len(table)]), design.sample.origin)
 
     def covers(self, observation: Observation, sample: Sample) -> Expr:
@@ -144,6 +159,8 @@ class Candidate:
     def check(self, table: Table) -> None:
         """Refuse a design at which no response could be drawn, whatever the parameters."""
         sample = self.sample(table)
+        if self.effects:
+            self._check_groups(table, sample)
         for one in self.observations:
             for need in one.family.requirements(one.response):
                 unmet = self.covers(one, sample) & ~need.holds
@@ -152,6 +169,15 @@ class Candidate:
                     value, place = sample.column(need.subject)[rows[0]], np.sort(sample.table_rows(rows))
                     name = "the value" if need.subject.args else f"{self.header(need.subject)} ="
                     raise DataError(f"{name} {number_label(value)} in {table.describe_rows(place)} {need.problem}.")
+
+    def _check_groups(self, table: Table, sample: Sample) -> None:
+        hierarchy = hierarchy_of(self.structure)
+        for leaf in (*hierarchy.keys, *hierarchy.covariates):
+            if len(rows := np.sort(sample.table_rows(np.flatnonzero(np.isnan(sample.columns[leaf]))))):
+                place = table.describe_rows(rows)
+                raise DataError(f"{self.header(leaf)} is blank in {place}, so no random effects can be drawn there.")
+        for leaf, rows, problem in unsteady_columns(self.structure, sample):
+            raise DataError(f"{self.header(leaf)} in {table.describe_rows(rows)} {problem}")
 
     def trials(self, sample: Sample) -> Floats:
         """By row. A row whose coverage depends on a response counts as covered."""
@@ -205,10 +231,13 @@ def pieces(count: int, numbers_each: int) -> list[slice]:
 def on_grid(
     roots: Sequence[Expr], sample: Sample, parameters: Mapping[Expr, Floats], rows: Ints | slice = slice(None)
 ) -> list[Any]:
-    """Values that broadcast to (points, rows). What depends on only one of the two is worked out once."""
+    """Values that broadcast to (points, rows). What depends on only one of the two is worked out once.
+
+    `parameters` has a value for each point, or as a random effect does for each point and row.
+    """
     evaluate = evaluator(tuple(roots))
     given = {
-        leaf: parameters[leaf][:, None] if leaf in parameters else sample.columns[leaf][None, rows]
+        leaf: np.atleast_2d(parameters[leaf].T).T if leaf in parameters else sample.columns[leaf][None, rows]
         for leaf in evaluate.symbols
     }
     return evaluate(given)

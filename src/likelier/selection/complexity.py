@@ -63,6 +63,9 @@ class Integrand:
     weights: str | None
     simulated_rows: int = _SIMULATED_ROWS
 
+    def __post_init__(self) -> None:
+        self.candidate.refuse_effects("The complexity penalty", "Use AIC, BIC or cv, or the model of one participant.")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Integrand, (self.candidate, self.table, self.weights, self.simulated_rows)
 

@@ -13,8 +13,15 @@ def command(
     study: Study,
     truth: TrueValues = None,
     n: DataSets = 1000,
-    trials: Annotated[list[str] | None, Flag("Numbers of trials in all. By default they are searched.", "N,…")] = None,
-    participants: Annotated[list[str] | None, Flag("Numbers of participants, fitted apart.", "N,…|auto")] = None,
+    trials: Annotated[
+        list[str] | None, Flag("Numbers of trials in all, or with random effects for each participant.", "N,…|auto")
+    ] = None,
+    participants: Annotated[
+        list[str] | None, Flag("Numbers of participants, fitted apart unless there are random effects.", "N,…|auto")
+    ] = None,
+    subject: Annotated[
+        str | None, Flag("The participants, if random effects are by several columns.", "COLUMN")
+    ] = None,
     target: Annotated[float, Flag("The power to reach; 0.8 by default.", "P")] = 0.8,
     alpha: Annotated[float, Flag("The level of the test; 0.05 by default.", "P")] = 0.05,
     criterion: Annotated[str, Flag("The test, by default, or what chooses.", f"lrt|{CRITERIA}")] = "lrt",
@@ -28,7 +35,8 @@ def command(
 ) -> None:
     """Find the power of a test or of a choice, and the size of study that it needs.
 
-    The last model is the true one, and the others are the null or the rivals.
+    The last model is the true one, and the others are the null or the rivals. Without sizes, trials are searched
+    for, or with random effects participants.
 
     likelier power murdock1961 -m retention.power -m retention.exponential --criterion aic --trials 30,60,120
     """
@@ -36,7 +44,13 @@ def command(
     if len(texts) < 2:
         raise ModelError("power needs two models: -m NULL -m FULL.")
     name, full = texts.popitem()
-    sizes = {"trials": _sizes(trials), "participants": _sizes(participants), "target": target, "n": n}
+    sizes = {
+        "trials": _sizes(trials),
+        "participants": _sizes(participants),
+        "subject": subject,
+        "target": target,
+        "n": n,
+    }
     test = {"criterion": criterion, "cv": whole_or_word(cv), "alpha": alpha, "method": null_distribution}
     study.show(study.run(lk.power, texts, full, design, truths.get(name), **sizes, **test))
 

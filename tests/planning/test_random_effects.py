@@ -1,0 +1,220 @@
+"""Planning with random effects, against the t tests to which balanced normal models reduce."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import likelier as lk
+from likelier.api.planning import _plan
+from likelier.planning.participants import participants_of
+
+
+def pair(model, null="m", full="m + d*patient"):
+    return tuple(f"{model}; u[subject] ~ normal({mean}, s)" for mean in (null, full))
+
+
+NORMAL = pair("y ~ normal(u[subject], sd)")
+CROSSED = pair("y ~ normal(u[subject] + v[item], sd); v[item] ~ normal(0, sv)")
+PATTERN = {"subject": [1, 2], "patient": [0, 1]}
+TRUTH = {"m": 0, "d": 0.6, "s": 0.8, "sd": 1}
+
+
+def study(people, trials):
+    subject = np.repeat(np.arange(people), trials)
+    return {"subject": subject, "patient": subject % 2, "item": np.tile(np.arange(trials), people)}
+
+
+def t_power(people, trials, d=0.6, exact=False, share=0.5):
+    """Of the two-sample test of the participants' means. χ² cuts N log(1 + t²/(N - 2)) at 3.84."""
+    critical = stats.f.isf(0.05, 1, people - 2) if exact else (people - 2) * np.expm1(stats.chi2.isf(0.05, 1) / people)
+    return stats.ncf.sf(critical, 1, people - 2, 1e-12 + people * share * (1 - share) * d**2 / (0.64 + 1 / trials))
+
+
+def assert_power(found, exact):
+    assert (np.abs(found.table["power"] - exact) < 3.5 * found.table["error"]).all()
+    assert not found.table["failed"].any()
+
+
+@pytest.mark.parametrize("d", [0, 0.6])
+def test_two_groups_have_the_size_and_power_of_the_t_test(d):
+    found = lk.power(*NORMAL, PATTERN, TRUTH | {"d": d}, participants=40, trials=3, n=500)
+    assert_power(found, t_power(40, 3, d))
+
+
+def test_trials_are_counted_for_each_participant():
+    found = lk.power(*NORMAL, study(30, 4), TRUTH | {"sd": 3}, trials=[2, 18], n=200)
+    assert_power(found, [t_power(30, 2 / 9), t_power(30, 2)])
+
+
+def test_few_participants_get_a_test_of_the_right_size():
+    assert t_power(6, 4, 0) > 0.13
+    found = lk.power(*NORMAL, PATTERN, TRUTH | {"d": 0}, participants=6, trials=4, n=500)
+    assert_power(found, 0.05)
+    assert found.table["power"][6] < 0.09
+    assert 'method="bootstrap"' in found.notes[0]
+
+
+def test_the_search_keeps_unequal_shares_and_finds_the_textbook_size():
+    design = {"subject": [*"abc"] * 3, "group": ["control", "control", "patient"] * 3}
+    truth = {"m[control]": 0, "m[patient]": 1, "s": 0.8, "sd": 1}
+    found = lk.power(*pair("y ~ normal(u[subject], sd)", full="m[group]"), design, truth, n=64)
+    assert found.over == "participants"
+    assert found.size % 3 == 0
+    assert t_power(found.size, 3, 1, share=1 / 3) == pytest.approx(0.8, abs=0.12)
+
+
+def test_shared_items_cancel_from_a_difference_between_groups():
+    found = lk.power(*CROSSED, study(2, 26), TRUTH | {"sv": 2}, participants=30, n=128)
+    assert_power(found, t_power(30, 26))
+    assert found.notes == ()
+
+
+def test_a_test_of_crossed_effects_finds_an_ordinary_null():
+    data = lk.simulate(CROSSED[1], study(24, 16), TRUTH | {"sv": 0.5})
+    assert lk.lrt(*(lk.fit(model, data) for model in CROSSED)).method == "chi2"
+
+
+def test_a_null_without_effects_gives_the_test_of_their_variance():
+    found = lk.power("y ~ normal(m, sd)", NORMAL[0], study(10, 4), {"m": 0, "s": 0.6, "sd": 1}, participants=10, n=400)
+    assert_power(found, stats.f.sf(stats.f.isf(0.05, 9, 30) / (1 + 4 * 0.36), 9, 30))
+
+
+def participants(models, design, subject=None):
+    return participants_of(_plan({"m": models[1]}, design, None, 0, None).experiment, subject)
+
+
+def test_resizing_keeps_the_groups_and_the_spread_of_a_covariate():
+    design = {"subject": range(40), "patient": [0, 0, 0, 1] * 10, "age": np.random.default_rng(0).permutation(40)}
+    people = participants(pair("y ~ normal(u[subject], 1)", full="m + d*patient + b*age"), design)
+    assert people.step == 4
+    for number in (20, 100):
+        table = people.numbering(number).experiment.table.to_pandas()
+        assert (table["subject"].nunique(), table["patient"].mean()) == (number, 0.25)
+        assert table["age"].quantile([0.25, 0.75]).tolist() == pytest.approx([9.75, 29.25], abs=2)
+
+
+def test_new_participants_share_items_but_not_sessions():
+    model = "y ~ normal(u[subject] + v[item] + w[session], 1); v[item] ~ normal(0, 1); w[session] ~ normal(0, 1)"
+    people = participants(pair(model), study(2, 4) | {"session": [1, 1, 2, 2, 3, 3, 4, 4]})
+    assert people.numbering(6).experiment.table.to_pandas().nunique()[["item", "session"]].tolist() == [4, 12]
+    items = participants(pair(model), study(2, 4) | {"session": 1}, "item").numbering(10).experiment.table.to_pandas()
+    assert items.nunique()[["item", "subject"]].tolist() == [10, 2]
+
+
+def test_fewer_trials_keep_conditions_that_alternate():
+    design = study(2, 8) | {"hard": [0, 1] * 8}
+    people = participants(pair("y ~ normal(u[subject] + v[item] + b*hard, 1); v[item] ~ normal(0, 1)"), design)
+    assert people.running(4).experiment.table.to_pandas().groupby(["subject", "hard"]).size().tolist() == [2] * 4
+
+
+def test_a_population_and_its_members_are_recovered_with_the_textbook_errors():
+    shuffled = pd.DataFrame(study(40, 4)).sample(frac=1, random_state=0)
+    found = lk.recover(NORMAL[1], shuffled, TRUTH | {"d": 0}, n=256, intervals="wald")
+    assert found.table["sd"]["d"] == pytest.approx((0.89 / 10) ** 0.5, rel=0.13)
+    assert found.table["coverage"]["d"] == pytest.approx(0.94, abs=0.045)
+    reliability = 0.64 / 0.89
+    assert found.effects.loc["u"].tolist() == pytest.approx([reliability**0.5 / 2, reliability**0.5, 0.95, 0], abs=0.02)
+
+
+def test_counted_trials_share_their_participants_effect():
+    model, nodes = "y ~ bernoulli(logistic(u[subject])); u[subject] ~ normal(m, 1)", np.linspace(-7, 7, 701)
+    joint = stats.binom.pmf(np.arange(21)[:, None], 20, special.expit(nodes)) * stats.norm.pdf(nodes) * 0.02
+    # The information on m is the variance of the effect's posterior mean.
+    information = ((joint @ nodes) ** 2 / joint.sum(axis=1)).sum()
+    found = lk.recover(model, study(30, 20), {"m": 0}, n=256, intervals=None)
+    assert found.table["sd"]["m"] == pytest.approx((30 * information) ** -0.5, rel=0.13)
+    assert found.effects["r"]["u"] == pytest.approx(information**0.5, abs=0.02)
+
+
+def test_crossed_effects_are_each_recovered_in_their_own_groups():
+    effects = lk.recover(CROSSED[1], study(20, 20), TRUTH | {"sv": 0.3, "d": 0}, n=40, intervals=None).effects
+    assert effects["r"][["u", "v"]].tolist() == pytest.approx([(0.64 / 0.69) ** 0.5, (0.09 / 0.14) ** 0.5], abs=0.05)
+
+
+def test_learners_differ_in_their_rates():
+    task = "learning.rescorla_wagner; levels choice = [1, 2]; reward ~ given bernoulli(where(choice == 1, 0.7, 0.3))"
+    model, truth = pair(task + "; alpha = logistic(u[subject])")[1], {"m": -1.5, "d": 1, "s": 0.6, "beta": 4}
+    found = lk.recover(model, study(30, 80), truth, n=8, intervals=None)
+    assert (found.table["bias"].abs() < 4 * found.table["bias_se"]).all()
+    assert found.effects["r"]["u"] > 0.6
+
+
+def test_hierarchical_models_are_told_apart_as_the_t_test_says_wherever_they_run():
+    arguments = dict(zip(("same", "differ"), NORMAL, strict=True)), study(30, 3), TRUTH
+    found, critical = lk.recover_models(*arguments, n=130), 28 * np.expm1(2 / 30)
+    exact = [stats.f.sf(critical, 1, 28), stats.ncf.sf(critical, 1, 28, 7.5 * 0.36 / (0.64 + 1 / 3))]
+    assert (np.abs(found.confusion["differ"] - exact) < 3.5 * found.errors["differ"]).all()
+    with ThreadPoolExecutor(2) as pool:
+        there = lk.recover_models(*arguments, n=130, executor=pool)
+    assert pickle.loads(pickle.dumps(there)).cross_fit().differences.equals(found.cross_fit().differences)
+
+
+def test_only_a_model_with_one_peak_is_spared_its_search():
+    models = {
+        "line": "y ~ normal(u[subject] + b*item, 1)",
+        "wave": "y ~ normal(u[subject] + 2*sin(b*item), 1); 0 < b < 3",
+    }
+    plan = _plan({name: pair(x)[0] for name, x in models.items()}, study(8, 12), None, 0, None)
+    experiment, rng = plan.experiment, np.random.default_rng(0)
+    drawn = experiment.draw(1, plan.truth(1, {"m": 0, "s": 1, "b": (0.3, 2.7)}).draw(experiment, 6, rng)[0], rng)
+    quick = pickle.loads(pickle.dumps(experiment.with_starts(drawn)))
+    assert list(quick.starts) == [0]
+    assert quick.fit(0, drawn).loglik == pytest.approx(experiment.fit(0, drawn).loglik, abs=1e-4)
+
+
+RATES = ("y ~ binomial(n, p)", "y ~ binomial(n, p[group])", {"group": ["a", "b"], "n": 100})
+VALUES = np.linspace(0.5, 0.8, 7)
+
+
+@pytest.mark.parametrize(
+    "truth", [{"p": (0.5, 0.8)}, {"p": stats.beta(8, 4)}, {"p[a]": VALUES, "p[b]": VALUES[::-1]}, {}]
+)
+def test_identical_populations_cannot_pass_for_different_ones(truth):
+    with pytest.raises(lk.ModelError, match=r"differ by chance(.|\n)*u\[subject\] ~ normal"):
+        lk.power(RATES[0], RATES[1] + "; 0 < p < 1", RATES[2], truth, participants=30)
+
+
+@pytest.mark.parametrize(
+    ("full", "truth"),
+    [
+        ("p[group]", {"p[a]": (0.5, 0.8), "p[b]": (0.55, 0.85)}),
+        ('where(group == "a", pa, pb)', {"pa": (0.5, 0.8), "pb": (0.5, 0.8)}),
+        ('p + d*(group == "b")', {"p": 0.6, "d": (-0.1, 0.1)}),
+    ],
+)
+def test_a_difference_that_is_drawn_gets_a_caution(full, truth):
+    with pytest.warns(lk.FitWarning, match="each draw counts as a real effect"):
+        assert (
+            "random effect" in lk.power(RATES[0], f"y ~ binomial(n, {full})", RATES[2], truth, trials=200, n=9).notes[0]
+        )
+
+
+def test_one_value_for_both_groups_is_no_difference():
+    found = lk.power(*RATES, {"p": VALUES}, trials=200)
+    assert found.notes == ()
+    assert_power(found, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: lk.power("y ~ normal(m, sd)", NORMAL[1], study(8, 2), TRUTH), "same random effects"),
+        (lambda: lk.power(*NORMAL, PATTERN, TRUTH, trials=[2, 4], participants=[8, 9]), "one number for the other"),
+        (lambda: lk.power(*NORMAL, PATTERN, TRUTH, subject="patient"), "which of these holds the participants"),
+        (lambda: lk.power(*RATES, {"p": 0.5}, subject="group"), "these have none"),
+        (lambda: lk.power(*pair("y ~ normal(u[subject], sd[subject])"), study(2, 3), TRUTH), "other levels of sd"),
+        (lambda: lk.recover(NORMAL[1], {"subject": [1, 1], "patient": [0, 1]}, TRUTH), "differs from other rows"),
+        (lambda: lk.recover(NORMAL[1], {"subject": [1, None], "patient": 0}, TRUTH), "blank in row 2"),
+        (lambda: lk.recover(NORMAL[1], study(8, 2), TRUTH | {"s": -1}), "must not be negative"),
+        (lambda: lk.recover(NORMAL[1], study(8, 2), TRUTH, method="lse"), "cannot fit them"),
+        (lambda: lk.recover(pair("y ~ bernoulli(u[subject])")[0], study(8, 9), {"m": 0.8, "s": 0.3}), "not valid"),
+        (lambda: lk.optimize_design(NORMAL[1], study(8, 2), TRUTH), "with random effects"),
+    ],
+)
+def test_what_cannot_be_planned_is_refused(call, message):
+    with pytest.raises(lk.LikelierError, match=message):
+        call()
