@@ -23,7 +23,6 @@ from likelier.fitting.refit import starts_of
 from likelier.graph.expr import Expr
 from likelier.kernel.routine import Workspace
 from likelier.language.structure import Variable
-from likelier.model.likelihood import DRAWN
 from likelier.model.sample import Sample
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.objective import Objective, layout
@@ -188,14 +187,11 @@ def _redundant(hessian: Floats, reach: Floats, rank: int) -> Flags:
 def _on_enough_rows(null: Density, point: Floats, full: Density, rng: np.random.Generator) -> tuple[Density, Density]:
     """A few rows can be matched by accident, so they are multiplied by simulation. Very many are subsampled."""
     count, wanted, first = len(null.scored), max(_ENOUGH_ROWS, 20 * full.size), np.zeros(1, np.int64)
-    copies = np.zeros(-(-wanted // int(max(null.weights.sum(), count))), np.int64)
-    # Rows that share effects have one likelihood between them, so a whole table of crossed ones says only one thing.
-    if has_few_cases := full.has_effects and (cases := full.cases().bounds[-1]) < (needed := 3 * full.size):
-        copies = np.zeros(-(-needed // cases), np.int64)
-    if count > 20 * wanted + _MOST_ROWS and not (null.states or full.states or full.has_effects):
+    if count > 20 * wanted + _MOST_ROWS and not (null.states or full.states):
         kept = np.sort(rng.choice(count, 20 * wanted, replace=False))
         null, full = (x.on(x.sample.take(x.scored[kept], np.array([len(kept)])), first) for x in (null, full))
-    elif has_few_cases or (count < wanted and null.weights.sum() < 20 * _MOST_ROWS and full.has_formula):
+    elif count < wanted and null.weights.sum() < 20 * _MOST_ROWS and full.has_formula:
+        copies = np.zeros(-(-wanted // int(max(null.weights.sum(), count))), np.int64)
         try:
             drawn = null.simulated(copies, point, rng)
         except LikelierError:  # Not every model can be simulated, and the observed rows still show most faults.
@@ -208,7 +204,6 @@ def _on_enough_rows(null: Density, point: Floats, full: Density, rng: np.random.
 def _as_one_unit(density: Density) -> Sample:
     """Numbered as one long table, so that the scored rows of the two models still pair up."""
     sample = density.sample
-    sample = sample.with_columns({DRAWN: sample.unit_of_row.astype(float)} if density.has_effects else {})
     origin = sample.table_rows() + len(density.table) * sample.unit_of_row
     return replace(sample, bounds=sample.bounds[[0, -1]], origin=origin)
 
