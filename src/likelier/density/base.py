@@ -292,7 +292,7 @@ class Density(Objective):
         return cases._replace(strata=strata) if is_nested else cases
 
     def given_effects(self) -> Density:
-        """The same parameters, with any standard effects as known columns: the same draws for any model of the table."""
+        """The same parameters, with any standard effects as columns, drawn alike for all models of the table."""
         return self
 
     def check_held_out(self, cluster: str | None) -> None:

@@ -120,14 +120,17 @@ def _off_edges(null: Fitted, unit: Ints) -> Floats:
     verdicts, density, point = null.estimates.verdicts, null.density.of_units(unit), null.point[:, unit]
     if verdicts.status[unit[0]] != BOUNDARY:
         return point
+    trouble, point = verdicts.trouble[:, unit], point.copy()
+    for spread, partners in null.integrated.spreads.items() if null.integrated else ():
+        # An ordinary covariance of the effects, since a small sd hides its correlations.
+        point[partners] = np.where(trouble[partners] != Trouble.NONE, 0.0, point[partners])
+        point[spread] = np.clip(0.3 * density.space.scale[spread], point[spread], density.upper[spread])
+    trouble[point != null.point[:, unit]] = Trouble.NONE
 
     def is_valid(moved: Floats) -> bool:
         return bool(np.isfinite(density.log_densities(density.parameters(moved))).all())
 
-    trouble, step = (
-        verdicts.trouble[:, unit],
-        0.02 * np.minimum(density.space.reach_at(point, np.zeros(1, np.int64)), density.upper - density.lower),
-    )
+    step = 0.02 * np.minimum(density.space.reach_at(point, np.zeros(1, np.int64)), density.upper - density.lower)
     inwards = 1.0 * (trouble == Trouble.LOWER_BOUND) - (trouble == Trouble.UPPER_BOUND)
     for index, sign in product(np.flatnonzero(trouble == Trouble.EDGE), (-1, 1)):
         moved = verdicts.runs.point[:, unit]

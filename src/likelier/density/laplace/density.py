@@ -42,7 +42,7 @@ def suits_laplace(likelihood: Likelihood) -> bool:
     if len(groupings) > 1 or structure.integration != "auto":
         return True
     predictors = predictors_of(likelihood)
-    if not predictors.is_smooth or any(relaxation_of(likelihood).kinks) or likelihood.squares:
+    if not predictors.is_smooth or relaxation_of(likelihood).kinks or likelihood.squares:
         return False
     is_wide = len(likelihood.parameters) > limits.WRITTEN_OUT and groupings[0].size <= MOST_CORRECTED
     return is_wide or (predictors.is_exact and groupings[0].size > 2)
@@ -101,9 +101,9 @@ class Laplace(Approximation):
             points = np.where(np.isfinite(moved).all(axis=0), moved, points)
         return np.clip(points, self.natural.lower[:, units], self.natural.upper[:, units])
 
-    def _descended(self, points: Floats, units: Ints, damping: float = 1e-3) -> Runs:
+    def _descended(self, points: Floats, units: Ints, damping: float = 1e-3, held: Flags | None = None) -> Runs:
         """In natural coordinates."""
-        return descend(self.natural, points, units, steps=60 + 5 * self.size, damping=damping)
+        return descend(self.natural, points, units, steps=60 + 5 * self.size, damping=damping, held=held)
 
     def _as_written(self, runs: Runs) -> Runs:
         """Only their points and values."""
@@ -112,15 +112,27 @@ class Laplace(Approximation):
         slots[runs.at.point] = self.factors.outwards(runs.point)
         return Runs(runs.at, slots, runs.units)
 
-    def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
-        """A factor's column of zeros has no slope, however much there is to gain, so none begins there."""
+    def _off_zero(self, points: Floats, units: Ints) -> Floats:
+        """In natural coordinates. A factor's column of zeros has no slope, however much there is to gain."""
         natural, sds = self.factors.inwards(points, 0.0), self.factors.sds
         natural[sds] = np.maximum(natural[sds], 0.03 * np.maximum(self.space.scale[sds][:, units], points[sds]))
-        return self._as_written(self._descended(natural, units))
+        return natural
+
+    def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
+        return self._as_written(self._descended(self._off_zero(points, units), units))
 
     def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
-        runs = finish(self, plain_descent(self, points, units, held), held)
-        return off_idle_bounds(self, runs, held, np.isin(np.arange(self.size), self.spreads)[:, None])
+        """In natural coordinates, if what is held is one of them."""
+        held = np.broadcast_to(False if held is None else held, points.shape)
+        runs = Runs(self.layout, np.zeros((self.layout.kept.stop, len(units))), units)
+        if len(lanes := np.flatnonzero(~held[self.factors.mixed].any(axis=0))):
+            starts = np.where(held, points, self._off_zero(points, units))[:, lanes]
+            runs = runs.replaced(lanes, self._inside(self._descended(starts, units[lanes], 1e-6, held[:, lanes])))
+        if len(lanes := np.flatnonzero(~runs.converged)):
+            found = finish(self, plain_descent(self, points[:, lanes], units[lanes], held[:, lanes]), held[:, lanes])
+            is_spread = np.isin(np.arange(self.size), self.spreads)[:, None]
+            runs = runs.replaced(lanes, off_idle_bounds(self, found, held[:, lanes], is_spread))
+        return runs
 
     def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
         leads = np.arange(len(optima)) % (len(optima) // count) == 0
@@ -131,12 +143,12 @@ class Laplace(Approximation):
         while (finer := density.ruled_at(runs.point[:, leads], units[leads])) is not density:
             density, runs = finer, finer._descended(runs.point, units, 1e-10)
         density = density.anchored(*(ends := (runs.point[:, leads], units[leads]))).sampled_at(*ends)
-        return density, distinct(density, optima.replaced(chosen, density._inside(runs, leads)), count)
+        return density, distinct(density, optima.replaced(chosen, density._inside(runs, not leads.all())), count)
 
-    def _inside(self, runs: Runs, is_anchor: Flags) -> Runs:
-        """As runs in sds and correlations, where the optimiser can go on from."""
+    def _inside(self, runs: Runs, is_exact: bool = False) -> Runs:
+        """As runs in sds and correlations, which the optimiser can go on from. Near the anchor its Hessian serves."""
         points = np.clip(self.factors.outwards(runs.point), self.lower[:, runs.units], self.upper[:, runs.units])
-        found = evaluate(self, points, runs.units, LEAST_SMOOTHING * self.has_edges, 1.0 - is_anchor.all())
+        found = evaluate(self, points, runs.units, LEAST_SMOOTHING * self.has_edges, float(is_exact))
         found.slots[[runs.at.converged, runs.at.exactness]] = runs.converged, np.ones(len(runs))
         return found
 
@@ -180,7 +192,7 @@ class Laplace(Approximation):
         covariance = slopes @ np.nan_to_num(inner.covariance) @ slopes.mT
         if self.is_restricted:
             covariance = self._with_known_variances(inner, covariance)
-        runs = self._inside(inner.runs, np.ones(len(status), bool))
+        runs = self._inside(inner.runs)
         return Verdicts(runs, point, inner.value, status, trouble, covariance).with_covariance(covariance)
 
     def _with_known_variances(self, inner: Verdicts, covariance: Floats) -> Floats:

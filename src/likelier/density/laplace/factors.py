@@ -50,6 +50,11 @@ class Factors(NamedTuple):
     def places(self) -> Ints:
         return np.concatenate([self.lone, *(block[np.tril_indices(len(block))] for block in self.blocks)])
 
+    @property
+    def mixed(self) -> Ints:
+        """The parameters that are made of several coordinates."""
+        return np.setdiff1d(self.places, [*self.lone, *(block[0, 0] for block in self.blocks)])
+
     def inwards(self, points: Floats, shrinkage: float = SHRINKAGE) -> Floats:
         """From sds and correlations. NaN where those are not possible together."""
         natural = points.copy()
