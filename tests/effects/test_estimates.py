@@ -152,8 +152,7 @@ def test_by_gives_what_separate_fits_give(linear, lines):
         ("y ~ normal(u[g], s); u[g] ~ normal(b*x, sd)", {}, "x = .* differs from other rows of its g"),
         ("y ~ normal(u[g], s); u[g] ~ normal(u[g], sd)", {}, "depends on the effect itself"),
         ("y ~ normal(u[g], s); u[g] ~ normal(0, -1)", {}, "is negative"),
-        ("y ~ normal(u[g] + v[half], s); u[g] ~ normal(0, 1); v[half] ~ normal(0, 1)", {}, "Crossed"),
-        ("y ~ normal(u0[g], s)" + "".join(f"; u{i}[g] ~ normal(0, 1)" for i in range(11)), {}, "limit is 10"),
+        ("y ~ normal(u0[g], s)" + "".join(f"; u{i}[g] ~ normal(0, 1)" for i in range(41)), {}, "limit is 40"),
     ],
 )
 def test_a_model_that_cannot_be_integrated_is_refused_with_the_reason(lines, model, options, message):

@@ -63,6 +63,12 @@ class Estimates(NamedTuple):
         return Estimates(Verdicts.followed_by(*verdicts), one_after_another(optima), *map(np.hstack, flags))
 
 
+def integrated_at(density: Density, points: Floats, found: Floats | None) -> Integrated:
+    from likelier.fitting.integrated import integrated
+
+    return integrated(density, points, found)
+
+
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """Every array has one entry, or one column, per unit."""
@@ -128,9 +134,7 @@ class Fitted:
         """The integration over any random effects, at the estimates."""
         if not self.setup.density.has_effects:
             return None
-        from likelier.fitting.integrated import integrated
-
-        return integrated(self.setup.density, self.point, self.estimates.verdicts.value)
+        return integrated_at(self.setup.density, self.point, self.estimates.verdicts.value)
 
     @property
     def error(self) -> Floats:

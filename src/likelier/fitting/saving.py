@@ -5,10 +5,10 @@ Only what a user could name is stored. The optimiser's own state is made again b
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
 from likelier.errors import ModelError
 from likelier.fitting.covariance import Compact, compact
-from likelier.fitting.fitted import Estimates, Fitted
+from likelier.fitting.fitted import Estimates, Fitted, integrated_at
 from likelier.fitting.setup import Bound, Setup
 from likelier.language.binding import bind_to
 from likelier.language.outline import outline
@@ -191,7 +191,20 @@ def _results(fitted: Fitted) -> dict[str, Any]:
         }
         for unit, group in enumerate(setup.groups.fitted.tolist())
     ]
+    for result, value in zip(results, _without_effects(setup, fitted.point), strict=False):
+        result["kernel_without_effects"] = json_number(value)
     return {"idle": by_name(resting, ~np.isnan(resting)), "results": results}
+
+
+def _without_effects(setup: Setup, points: Floats) -> list[float]:
+    """By unit, a value that shows whether model and data are the same, and needs no integral. Empty without effects."""
+    if not setup.density.has_effects:
+        return []
+    from likelier.density.hierarchical import Hierarchical
+
+    assert isinstance(density := setup.density, Hierarchical)
+    loss = density.without_effects.loss_at(points[density.pooled_positions], np.arange(density.units))
+    return [*(-loss.value).tolist()]
 
 
 def _covariances(fitted: Fitted) -> Sequence[Compact]:
@@ -272,17 +285,25 @@ def _rebuilt(setup: Setup, results: Sequence[Record], idle: Record) -> Loaded:
     reader, units = _Reader(setup.names, idle), np.arange(len(results))
     point = reader.points(results)
     loglik, kernel = np.array([[result[key] for result in results] for key in ("loglik", "loglik_kernel")], float)
-    density, value = value_at(setup, point, -kernel)
-    runs = _runs(density, reader, [result["interior"] for result in results], units)
+    is_integrated = all("kernel_without_effects" in result for result in results)
+    density: Callable[[], Density]
+    if is_integrated:
+        density, value = cache(lambda: integrated_at(setup.density, point, -kernel).density), -kernel
+    else:
+        known, value = value_at(setup, point, -kernel)
+        density = cache(lambda: known)
+    runs = _runs(setup, density, reader, [result["interior"] for result in results], units)
     status = np.array([STATUSES.index(result["status"]) for result in results])
     trouble = np.array([reader.trouble(result) for result in results]).T
     unwritten = np.broadcast_to(np.nan, (len(units), len(point), len(point)))
     verdicts = Verdicts(runs, point, value, status, trouble, unwritten)
     has_spike = np.array([bool(result["has_spike"]) for result in results])
-    others = (_optima(density, reader, results), has_spike, _sought(results))
+    others = (_optima(setup, density, reader, results), has_spike, _sought(results))
     now, regular = Fitted(setup, Estimates(verdicts, *others)), np.isfinite(kernel)
+    then = np.array([result.get("kernel_without_effects") for result in results], float) if is_integrated else kernel
     with np.errstate(invalid="ignore"):
-        has_drifted = regular & ~(np.abs(now.loglik_kernel - kernel) <= MOST_DRIFT * (1 + 1e-3 * np.abs(kernel)))
+        drift = np.abs((_without_effects(setup, point) if is_integrated else now.loglik_kernel) - then)
+        has_drifted = np.isfinite(then) & ~(drift <= MOST_DRIFT * (1 + 1e-3 * np.abs(then)))
     if not now.is_least_squares:
         verdicts = verdicts._replace(value=np.where(regular & ~has_drifted, -kernel, value))
     covariances = [reader.arrow(result["covariance"]) for result in results]
@@ -299,10 +320,8 @@ def value_at(setup: Setup, point: Floats, saved: Floats) -> tuple[Density, Float
     """The problem as the fit ended on it, and its value for each unit."""
     if not setup.structure.effects:
         return setup.density, evaluate(setup.density, point, np.arange(len(saved))).value
-    from likelier.fitting.integrated import integrated
-
     # The problem begins with its coarsest rules, and the fit ended on finer ones.
-    found = integrated(setup.density, point)
+    found = integrated_at(setup.density, point, None)
     return found.density, found.nearest(saved)
 
 
@@ -322,16 +341,36 @@ def setup_of(record: Record, table: Table) -> Setup:
     return SetupWithLevels(**own, levels=levels, combinations=combinations)
 
 
-def _runs(density: Density, reader: _Reader, stops: Sequence[Record], units: Ints) -> Runs:
-    runs = evaluate(density, reader.points(stops), units, np.array([stop["softness"] for stop in stops], float))
-    return runs.changed(runs.at.converged, np.array([bool(stop["converged"]) for stop in stops]))
+class _Deferred(Runs):
+    """Evaluated when first read, since with random effects that takes integrals."""
+
+    evaluated: Callable[[], Runs]
+
+    @cached_property
+    def slots(self) -> Floats:
+        return self.evaluated().slots
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runs, (self.at, self.slots, self.units)
 
 
-def _optima(density: Density, reader: _Reader, results: Sequence[Record]) -> Runs:
+def _runs(setup: Setup, density: Callable[[], Density], reader: _Reader, stops: Sequence[Record], units: Ints) -> Runs:
+    points, smoothing = reader.points(stops), np.array([stop["softness"] for stop in stops], float)
+    at, converged = setup.density.layout, np.array([bool(stop["converged"]) for stop in stops])
+    runs = object.__new__(_Deferred)
+    vars(runs).update(
+        at=at,
+        units=units,
+        evaluated=lambda: evaluate(density(), points, units, smoothing).changed(at.converged, converged),
+    )
+    return runs
+
+
+def _optima(setup: Setup, density: Callable[[], Density], reader: _Reader, results: Sequence[Record]) -> Runs:
     """Every unit needs equally many, so runs that count as unfinished fill the places that are left."""
     width = 1 + max(len(result["other_optima"]) for result in results)
     stops = []
     for result in results:
         filler = {**result["interior"], "converged": False}
         stops += [filler, *result["other_optima"], *[filler] * width][:width]
-    return _runs(density, reader, stops, np.repeat(np.arange(len(results)), width))
+    return _runs(setup, density, reader, stops, np.repeat(np.arange(len(results)), width))

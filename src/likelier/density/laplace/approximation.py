@@ -76,10 +76,8 @@ class Approximation(Hierarchical):
                 option("method", "reml") + " needs a normal response whose mean is linear in all its parameters and "
                 "effects, and whose sds share no parameter with it. Fit this model by maximum likelihood."
             )
-        if self.size > limits.DENSE:
-            raise ModelError(
-                f"The model has {self.size:,} parameters. With random effects the limit is {limits.DENSE:,}."
-            )
+        if (size := len(self.symbols)) > limits.DENSE:
+            raise ModelError(f"The model has {size:,} parameters. With random effects the limit is {limits.DENSE:,}.")
         if not self.predictors.is_smooth:
             raise ModelError(
                 "A random effect passes through a kink or a jump, as of abs, max, where or laplace. Laplace's method, "

@@ -1,0 +1,254 @@
+"""Crossed and nested effects, REML and Laplace's method, against dense algebra and nested quadrature."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special, stats
+
+import likelier as lk
+from likelier.density.laplace import cross, integral
+from likelier.optimize.descend import evaluate
+from likelier.parallel import PULSE, watching
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+
+EFFECTS = "; u[s] ~ normal(0, su); v[i] ~ normal(0, sv)"
+LINEAR = "y ~ normal(a + b*x + u[s] + v[i], e)" + EFFECTS
+LOGISTIC = "hit ~ bernoulli(logistic(a + b*x + u[s] + v[i]))" + EFFECTS
+MAXIMAL = (
+    "y ~ normal(a + u[s] + v[i] + (b + w[s])*x + q[s]*c, e);"
+    "(u[s], w[s], q[s]) ~ mvnormal(su, sw, sq); v[i] ~ normal(0, sv)"
+)
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(60)
+WEIGHTS = WEIGHTS / WEIGHTS.sum()
+
+
+def study(seed=1, subjects=14, items=9, rows=160):
+    rng = np.random.default_rng(seed)
+    s, i, x = np.arange(rows) % subjects, rng.integers(0, items, rows), rng.normal(size=rows)
+    mean = 0.3 + 0.5 * x + rng.normal(size=subjects)[s] + 0.8 * rng.normal(size=items)[i]
+    noisy = {"y": mean + rng.normal(size=rows), "hit": 1 * (mean + rng.logistic(size=rows) > 0)}
+    return pd.DataFrame({"s": s, "i": i, "x": x, "c": rng.integers(0, 2, rows), "school": s // 2, **noisy})
+
+
+def same(column):
+    return np.equal.outer(*[np.asarray(column)] * 2)
+
+
+def dense(data, covariance, restricted=False):
+    """The log-likelihood at the best coefficients of 1 and x, those, and their covariance."""
+    design, precision = np.column_stack([np.ones(len(data)), data.x]), np.linalg.inv(covariance)
+    information = design.T @ precision @ design
+    beta = np.linalg.solve(information, design.T @ precision @ data.y)
+    value = stats.multivariate_normal(design @ beta, covariance).logpdf(data.y)
+    return value - restricted * np.linalg.slogdet(information / (2 * np.pi))[1] / 2, beta, np.linalg.inv(information)
+
+
+def crossed(data, sds):
+    return sds[0] ** 2 * same(data.s) + sds[1] ** 2 * same(data.i) + sds[2] ** 2 * np.eye(len(data))
+
+
+@pytest.mark.parametrize("method", ["mle", "reml"])
+def test_a_crossed_linear_model_is_exact(method):
+    data = study()
+    best = optimize.minimize(lambda x: -dense(data, crossed(data, x), method == "reml")[0], [1, 1, 1])
+    fit, (_, beta, covariance) = lk.fit(LINEAR, data, method=method), dense(data, crossed(data, best.x))
+    assert (fit.status, fit.method, fit.integration.nodes) == ("ok", method, (0, 0))
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-6)
+    assert [fit.params[name] for name in ("a", "b", "su", "sv", "e")] == pytest.approx([*beta, *best.x], 1e-3)
+    assert [fit.se["a"], fit.se["b"]] == pytest.approx(covariance.diagonal() ** 0.5, 1e-3 if method == "reml" else 0.02)
+
+
+def test_a_profile_of_an_sd_is_that_of_the_dense_likelihood():
+    data, fit = study(), lk.fit(LINEAR, study())
+    for end in fit.confint(parameters="sv")[["lower", "upper"]].to_numpy()[0]:
+        best = optimize.minimize(lambda x, sd=end: -dense(data, crossed(data, [x[0], sd, x[1]]))[0], [1, 1])
+        assert 2 * (fit.loglik + best.fun) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_singular_covariance_is_a_boundary(seed):
+    data = study(seed)
+    loadings = np.column_stack([np.ones(len(data)), data.x, data.c])
+
+    def loss(x):
+        factor = np.zeros((3, 3))
+        factor[np.tril_indices(3)] = x[2:]
+        return -dense(data, crossed(data, [0, *x[:2]]) + same(data.s) * (loadings @ factor @ factor.T @ loadings.T))[0]
+
+    best, fit = optimize.minimize(loss, [1, 1, 1, 0.1, 0.3, 0.1, 0.1, 0.3]), lk.fit(MAXIMAL, data)
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-5)
+    assert fit.status == ("boundary" if abs(best.x[-1] * best.x[4]) < 1e-4 else "ok")
+    assert ("singular" in fit.notes[0]) == (fit.status == "boundary")
+    assert lk.loglik(MAXIMAL, data, fit.params) == pytest.approx(fit.loglik, abs=1e-6)
+    assert len(fit.simulate()) == len(data)
+
+
+def test_nested_effects_may_be_centred_on_one_another():
+    data = study()
+    fit = lk.fit("y ~ normal(v[s, c] + b*x, e); v[s, c] ~ normal(a + u[s], sv); u[s] ~ normal(0, su)", data)
+    su, sv, e = (fit.params[name] for name in ("su", "sv", "e"))
+    covariance = crossed(data.assign(i=2 * data.s + data.c), [su, sv, e])
+    assert fit.loglik == pytest.approx(dense(data, covariance)[0], abs=1e-6)
+    residuals = np.linalg.solve(covariance, data.y - fit.params["a"] - fit.params["b"] * data.x)
+    assert fit.effects.u.dropna().tolist() == pytest.approx(su**2 * np.bincount(data.s, residuals), abs=1e-5)
+    new = fit.predict({"s": [3, 99], "c": [7, 0], "x": 0})
+    assert new.effects.tolist() == ["s", "population"]
+    assert new.predicted.tolist() == pytest.approx(fit.params["a"] + np.array([fit.effects.u.dropna().iloc[3], 0]))
+
+
+def test_sparse_and_dense_elimination_agree(monkeypatch):
+    data = study(subjects=60, items=40, rows=300)
+    for speed in (1e-9, 1e9):
+        monkeypatch.setattr(cross, "_DENSE_SPEED", speed)
+        fit = lk.fit(LINEAR, data)
+        sds = [fit.params[name] for name in ("su", "sv", "e")]
+        assert (fit.status, fit.loglik) == ("ok", pytest.approx(dense(data, crossed(data, sds))[0], abs=1e-6))
+
+
+def test_laplaces_approximation_is_that_of_the_textbook():
+    data, fit = study(), lk.fit(LOGISTIC, study(), integration="laplace")
+    a, b, su, sv = (fit.params[name] for name in ("a", "b", "su", "sv"))
+    design, z = np.hstack([su * np.eye(14)[data.s], sv * np.eye(9)[data.i]]), np.zeros(23)
+    for _ in range(30):
+        p = special.expit(a + b * data.x.to_numpy() + design @ z)
+        hessian = np.eye(23) + design.T * p * (1 - p) @ design
+        z += np.linalg.solve(hessian, design.T @ (data.hit - p) - z)
+    expected = stats.bernoulli.logpmf(data.hit, p).sum() - z @ z / 2 - np.linalg.slogdet(hessian)[1] / 2
+    assert fit.loglik == pytest.approx(expected, abs=1e-7)
+
+
+def test_laplaces_bias_is_corrected_or_said():
+    rng = np.random.default_rng(1)
+    counts = rng.binomial(2, special.expit(-0.5 + rng.normal(size=(400, 1)) + rng.normal(size=(400, 3))))
+
+    def exact(x):
+        p = special.expit(x[0] + x[1] * NODES[:, None] + x[2] * NODES)
+        return np.log((stats.binom.pmf(np.arange(3)[:, None, None], 2, p) @ WEIGHTS)[counts].prod(1) @ WEIGHTS).sum()
+
+    best = optimize.minimize(lambda x: -exact(x), [0, 1, 1]).x
+    data = {"s": np.arange(400).repeat(3), "c": np.tile(range(3), 400), "k": counts.ravel()}
+    model = "k ~ binomial(2, logistic(a + u[s] + v[s, c])); u[s] ~ normal(0, su); v[s, c] ~ normal(0, sv)"
+    plain, default = lk.fit(model, data, integration="laplace"), lk.fit(model, data)
+    for fit in (plain, default):
+        true_error = abs(fit.loglik - exact([fit.params[name] for name in ("a", "su", "sv")]))
+        assert true_error < 2 * fit.integration.error
+    assert default.integration.error < 0.5 < 3 < plain.integration.error
+    biases = [(fit.params["sv"] - best[2]) / fit.se["sv"] for fit in (plain, default)]
+    assert abs(biases[1]) < abs(biases[0]) / 3
+    said = float(plain.notes[-1].partition("sv about ")[2].split()[0])
+    assert said == pytest.approx(-biases[0], 0.3)
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (MAXIMAL, "reml"),
+        (LOGISTIC, None),
+        ("y ~ student(5, a + u[s] + exp(v[i]/3)*x, exp(l + u[s]/5))" + EFFECTS, None),
+        ("hit ~ poisson(exp(a[k]*u[s])); u[s] ~ normal(v[school], su); v[school] ~ normal(m, sv)", None),
+        (
+            "state q = 0.5; hit ~ bernoulli(logistic(t*q + v[school])); next q = q + logistic(u[s])*(c - q); reset s;"
+            "u[s] ~ normal(m, su); v[school] ~ normal(0, sv)",
+            None,
+        ),
+    ],
+)
+def test_the_gradient_and_hessian_are_those_of_the_value(model, method):
+    from likelier.fitting.setup import Setup
+    from likelier.tables import as_table
+
+    density = Setup(model, as_table(study().assign(k=np.arange(160) % 20)), method).density
+    density = density.changed(levels=(0, 0)) if method is None else density
+    point, steps = np.random.default_rng(0).uniform(0.3, 0.6, (density.size, 1)), 1e-5 * np.eye(density.size)
+    here = evaluate(density, point, np.zeros(1, np.int64))
+    up, down = (evaluate(density, point + x, np.zeros(density.size, np.int64)) for x in (steps, -steps))
+    assert here.gradient[:, 0] == pytest.approx((up.value - down.value) / 2e-5, rel=1e-6, abs=1e-6)
+    assert here.hessian[0] == pytest.approx((up.gradient - down.gradient) / 2e-5, abs=1e-3 * np.abs(here.hessian).max())
+
+
+def test_item_parameters_beside_random_persons_match_quadrature():
+    rng, items = np.random.default_rng(0), 20
+    truth = np.append(np.exp(rng.normal(0.2, 0.2, items)), rng.normal(0, 0.7, items))
+    y = 1 * (truth[:items] * (rng.normal(size=(300, 1)) - truth[items:]) + rng.logistic(size=(300, items)) > 0)
+    data = {"person": np.arange(300).repeat(items), "item": np.tile(range(items), 300), "y": y.ravel()}
+    fit = lk.fit("y ~ bernoulli(logistic(a[item]*(u[person] - b[item]))); u[person] ~ normal(0, 1)", data)
+
+    def exact(x):
+        eta = x[:items] * (NODES[:, None] - x[items:])
+        return special.logsumexp(y @ eta.T - np.logaddexp(0, eta).sum(axis=1), axis=1, b=WEIGHTS).sum()
+
+    point, covariance = np.array(list(fit.params.values())), fit.cov.to_numpy()
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(exact(point), abs=5e-3))
+    for column in (0, 25):
+        move = 0.1 * covariance[column] / covariance[column, column] ** 0.5
+        assert [exact(point) - exact(point + x) for x in (move, -move)] == pytest.approx([0.005] * 2, 0.06)
+
+
+def test_reml_fits_are_refitted_only_where_their_fixed_effects_differ():
+    data = study()
+    full, flat = (lk.fit(text, data, method="reml") for text in (LINEAR, LINEAR.replace("b*x + ", "")))
+    plain = lk.fit("y ~ normal(a + b*x + u[s], e); u[s] ~ normal(0, su)", data, method="reml")
+    assert lk.lrt(plain, full).statistic == pytest.approx(2 * (full.loglik - plain.loglik))
+    test, by_ml = lk.lrt(flat, full), lk.fit(LINEAR, data).loglik - lk.fit(LINEAR.replace("b*x + ", ""), data).loglik
+    assert (test.method, test.statistic) == ("chi2", pytest.approx(2 * by_ml))
+    assert "refitted by maximum likelihood" in test.notes[0]
+    assert lk.compare({"full": full, "flat": flat}).fits["full"].method == "mle"
+
+
+def test_a_singular_covariance_in_both_models_leaves_the_test_to_chi_square():
+    null, full = (lk.fit(text, study(0)) for text in (MAXIMAL.replace("(b + w[s])", "w[s]"), MAXIMAL))
+    assert (null.status, lk.lrt(null, full).method) == ("boundary", "chi2")
+
+
+def test_the_bootstrap_draws_every_grouping_anew():
+    fit = lk.fit(LINEAR, study())
+    assert fit.bootstrap(400).se["a"] == pytest.approx(fit.se["a"], 0.12)
+    with pytest.raises(lk.ModelError, match="Crossed effects tie all rows"):
+        fit.bootstrap(10, kind="row")
+
+
+def test_nested_groups_are_resampled_by_the_outermost():
+    data = study(subjects=60, rows=360).assign(i=lambda d: d.s // 2)
+    fit = lk.fit(LINEAR, data)
+    assert fit.bootstrap(300, kind="row").se["a"] == pytest.approx(fit.robust_se()["a"], 0.15)
+    with pytest.raises(lk.ModelError, match="Use i,"):
+        fit.robust_se("s")
+
+
+@pytest.mark.parametrize("options", [{}, {"integration": "laplace"}])
+def test_loading_takes_no_integral(options, tmp_path, monkeypatch):
+    fit = lk.fit(LOGISTIC, study(), **options)
+    fit.save(tmp_path / "fit.json")
+    with monkeypatch.context() as patch:
+        patch.delattr(integral.Integral, "_find_modes")
+        loaded = lk.load(tmp_path / "fit.json")
+        assert (loaded.loglik, loaded.params, loaded.status) == (fit.loglik, fit.params, fit.status)
+    assert str(loaded) == str(fit)
+    pd.testing.assert_frame_equal(loaded.confint(), fit.confint(), atol=1e-4)
+
+
+def test_a_long_fit_shows_that_it_goes_on():
+    heard = []
+    with watching(lambda *report: heard.append(report)):
+        lk.fit(LINEAR, study())
+    assert (PULSE, 0, 0) in heard
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (LOGISTIC, {"method": "reml"}, "needs a normal response"),
+        ("y ~ normal(exp(a) + u[s] + v[i], e)" + EFFECTS, {"method": "reml"}, "linear in all its parameters"),
+        ("y ~ normal(a, e)", {"method": "reml"}, "for a model with random effects"),
+        (LINEAR, {"integration": "nodes"}, '"auto" or "laplace"'),
+        ("y ~ normal(abs(u[s]) + v[i], e)" + EFFECTS, {}, "kink or a jump"),
+        ("y ~ normal(u[s], e); u[s] ~ normal(v[i], su); v[i] ~ normal(0, sv)", {}, r"index by both: \[i, s\]"),
+        ("y ~ normal(u[s] + v[i], e); (u[s], v[i]) ~ mvnormal(su, sv)", {}, "by the same columns"),
+        ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s]" + EFFECTS, {}, "reset s"),
+        ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s]; reset s" + EFFECTS, {}, "within a sequence"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_with_the_reason(model, options, message):
+    with pytest.raises(lk.LikelierError, match=message):
+        lk.fit(model, study(), **options)
