@@ -202,7 +202,8 @@ def _without_effects(setup: Setup, points: Floats) -> list[float]:
         return []
     from likelier.density.hierarchical import Hierarchical
 
-    assert isinstance(density := setup.density, Hierarchical)
+    density = setup.density
+    assert isinstance(density, Hierarchical)
     loss = density.without_effects.loss_at(points[density.pooled_positions], np.arange(density.units))
     return [*(-loss.value).tolist()]
 
