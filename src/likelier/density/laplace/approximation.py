@@ -11,51 +11,44 @@ from typing import Self
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, sums_by
-from likelier.density.base import Cases, Loss
+from likelier.density.base import Cases
 from likelier.density.hierarchical import Hierarchical, Posterior
 from likelier.density.laplace.curvature import Direct, Known, advance
-from likelier.density.laplace.importance import Gap, sampled_gap
 from likelier.density.laplace.integral import Cells, Integral
 from likelier.density.laplace.louis import louis_hessians
 from likelier.density.laplace.pattern import Pattern
 from likelier.density.laplace.predictors import predictors_of
-from likelier.density.marginal.routines import barriers, invalid
+from likelier.density.marginal.routines import barriers
 from likelier.errors import ModelError, listing, option
 from likelier.graph.derivatives import differentiate
 from likelier.graph.expr import ZERO, Expr
 from likelier.kernel.routine import Workspace
 from likelier.language import limits
-from likelier.model.hierarchy import drawn_effects, varies_by_effect
+from likelier.model.hierarchy import varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import relaxation_of
-from likelier.model.rules import Rule, finest, rule
+from likelier.model.rules import Rule, rule
 from likelier.model.sample import Sample, evaluator
 from likelier.tables.table import Table
 
 # Rows in one stack of lanes, so that its arrays stay in the cache.
-_ROWS_AT_ONCE = 20_000
+ROWS_AT_ONCE = 20_000
 # Of one component: the effects that are solved densely, and their entries with the leading ones.
 _MOST_DENSE, _MOST_CROSS = 6_000, 1e8
 # A grouping with more effects is not corrected by quadrature.
 MOST_CORRECTED = 3
-# Nanoseconds that the corrections of one evaluation may take, if they are many times the rest; and the check of a fit.
-_CORRECTING, _CHECKING = 1e8, 1e8
-# The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
-_AIM, _CROSSED_AIM = 1e-4, 0.02
-# The share by which an sd is moved, for the slope of what sampling finds.
-_SHRUNK = 0.1
+_UNCONNECTED = "unconnected sets of groups"
+_CROSSED_ADVICE = "Crossed effects tie all rows together, so use the profile, the parametric bootstrap, or AIC."
 
 
 class Approximation(Hierarchical):
     """`levels` has each grouping's rule, or -1 for none. `anchor` is what is `Known` of a good point of each unit.
 
-    `offset` is what importance sampling adds to each unit's value, which a refit that `is_loose` does without.
-
-    If it `is_natural`, its parameters are the natural coordinates. If it `is_strict`, every step of a run that asks for
-    an exact Hessian gets one, and else only a lone evaluation does.
+    `offset` is added to each unit's value. If it `is_natural`, its parameters are the natural coordinates. If it
+    `is_strict`, every step of a run that asks for an exact Hessian gets one, and else only a lone evaluation does.
     """
 
-    is_natural = is_strict = is_loose = False
+    is_natural = is_strict = False
     order = 2
 
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
@@ -106,9 +99,9 @@ class Approximation(Hierarchical):
             partial(_first_anchor, (self._known, self.units), self.size, inherited)
         )
         self._algebra = 0.05 * float((leading * dense**2 + dense**3 / 3).sum()) / self.units
-        self.cost = self._cost_at(self.levels)
+        self.cost = self.cost_at(self.levels)
 
-    def _cost_at(self, levels: Sequence[int]) -> float:
+    def cost_at(self, levels: Sequence[int]) -> float:
         nodes, rows = sum(one.size for one in self.rules_at(levels) if one), len(self.sample) / self.units
         per_row = self.predictors.cost * (20 + 3 * nodes) + 20 * self.dimensions**2
         return 1e5 + self._algebra + rows * per_row
@@ -119,21 +112,17 @@ class Approximation(Hierarchical):
     def changed(self, **attributes: object) -> Self:
         other = copy.copy(self)
         vars(other).update(attributes)
-        other.cost = other._cost_at(other.levels)
+        other.cost = other.cost_at(other.levels)
         return other
 
     def up_to(self, order: int) -> Self:
         return self.changed(order=order)
-
-    def loosened(self) -> Self:
-        return self.changed(is_loose=True)
 
     def without_barrier(self) -> Self:
         return self.changed(has_edges=False)
 
     @property
     def natural(self) -> Self:
-        """A parameter that is held keeps its place only if it is no sd or correlation."""
         if self.is_natural:
             return self
         space, places, lower, upper = self.space, self.factors.places, self.lower.copy(), self.upper.copy()
@@ -148,7 +137,7 @@ class Approximation(Hierarchical):
 
     def integrals(self, points: Floats, units: Ints, modes: Floats | None = None) -> Iterator[tuple[slice, Integral]]:
         """A few lanes at a time. The points are in natural coordinates."""
-        size = max(1, _ROWS_AT_ONCE // int(self.sample.counts[units].max(initial=1)))
+        size = max(1, ROWS_AT_ONCE // int(self.sample.counts[units].max(initial=1)))
         for lanes in (slice(begin, begin + size) for begin in range(0, len(units), size)):
             cells = self._stack(units[lanes])
             start = np.zeros(cells.pattern.size) if modes is None else modes[:, lanes][cells.pattern.places]
@@ -220,11 +209,8 @@ class Approximation(Hierarchical):
     def is_wide(self) -> bool:
         """Whether it has many indexed parameters, and the means to do without differences by them."""
         pattern, indexed = self.pattern, sum(len(slot.parameters) for slot in self.predictors.slots)
-        fits = (
-            pattern.groupings[pattern.lead].size <= MOST_CORRECTED
-            and pattern.shapes[1].sum() <= _MOST_DENSE * self.units
-        )
-        return bool(indexed > limits.WRITTEN_OUT and fits)
+        has_rule = pattern.groupings[pattern.lead].size <= MOST_CORRECTED
+        return bool(indexed > limits.WRITTEN_OUT and has_rule and pattern.shapes[1].sum() <= _MOST_DENSE * self.units)
 
     @property
     def _beyond_louis(self) -> Flags:
@@ -243,18 +229,6 @@ class Approximation(Hierarchical):
     def anchor(self) -> Floats:
         return self._anchor()
 
-    def around(self, points: Floats, found: Floats | None) -> Self:
-        """As a fit that `found` these values at each unit's point ended, and anchored there once a run needs that."""
-        natural, units = self.factors.inwards(points, 0.0), np.arange(self.units)
-        ruled = self.ruled_at(natural, units)
-        if found is None:
-            ruled = ruled.sampled_at(natural, units)
-        elif self.likelihood.structure.integration == "auto" and not self.predictors.is_exact:
-            ruled = ruled.changed(
-                offset=np.nan_to_num(found - ruled.natural.losses(natural, units), posinf=0, neginf=0)
-            )
-        return ruled.changed(_anchor=cache(lambda: ruled.anchored(natural, units).anchor))
-
     def anchored(self, points: Floats, units: Ints) -> Self:
         """At these points, in natural coordinates, of units that do not repeat."""
         anchor, own = self.anchor.copy(), self.anchor[:, units]
@@ -263,93 +237,13 @@ class Approximation(Hierarchical):
         return self.changed(_anchor=lambda: anchor)
 
     def _add_barrier(self, evaluation: Floats, points: Floats, units: Ints, smoothing: Floats) -> None:
-        at, sizes = (
-            self.layout,
-            dict(zip(relaxation_of(self.likelihood).sizes.values(), self.sizes[:, units], strict=False)),
-        )
+        at, leaves = self.layout, relaxation_of(self.likelihood).sizes.values()
+        sizes = dict(zip(leaves, self.sizes[:, units], strict=False))
         found = evaluator(_jet(self._barrier, self.symbols))(self.parameter_values(points) | sizes)
         jets = np.array([np.broadcast_to(x, len(units)) for x in found])
         with np.errstate(invalid="ignore"):
             evaluation[: at.smoothing_slope] += np.where(smoothing > 0, smoothing * jets, 0.0)
         evaluation[at.smoothing_slope :] = jets[: 1 + self.size]
-
-    # Accuracy
-
-    def ruled_at(self, points: Floats, units: Ints) -> Self:
-        """With each grouping's rule made finer for as long as that changes the value, and can be afforded.
-
-        The points are in natural coordinates.
-        """
-        if self.predictors.is_exact or self.likelihood.structure.integration != "auto":
-            return self
-        levels, pattern = list(self.levels), self.pattern
-        aim, budget = (
-            _AIM if len(levels) == 1 else _CROSSED_AIM,
-            max(_CORRECTING, 4 * self._cost_at([-1] * len(levels))),
-        )
-        for _, integral in self.changed(levels=(-1,) * len(levels)).integrals(points, units):
-            for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
-                value = _added(integral, index, levels[index])
-                while grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size):
-                    raised = [level + (i == index) for i, level in enumerate(levels)]
-                    if self._cost_at(raised) > budget:
-                        break
-                    finer = _added(integral, index, raised[index])
-                    if not (np.abs(finer - value) > aim * np.maximum(1, np.abs(finer) * (len(levels) > 1))).any():
-                        break
-                    levels, value = raised, finer
-        if tuple(levels) == self.levels:
-            return self
-        Known.within(anchor := self.anchor.copy(), self.size).keep_only_the_shape()
-        return self.changed(levels=tuple(levels), _anchor=lambda: anchor)
-
-    def _gap_at(self, points: Floats, units: Ints) -> Gap:
-        """At points in natural coordinates, without the `offset`."""
-        lead, rows = self.pattern.lead, len(self.sample) / self.units
-        size, affordable = self.pattern.groupings[lead].size, _CHECKING / (rows * self.predictors.cost + 3e4)
-        checking = rule(size, self.levels[lead] + 1 + (self.levels[lead] < 0)) if size <= MOST_CORRECTED else None
-        gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]
-        return Gap(*np.hstack(gaps))
-
-    def sampled_at(self, points: Floats, units: Ints) -> Self:
-        """With the value corrected at these points in natural coordinates, where sampling shows by how much."""
-        if self.predictors.is_exact or self.likelihood.structure.integration != "auto" or self.is_loose:
-            return self
-        offset, (gap, error) = self.offset.copy(), self._gap_at(points, units)
-        offset[units] = np.where(np.abs(gap) > error, -gap, 0.0)
-        return self.changed(offset=offset)
-
-    def error_at(self, points: Floats, units: Ints) -> Floats:
-        """The likely error of the log-likelihood."""
-        if self.predictors.is_exact:
-            return self.noise[units]
-        gap, error = self._gap_at(self.factors.inwards(points, 0.0), units)
-        return np.asarray(np.maximum(np.abs(gap + self.offset[units]), error) + self.noise[units])
-
-    def gap_slopes(self, points: Floats) -> Floats:
-        """(parameters, units): the slopes of the log-likelihood less its approximation, by the sds and else 0."""
-        units, slopes = np.arange(self.units), np.zeros(points.shape)
-        here = self._gap_at(self.factors.inwards(points, 0.0), units).value
-        for spread in self.spreads[points[self.spreads].any(axis=1)]:
-            moved = points.copy()
-            moved[spread] *= 1 - _SHRUNK
-            there = self._gap_at(self.factors.inwards(moved, 0.0), units).value
-            np.divide(here - there, _SHRUNK * points[spread], out=slopes[spread], where=points[spread] > 0)
-        return slopes
-
-    def outside_at(self, points: Floats) -> Floats:
-        """By unit, the share of its rows that new effects would take out of the valid region."""
-        if not self.effects_meet_edges:
-            return np.zeros(self.units)
-        units = np.tile(np.arange(self.units), max(1, _ROWS_AT_ONCE // len(self.sample)))
-        sample, parameters = self.sample.of_units(units), self.parameter_values(points[:, units])
-        effects = drawn_effects(self.likelihood.structure, sample, parameters, np.random.default_rng(0))
-        counts = sample.with_columns(effects).sums([invalid(self.likelihood)], parameters, self.states)[0]
-        return np.asarray(sums_by(units, counts / sample.counts) / np.bincount(units))
-
-    def loss_at(self, points: Floats, units: Ints) -> Loss:
-        ruled = self.ruled_at(natural := self.factors.inwards(points, 0.0), units).sampled_at(natural, units)
-        return Loss(ruled.losses(points, units), ruled.error_at(points, units), ruled)
 
     # Row by row
 
@@ -409,19 +303,6 @@ class Approximation(Hierarchical):
         if cases.noun == _UNCONNECTED and (cases.per_unit[units] < 2).any():
             raise ModelError(f"{purpose} needs independent sets of rows. {_CROSSED_ADVICE}")
         super().require_several(cases, units, purpose)
-
-
-_UNCONNECTED = "unconnected sets of groups"
-_CROSSED_ADVICE = "Crossed effects tie all rows together, so use the profile, the parametric bootstrap, or AIC."
-
-
-def _added(integral: Integral, grouping: int, level: int) -> Floats:
-    """By lane, what one grouping's rule adds."""
-    pattern = integral.pattern
-    if level < 0:
-        return np.zeros(len(pattern.bounds) - 1)
-    correction = integral.corrected(grouping, rule(pattern.groupings[grouping].size, level))
-    return sums_by(pattern.unit_of[pattern.groups[grouping].component], correction.value)
 
 
 def _first_anchor(shape: tuple[int, int], size: int, inherited: tuple[Callable[[], Floats], Ints] | None) -> Floats:

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.laplace.approximation import MOST_CORRECTED, Approximation
+from likelier.density.laplace.accuracy import Corrected
+from likelier.density.laplace.approximation import MOST_CORRECTED
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.predictors import predictors_of
 from likelier.density.marginal.density import AGREEING, explore
@@ -48,7 +49,7 @@ def suits_laplace(likelihood: Likelihood) -> bool:
     return is_wide or (predictors.is_exact and groupings[0].size > 2)
 
 
-class Laplace(Approximation):
+class Laplace(Corrected):
     @property
     def is_linear(self) -> bool:
         """Whether it is a generalised linear mixed model, which has one peak given its covariances."""

@@ -1,0 +1,136 @@
+"""How far Laplace's approximation is off, and what is done about it: rules for its groupings, and then sampling."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from likelier.arrays import Floats, Ints, sums_by
+from likelier.density.base import Loss
+from likelier.density.laplace.approximation import MOST_CORRECTED, ROWS_AT_ONCE, Approximation
+from likelier.density.laplace.curvature import Known
+from likelier.density.laplace.importance import Gap, sampled_gap
+from likelier.density.laplace.integral import Integral
+from likelier.density.marginal.routines import invalid
+from likelier.model.hierarchy import drawn_effects
+from likelier.model.rules import finest, rule
+
+# Nanoseconds that the corrections of one evaluation may take, if they are many times the rest; and the check of a fit.
+_CORRECTING, _CHECKING = 1e8, 1e8
+# The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
+_AIM, _CROSSED_AIM = 1e-4, 0.02
+# The share by which an sd is moved, for the slope of what sampling finds.
+_SHRUNK = 0.1
+
+
+class Corrected(Approximation):
+    """Its `offset` is what importance sampling adds, which a refit that `is_loose` does without."""
+
+    is_loose = False
+
+    @property
+    def is_corrected(self) -> bool:
+        return self.likelihood.structure.integration == "auto" and not self.predictors.is_exact
+
+    def loosened(self) -> Self:
+        return self.changed(is_loose=True)
+
+    def around(self, points: Floats, found: Floats | None) -> Self:
+        """As a fit that `found` these values at each unit's point ended, and anchored there once a run needs that."""
+        natural, units = self.factors.inwards(points, 0.0), np.arange(self.units)
+        ruled = self.ruled_at(natural, units)
+        if found is None:
+            ruled = ruled.sampled_at(natural, units)
+        elif self.is_corrected:
+            ruled = ruled.changed(
+                offset=np.nan_to_num(found - ruled.natural.losses(natural, units), posinf=0, neginf=0)
+            )
+        return ruled.changed(_anchor=cache(lambda: ruled.anchored(natural, units).anchor))
+
+    def ruled_at(self, points: Floats, units: Ints) -> Self:
+        """With each grouping's rule made finer for as long as that changes the value, and can be afforded.
+
+        The points are in natural coordinates.
+        """
+        if not self.is_corrected:
+            return self
+        levels, pattern = list(self.levels), self.pattern
+        plain = self.changed(levels=(-1,) * len(levels))
+        aim, budget = _AIM if len(levels) == 1 else _CROSSED_AIM, max(_CORRECTING, 4 * plain.cost)
+        for _, integral in plain.integrals(points, units):
+            for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
+                value = _added(integral, index, levels[index])
+                while grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size):
+                    raised = [level + (i == index) for i, level in enumerate(levels)]
+                    if self.cost_at(raised) > budget:
+                        break
+                    finer = _added(integral, index, raised[index])
+                    if not (np.abs(finer - value) > aim * np.maximum(1, np.abs(finer) * (len(levels) > 1))).any():
+                        break
+                    levels, value = raised, finer
+        if tuple(levels) == self.levels:
+            return self
+        Known.within(anchor := self.anchor.copy(), self.size).keep_only_the_shape()
+        return self.changed(levels=tuple(levels), _anchor=lambda: anchor)
+
+    def _gap_at(self, points: Floats, units: Ints) -> Gap:
+        """At points in natural coordinates, without the `offset`."""
+        lead, rows = self.pattern.lead, len(self.sample) / self.units
+        size, affordable = (
+            self.pattern.groupings[lead].size,
+            _CHECKING / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
+        )
+        checking = rule(size, self.levels[lead] + 1 + (self.levels[lead] < 0)) if size <= MOST_CORRECTED else None
+        gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]
+        return Gap(*np.hstack(gaps))
+
+    def sampled_at(self, points: Floats, units: Ints) -> Self:
+        """With the value corrected at these points in natural coordinates, where sampling shows by how much."""
+        if not self.is_corrected or self.is_loose:
+            return self
+        offset, (gap, error) = self.offset.copy(), self._gap_at(points, units)
+        offset[units] = np.where(np.abs(gap) > error, -gap, 0.0)
+        return self.changed(offset=offset)
+
+    def error_at(self, points: Floats, units: Ints) -> Floats:
+        """The likely error of the log-likelihood."""
+        if self.predictors.is_exact:
+            return self.noise[units]
+        gap, error = self._gap_at(self.factors.inwards(points, 0.0), units)
+        return np.asarray(np.maximum(np.abs(gap + self.offset[units]), error) + self.noise[units])
+
+    def gap_slopes(self, points: Floats) -> Floats:
+        """(parameters, units): the slopes of the log-likelihood less its approximation, by the sds and else 0."""
+        units, slopes = np.arange(self.units), np.zeros(points.shape)
+        here = self._gap_at(self.factors.inwards(points, 0.0), units).value
+        for spread in self.spreads[points[self.spreads].any(axis=1)]:
+            moved = points.copy()
+            moved[spread] *= 1 - _SHRUNK
+            there = self._gap_at(self.factors.inwards(moved, 0.0), units).value
+            np.divide(here - there, _SHRUNK * points[spread], out=slopes[spread], where=points[spread] > 0)
+        return slopes
+
+    def outside_at(self, points: Floats) -> Floats:
+        """By unit, the share of its rows that new effects would take out of the valid region."""
+        if not self.effects_meet_edges:
+            return np.zeros(self.units)
+        units = np.tile(np.arange(self.units), max(1, ROWS_AT_ONCE // len(self.sample)))
+        sample, parameters = self.sample.of_units(units), self.parameter_values(points[:, units])
+        effects = drawn_effects(self.likelihood.structure, sample, parameters, np.random.default_rng(0))
+        counts = sample.with_columns(effects).sums([invalid(self.likelihood)], parameters, self.states)[0]
+        return np.asarray(sums_by(units, counts / sample.counts) / np.bincount(units))
+
+    def loss_at(self, points: Floats, units: Ints) -> Loss:
+        ruled = self.ruled_at(natural := self.factors.inwards(points, 0.0), units).sampled_at(natural, units)
+        return Loss(ruled.losses(points, units), ruled.error_at(points, units), ruled)
+
+
+def _added(integral: Integral, grouping: int, level: int) -> Floats:
+    """By lane, what one grouping's rule adds."""
+    pattern = integral.pattern
+    if level < 0:
+        return np.zeros(len(pattern.bounds) - 1)
+    correction = integral.corrected(grouping, rule(pattern.groupings[grouping].size, level))
+    return sums_by(pattern.unit_of[pattern.groups[grouping].component], correction.value)
