@@ -22,7 +22,7 @@ def on_grid(data, log_density, sd, mean=0.0, points=20001):
     return sum(special.logsumexp(log_density(rows, mean + sd * z).sum(axis=0) + prior) for rows in groups)
 
 
-@pytest.mark.parametrize("dimensions", [1, 2, 3, 4, 5, 6, 8])
+@pytest.mark.parametrize("dimensions", [1, 2, 3])
 def test_every_rule_gives_the_normal_its_mass_and_covariance(dimensions):
     for level in range(min(finest(dimensions) + 2, 9 if dimensions < 3 else 2)):
         nodes, log_weights, _ = rule(dimensions, level)
@@ -90,7 +90,7 @@ def test_a_linear_model_with_many_correlated_effects_is_exact(layout, size):
     assert lk.loglik(model, data, params) == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("size", [6, 7])
+@pytest.mark.parametrize("size", [6, 12])
 def test_with_many_effects_the_reported_error_covers_the_true_one(size):
     # Each effect has rows of its own, so the integral is a product of single ones.
     rng = np.random.default_rng(size)

@@ -89,6 +89,7 @@ class Density(Objective):
     is_approximate  Its value is good only near the points for which it has been refined.
     is_rough        It stands for the smooth surface beneath values that have steps, of the size `noise`.
     score_error     The most that rounding, differencing or integration leaves in a score, as a share of it.
+    scatter         How far refits' log-likelihoods may lie off one smooth profile, as they do on different draws.
     """
 
     sample: Sample
@@ -100,7 +101,7 @@ class Density(Objective):
     redundant: Ints
     states: Sequence[State] = ()
     squares = has_formula = has_effects = is_approximate = is_rough = False
-    by_row, score_error = True, 1e-9
+    by_row, score_error, scatter = True, 1e-9, 0.0
 
     def on(self, sample: Sample, parents: Ints, table: Table | None = None) -> Self:
         """The same model on other rows, such as resamples. Each new unit takes its hints from its parent."""

@@ -13,10 +13,9 @@ from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
 from likelier.density.hierarchical import Hierarchical, Posterior
 from likelier.density.laplace.density import Laplace
-from likelier.density.marginal.accuracy import EXACT, refined
-from likelier.density.marginal.quadrature import Quadrature
+from likelier.density.marginal.groups import EXACT, Grouped
 from likelier.model.groups import groups_of
-from likelier.model.rules import population, rule
+from likelier.model.rules import population
 from likelier.tables.table import Table
 
 # The errors of more parameters than this reach the effects along so many random directions.
@@ -44,7 +43,7 @@ def integrated(density: Density, points: Floats, found: Floats | None = None) ->
     """Every unit at its column of `points`. `found` is minus the log-likelihood's kernel as a fit found it."""
     if isinstance(density, Laplace):
         return ByLaplace(density, points, found)
-    assert isinstance(density, Quadrature)
+    assert isinstance(density, Grouped)
     return ByNodes(density, points, found)
 
 
@@ -132,14 +131,16 @@ class Integrated(ABC):
 
 
 class ByNodes(Integrated):
-    density: Quadrature
+    density: Grouped
 
-    def __init__(self, marginal: Quadrature, points: Floats, found: Floats | None) -> None:
+    def __init__(self, marginal: Grouped, points: Floats, found: Floats | None) -> None:
         super().__init__(marginal, points)
-        self.value, self._own_error, self.density = refined(marginal, points, self.units)
+        self.value, self._own_error, accurate = marginal.loss_at(points, self.units)
+        assert isinstance(accurate, Grouped)
+        self.density = accurate
         with np.errstate(invalid="ignore"):
             self.error = self._own_error if found is None else np.fmax(self._own_error, np.abs(found - self.value))
-        self.harmless_error = max(EXACT, marginal.tolerance)
+        self.harmless_error = marginal.harmless_error
 
     def nearest(self, values: Floats) -> Floats:
         slack = 2 * self._own_error + 2 * self.density.tolerance
@@ -159,9 +160,8 @@ class ByNodes(Integrated):
         return marginal.per_lane(np.concatenate(shares), self.units) / marginal.group_counts
 
     def of_unit(self, unit: int) -> Integration:
-        marginal = self.density
-        levels = marginal.placement.levels[marginal.groups_of(np.array([unit]))]
-        usual, least, most = (rule(marginal.dimensions, int(pick(levels))) for pick in (np.median, np.min, np.max))
+        nodes = sorted(self.density.nodes_of(unit), key=lambda one: one.size)
+        least, usual, most = nodes[0], nodes[(len(nodes) - 1) // 2], nodes[-1]
         return Integration(usual.method, (least.size, most.size), float(self.error[unit]), float(self.outside[unit]))
 
 

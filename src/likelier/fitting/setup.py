@@ -24,6 +24,7 @@ from likelier.model.double_use import refuse_double_use
 from likelier.model.groups import Groups, groups_of
 from likelier.model.likelihood import Likelihood
 from likelier.model.preparation import Fault, Prepared, Unscored, nothing_scored, prepare
+from likelier.model.rules import MOST_ON_A_GRID
 from likelier.model.sample import Sample
 from likelier.tables import Table
 from likelier.tables.spelling import as_number
@@ -184,8 +185,10 @@ def density_of(likelihood: Likelihood, sample: Sample, table: Table) -> Density:
     if likelihood.structure.effects:
         from likelier.density.laplace.density import Laplace, suits_laplace
         from likelier.density.marginal.density import Marginal
+        from likelier.density.marginal.sampled import Sampled
 
-        return (Laplace if suits_laplace(likelihood) else Marginal)(likelihood, sample, table)
+        is_many = sum(len(together.symbols) for together in likelihood.structure.effects) > MOST_ON_A_GRID
+        return (Laplace if suits_laplace(likelihood) else Sampled if is_many else Marginal)(likelihood, sample, table)
     if likelihood.structure.big_index:
         from likelier.density.indexed import Indexed, one_level
 

@@ -186,7 +186,8 @@ def _around_the_best(fitted: Fitted, units: Ints, walk: Callable[[Fitted], Arriv
 
 def _improved(fitted: Fitted, units: Ints, found: Arrival) -> Fitted | None:
     objective, verdicts = fitted.density, fitted.estimates.verdicts
-    lanes = np.flatnonzero(found.least < verdicts.value[units] - 10 * SAME - 2 * objective.noise[units])
+    slack = 10 * SAME + 2 * (objective.noise[units] + objective.scatter)
+    lanes = np.flatnonzero(found.least < verdicts.value[units] - slack)
     if len(lanes) == 0:
         return None
     runs = objective.minimise(found.best[:, lanes], units[lanes])

@@ -195,7 +195,7 @@ def _departure(
         estimate=twice(estimate),
         point=twice(point),
         value=twice(value),
-        noise=twice(fitted.density.noise[units]),
+        noise=twice(fitted.density.noise[units] + fitted.density.scatter),
         fall=twice(cut.fall),
         side=np.tile([-1.0, 1.0], len(units)),
         limit=bounds.T.ravel(),

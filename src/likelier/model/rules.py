@@ -1,4 +1,4 @@
-"""Ladders of ever finer rules for ∫ f(x) dx, where f is roughly a standard normal density in 1 to 10 dimensions."""
+"""Ladders of ever finer rules for ∫ f(x) dx, where f is roughly a standard normal density in 1 to 3 dimensions."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats
+
+# In more dimensions a product of rules has too many nodes.
+MOST_ON_A_GRID = 3
 
 
 class Rule(NamedTuple):
@@ -36,15 +39,6 @@ def _hermite(order: int, dimensions: int) -> Rule:
     return _against_normal(_product(points, dimensions), log_weights, "adaptive Gauss–Hermite quadrature")
 
 
-def _fifth_degree(dimensions: int) -> Rule:
-    """Nodes on the axes and at a cube's corners: exact to degree 5, as the Hessian of a linear model needs."""
-    d = dimensions
-    axes = np.sqrt((d + 2) / 2) * np.hstack([np.eye(d), -np.eye(d)])
-    corners = np.sqrt((d + 2) / (d - 2)) * _product(np.array([-1.0, 1.0]), d)
-    weights = np.repeat([4.0, (d - 2) ** 2 / 2**d], [2 * d, 2**d]) / (d + 2) ** 2
-    return _against_normal(np.hstack([axes, corners]), np.log(weights), "adaptive cubature of degree 5")
-
-
 def _trapezoid(radius: float, spacing: float, dimensions: int) -> Rule:
     """Wider and denser than Gauss–Hermite can be, for long tails, second peaks and edges."""
     nodes = _product(np.linspace(-radius, radius, 2 * round(radius / spacing) + 1, dtype=np.float64), dimensions)
@@ -68,19 +62,14 @@ _ORDERS = {
     1: (5, 9, 15, 25, 41),
     2: (3, 5, 8, 13, 21),
     3: (3, 5, 7, 10, 14, 20, 28, 40),
-    4: (4, 5, 7, 10, 14, 19),
-    5: (4, 5, 7, 9, 12),
-    6: (4, 5, 6, 8),
 }
 _GRIDS = {1: ((20, 0.25), (50, 0.125), (150, 0.06), (400, 0.025)), 2: ((12, 0.45), (20, 0.3), (32, 0.2))}
 
 
 @cache
 def _ladder(dimensions: int) -> list[Callable[[int], Rule]]:
-    rungs: list[Callable[[int], Rule]] = [_fifth_degree] if dimensions > 3 else []
-    rungs += [partial(_hermite, order) for order in _ORDERS.get(dimensions, ())]
-    rungs += [partial(_trapezoid, *grid) for grid in _GRIDS.get(dimensions, ())]
-    return rungs + [partial(_sobol, power) for power in (12, 14, 16, 18) if dimensions not in _ORDERS]
+    rungs: list[Callable[[int], Rule]] = [partial(_hermite, order) for order in _ORDERS[dimensions]]
+    return rungs + [partial(_trapezoid, *grid) for grid in _GRIDS.get(dimensions, ())]
 
 
 def finest(dimensions: int) -> int:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.density.marginal.groups import EXACT, HOPELESS
 from likelier.density.marginal.integrals import Integrands, Peaks, find_peaks, integrals, scattering
 from likelier.density.marginal.quadrature import Placement, Quadrature, by_level
 from likelier.model.rules import finest, rule
@@ -23,8 +24,6 @@ _ENOUGH, _SPARE = 1e-4, 1.5e6
 
 
 Rules = TypeVar("Rules", bound=Quadrature)
-# Errors of integration, in log-likelihood units: one that leaves no doubt, and one that leaves no maximum.
-EXACT, _HOPELESS = 1e-3, 0.5
 # Rounds a kink that the effects sweep over, for the curvature that lies in it and between the nodes.
 _SWEPT_SMOOTHING = 0.05
 # A parameter this many times its expected size may be on its way to infinity.
@@ -119,15 +118,13 @@ def reviewed(marginal: Quadrature, verdicts: Verdicts) -> Verdicts:
         verdicts = _with_swept_kinks(marginal, verdicts)
     point, units, status, trouble = verdicts.point, verdicts.runs.units, verdicts.status.copy(), verdicts.trouble.copy()
     error = refined(marginal, point, units, budget=0)[1]
-    # Where many effects are all smooth, the error is large only because the rules are coarse, and is smooth too.
     is_rough = marginal.effects_meet_tests or marginal.effects_meet_kinks
-    may_be_rough = marginal.dimensions <= 3 or marginal.effects_meet_edges
-    suspect = (error > EXACT) & (is_rough | (may_be_rough & (error > marginal.tolerance)))
-    doubted = ~(error < _HOPELESS) & (status != UNBOUNDED)
+    suspect = (error > EXACT) & (is_rough | (error > marginal.tolerance))
+    doubted = ~(error < HOPELESS) & (status != UNBOUNDED)
     for lane in np.flatnonzero(suspect & ~doubted & (status <= BOUNDARY)):
         doubted[lane] = not _is_borne_out(marginal, point[:, lane], verdicts.covariance[lane], units[lane])
     status[doubted] = FAILED
-    for lane in np.flatnonzero((status == FAILED) & (error > EXACT) & (error < _HOPELESS)):
+    for lane in np.flatnonzero((status == FAILED) & (error > EXACT) & (error < HOPELESS)):
         if (runaway := _runaway(marginal, point[:, lane], units[lane], error[lane])).any():
             outwards = np.where(point[:, lane] > 0, Trouble.RISING, Trouble.FALLING)
             status[lane], trouble[:, lane] = DIVERGED, np.where(runaway, outwards, Trouble.NONE)

@@ -1,23 +1,18 @@
-"""The density of a model with random effects, whose rules are refined until they are accurate where it is used.
-
-Its independent cases are whole groups. A group has one log-likelihood, which its rows share equally.
-"""
+"""The density of a model with few random effects, whose rules are refined until they are accurate where it is used."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import NOTABLE_ERROR, Cases, Loss
+from likelier.density.base import NOTABLE_ERROR, Loss
 from likelier.density.hierarchical import Hierarchical
 from likelier.density.marginal.accuracy import FAR, QUICK, refined, reviewed
+from likelier.density.marginal.groups import RIVALRY
 from likelier.density.marginal.quadrature import Quadrature
-from likelier.errors import ModelError
-from likelier.graph.expr import Expr
 from likelier.model.rules import finest
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
@@ -28,8 +23,6 @@ from likelier.optimize.search import Mover, Search, Sought, search, with_scans
 from likelier.optimize.starts import completed, draw
 from likelier.optimize.verdict import Verdicts, judge
 
-# A result on the coarsest rule that is this close to the best may yet overtake it.
-_RIVALRY = 4.0
 _ROUNDS = 5
 _POOLED_OPTIMA = 3
 _MOST_POOLED = 30
@@ -48,7 +41,7 @@ class Marginal(Quadrature):
         found, sought = explore(self, units, seed, mover)
         values = found.value.reshape(len(units), -1)
         with np.errstate(invalid="ignore"):
-            contends = (values < values[:, :1] + _RIVALRY) & (np.diff(values, prepend=-np.inf) > AGREEING)
+            contends = (values < values[:, :1] + RIVALRY) & (np.diff(values, prepend=-np.inf) > AGREEING)
         contends[:, 3:] = False
         found = found.changed(found.at.value, np.where(contends.ravel(), found.smoothed_value, np.inf))
         if start is None:
@@ -68,20 +61,6 @@ class Marginal(Quadrature):
         is_spread = np.isin(np.arange(self.size), self.spreads)[:, None]
         return self._onto_zero(off_idle_bounds(self, self._onto_zero(runs, held), held, is_spread), held)
 
-    def _onto_zero(self, runs: Runs, held: Flags | None) -> Runs:
-        """Set to 0 each sd that is no better than that."""
-        for spread in self.spreads:
-            sd, reachable = runs.point[spread], (self.lower[spread, runs.units] == 0) & (held is None or ~held[spread])
-            if len(lanes := np.flatnonzero(reachable & (sd > 0) & (np.abs(runs.curvature[spread]) * sd**2 < 1e-8))):
-                points = runs.point[:, lanes]
-                points[spread] = 0.0
-                at_zero = evaluate(self, points, runs.units[lanes], runs.smoothing[lanes])
-                no_worse = at_zero.value < runs.value[lanes] + 1e-9
-                runs = runs.replaced(
-                    lanes[no_worse], at_zero.changed(runs.at.converged, runs.converged[lanes])[no_worse]
-                )
-        return runs
-
     def loosened(self) -> Self:
         other = copy.copy(self)
         other.tolerance = max(2e-3, 20 * self.tolerance)
@@ -90,6 +69,9 @@ class Marginal(Quadrature):
     def refined_near(self, points: Floats, units: Ints) -> Self:
         points = np.clip(points, self.lower[:, units], self.upper[:, units])
         return self.placed(refined(self.loosened(), points, units, QUICK, rivals=False)[2].placement)
+
+    def _for_scores(self, points: Floats) -> Self:
+        return refined(self, points, np.arange(self.units), QUICK)[2]
 
     def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
         chosen = (optima.value < np.inf) | (np.arange(len(optima)) % (len(optima) // count) == 0)
@@ -126,35 +108,12 @@ class Marginal(Quadrature):
         value = np.where(lost, runs.value, verdicts.value)
         return reviewed(self, verdicts._replace(runs=verdicts.runs.replaced(lost, runs[lost]), value=value))
 
-    def values(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
-        points = self._points(parameters)
-        means = self.refined_near(points, np.arange(self.units)).posterior(points).means
-        by_group = self.parameter_values(np.repeat(points, self.group_counts, axis=1))
-        return self.groups.values(roots, by_group | dict(zip(self.hierarchy.effects, means, strict=True)), self.states)
-
-    def log_density_gradients(self, parameters: dict[Expr, Floats]) -> Floats:
-        points, units, groups = self._points(parameters), np.arange(self.units), self.groups
-        jets = refined(self, points, units, QUICK)[2].by_group(points, units)[: 1 + len(points)]
-        return self.shared_by_rows(jets, groups.unit_of_row)
-
-    def cases(self, cluster: str | None = None, whole_sequences: bool = True) -> Cases:
-        groups, header = self.groups, self.hierarchy.groupings[0].name
-        if cluster is None:
-            return Cases(groups.unit_of_row, self.group_bounds, None, f"levels of {header}")
-        cases = super().cases(cluster, whole_sequences=False)
-        if not np.isin(np.flatnonzero(np.diff(cases.of_row)) + 1, groups.bounds).all():
-            raise ModelError(
-                f"{cluster} changes within a level of {header}, whose rows share their random effects and cannot "
-                f"be parted. Use {header}, or a column that holds whole levels of it."
-            )
-        return cases
-
 
 def explore(marginal: Hierarchical, units: Ints, seed: int, mover: Mover | None) -> Search:
     """Searches on the coarsest rule, mostly from the fits without effects. The results need not have converged."""
     count, annealed = len(units), mover is not None
     part = marginal.subsampled(0) or marginal
-    pooled = _pooled_optima(marginal, units, seed)
+    pooled = pooled_optima(marginal, units, seed)
     sought = np.full(count, Sought.MANY_STARTS | Sought.SUBSAMPLE * (part is not marginal))
     sought[~np.isnan(pooled).all(axis=(0, 2))] |= Sought.WITHOUT_EFFECTS
     runs = _round(part, units, pooled, np.random.default_rng([seed, 0]), 1)
@@ -176,7 +135,7 @@ def explore(marginal: Hierarchical, units: Ints, seed: int, mover: Mover | None)
     return with_scans(part, Search(pool, sought), units, seed)
 
 
-def _pooled_optima(marginal: Hierarchical, units: Ints, seed: int) -> Floats:
+def pooled_optima(marginal: Hierarchical, units: Ints, seed: int) -> Floats:
     """(parameters that the model without effects has, units, optima), NaN where there is none."""
     plain = marginal.without_effects
     # With very many parameters, the model without effects would take longer to compile than it could save.

@@ -1,0 +1,237 @@
+"""The routines that weigh fixed draws of the effects under other parameters.
+
+A draw keeps the value of each *centred* effect. A change of the effects' means, sds and correlations then alters only
+the draw's weight, and the rows need not be read again. That fails as an sd nears 0, so a *moving* effect keeps its
+standard value instead. It changes the rows, as do the *direct* parameters, and the rows are differentiated by these few
+alone. The centred effects *drift* with the parameters that the rows read, so that they stay where the likelihood is.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from likelier.arrays import Floats, Ints
+from likelier.density.marginal.routines import SHARE, barriers
+from likelier.density.summing import differentiated, summing_routine
+from likelier.density.wide import Term, WideStage, WideSum
+from likelier.graph.derivatives import gradient
+from likelier.graph.elementary import exp, plain_log, square
+from likelier.graph.expr import BY_INPUT, BY_ROW, NAN, ZERO, Expr, any_of, gate, symbol, total, where
+from likelier.graph.scan import State, changed
+from likelier.graph.walk import substitute, symbols
+from likelier.kernel.routine import Rows, Workspace
+from likelier.kernel.run import Stage, run
+from likelier.language import limits
+from likelier.model.hierarchy import hierarchy_of, varies_by_effect
+from likelier.model.likelihood import Likelihood
+from likelier.model.relaxation import SMOOTHING, relaxation_of, with_rounded_kinks
+from likelier.model.sample import Sample
+from likelier.optimize.objective import layout
+
+Kind: TypeAlias = Literal["jet", "moments"]
+
+LOG_WEIGHT = symbol("the draw's log weight", BY_ROW)
+# Kinks that the effects sweep over are rounded this much, since their curvature lies between the draws.
+_SWEPT_SMOOTHING = 0.01
+
+
+class Roles(NamedTuple):
+    """The positions of the `moving` effects, and of the parameters that are `direct` or that cause a drift.
+
+    One that is `drifting` and not direct leaves the rows as they are, as `a` does in `a + u[subject]`.
+    """
+
+    moving: tuple[int, ...] = ()
+    direct: tuple[int, ...] = ()
+    drifting: tuple[int, ...] = ()
+
+    @property
+    def reads_rows(self) -> bool:
+        return bool(self.moving or self.direct)
+
+
+class Sums(NamedTuple):
+    """A stage that reads its `inputs` from the first slots, and writes `length` sums to the next."""
+
+    stage: Stage
+    inputs: Sequence[Expr]
+    columns: tuple[Expr, ...]
+    length: int
+
+    @property
+    def slots(self) -> int:
+        return len(self.inputs) + self.length
+
+    def __call__(self, given: dict[Expr, Floats], sample: Sample, first: Ints, count: Ints, width: int = 1) -> Floats:
+        """(sums, ranges of rows, width). Each input is broadcast to the last two."""
+        workspace = Workspace(self.slots, len(first) * width)
+        slots = workspace.values.reshape(-1, len(first), width)
+        for slot, leaf in zip(slots, self.inputs, strict=False):
+            slot[:] = given[leaf]
+        run([self.stage], workspace, Rows([*map(sample.column, self.columns)], *np.repeat([first, count], width, 1)))
+        return slots[len(self.inputs) :]
+
+
+def _inputs(roots: Sequence[Expr], states: Sequence[State]) -> list[Expr]:
+    return [leaf for leaf in symbols([*roots, *(x for state in states for x in state)]) if not leaf.varies & BY_ROW]
+
+
+def _sums(roots: Sequence[Expr], states: Sequence[State] = ()) -> Sums:
+    inputs = _inputs(roots, states)
+    # A workspace begins as zeros.
+    writes = {slot: x for slot, x in enumerate(roots, len(inputs)) if x is not ZERO}
+    routine, columns = summing_routine({leaf: slot for slot, leaf in enumerate(inputs)}, writes, states)
+    return Sums(routine, inputs, columns, len(roots))
+
+
+def _jet_sums(
+    term: Term, variables: Sequence[Expr], order: int, states: Sequence[State] = (), blanks: Sequence[Expr] = ()
+) -> Sums:
+    """The value, gradient and packed Hessian, as far as `order` goes."""
+    if len(variables) <= limits.WRITTEN_OUT:
+        scan = differentiated(states, variables, order, blanks)
+        return _sums(scan.jet(*term).entries, scan.states)
+    inputs = _inputs([term.root], states)
+    wide = WideSum([term], variables, order, states, blanks, inputs)
+    stage = WideStage([wide], range(len(inputs)), len(inputs) + np.arange(wide.length))
+    return Sums(stage, inputs, stage.columns, wide.length)
+
+
+def held(leaf: Expr) -> Expr:
+    """An input with this one's value, by which nothing is differentiated."""
+    return symbol(f"{leaf.name} held", BY_INPUT, leaf.range)
+
+
+def anchored(parameter: Expr) -> Expr:
+    """Its value where the draws were made."""
+    return symbol(f"{parameter.name} at the anchor", BY_INPUT)
+
+
+def drift(effect: int, parameter: int) -> Expr:
+    return symbol(f"the drift of effect {effect} with parameter {parameter}", BY_INPUT)
+
+
+def drawn(effect: int) -> Expr:
+    return symbol(f"the draw of effect {effect}", BY_ROW)
+
+
+def row_sum(entry: int) -> Expr:
+    return symbol(f"entry {entry} of the rows' derivatives", BY_ROW)
+
+
+def of_group(covariate: Expr) -> Expr:
+    return symbol(f"{covariate.name} of the group", BY_INPUT, covariate.range)
+
+
+def _is_lone(likelihood: Likelihood, roots: Sequence[Expr]) -> bool:
+    """Whether these are in the parameters alone."""
+    return {*symbols(roots)} <= {*likelihood.parameters}
+
+
+@lru_cache(maxsize=128)
+def in_rows(likelihood: Likelihood) -> tuple[int, ...]:
+    """The parameters that the rows read, other than through the effects."""
+    roots = [one.family.log_density(one.response) for one in likelihood.observations]
+    roots += [x for state in likelihood.states for x in state]
+    # A negative sd needs no rows to show it: it has no logarithm.
+    sds = {sd for together in likelihood.structure.effects for sd in together.sds}
+    ends = ([limit.low, limit.high] for limit in likelihood.limits if limit.high not in sds)
+    read = {*symbols([*roots, *(x for pair in ends if not _is_lone(likelihood, pair) for x in pair)])}
+    return tuple(index for index, parameter in enumerate(likelihood.parameters) if parameter in read)
+
+
+@lru_cache(maxsize=256)
+def rows(likelihood: Likelihood, roles: Roles, order: int = 2) -> tuple[Sums, tuple[Expr, ...]]:
+    """The loss of a group's rows at given effects, and the variables by which it is differentiated."""
+    effects, parameters = hierarchy_of(likelihood.structure).effects, likelihood.parameters
+    relaxation, is_exact = relaxation_of(likelihood), order < 2 or not roles.reads_rows
+    is_swept = varies_by_effect(likelihood.structure, list(relaxation.kinks))
+    places = {
+        x: x + total(drift(j, i) * (parameters[i] - held(parameters[i])) for i in roles.direct)
+        for j, x in enumerate(effects)
+        if j not in roles.moving
+    }
+
+    def prepared(roots: Sequence[Expr]) -> list[Expr]:
+        if is_exact:
+            return list(roots)
+        rounding = ZERO + _SWEPT_SMOOTHING if is_swept else SMOOTHING
+        return substitute(with_rounded_kinks(roots, relaxation.kinks, rounding), places)
+
+    barrier = ZERO if is_exact or not roles.direct else gate(SMOOTHING, barriers(likelihood, relaxation.row_barrier)[0])
+    loss, *defined = prepared([likelihood.loss + barrier, *likelihood.defined])
+    states = changed(likelihood.states, prepared)
+    variables = [*(effects[j] for j in roles.moving), *(parameters[i] for i in roles.direct)]
+    variables += [SMOOTHING] * (SMOOTHING in _inputs([loss], states))
+    sums = _jet_sums(Term(loss, defined), variables, order * bool(variables), states, [*likelihood.blanks])
+    return sums, tuple(variables)
+
+
+class Coordinates(NamedTuple):
+    """In the parameters and a draw: each effect's standard value, its own value, and its slope by the first."""
+
+    standard: tuple[Expr, ...]
+    effects: tuple[Expr, ...]
+    slopes: tuple[Expr, ...]
+
+
+@lru_cache(maxsize=256)
+def coordinates(likelihood: Likelihood, roles: Roles) -> Coordinates:
+    hierarchy, parameters = hierarchy_of(likelihood.structure), likelihood.parameters
+    values = substitute(hierarchy.values, {x: of_group(x) for x in hierarchy.covariates})
+    slopes = [gradient(x, [z])[0] for x, z in zip(values, hierarchy.standard, strict=True)]
+    standard = []
+    for j, z in enumerate(hierarchy.standard):
+        if j in roles.moving:
+            standard.append(drawn(j))
+            continue
+        own = drawn(j) + total(drift(j, i) * (parameters[i] - anchored(parameters[i])) for i in roles.drifting)
+        standard.append((own - substitute([values[j]], {z: ZERO})[0]) * (1 / slopes[j]))
+        values[j] = own
+    # One effect's distribution may depend on others.
+    for _ in values:
+        standard = substitute(standard, dict(zip(hierarchy.standard, standard, strict=True)))
+    places = dict(zip(hierarchy.standard, standard, strict=True))
+    return Coordinates(tuple(standard), tuple(substitute(values, places)), tuple(substitute(slopes, places)))
+
+
+@lru_cache(maxsize=256)
+def in_the_rows(likelihood: Likelihood, roles: Roles) -> tuple[Expr, ...]:
+    """The effects as the rows read them. These stay at the anchor in a parameter that the effects can stand for."""
+    parameters, found = likelihood.parameters, []
+    absorbed = [i for i in roles.drifting if i not in roles.direct]
+    for j, x in enumerate(coordinates(likelihood, roles).effects):
+        if j in roles.moving:
+            found.append(x - total(drift(j, i) * (parameters[i] - anchored(parameters[i])) for i in absorbed))
+        else:
+            found += substitute([x], {drift(j, i): ZERO for i in absorbed})
+    return tuple(found)
+
+
+@lru_cache(maxsize=256)
+def weights(likelihood: Likelihood, roles: Roles, kind: Kind) -> Sums:
+    """Sums over a group's draws, which are the rows here.
+
+    The "jet" is the weight with its derivatives by the parameters and any smoothing. The "moments" are the weight,
+    its square, and the weighted first and second powers of each effect's distance from its `held` value.
+    """
+    (standard, values, slopes), parameters = coordinates(likelihood, roles), likelihood.parameters
+    effects = hierarchy_of(likelihood.structure).effects
+    broken = (limit.applies & ~(limit.low <= limit.high) for limit in likelihood.limits)
+    loss = 0.5 * total(map(square, standard)) + where(any_of(x for x in broken if _is_lone(likelihood, [x])), NAN, 0)
+    loss += total(plain_log(x) for j, x in enumerate(slopes) if j not in roles.moving)
+    if kind == "moments":
+        weight, offsets = exp(LOG_WEIGHT - loss), [x - held(leaf) for x, leaf in zip(values, effects, strict=True)]
+        return _sums([weight, square(weight), *(weight * x for x in offsets), *(weight * square(x) for x in offsets)])
+    loss += gate(SMOOTHING, SHARE * barriers(likelihood, relaxation_of(likelihood).lone_barrier)[0])
+    # The rows' loss enters as its Taylor series about the point itself, which has the same derivatives there.
+    inner = substitute(rows(likelihood, roles)[1], dict(zip(effects, in_the_rows(likelihood, roles), strict=True)))
+    still = substitute(inner, {x: held(x) for x in (*parameters, SMOOTHING)})
+    moves, at = [x - y for x, y in zip(inner, still, strict=True)], layout(len(inner))
+    loss += total(row_sum(at.gradient.start + i) * x for i, x in enumerate(moves))
+    for entry, (i, j) in enumerate(zip(at.rows, at.columns, strict=True), at.hessian.start):
+        loss += (0.5 if i == j else 1.0) * row_sum(entry) * moves[i] * moves[j]
+    is_smoothed = SMOOTHING in symbols([loss])
+    return _jet_sums(Term(exp(LOG_WEIGHT - loss)), [*parameters, *[SMOOTHING] * is_smoothed], 2)

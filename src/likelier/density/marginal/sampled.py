@@ -1,0 +1,344 @@
+"""The density of a model with many random effects, which are integrated out by importance sampling.
+
+Draws made at one point give a smooth likelihood around it. So a fit climbs that, draws again where it has arrived, and
+ends once its draws serve the maximum that they show. The value that is reported comes from new and more draws, which
+follow from the point alone.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import Loss
+from likelier.density.hierarchical import Posterior
+from likelier.density.marginal.angles import Angles
+from likelier.density.marginal.density import pooled_optima
+from likelier.density.marginal.draws import Draws
+from likelier.density.marginal.groups import HOPELESS, RIVALRY, Grouped, Nodes
+from likelier.density.marginal.importance import FEW, Estimate, estimated, proposal_for
+from likelier.density.marginal.integrals import find_peaks
+from likelier.kernel.lowering import operations
+from likelier.model.likelihood import Likelihood
+from likelier.model.sample import Sample
+from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, of_lanes
+from likelier.optimize.newton import LEAST_SMOOTHING
+from likelier.optimize.objective import Runs, one_after_another
+from likelier.optimize.optima import KEPT
+from likelier.optimize.quadratic import looseness
+from likelier.optimize.search import Mover, Search, Sought
+from likelier.optimize.starts import completed, draw
+from likelier.optimize.verdict import FAILED, UNBOUNDED, Verdicts
+from likelier.tables.table import Table
+
+# Efforts, as `Draws` takes them: on the way to a maximum, in a refit, and in a fit.
+_ROUGH, _REFIT, _FINE = 1 / 16, 1 / 4, 1.0
+# A climb draws anew at most so often: roughly, and then in earnest.
+_ROUGH_ROUNDS, _ROUNDS = 25, 5
+# In log-likelihood units: a gain that is not worth new draws.
+_SLIGHT = 0.25
+# Further starts that leave the best maximum standing, though none of them leads to it.
+_WITHSTOOD = 2
+# A variance, in units of the parameter's size squared, at which the fit without effects does not fix it.
+_LOOSE = 0.1
+# The sds that a search may start from, in their ordinary sizes.
+_SPREADS = np.array([0.03, 0.3, 1.0])
+
+
+class _Surface(NamedTuple):
+    """A unit's draws, and the `offsets` by group that make their values agree with an `estimate` at one point."""
+
+    draws: Draws
+    estimate: Estimate | None = None
+    offsets: Floats | float = 0.0
+
+
+class _Maximum(NamedTuple):
+    """One run, and draws that serve it."""
+
+    run: Runs
+    surface: _Surface
+
+    @property
+    def point(self) -> Floats:
+        return self.run.point[:, 0]
+
+    @property
+    def value(self) -> float:
+        return float(self.run.value[0])
+
+
+class Sampled(Grouped):
+    """`surfaces` has the draws of some units. Any other unit gets new ones wherever it is evaluated.
+
+    The random numbers are the same for every unit and seed, so that a saved fit can find its value again.
+    """
+
+    score_error, scatter, tolerance, harmless_error = 0.01, 0.1, 1e-3, HOPELESS
+    effort = _FINE
+
+    def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
+        super().__init__(likelihood, sample, table)
+        self.has_kinks &= not self.effects_meet_kinks
+        # Its optima are only starts.
+        self.without_effects.budget = 0.0
+
+    def _set_groups(self, sample: Sample) -> None:
+        super()._set_groups(sample)
+        self.surfaces: dict[int, _Surface] = {}
+        self._further: list[tuple[int, _Surface]] | None = None
+        # By unit, the last estimate and its point. A fit ends with one, and its results begin with the same.
+        self._last: dict[int, tuple[bytes, Estimate]] = {}
+        # Roughly the nanoseconds for one draw of each group.
+        self._costs = 200 + 0.013 * operations(self.likelihood.roots) * self.groups.counts
+        self.cost = FEW * float(self._costs.sum()) / len(self.group_counts)
+
+    def _with(self, surfaces: dict[int, _Surface]) -> Self:
+        other = copy.copy(self)
+        other.surfaces = self.surfaces | surfaces
+        return other
+
+    def loosened(self) -> Self:
+        other = copy.copy(self)
+        other.effort = _REFIT
+        return other
+
+    def _drawn(self, point: Floats, unit: int, effort: float, estimate: Estimate | None = None) -> Draws:
+        integrands, rng = self.integrands(point[:, None], np.array([unit])), np.random.default_rng(0)
+        adapted = (
+            (estimate.proposal, estimate.waste)
+            if estimate
+            else proposal_for(integrands, self.dimensions, effort < _FINE, rng)
+        )
+        return Draws.of(integrands, *adapted, effort)
+
+    def _estimate(self, point: Floats, unit: int) -> Estimate:
+        if (last := self._last.get(unit)) is None or last[0] != point.tobytes():
+            integrands, rng = self.integrands(point[:, None], np.array([unit])), np.random.default_rng(1)
+            proposal = proposal_for(integrands, self.dimensions, False, rng)[0]
+            found = estimated(integrands, proposal, self._costs[self.groups_of(np.array([unit]))], rng)
+            last = self._last[unit] = point.tobytes(), found
+        return last[1]
+
+    def _calibrated(self, point: Floats, unit: int, draws: Draws | None = None) -> _Surface:
+        estimate = self._estimate(point, unit)
+        draws = draws or self._drawn(point, unit, self.effort, estimate)
+        with np.errstate(invalid="ignore"):
+            return _Surface(draws, estimate, estimate.values - draws.jets(point)[0])
+
+    def loss_at(self, points: Floats, units: Ints) -> Loss:
+        surfaces = [self._calibrated(point, unit) for point, unit in _lanes(points, units)]
+        values, errors = np.array([(x.estimate.values.sum(), x.estimate.error) for x in surfaces if x.estimate]).T
+        return Loss(values, errors, self._with(dict(zip(units.tolist(), surfaces, strict=True))))
+
+    def _for_scores(self, points: Floats) -> Self:
+        units = np.arange(self.units)
+        return self._with({unit: self._calibrated(point, unit) for point, unit in _lanes(points, units)})
+
+    def _surface(self, point: Floats, unit: int) -> _Surface:
+        return self.surfaces.get(unit) or _Surface(self._drawn(point, unit, _REFIT))
+
+    def by_group(self, points: Floats, units: Ints, smoothing: Floats | float = 0.0) -> Floats:
+        parts = []
+        for (point, unit), own in zip(_lanes(points, units), np.broadcast_to(smoothing, len(units)), strict=True):
+            draws, _, offsets = self._surface(point, unit)
+            parts.append(draws.jets(point, own))
+            parts[-1][0] += offsets
+        return np.hstack(parts)
+
+    def posterior(self, points: Floats) -> Posterior:
+        lanes = _lanes(points, np.arange(self.units))
+        return Posterior(*np.concatenate([self._surface(x, unit).draws.posterior(x) for x, unit in lanes], axis=2))
+
+    def nodes_of(self, unit: int) -> list[Nodes]:
+        estimate = self.surfaces[unit].estimate
+        assert estimate is not None
+        return [Nodes("adaptive importance sampling", size) for size in estimate.draws.tolist()]
+
+    # Fitting
+
+    def _climb(
+        self,
+        point: Floats,
+        unit: int,
+        effort: float,
+        surface: _Surface | None = None,
+        held: Flags | None = None,
+        rivals: Sequence[_Maximum] = (),
+    ) -> _Maximum:
+        """The maximum near this point. The climb is given up on reaching one of the `rivals`, or if it never will."""
+        if self.size == 0:
+            surface = _Surface(self._drawn(point, unit, effort))
+            return _Maximum(evaluate(self._with({unit: surface}), point[:, None], np.array([unit])), surface)
+        is_rough, before, lane = effort == _ROUGH, np.inf, np.zeros(1, np.int64)
+        aim, angles = min([one.value for one in rivals], default=np.inf) + RIVALRY, Angles(self, unit, held)
+        inner, rounds = angles.inwards(point), _ROUGH_ROUNDS if is_rough else _ROUNDS
+        for turn in range(rounds):
+            # Where the maximum keeps moving, it is the draws' own noise that is being climbed.
+            more = min(2 ** (turn // 2), 4)
+            surface = surface or _Surface(self._drawn(angles.outwards(inner), unit, more * effort))
+            angles, smoothing = Angles(own := self._with({unit: surface}), unit, held), np.full(1, FIRST_SMOOTHING)
+            # A few steps at a time, since draws that no longer serve are not worth following.
+            for _ in range(1 if is_rough else 8):
+                runs = descend(
+                    angles,
+                    inner[:, None],
+                    lane,
+                    steps=8,
+                    held=held,
+                    smoothing=smoothing,
+                    least_smoothing=FIRST_SMOOTHING if is_rough else LEAST_SMOOTHING,
+                    damping=1e-3 if is_rough else 1e-6,
+                    tolerance=0.1 if is_rough else 1e-9,
+                )
+                inner, smoothing, value = runs.point[:, 0], runs.smoothing, runs.value[0]
+                seen = surface.draws.seen(point := angles.outwards(inner))
+                serves = (seen.is_covered or 0 <= seen.gain < _SLIGHT) and not seen.has_vanished
+                if runs.converged[0] or value == np.inf or not (serves or turn == rounds - 1):
+                    break
+            has_ended = serves and (runs.converged[0] or not is_rough or not value < before)
+            is_behind = value - 10 * (before - value) > aim
+            if has_ended or value == np.inf or turn == rounds - 1 or is_behind or _among(point, rivals):
+                break
+            surface, before = None, value
+        assert surface
+        return _Maximum(own._onto_zero(angles.written(runs), held), surface)
+
+    def _starts(self, units: Ints, seed: int) -> tuple[Floats, Flags]:
+        """(parameters, units, starts), the most promising first; and the units that have a fit without effects."""
+        pooled, space, places = pooled_optima(self, units, seed), self.space, self.pooled_positions
+        origin, scale = space.origin[places][:, units, None], space.scale[places][:, units, None]
+        # Without effects, a mean may run to where its link is level, and from where no effect could bring it back.
+        ordinary, plain = np.clip(pooled, origin - scale, origin + scale), self.without_effects
+        if not np.isnan(pooled).all():
+            optima = evaluate(plain, np.nan_to_num(pooled).reshape(plain.size, -1), units.repeat(pooled.shape[2]))
+            pooled = np.where(looseness(plain, optima).T.reshape(pooled.shape) > _LOOSE, ordinary, pooled)
+        known = np.concatenate([ordinary[:, :, :1], pooled], axis=2)
+        points = draw(self, units, known.shape[2] + 1, np.random.default_rng([seed, 0]), boldness=0.3)
+        points[places, :, :-1] = np.where(np.isnan(known), points[places, :, :-1], known)
+        points = np.repeat(points[..., None], len(_SPREADS), axis=3)
+        others = np.setdiff1d(np.arange(self.size), places)
+        points[others] = space.scale[others][:, units, None, None] * _SPREADS
+        points[[i for some in self.partners for i in some]] = 0.0
+        shape, lanes = points.shape, np.repeat(units, points[0, 0].size)
+        points = np.clip(points.reshape(self.size, -1), self.lower[:, lanes], self.upper[:, lanes])
+        values = self.losses(points, lanes).reshape(shape[1:])
+        points = np.take_along_axis(points.reshape(shape), values.argmin(axis=2)[None, :, :, None], axis=3)[..., 0]
+        values = values.min(axis=2)
+        # The ordinary start is among the first two, however poor it looks.
+        values[:, 0] = np.minimum(values[:, 0], np.sort(values, axis=1)[:, 1])
+        order = np.argsort(values, axis=1, kind="stable")
+        return np.take_along_axis(points, order[None], axis=2), np.asarray(~np.isnan(pooled).all(axis=(0, 2)))
+
+    @np.errstate(all="ignore")
+    def losses(self, points: Floats, units: Ints) -> Floats:
+        """By Laplace's approximation, which is enough to choose among starts."""
+        found = []
+        for lanes in self.lanes_at_once(units):
+            integrands = self.integrands(points[:, lanes], units[lanes])
+            peaks = find_peaks(integrands, np.zeros((self.dimensions, len(integrands))))
+            found.append(self.per_lane(peaks.height - peaks.log_width, units[lanes]))
+        return np.fmin(np.concatenate(found), np.inf)
+
+    def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
+        """Climbs from one start after another until the best maximum recurs or withstands some; to anneal, from all."""
+        starts, has_pooled = self._starts(units, seed)
+        sought = Sought.MANY_STARTS | np.where(has_pooled, Sought.WITHOUT_EFFECTS, 0)
+        if start is not None:
+            starts = np.concatenate([completed(self, start, units, seed)[:, :, None], starts], axis=2)
+            sought |= Sought.GIVEN_START
+        optima = []
+        for unit, points in zip(units.tolist(), starts.transpose(1, 2, 0), strict=True):
+            found, withstood = list[_Maximum](), 0
+            for point in points[np.sort(np.unique(points, axis=0, return_index=True)[1])]:
+                one = self._climb(point, unit, _ROUGH, rivals=found)
+                has_recurred = _among(one.point, found[:1])
+                if not (has_recurred or _among(one.point, found[1:])):
+                    found = sorted([*found, one], key=lambda one: one.value)
+                withstood = 0 if found[0] is one else withstood + (found[0].value < np.inf)
+                if mover is None and (has_recurred or withstood == _WITHSTOOD):
+                    break
+            optima.append(_padded([one for one in found if one.value <= found[0].value + RIVALRY], KEPT))
+        return Search(one_after_another(optima), sought)
+
+    def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
+        """Roughly, since `refined` goes on from there."""
+        return one_after_another([self._climb(point, unit, _ROUGH).run for point, unit in _lanes(points, units)])
+
+    def refined_near(self, points: Floats, units: Ints) -> Self:
+        """A copy that keeps the further draws that its refits make, for as long as one profile lasts."""
+        other = copy.copy(self)
+        other._further = [] if self._further is None else self._further
+        return other
+
+    def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
+        runs, further = [], [] if self._further is None else self._further
+        for lane, (point, unit) in enumerate(_lanes(points, units)):
+            angles = Angles(self, unit, own := of_lanes(held, np.array([lane])))
+            point = angles.outwards(angles.inwards(point))
+            # The nearest draws so far, so that a profile does not go to and fro between two sets near its end.
+            known = [surface for key, surface in (*self.surfaces.items(), *further) if key == unit]
+            known.sort(key=lambda one: np.square((one.draws.anchor - point) / self.space.scale[:, unit]).sum())
+            start = known[0] if known and known[0].draws.seen(point).is_served else None
+            if (found := self._climb(point, unit, self.effort, start, own)).surface is not start:
+                found = self._settled(found)
+                further.append((unit, found.surface))
+            runs.append(found.run)
+        return one_after_another(runs)
+
+    def _settled(self, found: _Maximum) -> _Maximum:
+        """With the value that is to be reported. A refit keeps that of its draws."""
+        if self.effort == _REFIT or found.value == np.inf:
+            return found
+        run, surface = found.run, self._calibrated(found.point, int(found.run.units[0]), found.surface.draws)
+        return _Maximum(run.changed(run.at.value, run.smoothed_value + np.sum(surface.offsets)), surface)
+
+    def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
+        width, parts, surfaces = len(optima) // count, [], {}
+        for own in (optima[begin : begin + width] for begin in range(0, len(optima), width)):
+            unit, found = int(own.units[0]), list[_Maximum]()
+            for point in own.point.T[(own.value < np.inf) | (np.arange(width) == 0)]:
+                if not _among((one := self._climb(point, unit, self.effort, rivals=found)).point, found):
+                    found = sorted([*found, self._settled(one)], key=lambda one: one.value)
+            parts.append(_padded(found, width))
+            surfaces[unit] = found[0].surface
+        return self._with(surfaces), one_after_another(parts)
+
+    def _has_made(self, run: Runs) -> bool:
+        """Whether the run was made on this density's own draws."""
+        if run.units[0] not in self.surfaces:
+            return False
+        return bool(np.isclose(evaluate(self, run.point, run.units, run.smoothing).value, run.value, 1e-12, 1e-6)[0])
+
+    def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
+        """Each on draws that serve it. They fail if any group's integral rests on one or two of them."""
+        parts = []
+        for lane, unit in enumerate(runs.units.tolist()):
+            own, run = self, runs[lane : lane + 1]
+            if not self._has_made(run):
+                own, run = self.refined(run, 1)
+            verdict = Angles(own, unit).judge(run)
+            if not own.surfaces[unit].draws.seen(verdict.runs.point[:, 0]).worst < HOPELESS:
+                verdict.status[verdict.status != UNBOUNDED] = FAILED
+            parts.append(verdict.with_covariance(verdict.covariance))
+        return parts[0].followed_by(*parts[1:])
+
+
+def _lanes(points: Floats, units: Ints) -> Iterator[tuple[Floats, int]]:
+    return zip(points.T, units.tolist(), strict=True)
+
+
+def _among(point: Floats, maxima: Sequence[_Maximum]) -> bool:
+    """Whether the draws of one of these reach the point, or show it to be nearly as good."""
+    seen = (one.surface.draws.seen(point) for one in maxima if one.value < np.inf)
+    return any(one.is_covered or one.gain > -RIVALRY for one in seen)
+
+
+def _padded(maxima: Sequence[_Maximum], width: int) -> Runs:
+    """Their runs, and then runs that have no value, up to this many."""
+    spare = maxima[0].run.changed(maxima[0].run.at.value, np.inf)
+    return one_after_another([*(one.run for one in maxima), *[spare] * width][:width])

@@ -1,0 +1,163 @@
+"""Four or more effects. Most models give each effect rows of its own, so the exact integral is a product of sums."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special, stats
+
+import likelier as lk
+from likelier.fitting.setup import Setup
+from likelier.tables import as_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+
+GROUPS, TRIALS = 25, 30
+NODES = np.linspace(-7, 7, 281)
+LOG_PRIOR = stats.norm.logpdf(NODES) + np.log(NODES[1] - NODES[0])
+PICKED = " + ".join(f"u{i}[g]*(item == {i})" for i in range(4))
+MODEL = f"y ~ binomial({TRIALS}, logistic({PICKED}))\n" + "\n".join(f"u{i}[g] ~ normal(m{i}, s{i})" for i in range(4))
+
+
+def study(sds, seed=0):
+    rng = np.random.default_rng(seed)
+    g, item = np.divmod(np.arange(4 * GROUPS), 4)
+    y = rng.binomial(TRIALS, special.expit(0.5 + np.take(sds, item) * rng.normal(size=len(g))))
+    return pd.DataFrame({"g": g, "item": item, "y": y, "patient": g % 2})
+
+
+def log_joint(y, mean, sd, lapse=0.0):
+    chance = lapse / 2 + (1 - lapse) * special.expit(np.reshape(mean, (-1, 1)) + np.reshape(sd, (-1, 1)) * NODES)
+    return stats.binom.logpmf(np.asarray(y)[:, None], TRIALS, chance) + LOG_PRIOR
+
+
+def exact(y, mean, sd, lapse=0.0):
+    return special.logsumexp(log_joint(y, mean, sd, lapse), axis=1).sum()
+
+
+def maximum(loglik, start):
+    """The estimates, their errors and the maximum."""
+    found = optimize.minimize(lambda x: -loglik(x), start, method="Nelder-Mead", tol=1e-6)
+    steps, signs = 1e-3 * np.eye(len(start)), [(1, 1), (-1, -1), (1, -1), (-1, 1)]
+    bends = [[sum(i * j * loglik(found.x + i * h + j * k) for i, j in signs) / 4e-6 for h in steps] for k in steps]
+    return found.x, np.sqrt(np.diag(np.linalg.inv(-np.array(bends)))), -found.fun
+
+
+def by_item(data):
+    return [maximum(lambda x, y=rows.y: exact(y, *x), [0.5, 0.5]) for _, rows in data.groupby("item")]
+
+
+def assert_agrees(fit, names, estimates, errors, loglik):
+    assert abs(fit.loglik - loglik) < 2 * fit.integration.error + 0.01 < 0.1
+    assert np.abs(np.array([fit.params[name] for name in names]) - estimates) / errors == pytest.approx(0, abs=0.1)
+    assert [fit.se[name] for name in names] == pytest.approx(errors, rel=0.05)
+
+
+@pytest.fixture(scope="module")
+def data():
+    return study([1.0, 0.7, 1.5, 0.6])
+
+
+@pytest.fixture(scope="module")
+def fit(data):
+    return lk.fit(MODEL, data)
+
+
+def test_estimates_errors_and_loglik_are_those_of_the_exact_integral(fit, data):
+    estimates, errors, logliks = map(np.ravel, zip(*by_item(data), strict=True))
+    assert (fit.status, fit.integration.method) == ("ok", "adaptive importance sampling")
+    assert_agrees(fit, [f"{x}{i}" for i in range(4) for x in "ms"], estimates, errors, logliks.sum())
+
+
+def test_effects_are_their_posterior_means(fit, data):
+    mean, sd = fit.params["m2"], fit.params["s2"]
+    expected = special.softmax(log_joint(data.y[data.item == 2], mean, sd), axis=1) @ (mean + sd * NODES)
+    assert fit.effects["u2"].to_numpy() == pytest.approx(expected, abs=0.03)
+
+
+def test_a_fit_is_the_same_again_and_once_saved(fit, data, tmp_path):
+    fit.save(tmp_path / "fit.json")
+    loaded = lk.load(tmp_path / "fit.json")
+    assert (loaded.loglik, loaded.integration) == (fit.loglik, fit.integration)
+    assert lk.fit(MODEL, data).params == fit.params
+    assert lk.loglik(MODEL, data, fit.params) == pytest.approx(fit.loglik, abs=1e-9)
+
+
+def test_a_part_is_fitted_as_it_would_be_alone(fit, data):
+    both = pd.concat([study([1.0] * 4, 1).assign(part=0), data.assign(part=1)])
+    assert lk.fit(MODEL, both, by="part").table.loglik.iloc[1] == pytest.approx(fit.loglik, abs=1e-6)
+
+
+def test_an_sd_of_zero_is_a_boundary_with_a_profile():
+    data = study([1.0, 0.7, 1.5, 0.0])
+    data.loc[data.item == 3, "y"] = y = 17 + np.arange(GROUPS) % 5
+    fit = lk.fit(MODEL, data)
+    top = stats.binom.logpmf(y, TRIALS, y.mean() / TRIALS).sum()
+
+    def fall(sd):
+        return top + optimize.minimize_scalar(lambda mean: -exact(y, mean, sd)).fun - stats.chi2.ppf(0.95, 1) / 2
+
+    assert (fit.status, fit.params["s3"]) == ("boundary", 0)
+    assert fit.confint().upper["s3"] == pytest.approx(optimize.brentq(fall, 0.01, 1), rel=0.05)
+
+
+def test_a_profile_gets_new_draws_on_its_way_to_an_sd_of_zero():
+    data = study([1.0, 0.7, 1.5, 0.0])
+    data.loc[data.item == 3, "y"] = y = 15 + np.array([-5, -2, 0, 2, 5])[np.arange(GROUPS) % 5]
+    assert 0 < by_item(data)[3][2] - exact(y, 0, 0) < 1.5
+    interval = lk.fit(MODEL, data).confint().loc["s3"]
+    assert (interval.lower, interval.lower_end) == (0, "bound")
+
+
+def test_a_parameter_in_the_rows_and_a_covariate_of_a_mean_are_estimated():
+    data = study([2.5] * 4)
+    data["y"] = np.random.default_rng(1).binomial(TRIALS, 0.1 + 0.8 * data.y / TRIALS)
+    model = f"y ~ binomial({TRIALS}, lapse/2 + (1 - lapse)*logistic({PICKED})); lapse in [0, 1]\n"
+    fit = lk.fit(model + "\n".join(f"u{i}[g] ~ normal(m + d*patient, s)" for i in range(4)), data)
+    expected = maximum(lambda x: exact(data.y, x[0] + x[1] * data.patient, x[2], x[3]), [0.5, 0, 2.5, 0.2])
+    assert_agrees(fit, ["m", "d", "s", "lapse"], *expected)
+
+
+def test_a_parameter_added_to_an_effect_only_reweights(fit, data):
+    added = " + ".join(f"(m{i} + u{i}[g])*(item == {i})" for i in range(4))
+    model = f"y ~ binomial({TRIALS}, logistic({added}))\n" + "\n".join(f"u{i}[g] ~ normal(0, s{i})" for i in range(4))
+    setup, other = Setup(model, as_table(data)), lk.fit(model, data)
+    point = np.array([[other.params[name]] for name in setup.names])
+    assert not setup.density.loss_at(point, np.zeros(1, int)).density.surfaces[0].draws.roles.reads_rows
+    assert_agrees(other, list(fit.params), [*fit.params.values()], [*fit.se.values()], fit.loglik)
+
+
+@pytest.mark.parametrize("rank", [4, 2])
+def test_correlated_effects_agree_with_the_normal_closed_form(layout, rank):
+    rng, g, _ = layout(20, 12, 4)
+    x = rng.normal(size=(240, 4))
+    y = (x * (rng.normal(size=(20, rank)) @ (np.eye(4)[:rank] + 0.4))[g]).sum(axis=1) + rng.normal(size=240)
+    # Through exp and log the model is not seen to be linear.
+    model = "y ~ normal(log(exp(u[g]*x0 + v[g]*x1) + 1e-300) + w[g]*x2 + t[g]*x3, 1.2)\n"
+    model += "(u[g], v[g], w[g], t[g]) ~ mvnormal(su, sv, sw, st)"
+    fit = lk.fit(model, {"g": g, "y": y} | {f"x{i}": x[:, i] for i in range(4)})
+
+    def loss(factor):
+        loads, each = (x @ factor.reshape(4, 4)).reshape(20, 12, 4), y.reshape(20, 12, 1)
+        covariance = loads @ loads.mT + 1.44 * np.eye(12)
+        return (
+            np.linalg.slogdet(2 * np.pi * covariance)[1].sum() + (each * np.linalg.solve(covariance, each)).sum()
+        ) / 2
+
+    best = optimize.minimize(loss, np.eye(4).ravel())
+    assert (fit.status, fit.integration.method) == ("ok" if rank == 4 else "boundary", "adaptive importance sampling")
+    assert fit.loglik == pytest.approx(-best.fun, abs=2 * fit.integration.error + 0.02)
+    sds = np.linalg.norm(best.x.reshape(4, 4), axis=1)
+    assert [fit.params[name] for name in ("su", "sv", "sw", "st")] == pytest.approx(sds, abs=0.03)
+
+
+def test_a_narrow_second_peak_is_counted():
+    rng = np.random.default_rng(0)
+    g, item = np.divmod(np.arange(40), 4)
+    y = np.where(item == 0, 1.0, 0.0) + 0.1 * rng.normal(size=40)
+    model = f"y ~ normal({PICKED.replace('u0[g]', 'u0[g]^2')}, 0.1)\n"
+    model += "\n".join(f"u{i}[g] ~ normal(m, 1)" for i in range(4))
+    z = np.linspace(-7, 7, 5601)
+    means = np.where(item[:, None] == 0, (0.2 + z) ** 2, 0.2 + z)
+    each = stats.norm.logpdf(y[:, None], means, 0.1) + stats.norm.logpdf(z) + np.log(z[1] - z[0])
+    found = lk.loglik(model, {"g": g, "item": item, "y": y}, {"m": 0.2})
+    assert found == pytest.approx(special.logsumexp(each, axis=1).sum(), abs=0.1)
