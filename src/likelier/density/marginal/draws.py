@@ -28,7 +28,7 @@ _WEAK, _IDLE = 0.1, 1e-3
 # Effective draws of a group that fixes its effects well. The estimates' noise is then under a tenth of an error.
 _EFFECTIVE = 128
 # Draws of a group: the least, the most, and the most if every evaluation reads the rows. Then the most of all groups.
-_LEAST, _MOST, _MOST_READ, _MOST_IN_ALL = 2048, 16_384, 1024, 2**20
+_LEAST, _MOST, _MOST_READ, _MOST_IN_ALL = 2048, 16_384, 2048, 2**20
 # Draws serve until their weights have become this many times as uneven as at the anchor.
 _MOST_UNEVEN = 3.0
 _NUMBERS_AT_ONCE = 400_000

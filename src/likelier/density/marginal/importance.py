@@ -25,7 +25,7 @@ FEW, _MANY = 256, 2048
 # Draws for each effective one, at which a proposal is good enough.
 _GOOD = 3.5
 _DRAWS_AT_ONCE = 16_384
-# Peaks are climbed from the effects' means, and from this many more starts: the best of some draws, and their opposites.
+# Peaks are climbed from the means, and from this many more starts: the best of some draws, and their opposites.
 _CLIMBS = 4
 # In log-likelihood units. A peak with this much less mass than the heaviest gets no component.
 _SLIGHT = 6.0

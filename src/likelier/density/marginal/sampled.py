@@ -41,6 +41,8 @@ _ROUGH, _REFIT, _FINE = 1 / 16, 1 / 4, 1.0
 _ROUGH_ROUNDS, _ROUNDS = 25, 5
 # In log-likelihood units: a gain that is not worth new draws.
 _SLIGHT = 0.25
+# Likewise: by how much two sets of draws may differ on one group.
+_ASTRAY = 0.1
 # Further starts that leave the best maximum standing, though none of them leads to it.
 _WITHSTOOD = 2
 # A variance, in units of the parameter's size squared, at which the fit without effects does not fix it.
@@ -297,13 +299,22 @@ class Sampled(Grouped):
         run, surface = found.run, self._calibrated(found.point, int(found.run.units[0]), found.surface.draws)
         return _Maximum(run.changed(run.at.value, run.smoothed_value + np.sum(surface.offsets)), surface)
 
+    def _confirmed(self, found: _Maximum) -> _Maximum:
+        """Draws that miss part of one group's posterior misplace the maximum. The estimate's proposal has that part."""
+        found, unit = self._settled(found), int(found.run.units[0])
+        for more in (2, 4):
+            if np.abs(found.surface.offsets).max() > _ASTRAY:
+                draws = self._drawn(found.point, unit, more * self.effort, found.surface.estimate)
+                found = self._settled(self._climb(found.point, unit, self.effort, _Surface(draws)))
+        return found
+
     def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
         width, parts, surfaces = len(optima) // count, [], {}
         for own in (optima[begin : begin + width] for begin in range(0, len(optima), width)):
             unit, found = int(own.units[0]), list[_Maximum]()
             for point in own.point.T[(own.value < np.inf) | (np.arange(width) == 0)]:
                 if not _among((one := self._climb(point, unit, self.effort, rivals=found)).point, found):
-                    found = sorted([*found, self._settled(one)], key=lambda one: one.value)
+                    found = sorted([*found, self._confirmed(one)], key=lambda one: one.value)
             parts.append(_padded(found, width))
             surfaces[unit] = found[0].surface
         return self._with(surfaces), one_after_another(parts)
