@@ -138,8 +138,10 @@ class Sampled(Grouped):
         return Loss(values, errors, self._with(dict(zip(units.tolist(), surfaces, strict=True))))
 
     def _for_scores(self, points: Floats) -> Self:
-        units = np.arange(self.units)
-        return self._with({unit: self._calibrated(point, unit) for point, unit in _lanes(points, units)})
+        """Single groups' values need none of the further draws that their sum does."""
+        lanes = _lanes(points, np.arange(self.units))
+        stale = [(x, i) for x, i in lanes if i not in self.surfaces or not self.surfaces[i].draws.seen(x).is_served]
+        return self._with({unit: _Surface(self._drawn(point, unit, self.effort)) for point, unit in stale})
 
     def _surface(self, point: Floats, unit: int) -> _Surface:
         return self.surfaces.get(unit) or _Surface(self._drawn(point, unit, _REFIT))
@@ -200,6 +202,12 @@ class Sampled(Grouped):
                 inner, smoothing, value = runs.point[:, 0], runs.smoothing, runs.value[0]
                 seen = surface.draws.seen(point := angles.outwards(inner))
                 serves = (seen.is_covered or 0 <= seen.gain < _SLIGHT) and not seen.has_vanished
+                # A drift that is all but 0 adds up to noise over a long way, where a parameter runs off.
+                moves = (
+                    np.abs(point - surface.draws.anchor)
+                    / self.space.reach_at(surface.draws.anchor[:, None], np.array([unit]))[:, 0]
+                )
+                serves &= bool((moves[list(surface.draws.roles.direct)] < 1).all())
                 if runs.converged[0] or value == np.inf or not (serves or turn == rounds - 1):
                     break
             has_ended = serves and (runs.converged[0] or not is_rough or not value < before)
