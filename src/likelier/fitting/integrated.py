@@ -20,8 +20,6 @@ from likelier.tables.table import Table
 
 # The errors of more parameters than this reach the effects along so many random directions.
 _MOST_AXES = 40
-# In log-likelihood units. An approximation that is off by less cannot move an estimate by much of its error.
-_BIASING = 0.1
 
 
 class Integration(NamedTuple):
@@ -188,15 +186,16 @@ class ByLaplace(Integrated):
         sizes = [one.size for one in self.density.rules_at(self.density.levels) if one]
         method = "exact integration" if self.density.predictors.is_exact else "Laplace's approximation"
         if sizes:
-            method = "adaptive quadrature" if len(self.groupings) == 1 else f"{method} corrected by quadrature"
+            method = (
+                "adaptive quadrature"
+                if len(self.groupings) == 1 or self.density.is_nested
+                else f"{method} corrected by quadrature"
+            )
         nodes = (min(sizes, default=0), max(sizes, default=0))
         return Integration(method, nodes, float(self.error[unit]), float(self.outside[unit]))
 
     def biases(self, covariance: Floats) -> Floats:
-        if not (self.error + np.abs(self.density.offset) > _BIASING).any():
-            return super().biases(covariance)
-        shifts = np.einsum("lij,jl->il", np.nan_to_num(covariance), self.density.gap_slopes(self.points))
-        return np.asarray(np.nan_to_num(-shifts / np.sqrt(covariance.diagonal(0, 1, 2).T)))
+        return self.density.biases(self.points, covariance, self.units)
 
     @property
     def fixed_design(self) -> frozenset[bytes]:

@@ -87,12 +87,17 @@ class Verdicts(NamedTuple):
         return self._replace(covariance=covariance)
 
 
-def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retries: int = 3) -> Verdicts:
+def judge(
+    objective: Objective, runs: Runs, untested: Flags | bool = False, retries: int = 3, doubted: Flags | None = None
+) -> Verdicts:
     """Where the test of a standard error finds a better point, the verdict is on the minimum that this leads to.
 
-    The `untested` lanes are spared that test, as the objective is accurate only close to them.
+    The `untested` lanes are spared that test, as the objective is accurate only close to them. The `doubted`
+    ones have a Hessian that proves nothing.
     """
     quadratic = quadratic_at(objective, runs := with_exact_curvature(objective, runs))
+    if doubted is not None:
+        quadratic = quadratic._replace(regular=quadratic.regular & ~doubted)
     if not objective.has_one_minimum:
         # A kink may be the end of a level stretch, which the curvature of its rounding hides.
         quadratic = quadratic._replace(regular=quadratic.regular & ~on_kinks(objective, runs).any(axis=0))
@@ -111,10 +116,10 @@ def judge(objective: Objective, runs: Runs, untested: Flags | bool = False, retr
     belied, level, lowest = parabolas(objective, runs, np.nan_to_num(verdicts.covariance[lanes]))
     level = np.asarray(level.any(axis=0))
     beaten = lowest.worst < runs.worst - 10 * NEGLIGIBLE - 4 * noise(objective, runs)
-    if len(doubted := lanes[level & ~beaten & quadratic.regular[lanes]]):
-        unsettled = np.zeros(len(doubted), bool)
+    if len(loose := lanes[level & ~beaten & quadratic.regular[lanes]]):
+        unsettled = np.zeros(len(loose), bool)
         verdicts = verdicts.replaced(
-            doubted, _judged(objective, verdicts.runs[doubted], unsettled, verdicts.covariance[doubted])
+            loose, _judged(objective, verdicts.runs[loose], unsettled, verdicts.covariance[loose])
         )
     verdicts.trouble[:, lanes] = np.where(
         belied & (verdicts.trouble[:, lanes] == Trouble.NONE), Trouble.KINK, verdicts.trouble[:, lanes]

@@ -267,9 +267,8 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
     if fitted.is_least_squares and fitted.nobs[0] <= fitted.rank[0]:
         notes.append("There are no more rows than parameters, so there are no standard errors.")
     if fitted.integrated:
-        return _with_integration(fitted.integrated, status, notes) + _biases(fitted, fitted.integrated) * (
-            status != FAILED
-        )
+        biases = _biases(fitted, fitted.integrated) if status <= BOUNDARY else []
+        return _with_integration(fitted.integrated, status, notes) + biases
     return notes
 
 
@@ -393,6 +392,8 @@ def _biases(fitted: Fitted, integrated: Integrated) -> list[str]:
     biases = integrated.biases(fitted.covariance)[:, 0]
     each = [
         f"{name} about {abs(bias):.1f} standard errors too {'high' if bias > 0 else 'low'}"
+        if bias > -np.inf
+        else f"{name} at 0, where its maximum is not"
         for name, bias in zip(fitted.setup.names, biases.tolist(), strict=True)
         if abs(bias) > _NOTABLE_BIAS
     ]

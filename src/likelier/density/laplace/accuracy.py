@@ -23,6 +23,10 @@ _CORRECTING, _CHECKING = 1e8, 1e8
 _AIM, _CROSSED_AIM = 1e-4, 0.02
 # The share by which an sd is moved, for the slope of what sampling finds.
 _SHRUNK = 0.1
+# In log-likelihood units. An approximation that is off by less cannot move an estimate by much of its error.
+_BIASING = 0.1
+# Nested rules serve up to this many effects in a row, aim at this error, and end where Gauss–Hermite's do.
+_MOST_NESTED, _NESTED_AIM, _FINEST_NESTED = 3, 2e-3, 3
 
 
 class Corrected(Approximation):
@@ -43,7 +47,7 @@ class Corrected(Approximation):
         ruled = self.ruled_at(natural, units)
         if found is None:
             ruled = ruled.sampled_at(natural, units)
-        elif self.is_corrected:
+        elif self.is_corrected and not ruled.is_nested:
             ruled = ruled.changed(
                 offset=np.nan_to_num(found - ruled.natural.losses(natural, units), posinf=0, neginf=0)
             )
@@ -56,6 +60,8 @@ class Corrected(Approximation):
         """
         if not self.is_corrected:
             return self
+        if self._may_nest:
+            return self._nested_at(points, units)
         levels, pattern = list(self.levels), self.pattern
         plain = self.changed(levels=(-1,) * len(levels))
         aim, budget = _AIM if len(levels) == 1 else _CROSSED_AIM, max(_CORRECTING, 4 * plain.cost)
@@ -70,13 +76,41 @@ class Corrected(Approximation):
                     if not (np.abs(finer - value) > aim * np.maximum(1, np.abs(finer) * (len(levels) > 1))).any():
                         break
                     levels, value = raised, finer
-        if tuple(levels) == self.levels:
-            return self
+        return self if tuple(levels) == self.levels else self._reruled(levels=tuple(levels))
+
+    def _reruled(self, **attributes: object) -> Self:
         Known.within(anchor := self.anchor.copy(), self.size).keep_only_the_shape()
-        return self.changed(levels=tuple(levels), _anchor=lambda: anchor)
+        return self.changed(_anchor=lambda: anchor, **attributes)
+
+    @property
+    def _may_nest(self) -> bool:
+        inner, outer = self.pattern.groupings[self.pattern.lead].size, self.pattern.shapes[1].max()
+        return bool(outer > 0 and inner + outer <= _MOST_NESTED and not self.is_wide)
+
+    @property
+    def _finer(self) -> Self:
+        return self.changed(is_nested=True, levels=tuple(level + 1 for level in self.levels))
+
+    def _nested_at(self, points: Floats, units: Ints) -> Self:
+        """The outer effects may count for nothing at these points and for much near by, so some rule is always used."""
+        ruled = (self if self.is_nested else self._finer).natural
+        budget, value = max(_CORRECTING, 5 * ruled.cost_at([0])), ruled.losses(points, units)
+        while True:
+            gap = np.nan_to_num(np.abs((finer := ruled._finer.losses(points, units)) - value), posinf=0.0).max()
+            if gap < _NESTED_AIM or ruled._finer.cost > budget or ruled.levels[0] == _FINEST_NESTED:
+                break
+            ruled, value = ruled._finer, finer
+        if self.is_nested and ruled.levels == self.levels:
+            return self
+        slack = 0.1 * gap + 1e-7
+        noise = self.noise - self.inconsistency + slack
+        return self._reruled(is_nested=True, levels=ruled.levels, inconsistency=slack, noise=noise)
 
     def _gap_at(self, points: Floats, units: Ints) -> Gap:
         """At points in natural coordinates, without the `offset`."""
+        if self.is_nested:
+            gap = self.natural.losses(points, units) - self.natural._finer.losses(points, units)
+            return Gap(gap, np.abs(gap))
         lead, rows = self.pattern.lead, len(self.sample) / self.units
         size, affordable = (
             self.pattern.groupings[lead].size,
@@ -101,16 +135,28 @@ class Corrected(Approximation):
         gap, error = self._gap_at(self.factors.inwards(points, 0.0), units)
         return np.asarray(np.maximum(np.abs(gap + self.offset[units]), error) + self.noise[units])
 
-    def gap_slopes(self, points: Floats) -> Floats:
-        """(parameters, units): the slopes of the log-likelihood less its approximation, by the sds and else 0."""
-        units, slopes = np.arange(self.units), np.zeros(points.shape)
-        here = self._gap_at(self.factors.inwards(points, 0.0), units).value
-        for spread in self.spreads[points[self.spreads].any(axis=1)]:
-            moved = points.copy()
-            moved[spread] *= 1 - _SHRUNK
-            there = self._gap_at(self.factors.inwards(moved, 0.0), units).value
-            np.divide(here - there, _SHRUNK * points[spread], out=slopes[spread], where=points[spread] > 0)
-        return slopes
+    def biases(self, points: Floats, covariance: Floats, units: Ints) -> Floats:
+        """(parameters, units), in standard errors: how far the approximation has likely moved the estimates.
+
+        That shows in how its gap changes with each sd. An sd of 0 is -∞ if the likelihood in truth rises from there.
+        """
+        biases, natural = np.zeros(points.shape), self.factors.inwards(points, 0.0)
+        if self.predictors.is_exact:
+            return biases
+        (here, error), is_zero = self._gap_at(natural, units), points[self.spreads] == 0
+        if not (is_zero.any() or (np.abs(here) + error > _BIASING).any()):
+            return biases
+        # From 0, an sd goes as far as the approximation takes for a fall of ½.
+        curvature = np.abs(Known.within(self.anchor, self.size).hessian.diagonal().T[:, units])
+        with np.errstate(all="ignore"):
+            steps = np.where(points == 0, np.fmin(curvature**-0.5, self.space.scale[:, units]), -_SHRUNK * points)
+            for spread in self.spreads:
+                moved = points + steps * (np.arange(self.size) == spread)[:, None]
+                gain = self._gap_at(self.factors.inwards(moved, 0.0), units).value - here
+                biases -= np.nan_to_num(covariance[:, spread].T * gain / steps[spread])
+                is_belied = (points[spread] == 0) & (gain > curvature[spread] * steps[spread] ** 2 / 2 + _BIASING)
+                biases[spread, is_belied] = -np.inf
+            return np.where(np.isinf(biases), biases, np.nan_to_num(biases / np.sqrt(covariance.diagonal(0, 1, 2).T)))
 
     def outside_at(self, points: Floats) -> Floats:
         """By unit, the share of its rows that new effects would take out of the valid region."""

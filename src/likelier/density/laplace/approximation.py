@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -16,6 +17,7 @@ from likelier.density.hierarchical import Hierarchical, Posterior
 from likelier.density.laplace.curvature import Direct, Known, advance
 from likelier.density.laplace.integral import Cells, Integral
 from likelier.density.laplace.louis import louis_hessians
+from likelier.density.laplace.nested import Nested
 from likelier.density.laplace.pattern import Pattern
 from likelier.density.laplace.predictors import predictors_of
 from likelier.density.marginal.routines import barriers
@@ -42,14 +44,16 @@ _CROSSED_ADVICE = "Crossed effects tie all rows together, so use the profile, th
 
 
 class Approximation(Hierarchical):
-    """`levels` has each grouping's rule, or -1 for none. `anchor` is what is `Known` of a good point of each unit.
+    """`levels` has each grouping's rule, or -1 for none; if it `is_nested`, one level serves inner and outer
+    rules alike. `anchor` is what is `Known` of a good point of each unit.
 
     `offset` is added to each unit's value. If it `is_natural`, its parameters are the natural coordinates. If it
     `is_strict`, every step of a run that asks for an exact Hessian gets one, and else only a lone evaluation does.
     """
 
-    is_natural = is_strict = False
-    order = 2
+    is_natural = is_strict = is_nested = False
+    # How far a nested rule's value may be from that of which its gradient is the slope.
+    order, inconsistency = 2, 0.0
 
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
         super().__init__(likelihood, sample, table)
@@ -92,7 +96,7 @@ class Approximation(Hierarchical):
                 f"{_MOST_DENSE:,} for the others, and {_MOST_CROSS:,.0f} for the product of the two."
             )
         self.offset = np.zeros(self.units)
-        self.noise, self._stacks = 8 * self.noise + 1e-10, dict[bytes, Cells]()
+        self.noise, self._stacks = 8 * self.noise + 1e-10 + self.inconsistency, dict[bytes, Cells]()
         self._known = Known.length(self.size, int(pattern.places[0].max()) + 1)
         inherited = None if parents is None else (self._anchor, parents)
         self._anchor: Callable[[], Floats] = cache(
@@ -102,12 +106,16 @@ class Approximation(Hierarchical):
         self.cost = self.cost_at(self.levels)
 
     def cost_at(self, levels: Sequence[int]) -> float:
-        nodes, rows = sum(one.size for one in self.rules_at(levels) if one), len(self.sample) / self.units
+        sizes, rows = [one.size for one in self.rules_at(levels) if one], len(self.sample) / self.units
+        nodes = math.prod(sizes) if self.is_nested else sum(sizes)
         per_row = self.predictors.cost * (20 + 3 * nodes) + 20 * self.dimensions**2
         return 1e5 + self._algebra + rows * per_row
 
     def rules_at(self, levels: Sequence[int]) -> list[Rule | None]:
-        return [rule(x.size, i) if i >= 0 else None for x, i in zip(self.hierarchy.groupings, levels, strict=True)]
+        sizes = [one.size for one in self.hierarchy.groupings]
+        if self.is_nested:
+            return [rule(size, levels[0]) for size in (sizes[self.pattern.lead], int(self.pattern.shapes[1].max()))]
+        return [rule(size, level) if level >= 0 else None for size, level in zip(sizes, levels, strict=True)]
 
     def changed(self, **attributes: object) -> Self:
         other = copy.copy(self)
@@ -141,7 +149,8 @@ class Approximation(Hierarchical):
         for lanes in (slice(begin, begin + size) for begin in range(0, len(units), size)):
             cells = self._stack(units[lanes])
             start = np.zeros(cells.pattern.size) if modes is None else modes[:, lanes][cells.pattern.places]
-            yield lanes, Integral(cells, points[:, lanes], start, self.rules_at(self.levels), self.is_restricted)
+            kind = Nested if self.is_nested else Integral
+            yield lanes, kind(cells, points[:, lanes], start, self.rules_at(self.levels), self.is_restricted)
 
     def _stack(self, units: Ints) -> Cells:
         if (found := self._stacks.get(key := units.tobytes())) is None:
@@ -210,7 +219,12 @@ class Approximation(Hierarchical):
         """Whether it has many indexed parameters, and the means to do without differences by them."""
         pattern, indexed = self.pattern, sum(len(slot.parameters) for slot in self.predictors.slots)
         has_rule = pattern.groupings[pattern.lead].size <= MOST_CORRECTED
-        return bool(indexed > limits.WRITTEN_OUT and has_rule and pattern.shapes[1].sum() <= _MOST_DENSE * self.units)
+        return bool(
+            indexed > limits.WRITTEN_OUT
+            and has_rule
+            and not self.is_nested
+            and pattern.shapes[1].sum() <= _MOST_DENSE * self.units
+        )
 
     @property
     def _beyond_louis(self) -> Flags:

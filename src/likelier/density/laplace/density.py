@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import NOTABLE_ERROR
 from likelier.density.laplace.accuracy import Corrected
 from likelier.density.laplace.approximation import MOST_CORRECTED
 from likelier.density.laplace.curvature import Known
@@ -24,7 +25,17 @@ from likelier.optimize.optima import distinct
 from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.search import Mover, Search, Sought, search
 from likelier.optimize.starts import completed, plainest
-from likelier.optimize.verdict import FAILED, OK, STATUS_OF, UNBOUNDED, Trouble, Verdicts, inverse_apart_from, judge
+from likelier.optimize.verdict import (
+    BOUNDARY,
+    FAILED,
+    OK,
+    STATUS_OF,
+    UNBOUNDED,
+    Trouble,
+    Verdicts,
+    inverse_apart_from,
+    judge,
+)
 
 # In log-likelihood units: what setting a column of a factor to 0 may cost.
 _NEGLIGIBLE = 1e-6
@@ -32,8 +43,10 @@ _NEGLIGIBLE = 1e-6
 _CHEAP = 2e6
 _BALANCINGS = 3
 _BOUNDS = (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND)
-# A variance inflated more than this by the other parameters may be that of a ridge.
-_MOST_INFLATED = 1e4
+# A variance that the other parameters inflate more than this may be that of a ridge, which differences cannot tell.
+_MOST_INFLATED = 1e3
+# In standard errors. An estimate that the approximation has moved further is no estimate.
+MOST_BIASED = 2.0
 
 
 def suits_laplace(likelihood: Likelihood) -> bool:
@@ -142,7 +155,10 @@ class Laplace(Corrected):
         density = self.anchored(points[:, leads], units[leads])
         runs = density._descended(points, units, 1e-10)
         while (finer := density.ruled_at(runs.point[:, leads], units[leads])) is not density:
-            density, runs = finer, finer._descended(runs.point, units, 1e-10)
+            density, runs = (
+                finer,
+                finer._descended(self._off_zero(self.factors.outwards(runs.point), units), units, 1e-10),
+            )
         density = density.anchored(*(ends := (runs.point[:, leads], units[leads]))).sampled_at(*ends)
         return density, distinct(density, optima.replaced(chosen, density._inside(runs, not leads.all())), count)
 
@@ -160,16 +176,33 @@ class Laplace(Corrected):
         strict = self.natural.changed(is_strict=True, has_scoring=True)
         ends = evaluate(strict, ends.point, units).changed(ends.at.converged, ends.converged)
         with np.errstate(all="ignore"):
-            inflation = quadratic_at(strict, ends).inverse.diagonal() * ends.curvature
-        found = self._outwards(
-            judge(strict, ends, np.asarray(self.is_linear & (inflation < _MOST_INFLATED).all(axis=0)))
-        )
+            variances = quadratic_at(strict, ends).inverse.diagonal()
+            is_loose = (variances > strict.space.reach(ends) ** 2)[self.factors.places].any(axis=0)
+            doubted = np.asarray(is_loose | (variances * ends.curvature > _MOST_INFLATED).any(axis=0))
+        found = self._outwards(judge(strict, ends, ~doubted & self.is_linear, doubted=doubted))
+        is_lost = found.status == FAILED
+        if self.is_corrected and not self.is_loose and len(lanes := np.flatnonzero(found.status <= BOUNDARY)):
+            biases = self.biases(found.point[:, lanes], found.covariance[lanes], units[lanes])
+            found.status[lanes[(np.abs(biases) > MOST_BIASED).any(axis=0)]] = FAILED
         # Natural coordinates have no barrier, and so no minimum on one of the model's own edges.
-        if self.has_edges and len(lanes := np.flatnonzero((found.status == FAILED) & (runs.value < np.inf))):
+        if self.has_edges and len(lanes := np.flatnonzero(is_lost & (runs.value < np.inf))):
             strict = self.changed(is_strict=True, has_scoring=True)
             again = descend(strict, runs.point[:, lanes], units[lanes])
-            return found.replaced(lanes, judge(strict, finish(strict, again)))
-        return found
+            found = found.replaced(lanes, judge(strict, finish(strict, again)))
+        return found._replace(trouble=found.trouble * (found.status != FAILED)).with_covariance(found.covariance)
+
+    def why_failed(self, unit: int, point: Floats, trouble: Ints) -> str:
+        units = np.array([unit])
+        is_off = self.is_corrected and self.error_at(point[:, None], units)[0] + abs(self.offset[unit]) > NOTABLE_ERROR
+        if not (
+            is_off or (self.is_corrected and (point[self.spreads] < 1e-3 * self.space.scale[self.spreads, unit]).any())
+        ):
+            return ""
+        return (
+            "no maximum could be established that holds for the exact integral over the effects too. Laplace's "
+            "approximation is poor where groups have very few trials, where an sd is huge, and where effects multiply "
+            "each other. Give one grouping fixed parameters, or remove an effect"
+        )
 
     def _outwards(self, inner: Verdicts) -> Verdicts:
         """A column of a factor that is as good as 0 makes the covariance singular."""

@@ -48,7 +48,9 @@ def sampled_gap(integral: Integral, rule: Rule | None, evaluations: float) -> Ga
     finite = np.where(logs > -np.inf, logs, np.nan)
     missed = np.maximum(np.nanmean(finite, axis=0) + np.nanvar(finite, axis=0) / 2 - estimate, 0)
     missed *= np.minimum(4 * variance / len(weights), 1)
-    return Gap(by_lane(estimate + _added(integral)), 2 * np.sqrt(by_lane(variance) / len(weights)) + by_lane(missed))
+    gap, error = by_lane(estimate + _added(integral)), 2 * np.sqrt(by_lane(variance) / len(weights)) + by_lane(missed)
+    # Even without chance, the rule has an error of its own.
+    return Gap(gap, np.maximum(error, _ENOUGH + 0.1 * np.abs(gap)))
 
 
 def _added(integral: Integral) -> Floats:
@@ -57,23 +59,4 @@ def _added(integral: Integral) -> Floats:
 
 
 def _log_weights(integral: Integral, noise: Floats, rule: Rule | None) -> Floats:
-    """(draws, components): the log of the integrand over that which Laplace's method takes it for."""
-    pattern, predictors, lead = integral.pattern, integral.predictors, integral.pattern.lead
-    groups, root = pattern.groups[lead], integral.precision.root
-    nodes, log_weights = rule[:2] if rule else (np.zeros((len(root), 1)), np.zeros(1))
-    moves = np.einsum("abg,bk->kag", root, nodes)
-    loadings = integral.loadings[:, pattern.leading]
-    spread = np.einsum("jan,abn->bjn", loadings, root.take(groups.of_cell, 2))
-    # The rest are drawn around their means, and the leading effects' nodes follow them.
-    found, centre = [], integral.drift * (bool(pattern.batches) or not rule)
-    for draw, white in zip(integral.precision.coloured(noise).T + centre, noise.T, strict=True):
-        eta, standard = integral.eta + integral.along(draw), integral.modes + draw
-        at_nodes = (
-            integral.rows(predictors.value, (predictors.eta, eta + np.tensordot(x, spread, 1))) for x in nodes.T
-        )
-        rises = np.array([pattern.by_group(integral.cells.by_cell(x)[0] - integral.losses, lead) for x in at_nodes])
-        rises += (moves * (pattern.block(standard, lead) + moves / 2)).sum(axis=1)
-        logs = np.logaddexp.reduce(np.fmax(log_weights[:, None] - rises, -np.inf))
-        prior = pattern.by_component(None, white**2 - standard**2 + integral.modes**2) / 2
-        found.append(sums_by(groups.component, logs) + prior)
-    return np.array(found)
+    return np.array([one.logs for one in integral.beside(noise, rule, integral.predictors.value)])

@@ -7,7 +7,7 @@ quadrature, with the other groups at their modes. For one grouping that is adapt
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -62,6 +62,20 @@ class Correction(NamedTuple):
     by_loadings: Floats
     by_direct: Floats
     by_block: Floats
+
+
+class Beside(NamedTuple):
+    """At one draw of the `standard` effects, with the leading ones integrated by nodes that lie `moves` from there.
+
+    `logs`, by component, is the log of that integral over what Laplace's method takes it for. `weights` are the nodes'
+    shares in each group, and `rows` is (nodes, expressions, rows).
+    """
+
+    logs: Floats
+    standard: Floats
+    weights: Floats
+    moves: Floats
+    rows: Floats
 
 
 class Integral:
@@ -202,6 +216,24 @@ class Integral:
             by_block=-by_block,
         )
 
+    def beside(self, noise: Floats, rule: Rule | None, which: Pass) -> Iterator[Beside]:
+        """For each column of standard normal `noise`, as a draw from the approximation. The loss leads `which`."""
+        pattern, lead, root = self.pattern, self.pattern.lead, self.precision.root
+        nodes, log_weights = rule[:2] if rule else (np.zeros((len(root), 1)), np.zeros(1))
+        moves, groups = np.einsum("abg,bk->kag", root, nodes), pattern.groups[lead]
+        spread = np.einsum("jan,abn->bjn", self.loadings[:, pattern.leading], root.take(groups.of_cell, 2))
+        steps = np.tensordot(nodes.T, spread, 1)
+        # The rest are drawn around their means, and the leading effects' nodes follow them.
+        centre = self.drift * (bool(pattern.batches) or not rule)
+        for draw, white in zip(self.precision.coloured(noise).T + centre, noise.T, strict=True):
+            eta, standard = self.eta + self.along(draw), self.modes + draw
+            rows = np.array([self.rows(which, (self.predictors.eta, eta + step)) for step in steps])
+            rises = pattern.by_group(self.cells.by_cell(rows[:, 0]) - self.losses, lead)
+            rises += (moves * (pattern.block(standard, lead) + moves / 2)).sum(axis=1)
+            each = np.fmax(log_weights[:, None] - rises, -np.inf)
+            logs, prior = np.logaddexp.reduce(each), pattern.by_component(None, white**2 - standard**2 + self.modes**2)
+            yield Beside(sums_by(groups.component, logs) + prior / 2, standard, np.exp(each - logs), moves, rows)
+
     @cached_property
     def _direct_at_modes(self) -> Floats:
         return self.rows(self.predictors.slopes, (self.predictors.eta, self.eta))[1 + len(self.eta) :]
@@ -269,7 +301,7 @@ class Integral:
     @np.errstate(all="ignore")
     def gradient(self, by_component: bool = False) -> Floats:
         """(coordinates, lanes or components)."""
-        pattern, predictors, cells = self.pattern, self.predictors, self.cells
+        pattern, predictors = self.pattern, self.predictors
         (variances, skew, by_loadings, drift), shifts = self._adjoints, self.along(self.drift)
         given = [(predictors.eta, self.eta), (predictors.variances, variances)]
         by_offsets = self.slope + skew + np.einsum("ijn,jn->in", self.weights, shifts)
@@ -280,6 +312,11 @@ class Integral:
         for index, one in self.corrections.items():
             by_loadings[:, pattern.groupings[index].effects] += one.by_loadings
             direct += one.by_direct
+        return self.by_parameters(by_offsets, by_loadings, direct, by_component)
+
+    def by_parameters(self, by_offsets: Floats, by_loadings: Floats, direct: Floats, by_component: bool) -> Floats:
+        """A gradient, from those by the cells' offsets and loadings and by the rows' direct variables."""
+        pattern, predictors, cells = self.pattern, self.predictors, self.cells
         adjoints = np.vstack([by_offsets, by_loadings.reshape(-1, by_offsets.shape[1])])
         if cells.first is not None:
             adjoints = adjoints / np.diff(cells.sample.sequences)
@@ -315,13 +352,19 @@ class Integral:
             sums[:, own, own] = np.add.reduceat(each, first, axis=-1)
         return sums[0], sums[1]
 
+    @property
+    def means(self) -> Floats:
+        """Of the standard effects, given the data."""
+        standard = self.modes.copy()
+        for index, one in self.corrections.items():
+            self.pattern.block(standard, index)[:] += one.shift
+        return standard
+
     @np.errstate(all="ignore")
     def effects(self) -> tuple[Floats, Floats]:
         """(effects, cells): the means and sds given the data."""
-        pattern, standard = self.pattern, self.modes.copy()
-        for index, one in self.corrections.items():
-            pattern.block(standard, index)[:] += one.shift
-        given = (np.array(self.predictors.hierarchy.standard, object), standard[pattern.at])
+        pattern = self.pattern
+        given = (np.array(self.predictors.hierarchy.standard, object), self.means[pattern.at])
         jets = self.cells.by_cell(self.rows(self.predictors.effect_jets, given), True)
         jets = jets.reshape(len(pattern.at), -1, jets.shape[1])
         return jets[:, 0], np.sqrt(np.einsum("aen,efn,afn->an", jets[:, 1:], self.precision.covariances(), jets[:, 1:]))
