@@ -100,3 +100,17 @@ def test_an_end_that_was_hard_to_find_is_checked_against_those_of_the_other_para
 
     assert fall(fit, far_valley, [0.19, 1.1, -0.08, 0.1]) < stats.chi2.ppf(0.5, 1)
     assert fit.confint(0.5).upper["b2"] > 0.03
+
+
+@pytest.mark.parametrize("level", [0.68, 0.95, 0.99])
+def test_a_valley_that_runs_off_to_infinity_comes_back_on_the_other_side(level):
+    case, fit = fitted("prevalence-years")
+    year, n, y = (case.data[name] for name in ("year", "n", "y"))
+
+    def far_below(alpha, t0, height, slope, a=-1e5):
+        decline = 2 * a * special.expit(-slope / a * (year - t0)) + height - a
+        return stats.binom.logpmf(y, n, special.expit(alpha * (year - t0)) * decline)
+
+    assert fall(fit, far_below, [1, 1992, 0.12, 0.01]) < stats.chi2.ppf(level, 1)
+    assert end(fit, "a", "lower", level) == [-np.inf, "infinite"]
+    assert fit.confint(level).lower["a"] == fit.derive("a*alpha", level=level).lower == -np.inf

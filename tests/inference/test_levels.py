@@ -97,6 +97,30 @@ def test_a_change_points_interval_ends_on_rows_without_bisecting_to_them(monkeyp
     assert len(cuts) < 20
 
 
+@pytest.mark.parametrize("count", [3, 15])
+def test_levels_that_share_only_an_sd_are_profiled_one_at_a_time(count, monkeypatch):
+    data, sizes, cut = study(1, count, lambda rng, x, k: rng.normal(5.0 * (x > k))), set(), HeldParameters.cut
+    fit = lk.fit("y ~ normal(where(x < k[g], m1[g], m2[g]), s)", data)
+    monkeypatch.setattr(HeldParameters, "cut", lambda own, *args: sizes.add(own.objective.size) or cut(own, *args))
+    found = fit.confint(parameters=["k", "m1"])
+    assert sizes == {4}
+
+    def splits(rows):
+        x, y = rows.sort_values("x")[["x", "y"]].to_numpy().T
+        each = np.flatnonzero(np.diff(x)) + 1
+        sse = [i * y[:i].var() + (len(y) - i) * y[i:].var() for i in each]
+        return np.array([sse, x[each - 1], x[each], each, y.cumsum()[each - 1] / each])
+
+    levels, spare = [splits(rows) for _, rows in data.groupby("g")], len(data) - fit.k + 1
+    rise = sum(level[0].min() for level in levels) * stats.f.ppf(0.95, 1, spare) / spare
+    for g, level in enumerate(levels):
+        highest = level[0].min() + rise
+        sse, before, after, rows, mean = level[:, level[0] < highest]
+        half = np.sqrt((highest - sse) / rows)
+        assert found.loc[f"k[{g}]", ENDS].tolist() == pytest.approx([before[0], after[-1]], abs=1e-5)
+        assert found.loc[f"m1[{g}]", ENDS].tolist() == pytest.approx([min(mean - half), max(mean + half)], abs=1e-4)
+
+
 def test_change_points_that_gain_only_together_are_found():
     data = study(5, 3, lambda rng, x, k: rng.poisson(3 + 2.5 * (x > k)), rows=15)
     events = rows = 0

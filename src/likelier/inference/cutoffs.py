@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from statistics import NormalDist
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
@@ -19,7 +20,8 @@ from likelier.graph.intervals import TINY
 from likelier.graph.scan import with_gradient
 from likelier.graph.walk import symbols
 from likelier.model.scales import branches
-from likelier.optimize.verdict import Trouble
+from likelier.optimize.curvature import SHARED
+from likelier.optimize.verdict import UNBOUNDED, Trouble
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -100,6 +102,26 @@ def mean_parameters(fitted: Fitted) -> Flags | None:
         return None
     spreads = [one.family.sd for one in density.likelihood.observations if isinstance(one.family, Normal)]
     return of_mean if all(x.has_parameters and not x.varies & BY_ROW for x in spreads) else None
+
+
+@dataclass(frozen=True, eq=False)
+class PooledLevels(Levels):
+    """Levels that share only a normal sd, with cut-offs that make their intervals those of the `parent` fit.
+
+    No level's best fit depends on the sd, so the whole's profile is a function of one level's sum of squares.
+    """
+
+    parent: Fitted
+
+
+def pooled_levels(fitted: Fitted, levels: Levels) -> Levels:
+    """As `PooledLevels`, if that is what they are."""
+    if fitted.is_least_squares or (of_mean := mean_parameters(fitted)) is None:
+        return levels
+    sds = {one.family.arguments()[1] for one in fitted.density.likelihood.observations}
+    if len(sds) > 1 or (of_mean == (fitted.density.layout.shape.level == SHARED)).any():
+        return levels
+    return PooledLevels(**{x.name: getattr(levels, x.name) for x in fields(levels)}, parent=fitted)
 
 
 def residual_df(fitted: Fitted) -> Floats:
@@ -200,6 +222,12 @@ def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int] |
 
     Each item has a `gradient`, (involved, items), by the `involved` parameters, which may differ between items too.
     """
+    if isinstance(fitted, PooledLevels):
+        whole, owners = fitted.parent, fitted.owners[units]
+        _, errors, exact = _cutoffs(whole, owners, level)
+        # With the sd held at its estimate, F's rise in the squares is a fall of half the square of these errors.
+        errors = np.where(whole.estimates.verdicts.status[owners] < UNBOUNDED, errors, np.nan)
+        return Cutoffs(errors**2 / 2, errors, exact)
     parts, rows = _parts_of(fitted), np.reshape(involved, (len(gradient), -1))
     with np.errstate(all="ignore"):
         # Without a slope to go by, it may depend on them all.
@@ -218,6 +246,8 @@ def parameter_cutoffs(fitted: Fitted, units: Ints, which: Ints, level: float) ->
 
 def general_fall(fitted: Fitted, units: Ints, level: float) -> Floats:
     """For no parameter in particular. Only a unit that is one normal model has F for that."""
+    if isinstance(fitted, PooledLevels):
+        return parameter_cutoffs(fitted, units, 0 * units, level).fall
     return _cutoffs(fitted, np.full(len(units), -1) if mean_parameters(fitted) is None else units, level).fall
 
 

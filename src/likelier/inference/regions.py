@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from likelier.fitting.refit import rivals
 from likelier.fitting.symmetries import aligned, has_labels
 from likelier.graph.expr import ONE
 from likelier.graph.walk import symbols
-from likelier.inference.crossing import CROSSED, Arrival, Departure
+from likelier.inference.crossing import CROSSED, INFINITE, Arrival, Departure
 from likelier.inference.cutoffs import general_fall
 from likelier.inference.scanning import (
     NUMBERS_AT_ONCE,
@@ -206,21 +207,25 @@ def to_edges(density: Density, lanes: Lanes, regions: Regions, start: Departure)
     return regions.and_also(Regions(owners, points))
 
 
+def _solved(density: Density, runs: Runs, held: Flags, rights: Floats) -> Floats:
+    """Each of the `rights`, (number, parameters, runs), over the Hessian of the parameters that are free to move."""
+    at = runs.at
+    # Beyond the data a slope has no effect, and would be sent so far that the kink's rounding made a curve.
+    free = runs.curvature * density.space.reach(runs) ** 2 > LEVEL
+    free &= ~held & ~np.logical_or(*at_bounds(density, runs))
+    unit = np.where(free, 1 / np.sqrt(runs.curvature), 0.0)
+    entries = np.nan_to_num(runs.slots[at.hessian] * unit[at.rows] * unit[at.columns])
+    entries[at.diagonal] = 1.0
+    return np.asarray(unit * at.shape.solve(entries, np.nan_to_num(rights * unit))[0].swapaxes(0, 1))
+
+
 def _extremes(density: Density, runs: Runs, held: Flags, slope: Floats, highest: Floats) -> Floats:
     """The furthest points up this slope at which each run's parabola stays below `highest`."""
-    at = runs.at
     with np.errstate(all="ignore"):
-        # Beyond the data a slope has no effect, and would be sent so far that the kink's rounding made a curve.
-        free = runs.curvature * density.space.reach(runs) ** 2 > LEVEL
-        free &= ~held[:, None] & ~np.logical_or(*at_bounds(density, runs))
-        unit = np.where(free, 1 / np.sqrt(runs.curvature), 0.0)
-        entries = np.nan_to_num(runs.slots[at.hessian] * unit[at.rows] * unit[at.columns])
-        entries[at.diagonal] = 1.0
-        rights = np.nan_to_num(np.stack([runs.gradient * unit, slope * unit]))
-        solved = at.shape.solve(entries, rights)[0].swapaxes(0, 1)
-        gain, variance = (rights * solved).sum(axis=1)
+        solved = _solved(density, runs, held[:, None], rights := np.stack([runs.gradient, slope]))
+        gain, variance = np.nansum(rights * solved, axis=1)
         length = np.sqrt(np.maximum(2 * (highest - runs.value) + gain, 0.0) / variance)
-        step = np.nan_to_num(unit * (length * solved[1] - solved[0]), posinf=0.0, neginf=0.0)
+        step = np.nan_to_num(length * solved[1] - solved[0], posinf=0.0, neginf=0.0)
     return np.asarray(np.clip(runs.point + step, density.lower[:, runs.units], density.upper[:, runs.units]))
 
 
@@ -262,6 +267,33 @@ def past_bends(fitted: Fitted, units: Ints, start: Departure, found: Arrival, sl
         best = np.fmin(best, values.min(axis=0))
     within = best < (start.value + start.fall)[lanes]
     return Regions(lanes[within], points[:, within])
+
+
+def past_poles(density: Density, units: Ints, start: Departure, found: Arrival) -> Regions:
+    """A valley that runs off to infinity on one side may come back from it on the other, far beyond that end.
+
+    Out there each parameter is a constant plus a power of the remotest, whose sign is changed, and with it odd powers.
+    """
+    opposite = np.arange(len(units)) ^ 1
+    is_half_open = (found.kind[opposite] == INFINITE) & (found.kind != INFINITE) & np.isinf(start.limit)
+    points = found.point[:, opposite[lanes := np.flatnonzero(is_half_open & start.may_leap)]]
+    if len(lanes) == 0:
+        return Regions(lanes, points)
+    units, remoteness = units[lanes], np.abs(points) / np.maximum(np.abs(start.point), start.sizes)[:, lanes]
+    held = np.arange(density.size)[:, None] == remoteness.argmax(axis=0)
+    runs, pull, moved = evaluate(density, points, units), np.zeros(points.shape), points * held
+    with np.errstate(all="ignore"):
+        for these, those in permutations([runs.at.rows, runs.at.columns]):
+            np.add.at(pull, these, runs.slots[runs.at.hessian] * moved[those])
+        # The valley's slope by the log of the remotest. It is too narrow to be found again from a rough guess.
+        slope = moved - _solved(density, runs, held | density.space.rough[:, None], pull[None])[0]
+        power = np.round(slope / points)
+        # What tends to a constant is taken to do so as 1/x.
+        power[power == 0] = -1
+        guesses = np.where(power % 2 == 1, points - 2 * slope / power, points)
+    runs = refitted(density, np.clip(guesses, density.lower[:, units], density.upper[:, units]), units, held)
+    within = runs.value < (start.value + start.fall)[lanes]
+    return Regions(lanes[within], runs.point[:, within])
 
 
 def past_jumps(objective: Density, units: Ints, which: Ints, start: Departure, found: Arrival) -> Regions:

@@ -14,7 +14,7 @@ from likelier.fitting.levels import Levels, beside_spikes, levels_of
 from likelier.fitting.symmetries import has_labels
 from likelier.graph.walk import substitute
 from likelier.inference.crossing import CROSSED, INFINITE, Arrival, Departure, joined
-from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
+from likelier.inference.cutoffs import Cutoffs, PooledLevels, cutoffs, parameter_cutoffs, pooled_levels
 from likelier.inference.quantities import Quantity, covariance_among, delta_error
 from likelier.inference.regions import (
     Regions,
@@ -25,6 +25,7 @@ from likelier.inference.regions import (
     paired,
     past_bends,
     past_jumps,
+    past_poles,
 )
 from likelier.inference.scanning import accurate
 from likelier.inference.slices import ParameterLanes, QuantityLanes
@@ -41,7 +42,7 @@ def walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> A
     if not (levels := levels_of(fitted)):
         return _walk_parameters(fitted, level, block).found
     units, which = block
-    sole = levels.unit_of[which, units]
+    levels, sole = pooled_levels(fitted, levels), levels.unit_of[which, units]
     return _by_level_too(
         levels,
         sole,
@@ -56,6 +57,8 @@ def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints,
     if not (levels := levels_of(fitted)):
         return _walk_quantity(fitted, level, quantity, units).found
     sole = levels.sole_unit(np.array(quantity.involved), units, quantity.read(fitted.point[:, units]))
+    if levels.blocks.own[levels.slots[quantity.involved]].all():
+        levels = pooled_levels(fitted, levels)
     slots = levels.density.symbols
     (root,) = substitute([quantity.root], {quantity.parameters[i]: slots[levels.slots[i]] for i in quantity.involved})
     return _by_level_too(
@@ -71,7 +74,7 @@ def _by_level_too(
 ) -> Arrival:
     """Items that read one level, their `sole` one, are also walked in that alone, with all the care that a group gets.
 
-    If the levels are independent, that is all. Else its ends are points that the walk of the whole must reach.
+    If the levels are independent or pooled, that is all. Else its ends are points that the whole's walk must reach.
     """
     if not (own := sole >= 0).any():
         return together(~own).found
@@ -79,7 +82,7 @@ def _by_level_too(
     point, best = (levels.in_whole(points, units) for points in (found.point, found.best))
     gain = levels.estimates.verdicts.value[units] - found.least
     found = Arrival(found.end, found.kind, point, levels.whole_value[levels.owners[units]] - gain, best)
-    if levels.are_independent:
+    if levels.are_independent or isinstance(levels, PooledLevels):
         parts = [found] if own.all() else [found, together(~own).found]
         return joined(parts, np.argsort(~own, kind="stable"))
     profiles = together(np.ones(len(own), bool))
@@ -102,6 +105,7 @@ def _walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> 
     if not is_settled_by_scan(objective):
         profiles.reach(past_bends(fitted, units, start, profiles.found, profiles.lanes.slicer(no_other_starts(fitted))))
     profiles.reach(past_jumps(accurate(fitted, units), units, which, start, profiles.found))
+    profiles.reach(past_poles(accurate(fitted, units), units, start, profiles.found))
     return profiles
 
 
@@ -146,6 +150,7 @@ def _walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints
     profiles.reach(_at_extremes(fitted, level, plateaus, doubtful, units, start, np.array(quantity.involved)))
     if not is_settled_by_scan(density):
         profiles.reach(past_bends(fitted, units, start, first, lanes.slicer(no_other_starts(fitted))))
+    profiles.reach(past_poles(accurate(fitted, units), units, start, profiles.found))
     return profiles
 
 
