@@ -288,11 +288,11 @@ def past_poles(density: Density, units: Ints, start: Departure, found: Arrival) 
         # The valley's slope by the log of the remotest. It is too narrow to be found again from a rough guess.
         slope = moved - _solved(density, runs, held | density.space.rough[:, None], pull[None])[0]
         power = np.round(slope / points)
-        # What tends to a constant is taken to do so as 1/x.
-        power[power == 0] = -1
         guesses = np.where(power % 2 == 1, points - 2 * slope / power, points)
     runs = refitted(density, np.clip(guesses, density.lower[:, units], density.upper[:, units]), units, held)
-    within = runs.value < (start.value + start.fall)[lanes]
+    # Only a parameter that passes through 0 meanwhile joins the two sides. Without one, they are separate curves.
+    is_joined = ((power < 0) & (points * runs.point < 0)).any(axis=0)
+    within = is_joined & (runs.value < (start.value + start.fall)[lanes])
     return Regions(lanes[within], runs.point[:, within])
 
 
