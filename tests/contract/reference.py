@@ -86,7 +86,8 @@ class Reference:
 
     @cached_property
     def robust_se(self):
-        if self.problem.kinked or self.problem.status in ("unidentified", "diverged") or not self._free.any():
+        has_jump = self.problem.status == "unidentified" and not self.problem.redundant
+        if self.problem.kinked or has_jump or not self._free.any():
             return dict.fromkeys(self.se, np.nan)
         scores = self._scores(self.point[self._free])
         cases = scores.reshape(-1, self.problem.sequence, scores.shape[1]).sum(axis=1)

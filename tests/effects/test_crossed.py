@@ -40,7 +40,8 @@ def dense(data, covariance, restricted=False):
     design, precision = np.column_stack([np.ones(len(data)), data.x]), np.linalg.inv(covariance)
     information = design.T @ precision @ design
     beta = np.linalg.solve(information, design.T @ precision @ data.y)
-    value = stats.multivariate_normal(design @ beta, covariance).logpdf(data.y)
+    residuals = data.y.to_numpy() - design @ beta
+    value = -(residuals @ precision @ residuals + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2
     return value - restricted * np.linalg.slogdet(information / (2 * np.pi))[1] / 2, beta, np.linalg.inv(information)
 
 
@@ -133,11 +134,41 @@ def test_laplaces_bias_is_corrected_or_said():
     for fit in (plain, default):
         true_error = abs(fit.loglik - exact([fit.params[name] for name in ("a", "su", "sv")]))
         assert true_error < 2 * fit.integration.error
-    assert default.integration.error < 0.5 < 3 < plain.integration.error
-    biases = [(fit.params["sv"] - best[2]) / fit.se["sv"] for fit in (plain, default)]
-    assert abs(biases[1]) < abs(biases[0]) / 3
+    assert default.integration.error < 0.01 < 3 < plain.integration.error
+    assert [default.params[name] for name in ("a", "su", "sv")] == pytest.approx(best, abs=2e-3)
     said = float(plain.notes[-1].partition("sv about ")[2].split()[0])
-    assert said == pytest.approx(-biases[0], 0.3)
+    assert said == pytest.approx((best[2] - plain.params["sv"]) / plain.se["sv"], 0.3)
+
+
+def test_crossed_binary_effects_are_corrected_to_within_their_stated_error():
+    data = study(3, subjects=60, items=3, rows=180).assign(i=np.arange(180) // 60)
+    fit = lk.fit("hit ~ bernoulli(logistic(a + u[s] + v[i])); u[s] ~ normal(0, 2); v[i] ~ normal(0, 0.4)", data)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(21)
+    signs = 2 * data.hit.to_numpy().reshape(3, 60, 1, 1) - 1
+    chances = special.expit(signs * (fit.params["a"] + 0.4 * nodes[:, None] + 2 * NODES))
+    people = np.einsum("sau,sbu,scu,u->sabc", *chances, WEIGHTS).prod(axis=0)
+    exact = np.log(np.einsum("abc,a,b,c", people, *[weights / weights.sum()] * 3))
+    assert abs(fit.loglik - exact) < 2 * fit.integration.error < 0.2
+
+
+def test_an_sd_that_only_the_approximation_puts_at_zero_is_no_estimate():
+    rng = np.random.default_rng(0)
+    eta = np.exp(rng.normal(0, 0.4, 15)) * rng.normal(size=(150, 1)) - rng.normal(size=15)
+    y = 1 * (eta + rng.logistic(size=eta.shape) > 0)
+    data = {"s": np.arange(150).repeat(15), "i": np.tile(range(15), 150), "y": y.ravel()}
+    model = (
+        "y ~ bernoulli(logistic(exp(a[i])*u[s] - b[i])); u[s] ~ normal(0, 1); a[i] ~ normal(0, sa); b[i] ~ normal(0, 1)"
+    )
+    fit = lk.fit(model, data)
+    assert fit.status == "failed" or fit.params["sa"] > 0.15
+    assert "multiply each other" in fit.notes[0] or fit.status == "ok"
+
+
+@pytest.mark.parametrize("method", ["mle", "reml"])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_effect_for_each_row_is_confounded_with_the_noise(seed, method):
+    fit = lk.fit(LINEAR, study(seed).assign(i=np.arange(160)), method=method)
+    assert (fit.status, set(fit.flagged), fit.k) == ("unidentified", {"e", "sv"}, 4)
 
 
 @pytest.mark.parametrize(

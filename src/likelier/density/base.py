@@ -19,6 +19,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, offsets, ranges
 from likelier.errors import DataError, ModelError
 from likelier.graph.expr import Expr
+from likelier.graph.rounding import EPSILON
 from likelier.graph.scan import State
 from likelier.language.structure import Observation, Variable
 from likelier.model.function import unavailable
@@ -102,6 +103,9 @@ class Density(Objective):
     states: Sequence[State] = ()
     squares = has_formula = has_effects = is_approximate = is_rough = False
     by_row, score_error, scatter = True, 1e-9, 0.0
+
+    # As a share of it, the error of the Hessian.
+    curvature_error = EPSILON
 
     def on(self, sample: Sample, parents: Ints, table: Table | None = None) -> Self:
         """The same model on other rows, such as resamples. Each new unit takes its hints from its parent."""

@@ -15,6 +15,7 @@ from likelier.density.symbolic import Symbolic
 from likelier.errors import ModelError, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, jump, symbol
 from likelier.graph.walk import in_order, substitute
+from likelier.language import limits
 from likelier.model.features import features_of
 from likelier.model.hierarchy import drawn_effects, hierarchy_of, pooled, varies_by_effect, without_effects
 from likelier.model.likelihood import Likelihood, likelihood_of
@@ -44,6 +45,8 @@ class Hierarchical(Symbolic):
             raise ModelError(
                 "Random effects are integrated out of a likelihood, so " + option("method", "lse") + " cannot fit them."
             )
+        if (size := len(self.symbols)) > limits.DENSE:
+            raise ModelError(f"The model has {size:,} parameters. With random effects the limit is {limits.DENSE:,}.")
         structure = likelihood.structure
         self.hierarchy = hierarchy_of(structure)
         self.dimensions = len(self.hierarchy.effects)

@@ -17,7 +17,6 @@ from likelier.fitting.centring import centring_of, left_remote
 from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.setup import NO_TRIALS, Setup, density_of
 from likelier.fitting.symmetries import with_plain_signs, within_half_a_turn
-from likelier.graph.rounding import EPSILON
 from likelier.model.function import Function
 from likelier.optimize.anneal import anneal
 from likelier.optimize.descend import evaluate
@@ -108,7 +107,7 @@ def estimate(
         return found
     # Rounding then makes a narrow valley look level, so only a maximum whose curvature has digits left stands.
     runs, _, _, status, _, covariance = found.verdicts
-    drowned = (EPSILON * covariance.diagonal(0, 1, 2).T * runs.curvature > _MOST_ROUNDED).any(axis=0)
+    drowned = (density.curvature_error * covariance.diagonal(0, 1, 2).T * runs.curvature > _MOST_ROUNDED).any(axis=0)
     lost = (status != UNBOUNDED) & ((status > BOUNDARY) | drowned)
     return _failed(found, lost, Sought.UNCENTRED)
 

@@ -60,9 +60,9 @@ def _bread(fitted: Fitted, units: Ints) -> Floats:
     if (leaning := ((trouble >= Trouble.EDGE) | (trouble == Trouble.KINK)).any(axis=0)).any():
         bread[leaning] = fitted.generalised_covariance[units[leaning]]
     # No curvature shows what a jump ties together, and a function's may be too faint to measure.
-    is_blind = (density.space.rough | (not density.has_formula))[:, None]
-    lost = (trouble == Trouble.KINK) | ((trouble >= Trouble.FLAT) & is_blind)
-    lost |= (lost & is_blind).any(axis=0)
+    lost = (trouble == Trouble.KINK) | (trouble == Trouble.SPIKE) & (not density.has_formula or density.is_approximate)
+    lost |= (trouble >= Trouble.FLAT) & (density.space.rough | density.is_rough)[:, None]
+    lost |= (lost & (density.space.rough | (not density.has_formula))[:, None]).any(axis=0)
     lanes, parameters = np.nonzero(tied_to(density, verdicts.runs, lost).T)
     bread[lanes, parameters, parameters] = np.nan
     return bread

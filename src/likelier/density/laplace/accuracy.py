@@ -16,6 +16,7 @@ from likelier.density.laplace.integral import Integral
 from likelier.density.marginal.routines import invalid
 from likelier.model.hierarchy import drawn_effects
 from likelier.model.rules import finest, rule
+from likelier.model.sample import Sample
 
 # Nanoseconds that the corrections of one evaluation may take, if they are many times the rest; and the check of a fit.
 _CORRECTING, _CHECKING = 1e8, 1e8
@@ -37,6 +38,10 @@ class Corrected(Approximation):
     @property
     def is_corrected(self) -> bool:
         return self.likelihood.structure.integration == "auto" and not self.predictors.is_exact
+
+    def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
+        super()._set_rows(sample, parents)
+        self._gaps: dict[tuple[object, ...], Gap] = {}
 
     def loosened(self) -> Self:
         return self.changed(is_loose=True)
@@ -107,7 +112,13 @@ class Corrected(Approximation):
         return self._reruled(is_nested=True, levels=ruled.levels, inconsistency=slack, noise=noise)
 
     def _gap_at(self, points: Floats, units: Ints) -> Gap:
-        """At points in natural coordinates, without the `offset`."""
+        """At points in natural coordinates, without the `offset`. It is kept for the verdict and the notes."""
+        key = (points.tobytes(), units.tobytes(), self.levels, self.is_nested)
+        if key not in self._gaps:
+            self._gaps[key] = self._measured_gap(points, units)
+        return self._gaps[key]
+
+    def _measured_gap(self, points: Floats, units: Ints) -> Gap:
         if self.is_nested:
             gap = self.natural.losses(points, units) - self.natural._finer.losses(points, units)
             return Gap(gap, np.abs(gap))
@@ -124,7 +135,8 @@ class Corrected(Approximation):
         """With the value corrected at these points in natural coordinates, where sampling shows by how much."""
         if not self.is_corrected or self.is_loose:
             return self
-        offset, (gap, error) = self.offset.copy(), self._gap_at(points, units)
+        written = self.factors.outwards(points)
+        offset, (gap, error) = self.offset.copy(), self._gap_at(self.factors.inwards(written, 0.0), units)
         offset[units] = np.where(np.abs(gap) > error, -gap, 0.0)
         return self.changed(offset=offset)
 

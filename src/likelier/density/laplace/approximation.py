@@ -54,6 +54,7 @@ class Approximation(Hierarchical):
     is_natural = is_strict = is_nested = False
     # How far a nested rule's value may be from that of which its gradient is the slope.
     order, inconsistency = 2, 0.0
+    curvature_error = 1e-8
 
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
         super().__init__(likelihood, sample, table)
@@ -73,8 +74,6 @@ class Approximation(Hierarchical):
                 option("method", "reml") + " needs a normal response whose mean is linear in all its parameters and "
                 "effects, and whose sds share no parameter with it. Fit this model by maximum likelihood."
             )
-        if (size := len(self.symbols)) > limits.DENSE:
-            raise ModelError(f"The model has {size:,} parameters. With random effects the limit is {limits.DENSE:,}.")
         if not self.predictors.is_smooth:
             raise ModelError(
                 "A random effect passes through a kink or a jump, as of abs, max, where or laplace. Laplace's method, "

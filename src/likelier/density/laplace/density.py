@@ -12,6 +12,7 @@ from likelier.density.laplace.accuracy import Corrected
 from likelier.density.laplace.approximation import MOST_CORRECTED
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.predictors import predictors_of
+from likelier.density.marginal.accuracy import FAR
 from likelier.density.marginal.density import AGREEING, explore
 from likelier.language import limits
 from likelier.model.hierarchy import hierarchy_of
@@ -46,7 +47,9 @@ _BOUNDS = (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND)
 # A variance that the other parameters inflate more than this may be that of a ridge, which differences cannot tell.
 _MOST_INFLATED = 1e3
 # In standard errors. An estimate that the approximation has moved further is no estimate.
-MOST_BIASED = 2.0
+_MOST_BIASED = 2.0
+# Errors of the log-likelihood that leave no maximum: in all, and for each group.
+_HOPELESS, _HOPELESS_FOR_A_GROUP = 1.0, 0.02
 
 
 def suits_laplace(likelihood: Likelihood) -> bool:
@@ -179,17 +182,33 @@ class Laplace(Corrected):
             variances = quadratic_at(strict, ends).inverse.diagonal()
             is_loose = (variances > strict.space.reach(ends) ** 2)[self.factors.places].any(axis=0)
             doubted = np.asarray(is_loose | (variances * ends.curvature > _MOST_INFLATED).any(axis=0))
-        found = self._outwards(judge(strict, ends, ~doubted & self.is_linear, doubted=doubted))
-        is_lost = found.status == FAILED
+        # Experiments on a hopeless approximation would only explore its error.
+        hopeless = self._is_hopeless(ends.point, units, doubted | (not self.is_loose))
+        tried = ends.changed(ends.at.value, np.where(hopeless, np.inf, ends.value))
+        inner = judge(strict, tried, ~doubted & self.is_linear, doubted=doubted)
+        value, status = np.where(hopeless, ends.value, inner.value), np.where(hopeless, FAILED, inner.status)
+        found = self._outwards(inner._replace(value=value, status=status))
+        is_lost = (found.status == FAILED) & ~hopeless
         if self.is_corrected and not self.is_loose and len(lanes := np.flatnonzero(found.status <= BOUNDARY)):
             biases = self.biases(found.point[:, lanes], found.covariance[lanes], units[lanes])
-            found.status[lanes[(np.abs(biases) > MOST_BIASED).any(axis=0)]] = FAILED
+            found.status[lanes[(np.abs(biases) > _MOST_BIASED).any(axis=0)]] = FAILED
         # Natural coordinates have no barrier, and so no minimum on one of the model's own edges.
         if self.has_edges and len(lanes := np.flatnonzero(is_lost & (runs.value < np.inf))):
             strict = self.changed(is_strict=True, has_scoring=True)
             again = descend(strict, runs.point[:, lanes], units[lanes])
             found = found.replaced(lanes, judge(strict, finish(strict, again)))
         return found._replace(trouble=found.trouble * (found.status != FAILED)).with_covariance(found.covariance)
+
+    def _is_hopeless(self, points: Floats, units: Ints, chosen: Flags) -> Flags:
+        """Whether the error is large even for so many groups. The points are in natural coordinates."""
+        # As an sd runs off, each integrand becomes a step, which no rule can follow.
+        is_far = (np.abs(points) > FAR * self.space.scale[:, units])[self.spreads].any(axis=0)
+        hopeless = np.asarray(is_far & self.is_corrected & self.is_bounded)
+        if self.is_corrected and chosen.any():
+            groups = np.bincount(self.sample.unit_of_row[self.members[1]])[units[chosen]]
+            error = self.error_at(self.factors.outwards(points[:, chosen]), units[chosen])
+            hopeless[chosen] |= error > np.maximum(_HOPELESS, _HOPELESS_FOR_A_GROUP * groups)
+        return hopeless
 
     def why_failed(self, unit: int, point: Floats, trouble: Ints) -> str:
         units = np.array([unit])
