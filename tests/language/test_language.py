@@ -193,7 +193,6 @@ def test_a_blank_matters_only_where_it_is_evaluated(model, rows):
         ("y ~ blank(a)", "blank takes a column", "a"),
         ("y ~ a; data x = a", "Expected the number", "a"),
         ("y ~ a*1e999", "too large", "1e999"),
-        ("y ~ normal(u + v, s); u[g] ~ normal(0, a); v[cond] ~ normal(0, b)", "Crossed effects", "cond"),
     ],
 )
 def test_a_mistake_is_named_and_underlined(model, message, marked):

@@ -174,7 +174,7 @@ def simulate_columns(
     observations = with_noise(structure.observations) if RESIDUAL_SD in parameters else list(structure.observations)
     responses = {leaf: name for one in observations for leaf, name in zip(one.columns, one.names, strict=True)}
     roots = [x for one in observations for x in (one.applies, one.family.log_density(one.response))]
-    roots += [x for effects in structure.effects for x in (*effects.means, *effects.sds)]
+    roots += [x for effects in structure.effects for x in (*effects.means, *effects.sds, *effects.keys)]
     design.require(roots, [*responses, *columns_drawn_along(structure)])
     if lacking := [leaf.name for leaf in symbols(roots) if leaf in structure.parameters and leaf not in parameters]:
         raise ModelError(
@@ -207,7 +207,6 @@ def simulate_columns(
 def with_drawn_effects(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator) -> Design:
     structure, table, sample = design
     hierarchy = hierarchy_of(structure)
-    design.require(hierarchy.keys)
     for key, header in zip(hierarchy.keys, structure.headers(hierarchy.keys), strict=True):
         if len(blank := np.sort(sample.table_rows(np.flatnonzero(np.isnan(sample.columns[key]))))):
             raise DataError(f"{header} is blank in {table.describe_rows(blank)}, so it has no effects to draw.")

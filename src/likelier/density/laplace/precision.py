@@ -6,7 +6,6 @@ has the Schur complement H - BᵀB, which LAPACK inverts.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
@@ -19,8 +18,7 @@ from likelier.optimize.curvature import inverse_root
 
 # Against the prior's precision of 1, a pivot below this shows no peak.
 _LEAST_PIVOT = 1e-6
-# Up to this size, NumPy's loop over a stack of matrices is quicker than a call for each.
-_MOST_STACKED = 48
+_LEAST_HALF = 24
 
 
 class Precision:
@@ -109,20 +107,26 @@ class Precision:
 
 def _invert(matrices: Floats) -> tuple[Floats, Flags]:
     """In place. Gives log determinants, and which matrices are positive definite. The others count as the identity."""
-    count, size, _ = matrices.shape
-    if size <= _MOST_STACKED:
-        with suppress(np.linalg.LinAlgError):
-            pivots = np.linalg.cholesky(matrices).diagonal(0, 1, 2)
-            matrices[:] = np.linalg.inv(matrices)
-            return 2 * np.log(pivots).sum(axis=1), np.asarray(np.isfinite(pivots).all(axis=1))
-    from scipy.linalg.lapack import dpotrf, dpotri
+    try:
+        roots = np.asarray(np.linalg.cholesky(matrices), float)
+    except np.linalg.LinAlgError:
+        if len(matrices) == 1:
+            matrices[0] = np.eye(matrices.shape[1])
+            return np.zeros(1), np.zeros(1, bool)
+        logs, definite = zip(*map(_invert, np.array_split(matrices, 2)), strict=True)
+        return np.concatenate(logs), np.concatenate(definite)
+    sums = 2 * np.log(roots.diagonal(0, 1, 2)).sum(axis=1)
+    _invert_triangles(roots)
+    np.matmul(roots.mT, roots, out=matrices)
+    return sums, np.isfinite(sums)
 
-    logs, definite = np.zeros(count), np.zeros(count, bool)
-    for index, matrix in enumerate(matrices):
-        root, fault = dpotrf(matrix.T, overwrite_a=True)
-        definite[index] = fault == 0 and np.isfinite(root.diagonal()).all()
-        logs[index] = 2 * np.log(root.diagonal()).sum() if definite[index] else 0.0
-        upper = dpotri(root, overwrite_c=True)[0] if definite[index] else np.eye(size)
-        matrix[:] = upper + upper.T
-        matrix[range(size), range(size)] /= 2
-    return logs, definite
+
+def _invert_triangles(roots: Floats) -> None:
+    """In place, by halves. SciPy has LAPACK's routine, but its threads would compete with NumPy's."""
+    if (half := roots.shape[1] // 2) < _LEAST_HALF:
+        roots[:] = np.linalg.inv(roots)
+        return
+    first, corner, second = roots[:, :half, :half], roots[:, half:, :half], roots[:, half:, half:]
+    _invert_triangles(first)
+    _invert_triangles(second)
+    corner[:] = -second @ (corner @ first)
