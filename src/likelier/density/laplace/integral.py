@@ -22,7 +22,7 @@ from likelier.model.rules import Rule
 from likelier.model.sample import Sample
 from likelier.optimize.curvature import partial_inverse
 
-_MOST_STEPS, _MOST_HALVINGS = 100, 30
+_MOST_STEPS, _MOST_CUTS = 50, 10
 # Twice the gain that Newton's method may still promise at a mode; and that from which only rounding can stall it.
 _AT_MODE, _NEAR_MODE = 1e-16, 1e-7
 
@@ -122,12 +122,12 @@ class Integral:
         return eta, jets, self.pattern.by_component(jets[0], standard**2 / 2)
 
     def _find_modes(self, standard: Floats) -> None:
-        """Newton's method, with steps that are halved until they gain, and a shift wherever H is not definite."""
+        """Newton's method, with steps that are cut until they gain, and a shift wherever H is not definite."""
         pattern, count, is_exact = self.pattern, len(self.offsets), self.predictors.is_exact
         eta, jets, height = self._at(standard)
         if (height == np.inf).any() and standard.any():
             eta, jets, height = self._at(standard := standard * (height < np.inf)[pattern.owner])
-        before, going = np.full(len(height), np.inf), height < np.inf
+        before, going, share = np.full(len(height), np.inf), height < np.inf, np.ones(len(height))
         for turn in range(_MOST_STEPS):
             weights, shift = jets[1 + count :].reshape(count, count, -1), np.zeros(len(height))
             precision = plain = Precision(pattern, self.loadings, weights, shift)
@@ -140,14 +140,14 @@ class Integral:
             going &= (decrement > _AT_MODE) & ((decrement > _NEAR_MODE) | (decrement < before / 4))
             if not going.any() or turn == _MOST_STEPS - 1:
                 break
-            share, before = 1.0 * going, decrement
-            for _ in range(_MOST_HALVINGS):
+            share, before = np.minimum(4 * share, 1.0), decrement
+            for _ in range(_MOST_CUTS + 2):
                 trial = standard + np.where(going[pattern.owner], share[pattern.owner] * move, 0.0)
                 tried = self._at(trial)
                 if not (worse := going & (decrement > _NEAR_MODE) & ~(tried[2] < height)).any():
                     break
-                share = np.where(worse, share / 2 * (share > 2.0 ** (2 - _MOST_HALVINGS)), share)
-                going &= share > 0
+                share = np.where(worse, share / 4, share)
+                going &= share > 4.0**-_MOST_CUTS
             standard, (eta, jets, height) = trial, tried
             if is_exact:
                 decrement = 0 * decrement
