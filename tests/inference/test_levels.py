@@ -338,3 +338,22 @@ def test_a_separated_level_costs_a_shared_slope_no_robust_error(count, redundant
     bread = np.linalg.inv(design.T * p * (1 - p) @ design)
     assert fit.status == "diverged"
     assert fit.robust_se()["b"] == pytest.approx(np.linalg.norm(design @ bread[0] * (rest.y - p)), 1e-3)
+
+
+@pytest.mark.parametrize("term", ["(x > k)", "min(x, k)"])
+@pytest.mark.parametrize(("seed", "place"), [(1, 9.0), (2, 3.0)])
+def test_a_one_row_level_costs_a_shared_threshold_nothing(seed, place, term):
+    x, model = np.tile(np.arange(1.0, 13), 2), f"y ~ normal(a[g] + b*{term}, s[g])"
+    y = 0.7 * np.minimum(x, 6) + np.random.default_rng(seed).normal(size=40)[16:]
+    rest = pd.DataFrame({"g": np.arange(2).repeat(12), "x": x, "y": y})
+    whole = pd.concat([rest, pd.DataFrame({"g": [9], "x": place, "y": 2.0})])
+    found, expected = (lk.fit(model, data).confint(parameters=["b", "k"]) for data in (whole, rest))
+    assert found[ENDS].to_numpy() == pytest.approx(expected[ENDS].to_numpy(), abs=2e-3)
+    assert found.estimate["b"] == pytest.approx(expected.estimate["b"], 1e-4)
+
+
+@pytest.mark.parametrize("sd", ["exp(l + k*(g == 1))", "s + k*(g == 1)", "s*k^(g == 1)"])
+def test_a_mean_gets_its_own_t_however_the_sds_are_coded(sd):
+    data = study(0, 2, lambda rng, x, k: rng.normal(k), rows=4)
+    found = lk.fit(f"y ~ normal(m[g], {sd})", data).confint(parameters="m[1]")[ENDS].to_numpy()[0]
+    assert found == pytest.approx(stats.ttest_1samp(data.y[data.g == 1], 0).confidence_interval(), 1e-4)

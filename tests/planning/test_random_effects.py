@@ -218,3 +218,11 @@ def test_one_value_for_both_groups_is_no_difference():
 def test_what_cannot_be_planned_is_refused(call, message):
     with pytest.raises(lk.LikelierError, match=message):
         call()
+
+
+def test_a_slope_that_the_null_lacks_cannot_pass_for_a_mean_effect():
+    null = "y ~ normal(m + u[subject], e); u[subject] ~ normal(0, s)"
+    full = null.replace("m + ", "m + (d + v[subject])*c + ") + "; v[subject] ~ normal(0, sv)"
+    truth = {"m": 0, "d": 0, "e": 1, "s": 1, "sv": 1}
+    with pytest.raises(lk.ModelError, match="win by those alone"):
+        lk.power(null, full, {"subject": [1] * 4, "c": [0, 1] * 2}, truth, participants=30, n=10)

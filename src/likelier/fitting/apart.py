@@ -12,7 +12,7 @@ from likelier.optimize.apart import tied_to_spikes
 from likelier.optimize.descend import evaluate
 from likelier.optimize.finish import finish
 from likelier.optimize.objective import Runs
-from likelier.optimize.spikes import plain_beside, plain_scales
+from likelier.optimize.spikes import NARROW, plain_beside, plain_scales
 from likelier.optimize.verdict import FAILED, OK, STATUS_OF, UNBOUNDED, Trouble, Verdicts
 
 
@@ -44,15 +44,24 @@ def _freed(density: Density, spikes: Verdicts, scales: Flags) -> tuple[Flags, Fl
 
     They may share terms with the spike, as a slope does with a one-row level whose intercept takes up its every move.
     """
-    units, found = spikes.runs.units, []
-    for share in (0.5, 1.0):
-        points = np.where(scales, share * plain_scales(density, units), spikes.point)
+    units, found, points = spikes.runs.units, list[Verdicts](), spikes.point
+    # The rest is left at the first width. A wide one keeps its rows from swaying a scan, but would merge components.
+    for share in (1.0, 0.5) if density.has_spikes else (1 / NARROW**2, 1.0):
+        points = np.where(scales, share * plain_scales(density, units), points)
         points = np.clip(points, density.lower[:, units], density.upper[:, units])
         own = _holding(density, scales, points, units)
+        # A run that met the spike stopped wherever the rest then was. In a mixture, a search would only leave it.
+        if not (found or density.has_spikes):
+            optima = own.search(units, 0, points, None).optima
+            points = optima.point[:, :: len(optima) // len(units)]
         found.append(judged_apart_from(own, scales, own.minimise(points, units)))
-    narrow, wide = (np.sqrt(x.covariance.diagonal(0, 1, 2).T) for x in found)
+        points = found[-1].point
+    wide, narrow = (np.sqrt(x.covariance.diagonal(0, 1, 2).T) for x in found)
     moved = np.abs(found[0].point - found[1].point) + np.abs(narrow - wide)
-    return np.asarray(moved < 1e-4 * wide), found[1].point
+    freed = np.asarray(moved < 1e-4 * wide)
+    # A threshold has no error to go by, and goes with the others.
+    is_threshold = density.space.rough[:, None] | (found[0].trouble == Trouble.KINK)
+    return freed | (is_threshold & freed.any(axis=0)), found[0].point
 
 
 def rest_of(density: Density, verdicts: Verdicts) -> Rest:
@@ -91,5 +100,6 @@ def with_the_rest_estimated(density: Density, verdicts: Verdicts) -> tuple[Verdi
     covariance = verdicts.covariance.copy()
     if covariance.size:
         covariance[lanes] = np.where((lost.T[:, None] | lost.T[:, :, None])[lanes], np.nan, rest.covariance[lanes])
-    point, trouble = np.where(lanes & ~is_collapsed, rest.point, verdicts.point), verdicts.trouble * ~freed
+    point, trouble = np.where(lanes & ~is_collapsed, rest.point, verdicts.point), verdicts.trouble.copy()
+    trouble[freed] = rest.trouble[freed]
     return verdicts._replace(point=point, trouble=trouble, covariance=covariance), lost

@@ -107,4 +107,8 @@ def beside_spikes(fitted: Fitted) -> Fitted:
     if density is fitted.density:
         return fitted
     estimates = fitted.estimates._replace(verdicts=verdicts)
+    if not density.has_spikes:
+        # The optima that the search met are all spikes, and show none of the rest's rivals.
+        optima = density.search(np.arange(density.units), fitted.setup.seed, verdicts.runs.point, None).optima
+        estimates = estimates._replace(optima=optima)
     return replace(fitted, setup=fitted.setup.with_density(density), estimates=estimates)

@@ -164,6 +164,24 @@ def _design(fitted: Fitted) -> tuple[csr_array, Floats]:
     return csr_array((slopes[slot, row], (row, place)), (len(cell), whole.size * units)), cells.weights[cells.scored]
 
 
+def _by_sd(slopes: csr_array) -> tuple[Ints, Flags]:
+    """Rows whose sds move alike, as beside known weights, form a part. Gives each row's, and the parts whose sd can
+    change alone, however it is coded. `slopes` are those of the rows' log sds.
+    """
+    from scipy.sparse import block_array
+    from scipy.sparse.csgraph import connected_components
+
+    marks = slopes @ np.random.default_rng(0).uniform(1, 2, slopes.shape[1])
+    order, part = np.argsort(marks), np.empty(len(marks), np.int64)
+    is_new = np.append(True, ~np.isclose(marks[order][1:], marks[order][:-1], 1e-11, 0))
+    part[order], typical = np.cumsum(is_new) - 1, slopes[order[is_new]]
+    # Parts that share parameters are free together, if they have as many between them as they are.
+    linked = typical.astype(bool).astype(float)
+    component = connected_components(block_array([[None, linked], [linked.T, None]]))[1]
+    parts, parameters = (np.bincount(x, minlength=len(component)) for x in np.split(component, [typical.shape[0]]))
+    return part, (parts <= parameters)[component[: typical.shape[0]]]
+
+
 def _separate_parts(fitted: Fitted) -> _Parts:
     """Where the sd differs between rows. A part has degrees of freedom of its own if it shares no direction."""
     from scipy.sparse import csr_array, diags
@@ -172,13 +190,8 @@ def _separate_parts(fitted: Fitted) -> _Parts:
 
     (design, weights), sds, shape = _design(fitted), _free_sds(fitted), fitted.point.shape
     is_sd = np.repeat([x in sds for x in fitted.density.symbols], shape[1])
-    spreads, count = design[:, np.flatnonzero(is_sd)].tocoo(), int(is_sd.sum())
-    # The last part has the rows whose sd is known. An sd must scale all its rows alike, as beside known weights.
-    part, (least, most) = np.full(len(weights), count), np.full((2, count + 1), np.inf) * [[1], [-1]]
-    part[spreads.row] = spreads.col
-    np.minimum.at(least, spreads.col, spreads.data)
-    np.maximum.at(most, spreads.col, spreads.data)
-    is_alone = np.bincount(spreads.col, np.bincount(spreads.row)[spreads.row] > 1, count + 1) == 0
+    part, is_free = _by_sd(design[:, np.flatnonzero(is_sd)])
+    count = len(is_free) - 1
 
     with np.errstate(all="ignore"):
         length = np.sqrt(design.power(2).sum(axis=0))
@@ -202,7 +215,7 @@ def _separate_parts(fitted: Fitted) -> _Parts:
         np.bincount(of, products.data * inverse[left, place[right]], count + 1),
         np.bincount(part, weights, count + 1),
     )
-    is_exact = is_alone & np.isclose(least, most, atol=0) & (np.abs(leverage - np.rint(leverage)) < 0.01)
+    is_exact = is_free & (np.abs(leverage - np.rint(leverage)) < 0.01)
     spare = np.where(is_exact, np.maximum(rows - np.rint(leverage), 0), np.nan)
 
     moves = _moves(fitted).reshape(2, -1).T

@@ -259,11 +259,9 @@ def unsteady_columns(structure: Structure, sample: Sample) -> Iterator[tuple[Exp
         level, first = groups_in(sample, grouping.keys) if steady else (sample.bounds, sample.bounds)
         for leaf in steady:
             if len(rows := np.flatnonzero(sample.columns[leaf] != sample.columns[leaf][first[level]])):
-                advice = f"Add the term in {leaf.name} where the effect is used instead."
-                if leaf in hierarchy.keys:
-                    advice = (
-                        f"If labels recur in each {leaf.name}, index by both: [{leaf.name}, {grouping.headers[-1]}]."
-                    )
+                advice = f"If labels recur in each {leaf.name}, index by both: [{leaf.name}, {grouping.headers[-1]}]."
+                if leaf not in hierarchy.keys:
+                    advice += f" Else add the term in {leaf.name} where the effect is used."
                 problem = (
                     f"differs from other rows of its {grouping.name}. A random effect is drawn once per group, so its "
                     f"mean and sd cannot change within one.\n{advice}"

@@ -20,7 +20,11 @@ from likelier.optimize.verdict import FAILED, UNBOUNDED, Trouble, Verdicts, judg
 
 
 def tied_to_spikes(objective: Objective, verdicts: Verdicts) -> Flags:
-    return tied_to(objective, verdicts.runs, verdicts.trouble == Trouble.SPIKE)
+    spiking = verdicts.trouble == Trouble.SPIKE
+    # No curvature shows what a shared jump ties together.
+    if objective.space.rough[verdicts.runs.at.shape.shared].any():
+        return np.asarray(spiking | spiking.any(axis=0))
+    return tied_to(objective, verdicts.runs, spiking)
 
 
 def tied_to(objective: Objective, runs: Runs, chosen: Flags) -> Flags:

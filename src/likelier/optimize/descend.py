@@ -120,7 +120,7 @@ def descend(
     # early stop, or where a huge coefficient magnifies it.
     left = runs.smoothing * np.maximum(np.abs(runs.slots[at.smoothing_slope]), 1.0)
     is_far = space.is_far(runs).any(axis=0)
-    if (early := ((left > 1e-7) | is_far) & (runs.value < np.inf)).any():
+    if (early := ((left > 1e-7) | is_far) & (runs.value < np.inf) & (runs.smoothing > 0)).any():
         rounding = runs.smoothed_value[early] - evaluate(objective, runs.point[:, early], units[early]).value
         runs.slots[at.smoothing_slope, early] = rounding / runs.smoothing[early]
     # Beyond the data, a huge coefficient can make a curve of its own out of the rounding.

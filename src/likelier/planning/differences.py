@@ -53,7 +53,7 @@ def check_true_values(rivals: Sequence[Candidate], full: Candidate, truth: Truth
         # Without an index, the groups either have a name each in place of the null's one, or differ by a parameter.
         is_split = len(labels) > 1 and not known <= {*full.names} and _are_apart([sources[x] for x in labels])
         suspects = [x for x in labels if is_split or _typical(sources[x])[0] < 0 < _typical(sources[x])[-1]]
-    return [_CAUTION.format(listing(suspects))] * bool(suspects and not full.effects)
+    return [_CAUTION.format(listing(suspects))] * bool(suspects)
 
 
 def _typical(source: Any) -> Floats:
@@ -73,13 +73,17 @@ def _are_alike(sources: Sequence[Any]) -> bool:
 
 def check_effects(rivals: Sequence[Candidate], full: Candidate, is_test: bool) -> list[str]:
     """Refuses a test of a difference whose null also denies that individuals differ. A choice gets a caution."""
-    known = {frozenset(one.headers) for rival in rivals for one in groupings_of(rival.structure)}
-    lacking = [one.name for one in groupings_of(full.structure) if not any({*one.headers} <= x for x in known)]
+    sizes = [(frozenset(one.headers), one.size) for rival in rivals for one in groupings_of(rival.structure)]
+    lacking = [
+        one.name
+        for one in groupings_of(full.structure)
+        if not any({*one.headers} <= headers and one.size <= size for headers, size in sizes)
+    ]
     if not lacking or _fixed(full) <= max(map(_fixed, rivals)):
         return []
     problem = (
-        f"Only the full model has random effects by {listing(lacking)}, so it would win by those alone, even if its "
-        "other parameters added nothing. Give the null the same random effects."
+        f"The full model has random effects by {listing(lacking)} that the null lacks, so it would win by those alone, "
+        "even if its other parameters added nothing. Give the null the same random effects."
     )
     if is_test:
         raise ModelError(problem + " To test the effects themselves, let the models differ in nothing else.")
