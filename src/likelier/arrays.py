@@ -23,6 +23,13 @@ def offsets(count: Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(count)])
 
 
+def numbered_within(owners: Ints) -> Ints:
+    """How many before it have the same owner."""
+    order, places = np.argsort(owners, kind="stable"), np.empty(len(owners), np.int64)
+    places[order] = np.arange(len(owners)) - offsets(np.bincount(owners))[owners[order]]
+    return places
+
+
 def scattered(count: int) -> Floats:
     """Fractions that cover [0, 1) evenly, without the period that a design's rows might share."""
     turns = np.arange(count) * ((5**0.5 - 1) / 2)

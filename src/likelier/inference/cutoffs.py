@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Flags, Floats, Ints, numbered_within
 from likelier.families.normal import Normal
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.levels import Levels
@@ -207,9 +207,7 @@ def _separate_parts(fitted: Fitted) -> _Parts:
     solve = splu((gram + diags(np.where(unit == 0, 1.0, np.where(is_loose, _RIDGE, _RIDGE**1.5)))).tocsc()).solve
 
     # Parameters that no rows connect can share a column of the inverse.
-    component = connected_components(gram)[1]
-    order, place = np.argsort(component, kind="stable"), np.empty(len(unit), np.int64)
-    place[order] = np.arange(len(unit)) - np.searchsorted(component[order], component[order])
+    place = numbered_within(connected_components(gram)[1].astype(np.int64))
     inverse = solve(1.0 * (place[:, None] == np.arange(place.max() + 1)))
     leverage, rows = (
         np.bincount(of, products.data * inverse[left, place[right]], count + 1),

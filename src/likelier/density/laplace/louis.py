@@ -6,9 +6,8 @@ term is sparse. The rest of the effects count as parameters in this, and are the
 
 import numpy as np
 
-from likelier.arrays import Floats, sums_by
+from likelier.arrays import Floats, numbered_within, sums_by
 from likelier.density.laplace.integral import Integral
-from likelier.density.laplace.pattern import numbered_within
 from likelier.model.rules import Rule
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, offsets, ranges, sums_by
+from likelier.arrays import Floats, Ints, numbered_within, offsets, ranges, sums_by
 from likelier.model.hierarchy import Grouping, groups_in
 from likelier.model.sample import Sample
 
@@ -157,13 +157,6 @@ class Pattern:
         row, column = self.packed
         columns = column[self.at[self.others]]
         return row[self.at[self.leading]][:, None] + columns, row[self.at[self.others]][:, None] + columns
-
-
-def numbered_within(owners: Ints) -> Ints:
-    """How many before it have the same owner."""
-    order, places = np.argsort(owners, kind="stable"), np.empty(len(owners), np.int64)
-    places[order] = np.arange(len(owners)) - offsets(np.bincount(owners))[owners[order]]
-    return places
 
 
 def _components(groups: Sequence[Ints]) -> Ints:
