@@ -549,3 +549,17 @@ def test_a_simulated_spread_whose_profile_is_level_down_to_zero_is_on_the_bounda
     fit = lk.fit(lk.Model.from_function(simulated, start, bounds=bounds), {"x": x, "k": [9, 17, 18, 20, 19, 19]})
     assert (fit.status, dict(fit.flagged)) == ("boundary", {"s": "level down to its lower bound"})
     assert fit.params["s"] > 0 and "of s is level down to its lower bound, 0, and the value shown" in fit.notes[0]
+
+
+@pytest.mark.parametrize(("digits", "seed"), [*((2, seed) for seed in range(4)), (None, 7)])
+def test_a_peak_far_beyond_the_draws_is_found_or_the_search_says_that_it_was_cut_short(digits, seed):
+    rng = np.random.default_rng(seed)
+    x, truth = np.sort(rng.uniform(0, 10, 60)), 30 * rng.uniform(0.8, 1.2)
+    y = np.sin(truth * x + 1) + 0.3 * rng.normal(size=60)
+
+    def loglik(a, f, phase, y):
+        mean = a * np.sin(f * x + phase)
+        return -0.5 * ((y - (mean.round(digits) if digits else mean)) / 0.3) ** 2
+
+    fit = fitted(loglik, {"a": 1, "f": 1, "phase": 0.5}, {"y": y})
+    assert fit.loglik > loglik(1, truth, 1, y).sum() - 1 or is_cut_short(fit)

@@ -319,9 +319,11 @@ def is_plain(objective: Objective, runs: Runs, quadratic: Quadratic) -> Flags:
 
 def well_fixed(objective: Objective, runs: Runs, quadratic: Quadratic) -> Flags:
     """The parameters with a small error and no extreme correlation. That is known only if the rounding is."""
-    variance = quadratic.inverse.diagonal()
+    variance, space = quadratic.inverse.diagonal(), objective.space
     with np.errstate(all="ignore"):
-        fixed = (variance < (0.2 * objective.space.reach(runs)) ** 2) & (variance * runs.curvature < 1e4)
+        fixed = (variance < (0.2 * space.reach(runs)) ** 2) & (variance * runs.curvature < 1e4)
+        # For a scale or a divisor 0 is infinitely far, so an error that reaches it is large whatever the ordinary size.
+        fixed &= (4 * variance < runs.point**2) | ~(space.positive | space.divisor)[:, None]
     return np.asarray(fixed & (runs.error > 0))
 
 
@@ -337,8 +339,12 @@ def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas
         axes = np.nan_to_num(covariance[lane, parameter].T / errors[lane, parameter])
     falls, probes = _falls(objective, runs[lane], parameter, axes)
     level, doubted = (falls < _LEVEL).any(axis=1), np.flatnonzero(errors[lane, parameter] > 0)
+    # An error that is conditional on a bound claims nothing of the side on which the refit leaves that.
+    is_two_sided = (errors > 0).all(axis=1)[lane]
     for share in _NEARER:
-        doubted = doubted[_is_off(falls[doubted]) & (share**2 > 100 * noise(objective, runs)[lane[doubted]])]
+        # A move that leaves the valid region on both sides has tested nothing.
+        is_unproved = _is_off(falls[doubted], is_two_sided[doubted]) | (falls[doubted] == np.inf).all(axis=1)
+        doubted = doubted[is_unproved & (share**2 > 100 * noise(objective, runs)[lane[doubted]])]
         if len(doubted) == 0:
             break
         falls[doubted], nearer = _falls(
@@ -347,7 +353,7 @@ def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas
         pairs = (2 * doubted[:, None] + np.arange(2)).ravel()
         probes = probes.replaced(pairs, better(probes[pairs], nearer, 0.0))
     belied, is_level = np.zeros((2, *runs.point.shape), bool)
-    belied[parameter, lane], is_level[parameter, lane] = _is_off(falls), level
+    belied[parameter, lane], is_level[parameter, lane] = _is_off(falls, is_two_sided), level
     return Parabolas(belied, is_level, probes.best_of(2 * chosen.shape[1]))
 
 
@@ -362,9 +368,10 @@ def level_inwards(objective: Objective, runs: Runs, covariance: Floats) -> Flags
         return np.asarray(np.abs(inner.value - runs.value) + 1 / FAR < _LEVEL * claim) & (claim < np.inf)
 
 
-def _is_off(falls: Floats) -> Flags:
-    """Whether both sides could be tried, and neither fell about as claimed."""
-    return np.asarray(((falls > _FACTOR) | (falls < 1 / _FACTOR)).all(axis=1) & (falls < np.inf).any(axis=1))
+def _is_off(falls: Floats, is_two_sided: Flags) -> Flags:
+    """Whether both sides could be tried, and neither fell about as claimed; or one is level where both must fall."""
+    is_missed = ((falls > _FACTOR) | (falls < 1 / _FACTOR)).all(axis=1) & (falls < np.inf).any(axis=1)
+    return np.asarray(is_missed | ((falls < _LEVEL).any(axis=1) & is_two_sided))
 
 
 def _falls(objective: Objective, runs: Runs, parameter: Ints, move: Floats, errors: float = 1.0) -> tuple[Floats, Runs]:

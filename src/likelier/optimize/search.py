@@ -192,7 +192,9 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
         found = leaders.value < np.inf
         finished = unanimous | confirmed | (found & (quiet[pending] >= 3))
         stopped = ~finished & found & (not affordable)
-        sought[pending[stopped & regular & ((hits[pending] < _RECURRING) | ~is_complete)]] |= Sought.CUT_SHORT
+        has_rival = (merged.converged & (merged.value < np.inf)).reshape(-1, KEPT)[:, 1:].any(axis=1)
+        is_in_doubt = (hits[pending] < _RECURRING) | ~is_complete | has_rival
+        sought[pending[stopped & regular & is_in_doubt]] |= Sought.CUT_SHORT
         pending = pending[~(finished | stopped)]
         if len(pending) == 0:
             break
@@ -230,10 +232,10 @@ def _round(
         explore(objective, units, width, np.random.default_rng([seed, attempt]), known, mover, attempt),
     )
     merged = distinct(objective, runs if known is None else side_by_side([known, runs], count), count)
-    if attempt == 0:
-        far = [from_extremes(objective, merged[::KEPT])]
-        if objective.space.steepness.any():
-            far.append(from_steep(objective, merged[::KEPT], np.random.default_rng(seed)))
+    far = [from_extremes(objective, merged[::KEPT])] if attempt == 0 else []
+    if objective.space.steepness.any():
+        far.append(from_steep(objective, merged[::KEPT], np.random.default_rng([seed, attempt])))
+    if far:
         merged = distinct(objective, side_by_side([merged, *far], count), count)
     # The minima of a subsample only seed the next, so they need not be finished where that is costly.
     if is_whole or objective.cost < COSTLY:

@@ -12,10 +12,12 @@ from likelier.optimize.quadratic import quadratic_at
 # Each draw strays from the expected sizes by one of these many decades.
 _STRAYING = np.array([0.2, 0.5, 0.5, 1.0, 1.0, 2.0])
 
-_COMPLETIONS = _STEEP_RUNS = 16
-# Nanoseconds for the draws of one steep run.
+_COMPLETIONS = _STEEP_RUNS = _MOST_TRIES = 16
+# Nanoseconds for one generation of a steep run's start. A costly model has fewer and smaller ones.
 _STEEP_BUDGET = 1e5
 _FAR = 40.0
+# How much steeper the links become over all the generations.
+_STEEPENING = 4.0
 _MOST_PARAMETERS = 16
 # A ridge that has risen by more than this, in log-likelihood units, is not followed further.
 _HOPELESS = 4.0
@@ -152,23 +154,53 @@ def from_steep(objective: Objective, leaders: Runs, rng: np.random.Generator) ->
     """For each leader, runs in a row that began with the links held many times as steep, and the rest drawn anew.
 
     Under a lapse rate, a chooser who is otherwise without noise may fit better, in a valley that no slope leads to.
-    That likelihood is nearly a staircase, so each run begins at the best of several draws.
+    That likelihood is nearly a staircase, so each start is bred by its values alone, while the links go on steepening.
     """
-    power, tries = objective.space.steepness[:, None, None], int(np.clip(_STEEP_BUDGET / objective.cost, 1, 16))
-    turn = np.arange(_STEEP_RUNS).repeat(tries)
-    drawn, here = draw(objective, leaders.units, len(turn), rng, 0.5), leaders.point[:, :, None]
-    lower, upper = objective.lower[:, leaders.units, None], objective.upper[:, leaders.units, None]
-    strays = rng.normal(size=(objective.size, 1, len(turn))) * np.array([0.1, 0.3, 1, 0])[turn // 2 % 4]
-    space = objective.space.of_units(leaders.units)
-    near = np.where(space.location[:, None, None], here + strays * space.scale[:, :, None], here * np.exp(strays))
-    points = np.where(np.isinf(upper - lower) & (turn // 2 % 4 < 3), near, drawn)
-    points = np.where(power != 0, here * np.where(turn % 2, _FAR, 5.0) ** power, points)
-    points = np.clip(points, lower, upper).reshape(objective.size, -1)
-    best = evaluate(objective.up_to(0), points, leaders.units.repeat(len(turn))).best_of(tries)
-    runs = descend(objective, best.point, best.units, steps=10, held=power[:, 0] != 0)
-    going = runs.value < leaders.value.repeat(_STEEP_RUNS) + _HOPELESS
-    freed = descend(objective, runs.point[:, going], runs.units[going], steps=40, logarithmic=power[:, 0] != 0)
-    return runs.changed(runs.at.value, np.inf).replaced(going, freed)
+    size, space, power = objective.size, objective.space, objective.space.steepness[:, None, None]
+    tries = int(np.clip(_STEEP_BUDGET / objective.cost, 1, _MOST_TRIES))
+    points, going = np.repeat(leaders.point[:, :, None], _STEEP_RUNS, axis=2), np.arange(len(leaders))
+    # The steepest parameter is not bred, or every start would return to the leader's gentle links.
+    with np.errstate(divide="ignore"):
+        relative = np.abs(leaders.point / space.scale[:, leaders.units]) ** power[:, 0]
+    is_bred = np.arange(size)[:, None] != np.where(power[:, 0] != 0, relative, -1).argmax(axis=0)
+    steepness = np.ones(_STEEP_RUNS)
+    # Besides the steepness and the lapse rate, each parameter gives the staircase one more dimension.
+    generations = int(np.clip(4 * (size - 2), 1, tries))
+    for generation in range(generations):
+        growth = _STEEPENING ** (1 / generations) * (1 if generation else np.resize([5.0, _FAR], _STEEP_RUNS))
+        units, steepness = leaders.units[going], steepness * growth
+        parents = (points[:, going] * growth**power).repeat(tries, axis=2)
+        drawn = draw(objective, units, parents.shape[2], rng, 0.5) * steepness.repeat(tries) ** power
+        bred = _bred(objective, units, parents, drawn, rng, is_first=generation == 0)
+        is_kept = ~is_bred[:, going, None] | (np.arange(parents.shape[2]) % tries < (generation > 0))
+        bred = np.where(is_kept, parents, bred).reshape(size, -1)
+        each = units.repeat(parents.shape[2])
+        bred = np.clip(bred, objective.lower[:, each], objective.upper[:, each])
+        best = evaluate(objective.up_to(0), bred, each).best_of(tries)
+        points[:, going] = best.point.reshape(size, len(going), -1)
+        behind = best.value.reshape(len(going), -1).min(axis=1) - leaders.value[going]
+        if len(going := going[behind < _HOPELESS * (generations - generation)]) == 0:
+            break
+    is_steep = power[:, 0] != 0
+    runs = descend(objective, points.reshape(size, -1), leaders.units.repeat(_STEEP_RUNS), steps=10, held=is_steep)
+    hopeful = runs.value < leaders.value.repeat(_STEEP_RUNS) + _HOPELESS
+    freed = descend(objective, runs.point[:, hopeful], runs.units[hopeful], steps=40, logarithmic=is_steep)
+    return runs.changed(runs.at.value, np.inf).replaced(hopeful, freed)
+
+
+def _bred(
+    objective: Objective, units: Ints, parents: Floats, drawn: Floats, rng: np.random.Generator, is_first: bool
+) -> Floats:
+    """The (parameters, units, count) parents with about two parameters redrawn or moved; at first, with all."""
+    size, space, count = objective.size, objective.space, parents.shape[2]
+    strays = rng.normal(size=(size, 1, count)) * 10 ** rng.uniform(-1.5, 0, count)
+    near = np.where(
+        space.location[:, None, None], parents + strays * space.scale[:, units, None], parents * np.exp(strays)
+    )
+    is_inside = (near > objective.lower[:, units, None]) & (near < objective.upper[:, units, None])
+    kind, choice = rng.random((2, size, 1, count))
+    moved = np.where(is_inside & (kind > (0.5 if is_first else 0.3)), near, drawn)
+    return np.where(is_first | (choice < 2 / size), moved, parents)
 
 
 def _along_ridge(objective: Objective, points: Floats, covariance: Floats, parameter: Ints, target: Floats) -> Floats:

@@ -254,7 +254,8 @@ class Rough(Callback):
             is_unanimous = len(valleys) == 1 and near >= _RECURRENCES
             # While runs turn up new minima the next may be the best. So a round, and the later half, must find none.
             if is_unanimous or (len(level) >= _RECURRENCES and count - latest >= max(_RUNS_PER_ROUND, latest)):
-                return spots, True
+                # Among so many peaks, as of a frequency, more lie beyond the draws unless bounds end them.
+                return spots, len(valleys) < KEPT or bool(np.isfinite(self.upper - self.lower).all())
         return spots, False
 
     def _minima(self, unit: int, starts: Sequence[Sequence[float]], seed: int) -> tuple[list[Surface | None], bool]:
