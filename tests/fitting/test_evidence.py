@@ -203,6 +203,16 @@ def test_a_group_gets_the_same_runs_in_any_batch(fit):
     assert list(search._rounds(density)) == list(search._rounds(density.of_units(np.arange(2))))
 
 
+def test_a_minimum_that_has_recurred_beside_a_rival_is_confirmed_beyond_the_budget(fit, monkeypatch):
+    model, data = "y ~ custom(-(a^2 - 1)^2*5 - (a - y)^2/10)", {"y": [1.0]}
+    monkeypatch.setattr(search, "_ROUND_BUDGET", 1.0)
+    monkeypatch.setattr(search, "_FIRST_BUDGET", 1.0)
+    monkeypatch.setattr(search, "_WHOLE_BUDGET", 15 * 30 * fit(model, data)._fitted.density.cost)
+    assert not any(fit(model, data, seed=seed).notes for seed in range(8))
+    monkeypatch.setattr(search, "_OVERDRAFT", 1.0)
+    assert any(fit(model, data, seed=seed).notes for seed in range(8))
+
+
 def test_a_search_that_its_budget_ends_says_so(fit, monkeypatch):
     model, data = "y ~ custom(-(a - y)^2/1e4 - (b - y)^2/1e4 + cos(a^2) + cos(b^2))", {"y": [3, 3], "id": [1, 2]}
     monkeypatch.setattr(search, "_ROUND_BUDGET", 1.0)
@@ -650,3 +660,58 @@ def test_a_parameter_that_grows_as_a_log_is_named(fit):
 def test_an_error_far_wider_than_the_bounds_is_tested_too(fit):
     result = _benchmark_fit(fit, "win-stay-and-learning", 11)
     assert not result.se["alpha"] > 1
+
+
+def test_an_error_that_reaches_a_divisors_zero_is_tested(fit):
+    """The fast term serves the first row alone, so its time and its share go to their limits together."""
+    assert {"f", "tt"} <= set(fit(*drawn("fluorescence-correlation", 503)).flagged)
+
+
+@pytest.mark.parametrize(
+    ("name", "seed", "loose"), [("independent-channels", 1, "l2"), ("attentional-blink", 503, "depth")]
+)
+def test_an_error_is_withheld_if_a_side_stays_level_or_no_move_could_bear_it_out(fit, name, seed, loose):
+    assert np.isnan(fit(*drawn(name, seed)).se[loose])
+
+
+def test_gambles_that_a_curved_boundary_separates_diverge(fit):
+    gain, loss = (x.ravel() for x in np.meshgrid(np.arange(10.0, 41, 4), np.arange(5.0, 21, 2)))
+    data = {"gain": gain, "loss": loss, "y": gain > 0.82 * loss}
+    found = fit("y ~ bernoulli(logistic(mu*(gain^rho - lam*loss^rho)))", data)
+    assert (found.status, found.loglik) == ("diverged", pytest.approx(0, abs=1e-6))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_equal_rates_are_approached_after_a_lag(fit, seed):
+    x = np.array([0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 24])
+
+    def curve(d, k, lag, power=1.0):
+        return d * (k * np.maximum(x - lag, 0)) ** power * np.exp(-k * np.maximum(x - lag, 0))
+
+    y = curve(13, 0.3, 0.3, 1.15) + np.random.default_rng(seed).normal(0, 0.15, 12)
+    found = fit("y ~ normal(d*ka/(ka - ke)*(exp(-ke*u) - exp(-ka*u)), s); u = max(x - lag, 0)", {"x": x, "y": y})
+    assert found.status == "ok" and found.loglik > least_squares(curve, y, [13, 0.3, 0.4])[0] - 1e-4
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_onset_that_trades_off_with_an_amplitude_is_unidentified(fit, seed):
+    t = np.linspace(0, 10, 200)
+    y = np.sin(11 * t + 1) * (t > 3.65) * np.exp(3.65 - t) + np.random.default_rng(seed).normal(0.1, 0.14, 200)
+    found = fit("y ~ normal(c + a*sin(w*t + p)*(t > onset)*exp(-(t - onset)/tau), s)", {"t": t, "y": y})
+    assert found.status == "unidentified" and "onset" in found.flagged
+
+
+def test_a_few_levels_with_waves_of_their_own_are_searched_apart(fit):
+    widths, centres = np.array([9, 8.8, 8.7, 7, 8.6]), np.array([94.7, 101.5, 104.8, 92.9, 99.7])
+    level, x = np.arange(5).repeat(61), np.tile(np.linspace(80, 120, 61), 5)
+    squared = widths[level] ** 2 + (x - centres[level]) ** 2
+    p = 0.04 + 0.9 * widths[level] ** 2 / squared * np.sin(np.sqrt(squared) / 2) ** 2
+    y = np.random.default_rng(0).binomial(50, p)
+    model = "y ~ binomial(50, c + a*w[id]^2/r*sin(sqrt(r)/2)^2); r = w[id]^2 + (x - m[id])^2"
+    assert fit(model, {"id": level, "x": x, "y": y}).loglik > stats.binom.logpmf(y, 50, p).sum()
+
+
+def test_scans_cannot_vouch_for_a_wave_within_a_wave(fit):
+    t = np.linspace(0, 1, 100)
+    y = np.sin(2 * np.pi * 3 * t + np.sin(2 * np.pi * t)) + np.random.default_rng(0).normal(0, 0.1, 100)
+    assert "cut short" in " ".join(fit("y ~ a*sin(2*pi*f*t + b*sin(2*pi*g*t) + p)", {"t": t, "y": y}).notes)

@@ -163,9 +163,10 @@ class TestAnSdOfZero:
         assert [interval.lower, interval.upper] == pytest.approx([-upper, upper], rel=1e-3)
 
 
-def test_a_learner_who_is_without_noise_but_for_lapses_is_found():
+@pytest.mark.parametrize("seed", [22, 81])
+def test_a_learner_who_is_without_noise_but_for_lapses_is_found(seed):
     (problem,) = (one for some in sets().values() for one in some if one.name == "pavlovian-go-bias")
-    case = problem.case(22)
+    case = problem.case(seed)
     fit = lk.fit(problem.text, case.data)
     assert fit.loglik == pytest.approx(case.value(np.array([fit.params[name] for name in case.named(case.truth)])))
     assert fit.loglik > climb(case, case.truth)[1] + 2

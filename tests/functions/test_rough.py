@@ -551,15 +551,22 @@ def test_a_simulated_spread_whose_profile_is_level_down_to_zero_is_on_the_bounda
     assert fit.params["s"] > 0 and "of s is level down to its lower bound, 0, and the value shown" in fit.notes[0]
 
 
-@pytest.mark.parametrize(("digits", "seed"), [*((2, seed) for seed in range(4)), (None, 7)])
-def test_a_peak_far_beyond_the_draws_is_found_or_the_search_says_that_it_was_cut_short(digits, seed):
-    rng = np.random.default_rng(seed)
-    x, truth = np.sort(rng.uniform(0, 10, 60)), 30 * rng.uniform(0.8, 1.2)
-    y = np.sin(truth * x + 1) + 0.3 * rng.normal(size=60)
+@pytest.mark.parametrize("seed", [2, 4, 5])
+def test_a_whole_number_on_a_long_ridge_is_not_smoothed(seed):
+    y = np.random.default_rng(seed).binomial(25, 0.6, 20)
+    arguments = {"n": 30, "p": 0.5}, {"y": y}, {"n": (1, 500), "p": (0, 1)}
+    fit = fitted(lambda n, p, y: stats.binom.logpmf(y, np.floor(n), p), *arguments)
+    best = max((stats.binom.logpmf(y, n, y.mean() / n).sum(), n) for n in range(y.max(), 501))
+    assert (fit.loglik, np.floor(fit.params["n"])) == pytest.approx(best)
 
-    def loglik(a, f, phase, y):
-        mean = a * np.sin(f * x + phase)
-        return -0.5 * ((y - (mean.round(digits) if digits else mean)) / 0.3) ** 2
 
-    fit = fitted(loglik, {"a": 1, "f": 1, "phase": 0.5}, {"y": y})
-    assert fit.loglik > loglik(1, truth, 1, y).sum() - 1 or is_cut_short(fit)
+def test_a_faint_peak_on_a_bent_ridge_is_no_plateau():
+    gain, loss = (x.ravel() for x in np.meshgrid(np.arange(10.0, 41, 4), np.arange(5.0, 21, 2)))
+    rng = np.random.default_rng(7)
+    draws, y = np.sort(rng.normal(size=3000)), rng.binomial(3, special.ndtr((gain**0.8 - 1.7 * loss**0.8) / 3))
+
+    def simulated(rho, lam, sd, y):
+        return stats.binom.logpmf(y, 3, 0.01 + 0.98 * np.searchsorted(draws, (gain**rho - lam * loss**rho) / sd) / 3000)
+
+    fit = fitted(simulated, {"rho": 1, "lam": 2, "sd": 1}, {"y": y}, {"sd": (0, None), "rho": (0, 2)})
+    assert (fit.status, fit.k) == ("ok", 3)

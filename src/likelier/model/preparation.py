@@ -25,6 +25,7 @@ from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
 from likelier.model.sample import Sample
 from likelier.model.scales import in_jumps
+from likelier.model.symmetry import phases
 from likelier.optimize.curvature import MOST_TRACED
 from likelier.tables import Table, number_label
 from likelier.tables.spelling import as_number, twins
@@ -212,11 +213,13 @@ def _is_quicker_whole(structure: Structure, squares: bool) -> bool:
 def _is_rugged(structure: Structure, squares: bool, shared: frozenset[Expr]) -> bool:
     """Whether even a few levels are best searched apart, since their peaks multiply in a search of all together.
 
-    With shared parameters that is worth its time only for a jump, which no slope can follow.
+    With shared parameters that is worth its time only for a jump or a wave, which no slope can follow.
     """
     likelihood = likelihood_of(structure, squares, False, frozenset(), frozenset())
-    has_jumps = not (set(structure.parameters) - shared).isdisjoint(in_jumps(likelihood))
-    return (has_jumps or not shared) and not has_one_peak(likelihood, shared)
+    angles = phases(likelihood.roots, likelihood.parameters)
+    rates = set(symbols(angles)).difference(*angles.values())
+    is_jagged = not (set(structure.parameters) - shared).isdisjoint(in_jumps(likelihood) | rates)
+    return (is_jagged or not shared) and not has_one_peak(likelihood, shared)
 
 
 def _refuse_ignored_counts(structure: Structure, table: Table) -> None:

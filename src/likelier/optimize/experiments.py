@@ -146,7 +146,10 @@ def _creeping(objective: Objective, stages: list[Runs]) -> Flags:
     falls = costs[:2] / costs[1:]
     is_limit = ((falls > 10) & (falls < 300)).all(axis=0) & (costs[2] > 10 * noise(objective, stages[3]))
     first, second = np.diff([stage.point for stage in stages[:3]], axis=0)
-    pace = np.where((second / first > 0.5) & ~space.location[:, None], np.abs(second / stages[2].point), 0.0)
+    is_outwards = (second * stages[2].point > 0) | (space.positive | space.divisor)[:, None]
+    pace = np.where(
+        (second / first > 0.5) & is_outwards & ~space.location[:, None], np.abs(second / stages[2].point), 0.0
+    )
     return np.asarray(is_limit & (pace > np.maximum(0.02, 0.5 * pace.max(axis=0))))
 
 
@@ -278,6 +281,8 @@ def probe(objective: Objective, runs: Runs) -> Probed:
     allowed = _FLAT * move**2 + 2 * (noise(objective, runs) + np.minimum(runs.smoothing, NEGLIGIBLE))[lane] * ~is_short
     # Noise that would hide the loss of an ordinary standard error shows nothing.
     flat = (within == target) & (np.abs(loss) <= allowed) & (allowed < move**2 / 2)
+    # Only a short move stays between two rows, and its refit may gain the little that the run had left.
+    flat |= (within == target) & space.rough[parameter] & (loss > -NEGLIGIBLE) & (loss <= 0)
     arrived = (within != target) & (within != here) & is_short & (loss < 0.01 * NEGLIGIBLE)
     # Once a probe has confirmed a ridge, the Hessian's word is taken for the parameters that were not probed.
     is_flat, steep = loose & flat.reshape(len(runs), -1).any(axis=1)[:, None], np.zeros_like(loose)
@@ -286,9 +291,9 @@ def probe(objective: Objective, runs: Runs) -> Probed:
         is_sloping = (np.abs(move) > 0.1) & (loss > 0.05) & (np.abs(np.roll(loss, -2) / loss - 0.1) < 0.05)
     for flags, found in ((is_flat, flat), (steep, (move * here < 0) & is_sloping)):
         np.put_along_axis(flags, chosen, found.reshape(shape).any(axis=2), axis=1)
-    pairs = np.sort(
-        np.where(probes.converged & (within == target), loss - allowed, np.nan).reshape(*chosen.shape, -1, 2)
-    )
+    # A refit that rounding keeps from converging is vouched for by one that loses as much on the other side.
+    is_sound = probes.converged.reshape(-1, 2).any(axis=1).repeat(2) & (within == target)
+    pairs = np.sort(np.where(is_sound, loss - allowed, np.nan).reshape(*chosen.shape, -1, 2))
     gain = (-loss - allowed - 4 * noise(objective, runs)[lane]).reshape(-1, per_lane)
     growth = np.abs(probes.best_of(per_lane, -gain).point) - np.abs(runs.point)
     return Probed(
@@ -340,7 +345,7 @@ def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas
     falls, probes = _falls(objective, runs[lane], parameter, axes)
     level, doubted = (falls < _LEVEL).any(axis=1), np.flatnonzero(errors[lane, parameter] > 0)
     # An error that is conditional on a bound claims nothing of the side on which the refit leaves that.
-    is_two_sided = (errors > 0).all(axis=1)[lane]
+    is_two_sided = np.asarray((errors[lane] > 0).all(axis=1))
     for share in _NEARER:
         # A move that leaves the valid region on both sides has tested nothing.
         is_unproved = _is_off(falls[doubted], is_two_sided[doubted]) | (falls[doubted] == np.inf).all(axis=1)

@@ -58,7 +58,12 @@ def from_rough_start(objective: Objective, points: Floats, units: Ints) -> Runs:
         logarithmic=np.tile(choices, len(lost)),
         damping=np.tile(dampings, len(lost)),
     )
-    return runs.replaced(lost, better(runs[lost], finish(objective, routes.best_of(9))))
+    # A spike would outbid any regular minimum that another route has reached.
+    has_peak = np.asarray(quadratic_at(objective, routes).regular.reshape(-1, 9).any(axis=1))
+    is_spurned = spiking(objective, routes).any(axis=0) & has_peak.repeat(9)
+    best = finish(objective, routes.best_of(9, np.where(is_spurned, np.inf, routes.worst)))
+    margins = np.where(spiking(objective, runs[lost]).any(axis=0) & has_peak, -np.inf, NEGLIGIBLE)
+    return runs.replaced(lost, better(runs[lost], best, margins))
 
 
 def _approach(objective: Objective, points: Floats, units: Ints) -> Floats:

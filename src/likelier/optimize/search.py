@@ -21,6 +21,9 @@ _ROUNDS = 7
 _UNITS_AT_ONCE, _RUNS_AT_ONCE = 2048, 16384
 # Nanoseconds that a unit may spend: per parameter on extra runs in the first round, on any round, and on all.
 _FIRST_BUDGET, _ROUND_BUDGET, _WHOLE_BUDGET = 5e5, 3e8, 6e8
+# As a multiple of the whole budget, what may go on confirming a regular minimum that has recurred.
+_OVERDRAFT = 5.0
+_NARROW = 16
 # A minimum that fewer independent runs have reached may well have a better one that none has.
 _RECURRING = 3
 # Nanoseconds an evaluation, beyond which the subsample before must do.
@@ -90,10 +93,7 @@ def with_scans(objective: Objective, found: Search, units: Ints, seed: int, star
         pool, unfinished = scanned(objective, scanner, pool, seed)
         sought |= Sought.SCANNED | Sought.SAMPLING_LIMIT * scanner.limited
         if not scanner.is_separable:
-            # The runs that agreed did so on another minimum.
-            unfinished |= ~np.isclose(
-                pool.value[::KEPT], found.optima.value[:: len(found.optima) // len(units)], 0, SAME
-            )
+            unfinished[:] = True
         elif scanner.scanned.any() and len(short := np.flatnonzero(sought & Sought.CUT_SHORT)):
             hits = recurrences(objective, scanner, pool[KEPT * short], seed)
             sought[short[hits >= _RECURRING]] &= ~Sought.CUT_SHORT
@@ -133,8 +133,8 @@ def _by_subsamples(objective: Objective, units: Ints, seed: int, mover: Mover | 
     return Search(pool, sought)
 
 
-def _rounds(objective: Objective) -> Iterator[tuple[int, bool]]:
-    """The runs per unit in each round, and whether another round is affordable. Costs are estimated, never timed."""
+def _rounds(objective: Objective) -> Iterator[tuple[int, float]]:
+    """The runs per unit in each round, and the share of the budget that is then spent. It is estimated, never timed."""
     per_run, free = 30 * objective.cost, (objective.lower < objective.upper).any(axis=1)
     size = max(int(free.sum()), 1)
     least = 8 * min(-(-size // 3) + int(objective.space.rough[free].any()), 4)
@@ -143,7 +143,8 @@ def _rounds(objective: Objective) -> Iterator[tuple[int, bool]]:
     widest = min(_ROUND_BUDGET / per_run, 8 * least * size**2)
     for attempt in range(_ROUNDS):
         spent += width * per_run
-        yield int(width) // 8 * 8, attempt == 0 or (spent < objective.budget * _WHOLE_BUDGET and attempt < _ROUNDS - 1)
+        share = spent / (objective.budget * _WHOLE_BUDGET) if objective.budget and attempt < _ROUNDS - 1 else np.inf
+        yield int(width) // 8 * 8, share if attempt else 0.0
         width = max(8, min(3 * width, widest, 40 * least * size))
 
 
@@ -155,7 +156,7 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
     hits, quiet = np.zeros((2, len(units)), np.int64)
     seen = np.full((len(units), KEPT), np.inf)
     pool, sought = None, np.full(len(units), Sought.MANY_STARTS | Sought.ANNEALED * (mover is not None))
-    for attempt, (width, affordable) in enumerate(_rounds(objective)):
+    for attempt, (width, spent) in enumerate(_rounds(objective)):
         lanes = KEPT * pending[:, None] + np.arange(KEPT)
         known, at_once = None if pool is None else pool[lanes.ravel()], max(1, _RUNS_AT_ONCE // width)
         parts = [
@@ -190,11 +191,12 @@ def _search(objective: Objective, units: Ints, seed: int, mover: Mover | None, i
         is_complete |= attempt > 0 and not is_complete.all() and scanner_of(objective, units[:1]) is not None
         confirmed = (quiet[pending] >= 1 + ~regular) & (hits[pending] >= 6) & is_complete
         found = leaders.value < np.inf
-        finished = unanimous | confirmed | (found & (quiet[pending] >= 3))
-        stopped = ~finished & found & (not affordable)
         has_rival = (merged.converged & (merged.value < np.inf)).reshape(-1, KEPT)[:, 1:].any(axis=1)
-        is_in_doubt = (hits[pending] < _RECURRING) | ~is_complete | has_rival
-        sought[pending[stopped & regular & is_in_doubt]] |= Sought.CUT_SHORT
+        is_in_doubt = regular & ((hits[pending] < _RECURRING) | ~is_complete | has_rival)
+        # Rounds that cost has kept narrow prove little by finding nothing.
+        finished = unanimous | confirmed | (found & (quiet[pending] >= 3) & ~(is_in_doubt & (width <= _NARROW)))
+        stopped = ~finished & found & (spent >= np.where(is_in_doubt & (hits[pending] > 1), _OVERDRAFT, 1.0))
+        sought[pending[stopped & is_in_doubt]] |= Sought.CUT_SHORT
         pending = pending[~(finished | stopped)]
         if len(pending) == 0:
             break

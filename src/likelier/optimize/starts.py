@@ -164,8 +164,8 @@ def from_steep(objective: Objective, leaders: Runs, rng: np.random.Generator) ->
         relative = np.abs(leaders.point / space.scale[:, leaders.units]) ** power[:, 0]
     is_bred = np.arange(size)[:, None] != np.where(power[:, 0] != 0, relative, -1).argmax(axis=0)
     steepness = np.ones(_STEEP_RUNS)
-    # Besides the steepness and the lapse rate, each parameter gives the staircase one more dimension.
-    generations = int(np.clip(4 * (size - 2), 1, tries))
+    # Each parameter gives the staircase one more dimension.
+    generations = int(np.clip(3 * size, 1, tries))
     for generation in range(generations):
         growth = _STEEPENING ** (1 / generations) * (1 if generation else np.resize([5.0, _FAR], _STEEP_RUNS))
         units, steepness = leaders.units[going], steepness * growth

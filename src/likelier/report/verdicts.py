@@ -337,7 +337,10 @@ def _unidentified(fitted: Fitted, flat: list[str]) -> str:
             f"unidentified: the data fix only a combination of {listing(flat)}. "
             f"Set one or more of them, for example {example}."
         )
-    return f"unidentified: the likelihood does not change with {last} here. Remove it or set it, for example {example}."
+    return (
+        f"unidentified: the likelihood does not change with {last} here, once any other parameters are refitted. "
+        f"Remove it or set it, for example {example}."
+    )
 
 
 def _boundary(fitted: Fitted, held: list[str], trouble: dict[str, Trouble]) -> str:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.density.callback.axes import with_axes_scanned
 from likelier.density.callback.edges import Lane, Spot
 from likelier.density.callback.jumps import is_against_jump, is_among_jumps
 from likelier.density.callback.kinks import covariance_along_kinks, ends_at_kink, with_scans, with_steps_scanned
@@ -52,9 +53,13 @@ def followed_up(
                 optima = optima.replaced(own, with_steps_scanned(objective, lane, optima[own]))
             elif (unit, "jump") in met and is_among_jumps(lane, leaders.point[:, index].tolist()):
                 optima.error[own[0]] = np.inf
-            elif doubted[index] and (pool := with_scans(objective, lane, optima[own], start, has_slid)):
-                optima = optima.replaced(own, pool)
-                sought[index] |= Sought.SCANNED
+            else:
+                # Where the runs have ended apart, there may be many more valleys.
+                if optima.value[own[1]] < np.inf:
+                    optima = optima.replaced(own, with_axes_scanned(objective, lane, optima[own], start))
+                if doubted[index] and (pool := with_scans(objective, lane, optima[own], start, has_slid)):
+                    optima = optima.replaced(own, pool)
+                    sought[index] |= Sought.SCANNED
     return Search(optima, sought)
 
 

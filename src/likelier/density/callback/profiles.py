@@ -103,11 +103,12 @@ def examined(
         level += [cut for cut in chain(*sides) if cut.own < noise + SLIGHT]
         meets_bound[i] = (below and lane.lower[i] > -np.inf) or (above and lane.upper[i] < np.inf)
         is_wide = any(end.belies(variance, end.point[i] - point[i], noise) for end in ends)
+        is_plateau = all(abs(cut.own) < SLIGHT for cut in chain(*sides) if not cut.has_fallen(noise))
         if below and not above and lane.lower[i] == -np.inf:
             trouble[i] = Trouble.FALLING
         elif above and not below and lane.upper[i] == np.inf:
             trouble[i] = Trouble.RISING
-        elif (below and above) or (is_wide and max(end.own for end in ends) < SLIGHT):
+        elif (below and above) or (is_wide and is_plateau):
             is_flat |= _moved_far(ends, top, fall, noise, meets_bound)
             is_flat[i] = True
         elif trouble[i]:

@@ -17,6 +17,7 @@ from typing import Self
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, scattered
+from likelier.density.callback.axes import deepest_on_axes
 from likelier.density.callback.density import Callback
 from likelier.density.callback.differences import MOST_ROUNDING, moved
 from likelier.density.callback.edges import Lane, Spot
@@ -131,16 +132,23 @@ def _has_own_steps(lane: Lane, surface: Surface, jump: float) -> bool:
 
     for i, (width, size) in enumerate(zip(np.linalg.norm(surface.axes, axis=1), lane.sizes(point), strict=True)):
         steps, ends = changes(i, width), (np.array(moved(point, i, side * width)) for side in (-1, 1))
+        # A whole number's steps are even, however many of them a long ridge holds.
+        if sum(steps) > _FEW_STEPS and jump > ONE_ERROR:
+            fewer = changes(i, width * _FEW_STEPS / 2 / sum(steps))
+            is_sparse |= 3 < sum(fewer) <= _FEW_STEPS and _are_even(fewer)
         if 0 < sum(steps) <= min(max(_FEW_STEPS, lane.trials * 2 * width / size), len(steps) / 2):
             # A narrow window may hold few steps of a simulation too. Those are uneven, and outnumber the rows.
-            is_even = (np.abs(np.diff(np.flatnonzero(steps), 2)) <= 1).all()
-            is_sparse |= bool(is_even) or sum(wider := changes(i, max(size / 2, _FEW_STEPS * width))) <= max(
+            is_sparse |= _are_even(steps) or sum(wider := changes(i, max(size / 2, _FEW_STEPS * width))) <= max(
                 lane.trials, len(wider) / 2
             )
         # As a change point is beyond the last row.
         is_level |= not any(steps)
         is_smooth |= all(steps) and not jump_between(lane.loss, next(ends), next(ends), 1e-3 * jump)
     return (is_smooth and (is_sparse or is_level)) or (is_sparse and jump > INTERVAL)
+
+
+def _are_even(steps: Sequence[bool]) -> bool:
+    return bool((np.abs(np.diff(np.flatnonzero(steps), 2)) <= 1).all())
 
 
 def _share_a_valley(lane: Lane, one: Spot, other: Spot, close: float) -> bool:
@@ -240,6 +248,7 @@ class Rough(Callback):
         """Of the runs, best first; and whether they gave reason to stop before the budget ran out."""
         lane, close = self.lane(unit), self.smoother(unit).close
         spots, valleys, latest = list[Spot](), list[Spot](), 0
+        is_settled = False
         for count, spot in enumerate(self.runs_from(unit, starts, seed, *[_RUNS_PER_ROUND] * _ROUNDS), 1):
             spots = sorted([*spots, spot], key=lambda spot: spot.value)
             if len(valleys) < KEPT or spot.value < valleys[-1].value - close:
@@ -255,8 +264,13 @@ class Rough(Callback):
             # While runs turn up new minima the next may be the best. So a round, and the later half, must find none.
             if is_unanimous or (len(level) >= _RECURRENCES and count - latest >= max(_RUNS_PER_ROUND, latest)):
                 # Among so many peaks, as of a frequency, more lie beyond the draws unless bounds end them.
-                return spots, len(valleys) < KEPT or bool(np.isfinite(self.upper - self.lower).all())
-        return spots, False
+                is_settled = len(valleys) < KEPT or bool(np.isfinite(self.upper - self.lower).all())
+                break
+        if len(valleys) == KEPT:
+            further = deepest_on_axes(lane, [spots[0].point, self.caller.function.start], close)
+            ends = (x for x in map(self.smoother(unit).descended, further) if x.value < spots[0].value - close)
+            spots = sorted([*spots, *ends], key=lambda spot: spot.value)
+        return spots, is_settled
 
     def _minima(self, unit: int, starts: Sequence[Sequence[float]], seed: int) -> tuple[list[Surface | None], bool]:
         """The best distinct ones, and whether the runs have confirmed the first."""
