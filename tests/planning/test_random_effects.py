@@ -170,27 +170,97 @@ RATES = ("y ~ binomial(n, p)", "y ~ binomial(n, p[group])", {"group": ["a", "b"]
 VALUES = np.linspace(0.5, 0.8, 7)
 
 
-@pytest.mark.parametrize(
-    "truth", [{"p": (0.5, 0.8)}, {"p": stats.beta(8, 4)}, {"p[a]": VALUES, "p[b]": VALUES[::-1]}, {}]
-)
-def test_identical_populations_cannot_pass_for_different_ones(truth):
-    with pytest.raises(lk.ModelError, match=r"differ by chance(.|\n)*u\[subject\] ~ normal"):
-        lk.power(RATES[0], RATES[1] + "; 0 < p < 1", RATES[2], truth, participants=30)
+SHIFTED = 'y ~ binomial(n, p + d*(group == "b"))'
 
 
 @pytest.mark.parametrize(
-    ("full", "truth"),
+    ("full", "truth", "options"),
     [
-        ("p[group]", {"p[a]": (0.5, 0.8), "p[b]": (0.55, 0.85)}),
-        ('where(group == "a", pa, pb)', {"pa": (0.5, 0.8), "pb": (0.5, 0.8)}),
-        ('p + d*(group == "b")', {"p": 0.6, "d": (-0.1, 0.1)}),
+        (RATES[1], {"p": (0.5, 0.8)}, {"participants": 30}),
+        (RATES[1], {"p": stats.beta(8, 4)}, {}),
+        (RATES[1] + "; 0 < p < 1", {}, {"trials": 200, "criterion": "bic"}),
+        (RATES[1], {"p[a]": VALUES, "p[b]": VALUES[::-1] + 0.01}, {"participants": 10}),
+        (RATES[1], {"p[a]": (0.5, 0.8), "p[b]": (0.55, 0.85)}, {"trials": 100_000}),
+        ('y ~ binomial(n, where(group == "a", pa, pb))', {"pa": (0.5, 0.8), "pb": (0.5, 0.8)}, {}),
+        (SHIFTED, {"p": 0.6, "d": (-0.1, 0.1)}, {"participants": 10}),
     ],
 )
-def test_a_difference_that_is_drawn_gets_a_caution(full, truth):
-    with pytest.warns(lk.FitWarning, match="each draw counts as a real effect"):
-        assert (
-            "random effect" in lk.power(RATES[0], f"y ~ binomial(n, {full})", RATES[2], truth, trials=200, n=9).notes[0]
-        )
+def test_chance_differences_cannot_pass_for_one_between_populations(full, truth, options):
+    with pytest.raises(lk.ModelError, match=r"differ by chance(.|\n)*u\[subject\] ~ normal(.|\n)*within=True"):
+        lk.power(RATES[0], full, RATES[2], truth, n=20, **options)
+
+
+def test_many_groups_cannot_differ_by_chance_either():
+    with pytest.raises(lk.ModelError, match="differ by chance"):
+        lk.power(*RATES[:2], {"group": [*"abcdefgh"], "n": 100}, {"p": (0.5, 0.8)}, trials=800, n=20)
+
+
+def test_populations_with_random_effects_cannot_differ_by_chance():
+    models, truth = pair("y ~ normal(u[subject], 1)", full="m[patient]"), {"m": (-9, 9), "s": 1}
+    with pytest.raises(lk.ModelError, match="differ by chance"):
+        lk.power(*models, study(30, 2), truth, participants=30, within=True, n=2)
+
+
+def test_the_bias_of_few_trials_hides_no_chance_difference():
+    # With two trials a group, the statistic's mean is 1.5 where there is no difference at all.
+    with pytest.raises(lk.ModelError, match="differ by chance"):
+        lk.power(*RATES[:2], RATES[2] | {"n": 2}, {"p": (0.2, 0.8)}, participants=60, method="chi2", n=2)
+
+
+MEANS = ("y ~ normal(m, 1)", "y ~ normal(m + d*x, 1)", {"x": [0, 1] * 20})
+
+
+def test_an_uncertain_difference_of_one_direction_has_its_average_power():
+    found = lk.power(*MEANS, {"m": (-5, 5), "d": (0, 1.2)}, trials=40, n=2000)
+    assert_power(found, stats.ncx2.sf(3.8415, 1, 10 * np.linspace(0.006, 1.194, 100) ** 2).mean())
+
+
+def test_no_effect_on_a_bound_is_no_chance_difference():
+    found = lk.power(MEANS[0], MEANS[1] + "; d > 0", MEANS[2], {"m": (-5, 5), "d": 0}, trials=40, n=400)
+    assert_power(found, 0.05)
+
+
+@pytest.mark.parametrize("how", ["said", "fitted", "no conditions"])
+def test_differences_within_participants_may_have_either_direction(how):
+    models, design, truth = MEANS[:2], MEANS[2], {"m": 0, "d": [-0.5, 0.5]}
+    if how == "fitted":
+        x = np.tile(design["x"], 2)
+        truth = lk.fit(models[1], {"x": x, "y": x * np.repeat([-0.5, 0.5], 40), "id": np.repeat([1, 2], 40)}, by="id")
+    if how == "no conditions":
+        models, design, truth = ("y ~ normal(0, 1)", "y ~ normal(d, 1)"), 10, {"d": [-0.5, 0.5]}
+    found = lk.power(*models, design, truth, participants=4, within=how == "said", n=500)
+    assert_power(found, stats.ncx2.sf(stats.chi2.isf(0.05, 4), 4, 10))
+
+
+def test_labels_that_recur_in_both_groups_must_be_meant():
+    models = pair("y ~ normal(u[subject], sd)")[0], pair("y ~ normal(u[subject] + d*patient, sd)")[0]
+    design = {"subject": [1, 1, 2, 2], "patient": [0, 1, 0, 1]}
+    with pytest.raises(lk.ModelError, match="give each their own subject"):
+        lk.power(*models, design, TRUTH, participants=40)
+    # The paired t test.
+    critical = 39 * np.expm1(stats.chi2.isf(0.05, 1) / 40)
+    found = lk.power(*models, design, TRUTH, participants=40, within=True, n=200)
+    assert_power(found, stats.ncf.sf(critical, 1, 39, 40 * 0.36 / 2))
+
+
+def test_reml_recovers_the_variance_of_few_groups_without_bias():
+    found = lk.recover(NORMAL[1], study(6, 4), TRUTH | {"s": 3}, method=["mle", "reml"], n=20, intervals=None)
+    table = found.estimates.pivot_table("estimate", "data_set", ["method", "parameter"])
+    # The variance of the participants' means has the divisor 6 - 2, where maximum likelihood has 6.
+    mle, reml = (table[method]["s"] ** 2 + table[method]["sd"] ** 2 / 4 for method in ("mle", "reml"))
+    assert (reml / mle).to_numpy() == pytest.approx(1.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("model", [NORMAL[1], CROSSED[1]])
+def test_a_row_without_its_group_is_left_out_as_in_a_fit(model):
+    data = pd.DataFrame(lk.simulate(model, study(8, 4), TRUTH | ({"sv": 1} if "sv" in model else {}))).astype(float)
+    data.loc[5, "subject"] = np.nan
+    fit = lk.fit(model, data)
+    assert np.flatnonzero(lk.simulate(model, data.drop(columns="y"), fit.params).y.isna()).tolist() == [5]
+    assert np.flatnonzero(fit.simulate().y.isna()).tolist() == [5]
+    found = lk.recover(fit, n=2, intervals=None)
+    assert (found.trials, fit.nobs) == (31, 31)
+    assert "row 6" in found.notes[0]
 
 
 def test_one_value_for_both_groups_is_no_difference():
@@ -208,7 +278,8 @@ def test_one_value_for_both_groups_is_no_difference():
         (lambda: lk.power(*RATES, {"p": 0.5}, subject="group"), "these have none"),
         (lambda: lk.power(*pair("y ~ normal(u[subject], sd[subject])"), study(2, 3), TRUTH), "other levels of sd"),
         (lambda: lk.recover(NORMAL[1], {"subject": [1, 1], "patient": [0, 1]}, TRUTH), "differs from other rows"),
-        (lambda: lk.recover(NORMAL[1], {"subject": [1, None], "patient": 0}, TRUTH), "blank in row 2"),
+        (lambda: lk.recover(NORMAL[1], {"subject": [None, None], "patient": 0}, TRUTH), "blank in row 1"),
+        (lambda: lk.power("y ~ normal(m, sd)", NORMAL[1], study(8, 2), TRUTH, criterion="aic"), "same random effects"),
         (lambda: lk.recover(NORMAL[1], study(8, 2), TRUTH | {"s": -1}), "must not be negative"),
         (lambda: lk.recover(NORMAL[1], study(8, 2), TRUTH, method="lse"), "cannot fit them"),
         (lambda: lk.recover(pair("y ~ bernoulli(u[subject])")[0], study(8, 9), {"m": 0.8, "s": 0.3}), "not valid"),

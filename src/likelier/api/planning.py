@@ -80,7 +80,7 @@ def recover(
     truth
         By parameter a number, a range `(low, high)`, a list or a SciPy distribution. Or a table, a fit or a bootstrap.
     method
-        "mle", "lse", or both in a list, which are then given the same data sets.
+        "mle", "lse" or "reml"; or several in a list, which are then given the same data sets.
     intervals, level
         The intervals whose coverage is measured: "profile", "wald", or None.
     """
@@ -91,9 +91,10 @@ def recover(
             "recover takes one model. To see whether several can be told apart, use " + call("lk.recover_models") + "."
         )
     plan = _plan(texts, design, weights, seed, executor)
-    is_curve = plan.experiment.models[0].is_curve or (plan.fits[0] and plan.fits[0].is_least_squares)
-    given: Any = method if isinstance(method, list | tuple) and method else [method or ("lse" if is_curve else "mle")]
-    methods = [checked_choice("method", x, ("mle", "lse")) for x in given]
+    own = plan.fits[0].setup.method if plan.fits[0] else None
+    own = "lse" if plan.experiment.models[0].is_curve else own or "mle"
+    given: Any = method if isinstance(method, list | tuple) and method else [method or own]
+    methods = [checked_choice("method", x, ("mle", "lse", "reml")) for x in given]
     found, effects, notes = recover_parameters(plan, _unwrapped(truth), count, methods, intervals, level)
     trials, has_intervals = plan.experiment.trials, intervals is not None
     return Recovery(partial(report.recovery, found, effects, trials, has_intervals, notes), found, count, trials)
@@ -141,6 +142,7 @@ def power(
     trials: int | Iterable[int] | str | None = None,
     participants: int | Iterable[int] | str | None = None,
     subject: str | None = None,
+    within: bool = False,
     target: float = 0.8,
     criterion: Criterion = "lrt",
     alpha: float = 0.05,
@@ -167,6 +169,9 @@ def power(
         are searched for.
     subject
         With random effects by several columns, the one that holds the participants.
+    within
+        Says that every participant runs all the conditions that `full` tells apart. Without it, a power is refused if
+        it would be far too high for groups of different people.
     criterion
         "lrt" for the likelihood-ratio test at the level `alpha`, or as for `lk.recover_models`.
     method
@@ -182,8 +187,7 @@ def power(
     rivals = {"the null" if name == "the model" else name: model for name, model in by_name(null).items()}
     plan = _plan(rivals | {"the full model": full}, design, weights, seed, executor)
     over, other = _varied(sizes, plan.experiment.has_effects)
-    analysis = PowerAnalysis(plan, _unwrapped(truth), criterion, method, alpha, folds, count, subject)
-    warn(analysis.cautions)
+    analysis = PowerAnalysis(plan, _unwrapped(truth), criterion, method, alpha, folds, count, subject, within)
     curve = analysis.curve(over, sizes.get(over), other, target)
     return Power(partial(report.power, curve, criterion, alpha), over, count, target, curve.size, curve.interpolated)
 

@@ -207,12 +207,15 @@ def simulate_columns(
 def with_drawn_effects(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator) -> Design:
     structure, table, sample = design
     hierarchy = hierarchy_of(structure)
-    for key, header in zip(hierarchy.keys, structure.headers(hierarchy.keys), strict=True):
-        if len(blank := np.sort(sample.table_rows(np.flatnonzero(np.isnan(sample.columns[key]))))):
+    blanks = np.array([np.isnan(sample.columns[key]) for key in hierarchy.keys])
+    # As in a fit, a row without its group is left out, unless it is part of a sequence.
+    for rows, header in zip(blanks, structure.headers(hierarchy.keys), strict=True):
+        if structure.states and len(blank := np.sort(sample.table_rows(np.flatnonzero(rows)))):
             raise DataError(f"{header} is blank in {table.describe_rows(blank)}, so it has no effects to draw.")
     for limit in structure.restrictions:
         test = limit.low <= limit.high
         is_known = test.has_parameters and {*parameters, *hierarchy.covariates}.issuperset(symbols([test]))
         if is_known and not sample.values([test], parameters).all():
             raise ModelError(f"At these parameter values the model is not valid: {limit.rule}.")
-    return design._replace(sample=sample.with_columns(drawn_effects(structure, sample, parameters, rng)))
+    effects, lacking = drawn_effects(structure, sample, parameters, rng), blanks.any(axis=0)
+    return design._replace(sample=sample.with_columns({x: np.where(lacking, np.nan, y) for x, y in effects.items()}))

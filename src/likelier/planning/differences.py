@@ -1,7 +1,7 @@
-"""Guards against individual differences that would pass for a difference between groups.
+"""Refuses a power that differences between individuals would give, and that would pass for one between groups.
 
-A test can allow only for the variation that its models describe. True values that are drawn apart for two groups, or
-random effects that the null lacks, make the null false in every study, however alike the populations are.
+A test allows only for the variation that its models describe. Any other makes the null false in every study, however
+alike the populations are. It may come from the true values, which is measured, or from the random effects.
 """
 
 from __future__ import annotations
@@ -12,84 +12,101 @@ from typing import Any
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.errors import ModelError, listing, named
+from likelier.errors import ModelError, listing, named, option
+from likelier.fitting.inputs import generator
 from likelier.model.hierarchy import groupings_of, pooled
-from likelier.model.preparation import MANY_LEVELS
-from likelier.planning.plan import Range, Truth
+from likelier.planning.experiment import Drawn, Experiment
+from likelier.planning.participants import Participants
+from likelier.planning.plan import Truth
+from likelier.planning.pool import resized
 from likelier.selection.candidate import Candidate
+from likelier.selection.criteria import scores_of
 
-_WAY_OUT = (
-    "To compare groups of people, put them all in the design and give both models a random effect: "
-    '"u[subject] ~ normal(m, s)" in the null and "u[subject] ~ normal(m[group], s)" in the full model.'
+# Studies are added until the answer is this many of its errors from the limit. What the most leave in doubt is a shift
+# of about a third of the statistic's sd, which gives no power to speak of.
+_STUDIES, _SURE = (25, 100, 400), 4.0
+# Draws whose mean is that of the true values, to a hundredth of their sd.
+_DRAWS = 10_000
+# So many people's trials together show any spread that would give power to the square of their number.
+_MOST_POOLED = 32
+_OWN_DIFFERENCES = (
+    "\nIf everyone runs every condition, and a difference of either direction in anyone is what you seek, give "
+    + option("within", True)
+    + "."
 )
-_BY_CHANCE = (
-    " draws {} apart from one distribution. They then differ by chance, and the power would be that of finding this "
-    f"chance difference.\n{_WAY_OUT}\nFor conditions that everyone runs, write the difference as a parameter, as in "
-    '"m + d*hard", and give it a true value.'
-)
-_CAUTION = (
-    "The true values of {} vary, and the models do not allow for that: each draw counts as a real effect, even if "
-    f"there is none on average. {_WAY_OUT}"
-)
 
 
-def check_true_values(rivals: Sequence[Candidate], full: Candidate, truth: Truth, is_test: bool) -> list[str]:
-    """Refuses groups that differ only by the luck of the draw, and gives a caution where they may."""
-    if truth.is_of_individuals:
-        return []
-    known, sources = {x for rival in rivals for x in rival.names}, dict(zip(full.names, truth.sources, strict=True))
-    varying = [one for one in full.variables if one.label not in known and np.ptp(_typical(sources[one.label])) > 0]
-    suspects: list[str] = []
-    for name in dict.fromkeys(one.name for one in varying):
-        own = [one.label for one in varying if one.name == name]
-        kept = max(sum(one.name == name for one in rival.variables) for rival in rivals)
-        if 0 < kept < len(own) and _are_apart(levels := [sources[x] for x in own]):
-            # An index with many levels is the participants themselves, whose differences are then what is sought.
-            if len(own) < MANY_LEVELS * kept and _are_alike(levels):
-                raise ModelError(named("truth") + _BY_CHANCE.format(listing(own)))
-            suspects += own
-    if is_test and not suspects:
-        labels = [one.label for one in varying]
-        # Without an index, the groups either have a name each in place of the null's one, or differ by a parameter.
-        is_split = len(labels) > 1 and not known <= {*full.names} and _are_apart([sources[x] for x in labels])
-        suspects = [x for x in labels if is_split or _typical(sources[x])[0] < 0 < _typical(sources[x])[-1]]
-    return [_CAUTION.format(listing(suspects))] * bool(suspects)
+def check_true_values(experiment: Experiment, people: int, truth: Truth, executor: Any) -> None:
+    """Refuses true values whose spread gives more evidence against the null than their mean does, in such a study.
+
+    For one difference, that is where its sd exceeds its mean. Two groups that are alike have no mean difference at all.
+    """
+    rng, source = generator(experiment.seed, 4), truth.model
+    points = truth.draw(experiment, _DRAWS, rng)[0]
+    centre = np.clip(points.mean(axis=1), points.min(axis=1), points.max(axis=1))[:, None]
+    if (points == centre).all():
+        return
+    if not experiment.models[source].valid(experiment.distinct(source), centre)[0]:
+        centre = points[:, [np.square((points - centre) / (points.std(axis=1)[:, None] + 1e-300)).sum(axis=0).argmin()]]
+    if people > 1:
+        # One person with many people's trials shows the same ratio, without the bias of small samples.
+        experiment = resized(experiment, round(experiment.trials * min(people, _MOST_POOLED)))
+    for count in _STUDIES:
+        drawn = truth.draw(experiment, count, rng, in_turn=False)[0]
+        batches = experiment.batches(source, np.hstack([drawn, centre.repeat(count, axis=1)]), 4, count)
+        varying, alike = np.hsplit(experiment.run(_evidence, batches, "Checking the true values", executor), 2)
+        # The strongest rival is the one to beat.
+        rival = alike.mean(axis=1).argmin()
+        # What the spread adds, less what the mean gives. Beside a bound that seems to be less than nothing.
+        excess = varying[rival] - alike[rival] * (1 + (alike[rival].mean() > 0))
+        if abs(mean := excess.mean()) > _SURE * excess.std() / count**0.5:
+            if mean < 0:
+                return
+            raise ModelError(
+                "Most of this power would come from the spread of " + named("truth") + ", and not from its mean. "
+                "Values that are drawn apart differ by chance, and the models take that for a real effect.\n"
+                "To compare groups of people, put them all in the design, fix the groups' true means, and give both "
+                'models a random effect: "u[subject] ~ normal(m, s)" in the null and '
+                '"u[subject] ~ normal(m[group], s)" in the full model.\n'
+                'For a difference of one direction, make it a parameter, as in "m + d*hard", and give it a true value.'
+                + ("" if experiment.has_effects else _OWN_DIFFERENCES)
+            )
 
 
-def _typical(source: Any) -> Floats:
-    """Ascending numbers that are the same for two sources of true values if their distributions are."""
-    is_plain = isinstance(source, np.ndarray | Range)
-    return np.sort(source if is_plain else source.rvs(size=20, random_state=np.random.default_rng(0)))
+def _evidence(experiment: Experiment, drawn: Drawn, _: object) -> Floats:
+    """(rivals, data sets): the full model's gain, less the half that chance gives a parameter. 0 without maxima."""
+    scores = scores_of(experiment.fit_each(drawn))
+    deviances = scores.by("loglik") + scores.k
+    return np.asarray(np.nan_to_num(deviances[:-1] - deviances[-1]) / 2)
 
 
-def _are_apart(sources: Sequence[Any]) -> bool:
-    """Columns are read row by row, so equal ones give equal values."""
-    return not all(isinstance(x, np.ndarray) and np.array_equal(x, sources[0]) for x in sources)
-
-
-def _are_alike(sources: Sequence[Any]) -> bool:
-    return all(np.array_equal(_typical(x), _typical(sources[0])) for x in sources)
-
-
-def check_effects(rivals: Sequence[Candidate], full: Candidate, is_test: bool) -> list[str]:
-    """Refuses a test of a difference whose null also denies that individuals differ. A choice gets a caution."""
+def check_effects(rivals: Sequence[Candidate], full: Candidate) -> None:
+    """Refuses to look for a difference if the null also denies that individuals differ."""
     sizes = [(frozenset(one.headers), one.size) for rival in rivals for one in groupings_of(rival.structure)]
     lacking = [
         one.name
         for one in groupings_of(full.structure)
         if not any({*one.headers} <= headers and one.size <= size for headers, size in sizes)
     ]
-    if not lacking or _fixed(full) <= max(map(_fixed, rivals)):
-        return []
-    problem = (
-        f"The full model has random effects by {listing(lacking)} that the null lacks, so it would win by those alone, "
-        "even if its other parameters added nothing. Give the null the same random effects."
-    )
-    if is_test:
-        raise ModelError(problem + " To test the effects themselves, let the models differ in nothing else.")
-    return [problem]
+    if lacking and _fixed(full) > max(map(_fixed, rivals)):
+        raise ModelError(
+            f"The full model has random effects by {listing(lacking)} that the null lacks, so it would win by those "
+            "alone, even if its other parameters added nothing. Give the null the same random effects. To test the "
+            "effects themselves, let the models differ in nothing else."
+        )
 
 
 def _fixed(model: Candidate) -> int:
     """How many parameters are left once every effect is at its mean."""
     return len(pooled(model.structure).parameters if model.effects else model.parameters)
+
+
+def check_labels(people: Participants) -> None:
+    """Two groups that are each numbered from 1 look just like one that runs two conditions, with far more power."""
+    *rivals, full = ({model.header(leaf) for leaf in model.predictors} for model in people.experiment.models)
+    if tested := [x for x in people.within if x in full.difference(*rivals, people.key_headers)]:
+        raise ModelError(
+            f"The full model adds {listing(tested)}, which changes within a {people.header}, so each participant would "
+            f"be compared with themselves. If the groups are different people, give each their own {people.header}. "
+            "If they are the same people, give " + option("within", True) + "."
+        )

@@ -18,13 +18,13 @@ from likelier.fitting.fit import estimate
 from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.refit import has_rival, is_lost
-from likelier.fitting.setup import Setup, density_of
+from likelier.fitting.setup import Setup, density_of, integrated_by
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, constant, where
 from likelier.graph.walk import symbols
 from likelier.inference.cells import outcomes_of
 from likelier.language.structure import Observation, Structure
 from likelier.model.hierarchy import drawn_effects
-from likelier.model.likelihood import WEIGHT
+from likelier.model.likelihood import WEIGHT, likelihood_of
 from likelier.model.preparation import blank_columns, with_computed
 from likelier.model.recording import with_new_responses
 from likelier.model.sample import Sample
@@ -236,9 +236,11 @@ class Experiment:
         return with_new_responses(model.structure, self.samples[target].take(positions[order], drawn.counts), columns)
 
     def density(self, target: int, sample: Sample, method: str | None = None) -> Density:
-        likelihood = partial(self.models[target].likelihood, method == "lse", WEIGHT in sample.columns)
-        sample = with_computed(sample, likelihood().derived)
-        return density_of(likelihood(blank_columns(dict(sample.columns))), sample, self.table)
+        model = self.models[target]
+        structure = integrated_by(model.structure, "reml" if method == "reml" else "auto")
+        likelihood = partial(likelihood_of, structure, method == "lse" or model.is_curve, WEIGHT in sample.columns)
+        sample = with_computed(sample, likelihood(frozenset(), frozenset()).derived)
+        return density_of(likelihood(blank_columns(dict(sample.columns)), frozenset()), sample, self.table)
 
     def fit(self, target: int, drawn: Drawn, method: str | None = None) -> Fitted:
         """With the search and the verdict that `lk.fit` would give each data set."""

@@ -43,6 +43,11 @@ class Participants:
     def trials_each(self) -> int:
         return round(self.experiment.trials / len(self))
 
+    @property
+    def key_headers(self) -> list[str]:
+        """The columns by which any effect goes."""
+        return _key_headers(self.experiment)
+
     def _levels(self, *headers: str) -> Ints:
         """By row, numbered from 0 without gaps."""
         return np.unique(groups_of(self.experiment.table, headers).of_row, return_inverse=True)[1]
@@ -57,7 +62,7 @@ class Participants:
         return sorted((x for x in others if self._count(*self.keys, x) == len(self)), key=self._count)
 
     @cached_property
-    def _within(self) -> list[str]:
+    def within(self) -> list[str]:
         """The other predictors, likewise."""
         others = (x for x in predictor_headers(self.experiment) if x not in (self.header, *self._between))
         return sorted(others, key=self._count)
@@ -66,7 +71,7 @@ class Participants:
     def _rows(self) -> list[Ints]:
         """Each participant's, with those who are alike together. That includes being given the same list of trials."""
         rows = np.split(np.argsort(self.of_row, kind="stable"), offsets(np.bincount(self.of_row))[1:-1])
-        between, within = self._levels(*self._between), self._levels(*self._within)
+        between, within = self._levels(*self._between), self._levels(*self.within)
         return sorted(rows, key=lambda own: (between[own[0]], np.sort(within[own]).tobytes()))
 
     @property
@@ -90,7 +95,7 @@ class Participants:
         who = np.repeat(np.arange(number), lengths[chosen])
         labels = {self.header: who + 1}
         # What lies within one participant, such as a session, is new for a new one. Items that they share are not.
-        for header in {*_key_headers(experiment)}.intersection(self._within):
+        for header in {*self.key_headers}.intersection(self.within):
             if count > 1 and (levels := self._count(header)) == self._count(*self.keys, header):
                 labels[header] = who * levels + self._levels(header)[rows]
         table = experiment.table.take(rows).with_columns(labels)
@@ -111,7 +116,7 @@ class Participants:
             return self
         if not experiment.has_states:
             # Rows are added or dropped at even steps, which in the given order might hit one condition every time.
-            order = np.lexsort([self._levels(*self._within), self.of_row])
+            order = np.lexsort([self._levels(*self.within), self.of_row])
             experiment = experiment.on(experiment.table.take(order), experiment.weights)
         other = replace(self, experiment=resized(experiment, trials * len(self)))
         if len(other) < len(self):

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
-from likelier.errors import DataError, ModelError, listing, message_of, named, option
+from likelier.arrays import Flags, Floats, Ints
+from likelier.errors import DataError, LikelierError, ModelError, listing, message_of, named, option
 from likelier.fitting.fit import fit_setup
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.setup import Setup
 from likelier.language.outline import outline
+from likelier.model.hierarchy import hierarchy_of
 from likelier.model.prediction import RESIDUAL_SD
 from likelier.model.sample import Sample
 from likelier.optimize.verdict import BOUNDARY, UNBOUNDED
@@ -89,11 +91,28 @@ def plan_of(models: Mapping[str, Any], table: Table | None, weights: str | None,
         else Candidate(x, bound)
         for x, fit in zip(models.values(), fits, strict=True)
     )
+    if 0 < (lacking := _without_groups(candidates, table)).sum() < len(table):
+        notes.append(f"As in a fit, {table.describe_rows(np.flatnonzero(lacking))} is left out for a blank.")
+        table = table.take(np.flatnonzero(~lacking))
+        candidates = tuple(replace(x, table=table) if len(bound) == len(lacking) else x for x in candidates)
     weights = None if weights is None else table.find(weights)
     _check(experiment := Experiment(tuple(models), candidates, table, weights, seed))
     if len(idle := np.flatnonzero(experiment.row_trials == 0)):
         notes.append(f"The design has no trials, or lacks a predictor, in {table.describe_rows(idle)}.")
     return Plan(experiment, fits, notes, executor)
+
+
+def _without_groups(models: Sequence[Candidate], table: Table) -> Flags:
+    """The rows in which no random effects can be drawn. Those of a sequence cannot be left out, and are refused."""
+    lacking = np.zeros(len(table), bool)
+    for model in models:
+        # Any fault is reported later, with the model's name.
+        with suppress(LikelierError):
+            if model.effects and not model.structure.states:
+                hierarchy, sample = hierarchy_of(model.structure), model.sample(table)
+                for leaf in (*hierarchy.keys, *hierarchy.covariates):
+                    lacking[sample.table_rows()] |= np.isnan(sample.columns[leaf])
+    return lacking
 
 
 def _check(experiment: Experiment) -> None:

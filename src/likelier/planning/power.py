@@ -15,10 +15,10 @@ from scipy import special
 
 from likelier.arrays import Floats
 from likelier.density.base import NOTABLE_ERROR
-from likelier.errors import ModelError, named, option
+from likelier.errors import ModelError, listing, named, option
 from likelier.fitting.inputs import generator
 from likelier.optimize.verdict import UNBOUNDED
-from likelier.planning.differences import check_effects, check_true_values
+from likelier.planning.differences import check_effects, check_labels, check_true_values
 from likelier.planning.experiment import Drawn, Experiment
 from likelier.planning.participants import Participants, fewest_groups, participants_of
 from likelier.planning.plan import Plan, redrawn_note
@@ -109,6 +109,7 @@ class PowerAnalysis:
         folds: int | str | None,
         count: int,
         subject: str | None,
+        within: bool,
     ) -> None:
         self.experiment, self.executor, self.truth = (
             plan.experiment,
@@ -123,11 +124,17 @@ class PowerAnalysis:
         # The generations of replicates in the sums, and the number of participants from which `lk.lrt` needs two.
         self._depth, self._calibrated_from = 0, np.inf
         *rivals, full = self.experiment.models
-        self.cautions = check_effects(rivals, full, criterion == "lrt")
-        self.cautions += check_true_values(rivals, full, self.truth, criterion == "lrt")
+        check_effects(rivals, full)
         self.people = participants_of(self.experiment, subject) if self.experiment.has_effects else None
         if subject is not None and self.people is None:
             raise ModelError(named("subject") + " is for models with random effects, and these have none.")
+        if self.people is not None and not within:
+            check_labels(self.people)
+        # Whether each set of true values is known to be one person's. Rows that are all alike hold no groups.
+        is_within = within or self.truth.is_of_individuals or len(self.experiment.cells[0]) == 1
+        self._is_personal = is_within and self.people is None
+        # By size: the design, and how many run it apart.
+        self._studies: dict[int, tuple[Experiment, int]] = {}
 
     def _pilots(self, experiment: Experiment) -> Drawn:
         rng, source = generator(experiment.seed, 0), self.truth.model
@@ -173,13 +180,15 @@ class PowerAnalysis:
         points = _bracketed(ladder, target) if sizes is None else list(map(ladder.power_at, sizes))
         # Several sizes may come to one design.
         points = sorted({point.size: point for point in points}.values())
-        self.notes += [*self.cautions, *redrawn_note(self.redrawn)]
+        self.notes += redrawn_note(self.redrawn)
         if failed := sum(point.failed for point in points):
             self.notes.append(
                 f"In {failed:,} data sets some model has no maximum. Each is left out of its study, or if alone "
                 "is a miss."
             )
         size = next((point.size for point in points if point.power >= target), None)
+        if not self._is_personal:
+            check_true_values(*self._studies[size or points[-1].size], self.truth, self.executor)
         return Curve(
             over,
             self.count,
@@ -209,6 +218,7 @@ class PowerAnalysis:
             design_at, own = people.running, people.trials_each
             step = -(-balanced_step(people.experiment) // len(people))
             held = f"Trials are for each of {len(people):,} participants, the levels of {people.header}."
+        held += f" Each has several values of {listing(people.within)}." if people.within else ""
         # The design may be a mere pattern, of one trial by one patient and one control, and identify nothing.
         first = max(sizes or [own, _PILOTS // step * step])
         self._choose_test(design_at(first).experiment)
@@ -218,7 +228,7 @@ class PowerAnalysis:
             experiment = design.experiment.with_starts(self._pilots(design.experiment))
             self._depth = max(self._generations(1), int(self._has_few_groups(experiment)))
             (found,) = self._simulate(experiment, range(1), f"{size:,} {over}")
-            return self._point(size, found, 1, self._depth)
+            return self._point(experiment, size, found, 1, self._depth)
 
         return _Ladder(power_at, first, step, max(_MOST_WITH_EFFECTS, first), held)
 
@@ -242,7 +252,7 @@ class PowerAnalysis:
     def _at_trials(self, trials: int) -> Point:
         experiment, self._depth = resized(self.experiment, trials), self._generations(1)
         (found,) = self._simulate(experiment, range(1), f"{trials:,} trials")
-        return self._point(round(experiment.trials), found, 1, self._depth)
+        return self._point(experiment, round(experiment.trials), found, 1, self._depth)
 
     def _at_participants(self, number: int) -> Point:
         if self._generations(number) > self._depth:
@@ -251,7 +261,7 @@ class PowerAnalysis:
             people = range(done, min(number, done + max(1, _DATA_SETS_AT_ONCE // self.count)))
             for found in self._simulate(self.experiment, people, f"{number:,} participants"):
                 self._sums.append(found + self._sums[-1] if self._sums else found)
-        return self._point(number, self._sums[number - 1], number, self._generations(number))
+        return self._point(self.experiment, number, self._sums[number - 1], number, self._generations(number))
 
     def _simulate(self, experiment: Experiment, people: range, description: str) -> list[Floats]:
         """For each participant, what adds up over participants, by study: statistics, and last 1 if there are any."""
@@ -275,7 +285,8 @@ class PowerAnalysis:
         usable = ~np.isnan(found).any(axis=0)
         return np.hsplit(np.vstack([np.where(usable, found, 0.0), usable]), len(people))
 
-    def _point(self, size: int, sums: Floats, people: int, generations: int) -> Point:
+    def _point(self, experiment: Experiment, size: int, sums: Floats, people: int, generations: int) -> Point:
+        self._studies[size] = experiment, people
         extra, fitted = 0.0, sums[-1]
         if self.criterion != "lrt":
             hits = choices(sums[:-1])[-1] * (fitted > 0)

@@ -85,9 +85,9 @@ def _estimates(
 ) -> Floats:
     """For each method in turn: rows of estimates, standard errors, lower ends and upper ends, and one of verdicts.
 
-    Any random effects, which only one method can fit, have their rows last.
+    Any random effects, as the first method finds them, have their rows last.
     """
-    rows = []
+    rows, effects = [], None
     for method, own in estimated.items():
         fitted = _relabelled(experiment.fit(0, drawn, method), drawn.truth[own])
         size, count = fitted.point.shape
@@ -99,7 +99,9 @@ def _estimates(
         verdicts = fitted.estimates.verdicts
         estimates = as_estimates(verdicts.point, verdicts.trouble, rest_of(fitted.density, verdicts).lost)
         rows += [estimates, np.sqrt(fitted.covariance.diagonal(0, 1, 2).T), ends, verdicts.status]
-    return np.vstack([*rows, *(_effects_found(fitted, drawn, level) if drawn.effects else ())])
+        if drawn.effects and effects is None:
+            effects = _effects_found(fitted, drawn, level)
+    return np.vstack([*rows, *(() if effects is None else effects)])
 
 
 def _effects_found(fitted: Fitted, drawn: Drawn, level: float) -> Floats:

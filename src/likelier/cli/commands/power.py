@@ -22,6 +22,7 @@ def command(
     subject: Annotated[
         str | None, Flag("The participants, if random effects are by several columns.", "COLUMN")
     ] = None,
+    within: Annotated[bool, Flag("Every participant runs all the conditions that are compared.")] = False,
     target: Annotated[float, Flag("The power to reach; 0.8 by default.", "P")] = 0.8,
     alpha: Annotated[float, Flag("The level of the test; 0.05 by default.", "P")] = 0.05,
     criterion: Annotated[str, Flag("The test, by default, or what chooses.", f"lrt|{CRITERIA}")] = "lrt",
@@ -48,6 +49,7 @@ def command(
         "trials": _sizes(trials),
         "participants": _sizes(participants),
         "subject": subject,
+        "within": within,
         "target": target,
         "n": n,
     }

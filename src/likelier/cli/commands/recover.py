@@ -13,7 +13,9 @@ def command(
     study: Study,
     truth: TrueValues = None,
     n: DataSets = 1000,
-    method: Annotated[list[str] | None, Flag("How to fit. Give both to set them side by side.", "mle,lse")] = None,
+    method: Annotated[
+        list[str] | None, Flag("How to fit. Give several to set them side by side.", "mle,lse,reml")
+    ] = None,
     intervals: Annotated[
         str, Flag("The intervals whose coverage is measured.", "profile|wald|none", means=("confint.method",))
     ] = "profile",
