@@ -180,7 +180,8 @@ def check_copy(case, copy):
     assert case.named(copy.se) == close(case.named(case.fit.se), 1e-9)
     assert case.value(copy.loglik) == case.value(case.fit.loglik)
     assert (case.value(copy.status), case.flagged(copy)) == (case.value(case.fit.status), case.flagged(case.fit))
-    assert case.named(copy.robust_se()) == close(case.named(case.fit.robust_se()), 1e-6)
+    if case.has_cases:
+        assert case.named(copy.robust_se()) == close(case.named(case.fit.robust_se()), 1e-6)
 
 
 @feature

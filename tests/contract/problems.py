@@ -86,6 +86,7 @@ class Problem:
                 "level": level,
                 "half": row // len(self.x),
                 "case": [f"{level}{number}" for number in row // self.sequence],
+                "item": row // self.sequence % 2,
                 "trial": row % self.sequence,
                 "n": self.trials,
                 "x": self.x * 2,

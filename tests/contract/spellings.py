@@ -4,7 +4,7 @@ from functools import cached_property
 from types import MappingProxyType
 
 import numpy as np
-from contract.problems import FOCUS
+from contract.problems import FOCUS, PROBLEMS
 from contract.reference import reference
 
 import likelier as lk
@@ -13,6 +13,8 @@ import likelier as lk
 class Plain:
     levels = FOCUS
     by = None
+    # Whether any sets of rows are independent of the others.
+    has_cases = True
     # The options of `predict` for the mean response.
     averaging = MappingProxyType({})
 
@@ -193,6 +195,32 @@ class Integral(Plain):
         return mean + (1 - within / variance) * (rows["y"] - mean), within
 
 
+# Halves crossed with items, whose effects are too small to change any answer, but are integrated out all at once.
+CROSSING, CROSSED = "1e-6*(v[half] + w[item])", "; v[half] ~ normal(0, 1); w[item] ~ normal(0, 1)"
+
+
+class IdleCrossed(Plain):
+    has_cases = False
+
+    @classmethod
+    def can_write(cls, problem):
+        """At an edge even the least effect takes half the population outside, and so changes the likelihood."""
+        return problem is not PROBLEMS["edge"]
+
+    def written(self, name):
+        return f"(a + {CROSSING})" if name == "a" else name
+
+    def text(self):
+        return self.problem.text + CROSSED
+
+
+class CrossedIntegral(Integral):
+    has_cases = False
+
+    def text(self):
+        return self.problem.integral.replace("+ u[case]", f"+ u[case] + {CROSSING}") + CROSSED
+
+
 SPELLINGS = {
     "plain": Plain,
     "by": Grouped,
@@ -202,4 +230,6 @@ SPELLINGS = {
     "function": Function,
     "idle_effect": IdleEffect,
     "integral": Integral,
+    "idle_crossed": IdleCrossed,
+    "crossed_integral": CrossedIntegral,
 }

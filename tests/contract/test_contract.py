@@ -18,12 +18,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 # Patterns of problem-spelling-feature, and what the message must say. The first that matches holds.
 REFUSALS = {
     "least_squares-function-*": "a function gives a log-likelihood, which can only be maximised",
-    "least_squares-idle_effect-*": "Random effects need a family",
+    "least_squares-idle_*": "Random effects need a family",
     "*-function-parametric_bootstrap": "Simulating data needs a model in the language",
     "*-function-prediction": "Predicting, simulating or plotting the data needs a model in the language",
     "*-function-simulation": "Predicting, simulating or plotting the data needs a model in the language",
     "*-function-residuals": "residuals needs a model in the language",
     "*-function-saving": "a saved fit holds no code",
+    "*crossed*-robust_errors": "Crossed effects tie all rows together",
+    "*crossed*-cluster_bootstrap": "Crossed effects tie all rows together",
+    "*crossed*-cross_validation": "Crossed effects tie all rows together",
 }
 
 # These few take over a third of the time. `-m "not slow"` leaves them out.
@@ -32,6 +35,7 @@ SLOW = [
     for problem in ("separated", "redundant", "change_point")
     for feature in ("profile", "derive", "cluster_bootstrap")
 ] + [f"{problem}-idle_effect-parametric_bootstrap" for problem in ("edge", "change_point", "kink")]
+SLOW += ["kink-idle_crossed-parametric_bootstrap", "separated-idle_crossed-derive"]
 
 CASES = [
     f"{problem}-{spelling}-{feature}"
