@@ -24,8 +24,8 @@ from likelier.optimize.starts import completed, draw
 from likelier.optimize.verdict import Verdicts, judge
 
 _ROUNDS = 5
-_POOLED_OPTIMA = 3
-_MOST_POOLED = 30
+POOLED_OPTIMA = 3
+MOST_POOLED = 30
 _DRAWS_PER_RUN = 8
 # On the coarsest rule, runs this close in value have found one optimum.
 AGREEING = 0.01
@@ -139,17 +139,17 @@ def pooled_optima(marginal: Hierarchical, units: Ints, seed: int) -> Floats:
     """(parameters that the model without effects has, units, optima), NaN where there is none."""
     plain = marginal.without_effects
     # With very many parameters, the model without effects would take longer to compile than it could save.
-    if plain.size == 0 or plain.size > _MOST_POOLED:
-        return np.full((plain.size, len(units), _POOLED_OPTIMA), np.nan)
+    if plain.size == 0 or plain.size > MOST_POOLED:
+        return np.full((plain.size, len(units), POOLED_OPTIMA), np.nan)
     optima = search(plain, units, seed).optima
     points = np.where(optima.value < np.inf, optima.point, np.nan).reshape(plain.size, len(units), KEPT)
-    return points[:, :, :_POOLED_OPTIMA]
+    return points[:, :, :POOLED_OPTIMA]
 
 
 def _round(marginal: Hierarchical, units: Ints, pooled: Floats, rng: np.random.Generator, repeats: int) -> Runs:
     """Runs from the best fit without effects, twice; from the next ones; and from draws alone."""
     size, count, space = marginal.size, len(units), marginal.space
-    sources = np.tile([0, 0, *range(1, _POOLED_OPTIMA), -1], repeats)
+    sources = np.tile([0, 0, *range(1, POOLED_OPTIMA), -1], repeats)
     width = len(sources)
     points = draw(marginal, units, width * _DRAWS_PER_RUN, rng).reshape(size, count, width, _DRAWS_PER_RUN)
     known = np.where(sources[:, None] < 0, np.nan, pooled[:, :, sources, None])

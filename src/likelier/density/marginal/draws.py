@@ -27,11 +27,15 @@ from likelier.optimize.objective import layout
 _WEAK, _IDLE = 0.1, 1e-3
 # Effective draws of a group that fixes its effects well. The estimates' noise is then under a tenth of an error.
 _EFFECTIVE = 128
-# Draws of a group: the least, the most, and the most if every evaluation reads the rows. Then the most of all groups.
-_LEAST, _MOST, _MOST_READ, _MOST_IN_ALL = 2048, 16_384, 2048, 2**20
+# Draws of a group: the most, and the most if every evaluation reads the rows.
+_MOST, _MOST_READ = 16_384, 2048
+# Draws of all groups together. The noise in a standard error falls with these, and the least are as good as free.
+_LEAST_IN_ALL, _MOST_IN_ALL = 2**16, 2**20
 # Draws serve until their weights have become this many times as uneven as at the anchor.
 _MOST_UNEVEN = 3.0
 _NUMBERS_AT_ONCE = 400_000
+# Draws of all groups together that show how much the rows say about an effect.
+_PROBES = 1000
 
 
 def _given(integrands: Integrands) -> dict[Expr, Floats]:
@@ -79,9 +83,13 @@ class _Pilot(NamedTuple):
 
     def information(self) -> Floats:
         """(effects, groups): the rows' precision over the prior's. Differences see a jump, as slopes would not."""
-        steps = 0.5 * np.eye(len(self.effects))[:, :, None, None] * self.slopes
-        changes = np.array([self.losses(self.effects + step) for step in steps]) - self.losses(self.effects)
-        return np.asarray(4 * np.vecdot(np.square(np.fmin(np.abs(changes), 1e3)), self.weights))
+        # Only the mean over the groups is used, so many groups need few draws each, taken in proportion to the weights.
+        count = min(8 * -(-_PROBES // (8 * len(self.weights))), self.weights.shape[1])
+        chosen = (self.weights.cumsum(axis=1)[:, None] > ((np.arange(count) + 0.5) / count)[:, None]).argmax(axis=2)
+        effects, slopes = (np.take_along_axis(x, chosen[None], axis=2) for x in (self.effects, self.slopes))
+        steps = 0.5 * np.eye(len(effects))[:, :, None, None] * slopes
+        changes = np.array([self.losses(effects + step) for step in steps]) - self.losses(effects)
+        return np.asarray(4 * np.square(np.fmin(np.abs(changes), 1e3)).mean(axis=2))
 
     def drifts(self, moving: tuple[int, ...]) -> tuple[Roles, Floats]:
         """With (groups, effects, drifting parameters): the moves of the effects that best undo each in the rows."""
@@ -176,7 +184,9 @@ class Draws:
         explained = 1 - (np.vecdot(standard**2, weights) - np.vecdot(standard, weights) ** 2).mean(axis=1)
         wanted = _EFFECTIVE * waste / max(explained[~is_moving].min(initial=1.0), _WEAK) ** 2
         most = min(_MOST_READ if roles.reads_rows else _MOST, _MOST_IN_ALL / len(integrands))
-        count = 2 ** round(np.log2(max(effort * np.fmin(max(wanted, _LEAST), most), FEW)))
+        count = 2 ** round(
+            np.log2(max(effort * np.fmin(max(wanted, min(_LEAST_IN_ALL / len(integrands), _MOST_READ)), most), FEW))
+        )
         return Draws(integrands, proposal, count, roles, drifts, information)
 
     @property
@@ -192,8 +202,18 @@ class Draws:
         inputs[: len(point) + 1] = np.append(point, smoothing)[:, None]
         return replace(self.integrands, inputs=inputs)
 
+    @cached_property
+    def _last(self) -> dict[reweighting.Kind, tuple[bytes, Floats]]:
+        return {}
+
     def _summed(self, point: Floats, smoothing: float, kind: reweighting.Kind) -> Floats:
-        """(sums, groups)."""
+        """(sums, groups). A climb's last point is asked for again to settle and to judge it."""
+        key = np.append(point, smoothing).tobytes()
+        if (last := self._last.get(kind)) is None or last[0] != key:
+            last = self._last[kind] = key, self._sums(point, smoothing, kind)
+        return last[1]
+
+    def _sums(self, point: Floats, smoothing: float, kind: reweighting.Kind) -> Floats:
         likelihood, roles, made = self.integrands.likelihood, self.roles, _made(self)
         parameters, effects = likelihood.parameters, hierarchy_of(likelihood.structure).effects
         inputs = _given(self._at(point, smoothing)) | dict(zip(map(held, effects), self._centres, strict=True))

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints, offsets, ranges
+from likelier.arrays import Flags, Floats, Ints, offsets, ranges, scattered
 from likelier.density.base import Cases
 from likelier.density.hierarchical import Hierarchical
 from likelier.density.marginal.integrals import Integrands
@@ -175,6 +175,16 @@ class Grouped(Hierarchical):
         return Sample(
             {**taken.columns, DRAWN: taken.unit_of_row.astype(float)}, taken.bounds[offsets(counts)], taken.origin
         )
+
+    def _with_some_groups(self, wanted: int) -> Self:
+        """About this many of each unit's, or all that it has."""
+        kept = [
+            begin + (np.unique((scattered(wanted) * count).astype(np.int64)) if count > wanted else np.arange(count))
+            for begin, count in zip(self.group_bounds, self.group_counts, strict=False)
+        ]
+        other = self._copy()
+        other._set_groups(self.of_groups(np.concatenate(kept), np.array([len(some) for some in kept])))
+        return other
 
     def values(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
         points = self._points(parameters)

@@ -184,7 +184,7 @@ def proposal_for(integrands: Integrands, size: int, is_rough: bool, rng: np.rand
     Passes grow for as long as that is poor. A rough proposal has only the first, and knows one peak.
     """
     proposal, count = _at_peaks(integrands, size, 0 if is_rough else _CLIMBS, rng), FEW
-    proposal = _adapted(integrands, proposal, FEW, rng)[0]
+    proposal = proposal if is_rough else _adapted(integrands, proposal, FEW, rng)[0]
     while True:
         proposal, _, unevenness = _adapted(integrands, proposal, count, rng)
         if is_rough or count == _MANY or not count * unevenness.mean() > _GOOD:
@@ -224,7 +224,8 @@ def estimated(integrands: Integrands, proposal: Proposal, costs: Floats, rng: np
         # The error falls as the root of the time, and what it is worth rises likewise.
         wanted = found.error * np.sqrt(spent) / _ERROR_PER_SECOND
         wanted = max(wanted, min(spent * (2 * found.error / NOTABLE_ERROR) ** 2, _SPARE))
-        if not 2 * spent < wanted < np.inf:
+        # A new round repeats the work, which an error that is already small repays only if it is halved.
+        if not (2 if found.error > _ERROR_PER_SECOND else 4) * spent < wanted < np.inf:
             return found
         shares = np.sqrt(unevenness / seconds)
         draws = shares * wanted / (shares @ seconds)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints, scattered
+from likelier.arrays import Flags, Floats, Ints
 from likelier.density.hierarchical import Posterior
 from likelier.density.marginal.groups import EXACT, Grouped, Nodes
 from likelier.density.marginal.integrals import differentiated, find_peaks, integrals, posterior
@@ -105,13 +105,7 @@ class Quadrature(Grouped):
         wanted = max(_SUBSAMPLE_GROUPS, 8 * self.size) * 8**level
         if self.group_counts.sum() < 3 * wanted * self.units:
             return None
-        kept = [
-            begin + np.unique((scattered(wanted) * count).astype(np.int64))
-            for begin, count in zip(self.group_bounds, self.group_counts, strict=False)
-        ]
-        other = self._copy()
-        other._set_groups(self.of_groups(np.concatenate(kept), np.array([len(some) for some in kept])))
-        return other
+        return self._with_some_groups(wanted)
 
 
 def by_level(levels: Ints, wanted: Flags) -> Iterator[tuple[int, Ints]]:

@@ -17,12 +17,13 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Loss
 from likelier.density.hierarchical import Posterior
 from likelier.density.marginal.angles import Angles
-from likelier.density.marginal.density import pooled_optima
+from likelier.density.marginal.density import MOST_POOLED, POOLED_OPTIMA, pooled_optima
 from likelier.density.marginal.draws import Draws
 from likelier.density.marginal.groups import HOPELESS, RIVALRY, Grouped, Nodes
 from likelier.density.marginal.importance import FEW, Estimate, estimated, proposal_for
 from likelier.density.marginal.integrals import find_peaks
 from likelier.kernel.lowering import operations
+from likelier.model.features import features_of
 from likelier.model.likelihood import Likelihood
 from likelier.model.sample import Sample
 from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, of_lanes
@@ -47,6 +48,9 @@ _ASTRAY = 0.1
 _WITHSTOOD = 2
 # A variance, in units of the parameter's size squared, at which the fit without effects does not fix it.
 _LOOSE = 0.1
+# So many groups place a start to a fifth of the effects' sds, which is well within the reach of its first draws.
+_STARTING_GROUPS = 25
+_POOLED_RUNS = 16
 # The sds that a search may start from, in their ordinary sizes.
 _SPREADS = np.array([0.03, 0.3, 1.0])
 
@@ -86,8 +90,6 @@ class Sampled(Grouped):
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
         super().__init__(likelihood, sample, table)
         self.has_kinks &= not self.effects_meet_kinks
-        # Its optima are only starts.
-        self.without_effects.budget = 0.0
 
     def _set_groups(self, sample: Sample) -> None:
         super()._set_groups(sample)
@@ -218,9 +220,25 @@ class Sampled(Grouped):
         assert surface
         return _Maximum(own._onto_zero(angles.written(runs), held), surface)
 
+    def _pooled_starts(self, units: Ints, seed: int) -> Floats:
+        """As `pooled_optima`. A climb soon forgets its start, so short runs serve, which need only find the basins."""
+        plain, lanes = self.without_effects, units.repeat(_POOLED_RUNS)
+        plain.budget = 0.0
+        if 0 < plain.size <= MOST_POOLED and not any(features_of(plain.likelihood)):
+            points = draw(plain, units, _POOLED_RUNS, np.random.default_rng(seed)).reshape(plain.size, -1)
+            runs = descend(plain, points, lanes, steps=20, least_smoothing=FIRST_SMOOTHING, tolerance=0.01)
+            order = np.argsort(runs.value.reshape(len(units), -1)) + np.arange(0, len(lanes), _POOLED_RUNS)[:, None]
+            # Runs that end at about the same height count as one, so that a recurrence of the maximum means something.
+            is_new = np.diff(runs.value[order].clip(max=1e300), prepend=-np.inf) > RIVALRY
+            is_new &= runs.value[order] < np.inf
+            first = np.argsort(~is_new, kind="stable")[:, :POOLED_OPTIMA]
+            if is_new.any(axis=1).all():
+                return np.take_along_axis(np.where(is_new, runs.point[:, order], np.nan), first[None], axis=2)
+        return pooled_optima(self, units, seed)
+
     def _starts(self, units: Ints, seed: int) -> tuple[Floats, Flags]:
         """(parameters, units, starts), the most promising first; and the units that have a fit without effects."""
-        pooled, space, places = pooled_optima(self, units, seed), self.space, self.pooled_positions
+        pooled, space, places = self._pooled_starts(units, seed), self.space, self.pooled_positions
         origin, scale = space.origin[places][:, units, None], space.scale[places][:, units, None]
         # Without effects, a mean may run to where its link is level, and from where no effect could bring it back.
         ordinary, plain = np.clip(pooled, origin - scale, origin + scale), self.without_effects
@@ -256,7 +274,7 @@ class Sampled(Grouped):
 
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
         """Climbs from one start after another until the best maximum recurs or withstands some; to anneal, from all."""
-        starts, has_pooled = self._starts(units, seed)
+        starts, has_pooled = self._with_some_groups(_STARTING_GROUPS)._starts(units, seed)
         sought = Sought.MANY_STARTS | np.where(has_pooled, Sought.WITHOUT_EFFECTS, 0)
         if start is not None:
             starts = np.concatenate([completed(self, start, units, seed)[:, :, None], starts], axis=2)
