@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -55,12 +57,21 @@ _POOLED_RUNS = 16
 _SPREADS = np.array([0.03, 0.3, 1.0])
 
 
-class _Surface(NamedTuple):
-    """A unit's draws, and the `offsets` by group that make their values agree with an `estimate` at one point."""
+@dataclass(frozen=True, eq=False)
+class _Surface:
+    """A unit's draws, and any `estimate` at a `point`."""
 
     draws: Draws
     estimate: Estimate | None = None
-    offsets: Floats | float = 0.0
+    point: Floats | None = None
+
+    @cached_property
+    def offsets(self) -> Floats | float:
+        """By group, what makes the draws' values agree with the estimate. A summary needs no draws, so this waits."""
+        if self.estimate is None or self.point is None:
+            return 0.0
+        with np.errstate(invalid="ignore"):
+            return np.asarray(self.estimate.values - self.draws.jets(self.point)[0])
 
 
 class _Maximum(NamedTuple):
@@ -130,9 +141,7 @@ class Sampled(Grouped):
 
     def _calibrated(self, point: Floats, unit: int, draws: Draws | None = None) -> _Surface:
         estimate = self._estimate(point, unit)
-        draws = draws or self._drawn(point, unit, self.effort, estimate)
-        with np.errstate(invalid="ignore"):
-            return _Surface(draws, estimate, estimate.values - draws.jets(point)[0])
+        return _Surface(draws or self._drawn(point, unit, self.effort, estimate), estimate, point.copy())
 
     def loss_at(self, points: Floats, units: Ints) -> Loss:
         surfaces = [self._calibrated(point, unit) for point, unit in _lanes(points, units)]
@@ -151,9 +160,9 @@ class Sampled(Grouped):
     def by_group(self, points: Floats, units: Ints, smoothing: Floats | float = 0.0) -> Floats:
         parts = []
         for (point, unit), own in zip(_lanes(points, units), np.broadcast_to(smoothing, len(units)), strict=True):
-            draws, _, offsets = self._surface(point, unit)
-            parts.append(draws.jets(point, own))
-            parts[-1][0] += offsets
+            surface = self._surface(point, unit)
+            parts.append(surface.draws.jets(point, own))
+            parts[-1][0] += surface.offsets
         return np.hstack(parts)
 
     def posterior(self, points: Floats) -> Posterior:
@@ -199,7 +208,7 @@ class Sampled(Grouped):
                     smoothing=smoothing,
                     least_smoothing=FIRST_SMOOTHING if is_rough else LEAST_SMOOTHING,
                     damping=1e-3 if is_rough else 1e-6,
-                    tolerance=0.1 if is_rough else 1e-9,
+                    tolerance=0.1 if is_rough else 1e-9 if held is None else self.tolerance,
                 )
                 inner, smoothing, value = runs.point[:, 0], runs.smoothing, runs.value[0]
                 seen = surface.draws.seen(point := angles.outwards(inner))
