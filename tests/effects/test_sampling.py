@@ -6,7 +6,9 @@ import pytest
 from scipy import optimize, special, stats
 
 import likelier as lk
+from likelier.density.marginal.importance import proposal_for
 from likelier.fitting.setup import Setup
+from likelier.optimize.verdict import FAILED, OK
 from likelier.tables import as_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
@@ -161,3 +163,78 @@ def test_a_narrow_second_peak_is_counted():
     each = stats.norm.logpdf(y[:, None], means, 0.1) + stats.norm.logpdf(z) + np.log(z[1] - z[0])
     found = lk.loglik(model, {"g": g, "item": item, "y": y}, {"m": 0.2})
     assert found == pytest.approx(special.logsumexp(each, axis=1).sum(), abs=0.1)
+
+
+UNIT = np.zeros(1, int)
+STANDARD = "".join(f"\nu{i}[g] ~ normal(0, 1)" for i in range(4))
+
+
+def density_at(model, data, params):
+    return Setup(model, as_table(data)).density_at(params)
+
+
+def proposal(model, y):
+    density, point = density_at(model + STANDARD, {"g": range(len(y)), "y": y}, {})
+    return proposal_for(density.integrands(point[:, None], UNIT), 4, False, np.random.default_rng(0))
+
+
+def test_a_proposal_comes_to_follow_a_curved_posterior():
+    # Laplace's approximations take over 30 draws for an effective one.
+    assert proposal("y ~ normal(u0[g]*u1[g] + 0.01*(u2[g] + u3[g]), 0.07)", np.linspace(0.5, 1.5, 20))[1] < 20
+
+
+@np.errstate(all="ignore")
+def test_no_weight_exceeds_a_multiple_of_the_likelihood():
+    found = proposal("y ~ normal(exp(u0[g] + u1[g] + u2[g] + u3[g]), 0.01)", [3.0])[0]
+    z = np.random.default_rng(0).normal(size=(1, 4, 1000))
+    # An eighth is a product of logistic densities, each of which is over a 1.4th of the normal everywhere.
+    assert (np.exp(-(z**2).sum(axis=1) / 2) / found.densities(z).sum(axis=1)).max() < 8 * 1.4**4
+
+
+def test_an_integral_that_rests_on_a_draw_or_two_fails_the_fit():
+    shell = " + ".join(f"u{i}[g]^2" for i in range(4))
+    for width, status in ((1.0, OK), (1e-6, FAILED)):
+        model = f"y ~ normal({shell}, {width}); x ~ normal(m, 1)" + STANDARD
+        density, point = density_at(model, {"g": [0, 1], "y": [3.0, 4.0], "x": [0.0, 1.0]}, {"m": 0})
+        run, surface = density._climb(point, 0, 1.0)
+        assert density._with({0: surface}).judge(run).status[0] == status
+
+
+def test_draws_that_miss_a_peak_are_made_again():
+    g, item = np.divmod(np.arange(40), 4)
+    y = np.where(item == 0, 1.0, 0.3)
+    model = f"y ~ normal({PICKED.replace('u0[g]', 'u0[g]^2')}, 0.02)\n"
+    model += "\n".join(f"u{i}[g] ~ normal(m, 1)" for i in range(4))
+    density, point = density_at(model, {"g": g, "item": item, "y": y}, {"m": 0.5})
+    # Rough draws know only the peak at u0 = 1. With both, the score is tanh(m) - m + 3(0.3 - m).
+    rough = density._climb(point, 0, 1 / 16)
+    expected = optimize.brentq(lambda m: np.tanh(m) - 4 * m + 0.9, 0, 1)
+    assert abs(rough.point[0] - expected) > 0.05
+    assert density._confirmed(rough).point[0] == pytest.approx(expected, abs=0.01)
+
+
+def test_a_climb_from_afar_leaves_its_first_draws_behind(fit, data):
+    density, point = density_at(MODEL, data, {name: -3 if name[0] == "m" else 0.3 for name in fit.params})
+    found = density.minimise(point[:, None], UNIT).point[:, 0]
+    assert found == pytest.approx(np.ravel([estimates for estimates, _, _ in by_item(data)]), abs=0.03)
+
+
+def test_the_groups_values_add_up_to_the_one_reported(fit, data):
+    density, point = density_at(MODEL, data, fit.params)
+    value, _, accurate = density.loss_at(point[:, None], UNIT)
+    assert accurate.by_group(point[:, None], UNIT)[0].sum() == pytest.approx(value[0], abs=1e-9)
+
+
+def test_the_likelihood_is_even_in_an_sd(fit, data):
+    density, point = density_at(MODEL, data, fit.params | {"s3": 0})
+    slopes = density.by_group(point[:, None], UNIT)[1 + list(fit.params).index("s3")]
+    assert slopes == pytest.approx(0, abs=1e-9)
+
+
+def test_starts_lie_in_different_basins():
+    g, item = np.divmod(np.arange(40), 4)
+    model = f"y ~ normal(m^2 + tanh({PICKED}), 1); x ~ normal(m, 1)" + STANDARD
+    density, _ = density_at(model, {"g": g, "item": item, "y": 4.0 + 0 * g, "x": 0.2 + 0 * g}, {"m": 0})
+    # Without effects the slope is 2m(4 - m²) + 0.2 - m, which falls through 0 twice.
+    expected = [*np.sort(np.roots([-2, 0, 7, 0.2]))[[2, 0]], np.nan]
+    assert density._pooled_starts(UNIT, 0).ravel() == pytest.approx(expected, abs=0.05, nan_ok=True)
