@@ -151,6 +151,31 @@ def test_crossed_binary_effects_are_corrected_to_within_their_stated_error():
     assert abs(fit.loglik - exact) < 2 * fit.integration.error < 0.2
 
 
+def test_a_learners_state_may_have_effects_by_subject_while_its_choices_have_them_by_item():
+    model = """state q = 0.5; hit ~ bernoulli(logistic(t*(q - 0.5) + v[i])); next q = q + logistic(u[s])*(c - q)
+    reset s; u[s] ~ normal(m, 1); v[i] ~ normal(0, 0.5)"""
+    rng = np.random.default_rng(0)
+    design = {"s": np.arange(12).repeat(30), "i": rng.integers(0, 2, 360), "c": rng.integers(0, 2, 360)}
+    data = lk.simulate(model, design, {"t": 5, "m": -0.5})
+    item, c, hit = (data[name].to_numpy().reshape(12, 30).T[..., None, None, None] for name in ("i", "c", "hit"))
+    nodes, weights = np.polynomial.hermite_e.hermegauss(31)
+    weights = weights / weights.sum()
+
+    def exact(x):
+        q, chances = 0.5, 1.0
+        for t in range(30):
+            bias = 0.5 * np.where(item[t], nodes[:, None], nodes[:, None, None])
+            chances = chances * special.expit((2 * hit[t] - 1) * (x[0] * (q - 0.5) + bias))
+            q = q + special.expit(x[1] + nodes) * (c[t] - q)
+        return np.log(weights @ (chances @ weights).prod(axis=0) @ weights)
+
+    fit = lk.fit(model, data)
+    point = np.array([fit.params["t"], fit.params["m"]])
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(exact(point), abs=0.02))
+    for move in 0.3 * np.linalg.cholesky(fit.cov.loc[["t", "m"], ["t", "m"]]).T:
+        assert [exact(point) - exact(point + x) for x in (move, -move)] == pytest.approx([0.045] * 2, 0.2)
+
+
 def test_an_sd_that_only_the_approximation_puts_at_zero_is_no_estimate():
     rng = np.random.default_rng(0)
     eta = np.exp(rng.normal(0, 0.4, 15)) * rng.normal(size=(150, 1)) - rng.normal(size=15)
@@ -179,8 +204,8 @@ def test_an_effect_for_each_row_is_confounded_with_the_noise(seed, method):
         ("y ~ student(5, a + u[s] + exp(v[i]/3)*x, exp(l + u[s]/5))" + EFFECTS, None),
         ("hit ~ poisson(exp(a[k]*u[s])); u[s] ~ normal(v[school], su); v[school] ~ normal(m, sv)", None),
         (
-            "state q = 0.5; hit ~ bernoulli(logistic(t*q + v[school])); next q = q + logistic(u[s])*(c - q); reset s;"
-            "u[s] ~ normal(m, su); v[school] ~ normal(0, sv)",
+            "state q = 0.5; hit ~ bernoulli(logistic(t*q + v[i]*x)); next q = q + logistic(u[s] + x)*(c - q); reset s;"
+            "u[s] ~ normal(m, su); v[i] ~ normal(0, sv)",
             None,
         ),
     ],
@@ -277,7 +302,7 @@ def test_a_long_fit_shows_that_it_goes_on():
         ("y ~ normal(u[s], e); u[s] ~ normal(v[i], su); v[i] ~ normal(0, sv)", {}, r"index by both: \[i, s\]"),
         ("y ~ normal(u[s] + v[i], e); (u[s], v[i]) ~ mvnormal(su, sv)", {}, "by the same columns"),
         ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s]" + EFFECTS, {}, "reset s"),
-        ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s]; reset s" + EFFECTS, {}, "within a sequence"),
+        ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s] + v[i]; reset s" + EFFECTS, {}, "within a seq"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused_with_the_reason(model, options, message):

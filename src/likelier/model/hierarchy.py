@@ -271,16 +271,21 @@ def unsteady_columns(structure: Structure, sample: Sample) -> Iterator[tuple[Exp
         if len(rows := np.flatnonzero(np.isnan(values := sample.columns[leaf]))):
             yield leaf, np.sort(sample.table_rows(rows)), "leaves the row without its random effects. Fill it in."
         changes = (np.diff(values, prepend=values[0]) != 0) & (sample.columns[STARTS_SEQUENCE] == 0)
-        if changes.any() and moves_states(structure):
+        if changes.any() and leaf in steady_in_sequences(structure):
             problem = (
-                "changes within a sequence. Where a state depends on random effects, a sequence must lie within one "
-                f"group of each kind.\nName {leaf.name} after reset, or make its effect a fixed one."
+                "changes within a sequence. A random effect that enters a state must be the same throughout each "
+                f"sequence.\nName {leaf.name} after reset, or make its effect a fixed one."
             )
             yield leaf, np.sort(sample.table_rows(np.flatnonzero(changes))), problem
 
 
-def moves_states(structure: Structure) -> bool:
-    return varies_by_effect(structure, [state.symbol for state in structure.states])
+def steady_in_sequences(structure: Structure) -> set[Expr]:
+    """The columns that choose or shape an effect which enters a state."""
+    hierarchy = hierarchy_of(structure)
+    read = {*symbols(x for state in structure.states for x in state[1:])}
+    leaves = {*symbols(x for leaf, x in zip(hierarchy.effects, hierarchy.values, strict=True) if leaf in read)}
+    drawing = [one for one in hierarchy.groupings if not leaves.isdisjoint(hierarchy.standard[one.effects])]
+    return leaves.intersection(hierarchy.covariates).union(*(one.keys for one in drawing))
 
 
 def drawn_effects(

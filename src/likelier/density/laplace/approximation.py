@@ -83,10 +83,7 @@ class Approximation(Hierarchical):
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
         super()._set_rows(sample, parents)
         vars(self).pop("without_effects", None)
-        cells = sample
-        if self.predictors.by_sequence:
-            cells = sample.take(sample.sequences[:-1], np.diff(np.searchsorted(sample.sequences, sample.bounds)))
-        self.pattern = pattern = Pattern.of(self.hierarchy.groupings, cells)
+        self.pattern = pattern = Pattern.of(self.hierarchy.groupings, sample)
         leading, dense = pattern.shapes
         if dense.max() > _MOST_DENSE or (leading * dense).max() > _MOST_CROSS:
             worst, name = (leading * dense + dense**2).argmax(), pattern.groupings[pattern.lead].name
@@ -267,25 +264,21 @@ class Approximation(Hierarchical):
 
     @property
     def members(self) -> tuple[Ints, Ints]:
-        first = np.concatenate([own.first for own in self.pattern.groups])
+        rows = np.concatenate([own.first for own in self.pattern.groups])
         grouping = np.repeat(np.arange(len(self.pattern.counts)), self.pattern.counts)
-        rows = self.sample.sequences[first] if self.predictors.by_sequence else first
         order = np.argsort(self.sample.unit_of_row[rows], kind="stable")
         return grouping[order], rows[order]
 
     def posterior(self, points: Floats) -> Posterior:
         (grouping, rows), sizes = self.members, [one.size for one in self.hierarchy.groupings]
         is_own = np.repeat(np.arange(len(sizes)), sizes)[:, None] == grouping
-        moments = self._by_cell(points)[..., self._of_row(np.arange(self.pattern.bounds[-1]))[rows]]
+        moments = self._by_cell(points)[..., rows]
         return Posterior(*np.where(is_own, moments, np.nan))
-
-    def _of_row(self, by_cell: np.ndarray) -> np.ndarray:
-        return np.repeat(by_cell, np.diff(self.sample.sequences), axis=-1) if self.predictors.by_sequence else by_cell
 
     def values(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
         if not varies_by_effect(self.likelihood.structure, roots):
             return super().values(roots, parameters)
-        means = self._of_row(self._by_cell(self._points(parameters))[0])
+        means = self._by_cell(self._points(parameters))[0]
         sample = self.sample.with_columns(dict(zip(self.hierarchy.effects, means, strict=True)))
         return sample.values(roots, parameters, self.states)
 
@@ -294,11 +287,11 @@ class Approximation(Hierarchical):
         each = self.integrals(self.inwards(points), np.arange(self.units))
         jets = np.hstack([np.vstack([one.value, one.gradient(by_component=True)]) for _, one in each])
         jets[1:] = self.factors.chained(points[:, pattern.unit_of], jets[1:], None)[0]
-        return self.shared_by_rows(jets, self._of_row(pattern.component_of_cell))
+        return self.shared_by_rows(jets, pattern.component_of_cell)
 
     def cases(self, cluster: str | None = None, whole_sequences: bool = True) -> Cases:
         """Groups that share an effect, directly or through others, cannot be parted."""
-        pattern, of_row = self.pattern, self._of_row(self.pattern.component_of_cell)
+        pattern, of_row = self.pattern, self.pattern.component_of_cell
         outermost = [
             x.name for x, count in zip(pattern.groupings, pattern.counts, strict=True) if count == of_row.max() + 1
         ]

@@ -32,20 +32,11 @@ class Cells:
 
     def __init__(self, predictors: Predictors, sample: Sample, pattern: Pattern) -> None:
         self.predictors, self.pattern, self.sample = predictors, pattern, sample
-        self.first = sample.sequences[:-1] if predictors.by_sequence else None
-        # For each slot and cell or row, the parameter that it reads, or -1, and else its value.
+        # For each slot and row, the parameter that it reads, or -1, and else its value.
         self.read: dict[Expr, tuple[Ints, Floats]] = {}
         for leaf, position, parameters, fixed in predictors.slots:
             places = np.nan_to_num(sample.column(position), nan=-1).astype(np.int64)
             self.read[leaf] = np.append(parameters, -1)[places], np.array([*fixed, np.nan])[places]
-
-    def by_row(self, by_cell: np.ndarray) -> np.ndarray:
-        return by_cell if self.first is None else np.repeat(by_cell, np.diff(self.sample.sequences), axis=-1)
-
-    def by_cell(self, by_row: Floats, is_steady: bool = False) -> Floats:
-        if self.first is None:
-            return by_row
-        return by_row[:, self.first] if is_steady else np.add.reduceat(by_row, self.first, axis=1)
 
 
 class Correction(NamedTuple):
@@ -90,7 +81,7 @@ class Integral:
         self.size, self.parameters = len(points), dict(zip(predictors.position, points, strict=True))
         lanes = cells.sample.unit_of_row
         self.slots = {leaf: np.where(at < 0, fixed, points[at, lanes]) for leaf, (at, fixed) in cells.read.items()}
-        design, count = cells.by_cell(self.rows(predictors.design), True), len(predictors.eta)
+        design, count = self.rows(predictors.design), len(predictors.eta)
         self.offsets, self.loadings = design[:count], design[count:].reshape(count, *pattern.at.shape)
         if not np.isfinite(self.loadings.sum()):
             # The loss may not read such a predictor.
@@ -103,7 +94,7 @@ class Integral:
         sample, columns = self.cells.sample, dict(self.slots)
         columns |= {leaf: sample.column(x) for x, leaf in which.columns.items()}
         for leaves, values in given:
-            columns.update(zip(np.ravel(leaves), self.cells.by_row(values.reshape(np.size(leaves), -1)), strict=True))
+            columns.update(zip(np.ravel(leaves), values.reshape(np.size(leaves), -1), strict=True))
         return sample.with_columns(columns).values(which.roots, self.parameters, which.states)
 
     def along(self, standard: Floats) -> Floats:
@@ -116,7 +107,7 @@ class Integral:
     def _at(self, standard: Floats) -> tuple[Floats, Floats, Floats]:
         """The predictors, the loss with its derivatives by them, and each component's h."""
         eta = self.offsets + self.along(standard)
-        jets = self.cells.by_cell(self.rows(self.predictors.curvature, (self.predictors.eta, eta)))
+        jets = self.rows(self.predictors.curvature, (self.predictors.eta, eta))
         if not np.isfinite(jets.sum()):
             jets[:, ~np.isfinite(jets).all(axis=0)] = np.append(np.inf, np.zeros(len(jets) - 1))[:, None]
         return eta, jets, self.pattern.by_component(jets[0], standard**2 / 2)
@@ -175,7 +166,7 @@ class Integral:
 
     @np.errstate(all="ignore")
     def corrected(self, index: int, rule: Rule) -> Correction:
-        pattern, predictors, cells, count = self.pattern, self.predictors, self.cells, len(self.offsets)
+        pattern, predictors, count = self.pattern, self.predictors, len(self.offsets)
         of_cell, loadings = pattern.groups[index].of_cell, self.loadings[:, pattern.groupings[index].effects]
         root, modes = self.precision.own_root(index), pattern.block(self.modes, index)
         moves, spread = (
@@ -188,15 +179,14 @@ class Integral:
                 for x in rule.nodes.T
             ]
         )
-        jets = np.array([cells.by_cell(x[: 1 + count]) for x in at_nodes]) if predictors.by_sequence else at_nodes
-        rises = pattern.by_group(jets[:, 0] - self.losses, index) + (moves * (modes + moves / 2)).sum(axis=1)
+        rises = pattern.by_group(at_nodes[:, 0] - self.losses, index) + (moves * (modes + moves / 2)).sum(axis=1)
         logs = np.fmax(rule.log_weights[:, None] - rises, -np.inf)
         weights = np.exp(logs - (top := logs.max(axis=0)))
         weights /= (mass := weights.sum(axis=0))
         by_cell = weights.take(of_cell, 1)
         if not np.isfinite(at_nodes.sum()):
-            at_nodes, jets = (np.where(np.isfinite(x), x, 0.0) for x in (at_nodes, jets))
-        slopes = jets[:, 1 : 1 + count] * by_cell[:, None]
+            at_nodes = np.where(np.isfinite(at_nodes), at_nodes, 0.0)
+        slopes = at_nodes[:, 1 : 1 + count] * by_cell[:, None]
         # (nodes' axes, predictors, cells), and then the slope by the root, in its own axes.
         leverage = np.tensordot(rule.nodes, slopes, 1)
         by_root = pattern.by_group(np.einsum("ajn,bjn->abn", spread, leverage), index)
@@ -205,7 +195,7 @@ class Integral:
         )
         by_root *= (np.tri(len(root)).T - np.eye(len(root)) / 2)[:, :, None]
         by_block = np.einsum("acg,cdg,bdg->abg", root, by_root + by_root.swapaxes(0, 1), root)
-        direct = np.einsum("kdn,kn->dn", at_nodes[:, 1 + count :], cells.by_row(by_cell))
+        direct = np.einsum("kdn,kn->dn", at_nodes[:, 1 + count :], by_cell)
         return Correction(
             value=-top - np.log(mass),
             weights=weights,
@@ -228,7 +218,7 @@ class Integral:
         for draw, white in zip(self.precision.coloured(noise).T + centre, noise.T, strict=True):
             eta, standard = self.eta + self.along(draw), self.modes + draw
             rows = np.array([self.rows(which, (self.predictors.eta, eta + step)) for step in steps])
-            rises = pattern.by_group(self.cells.by_cell(rows[:, 0]) - self.losses, lead)
+            rises = pattern.by_group(rows[:, 0] - self.losses, lead)
             rises += (moves * (pattern.block(standard, lead) + moves / 2)).sum(axis=1)
             each = np.fmax(log_weights[:, None] - rises, -np.inf)
             logs, prior = np.logaddexp.reduce(each), pattern.by_component(None, white**2 - standard**2 + self.modes**2)
@@ -287,9 +277,7 @@ class Integral:
         by_loadings = np.einsum("ijn,jen->ien", self.weights, with_effects)
         if predictors.is_exact:
             return variances, np.zeros(self.eta.shape), by_loadings, by_modes
-        skew = self.cells.by_cell(
-            self.rows(predictors.skew, (predictors.eta, self.eta), (predictors.variances, variances))
-        )
+        skew = self.rows(predictors.skew, (predictors.eta, self.eta), (predictors.variances, variances))
         skew += sum(one.by_predictors for one in self.corrections.values())
         return variances, skew, by_loadings, -self.precision.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
 
@@ -316,12 +304,10 @@ class Integral:
 
     def by_parameters(self, by_offsets: Floats, by_loadings: Floats, direct: Floats, by_component: bool) -> Floats:
         """A gradient, from those by the cells' offsets and loadings and by the rows' direct variables."""
-        pattern, predictors, cells = self.pattern, self.predictors, self.cells
+        pattern, predictors = self.pattern, self.predictors
         adjoints = np.vstack([by_offsets, by_loadings.reshape(-1, by_offsets.shape[1])])
-        if cells.first is not None:
-            adjoints = adjoints / np.diff(cells.sample.sequences)
         linear = self.rows(predictors.linear_slopes, (predictors.adjoints, adjoints))
-        owner = cells.by_row(pattern.component_of_cell) if by_component else None
+        owner = pattern.component_of_cell if by_component else None
         return self._totals(zip([*predictors.direct, *predictors.linear], [*direct, *linear], strict=True), owner)
 
     def _totals(self, by_row: Iterable[tuple[Expr, Floats]], owner: Ints | None) -> Floats:
@@ -365,6 +351,6 @@ class Integral:
         """(effects, cells): the means and sds given the data."""
         pattern = self.pattern
         given = (np.array(self.predictors.hierarchy.standard, object), self.means[pattern.at])
-        jets = self.cells.by_cell(self.rows(self.predictors.effect_jets, given), True)
+        jets = self.rows(self.predictors.effect_jets, given)
         jets = jets.reshape(len(pattern.at), -1, jets.shape[1])
         return jets[:, 0], np.sqrt(np.einsum("aen,efn,afn->an", jets[:, 1:], self.precision.covariances(), jets[:, 1:]))

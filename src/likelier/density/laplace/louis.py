@@ -26,8 +26,8 @@ def louis_hessians(integral: Integral, rule: Rule) -> Floats:
     rest[others] = size + numbered_within(pattern.places[1][others])
     width = max(size, rest.max() + 1) + 1
     own = [cells.read[x][0] % width if x in cells.read else np.full(rows, predictors.position[x]) for x in variables]
-    places = np.vstack([*own, cells.by_row(rest[pattern.at[pattern.others]])])
-    group_of_row, lane_of_group = cells.by_row(groups.of_cell), pattern.unit_of[groups.component]
+    places = np.vstack([*own, rest[pattern.at[pattern.others]]])
+    group_of_row, lane_of_group = groups.of_cell, pattern.unit_of[groups.component]
     bounds, lower = np.searchsorted(lane_of_group, np.arange(lanes + 1)), np.tril_indices(len(places))
 
     weights, moves = (

@@ -43,15 +43,15 @@ class Nested(Integral):
     @cached_property
     @np.errstate(all="ignore")
     def _means(self) -> _Means:
-        pattern, cells, (inner, outer) = self.pattern, self.cells, self.rules
+        pattern, (inner, outer) = self.pattern, self.rules
         assert outer
         noise, count = np.zeros((pattern.size, outer.size)), len(self.eta)
         for batch in pattern.batches:
             noise[batch.rest[batch.rest < pattern.size]] = outer.nodes[np.nonzero(batch.rest < pattern.size)[1]]
         of_cell, each = pattern.groups[pattern.lead].of_cell, []
         for logs, standard, weights, moves, at_nodes in self.beside(noise, inner, self.predictors.slopes):
-            weighted = np.nan_to_num(at_nodes, posinf=0.0, neginf=0.0) * cells.by_row(weights.take(of_cell, 1))[:, None]
-            slopes = np.array([cells.by_cell(x[1 : 1 + count]) for x in weighted])
+            weighted = np.nan_to_num(at_nodes, posinf=0.0, neginf=0.0) * weights.take(of_cell, 1)[:, None]
+            slopes = weighted[:, 1 : 1 + count]
             by_loadings = slopes.sum(axis=0)[:, None] * standard[pattern.at]
             by_loadings[:, pattern.leading] += np.einsum("kjn,kan->jan", slopes, moves.take(of_cell, 2))
             pattern.block(standard, pattern.lead)[:] += np.einsum("kg,kag->ag", weights, moves)
@@ -59,7 +59,7 @@ class Nested(Integral):
         logs, *parts = map(np.array, zip(*each, strict=True))
         logs += (outer.log_weights - (outer.nodes**2).sum(axis=0) / 2)[:, None]
         shares = np.exp(logs - (gap := np.logaddexp.reduce(logs)))
-        owners = (pattern.owner, *[pattern.component_of_cell] * 2, cells.by_row(pattern.component_of_cell))
+        owners = (pattern.owner, *[pattern.component_of_cell] * 3)
         means = (
             np.einsum("o...n,on->...n", np.nan_to_num(x), shares.take(own, 1))
             for x, own in zip(parts, owners, strict=True)

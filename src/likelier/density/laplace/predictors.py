@@ -21,7 +21,7 @@ from likelier.graph.lookup import is_choice, pick
 from likelier.graph.scan import Differentiated, State, changed, moved_by, reached
 from likelier.graph.walk import in_order, rebuild, substitute, symbols
 from likelier.kernel.lowering import operations
-from likelier.model.hierarchy import hierarchy_of, moves_states
+from likelier.model.hierarchy import hierarchy_of, steady_in_sequences
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import kinks_of
 
@@ -54,7 +54,10 @@ def _inputs(name: str, *shape: int) -> np.ndarray:
 
 
 class Predictors:
-    """η = offsets + loadings z, for the standard effects z. A cell is a row, or a sequence if effects move a state.
+    """η = offsets + loadings z, for the standard effects z, at each row.
+
+    A predictor that enters a state is the same throughout a sequence. So a row's derivatives by it, which the scan
+    carries, are those through all earlier rows as well, and each row still reads only its own groups' effects.
 
     `variables` are the parameters and slots. The loss reads the `direct` ones, and the predictors the `linear` ones.
     """
@@ -62,7 +65,7 @@ class Predictors:
     def __init__(self, likelihood: Likelihood) -> None:
         structure, factors = likelihood.structure, factors_of(likelihood)
         hierarchy = self.hierarchy = hierarchy_of(structure)
-        self.factors, self.by_sequence = factors, moves_states(structure)
+        self.factors = factors
         self.position = {leaf: index for index, leaf in enumerate(factors.symbols)}
         places = dict(zip(hierarchy.effects, factors.values, strict=True)) | factors.rest
         self.slots: list[Slot] = []
@@ -71,10 +74,13 @@ class Predictors:
         roots = self._with_slots(roots, {*in_order(roots[1 : 1 + len(written)])})
         roots, self.effects = roots[: 1 + len(written)], roots[1 + len(written) :]
 
-        steady = {*hierarchy.covariates, *self.position}
-        steady.update(slot.leaf for slot in self.slots if steady.issuperset(symbols([slot.position])))
+        steady = {*steady_in_sequences(structure), *self.position, *hierarchy.standard}
         barred = {state.symbol for state in likelihood.states} | {*symbols(x.response for x in likelihood.observations)}
-        barred |= set(symbols(roots)).difference(steady, hierarchy.standard) if self.by_sequence else set()
+        for node in in_order(roots[1:]):
+            if node.is_constant or (node.args and steady.issuperset(node.args)):
+                steady.add(node)
+            elif node not in steady and node.has_parameters:
+                barred.add(node)
         found = _linear_nodes(roots, hierarchy.standard, barred)
         self.eta = _inputs("predictor", len(found))
         loss, *written = substitute(roots, dict(zip(found, self.eta, strict=True)))
@@ -91,7 +97,7 @@ class Predictors:
             for read in ({*symbols([loss, *written])}, {*symbols([*self.offsets, *sum(self.loadings, ())])})
         )
         moved = moved_by(self.states, self.eta)
-        nodes = in_order([loss, *written])
+        self.moves_states, nodes = len(moved) > len(self.eta), in_order([loss, *written])
         sharp = [*kinks_of([loss, *written]), *(x for x in nodes if x.op.name == "jump")]
         self.is_smooth = moved.isdisjoint(symbols(sharp))
         self.has_tests = not moved.isdisjoint(symbols(x for x in nodes if x.op.boolean))
@@ -205,7 +211,7 @@ class Predictors:
         in_mean = [leaf for leaf in self.variables if leaf in {*symbols(self.offsets)}]
         elsewhere = [*gradient(self.offsets[0], in_mean), *sum(self.loadings, ())]
         is_linear = {*in_mean}.isdisjoint([*symbols(elsewhere), *self.direct])
-        return in_mean if self.is_exact and len(self.eta) == 1 and is_linear and not self.by_sequence else None
+        return in_mean if self.is_exact and len(self.eta) == 1 and is_linear and not self.moves_states else None
 
     def reading(self, leaves: Iterable[Expr]) -> Flags:
         """The parameters that these variables stand for."""
