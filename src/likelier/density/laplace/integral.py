@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, sums_by
+from likelier.density.laplace.passes import Pass
 from likelier.density.laplace.pattern import Pattern
 from likelier.density.laplace.precision import Precision
-from likelier.density.laplace.predictors import Pass, Predictors
+from likelier.density.laplace.predictors import Predictors
 from likelier.graph.expr import Expr
 from likelier.model.rules import Rule
 from likelier.model.sample import Sample
@@ -91,11 +92,10 @@ class Integral:
 
     def rows(self, which: Pass, *given: tuple[np.ndarray, Floats]) -> Floats:
         """(expressions, rows). Each pair has an array of symbols, and their values by cell."""
-        sample, columns = self.cells.sample, dict(self.slots)
-        columns |= {leaf: sample.column(x) for x, leaf in which.columns.items()}
+        columns = dict(self.slots)
         for leaves, values in given:
             columns.update(zip(np.ravel(leaves), values.reshape(np.size(leaves), -1), strict=True))
-        return sample.with_columns(columns).values(which.roots, self.parameters, which.states)
+        return which.values(self.cells.sample, self.parameters, columns)
 
     def along(self, standard: Floats) -> Floats:
         """(predictors, cells): how these standard effects move the predictors."""

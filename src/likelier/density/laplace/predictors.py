@@ -14,11 +14,12 @@ import numpy as np
 
 from likelier.arrays import Flags, Ints
 from likelier.density.laplace.factors import factors_of
+from likelier.density.laplace.passes import Pass
 from likelier.density.summing import differentiated
 from likelier.graph.derivatives import gradient
 from likelier.graph.expr import ADD, BY_PARAMETER, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, gate, symbol, total
 from likelier.graph.lookup import is_choice, pick
-from likelier.graph.scan import Differentiated, State, changed, moved_by, reached
+from likelier.graph.scan import Differentiated, State, changed, moved_by
 from likelier.graph.walk import in_order, rebuild, substitute, symbols
 from likelier.kernel.lowering import operations
 from likelier.model.hierarchy import hierarchy_of, steady_in_sequences
@@ -26,17 +27,6 @@ from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import kinks_of
 
 _NONLINEAR = 2
-
-
-class Pass(NamedTuple):
-    """Expressions to evaluate at every row, and the states that they read.
-
-    `columns` has a symbol for each expression in the data alone, which is computed once.
-    """
-
-    roots: Sequence[Expr]
-    states: Sequence[State]
-    columns: dict[Expr, Expr]
 
 
 class Slot(NamedTuple):
@@ -117,13 +107,6 @@ class Predictors:
 
         return rebuild(roots, change)
 
-    def _pass(self, roots: Sequence[Expr], states: Sequence[State] = ()) -> Pass:
-        states = reached([*{state.symbol: state for state in states}.values()], roots)
-        every = [*roots, *(x for state in states for x in state[1:])]
-        of_data = [x for x in in_order(every, lambda x: x.varies != BY_ROW) if x.varies == BY_ROW and x.args]
-        own = {x: symbol(f"computed {index}", BY_ROW, x.range) for index, x in enumerate(of_data)}
-        return Pass(substitute(roots, own), changed(states, lambda some: substitute(some, own)), own)
-
     @cached_property
     def _second(self) -> tuple[list[Expr], list[State]]:
         scan = differentiated(self.states, [*self.eta], 2, self.blanks)
@@ -140,20 +123,20 @@ class Predictors:
     @cached_property
     def design(self) -> Pass:
         """The offsets, and then each predictor's loadings."""
-        return self._pass([*self.offsets, *sum(self.loadings, ())])
+        return Pass([*self.offsets, *sum(self.loadings, ())])
 
     @cached_property
     def value(self) -> Pass:
-        return self._pass([self.loss], self.states)
+        return Pass([self.loss], self.states)
 
     @cached_property
     def curvature(self) -> Pass:
         """The loss, with its gradient and Hessian by the predictors."""
-        return self._pass(*self._second)
+        return Pass(*self._second)
 
     def _swept(self, root: Expr, variables: Sequence[Expr], states: Sequence[State], *before: Expr) -> Pass:
         scan = Differentiated(states, variables, 1, self.blanks)
-        return self._pass([*before, *scan.jet(root).gradient], scan.states)
+        return Pass([*before, *scan.jet(root).gradient], scan.states)
 
     @cached_property
     def slopes(self) -> Pass:
@@ -197,13 +180,13 @@ class Predictors:
         """The loss's gradient and packed Hessian by these, in terms of the standard effects."""
         if variables not in self._joint:
             scan = differentiated(changed(self.states, lambda _: self._whole[1:]), variables, 2, self.blanks)
-            self._joint[variables] = self._pass(scan.jet(self._whole[0]).entries[1:], scan.states)
+            self._joint[variables] = Pass(scan.jet(self._whole[0]).entries[1:], scan.states)
         return self._joint[variables]
 
     @cached_property
     def effect_jets(self) -> Pass:
         """Each effect, and its slopes by the standard ones."""
-        return self._pass([x for value in self.effects for x in (value, *gradient(value, self.hierarchy.standard))])
+        return Pass([x for value in self.effects for x in (value, *gradient(value, self.hierarchy.standard))])
 
     @cached_property
     def coefficients(self) -> list[Expr] | None:
@@ -233,7 +216,7 @@ class Predictors:
 
     @cached_property
     def fixed_design(self) -> Pass:
-        return self._pass(gradient(self.offsets[0], self.coefficients or []))
+        return Pass(gradient(self.offsets[0], self.coefficients or []))
 
 
 def _linear_nodes(roots: Sequence[Expr], standard: Sequence[Expr], barred: set[Expr]) -> list[Expr]:
