@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import likelier as lk
-from likelier.density.laplace import cross, integral
+from likelier.density.laplace import collapsed, cross, integral
 from likelier.optimize.descend import evaluate
 from likelier.parallel import PULSE, watching
 
@@ -176,17 +176,40 @@ def test_a_learners_state_may_have_effects_by_subject_while_its_choices_have_the
         assert [exact(point) - exact(point + x) for x in (move, -move)] == pytest.approx([0.045] * 2, 0.2)
 
 
-def test_an_sd_that_only_the_approximation_puts_at_zero_is_no_estimate():
-    rng = np.random.default_rng(0)
-    eta = np.exp(rng.normal(0, 0.4, 15)) * rng.normal(size=(150, 1)) - rng.normal(size=15)
-    y = 1 * (eta + rng.logistic(size=eta.shape) > 0)
-    data = {"s": np.arange(150).repeat(15), "i": np.tile(range(15), 150), "y": y.ravel()}
-    model = (
-        "y ~ bernoulli(logistic(exp(a[i])*u[s] - b[i])); u[s] ~ normal(0, 1); a[i] ~ normal(0, sa); b[i] ~ normal(0, 1)"
-    )
-    fit = lk.fit(model, data)
-    assert fit.status == "failed" or fit.params["sa"] > 0.15
-    assert "multiply each other" in fit.notes[0] or fit.status == "ok"
+def test_crossed_effects_that_multiply_each_other_are_estimated_as_by_the_exact_integral():
+    rng, items = np.random.default_rng(0), 8
+    eta = np.exp(rng.normal(0, 0.6, items)) * rng.normal(size=(100, 1))
+    y = rng.binomial(5, special.expit(eta))
+    data = {"s": np.arange(100).repeat(items), "i": np.tile(range(items), 100), "y": y.ravel()}
+    fit = lk.fit("y ~ binomial(5, logistic(exp(a[i])*u[s])); u[s] ~ normal(0, 1); a[i] ~ normal(m, sa)", data)
+    assert fit.status == "ok"
+
+    # The fit's effects only place the draws, whose weights make up for that.
+    own = fit.effects.dropna(subset="a")
+    proposal = stats.multivariate_t(own.a, np.diag(own.se_a**2), df=10, seed=0)
+    draws, constant = proposal.rvs(2000), np.log(special.comb(5, y)).sum()
+    etas = np.exp(draws)[:, :, None] * NODES[15:45]
+    people = np.exp(y @ etas - 5 * np.logaddexp(0, etas).sum(axis=1, keepdims=True)) @ WEIGHTS[15:45]
+    logs = np.log(people).sum(axis=1) + constant - proposal.logpdf(draws) - np.log(len(draws))
+
+    def exact(x):
+        return special.logsumexp(logs + stats.norm.logpdf(draws, *x).sum(axis=1))
+
+    point, errors = (np.array([x["m"], x["sa"]]) for x in (fit.params, fit.se))
+    assert abs(fit.loglik - exact(point)) < 2 * fit.integration.error < 0.3
+    assert (abs(optimize.minimize(lambda x: -exact(x), point).x - point) < 0.1 * errors).all()
+
+
+def test_the_gradient_of_the_collapsed_integral_is_that_of_its_value():
+    from likelier.fitting.setup import Setup
+    from likelier.tables import as_table
+
+    model = "y ~ normal(a + exp(v[i])*u[s] + w[s]*x, exp(l + v[i]/2) + e); w[s] ~ normal(0, sw)" + EFFECTS
+    density = Setup(model, as_table(study())).density.changed(kind=collapsed.Collapsed, levels=(3, 3))
+    point, steps = np.random.default_rng(0).uniform(0.3, 0.6, (density.size, 1)), 1e-5 * np.eye(density.size)
+    up, down = (density.losses(point + x, np.zeros(density.size, np.int64)) for x in (steps, -steps))
+    gradient = evaluate(density.up_to(1), point, np.zeros(1, np.int64)).gradient[:, 0]
+    assert gradient == pytest.approx((up - down) / 2e-5, abs=1e-4)
 
 
 @pytest.mark.parametrize("method", ["mle", "reml"])
@@ -277,7 +300,7 @@ def test_loading_takes_no_integral(options, tmp_path, monkeypatch):
     fit = lk.fit(LOGISTIC, study(), **options)
     fit.save(tmp_path / "fit.json")
     with monkeypatch.context() as patch:
-        patch.delattr(integral.Integral, "_find_modes")
+        patch.delattr(integral.Integral, "_mode_from")
         loaded = lk.load(tmp_path / "fit.json")
         assert (loaded.loglik, loaded.params, loaded.status) == (fit.loglik, fit.params, fit.status)
     assert str(loaded) == str(fit)

@@ -13,6 +13,7 @@ from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
 from likelier.density.hierarchical import Hierarchical, Posterior
 from likelier.density.laplace.density import Laplace
+from likelier.density.laplace.nested import Nested
 from likelier.density.marginal.groups import EXACT, Grouped
 from likelier.model.groups import groups_of
 from likelier.model.rules import population
@@ -188,7 +189,7 @@ class ByLaplace(Integrated):
         if sizes:
             method = (
                 "adaptive quadrature"
-                if len(self.groupings) == 1 or self.density.is_nested
+                if len(self.groupings) == 1 or self.density.kind is Nested
                 else f"{method} corrected by quadrature"
             )
         nodes = (min(sizes, default=0), max(sizes, default=0))

@@ -10,9 +10,11 @@ import numpy as np
 from likelier.arrays import Floats, Ints, sums_by
 from likelier.density.base import Loss
 from likelier.density.laplace.approximation import MOST_CORRECTED, ROWS_AT_ONCE, Approximation
+from likelier.density.laplace.collapsed import Collapsed
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.importance import Gap, sampled_gap
 from likelier.density.laplace.integral import Integral
+from likelier.density.laplace.nested import Nested
 from likelier.density.marginal.routines import invalid
 from likelier.model.hierarchy import drawn_effects
 from likelier.model.rules import finest, rule
@@ -20,6 +22,8 @@ from likelier.model.sample import Sample
 
 # Nanoseconds that the corrections of one evaluation may take, if they are many times the rest; and the check of a fit.
 _CORRECTING, _CHECKING = 1e8, 1e8
+# The check may always take as long as this many evaluations, since a few dozen draws miss a skewed tail.
+_CHECKED_FOR = 8
 # The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
 _AIM, _CROSSED_AIM = 1e-4, 0.02
 # The share by which an sd is moved, for the slope of what sampling finds.
@@ -52,7 +56,7 @@ class Corrected(Approximation):
         ruled = self.ruled_at(natural, units)
         if found is None:
             ruled = ruled.sampled_at(natural, units)
-        elif self.is_corrected and not ruled.is_nested:
+        elif self.is_corrected and ruled.kind is not Nested:
             ruled = ruled.changed(
                 offset=np.nan_to_num(found - ruled.natural.losses(natural, units), posinf=0, neginf=0)
             )
@@ -65,8 +69,8 @@ class Corrected(Approximation):
         """
         if not self.is_corrected:
             return self
-        if self._may_nest:
-            return self._nested_at(points, units)
+        if self._best_kind is not Integral:
+            return self._finest_at(points, units)
         levels, pattern = list(self.levels), self.pattern
         plain = self.changed(levels=(-1,) * len(levels))
         aim, budget = _AIM if len(levels) == 1 else _CROSSED_AIM, max(_CORRECTING, 4 * plain.cost)
@@ -88,44 +92,49 @@ class Corrected(Approximation):
         return self.changed(_anchor=lambda: anchor, **attributes)
 
     @property
-    def _may_nest(self) -> bool:
+    def _best_kind(self) -> type[Integral]:
+        """In one predictor effects only add up, and their joint mode serves. In several they may multiply."""
         inner, outer = self.pattern.groupings[self.pattern.lead].size, self.pattern.shapes[1].max()
-        return bool(outer > 0 and inner + outer <= _MOST_NESTED and not self.is_wide)
+        if outer == 0 or self.is_wide or inner > MOST_CORRECTED:
+            return Integral
+        if inner + outer <= _MOST_NESTED:
+            return Nested
+        return Collapsed if len(self.predictors.eta) > 1 else Integral
 
     @property
     def _finer(self) -> Self:
-        return self.changed(is_nested=True, levels=tuple(level + 1 for level in self.levels))
+        return self.changed(kind=self._best_kind, levels=tuple(level + 1 for level in self.levels))
 
-    def _nested_at(self, points: Floats, units: Ints) -> Self:
-        """The outer effects may count for nothing at these points and for much near by, so some rule is always used."""
-        ruled = (self if self.is_nested else self._finer).natural
+    def _finest_at(self, points: Floats, units: Ints) -> Self:
+        """For the best kind of integral. The rest may count for nothing here and much near by, so a rule is used."""
+        ruled = (self._finer if self.kind is Integral else self).natural
         budget, value = max(_CORRECTING, 5 * ruled.cost_at([0])), ruled.losses(points, units)
         while True:
             gap = np.nan_to_num(np.abs((finer := ruled._finer.losses(points, units)) - value), posinf=0.0).max()
             if gap < _NESTED_AIM or ruled._finer.cost > budget or ruled.levels[0] == _FINEST_NESTED:
                 break
             ruled, value = ruled._finer, finer
-        if self.is_nested and ruled.levels == self.levels:
+        if ruled.levels == self.levels:
             return self
         slack = 0.1 * gap + 1e-7
         noise = self.noise - self.inconsistency + slack
-        return self._reruled(is_nested=True, levels=ruled.levels, inconsistency=slack, noise=noise)
+        return self._reruled(kind=ruled.kind, levels=ruled.levels, inconsistency=slack, noise=noise)
 
     def _gap_at(self, points: Floats, units: Ints) -> Gap:
         """At points in natural coordinates, without the `offset`. It is kept for the verdict and the notes."""
-        key = (points.tobytes(), units.tobytes(), self.levels, self.is_nested)
+        key = (points.tobytes(), units.tobytes(), self.levels, self.kind)
         if key not in self._gaps:
             self._gaps[key] = self._measured_gap(points, units)
         return self._gaps[key]
 
     def _measured_gap(self, points: Floats, units: Ints) -> Gap:
-        if self.is_nested:
+        if self.kind is Nested:
             gap = self.natural.losses(points, units) - self.natural._finer.losses(points, units)
             return Gap(gap, np.abs(gap))
         lead, rows = self.pattern.lead, len(self.sample) / self.units
         size, affordable = (
             self.pattern.groupings[lead].size,
-            _CHECKING / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
+            max(_CHECKING, _CHECKED_FOR * self.cost) / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
         )
         checking = rule(size, self.levels[lead] + 1 + (self.levels[lead] < 0)) if size <= MOST_CORRECTED else None
         gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]

@@ -14,6 +14,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, sums_by
 from likelier.density.base import Cases
 from likelier.density.hierarchical import Hierarchical, Posterior
+from likelier.density.laplace.collapsed import Collapsed
 from likelier.density.laplace.curvature import Direct, Known, advance
 from likelier.density.laplace.integral import Cells, Integral
 from likelier.density.laplace.louis import louis_hessians
@@ -44,15 +45,16 @@ _CROSSED_ADVICE = "Crossed effects tie all rows together, so use the profile, th
 
 
 class Approximation(Hierarchical):
-    """`levels` has each grouping's rule, or -1 for none; if it `is_nested`, one level serves inner and outer
-    rules alike. `anchor` is what is `Known` of a good point of each unit.
+    """`levels` has each grouping's rule, or -1 for none; in a `kind` of integral other than the plain one, the
+    first level serves all its rules. `anchor` is what is `Known` of a good point of each unit.
 
     `offset` is added to each unit's value. If it `is_natural`, its parameters are the natural coordinates. If it
     `is_strict`, every step of a run that asks for an exact Hessian gets one, and else only a lone evaluation does.
     """
 
-    is_natural = is_strict = is_nested = False
-    # How far a nested rule's value may be from that of which its gradient is the slope.
+    is_natural = is_strict = False
+    kind: type[Integral] = Integral
+    # How far such a rule's value may be from that of which its gradient is the slope.
     order, inconsistency = 2, 0.0
     curvature_error = 1e-8
 
@@ -103,13 +105,15 @@ class Approximation(Hierarchical):
 
     def cost_at(self, levels: Sequence[int]) -> float:
         sizes, rows = [one.size for one in self.rules_at(levels) if one], len(self.sample) / self.units
-        nodes = math.prod(sizes) if self.is_nested else sum(sizes)
+        nodes = {Integral: sum(sizes), Nested: math.prod(sizes), Collapsed: 8 * sum(sizes)}[self.kind]
         per_row = self.predictors.cost * (20 + 3 * nodes) + 20 * self.dimensions**2
         return 1e5 + self._algebra + rows * per_row
 
     def rules_at(self, levels: Sequence[int]) -> list[Rule | None]:
         sizes = [one.size for one in self.hierarchy.groupings]
-        if self.is_nested:
+        if self.kind is Collapsed:
+            return [rule(sizes[self.pattern.lead], levels[0])]
+        if self.kind is Nested:
             return [rule(size, levels[0]) for size in (sizes[self.pattern.lead], int(self.pattern.shapes[1].max()))]
         return [rule(size, level) if level >= 0 else None for size, level in zip(sizes, levels, strict=True)]
 
@@ -145,8 +149,7 @@ class Approximation(Hierarchical):
         for lanes in (slice(begin, begin + size) for begin in range(0, len(units), size)):
             cells = self._stack(units[lanes])
             start = np.zeros(cells.pattern.size) if modes is None else modes[:, lanes][cells.pattern.places]
-            kind = Nested if self.is_nested else Integral
-            yield lanes, kind(cells, points[:, lanes], start, self.rules_at(self.levels), self.is_restricted)
+            yield lanes, self.kind(cells, points[:, lanes], start, self.rules_at(self.levels), self.is_restricted)
 
     def _stack(self, units: Ints) -> Cells:
         if (found := self._stacks.get(key := units.tobytes())) is None:
@@ -218,7 +221,7 @@ class Approximation(Hierarchical):
         return bool(
             indexed > limits.WRITTEN_OUT
             and has_rule
-            and not self.is_nested
+            and self.kind is Integral
             and pattern.shapes[1].sum() <= _MOST_DENSE * self.units
         )
 

@@ -13,19 +13,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints, sums_by
+from likelier.arrays import Floats, Ints, sums_by
+from likelier.density.laplace.modes import Mode, Place, find_mode, joint_place
 from likelier.density.laplace.passes import Pass
 from likelier.density.laplace.pattern import Pattern
-from likelier.density.laplace.precision import Precision
 from likelier.density.laplace.predictors import Predictors
 from likelier.graph.expr import Expr
 from likelier.model.rules import Rule
 from likelier.model.sample import Sample
 from likelier.optimize.curvature import partial_inverse
 
-_MOST_STEPS, _MOST_CUTS = 50, 10
-# Twice the gain that Newton's method may still promise at a mode; and that from which only rounding can stall it.
-_AT_MODE, _NEAR_MODE = 1e-16, 1e-7
+
+def finite(values: Floats) -> Floats:
+    """With 0 for what is not, as at a node outside the valid region, which has no weight."""
+    return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0.0)
 
 
 class Cells:
@@ -88,7 +89,13 @@ class Integral:
             # The loss may not read such a predictor.
             self.offsets[~np.isfinite(self.loadings).all(axis=1)] = np.nan
             self.loadings = np.where(np.isfinite(self.loadings), self.loadings, 0.0)
-        self._find_modes(start)
+        (self.modes, self.eta, jets, height, *_), self.precision, is_valid = self._mode_from(start)
+        self.losses, self.slope, self.weights = (
+            jets[0],
+            jets[1 : 1 + count],
+            jets[1 + count :].reshape(count, count, -1),
+        )
+        self.height = np.where(is_valid, height, np.nan)
 
     def rows(self, which: Pass, *given: tuple[np.ndarray, Floats]) -> Floats:
         """(expressions, rows). Each pair has an array of symbols, and their values by cell."""
@@ -99,54 +106,22 @@ class Integral:
 
     def along(self, standard: Floats) -> Floats:
         """(predictors, cells): how these standard effects move the predictors."""
-        return np.asarray(np.einsum("jen,en->jn", self.loadings, standard[self.pattern.at]))
+        return self.pattern.along(self.loadings, standard)
 
     def _gathered(self, by_predictors: Floats) -> Floats:
-        return self.pattern.summed(np.einsum("jen,jn->en", self.loadings, by_predictors))
+        return self.pattern.gathered(self.loadings, by_predictors)
 
-    def _at(self, standard: Floats) -> tuple[Floats, Floats, Floats]:
-        """The predictors, the loss with its derivatives by them, and each component's h."""
-        eta = self.offsets + self.along(standard)
+    def _jets_at(self, eta: Floats) -> Floats:
         jets = self.rows(self.predictors.curvature, (self.predictors.eta, eta))
         if not np.isfinite(jets.sum()):
             jets[:, ~np.isfinite(jets).all(axis=0)] = np.append(np.inf, np.zeros(len(jets) - 1))[:, None]
-        return eta, jets, self.pattern.by_component(jets[0], standard**2 / 2)
+        return jets
 
-    def _find_modes(self, standard: Floats) -> None:
-        """Newton's method, with steps that are cut until they gain, and a shift wherever H is not definite."""
-        pattern, count, is_exact = self.pattern, len(self.offsets), self.predictors.is_exact
-        eta, jets, height = self._at(standard)
-        if (height == np.inf).any() and standard.any():
-            eta, jets, height = self._at(standard := standard * (height < np.inf)[pattern.owner])
-        before, going, share = np.full(len(height), np.inf), height < np.inf, np.ones(len(height))
-        for turn in range(_MOST_STEPS):
-            weights, shift = jets[1 + count :].reshape(count, count, -1), np.zeros(len(height))
-            precision = plain = Precision(pattern, self.loadings, weights, shift)
-            while (raised := ~precision.definite & going & (shift < 1e12)).any():
-                shift = np.where(raised, 10 * shift + 1, shift)
-                precision = Precision(pattern, self.loadings, weights, shift)
-            slope = self._gathered(jets[1 : 1 + count]) + standard
-            move = -precision.solve(slope[:, None])[:, 0]
-            decrement = -pattern.by_component(None, slope * move)
-            going &= (decrement > _AT_MODE) & ((decrement > _NEAR_MODE) | (decrement < before / 4))
-            if not going.any() or turn == _MOST_STEPS - 1:
-                break
-            share, before = np.minimum(4 * share, 1.0), decrement
-            for _ in range(_MOST_CUTS + 2):
-                trial = standard + np.where(going[pattern.owner], share[pattern.owner] * move, 0.0)
-                tried = self._at(trial)
-                if not (worse := going & (decrement > _NEAR_MODE) & ~(tried[2] < height)).any():
-                    break
-                share = np.where(worse, share / 4, share)
-                going &= share > 4.0**-_MOST_CUTS
-            standard, (eta, jets, height) = trial, tried
-            if is_exact:
-                decrement = 0 * decrement
-                break
-        self.modes, self.eta, self.precision, self.losses = standard, eta, plain, jets[0]
-        self.slope, self.weights = jets[1 : 1 + count], weights
-        self.is_valid: Flags = plain.definite & (height < np.inf) & (decrement < 100 * _NEAR_MODE)
-        self.height = np.where(self.is_valid, height, np.nan)
+    def _place_at(self, standard: Floats) -> Place:
+        return joint_place(self.pattern, self.offsets, self.loadings, self._jets_at, standard)
+
+    def _mode_from(self, start: Floats) -> Mode:
+        return find_mode(self.pattern, self._place_at, start, self.predictors.is_exact)
 
     @cached_property
     @np.errstate(all="ignore")
@@ -184,8 +159,7 @@ class Integral:
         weights = np.exp(logs - (top := logs.max(axis=0)))
         weights /= (mass := weights.sum(axis=0))
         by_cell = weights.take(of_cell, 1)
-        if not np.isfinite(at_nodes.sum()):
-            at_nodes = np.where(np.isfinite(at_nodes), at_nodes, 0.0)
+        at_nodes = finite(at_nodes)
         slopes = at_nodes[:, 1 : 1 + count] * by_cell[:, None]
         # (nodes' axes, predictors, cells), and then the slope by the root, in its own axes.
         leverage = np.tensordot(rule.nodes, slopes, 1)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.density.laplace.integral import Correction, Integral
+from likelier.density.laplace.integral import Correction, Integral, finite
 
 
 class _Means(NamedTuple):
@@ -50,7 +50,7 @@ class Nested(Integral):
             noise[batch.rest[batch.rest < pattern.size]] = outer.nodes[np.nonzero(batch.rest < pattern.size)[1]]
         of_cell, each = pattern.groups[pattern.lead].of_cell, []
         for logs, standard, weights, moves, at_nodes in self.beside(noise, inner, self.predictors.slopes):
-            weighted = np.nan_to_num(at_nodes, posinf=0.0, neginf=0.0) * weights.take(of_cell, 1)[:, None]
+            weighted = finite(at_nodes) * weights.take(of_cell, 1)[:, None]
             slopes = weighted[:, 1 : 1 + count]
             by_loadings = slopes.sum(axis=0)[:, None] * standard[pattern.at]
             by_loadings[:, pattern.leading] += np.einsum("kjn,kan->jan", slopes, moves.take(of_cell, 2))
@@ -61,7 +61,6 @@ class Nested(Integral):
         shares = np.exp(logs - (gap := np.logaddexp.reduce(logs)))
         owners = (pattern.owner, *[pattern.component_of_cell] * 3)
         means = (
-            np.einsum("o...n,on->...n", np.nan_to_num(x), shares.take(own, 1))
-            for x, own in zip(parts, owners, strict=True)
+            np.einsum("o...n,on->...n", finite(x), shares.take(own, 1)) for x, own in zip(parts, owners, strict=True)
         )
         return _Means(gap, *means)

@@ -1,4 +1,4 @@
-"""Evaluates expressions at every row: by NumPy, or by the kernel if they read states, which NumPy must walk row by row."""
+"""Evaluates expressions at every row: by the kernel if they read states, which NumPy would walk row by row."""
 
 from __future__ import annotations
 

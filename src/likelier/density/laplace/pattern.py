@@ -90,14 +90,25 @@ class Pattern:
             groups.append(Groups(of_cell, component, first[own] + cell_moves.repeat(counts)))
         return Pattern(self.groupings, groups, offsets(sizes), np.arange(len(units)).repeat(numbers))
 
+    @cached_property
+    def leading_alone(self) -> Pattern:
+        """With the rest of the effects held, so that each leading group is a component."""
+        one, groups = self.groupings[self.lead], self.groups[self.lead]
+        apart = groups._replace(component=np.arange(len(groups.first)))
+        return Pattern([one._replace(effects=slice(0, one.size))], [apart], self.bounds, self.unit_of[groups.component])
+
     def block(self, vector: np.ndarray, grouping: int) -> np.ndarray:
         """(effects, groups, …): a view of one grouping's part."""
         own = vector[self.starts[grouping] : self.starts[grouping + 1]]
         return own.reshape(-1, self.counts[grouping], *vector.shape[1:])
 
-    def summed(self, by_cell: Floats) -> Floats:
-        """For each standard effect, the sum of (effects, cells) over its cells."""
-        return sums_by(self.at, by_cell, self.size)
+    def along(self, loadings: Floats, standard: Floats) -> Floats:
+        """(predictors, cells): how these standard effects move the predictors."""
+        return np.asarray(np.einsum("jen,en->jn", loadings, standard[self.at]))
+
+    def gathered(self, loadings: Floats, by_predictors: Floats) -> Floats:
+        """Slopes by the standard effects, from those by the cells' predictors."""
+        return sums_by(self.at, np.einsum("jen,jn->en", loadings, by_predictors), self.size)
 
     def by_group(self, by_cell: Floats, grouping: int) -> Floats:
         """Sums along the last axis."""

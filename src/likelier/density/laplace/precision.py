@@ -24,11 +24,14 @@ _LEAST_HALF = 24
 class Precision:
     """`loadings` is (predictors, effects, cells), and `weights` (predictors, predictors, cells).
 
-    `shift` is added to each component's diagonal. `log_determinant` and `definite` are by component too.
+    `shift` is added to each component's diagonal. `log_determinant` and `definite` are by component too. A given
+    `schur` stands in for the data's part of the complement. `rest_covariance` is flat, as the pattern packs it.
     """
 
-    def __init__(self, pattern: Pattern, loadings: Floats, weights: Floats, shift: Floats) -> None:
-        self.pattern, self.loadings, self.shift = pattern, loadings, shift
+    def __init__(
+        self, pattern: Pattern, loadings: Floats, weights: Floats, shift: Floats, schur: Floats | None = None
+    ) -> None:
+        self.pattern, self.loadings, self.shift = pattern, loadings, shift * (schur is None)
         self.weighted = np.einsum("ijn,jen->ien", weights, loadings)
         groups = pattern.groups[pattern.lead]
         self.root = self.own_root(pattern.lead)
@@ -41,17 +44,17 @@ class Precision:
             return
         self._cell_roots, weighted = self.root.take(groups.of_cell, 2), self.weighted.take(pattern.others, 1)
         whitened = np.einsum("abn,jan->jbn", self._cell_roots, loadings[:, pattern.leading])
-        self._by_cell, among_rest = (
-            np.einsum("jan,jbn->abn", x, weighted) for x in (whitened, loadings.take(pattern.others, 1))
-        )
+        self._by_cell = np.einsum("jan,jbn->abn", whitened, weighted)
         self._cross = cross_of(pattern, self._by_cell)
-        # The Schur complement, and then its inverse.
-        self._square = -self._cross.gram()
-        self._square += sums_by(pattern.entries[1], among_rest, len(self._square))
+        # It is inverted in place.
+        self.rest_covariance = -self._cross.gram() if schur is None else schur.copy()
+        if schur is None:
+            among_rest = np.einsum("jan,jbn->abn", loadings.take(pattern.others, 1), weighted)
+            self.rest_covariance += sums_by(pattern.entries[1], among_rest, len(self.rest_covariance))
         for batch in pattern.batches:
-            schur, every = batch.within(self._square), range(batch.rest.shape[1])
-            schur[:, every, every] += 1 + shift[batch.components, None] * (batch.rest < pattern.size)
-            log_determinant, definite = on_large_stack(partial(_invert, schur))
+            square, every = batch.within(self.rest_covariance), range(batch.rest.shape[1])
+            square[:, every, every] += 1 + shift[batch.components, None] * (batch.rest < pattern.size)
+            log_determinant, definite = on_large_stack(partial(_invert, square))
             self.log_determinant[batch.components] += log_determinant
             self.definite[batch.components] &= definite
 
@@ -69,7 +72,7 @@ class Precision:
         lead[:] = np.einsum("abg,ags->bgs", self.root, lead)
         left = found - self._cross.times(found, True) if self.pattern.batches else found
         for batch in self.pattern.batches:
-            found[batch.rest] = batch.within(self._square) @ left[batch.rest]
+            found[batch.rest] = batch.within(self.rest_covariance) @ left[batch.rest]
         return self._followed(found)
 
     def _followed(self, found: Floats) -> Floats:
@@ -88,18 +91,20 @@ class Precision:
 
     @cached_property
     def _rest_roots(self) -> list[Floats]:
-        return [np.asarray(np.linalg.cholesky(batch.within(self._square)), float) for batch in self.pattern.batches]
+        return [
+            np.asarray(np.linalg.cholesky(batch.within(self.rest_covariance)), float) for batch in self.pattern.batches
+        ]
 
     def covariances(self) -> Floats:
         """(effects, effects, cells): the entries of H⁻¹ among each cell's effects."""
         pattern, lead, others = self.pattern, self.pattern.leading, self.pattern.others
         found, whitened = np.empty((len(pattern.at), *pattern.at.shape)), np.eye(len(self.root))[:, :, None]
         if pattern.batches:
-            followed = self._cross.times_square(self._square)
+            followed = self._cross.times_square(self.rest_covariance)
             whitened = whitened + pattern.by_group(np.einsum("aen,ben->abn", followed, self._by_cell), pattern.lead)
             found[lead, others] = -np.einsum("abn,ben->aen", self._cell_roots, followed)
             found[others, lead] = found[lead, others].swapaxes(0, 1)
-            found[others[:, None], others] = self._square[pattern.entries[1]]
+            found[others[:, None], others] = self.rest_covariance[pattern.entries[1]]
         among_lead = np.einsum("acg,bcg->abg", np.einsum("abg,bcg->acg", self.root, whitened), self.root)
         found[lead, lead] = among_lead.take(pattern.groups[pattern.lead].of_cell, 2)
         return found

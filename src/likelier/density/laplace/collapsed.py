@@ -1,0 +1,154 @@
+"""Laplace's method over the rest of the effects, after the leading ones have been integrated out by quadrature.
+
+Where effects of two groupings multiply each other, their joint mode is far from their mass: it shrinks the many and
+inflates the few. The mode of the few alone has no such fault. Their curvature is E[∇²h] - Cov[∇h] over the nodes (Louis
+1982). The gradient takes the nodes as fixed, so it is as exact as the rule is, and no more.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Floats, sums_by
+from likelier.density.laplace.cross import Dense, Sparse, cross_of
+from likelier.density.laplace.integral import Correction, Integral, finite
+from likelier.density.laplace.modes import Mode, Place, find_mode, joint_place
+from likelier.density.laplace.precision import Precision
+
+# Twice a promised gain that the rule's error may hide, since its nodes follow the rest of the effects.
+_HIDDEN = 0.01
+
+
+class _Nodes(NamedTuple):
+    """By node: the leading effects' `moves`, each group's `weights`, and the rows' predictors and jets.
+
+    `scores` are the rows' slopes by the rest less their means, `spread` has their sums by group, times the roots of the
+    weights, and `added` is by component.
+    """
+
+    moves: Floats
+    weights: Floats
+    eta: Floats
+    jets: Floats
+    scores: Floats
+    spread: list[Dense | Sparse]
+    added: Floats
+
+
+class Collapsed(Integral):
+    """Its one rule is that of the leading effects, whose `modes` are those given the rest."""
+
+    corrections: dict[int, Correction] = {}  # noqa: RUF012 (it is never changed)
+
+    def _mode_from(self, start: Floats) -> Mode:
+        mode = find_mode(self.pattern, self._collapsed_at, start, False, _HIDDEN)
+        # The search ends at the place that it tried last, whose nodes are kept. The height is to be the joint one.
+        return mode._replace(place=self._place_at(mode.place.standard))
+
+    def _collapsed_at(self, standard: Floats) -> Place:
+        pattern, count, alone = self.pattern, len(self.offsets), self.pattern.leading_alone
+        standard, rest = standard.copy(), self.loadings[:, pattern.others]
+        offsets = self.offsets + np.einsum("jen,en->jn", rest, standard[pattern.at[pattern.others]])
+        given = partial(joint_place, alone, offsets, self.loadings[:, pattern.leading], self._jets_at)
+        own = pattern.block(standard, pattern.lead)
+        inner = find_mode(alone, given, own.ravel().copy(), False)
+        own[:] = inner.place.standard.reshape(own.shape)
+        nodes = self._nodes = self._nodes_around(inner, rest)
+        mean = np.einsum("kjn,kn->jn", nodes.jets[:, 1:], nodes.weights.take(alone.component_of_cell, 1))
+        lead = np.where(inner.is_valid, inner.precision.log_determinant / 2, np.inf)
+        height = pattern.by_component(inner.place.jets[0], standard**2 / 2) + nodes.added
+        height = np.fmin(height + sums_by(pattern.groups[pattern.lead].component, lead), np.inf)
+
+        weighted = np.einsum("ijn,jen->ien", mean[count:].reshape(count, count, -1), rest)
+        schur = sums_by(pattern.entries[1], np.einsum("jan,jbn->abn", rest, weighted), pattern.batches[-1].square.stop)
+        for cross in nodes.spread:
+            schur -= cross.gram()
+        slope = pattern.gathered(self.loadings, mean[:count]) + standard
+        pattern.block(slope, pattern.lead)[:] = 0.0
+        weights = inner.place.jets[1 + count :].reshape(count, count, -1)
+        precision = partial(Precision, pattern, self.loadings, weights, schur=schur)
+        return Place(standard, inner.place.eta, inner.place.jets, height, lambda: slope, precision)
+
+    def _nodes_around(self, inner: Mode, rest: Floats) -> _Nodes:
+        pattern, (rule,), root = self.pattern, self.rules, inner.precision.root
+        assert rule
+        groups, modes = pattern.groups[pattern.lead], inner.place.standard.reshape(len(root), -1)
+        moves = np.einsum("abg,bk->kag", root, rule.nodes)
+        eta = inner.place.eta + np.einsum(
+            "jan,kan->kjn", self.loadings[:, pattern.leading], moves.take(groups.of_cell, 2)
+        )
+        jets = np.array([self._jets_at(x) for x in eta])
+        rises = pattern.by_group(jets[:, 0] - inner.place.jets[0], pattern.lead)
+        logs = np.fmax(rule.log_weights[:, None] - rises - (moves * (modes + moves / 2)).sum(axis=1), -np.inf)
+        weights = np.nan_to_num(np.exp(logs - (mass := np.logaddexp.reduce(logs))))
+        by_cell, scores = weights.take(groups.of_cell, 1), np.einsum("jen,kjn->ken", rest, jets[:, 1 : 1 + len(rest)])
+        scores -= np.einsum("ken,kn->en", scores, by_cell)
+        # The cross block has a row for each of a group's effects, so it takes that many nodes at a time.
+        packed = np.zeros((-(-rule.size // len(root)), len(root), *scores.shape[1:]))
+        np.multiply(scores, np.sqrt(by_cell)[:, None], out=packed.reshape(-1, *scores.shape[1:])[: rule.size])
+        spread = [cross_of(pattern, x) for x in packed]
+        return _Nodes(moves, weights, eta, jets, scores, spread, -sums_by(groups.component, mass))
+
+    @cached_property
+    def value(self) -> Floats:
+        return np.asarray(self.height + self.precision.log_determinant / 2 + self._nodes.added)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _carried(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """The drift; and the whole value's slopes by the offsets, the loadings and the direct variables.
+
+        Half the log determinant changes as the mean over the nodes of ½ tr(C ∇²h) - ½ sᵀC s does, for the rest's
+        covariance C and centred scores s. The mode's change is one more term in s, with the drift for -C s.
+        """
+        pattern, predictors, nodes, count = self.pattern, self.predictors, self._nodes, len(self.offsets)
+        of_cell, rest = pattern.groups[pattern.lead].of_cell, self.loadings[:, pattern.others]
+        shares, slopes = nodes.weights.take(of_cell, 1), nodes.jets[:, 1 : 1 + count]
+        bends = nodes.jets[:, 1 + count :].reshape(len(shares), count, count, -1)
+        with_rest = np.einsum("efn,jfn->jen", self.precision.rest_covariance[pattern.entries[1]], rest)
+        variances = np.einsum("ien,jen->ijn", rest, with_rest)
+        pulls = np.concatenate([x.times_square(self.precision.rest_covariance) for x in nodes.spread])[: len(shares)]
+        pulls /= -np.sqrt(np.where(shares > 0, shares, np.inf))[:, None]
+        traces = np.einsum("ijn,kijn->kn", variances, bends) + np.einsum("ken,ken->kn", pulls, nodes.scores)
+        traces = pattern.by_group(traces / 2, pattern.lead)
+        factors = ((nodes.weights * traces).sum(axis=0) - traces).take(of_cell, 1)
+        each = [((predictors.eta, x), (predictors.variances, variances)) for x in nodes.eta]
+        skews = finite(np.array([self.rows(predictors.skew, *given) for given in each]))
+
+        def by_predictors() -> tuple[Floats, Floats]:
+            shifts = np.einsum("jen,ken->kjn", rest, pulls)
+            found = skews + factors[:, None] * slopes + np.einsum("kijn,kjn->kin", bends, shifts)
+            return shares[:, None] * found, shifts
+
+        side = pattern.gathered(self.loadings, by_predictors()[0].sum(axis=0))
+        pattern.block(side, pattern.lead)[:] = 0.0
+        drift = -self.precision.solve(side[:, None])[:, 0]
+        pulls += (moved := drift[pattern.at[pattern.others]])
+        factors += 1 - pattern.by_group(np.einsum("ken,en->kn", nodes.scores, moved), pattern.lead).take(of_cell, 1)
+
+        by_eta, shifts = by_predictors()
+        by_loadings = by_eta.sum(axis=0)[:, None] * self.modes[pattern.at]
+        by_loadings[:, pattern.leading] += np.einsum("kjn,kan->jan", by_eta, nodes.moves.take(of_cell, 2))
+        by_loadings[:, pattern.others] += np.einsum("kjn,ken->jen", shares[:, None] * slopes, pulls)
+        by_loadings[:, pattern.others] += np.einsum("ijn,jen->ien", np.einsum("kijn,kn->ijn", bends, shares), with_rest)
+        direct = np.zeros((len(predictors.direct), len(of_cell)))
+        for given, share, factor, shift in zip(each, shares, factors, shifts, strict=True) if len(direct) else ():
+            own = self.rows(predictors.direct_slopes, *given, (predictors.shifts, shift))
+            direct += share * finite(own + (factor - 1) * self.rows(predictors.slopes, given[0])[1 + count :])
+        return drift, by_eta.sum(axis=0), by_loadings, direct
+
+    @property
+    def drift(self) -> Floats:
+        return self._carried[0]
+
+    @property
+    def means(self) -> Floats:
+        standard, nodes = self.modes + self.drift, self._nodes
+        self.pattern.block(standard, self.pattern.lead)[:] += np.einsum("kg,kag->ag", nodes.weights, nodes.moves)
+        return standard
+
+    def gradient(self, by_component: bool = False) -> Floats:
+        return self.by_parameters(*self._carried[1:], by_component)
