@@ -101,7 +101,7 @@ def test_nested_effects_may_be_centred_on_one_another():
 def test_sparse_and_dense_elimination_agree(monkeypatch):
     data = study(subjects=60, items=40, rows=300)
     for speed in (1e-9, 1e9):
-        monkeypatch.setattr(cross, "_DENSE_SPEED", speed)
+        monkeypatch.setattr(cross, "DENSE_SPEED", speed)
         fit = lk.fit(LINEAR, data)
         sds = [fit.params[name] for name in ("su", "sv", "e")]
         assert (fit.status, fit.loglik) == ("ok", pytest.approx(dense(data, crossed(data, sds))[0], abs=1e-6))

@@ -179,24 +179,29 @@ class Approximation(Hierarchical):
         return np.asarray(np.fmin(values + self.offset[units], np.inf))
 
     @property
+    def _carried(self) -> int:
+        """How much a run keeps of what is `Known`, from its end. Of a wide model's Hessian it would use nothing."""
+        return self._known - Known.length(self.size, 0) * self.is_wide
+
+    @property
     def slots(self) -> int:
         """After the layout's come the last trial, what is known of that, and what is known of the best point."""
-        return self.layout.slots + self.size + 2 * self._known
+        return self.layout.slots + self.size + 2 * self._carried
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
-        at, slots = self.layout, workspace.values
-        tried, latest, best = np.split(slots[at.slots : self.slots], [self.size, self.size + self._known])
-        is_first, points = (latest[0] == 0) & (best[0] == 0), slots[at.trial]
-        best[:] = np.where(
-            is_first, self.anchor[:, units], np.where((tried == slots[at.point]).all(axis=0), latest, best)
+        at, slots, carried = self.layout, workspace.values, self._carried
+        tried, latest, best = np.split(slots[at.slots : self.slots], [self.size, self.size + carried])
+        is_first, points, state = ~latest.any(axis=0), slots[at.trial], self.anchor.take(units, 1)
+        best[:] = state[-carried:] = np.where(
+            is_first, state[-carried:], np.where((tried == slots[at.point]).all(axis=0), latest, best)
         )
-        known, natural = Known.within(state := best.copy(), self.size), self.inwards(points)
+        known, natural = Known.within(state, self.size), self.inwards(points)
         if self.order < 2:
             value, known.gradient[:], _ = self.slopes(units, natural, np.arange(len(units)), known.modes)
         else:
             is_exact = (slots[at.trial_exactness] != 0) & ((slots[at.running] == 0) | self.is_strict)
             value = self._advance(known, natural, units, is_exact)
-        tried[:], latest[:] = points, state
+        tried[:], latest[:] = points, state[-carried:]
         gradient, hessian = known.gradient, known.hessian.transpose(2, 0, 1)
         if not self.is_natural:
             gradient, hessian = self.factors.chained(points, gradient, hessian)
@@ -218,12 +223,7 @@ class Approximation(Hierarchical):
         """Whether it has many indexed parameters, and the means to do without differences by them."""
         pattern, indexed = self.pattern, sum(len(slot.parameters) for slot in self.predictors.slots)
         has_rule = pattern.groupings[pattern.lead].size <= MOST_CORRECTED
-        return bool(
-            indexed > limits.WRITTEN_OUT
-            and has_rule
-            and self.kind is Integral
-            and pattern.shapes[1].sum() <= _MOST_DENSE * self.units
-        )
+        return bool(indexed > limits.WRITTEN_OUT and has_rule and pattern.shapes[1].sum() <= _MOST_DENSE * self.units)
 
     @property
     def _beyond_louis(self) -> Flags:

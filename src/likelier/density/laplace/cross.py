@@ -14,7 +14,7 @@ from likelier.arrays import Floats, Ints, offsets, ranges, sums_by
 from likelier.density.laplace.pattern import Pattern
 
 # BLAS does about this many multiplications in the time of one by a gathered index.
-_DENSE_SPEED = 150
+DENSE_SPEED = 150
 _MOST_PAIRS = 2e7
 
 
@@ -35,14 +35,14 @@ class Pairs(NamedTuple):
     def of(pattern: Pattern) -> Pairs | None:
         """None where dense products are quicker."""
         work, cross = float((pattern.shapes[0] * pattern.shapes[1] ** 2.0).sum()), pattern.entries[0]
-        if work < _DENSE_SPEED * cross.size * len(pattern.others):
+        if work < DENSE_SPEED * cross.size * len(pattern.others):
             return None
         _, where, of_cell = np.unique(cross, return_index=True, return_inverse=True)
         ends = (pattern.at[pattern.leading][:, None], pattern.at[pattern.others])
         lead, rest = (np.broadcast_to(x, cross.shape).ravel()[where] for x in ends)
         begins = np.flatnonzero(np.diff(lead, prepend=-1))
         counts = np.repeat(sizes := np.diff(begins, append=len(lead)), sizes)
-        if counts.sum() > min(_MOST_PAIRS, work / _DENSE_SPEED):
+        if counts.sum() > min(_MOST_PAIRS, work / DENSE_SPEED):
             return None
         partner, (row, column) = ranges(begins.repeat(sizes), counts), pattern.packed
         square = row[rest].repeat(counts) + column[rest][partner]
