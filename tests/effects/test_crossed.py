@@ -200,6 +200,17 @@ def test_crossed_effects_that_multiply_each_other_are_estimated_as_by_the_exact_
     assert (abs(optimize.minimize(lambda x: -exact(x), point).x - point) < 0.1 * errors).all()
 
 
+@pytest.mark.parametrize(("subjects", "items"), [(15, 6), (8, 12)])
+def test_an_sd_diverges_where_each_subject_always_gives_the_same_answer(subjects, items):
+    s, i = np.divmod(np.arange(subjects * items), items)
+    data, model = pd.DataFrame({"s": s, "i": i, "hit": 1 * (s % 3 == 0)}), LOGISTIC.replace("b*x + ", "")
+    fit, ones = lk.fit(model, data), data.hit.sum() // items
+    limit = stats.bernoulli.logpmf(np.arange(subjects) < ones, ones / subjects).sum()
+    assert (fit.status, "su" in fit.flagged) == ("diverged", True)
+    assert abs(fit.loglik - limit) < 2 * fit.integration.error + 0.02 < 0.5
+    assert lk.fit(model, data.assign(hit=data.hit ^ (data.index == 0))).status != "diverged"
+
+
 def test_the_gradient_of_the_collapsed_integral_is_that_of_its_value():
     from likelier.fitting.setup import Setup
     from likelier.tables import as_table

@@ -14,10 +14,11 @@ from likelier.density.laplace.collapsed import Collapsed
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.importance import Gap, sampled_gap
 from likelier.density.laplace.integral import Integral
+from likelier.density.laplace.ladder import STRETCHED, finest, rule
 from likelier.density.laplace.nested import Nested
+from likelier.density.marginal.accuracy import FAR
 from likelier.density.marginal.routines import invalid
 from likelier.model.hierarchy import drawn_effects
-from likelier.model.rules import finest, rule
 from likelier.model.sample import Sample
 
 # Nanoseconds that the corrections of one evaluation may take, if they are many times the rest; and the check of a fit.
@@ -32,6 +33,8 @@ _SHRUNK = 0.1
 _BIASING = 0.1
 # Nested rules serve up to this many effects in a row, aim at this error, and end where Gauss–Hermite's do.
 _MOST_NESTED, _NESTED_AIM, _FINEST_NESTED = 3, 2e-3, 3
+# In ordinary sizes. An sd that gains all the way to here is as good as at its limit, and goes no further.
+FURTHEST = 1e4
 
 
 class Corrected(Approximation):
@@ -46,6 +49,20 @@ class Corrected(Approximation):
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
         super()._set_rows(sample, parents)
         self._gaps: dict[tuple[object, ...], Gap] = {}
+
+    @property
+    def natural(self) -> Self:
+        natural, spreads = super().natural, np.union1d(self.spreads, self.factors.places)
+        if natural is not self and self.is_corrected and self.is_bounded:
+            furthest = FURTHEST * natural.space.scale[spreads]
+            natural.lower[spreads] = np.maximum(natural.lower[spreads], -furthest)
+            natural.upper[spreads] = np.minimum(natural.upper[spreads], furthest)
+        return natural
+
+    def steepness(self, points: Floats, units: Ints) -> Floats:
+        """The largest sd in ordinary sizes, if it can turn integrands into cliffs. In natural coordinates."""
+        sds = self.factors.outwards(points)[self.spreads] / self.space.scale[self.spreads][:, units]
+        return np.asarray(sds.max(axis=0, initial=0.0) * (self.is_corrected and self.is_bounded))
 
     def loosened(self) -> Self:
         return self.changed(is_loose=True)
@@ -69,23 +86,29 @@ class Corrected(Approximation):
         """
         if not self.is_corrected:
             return self
-        if self._best_kind is not Integral:
+        is_steep = (self.steepness(points, units) > FAR).all() or max(self.levels) >= STRETCHED
+        if self._best_kind is not Integral and not is_steep:
             return self._finest_at(points, units)
         levels, pattern = list(self.levels), self.pattern
-        plain = self.changed(levels=(-1,) * len(levels))
+        plain = self.changed(kind=Integral, levels=(-1,) * len(levels))
         aim, budget = _AIM if len(levels) == 1 else _CROSSED_AIM, max(_CORRECTING, 4 * plain.cost)
         for _, integral in plain.integrals(points, units):
             for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
                 value = _added(integral, index, levels[index])
                 while grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size):
                     raised = [level + (i == index) for i, level in enumerate(levels)]
-                    if self.cost_at(raised) > budget:
+                    if plain.cost_at(raised) > budget:
                         break
                     finer = _added(integral, index, raised[index])
-                    if not (np.abs(finer - value) > aim * np.maximum(1, np.abs(finer) * (len(levels) > 1))).any():
+                    # Beside a cliff, coarse rules agree in missing the tail.
+                    is_doubted = (
+                        is_steep and grouping.size == 1 and levels[index] < STRETCHED and np.abs(finer).max() > aim
+                    )
+                    allowed = aim * np.maximum(1, np.abs(finer) * (len(levels) > 1 and not is_steep))
+                    if not (is_doubted or (np.abs(finer - value) > allowed).any()):
                         break
                     levels, value = raised, finer
-        return self if tuple(levels) == self.levels else self._reruled(levels=tuple(levels))
+        return self if tuple(levels) == self.levels else self._reruled(kind=Integral, levels=tuple(levels))
 
     def _reruled(self, **attributes: object) -> Self:
         Known.within(anchor := self.anchor.copy(), self.size).keep_only_the_shape()
@@ -128,8 +151,10 @@ class Corrected(Approximation):
         return self._gaps[key]
 
     def _measured_gap(self, points: Floats, units: Ints) -> Gap:
-        if self.kind is Nested:
-            gap = self.natural.losses(points, units) - self.natural._finer.losses(points, units)
+        # At an sd's limit, normal draws fall off the cliffs and the other groupings count for nothing.
+        if self.kind is Nested or (self.steepness(points, units) > FURTHEST / 2).all():
+            finer = self.natural.changed(levels=tuple(level + (level >= 0) for level in self.levels))
+            gap = self.natural.losses(points, units) - finer.losses(points, units)
             return Gap(gap, np.abs(gap))
         lead, rows = self.pattern.lead, len(self.sample) / self.units
         size, affordable = (

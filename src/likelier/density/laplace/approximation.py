@@ -17,6 +17,7 @@ from likelier.density.hierarchical import Hierarchical, Posterior
 from likelier.density.laplace.collapsed import Collapsed
 from likelier.density.laplace.curvature import Direct, Known, advance
 from likelier.density.laplace.integral import Cells, Integral
+from likelier.density.laplace.ladder import rule
 from likelier.density.laplace.louis import louis_hessians
 from likelier.density.laplace.nested import Nested
 from likelier.density.laplace.pattern import Pattern
@@ -30,7 +31,7 @@ from likelier.language import limits
 from likelier.model.hierarchy import varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import relaxation_of
-from likelier.model.rules import Rule, rule
+from likelier.model.rules import Rule
 from likelier.model.sample import Sample, evaluator
 from likelier.tables.table import Table
 

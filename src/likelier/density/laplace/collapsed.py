@@ -15,7 +15,7 @@ import numpy as np
 from likelier.arrays import Floats, sums_by
 from likelier.density.laplace.cross import Dense, Sparse, cross_of
 from likelier.density.laplace.integral import Correction, Integral, finite
-from likelier.density.laplace.modes import Mode, Place, find_mode, joint_place
+from likelier.density.laplace.modes import Mode, Place, find_mode
 from likelier.density.laplace.precision import Precision
 
 # Twice a promised gain that the rule's error may hide, since its nodes follow the rest of the effects.
@@ -49,15 +49,10 @@ class Collapsed(Integral):
         return mode._replace(place=self._place_at(mode.place.standard))
 
     def _collapsed_at(self, standard: Floats) -> Place:
-        pattern, count, alone = self.pattern, len(self.offsets), self.pattern.leading_alone
-        standard, rest = standard.copy(), self.loadings[:, pattern.others]
-        offsets = self.offsets + np.einsum("jen,en->jn", rest, standard[pattern.at[pattern.others]])
-        given = partial(joint_place, alone, offsets, self.loadings[:, pattern.leading], self._jets_at)
-        own = pattern.block(standard, pattern.lead)
-        inner = find_mode(alone, given, own.ravel().copy(), False)
-        own[:] = inner.place.standard.reshape(own.shape)
+        pattern, count, rest = self.pattern, len(self.offsets), self.loadings[:, self.pattern.others]
+        standard, inner = self._mode_given_others(standard, pattern.lead)
         nodes = self._nodes = self._nodes_around(inner, rest)
-        mean = np.einsum("kjn,kn->jn", nodes.jets[:, 1:], nodes.weights.take(alone.component_of_cell, 1))
+        mean = np.einsum("kjn,kn->jn", nodes.jets[:, 1:], nodes.weights.take(pattern.groups[pattern.lead].of_cell, 1))
         lead = np.where(inner.is_valid, inner.precision.log_determinant / 2, np.inf)
         height = pattern.by_component(inner.place.jets[0], standard**2 / 2) + nodes.added
         height = np.fmin(height + sums_by(pattern.groups[pattern.lead].component, lead), np.inf)

@@ -8,7 +8,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import NOTABLE_ERROR
-from likelier.density.laplace.accuracy import Corrected
+from likelier.density.laplace.accuracy import FURTHEST, Corrected
 from likelier.density.laplace.approximation import MOST_CORRECTED
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.predictors import predictors_of
@@ -19,7 +19,7 @@ from likelier.model.hierarchy import hierarchy_of
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import relaxation_of
 from likelier.optimize.descend import descend, evaluate
-from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
+from likelier.optimize.finish import better, finish, off_idle_bounds, plain_descent
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Runs, side_by_side
 from likelier.optimize.optima import distinct
@@ -28,6 +28,7 @@ from likelier.optimize.search import Mover, Search, Sought, search
 from likelier.optimize.starts import completed, plainest
 from likelier.optimize.verdict import (
     BOUNDARY,
+    DIVERGED,
     FAILED,
     OK,
     STATUS_OF,
@@ -187,7 +188,7 @@ class Laplace(Corrected):
         tried = ends.changed(ends.at.value, np.where(hopeless, np.inf, ends.value))
         inner = judge(strict, tried, ~doubted & self.is_linear, doubted=doubted)
         value, status = np.where(hopeless, ends.value, inner.value), np.where(hopeless, FAILED, inner.status)
-        found = self._outwards(inner._replace(value=value, status=status))
+        found = self._outwards(self._with_limits(inner._replace(value=value, status=status)))
         is_lost = (found.status == FAILED) & ~hopeless
         if self.is_corrected and not self.is_loose and len(lanes := np.flatnonzero(found.status <= BOUNDARY)):
             biases = self.biases(found.point[:, lanes], found.covariance[lanes], units[lanes])
@@ -201,14 +202,35 @@ class Laplace(Corrected):
 
     def _is_hopeless(self, points: Floats, units: Ints, chosen: Flags) -> Flags:
         """Whether the error is large even for so many groups. The points are in natural coordinates."""
-        # As an sd runs off, each integrand becomes a step, which no rule can follow.
-        is_far = (np.abs(points) > FAR * self.space.scale[:, units])[self.spreads].any(axis=0)
-        hopeless = np.asarray(is_far & self.is_corrected & self.is_bounded)
-        if self.is_corrected and chosen.any():
+        # As an sd runs off, each integrand becomes a step, which a rule follows only by steps of its own.
+        hopeless = self.steepness(points, units) > FAR
+        if self.is_corrected and (chosen := chosen & ~hopeless).any():
             groups = np.bincount(self.sample.unit_of_row[self.members[1]])[units[chosen]]
             error = self.error_at(self.factors.outwards(points[:, chosen]), units[chosen])
-            hopeless[chosen] |= error > np.maximum(_HOPELESS, _HOPELESS_FOR_A_GROUP * groups)
+            hopeless[chosen] = error > np.maximum(_HOPELESS, _HOPELESS_FOR_A_GROUP * groups)
         return hopeless
+
+    def _with_limits(self, inner: Verdicts) -> Verdicts:
+        """A huge sd diverges if nothing is lost at the furthest one. A group whose answers differ would lose much."""
+        steepness = self.steepness(inner.point, inner.runs.units)
+        if len(lanes := np.flatnonzero((steepness > FAR) & (inner.value < np.inf))) == 0:
+            return inner
+        points, units, space = inner.point[:, lanes], inner.runs.units[lanes], self.natural.space
+        is_far = np.abs(points - space.origin[:, units]) > FAR * space.scale[:, units]
+        held = is_far & np.isin(np.arange(self.size), self.spreads)[:, None]
+
+        def from_sd(start: Floats, size: float) -> Runs:
+            factor = np.where(is_far, size / self.steepness(start, units), 1.0)
+            return self._descended(start * factor, units, held=held)
+
+        # Out there the value rises by steps, as cliffs pass nodes. So the direction is also sought where it is smooth.
+        ends = better(from_sd(points, FURTHEST), from_sd(from_sd(points, 2 * FAR).point, FURTHEST))
+        error = np.fmin(self.error_at(self.factors.outwards(ends.point), units), _HOPELESS / 2)
+        trouble = np.select([is_far & (points > 0), is_far], [Trouble.RISING, Trouble.FALLING], Trouble.NONE)
+        status, covariance = np.full(len(lanes), DIVERGED), np.full(inner.covariance[lanes].shape, np.nan)
+        limits = Verdicts(ends, ends.point, ends.value, status, trouble, covariance)
+        kept = np.flatnonzero(ends.value < inner.value[lanes] + error)
+        return inner.replaced(lanes[kept], limits.of(kept))
 
     def why_failed(self, unit: int, point: Floats, trouble: Ints) -> str:
         units = np.array([unit])
@@ -219,8 +241,8 @@ class Laplace(Corrected):
             return ""
         return (
             "no maximum could be established that holds for the exact integral over the effects too. Laplace's "
-            "approximation is poor where groups have very few trials, where an sd is huge, and where effects multiply "
-            "each other. Give one grouping fixed parameters, or remove an effect"
+            "approximation is poor where groups have very few trials, and where an sd is huge. "
+            "Give one grouping fixed parameters, or remove an effect"
         )
 
     def _outwards(self, inner: Verdicts) -> Verdicts:

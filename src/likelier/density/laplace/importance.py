@@ -45,8 +45,9 @@ def sampled_gap(integral: Integral, rule: Rule | None, evaluations: float) -> Ga
         if turn > 2 and (by_lane(variance) < _ENOUGH**2 * len(weights)).all():
             break
     # Where a few weights outdo all others their mean is too low, and that of a lognormal shows by about how much.
-    finite = np.where(logs > -np.inf, logs, np.nan)
-    missed = np.maximum(np.nanmean(finite, axis=0) + np.nanvar(finite, axis=0) / 2 - estimate, 0)
+    # Its spread is taken from the upper half, since draws that fall off a cliff say nothing of the large weights.
+    middle = np.nanmedian(finite := np.where(logs > -np.inf, logs, np.nan), axis=0)
+    missed = np.maximum(middle + np.nanmean(np.maximum(finite - middle, 0) ** 2, axis=0) - estimate, 0)
     missed *= np.minimum(4 * variance / len(weights), 1)
     gap, error = by_lane(estimate + _added(integral)), 2 * np.sqrt(by_lane(variance) / len(weights)) + by_lane(missed)
     # Even without chance, the rule has an error of its own.

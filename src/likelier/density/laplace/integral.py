@@ -8,13 +8,13 @@ quadrature, with the other groups at their modes. For one grouping that is adapt
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Floats, Ints, sums_by
-from likelier.density.laplace.modes import Mode, Place, find_mode, joint_place
+from likelier.density.laplace.modes import AT_MODE, Mode, Place, find_mode, joint_place
 from likelier.density.laplace.passes import Pass
 from likelier.density.laplace.pattern import Pattern
 from likelier.density.laplace.predictors import Predictors
@@ -22,6 +22,9 @@ from likelier.graph.expr import Expr
 from likelier.model.rules import Rule
 from likelier.model.sample import Sample
 from likelier.optimize.curvature import partial_inverse
+
+# Twice the gain that may be left where a group has gone alone.
+_ROUGHLY = 0.1
 
 
 def finite(values: Floats) -> Floats:
@@ -121,7 +124,28 @@ class Integral:
         return joint_place(self.pattern, self.offsets, self.loadings, self._jets_at, standard)
 
     def _mode_from(self, start: Floats) -> Mode:
-        return find_mode(self.pattern, self._place_at, start, self.predictors.is_exact)
+        """A component has one step length, which its hardest group sets. So from afar each group first goes alone."""
+        pattern, is_exact = self.pattern, self.predictors.is_exact
+        if is_exact or not pattern.batches:
+            return find_mode(pattern, self._place_at, start, is_exact)
+        if start.any():
+            if (mode := find_mode(pattern, self._place_at, start, False)).is_valid.all():
+                return mode
+            start = mode.place.standard * mode.is_valid[pattern.owner]
+        for grouping in np.argsort(pattern.counts)[::-1]:
+            start = self._mode_given_others(start, grouping, _ROUGHLY)[0]
+        return find_mode(pattern, self._place_at, start, False)
+
+    def _mode_given_others(self, standard: Floats, grouping: int, enough: float = AT_MODE) -> tuple[Floats, Mode]:
+        """All standard effects, with this grouping's at their mode; and that mode, with a component a group."""
+        pattern, alone, standard = self.pattern, self.pattern.alone[grouping], standard.copy()
+        own = pattern.block(standard, grouping)
+        start, own[:] = own.flatten(), 0.0
+        loadings = self.loadings[:, pattern.groupings[grouping].effects]
+        at = partial(joint_place, alone, self.offsets + self.along(standard), loadings, self._jets_at)
+        mode = find_mode(alone, at, start, False, enough=enough)
+        own[:] = mode.place.standard.reshape(own.shape)
+        return standard, mode
 
     @cached_property
     @np.errstate(all="ignore")

@@ -13,7 +13,7 @@ from likelier.density.laplace.precision import Precision
 
 _MOST_STEPS, _MOST_CUTS = 50, 10
 # Twice the gain that Newton's method may still promise at a mode; and that from which only rounding can stall it.
-_AT_MODE, _NEAR_MODE = 1e-16, 1e-7
+AT_MODE, _NEAR_MODE = 1e-16, 1e-7
 
 
 class Place(NamedTuple):
@@ -53,11 +53,16 @@ def joint_place(
 
 
 def find_mode(
-    pattern: Pattern, at: Callable[[Floats], Place], start: Floats, is_parabola: bool, near: float = _NEAR_MODE
+    pattern: Pattern,
+    at: Callable[[Floats], Place],
+    start: Floats,
+    is_parabola: bool,
+    near: float = _NEAR_MODE,
+    enough: float = AT_MODE,
 ) -> Mode:
     """Newton's method, with steps that are cut until they gain, and a shift wherever the curvature is not definite.
 
-    Where twice the promised gain is less than `near`, the slope is trusted more than the height.
+    Where twice the promised gain is less than `near`, the slope is trusted over the height. At `enough`, it stops.
     """
     here = at(start)
     if (here.height == np.inf).any() and start.any():
@@ -71,7 +76,7 @@ def find_mode(
         slope = here.slope()
         move = -precision.solve(slope[:, None])[:, 0]
         decrement = -pattern.by_component(None, slope * move)
-        going &= (decrement > _AT_MODE) & ((decrement > _NEAR_MODE) | (decrement < before / 4))
+        going &= (decrement > enough) & ((decrement > _NEAR_MODE) | (decrement < before / 4))
         if not going.any() or turn == _MOST_STEPS - 1:
             break
         share, before = np.minimum(4 * share, 1.0), decrement

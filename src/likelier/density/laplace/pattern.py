@@ -91,11 +91,17 @@ class Pattern:
         return Pattern(self.groupings, groups, offsets(sizes), np.arange(len(units)).repeat(numbers))
 
     @cached_property
-    def leading_alone(self) -> Pattern:
-        """With the rest of the effects held, so that each leading group is a component."""
-        one, groups = self.groupings[self.lead], self.groups[self.lead]
-        apart = groups._replace(component=np.arange(len(groups.first)))
-        return Pattern([one._replace(effects=slice(0, one.size))], [apart], self.bounds, self.unit_of[groups.component])
+    def alone(self) -> list[Pattern]:
+        """Each grouping with the others' effects held, so that each of its groups is a component."""
+        return [
+            Pattern(
+                [one._replace(effects=slice(0, one.size))],
+                [own._replace(component=np.arange(len(own.first)))],
+                self.bounds,
+                self.unit_of[own.component],
+            )
+            for one, own in zip(self.groupings, self.groups, strict=True)
+        ]
 
     def block(self, vector: np.ndarray, grouping: int) -> np.ndarray:
         """(effects, groups, …): a view of one grouping's part."""
