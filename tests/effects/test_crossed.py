@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import likelier as lk
-from likelier.density.laplace import collapsed, cross, integral
+from likelier.density.laplace import collapsed, cross, integral, louis, precision
 from likelier.optimize.descend import evaluate
 from likelier.parallel import PULSE, watching
 
@@ -105,6 +105,14 @@ def test_sparse_and_dense_elimination_agree(monkeypatch):
         fit = lk.fit(LINEAR, data)
         sds = [fit.params[name] for name in ("su", "sv", "e")]
         assert (fit.status, fit.loglik) == ("ok", pytest.approx(dense(data, crossed(data, sds))[0], abs=1e-6))
+
+
+def test_a_linear_fit_factors_its_precision_few_times(monkeypatch):
+    made, own = [], precision.Precision.__init__
+    monkeypatch.setattr(precision.Precision, "__init__", lambda *args: made.append(1) or own(*args))
+    data = study(subjects=300, items=40, rows=12_000)
+    assert lk.fit(LINEAR.replace("b*x", "b*x + d*c + f*x*c + g*x^2"), data).status == "ok"
+    assert len(made) <= 16
 
 
 def test_laplaces_approximation_is_that_of_the_textbook():
@@ -257,7 +265,9 @@ def test_the_gradient_and_hessian_are_those_of_the_value(model, method):
     assert here.hessian[0] == pytest.approx((up.gradient - down.gradient) / 2e-5, abs=1e-3 * np.abs(here.hessian).max())
 
 
-def test_item_parameters_beside_random_persons_match_quadrature():
+@pytest.mark.parametrize("speed", [1e-9, 1e9])
+def test_item_parameters_beside_random_persons_match_quadrature(speed, monkeypatch):
+    monkeypatch.setattr(louis, "DENSE_SPEED", speed)
     rng, items = np.random.default_rng(0), 20
     truth = np.append(np.exp(rng.normal(0.2, 0.2, items)), rng.normal(0, 0.7, items))
     y = 1 * (truth[:items] * (rng.normal(size=(300, 1)) - truth[items:]) + rng.logistic(size=(300, items)) > 0)

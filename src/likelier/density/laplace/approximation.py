@@ -16,11 +16,13 @@ from likelier.density.base import Cases
 from likelier.density.hierarchical import Hierarchical, Posterior
 from likelier.density.laplace.collapsed import Collapsed
 from likelier.density.laplace.curvature import Direct, Known, advance
+from likelier.density.laplace.information import average_information
 from likelier.density.laplace.integral import Cells, Integral
 from likelier.density.laplace.ladder import rule
 from likelier.density.laplace.louis import louis_hessians
 from likelier.density.laplace.nested import Nested
 from likelier.density.laplace.pattern import Pattern
+from likelier.density.laplace.precision import Precision
 from likelier.density.laplace.predictors import predictors_of
 from likelier.density.marginal.routines import barriers
 from likelier.errors import ModelError, listing, option
@@ -144,13 +146,19 @@ class Approximation(Hierarchical):
 
     # Evaluating
 
-    def integrals(self, points: Floats, units: Ints, modes: Floats | None = None) -> Iterator[tuple[slice, Integral]]:
-        """A few lanes at a time. The points are in natural coordinates."""
+    def integrals(
+        self, points: Floats, units: Ints, modes: Floats | None = None, latest: list[Precision] | None = None
+    ) -> Iterator[tuple[slice, Integral]]:
+        """A few lanes at a time, at points in natural coordinates. `latest` keeps one precision for the next."""
         size = max(1, ROWS_AT_ONCE // int(self.sample.counts[units].max(initial=1)))
         for lanes in (slice(begin, begin + size) for begin in range(0, len(units), size)):
             cells = self._stack(units[lanes])
             start = np.zeros(cells.pattern.size) if modes is None else modes[:, lanes][cells.pattern.places]
-            yield lanes, self.kind(cells, points[:, lanes], start, self.rules_at(self.levels), self.is_restricted)
+            rules, earlier = self.rules_at(self.levels), latest.pop() if latest else None
+            integral = self.kind(cells, points[:, lanes], start, rules, self.is_restricted, earlier)
+            if latest is not None:
+                latest.append(integral.precision)
+            yield lanes, integral
 
     def _stack(self, units: Ints) -> Cells:
         if (found := self._stacks.get(key := units.tobytes())) is None:
@@ -163,9 +171,11 @@ class Approximation(Hierarchical):
             found = self._stacks[key] = Cells(self.predictors, *parts)
         return found
 
-    def slopes(self, units: Ints, points: Floats, lanes: Ints, modes: Floats) -> tuple[Floats, Floats, Floats]:
+    def slopes(
+        self, units: Ints, points: Floats, lanes: Ints, modes: Floats, latest: list[Precision] | None = None
+    ) -> tuple[Floats, Floats, Floats]:
         value, gradient, found = np.empty(len(lanes)), np.zeros(points.shape), np.zeros(modes.shape)
-        for some, integral in self.integrals(points, units[lanes], modes):
+        for some, integral in self.integrals(points, units[lanes], modes, latest):
             value[some] = sums_by(integral.pattern.unit_of, integral.value)
             gradient[:, some] = integral.gradient() if self.order else 0.0
             found[:, some][integral.pattern.places] = integral.modes
@@ -217,7 +227,21 @@ class Approximation(Hierarchical):
         own = self.natural
         reach, room = own.space.reach_at(points, units), own.upper[:, units] - points
         direct = Direct(partial(self._louis, units), np.flatnonzero(self._beyond_louis)) if self.is_wide else None
-        return advance(partial(self.slopes, units), known, points, is_exact, reach, room, direct)
+        latest, guess = list[Precision](), None
+        if self.is_linear:
+            rest = np.flatnonzero(self.predictors.reading(self.predictors.direct))
+            guess = Direct(partial(self._information, units, latest), rest)
+        return advance(partial(self.slopes, units, latest=latest), known, points, is_exact, reach, room, direct, guess)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is a generalised linear mixed model, which has one peak given its covariances."""
+        return self.without_effects.has_one_minimum and self.predictors.has_plain_loadings
+
+    def _information(self, units: Ints, latest: list[Precision], points: Floats, lanes: Ints, modes: Floats) -> Floats:
+        steps = 1e-6 * self.natural.space.reach_at(points, units[lanes])
+        each = self.integrals(points, units[lanes], modes, latest)
+        return np.concatenate([average_information(x, steps[:, some]) for some, x in each], axis=2)
 
     @property
     def is_wide(self) -> bool:

@@ -60,10 +60,12 @@ def advance(
     reach: Floats,
     can_rise: Floats,
     direct: Direct | None,
+    guess: Direct | None,
 ) -> Floats:
     """The values at these points, to which `known` is moved. `is_exact` lanes get a Hessian from differences.
 
     So does one that has had as many updates as differences would cost. `can_rise` is the room above each coordinate.
+    A lane of which nothing is known starts from the `guess`, unless it is exact.
     """
     value, gradient, modes = known.value.copy(), known.gradient.copy(), known.modes.copy()
     if len(lanes := np.flatnonzero((known.age == 0) | (points != known.point).any(axis=0))):
@@ -76,16 +78,19 @@ def advance(
         change = (gradient - known.gradient)[:, lanes]
         known.hessian[..., lanes] = _updated(known.hessian[..., lanes], move[:, lanes], change, reach[:, lanes])
         known.age[lanes] += 1
-    if len(lanes := np.flatnonzero(fresh)):
+    guessed = fresh & (known.age == 0) & ~is_exact & bool(guess and not direct)
+    for chosen, way, age in ((guessed, guess, 2), (fresh & ~guessed, direct, 1)):
+        if len(lanes := np.flatnonzero(chosen)) == 0:
+            continue
         steps = _STEP * np.fmin(1 / np.sqrt(curvature), 0.1 * reach)
         steps = np.where(can_rise > steps, steps, -steps)[:, lanes]
         there = (points[:, lanes], gradient[:, lanes], modes[:, lanes])
-        which = direct.rest if direct else np.arange(len(points))
-        hessian = direct.hessians(there[0], lanes, there[2]) if direct else known.hessian[..., lanes]
+        which = way.rest if way else np.arange(len(points))
+        hessian = way.hessians(there[0], lanes, there[2]) if way else known.hessian[..., lanes]
         columns = _differenced(slopes, lanes, *there, which, steps[which])
         columns[which] = (columns[which] + columns[which].swapaxes(0, 1)) / 2
         hessian[:, which], hessian[which] = columns, columns.swapaxes(0, 1)
-        known.hessian[..., lanes], known.age[lanes] = hessian, 1
+        known.hessian[..., lanes], known.age[lanes] = hessian, age
     known.value[valid], known.modes[:, valid] = value[valid], modes[:, valid]
     known.point[:, valid], known.gradient[:, valid] = points[:, valid], gradient[:, valid]
     return np.where(valid, value, np.nan)

@@ -67,11 +67,6 @@ def suits_laplace(likelihood: Likelihood) -> bool:
 
 
 class Laplace(Corrected):
-    @property
-    def is_linear(self) -> bool:
-        """Whether it is a generalised linear mixed model, which has one peak given its covariances."""
-        return self.without_effects.has_one_minimum and self.predictors.has_plain_loadings
-
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
         natural, count = self.natural, len(units)
         if mover is None and (self.is_linear or self.is_wide):

@@ -17,6 +17,7 @@ from likelier.arrays import Floats, Ints, sums_by
 from likelier.density.laplace.modes import AT_MODE, Mode, Place, find_mode, joint_place
 from likelier.density.laplace.passes import Pass
 from likelier.density.laplace.pattern import Pattern
+from likelier.density.laplace.precision import Precision
 from likelier.density.laplace.predictors import Predictors
 from likelier.graph.expr import Expr
 from likelier.model.rules import Rule
@@ -42,6 +43,21 @@ class Cells:
         for leaf, position, parameters, fixed in predictors.slots:
             places = np.nan_to_num(sample.column(position), nan=-1).astype(np.int64)
             self.read[leaf] = np.append(parameters, -1)[places], np.array([*fixed, np.nan])[places]
+
+    def inputs(self, points: Floats) -> tuple[dict[Expr, Floats], dict[Expr, Floats]]:
+        """The parameters by lane, and the slots by row."""
+        lanes = self.sample.unit_of_row
+        slots = {leaf: np.where(at < 0, fixed, points[at, lanes]) for leaf, (at, fixed) in self.read.items()}
+        return dict(zip(self.predictors.position, points, strict=True)), slots
+
+    def design(self, points: Floats) -> tuple[Floats, Floats]:
+        """The offsets, (predictors, cells), and the loadings, (predictors, effects, cells)."""
+        design, count = self.predictors.design.values(self.sample, *self.inputs(points)), len(self.predictors.eta)
+        offsets, loadings = design[:count], design[count:].reshape(count, *self.pattern.at.shape)
+        if (kept := finite(loadings)) is not loadings:
+            # The loss may not read such a predictor.
+            offsets[~np.isfinite(loadings).all(axis=1)] = np.nan
+        return offsets, kept
 
 
 class Correction(NamedTuple):
@@ -75,23 +91,25 @@ class Beside(NamedTuple):
 
 
 class Integral:
-    """At `points` in natural coordinates, with modes sought from `start`, and a rule or None for each grouping."""
+    """At `points` in natural coordinates, with modes sought from `start`, and a rule or None for each grouping.
+
+    An `earlier` precision serves again if it is the same, as in a linear model where only coefficients have changed.
+    """
 
     @np.errstate(all="ignore")
     def __init__(
-        self, cells: Cells, points: Floats, start: Floats, rules: Sequence[Rule | None], is_restricted: bool
+        self,
+        cells: Cells,
+        points: Floats,
+        start: Floats,
+        rules: Sequence[Rule | None],
+        is_restricted: bool,
+        earlier: Precision | None = None,
     ) -> None:
-        self.cells, self.rules, self.is_restricted = cells, rules, is_restricted
-        self.pattern, self.predictors = pattern, predictors = cells.pattern, cells.predictors
-        self.size, self.parameters = len(points), dict(zip(predictors.position, points, strict=True))
-        lanes = cells.sample.unit_of_row
-        self.slots = {leaf: np.where(at < 0, fixed, points[at, lanes]) for leaf, (at, fixed) in cells.read.items()}
-        design, count = self.rows(predictors.design), len(predictors.eta)
-        self.offsets, self.loadings = design[:count], design[count:].reshape(count, *pattern.at.shape)
-        if not np.isfinite(self.loadings.sum()):
-            # The loss may not read such a predictor.
-            self.offsets[~np.isfinite(self.loadings).all(axis=1)] = np.nan
-            self.loadings = np.where(np.isfinite(self.loadings), self.loadings, 0.0)
+        self.cells, self.rules, self.is_restricted, self._earlier = cells, rules, is_restricted, earlier
+        self.pattern, self.predictors = cells.pattern, cells.predictors
+        self.size, self.points, self._inputs = len(points), points, cells.inputs(points)
+        (self.offsets, self.loadings), count = cells.design(points), len(cells.predictors.eta)
         (self.modes, self.eta, jets, height, *_), self.precision, is_valid = self._mode_from(start)
         self.losses, self.slope, self.weights = (
             jets[0],
@@ -102,10 +120,10 @@ class Integral:
 
     def rows(self, which: Pass, *given: tuple[np.ndarray, Floats]) -> Floats:
         """(expressions, rows). Each pair has an array of symbols, and their values by cell."""
-        columns = dict(self.slots)
+        parameters, columns = self._inputs[0], dict(self._inputs[1])
         for leaves, values in given:
             columns.update(zip(np.ravel(leaves), values.reshape(np.size(leaves), -1), strict=True))
-        return which.values(self.cells.sample, self.parameters, columns)
+        return which.values(self.cells.sample, parameters, columns)
 
     def along(self, standard: Floats) -> Floats:
         """(predictors, cells): how these standard effects move the predictors."""
@@ -126,6 +144,15 @@ class Integral:
     def _mode_from(self, start: Floats) -> Mode:
         """A component has one step length, which its hardest group sets. So from afar each group first goes alone."""
         pattern, is_exact = self.pattern, self.predictors.is_exact
+        earlier, self._earlier = self._earlier, None
+        if is_exact and earlier and earlier.pattern is pattern and np.array_equal(earlier.loadings, self.loadings):
+
+            def at(standard: Floats) -> Place:
+                place = self._place_at(standard)
+                is_same = np.array_equal(place.jets[1 + len(place.eta) :].ravel(), earlier.weights.ravel())
+                return place._replace(precision=lambda _: earlier) if is_same and earlier.definite.all() else place
+
+            return find_mode(pattern, at, start, True)
         if is_exact or not pattern.batches:
             return find_mode(pattern, self._place_at, start, is_exact)
         if start.any():
@@ -263,8 +290,9 @@ class Integral:
         fixed, and the `drift`.
         """
         pattern, predictors = self.pattern, self.predictors
-        covariances, by_modes = self.precision.covariances(), np.zeros(pattern.size)
+        covariances, by_modes = self.precision.covariances, np.zeros(pattern.size)
         for index, one in self.corrections.items():
+            covariances = covariances.copy()
             own = pattern.groupings[index].effects
             covariances[own, own] += one.by_block.take(pattern.groups[index].of_cell, 2)
             pattern.block(by_modes, index)[:] = one.shift
@@ -327,7 +355,7 @@ class Integral:
         """(effects, effects, lanes), summed over the groups: the squares of the standard effects' modes, and what the
         data have taken from their prior covariance. At a maximum by their covariance the two are alike.
         """
-        pattern, covariances = self.pattern, self.precision.covariances()
+        pattern, covariances = self.pattern, self.precision.covariances
         sums = np.zeros((2, *covariances.shape[:2], len(pattern.bounds) - 1))
         for index, (one, groups) in enumerate(zip(pattern.groupings, pattern.groups, strict=True)):
             modes, own = pattern.block(self.modes, index), one.effects
@@ -351,4 +379,4 @@ class Integral:
         given = (np.array(self.predictors.hierarchy.standard, object), self.means[pattern.at])
         jets = self.rows(self.predictors.effect_jets, given)
         jets = jets.reshape(len(pattern.at), -1, jets.shape[1])
-        return jets[:, 0], np.sqrt(np.einsum("aen,efn,afn->an", jets[:, 1:], self.precision.covariances(), jets[:, 1:]))
+        return jets[:, 0], np.sqrt(np.einsum("aen,efn,afn->an", jets[:, 1:], self.precision.covariances, jets[:, 1:]))

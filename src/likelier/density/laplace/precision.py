@@ -31,7 +31,7 @@ class Precision:
     def __init__(
         self, pattern: Pattern, loadings: Floats, weights: Floats, shift: Floats, schur: Floats | None = None
     ) -> None:
-        self.pattern, self.loadings, self.shift = pattern, loadings, shift * (schur is None)
+        self.pattern, self.loadings, self.weights, self.shift = pattern, loadings, weights, shift * (schur is None)
         self.weighted = np.einsum("ijn,jen->ien", weights, loadings)
         groups = pattern.groups[pattern.lead]
         self.root = self.own_root(pattern.lead)
@@ -95,6 +95,7 @@ class Precision:
             np.asarray(np.linalg.cholesky(batch.within(self.rest_covariance)), float) for batch in self.pattern.batches
         ]
 
+    @cached_property
     def covariances(self) -> Floats:
         """(effects, effects, cells): the entries of H⁻¹ among each cell's effects."""
         pattern, lead, others = self.pattern, self.pattern.leading, self.pattern.others
@@ -122,8 +123,21 @@ def _invert(matrices: Floats) -> tuple[Floats, Flags]:
         return np.concatenate(logs), np.concatenate(definite)
     sums = 2 * np.log(roots.diagonal(0, 1, 2)).sum(axis=1)
     _invert_triangles(roots)
-    np.matmul(roots.mT, roots, out=matrices)
+    _square_triangles(roots, matrices)
     return sums, np.isfinite(sums)
+
+
+def _square_triangles(roots: Floats, out: Floats) -> None:
+    """RᵀR by halves, which spares the products with zeros."""
+    if (half := roots.shape[1] // 2) < _LEAST_HALF:
+        np.matmul(roots.mT, roots, out=out)
+        return
+    first, corner, second = roots[:, :half, :half], roots[:, half:, :half], roots[:, half:, half:]
+    _square_triangles(first, out[:, :half, :half])
+    _square_triangles(second, out[:, half:, half:])
+    out[:, :half, :half] += corner.mT @ corner
+    np.matmul(second.mT, corner, out=out[:, half:, :half])
+    out[:, :half, half:] = out[:, half:, :half].mT
 
 
 def _invert_triangles(roots: Floats) -> None:
