@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import likelier as lk
-from likelier.density.laplace import collapsed, cross, integral, louis, precision
+from likelier.density.laplace import collapsed, cross, information, integral, louis, precision
 from likelier.optimize.descend import evaluate
 from likelier.parallel import PULSE, watching
 
@@ -113,6 +113,9 @@ def test_a_linear_fit_factors_its_precision_few_times(monkeypatch):
     data = study(subjects=300, items=40, rows=12_000)
     assert lk.fit(LINEAR.replace("b*x", "b*x + d*c + f*x*c + g*x^2"), data).status == "ok"
     assert len(made) <= 16
+    made.clear()
+    assert lk.fit(MAXIMAL, data).loglik > -np.inf
+    assert len(made) <= 30
 
 
 def test_laplaces_approximation_is_that_of_the_textbook():
@@ -263,6 +266,36 @@ def test_the_gradient_and_hessian_are_those_of_the_value(model, method):
     up, down = (evaluate(density, point + x, np.zeros(density.size, np.int64)) for x in (steps, -steps))
     assert here.gradient[:, 0] == pytest.approx((up.value - down.value) / 2e-5, rel=1e-6, abs=1e-6)
     assert here.hessian[0] == pytest.approx((up.gradient - down.gradient) / 2e-5, abs=1e-3 * np.abs(here.hessian).max())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        MAXIMAL,
+        MAXIMAL.replace("v[i]", "v[s, c]"),
+        MAXIMAL.replace(" + v[i]", "").partition("; v[i]")[0],
+        MAXIMAL.replace("[s]", "[school]").replace("v[i]", "v[s, c]").replace("e);", "e + g*c);"),
+        MAXIMAL.replace("q[s]*c", "(q[s] + p[i])*c").replace("v[i] ~ normal(0, sv)", "(v[i], p[i]) ~ mvnormal(sv, sp)"),
+        MAXIMAL.replace("normal(0, sv)", "normal(0, sv[half])"),
+    ],
+)
+def test_a_linear_models_hessian_by_formula_is_that_by_differences(model):
+    from likelier.fitting.setup import Setup
+    from likelier.tables import as_table
+
+    table = as_table(study(rows=320).assign(part=np.arange(320) // 200, half=lambda d: d.i % 2))
+    density, units = Setup(model, table, by=("part",)).density.natural, np.arange(2)
+    points = np.random.default_rng(0).uniform(0.3, 0.9, (density.size, 2))
+    ((_, there),) = density.integrals(points, units)
+    known = np.append(
+        np.flatnonzero(density.predictors.reading(density.predictors.coefficients)), density.factors.own[0][0]
+    )
+    known = np.append(known, density.factors.own[-1][0])
+    found = information.linear_hessians(there, np.ones(points.shape))
+    for i in np.unique(known):
+        step = 1e-5 * (np.arange(density.size) == i)[:, None]
+        up, down = (evaluate(density.up_to(1), points + x, units).gradient for x in (step, -step))
+        assert found[known, i] == pytest.approx((up - down)[known] / 2e-5, abs=1e-5)
 
 
 @pytest.mark.parametrize("speed", [1e-9, 1e9])

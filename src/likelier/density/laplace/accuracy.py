@@ -116,13 +116,13 @@ class Corrected(Approximation):
 
     @property
     def _best_kind(self) -> type[Integral]:
-        """In one predictor effects only add up, and their joint mode serves. In several they may multiply."""
+        """Where the groupings' effects only add up, their joint mode serves, and each grouping can have a rule."""
         inner, outer = self.pattern.groupings[self.pattern.lead].size, self.pattern.shapes[1].max()
         if outer == 0 or self.is_wide or inner > MOST_CORRECTED:
             return Integral
         if inner + outer <= _MOST_NESTED:
             return Nested
-        return Collapsed if len(self.predictors.eta) > 1 else Integral
+        return Collapsed if self.predictors.multiplies_groupings else Integral
 
     @property
     def _finer(self) -> Self:

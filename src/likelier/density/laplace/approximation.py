@@ -16,7 +16,7 @@ from likelier.density.base import Cases
 from likelier.density.hierarchical import Hierarchical, Posterior
 from likelier.density.laplace.collapsed import Collapsed
 from likelier.density.laplace.curvature import Direct, Known, advance
-from likelier.density.laplace.information import average_information
+from likelier.density.laplace.information import average_information, linear_hessians
 from likelier.density.laplace.integral import Cells, Integral
 from likelier.density.laplace.ladder import rule
 from likelier.density.laplace.louis import louis_hessians
@@ -43,6 +43,8 @@ ROWS_AT_ONCE = 20_000
 _MOST_DENSE, _MOST_CROSS = 6_000, 1e8
 # A grouping with more effects is not corrected by quadrature.
 MOST_CORRECTED = 3
+# The formula for a Hessian costs about as much as differences by this many parameters.
+_FEW = 5
 _UNCONNECTED = "unconnected sets of groups"
 _CROSSED_ADVICE = "Crossed effects tie all rows together, so use the profile, the parametric bootstrap, or AIC."
 
@@ -226,22 +228,38 @@ class Approximation(Hierarchical):
     def _advance(self, known: Known, points: Floats, units: Ints, is_exact: Flags) -> Floats:
         own = self.natural
         reach, room = own.space.reach_at(points, units), own.upper[:, units] - points
-        direct = Direct(partial(self._louis, units), np.flatnonzero(self._beyond_louis)) if self.is_wide else None
-        latest, guess = list[Precision](), None
-        if self.is_linear:
-            rest = np.flatnonzero(self.predictors.reading(self.predictors.direct))
-            guess = Direct(partial(self._information, units, latest), rest)
-        return advance(partial(self.slopes, units, latest=latest), known, points, is_exact, reach, room, direct, guess)
+        latest = list[Precision]()
+        return advance(
+            partial(self.slopes, units, latest=latest), known, points, is_exact, reach, room, *self._ways(units, latest)
+        )
+
+    def _ways(self, units: Ints, latest: list[Precision]) -> tuple[Direct | None, Direct | None]:
+        """To an exact Hessian and to a first guess, where there are quicker ones than differences."""
+
+        def by(formula: Callable[[Integral, Floats], Floats], step: float, rest: Flags) -> Direct:
+            def hessians(points: Floats, lanes: Ints, modes: Floats) -> Floats:
+                steps = step * self.natural.space.reach_at(points, units[lanes])
+                each = self.integrals(points, units[lanes], modes, latest)
+                return np.concatenate([formula(x, steps[:, some]) for some, x in each], axis=2)
+
+            return Direct(hessians, np.flatnonzero(rest))
+
+        if self.is_wide:
+            return Direct(partial(self._louis, units), np.flatnonzero(self._beyond_louis), True), None
+        predictors, (leading, dense) = self.predictors, self.pattern.shapes
+        own = np.isin(np.arange(self.size), [i for block, _ in self.factors.own for i in block.flat])
+        # The formula keeps a dense square for each factor's entry, which must be small beside the rest of the work.
+        is_worth = own.sum() > _FEW and own.sum() * dense @ dense <= max(
+            leading @ dense, len(self.sample) * self.dimensions**2
+        )
+        if is_worth and predictors.coefficients is not None and not self.is_restricted:
+            return by(linear_hessians, 1.0, ~own & ~predictors.reading(predictors.coefficients)), None
+        return None, by(average_information, 1e-6, predictors.reading(predictors.direct)) if self.is_linear else None
 
     @property
     def is_linear(self) -> bool:
         """Whether it is a generalised linear mixed model, which has one peak given its covariances."""
         return self.without_effects.has_one_minimum and self.predictors.has_plain_loadings
-
-    def _information(self, units: Ints, latest: list[Precision], points: Floats, lanes: Ints, modes: Floats) -> Floats:
-        steps = 1e-6 * self.natural.space.reach_at(points, units[lanes])
-        each = self.integrals(points, units[lanes], modes, latest)
-        return np.concatenate([average_information(x, steps[:, some]) for some, x in each], axis=2)
 
     @property
     def is_wide(self) -> bool:

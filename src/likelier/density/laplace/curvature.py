@@ -49,6 +49,8 @@ class Direct(NamedTuple):
 
     hessians: Callable[[Floats, Ints, Floats], Floats]
     rest: Ints
+    # Whether it is cheaper than an update.
+    is_for_every_step: bool = False
 
 
 @np.errstate(all="ignore")
@@ -73,12 +75,13 @@ def advance(
     valid, move = np.isfinite(value + gradient.sum(axis=0)), points - known.point
     curvature = np.abs(known.hessian.diagonal().T)
     stayed = (known.age == 1) & ((curvature * move**2).sum(axis=0) < _SAME_PLACE**2)
-    fresh = valid & ~stayed & (is_exact | bool(direct) | (known.age == 0) | (known.age > 10 + 2 * len(points)))
+    is_due = (known.age == 0) | (known.age > 10 + 2 * len(points)) | bool(direct and direct.is_for_every_step)
+    fresh = valid & ~stayed & (is_exact | is_due)
     if len(lanes := np.flatnonzero(valid & ~stayed & ~fresh)):
         change = (gradient - known.gradient)[:, lanes]
         known.hessian[..., lanes] = _updated(known.hessian[..., lanes], move[:, lanes], change, reach[:, lanes])
         known.age[lanes] += 1
-    guessed = fresh & (known.age == 0) & ~is_exact & bool(guess and not direct)
+    guessed = fresh & (known.age == 0) & ~is_exact & bool(guess)
     for chosen, way, age in ((guessed, guess, 2), (fresh & ~guessed, direct, 1)):
         if len(lanes := np.flatnonzero(chosen)) == 0:
             continue

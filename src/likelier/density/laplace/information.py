@@ -1,37 +1,121 @@
-"""A first Hessian for a generalised linear mixed model: the average information (Gilmour, Thompson and Cullis 1995).
+"""Hessians of mixed models by linear algebra, where differences would factor the precision for each parameter.
 
-With V the covariance of the working response and r its residuals, a coefficient's column is the predictor's slope, and
-a covariance parameter's is V′V⁻¹r. Their products under V⁻¹ take one solve, where differences would factor H for each.
+Let V be the covariance of the working response, Vᵢ its slopes, and r the residuals. A coefficient has a column, the
+predictor's slope, and a covariance parameter has VᵢV⁻¹r. Their products under V⁻¹ give the average information
+(Gilmour, Thompson and Cullis 1995). In a linear model the exact Hessian has these, -½ tr(V⁻¹VᵢV⁻¹Vⱼ), and terms in Vᵢⱼ.
 """
+
+from __future__ import annotations
+
+from functools import partial
 
 import numpy as np
 
-from likelier.arrays import Floats
-from likelier.density.laplace.integral import Integral
+from likelier.arrays import Floats, sums_by
+from likelier.density.laplace.cross import Dense
+from likelier.density.laplace.integral import Integral, finite
+
+
+def average_information(integral: Integral, steps: Floats) -> Floats:
+    """(coordinates, coordinates, lanes), for those that only the predictor reads. `steps` give its slopes."""
+    spreads = integral.predictors.in_loadings
+    return np.asarray(_products(integral, steps) * (np.equal.outer(spreads, spreads) / (1 + spreads))[:, :, None])
+
+
+def linear_hessians(integral: Integral, steps: Floats) -> Floats:
+    """Likewise, but exact for a linear model's coefficients and the factors that its effects have to themselves."""
+    hessian, points, count = _products(integral, steps), integral.points, len(integral.pattern.at)
+    unit, factor = points.copy(), np.tile(np.eye(count)[:, :, None], points.shape[1])
+    entries = []
+    for block, effects in integral.predictors.factors.own:
+        unit[block] = np.eye(len(block))[:, :, None]
+        factor[effects[:, None], effects] = points[block] * np.tri(len(block))[:, :, None]
+        entries += [(block[i, j], effects[i], effects[j]) for i, j in zip(*np.tril_indices(len(block)), strict=True)]
+    places, rows, columns = np.transpose(entries)
+    # The slopes of the effects' covariance by the factor's entries.
+    slopes = np.einsum("ia,bil->iabl", np.eye(count)[rows], factor[:, columns])
+    traces, by_covariance = _traces(integral, integral.cells.design(unit)[1], factor, slopes + slopes.swapaxes(1, 2))
+    bends = 2 * by_covariance[rows[:, None], rows] * np.equal.outer(columns, columns)[:, :, None]
+    hessian[places[:, None], places] += bends - traces / 2
+    return hessian
 
 
 @np.errstate(all="ignore")
-def average_information(integral: Integral, steps: Floats) -> Floats:
-    """(coordinates, coordinates, lanes), right for those that only the predictor reads. `steps` give its slopes."""
+def _products(integral: Integral, steps: Floats) -> Floats:
     pattern, predictors, weights = integral.pattern, integral.predictors, integral.weights[0, 0]
     columns, sides = np.zeros((integral.size, len(weights))), np.zeros((integral.size, pattern.size))
+    spreads, modes = predictors.in_loadings, integral.modes[pattern.at]
     for i in np.flatnonzero(predictors.reading(predictors.linear)):
         offsets, loadings = integral.cells.design(integral.points + steps * (np.arange(integral.size) == i)[:, None])
-        column = offsets - integral.offsets
-        if predictors.in_loadings[i]:
-            change = loadings - integral.loadings
-            column = pattern.along(change, integral.modes) - integral.along(pattern.gathered(change, integral.slope))
-        columns[i] = np.nan_to_num(column[0], copy=False) / steps[i, integral.cells.sample.unit_of_row]
+        column = (offsets - integral.offsets)[0]
+        if spreads[i]:
+            change = (loadings - integral.loadings)[0]
+            own = np.flatnonzero(change.any(axis=1))
+            pulls = sums_by(pattern.at[own], change[own] * integral.slope, pattern.size)[pattern.at[own]]
+            column = (change[own] * modes[own] - integral.loadings[0, own] * pulls).sum(axis=0)
+        columns[i] = finite(column) / steps[i, integral.cells.sample.unit_of_row]
         sides[i] = pattern.gathered(integral.loadings, weights * columns[[i]])
     solved, lane_of = integral.precision.solve(sides.T), pattern.places[1]
-    order = np.argsort(lane_of, kind="stable")
-    effects, rows = (
-        np.split(order, np.cumsum(np.bincount(lane_of))[:-1]),
-        map(slice, pattern.bounds, pattern.bounds[1:]),
-    )
+    effects = np.split(np.argsort(lane_of, kind="stable"), np.cumsum(np.bincount(lane_of))[:-1])
     products = [
-        (weights[own] * columns[:, own]) @ columns[:, own].T - sides[:, some] @ solved[some]
-        for own, some in zip(rows, effects, strict=True)
+        (weights[rows] * columns[:, rows]) @ columns[:, rows].T - sides[:, some] @ solved[some]
+        for rows, some in zip(map(slice, pattern.bounds, pattern.bounds[1:]), effects, strict=True)
     ]
-    spreads = predictors.in_loadings
-    return np.asarray(np.stack(products, axis=2) * (np.equal.outer(spreads, spreads) / (1 + spreads))[:, :, None])
+    return np.stack(products, axis=2)
+
+
+def _traces(integral: Integral, design: Floats, factor: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+    """By lane: tr(EᵢMEⱼM) for the `slopes` Eᵢ, and the objective's slope by the effects' covariance.
+
+    M is XᵀV⁻¹X for the effects' own `design` X. With the leading effects alone in V, it has blocks D among these, F
+    across and G among the rest. The rest's covariance C then makes them D - FCFᵀ, FN and GN, with N = I - CG.
+    """
+    pattern, precision, weights = integral.pattern, integral.precision, integral.weights[0, 0]
+    lead, others, groups = pattern.leading, pattern.others, pattern.groups[pattern.lead]
+    count, lane_of_cell = factor.shape[2], integral.cells.sample.unit_of_row
+    by_group, in_lane = partial(pattern.by_group, grouping=pattern.lead), np.eye(count)[pattern.unit_of]
+    whitened = np.einsum("abn,an->bn", precision.root.take(groups.of_cell, 2), integral.loadings[0, lead])
+    absorbed = by_group(whitened[:, None] * weights * design[0, lead])
+    left = design[0, lead] - np.einsum("abn,an->bn", absorbed.take(groups.of_cell, 2), whitened)
+    d, leading = by_group(left[:, None] * weights * design[0, lead]), slopes[:, lead, lead]
+    q, traces = np.zeros(d.shape), np.zeros((len(slopes), len(slopes), count))
+    within = np.zeros((len(pattern.at), *pattern.at.shape))
+    if pattern.batches:
+        rest, length = weights * design[0, others], len(precision.rest_covariance)
+        across, (c, m) = Dense(pattern, left[:, None] * rest), np.zeros((2, length))
+        g = sums_by(pattern.entries[1], design[0, others][:, None] * rest, length)
+        g -= Dense(pattern, whitened[:, None] * rest).gram()
+        # Each place in the square has the lane and the two effects that it lies between, or else those of a 0.
+        source = np.full(length, factor.size)
+        source[pattern.entries[1]] = (others[:, None] * len(factor) + others)[:, :, None] * count + lane_of_cell
+        for batch, f in zip(pattern.batches, across.blocks, strict=True):
+            shape, lanes = batch.within(g).shape, pattern.unit_of[batch.components]
+            root, *e = (np.append(x, 0.0)[source[batch.square]].reshape(shape) for x in (factor, *slopes))
+            batch.within(c)[:] = root @ batch.within(precision.rest_covariance) @ root.mT
+            n = np.eye(shape[1]) - batch.within(c) @ batch.within(g)
+            batch.within(m)[:] = batch.within(g) @ n
+            k, blocks = np.zeros((len(slopes), *shape)), f.reshape(len(f), -1, len(d), shape[1])
+            for i in np.flatnonzero(leading.any(axis=(1, 2, 3))):
+                k[i] = f.mT @ (leading[i][:, :, lanes].T[:, None] @ blocks).reshape(f.shape)
+            em, kc = np.array(e) @ batch.within(m), k @ batch.within(c)
+            both = _paired(n.mT @ k @ n, np.array(e))
+            traces += (_paired(em, em) + _paired(kc, kc) + both + both.swapaxes(0, 1)) @ in_lane[batch.components]
+        q = by_group(np.einsum("aen,bn,en->abn", across.times_square(c), left, rest))
+        within[others[:, None], others] = m[pattern.entries[1]]
+    each, group_in_lane = leading[..., pattern.unit_of[groups.component]], in_lane[groups.component]
+    for i in np.flatnonzero(leading.any(axis=(1, 2, 3))):
+        traces[i] += (
+            np.einsum("abg,jabg->jg", np.einsum("abg,bcg,cdg->adg", d, each[i], d - 2 * q), each) @ group_in_lane
+        )
+    within[lead, lead] = (d - q).take(groups.of_cell, 2)
+    by_covariance, pulls = np.zeros(factor.shape), pattern.gathered(design, integral.slope)
+    for index, (one, own) in enumerate(zip(pattern.groupings, pattern.groups, strict=True)):
+        pull, blocks = pattern.block(pulls, index), within[one.effects, one.effects][..., own.first]
+        by_covariance[one.effects, one.effects] = (blocks - pull * pull[:, None]) @ in_lane[own.component] / 2
+    return traces, by_covariance
+
+
+def _paired(first: Floats, second: Floats) -> Floats:
+    """(i, j, components): the traces of the products of (i, components, …) and (j, components, …) matrices."""
+    a, b = (x.reshape(*x.shape[:2], -1).swapaxes(0, 1) for x in (first, second.mT))
+    return np.asarray((a @ b.mT).transpose(1, 2, 0))

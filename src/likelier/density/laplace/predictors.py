@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -213,6 +214,20 @@ class Predictors:
     def has_plain_loadings(self) -> bool:
         """Whether the effects enter one predictor, and no parameter of its mean multiplies them."""
         return len(self.eta) == 1 and not (self.in_loadings & self.reading(symbols(self.offsets))).any()
+
+    @cached_property
+    def multiplies_groupings(self) -> bool:
+        """Whether something that one grouping's effects move multiplies or divides what another's move."""
+        written, nodes = self._whole[1:], in_order(self._whole)
+        states, moved = changed(self.states, lambda _: written), []
+        for grouping in self.hierarchy.groupings:
+            own = moved_by(states, self.hierarchy.standard[grouping.effects])
+            for node in nodes:
+                if not own.isdisjoint(node.args):
+                    own.add(node)
+            moved.append(own)
+        products = [node.args for node in nodes if node.op in (MUL, DIV)]
+        return len(self.eta) > 1 and any(a in x and b in y for x, y in permutations(moved, 2) for a, b in products)
 
     @cached_property
     def fixed_design(self) -> Pass:
