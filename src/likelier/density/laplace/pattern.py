@@ -1,4 +1,4 @@
-"""Which groups meet in a cell, and so where the precision of the effects has entries.
+"""Which groups meet in a cell, which is a row of the sample, and so where the precision of the effects has entries.
 
 Groups that no chain of cells connects are independent, as the schools of a nested design are. Within such a component
 the largest grouping leads: its groups meet only the rest, and are eliminated one by one. The rest is dense.
