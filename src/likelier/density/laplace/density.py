@@ -259,7 +259,9 @@ class Laplace(Corrected):
             trouble[block.diagonal()], point[block.diagonal()] = by_row, factors.outwards(natural)[block.diagonal()]
         trouble[sds] = np.where(point[sds] == 0, np.maximum(trouble[sds], Trouble.LOWER_BOUND), trouble[sds])
         status = np.where(inner.status < UNBOUNDED, STATUS_OF[trouble].max(axis=0, initial=OK), inner.status)
-        covariance = slopes @ np.nan_to_num(inner.covariance) @ slopes.mT
+        covariance, own = np.nan_to_num(inner.covariance), factors.places
+        covariance[:, own] = slopes[:, own] @ covariance
+        covariance[:, :, own] = covariance @ slopes[:, own].mT
         if self.is_restricted:
             covariance = self._with_known_variances(inner, covariance)
         runs = self._inside(inner.runs)
