@@ -112,10 +112,10 @@ def test_a_linear_fit_factors_its_precision_few_times(monkeypatch):
     monkeypatch.setattr(precision.Precision, "__init__", lambda *args: made.append(1) or own(*args))
     data = study(subjects=300, items=40, rows=12_000)
     assert lk.fit(LINEAR.replace("b*x", "b*x + d*c + f*x*c + g*x^2"), data).status == "ok"
-    assert len(made) <= 16
+    assert len(made) <= 12
     made.clear()
     assert lk.fit(MAXIMAL, data).loglik > -np.inf
-    assert len(made) <= 30
+    assert len(made) <= 23
 
 
 def test_laplaces_approximation_is_that_of_the_textbook():
@@ -220,6 +220,15 @@ def test_an_sd_diverges_where_each_subject_always_gives_the_same_answer(subjects
     assert (fit.status, "su" in fit.flagged) == ("diverged", True)
     assert abs(fit.loglik - limit) < 2 * fit.integration.error + 0.02 < 0.5
     assert lk.fit(model, data.assign(hit=data.hit ^ (data.index == 0))).status != "diverged"
+
+
+def test_modes_are_found_beside_many_cliffs():
+    rng, (s, i) = np.random.default_rng(3), np.divmod(np.arange(60 * 4), 4)
+    x, hit = rng.normal(size=(60, 4)), rng.random(60) < 0.3
+    data = {"s": s, "i": i, "x": x.ravel(), "hit": 1 * hit[s]}
+    limit = np.where(hit, stats.norm.logcdf(-0.6 + 0.1 * x.min(axis=1)), stats.norm.logsf(-0.6 + 0.1 * x.max(axis=1)))
+    found = lk.loglik(LOGISTIC, data, {"a": -3600, "b": 600, "su": 6000, "sv": 0.01})
+    assert found == pytest.approx(limit.sum(), abs=0.2)
 
 
 def test_the_gradient_of_the_collapsed_integral_is_that_of_its_value():

@@ -249,9 +249,8 @@ class Approximation(Hierarchical):
         predictors, (leading, dense) = self.predictors, self.pattern.shapes
         own = np.isin(np.arange(self.size), [i for block, _ in self.factors.own for i in block.flat])
         # The formula keeps a dense square for each factor's entry, which must be small beside the rest of the work.
-        is_worth = own.sum() > _FEW and own.sum() * dense @ dense <= max(
-            leading @ dense, len(self.sample) * self.dimensions**2
-        )
+        work = max(leading @ dense, len(self.sample) * self.dimensions**2)
+        is_worth = own.sum() > _FEW and own.sum() * dense @ dense <= work
         if is_worth and predictors.coefficients is not None and not self.is_restricted:
             return by(linear_hessians, 1.0, ~own & ~predictors.reading(predictors.coefficients)), None
         return None, by(average_information, 1e-6, predictors.reading(predictors.direct)) if self.is_linear else None
