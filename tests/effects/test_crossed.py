@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import likelier as lk
-from likelier.density.laplace import cross, integral
+from likelier.density.laplace import collapsed, cross, information, integral, louis, precision
 from likelier.optimize.descend import evaluate
 from likelier.parallel import PULSE, watching
 
@@ -101,10 +101,21 @@ def test_nested_effects_may_be_centred_on_one_another():
 def test_sparse_and_dense_elimination_agree(monkeypatch):
     data = study(subjects=60, items=40, rows=300)
     for speed in (1e-9, 1e9):
-        monkeypatch.setattr(cross, "_DENSE_SPEED", speed)
+        monkeypatch.setattr(cross, "DENSE_SPEED", speed)
         fit = lk.fit(LINEAR, data)
         sds = [fit.params[name] for name in ("su", "sv", "e")]
         assert (fit.status, fit.loglik) == ("ok", pytest.approx(dense(data, crossed(data, sds))[0], abs=1e-6))
+
+
+def test_a_linear_fit_factors_its_precision_few_times(monkeypatch):
+    made, own = [], precision.Precision.__init__
+    monkeypatch.setattr(precision.Precision, "__init__", lambda *args: made.append(1) or own(*args))
+    data = study(subjects=300, items=40, rows=12_000)
+    assert lk.fit(LINEAR.replace("b*x", "b*x + d*c + f*x*c + g*x^2"), data).status == "ok"
+    assert len(made) <= 12
+    made.clear()
+    assert lk.fit(MAXIMAL, data).loglik > -np.inf
+    assert len(made) <= 23
 
 
 def test_laplaces_approximation_is_that_of_the_textbook():
@@ -151,17 +162,85 @@ def test_crossed_binary_effects_are_corrected_to_within_their_stated_error():
     assert abs(fit.loglik - exact) < 2 * fit.integration.error < 0.2
 
 
-def test_an_sd_that_only_the_approximation_puts_at_zero_is_no_estimate():
+def test_a_learners_state_may_have_effects_by_subject_while_its_choices_have_them_by_item():
+    model = """state q = 0.5; hit ~ bernoulli(logistic(t*(q - 0.5) + v[i])); next q = q + logistic(u[s])*(c - q)
+    reset s; u[s] ~ normal(m, 1); v[i] ~ normal(0, 0.5)"""
     rng = np.random.default_rng(0)
-    eta = np.exp(rng.normal(0, 0.4, 15)) * rng.normal(size=(150, 1)) - rng.normal(size=15)
-    y = 1 * (eta + rng.logistic(size=eta.shape) > 0)
-    data = {"s": np.arange(150).repeat(15), "i": np.tile(range(15), 150), "y": y.ravel()}
-    model = (
-        "y ~ bernoulli(logistic(exp(a[i])*u[s] - b[i])); u[s] ~ normal(0, 1); a[i] ~ normal(0, sa); b[i] ~ normal(0, 1)"
-    )
+    design = {"s": np.arange(12).repeat(30), "i": rng.integers(0, 2, 360), "c": rng.integers(0, 2, 360)}
+    data = lk.simulate(model, design, {"t": 5, "m": -0.5})
+    item, c, hit = (data[name].to_numpy().reshape(12, 30).T[..., None, None, None] for name in ("i", "c", "hit"))
+    nodes, weights = np.polynomial.hermite_e.hermegauss(31)
+    weights = weights / weights.sum()
+
+    def exact(x):
+        q, chances = 0.5, 1.0
+        for t in range(30):
+            bias = 0.5 * np.where(item[t], nodes[:, None], nodes[:, None, None])
+            chances = chances * special.expit((2 * hit[t] - 1) * (x[0] * (q - 0.5) + bias))
+            q = q + special.expit(x[1] + nodes) * (c[t] - q)
+        return np.log(weights @ (chances @ weights).prod(axis=0) @ weights)
+
     fit = lk.fit(model, data)
-    assert fit.status == "failed" or fit.params["sa"] > 0.15
-    assert "multiply each other" in fit.notes[0] or fit.status == "ok"
+    point = np.array([fit.params["t"], fit.params["m"]])
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(exact(point), abs=0.02))
+    for move in 0.3 * np.linalg.cholesky(fit.cov.loc[["t", "m"], ["t", "m"]]).T:
+        assert [exact(point) - exact(point + x) for x in (move, -move)] == pytest.approx([0.045] * 2, 0.2)
+
+
+def test_crossed_effects_that_multiply_each_other_are_estimated_as_by_the_exact_integral():
+    rng, items = np.random.default_rng(0), 8
+    eta = np.exp(rng.normal(0, 0.6, items)) * rng.normal(size=(100, 1))
+    y = rng.binomial(5, special.expit(eta))
+    data = {"s": np.arange(100).repeat(items), "i": np.tile(range(items), 100), "y": y.ravel()}
+    fit = lk.fit("y ~ binomial(5, logistic(exp(a[i])*u[s])); u[s] ~ normal(0, 1); a[i] ~ normal(m, sa)", data)
+    assert fit.status == "ok"
+
+    # The fit's effects only place the draws, whose weights make up for that.
+    own = fit.effects.dropna(subset="a")
+    proposal = stats.multivariate_t(own.a, np.diag(own.se_a**2), df=10, seed=0)
+    draws, constant = proposal.rvs(2000), np.log(special.comb(5, y)).sum()
+    etas = np.exp(draws)[:, :, None] * NODES[15:45]
+    people = np.exp(y @ etas - 5 * np.logaddexp(0, etas).sum(axis=1, keepdims=True)) @ WEIGHTS[15:45]
+    logs = np.log(people).sum(axis=1) + constant - proposal.logpdf(draws) - np.log(len(draws))
+
+    def exact(x):
+        return special.logsumexp(logs + stats.norm.logpdf(draws, *x).sum(axis=1))
+
+    point, errors = (np.array([x["m"], x["sa"]]) for x in (fit.params, fit.se))
+    assert abs(fit.loglik - exact(point)) < 2 * fit.integration.error < 0.3
+    assert (abs(optimize.minimize(lambda x: -exact(x), point).x - point) < 0.1 * errors).all()
+
+
+@pytest.mark.parametrize(("subjects", "items"), [(15, 6), (8, 12)])
+def test_an_sd_diverges_where_each_subject_always_gives_the_same_answer(subjects, items):
+    s, i = np.divmod(np.arange(subjects * items), items)
+    data, model = pd.DataFrame({"s": s, "i": i, "hit": 1 * (s % 3 == 0)}), LOGISTIC.replace("b*x + ", "")
+    fit, ones = lk.fit(model, data), data.hit.sum() // items
+    limit = stats.bernoulli.logpmf(np.arange(subjects) < ones, ones / subjects).sum()
+    assert (fit.status, "su" in fit.flagged) == ("diverged", True)
+    assert abs(fit.loglik - limit) < 2 * fit.integration.error + 0.02 < 0.5
+    assert lk.fit(model, data.assign(hit=data.hit ^ (data.index == 0))).status != "diverged"
+
+
+def test_modes_are_found_beside_many_cliffs():
+    rng, (s, i) = np.random.default_rng(3), np.divmod(np.arange(60 * 4), 4)
+    x, hit = rng.normal(size=(60, 4)), rng.random(60) < 0.3
+    data = {"s": s, "i": i, "x": x.ravel(), "hit": 1 * hit[s]}
+    limit = np.where(hit, stats.norm.logcdf(-0.6 + 0.1 * x.min(axis=1)), stats.norm.logsf(-0.6 + 0.1 * x.max(axis=1)))
+    found = lk.loglik(LOGISTIC, data, {"a": -3600, "b": 600, "su": 6000, "sv": 0.01})
+    assert found == pytest.approx(limit.sum(), abs=0.2)
+
+
+def test_the_gradient_of_the_collapsed_integral_is_that_of_its_value():
+    from likelier.fitting.setup import Setup
+    from likelier.tables import as_table
+
+    model = "y ~ normal(a + exp(v[i])*u[s] + w[s]*x, exp(l + v[i]/2) + e); w[s] ~ normal(0, sw)" + EFFECTS
+    density = Setup(model, as_table(study())).density.changed(kind=collapsed.Collapsed, levels=(3, 3))
+    point, steps = np.random.default_rng(0).uniform(0.3, 0.6, (density.size, 1)), 1e-5 * np.eye(density.size)
+    up, down = (density.losses(point + x, np.zeros(density.size, np.int64)) for x in (steps, -steps))
+    gradient = evaluate(density.up_to(1), point, np.zeros(1, np.int64)).gradient[:, 0]
+    assert gradient == pytest.approx((up - down) / 2e-5, abs=1e-4)
 
 
 @pytest.mark.parametrize("method", ["mle", "reml"])
@@ -179,8 +258,8 @@ def test_an_effect_for_each_row_is_confounded_with_the_noise(seed, method):
         ("y ~ student(5, a + u[s] + exp(v[i]/3)*x, exp(l + u[s]/5))" + EFFECTS, None),
         ("hit ~ poisson(exp(a[k]*u[s])); u[s] ~ normal(v[school], su); v[school] ~ normal(m, sv)", None),
         (
-            "state q = 0.5; hit ~ bernoulli(logistic(t*q + v[school])); next q = q + logistic(u[s])*(c - q); reset s;"
-            "u[s] ~ normal(m, su); v[school] ~ normal(0, sv)",
+            "state q = 0.5; hit ~ bernoulli(logistic(t*q + v[i]*x)); next q = q + logistic(u[s] + x)*(c - q); reset s;"
+            "u[s] ~ normal(m, su); v[i] ~ normal(0, sv)",
             None,
         ),
     ],
@@ -198,7 +277,39 @@ def test_the_gradient_and_hessian_are_those_of_the_value(model, method):
     assert here.hessian[0] == pytest.approx((up.gradient - down.gradient) / 2e-5, abs=1e-3 * np.abs(here.hessian).max())
 
 
-def test_item_parameters_beside_random_persons_match_quadrature():
+@pytest.mark.parametrize(
+    "model",
+    [
+        MAXIMAL,
+        MAXIMAL.replace("v[i]", "v[s, c]"),
+        MAXIMAL.replace(" + v[i]", "").partition("; v[i]")[0],
+        MAXIMAL.replace("[s]", "[school]").replace("v[i]", "v[s, c]").replace("e);", "e + g*c);"),
+        MAXIMAL.replace("q[s]*c", "(q[s] + p[i])*c").replace("v[i] ~ normal(0, sv)", "(v[i], p[i]) ~ mvnormal(sv, sp)"),
+        MAXIMAL.replace("normal(0, sv)", "normal(0, sv[half])"),
+    ],
+)
+def test_a_linear_models_hessian_by_formula_is_that_by_differences(model):
+    from likelier.fitting.setup import Setup
+    from likelier.tables import as_table
+
+    table = as_table(study(rows=320).assign(part=np.arange(320) // 200, half=lambda d: d.i % 2))
+    density, units = Setup(model, table, by=("part",)).density.natural, np.arange(2)
+    points = np.random.default_rng(0).uniform(0.3, 0.9, (density.size, 2))
+    ((_, there),) = density.integrals(points, units)
+    known = np.append(
+        np.flatnonzero(density.predictors.reading(density.predictors.coefficients)), density.factors.own[0][0]
+    )
+    known = np.append(known, density.factors.own[-1][0])
+    found = information.linear_hessians(there, np.ones(points.shape))
+    for i in np.unique(known):
+        step = 1e-5 * (np.arange(density.size) == i)[:, None]
+        up, down = (evaluate(density.up_to(1), points + x, units).gradient for x in (step, -step))
+        assert found[known, i] == pytest.approx((up - down)[known] / 2e-5, abs=1e-5)
+
+
+@pytest.mark.parametrize("speed", [1e-9, 1e9])
+def test_item_parameters_beside_random_persons_match_quadrature(speed, monkeypatch):
+    monkeypatch.setattr(louis, "DENSE_SPEED", speed)
     rng, items = np.random.default_rng(0), 20
     truth = np.append(np.exp(rng.normal(0.2, 0.2, items)), rng.normal(0, 0.7, items))
     y = 1 * (truth[:items] * (rng.normal(size=(300, 1)) - truth[items:]) + rng.logistic(size=(300, items)) > 0)
@@ -252,7 +363,7 @@ def test_loading_takes_no_integral(options, tmp_path, monkeypatch):
     fit = lk.fit(LOGISTIC, study(), **options)
     fit.save(tmp_path / "fit.json")
     with monkeypatch.context() as patch:
-        patch.delattr(integral.Integral, "_find_modes")
+        patch.delattr(integral.Integral, "_mode_from")
         loaded = lk.load(tmp_path / "fit.json")
         assert (loaded.loglik, loaded.params, loaded.status) == (fit.loglik, fit.params, fit.status)
     assert str(loaded) == str(fit)
@@ -277,7 +388,7 @@ def test_a_long_fit_shows_that_it_goes_on():
         ("y ~ normal(u[s], e); u[s] ~ normal(v[i], su); v[i] ~ normal(0, sv)", {}, r"index by both: \[i, s\]"),
         ("y ~ normal(u[s] + v[i], e); (u[s], v[i]) ~ mvnormal(su, sv)", {}, "by the same columns"),
         ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s]" + EFFECTS, {}, "reset s"),
-        ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s]; reset s" + EFFECTS, {}, "within a sequence"),
+        ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s] + v[i]; reset s" + EFFECTS, {}, "within a seq"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused_with_the_reason(model, options, message):

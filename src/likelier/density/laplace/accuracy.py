@@ -10,16 +10,21 @@ import numpy as np
 from likelier.arrays import Floats, Ints, sums_by
 from likelier.density.base import Loss
 from likelier.density.laplace.approximation import MOST_CORRECTED, ROWS_AT_ONCE, Approximation
+from likelier.density.laplace.collapsed import Collapsed
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.importance import Gap, sampled_gap
 from likelier.density.laplace.integral import Integral
+from likelier.density.laplace.ladder import STRETCHED, finest, rule
+from likelier.density.laplace.nested import Nested
+from likelier.density.marginal.accuracy import FAR
 from likelier.density.marginal.routines import invalid
 from likelier.model.hierarchy import drawn_effects
-from likelier.model.rules import finest, rule
 from likelier.model.sample import Sample
 
 # Nanoseconds that the corrections of one evaluation may take, if they are many times the rest; and the check of a fit.
 _CORRECTING, _CHECKING = 1e8, 1e8
+# The check may always take as long as this many evaluations, since a few dozen draws miss a skewed tail.
+_CHECKED_FOR = 8
 # The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
 _AIM, _CROSSED_AIM = 1e-4, 0.02
 # The share by which an sd is moved, for the slope of what sampling finds.
@@ -28,6 +33,8 @@ _SHRUNK = 0.1
 _BIASING = 0.1
 # Nested rules serve up to this many effects in a row, aim at this error, and end where Gauss–Hermite's do.
 _MOST_NESTED, _NESTED_AIM, _FINEST_NESTED = 3, 2e-3, 3
+# In ordinary sizes. An sd that gains all the way to here is as good as at its limit, and goes no further.
+FURTHEST = 1e4
 
 
 class Corrected(Approximation):
@@ -43,6 +50,20 @@ class Corrected(Approximation):
         super()._set_rows(sample, parents)
         self._gaps: dict[tuple[object, ...], Gap] = {}
 
+    @property
+    def natural(self) -> Self:
+        natural, spreads = super().natural, np.union1d(self.spreads, self.factors.places)
+        if natural is not self and self.is_corrected and self.is_bounded:
+            furthest = FURTHEST * natural.space.scale[spreads]
+            natural.lower[spreads] = np.maximum(natural.lower[spreads], -furthest)
+            natural.upper[spreads] = np.minimum(natural.upper[spreads], furthest)
+        return natural
+
+    def steepness(self, points: Floats, units: Ints) -> Floats:
+        """The largest sd in ordinary sizes, if it can turn integrands into cliffs. In natural coordinates."""
+        sds = self.factors.outwards(points)[self.spreads] / self.space.scale[self.spreads][:, units]
+        return np.asarray(sds.max(axis=0, initial=0.0) * (self.is_corrected and self.is_bounded))
+
     def loosened(self) -> Self:
         return self.changed(is_loose=True)
 
@@ -52,7 +73,7 @@ class Corrected(Approximation):
         ruled = self.ruled_at(natural, units)
         if found is None:
             ruled = ruled.sampled_at(natural, units)
-        elif self.is_corrected and not ruled.is_nested:
+        elif self.is_corrected and ruled.kind is not Nested:
             ruled = ruled.changed(
                 offset=np.nan_to_num(found - ruled.natural.losses(natural, units), posinf=0, neginf=0)
             )
@@ -65,67 +86,80 @@ class Corrected(Approximation):
         """
         if not self.is_corrected:
             return self
-        if self._may_nest:
-            return self._nested_at(points, units)
+        is_steep = (self.steepness(points, units) > FAR).all() or max(self.levels) >= STRETCHED
+        if self._best_kind is not Integral and not is_steep:
+            return self._finest_at(points, units)
         levels, pattern = list(self.levels), self.pattern
-        plain = self.changed(levels=(-1,) * len(levels))
+        plain = self.changed(kind=Integral, levels=(-1,) * len(levels))
         aim, budget = _AIM if len(levels) == 1 else _CROSSED_AIM, max(_CORRECTING, 4 * plain.cost)
         for _, integral in plain.integrals(points, units):
             for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
                 value = _added(integral, index, levels[index])
                 while grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size):
                     raised = [level + (i == index) for i, level in enumerate(levels)]
-                    if self.cost_at(raised) > budget:
+                    if plain.cost_at(raised) > budget:
                         break
                     finer = _added(integral, index, raised[index])
-                    if not (np.abs(finer - value) > aim * np.maximum(1, np.abs(finer) * (len(levels) > 1))).any():
+                    # Beside a cliff, coarse rules agree in missing the tail.
+                    is_doubted = (
+                        is_steep and grouping.size == 1 and levels[index] < STRETCHED and np.abs(finer).max() > aim
+                    )
+                    allowed = aim * np.maximum(1, np.abs(finer) * (len(levels) > 1 and not is_steep))
+                    if not (is_doubted or (np.abs(finer - value) > allowed).any()):
                         break
                     levels, value = raised, finer
-        return self if tuple(levels) == self.levels else self._reruled(levels=tuple(levels))
+        return self if tuple(levels) == self.levels else self._reruled(kind=Integral, levels=tuple(levels))
 
     def _reruled(self, **attributes: object) -> Self:
         Known.within(anchor := self.anchor.copy(), self.size).keep_only_the_shape()
         return self.changed(_anchor=lambda: anchor, **attributes)
 
     @property
-    def _may_nest(self) -> bool:
+    def _best_kind(self) -> type[Integral]:
+        """Where the groupings' effects only add up, their joint mode serves, and each grouping can have a rule."""
         inner, outer = self.pattern.groupings[self.pattern.lead].size, self.pattern.shapes[1].max()
-        return bool(outer > 0 and inner + outer <= _MOST_NESTED and not self.is_wide)
+        if outer == 0 or self.is_wide or inner > MOST_CORRECTED:
+            return Integral
+        if inner + outer <= _MOST_NESTED:
+            return Nested
+        return Collapsed if self.predictors.multiplies_groupings else Integral
 
     @property
     def _finer(self) -> Self:
-        return self.changed(is_nested=True, levels=tuple(level + 1 for level in self.levels))
+        return self.changed(kind=self._best_kind, levels=tuple(level + 1 for level in self.levels))
 
-    def _nested_at(self, points: Floats, units: Ints) -> Self:
-        """The outer effects may count for nothing at these points and for much near by, so some rule is always used."""
-        ruled = (self if self.is_nested else self._finer).natural
+    def _finest_at(self, points: Floats, units: Ints) -> Self:
+        """For the best kind of integral. The rest may count for nothing here and much near by, so a rule is used."""
+        ruled = (self._finer if self.kind is Integral else self).natural
         budget, value = max(_CORRECTING, 5 * ruled.cost_at([0])), ruled.losses(points, units)
         while True:
             gap = np.nan_to_num(np.abs((finer := ruled._finer.losses(points, units)) - value), posinf=0.0).max()
             if gap < _NESTED_AIM or ruled._finer.cost > budget or ruled.levels[0] == _FINEST_NESTED:
                 break
             ruled, value = ruled._finer, finer
-        if self.is_nested and ruled.levels == self.levels:
+        if ruled.levels == self.levels:
             return self
         slack = 0.1 * gap + 1e-7
         noise = self.noise - self.inconsistency + slack
-        return self._reruled(is_nested=True, levels=ruled.levels, inconsistency=slack, noise=noise)
+        return self._reruled(kind=ruled.kind, levels=ruled.levels, inconsistency=slack, noise=noise)
 
     def _gap_at(self, points: Floats, units: Ints) -> Gap:
         """At points in natural coordinates, without the `offset`. It is kept for the verdict and the notes."""
-        key = (points.tobytes(), units.tobytes(), self.levels, self.is_nested)
+        key = (points.tobytes(), units.tobytes(), self.levels, self.kind)
         if key not in self._gaps:
             self._gaps[key] = self._measured_gap(points, units)
         return self._gaps[key]
 
     def _measured_gap(self, points: Floats, units: Ints) -> Gap:
-        if self.is_nested:
-            gap = self.natural.losses(points, units) - self.natural._finer.losses(points, units)
+        # At an sd's limit, normal draws fall off the cliffs and the other groupings count for nothing.
+        if self.kind is Nested or (self.steepness(points, units) > FURTHEST / 2).all():
+            finer = self.natural.changed(levels=tuple(level + (level >= 0) for level in self.levels))
+            gap = self.natural.losses(points, units) - finer.losses(points, units)
             return Gap(gap, np.abs(gap))
         lead, rows = self.pattern.lead, len(self.sample) / self.units
         size, affordable = (
             self.pattern.groupings[lead].size,
-            _CHECKING / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
+            max(_CHECKING, _CHECKED_FOR * self.cost) / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
         )
         checking = rule(size, self.levels[lead] + 1 + (self.levels[lead] < 0)) if size <= MOST_CORRECTED else None
         gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]

@@ -14,11 +14,15 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, sums_by
 from likelier.density.base import Cases
 from likelier.density.hierarchical import Hierarchical, Posterior
+from likelier.density.laplace.collapsed import Collapsed
 from likelier.density.laplace.curvature import Direct, Known, advance
+from likelier.density.laplace.information import average_information, linear_hessians
 from likelier.density.laplace.integral import Cells, Integral
+from likelier.density.laplace.ladder import rule
 from likelier.density.laplace.louis import louis_hessians
 from likelier.density.laplace.nested import Nested
 from likelier.density.laplace.pattern import Pattern
+from likelier.density.laplace.precision import Precision
 from likelier.density.laplace.predictors import predictors_of
 from likelier.density.marginal.routines import barriers
 from likelier.errors import ModelError, listing, option
@@ -29,7 +33,7 @@ from likelier.language import limits
 from likelier.model.hierarchy import varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import relaxation_of
-from likelier.model.rules import Rule, rule
+from likelier.model.rules import Rule
 from likelier.model.sample import Sample, evaluator
 from likelier.tables.table import Table
 
@@ -39,20 +43,23 @@ ROWS_AT_ONCE = 20_000
 _MOST_DENSE, _MOST_CROSS = 6_000, 1e8
 # A grouping with more effects is not corrected by quadrature.
 MOST_CORRECTED = 3
+# The formula for a Hessian costs about as much as differences by this many parameters.
+_FEW = 5
 _UNCONNECTED = "unconnected sets of groups"
 _CROSSED_ADVICE = "Crossed effects tie all rows together, so use the profile, the parametric bootstrap, or AIC."
 
 
 class Approximation(Hierarchical):
-    """`levels` has each grouping's rule, or -1 for none; if it `is_nested`, one level serves inner and outer
-    rules alike. `anchor` is what is `Known` of a good point of each unit.
+    """`levels` has each grouping's rule, or -1 for none; in a `kind` of integral other than the plain one, the
+    first level serves all its rules. `anchor` is what is `Known` of a good point of each unit.
 
     `offset` is added to each unit's value. If it `is_natural`, its parameters are the natural coordinates. If it
     `is_strict`, every step of a run that asks for an exact Hessian gets one, and else only a lone evaluation does.
     """
 
-    is_natural = is_strict = is_nested = False
-    # How far a nested rule's value may be from that of which its gradient is the slope.
+    is_natural = is_strict = False
+    kind: type[Integral] = Integral
+    # How far such a rule's value may be from that of which its gradient is the slope.
     order, inconsistency = 2, 0.0
     curvature_error = 1e-8
 
@@ -83,10 +90,7 @@ class Approximation(Hierarchical):
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
         super()._set_rows(sample, parents)
         vars(self).pop("without_effects", None)
-        cells = sample
-        if self.predictors.by_sequence:
-            cells = sample.take(sample.sequences[:-1], np.diff(np.searchsorted(sample.sequences, sample.bounds)))
-        self.pattern = pattern = Pattern.of(self.hierarchy.groupings, cells)
+        self.pattern = pattern = Pattern.of(self.hierarchy.groupings, sample)
         leading, dense = pattern.shapes
         if dense.max() > _MOST_DENSE or (leading * dense).max() > _MOST_CROSS:
             worst, name = (leading * dense + dense**2).argmax(), pattern.groupings[pattern.lead].name
@@ -106,13 +110,15 @@ class Approximation(Hierarchical):
 
     def cost_at(self, levels: Sequence[int]) -> float:
         sizes, rows = [one.size for one in self.rules_at(levels) if one], len(self.sample) / self.units
-        nodes = math.prod(sizes) if self.is_nested else sum(sizes)
+        nodes = {Integral: sum(sizes), Nested: math.prod(sizes), Collapsed: 8 * sum(sizes)}[self.kind]
         per_row = self.predictors.cost * (20 + 3 * nodes) + 20 * self.dimensions**2
         return 1e5 + self._algebra + rows * per_row
 
     def rules_at(self, levels: Sequence[int]) -> list[Rule | None]:
         sizes = [one.size for one in self.hierarchy.groupings]
-        if self.is_nested:
+        if self.kind is Collapsed:
+            return [rule(sizes[self.pattern.lead], levels[0])]
+        if self.kind is Nested:
             return [rule(size, levels[0]) for size in (sizes[self.pattern.lead], int(self.pattern.shapes[1].max()))]
         return [rule(size, level) if level >= 0 else None for size, level in zip(sizes, levels, strict=True)]
 
@@ -142,14 +148,19 @@ class Approximation(Hierarchical):
 
     # Evaluating
 
-    def integrals(self, points: Floats, units: Ints, modes: Floats | None = None) -> Iterator[tuple[slice, Integral]]:
-        """A few lanes at a time. The points are in natural coordinates."""
+    def integrals(
+        self, points: Floats, units: Ints, modes: Floats | None = None, latest: list[Precision] | None = None
+    ) -> Iterator[tuple[slice, Integral]]:
+        """A few lanes at a time, at points in natural coordinates. `latest` keeps one precision for the next."""
         size = max(1, ROWS_AT_ONCE // int(self.sample.counts[units].max(initial=1)))
         for lanes in (slice(begin, begin + size) for begin in range(0, len(units), size)):
             cells = self._stack(units[lanes])
             start = np.zeros(cells.pattern.size) if modes is None else modes[:, lanes][cells.pattern.places]
-            kind = Nested if self.is_nested else Integral
-            yield lanes, kind(cells, points[:, lanes], start, self.rules_at(self.levels), self.is_restricted)
+            rules, earlier = self.rules_at(self.levels), latest.pop() if latest else None
+            integral = self.kind(cells, points[:, lanes], start, rules, self.is_restricted, earlier)
+            if latest is not None:
+                latest.append(integral.precision)
+            yield lanes, integral
 
     def _stack(self, units: Ints) -> Cells:
         if (found := self._stacks.get(key := units.tobytes())) is None:
@@ -162,9 +173,11 @@ class Approximation(Hierarchical):
             found = self._stacks[key] = Cells(self.predictors, *parts)
         return found
 
-    def slopes(self, units: Ints, points: Floats, lanes: Ints, modes: Floats) -> tuple[Floats, Floats, Floats]:
+    def slopes(
+        self, units: Ints, points: Floats, lanes: Ints, modes: Floats, latest: list[Precision] | None = None
+    ) -> tuple[Floats, Floats, Floats]:
         value, gradient, found = np.empty(len(lanes)), np.zeros(points.shape), np.zeros(modes.shape)
-        for some, integral in self.integrals(points, units[lanes], modes):
+        for some, integral in self.integrals(points, units[lanes], modes, latest):
             value[some] = sums_by(integral.pattern.unit_of, integral.value)
             gradient[:, some] = integral.gradient() if self.order else 0.0
             found[:, some][integral.pattern.places] = integral.modes
@@ -179,24 +192,29 @@ class Approximation(Hierarchical):
         return np.asarray(np.fmin(values + self.offset[units], np.inf))
 
     @property
+    def _carried(self) -> int:
+        """How much a run keeps of what is `Known`, from its end. Of a wide model's Hessian it would use nothing."""
+        return self._known - Known.length(self.size, 0) * self.is_wide
+
+    @property
     def slots(self) -> int:
         """After the layout's come the last trial, what is known of that, and what is known of the best point."""
-        return self.layout.slots + self.size + 2 * self._known
+        return self.layout.slots + self.size + 2 * self._carried
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
-        at, slots = self.layout, workspace.values
-        tried, latest, best = np.split(slots[at.slots : self.slots], [self.size, self.size + self._known])
-        is_first, points = (latest[0] == 0) & (best[0] == 0), slots[at.trial]
-        best[:] = np.where(
-            is_first, self.anchor[:, units], np.where((tried == slots[at.point]).all(axis=0), latest, best)
+        at, slots, carried = self.layout, workspace.values, self._carried
+        tried, latest, best = np.split(slots[at.slots : self.slots], [self.size, self.size + carried])
+        is_first, points, state = ~latest.any(axis=0), slots[at.trial], self.anchor.take(units, 1)
+        best[:] = state[-carried:] = np.where(
+            is_first, state[-carried:], np.where((tried == slots[at.point]).all(axis=0), latest, best)
         )
-        known, natural = Known.within(state := best.copy(), self.size), self.inwards(points)
+        known, natural = Known.within(state, self.size), self.inwards(points)
         if self.order < 2:
             value, known.gradient[:], _ = self.slopes(units, natural, np.arange(len(units)), known.modes)
         else:
             is_exact = (slots[at.trial_exactness] != 0) & ((slots[at.running] == 0) | self.is_strict)
             value = self._advance(known, natural, units, is_exact)
-        tried[:], latest[:] = points, state
+        tried[:], latest[:] = points, state[-carried:]
         gradient, hessian = known.gradient, known.hessian.transpose(2, 0, 1)
         if not self.is_natural:
             gradient, hessian = self.factors.chained(points, gradient, hessian)
@@ -210,20 +228,44 @@ class Approximation(Hierarchical):
     def _advance(self, known: Known, points: Floats, units: Ints, is_exact: Flags) -> Floats:
         own = self.natural
         reach, room = own.space.reach_at(points, units), own.upper[:, units] - points
-        direct = Direct(partial(self._louis, units), np.flatnonzero(self._beyond_louis)) if self.is_wide else None
-        return advance(partial(self.slopes, units), known, points, is_exact, reach, room, direct)
+        latest = list[Precision]()
+        return advance(
+            partial(self.slopes, units, latest=latest), known, points, is_exact, reach, room, *self._ways(units, latest)
+        )
+
+    def _ways(self, units: Ints, latest: list[Precision]) -> tuple[Direct | None, Direct | None]:
+        """To an exact Hessian and to a first guess, where there are quicker ones than differences."""
+
+        def by(formula: Callable[[Integral, Floats], Floats], step: float, rest: Flags) -> Direct:
+            def hessians(points: Floats, lanes: Ints, modes: Floats) -> Floats:
+                steps = step * self.natural.space.reach_at(points, units[lanes])
+                each = self.integrals(points, units[lanes], modes, latest)
+                return np.concatenate([formula(x, steps[:, some]) for some, x in each], axis=2)
+
+            return Direct(hessians, np.flatnonzero(rest))
+
+        if self.is_wide:
+            return Direct(partial(self._louis, units), np.flatnonzero(self._beyond_louis), True), None
+        predictors, (leading, dense) = self.predictors, self.pattern.shapes
+        own = np.isin(np.arange(self.size), [i for block, _ in self.factors.own for i in block.flat])
+        # The formula keeps a dense square for each factor's entry, which must be small beside the rest of the work.
+        work = max(leading @ dense, len(self.sample) * self.dimensions**2)
+        is_worth = own.sum() > _FEW and own.sum() * dense @ dense <= work
+        if is_worth and predictors.coefficients is not None and not self.is_restricted:
+            return by(linear_hessians, 1.0, ~own & ~predictors.reading(predictors.coefficients)), None
+        return None, by(average_information, 1e-6, predictors.reading(predictors.direct)) if self.is_linear else None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is a generalised linear mixed model, which has one peak given its covariances."""
+        return self.without_effects.has_one_minimum and self.predictors.has_plain_loadings
 
     @property
     def is_wide(self) -> bool:
         """Whether it has many indexed parameters, and the means to do without differences by them."""
         pattern, indexed = self.pattern, sum(len(slot.parameters) for slot in self.predictors.slots)
         has_rule = pattern.groupings[pattern.lead].size <= MOST_CORRECTED
-        return bool(
-            indexed > limits.WRITTEN_OUT
-            and has_rule
-            and not self.is_nested
-            and pattern.shapes[1].sum() <= _MOST_DENSE * self.units
-        )
+        return bool(indexed > limits.WRITTEN_OUT and has_rule and pattern.shapes[1].sum() <= _MOST_DENSE * self.units)
 
     @property
     def _beyond_louis(self) -> Flags:
@@ -267,25 +309,21 @@ class Approximation(Hierarchical):
 
     @property
     def members(self) -> tuple[Ints, Ints]:
-        first = np.concatenate([own.first for own in self.pattern.groups])
+        rows = np.concatenate([own.first for own in self.pattern.groups])
         grouping = np.repeat(np.arange(len(self.pattern.counts)), self.pattern.counts)
-        rows = self.sample.sequences[first] if self.predictors.by_sequence else first
         order = np.argsort(self.sample.unit_of_row[rows], kind="stable")
         return grouping[order], rows[order]
 
     def posterior(self, points: Floats) -> Posterior:
         (grouping, rows), sizes = self.members, [one.size for one in self.hierarchy.groupings]
         is_own = np.repeat(np.arange(len(sizes)), sizes)[:, None] == grouping
-        moments = self._by_cell(points)[..., self._of_row(np.arange(self.pattern.bounds[-1]))[rows]]
+        moments = self._by_cell(points)[..., rows]
         return Posterior(*np.where(is_own, moments, np.nan))
-
-    def _of_row(self, by_cell: np.ndarray) -> np.ndarray:
-        return np.repeat(by_cell, np.diff(self.sample.sequences), axis=-1) if self.predictors.by_sequence else by_cell
 
     def values(self, roots: Sequence[Expr], parameters: dict[Expr, Floats]) -> Floats:
         if not varies_by_effect(self.likelihood.structure, roots):
             return super().values(roots, parameters)
-        means = self._of_row(self._by_cell(self._points(parameters))[0])
+        means = self._by_cell(self._points(parameters))[0]
         sample = self.sample.with_columns(dict(zip(self.hierarchy.effects, means, strict=True)))
         return sample.values(roots, parameters, self.states)
 
@@ -294,11 +332,11 @@ class Approximation(Hierarchical):
         each = self.integrals(self.inwards(points), np.arange(self.units))
         jets = np.hstack([np.vstack([one.value, one.gradient(by_component=True)]) for _, one in each])
         jets[1:] = self.factors.chained(points[:, pattern.unit_of], jets[1:], None)[0]
-        return self.shared_by_rows(jets, self._of_row(pattern.component_of_cell))
+        return self.shared_by_rows(jets, pattern.component_of_cell)
 
     def cases(self, cluster: str | None = None, whole_sequences: bool = True) -> Cases:
         """Groups that share an effect, directly or through others, cannot be parted."""
-        pattern, of_row = self.pattern, self._of_row(self.pattern.component_of_cell)
+        pattern, of_row = self.pattern, self.pattern.component_of_cell
         outermost = [
             x.name for x, count in zip(pattern.groupings, pattern.counts, strict=True) if count == of_row.max() + 1
         ]

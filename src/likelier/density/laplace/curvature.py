@@ -49,6 +49,8 @@ class Direct(NamedTuple):
 
     hessians: Callable[[Floats, Ints, Floats], Floats]
     rest: Ints
+    # Whether it is cheaper than an update.
+    is_for_every_step: bool = False
 
 
 @np.errstate(all="ignore")
@@ -60,10 +62,12 @@ def advance(
     reach: Floats,
     can_rise: Floats,
     direct: Direct | None,
+    guess: Direct | None,
 ) -> Floats:
     """The values at these points, to which `known` is moved. `is_exact` lanes get a Hessian from differences.
 
     So does one that has had as many updates as differences would cost. `can_rise` is the room above each coordinate.
+    A lane of which nothing is known starts from the `guess`, unless it is exact.
     """
     value, gradient, modes = known.value.copy(), known.gradient.copy(), known.modes.copy()
     if len(lanes := np.flatnonzero((known.age == 0) | (points != known.point).any(axis=0))):
@@ -71,21 +75,25 @@ def advance(
     valid, move = np.isfinite(value + gradient.sum(axis=0)), points - known.point
     curvature = np.abs(known.hessian.diagonal().T)
     stayed = (known.age == 1) & ((curvature * move**2).sum(axis=0) < _SAME_PLACE**2)
-    fresh = valid & ~stayed & (is_exact | bool(direct) | (known.age == 0) | (known.age > 10 + 2 * len(points)))
+    is_due = (known.age == 0) | (known.age > 10 + 2 * len(points)) | bool(direct and direct.is_for_every_step)
+    fresh = valid & ~stayed & (is_exact | is_due)
     if len(lanes := np.flatnonzero(valid & ~stayed & ~fresh)):
         change = (gradient - known.gradient)[:, lanes]
         known.hessian[..., lanes] = _updated(known.hessian[..., lanes], move[:, lanes], change, reach[:, lanes])
         known.age[lanes] += 1
-    if len(lanes := np.flatnonzero(fresh)):
+    guessed = fresh & (known.age == 0) & ~is_exact & bool(guess)
+    for chosen, way, age in ((guessed, guess, 2), (fresh & ~guessed, direct, 1)):
+        if len(lanes := np.flatnonzero(chosen)) == 0:
+            continue
         steps = _STEP * np.fmin(1 / np.sqrt(curvature), 0.1 * reach)
         steps = np.where(can_rise > steps, steps, -steps)[:, lanes]
         there = (points[:, lanes], gradient[:, lanes], modes[:, lanes])
-        which = direct.rest if direct else np.arange(len(points))
-        hessian = direct.hessians(there[0], lanes, there[2]) if direct else known.hessian[..., lanes]
+        which = way.rest if way else np.arange(len(points))
+        hessian = way.hessians(there[0], lanes, there[2]) if way else known.hessian[..., lanes]
         columns = _differenced(slopes, lanes, *there, which, steps[which])
         columns[which] = (columns[which] + columns[which].swapaxes(0, 1)) / 2
         hessian[:, which], hessian[which] = columns, columns.swapaxes(0, 1)
-        known.hessian[..., lanes], known.age[lanes] = hessian, 1
+        known.hessian[..., lanes], known.age[lanes] = hessian, age
     known.value[valid], known.modes[:, valid] = value[valid], modes[:, valid]
     known.point[:, valid], known.gradient[:, valid] = points[:, valid], gradient[:, valid]
     return np.where(valid, value, np.nan)

@@ -8,23 +8,29 @@ quadrature, with the other groups at their modes. For one grouping that is adapt
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints, sums_by
+from likelier.arrays import Floats, Ints, sums_by
+from likelier.density.laplace.modes import AT_MODE, Mode, Place, find_mode, joint_place
+from likelier.density.laplace.passes import Pass
 from likelier.density.laplace.pattern import Pattern
 from likelier.density.laplace.precision import Precision
-from likelier.density.laplace.predictors import Pass, Predictors
+from likelier.density.laplace.predictors import Predictors
 from likelier.graph.expr import Expr
 from likelier.model.rules import Rule
 from likelier.model.sample import Sample
 from likelier.optimize.curvature import partial_inverse
 
-_MOST_STEPS, _MOST_CUTS = 50, 10
-# Twice the gain that Newton's method may still promise at a mode; and that from which only rounding can stall it.
-_AT_MODE, _NEAR_MODE = 1e-16, 1e-7
+# Twice the gain that may be left where a group has gone alone.
+_ROUGHLY = 0.1
+
+
+def finite(values: Floats) -> Floats:
+    """With 0 for what is not, as at a node outside the valid region, which has no weight."""
+    return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0.0)
 
 
 class Cells:
@@ -32,20 +38,26 @@ class Cells:
 
     def __init__(self, predictors: Predictors, sample: Sample, pattern: Pattern) -> None:
         self.predictors, self.pattern, self.sample = predictors, pattern, sample
-        self.first = sample.sequences[:-1] if predictors.by_sequence else None
-        # For each slot and cell or row, the parameter that it reads, or -1, and else its value.
+        # For each slot and row, the parameter that it reads, or -1, and else its value.
         self.read: dict[Expr, tuple[Ints, Floats]] = {}
         for leaf, position, parameters, fixed in predictors.slots:
             places = np.nan_to_num(sample.column(position), nan=-1).astype(np.int64)
             self.read[leaf] = np.append(parameters, -1)[places], np.array([*fixed, np.nan])[places]
 
-    def by_row(self, by_cell: np.ndarray) -> np.ndarray:
-        return by_cell if self.first is None else np.repeat(by_cell, np.diff(self.sample.sequences), axis=-1)
+    def inputs(self, points: Floats) -> tuple[dict[Expr, Floats], dict[Expr, Floats]]:
+        """The parameters by lane, and the slots by row."""
+        lanes = self.sample.unit_of_row
+        slots = {leaf: np.where(at < 0, fixed, points[at, lanes]) for leaf, (at, fixed) in self.read.items()}
+        return dict(zip(self.predictors.position, points, strict=True)), slots
 
-    def by_cell(self, by_row: Floats, is_steady: bool = False) -> Floats:
-        if self.first is None:
-            return by_row
-        return by_row[:, self.first] if is_steady else np.add.reduceat(by_row, self.first, axis=1)
+    def design(self, points: Floats) -> tuple[Floats, Floats]:
+        """The offsets, (predictors, cells), and the loadings, (predictors, effects, cells)."""
+        design, count = self.predictors.design.values(self.sample, *self.inputs(points)), len(self.predictors.eta)
+        offsets, loadings = design[:count], design[count:].reshape(count, *self.pattern.at.shape)
+        if (kept := finite(loadings)) is not loadings:
+            # The loss may not read such a predictor.
+            offsets[~np.isfinite(loadings).all(axis=1)] = np.nan
+        return offsets, kept
 
 
 class Correction(NamedTuple):
@@ -79,83 +91,88 @@ class Beside(NamedTuple):
 
 
 class Integral:
-    """At `points` in natural coordinates, with modes sought from `start`, and a rule or None for each grouping."""
+    """At `points` in natural coordinates, with modes sought from `start`, and a rule or None for each grouping.
+
+    An `earlier` precision serves again if it is the same, as in a linear model where only coefficients have changed.
+    """
 
     @np.errstate(all="ignore")
     def __init__(
-        self, cells: Cells, points: Floats, start: Floats, rules: Sequence[Rule | None], is_restricted: bool
+        self,
+        cells: Cells,
+        points: Floats,
+        start: Floats,
+        rules: Sequence[Rule | None],
+        is_restricted: bool,
+        earlier: Precision | None = None,
     ) -> None:
-        self.cells, self.rules, self.is_restricted = cells, rules, is_restricted
-        self.pattern, self.predictors = pattern, predictors = cells.pattern, cells.predictors
-        self.size, self.parameters = len(points), dict(zip(predictors.position, points, strict=True))
-        lanes = cells.sample.unit_of_row
-        self.slots = {leaf: np.where(at < 0, fixed, points[at, lanes]) for leaf, (at, fixed) in cells.read.items()}
-        design, count = cells.by_cell(self.rows(predictors.design), True), len(predictors.eta)
-        self.offsets, self.loadings = design[:count], design[count:].reshape(count, *pattern.at.shape)
-        if not np.isfinite(self.loadings.sum()):
-            # The loss may not read such a predictor.
-            self.offsets[~np.isfinite(self.loadings).all(axis=1)] = np.nan
-            self.loadings = np.where(np.isfinite(self.loadings), self.loadings, 0.0)
-        self._find_modes(start)
+        self.cells, self.rules, self.is_restricted, self._earlier = cells, rules, is_restricted, earlier
+        self.pattern, self.predictors = cells.pattern, cells.predictors
+        self.size, self.points, self._inputs = len(points), points, cells.inputs(points)
+        (self.offsets, self.loadings), count = cells.design(points), len(cells.predictors.eta)
+        (self.modes, self.eta, jets, height, *_), self.precision, is_valid = self._mode_from(start)
+        self.losses, self.slope, self.weights = (
+            jets[0],
+            jets[1 : 1 + count],
+            jets[1 + count :].reshape(count, count, -1),
+        )
+        self.height = np.where(is_valid, height, np.nan)
 
     def rows(self, which: Pass, *given: tuple[np.ndarray, Floats]) -> Floats:
         """(expressions, rows). Each pair has an array of symbols, and their values by cell."""
-        sample, columns = self.cells.sample, dict(self.slots)
-        columns |= {leaf: sample.column(x) for x, leaf in which.columns.items()}
+        parameters, columns = self._inputs[0], dict(self._inputs[1])
         for leaves, values in given:
-            columns.update(zip(np.ravel(leaves), self.cells.by_row(values.reshape(np.size(leaves), -1)), strict=True))
-        return sample.with_columns(columns).values(which.roots, self.parameters, which.states)
+            columns.update(zip(np.ravel(leaves), values.reshape(np.size(leaves), -1), strict=True))
+        return which.values(self.cells.sample, parameters, columns)
 
     def along(self, standard: Floats) -> Floats:
         """(predictors, cells): how these standard effects move the predictors."""
-        return np.asarray(np.einsum("jen,en->jn", self.loadings, standard[self.pattern.at]))
+        return self.pattern.along(self.loadings, standard)
 
     def _gathered(self, by_predictors: Floats) -> Floats:
-        return self.pattern.summed(np.einsum("jen,jn->en", self.loadings, by_predictors))
+        return self.pattern.gathered(self.loadings, by_predictors)
 
-    def _at(self, standard: Floats) -> tuple[Floats, Floats, Floats]:
-        """The predictors, the loss with its derivatives by them, and each component's h."""
-        eta = self.offsets + self.along(standard)
-        jets = self.cells.by_cell(self.rows(self.predictors.curvature, (self.predictors.eta, eta)))
+    def _jets_at(self, eta: Floats) -> Floats:
+        jets = self.rows(self.predictors.curvature, (self.predictors.eta, eta))
         if not np.isfinite(jets.sum()):
             jets[:, ~np.isfinite(jets).all(axis=0)] = np.append(np.inf, np.zeros(len(jets) - 1))[:, None]
-        return eta, jets, self.pattern.by_component(jets[0], standard**2 / 2)
+        return jets
 
-    def _find_modes(self, standard: Floats) -> None:
-        """Newton's method, with steps that are cut until they gain, and a shift wherever H is not definite."""
-        pattern, count, is_exact = self.pattern, len(self.offsets), self.predictors.is_exact
-        eta, jets, height = self._at(standard)
-        if (height == np.inf).any() and standard.any():
-            eta, jets, height = self._at(standard := standard * (height < np.inf)[pattern.owner])
-        before, going, share = np.full(len(height), np.inf), height < np.inf, np.ones(len(height))
-        for turn in range(_MOST_STEPS):
-            weights, shift = jets[1 + count :].reshape(count, count, -1), np.zeros(len(height))
-            precision = plain = Precision(pattern, self.loadings, weights, shift)
-            while (raised := ~precision.definite & going & (shift < 1e12)).any():
-                shift = np.where(raised, 10 * shift + 1, shift)
-                precision = Precision(pattern, self.loadings, weights, shift)
-            slope = self._gathered(jets[1 : 1 + count]) + standard
-            move = -precision.solve(slope[:, None])[:, 0]
-            decrement = -pattern.by_component(None, slope * move)
-            going &= (decrement > _AT_MODE) & ((decrement > _NEAR_MODE) | (decrement < before / 4))
-            if not going.any() or turn == _MOST_STEPS - 1:
-                break
-            share, before = np.minimum(4 * share, 1.0), decrement
-            for _ in range(_MOST_CUTS + 2):
-                trial = standard + np.where(going[pattern.owner], share[pattern.owner] * move, 0.0)
-                tried = self._at(trial)
-                if not (worse := going & (decrement > _NEAR_MODE) & ~(tried[2] < height)).any():
-                    break
-                share = np.where(worse, share / 4, share)
-                going &= share > 4.0**-_MOST_CUTS
-            standard, (eta, jets, height) = trial, tried
-            if is_exact:
-                decrement = 0 * decrement
-                break
-        self.modes, self.eta, self.precision, self.losses = standard, eta, plain, jets[0]
-        self.slope, self.weights = jets[1 : 1 + count], weights
-        self.is_valid: Flags = plain.definite & (height < np.inf) & (decrement < 100 * _NEAR_MODE)
-        self.height = np.where(self.is_valid, height, np.nan)
+    def _place_at(self, standard: Floats) -> Place:
+        return joint_place(self.pattern, self.offsets, self.loadings, self._jets_at, standard)
+
+    def _mode_from(self, start: Floats) -> Mode:
+        """A component has one step length, which its hardest group sets. So from afar each group first goes alone."""
+        pattern, is_exact = self.pattern, self.predictors.is_exact
+        earlier, self._earlier = self._earlier, None
+        if is_exact and earlier and earlier.pattern is pattern and np.array_equal(earlier.loadings, self.loadings):
+
+            def at(standard: Floats) -> Place:
+                place = self._place_at(standard)
+                is_same = np.array_equal(place.jets[1 + len(place.eta) :].ravel(), earlier.weights.ravel())
+                return place._replace(precision=lambda _: earlier) if is_same and earlier.definite.all() else place
+
+            return find_mode(pattern, at, start, True)
+        if is_exact or not pattern.batches:
+            return find_mode(pattern, self._place_at, start, is_exact)
+        if start.any():
+            if (mode := find_mode(pattern, self._place_at, start, False)).is_valid.all():
+                return mode
+            start = mode.place.standard * mode.is_valid[pattern.owner]
+        for grouping in np.argsort(pattern.counts)[::-1]:
+            start = self._mode_given_others(start, grouping, _ROUGHLY)[0]
+        return find_mode(pattern, self._place_at, start, False)
+
+    def _mode_given_others(self, standard: Floats, grouping: int, enough: float = AT_MODE) -> tuple[Floats, Mode]:
+        """All standard effects, with this grouping's at their mode; and that mode, with a component a group."""
+        pattern, alone, standard = self.pattern, self.pattern.alone[grouping], standard.copy()
+        own = pattern.block(standard, grouping)
+        start, own[:] = own.flatten(), 0.0
+        loadings = self.loadings[:, pattern.groupings[grouping].effects]
+        at = partial(joint_place, alone, self.offsets + self.along(standard), loadings, self._jets_at)
+        mode = find_mode(alone, at, start, False, enough=enough)
+        own[:] = mode.place.standard.reshape(own.shape)
+        return standard, mode
 
     @cached_property
     @np.errstate(all="ignore")
@@ -175,7 +192,7 @@ class Integral:
 
     @np.errstate(all="ignore")
     def corrected(self, index: int, rule: Rule) -> Correction:
-        pattern, predictors, cells, count = self.pattern, self.predictors, self.cells, len(self.offsets)
+        pattern, predictors, count = self.pattern, self.predictors, len(self.offsets)
         of_cell, loadings = pattern.groups[index].of_cell, self.loadings[:, pattern.groupings[index].effects]
         root, modes = self.precision.own_root(index), pattern.block(self.modes, index)
         moves, spread = (
@@ -188,15 +205,13 @@ class Integral:
                 for x in rule.nodes.T
             ]
         )
-        jets = np.array([cells.by_cell(x[: 1 + count]) for x in at_nodes]) if predictors.by_sequence else at_nodes
-        rises = pattern.by_group(jets[:, 0] - self.losses, index) + (moves * (modes + moves / 2)).sum(axis=1)
+        rises = pattern.by_group(at_nodes[:, 0] - self.losses, index) + (moves * (modes + moves / 2)).sum(axis=1)
         logs = np.fmax(rule.log_weights[:, None] - rises, -np.inf)
         weights = np.exp(logs - (top := logs.max(axis=0)))
         weights /= (mass := weights.sum(axis=0))
         by_cell = weights.take(of_cell, 1)
-        if not np.isfinite(at_nodes.sum()):
-            at_nodes, jets = (np.where(np.isfinite(x), x, 0.0) for x in (at_nodes, jets))
-        slopes = jets[:, 1 : 1 + count] * by_cell[:, None]
+        at_nodes = finite(at_nodes)
+        slopes = at_nodes[:, 1 : 1 + count] * by_cell[:, None]
         # (nodes' axes, predictors, cells), and then the slope by the root, in its own axes.
         leverage = np.tensordot(rule.nodes, slopes, 1)
         by_root = pattern.by_group(np.einsum("ajn,bjn->abn", spread, leverage), index)
@@ -205,7 +220,7 @@ class Integral:
         )
         by_root *= (np.tri(len(root)).T - np.eye(len(root)) / 2)[:, :, None]
         by_block = np.einsum("acg,cdg,bdg->abg", root, by_root + by_root.swapaxes(0, 1), root)
-        direct = np.einsum("kdn,kn->dn", at_nodes[:, 1 + count :], cells.by_row(by_cell))
+        direct = np.einsum("kdn,kn->dn", at_nodes[:, 1 + count :], by_cell)
         return Correction(
             value=-top - np.log(mass),
             weights=weights,
@@ -228,7 +243,7 @@ class Integral:
         for draw, white in zip(self.precision.coloured(noise).T + centre, noise.T, strict=True):
             eta, standard = self.eta + self.along(draw), self.modes + draw
             rows = np.array([self.rows(which, (self.predictors.eta, eta + step)) for step in steps])
-            rises = pattern.by_group(self.cells.by_cell(rows[:, 0]) - self.losses, lead)
+            rises = pattern.by_group(rows[:, 0] - self.losses, lead)
             rises += (moves * (pattern.block(standard, lead) + moves / 2)).sum(axis=1)
             each = np.fmax(log_weights[:, None] - rises, -np.inf)
             logs, prior = np.logaddexp.reduce(each), pattern.by_component(None, white**2 - standard**2 + self.modes**2)
@@ -275,8 +290,9 @@ class Integral:
         fixed, and the `drift`.
         """
         pattern, predictors = self.pattern, self.predictors
-        covariances, by_modes = self.precision.covariances(), np.zeros(pattern.size)
+        covariances, by_modes = self.precision.covariances, np.zeros(pattern.size)
         for index, one in self.corrections.items():
+            covariances = covariances.copy()
             own = pattern.groupings[index].effects
             covariances[own, own] += one.by_block.take(pattern.groups[index].of_cell, 2)
             pattern.block(by_modes, index)[:] = one.shift
@@ -287,9 +303,7 @@ class Integral:
         by_loadings = np.einsum("ijn,jen->ien", self.weights, with_effects)
         if predictors.is_exact:
             return variances, np.zeros(self.eta.shape), by_loadings, by_modes
-        skew = self.cells.by_cell(
-            self.rows(predictors.skew, (predictors.eta, self.eta), (predictors.variances, variances))
-        )
+        skew = self.rows(predictors.skew, (predictors.eta, self.eta), (predictors.variances, variances))
         skew += sum(one.by_predictors for one in self.corrections.values())
         return variances, skew, by_loadings, -self.precision.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
 
@@ -316,12 +330,10 @@ class Integral:
 
     def by_parameters(self, by_offsets: Floats, by_loadings: Floats, direct: Floats, by_component: bool) -> Floats:
         """A gradient, from those by the cells' offsets and loadings and by the rows' direct variables."""
-        pattern, predictors, cells = self.pattern, self.predictors, self.cells
+        pattern, predictors = self.pattern, self.predictors
         adjoints = np.vstack([by_offsets, by_loadings.reshape(-1, by_offsets.shape[1])])
-        if cells.first is not None:
-            adjoints = adjoints / np.diff(cells.sample.sequences)
         linear = self.rows(predictors.linear_slopes, (predictors.adjoints, adjoints))
-        owner = cells.by_row(pattern.component_of_cell) if by_component else None
+        owner = pattern.component_of_cell if by_component else None
         return self._totals(zip([*predictors.direct, *predictors.linear], [*direct, *linear], strict=True), owner)
 
     def _totals(self, by_row: Iterable[tuple[Expr, Floats]], owner: Ints | None) -> Floats:
@@ -343,7 +355,7 @@ class Integral:
         """(effects, effects, lanes), summed over the groups: the squares of the standard effects' modes, and what the
         data have taken from their prior covariance. At a maximum by their covariance the two are alike.
         """
-        pattern, covariances = self.pattern, self.precision.covariances()
+        pattern, covariances = self.pattern, self.precision.covariances
         sums = np.zeros((2, *covariances.shape[:2], len(pattern.bounds) - 1))
         for index, (one, groups) in enumerate(zip(pattern.groupings, pattern.groups, strict=True)):
             modes, own = pattern.block(self.modes, index), one.effects
@@ -365,6 +377,6 @@ class Integral:
         """(effects, cells): the means and sds given the data."""
         pattern = self.pattern
         given = (np.array(self.predictors.hierarchy.standard, object), self.means[pattern.at])
-        jets = self.cells.by_cell(self.rows(self.predictors.effect_jets, given), True)
+        jets = self.rows(self.predictors.effect_jets, given)
         jets = jets.reshape(len(pattern.at), -1, jets.shape[1])
-        return jets[:, 0], np.sqrt(np.einsum("aen,efn,afn->an", jets[:, 1:], self.precision.covariances(), jets[:, 1:]))
+        return jets[:, 0], np.sqrt(np.einsum("aen,efn,afn->an", jets[:, 1:], self.precision.covariances, jets[:, 1:]))

@@ -8,35 +8,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Flags, Ints
 from likelier.density.laplace.factors import factors_of
+from likelier.density.laplace.passes import Pass
 from likelier.density.summing import differentiated
 from likelier.graph.derivatives import gradient
 from likelier.graph.expr import ADD, BY_PARAMETER, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, gate, symbol, total
 from likelier.graph.lookup import is_choice, pick
-from likelier.graph.scan import Differentiated, State, changed, moved_by, reached
+from likelier.graph.scan import Differentiated, State, changed, moved_by
 from likelier.graph.walk import in_order, rebuild, substitute, symbols
 from likelier.kernel.lowering import operations
-from likelier.model.hierarchy import hierarchy_of, moves_states
+from likelier.model.hierarchy import hierarchy_of, steady_in_sequences
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import kinks_of
 
 _NONLINEAR = 2
-
-
-class Pass(NamedTuple):
-    """Expressions to evaluate at every row, and the states that they read.
-
-    `columns` has a symbol for each expression in the data alone, which is computed once.
-    """
-
-    roots: Sequence[Expr]
-    states: Sequence[State]
-    columns: dict[Expr, Expr]
 
 
 class Slot(NamedTuple):
@@ -54,7 +45,10 @@ def _inputs(name: str, *shape: int) -> np.ndarray:
 
 
 class Predictors:
-    """η = offsets + loadings z, for the standard effects z. A cell is a row, or a sequence if effects move a state.
+    """η = offsets + loadings z, for the standard effects z, at each row.
+
+    A predictor that enters a state is the same throughout a sequence. So a row's derivatives by it, which the scan
+    carries, are those through all earlier rows as well, and each row still reads only its own groups' effects.
 
     `variables` are the parameters and slots. The loss reads the `direct` ones, and the predictors the `linear` ones.
     """
@@ -62,7 +56,7 @@ class Predictors:
     def __init__(self, likelihood: Likelihood) -> None:
         structure, factors = likelihood.structure, factors_of(likelihood)
         hierarchy = self.hierarchy = hierarchy_of(structure)
-        self.factors, self.by_sequence = factors, moves_states(structure)
+        self.factors = factors
         self.position = {leaf: index for index, leaf in enumerate(factors.symbols)}
         places = dict(zip(hierarchy.effects, factors.values, strict=True)) | factors.rest
         self.slots: list[Slot] = []
@@ -71,10 +65,13 @@ class Predictors:
         roots = self._with_slots(roots, {*in_order(roots[1 : 1 + len(written)])})
         roots, self.effects = roots[: 1 + len(written)], roots[1 + len(written) :]
 
-        steady = {*hierarchy.covariates, *self.position}
-        steady.update(slot.leaf for slot in self.slots if steady.issuperset(symbols([slot.position])))
+        steady = {*steady_in_sequences(structure), *self.position, *hierarchy.standard}
         barred = {state.symbol for state in likelihood.states} | {*symbols(x.response for x in likelihood.observations)}
-        barred |= set(symbols(roots)).difference(steady, hierarchy.standard) if self.by_sequence else set()
+        for node in in_order(roots[1:]):
+            if node.is_constant or (node.args and steady.issuperset(node.args)):
+                steady.add(node)
+            elif node not in steady and node.has_parameters:
+                barred.add(node)
         found = _linear_nodes(roots, hierarchy.standard, barred)
         self.eta = _inputs("predictor", len(found))
         loss, *written = substitute(roots, dict(zip(found, self.eta, strict=True)))
@@ -91,7 +88,7 @@ class Predictors:
             for read in ({*symbols([loss, *written])}, {*symbols([*self.offsets, *sum(self.loadings, ())])})
         )
         moved = moved_by(self.states, self.eta)
-        nodes = in_order([loss, *written])
+        self.moves_states, nodes = len(moved) > len(self.eta), in_order([loss, *written])
         sharp = [*kinks_of([loss, *written]), *(x for x in nodes if x.op.name == "jump")]
         self.is_smooth = moved.isdisjoint(symbols(sharp))
         self.has_tests = not moved.isdisjoint(symbols(x for x in nodes if x.op.boolean))
@@ -111,13 +108,6 @@ class Predictors:
 
         return rebuild(roots, change)
 
-    def _pass(self, roots: Sequence[Expr], states: Sequence[State] = ()) -> Pass:
-        states = reached([*{state.symbol: state for state in states}.values()], roots)
-        every = [*roots, *(x for state in states for x in state[1:])]
-        of_data = [x for x in in_order(every, lambda x: x.varies != BY_ROW) if x.varies == BY_ROW and x.args]
-        own = {x: symbol(f"computed {index}", BY_ROW, x.range) for index, x in enumerate(of_data)}
-        return Pass(substitute(roots, own), changed(states, lambda some: substitute(some, own)), own)
-
     @cached_property
     def _second(self) -> tuple[list[Expr], list[State]]:
         scan = differentiated(self.states, [*self.eta], 2, self.blanks)
@@ -134,20 +124,20 @@ class Predictors:
     @cached_property
     def design(self) -> Pass:
         """The offsets, and then each predictor's loadings."""
-        return self._pass([*self.offsets, *sum(self.loadings, ())])
+        return Pass([*self.offsets, *sum(self.loadings, ())])
 
     @cached_property
     def value(self) -> Pass:
-        return self._pass([self.loss], self.states)
+        return Pass([self.loss], self.states)
 
     @cached_property
     def curvature(self) -> Pass:
         """The loss, with its gradient and Hessian by the predictors."""
-        return self._pass(*self._second)
+        return Pass(*self._second)
 
     def _swept(self, root: Expr, variables: Sequence[Expr], states: Sequence[State], *before: Expr) -> Pass:
         scan = Differentiated(states, variables, 1, self.blanks)
-        return self._pass([*before, *scan.jet(root).gradient], scan.states)
+        return Pass([*before, *scan.jet(root).gradient], scan.states)
 
     @cached_property
     def slopes(self) -> Pass:
@@ -191,13 +181,13 @@ class Predictors:
         """The loss's gradient and packed Hessian by these, in terms of the standard effects."""
         if variables not in self._joint:
             scan = differentiated(changed(self.states, lambda _: self._whole[1:]), variables, 2, self.blanks)
-            self._joint[variables] = self._pass(scan.jet(self._whole[0]).entries[1:], scan.states)
+            self._joint[variables] = Pass(scan.jet(self._whole[0]).entries[1:], scan.states)
         return self._joint[variables]
 
     @cached_property
     def effect_jets(self) -> Pass:
         """Each effect, and its slopes by the standard ones."""
-        return self._pass([x for value in self.effects for x in (value, *gradient(value, self.hierarchy.standard))])
+        return Pass([x for value in self.effects for x in (value, *gradient(value, self.hierarchy.standard))])
 
     @cached_property
     def coefficients(self) -> list[Expr] | None:
@@ -205,7 +195,7 @@ class Predictors:
         in_mean = [leaf for leaf in self.variables if leaf in {*symbols(self.offsets)}]
         elsewhere = [*gradient(self.offsets[0], in_mean), *sum(self.loadings, ())]
         is_linear = {*in_mean}.isdisjoint([*symbols(elsewhere), *self.direct])
-        return in_mean if self.is_exact and len(self.eta) == 1 and is_linear and not self.by_sequence else None
+        return in_mean if self.is_exact and len(self.eta) == 1 and is_linear and not self.moves_states else None
 
     def reading(self, leaves: Iterable[Expr]) -> Flags:
         """The parameters that these variables stand for."""
@@ -226,8 +216,22 @@ class Predictors:
         return len(self.eta) == 1 and not (self.in_loadings & self.reading(symbols(self.offsets))).any()
 
     @cached_property
+    def multiplies_groupings(self) -> bool:
+        """Whether something that one grouping's effects move multiplies or divides what another's move."""
+        written, nodes = self._whole[1:], in_order(self._whole)
+        states, moved = changed(self.states, lambda _: written), []
+        for grouping in self.hierarchy.groupings:
+            own = moved_by(states, self.hierarchy.standard[grouping.effects])
+            for node in nodes:
+                if not own.isdisjoint(node.args):
+                    own.add(node)
+            moved.append(own)
+        products = [node.args for node in nodes if node.op in (MUL, DIV)]
+        return len(self.eta) > 1 and any(a in x and b in y for x, y in permutations(moved, 2) for a, b in products)
+
+    @cached_property
     def fixed_design(self) -> Pass:
-        return self._pass(gradient(self.offsets[0], self.coefficients or []))
+        return Pass(gradient(self.offsets[0], self.coefficients or []))
 
 
 def _linear_nodes(roots: Sequence[Expr], standard: Sequence[Expr], barred: set[Expr]) -> list[Expr]:
