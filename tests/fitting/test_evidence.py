@@ -203,16 +203,6 @@ def test_a_group_gets_the_same_runs_in_any_batch(fit):
     assert list(search._rounds(density)) == list(search._rounds(density.of_units(np.arange(2))))
 
 
-def test_a_minimum_that_has_recurred_beside_a_rival_is_confirmed_beyond_the_budget(fit, monkeypatch):
-    model, data = "y ~ custom(-(a^2 - 1)^2*5 - (a - y)^2/10)", {"y": [1.0]}
-    monkeypatch.setattr(search, "_ROUND_BUDGET", 1.0)
-    monkeypatch.setattr(search, "_FIRST_BUDGET", 1.0)
-    monkeypatch.setattr(search, "_WHOLE_BUDGET", 15 * 30 * fit(model, data)._fitted.density.cost)
-    assert not any(fit(model, data, seed=seed).notes for seed in range(8))
-    monkeypatch.setattr(search, "_OVERDRAFT", 1.0)
-    assert any(fit(model, data, seed=seed).notes for seed in range(8))
-
-
 def test_a_search_that_its_budget_ends_says_so(fit, monkeypatch):
     model, data = "y ~ custom(-(a - y)^2/1e4 - (b - y)^2/1e4 + cos(a^2) + cos(b^2))", {"y": [3, 3], "id": [1, 2]}
     monkeypatch.setattr(search, "_ROUND_BUDGET", 1.0)
@@ -664,7 +654,8 @@ def test_an_error_far_wider_than_the_bounds_is_tested_too(fit):
 
 def test_an_error_that_reaches_a_divisors_zero_is_tested(fit):
     """The fast term serves the first row alone, so its time and its share go to their limits together."""
-    assert {"f", "tt"} <= set(fit(*drawn("fluorescence-correlation", 503)).flagged)
+    found = fit(*drawn("fluorescence-correlation", 503))
+    assert "tt" in found.flagged and np.isnan(found.se["f"])
 
 
 @pytest.mark.parametrize(
@@ -674,11 +665,20 @@ def test_an_error_is_withheld_if_a_side_stays_level_or_no_move_could_bear_it_out
     assert np.isnan(fit(*drawn(name, seed)).se[loose])
 
 
-def test_gambles_that_a_curved_boundary_separates_diverge(fit):
+@pytest.mark.parametrize("ratio", [0.6, 0.82, 2.5])
+@pytest.mark.parametrize(
+    ("chance", "steep"),
+    [
+        ("logistic(mu*(gain^rho - lam*loss^rho))", "mu"),
+        ("Phi((gain^rho - lam*loss^rho)/s)", "s"),
+        ("1 - exp(-(gain/loss/a)^b)", "b"),
+    ],
+)
+def test_gambles_that_a_nonlinear_rule_separates_diverge(fit, chance, steep, ratio):
     gain, loss = (x.ravel() for x in np.meshgrid(np.arange(10.0, 41, 4), np.arange(5.0, 21, 2)))
-    data = {"gain": gain, "loss": loss, "y": gain > 0.82 * loss}
-    found = fit("y ~ bernoulli(logistic(mu*(gain^rho - lam*loss^rho)))", data)
+    found = fit(f"y ~ bernoulli({chance})", {"gain": gain, "loss": loss, "y": gain > ratio * loss})
     assert (found.status, found.loglik) == ("diverged", pytest.approx(0, abs=1e-6))
+    assert found.flagged[steep] != "not identified"
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -6,6 +6,8 @@ from functions.logliks import normal
 from scipy import optimize
 
 import likelier as lk
+from benchmarks.reliability.climbing import climb
+from benchmarks.reliability.problems import sets
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 
@@ -46,3 +48,26 @@ def test_a_spike_does_not_hide_the_maximum_that_the_start_leads_to(seed, search)
     best = optimize.minimize(lambda x: -loglik(*x, y).sum(), [*start.values()], method="Nelder-Mead")
     fit = lk.fit(lk.Model.from_function(loglik, start), {"y": y}, search=search)
     assert (fit.status, fit.loglik) == ("ok", pytest.approx(-best.fun, abs=1e-3))
+
+
+def test_a_maximum_that_has_recurred_is_confirmed_beyond_the_ordinary_budget():
+    x = np.geomspace(0.1, 50, 12)
+    y = 10 * x / (2 + x + x**2 / 15) + np.random.default_rng(3).normal(0, 0.2, 12)
+
+    def curve(x, top, half, inhibition):
+        return top * x / (half + x + x**2 / inhibition)
+
+    def loglik(top, half, inhibition, sd, y):
+        return normal(y, curve(x, top, half, inhibition), sd)
+
+    fit = lk.fit(lk.Model.from_function(loglik, {"top": 8, "half": 1, "inhibition": 10, "sd": 0.3}), {"y": y})
+    assert [*fit.params.values()][:3] == pytest.approx(optimize.curve_fit(curve, x, y, [10, 2, 15])[0], rel=1e-4)
+    assert not fit.notes
+
+
+def test_a_breakpoint_that_has_left_the_data_is_scanned_from_the_start():
+    (problem,) = (one for some in sets().values() for one in some if one.name == "broken-stick-years")
+    case = problem.case(3)
+    start = {"a": 12.5, "b": 0.055, "change": 1982.5}
+    model = lk.Model.from_function(lambda a, b, change, y: float(case.value(np.array([a, b, change]))), start)
+    assert lk.fit(model, case.data).loglik > climb(case, case.truth)[1] - 1e-4

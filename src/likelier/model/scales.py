@@ -72,10 +72,11 @@ class Magnitudes:
         self.written = [x for one in observations for x in one.family.arguments()]
         self.written += [*(anchor.argument for anchor in anchors), *(x for pair in pairs for x in pair)]
         # Weibull's and Gumbel's curves are exponentials of a power or of an exponential.
-        floored = [
-            x for one in observations if one.family.discrete for x in one.family.arguments() if x.op in (ADD, SUB)
-        ]
-        self.in_exponents = set(in_order([x.args[0] for x in in_order(floored) if x.op in (exp, expm1)]))
+        chances = [x for one in observations if one.family.discrete for x in one.family.arguments()]
+        self.in_exponents, floored = _in_exponents(chances), _in_exponents([x for x in chances if x.op in (ADD, SUB)])
+        self.has_lapse = any(x.op in (power, exp) for x in floored) or any(
+            x.op in (logistic, Phi) and x not in self.written for x in in_order(self.written)
+        )
         self._analyse(self.written)
         for anchor in anchors:
             like = self._data(anchor.like, "spread" if anchor.role == "spread" else "level")
@@ -151,7 +152,7 @@ class Magnitudes:
             self._equate(first, {}, _WEAK)
             self._equate(last if op is power else None, {_STEEPNESS: 1.0} if node in self.in_exponents else {})
             return {}
-        if (op in (logistic, Phi) and node not in self.written) or (op is exp and node in self.in_exponents):
+        if op in (logistic, Phi) or (op is exp and node in self.in_exponents):
             self._equate(first, {_STEEPNESS: 1.0})
             return {}
         # A wave may go through many cycles over the data.
@@ -236,6 +237,10 @@ _ROWS_FOR_SIZES = 1024
 _NUMBERS_AT_ONCE = 100_000
 
 
+def _in_exponents(roots: Sequence[Expr]) -> set[Expr]:
+    return set(in_order([x.args[0] for x in in_order(roots) if x.op in (exp, expm1)]))
+
+
 class Traits(NamedTuple):
     """The parts of a `Space` that follow from the model alone."""
 
@@ -246,6 +251,7 @@ class Traits(NamedTuple):
     rough: Flags
     steepness: Floats
     chains: list[list[int]]
+    has_lapse: bool
 
 
 def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
@@ -341,7 +347,7 @@ def _traits(likelihood: Likelihood) -> Traits:
     divisors = magnitudes_of(likelihood).divisors()
     steepness = np.rint(magnitudes_of(likelihood).powers_of(_STEEPNESS)[: len(parameters)])
     kinds = map(flags, (positive, linear, factor, divisors, tested))
-    return Traits._make([*kinds, steepness, _chains(likelihood)])
+    return Traits._make([*kinds, steepness, _chains(likelihood), magnitudes_of(likelihood).has_lapse])
 
 
 def in_jumps(likelihood: Likelihood) -> set[Expr]:

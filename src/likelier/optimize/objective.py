@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -220,6 +220,8 @@ class Space:
     rough       Enters a test, where the objective may jump.
     steepness   The power of a common factor that makes the model's links steeper, and changes nothing else.
     chains      Runs of parameters that must rise in this order.
+
+    If the model `has_lapse`, a link may become a step and yet leave every response possible.
     """
 
     scale: Floats
@@ -234,6 +236,7 @@ class Space:
     rough: Flags
     steepness: Floats
     chains: Sequence[Sequence[int]] = ()
+    has_lapse: bool = False
 
     @staticmethod
     def alike(scale: Floats, units: int) -> Space:
@@ -255,7 +258,8 @@ class Space:
 
     def of_parameters(self, parameters: Ints) -> Space:
         """They may repeat."""
-        arrays = {f.name: x[parameters] for f in fields(self) if isinstance(x := getattr(self, f.name), np.ndarray)}
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        arrays: dict[str, Any] = {name: x[parameters] for name, x in values.items() if isinstance(x, np.ndarray)}
         places = {index: self.places[old] for index, old in enumerate(parameters.tolist()) if old in self.places}
         return replace(self, **arrays, places=places, chains=())
 

@@ -235,7 +235,7 @@ def _round(
     )
     merged = distinct(objective, runs if known is None else side_by_side([known, runs], count), count)
     far = [from_extremes(objective, merged[::KEPT])] if attempt == 0 else []
-    if objective.space.steepness.any():
+    if objective.space.has_lapse and objective.space.steepness.any():
         far.append(from_steep(objective, merged[::KEPT], np.random.default_rng([seed, attempt])))
     if far:
         merged = distinct(objective, side_by_side([merged, *far], count), count)

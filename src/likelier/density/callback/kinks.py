@@ -19,6 +19,7 @@ from likelier.density.callback.sliding import SURVEY
 from likelier.optimize.descend import descend
 from likelier.optimize.objective import Objective, Runs, one_after_another
 from likelier.optimize.optima import SAME, distinct, finish_leaders
+from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.search import explore
 
 # As a multiple of the rounding error: a difference that is the function's own.
@@ -43,7 +44,11 @@ def _least(lane: Lane, value: Floats | float) -> Floats:
 def with_scans(objective: Objective, lane: Lane, pool: Runs, start: Sequence[float], has_slid: bool) -> Runs | None:
     """One unit's minima after scans of its breakpoints in turn, until none gains. None if it has none."""
     lane.error, idle = float(pool.error[0]), 0
-    if not (spans := breakpoints(lane, pool.point[:, 0])):
+    spans = breakpoints(lane, pool.point[:, 0])
+    if not quadratic_at(objective, pool[:1]).regular[0]:
+        # A breakpoint that has left the data meets no kink where it is.
+        spans |= breakpoints(lane, np.array(start))
+    if not spans:
         return None
     if has_slid:
         # The runs that agreed may all have found the widest valley.
