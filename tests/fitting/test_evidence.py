@@ -246,6 +246,7 @@ def drawn(name, seed):
         pytest.param("ventriloquism", 51, "unidentified", id="a rounding error away from a valid bound"),
         pytest.param("order-parameter", 36, "ok", id="between two cusps"),
         pytest.param("operational-agonism", 18, "diverged", id="where a power would overflow"),
+        pytest.param("independent-channels", 1, "ok", id="with an error that is owed to one that fails"),
         pytest.param("slow-binding", 1004, "failed", id="in the last digits of a difference"),
     ],
 )

@@ -359,6 +359,10 @@ def parabolas(objective: Objective, runs: Runs, covariance: Floats) -> Parabolas
         probes = probes.replaced(pairs, better(probes[pairs], nearer, 0.0))
     belied, is_level = np.zeros((2, *runs.point.shape), bool)
     belied[parameter, lane], is_level[parameter, lane] = _is_off(falls, is_two_sided), level
+    # An error that is mostly owed to one that has failed the test can only have passed it by chance.
+    with np.errstate(all="ignore"):
+        owed = (covariance / errors[:, :, None] / errors[:, None]) ** 2 > 0.5
+    belied |= (owed & belied.T[:, None]).any(axis=2).T
     return Parabolas(belied, is_level, probes.best_of(2 * chosen.shape[1]))
 
 
