@@ -14,7 +14,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
 from likelier.density.callback.density import TRIALS, Callback
-from likelier.density.callback.rough import smoothed_if_rough
+from likelier.density.callback.steps import smoothed_if_rough
 from likelier.errors import ModelError
 from likelier.fitting.inputs import checked_start, point_of
 from likelier.fitting.setup import NO_TRIALS, Setup, Study, some_fitted
