@@ -173,3 +173,41 @@ def test_a_model_without_effects_may_be_a_function_and_shares_their_folds():
     assert "p is from chi-square" in test.notes[0]
     compared = lk.compare({"plain": lk.fit("y ~ normal(a, s)", data), "full": full}, cv="loo")
     assert "all models leave out whole levels of g" in " ".join(compared.notes)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_laplaces_bias_is_no_evidence_against_a_null():
+    school, room = np.divmod(np.arange(250 * 3).repeat(2), 3)
+    design = {"school": school, "room": room, "x": np.random.default_rng(0).normal(size=len(school))}
+    model = "y ~ bernoulli(logistic(a + b*x + u[school] + v[school, room]))"
+    model += "; u[school] ~ normal(0, su); v[school, room] ~ normal(0, sv)"
+    data = lk.simulate(model, design, {"a": -1, "b": 0, "su": 1.5, "sv": 1.5}, seed=1)
+    null, full = lk.fit(model.replace(" + b*x", ""), data, integration="laplace"), lk.fit(model, data)
+    assert full.loglik > null.loglik + 5
+    test, ranking = lk.lrt(null, full), lk.compare({"null": null, "full": full})
+    assert test.statistic == pytest.approx((full.params["b"] / full.se["b"]) ** 2, abs=0.02)
+    assert ranking.best == "null" and "null was refitted" in " ".join(ranking.notes)
+
+
+def test_a_coefficient_beside_sampled_effects_is_tested_by_chi_square():
+    subject, rng = np.arange(30).repeat(40), np.random.default_rng(0)
+    design = {"s": subject, "g": subject % 2, **{f"x{i}": rng.normal(size=1200) for i in range(3)}}
+    model = "y ~ bernoulli(logistic(u[s] + v0[s]*x0 + v1[s]*x1 + v2[s]*x2)); u[s] ~ normal(m + d*g, sd)"
+    model += "".join(f"; v{i}[s] ~ normal(0.5, sv)" for i in range(3))
+    data = lk.simulate(model, design, {"m": 0, "d": 0.6, "sd": 0.8, "sv": 0.7})
+    test = lk.lrt(lk.fit(model.replace(" + d*g", ""), data), lk.fit(model, data), n=3)
+    assert (test.method, test.p) == ("chi2", pytest.approx(stats.chi2.sf(test.statistic, 1)))
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_a_learner_whose_rate_does_not_vary_is_on_the_boundary_by_laplace():
+    model = """
+    levels choice = [1, 2]; state q[choice] = 0; reset subject
+    p = logistic(beta*(q[2] - q[1])); choice ~ categorical(1 - p, p)
+    next q[choice] = q[choice] + logistic(u[subject])*(reward - q[choice])
+    u[subject] ~ normal(m, s); reward ~ given bernoulli(where(choice == 1, 0.3, 0.7))
+    """
+    one = lk.simulate(model, {"subject": [0] * 80}, {"beta": 3, "m": -1, "s": 0.1})
+    data = {name: np.tile(one[name], 5) for name in ("choice", "reward")} | {"subject": np.arange(5).repeat(80)}
+    fit = lk.fit(model, data, integration="laplace")
+    assert (fit.status, fit.params["s"]) == ("boundary", 0) and "boundary" in fit.notes[0]

@@ -297,3 +297,27 @@ def test_a_slope_that_the_null_lacks_cannot_pass_for_a_mean_effect():
     truth = {"m": 0, "d": 0, "e": 1, "s": 1, "sv": 1}
     with pytest.raises(lk.ModelError, match="win by those alone"):
         lk.power(null, full, {"subject": [1] * 4, "c": [0, 1] * 2}, truth, participants=30, n=10)
+
+
+@pytest.mark.parametrize(
+    ("null", "full", "truth"),
+    [
+        (
+            "m + u[subject] + v[subject]*x, 1); u[subject] ~ normal(0, s); v[subject] ~ normal(0, sv)",
+            "m + d*patient + u[subject] + v[subject]*x, 1); (u[subject], v[subject]) ~ mvnormal(s, sv)",
+            {"sv": 1, "cor[u,v]": 0.6},
+        ),
+        (
+            "m + u[subject]*x, 1); u[subject] ~ normal(0, s)",
+            "m + d*patient + u[subject], 1); u[subject] ~ normal(0, s)",
+            {},
+        ),
+    ],
+)
+@pytest.mark.parametrize("method", ["auto", "chi2"])
+def test_identical_populations_get_no_power_from_a_null_with_other_effects(null, full, truth, method):
+    design = study(4, 10)
+    design["x"] = design.pop("item") % 2 - 0.5
+    models, truth = (f"y ~ normal({x}" for x in (null, full)), {"m": 0, "d": 0, "s": 1, **truth}
+    with pytest.raises(lk.ModelError, match="that the null lacks"):
+        lk.power(*models, design, truth, participants=40, n=20, method=method)

@@ -100,6 +100,7 @@ class Sample:
         self, roots: Sequence[Expr], parameters: Mapping[Expr, Floats] | None = None, states: Sequence[State] = ()
     ) -> Floats:
         """(expressions, rows). `parameters` has a value per unit."""
+        states = reached(states, roots) if states else ()
         if states and (self.has_long_sequence or any(slots_of(state.following) for state in states)):
             sample, roots = self.with_states(roots, parameters or {}, states)
             return sample.values(roots, parameters)

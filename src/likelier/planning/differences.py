@@ -21,6 +21,7 @@ from likelier.planning.plan import Truth
 from likelier.planning.pool import resized
 from likelier.selection.candidate import Candidate
 from likelier.selection.criteria import scores_of
+from likelier.selection.nesting import Nesting
 
 # Studies are added until the answer is this many of its errors from the limit. What the most leave in doubt is a shift
 # of about a third of the statistic's sd, which gives no power to speak of.
@@ -88,12 +89,29 @@ def check_effects(rivals: Sequence[Candidate], full: Candidate) -> None:
         for one in groupings_of(full.structure)
         if not any({*one.headers} <= headers and one.size <= size for headers, size in sizes)
     ]
-    if lacking and _fixed(full) > max(map(_fixed, rivals)):
+    if lacking:
+        _refuse_difference(rivals, full, f"random effects by {listing(lacking)}")
+    if _correlations(full) > max(map(_correlations, rivals)):
+        _refuse_difference(rivals, full, "correlations of random effects")
+
+
+def check_nested(null: Candidate, full: Candidate, nesting: Nesting) -> None:
+    """Effects that are as many in both models may still stand in different places."""
+    if nesting is Nesting.UNKNOWN:
+        _refuse_difference([null], full, "random effects, or places for them,")
+
+
+def _refuse_difference(rivals: Sequence[Candidate], full: Candidate, what: str) -> None:
+    if _fixed(full) > max(map(_fixed, rivals)):
         raise ModelError(
-            f"The full model has random effects by {listing(lacking)} that the null lacks, so it would win by those "
-            "alone, even if its other parameters added nothing. Give the null the same random effects. To test the "
-            "effects themselves, let the models differ in nothing else."
+            f"The full model has {what} that the null lacks, so it would win by those alone, even if its other "
+            "parameters added nothing. Give the null the same random effects. To test the effects themselves, let the "
+            "models differ in nothing else."
         )
+
+
+def _correlations(model: Candidate) -> int:
+    return sum(x.has_parameters for together in model.structure.effects for x in together.correlations)
 
 
 def _fixed(model: Candidate) -> int:

@@ -18,7 +18,7 @@ from likelier.density.base import NOTABLE_ERROR
 from likelier.errors import ModelError, listing, named, option
 from likelier.fitting.inputs import generator
 from likelier.optimize.verdict import UNBOUNDED
-from likelier.planning.differences import check_effects, check_labels, check_true_values
+from likelier.planning.differences import check_effects, check_labels, check_nested, check_true_values
 from likelier.planning.experiment import Drawn, Experiment
 from likelier.planning.participants import Participants, fewest_groups, participants_of
 from likelier.planning.plan import Plan, redrawn_note
@@ -161,10 +161,12 @@ class PowerAnalysis:
         self._df = full.k.min() - null.k.min()
         if self.method != "chi2":
             self._calibrated_from = groups_to_calibrate(null, full)
-        if self.method != "auto":
+        if self.method != "auto" and not full.density.has_effects:
             return
         nesting = Nesting.BOUNDARY if added_variances(null, full) else nesting_at(null, full)
-        if nesting is not Nesting.REGULAR:
+        if full.density.has_effects:
+            check_nested(experiment.models[0], experiment.models[1], nesting)
+        if self.method == "auto" and nesting is not Nesting.REGULAR:
             self.method = "bootstrap"
             self.notes.append(
                 f"Chi-square is not used, because {nesting.value}. The critical value is simulated from the "

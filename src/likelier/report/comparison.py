@@ -10,9 +10,9 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.errors import ModelError, joined, listing, named, option, prefixed
+from likelier.fitting.equal_terms import for_laplace, for_reml
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import checked_seed
-from likelier.fitting.restricted import on_equal_terms
 from likelier.inference.options import checked_choice, checked_replicates
 from likelier.optimize.verdict import BOUNDARY, STATUSES, UNBOUNDED
 from likelier.report import methods
@@ -77,7 +77,7 @@ def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None)
     import pandas as pd
 
     check_ranking(ranking)
-    fits, refitting = _without_reml(fits, ranking.cv is not None)
+    fits, refitting = _on_equal_terms(fits, ranking.cv is not None)
     (criterion, cv, cluster, fia, seed), lined = ranking, lined_up(fits)
     check_comparable(lined, "" if cv is None else "cross-validation")
     first, tally = next(iter(lined.values())), _Tally(lined)
@@ -109,11 +109,17 @@ def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None)
     return Compared({name: fits[name] for name in names}, ranking, table, groups, risk, tuple(notes), method)
 
 
-def _without_reml(fits: Mapping[str, Fitted], is_predictive: bool = False) -> tuple[dict[str, Fitted], list[str]]:
-    refits = on_equal_terms(fits, is_predictive)
+def _on_equal_terms(fits: Mapping[str, Fitted], is_predictive: bool = False) -> tuple[dict[str, Fitted], list[str]]:
+    refits = for_reml(fits, is_predictive)
     reason = "scores no held-out rows" if is_predictive else "compares only models with the same fixed effects"
-    note = f"REML {reason}, so {listing(refits)} {'were' if len(refits) > 1 else 'was'} refitted by maximum likelihood."
-    return {**fits, **refits}, [note] * bool(refits)
+    notes = [f"REML {reason}, so {_refitted(refits)} by maximum likelihood."] * bool(refits)
+    if exact := for_laplace(fits := {**fits, **refits}):
+        notes.append(f"Only fits that are integrated alike compare, so {_refitted(exact)} without Laplace's bias.")
+    return {**fits, **exact}, notes
+
+
+def _refitted(fits: Mapping[str, Fitted]) -> str:
+    return f"{listing(fits)} {'were' if len(fits) > 1 else 'was'} refitted"
 
 
 class _Tally:
@@ -271,7 +277,7 @@ def tested(
 ) -> Tested:
     from likelier.selection.ratio import METHODS, ratio_test
 
-    fits, refitting = _without_reml({"the null": null, "the full model": full})
+    fits, refitting = _on_equal_terms({"the null": null, "the full model": full})
     method, fits = checked_choice("method", method, METHODS), lined_up(fits)
     check_comparable(fits, "" if method == "chi2" else "the test")
     null, full = fits.values()

@@ -104,8 +104,9 @@ def nesting_at(null: Fitted, full: Fitted) -> Nesting:
     added = (named == own) * 1.0
     starts = np.hstack([named, own, named * (1 - added), named * (1 - added) + added])
     small, large = null.density.of_units(unit), full.density.of_units(unit)
-    if small.has_effects and large.has_effects and large.cases().per_unit[0] < 2 * large.size:
-        # Crossed effects leave one case, which any model can match. What holds given the effects holds without them.
+    if small.has_effects and large.has_effects and (large.scatter or large.cases().per_unit[0] < 2 * large.size):
+        # Crossed effects leave one case, which any model can match, and sampled integrals are too noisy for any.
+        # What holds given the effects holds without them.
         small, large = small.given_effects(), large.given_effects()
     mismatch = _Mismatch(small, point, large, rng)
     if not (full.density.layout.shape.has_levels and mismatch.size > _MOST_PARAMETERS):
