@@ -60,6 +60,21 @@ def test_a_crossed_linear_model_is_exact(method):
     assert [fit.se["a"], fit.se["b"]] == pytest.approx(covariance.diagonal() ** 0.5, 1e-3 if method == "reml" else 0.02)
 
 
+@pytest.mark.parametrize("method", ["mle", "reml"])
+def test_effects_whose_sds_are_all_zero_leave_the_plain_regression(method):
+    fit = lk.fit(LINEAR + "; su = 0; sv = 0", data := study(), method=method)
+    best = optimize.minimize(lambda x: -dense(data, crossed(data, [0, 0, *x]), method == "reml")[0], [1])
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(-best.fun, abs=1e-6))
+
+
+@pytest.mark.parametrize("sd", [0, 1e-9, 1e-4])
+def test_a_tiny_fixed_sd_does_not_hide_a_free_one(sd):
+    fit = lk.fit(LOGISTIC.replace("v[i])", "v[i] + w[c])") + f"; sv = {sd}; w[c] ~ normal(0, {sd})", study())
+    alone = lk.fit("hit ~ bernoulli(logistic(a + b*x + u[s])); u[s] ~ normal(0, su)", study())
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(alone.loglik, abs=0.02))
+    assert lk.fit(LOGISTIC + "; su = 0; sv = 0", study()).status == "ok"
+
+
 def test_a_profile_of_an_sd_is_that_of_the_dense_likelihood():
     data, fit = study(), lk.fit(LINEAR, study())
     for end in fit.confint(parameters="sv")[["lower", "upper"]].to_numpy()[0]:

@@ -68,7 +68,8 @@ class Magnitudes:
         anchors = [anchor for one in observations for anchor in one.family.anchors(one.response)]
         pairs = [(state.symbol, x) for state in likelihood.states for x in (state.initial, state.following)]
         pairs += [(limit.low, limit.high) for limit in structure.restrictions]
-        pairs += [(leaf, sd) for group in structure.effects for leaf, sd in zip(group.symbols, group.sds, strict=True)]
+        spreads = [pair for group in structure.effects for pair in zip(group.symbols, group.sds, strict=True)]
+        pairs += spreads
         self.written = [x for one in observations for x in one.family.arguments()]
         self.written += [*(anchor.argument for anchor in anchors), *(x for pair in pairs for x in pair)]
         # Weibull's and Gumbel's curves are exponentials of a power or of an exponential.
@@ -85,7 +86,8 @@ class Magnitudes:
             if anchor.role == "spread" and _is_data(anchor.like):
                 self.spread_of.update(dict.fromkeys(branches(anchor.argument), anchor.like))
         for a, b in pairs:
-            self._equate(self.forms[a], self.forms[b])
+            # A fixed sd sizes an effect that nothing else does, but may be negligible beside the terms around it.
+            self._equate(self.forms[a], self.forms[b], _WEAK if (a, b) in spreads and not b.has_parameters else 1.0)
         equations = list(self.equations)
         self._analyse(measured)
         wanted: list[Form] = [{self.variables[leaf].name: 1.0} for leaf in likelihood.parameters]

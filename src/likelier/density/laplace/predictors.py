@@ -61,9 +61,14 @@ class Predictors:
         places = dict(zip(hierarchy.effects, factors.values, strict=True)) | factors.rest
         self.slots: list[Slot] = []
         written = [x for state in likelihood.states for x in state[1:]]
-        roots = [*substitute([likelihood.loss, *written], places), *factors.values]
+        curves = [x for one in likelihood.observations if (x := one.family.curve()) is not None]
+        roots = [*substitute([likelihood.loss, *written, *curves], places), *factors.values]
         roots = self._with_slots(roots, {*in_order(roots[1 : 1 + len(written)])})
-        roots, self.effects = roots[: 1 + len(written)], roots[1 + len(written) :]
+        roots, curves, self.effects = (
+            roots[: (end := 1 + len(written))],
+            roots[end:][: len(curves)],
+            roots[end:][len(curves) :],
+        )
 
         steady = {*steady_in_sequences(structure), *self.position, *hierarchy.standard}
         barred = {state.symbol for state in likelihood.states} | {*symbols(x.response for x in likelihood.observations)}
@@ -73,6 +78,8 @@ class Predictors:
             elif node not in steady and node.has_parameters:
                 barred.add(node)
         found = _linear_nodes(roots, hierarchy.standard, barred)
+        # With every sd fixed at 0 there is none. The mean then serves, as REML needs, or one that the loss never reads.
+        found = found or [x for x in curves if x in in_order(roots) and x not in barred] or [hierarchy.standard[0]]
         self.eta = _inputs("predictor", len(found))
         loss, *written = substitute(roots, dict(zip(found, self.eta, strict=True)))
         self.loss, self.states = loss, changed(likelihood.states, lambda _: written)
