@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import integrate, optimize, special, stats
 
 import likelier as lk
 
@@ -95,13 +95,32 @@ def test_one_row_a_group_leaves_the_two_sds_unidentified():
     assert set(fit.flagged) == {"s", "sd"}
 
 
-def test_groups_whose_responses_never_vary_give_no_estimate():
+BINARY = "y ~ binomial(n, logistic(a + u[g])); u[g] ~ normal(0, sd)"
+
+
+@pytest.mark.parametrize(("groups", "trials", "ones"), [(5, 30, 3), (100, 20, 20), (60, 4, 50)])
+def test_an_sd_diverges_where_no_groups_responses_vary(groups, trials, ones):
+    is_one = np.arange(groups) < ones
     with pytest.warns(lk.FitWarning):
-        fit = lk.fit(
-            "y ~ binomial(30, logistic(a + u[g])); u[g] ~ normal(0, sd)", {"g": range(5), "y": [0, 30, 0, 30, 30]}
-        )
-    assert fit.status in ("diverged", "failed")
-    assert np.isnan(fit.se["sd"])
+        fit = lk.fit(BINARY, {"g": range(groups), "n": [trials] * groups, "y": trials * is_one})
+    assert (fit.status, set(fit.flagged), np.isnan(fit.se["sd"])) == ("diverged", {"a", "sd"}, True)
+    assert fit.loglik == pytest.approx(stats.bernoulli.logpmf(is_one, ones / groups).sum(), abs=0.1)
+
+
+def test_one_response_that_differs_gives_a_huge_sd_a_maximum():
+    y = np.repeat([0, 20, 19], [66, 33, 1])
+    fit = lk.fit(BINARY, {"g": range(100), "n": [20] * 100, "y": y})
+    eta = np.linspace(-40, 40, 4001)
+    chances = stats.binom.pmf([[0], [20], [19]], 20, special.expit(eta))
+
+    def loss(x):
+        prior = stats.norm(x[0] * x[1], x[1])
+        inside = integrate.trapezoid(chances * prior.pdf(eta), eta)
+        return -np.log(inside + np.array([prior.cdf(-40), prior.sf(40), 0])) @ [66, 33, 1]
+
+    best = optimize.minimize(loss, [-0.4, 200], method="Nelder-Mead")
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(-best.fun, abs=1e-3))
+    assert fit.params["sd"] == pytest.approx(best.x[1], 0.01)
 
 
 def test_the_share_of_effects_outside_the_valid_region_is_reported():

@@ -10,6 +10,8 @@ from likelier.arrays import Floats
 
 # In more dimensions a product of rules has too many nodes.
 MOST_ON_A_GRID = 3
+# In widths at the mode: how near it a stretched rule's nodes are evenly spaced, and how far they reach.
+_EVEN, _REACH = 1e-2, 1e5
 
 
 class Rule(NamedTuple):
@@ -22,6 +24,11 @@ class Rule(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.log_weights)
+
+    @property
+    def reach(self) -> float:
+        """How far out it would meet a second peak as wide as the first, before its nodes end or lie too far apart."""
+        return float(self.nodes[:, self.log_weights <= 0].max())
 
 
 def _against_normal(nodes: Floats, log_weights: Floats, method: str) -> Rule:
@@ -47,6 +54,18 @@ def _trapezoid(radius: float, spacing: float, dimensions: int) -> Rule:
     return Rule(nodes, np.full(nodes.shape[1], log_weight), "the adaptive trapezoid rule")
 
 
+def stretched(spacing: float) -> Rule:
+    """In one dimension: nodes at sinh(t) for evenly spaced t, which serve every scale at once.
+
+    As an sd runs off, an integrand becomes a cliff beside a tail as long as the prior's, and the width at its mode is
+    that of neither.
+    """
+    half = int(np.arcsinh(_REACH / _EVEN) / spacing)
+    even = spacing * np.arange(-half, half + 1)
+    weights = _EVEN * np.cosh(even) * spacing / np.sqrt(2 * np.pi)
+    return Rule(_EVEN * np.sinh(even)[None], np.log(weights), "the adaptive trapezoid rule")
+
+
 def _sobol(power: int, dimensions: int) -> Rule:
     from scipy.special import ndtri
     from scipy.stats import qmc
@@ -63,13 +82,17 @@ _ORDERS = {
     2: (3, 5, 8, 13, 21),
     3: (3, 5, 7, 10, 14, 20, 28, 40),
 }
-_GRIDS = {1: ((20, 0.25), (50, 0.125), (150, 0.06), (400, 0.025)), 2: ((12, 0.45), (20, 0.3), (32, 0.2))}
+_GRIDS = {1: ((20, 0.25), (50, 0.125)), 2: ((12, 0.45), (20, 0.3), (32, 0.2))}
+_SPACINGS = {1: (0.007, 0.004, 0.0015)}
 
 
 @cache
-def _ladder(dimensions: int) -> list[Callable[[int], Rule]]:
-    rungs: list[Callable[[int], Rule]] = [partial(_hermite, order) for order in _ORDERS[dimensions]]
-    return rungs + [partial(_trapezoid, *grid) for grid in _GRIDS.get(dimensions, ())]
+def _ladder(dimensions: int) -> list[Callable[[], Rule]]:
+    return [
+        *(partial(_hermite, order, dimensions) for order in _ORDERS[dimensions]),
+        *(partial(_trapezoid, *grid, dimensions) for grid in _GRIDS.get(dimensions, ())),
+        *(partial(stretched, spacing) for spacing in _SPACINGS.get(dimensions, ())),
+    ]
 
 
 def finest(dimensions: int) -> int:
@@ -79,7 +102,7 @@ def finest(dimensions: int) -> int:
 
 @cache
 def rule(dimensions: int, level: int) -> Rule:
-    return _ladder(dimensions)[level](dimensions)
+    return _ladder(dimensions)[level]()
 
 
 @cache

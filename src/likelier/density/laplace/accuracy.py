@@ -16,8 +16,8 @@ from likelier.density.laplace.importance import Gap, sampled_gap
 from likelier.density.laplace.integral import Integral
 from likelier.density.laplace.ladder import STRETCHED, finest, rule
 from likelier.density.laplace.nested import Nested
-from likelier.density.marginal.accuracy import FAR
 from likelier.density.marginal.routines import invalid
+from likelier.density.runaway import FAR, FURTHEST
 from likelier.model.hierarchy import drawn_effects
 from likelier.model.sample import Sample
 
@@ -33,8 +33,6 @@ _SHRUNK = 0.1
 _BIASING = 0.1
 # Nested rules serve up to this many effects in a row, aim at this error, and end where Gauss–Hermite's do.
 _MOST_NESTED, _NESTED_AIM, _FINEST_NESTED = 3, 2e-3, 3
-# In ordinary sizes. An sd that gains all the way to here is as good as at its limit, and goes no further.
-FURTHEST = 1e4
 
 
 class Corrected(Approximation):

@@ -8,18 +8,18 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import NOTABLE_ERROR
-from likelier.density.laplace.accuracy import FURTHEST, Corrected
+from likelier.density.laplace.accuracy import Corrected
 from likelier.density.laplace.approximation import MOST_CORRECTED
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.predictors import predictors_of
-from likelier.density.marginal.accuracy import FAR
 from likelier.density.marginal.density import AGREEING, explore
+from likelier.density.runaway import FAR, FURTHEST, diverged, way_out
 from likelier.language import limits
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import relaxation_of
 from likelier.optimize.descend import descend, evaluate
-from likelier.optimize.finish import better, finish, off_idle_bounds, plain_descent
+from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Runs, side_by_side
 from likelier.optimize.optima import distinct
@@ -28,7 +28,6 @@ from likelier.optimize.search import Mover, Search, Sought, search
 from likelier.optimize.starts import completed, plainest
 from likelier.optimize.verdict import (
     BOUNDARY,
-    DIVERGED,
     FAILED,
     OK,
     STATUS_OF,
@@ -210,22 +209,13 @@ class Laplace(Corrected):
         steepness = self.steepness(inner.point, inner.runs.units)
         if len(lanes := np.flatnonzero((steepness > FAR) & (inner.value < np.inf))) == 0:
             return inner
-        points, units, space = inner.point[:, lanes], inner.runs.units[lanes], self.natural.space
-        is_far = np.abs(points - space.origin[:, units]) > FAR * space.scale[:, units]
-        held = is_far & np.isin(np.arange(self.size), self.spreads)[:, None]
-
-        def from_sd(start: Floats, size: float) -> Runs:
-            factor = np.where(is_far, size / self.steepness(start, units), 1.0)
-            return self._descended(start * factor, units, held=held)
-
-        # Out there the value rises by steps, as cliffs pass nodes. So the direction is also sought where it is smooth.
-        ends = better(from_sd(points, FURTHEST), from_sd(from_sd(points, 2 * FAR).point, FURTHEST))
-        error = np.fmin(self.error_at(self.factors.outwards(ends.point), units), _HOPELESS / 2)
-        trouble = np.select([is_far & (points > 0), is_far], [Trouble.RISING, Trouble.FALLING], Trouble.NONE)
-        status, covariance = np.full(len(lanes), DIVERGED), np.full(inner.covariance[lanes].shape, np.nan)
-        limits = Verdicts(ends, ends.point, ends.value, status, trouble, covariance)
+        natural, points, units = self.natural, inner.point[:, lanes], inner.runs.units[lanes]
+        furthest = way_out(natural, np.union1d(self.spreads, self.factors.places), points, units, np.array([FURTHEST]))
+        ends = evaluate(natural, furthest[..., 0], units)
+        errors = [self.error_at(self.factors.outwards(x), units) for x in (points, ends.point)]
+        error = np.fmin(np.add(*errors), _HOPELESS / 2)
         kept = np.flatnonzero(ends.value < inner.value[lanes] + error)
-        return inner.replaced(lanes[kept], limits.of(kept))
+        return inner.replaced(lanes[kept], diverged(natural, ends[kept]))
 
     def why_failed(self, unit: int, point: Floats, trouble: Ints) -> str:
         units = np.array([unit])

@@ -15,7 +15,7 @@ from likelier.density.marginal.quadrature import Placement, Quadrature, by_level
 from likelier.model.rules import finest, rule
 from likelier.optimize.descend import evaluate
 from likelier.optimize.quadratic import quadratic_at
-from likelier.optimize.verdict import BOUNDARY, DIVERGED, FAILED, UNBOUNDED, Trouble, Verdicts
+from likelier.optimize.verdict import BOUNDARY, FAILED, UNBOUNDED, Trouble, Verdicts
 
 # Rules are refined while one evaluation of a unit takes fewer nanoseconds, or is not many times the coarsest.
 THOROUGH, QUICK, _TIMES_THE_COARSEST = 1.5e9, 1e8, 12
@@ -26,8 +26,6 @@ _ENOUGH, _SPARE = 1e-4, 1.5e6
 Rules = TypeVar("Rules", bound=Quadrature)
 # Rounds a kink that the effects sweep over, for the curvature that lies in it and between the nodes.
 _SWEPT_SMOOTHING = 0.05
-# A parameter this many times its expected size may be on its way to infinity.
-FAR = 30
 
 
 def refined(
@@ -74,7 +72,7 @@ def _refined(
     values, finer = integrate(levels, raised, np.full(len(groups), np.inf)), np.full(len(groups), np.inf)
     while True:
         integrate(levels + 1, raised, finer)
-        reach = np.array([rule(size, level + 1).nodes.max() for level in range(levels.max() + 1)])[levels]
+        reach = np.array([rule(size, level + 1).reach for level in range(levels.max() + 1)])[levels]
         with np.errstate(invalid="ignore"):
             errors = np.abs(finer - values) + np.log1p(rival_mass * (rival_distance > reach))
         error = marginal.per_lane(errors, units)
@@ -116,7 +114,7 @@ def _other_peaks(integrands: Integrands, peaks: Peaks) -> tuple[Peaks, Flags, Fl
 def reviewed(marginal: Quadrature, verdicts: Verdicts) -> Verdicts:
     if marginal.effects_meet_kinks:
         verdicts = _with_swept_kinks(marginal, verdicts)
-    point, units, status, trouble = verdicts.point, verdicts.runs.units, verdicts.status.copy(), verdicts.trouble.copy()
+    point, units, status = verdicts.point, verdicts.runs.units, verdicts.status.copy()
     error = refined(marginal, point, units, budget=0)[1]
     is_rough = marginal.effects_meet_tests or marginal.effects_meet_kinks
     suspect = (error > EXACT) & (is_rough | (error > marginal.tolerance))
@@ -124,21 +122,7 @@ def reviewed(marginal: Quadrature, verdicts: Verdicts) -> Verdicts:
     for lane in np.flatnonzero(suspect & ~doubted & (status <= BOUNDARY)):
         doubted[lane] = not _is_borne_out(marginal, point[:, lane], verdicts.covariance[lane], units[lane])
     status[doubted] = FAILED
-    for lane in np.flatnonzero((status == FAILED) & (error > EXACT) & (error < HOPELESS)):
-        if (runaway := _runaway(marginal, point[:, lane], units[lane], error[lane])).any():
-            outwards = np.where(point[:, lane] > 0, Trouble.RISING, Trouble.FALLING)
-            status[lane], trouble[:, lane] = DIVERGED, np.where(runaway, outwards, Trouble.NONE)
-    return verdicts._replace(status=status, trouble=trouble).with_covariance(verdicts.covariance)
-
-
-def _runaway(marginal: Quadrature, point: Floats, unit: int, error: float) -> Flags:
-    """As an sd runs off, each integrand becomes a step, and the rules' error hides the last of the gain."""
-    far = np.abs(point - marginal.space.origin[:, unit]) > FAR * marginal.space.scale[:, unit]
-    points = point[:, None] * np.where(far[:, None], [1, 3, 10], 1)
-    if not far[marginal.spreads].any() or (points > marginal.upper[:, [unit]]).any():
-        return np.zeros(len(point), bool)
-    values = marginal.losses(points, np.full(3, unit), finer=True)
-    return np.asarray(far & (values < values[0] + 2 * error).all())
+    return verdicts._replace(status=status).with_covariance(verdicts.covariance)
 
 
 def _with_swept_kinks(marginal: Quadrature, verdicts: Verdicts) -> Verdicts:

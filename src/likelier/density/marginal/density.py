@@ -10,9 +10,10 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import NOTABLE_ERROR, Loss
 from likelier.density.hierarchical import Hierarchical
-from likelier.density.marginal.accuracy import FAR, QUICK, refined, reviewed
-from likelier.density.marginal.groups import RIVALRY
+from likelier.density.marginal.accuracy import QUICK, THOROUGH, refined, reviewed
+from likelier.density.marginal.groups import HOPELESS, RIVALRY
 from likelier.density.marginal.quadrature import Quadrature
+from likelier.density.runaway import FAR, FURTHEST, SMOOTH, diverged, drawn_in, steepness, way_out
 from likelier.model.rules import finest
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
@@ -76,20 +77,69 @@ class Marginal(Quadrature):
     def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
         chosen = (optima.value < np.inf) | (np.arange(len(optima)) % (len(optima) // count) == 0)
         points, units = optima.point[:, chosen], optima.units[chosen]
+        owners = np.flatnonzero(chosen) // (len(optima) // count)
         if self.size == 0:
             return (rules := refined(self, points, units)[2]), evaluate(rules, points, units)
+        starts, smoothing = drawn_in(self, self.spreads, points, units), np.maximum(optima.smoothing[chosen], 1e-4)
+        rules, runs = self._settled(starts, units, smoothing, SMOOTH)
+        if len(steep := np.flatnonzero(is_capped := rules._is_at(SMOOTH, runs.point, units))):
+            # The cap is no optimum, and one run of each unit is enough to follow.
+            steep = steep[np.argsort(runs.value[steep], kind="stable")]
+            lanes = steep[np.unique(owners[steep], return_index=True)[1]]
+            rules, ends = rules._followed_out(runs[lanes], points[:, lanes])
+            runs = runs.changed(runs.at.value, np.where(is_capped, np.inf, runs.smoothed_value)).replaced(lanes, ends)
+            is_capped[lanes] = rules._is_at(FURTHEST, ends.point, ends.units)
+        is_open = ~is_capped
+        if len(going := np.flatnonzero(is_open & ~rules._is_lost(runs, is_open & ~runs.converged))):
+            runs = runs.replaced(going, finish(rules, runs[going]))
+        if is_open.any():
+            runs = runs.replaced(is_open, rules._at_zero_or_off(runs[is_open]))
+        return rules, distinct(rules, optima.replaced(chosen, runs), count)
+
+    def _is_at(self, size: float, points: Floats, units: Ints) -> Flags:
+        return steepness(self, self.spreads, points, units) > 0.99 * size
+
+    def _capped(self, size: float) -> Self:
+        """With no sd above this many ordinary sizes."""
+        other, own = copy.copy(self), self.spreads
+        other.upper = self.upper.copy()
+        other.upper[own] = np.clip(size * self.space.scale[own], self.lower[own], self.upper[own])
+        return other
+
+    def _settled(self, points: Floats, units: Ints, smoothing: Floats, cap: float) -> tuple[Self, Runs]:
+        """Rules and minima that suit each other. A run that ends at the `cap` asks for no slow rule."""
         rules = refined(self, points, units, QUICK, rivals=False)[2]
-        runs = descend(rules, points, units, steps=50, smoothing=np.maximum(optima.smoothing[chosen], 1e-4))
+        runs = descend(rules._capped(cap), points, units, steps=50, smoothing=smoothing)
         for _ in range(_ROUNDS):
-            if (finer := refined(rules, runs.point, units)[2]) is rules:
+            budget = QUICK if rules._is_at(cap, runs.point, units).all() else THOROUGH
+            if (finer := refined(rules, runs.point, units, budget)[2]) is rules:
                 break
             changed = (np.vstack(finer.placement) != np.vstack(rules.placement)).any(axis=0)
             rules, lanes = finer, np.flatnonzero(np.logical_or.reduceat(changed, finer.group_bounds[:-1])[units])
-            again = descend(rules, runs.point[:, lanes], units[lanes], steps=40, smoothing=runs.smoothing[lanes])
+            again = descend(
+                rules._capped(cap), runs.point[:, lanes], units[lanes], steps=40, smoothing=runs.smoothing[lanes]
+            )
             runs = runs.replaced(lanes, again)
-        if len(going := np.flatnonzero(~rules._is_lost(runs, ~runs.converged))):
-            runs = runs.replaced(going, finish(rules, runs[going]))
-        return rules, distinct(rules, optima.replaced(chosen, rules._at_zero_or_off(runs)), count)
+        return rules, runs
+
+    def _followed_out(self, runs: Runs, rivals: Floats) -> tuple[Self, Runs]:
+        """To the limit if nothing is lost there, and else to a minimum from the best of the way and the `rivals`."""
+        line = way_out(self, self.spreads, runs.point, runs.units, np.geomspace(SMOOTH, FURTHEST, 5))
+        line, lanes = np.concatenate([rivals[..., None], line], axis=2), np.arange(len(runs))
+        found = refined(self.loosened(), line.reshape(self.size, -1), runs.units.repeat(line.shape[2]), rivals=False)
+        values, errors = (x.reshape(len(runs), -1) for x in found[:2])
+        # Each is taken at its worst, but for the limit.
+        values[:, :-1] += errors[:, :-1]
+        values[:, -1] -= np.fmin(errors[:, -1], HOPELESS)
+        points = line[:, lanes, np.nan_to_num(values, nan=np.inf).argmin(axis=1)]
+        rules, is_limit = self, self._is_at(FURTHEST, points, runs.units)
+        if len(lanes := np.flatnonzero(~is_limit)):
+            rules, ends = self._settled(points[:, lanes], runs.units[lanes], runs.smoothing[lanes], FURTHEST)
+            runs = runs.replaced(lanes, ends)
+        if len(lanes := np.flatnonzero(is_limit)):
+            rules = refined(rules, points[:, lanes], runs.units[lanes], rivals=False)[2]
+            runs = runs.replaced(lanes, evaluate(rules, points[:, lanes], runs.units[lanes]))
+        return rules, runs
 
     def _is_lost(self, runs: Runs, doubtful: Flags) -> Flags:
         """Which doubtful runs even the finest rule cannot serve. Long work on them would only explore its error."""
@@ -101,12 +151,14 @@ class Marginal(Quadrature):
         return np.asarray(lost)
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
-        """A lost run fails without the experiments, as one that has no value would."""
-        lost = self._is_lost(runs, ~quadratic_at(self, runs).regular)
-        far = np.asarray((runs.point > FAR * self.space.scale[:, runs.units])[self.spreads].any(axis=0))
+        """A lost run fails without the experiments, as one that has no value would. One at the limit needs none."""
+        is_limit = self._is_at(FURTHEST, runs.point, runs.units)
+        lost = is_limit | self._is_lost(runs, ~is_limit & ~quadratic_at(self, runs).regular)
+        far = steepness(self, self.spreads, runs.point, runs.units) > FAR
         verdicts = judge(self, runs.changed(runs.at.value, np.where(lost, np.inf, runs.smoothed_value)), far)
         value = np.where(lost, runs.value, verdicts.value)
-        return reviewed(self, verdicts._replace(runs=verdicts.runs.replaced(lost, runs[lost]), value=value))
+        verdicts = verdicts._replace(runs=verdicts.runs.replaced(lost, runs[lost]), value=value)
+        return reviewed(self, verdicts.replaced(np.flatnonzero(is_limit), diverged(self, runs[is_limit])))
 
 
 def explore(marginal: Hierarchical, units: Ints, seed: int, mover: Mover | None) -> Search:
