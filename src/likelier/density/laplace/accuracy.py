@@ -24,7 +24,8 @@ from likelier.model.sample import Sample
 # Nanoseconds that the corrections of one evaluation may take, if they are many times the rest; and the check of a fit.
 _CORRECTING, _CHECKING = 1e8, 1e8
 # The check may always take as long as this many evaluations, since a few dozen draws miss a skewed tail.
-_CHECKED_FOR = 8
+# After collapsing, no rule has taken the skew of the rest, and draws must find all of it.
+_CHECKED_FOR = {Integral: 8, Collapsed: 40}
 # The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
 _AIM, _CROSSED_AIM = 1e-4, 0.02
 # The share by which an sd is moved, for the slope of what sampling finds.
@@ -157,7 +158,7 @@ class Corrected(Approximation):
         lead, rows = self.pattern.lead, len(self.sample) / self.units
         size, affordable = (
             self.pattern.groupings[lead].size,
-            max(_CHECKING, _CHECKED_FOR * self.cost) / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
+            max(_CHECKING, _CHECKED_FOR[self.kind] * self.cost) / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
         )
         checking = rule(size, self.levels[lead] + 1 + (self.levels[lead] < 0)) if size <= MOST_CORRECTED else None
         gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]

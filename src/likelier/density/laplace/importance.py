@@ -40,18 +40,22 @@ def sampled_gap(integral: Integral, rule: Rule | None, evaluations: float) -> Ga
         logs = np.vstack(
             [logs, _log_weights(integral, np.stack([noise, -noise], axis=2).reshape(pattern.size, -1), rule)]
         )
-        weights = np.exp(logs - (top := logs.max(axis=0))).reshape(-1, 2, logs.shape[1]).mean(axis=1)
+        weights = np.exp(logs - (top := logs.max(axis=0)))
+        # Truncated as by Ionides (2008), so that one draw from a heavy tail cannot carry the estimate off.
+        weights = np.minimum(weights, weights.sum(axis=0) / len(logs) ** 0.5).reshape(-1, 2, logs.shape[1]).mean(axis=1)
         estimate, variance = top + np.log(weights.mean(axis=0)), weights.var(axis=0, ddof=1) / weights.mean(axis=0) ** 2
         if turn > 2 and (by_lane(variance) < _ENOUGH**2 * len(weights)).all():
             break
     # Where a few weights outdo all others their mean is too low, and that of a lognormal shows by about how much.
     # Its spread is taken from the upper half, since draws that fall off a cliff say nothing of the large weights.
     middle = np.nanmedian(finite := np.where(logs > -np.inf, logs, np.nan), axis=0)
-    missed = np.maximum(middle + np.nanmean(np.maximum(finite - middle, 0) ** 2, axis=0) - estimate, 0)
-    missed *= np.minimum(4 * variance / len(weights), 1)
-    gap, error = by_lane(estimate + _added(integral)), 2 * np.sqrt(by_lane(variance) / len(weights)) + by_lane(missed)
-    # Even without chance, the rule has an error of its own.
-    return Gap(gap, np.maximum(error, _ENOUGH + 0.1 * np.abs(gap)))
+    spread = 2 * np.nanmean(np.maximum(finite - middle, 0) ** 2, axis=0)
+    # Their variance is then too low as well. Of a lognormal's, mirroring can remove the part that is linear.
+    variance = np.maximum(variance / len(weights), np.log1p((np.expm1(spread) - spread) / len(weights)))
+    missed = np.maximum(middle + spread / 2 - estimate, 0) * np.minimum(4 * variance, 1)
+    gap, error = by_lane(estimate + _added(integral)), 2 * np.sqrt(by_lane(variance)) + by_lane(missed)
+    # Beside chance, the rule has an error of its own, and what made the gap has a tail that no draw has met.
+    return Gap(gap, np.maximum(error, _ENOUGH) + 0.1 * np.abs(gap))
 
 
 def _added(integral: Integral) -> Floats:
