@@ -303,12 +303,13 @@ def test_the_gradient_and_hessian_are_those_of_the_value(model, method):
         MAXIMAL.replace("normal(0, sv)", "normal(0, sv[half])"),
     ],
 )
-def test_a_linear_models_hessian_by_formula_is_that_by_differences(model):
+@pytest.mark.parametrize("method", ["mle", "reml"])
+def test_a_linear_models_hessian_by_formula_is_that_by_differences(model, method):
     from likelier.fitting.setup import Setup
     from likelier.tables import as_table
 
     table = as_table(study(rows=320).assign(part=np.arange(320) // 200, half=lambda d: d.i % 2))
-    density, units = Setup(model, table, by=("part",)).density.natural, np.arange(2)
+    density, units = Setup(model, table, method, by=("part",)).density.natural, np.arange(2)
     points = np.random.default_rng(0).uniform(0.3, 0.9, (density.size, 2))
     ((_, there),) = density.integrals(points, units)
     known = np.append(

@@ -14,6 +14,8 @@ from likelier.graph.walk import Evaluator
 
 # Lanes are allotted in blocks of this many, which every SIMD width divides.
 BLOCK = 8
+# More slots than this hold a wide Hessian, which NumPy works on. Padding them would multiply its traffic with memory.
+_MOST_PADDED = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,10 @@ class Routine:
     def slots(self) -> int:
         return 1 + max([0, *self.reads.values(), *self.writes])
 
+    @cached_property
+    def touched(self) -> Ints:
+        return np.unique(np.array([*self.reads.values(), *self.writes], np.int64))
+
     def by_row(self, order: Iterable[Expr]) -> set[Expr]:
         """Of these nodes, each after its arguments, those that change from row to row."""
         changing = {*self.columns, *self.carries}
@@ -68,11 +74,15 @@ class Rows:
 
 
 class Workspace:
-    """A (slots, lanes) array, `values`, inside a buffer that whole blocks of lanes can be loaded from."""
+    """A (slots, lanes) array, `values`, inside a buffer that whole blocks of lanes can be loaded from.
 
-    def __init__(self, slots: int, lanes: int) -> None:
+    A large one of few lanes `is_packed` without that room, unless it is `for_machine_code`.
+    """
+
+    def __init__(self, slots: int, lanes: int, for_machine_code: bool = False) -> None:
+        self.is_packed = lanes < BLOCK and slots > _MOST_PADDED and not for_machine_code
         # An odd number of cache lines between slots keeps them from competing for one cache set.
-        self.stride = (-(-lanes // BLOCK) | 1) * BLOCK
+        self.stride = lanes if self.is_packed else (-(-lanes // BLOCK) | 1) * BLOCK
         self.slots, self.lanes = slots, lanes
         raw = np.zeros(slots * self.stride + BLOCK)
         address: int = raw.__array_interface__["data"][0]

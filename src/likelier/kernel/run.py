@@ -141,6 +141,13 @@ def _run_compiled(
     watched: int,
 ) -> None:
     lanes = workspace.lanes
+    if workspace.is_packed:
+        padded = Workspace(workspace.slots, lanes, for_machine_code=True)
+        touched = np.concatenate([[watched], *(routine.touched for routine in routines)])
+        padded.values[touched] = workspace.values[touched]
+        _run_compiled(routines, stages, target, padded, rows, repeats, watched)
+        workspace.values[touched] = padded.values[touched]
+        return
     # The spare lanes of the last block read row 0, and add nothing. The third row points to each lane's records.
     ranges = np.zeros((3, workspace.stride), np.int64)
     longest = 1

@@ -17,6 +17,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.kernel.threads import on_large_stack
 from likelier.kernel.tracing import Array
+from likelier.optimize.cholesky import invert_in_place, solve_factored
 
 # The level of a parameter that belongs to none.
 SHARED = -1
@@ -75,16 +76,19 @@ def solve_downhill(matrix: Array, rights: Array) -> tuple[Array, Array]:
 
 def _solve_shifted(matrix: Floats, rights: Floats) -> tuple[Floats, Floats]:
     """By LAPACK, with the diagonal raised until the matrix is positive definite (Nocedal and Wright 2006, §3.4)."""
-    solutions, least, identity = np.empty(rights.shape), np.empty(matrix.shape[2]), np.eye(len(matrix))
-    for lane, one in enumerate(np.nan_to_num(matrix.transpose(2, 0, 1), posinf=0.0, neginf=0.0)):
-        shift = 0.0
+    solutions, least = np.empty(rights.shape), np.empty(matrix.shape[2])
+    for lane, given in enumerate(matrix.transpose(2, 0, 1)):
+        one = np.where(np.isfinite(given), given, 0.0)
+        shift, diagonal = 0.0, one.diagonal().copy()
         while True:
             with suppress(np.linalg.LinAlgError):
-                pivots = np.linalg.cholesky(one + shift * identity).diagonal() ** 2
-                solutions[..., lane] = np.linalg.solve(one + 2 * shift * identity, rights[..., lane].T).T
+                root = np.linalg.cholesky(one)
+                np.fill_diagonal(one, diagonal + 2 * shift)
+                solutions[..., lane] = solve_factored(np.linalg.cholesky(one) if shift else root, rights[..., lane].T).T
                 break
-            shift = max(4 * shift, 1e-8 if shift == 0 else 1e-3, -one.diagonal().min())
-        least[lane] = -shift or pivots.min()
+            shift = max(4 * shift, 1e-8 if shift == 0 else 1e-3, -diagonal.min())
+            np.fill_diagonal(one, diagonal + shift)
+        least[lane] = -shift or root.diagonal().min() ** 2
     return solutions.transpose(1, 0, 2), least
 
 
@@ -113,9 +117,13 @@ def inverses(matrices: Floats) -> tuple[Floats, Flags]:
     """Of (lanes, size, size) matrices, and which are positive definite. Other matrices' inverses mean nothing."""
     lanes, size, _ = matrices.shape
     if size > MOST_TRACED:
-        values, vectors = np.linalg.eigh(np.nan_to_num(matrices, posinf=0.0, neginf=0.0))
-        definite = (values[:, 0] > 0) & np.isfinite(matrices).all(axis=(1, 2))
-        return (vectors / values[:, None]) @ vectors.transpose(0, 2, 1), definite
+        is_finite = np.isfinite(matrices)
+        found, definite = np.where(is_finite, matrices, 0.0), np.zeros(lanes, bool)
+        if size > _MOST_SOLVED:
+            definite = on_large_stack(lambda: invert_in_place(found))[1]
+        values, vectors = np.linalg.eigh(np.where(is_finite[~definite], matrices[~definite], 0.0))
+        found[~definite], definite[~definite] = (vectors / values[:, None]) @ vectors.mT, values[:, 0] > 0
+        return found, definite & is_finite.all(axis=(1, 2))
     inverse, definite = np.zeros((size, size, lanes)), np.ones(lanes, bool)
     for pivot, column, ratios in _eliminate(_above_identity(matrices.transpose(1, 2, 0)), lambda _, pivot, __: pivot):
         inverse += column[-size:, None] * ratios[-size:]
@@ -161,7 +169,7 @@ class Shape:
             return solve_downhill(entries[self.unpacked], rights)
         # Held parameters meet no others, and in one level of a crossed design they are nearly all.
         meeting = (entries != 0).any(axis=1) & ~self.is_diagonal[:, 0]
-        coupled, pivots = np.union1d(self.rows[meeting], self.columns[meeting]), entries[self.diagonal]
+        coupled, pivots = np.flatnonzero(meeting[self.unpacked].any(axis=1)), entries[self.diagonal]
         solution, least = (rights / np.fmax(np.abs(pivots), 1e-16)).transpose(1, 0, 2), np.fmin.reduce(pivots)
         if len(coupled):
             block = self.unpacked if len(coupled) == len(pivots) else self.unpacked[np.ix_(coupled, coupled)]

@@ -158,7 +158,8 @@ class Corrected(Approximation):
         lead, rows = self.pattern.lead, len(self.sample) / self.units
         size, affordable = (
             self.pattern.groupings[lead].size,
-            max(_CHECKING, _CHECKED_FOR[self.kind] * self.cost) / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
+            max(_CHECKING, _CHECKED_FOR[self.kind] * self.cost)
+            / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
         )
         checking = rule(size, self.levels[lead] + 1 + (self.levels[lead] < 0)) if size <= MOST_CORRECTED else None
         gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]

@@ -251,8 +251,10 @@ class Approximation(Hierarchical):
         # The formula keeps a dense square for each factor's entry, which must be small beside the rest of the work.
         work = max(leading @ dense, len(self.sample) * self.dimensions**2)
         is_worth = own.sum() > _FEW and own.sum() * dense @ dense <= work
-        if is_worth and predictors.coefficients is not None and not self.is_restricted:
-            return by(linear_hessians, 1.0, ~own & ~predictors.reading(predictors.coefficients)), None
+        in_mean = predictors.reading(predictors.coefficients or ())
+        # Under REML each coefficient costs it nearly as much as a difference.
+        if is_worth and predictors.coefficients is not None and self.is_restricted * in_mean.sum() < own.sum():
+            return by(linear_hessians, 1.0, ~own & ~in_mean), None
         return None, by(average_information, 1e-6, predictors.reading(predictors.direct)) if self.is_linear else None
 
     @property

@@ -3,6 +3,7 @@
 Let V be the covariance of the working response, Vᵢ its slopes, and r the residuals. A coefficient has a column, the
 predictor's slope, and a covariance parameter has VᵢV⁻¹r. Their products under V⁻¹ give the average information
 (Gilmour, Thompson and Cullis 1995). In a linear model the exact Hessian has these, -½ tr(V⁻¹VᵢV⁻¹Vⱼ), and terms in Vᵢⱼ.
+REML adds the same products and terms for each whitened column of V⁻¹X as for V⁻¹r, less those among the columns.
 """
 
 from __future__ import annotations
@@ -19,12 +20,19 @@ from likelier.density.laplace.integral import Integral, finite
 def average_information(integral: Integral, steps: Floats) -> Floats:
     """(coordinates, coordinates, lanes), for those that only the predictor reads. `steps` give its slopes."""
     spreads = integral.predictors.in_loadings
-    return np.asarray(_products(integral, steps) * (np.equal.outer(spreads, spreads) / (1 + spreads))[:, :, None])
+    products = _products(integral, _columns(integral, steps, integral.slope)[0])
+    return np.asarray(products * (np.equal.outer(spreads, spreads) / (1 + spreads))[:, :, None])
 
 
 def linear_hessians(integral: Integral, steps: Floats) -> Floats:
     """Likewise, but exact for a linear model's coefficients and the factors that its effects have to themselves."""
-    hessian, points, count = _products(integral, steps), integral.points, len(integral.pattern.at)
+    points, count, bounds = integral.points, len(integral.pattern.at), integral.pattern.bounds
+    fixed = integral.weights[0] * integral.restriction.whitened if integral.is_restricted else integral.slope[:0]
+    columns = _columns(integral, steps, vectors := np.vstack([integral.slope, fixed]))
+    hessian = sum((_products(integral, own) for own in columns), np.zeros(()))
+    for lane, rows in enumerate(map(slice, bounds, bounds[1:])):
+        among = columns[1:, :, rows] @ fixed[:, rows].T
+        hessian[..., lane] -= np.einsum("kil,kjl->ij", among, among) / 2
     unit, factor = points.copy(), np.tile(np.eye(count)[:, :, None], points.shape[1])
     entries = []
     for block, effects in integral.predictors.factors.own:
@@ -34,26 +42,39 @@ def linear_hessians(integral: Integral, steps: Floats) -> Floats:
     places, rows, columns = np.transpose(entries)
     # The slopes of the effects' covariance by the factor's entries.
     slopes = np.einsum("ia,bil->iabl", np.eye(count)[rows], factor[:, columns])
-    traces, by_covariance = _traces(integral, integral.cells.design(unit)[1], factor, slopes + slopes.swapaxes(1, 2))
+    traces, by_covariance = _traces(
+        integral, integral.cells.design(unit)[1], factor, slopes + slopes.swapaxes(1, 2), vectors
+    )
     bends = 2 * by_covariance[rows[:, None], rows] * np.equal.outer(columns, columns)[:, :, None]
     hessian[places[:, None], places] += bends - traces / 2
     return hessian
 
 
 @np.errstate(all="ignore")
-def _products(integral: Integral, steps: Floats) -> Floats:
-    pattern, predictors, weights = integral.pattern, integral.predictors, integral.weights[0, 0]
-    columns, sides = np.zeros((integral.size, len(weights))), np.zeros((integral.size, pattern.size))
-    spreads, modes = predictors.in_loadings, integral.modes[pattern.at]
+def _columns(integral: Integral, steps: Floats, vectors: Floats) -> Floats:
+    """(vectors, coordinates, rows): -Vᵢ times each. The first is the loss's slope, and has the coefficients' too."""
+    pattern, predictors = integral.pattern, integral.predictors
+    columns, spreads = np.zeros((len(vectors), integral.size, vectors.shape[1])), predictors.in_loadings
+    modes = [integral.modes, *(-pattern.gathered(integral.loadings, x[None]) for x in vectors[1:])]
     for i in np.flatnonzero(predictors.reading(predictors.linear)):
         offsets, loadings = integral.cells.design(integral.points + steps * (np.arange(integral.size) == i)[:, None])
-        column = (offsets - integral.offsets)[0]
+        columns[0, i] = (offsets - integral.offsets)[0]
         if spreads[i]:
             change = (loadings - integral.loadings)[0]
             own = np.flatnonzero(change.any(axis=1))
-            pulls = sums_by(pattern.at[own], change[own] * integral.slope, pattern.size)[pattern.at[own]]
-            column = (change[own] * modes[own] - integral.loadings[0, own] * pulls).sum(axis=0)
-        columns[i] = finite(column) / steps[i, integral.cells.sample.unit_of_row]
+            at, change, loadings = pattern.at[own], change[own], integral.loadings[0, own]
+            for column, vector, mode in zip(columns[:, i], vectors, modes, strict=True):
+                column[:] = (change * mode[at] - loadings * sums_by(at, change * vector)[at]).sum(axis=0)
+        columns[:, i] = finite(columns[:, i]) / steps[i, integral.cells.sample.unit_of_row]
+    return columns
+
+
+@np.errstate(all="ignore")
+def _products(integral: Integral, columns: Floats) -> Floats:
+    """(coordinates, coordinates, lanes), under V⁻¹."""
+    pattern, weights = integral.pattern, integral.weights[0, 0]
+    sides = np.zeros((integral.size, pattern.size))
+    for i in np.flatnonzero(columns.any(axis=1)):
         sides[i] = pattern.gathered(integral.loadings, weights * columns[[i]])
     solved, lane_of = integral.precision.solve(sides.T), pattern.places[1]
     effects = np.split(np.argsort(lane_of, kind="stable"), np.cumsum(np.bincount(lane_of))[:-1])
@@ -64,7 +85,9 @@ def _products(integral: Integral, steps: Floats) -> Floats:
     return np.stack(products, axis=2)
 
 
-def _traces(integral: Integral, design: Floats, factor: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+def _traces(
+    integral: Integral, design: Floats, factor: Floats, slopes: Floats, vectors: Floats
+) -> tuple[Floats, Floats]:
     """By lane: tr(EᵢMEⱼM) for the `slopes` Eᵢ, and the objective's slope by the effects' covariance.
 
     M is XᵀV⁻¹X for the effects' own `design` X. With the leading effects alone in V, it has blocks D among these, F
@@ -108,10 +131,12 @@ def _traces(integral: Integral, design: Floats, factor: Floats, slopes: Floats) 
             np.einsum("abg,jabg->jg", np.einsum("abg,bcg,cdg->adg", d, each[i], d - 2 * q), each) @ group_in_lane
         )
     within[lead, lead] = (d - q).take(groups.of_cell, 2)
-    by_covariance, pulls = np.zeros(factor.shape), pattern.gathered(design, integral.slope)
+    by_covariance, pulls = np.zeros(factor.shape), np.array([pattern.gathered(design, x[None]) for x in vectors]).T
     for index, (one, own) in enumerate(zip(pattern.groupings, pattern.groups, strict=True)):
         pull, blocks = pattern.block(pulls, index), within[one.effects, one.effects][..., own.first]
-        by_covariance[one.effects, one.effects] = (blocks - pull * pull[:, None]) @ in_lane[own.component] / 2
+        by_covariance[one.effects, one.effects] = (
+            (blocks - np.einsum("agk,bgk->abg", pull, pull)) @ in_lane[own.component] / 2
+        )
     return traces, by_covariance
 
 

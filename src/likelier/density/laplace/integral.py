@@ -22,7 +22,7 @@ from likelier.density.laplace.predictors import Predictors
 from likelier.graph.expr import Expr
 from likelier.model.rules import Rule
 from likelier.model.sample import Sample
-from likelier.optimize.curvature import partial_inverse
+from likelier.optimize.curvature import inverse_root, partial_inverse
 
 # Twice the gain that may be left where a group has gone alone.
 _ROUGHLY = 0.1
@@ -88,6 +88,17 @@ class Beside(NamedTuple):
     weights: Floats
     moves: Floats
     rows: Floats
+
+
+class Restriction(NamedTuple):
+    """REML's ½ log det(XᵀV⁻¹X / 2π) by lane, and what it adds to the predictor's covariances with the effects.
+
+    `whitened` has the columns of X less what the effects absorb of them, combined so that XᵀV⁻¹X is the identity.
+    """
+
+    value: Floats
+    whitened: Floats
+    covariances: Floats
 
 
 class Integral:
@@ -183,7 +194,7 @@ class Integral:
             value += sums_by(self.pattern.groups[index].component, one.value)
         if self.is_restricted:
             lanes = self.pattern.unit_of
-            value += (self._restriction[0] / np.bincount(lanes))[lanes]
+            value += (self.restriction.value / np.bincount(lanes))[lanes]
         return np.asarray(value)
 
     @cached_property
@@ -264,24 +275,21 @@ class Integral:
         return np.asarray(columns[:-1][columns[:-1].any(axis=1)])
 
     @cached_property
-    def _restriction(self) -> tuple[Floats, Floats, Floats]:
-        """REML's ½ log det(XᵀV⁻¹X / 2π) by lane; and what it adds to the predictor's variance and covariances."""
+    def restriction(self) -> Restriction:
         pattern, columns, weights = self.pattern, self.fixed_design, self.weights[0]
         sides = np.reshape([self._gathered(weights * x) for x in columns], (-1, pattern.size))
         absorbed = self.precision.solve(sides.T).T
         left = columns - np.reshape([self.along(x)[0] for x in absorbed], columns.shape)
-        value, solved = np.zeros(len(pattern.bounds) - 1), np.zeros(left.shape)
+        value, (solved, whitened) = np.zeros(len(pattern.bounds) - 1), np.zeros((2, *left.shape))
         for lane, own in enumerate(map(slice, pattern.bounds, pattern.bounds[1:])):
             # A redundant column is left out, as its coefficient would be.
             kept = partial_inverse(columns[:, own] @ columns[:, own].T, True, 1e-11)[1]
             information = (weights[0, own] * columns[kept, own]) @ left[kept, own].T
-            inverse, is_definite = partial_inverse(information, True, 0.0)
-            value[lane] = np.linalg.slogdet(information / (2 * np.pi))[1] / 2 if is_definite.all() else np.nan
-            solved[kept, own] = inverse @ left[kept, own]
-        covariances = -sum(
-            (x[pattern.at] * y for x, y in zip(absorbed, solved, strict=True)), np.zeros(pattern.at.shape)
-        )
-        return value, (left * solved).sum(axis=0), covariances
+            root = inverse_root(information, 0.0) if kept.any() else information
+            value[lane] = -np.log(root.diagonal() * np.sqrt(2 * np.pi)).sum() if np.isfinite(root).all() else np.nan
+            whitened[kept, own] = root.T @ left[kept, own]
+            solved[kept, own] = root @ whitened[kept, own]
+        return Restriction(value, whitened, -np.einsum("enk,kn->en", absorbed.T.take(pattern.at, 0), solved))
 
     @cached_property
     @np.errstate(all="ignore")
@@ -299,7 +307,8 @@ class Integral:
         with_effects = np.einsum("efn,jfn->jen", covariances, self.loadings)
         variances = np.einsum("ien,jen->ijn", self.loadings, with_effects)
         if self.is_restricted:
-            variances, with_effects = variances + self._restriction[1], with_effects + self._restriction[2]
+            variances = variances + (self.restriction.whitened**2).sum(axis=0)
+            with_effects = with_effects + self.restriction.covariances
         by_loadings = np.einsum("ijn,jen->ien", self.weights, with_effects)
         if predictors.is_exact:
             return variances, np.zeros(self.eta.shape), by_loadings, by_modes

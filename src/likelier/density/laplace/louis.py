@@ -50,8 +50,10 @@ def louis_hessians(integral: Integral, rule: Rule) -> Floats:
     each = map(slice, bounds, bounds[1:])
     hessian = -np.array([_gram(scores[:, own], group[own] - group[own.start], place[own], width) for own in each])
     entries = (cells.sample.unit_of_row * width + places[lower[0]]) * width + places[lower[1]]
-    half = sums_by(entries, (bends / (1 + (lower[0] == lower[1]))[:, None]), hessian.size)
-    hessian = (hessian + half.reshape(hessian.shape) + half.reshape(hessian.shape).mT)[:, :-1, :-1]
+    mirrored = (cells.sample.unit_of_row * width + places[lower[1]]) * width + places[lower[0]]
+    for where in (entries, mirrored):
+        np.add.at(hessian.reshape(-1), where.ravel(), (bends / (1 + (lower[0] == lower[1]))[:, None]).ravel())
+    hessian = hessian[:, :-1, :-1]
     among_rest, across = hessian[:, size:, size:] + np.eye(width - 1 - size), hessian[:, size:, :size]
     return np.asarray(hessian[:, :size, :size] - across.mT @ np.linalg.solve(among_rest, across)).transpose(1, 2, 0)
 
@@ -61,9 +63,8 @@ def _gram(scores: Floats, group: Ints, place: Ints, width: int) -> Floats:
     total, sizes = np.zeros((width, width)), np.bincount(group)
     if DENSE_SPEED * (sizes**2).sum() < len(scores) * len(sizes) * width**2:
         for own in (slice(*ends) for ends in pairwise(offsets(sizes))):
-            total.ravel()[(width * place[own, None] + place[own]).ravel()] += (
-                scores[:, own].T @ scores[:, own]
-            ).ravel()
+            square = scores[:, own].T @ scores[:, own]
+            np.add.at(total.ravel(), (width * place[own, None] + place[own]).ravel(), square.ravel())
         return total
     dense = np.zeros((len(sizes), width))
     for score in scores:

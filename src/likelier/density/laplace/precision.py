@@ -10,15 +10,15 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, sums_by
+from likelier.arrays import Floats, sums_by
 from likelier.density.laplace.cross import cross_of
 from likelier.density.laplace.pattern import Pattern
 from likelier.kernel.threads import on_large_stack
+from likelier.optimize.cholesky import invert_in_place
 from likelier.optimize.curvature import inverse_root
 
 # Against the prior's precision of 1, a pivot below this shows no peak.
 _LEAST_PIVOT = 1e-6
-_LEAST_HALF = 24
 
 
 class Precision:
@@ -54,7 +54,7 @@ class Precision:
         for batch in pattern.batches:
             square, every = batch.within(self.rest_covariance), range(batch.rest.shape[1])
             square[:, every, every] += 1 + shift[batch.components, None] * (batch.rest < pattern.size)
-            log_determinant, definite = on_large_stack(partial(_invert, square))
+            log_determinant, definite = on_large_stack(partial(invert_in_place, square))
             self.log_determinant[batch.components] += log_determinant
             self.definite[batch.components] &= definite
 
@@ -109,43 +109,3 @@ class Precision:
         among_lead = np.einsum("acg,bcg->abg", np.einsum("abg,bcg->acg", self.root, whitened), self.root)
         found[lead, lead] = among_lead.take(pattern.groups[pattern.lead].of_cell, 2)
         return found
-
-
-def _invert(matrices: Floats) -> tuple[Floats, Flags]:
-    """In place. Gives log determinants, and which matrices are positive definite. The others count as the identity."""
-    try:
-        roots = np.asarray(np.linalg.cholesky(matrices), float)
-    except np.linalg.LinAlgError:
-        if len(matrices) == 1:
-            matrices[0] = np.eye(matrices.shape[1])
-            return np.zeros(1), np.zeros(1, bool)
-        logs, definite = zip(*map(_invert, np.array_split(matrices, 2)), strict=True)
-        return np.concatenate(logs), np.concatenate(definite)
-    sums = 2 * np.log(roots.diagonal(0, 1, 2)).sum(axis=1)
-    _invert_triangles(roots)
-    _square_triangles(roots, matrices)
-    return sums, np.isfinite(sums)
-
-
-def _square_triangles(roots: Floats, out: Floats) -> None:
-    """RᵀR by halves, which spares the products with zeros."""
-    if (half := roots.shape[1] // 2) < _LEAST_HALF:
-        np.matmul(roots.mT, roots, out=out)
-        return
-    first, corner, second = roots[:, :half, :half], roots[:, half:, :half], roots[:, half:, half:]
-    _square_triangles(first, out[:, :half, :half])
-    _square_triangles(second, out[:, half:, half:])
-    out[:, :half, :half] += corner.mT @ corner
-    np.matmul(second.mT, corner, out=out[:, half:, :half])
-    out[:, :half, half:] = out[:, half:, :half].mT
-
-
-def _invert_triangles(roots: Floats) -> None:
-    """In place, by halves. SciPy has LAPACK's routine, but its threads would compete with NumPy's."""
-    if (half := roots.shape[1] // 2) < _LEAST_HALF:
-        roots[:] = np.linalg.inv(roots)
-        return
-    first, corner, second = roots[:, :half, :half], roots[:, half:, :half], roots[:, half:, half:]
-    _invert_triangles(first)
-    _invert_triangles(second)
-    corner[:] = -second @ (corner @ first)
