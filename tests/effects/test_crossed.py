@@ -131,6 +131,9 @@ def test_a_linear_fit_factors_its_precision_few_times(monkeypatch):
     made.clear()
     assert lk.fit(MAXIMAL, data).loglik > -np.inf
     assert len(made) <= 23
+    made.clear()
+    assert lk.fit(LINEAR.replace("y ~ normal", "y ~ lognormal"), data.assign(y=np.exp(data.y))).status == "ok"
+    assert len(made) <= 12
 
 
 def test_laplaces_approximation_is_that_of_the_textbook():
@@ -410,3 +413,23 @@ def test_a_long_fit_shows_that_it_goes_on():
 def test_what_cannot_be_fitted_is_refused_with_the_reason(model, options, message):
     with pytest.raises(lk.LikelierError, match=message):
         lk.fit(model, study(), **options)
+
+
+def test_the_error_of_sampling_covers_a_tail_that_few_draws_meet(monkeypatch):
+    from likelier.density.laplace import importance
+    from likelier.fitting.setup import Setup
+    from likelier.tables import as_table
+
+    # Each of 23 effects adds a skew, so the integral is a power of a single one.
+    def skew(z):
+        return 0.1 * z**3 - 0.01 * z**4
+
+    density = Setup(LOGISTIC, as_table(study())).density.natural
+    ((_, there),) = density.integrals(np.ones((4, 1)), np.zeros(1, np.int64))
+    truth, shares = 23 * np.log(np.exp(skew(NODES)) @ WEIGHTS), []
+    for seed in range(40):
+        turn = stats.ortho_group.rvs(23, random_state=seed)
+        monkeypatch.setattr(importance, "_log_weights", lambda _, z, __, turn=turn: skew(turn @ z).sum(axis=0)[:, None])
+        gap, error = importance.sampled_gap(there, None, 112)
+        shares.append(abs(gap[0] - truth) / error[0])
+    assert max(shares) < 2

@@ -12,7 +12,7 @@ from random_expressions import COLUMN, PARAMETERS, random_expression
 
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import exp, plain_log, power
-from likelier.graph.expr import BY_PARAMETER, BY_ROW, symbol
+from likelier.graph.expr import BY_INPUT, BY_PARAMETER, BY_ROW, symbol
 from likelier.graph.lookup import load, pick, store
 from likelier.kernel import native
 from likelier.kernel import run as running
@@ -231,3 +231,13 @@ def test_frames_lie_on_the_heap_and_well_within_their_room(seed):
     with ThreadPoolExecutor(1) as thread:
         used, room = thread.submit(depth).result()
     assert (256 if seed else 500 * 32) < used < room / 2
+
+
+def test_a_packed_workspace_runs_like_a_padded_one():
+    x, workspace = symbol("x", BY_INPUT), Workspace(100_000, 3)
+    workspace.values[:] = np.arange(300_000.0).reshape(-1, 3)
+    expected = workspace.values.copy()
+    expected[8] = expected[7] ** 2
+    run([Routine({x: 7}, {8: x * x})], workspace)
+    assert workspace.values.flags.c_contiguous
+    assert (workspace.values == expected).all()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from likelier.optimize.curvature import SHARED, Arrow, Shape, inverse_root, partial_inverse
+from likelier.optimize.curvature import SHARED, Arrow, Shape, inverse_root, inverses, partial_inverse, solve_downhill
 
 LANES = 3
 
@@ -104,3 +104,18 @@ def test_the_inverse_root_is_triangular():
     root = inverse_root(matrices.transpose(1, 2, 0), 1e-9).transpose(2, 0, 1)
     np.testing.assert_allclose(root @ root.transpose(0, 2, 1), np.linalg.inv(matrices), atol=1e-12)
     assert not np.tril(root, -1).any()
+
+
+def test_large_matrices_are_solved_and_inverted_as_by_lapack():
+    rng = np.random.default_rng(0)
+    matrices, rights = (
+        np.array([np.corrcoef(rng.normal(size=(101, 300))) for _ in range(2)]),
+        rng.normal(size=(1, 101, 2)),
+    )
+    matrices[1, 3, 3] = -1
+    found, definite = inverses(matrices)
+    assert definite.tolist() == [True, False]
+    assert found[0] == pytest.approx(np.linalg.inv(matrices[0]))
+    solutions, least = solve_downhill(matrices.transpose(1, 2, 0), rights)
+    assert solutions[:, 0, 0] == pytest.approx(np.linalg.solve(matrices[0], rights[0, :, 0]))
+    assert least[1] < 0 < min(least[0], solutions[:, 0, 1] @ rights[0, :, 1])

@@ -3,6 +3,7 @@
 from functools import lru_cache, reduce
 from operator import and_
 
+from likelier.families.lognormal import LogNormal
 from likelier.families.normal import Normal
 from likelier.graph.elementary import exp, plain_log, softplus, square
 from likelier.graph.expr import ADD, BY_INPUT, DIV, MUL, NEG, SUB, Expr, frozen, gate, symbol
@@ -25,6 +26,9 @@ def has_one_peak(likelihood: Likelihood, held: frozenset[Expr] = frozenset()) ->
         return False
     observations = likelihood.observations
     families = [one.family for one in observations]
+    families = [
+        Normal(x.mu, x.sigma) if isinstance(x, LogNormal) and not x.shift.has_parameters else x for x in families
+    ]
     counts = {leaf for one in observations for leaf in symbols([one.response])}
     gaps = [limit.high - limit.low for limit in likelihood.structure.restrictions]
     loss = likelihood.loss
