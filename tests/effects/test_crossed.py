@@ -60,6 +60,21 @@ def test_a_crossed_linear_model_is_exact(method):
     assert [fit.se["a"], fit.se["b"]] == pytest.approx(covariance.diagonal() ** 0.5, 1e-3 if method == "reml" else 0.02)
 
 
+@pytest.mark.parametrize("method", ["mle", "reml"])
+def test_effects_whose_sds_are_all_zero_leave_the_plain_regression(method):
+    fit = lk.fit(LINEAR + "; su = 0; sv = 0", data := study(), method=method)
+    best = optimize.minimize(lambda x: -dense(data, crossed(data, [0, 0, *x]), method == "reml")[0], [1])
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(-best.fun, abs=1e-6))
+
+
+@pytest.mark.parametrize("sd", [0, 1e-9, 1e-4])
+def test_a_tiny_fixed_sd_does_not_hide_a_free_one(sd):
+    fit = lk.fit(LOGISTIC.replace("v[i])", "v[i] + w[c])") + f"; sv = {sd}; w[c] ~ normal(0, {sd})", study())
+    alone = lk.fit("hit ~ bernoulli(logistic(a + b*x + u[s])); u[s] ~ normal(0, su)", study())
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(alone.loglik, abs=0.02))
+    assert lk.fit(LOGISTIC + "; su = 0; sv = 0", study()).status == "ok"
+
+
 def test_a_profile_of_an_sd_is_that_of_the_dense_likelihood():
     data, fit = study(), lk.fit(LINEAR, study())
     for end in fit.confint(parameters="sv")[["lower", "upper"]].to_numpy()[0]:
@@ -116,6 +131,9 @@ def test_a_linear_fit_factors_its_precision_few_times(monkeypatch):
     made.clear()
     assert lk.fit(MAXIMAL, data).loglik > -np.inf
     assert len(made) <= 23
+    made.clear()
+    assert lk.fit(LINEAR.replace("y ~ normal", "y ~ lognormal"), data.assign(y=np.exp(data.y))).status == "ok"
+    assert len(made) <= 12
 
 
 def test_laplaces_approximation_is_that_of_the_textbook():
@@ -288,12 +306,13 @@ def test_the_gradient_and_hessian_are_those_of_the_value(model, method):
         MAXIMAL.replace("normal(0, sv)", "normal(0, sv[half])"),
     ],
 )
-def test_a_linear_models_hessian_by_formula_is_that_by_differences(model):
+@pytest.mark.parametrize("method", ["mle", "reml"])
+def test_a_linear_models_hessian_by_formula_is_that_by_differences(model, method):
     from likelier.fitting.setup import Setup
     from likelier.tables import as_table
 
     table = as_table(study(rows=320).assign(part=np.arange(320) // 200, half=lambda d: d.i % 2))
-    density, units = Setup(model, table, by=("part",)).density.natural, np.arange(2)
+    density, units = Setup(model, table, method, by=("part",)).density.natural, np.arange(2)
     points = np.random.default_rng(0).uniform(0.3, 0.9, (density.size, 2))
     ((_, there),) = density.integrals(points, units)
     known = np.append(
@@ -394,3 +413,23 @@ def test_a_long_fit_shows_that_it_goes_on():
 def test_what_cannot_be_fitted_is_refused_with_the_reason(model, options, message):
     with pytest.raises(lk.LikelierError, match=message):
         lk.fit(model, study(), **options)
+
+
+def test_the_error_of_sampling_covers_a_tail_that_few_draws_meet(monkeypatch):
+    from likelier.density.laplace import importance
+    from likelier.fitting.setup import Setup
+    from likelier.tables import as_table
+
+    # Each of 23 effects adds a skew, so the integral is a power of a single one.
+    def skew(z):
+        return 0.1 * z**3 - 0.01 * z**4
+
+    density = Setup(LOGISTIC, as_table(study())).density.natural
+    ((_, there),) = density.integrals(np.ones((4, 1)), np.zeros(1, np.int64))
+    truth, shares = 23 * np.log(np.exp(skew(NODES)) @ WEIGHTS), []
+    for seed in range(40):
+        turn = stats.ortho_group.rvs(23, random_state=seed)
+        monkeypatch.setattr(importance, "_log_weights", lambda _, z, __, turn=turn: skew(turn @ z).sum(axis=0)[:, None])
+        gap, error = importance.sampled_gap(there, None, 112)
+        shares.append(abs(gap[0] - truth) / error[0])
+    assert max(shares) < 2

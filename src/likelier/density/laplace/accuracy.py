@@ -16,15 +16,16 @@ from likelier.density.laplace.importance import Gap, sampled_gap
 from likelier.density.laplace.integral import Integral
 from likelier.density.laplace.ladder import STRETCHED, finest, rule
 from likelier.density.laplace.nested import Nested
-from likelier.density.marginal.accuracy import FAR
 from likelier.density.marginal.routines import invalid
+from likelier.density.runaway import FAR, FURTHEST
 from likelier.model.hierarchy import drawn_effects
 from likelier.model.sample import Sample
 
 # Nanoseconds that the corrections of one evaluation may take, if they are many times the rest; and the check of a fit.
 _CORRECTING, _CHECKING = 1e8, 1e8
 # The check may always take as long as this many evaluations, since a few dozen draws miss a skewed tail.
-_CHECKED_FOR = 8
+# After collapsing, no rule has taken the skew of the rest, and draws must find all of it.
+_CHECKED_FOR = {Integral: 8, Collapsed: 40}
 # The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
 _AIM, _CROSSED_AIM = 1e-4, 0.02
 # The share by which an sd is moved, for the slope of what sampling finds.
@@ -33,8 +34,6 @@ _SHRUNK = 0.1
 _BIASING = 0.1
 # Nested rules serve up to this many effects in a row, aim at this error, and end where Gauss–Hermite's do.
 _MOST_NESTED, _NESTED_AIM, _FINEST_NESTED = 3, 2e-3, 3
-# In ordinary sizes. An sd that gains all the way to here is as good as at its limit, and goes no further.
-FURTHEST = 1e4
 
 
 class Corrected(Approximation):
@@ -159,7 +158,8 @@ class Corrected(Approximation):
         lead, rows = self.pattern.lead, len(self.sample) / self.units
         size, affordable = (
             self.pattern.groupings[lead].size,
-            max(_CHECKING, _CHECKED_FOR * self.cost) / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
+            max(_CHECKING, _CHECKED_FOR[self.kind] * self.cost)
+            / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
         )
         checking = rule(size, self.levels[lead] + 1 + (self.levels[lead] < 0)) if size <= MOST_CORRECTED else None
         gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]
