@@ -146,7 +146,22 @@ class Laplace(Corrected):
             runs = runs.replaced(lanes, off_idle_bounds(self, found, held[:, lanes], is_spread))
         return runs
 
+    def _pivoted(self, point: Floats) -> Self | None:
+        """The same in other natural coordinates, if these do not suit the covariances at this point."""
+        if (orders := self.factors.better_orders(point)) is None:
+            return None
+        predictors = predictors_of(self.likelihood, orders)
+        if predictors is self.predictors:
+            return None
+        other = self.changed(predictors=predictors, factors=predictors.factors)
+        other._set_rows(self.sample)
+        return other.changed(offset=self.offset)
+
     def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
+        own = self._pivoted(optima.point[:, 0]) if self.units == 1 else None
+        return (own or self)._refined(optima, count)
+
+    def _refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
         leads = np.arange(len(optima)) % (len(optima) // count) == 0
         units = optima.units[chosen := leads | (optima.value < np.inf)]
         points, leads = self.factors.inwards(optima.point[:, chosen], 0.0), leads[chosen]
@@ -168,6 +183,14 @@ class Laplace(Corrected):
         return found
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
+        """Each in coordinates that suit it."""
+        pivoted = {lane: own for lane, point in enumerate(runs.point.T) if (own := self._pivoted(point))}
+        plain = np.setdiff1d(np.arange(len(runs)), [*pivoted]).astype(np.int64)
+        parts = [self._judged(runs[plain])] if len(plain) or not pivoted else []
+        parts += [own._judged(runs[lane : lane + 1]) for lane, own in pivoted.items()]
+        return parts[0].followed_by(*parts[1:]).of(np.argsort([*plain, *pivoted])) if pivoted else parts[0]
+
+    def _judged(self, runs: Runs) -> Verdicts:
         units, anchors = runs.units, Known.within(self.anchor, self.size).point[:, runs.units]
         is_anchor = (self.factors.outwards(anchors) == runs.point).all(axis=0)
         ends = self._descended(np.where(is_anchor, anchors, self.factors.inwards(runs.point, 0.0)), units, 1e-10)

@@ -2,21 +2,24 @@
 
 A likelihood is smooth and even in each column of a factor. So a singular covariance, which in sds and correlations lies
 on a curved edge, is an ordinary minimum there. A factor's diagonal takes the places of the sds among the parameters,
-and the entries below it those of the correlations.
+and the entries below it those of the correlations. But a factor is unique only if its zero pivots come last, so the
+effects may have to be taken in another order.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import linalg
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.graph.expr import BY_PARAMETER, ONE, ZERO, Expr, symbol, total
 from likelier.graph.intervals import TINY
 from likelier.graph.walk import substitute, symbols
+from likelier.language.structure import Effects
 from likelier.model.hierarchy import SHRINKAGE, hierarchy_of, implied_limits
 from likelier.model.likelihood import Likelihood
 from likelier.model.scales import branches
@@ -25,6 +28,10 @@ from likelier.model.scales import branches
 _MOST_RESCALED = 30.0
 # Three correlations are shrunk by this much, so that rounding leaves a singular matrix of them possible.
 _INSIDE = 1e-10
+# A pivot under this share of a later one's leaves a valley so bent that no Hessian shows its minimum.
+_POOR_PIVOT = 0.05
+
+Orders: TypeAlias = tuple[tuple[int, ...], ...]
 
 
 class Factors(NamedTuple):
@@ -41,6 +48,16 @@ class Factors(NamedTuple):
     rest: dict[Expr, Expr]
     # For each block, and each lone sd that one effect has to itself: its places, and those of its effects.
     own: tuple[tuple[Ints, Ints], ...]
+
+    def better_orders(self, point: Floats) -> Orders | None:
+        """For each block, its effects with those last that the others explain; or None if the present order serves."""
+        orders, is_poor = [], False
+        for block, effects in self.own[: len(self.blocks)]:
+            rows = np.nan_to_num(_correlation_factor(point[block][..., None], SHRINKAGE)[0])
+            left = np.sqrt((rows**2)[:, ::-1].cumsum(axis=1)[:, ::-1])
+            is_poor |= bool((np.abs(rows.diagonal()) < _POOR_PIVOT * (left.max(axis=0) - _POOR_PIVOT)).any())
+            orders.append(tuple((effects - effects.min())[linalg.qr(rows.T, pivoting=True)[2]].tolist()))
+        return tuple(orders) if is_poor else None
 
     @property
     def sds(self) -> Ints:
@@ -162,7 +179,7 @@ def _correlation_factor(entries: Floats, shrinkage: float) -> Floats:
 
 
 @lru_cache(maxsize=128)
-def factors_of(likelihood: Likelihood) -> Factors:
+def factors_of(likelihood: Likelihood, orders: Orders = ()) -> Factors:
     """Sds and correlations keep their own coordinates if the model bounds them, or uses them in another way."""
     structure, position = likelihood.structure, {leaf: i for i, leaf in enumerate(likelihood.parameters)}
     hierarchy = hierarchy_of(structure)
@@ -176,7 +193,8 @@ def factors_of(likelihood: Likelihood) -> Factors:
     free |= {x for one in structure.effects for x in one.correlations if x.range == (-1, 1)}.difference(symbols(others))
 
     standard = dict(zip(hierarchy.effects, hierarchy.standard, strict=True))
-    given, blocks, tied = dict(zip(hierarchy.effects, hierarchy.given, strict=True)), [], set[Expr]()
+    given, tied = dict(zip(hierarchy.effects, hierarchy.given, strict=True)), set[Expr]()
+    blocks: list[tuple[Ints, Effects]] = []
     own = {leaf: symbol(f"natural {leaf.name}", BY_PARAMETER) for leaf in free}
     rest: dict[Expr, Expr] = {}
     for one in (one for one in structure.effects if one.correlations):
@@ -184,11 +202,14 @@ def factors_of(likelihood: Likelihood) -> Factors:
         if free.issuperset([*one.sds, *one.correlations]) and all(uses[sd] == 1 for sd in one.sds):
             block = np.diag([position[sd] for sd in one.sds])
             block[np.tril_indices(len(block), -1)] = [position[x] for x in one.correlations]
-            blocks.append((block + np.tril(block, -1).T, one))
+            order = list(orders[len(blocks)] if orders else range(len(block)))
+            block = (block + np.tril(block, -1).T)[order][:, order]
+            effects, means = (tuple(x[i] for i in order) for x in (one.symbols, one.means))
+            blocks.append((block, one._replace(symbols=effects)))
             rest |= dict.fromkeys(one.sds, ONE) | dict.fromkeys(one.correlations, ZERO)
-            for i, (leaf, mean) in enumerate(zip(one.symbols, one.means, strict=True)):
+            for i, (leaf, mean) in enumerate(zip(effects, means, strict=True)):
                 entries = (own[likelihood.parameters[place]] for place in block[i, : i + 1])
-                given[leaf] = mean + total(x * standard[z] for x, z in zip(entries, one.symbols, strict=False))
+                given[leaf] = mean + total(x * standard[z] for x, z in zip(entries, effects, strict=False))
     lone = [leaf for leaf in uses if leaf in free - tied]
     rest |= dict.fromkeys(lone, ONE)
     values = substitute(hierarchy.resolved([*given.values()]), {leaf: own[leaf] for leaf in lone})

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Ints
-from likelier.density.laplace.factors import factors_of
+from likelier.density.laplace.factors import Orders, factors_of
 from likelier.density.laplace.passes import Pass
 from likelier.density.summing import differentiated
 from likelier.graph.derivatives import gradient
@@ -53,8 +53,8 @@ class Predictors:
     `variables` are the parameters and slots. The loss reads the `direct` ones, and the predictors the `linear` ones.
     """
 
-    def __init__(self, likelihood: Likelihood) -> None:
-        structure, factors = likelihood.structure, factors_of(likelihood)
+    def __init__(self, likelihood: Likelihood, orders: Orders = ()) -> None:
+        structure, factors = likelihood.structure, factors_of(likelihood, orders)
         hierarchy = self.hierarchy = hierarchy_of(structure)
         self.factors = factors
         self.position = {leaf: index for index, leaf in enumerate(factors.symbols)}
