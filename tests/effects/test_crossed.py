@@ -433,3 +433,21 @@ def test_the_error_of_sampling_covers_a_tail_that_few_draws_meet(monkeypatch):
         gap, error = importance.sampled_gap(there, None, 112)
         shares.append(abs(gap[0] - truth) / error[0])
     assert max(shares) < 2
+
+
+@pytest.mark.parametrize("by", [None, "copy"])
+def test_a_covariance_that_is_singular_in_its_first_effects_is_on_the_boundary(by):
+    """Balanced, so the cell means' covariance has the maximum's axes, and one of them adds to the residuals."""
+    rng, people, repeats = np.random.default_rng(0), 20, 4
+    means, noise = rng.normal(size=(people, 2))[:, [0, 0, 1]], rng.normal(0, 0.5, (people, 3, repeats))
+    noise -= noise.mean(axis=2, keepdims=True)
+    subject, cell, _ = np.indices(noise.shape).reshape(3, -1)
+    data = pd.DataFrame({"s": subject, "c": cell, "y": (means[..., None] + noise).ravel()})
+    model = "y ~ normal(m[c] + u[s]*(c == 0) + v[s]*(c == 1) + w[s]*(c == 2), e)"
+    model += "; (u[s], v[s], w[s]) ~ mvnormal(su, sv, sw)"
+    fit = lk.fit(model, pd.concat([data.assign(copy=i) for i in range(2 if by else 1)]), by=by)
+    fit, within = fit[1] if by else fit, 3 * (repeats - 1) + 1
+    variances = repeats * np.linalg.eigvalsh(np.cov(means.T, bias=True))[1:]
+    logs = np.log(variances).sum() + within * np.log((noise**2).sum() / people / within)
+    assert fit.loglik == pytest.approx(-people * (logs + 3 * repeats * (1 + np.log(2 * np.pi))) / 2, abs=1e-5)
+    assert (fit.status, fit.k) == ("boundary", 10)

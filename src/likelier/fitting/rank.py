@@ -29,7 +29,7 @@ _CONFIRMATIONS = 3
 _ENOUGH_CASES = 100
 # Estimates lie only about this close to a point at which the rank falls, such as two components' merging.
 _ESTIMATE_ERROR = 1e-5
-_ROWS_AT_ONCE = 2**17
+_ROWS_AT_ONCE, _ROWS_DRAWN = 2**17, 2**15
 
 
 def rank(density: Density, verdicts: Verdicts) -> Ints:
@@ -132,6 +132,8 @@ def _scores(density: Density, points: Floats, rng: np.random.Generator) -> tuple
         cases = np.diff(density.cases(None, whole_sequences=False).bounds)
         valid = np.isfinite(np.add.reduceat(jets[0], density.sample.bounds[:-1]))
         copies = valid * np.minimum(len(points) + 1, _ENOUGH_CASES * len(points) // cases)
+        # Where a case is a whole group of rows, a few for each parameter must do.
+        copies = np.minimum(copies, np.maximum(2 * len(points) // cases + 1, _ROWS_DRAWN // density.sample.counts))
         scores, is_drawn = jets[1:] * (density.weights > 0), np.zeros(len(units), bool)
         for slopes in density.threshold_gradients(parameters) or ():
             scores, owner = np.hstack([scores, slopes]), np.append(owner, density.sample.unit_of_row)
@@ -144,7 +146,7 @@ def _scores(density: Density, points: Floats, rng: np.random.Generator) -> tuple
                 owner, is_drawn = np.append(owner, parents[drawn.sample.unit_of_row]), copies > 0
     else:
         scores, owner, is_drawn = evaluate(density, points, units).gradient, units, np.zeros(len(units), bool)
-    scores = scores * density.space.reach_at(points[:, owner], owner)
+    scores = scores * density.space.reach_at(points, units).take(owner, 1)
     # No case may drown the others. One without a finite score is no evidence, and can only leave the rank too low.
     largest = np.abs(scores).max(axis=0)
     scores = np.where(np.isfinite(largest), scores / np.maximum(largest, 1), 0.0)

@@ -16,6 +16,8 @@ from likelier.arrays import Floats, Ints, numbered_within, offsets, ranges, sums
 from likelier.model.hierarchy import Grouping, groups_in
 from likelier.model.sample import Sample
 
+_LONG_RUN = 8
+
 
 class Groups(NamedTuple):
     """Of one grouping, in their components' order: each cell's group, and each group's component and first cell."""
@@ -114,11 +116,20 @@ class Pattern:
 
     def gathered(self, loadings: Floats, by_predictors: Floats) -> Floats:
         """Slopes by the standard effects, from those by the cells' predictors."""
-        return sums_by(self.at, np.einsum("jen,jn->en", loadings, by_predictors), self.size)
+        by_cell = np.einsum("jen,jn->en", loadings, by_predictors)
+        return np.hstack([self.by_group(by_cell[one.effects], i).ravel() for i, one in enumerate(self.groupings)])
+
+    @cached_property
+    def _runs(self) -> list[Ints | None]:
+        """For each grouping, where its stretches of one group's cells begin, if summing those first is quicker."""
+        firsts = (np.flatnonzero(np.diff(own.of_cell, prepend=-1)) for own in self.groups)
+        return [first if _LONG_RUN * len(first) < len(self.component_of_cell) else None for first in firsts]
 
     def by_group(self, by_cell: Floats, grouping: int) -> Floats:
         """Sums along the last axis."""
         of_cell, count = self.groups[grouping].of_cell, self.counts[grouping]
+        if (runs := self._runs[grouping]) is not None:
+            by_cell, of_cell = np.add.reduceat(by_cell, runs, axis=-1), of_cell[runs]
         sums = [sums_by(of_cell, x, count) for x in by_cell.reshape(-1, len(of_cell))]
         return np.reshape(sums, (*by_cell.shape[:-1], count))
 
