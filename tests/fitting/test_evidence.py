@@ -716,3 +716,21 @@ def test_scans_cannot_vouch_for_a_wave_within_a_wave(fit):
     t = np.linspace(0, 1, 100)
     y = np.sin(2 * np.pi * 3 * t + np.sin(2 * np.pi * t)) + np.random.default_rng(0).normal(0, 0.1, 100)
     assert "cut short" in " ".join(fit("y ~ a*sin(2*pi*f*t + b*sin(2*pi*g*t) + p)", {"t": t, "y": y}).notes)
+
+
+@pytest.mark.parametrize("seed", [9, 10, 11])
+def test_a_maximum_is_probed_along_a_valley_whose_sides_have_no_value(fit, seed):
+    """Baranyi's curve short of its plateau, whose best fit may need three parameters to cancel in six digits."""
+    t = np.linspace(0, 22, 13)
+
+    @np.errstate(invalid="ignore")
+    def curve(y0, mu, h0, top):
+        grown = 1 + np.exp(-h0) * np.expm1(mu * t)
+        return y0 + np.log(grown) - np.log1p((grown - 1) * np.exp(y0 - top))
+
+    y = curve(6.8, 0.62, 3.3, 21) + np.random.default_rng(seed).normal(0, 0.3, 13)
+    model = "y ~ normal(y0 + mu*(t + lag/mu) - log(1 + (exp(mu*t + lag) - 1)/exp(top - y0)), s)"
+    found = fit(model + "; lag = log(exp(-mu*t) + exp(-h0) - exp(-mu*t - h0))", {"t": t, "y": y})
+    assert found.status == "ok" and found.loglik > least_squares(curve, y, [6.8, 0.62, 3.3, 21])[0] - 1e-4
+    there = curve(*(found.params[name] for name in ("y0", "mu", "h0", "top")))
+    assert found.loglik == pytest.approx(stats.norm.logpdf(y, there, found.params["s"]).sum(), abs=1e-4)

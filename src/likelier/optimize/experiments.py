@@ -15,7 +15,7 @@ from likelier.optimize.finish import better, coordinates
 from likelier.optimize.newton import distance
 from likelier.optimize.objective import FAR, Objective, Runs, margin
 from likelier.optimize.quadratic import NEGLIGIBLE, Quadratic, at_bounds, looseness, noise, quadratic_at
-from likelier.optimize.ridges import best_guess, follow
+from likelier.optimize.ridges import best_guess, follow, following
 from likelier.optimize.starts import draw
 
 _FRESH_STARTS = 8
@@ -276,6 +276,13 @@ def probe(objective: Objective, runs: Runs) -> Probed:
     points = made_valid(objective, np.where(held, within, runs.point[:, lane]), units, held)
     smoothing = np.where(runs.smoothing[lane] > 0, 1e-4, 0.0)
     probes = descend(objective, points, units, steps=50, held=held, smoothing=smoothing, damping=1e-8)
+    if len(lost := np.flatnonzero((probes.value == np.inf) & (within == target))):
+        # A valley may be so narrow that only a move along it has a value.
+        start, pinned = runs[lane[lost]], held[:, lost]
+        points = start.point + following(objective, start, pinned, parameter[lost]) * (within - here)[lost]
+        points = best_guess(objective, start.units, [points], pinned, within[lost])
+        again = descend(objective, points, start.units, steps=50, held=pinned, smoothing=smoothing[lost], damping=1e-8)
+        probes = probes.replaced(lost, again)
 
     loss, is_short, per_lane = probes.value - runs.value[lane], np.abs(move) < 0.01, shape[1] * shape[2]
     allowed = _FLAT * move**2 + 2 * (noise(objective, runs) + np.minimum(runs.smoothing, NEGLIGIBLE))[lane] * ~is_short

@@ -38,7 +38,7 @@ def _followed(objective: Objective, runs: Runs, stride: float, held: Flags | Non
     pinned = moved | (False if held is None else of_lanes(held, lane))
     going = np.flatnonzero(~(moved & (False if held is None else of_lanes(held, lane))).any(axis=0))
     last, before = np.array([ends.point, ends.point])
-    slopes = _slopes(objective, ends, pinned, parameter)
+    slopes = following(objective, ends, pinned, parameter)
     for stage in range(affordable(objective, 1200) // 30):
         here = ends[going]
         position = here.point[parameter[going], np.arange(len(going))]
@@ -84,7 +84,7 @@ def _further(objective: Objective, values: Floats, parameter: Ints, units: Ints,
 
 
 @np.errstate(all="ignore")
-def _slopes(objective: Objective, runs: Runs, pinned: Flags, parameter: Ints) -> Floats:
+def following(objective: Objective, runs: Runs, pinned: Flags, parameter: Ints) -> Floats:
     """How fast the others follow each lane's parameter, by the Hessian. Among levels they are left to the refit."""
     if runs.at.shape.has_levels:
         return np.zeros(runs.point.shape)
