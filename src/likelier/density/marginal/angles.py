@@ -7,11 +7,13 @@ correlation of choice, which a profile can then hold.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.density.laplace.factors import factors_of
 from likelier.density.marginal.groups import Grouped
 from likelier.kernel.routine import Workspace
 from likelier.model.hierarchy import implied_limits, varies_by_effect
@@ -55,11 +57,13 @@ def _angles(correlations: Floats, size: int, least: float) -> Floats:
 class Angles(Wrapper):
     """One unit of a density, with angles in the places of three or more effects' correlations."""
 
-    def __init__(self, density: Grouped, unit: int, held: Flags | None = None) -> None:
+    def __init__(self, density: Grouped, unit: int, order: Sequence[int], held: Flags | None = None) -> None:
         super().__init__(density, np.array([unit]))
         structure, position = density.likelihood.structure, {x: i for i, x in enumerate(density.symbols)}
         self.held = np.zeros(self.size, bool) if held is None else held.ravel()
         self.blocks: list[tuple[int, Ints]] = []
+        # The sds that may pass through 0, each with its correlations, whose signs it then changes.
+        self.signed: dict[int, Ints] = {}
         edges = [
             x for x in relaxation_of(density.likelihood).edges if not varies_by_effect(structure, [x.high - x.low])
         ]
@@ -69,11 +73,17 @@ class Angles(Wrapper):
             if is_free.all() and self.held[places].sum() < 2:
                 below, matrix = np.tril_indices(size, -1), np.zeros((size, size), np.int64)
                 matrix[below] = matrix.T[below] = places
-                order = np.argsort(~np.isin(np.arange(size), np.array(below)[:, self.held[places]]), kind="stable")
-                self.blocks.append((size, matrix[np.ix_(order, order)][below]))
+                is_held = np.isin(np.arange(size), np.array(below)[:, self.held[places]])
+                ranks = [order.index(density.hierarchy.effects.index(x)) for x in together.symbols]
+                own = np.lexsort(np.array([ranks, ~is_held]))
+                self.blocks.append((size, matrix[np.ix_(own, own)][below]))
+                for i, sd in enumerate(position.get(x, -1) for x in together.sds):
+                    if sd in factors_of(density.likelihood).sds and not (is_held[i] or self.held[sd]):
+                        self.signed[sd] = np.delete(matrix[i], i)
                 edges = [x for x in edges if x not in [*implied_limits(together)]]
         self.is_angle = np.isin(np.arange(self.size), [place for _, places in self.blocks for place in places])
         self.lower[self.is_angle], self.upper[self.is_angle] = -np.inf, np.inf
+        self.lower[list(self.signed)] = -np.inf
         # The scale limits a step, and half a turn would lead back.
         scale, origin = (
             np.where(self.is_angle[:, None], *x) for x in ((0.2, self.space.scale), (np.pi / 2, self.space.origin))
@@ -92,21 +102,28 @@ class Angles(Wrapper):
         found = point.copy()
         for size, places in self.blocks:
             found[places] = _correlations(point[places], size)
-        return found
+        return self._signs(point) * found
+
+    def _signs(self, point: Floats) -> Floats:
+        signs = np.ones(self.size)
+        for sd, partners in self.signed.items():
+            signs[[sd, *partners]] *= np.copysign(1, point[sd])
+        return signs
 
     def _derivatives(self, point: Floats, gradient: Floats) -> tuple[Floats, Floats]:
         """The slopes of `outwards`, and its second derivatives weighted by this gradient.
 
         Each correlation is a sinusoid in each angle, so differences over quarter turns are exact.
         """
-        slopes, bends = np.eye(self.size), np.zeros((self.size, self.size))
+        slopes, bends, signs = np.eye(self.size), np.zeros((self.size, self.size)), self._signs(point)
+        gradient = signs * gradient
         for size, places in self.blocks:
             turns = np.pi / 2 * np.array([1, -1])[:, None, None] * np.eye(len(places))
             once = _correlations(point[places] + turns, size)
             twice = _correlations(point[places] + turns[:, None, :, None] + turns[:, None], size) @ gradient[places]
             slopes[np.ix_(places, places)] = (once[0] - once[1]).T / 2
             bends[np.ix_(places, places)] = (twice[0, 0] - twice[0, 1] - twice[1, 0] + twice[1, 1]) / 4
-        return slopes, bends
+        return signs[:, None] * slopes, bends
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         at, slots = self.layout, workspace.values
@@ -136,6 +153,7 @@ class Angles(Wrapper):
         on_edge = np.zeros(self.size, bool)
         for size, places in self.blocks:
             on_edge[places] = np.abs(_factor(point[places], size).diagonal()).min() < _SINGULAR
+        self.lower[list(self.signed)] = 0.0
         # Some of those angles may have no meaning, which says nothing against the other parameters.
         self.lower[on_edge] = self.upper[on_edge] = point[on_edge, None]
         found = judge(self, start if self.blocks else replace(run, units=unit), untested=True)

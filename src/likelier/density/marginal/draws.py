@@ -16,8 +16,8 @@ from likelier.density.marginal.importance import FEW, Proposal, log_sum, passes
 from likelier.density.marginal.integrals import Integrands
 from likelier.density.marginal.reweighting import LOG_WEIGHT, Roles, anchored, drawn, drift, held, of_group, row_sum
 from likelier.density.marginal.routines import CENTRING, SHARE
-from likelier.graph.expr import Expr
-from likelier.model.hierarchy import hierarchy_of
+from likelier.graph.expr import ZERO, Expr
+from likelier.model.hierarchy import SHRINKAGE, hierarchy_of
 from likelier.model.relaxation import SMOOTHING, relaxation_of
 from likelier.model.sample import Sample, evaluator
 from likelier.optimize.objective import layout
@@ -53,11 +53,62 @@ def _values(roots: Sequence[Expr], given: dict[Expr, Floats], draws: Floats) -> 
     return np.array([np.broadcast_to(x, draws.shape[1:]) for x in found])
 
 
-def _from_standard(integrands: Integrands, standard: Floats) -> tuple[Floats, Floats]:
-    """The effects and their slopes, each in the shape of `standard`."""
-    _, effects, slopes = reweighting.coordinates(integrands.likelihood, Roles(tuple(range(len(standard)))))
+def _from_standard(integrands: Integrands, standard: Floats, order: Sequence[int] = ()) -> tuple[Floats, Floats]:
+    """The effects and their slopes, each in the shape of `standard`. The `order` is by default the model's own."""
+    _, effects, slopes = reweighting.coordinates(integrands.likelihood, Roles(tuple(order or range(len(standard)))))
     found = _values([*effects, *slopes], _given(integrands), standard)
     return found[: len(standard)], found[len(standard) :]
+
+
+def _correlations(integrands: Integrands) -> Floats:
+    """(groups, effects, effects), shrunk as the model's own factor has them."""
+    size, pairs = (
+        len(hierarchy_of(integrands.likelihood.structure).effects),
+        reweighting.correlations(integrands.likelihood),
+    )
+    entries = [pairs.get(pair, ZERO) for pair in np.ndindex(size, size)]
+    found = _values(entries, _given(integrands), np.zeros((0, len(integrands), 1)))
+    return np.eye(size) + (1 - SHRINKAGE) * found.T.reshape(-1, size, size)
+
+
+def _without(matrices: Floats, j: int) -> tuple[Floats, Floats]:
+    """One step of Cholesky's method: the factor's column for this effect, and the covariances given the effect."""
+    column = matrices[:, j] / np.sqrt(matrices[:, j, [j]])
+    return column, matrices - column[:, :, None] * column[:, None]
+
+
+def _factor(integrands: Integrands, order: Sequence[int]) -> Floats:
+    """(groups, effects, effects): a root of the correlations, which is triangular in this order."""
+    factor, left = np.empty_like(matrices := _correlations(integrands)), matrices
+    for j in order:
+        factor[:, :, j], left = _without(left, j)
+    return factor
+
+
+def _unshared(integrands: Integrands, order: Sequence[int]) -> Floats:
+    """(effects, groups): the share of each sd that is left once the earlier effects are given."""
+    return _factor(integrands, order).diagonal(0, 1, 2).T
+
+
+def _rotation(integrands: Integrands, order: Sequence[int]) -> Floats:
+    """(groups, effects, effects): it turns the model's standard effects into those of a factor in this order."""
+    axes, triangle = np.linalg.qr(np.nan_to_num(_factor(integrands, range(len(order))))[:, order].mT)
+    return np.asarray((axes * np.copysign(1, triangle.diagonal(0, 1, 2))[:, None]).mT[:, np.argsort(order)])
+
+
+def _weak(integrands: Integrands, information: Floats) -> tuple[int, ...]:
+    """The effects that the rows say little about once the others are given, by Cholesky's method with pivoting.
+
+    `information` is relative to each effect's whole variance.
+    """
+    left, waiting, weak = _correlations(integrands), list(range(len(information))), []
+    while waiting:
+        shares = _share(information * left.diagonal(0, 1, 2).T)
+        waiting.remove(best := max(waiting, key=shares.__getitem__))
+        weak += [best] * bool(shares[best] < _WEAK)
+        left = _without(left, best)[1]
+    # Each order is compiled apart, and makes no difference to independent effects.
+    return tuple(weak if reweighting.correlations(integrands.likelihood) else sorted(weak))
 
 
 def _row_sums(
@@ -71,23 +122,23 @@ def _row_sums(
 
 
 class _Pilot(NamedTuple):
-    """A few draws from which the roles are chosen. `effects` and `slopes` are (effects, groups, draws)."""
+    """A few draws from which the roles are chosen. `effects` and their `sds` are (effects, groups, draws)."""
 
     integrands: Integrands
     effects: Floats
-    slopes: Floats
+    sds: Floats
     weights: Floats
 
     def losses(self, effects: Floats, changed: dict[Expr, Floats] | None = None) -> Floats:
         return _row_sums(self.integrands, _given(self.integrands) | (changed or {}), effects, Roles())[0]  # type: ignore[no-any-return]
 
     def information(self) -> Floats:
-        """(effects, groups): the rows' precision over the prior's. Differences see a jump, as slopes would not."""
+        """(effects, groups): the rows' precision times the variance. Differences see a jump, as slopes would not."""
         # Only the mean over the groups is used, so many groups need few draws each, taken in proportion to the weights.
         count = min(8 * -(-_PROBES // (8 * len(self.weights))), self.weights.shape[1])
         chosen = (self.weights.cumsum(axis=1)[:, None] > ((np.arange(count) + 0.5) / count)[:, None]).argmax(axis=2)
-        effects, slopes = (np.take_along_axis(x, chosen[None], axis=2) for x in (self.effects, self.slopes))
-        steps = 0.5 * np.eye(len(effects))[:, :, None, None] * slopes
+        effects, sds = (np.take_along_axis(x, chosen[None], axis=2) for x in (self.effects, self.sds))
+        steps = 0.5 * np.eye(len(effects))[:, :, None, None] * sds
         changes = np.array([self.losses(effects + step) for step in steps]) - self.losses(effects)
         return np.asarray(4 * np.square(np.fmin(np.abs(changes), 1e3)).mean(axis=2))
 
@@ -107,7 +158,7 @@ class _Pilot(NamedTuple):
             return np.asarray(-units * (inverse @ weighted @ by_parameters.mT))
 
         # The prior resists a drift, unless it undoes the parameter altogether.
-        widths = np.vecdot(self.slopes, self.weights).T[:, :, None] * ~np.isin(np.arange(size), moving)[:, None]
+        widths = np.vecdot(self.sds, self.weights).T[:, :, None] * ~np.isin(np.arange(size), moving)[:, None]
         drifts, units = (
             regressed(widths, self.weights, 1.0),
             1 / (np.abs(by_effects).mean(axis=2, keepdims=True) + 1e-100),
@@ -177,9 +228,13 @@ class Draws:
             np.vstack([x.log_weights for x in found]),
         )
         weights = np.nan_to_num(np.exp(logs - log_sum(logs)[:, None]))
-        pilot = _Pilot(integrands, *_from_standard(integrands, standard), weights)
-        is_moving = _share(information := pilot.information()) < _WEAK
-        roles, drifts = pilot.drifts(tuple(np.flatnonzero(is_moving).tolist()))
+        effects, slopes = _from_standard(integrands, standard)
+        sds = slopes / _unshared(integrands, range(len(slopes)))[:, :, None]
+        moving = _weak(integrands, _Pilot(integrands, effects, sds, weights).information())
+        order, is_moving = Roles(moving).order(len(sds)), np.isin(np.arange(len(sds)), moving)
+        pilot = _Pilot(integrands, effects, sds * _unshared(integrands, order)[:, :, None], weights)
+        (roles, drifts), information = pilot.drifts(moving), pilot.information()
+        standard = (_rotation(integrands, order) @ standard.transpose(1, 0, 2)).transpose(1, 0, 2)
         # The information on an sd goes with the square of the share of the variance that the rows explain.
         explained = 1 - (np.vecdot(standard**2, weights) - np.vecdot(standard, weights) ** 2).mean(axis=1)
         wanted = _EFFECTIVE * waste / max(explained[~is_moving].min(initial=1.0), _WEAK) ** 2
@@ -192,6 +247,10 @@ class Draws:
     @property
     def anchor(self) -> Floats:
         return self.integrands.inputs[: len(self.integrands.likelihood.parameters), 0]
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        return self.roles.order(len(self.information))
 
     @cached_property
     def _idle(self) -> Flags:
@@ -274,7 +333,7 @@ class Draws:
     def seen(self, point: Floats) -> Seen:
         mass, squares = self._summed(point, 0.0, "moments")[:2]
         origin, unevenness = np.zeros((*self.information.shape, 1)), squares / mass**2
-        here, there = (_from_standard(x, origin)[1][:, :, 0] for x in (self.integrands, self._at(point)))
+        here, there = (_from_standard(x, origin, self.order)[1][:, :, 0] for x in (self.integrands, self._at(point)))
         has_vanished = (_share(self.information * (there / here) ** 2) < _IDLE) & ~self._idle
         is_covered = unevenness.sum() < _MOST_UNEVEN * _made(self).unevenness.sum()
         return Seen(float(np.log(mass).sum()), float(unevenness.max()), bool(is_covered), bool(has_vanished.any()))
@@ -292,9 +351,11 @@ def _made(recipe: Draws) -> _Made:
     values, unevenness = np.empty((2, len(integrands)))
     is_moving = np.isin(np.arange(size), recipe.roles.moving)[:, None, None]
     # The likelihood is even in an sd. Mirrored draws keep it so, and its maximum can then lie at 0 exactly.
-    for one in passes(integrands, recipe.proposal, count, np.random.default_rng(3), recipe._idle):
-        groups, standard = one.groups, one.draws.transpose(1, 0, 2)
-        effects, slopes = _from_standard(integrands[groups], standard)
+    rotation = _rotation(integrands, recipe.order)
+    mirror = rotation.mT * np.where(recipe._idle, -1, 1) @ rotation if recipe._idle.any() else None
+    for one in passes(integrands, recipe.proposal, count, np.random.default_rng(3), mirror):
+        groups, standard = one.groups, (rotation[one.groups] @ one.draws).transpose(1, 0, 2)
+        effects, slopes = _from_standard(integrands[groups], standard, recipe.order)
         draws[:, groups], values[groups] = np.where(is_moving, standard, effects), -log_sum(one.log_weights)
         logs = one.log_weights + values[groups, None]
         unevenness[groups] = np.exp(2 * logs).sum(axis=1)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Floats, Ints
 from likelier.density.base import NOTABLE_ERROR
 from likelier.density.marginal.integrals import Integrands, find_peaks
 
@@ -117,22 +117,22 @@ class Pass(NamedTuple):
 
 
 def passes(
-    integrands: Integrands, proposal: Proposal, count: int, rng: np.random.Generator, mirrored: Flags | None = None
+    integrands: Integrands, proposal: Proposal, count: int, rng: np.random.Generator, mirror: Floats | None = None
 ) -> Iterator[Pass]:
     """`count` draws of each group. One outside the valid region has no likelihood, and so no weight.
 
-    If any effects are `mirrored`, the second half of the draws is the first with their signs changed.
+    With a `mirror`, which is (groups, effects, effects), the second half of the draws is the first reflected in it.
     """
     shifts: Floats = np.asarray(rng.random(proposal.centres.shape))
     step = max(1, _DRAWS_AT_ONCE // count)
     for groups in (slice(begin, begin + step) for begin in range(0, len(integrands), step)):
         own = proposal.of(groups)
-        if mirrored is None or not mirrored.any():
+        if mirror is None:
             draws = own.drawn(count, shifts[groups])
             densities = own.densities(draws)
         else:
             half = own.drawn(count // 2, shifts[groups])
-            densities = own.densities(draws := np.concatenate([half, np.where(mirrored[:, None], -half, half)], axis=2))
+            densities = own.densities(draws := np.concatenate([half, mirror[groups] @ half], axis=2))
             densities = (densities + np.roll(densities, count // 2, axis=2)) / 2
         losses = integrands[groups].at("value", draws.transpose(1, 0, 2))[0]
         yield Pass(groups, draws, densities, np.fmax(-losses - np.log(count * densities.sum(axis=1)), -np.inf))

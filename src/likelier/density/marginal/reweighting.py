@@ -4,9 +4,13 @@ A draw keeps the value of each *centred* effect. A change of the effects' means,
 the draw's weight, and the rows need not be read again. That fails as an sd nears 0, so a *moving* effect keeps its
 standard value instead. It changes the rows, as do the *direct* parameters, and the rows are differentiated by these few
 alone. The centred effects *drift* with the parameters that the rows read, so that they stay where the likelihood is.
+
+Correlated effects are factored with the moving ones last. The centred ones are then free of the thin directions of a
+nearly singular covariance, along which a draw's weight would be a spike.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -40,7 +44,8 @@ _SWEPT_SMOOTHING = 0.01
 class Roles(NamedTuple):
     """The positions of the `moving` effects, and of the parameters that are `direct` or that cause a drift.
 
-    One that is `drifting` and not direct leaves the rows as they are, as `a` does in `a + u[subject]`.
+    One that is `drifting` and not direct leaves the rows as they are, as `a` does in `a + u[subject]`. The moving
+    effects are factored in the order given.
     """
 
     moving: tuple[int, ...] = ()
@@ -50,6 +55,10 @@ class Roles(NamedTuple):
     @property
     def reads_rows(self) -> bool:
         return bool(self.moving or self.direct)
+
+    def order(self, size: int) -> tuple[int, ...]:
+        """That in which this many effects are factored."""
+        return (*(j for j in range(size) if j not in self.moving), *self.moving)
 
 
 class Sums(NamedTuple):
@@ -177,10 +186,34 @@ class Coordinates(NamedTuple):
     slopes: tuple[Expr, ...]
 
 
+def correlations(likelihood: Likelihood) -> dict[tuple[int, int], Expr]:
+    """By the positions of two correlated effects, either way round."""
+    effects, found = hierarchy_of(likelihood.structure).effects, {}
+    for together in likelihood.structure.effects:
+        places = [*map(effects.index, together.symbols)]
+        for i, j, x in zip(*np.tril_indices(len(places), -1), together.correlations, strict=True):
+            found[places[i], places[j]] = found[places[j], places[i]] = x
+    return found
+
+
+def _factored(likelihood: Likelihood, order: tuple[int, ...]) -> list[Expr]:
+    """The effects in their standard values, had each statement named them in this order."""
+    effects, pairs, statements = hierarchy_of(likelihood.structure).effects, correlations(likelihood), []
+    for one in likelihood.structure.effects:
+        places = [j for j in order if effects[j] in one.symbols]
+        own = [one.symbols.index(effects[j]) for j in places]
+        leaves, means, sds = (tuple(some[i] for i in own) for some in (one.symbols, one.means, one.sds))
+        between = tuple(pairs[i, j] for row, i in enumerate(places) for j in places[:row])
+        statements.append(one._replace(symbols=leaves, means=means, sds=sds, correlations=between))
+    turned = hierarchy_of(replace(likelihood.structure, effects=tuple(statements)))
+    return [turned.values[turned.effects.index(leaf)] for leaf in effects]
+
+
 @lru_cache(maxsize=256)
 def coordinates(likelihood: Likelihood, roles: Roles) -> Coordinates:
     hierarchy, parameters = hierarchy_of(likelihood.structure), likelihood.parameters
-    values = substitute(hierarchy.values, {x: of_group(x) for x in hierarchy.covariates})
+    values = _factored(likelihood, roles.order(len(hierarchy.effects)))
+    values = substitute(values, {x: of_group(x) for x in hierarchy.covariates})
     slopes = [gradient(x, [z])[0] for x, z in zip(values, hierarchy.standard, strict=True)]
     standard = []
     for j, z in enumerate(hierarchy.standard):

@@ -190,13 +190,18 @@ class Sampled(Grouped):
             surface = _Surface(self._drawn(point, unit, effort))
             return _Maximum(evaluate(self._with({unit: surface}), point[:, None], np.array([unit])), surface)
         is_rough, before, lane = effort == _ROUGH, np.inf, np.zeros(1, np.int64)
-        aim, angles = min([one.value for one in rivals], default=np.inf) + RIVALRY, Angles(self, unit, held)
-        inner, rounds = angles.inwards(point), _ROUGH_ROUNDS if is_rough else _ROUNDS
+        aim, rounds = (
+            min([one.value for one in rivals], default=np.inf) + RIVALRY,
+            _ROUGH_ROUNDS if is_rough else _ROUNDS,
+        )
+        angles = Angles(self, unit, range(self.dimensions), held)
+        point = angles.outwards(angles.inwards(point)) if surface is None else point
         for turn in range(rounds):
             # Where the maximum keeps moving, it is the draws' own noise that is being climbed.
             more = min(2 ** (turn // 2), 4)
-            surface = surface or _Surface(self._drawn(angles.outwards(inner), unit, more * effort))
-            angles, smoothing = Angles(own := self._with({unit: surface}), unit, held), np.full(1, FIRST_SMOOTHING)
+            surface = surface or _Surface(self._drawn(point, unit, more * effort))
+            angles = Angles(own := self._with({unit: surface}), unit, surface.draws.order, held)
+            inner, smoothing = angles.inwards(point), np.full(1, FIRST_SMOOTHING)
             # A few steps at a time, since draws that no longer serve are not worth following.
             for _ in range(1 if is_rough else 8):
                 runs = descend(
@@ -315,7 +320,7 @@ class Sampled(Grouped):
     def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
         runs, further = [], [] if self._further is None else self._further
         for lane, (point, unit) in enumerate(_lanes(points, units)):
-            angles = Angles(self, unit, own := of_lanes(held, np.array([lane])))
+            angles = Angles(self, unit, range(self.dimensions), own := of_lanes(held, np.array([lane])))
             point = angles.outwards(angles.inwards(point))
             # The nearest draws so far, so that a profile does not go to and fro between two sets near its end.
             known = [surface for key, surface in (*self.surfaces.items(), *further) if key == unit]
@@ -367,7 +372,7 @@ class Sampled(Grouped):
             own, run = self, runs[lane : lane + 1]
             if not self._has_made(run):
                 own, run = self.refined(run, 1)
-            verdict = Angles(own, unit).judge(run)
+            verdict = Angles(own, unit, own.surfaces[unit].draws.order).judge(run)
             if not own.surfaces[unit].draws.seen(verdict.runs.point[:, 0]).worst < HOPELESS:
                 verdict.status[verdict.status != UNBOUNDED] = FAILED
             parts.append(verdict.with_covariance(verdict.covariance))
