@@ -18,8 +18,8 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Loss
 from likelier.density.hierarchical import Posterior
-from likelier.density.marginal.angles import Angles
 from likelier.density.marginal.density import MOST_POOLED, POOLED_OPTIMA, pooled_optima
+from likelier.density.marginal.directions import Directions
 from likelier.density.marginal.draws import Draws
 from likelier.density.marginal.groups import HOPELESS, RIVALRY, Grouped, Nodes
 from likelier.density.marginal.importance import FEW, Estimate, estimated, proposal_for
@@ -194,18 +194,18 @@ class Sampled(Grouped):
             min([one.value for one in rivals], default=np.inf) + RIVALRY,
             _ROUGH_ROUNDS if is_rough else _ROUNDS,
         )
-        angles = Angles(self, unit, range(self.dimensions), held)
-        point = angles.outwards(angles.inwards(point)) if surface is None else point
+        directions = Directions(self, unit, range(self.dimensions), held)
+        point = directions.outwards(directions.start(point)) if surface is None else point
         for turn in range(rounds):
             # Where the maximum keeps moving, it is the draws' own noise that is being climbed.
             more = min(2 ** (turn // 2), 4)
             surface = surface or _Surface(self._drawn(point, unit, more * effort))
-            angles = Angles(own := self._with({unit: surface}), unit, surface.draws.order, held)
-            inner, smoothing = angles.inwards(point), np.full(1, FIRST_SMOOTHING)
+            directions = Directions(own := self._with({unit: surface}), unit, surface.draws.order, held)
+            inner, smoothing = directions.start(point), np.full(1, FIRST_SMOOTHING)
             # A few steps at a time, since draws that no longer serve are not worth following.
             for _ in range(1 if is_rough else 8):
                 runs = descend(
-                    angles,
+                    directions,
                     inner[:, None],
                     lane,
                     steps=8,
@@ -216,7 +216,7 @@ class Sampled(Grouped):
                     tolerance=0.1 if is_rough else 1e-9 if held is None else self.tolerance,
                 )
                 inner, smoothing, value = runs.point[:, 0], runs.smoothing, runs.value[0]
-                seen = surface.draws.seen(point := angles.outwards(inner))
+                seen = surface.draws.seen(point := directions.outwards(inner))
                 serves = (seen.is_covered or 0 <= seen.gain < _SLIGHT) and not seen.has_vanished
                 # A drift that is all but 0 adds up to noise over a long way, where a parameter runs off.
                 moves = (
@@ -232,7 +232,7 @@ class Sampled(Grouped):
                 break
             surface, before = None, value
         assert surface
-        return _Maximum(own._onto_zero(angles.written(runs), held), surface)
+        return _Maximum(own._onto_zero(directions.written(runs), held), surface)
 
     def _pooled_starts(self, units: Ints, seed: int) -> Floats:
         """As `pooled_optima`. A climb soon forgets its start, so short runs serve, which need only find the basins."""
@@ -320,8 +320,8 @@ class Sampled(Grouped):
     def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
         runs, further = [], [] if self._further is None else self._further
         for lane, (point, unit) in enumerate(_lanes(points, units)):
-            angles = Angles(self, unit, range(self.dimensions), own := of_lanes(held, np.array([lane])))
-            point = angles.outwards(angles.inwards(point))
+            directions = Directions(self, unit, range(self.dimensions), own := of_lanes(held, np.array([lane])))
+            point = directions.outwards(directions.start(point))
             # The nearest draws so far, so that a profile does not go to and fro between two sets near its end.
             known = [surface for key, surface in (*self.surfaces.items(), *further) if key == unit]
             known.sort(key=lambda one: np.square((one.draws.anchor - point) / self.space.scale[:, unit]).sum())
@@ -372,7 +372,7 @@ class Sampled(Grouped):
             own, run = self, runs[lane : lane + 1]
             if not self._has_made(run):
                 own, run = self.refined(run, 1)
-            verdict = Angles(own, unit, own.surfaces[unit].draws.order).judge(run)
+            verdict = Directions(own, unit, own.surfaces[unit].draws.order).judge(run)
             if not own.surfaces[unit].draws.seen(verdict.runs.point[:, 0]).worst < HOPELESS:
                 verdict.status[verdict.status != UNBOUNDED] = FAILED
             parts.append(verdict.with_covariance(verdict.covariance))

@@ -1,8 +1,11 @@
-"""Correlations as the angles of their Cholesky factor's rows (the spherical parametrisation).
+"""Correlations as the directions of their Cholesky factor's rows, in stereographic coordinates.
 
-Correlations that are possible together fill a region with a curved edge, along which Newton's method can only crawl. In
-angles every point is valid, and a singular matrix is an ordinary minimum. The sds stay coordinates, and so does one
-correlation of choice, which a profile can then hold.
+Correlations that are possible together fill a region with a curved edge, along which Newton's method can only crawl.
+Here every point is valid, and a singular matrix of any rank is an ordinary minimum, provided that the effects which
+the others determine come last. Spherical angles would not do: they lose their meaning where two dimensions are lost.
+
+The sds stay coordinates, and so does one correlation of choice, which a profile can then hold. An sd may pass through
+0, which reverses its row, since at a bound there its correlations would have no slope to turn them by.
 """
 
 from __future__ import annotations
@@ -28,34 +31,44 @@ _INSIDE = 1e-10
 _SINGULAR, _LEAST_START = 1e-3, 0.02
 
 
-def _factor(angles: Floats, size: int) -> Floats:
-    """(…, size, size), from the angles of its entries below the diagonal, which are (…, entries)."""
-    full = np.zeros((*angles.shape[:-1], size, size))
-    full[..., *np.tril_indices(size, -1)] = angles
-    factor = np.cos(full)
-    factor[..., 1:] *= np.cumprod(np.sin(full), axis=-1)[..., :-1]
-    return np.asarray(factor)
+def _rows(coordinates: Floats, size: int) -> tuple[Floats, Floats]:
+    """The coordinates below a unit diagonal, and the factor that these rows project onto."""
+    rows = np.eye(size)
+    rows[np.tril_indices(size, -1)] = coordinates
+    return rows, 2 * rows / np.vecdot(rows, rows)[:, None] - np.eye(size)
 
 
-def _correlations(angles: Floats, size: int) -> Floats:
-    factor = _factor(angles, size)
-    return np.asarray((1 - _INSIDE) * (factor @ factor.mT)[..., *np.tril_indices(size, -1)])
+def _correlations(coordinates: Floats, size: int) -> Floats:
+    factor = _rows(coordinates, size)[1]
+    return np.asarray((1 - _INSIDE) * (factor @ factor.T)[np.tril_indices(size, -1)])
 
 
-def _angles(correlations: Floats, size: int, least: float) -> Floats:
-    """Correlations that are not possible together give way, the later ones first."""
-    angles, below = np.zeros((size, size)), np.tril_indices(size, -1)
-    wanted = np.zeros((size, size))
-    wanted[below] = correlations
-    for i, j in zip(*below, strict=True):
-        factor, left = _factor(angles[below], size), np.sin(angles[i, :j]).prod()
-        cosine = (wanted[i, j] - factor[i, :j] @ factor[j, :j]) / (left * factor[j, j])
-        angles[i, j] = np.clip(np.arccos(np.clip(cosine, -1, 1)), least, np.pi - least)
-    return angles[below]
+def _coordinates(correlations: Floats, size: int, least: float) -> Floats:
+    """Correlations that are not possible together give way, the later ones first. No angle is under `least`."""
+    factor, below = np.eye(size), np.tril_indices(size, -1)
+    for i, j, wanted in zip(*below, correlations, strict=True):
+        cosine = (wanted - factor[i, :j] @ factor[j, :j]) / (factor[i, i] * factor[j, j])
+        angle = np.clip(np.arccos(np.clip(cosine, -1, 1)), least, np.pi - least)
+        factor[i, [j, i]] = factor[i, i] * np.array([np.cos(angle), np.sin(angle)])
+    return np.asarray((factor / (1 + factor.diagonal()[:, None]))[below])
 
 
-class Angles(Wrapper):
-    """One unit of a density, with angles in the places of three or more effects' correlations."""
+def _derivatives(coordinates: Floats, size: int, gradient: Floats) -> tuple[Floats, Floats]:
+    """The slopes of `_correlations`, and its second derivatives weighted by this gradient."""
+    (rows, factor), (i, j) = _rows(coordinates, size), np.tril_indices(size, -1)
+    squares, weights = np.vecdot(rows, rows)[i, None], np.zeros((size, size))
+    weights[i, j] = weights[j, i] = gradient
+    # Each coordinate turns one row of the factor, and the gradient pulls on that row.
+    turns, pulls = 2 * (np.eye(size)[j] - 2 * rows[i] * coordinates[:, None] / squares) / squares, weights @ factor
+    slopes = (i[:, None] == i) * (factor[j] @ turns.T) + (j[:, None] == i) * (factor[i] @ turns.T)
+    along, across = np.vecdot(pulls, rows)[i, None], np.outer(pulls[i, j], coordinates)
+    within = along * (4 * np.outer(coordinates, coordinates) / squares - np.eye(len(i))) - across - across.T
+    bends = weights[np.ix_(i, i)] * (turns @ turns.T) + (i[:, None] == i) * 4 * within / squares**2
+    return (1 - _INSIDE) * slopes, (1 - _INSIDE) * bends
+
+
+class Directions(Wrapper):
+    """One unit of a density, with these coordinates in the places of three or more effects' correlations."""
 
     def __init__(self, density: Grouped, unit: int, order: Sequence[int], held: Flags | None = None) -> None:
         super().__init__(density, np.array([unit]))
@@ -81,21 +94,27 @@ class Angles(Wrapper):
                     if sd in factors_of(density.likelihood).sds and not (is_held[i] or self.held[sd]):
                         self.signed[sd] = np.delete(matrix[i], i)
                 edges = [x for x in edges if x not in [*implied_limits(together)]]
-        self.is_angle = np.isin(np.arange(self.size), [place for _, places in self.blocks for place in places])
-        self.lower[self.is_angle], self.upper[self.is_angle] = -np.inf, np.inf
+        self.is_direction = np.isin(np.arange(self.size), [place for _, places in self.blocks for place in places])
+        self.lower[self.is_direction], self.upper[self.is_direction] = -np.inf, np.inf
         self.lower[list(self.signed)] = -np.inf
         # The scale limits a step, and half a turn would lead back.
         scale, origin = (
-            np.where(self.is_angle[:, None], *x) for x in ((0.2, self.space.scale), (np.pi / 2, self.space.origin))
+            np.where(self.is_direction[:, None], *x) for x in ((0.2, self.space.scale), (0.0, self.space.origin))
         )
         self.space, self.has_edges = replace(self.space, scale=scale, origin=origin), density.has_edges and bool(edges)
 
-    def inwards(self, point: Floats, least: float = _LEAST_START) -> Floats:
+    def inwards(self, point: Floats, least: float) -> Floats:
         found = point.copy()
         for size, places in self.blocks:
-            found[places] = _angles(point[places], size, least)
+            found[places] = _coordinates(point[places], size, least)
             if self.held[places[0]]:
-                found[places[0]] = np.arccos(point[places[0]])
+                found[places[0]] = np.tan(np.arcsin(point[places[0]]) / 2)
+        return found
+
+    def start(self, point: Floats) -> Floats:
+        """Inwards, and clear of the places where symmetry leaves no slope."""
+        found, sds = self.inwards(point, _LEAST_START), list(self.signed)
+        found[sds] = np.where(found[sds] == 0, _LEAST_START * self.space.scale[sds, 0], found[sds])
         return found
 
     def outwards(self, point: Floats) -> Floats:
@@ -111,18 +130,11 @@ class Angles(Wrapper):
         return signs
 
     def _derivatives(self, point: Floats, gradient: Floats) -> tuple[Floats, Floats]:
-        """The slopes of `outwards`, and its second derivatives weighted by this gradient.
-
-        Each correlation is a sinusoid in each angle, so differences over quarter turns are exact.
-        """
+        """The slopes of `outwards`, and its second derivatives weighted by this gradient."""
         slopes, bends, signs = np.eye(self.size), np.zeros((self.size, self.size)), self._signs(point)
-        gradient = signs * gradient
         for size, places in self.blocks:
-            turns = np.pi / 2 * np.array([1, -1])[:, None, None] * np.eye(len(places))
-            once = _correlations(point[places] + turns, size)
-            twice = _correlations(point[places] + turns[:, None, :, None] + turns[:, None], size) @ gradient[places]
-            slopes[np.ix_(places, places)] = (once[0] - once[1]).T / 2
-            bends[np.ix_(places, places)] = (twice[0, 0] - twice[0, 1] - twice[1, 0] + twice[1, 1]) / 4
+            own = np.ix_(places, places)
+            slopes[own], bends[own] = _derivatives(point[places], size, (signs * gradient)[places])
         return signs[:, None] * slopes, bends
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
@@ -152,8 +164,10 @@ class Angles(Wrapper):
         start = evaluate(self, point[:, None], unit, run.smoothing).changed(run.at.converged, run.converged)
         on_edge = np.zeros(self.size, bool)
         for size, places in self.blocks:
-            on_edge[places] = np.abs(_factor(point[places], size).diagonal()).min() < _SINGULAR
-        self.lower[list(self.signed)] = 0.0
+            on_edge[places] = np.abs(_rows(point[places], size)[1].diagonal()).min() < _SINGULAR
+        for sd, partners in self.signed.items():
+            self.lower[sd] = 0.0
+            on_edge[partners] |= point[sd] == 0
         # Some of those angles may have no meaning, which says nothing against the other parameters.
         self.lower[on_edge] = self.upper[on_edge] = point[on_edge, None]
         found = judge(self, start if self.blocks else replace(run, units=unit), untested=True)
@@ -163,7 +177,7 @@ class Angles(Wrapper):
         )
         if on_edge.any():
             covariance = _with_following(found.runs.hessian[0], covariance, on_edge)
-        trouble[self.is_angle] = np.minimum(trouble[self.is_angle], Trouble.FLAT)
+        trouble[self.is_direction] = np.minimum(trouble[self.is_direction], Trouble.FLAT)
         slopes = self._derivatives(found.point[:, 0], np.zeros(self.size))[0]
         status = np.where(found.status < UNBOUNDED, STATUS_OF[trouble].max(initial=OK), found.status)
         point, covariance = self.outwards(found.point[:, 0])[:, None], (slopes @ covariance @ slopes.T)[None]
