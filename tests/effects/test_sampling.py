@@ -6,8 +6,11 @@ import pytest
 from scipy import optimize, special, stats
 
 import likelier as lk
+from likelier.density.marginal.directions import Directions
+from likelier.density.marginal.draws import Draws
 from likelier.density.marginal.importance import proposal_for
 from likelier.fitting.setup import Setup
+from likelier.optimize.descend import evaluate
 from likelier.optimize.verdict import FAILED, OK
 from likelier.tables import as_table
 
@@ -128,24 +131,39 @@ def test_a_parameter_added_to_an_effect_only_reweights(fit, data):
     assert_agrees(other, list(fit.params), [*fit.params.values()], [*fit.se.values()], fit.loglik)
 
 
+# Through exp and log the model is not seen to be linear.
+CORRELATED = """y ~ normal(log(exp(u[g]*x0 + v[g]*x1) + 1e-300) + w[g]*x2 + t[g]*x3, 1.2)
+(u[g], v[g], w[g], t[g]) ~ mvnormal(su, sv, sw, st)"""
+
+
+def normal_loss(factor, table):
+    x = np.column_stack([table[f"x{i}"] for i in range(4)])
+    loads, each = (x @ factor.reshape(4, 4)).reshape(20, 12, 4), table["y"].reshape(20, 12, 1)
+    covariance = loads @ loads.mT + 1.44 * np.eye(12)
+    return (np.linalg.slogdet(2 * np.pi * covariance)[1].sum() + (each * np.linalg.solve(covariance, each)).sum()) / 2
+
+
+def slopes_study(factor, noise=1.2, seed=0):
+    rng, g = np.random.default_rng(seed), np.arange(240) // 12
+    x = rng.normal(size=(240, 4))
+    y = (x * (rng.normal(size=(20, 4)) @ factor.T)[g]).sum(axis=1) + noise * rng.normal(size=240)
+    return {"g": g, "y": y} | {f"x{i}": x[:, i] for i in range(4)}
+
+
+def params_of(factor):
+    sds = np.linalg.norm(factor, axis=1)
+    matrix = factor @ factor.T / np.outer(sds, sds)
+    pairs = {f"cor[{'uvwt'[j]},{'uvwt'[i]}]": matrix[i, j] for i in range(4) for j in range(i)}
+    return dict(zip(["su", "sv", "sw", "st"], sds, strict=True)) | pairs
+
+
 @pytest.mark.parametrize("rank", [4, 2])
 def test_correlated_effects_agree_with_the_normal_closed_form(layout, rank):
     rng, g, _ = layout(20, 12, 4)
     x = rng.normal(size=(240, 4))
     y = (x * (rng.normal(size=(20, rank)) @ (np.eye(4)[:rank] + 0.4))[g]).sum(axis=1) + rng.normal(size=240)
-    # Through exp and log the model is not seen to be linear.
-    model = "y ~ normal(log(exp(u[g]*x0 + v[g]*x1) + 1e-300) + w[g]*x2 + t[g]*x3, 1.2)\n"
-    model += "(u[g], v[g], w[g], t[g]) ~ mvnormal(su, sv, sw, st)"
-    fit = lk.fit(model, {"g": g, "y": y} | {f"x{i}": x[:, i] for i in range(4)})
-
-    def loss(factor):
-        loads, each = (x @ factor.reshape(4, 4)).reshape(20, 12, 4), y.reshape(20, 12, 1)
-        covariance = loads @ loads.mT + 1.44 * np.eye(12)
-        return (
-            np.linalg.slogdet(2 * np.pi * covariance)[1].sum() + (each * np.linalg.solve(covariance, each)).sum()
-        ) / 2
-
-    best = optimize.minimize(loss, np.eye(4).ravel())
+    table = {"g": g, "y": y} | {f"x{i}": x[:, i] for i in range(4)}
+    fit, best = lk.fit(CORRELATED, table), optimize.minimize(normal_loss, np.eye(4).ravel(), (table,))
     assert (fit.status, fit.integration.method) == ("ok" if rank == 4 else "boundary", "adaptive importance sampling")
     assert fit.loglik == pytest.approx(-best.fun, abs=2 * fit.integration.error + 0.02)
     sds = np.linalg.norm(best.x.reshape(4, 4), axis=1)
@@ -229,6 +247,56 @@ def test_the_likelihood_is_even_in_an_sd(fit, data):
     density, point = density_at(MODEL, data, fit.params | {"s3": 0})
     slopes = density.by_group(point[:, None], UNIT)[1 + list(fit.params).index("s3")]
     assert slopes == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize(("rank", "noise"), [(0, 0.8), (1, 1.0), (2, 1.0)])
+def test_a_singular_covariance_of_any_rank_is_a_boundary_that_is_soon_found(rank, noise, monkeypatch):
+    factor = np.random.default_rng(1).normal(0, 0.5, (4, 4)) * (np.arange(4) < rank)
+    table, jets, left = slopes_study(factor, noise), Draws.jets, iter(range(100))
+
+    def counted(*arguments):
+        assert next(left, None) is not None, "too many evaluations"
+        return jets(*arguments)
+
+    monkeypatch.setattr(Draws, "jets", counted)
+    fit, best = lk.fit(CORRELATED, table), optimize.minimize(normal_loss, np.eye(4).ravel(), (table,))
+    assert np.linalg.matrix_rank(best.x.reshape(4, 4), 1e-3) == rank
+    assert fit.status == "boundary"
+    assert fit.loglik == pytest.approx(-best.fun, abs=2 * fit.integration.error)
+
+
+def test_draws_follow_a_small_first_effect_that_all_but_fixes_a_large_one():
+    here = np.array([[0.05, 0, 0, 0], [0.9, 0.15, 0, 0], [0, 0, 0.8, 0], [0, 0, 0.3, 0.6]])
+    there = here.copy()
+    there[:2, :2] = [[-0.05, 0], [-0.6, 0.7]]
+    table = slopes_study(here)
+    density, point = density_at(CORRELATED, table, params_of(here))
+    draws = density._drawn(point, 0, 1.0)
+    gain = draws.seen(density_at(CORRELATED, table, params_of(there))[1])
+    assert gain.is_covered
+    assert gain.gain == pytest.approx(normal_loss(here, table) - normal_loss(there, table), abs=0.02)
+
+
+def test_an_sd_passes_through_zero_where_its_correlations_have_the_wrong_signs():
+    factor = np.array([[0.8, 0, 0, 0], [0.4, 0.6, 0, 0], [0, 0, 0.8, 0], [0.2, 0, 0.2, 0.05]])
+    table = slopes_study(factor)
+    density, point = density_at(CORRELATED, table, params_of(factor * [[1], [1], [1], [-1]]) | {"st": 0})
+    best = optimize.minimize(normal_loss, np.eye(4).ravel(), (table,))
+    found = dict(
+        zip([x.name for x in density.symbols], density.minimise(point[:, None], UNIT).point[:, 0], strict=True)
+    )
+    assert lk.loglik(CORRELATED, table, found) == pytest.approx(-best.fun, abs=0.02)
+
+
+def test_derivatives_by_the_directions_are_those_of_the_value():
+    factor = np.random.default_rng(0).normal(0, 0.5, (4, 4))
+    density, point = density_at(CORRELATED, slopes_study(factor), params_of(factor))
+    directions = Directions(density._for_scores(point[:, None]), 0, (2, 0, 3, 1))
+    inner, steps = directions.start(point)[:, None], 1e-5 * np.eye(10)
+    inner[1] *= -1
+    run, above, below = (evaluate(directions, inner + x, np.zeros(x.shape[1], int)) for x in (0 * inner, steps, -steps))
+    assert run.gradient[:, 0] == pytest.approx((above.value - below.value) / 2e-5, rel=1e-4, abs=1e-4)
+    assert run.hessian[0] == pytest.approx((above.gradient - below.gradient) / 2e-5, rel=1e-4, abs=1e-3)
 
 
 def test_starts_lie_in_different_basins():

@@ -68,7 +68,10 @@ def _derivatives(coordinates: Floats, size: int, gradient: Floats) -> tuple[Floa
 
 
 class Directions(Wrapper):
-    """One unit of a density, with these coordinates in the places of three or more effects' correlations."""
+    """One unit of a density, with these coordinates in the places of three or more effects' correlations.
+
+    The factor takes the effects in the given `order`, but for the two whose correlation is `held`, which come first.
+    """
 
     def __init__(self, density: Grouped, unit: int, order: Sequence[int], held: Flags | None = None) -> None:
         super().__init__(density, np.array([unit]))
@@ -166,9 +169,9 @@ class Directions(Wrapper):
         for size, places in self.blocks:
             on_edge[places] = np.abs(_rows(point[places], size)[1].diagonal()).min() < _SINGULAR
         for sd, partners in self.signed.items():
-            self.lower[sd] = 0.0
+            self.lower[sd] = self.inner.lower[sd, self.inner_units]
             on_edge[partners] |= point[sd] == 0
-        # Some of those angles may have no meaning, which says nothing against the other parameters.
+        # Some of those directions may have no meaning, which says nothing against the other parameters.
         self.lower[on_edge] = self.upper[on_edge] = point[on_edge, None]
         found = judge(self, start if self.blocks else replace(run, units=unit), untested=True)
         trouble, covariance = (

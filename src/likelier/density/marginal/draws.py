@@ -77,38 +77,31 @@ def _without(matrices: Floats, j: int) -> tuple[Floats, Floats]:
     return column, matrices - column[:, :, None] * column[:, None]
 
 
-def _factor(integrands: Integrands, order: Sequence[int]) -> Floats:
-    """(groups, effects, effects): a root of the correlations, which is triangular in this order."""
-    factor, left = np.empty_like(matrices := _correlations(integrands)), matrices
+def _factor(correlations: Floats, order: Sequence[int]) -> Floats:
+    """A root of each group's matrix, which is triangular in this order."""
+    factor = np.empty_like(correlations)
     for j in order:
-        factor[:, :, j], left = _without(left, j)
+        factor[:, :, j], correlations = _without(correlations, j)
     return factor
 
 
-def _unshared(integrands: Integrands, order: Sequence[int]) -> Floats:
-    """(effects, groups): the share of each sd that is left once the earlier effects are given."""
-    return _factor(integrands, order).diagonal(0, 1, 2).T
-
-
-def _rotation(integrands: Integrands, order: Sequence[int]) -> Floats:
-    """(groups, effects, effects): it turns the model's standard effects into those of a factor in this order."""
-    axes, triangle = np.linalg.qr(np.nan_to_num(_factor(integrands, range(len(order))))[:, order].mT)
+def _rotation(correlations: Floats, order: Sequence[int]) -> Floats:
+    """By group, what turns the model's standard effects into those of the factor in this order."""
+    axes, triangle = np.linalg.qr(np.nan_to_num(_factor(correlations, range(len(order))))[:, order].mT)
     return np.asarray((axes * np.copysign(1, triangle.diagonal(0, 1, 2))[:, None]).mT[:, np.argsort(order)])
 
 
-def _weak(integrands: Integrands, information: Floats) -> tuple[int, ...]:
-    """The effects that the rows say little about once the others are given, by Cholesky's method with pivoting.
-
-    `information` is relative to each effect's whole variance.
-    """
-    left, waiting, weak = _correlations(integrands), list(range(len(information))), []
+def _weak(correlations: Floats, information: Floats) -> tuple[int, ...]:
+    """The effects that the rows say little about once the others are given, by Cholesky's method with pivoting."""
+    left, waiting, weak = correlations, list(range(len(information))), []
     while waiting:
         shares = _share(information * left.diagonal(0, 1, 2).T)
         waiting.remove(best := max(waiting, key=shares.__getitem__))
-        weak += [best] * bool(shares[best] < _WEAK)
+        if shares[best] < _WEAK:
+            weak.append(best)
         left = _without(left, best)[1]
     # Each order is compiled apart, and makes no difference to independent effects.
-    return tuple(weak if reweighting.correlations(integrands.likelihood) else sorted(weak))
+    return tuple(weak if np.tril(correlations, -1).any() else sorted(weak))
 
 
 def _row_sums(
@@ -208,7 +201,8 @@ class _Made(NamedTuple):
 class Draws:
     """`count` draws of each group. They are made again when needed, since they take much memory.
 
-    `integrands` are at the anchor. `information` and `drifts` are as a pilot gives them.
+    `integrands` are at the anchor. `information` and `drifts` are as a pilot gives them, with each effect's variance
+    taken given the earlier ones in the `order`.
     """
 
     integrands: Integrands
@@ -228,13 +222,16 @@ class Draws:
             np.vstack([x.log_weights for x in found]),
         )
         weights = np.nan_to_num(np.exp(logs - log_sum(logs)[:, None]))
-        effects, slopes = _from_standard(integrands, standard)
-        sds = slopes / _unshared(integrands, range(len(slopes)))[:, :, None]
-        moving = _weak(integrands, _Pilot(integrands, effects, sds, weights).information())
-        order, is_moving = Roles(moving).order(len(sds)), np.isin(np.arange(len(sds)), moving)
-        pilot = _Pilot(integrands, effects, sds * _unshared(integrands, order)[:, :, None], weights)
-        (roles, drifts), information = pilot.drifts(moving), pilot.information()
-        standard = (_rotation(integrands, order) @ standard.transpose(1, 0, 2)).transpose(1, 0, 2)
+        (effects, slopes), correlations = _from_standard(integrands, standard), _correlations(integrands)
+        size = len(effects)
+        sds = slopes / _factor(correlations, range(size)).diagonal(0, 1, 2).T[:, :, None]
+        pilot = _Pilot(integrands, effects, sds, weights)
+        moving = _weak(correlations, information := pilot.information())
+        order, is_moving = Roles(moving).order(size), np.isin(np.arange(size), moving)
+        # From here on, an effect is what the earlier ones leave of it.
+        left = _factor(correlations, order).diagonal(0, 1, 2).T
+        roles, drifts = pilot._replace(sds=sds * left[:, :, None]).drifts(moving)
+        standard = (_rotation(correlations, order) @ standard.transpose(1, 0, 2)).transpose(1, 0, 2)
         # The information on an sd goes with the square of the share of the variance that the rows explain.
         explained = 1 - (np.vecdot(standard**2, weights) - np.vecdot(standard, weights) ** 2).mean(axis=1)
         wanted = _EFFECTIVE * waste / max(explained[~is_moving].min(initial=1.0), _WEAK) ** 2
@@ -242,7 +239,7 @@ class Draws:
         count = 2 ** round(
             np.log2(max(effort * np.fmin(max(wanted, min(_LEAST_IN_ALL / len(integrands), _MOST_READ)), most), FEW))
         )
-        return Draws(integrands, proposal, count, roles, drifts, information)
+        return Draws(integrands, proposal, count, roles, drifts, information * left**2)
 
     @property
     def anchor(self) -> Floats:
@@ -350,8 +347,8 @@ def _made(recipe: Draws) -> _Made:
     draws, log_weights = np.empty((size, len(integrands), count)), np.empty((len(integrands), count))
     values, unevenness = np.empty((2, len(integrands)))
     is_moving = np.isin(np.arange(size), recipe.roles.moving)[:, None, None]
+    rotation = _rotation(_correlations(integrands), recipe.order)
     # The likelihood is even in an sd. Mirrored draws keep it so, and its maximum can then lie at 0 exactly.
-    rotation = _rotation(integrands, recipe.order)
     mirror = rotation.mT * np.where(recipe._idle, -1, 1) @ rotation if recipe._idle.any() else None
     for one in passes(integrands, recipe.proposal, count, np.random.default_rng(3), mirror):
         groups, standard = one.groups, (rotation[one.groups] @ one.draws).transpose(1, 0, 2)

@@ -176,6 +176,11 @@ class Sampled(Grouped):
 
     # Fitting
 
+    def _possible(self, point: Floats, unit: int, held: Flags | None) -> Floats:
+        """A start near this point, whose correlations are possible together."""
+        directions = Directions(self, unit, range(self.dimensions), held)
+        return directions.outwards(directions.start(point))
+
     def _climb(
         self,
         point: Floats,
@@ -190,12 +195,9 @@ class Sampled(Grouped):
             surface = _Surface(self._drawn(point, unit, effort))
             return _Maximum(evaluate(self._with({unit: surface}), point[:, None], np.array([unit])), surface)
         is_rough, before, lane = effort == _ROUGH, np.inf, np.zeros(1, np.int64)
-        aim, rounds = (
-            min([one.value for one in rivals], default=np.inf) + RIVALRY,
-            _ROUGH_ROUNDS if is_rough else _ROUNDS,
-        )
-        directions = Directions(self, unit, range(self.dimensions), held)
-        point = directions.outwards(directions.start(point)) if surface is None else point
+        aim = min([one.value for one in rivals], default=np.inf) + RIVALRY
+        rounds = _ROUGH_ROUNDS if is_rough else _ROUNDS
+        point = point if surface else self._possible(point, unit, held)
         for turn in range(rounds):
             # Where the maximum keeps moving, it is the draws' own noise that is being climbed.
             more = min(2 ** (turn // 2), 4)
@@ -320,8 +322,7 @@ class Sampled(Grouped):
     def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
         runs, further = [], [] if self._further is None else self._further
         for lane, (point, unit) in enumerate(_lanes(points, units)):
-            directions = Directions(self, unit, range(self.dimensions), own := of_lanes(held, np.array([lane])))
-            point = directions.outwards(directions.start(point))
+            point = self._possible(point, unit, own := of_lanes(held, np.array([lane])))
             # The nearest draws so far, so that a profile does not go to and fro between two sets near its end.
             known = [surface for key, surface in (*self.surfaces.items(), *further) if key == unit]
             known.sort(key=lambda one: np.square((one.draws.anchor - point) / self.space.scale[:, unit]).sum())
