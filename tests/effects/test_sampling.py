@@ -146,7 +146,7 @@ def normal_loss(factor, table):
 def slopes_study(factor, noise=1.2, seed=0):
     rng, g = np.random.default_rng(seed), np.arange(240) // 12
     x = rng.normal(size=(240, 4))
-    y = (x * (rng.normal(size=(20, 4)) @ factor.T)[g]).sum(axis=1) + noise * rng.normal(size=240)
+    y = noise * rng.normal(size=240) + (x * (rng.normal(size=(20, 4)) @ factor.T)[g]).sum(axis=1)
     return {"g": g, "y": y} | {f"x{i}": x[:, i] for i in range(4)}
 
 
@@ -249,10 +249,11 @@ def test_the_likelihood_is_even_in_an_sd(fit, data):
     assert slopes == pytest.approx(0, abs=1e-9)
 
 
-@pytest.mark.parametrize(("rank", "noise"), [(0, 0.8), (1, 1.0), (2, 1.0)])
-def test_a_singular_covariance_of_any_rank_is_a_boundary_that_is_soon_found(rank, noise, monkeypatch):
-    factor = np.random.default_rng(1).normal(0, 0.5, (4, 4)) * (np.arange(4) < rank)
-    table, jets, left = slopes_study(factor, noise), Draws.jets, iter(range(100))
+# With seed 90 the way to the maximum leads through sds of 0.
+@pytest.mark.parametrize(("true_rank", "seed", "rank"), [(0, 0, 0), (0, 90, 1), (1, 0, 1), (2, 0, 2)])
+def test_a_singular_covariance_of_any_rank_is_a_boundary_that_is_soon_found(true_rank, seed, rank, monkeypatch):
+    factor = np.random.default_rng(1).normal(0, 0.5, (4, 4)) * (np.arange(4) < true_rank)
+    table, jets, left = slopes_study(factor, 0.9, seed), Draws.jets, iter(range(100))
 
     def counted(*arguments):
         assert next(left, None) is not None, "too many evaluations"
@@ -275,17 +276,6 @@ def test_draws_follow_a_small_first_effect_that_all_but_fixes_a_large_one():
     gain = draws.seen(density_at(CORRELATED, table, params_of(there))[1])
     assert gain.is_covered
     assert gain.gain == pytest.approx(normal_loss(here, table) - normal_loss(there, table), abs=0.02)
-
-
-def test_an_sd_passes_through_zero_where_its_correlations_have_the_wrong_signs():
-    factor = np.array([[0.8, 0, 0, 0], [0.4, 0.6, 0, 0], [0, 0, 0.8, 0], [0.2, 0, 0.2, 0.05]])
-    table = slopes_study(factor)
-    density, point = density_at(CORRELATED, table, params_of(factor * [[1], [1], [1], [-1]]) | {"st": 0})
-    best = optimize.minimize(normal_loss, np.eye(4).ravel(), (table,))
-    found = dict(
-        zip([x.name for x in density.symbols], density.minimise(point[:, None], UNIT).point[:, 0], strict=True)
-    )
-    assert lk.loglik(CORRELATED, table, found) == pytest.approx(-best.fun, abs=0.02)
 
 
 def test_derivatives_by_the_directions_are_those_of_the_value():
