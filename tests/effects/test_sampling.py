@@ -283,7 +283,6 @@ def test_derivatives_by_the_directions_are_those_of_the_value():
     density, point = density_at(CORRELATED, slopes_study(factor), params_of(factor))
     directions = Directions(density._for_scores(point[:, None]), 0, (2, 0, 3, 1))
     inner, steps = directions.start(point)[:, None], 1e-5 * np.eye(10)
-    inner[1] *= -1
     run, above, below = (evaluate(directions, inner + x, np.zeros(x.shape[1], int)) for x in (0 * inner, steps, -steps))
     assert run.gradient[:, 0] == pytest.approx((above.value - below.value) / 2e-5, rel=1e-4, abs=1e-4)
     assert run.hessian[0] == pytest.approx((above.gradient - below.gradient) / 2e-5, rel=1e-4, abs=1e-3)

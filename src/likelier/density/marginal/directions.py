@@ -4,8 +4,7 @@ Correlations that are possible together fill a region with a curved edge, along 
 Here every point is valid, and a singular matrix of any rank is an ordinary minimum, provided that the effects which
 the others determine come last. Spherical angles would not do: they lose their meaning where two dimensions are lost.
 
-The sds stay coordinates, and so does one correlation of choice, which a profile can then hold. An sd may pass through
-0, which reverses its row, since at a bound there its correlations would have no slope to turn them by.
+The sds stay coordinates, and so does one correlation of choice, which a profile can then hold.
 """
 
 from __future__ import annotations
@@ -16,7 +15,6 @@ from dataclasses import replace
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.laplace.factors import factors_of
 from likelier.density.marginal.groups import Grouped
 from likelier.kernel.routine import Workspace
 from likelier.model.hierarchy import implied_limits, varies_by_effect
@@ -78,8 +76,6 @@ class Directions(Wrapper):
         structure, position = density.likelihood.structure, {x: i for i, x in enumerate(density.symbols)}
         self.held = np.zeros(self.size, bool) if held is None else held.ravel()
         self.blocks: list[tuple[int, Ints]] = []
-        # The sds that may pass through 0, each with its correlations, whose signs it then changes.
-        self.signed: dict[int, Ints] = {}
         edges = [
             x for x in relaxation_of(density.likelihood).edges if not varies_by_effect(structure, [x.high - x.low])
         ]
@@ -93,13 +89,12 @@ class Directions(Wrapper):
                 ranks = [order.index(density.hierarchy.effects.index(x)) for x in together.symbols]
                 own = np.lexsort(np.array([ranks, ~is_held]))
                 self.blocks.append((size, matrix[np.ix_(own, own)][below]))
-                for i, sd in enumerate(position.get(x, -1) for x in together.sds):
-                    if sd in factors_of(density.likelihood).sds and not (is_held[i] or self.held[sd]):
-                        self.signed[sd] = np.delete(matrix[i], i)
                 edges = [x for x in edges if x not in [*implied_limits(together)]]
         self.is_direction = np.isin(np.arange(self.size), [place for _, places in self.blocks for place in places])
         self.lower[self.is_direction], self.upper[self.is_direction] = -np.inf, np.inf
-        self.lower[list(self.signed)] = -np.inf
+        # The sds of those effects, each with its correlations.
+        spreads = zip(density.spreads.tolist(), density.partners, strict=True)
+        self.partners = {sd: some for sd, some in spreads if self.is_direction[some].any() and not self.held[sd]}
         # The scale limits a step, and half a turn would lead back.
         scale, origin = (
             np.where(self.is_direction[:, None], *x) for x in ((0.2, self.space.scale), (0.0, self.space.origin))
@@ -115,30 +110,24 @@ class Directions(Wrapper):
         return found
 
     def start(self, point: Floats) -> Floats:
-        """Inwards, and clear of the places where symmetry leaves no slope."""
-        found, sds = self.inwards(point, _LEAST_START), list(self.signed)
-        found[sds] = np.where(found[sds] == 0, _LEAST_START * self.space.scale[sds, 0], found[sds])
+        """Inwards, and clear of a singular matrix and of an sd of 0, where the correlations have no slope."""
+        found, sds = self.inwards(point, _LEAST_START), list(self.partners)
+        found[sds] += (found[sds] == 0) * _LEAST_START * np.minimum(self.space.scale, self.upper)[sds, 0]
         return found
 
     def outwards(self, point: Floats) -> Floats:
         found = point.copy()
         for size, places in self.blocks:
             found[places] = _correlations(point[places], size)
-        return self._signs(point) * found
-
-    def _signs(self, point: Floats) -> Floats:
-        signs = np.ones(self.size)
-        for sd, partners in self.signed.items():
-            signs[[sd, *partners]] *= np.copysign(1, point[sd])
-        return signs
+        return found
 
     def _derivatives(self, point: Floats, gradient: Floats) -> tuple[Floats, Floats]:
         """The slopes of `outwards`, and its second derivatives weighted by this gradient."""
-        slopes, bends, signs = np.eye(self.size), np.zeros((self.size, self.size)), self._signs(point)
+        slopes, bends = np.eye(self.size), np.zeros((self.size, self.size))
         for size, places in self.blocks:
             own = np.ix_(places, places)
-            slopes[own], bends[own] = _derivatives(point[places], size, (signs * gradient)[places])
-        return signs[:, None] * slopes, bends
+            slopes[own], bends[own] = _derivatives(point[places], size, gradient[places])
+        return slopes, bends
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         at, slots = self.layout, workspace.values
@@ -168,8 +157,7 @@ class Directions(Wrapper):
         on_edge = np.zeros(self.size, bool)
         for size, places in self.blocks:
             on_edge[places] = np.abs(_rows(point[places], size)[1].diagonal()).min() < _SINGULAR
-        for sd, partners in self.signed.items():
-            self.lower[sd] = self.inner.lower[sd, self.inner_units]
+        for sd, partners in self.partners.items():
             on_edge[partners] |= point[sd] == 0
         # Some of those directions may have no meaning, which says nothing against the other parameters.
         self.lower[on_edge] = self.upper[on_edge] = point[on_edge, None]
