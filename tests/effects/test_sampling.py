@@ -295,3 +295,14 @@ def test_starts_lie_in_different_basins():
     # Without effects the slope is 2m(4 - m²) + 0.2 - m, which falls through 0 twice.
     expected = [*np.sort(np.roots([-2, 0, 7, 0.2]))[[2, 0]], np.nan]
     assert density._pooled_starts(UNIT, 0).ravel() == pytest.approx(expected, abs=0.05, nan_ok=True)
+
+
+def test_an_effect_that_is_known_to_be_weak_is_followed_to_an_sd_near_zero():
+    here, there = np.diag([0.8, 0.8, 0.2, 0.8]), np.diag([0.8, 0.8, 0.01, 0.8])
+    table = slopes_study(here)
+    density, point = density_at(CORRELATED, table, params_of(here))
+    far = density_at(CORRELATED, table, params_of(there))[1]
+    assert not density._drawn(point, 0, 1.0).seen(far).is_covered
+    seen = density._drawn(point, 0, 1.0, weak=[2]).seen(far)
+    assert seen.is_covered
+    assert seen.gain == pytest.approx(normal_loss(here, table) - normal_loss(there, table), abs=0.05)

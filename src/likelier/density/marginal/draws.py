@@ -91,13 +91,13 @@ def _rotation(correlations: Floats, order: Sequence[int]) -> Floats:
     return np.asarray((axes * np.copysign(1, triangle.diagonal(0, 1, 2))[:, None]).mT[:, np.argsort(order)])
 
 
-def _weak(correlations: Floats, information: Floats) -> tuple[int, ...]:
+def _weak(correlations: Floats, information: Floats, known: Sequence[int]) -> tuple[int, ...]:
     """The effects that the rows say little about once the others are given, by Cholesky's method with pivoting."""
     left, waiting, weak = correlations, list(range(len(information))), []
     while waiting:
         shares = _share(information * left.diagonal(0, 1, 2).T)
-        waiting.remove(best := max(waiting, key=shares.__getitem__))
-        if shares[best] < _WEAK:
+        waiting.remove(best := max(waiting, key=lambda j: (j not in known, shares[j])))
+        if shares[best] < _WEAK or best in known:
             weak.append(best)
         left = _without(left, best)[1]
     # Each order is compiled apart, and makes no difference to independent effects.
@@ -214,8 +214,11 @@ class Draws:
 
     @staticmethod
     @np.errstate(all="ignore")
-    def of(integrands: Integrands, proposal: Proposal, waste: float, effort: float) -> Draws:
-        """`waste` is the draws that make an effective one. An `effort` of 1 is enough for standard errors."""
+    def of(integrands: Integrands, proposal: Proposal, waste: float, effort: float, weak: Sequence[int] = ()) -> Draws:
+        """`waste` is the draws that make an effective one. An `effort` of 1 is enough for standard errors.
+
+        The `weak` effects move, however much the rows say about them here.
+        """
         found = list(passes(integrands, proposal, FEW // 4, np.random.default_rng(2)))
         standard, logs = (
             np.vstack([x.draws for x in found]).transpose(1, 0, 2),
@@ -226,7 +229,8 @@ class Draws:
         size = len(effects)
         sds = slopes / _factor(correlations, range(size)).diagonal(0, 1, 2).T[:, :, None]
         pilot = _Pilot(integrands, effects, sds, weights)
-        moving = _weak(correlations, information := pilot.information())
+        information = pilot.information()
+        moving = _weak(correlations, information, weak)
         order, is_moving = Roles(moving).order(size), np.isin(np.arange(size), moving)
         # From here on, an effect is what the earlier ones leave of it.
         left = _factor(correlations, order).diagonal(0, 1, 2).T

@@ -122,14 +122,16 @@ class Sampled(Grouped):
         other.effort = _REFIT
         return other
 
-    def _drawn(self, point: Floats, unit: int, effort: float, estimate: Estimate | None = None) -> Draws:
+    def _drawn(
+        self, point: Floats, unit: int, effort: float, estimate: Estimate | None = None, weak: Sequence[int] = ()
+    ) -> Draws:
         integrands, rng = self.integrands(point[:, None], np.array([unit])), np.random.default_rng(0)
         adapted = (
             (estimate.proposal, estimate.waste)
             if estimate
             else proposal_for(integrands, self.dimensions, effort < _FINE, rng)
         )
-        return Draws.of(integrands, *adapted, effort)
+        return Draws.of(integrands, *adapted, effort, weak)
 
     def _estimate(self, point: Floats, unit: int) -> Estimate:
         if (last := self._last.get(unit)) is None or last[0] != point.tobytes():
@@ -198,10 +200,13 @@ class Sampled(Grouped):
         aim = min([one.value for one in rivals], default=np.inf) + RIVALRY
         rounds = _ROUGH_ROUNDS if is_rough else _ROUNDS
         point = point if surface else self._possible(point, unit, held)
+        weak: list[int] = []
         for turn in range(rounds):
             # Where the maximum keeps moving, it is the draws' own noise that is being climbed.
             more = min(2 ** (turn // 2), 4)
-            surface = surface or _Surface(self._drawn(point, unit, more * effort))
+            surface = surface or _Surface(self._drawn(point, unit, more * effort, weak=weak))
+            # Noise can lead a centred effect to a small sd, and a moving one back. So one that has moved stays moving.
+            weak += surface.draws.roles.moving if turn and not is_rough else ()
             directions = Directions(own := self._with({unit: surface}), unit, surface.draws.order, held)
             inner, smoothing = directions.start(point), np.full(1, FIRST_SMOOTHING)
             # A few steps at a time, since draws that no longer serve are not worth following.
