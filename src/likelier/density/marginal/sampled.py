@@ -18,8 +18,8 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Loss
 from likelier.density.hierarchical import Posterior
-from likelier.density.marginal.angles import Angles
 from likelier.density.marginal.density import MOST_POOLED, POOLED_OPTIMA, pooled_optima
+from likelier.density.marginal.directions import Directions
 from likelier.density.marginal.draws import Draws
 from likelier.density.marginal.groups import HOPELESS, RIVALRY, Grouped, Nodes
 from likelier.density.marginal.importance import FEW, Estimate, estimated, proposal_for
@@ -122,14 +122,16 @@ class Sampled(Grouped):
         other.effort = _REFIT
         return other
 
-    def _drawn(self, point: Floats, unit: int, effort: float, estimate: Estimate | None = None) -> Draws:
+    def _drawn(
+        self, point: Floats, unit: int, effort: float, estimate: Estimate | None = None, weak: Sequence[int] = ()
+    ) -> Draws:
         integrands, rng = self.integrands(point[:, None], np.array([unit])), np.random.default_rng(0)
         adapted = (
             (estimate.proposal, estimate.waste)
             if estimate
             else proposal_for(integrands, self.dimensions, effort < _FINE, rng)
         )
-        return Draws.of(integrands, *adapted, effort)
+        return Draws.of(integrands, *adapted, effort, weak)
 
     def _estimate(self, point: Floats, unit: int) -> Estimate:
         if (last := self._last.get(unit)) is None or last[0] != point.tobytes():
@@ -176,6 +178,11 @@ class Sampled(Grouped):
 
     # Fitting
 
+    def _possible(self, point: Floats, unit: int, held: Flags | None) -> Floats:
+        """A start near this point, whose correlations are possible together."""
+        directions = Directions(self, unit, range(self.dimensions), held)
+        return directions.outwards(directions.start(point))
+
     def _climb(
         self,
         point: Floats,
@@ -190,17 +197,22 @@ class Sampled(Grouped):
             surface = _Surface(self._drawn(point, unit, effort))
             return _Maximum(evaluate(self._with({unit: surface}), point[:, None], np.array([unit])), surface)
         is_rough, before, lane = effort == _ROUGH, np.inf, np.zeros(1, np.int64)
-        aim, angles = min([one.value for one in rivals], default=np.inf) + RIVALRY, Angles(self, unit, held)
-        inner, rounds = angles.inwards(point), _ROUGH_ROUNDS if is_rough else _ROUNDS
+        aim = min([one.value for one in rivals], default=np.inf) + RIVALRY
+        rounds = _ROUGH_ROUNDS if is_rough else _ROUNDS
+        point = point if surface else self._possible(point, unit, held)
+        weak: list[int] = []
         for turn in range(rounds):
             # Where the maximum keeps moving, it is the draws' own noise that is being climbed.
             more = min(2 ** (turn // 2), 4)
-            surface = surface or _Surface(self._drawn(angles.outwards(inner), unit, more * effort))
-            angles, smoothing = Angles(own := self._with({unit: surface}), unit, held), np.full(1, FIRST_SMOOTHING)
+            surface = surface or _Surface(self._drawn(point, unit, more * effort, weak=weak))
+            # Noise can lead a centred effect to a small sd, and a moving one back. So one that has moved stays moving.
+            weak += surface.draws.roles.moving if turn and not is_rough else ()
+            directions = Directions(own := self._with({unit: surface}), unit, surface.draws.order, held)
+            inner, smoothing = directions.start(point), np.full(1, FIRST_SMOOTHING)
             # A few steps at a time, since draws that no longer serve are not worth following.
             for _ in range(1 if is_rough else 8):
                 runs = descend(
-                    angles,
+                    directions,
                     inner[:, None],
                     lane,
                     steps=8,
@@ -211,7 +223,7 @@ class Sampled(Grouped):
                     tolerance=0.1 if is_rough else 1e-9 if held is None else self.tolerance,
                 )
                 inner, smoothing, value = runs.point[:, 0], runs.smoothing, runs.value[0]
-                seen = surface.draws.seen(point := angles.outwards(inner))
+                seen = surface.draws.seen(point := directions.outwards(inner))
                 serves = (seen.is_covered or 0 <= seen.gain < _SLIGHT) and not seen.has_vanished
                 # A drift that is all but 0 adds up to noise over a long way, where a parameter runs off.
                 moves = (
@@ -227,7 +239,7 @@ class Sampled(Grouped):
                 break
             surface, before = None, value
         assert surface
-        return _Maximum(own._onto_zero(angles.written(runs), held), surface)
+        return _Maximum(own._onto_zero(directions.written(runs), held), surface)
 
     def _pooled_starts(self, units: Ints, seed: int) -> Floats:
         """As `pooled_optima`. A climb soon forgets its start, so short runs serve, which need only find the basins."""
@@ -315,8 +327,7 @@ class Sampled(Grouped):
     def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
         runs, further = [], [] if self._further is None else self._further
         for lane, (point, unit) in enumerate(_lanes(points, units)):
-            angles = Angles(self, unit, own := of_lanes(held, np.array([lane])))
-            point = angles.outwards(angles.inwards(point))
+            point = self._possible(point, unit, own := of_lanes(held, np.array([lane])))
             # The nearest draws so far, so that a profile does not go to and fro between two sets near its end.
             known = [surface for key, surface in (*self.surfaces.items(), *further) if key == unit]
             known.sort(key=lambda one: np.square((one.draws.anchor - point) / self.space.scale[:, unit]).sum())
@@ -367,7 +378,7 @@ class Sampled(Grouped):
             own, run = self, runs[lane : lane + 1]
             if not self._has_made(run):
                 own, run = self.refined(run, 1)
-            verdict = Angles(own, unit).judge(run)
+            verdict = Directions(own, unit, own.surfaces[unit].draws.order).judge(run)
             if not own.surfaces[unit].draws.seen(verdict.runs.point[:, 0]).worst < HOPELESS:
                 verdict.status[verdict.status != UNBOUNDED] = FAILED
             parts.append(verdict.with_covariance(verdict.covariance))
