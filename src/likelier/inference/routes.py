@@ -194,7 +194,9 @@ def _departure(
     value = np.where(verdicts.status[units] < UNBOUNDED, verdicts.value[units], np.nan)
     value[((verdicts.trouble[involved, units] == Trouble.SPIKE) & (gradient != 0)).any(axis=0)] = np.nan
     # Where an sd has run off, a profile would spend minutes following the error of the integration.
-    value[(verdicts.status[units] == DIVERGED) & (fitted.error[units] > NOTABLE_ERROR)] = np.nan
+    spreads = [*fitted.integrated.spreads] if fitted.integrated else []
+    is_rough = (fitted.error > NOTABLE_ERROR) | (verdicts.trouble[spreads] == Trouble.RISING).any(axis=0)
+    value[((verdicts.status == DIVERGED) & is_rough)[units]] = np.nan
     twice = partial(np.repeat, repeats=2, axis=-1)
     return Departure(
         estimate=twice(estimate),
