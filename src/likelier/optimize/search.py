@@ -23,6 +23,7 @@ _UNITS_AT_ONCE, _RUNS_AT_ONCE = 2048, 16384
 _FIRST_BUDGET, _ROUND_BUDGET, _WHOLE_BUDGET = 5e5, 3e8, 6e8
 # As a multiple of the whole budget, what may go on confirming a regular minimum that has recurred.
 _OVERDRAFT = 5.0
+# Runs in a round. Only cost keeps a late round down to this many.
 _NARROW = 16
 # A minimum that fewer independent runs have reached may well have a better one that none has.
 _RECURRING = 3

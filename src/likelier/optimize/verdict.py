@@ -16,9 +16,10 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.optimize.curvature import Inverse, inverses
 from likelier.optimize.descend import descend, evaluate, with_exact_curvature
-from likelier.optimize.experiments import is_plain, level_inwards, parabolas, probe, runaways, well_fixed
+from likelier.optimize.experiments import probe, runaways
 from likelier.optimize.finish import better, finish, from_start
 from likelier.optimize.objective import FAR, Objective, Runs, margin, one_after_another
+from likelier.optimize.parabolas import is_plain, level_inwards, parabolas, well_fixed
 from likelier.optimize.quadratic import (
     LEVEL,
     NEGLIGIBLE,
