@@ -17,7 +17,7 @@ from likelier.density.laplace.integral import Integral
 from likelier.density.laplace.ladder import STRETCHED, finest, rule
 from likelier.density.laplace.nested import Nested
 from likelier.density.marginal.routines import invalid
-from likelier.density.runaway import FAR, FURTHEST
+from likelier.density.runaway import FAR, FURTHEST, steepness
 from likelier.model.hierarchy import drawn_effects
 from likelier.model.sample import Sample
 
@@ -60,8 +60,8 @@ class Corrected(Approximation):
 
     def steepness(self, points: Floats, units: Ints) -> Floats:
         """The largest sd in ordinary sizes, if it can turn integrands into cliffs. In natural coordinates."""
-        sds = self.factors.outwards(points)[self.spreads] / self.space.scale[self.spreads][:, units]
-        return np.asarray(sds.max(axis=0, initial=0.0) * (self.is_corrected and self.is_bounded))
+        largest = steepness(self, self.spreads, self.factors.outwards(points), units)
+        return largest * (self.is_corrected and self.is_bounded)
 
     def loosened(self) -> Self:
         return self.changed(is_loose=True)

@@ -13,7 +13,6 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import linalg
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.graph.expr import BY_PARAMETER, ONE, ZERO, Expr, symbol, total
@@ -51,13 +50,14 @@ class Factors(NamedTuple):
 
     def better_orders(self, point: Floats) -> Orders | None:
         """For each block, its effects with those last that the others explain; or None if the present order serves."""
-        orders, is_poor = [], False
-        for block, effects in self.own[: len(self.blocks)]:
-            rows = np.nan_to_num(_correlation_factor(point[block][..., None], SHRINKAGE)[0])
-            left = np.sqrt((rows**2)[:, ::-1].cumsum(axis=1)[:, ::-1])
-            is_poor |= bool((np.abs(rows.diagonal()) < _POOR_PIVOT * (left.max(axis=0) - _POOR_PIVOT)).any())
-            orders.append(tuple((effects - effects.min())[linalg.qr(rows.T, pivoting=True)[2]].tolist()))
-        return tuple(orders) if is_poor else None
+        factors = [np.nan_to_num(_correlation_factor(point[x][..., None], SHRINKAGE)[0]) for x in self.blocks]
+        if not any(map(_has_poor_pivot, factors)):
+            return None
+        # Few fits get here, and SciPy's linear algebra is slow to load.
+        from scipy.linalg import qr
+
+        places = (effects - effects.min() for _, effects in self.own)
+        return tuple(tuple(own[qr(x.T, pivoting=True)[2]].tolist()) for x, own in zip(factors, places, strict=False))
 
     @property
     def sds(self) -> Ints:
@@ -156,6 +156,11 @@ class Factors(NamedTuple):
         for column in [*self.lone[:, None], *(block[i:, i] for block in self.blocks for i in range(len(block)))]:
             found[column] = is_negligible[column].all(axis=0)
         return found
+
+
+def _has_poor_pivot(factor: Floats) -> bool:
+    left = np.sqrt((factor**2)[:, ::-1].cumsum(axis=1)[:, ::-1])
+    return bool((np.abs(factor.diagonal()) < _POOR_PIVOT * (left.max(axis=0) - _POOR_PIVOT)).any())
 
 
 def _rows(natural: Floats, block: Ints) -> tuple[Floats, Floats]:
