@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
+from likelier.api.inferring import Inferring, Quantity
+from likelier.api.predicting import Predicting
 from likelier.api.presenting import Presenting
-from likelier.api.values import ByName, Printed, by_name, design_table, index_of
+from likelier.api.values import ByName, Printed, by_name
 from likelier.arrays import Floats
 from likelier.errors import DataError, listing
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.inputs import generator
 from likelier.optimize.verdict import STATUSES
 from likelier.report import frames
 from likelier.report.summary import summary
 from likelier.report.text import printable
 from likelier.report.verdicts import Explanation, explain, flagged, remarks, statuses
-from likelier.tables import as_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.api.inference import Bootstrap, Derived, GoodnessOfFit
+    from likelier.api.inference import Derived
     from likelier.fitting.integrated import Integration
 
 Number = TypeVar("Number")
 ByParameter = TypeVar("ByParameter")
-Quantity = TypeVar("Quantity")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result(Presenting, Generic[Number, ByParameter, Quantity]):
+class Result(Presenting, Predicting, Inferring[Quantity], Generic[Number, ByParameter, Quantity]):
     """What `Fit` and `Fits` share. They differ in whether a result is one value, or one for each group."""
 
     _fitted: Fitted
@@ -47,9 +46,6 @@ class Result(Presenting, Generic[Number, ByParameter, Quantity]):
     def _by_parameter(self, values: Floats) -> ByParameter:
         raise NotImplementedError
 
-    def _quantity(self, table: pd.DataFrame, level: float, method: str) -> Quantity:
-        raise NotImplementedError
-
     @property
     def _fits(self) -> Mapping[str, Fitted]:
         return {"model": self._fitted}
@@ -57,13 +53,6 @@ class Result(Presenting, Generic[Number, ByParameter, Quantity]):
     @cached_property
     def _explanation(self) -> Explanation:
         return explain(self._fitted)
-
-    def _labelled(self, rows: pd.DataFrame, data: Any = None) -> pd.DataFrame:
-        """With the index of `data`, or of the fit's own, so that pandas puts each value back on its row."""
-        index = self._index if data is None else index_of(data)
-        if index is not None and len(index) == len(rows):
-            rows.index = index.copy()
-        return rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._fitted, self._index)
@@ -157,146 +146,6 @@ class Result(Presenting, Generic[Number, ByParameter, Quantity]):
     def effects(self) -> pd.DataFrame:
         """For each of their groups, the mean of each random effect given the group's data, and its error (`se_…`)."""
         return frames.effects_table(self._fitted)
-
-    def predict(
-        self, data: Any = None, *, level: float | None = None, method: str = "auto", effects: str | None = None
-    ) -> pd.DataFrame:
-        """The rows of `data`, by default the fit's own, with what the model expects there.
-
-        `predicted` is the mean, for a binomial as a proportion; a choice gets `P(level)` for each level. `valid` is
-        false where the row lies outside the valid region, as where a fitted probability exceeds 1. If the data have
-        a column of that name, it is `valid_`. A pandas table keeps its index.
-
-        With `level`, `lower` and `upper` give a pointwise confidence band. Its `method` is "profile" or "wald";
-        "auto" profiles unless the model has a state or that would take seconds, and `attrs["method"]` says which.
-
-        With random effects, `effects` is "group" (the default) for each group's own, "population" for the mean over
-        all possible groups, which new groups get too, or "typical" for a group whose effects are at their means.
-
-        With `by`, each row gets its own group's fit. Rows without the key columns are given for every group.
-        """
-        table = None if data is None else as_table(data)
-        return self._labelled(frames.predictions_table(self._fitted, table, level, method, effects), data)
-
-    def simulate(self, data: Any = None, *, seed: int = 0, effects: str | None = None) -> pd.DataFrame:
-        """The rows of `data`, by default the fit's own, with responses drawn from the fitted model.
-
-        For a model without predictors, `data` may be a number of rows. Groups of `by` are as for `predict`.
-        Any random effects are drawn anew, or with `effects="group"` stay at each group's estimates.
-        """
-        from likelier.fitting.prediction import simulated
-
-        table = None if data is None else design_table(data)
-        return self._labelled(simulated(self._fitted, table, generator(seed), effects).to_pandas(), data)
-
-    def confint(
-        self,
-        level: float = 0.95,
-        method: str = "profile",
-        *,
-        parameters: str | Sequence[str] | None = None,
-        n: int = 2000,
-        seed: int = 0,
-        executor: Any = None,
-    ) -> pd.DataFrame:
-        """Confidence intervals: a row for each parameter, with `estimate`, `lower` and `upper`.
-
-        Parameters
-        ----------
-        method
-            "profile" follows the likelihood, and labels each end in `lower_end` and `upper_end`: crossed, bound,
-            infinite or failed. "wald" uses the standard error. "bootstrap" takes percentiles of `n` parametric ones.
-        parameters
-            Those to give intervals for, by default all.
-        """
-        from likelier.report.inference import confint
-
-        return confint(self._fitted, level, method, parameters, n, seed, executor)
-
-    def derive(
-        self,
-        expression: str,
-        level: float = 0.95,
-        method: str = "profile",
-        *,
-        at: Mapping[str, float] | None = None,
-        n: int = 2000,
-        seed: int = 0,
-    ) -> Quantity:
-        """An expression of the parameters, such as "log(2)/w2" or "w2[hard] - w2[easy]", with its interval.
-
-        It may use the model's definitions, and columns to which `at` gives a value. The rest is as for `confint`.
-        """
-        from likelier.report.inference import derive
-
-        return self._quantity(derive(self._fitted, expression, level, method, at, n, seed), level, method)
-
-    def bootstrap(
-        self,
-        n: int = 2000,
-        kind: str | None = None,
-        *,
-        cluster: str | None = None,
-        search: bool | None = None,
-        seed: int = 0,
-        executor: Any = None,
-    ) -> Bootstrap:
-        """Refit the model to `n` data sets like this one.
-
-        Parameters
-        ----------
-        kind
-            "parametric" (the default) simulates from the fit. "row" resamples the rows, or in a model with a state
-            whole sequences, or with random effects whole groups.
-            "cluster" resamples the levels of the column `cluster`, and is implied by it.
-        search
-            Whether each refit gets the full search. By default only if the fit has a rival optimum or is irregular.
-        executor
-            A `concurrent.futures` executor or a Dask client. The results do not depend on it.
-        """
-        from likelier.api.inference import Bootstrap
-        from likelier.report.inference import resampled
-
-        return Bootstrap(resampled(self._fitted, n, kind, cluster, search, seed, executor))
-
-    def robust_se(self, cluster: str | None = None, *, small_sample: bool = False) -> Any:
-        """Sandwich errors, which hold if the variance is misdescribed, or rows of one `cluster` are correlated.
-
-        They are by name, or for groups in a table with a column for each parameter.
-        `small_sample` multiplies the variances by G / (G - 1) × (n - 1) / (n - p), for G clusters of n rows in all.
-        """
-        from likelier.api.inference import errors_by_name
-        from likelier.inference.sandwich import robust_errors
-
-        units = np.arange(self._fitted.density.units)
-        return errors_by_name(self._fitted, units, robust_errors(self._fitted, units, cluster, small_sample))
-
-    def gof(
-        self, *, method: str = "auto", pool: bool = True, n: int | None = None, seed: int = 0, executor: Any = None
-    ) -> GoodnessOfFit:
-        """Test whether the model could have given the data: by G² and X² for counts, else by the residuals.
-
-        Parameters
-        ----------
-        method
-            "auto" uses χ² where the cells allow it, and else `n` parametric replicates. "chi2" and "bootstrap" insist.
-            By default `n` is 999, and fewer for more than 20,000 rows.
-        pool
-            Whether rows with the same predictors are added up first.
-        """
-        from likelier.api.inference import GoodnessOfFit
-        from likelier.report.inference import goodness_of_fit
-
-        return GoodnessOfFit(goodness_of_fit(self._fitted, method, pool, n, seed, executor), self._fitted.setup.by)
-
-    def residuals(self, kind: str = "quantile", *, seed: int = 0) -> pd.Series[Any] | pd.DataFrame:
-        """A residual for each row of the data, NaN where it is not scored; a column each for several responses.
-
-        "quantile" residuals are standard normal under any true model, and random within a step for counts and
-        censored rows. The other kinds are "pearson" and "deviance".
-        """
-        table = self._labelled(frames.residuals_table(self._fitted, kind, seed))
-        return table.iloc[:, 0] if table.shape[1] == 1 else table
 
 
 class Fit(Result[float, Mapping[str, float], "Derived"]):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import likelier as lk
 from likelier.api.results import result_of
-from likelier.cli.results import Writing, present
+from likelier.cli.writing import Writing, present
 from likelier.errors import ModelError
 from likelier.report.analysis import Analysis
 from likelier.report.saved import columns_used, save

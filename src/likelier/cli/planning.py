@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import likelier as lk
 from likelier.cli.flags import Flag
 from likelier.cli.inputs import Models, Reading, assignments, labelled, split
-from likelier.cli.results import AsJson, Figure, check_paths, present
 from likelier.cli.running import Running
+from likelier.cli.writing import AsJson, Figure, check_paths, present
 from likelier.errors import DataError, ModelError, listing
 
 if TYPE_CHECKING:

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
+from likelier.cli.asking import Asking
 from likelier.cli.flags import Flag
 from likelier.cli.inputs import Models, Named, Reading, headers, numbers_by_name
-from likelier.cli.results import Asking, Writing
 from likelier.cli.running import Running
+from likelier.cli.writing import Writing
 from likelier.errors import LikelierError, ModelError, listing, message_of
 
 if TYPE_CHECKING:

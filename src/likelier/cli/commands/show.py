@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
+from likelier.cli.asking import Asking
 from likelier.cli.flags import Flag
-from likelier.cli.results import Asking, Writing
 from likelier.cli.running import Running
+from likelier.cli.writing import Writing
 
 
 def command(
