@@ -34,3 +34,14 @@ def scattered(count: int) -> Floats:
     """Fractions that cover [0, 1) evenly, without the period that a design's rows might share."""
     turns = np.arange(count) * ((5**0.5 - 1) / 2)
     return np.asarray(turns - np.floor(turns))
+
+
+def quadratic_forms(matrices: Floats, vectors: Floats, owners: Ints) -> Floats:
+    """vᵀ M v for each column of `vectors`, with its owner's matrix. No matrix is copied for each column."""
+    if matrices[0].size * len(owners) < 2**20:
+        return np.asarray(np.einsum("il,lij,jl->l", vectors, matrices[owners], vectors))
+    found = np.empty(len(owners))
+    for owner in np.unique(owners):
+        own = vectors[:, owners == owner]
+        found[owners == owner] = (matrices[owner] @ own * own).sum(axis=0)
+    return found

@@ -31,7 +31,8 @@ def errors_by_name(fitted: Fitted, units: Ints, errors: Floats) -> Mapping[str, 
 class Derived:
     """A function of the parameters. `se` is by the delta method, or from the bootstrap if that was the `method`.
 
-    `lower_end` and `upper_end` say how a profile ended, and are None for the other methods.
+    `lower_end` and `upper_end` say how a profile ended, and are None for the other methods. `p` is two-sided,
+    for its being 0, and NaN if it cannot be.
     """
 
     expression: str
@@ -44,6 +45,7 @@ class Derived:
     lower_end: str | None
     upper_end: str | None
     notes: tuple[str, ...]
+    p: float
 
     def __float__(self) -> float:
         return self.estimate
@@ -54,6 +56,7 @@ class Derived:
             for end, kind in ((self.lower, self.lower_end), (self.upper, self.upper_end))
         )
         interval = f"{100 * self.level:g}% {self.method} interval {lower} to {upper}"
+        interval += f", p = {self.p:.3g}" * (not np.isnan(self.p))
         return as_text(f"{self.expression} = {self.estimate:.6g}, {interval}", self.notes)
 
 

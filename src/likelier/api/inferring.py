@@ -28,10 +28,10 @@ class Inferring(Generic[Quantity]):
     def confint(
         self,
         level: float = 0.95,
-        method: str = "profile",
+        method: str = "auto",
         *,
         parameters: str | Sequence[str] | None = None,
-        n: int = 2000,
+        n: int | None = None,
         seed: int = 0,
         executor: Any = None,
     ) -> pd.DataFrame:
@@ -40,8 +40,11 @@ class Inferring(Generic[Quantity]):
         Parameters
         ----------
         method
-            "profile" follows the likelihood, and labels each end in `lower_end` and `upper_end`: crossed, bound,
-            infinite or failed. "wald" uses the standard error. "bootstrap" takes percentiles of `n` parametric ones.
+            "auto" follows the likelihood to a cut-off that holds in small samples too, and names it in `method`.
+            "profile" goes to the textbook's. Both label each end in `lower_end` and `upper_end`: crossed, bound,
+            infinite or failed. "wald" uses the standard error. "bootstrap" takes percentiles of parametric replicates.
+        n, seed
+            The data sets to simulate, if any are: by default 2,000 for the bootstrap, and some hundreds for a cut-off.
         parameters
             Those to give intervals for, by default all.
         """
@@ -53,14 +56,15 @@ class Inferring(Generic[Quantity]):
         self,
         expression: str,
         level: float = 0.95,
-        method: str = "profile",
+        method: str = "auto",
         *,
         at: Mapping[str, float] | None = None,
-        n: int = 2000,
+        n: int | None = None,
         seed: int = 0,
     ) -> Quantity:
         """An expression of the parameters, such as "log(2)/w2" or "w2[hard] - w2[easy]", with its interval.
 
+        Its `p` is two-sided, for the expression being 0: write "w - 0.5" to test another value.
         It may use the model's definitions, and columns to which `at` gives a value. The rest is as for `confint`.
         """
         from likelier.report.inference import derive

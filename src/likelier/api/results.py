@@ -164,7 +164,18 @@ class Fit(Result[float, Mapping[str, float], "Derived"]):
         row = table.iloc[0]
         estimate, se, lower, upper = (float(row[name]) for name in ("estimate", "se", "lower", "upper"))
         kinds = (row.get("lower_end"), row.get("upper_end"))
-        return Derived(table.index[0], level, method, estimate, se, lower, upper, *kinds, table.attrs["notes"])
+        return Derived(
+            table.index[0],
+            level,
+            row.get("method", method),
+            estimate,
+            se,
+            lower,
+            upper,
+            *kinds,
+            table.attrs["notes"],
+            float(row["p"]),
+        )
 
     @property
     def status(self) -> str:

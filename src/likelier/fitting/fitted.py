@@ -137,6 +137,11 @@ class Fitted:
         return integrated_at(self.setup.density, self.point, self.estimates.verdicts.value)
 
     @property
+    def spreads(self) -> dict[int, list[int]]:
+        """Each parameter that is a random effect's sd, with the correlations that vanish with it."""
+        return self.integrated.spreads if self.integrated else {}
+
+    @property
     def error(self) -> Floats:
         """The likely error of the log-likelihood, from rounding or integration."""
         return self.integrated.error if self.integrated else self.setup.density.noise

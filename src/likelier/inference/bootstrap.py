@@ -174,6 +174,12 @@ def percentile_ends(samples: Floats, level: float) -> Floats:
     return quantiles(samples, shares.reshape(2, *[1] * (samples.ndim - 1)))
 
 
+def percentile_p(samples: Floats) -> Floats:
+    """Along the last axis: one less the level at which the percentile interval would end at 0."""
+    beyond = np.minimum((samples <= 0).sum(axis=-1), (samples >= 0).sum(axis=-1))
+    return np.asarray(np.minimum(2 * (1 + beyond) / (1 + (~np.isnan(samples)).sum(axis=-1)), 1.0))
+
+
 def bca_ends(plan: Plan, samples: Floats, estimates: Floats, gradients: Sequence[Floats], level: float) -> Floats:
     """Efron's (1987) interval, (2, quantities, units). Each quantity has a gradient of (parameters, units).
 

@@ -20,6 +20,8 @@ _GOING = -1
 _MOST_REFITS = 120
 # In units of the root, which are standard errors. The last secant step leaves far less than this.
 _CLOSE = 2e-4
+# A goal must stand clear of that.
+_LEAST_ROOT = 0.01
 # A stretch that may hide a ridge is walked again in this many strides.
 _STRIDES = 6
 # In log-likelihood units, a rounding error that would show in an end.
@@ -50,15 +52,27 @@ class Departure(NamedTuple):
     sizes: Floats
     may_leap: Flags
 
+    def reaching(self, roots: Floats | None) -> "Departure":
+        """To these roots of twice the fall. A lane whose root is negative ends on the side of its item's other lane."""
+        if roots is None:
+            return self
+        lanes, goal = np.arange(len(roots)) ^ (roots < 0), np.maximum(np.abs(roots), _LEAST_ROOT)
+        step = self.step * goal / np.sqrt(2 * self.fall)
+        return self._replace(fall=goal**2 / 2, side=self.side[lanes], limit=self.limit[lanes], step=step)
+
 
 class Arrival(NamedTuple):
-    """By lane: the end, its kind and the last point inside, and the least objective met on the way, with its point."""
+    """By lane: the end, its kind and the last point inside, and the least objective met on the way, with its point.
+
+    `cutoff`, (3, lanes), has the `Basis` of a calibrated one, the data sets behind it, and how many of those were lost.
+    """
 
     end: Floats
     kind: Ints
     point: Floats
     least: Floats
     best: Floats
+    cutoff: Ints
 
 
 def joined(parts: Iterable[Arrival], ranks: Ints | None = None) -> Arrival:
@@ -98,7 +112,8 @@ def find_crossings(slicer: Slicer, start: Departure) -> Arrival:
     walk.kind[is_open] = np.where(walk.limit < np.inf, BOUND, INFINITE)[is_open]
     kind = np.where(walk.kind == _GOING, FAILED, walk.kind)
     point = np.where(walk.last.root < walk.goal + _CLOSE, walk.last.point, walk.inside.point)
-    return Arrival(np.where(kind == FAILED, np.nan, start.side * walk.end + 0.0), kind, point, walk.least, walk.best)
+    end = np.where(kind == FAILED, np.nan, start.side * walk.end + 0.0)
+    return Arrival(end, kind, point, walk.least, walk.best, np.zeros((3, len(end)), np.int64))
 
 
 class _Walk:

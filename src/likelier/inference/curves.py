@@ -11,6 +11,7 @@ from likelier.arrays import Floats
 from likelier.errors import ModelError, listing
 from likelier.fitting.fitted import Fitted
 from likelier.inference.bootstrap import can_simulate
+from likelier.inference.calibration import Aim
 from likelier.inference.options import checked_count, positions_of
 from likelier.inference.profile import profile_parameters
 from likelier.inference.slices import refit_holding
@@ -48,7 +49,7 @@ def _axis(fitted: Fitted, parameter: int, values: Any) -> Floats:
 def _default_axis(fitted: Fitted, parameter: int, count: int) -> Floats:
     """Even steps across the 99.9% profile interval. An end that is infinite becomes three times the reach."""
     objective = fitted.density
-    found = profile_parameters(fitted, np.arange(1), np.array([parameter]), 0.999)
+    found = profile_parameters(fitted, np.arange(1), np.array([parameter]), Aim(0.999))
     wide = found.estimate + np.array([-3, 3]) * objective.space.reach_at(fitted.point, np.arange(1))[parameter]
     wide = np.clip(wide, objective.lower[parameter], objective.upper[parameter])
     low, high = np.where(np.isfinite(found.ends[:, 0]), found.ends[:, 0], wide)

@@ -11,9 +11,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, numbered_within
+from likelier.families.base import Family
+from likelier.families.lognormal import LogNormal
 from likelier.families.normal import Normal
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.levels import Levels
+from likelier.graph.derivatives import gradient as gradient_of
 from likelier.graph.elementary import plain_log
 from likelier.graph.expr import BY_ROW, Expr, total, where
 from likelier.graph.intervals import TINY
@@ -72,6 +75,13 @@ def _moves(fitted: Fitted) -> Floats:
     return np.random.default_rng(0).uniform(0.5, 1.5, (2, *fitted.point.shape))
 
 
+def _as_normal(family: Family) -> Normal | None:
+    """The family of the response or of its log."""
+    if isinstance(family, LogNormal) and not family.shift.has_parameters:
+        return Normal(family.mu, family.sigma)
+    return family if isinstance(family, Normal) else None
+
+
 def _free_sds(fitted: Fitted) -> set[Expr]:
     """The parameters of a normal model's sds, if they are quite free. Else none."""
     density = fitted.density
@@ -80,7 +90,7 @@ def _free_sds(fitted: Fitted) -> set[Expr]:
         return set()
     likelihood = density.likelihood
     families = [one.family for one in likelihood.observations]
-    normal = [family for family in families if isinstance(family, Normal)]
+    normal = [family for family in map(_as_normal, families) if family]
     sds = [x for family in normal for x in branches(family.sd) if x.has_parameters]
     # F rests on the sd taking whatever size the residuals have, from 0 to infinity.
     if len(normal) < len(families) or any(x.low > _NEXT_TO_ZERO or x.high < np.inf for x in sds):
@@ -100,7 +110,7 @@ def mean_parameters(fitted: Fitted) -> Flags | None:
     of_mean = np.array([x not in sds for x in density.symbols])
     if len(sds) != 1 or (density.lower == density.upper)[~of_mean].any():
         return None
-    spreads = [one.family.sd for one in density.likelihood.observations if isinstance(one.family, Normal)]
+    spreads = [one.family.arguments()[1] for one in density.likelihood.observations]
     return of_mean if all(x.has_parameters and not x.varies & BY_ROW for x in spreads) else None
 
 
@@ -154,7 +164,7 @@ def _design(fitted: Fitted) -> tuple[csr_array, Floats]:
     cells, first, _, parameter, points = whole.blocks(fitted.estimates.verdicts.runs.point)
     likelihood, sample = cells.likelihood, cells.sample
     # No other parameter's slope can cancel that of an sd, which enters no mean.
-    each = ((likelihood.scores(one), *one.family.arguments()) for one in likelihood.observations)
+    each = ((likelihood.scores(one), *one.family.arguments()[:2]) for one in likelihood.observations)
     moments = total(where(is_scored, mean + plain_log(sd), 0) for is_scored, mean, sd in each)
     roots, states = with_gradient(moments, likelihood.parameters, tuple(likelihood.states))
     slopes = np.nan_to_num(sample.values(roots[1:], cells.parameter_values(points), states)[:, cells.scored])
@@ -239,6 +249,28 @@ def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int] |
         # With the sd held at its estimate, F's rise in the squares is a fall of half the square of these errors.
         errors = np.where(whole.estimates.verdicts.status[owners] < UNBOUNDED, errors, np.nan)
         return Cutoffs(errors**2 / 2, errors, exact)
+    return _cutoffs(fitted, _part_of_each(fitted, units, involved, gradient), level)
+
+
+def normal_samples(fitted: Fitted, units: Ints, gradient: Floats) -> tuple[Floats, Floats]:
+    """For items with these gradients by all parameters: the rows on which a normal mean rests, and those to spare.
+
+    Both are infinite for any other item.
+    """
+    parts, chosen = _parts_of(fitted), _part_of_each(fitted, units, np.arange(len(gradient)), gradient)
+    exact = (chosen >= 0) & ~np.isnan(parts.spare[chosen])
+    return np.where(exact, parts.rows[chosen], np.inf), np.where(exact, parts.spare[chosen], np.inf)
+
+
+def rising_sd(fitted: Fitted) -> Floats:
+    """By unit, the sign of the sd's slope by its parameter, in a fit by maximum likelihood with `mean_parameters`."""
+    density, (leaf,) = fitted.density, _free_sds(fitted)
+    (slope,) = gradient_of(density.likelihood.observations[0].family.arguments()[1], [leaf])
+    return np.asarray(np.sign(density.sums([slope], density.parameter_values(fitted.point))[0]))
+
+
+def _part_of_each(fitted: Fitted, units: Ints, involved: Sequence[int] | Ints, gradient: Floats) -> Ints:
+    """The one on whose rows alone each item rests, or -1."""
     parts, rows = _parts_of(fitted), np.reshape(involved, (len(gradient), -1))
     with np.errstate(all="ignore"):
         # Without a slope to go by, it may depend on them all.
@@ -248,7 +280,7 @@ def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int] |
         mark = np.nan_to_num(marked[larger] / moved[larger])
         part = np.clip((mark - 1) * len(parts.rows), 0, len(parts.rows) - 1).astype(np.int64)
         alone = (np.abs(marked - parts.marks[part] * moved) < 1e-7 * np.abs(moved[larger])).all(axis=0)
-    return _cutoffs(fitted, np.where(alone, part, -1), level)
+    return np.where(alone, part, -1)
 
 
 def parameter_cutoffs(fitted: Fitted, units: Ints, which: Ints, level: float) -> Cutoffs:

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints
+from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import exp, expm1, log1p, logistic, plain_log, softplus, sqrt, tanh
 from likelier.graph.expr import ADD, DIV, MUL, NAN, NEG, SUB, Expr, where
+from likelier.inference.calibration import Aim
 from likelier.inference.crossing import BOUND, FAILED, INFINITE, Arrival, joined
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error, in_logs, on_centred
+from likelier.inference.references import Basis
 from likelier.inference.regions import best_by_unit
 from likelier.inference.routes import walk_parameters, walk_quantity
 from likelier.model.scales import branches
@@ -36,8 +38,8 @@ _LEAST_ARGUMENT = {plain_log: 0.0, sqrt: 0.0, log1p: -1.0}
 class Intervals(NamedTuple):
     """By item. `ends` and `kinds` are (2, items), and `kinds` index `ENDS`; Wald intervals have none.
 
-    `fitted` is the fit that they surround, which is a new one if a profile met a better optimum. The `exact` ones
-    have cut-offs from F and t.
+    `fitted` is the fit that they surround, which is a new one if a profile met a better optimum. `cutoff` is as in an
+    `Arrival`, by item.
     """
 
     estimate: Floats
@@ -45,7 +47,7 @@ class Intervals(NamedTuple):
     ends: Floats
     kinds: Ints | None
     fitted: Fitted
-    exact: Flags
+    cutoff: Ints
 
 
 def wald_parameters(fitted: Fitted, units: Ints, which: Ints, level: float) -> Intervals:
@@ -65,45 +67,49 @@ def wald_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float)
 
 
 def _wald(fitted: Fitted, estimate: Floats, error: Floats, cut: Cutoffs) -> Intervals:
-    return Intervals(estimate, error, estimate + np.array([[-1], [1]]) * error * cut.errors, None, fitted, cut.exact)
+    ends = estimate + np.array([[-1], [1]]) * error * cut.errors
+    return Intervals(estimate, error, ends, None, fitted, np.outer([Basis.F, 0, 0], cut.exact))
 
 
-def profile_parameters(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any = None) -> Intervals:
+def profile_parameters(fitted: Fitted, units: Ints, which: Ints, aim: Aim | float, executor: Any = None) -> Intervals:
     """A parameter that centring leaves alone is held in the centred fit, which cannot travel to another process."""
+    aim = aim if isinstance(aim, Aim) else Aim(aim)  # TEMP
     if not fitted.centred:
-        return _held(fitted, units, which, level, executor)
+        return _held(fitted, units, which, aim, executor)
     changed, leaves = fitted.centred[1].outwards.changed[which], fitted.density.symbols
     apart = [which == index for index in np.unique(which[changed])] if fitted.needs_centring else [changed]
     ends, kinds, best = np.empty((2, len(units))), np.empty((2, len(units)), np.int64), fitted
+    cutoff = np.empty((3, len(units)), np.int64)
     # If one part meets a better optimum, all are done again around it.
     for _ in range(2):
         for own in filter(np.any, [~changed, *apart]):
             assert best.centred
             if not changed[own].any():
-                found = _held(best.centred[0], units[own], which[own], level, None)
+                found = _held(best.centred[0], units[own], which[own], aim, None)
                 found = found._replace(fitted=_as_written(best, found.fitted))
             elif fitted.needs_centring:
-                found = _on_centred(best, units[own], Quantity(leaves[which[own][0]], leaves), level)
+                found = _on_centred(best, units[own], Quantity(leaves[which[own][0]], leaves), aim)
             else:
-                found = _held(best, units[own], which[own], level, executor)
+                found = _held(best, units[own], which[own], aim, executor)
             assert found.kinds is not None
-            ends[:, own], kinds[:, own], best = found.ends, found.kinds, found.fitted
+            ends[:, own], kinds[:, own], cutoff[:, own], best = found.ends, found.kinds, found.cutoff, found.fitted
         if best is fitted:
             break
-    return wald_parameters(best, units, which, level)._replace(ends=ends, kinds=kinds)
+    return wald_parameters(best, units, which, aim.level)._replace(ends=ends, kinds=kinds, cutoff=cutoff)
 
 
-def _held(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any) -> Intervals:
-    walk = partial(_each_parameter, units=units, which=which, level=level, executor=executor)
-    fitted, ends, kinds = _around_the_best(fitted, units, walk)
-    return wald_parameters(fitted, units, which, level)._replace(ends=ends, kinds=kinds)
+def _held(fitted: Fitted, units: Ints, which: Ints, aim: Aim, executor: Any) -> Intervals:
+    walk = partial(_each_parameter, units=units, which=which, aim=aim, executor=executor)
+    fitted, ends, kinds, cutoff = _around_the_best(fitted, units, walk)
+    return wald_parameters(fitted, units, which, aim.level)._replace(ends=ends, kinds=kinds, cutoff=cutoff)
 
 
-def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
+def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim | float) -> Intervals:
+    aim = aim if isinstance(aim, Aim) else Aim(aim)  # TEMP
     inner, layers = peeled(quantity)
     # As written the valley is too narrow for a penalty, though not for holding a parameter that it runs along.
     if fitted.centred and (fitted.needs_centring or not _is_changed_parameter(fitted, inner)):
-        return _on_centred(fitted, units, quantity, level)
+        return _on_centred(fitted, units, quantity, aim)
     if len(inner.involved) > MOST_INVOLVED:
         cause = f"A profile can follow a function of at most {MOST_INVOLVED} parameters, not {len(inner.involved):,}."
         raise ModelError(f"{cause} Use " + option("method", "wald", of="derive") + " or the bootstrap.")
@@ -113,23 +119,23 @@ def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: flo
         if all(x in inner.parameters or x is NAN for x in branches(inner.root)):
             which = np.array(inner.involved)[(slopes := inner.gradient(fitted.point[:, units]) == 1).argmax(axis=0)]
             if slopes.any(axis=0).all():
-                return _each_parameter(fitted, units, which, level, None)
+                return _each_parameter(fitted, units, which, aim, None)
         return joined(
-            run_blocks(partial(walk_quantity, fitted, level, inner, units), _blocks(fitted, len(units)), "Profiling")
+            run_blocks(partial(walk_quantity, fitted, aim, inner, units), _blocks(fitted, len(units)), "Profiling")
         )
 
-    fitted, ends, kinds = _around_the_best(fitted, units, walk)
+    fitted, ends, kinds, cutoff = _around_the_best(fitted, units, walk)
     if layers:
         # A row may pin a link's argument at infinity, as a dose of 0 does.
         is_pinned = np.isinf(there := inner.value(fitted.point[:, units])) & (kinds == FAILED)
         ends, kinds = np.where(is_pinned, there, ends), np.where(is_pinned, INFINITE, kinds)
     if inner.root.op is DIV and (np.isin(kinds, (INFINITE, FAILED)).any(axis=0) & ~np.isinf(ends).all(axis=0)).any():
         # Where the denominator may be 0 the values form two rays (Fieller 1954), which only the whole line holds.
-        low, high = profile_quantity(fitted, units, replace(inner, root=inner.root.args[1]), level).ends
+        low, high = profile_quantity(fitted, units, replace(inner, root=inner.root.args[1]), aim).ends
         split = (low < 0) & (high > 0) & np.isin(kinds, (INFINITE, FAILED)).any(axis=0)
         ends, kinds = np.where(split, [[-np.inf], [np.inf]], ends), np.where(split, INFINITE, kinds)
     ends, kinds = through(layers, quantity, ends, kinds)
-    return wald_quantity(fitted, units, quantity, level)._replace(ends=ends, kinds=kinds)
+    return wald_quantity(fitted, units, quantity, aim.level)._replace(ends=ends, kinds=kinds, cutoff=cutoff)
 
 
 def _is_changed_parameter(fitted: Fitted, quantity: Quantity) -> bool:
@@ -137,20 +143,22 @@ def _is_changed_parameter(fitted: Fitted, quantity: Quantity) -> bool:
     return quantity.root in quantity.parameters and bool(fitted.centred[1].outwards.changed[quantity.involved[0]])
 
 
-def _on_centred(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Intervals:
+def _on_centred(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim) -> Intervals:
     """A factor that centring changes ranges over many decades, so it is followed in its log while it keeps its sign."""
     inner, layers = peeled(quantity)
     centred, moved = on_centred(fitted, units, inner)
     logged = in_logs(moved, inner.root) if inner.root in inner.parameters else None
-    _, _, ends, kinds, best, _ = profile_quantity(centred, units, logged or moved, level)
+    _, _, ends, kinds, best, cutoff = profile_quantity(centred, units, logged or moved, aim)
     assert kinds is not None
     if logged:
-        low, high = profile_quantity(centred, units, inner, level).ends
+        low, high = profile_quantity(centred, units, inner, aim).ends
         with np.errstate(over="ignore"):
             ends = np.select([low > 0, high < 0], [np.exp(ends), -np.exp(ends[::-1])], np.nan)
         kinds = np.where(high < 0, kinds[::-1], kinds)
     ends, kinds = through(layers, quantity, ends, kinds)
-    return wald_quantity(_as_written(fitted, best), units, quantity, level)._replace(ends=ends, kinds=kinds)
+    return wald_quantity(_as_written(fitted, best), units, quantity, aim.level)._replace(
+        ends=ends, kinds=kinds, cutoff=cutoff
+    )
 
 
 def _as_written(fitted: Fitted, best: Fitted) -> Fitted:
@@ -161,11 +169,11 @@ def _as_written(fitted: Fitted, best: Fitted) -> Fitted:
     return fitted.with_verdicts(centring.outwards.verdicts(verdicts.of(gained))) if len(gained) else fitted
 
 
-def _each_parameter(fitted: Fitted, units: Ints, which: Ints, level: float, executor: Any) -> Arrival:
+def _each_parameter(fitted: Fitted, units: Ints, which: Ints, aim: Aim, executor: Any) -> Arrival:
     # A level's parameters share a block, since each one's interval may need the ends of the others.
     order = np.lexsort((fitted.density.layout.shape.level[which], units))
     blocks = [(units[order[block]], which[order[block]]) for block in _blocks(fitted, len(units))]
-    return joined(run_blocks(partial(walk_parameters, fitted, level), blocks, "Profiling", executor), order)
+    return joined(run_blocks(partial(walk_parameters, fitted, aim), blocks, "Profiling", executor), order)
 
 
 def _blocks(fitted: Fitted, count: int) -> list[slice]:
@@ -173,7 +181,9 @@ def _blocks(fitted: Fitted, count: int) -> list[slice]:
     return [slice(begin, begin + size) for begin in range(0, max(count, 1), size)]
 
 
-def _around_the_best(fitted: Fitted, units: Ints, walk: Callable[[Fitted], Arrival]) -> tuple[Fitted, Floats, Ints]:
+def _around_the_best(
+    fitted: Fitted, units: Ints, walk: Callable[[Fitted], Arrival]
+) -> tuple[Fitted, Floats, Ints, Ints]:
     """Profiles again for as long as doing so finds a better optimum."""
     for attempt in range(6):
         found = walk(fitted)
@@ -181,7 +191,10 @@ def _around_the_best(fitted: Fitted, units: Ints, walk: Callable[[Fitted], Arriv
         if better is None:
             break
         fitted = better
-    return fitted, found.end.reshape(-1, 2).T, found.kind.reshape(-1, 2).T
+    # One end may need no calibration, and then has zeros.
+    lower, upper = found.cutoff[:, ::2], found.cutoff[:, 1::2]
+    cutoff = np.where(np.abs(lower) > np.abs(upper), lower, upper)
+    return fitted, found.end.reshape(-1, 2).T, found.kind.reshape(-1, 2).T, cutoff
 
 
 def _improved(fitted: Fitted, units: Ints, found: Arrival) -> Fitted | None:

@@ -62,6 +62,12 @@ class Quantity:
         """By the `involved` parameters."""
         return self._evaluate(self._entries[: 1 + len(self.involved)], points, slice(None))[1:]
 
+    def whole_gradient(self, points: Floats) -> Floats:
+        """By all the parameters."""
+        found = np.zeros(points.shape)
+        found[self.involved] = self.gradient(points)
+        return found
+
     def jet(self, points: Floats, items: Ints) -> Floats:
         """The value, gradient and packed Hessian by the `involved` parameters, in the order of their layout."""
         return self._evaluate(self._entries, points, items)

@@ -13,6 +13,7 @@ from likelier.fitting.fitted import Fitted
 from likelier.fitting.levels import Levels, beside_spikes, levels_of
 from likelier.fitting.symmetries import has_labels
 from likelier.graph.walk import substitute
+from likelier.inference.calibration import Aim, calibrated
 from likelier.inference.crossing import CROSSED, INFINITE, Arrival, Departure, joined
 from likelier.inference.cutoffs import Cutoffs, PooledLevels, cutoffs, parameter_cutoffs, pooled_levels
 from likelier.inference.quantities import Quantity, covariance_among, delta_error
@@ -26,9 +27,10 @@ from likelier.inference.regions import (
     past_bends,
     past_jumps,
     past_poles,
+    under_own_labels,
 )
 from likelier.inference.scanning import accurate
-from likelier.inference.slices import ParameterLanes, QuantityLanes
+from likelier.inference.slices import OtherStarts, ParameterLanes, QuantityLanes
 from likelier.inference.walks import Profiles, no_other_starts
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs
@@ -37,36 +39,42 @@ from likelier.optimize.verdict import DIVERGED, OK, UNBOUNDED, Trouble
 _MOST_EXTREMES = 12
 
 
-def walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> Arrival:
+def walk_parameters(fitted: Fitted, aim: Aim, block: tuple[Ints, Ints]) -> Arrival:
     """The block has the unit and the parameter of each item."""
     if not (levels := levels_of(fitted)):
-        return _walk_parameters(fitted, level, block).found
+        return _calibrated_parameters(fitted, aim, *block).found
     units, which = block
     levels, sole = pooled_levels(fitted, levels), levels.unit_of[which, units]
     return _by_level_too(
         levels,
         sole,
-        lambda own: _walk_parameters(levels, level, (sole[own], levels.slots[which[own]])),
-        lambda rest: _walk_parameters(fitted, level, (units[rest], which[rest])),
+        lambda own: _calibrated_parameters(levels, _alone(aim, levels), sole[own], levels.slots[which[own]]),
+        lambda rest: _calibrated_parameters(fitted, aim, units[rest], which[rest]),
     )
 
 
-def walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints, block: slice) -> Arrival:
+def walk_quantity(fitted: Fitted, aim: Aim, quantity: Quantity, units: Ints, block: slice) -> Arrival:
     """Item i of the quantity belongs to the unit `units[i]`. Those in the `block` are walked."""
     quantity, units = quantity.of_items(block), units[block]
     if not (levels := levels_of(fitted)):
-        return _walk_quantity(fitted, level, quantity, units).found
+        return _calibrated_quantity(fitted, aim, quantity, units).found
     sole = levels.sole_unit(np.array(quantity.involved), units, quantity.read(fitted.point[:, units]))
     if levels.blocks.own[levels.slots[quantity.involved]].all():
         levels = pooled_levels(fitted, levels)
     slots = levels.density.symbols
     (root,) = substitute([quantity.root], {quantity.parameters[i]: slots[levels.slots[i]] for i in quantity.involved})
+    in_level = Quantity(root, slots, quantity.columns)
     return _by_level_too(
         levels,
         sole,
-        lambda own: _walk_quantity(levels, level, Quantity(root, slots, quantity.columns).of_items(own), sole[own]),
-        lambda rest: _walk_quantity(fitted, level, quantity.of_items(rest), units[rest]),
+        lambda own: _calibrated_quantity(levels, _alone(aim, levels), in_level.of_items(own), sole[own]),
+        lambda rest: _calibrated_quantity(fitted, aim, quantity.of_items(rest), units[rest]),
     )
+
+
+def _alone(aim: Aim, levels: Levels) -> Aim:
+    """For the walk in one level, which beside shared parameters only shows the way."""
+    return aim if levels.are_independent or isinstance(levels, PooledLevels) else Aim(aim.level)
 
 
 def _by_level_too(
@@ -81,7 +89,7 @@ def _by_level_too(
     lanes, units, found = np.flatnonzero(own.repeat(2)), sole[own].repeat(2), apart(own).found
     point, best = (levels.in_whole(points, units) for points in (found.point, found.best))
     gain = levels.estimates.verdicts.value[units] - found.least
-    found = Arrival(found.end, found.kind, point, levels.whole_value[levels.owners[units]] - gain, best)
+    found = found._replace(point=point, least=levels.whole_value[levels.owners[units]] - gain, best=best)
     if levels.are_independent or isinstance(levels, PooledLevels):
         parts = [found] if own.all() else [found, together(~own).found]
         return joined(parts, np.argsort(~own, kind="stable"))
@@ -90,10 +98,20 @@ def _by_level_too(
     return profiles.found
 
 
-def _walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> Profiles:
+def _calibrated_parameters(fitted: Fitted, aim: Aim, units: Ints, which: Ints) -> Profiles:
+    fitted, gradient = beside_spikes(fitted), 1.0 * (np.arange(fitted.density.size)[:, None] == which)
+    return calibrated(fitted, aim, units, gradient, partial(_walk_parameters, fitted, (units, which)))
+
+
+def _calibrated_quantity(fitted: Fitted, aim: Aim, quantity: Quantity, units: Ints) -> Profiles:
     fitted = beside_spikes(fitted)
+    gradient = quantity.whole_gradient(fitted.estimates.verdicts.runs.point[:, units])
+    return calibrated(fitted, aim, units, gradient, partial(_walk_quantity, fitted, quantity, units))
+
+
+def _walk_parameters(fitted: Fitted, block: tuple[Ints, Ints], level: float, reaches: Floats | None) -> Profiles:
     objective, plateaus = fitted.density, on_plateaus(fitted, block[0], level)
-    profiles, (units, which) = _first_walk(fitted, level, plateaus, *block), np.repeat(block, 2, axis=1)
+    profiles, (units, which) = _first_walk(fitted, level, plateaus, *block, reaches), np.repeat(block, 2, axis=1)
     start, first = profiles.start, profiles.found
     profiles.reach(at_rivals(fitted, units, start.fall))
     profiles.reach(at_level_rivals(fitted, which, units, start))
@@ -103,14 +121,17 @@ def _walk_parameters(fitted: Fitted, level: float, block: tuple[Ints, Ints]) -> 
         lanes, every = _doubtful(fitted, units, profiles.found), np.arange(objective.size)
         profiles.reach(_at_extremes(fitted, level, plateaus, lanes, units, start, every, (which, first)))
     if not is_settled_by_scan(objective):
-        profiles.reach(past_bends(fitted, units, start, profiles.found, profiles.lanes.slicer(no_other_starts(fitted))))
+        profiles.reach(past_bends(fitted, units, start, profiles.found, profiles.lanes.slicer(_no_others(fitted))))
     profiles.reach(past_jumps(accurate(fitted, units), units, which, start, profiles.found))
     profiles.reach(past_poles(accurate(fitted, units), units, start, profiles.found))
     return profiles
 
 
-def _walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints) -> Profiles:
-    fitted = beside_spikes(fitted)
+def _no_others(fitted: Fitted) -> OtherStarts:
+    return no_other_starts(fitted.density, partial(under_own_labels, fitted))
+
+
+def _walk_quantity(fitted: Fitted, quantity: Quantity, units: Ints, level: float, reaches: Floats | None) -> Profiles:
     density, verdicts = fitted.density, fitted.estimates.verdicts
     rounded = (
         quantity.rounded(verdicts.runs.point[:, units], density.space.scale[:, units])
@@ -128,7 +149,7 @@ def _walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints
         cutoffs(fitted, units, level, quantity.involved, jet[1 : 1 + len(quantity.involved)]),
         np.asarray((verdicts.trouble[quantity.involved][:, units] >= Trouble.FLAT).any(axis=0)),
         np.repeat([[-np.inf], [np.inf]], len(units), axis=1),
-    )
+    ).reaching(reaches)
     if start.flat.any():
         # Where an estimate has diverged, the slope there says nothing of the quantity's ordinary size.
         space = fitted.density.space
@@ -149,12 +170,14 @@ def _walk_quantity(fitted: Fitted, level: float, quantity: Quantity, units: Ints
     doubtful = _doubtful(fitted, units, first)
     profiles.reach(_at_extremes(fitted, level, plateaus, doubtful, units, start, np.array(quantity.involved)))
     if not is_settled_by_scan(density):
-        profiles.reach(past_bends(fitted, units, start, first, lanes.slicer(no_other_starts(fitted))))
+        profiles.reach(past_bends(fitted, units, start, first, lanes.slicer(_no_others(fitted))))
     profiles.reach(past_poles(accurate(fitted, units), units, start, profiles.found))
     return profiles
 
 
-def _first_walk(fitted: Fitted, level: float, plateaus: Runs, units: Ints, which: Ints) -> Profiles:
+def _first_walk(
+    fitted: Fitted, level: float, plateaus: Runs, units: Ints, which: Ints, reaches: Floats | None = None
+) -> Profiles:
     objective = fitted.density
     start = _departure(
         fitted,
@@ -165,7 +188,7 @@ def _first_walk(fitted: Fitted, level: float, plateaus: Runs, units: Ints, which
         parameter_cutoffs(fitted, units, which, level),
         fitted.estimates.verdicts.trouble[which, units] >= Trouble.FLAT,
         np.array([objective.lower[which, units], objective.upper[which, units]]),
-    )
+    ).reaching(reaches)
     return Profiles(fitted, level, plateaus, ParameterLanes(objective, np.repeat(units, 2), np.repeat(which, 2)), start)
 
 
@@ -194,7 +217,7 @@ def _departure(
     value = np.where(verdicts.status[units] < UNBOUNDED, verdicts.value[units], np.nan)
     value[((verdicts.trouble[involved, units] == Trouble.SPIKE) & (gradient != 0)).any(axis=0)] = np.nan
     # Where an sd has run off, a profile would spend minutes following the error of the integration.
-    spreads = [*fitted.integrated.spreads] if fitted.integrated else []
+    spreads = [*fitted.spreads]
     is_rough = (fitted.error > NOTABLE_ERROR) | (verdicts.trouble[spreads] == Trouble.RISING).any(axis=0)
     value[((verdicts.status == DIVERGED) & is_rough)[units]] = np.nan
     twice = partial(np.repeat, repeats=2, axis=-1)
@@ -243,7 +266,11 @@ def _at_extremes(
     if len(missing := items if known is None else np.setdiff1d(items, size * units + known[0])):
         block, levels = np.divmod(missing, size), levels_of(fitted)
         is_apart = levels is not None and levels.are_independent and (levels.unit_of[block[::-1]] >= 0).all()
-        walk = walk_parameters(fitted, level, block) if is_apart else _first_walk(fitted, level, plateaus, *block).found
+        walk = (
+            walk_parameters(fitted, Aim(level), block)
+            if is_apart
+            else _first_walk(fitted, level, plateaus, *block).found
+        )
         parts.append((np.repeat(missing // size, 2), walk))
     if len(lanes) == 0:
         return Regions(lanes, start.point[:, lanes])

@@ -73,6 +73,9 @@ class Lanes(Protocol):
 
     def slicer(self, others: OtherStarts) -> Slicer: ...
 
+    def on(self, density: Density, units: Ints, lanes: Ints, estimates: Floats) -> ParameterLanes | QuantityLanes:
+        """What these lanes follow, in units of another density that have these estimates of it."""
+
 
 class ParameterLanes(NamedTuple):
     density: Density
@@ -92,6 +95,9 @@ class ParameterLanes(NamedTuple):
 
     def slicer(self, others: OtherStarts) -> Slicer:
         return HeldParameters(self.density, self.units, self.which, others)
+
+    def on(self, density: Density, units: Ints, lanes: Ints, estimates: Floats) -> ParameterLanes:
+        return ParameterLanes(density, units, self.which[lanes])
 
 
 class QuantityLanes(NamedTuple):
@@ -119,6 +125,9 @@ class QuantityLanes(NamedTuple):
 
     def slicer(self, others: OtherStarts) -> Slicer:
         return AugmentedLagrangian(*self, others)
+
+    def on(self, density: Density, units: Ints, lanes: Ints, estimates: Floats) -> QuantityLanes:
+        return self._replace(density=density, units=units, items=self.items[lanes], estimates=estimates)
 
 
 def _is_settled(objective: Objective, runs: Runs, held: Flags | None = None) -> Flags:

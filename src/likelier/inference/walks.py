@@ -5,11 +5,13 @@ The values that fit well enough need not be connected, so an interval is carried
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, offsets
+from likelier.density.base import Density
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.refit import doubtful_levels, has_rival, is_lost
 from likelier.fitting.symmetries import has_labels
@@ -48,7 +50,7 @@ class Profiles:
 
     def __init__(self, fitted: Fitted, level: float, plateaus: Runs, lanes: Lanes, start: Departure) -> None:
         self.fitted, self.plateaus, self.lanes, self.start = fitted, plateaus, lanes, start
-        self.others = _other_starts(fitted, plateaus, lanes.units)
+        self.others = other_starts(fitted, plateaus, lanes.units)
         regions, best = along_scans(fitted, level, plateaus, lanes, start)
         on_steps = among(fitted, plateaus, lanes.units, start.fall)
         regions = regions.and_also(on_steps) if len(lanes.involved) else regions
@@ -72,7 +74,7 @@ class Profiles:
         failed &= np.isfinite(start.value + start.fall)
         if not failed.any() or self.fitted.density.is_approximate:
             return found
-        others = _other_starts(self.fitted, self.plateaus, self.lanes.units[failed], always=True)
+        others = other_starts(self.fitted, self.plateaus, self.lanes.units[failed], always=True)
         again = find_crossings(self.lanes.slicer(others), _only(self.start, failed))
         return merged(found, again, failed & (again.kind != FAILED))
 
@@ -181,7 +183,7 @@ def _aimed(start: Departure, lanes: Ints, points: Floats, positions: Floats) -> 
     return start._replace(step=step, tangent=tangent, may_leap=may_leap)
 
 
-def _other_starts(fitted: Fitted, plateaus: Runs, units: Ints, always: bool = False) -> OtherStarts:
+def other_starts(fitted: Fitted, plateaus: Runs, units: Ints, always: bool = False) -> OtherStarts:
     """The units whose profiles may cross from one valley into another, and starts that can find it."""
     objective, verdicts = fitted.density, fitted.estimates.verdicts
     # A parameter that has run off has no slope to bring it back, though a profile may need it to return.
@@ -221,11 +223,8 @@ def _has_unscanned_kinks(fitted: Fitted) -> Flags | bool:
     return any(gap.varies & BY_ROW for gap in gaps) and not breakpoints(density).any()
 
 
-def no_other_starts(fitted: Fitted) -> OtherStarts:
-    point = fitted.point
-    return OtherStarts(
-        np.zeros(0, np.int64), point[:, :0, None], np.zeros(point.shape, bool), partial(under_own_labels, fitted)
-    )
+def no_other_starts(density: Density, aligned: Callable[[Floats, Ints], Floats] = lambda x, _: x) -> OtherStarts:
+    return OtherStarts(np.zeros(0, np.int64), density.lower[:, :0, None], np.zeros(density.lower.shape, bool), aligned)
 
 
 def merged(found: Arrival, further: Arrival, moved: Flags) -> Arrival:

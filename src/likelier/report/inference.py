@@ -5,24 +5,38 @@ A table of intervals has in `attrs["notes"]` what a reader must be told, and in 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats
+from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import ModelError, call, listing, named, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import checked_seed
 from likelier.fitting.refit import has_rival
-from likelier.inference.bootstrap import KINDS, Plan, Replicates, bca_ends, bootstrap, can_simulate, percentile_ends
+from likelier.inference.bootstrap import (
+    KINDS,
+    Plan,
+    Replicates,
+    bca_ends,
+    bootstrap,
+    can_simulate,
+    percentile_ends,
+    percentile_p,
+)
+from likelier.inference.calibration import UNDRAWN, Aim
 from likelier.inference.cells import outcomes_of
 from likelier.inference.crossing import ENDS, FAILED
 from likelier.inference.cutoffs import general_fall
+from likelier.inference.defaults import p_values, parameter_intervals, quantity_intervals, wald_p_values
 from likelier.inference.goodness import METHODS, Goodness, default_replicates, goodness
+from likelier.inference.linear import linear_model
 from likelier.inference.options import checked_choice, checked_level, checked_replicates, positions_of
 from likelier.inference.profile import Intervals, profile_parameters, profile_quantity, wald_parameters, wald_quantity
-from likelier.inference.quantities import parse_quantity
+from likelier.inference.quantities import Quantity, parse_quantity
+from likelier.inference.references import Basis
 from likelier.inference.scanning import scan_notes
 from likelier.optimize.verdict import BOUNDARY, STATUSES
 from likelier.report import methods
@@ -37,55 +51,102 @@ if TYPE_CHECKING:
 Names: TypeAlias = str | Sequence[str] | None
 Values: TypeAlias = Mapping[str, float] | None
 REPLICATES = 2000
-INTERVALS = ("profile", "wald", "bootstrap")
+INTERVALS = ("auto", "profile", "wald", "bootstrap")
+
+
+def aim_of(level: float, method: str, count: int | None, seed: int) -> Aim:
+    """With the options checked."""
+    is_calibrated = checked_choice("method", method, INTERVALS) == "auto"
+    count = None if count is None else checked_replicates(count, 1)
+    return Aim(checked_level(level), checked_seed(seed) if is_calibrated else None, count)
 
 
 def confint(
     fitted: Fitted,
     level: float,
-    method: str = "profile",
+    method: str = "auto",
     parameters: Names = None,
-    count: int = REPLICATES,
+    count: int | None = None,
     seed: int = 0,
     executor: Any = None,
 ) -> pd.DataFrame:
-    level, chosen = checked_level(level), positions_of(fitted.setup.variables, parameters)
-    if checked_choice("method", method, INTERVALS) == "bootstrap":
-        return resampled(fitted, count, seed=seed, executor=executor).confint(level, parameters=parameters)
+    aim, chosen = aim_of(level, method, count, seed), positions_of(fitted.setup.variables, parameters)
+    if method == "bootstrap":
+        return resampled(fitted, count or REPLICATES, seed=seed, executor=executor).confint(
+            level, parameters=parameters
+        )
     units = np.arange(fitted.density.units)
     items = (np.repeat(units, len(chosen)), np.tile(np.array(chosen, np.int64), len(units)))
     if method == "wald" or not chosen:
-        found = wald_parameters(fitted, *items, level)
+        found = wald_parameters(fitted, *items, aim.level)
     else:
-        found = profile_parameters(fitted, *items, level, executor)
-    return _interval_table(fitted, found, level, "parameter", [fitted.setup.names[i] for i in chosen])
+        found = (parameter_intervals if method == "auto" else profile_parameters)(fitted, *items, aim, executor)
+    return interval_table(fitted, found, aim, "parameter", [fitted.setup.names[i] for i in chosen])
 
 
 def derive(
-    fitted: Fitted, expression: str, level: float, method: str, at: Values, count: int = REPLICATES, seed: int = 0
+    fitted: Fitted, expression: str, level: float, method: str, at: Values, count: int | None = None, seed: int = 0
 ) -> pd.DataFrame:
-    level, quantity = checked_level(level), parse_quantity(fitted, expression, at)
-    if checked_choice("method", method, INTERVALS) == "bootstrap":
-        return resampled(fitted, count, seed=seed).derive(expression, level, at=at)
-    interval = profile_quantity if method == "profile" else wald_quantity
-    found = interval(fitted, np.arange(fitted.density.units), quantity, level)
-    return _interval_table(fitted, found, level, "quantity", [expression])
+    aim, quantity = aim_of(level, method, count, seed), parse_quantity(fitted, expression, at)
+    if method == "bootstrap":
+        return resampled(fitted, count or REPLICATES, seed=seed).derive(expression, level, at=at)
+    found = intervals_of(fitted, units := np.arange(fitted.density.units), quantity, aim, method)
+    return interval_table(fitted, found, aim, "quantity", [expression], p_of(found, units, quantity, aim))
 
 
-def _interval_table(fitted: Fitted, found: Intervals, level: float, label: str, names: Sequence[str]) -> pd.DataFrame:
-    columns = {"estimate": found.estimate, "se": found.error, "lower": found.ends[0], "upper": found.ends[1]}
+def intervals_of(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim, method: str) -> Intervals:
+    if method == "wald":
+        return wald_quantity(fitted, units, quantity, aim.level)
+    return (quantity_intervals if method == "auto" else profile_quantity)(fitted, units, quantity, aim)
+
+
+def p_of(found: Intervals, units: Ints, quantity: Quantity, aim: Aim) -> Floats:
+    """For each item being 0, by the method of its interval."""
+    return (wald_p_values if found.kinds is None else partial(p_values, aim=aim))(found.fitted, units, quantity)
+
+
+def interval_table(
+    fitted: Fitted, found: Intervals, aim: Aim, label: str, names: Sequence[Any], p: Floats | None = None
+) -> pd.DataFrame:
+    columns: dict[str, Any] = {
+        "estimate": found.estimate,
+        "se": found.error,
+        "lower": found.ends[0],
+        "upper": found.ends[1],
+    }
+    columns |= {} if p is None else {"p": p}
     notes, failed, is_profile = [], 0, found.kinds is not None
     if found.kinds is not None:
         columns["lower_end"], columns["upper_end"] = np.array(ENDS, object)[found.kinds]
-        notes = _profile_notes(fitted, found.fitted, found.kinds == FAILED, level)
+        notes = _profile_notes(fitted, found.fitted, found.kinds == FAILED, aim.level)
         failed = int((found.kinds == FAILED).sum())
+    if is_profile and aim.seed is not None:
+        columns["method"] = np.array(["profile", "profile", *(basis.word for basis in [*Basis][2:])], object)[
+            found.cutoff[0]
+        ]
     table = frame(fitted, np.arange(fitted.density.units), columns, label, [*names])
-    of_mean = np.asarray(found.exact.reshape(fitted.density.units, -1).any(axis=0))
-    source = methods.likelihood_source(is_profile, of_mean, label == "quantity", failed, found.fitted is not fitted)
+    source = methods.likelihood_source(
+        is_profile, found.cutoff, label == "quantity", failed, found.fitted is not fitted
+    )
     warn(notes)
     notes += scan_notes(found.fitted, label == "parameter") if is_profile else []
-    table.attrs = {"notes": tuple(notes), "source": source}
+    table.attrs = {"notes": (*notes, *calibration_notes(fitted, found.cutoff)), "source": source}
     return table
+
+
+def calibration_notes(fitted: Fitted, cutoff: Ints) -> Iterator[str]:
+    """`cutoff` has each item's `Basis`, its data sets, and how many of those were lost."""
+    bases, draws, lost = cutoff
+    if (
+        np.isin(bases, (Basis.SATTERTHWAITE, Basis.REML)).any()
+        and fitted.setup.method != "reml"
+        and linear_model(fitted)
+    ):
+        yield "This rests on a refit by REML, since maximum likelihood makes the sds of few groups too small."
+    if (draws == UNDRAWN).any():
+        yield "Chi-square is only approximate for these data, and the model cannot be simulated to correct it."
+    if lost.any():
+        yield f"{lost.sum():,} simulated data sets could not be refitted, and count as extreme."
 
 
 def _profile_notes(fitted: Fitted, best: Fitted, failed: Flags, level: float) -> list[str]:
@@ -195,6 +256,8 @@ class Resampled(NamedTuple):
         else:
             lower, upper = percentile_ends(samples, level)
         columns = {"estimate": estimates, "se": _spread(samples), "lower": lower, "upper": upper}
+        if label == "quantity":
+            columns["p"] = percentile_p(samples)
         columns["used"] = (~np.isnan(samples)).sum(axis=-1)
         table = frame(plan.fitted, plan.units, {name: x.T for name, x in columns.items()}, label, [*gradients])
         table.attrs = {"notes": notes, "source": methods.bootstrap_source(self.replicates, samples, method == "bca")}

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats
+from likelier.arrays import Floats, Ints
 from likelier.errors import listing
 from likelier.families.base import Family
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.saving import Loaded
+from likelier.inference.references import Basis
 from likelier.optimize.search import Sought
 from likelier.optimize.verdict import BOUNDARY, OK, STATUSES
 from likelier.report.summary import unscored_rows
@@ -213,16 +214,27 @@ def derived(level: float, sources: Mapping[str, str]) -> str:
     return f"Intervals ({100 * level:g}%) {parts}."
 
 
-def likelihood_source(is_profile: bool, of_mean: Flags, is_derived: bool, failed: int, improved: bool) -> str:
-    """Of profile or Wald intervals. `of_mean` is whether each quantity had the cut-off of a normal mean."""
+def likelihood_source(is_profile: bool, cutoff: Ints, is_derived: bool, failed: int, improved: bool) -> str:
+    """Of profile or Wald intervals. `cutoff` has each item's `Basis`, and the data sets behind it."""
     exact, usual = ("an F", "a chi-square") if is_profile else ("a t", "a normal")
-    cutoff = f"{exact if of_mean.any() else usual} cut-off"
-    if of_mean.any() and not of_mean.all():
-        cutoff += f" for the parameters of the mean and {usual} one for the others"
+    used, most = [Basis(x) for x in np.unique(cutoff[0])] or [Basis.CHI2], cutoff[1].max(initial=0)
+    # Each with what it is for, which is said if there are several.
+    words = {
+        Basis.F: (f"{exact} cut-off", "the parameters of the mean"),
+        Basis.EXACT: ("the cut-off of chi-square on the residual degrees of freedom", "the sd"),
+        Basis.SATTERTHWAITE: ("cut-offs on Satterthwaite's degrees of freedom", ""),
+        Basis.REML: ("a chi-square cut-off on the REML criterion", "the variance components"),
+        Basis.SIEGMUND: ("Siegmund's cut-off", "change points"),
+        Basis.SIMULATION: (f"cut-offs calibrated on up to {counted(most, 'simulated data set')}", ""),
+        Basis.CHI2: (f"{usual} {'one' if used[1:] else 'cut-off'}", "the others"),
+    }
+    cutoffs = listing(
+        x + f" for {scope}" * bool(scope and used[1:]) for basis, (x, scope) in words.items() if basis in used
+    )
     method = "the profile likelihood" if is_profile else "Wald's method" + " on delta-method errors" * is_derived
     asides = ["about a better optimum that profiling found"] * improved
     asides += [f"{counted(failed, 'end')} could not be found"] * bool(failed)
-    return f"{method}, with {cutoff}{_aside(asides)}"
+    return f"{method}, with {cutoffs}{_aside(asides)}"
 
 
 def _aside(remarks: Sequence[str]) -> str:

@@ -122,7 +122,7 @@ def _off_edges(null: Fitted, unit: Ints) -> Floats:
     if verdicts.status[unit[0]] != BOUNDARY:
         return point
     trouble, point = verdicts.trouble[:, unit], point.copy()
-    for spread, partners in null.integrated.spreads.items() if null.integrated else ():
+    for spread, partners in null.spreads.items():
         # An ordinary covariance of the effects, since a small sd hides its correlations.
         point[partners] = np.where(trouble[partners] != Trouble.NONE, 0.0, point[partners])
         point[spread] = np.clip(0.3 * density.space.scale[spread], point[spread], density.upper[spread])

@@ -146,7 +146,7 @@ def _is_sound(null: Fitted) -> Flags:
     Nor does a singular covariance of random effects that both models have.
     """
     trouble, status = null.estimates.verdicts.trouble != Trouble.NONE, null.status_but_for_redundancy
-    spreads = null.integrated.spreads if null.integrated else {}
+    spreads = null.spreads
     troubled = np.delete(trouble, [*spreads, *chain(*spreads.values())], axis=0).sum(axis=0)
     return np.asarray((status == OK) | ((status == BOUNDARY) & (troubled <= _FEW * null.density.size)))
 

@@ -1,0 +1,172 @@
+"""Satterthwaite's (1946) degrees of freedom, for any model with random effects.
+
+A coefficient's variance depends on the estimated covariances of the effects, and so has an error of its own. That is
+matched to the error of a variance from a normal sample. By maximum likelihood the variance is also too small, as it is
+in such a sample when degrees of freedom are spent on the mean. Cox and Reid's (1987) adjustment says by how much.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints, quadratic_forms
+from likelier.density.hierarchical import Hierarchical
+from likelier.density.laplace.density import Laplace
+from likelier.density.laplace.predictors import predictors_of
+from likelier.fitting.fit import fit_setup
+from likelier.fitting.fitted import Fitted
+from likelier.graph.walk import symbols
+from likelier.optimize.descend import evaluate
+from likelier.optimize.verdict import UNBOUNDED, Trouble
+
+# In standard errors.
+_STEP = 0.02
+# Each costs two Hessians. More are the loadings of items, whose errors average out.
+_MOST_AXES = 250
+# Beside a unit diagonal, an eigenvalue of a direction that changes nothing: a redundant dummy, a singular factor's turn.
+_IDLE = 1e-7
+
+
+class Freedom(NamedTuple):
+    """`covariance`, (units, coefficients, coefficients), is of the `coefficients` given the other parameters.
+
+    `changes`, (axes, units, …), are its changes by one standard error along each axis of those, and `shortfall` is
+    what maximum likelihood leaves it short. By (parameters, units), one of the effects' distribution is estimated from
+    so many `groups`, of which `spent` have gone to coefficients. The others have infinitely many. `widens` is
+    -1 where it narrows that distribution, and else 1.
+    """
+
+    coefficients: Flags
+    covariance: Floats
+    changes: Floats
+    shortfall: Floats
+    groups: Floats
+    spent: Floats
+    widens: Floats
+
+    def as_sample(self, gradient: Floats, units: Ints) -> tuple[Floats, Floats]:
+        """For each column of `gradient`, the size of the like normal sample, and the parameters of its mean."""
+        own, matrices = gradient[self.coefficients], (self.covariance, self.shortfall, *self.changes)
+        variance, short, *changes = (quadratic_forms(x, own, units) for x in matrices)
+        with np.errstate(all="ignore"):
+            size = np.nan_to_num(2 * variance**2 / np.square(changes).sum(axis=0), nan=np.inf, posinf=np.inf)
+            size = np.maximum(size, 1.0) + np.zeros(len(units))
+            return size, np.where(size < np.inf, np.clip(size * short / variance, 0, size - 1), 0.0)
+
+
+_KNOWN: WeakKeyDictionary[Fitted, Freedom] = WeakKeyDictionary()
+_REFITS: WeakKeyDictionary[Fitted, Fitted | None] = WeakKeyDictionary()
+
+
+def linear_coefficients(fitted: Fitted) -> Flags | None:
+    """Those of a linear mixed model, if it is one and they are free."""
+    if not fitted.density.has_effects or fitted.setup.structure.restrictions:
+        return None
+    predictors, density = predictors_of(fitted.density.likelihood), fitted.density
+    if predictors.coefficients is None:
+        return None
+    own = predictors.reading(predictors.coefficients)
+    return own if np.isinf([density.lower[own], density.upper[own]]).all() else None
+
+
+def by_reml(fitted: Fitted) -> Fitted | None:
+    """A linear mixed model's fit by REML, if that has the same units and is no worse in any."""
+    if linear_coefficients(fitted) is None:
+        return None
+    if fitted.setup.method == "reml":
+        return fitted
+    if fitted not in _REFITS:
+        setup = fitted.setup
+        # A group of a study keeps that study's levels.
+        whole = setup.whole and replace(setup.whole, method="reml", integration=None)
+        refit = fit_setup(replace(setup, method="reml", integration=None, search=True, whole=whole), None)
+        was, now = (x.estimates.verdicts.status < UNBOUNDED for x in (fitted, refit))
+        _REFITS[fitted] = refit if len(was) == len(now) and now[was].mean() > 0.5 else None
+    return _REFITS[fitted]
+
+
+def freedom_of(fitted: Fitted) -> Freedom:
+    if fitted not in _KNOWN:
+        with np.errstate(all="ignore"):
+            _KNOWN[fitted] = _freedom(fitted)
+    return _KNOWN[fitted]
+
+
+def _freedom(fitted: Fitted) -> Freedom:
+    density, verdicts = fitted.density, fitted.estimates.verdicts
+    assert isinstance(density, Hierarchical)
+    is_restricted, units, own = fitted.setup.method == "reml", np.arange(density.units), _coefficients(fitted)
+    point, is_free = verdicts.runs.point, np.isin(verdicts.trouble, (Trouble.NONE, Trouble.FLAT))
+    slopes, groups = np.tile(np.eye(density.size), (len(units), 1, 1)), _group_counts(fitted)
+    if isinstance(density, Laplace):
+        # In Cholesky factors a singular covariance is an ordinary minimum.
+        point, is_free[density.factors.places] = density.factors.inwards(verdicts.point, 0.0), True
+        density, slopes = density.natural, density.factors.slopes(point)
+    is_free &= verdicts.status < UNBOUNDED
+    hessian = evaluate(density, point, units).hessian
+    root = _inverse_root(among := hessian[:, own][:, :, own], is_free[own])
+
+    def after(move: Floats) -> Floats:
+        """How far the coefficients' curvature falls, as a share of it."""
+        fall = among - evaluate(density, point + move, units).hessian[:, own][:, :, own]
+        return np.asarray(root.mT @ np.nan_to_num(fall, posinf=0.0, neginf=0.0) @ root)
+
+    # Of the other parameters' own covariance, in which the coefficients are free to adjust.
+    axes = np.zeros(((~own).sum(), *point.shape))
+    axes[:, ~own] = np.transpose(np.linalg.qr(_inverse_root(hessian, is_free)[:, ~own].mT, "r"), (1, 2, 0))
+    room = np.minimum(point - density.lower, density.upper - point)
+    steps = np.fmin.reduce(room / np.abs(2 * axes), axis=1, initial=_STEP, where=axes != 0)
+    bends = [(after(x * h) - after(-x * h)) / (2 * h[:, None, None]) for x, h in zip(axes, steps, strict=True)]
+    vanished = [i for i in fitted.spreads if (verdicts.point[i] == 0).any() and not (is_restricted or own[i])]
+    bends += [after(_STEP * density.space.scale * (np.arange(density.size) == i)[:, None]) for i in vanished]
+    shares, directions = np.linalg.eigh(np.nan_to_num(np.reshape(bends, (len(bends), *among.shape))))
+    if not is_restricted:
+        relative = np.nan_to_num(shares / np.abs(shares).max(axis=2, keepdims=True, initial=0.0))
+        # An sd of 0 has no error to go by. Its groups give it that of a variance in a normal sample.
+        shares[len(axes) :] = relative[len(axes) :] * ((verdicts.point == 0) * np.sqrt(2 / groups))[vanished, :, None]
+        # Behind a link a larger sd also stretches every coefficient, which the likelihood ratio already allows for.
+        # The directions that vary between the groups stand out above that.
+        shares *= relative**4
+    changes = (root @ directions * shares[:, :, None]) @ (root @ directions).mT
+    # In standard errors along each axis. On average its bound has made up half of that of an sd of 0.
+    biases = shares.sum(axis=2) * np.repeat([0.5, 0.25], [len(axes), len(vanished)])[:, None] * (not is_restricted)
+    shifts = np.einsum("uij,aju,au->iu", slopes, axes, biases[: len(axes)])
+    shifts /= np.sqrt(fitted.covariance.diagonal(0, 1, 2).T)
+    groups[own | is_restricted] = np.inf
+    # The mean takes at least one degree of freedom, and a sample of n then loses 1/√(2n) errors of its sd to each.
+    spent = np.clip(np.fmax(np.abs(shifts) * np.sqrt(2 * groups), 1), 0, groups - 1)
+    shortfall = np.einsum("au,auij->uij", biases, changes)
+    return Freedom(own, root @ root.mT, changes, shortfall, groups, spent, np.where(shifts < 0, -1.0, 1.0))
+
+
+def _coefficients(fitted: Fitted) -> Flags:
+    """Those of REML, or else the parameters that the model has without its effects too."""
+    density = fitted.density
+    assert isinstance(density, Hierarchical)
+    if fitted.setup.method == "reml":
+        return (predictors := predictors_of(density.likelihood)).reading(predictors.coefficients or ())
+    own = np.isin(np.arange(density.size), density.pooled_positions)
+    return own if (~own).sum() <= _MOST_AXES else own | [bool(one.levels) for one in density.variables]
+
+
+def _inverse_root(hessian: Floats, is_free: Flags) -> Floats:
+    """R with R Rᵀ the inverse among the free parameters, over the directions that have a curvature."""
+    unit = np.nan_to_num(is_free.T / np.sqrt(hessian.diagonal(0, 1, 2)), posinf=0.0)[:, :, None]
+    values, vectors = np.linalg.eigh(np.nan_to_num(hessian * unit * unit.mT, posinf=0.0, neginf=0.0))
+    return np.asarray(unit * vectors * np.where(values > _IDLE, values**-0.5, 0.0)[:, None])
+
+
+def _group_counts(fitted: Fitted) -> Floats:
+    """(parameters, units): of the grouping whose distribution each enters, or else of the smallest."""
+    density, integrated = fitted.density, fitted.integrated
+    assert integrated
+    assert isinstance(density, Hierarchical)
+    counts = np.tile(integrated.group_counts.min(axis=0) * 1.0, (density.size, 1))
+    for grouping, count in zip(integrated.groupings, integrated.group_counts, strict=True):
+        read = {*symbols(density.hierarchy.given[grouping.effects])}
+        counts[[leaf in read for leaf in density.symbols]] = count
+    return counts

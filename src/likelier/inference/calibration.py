@@ -1,0 +1,223 @@
+"""The law of a likelihood ratio under a null point, by simulation.
+
+An interval ends where the signed root reaches its quantile under the best fit with that end held (DiCiccio, Martin and
+Stern 2001). Data sets from the estimates fall right around that quantile, so they are drawn once, and weighted to serve
+every end (Johns 1988). One is then worth some fifteen from the end itself. Where the estimates are irregular such
+weights would miss part of the tail, and each end has draws of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import Density
+from likelier.errors import LikelierError
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.inputs import generator
+from likelier.fitting.refit import has_rival
+from likelier.inference.bootstrap import blocks_of
+from likelier.inference.crossing import CROSSED
+from likelier.inference.cutoffs import cutoffs
+from likelier.inference.references import Basis, on_support, reference
+from likelier.inference.regions import under_own_labels
+from likelier.inference.scanning import breakpoints, change_points
+from likelier.inference.slices import Lanes, ParameterLanes, QuantityLanes
+from likelier.inference.walks import Profiles, no_other_starts
+from likelier.optimize.descend import evaluate
+from likelier.optimize.objective import Runs
+from likelier.optimize.quadratic import spiking
+from likelier.optimize.verdict import Trouble
+from likelier.parallel import run_blocks
+
+# A root's quantile has an error of about 0.65/√draws if they are weighted, and four times that if not.
+_LEAST, _MOST, _UNWEIGHTED = 64, 400, 3
+# Nanoseconds for one evaluation of all a lane's draws.
+_BUDGET = 4e6
+# A search costs about this many refits.
+_SEARCH = 30
+# In log-likelihood units, an optimum that may well be the best one of another data set.
+_RIVAL = 5.0
+# In place of a number of data sets, where some were wanted and the model cannot be simulated.
+UNDRAWN = -1
+
+
+class Aim(NamedTuple):
+    """The `level` of intervals. With a `seed` they are calibrated, by so many `draws` if they need any.
+
+    `simulates` is false where only theory can be afforded.
+    """
+
+    level: float
+    seed: int | None = None
+    draws: int | None = None
+    simulates: bool = True
+
+
+class Law(NamedTuple):
+    """Of a root: at each of some ascending `roots`, the normal deviate with the same upper tail."""
+
+    roots: Floats
+    scores: Floats
+    draws: int
+    lost: int
+
+    @staticmethod
+    def of(roots: Floats, weights: Floats) -> Law:
+        """A root that could not be had counts as the most extreme. Half of a tie counts, as in a mid-p."""
+        from scipy.special import ndtri
+
+        lost = np.isnan(roots) & (weights > 0)
+        roots = np.where(lost, np.fmax.reduce(roots, initial=0.0), roots)[weights > 0]
+        order = np.argsort(-roots, kind="stable")
+        tails = np.cumsum(weights[weights > 0][order]) / (len(weights) + 1)
+        values, tie, counts = np.unique(roots[order].round(5), return_inverse=True, return_counts=True)
+        # Only the upper tail is well sampled.
+        scores = -ndtri(np.minimum(np.bincount(tie, tails) / counts, 0.999))
+        return Law(values, scores, len(weights), int(lost.sum()))
+
+    def root(self, score: float) -> float:
+        return float(score + np.interp(score, self.scores, self.roots - self.scores))
+
+    def score(self, root: float) -> float:
+        return float(root - np.interp(root, self.roots, self.roots - self.scores))
+
+
+def needs_search(fitted: Fitted) -> Flags:
+    """By unit, whether a refit from the estimates may miss another data set's best. A mixture keeps its components."""
+    density = fitted.density
+    if density.has_spikes:
+        return np.zeros(density.units, bool)
+    return has_rival(fitted, _RIVAL) | bool((change_points(density) | breakpoints(density)).any())
+
+
+def affordable(density: Density, is_searched: bool, least: int = _LEAST, most: int = _MOST) -> int:
+    """How many data sets to draw for a density of one unit."""
+    return int(np.clip(_BUDGET / density.cost / (_SEARCH if is_searched else 1), least, most))
+
+
+def data_sets(density: Density, point: Floats, count: int, seed: int) -> Iterator[Density]:
+    """Blocks of them, from a density of one unit. Every unit gets the same random numbers, as it would alone."""
+    held = density.lower == density.upper
+    for begin, end in blocks_of(count, len(density.expanded.sample)):
+        drawn = density.simulated(np.zeros(end - begin, np.int64), point[:, None], generator(seed, begin))
+        yield (drawn.holding(held, density.lower) if held.any() else drawn).loosened()
+
+
+def can_draw(fitted: Fitted, unit: int) -> bool:
+    try:
+        next(data_sets(fitted.density.of_units(np.array([unit])), fitted.point[:, unit], 1, 0))
+    except LikelierError:
+        return False
+    return True
+
+
+def least(density: Density, points: Floats, units: Ints, held: Flags | None, is_searched: bool) -> Runs:
+    """The best fits with the `held` parameters as in `points`. A search needs each unit once. A spike has no value."""
+    if is_searched:
+        optima = (density if held is None else density.holding(held, points)).search(units, 0, points, None).optima
+        runs = optima[:: len(optima) // len(units)]
+    else:
+        runs = density.minimise(points, units, held)
+    is_spike = spiking(density, runs).any(axis=0) if density.has_spikes else False
+    return runs.changed(runs.at.value, np.where(is_spike, np.inf, runs.smoothed_value))
+
+
+def calibrated(
+    fitted: Fitted, aim: Aim, units: Ints, gradient: Floats, walk: Callable[[float, Floats | None], Profiles]
+) -> Profiles:
+    """The profiles of items with these gradients. `walk` takes a level that holds all ends, and each lane's root."""
+    textbook = cutoffs(fitted, units, aim.level, np.arange(len(gradient)), gradient)
+    roots, cutoff = np.sqrt(2 * textbook.fall).repeat(2), np.outer([Basis.F, 0, 0], textbook.exact.repeat(2))
+    is_doubted = np.zeros(len(roots), bool)
+    if aim.seed is not None:
+        theory = reference(fitted, units, gradient)
+        cutoff[0], is_doubted = theory.basis.repeat(2), theory.doubted.repeat(2) & aim.simulates
+        if (own := cutoff[0] > Basis.F).any():
+            roots[own] = theory.reaches(aim.level).T.ravel()[own]
+
+    def walked() -> Profiles:
+        if (cutoff[0] <= Basis.F).all():
+            return walk(aim.level, None)
+        return walk(float(np.clip(2 * NormalDist().cdf(np.nanmax([*roots, 0])) - 1, aim.level, 1 - 1e-9)), roots)
+
+    profiles = walked()
+    (ends, kinds, points, *_), start = profiles.found, profiles.start
+    if len(lanes := np.flatnonzero(is_doubted & (kinds == CROSSED))) and can_draw(fitted, units[lanes[0] // 2]):
+        # An estimate at the end of the responses' range can miss on one side only.
+        is_lone = (on_support(fitted)[:, units] & (gradient != 0)).any(axis=0)[lanes // 2]
+        tails = (1 - aim.level) / np.where(is_lone & (ends[lanes ^ 1] == start.estimate[lanes]), 1, 2)
+        each = laws(fitted, profiles.lanes, lanes, points[:, lanes], start.side[lanes], aim)
+        roots[lanes] = [law.root(-NormalDist().inv_cdf(tail)) for law, tail in zip(each, tails, strict=True)]
+        cutoff[:, lanes] = np.transpose([(Basis.SIMULATION, law.draws, law.lost) for law in each])
+        profiles = walked()
+    else:
+        cutoff[1, lanes] = UNDRAWN
+    profiles.found = profiles.found._replace(cutoff=cutoff)
+    return profiles
+
+
+def laws(fitted: Fitted, lanes: Lanes, chosen: Ints, points: Floats, sides: Floats, aim: Aim) -> list[Law]:
+    """Of each `chosen` lane's root under its column of `points`. It is positive where that lies on the lane's side."""
+    units, searched = lanes.units[chosen], needs_search(fitted)
+    spreads = fitted.spreads
+    trouble = np.delete(fitted.estimates.verdicts.trouble, [*spreads, *chain(*spreads.values())], axis=0)
+    # The objective of least squares is no likelihood to weight by.
+    is_regular = (trouble == Trouble.NONE).all(axis=0) & ~searched & (not fitted.is_least_squares)
+    sources = np.unique(np.where(is_regular[units], units, -1 - np.arange(len(units))), return_inverse=True)[1]
+    order = np.argsort(sources, kind="stable")
+    blocks = np.split(order, np.flatnonzero(np.diff(sources[order])) + 1)
+
+    def of_source(some: Ints) -> list[Law]:
+        unit = units[some[0]]
+        density, is_shared = fitted.density.of_units(units[some[:1]]), is_regular[unit]
+        source = fitted.estimates.verdicts.runs.point[:, unit] if is_shared else points[:, some[0]]
+        more = 1 if is_shared else _UNWEIGHTED
+        count = aim.draws or affordable(density, searched[unit], _LEAST * more, _MOST * more)
+        measure = partial(_roots, fitted, lanes, chosen[some], points[:, some], source, searched[unit])
+        roots, weights = np.concatenate([*map(measure, data_sets(density, source, count, aim.seed or 0))], axis=2)
+        return [*map(Law.of, -sides[some, None] * roots, weights)]
+
+    found = [law for part in run_blocks(of_source, blocks, "Calibrating") for law in part]
+    return [found[index] for index in np.argsort(order)]
+
+
+def _roots(
+    fitted: Fitted, lanes: Lanes, chosen: Ints, points: Floats, source: Floats, is_searched: bool, drawn: Density
+) -> Floats:
+    """(2, lanes, data sets): each estimate's signed root from the lane's point, and its weight under that point."""
+    own, width = np.arange(drawn.units), len(chosen)
+    origins = np.repeat(source[:, None], len(own), axis=1)
+    free = least(drawn, origins, own, None, is_searched)
+    best = under_own_labels(fitted, free.point, lanes.units[chosen[:1]].repeat(len(own))) if is_searched else free.point
+    units, each, nulls = np.tile(own, width), chosen.repeat(len(own)), points.repeat(len(own), axis=1)
+    estimates, targets = lanes.position(best[:, units], each), lanes.position(nulls, each)
+    values, stretch = held_at(lanes.on(drawn, units, each, estimates), targets, nulls, is_searched)
+    with np.errstate(all="ignore"):
+        gain = np.where(np.isfinite(values - free.value[units]), values - free.value[units], np.nan)
+        roots, weights = np.sign(estimates - targets) * np.sqrt(2 * np.maximum(gain, 0.0)) * stretch, np.ones(len(each))
+        if (points != source[:, None]).any():
+            is_inside = ((nulls >= drawn.lower[:, units]) & (nulls <= drawn.upper[:, units])).all(axis=0)
+            ours, theirs = (evaluate(drawn, *x).value for x in ((origins, own), (nulls, units)))
+            weights = np.nan_to_num(np.exp(ours[units] - theirs)) * is_inside
+    return np.array([roots, weights]).reshape(2, width, -1)
+
+
+def held_at(
+    lanes: ParameterLanes | QuantityLanes, targets: Floats, points: Floats, is_searched: bool
+) -> tuple[Floats, Floats]:
+    """The least values with each lane's quantity near its target, and the factor that carries their roots on to it."""
+    every = np.arange(len(targets))
+    if isinstance(lanes, ParameterLanes):
+        held = lanes.gradient(points, every) != 0
+        return least(lanes.density, points, lanes.units, held, is_searched).value, np.ones(len(every))
+    cut = lanes.slicer(no_other_starts(lanes.density)).cut(every, targets, points, points)
+    with np.errstate(all="ignore"):
+        stretch = (targets - lanes.estimates) / (cut.position - lanes.estimates)
+    return cut.value, np.where(targets == lanes.estimates, 1.0, stretch)

@@ -1,0 +1,94 @@
+"""Linear functions of the coefficients of a normal linear model, whose errors give t and F.
+
+Without random effects these are exact. With them they are from REML, on Satterthwaite's degrees of freedom.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints, quadratic_forms
+from likelier.fitting.fitted import Fitted
+from likelier.graph.derivatives import gradient
+from likelier.inference.cutoffs import mean_parameters, residual_df
+from likelier.inference.quantities import Quantity
+from likelier.inference.references import Basis
+
+
+class LinearModel(NamedTuple):
+    """`fitted` is by REML if there are random effects. Contrasts are (parameters, items), in the model as written."""
+
+    fitted: Fitted
+    coefficients: Flags
+
+    @property
+    def basis(self) -> Basis:
+        return Basis.SATTERTHWAITE if self.fitted.density.has_effects else Basis.F
+
+    def suits(self, contrasts: Floats, units: Ints) -> Flags:
+        """Which contrasts are of coefficients alone, and of those that have errors."""
+        has_error = self.coefficients[:, None] & ~np.isnan(self.fitted.covariance.diagonal(0, 1, 2).T)
+        return np.asarray((has_error[:, units] | (contrasts == 0)).all(axis=0))
+
+    def _centred(self, contrasts: Floats, units: Ints) -> tuple[Fitted, Floats]:
+        if not self.fitted.centred:
+            return self.fitted, contrasts
+        centred, centring = self.fitted.centred
+        return centred, centring.outwards.gradients(contrasts, centred.point, units)
+
+    def covariance(self, contrasts: Floats, unit: int) -> Floats:
+        """Among contrasts of one unit, with the residual variance on the degrees of freedom that are left."""
+        fitted, contrasts = self._centred(contrasts, np.full(contrasts.shape[1], unit))
+        return np.asarray(contrasts.T @ np.nan_to_num(fitted.covariance[unit]) @ contrasts * self._inflation[unit])
+
+    @property
+    def _inflation(self) -> Floats:
+        fitted = self.fitted
+        is_unbiased = fitted.is_least_squares or fitted.density.has_effects
+        return np.ones(fitted.density.units) if is_unbiased else fitted.nobs / residual_df(fitted)
+
+    def errors(self, contrasts: Floats, units: Ints) -> Floats:
+        fitted, contrasts = self._centred(contrasts, units)
+        return np.sqrt(quadratic_forms(np.nan_to_num(fitted.covariance), contrasts, units) * self._inflation[units])
+
+    def df(self, contrasts: Floats, units: Ints) -> Floats:
+        if not self.fitted.density.has_effects:
+            return residual_df(self.fitted)[units]
+        from likelier.fitting.freedom import freedom_of
+
+        fitted, contrasts = self._centred(contrasts, units)
+        return freedom_of(fitted).as_sample(contrasts, units)[0]
+
+    def f_test(self, contrasts: Floats, values: Floats, unit: int) -> tuple[float, float]:
+        """F for the `values` of these contrasts being 0, and its denominator's degrees of freedom."""
+        variances, axes = np.linalg.eigh(self.covariance(contrasts, unit))
+        each = self.df(contrasts @ axes, np.full(len(values), unit))
+        return float(np.mean((values @ axes) ** 2 / variances)), pooled_df(each)
+
+
+def pooled_df(each: Floats) -> float:
+    """Of the F with the same mean as the average square of independent t (Fai and Cornelius 1996)."""
+    if np.ptp(each) < 1e-8 * each.min() or np.isinf(each).all():
+        return float(each[0])
+    return float(2 + 1 / np.mean(1 / (each - 2))) if (each > 2).all() else float(min(2.0, each.mean()))
+
+
+def linear_model(fitted: Fitted) -> LinearModel | None:
+    """If the fit is of one, without restrictions on its coefficients."""
+    density = fitted.density
+    if density.has_effects:
+        from likelier.fitting.freedom import by_reml, linear_coefficients
+
+        own = linear_coefficients(fitted)
+        return None if own is None or (restricted := by_reml(fitted)) is None else LinearModel(restricted, own)
+    if (own := mean_parameters(fitted)) is None or not density.space.linear[own].all() or not density.has_formula:
+        return None
+    is_free = np.isinf([density.lower[own], density.upper[own]]).all() and not fitted.setup.structure.restrictions
+    return LinearModel(fitted, own) if is_free else None
+
+
+def is_linear(quantity: Quantity) -> bool:
+    slopes = gradient(quantity.root, [quantity.parameters[i] for i in quantity.involved])
+    return not any(slope.has_parameters for slope in slopes)

@@ -1,0 +1,197 @@
+"""What a likelihood ratio is held against by default: the law that it has in a normal sample of the like size.
+
+The signed root of a ratio is standard normal in large samples. In a normal sample of n cases with p parameters in the
+mean, it is a function of t for a mean, and of χ² on n - p degrees of freedom for the sd. That is exact for a linear
+model, close for a smooth curve, and serves random effects at Satterthwaite's n and p. What is left is simulated.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import Density
+from likelier.fitting.fitted import Fitted
+from likelier.graph.expr import ZERO
+from likelier.graph.walk import symbols
+from likelier.inference.cutoffs import PooledLevels, mean_parameters, normal_samples, rising_sd
+from likelier.inference.scanning import change_points
+from likelier.optimize.curvature import SHARED
+from likelier.optimize.verdict import UNBOUNDED, Trouble
+
+# With k parameters, χ² overstates an sd's precision by about k²/2n and another's by 3k/2n. A tenth leaves 94% covered.
+_TOLERATED, _AS_A_MEAN = 0.1, 3
+# A correction that needs no simulation is made from less.
+_VISIBLE = 0.03
+# The trials from which a group of binary responses is as good as a normal case.
+_TELLING = 30
+
+
+class Basis(IntEnum):
+    """Where a cut-off or a p-value comes from."""
+
+    CHI2 = 0
+    F = 1
+    EXACT = 2
+    SATTERTHWAITE = 3
+    REML = 4
+    SIEGMUND = 5
+    SIMULATION = 6
+    BARTLETT = 7
+    BOOTSTRAP = 8
+    MIXTURE = 9
+
+    @property
+    def word(self) -> str:
+        return {Basis.F: "F", Basis.MIXTURE: "chi2 mixture"}.get(self, self.name.lower())
+
+
+class Reference(NamedTuple):
+    """By item: n, which may be infinite, and p. `sd` is 0 for a mean, and else the sign of its slope by the sd.
+
+    One that is `doubted` is better simulated.
+    """
+
+    cases: Floats
+    spent: Floats
+    sd: Floats
+    basis: Ints
+    doubted: Flags
+
+    @property
+    def spare(self) -> Floats:
+        return np.where(self.cases > self.spent, self.cases - self.spent, np.nan)
+
+    def reaches(self, level: float) -> Floats:
+        """(2, items): the roots at which an interval ends, below and above. A negative one lies on the other side."""
+        tails = np.full(len(self.cases), 0.5 - level / 2)
+        # Each side of a change point is the maximum of a random walk, whose tail is exponential (Siegmund 1988).
+        tails[self.basis == Basis.SIEGMUND] = NormalDist().cdf(-np.sqrt(-2 * np.log(1 - np.sqrt(level))))
+        found = np.tile([-NormalDist().inv_cdf(x) for x in tails.tolist()], (2, 1))
+        if (own := self.cases < np.inf).any():
+            from scipy.special import chdtri, stdtrit
+
+            n, spare, sd, tail = self.cases[own], self.spare[own], self.sd[own], tails[own]
+            of_mean = np.sqrt(n * np.log1p(stdtrit(spare, tail) ** 2 / spare))
+            ratios = chdtri(spare, [tail, 1 - tail]) / n
+            of_sd = np.sign(ratios - 1) * np.sqrt(n * (ratios - 1 - np.log(ratios))) * [[1], [-1]]
+            found[:, own] = np.select([sd > 0, sd < 0], [of_sd, of_sd[::-1]], of_mean)
+        return found
+
+    def p_of_ratio(self, statistic: Floats, df: Floats | Ints) -> Floats:
+        """Of twice the gain in log-likelihood from `df` parameters of the mean."""
+        from scipy.special import chdtrc, fdtrc
+
+        with np.errstate(all="ignore"):
+            f = np.expm1(np.minimum(statistic / self.cases, 700)) * self.spare / df
+            return np.where(self.cases < np.inf, fdtrc(df, self.spare, f), chdtrc(df, statistic))
+
+    def p_of_root(self, root: Floats) -> Floats:
+        """Two-sided, so that it is below 1 - level just where the interval leaves the null value out."""
+        from scipy.special import chdtr, chdtrc, chdtri, lambertw
+
+        with np.errstate(all="ignore"):
+            p = self.p_of_ratio(root**2, np.ones(len(root)))
+            walk = np.exp(-0.5 * chdtri(1, p))
+            squares = -self.cases * lambertw(-np.exp(-1 - root**2 / self.cases), -1 * (root * self.sd > 0)).real
+            of_sd = 2 * np.minimum(chdtr(self.spare, squares), chdtrc(self.spare, squares))
+        return np.asarray(np.select([self.sd != 0, self.basis == Basis.SIEGMUND], [of_sd, walk * (2 - walk)], p))
+
+
+def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool = False) -> Reference:
+    """Each item has a column of `gradient`, by all the parameters. The textbook has χ², and F for a normal mean."""
+    density, count = fitted.density, len(units)
+    # Without a slope to go by, it may depend on them all.
+    gradient = np.where(np.isfinite(gradient).all(axis=0) & gradient.any(axis=0), gradient, 1.0)
+    reads, sd = gradient != 0, np.zeros(count)
+    cases, spare = normal_samples(fitted, units, gradient)
+    basis, spent = (
+        np.where(cases < np.inf, Basis.F, Basis.CHI2),
+        np.subtract(cases, spare, 0.0 * sd, where=cases < np.inf),
+    )
+    if is_textbook:
+        return Reference(cases, spent, sd, basis, np.zeros(count, bool))
+    if (of_mean := mean_parameters(fitted)) is not None and (own := ~reads[of_mean].any(axis=0)).any():
+        sd[own] = np.sign(gradient[~of_mean][0] * rising_sd(fitted)[units])[own]
+        cases[own], spent[own], basis[own] = fitted.nobs[units[own]], fitted.k[units[own]] - 1, Basis.EXACT
+    basis[:] = Basis.F if isinstance(fitted, PooledLevels) else basis
+    doubted = (basis == Basis.CHI2) & is_small(fitted, units, reads)
+    if density.has_effects and (own := has_few_groups(fitted)[units]).any():
+        cases[own], spent[own], sd[own], basis[own] = _with_effects(fitted, units[own], gradient[:, own])
+        # An effect's sd is like that of a normal sample only if each group shows its effect well.
+        is_blurred = (sd != 0) & (fitted.nobs[units] < _TELLING * cases) & (cases < _AS_A_MEAN**2 / (2 * _TOLERATED))
+        doubted = ((doubted & reads[_spreads(density)].any(axis=0)) | is_blurred) & (fitted.setup.method != "reml")
+    if (stepped := reads[change_points(density)].any(axis=0)).any():
+        basis[stepped], sd[stepped] = Basis.SIEGMUND, 0.0
+    doubted |= (reads & on_support(fitted)[:, units]).any(axis=0)
+    return Reference(cases, spent, sd, basis, doubted & (fitted.estimates.verdicts.status[units] < UNBOUNDED))
+
+
+def has_few_groups(fitted: Fitted) -> Flags:
+    """By unit, whether Satterthwaite's correction could show, if every parameter varied only between the groups."""
+    assert fitted.integrated
+    return np.asarray(
+        (fitted.k > _VISIBLE * fitted.integrated.group_counts.min(axis=0)) | (fitted.setup.method == "reml")
+    )
+
+
+def _with_effects(fitted: Fitted, units: Ints, gradient: Floats) -> tuple[Floats, Floats, Floats, Ints]:
+    from likelier.fitting.freedom import freedom_of
+
+    freedom, reads = freedom_of(fitted), gradient != 0
+    (cases, spent), which = freedom.as_sample(gradient, units), reads.argmax(axis=0)
+    groups, lost = freedom.groups[which, units], freedom.spent[which, units]
+    is_own = (reads.sum(axis=0) == 1) & (groups < np.inf)
+    # A correlation is the slope of one effect on another.
+    is_slope = np.isin(which, [i for some in fitted.spreads.values() for i in some])
+    cases, spent = np.where(is_own, groups, cases), np.where(is_own, np.minimum(lost + is_slope, groups - 1), spent)
+    is_plain = (fitted.setup.method == "reml") & ~reads[freedom.coefficients].any(axis=0)
+    sd = np.sign(gradient[which, np.arange(len(units))]) * (is_own & ~is_slope) * freedom.widens[which, units]
+    return cases, spent, sd, np.where(is_plain, Basis.REML, Basis.SATTERTHWAITE)
+
+
+def is_small(fitted: Fitted, units: Ints, reads: Flags) -> Flags:
+    """Whether the data are too few for χ². Each item has a column of the parameters that it `reads`."""
+    density = fitted.density
+    k, n = fitted.k[units] * 1.0, fitted.nobs[units]
+    if density.has_formula and density.likelihood.structure.indexing.apart and not density.has_effects:
+        # Levels that share nothing are samples of their own.
+        strata, owners = density.strata, density.sample.unit_of_row
+        counts, first = np.bincount(strata, density.weights), np.searchsorted(owners, np.arange(density.units))
+        first = np.minimum.reduceat(strata, first)
+        share = np.minimum.reduceat(counts, first) / np.add.reduceat(counts, first)
+        k, n = k / np.diff([*first, len(counts)])[units], n * share[units]
+    elif (shape := density.layout.shape).has_levels:
+        levels, is_own = shape.level.max() + 1, ~reads[shape.shared].any(axis=0)
+        k, n = np.where(is_own, (k - len(shape.shared)) / levels, k), np.where(is_own, n / levels, n)
+    if not (k**2 > 2 * _TOLERATED * n).any():
+        return np.zeros(len(units), bool)
+    overfitted = np.where(reads[_spreads(density)].any(axis=0), k, np.minimum(k, _AS_A_MEAN))
+    return np.asarray(k * overfitted > 2 * _TOLERATED * n)
+
+
+def _spreads(density: Density) -> Flags:
+    """The parameters whose bias grows with every other one: scales, shapes, and those that many levels share."""
+    shape = density.layout.shape
+    found = density.space.positive | ((shape.level == SHARED) & shape.has_levels)
+    if not density.has_formula:
+        return np.asarray(found)
+    curves = [density.likelihood.loss if x is None else x for x in (one.family.curve() for one in density.observations)]
+    in_curves = {*symbols([*curves, *(x for state in density.states for x in state)])}
+    return np.asarray(found | [leaf not in in_curves for leaf in density.symbols])
+
+
+def on_support(fitted: Fitted) -> Flags:
+    """(parameters, units): estimates that a response holds at the end of its range. No χ² holds for them."""
+    density, trouble = fitted.density, fitted.estimates.verdicts.trouble
+    is_held = (trouble >= Trouble.LOWER_BOUND) & (trouble <= Trouble.EDGE)
+    if not (density.has_formula and is_held.any()):
+        return np.zeros(trouble.shape, bool)
+    limits = [*density.likelihood.limits, *(box.limit for box in density.likelihood.boxes)]
+    ends = [x.high - x.low for x in limits if x.of_support and x.reachable is not ZERO]
+    in_ends = {*symbols(ends)}
+    return np.asarray(is_held & np.array([[leaf in in_ends] for leaf in density.symbols]))
