@@ -20,7 +20,8 @@ from likelier.fitting.covariance import Compact, compact
 from likelier.fitting.fitted import Estimates, Fitted, integrated_at
 from likelier.fitting.setup import Bound, Setup
 from likelier.language.binding import bind_to
-from likelier.language.outline import outline
+from likelier.language.formulas import Coefficient, ExpandedTerm, Expansion, Factor
+from likelier.language.linear import settled, written_out
 from likelier.language.roles import ColumnFacts, assign_roles, column_facts
 from likelier.language.structure import Structure
 from likelier.language.unparse import resolved
@@ -85,7 +86,7 @@ class SetupWithLevels(Setup):
 
     @cached_property
     def _bound(self) -> Bound:
-        model = outline(self.model)
+        model = written_out(self.model, self.table, self.parameters)
         roles = assign_roles(model, self.table.names, self.parameters)
         facts = []
         for column in column_facts(roles, self.table):
@@ -119,6 +120,31 @@ def levels_record(structure: Structure) -> dict[str, Record]:
     }
 
 
+def _linear_record(structure: Structure) -> list[Record]:
+    """One group's fit, saved alone, does not list the levels that it has given up."""
+    shown = {level for facts in structure.facts for level in facts.levels}
+    records: list[Record] = []
+    for one in structure.outline.expansions:
+        factors = []
+        for factor in one.factors:
+            is_column = any(facts.name == factor.key and facts.levels for facts in structure.facts)
+            levels = [level for level in factor.levels if level in shown or not is_column]
+            factors.append(factor._replace(levels=levels)._asdict())
+        terms = [term._asdict() | {"coefficients": dict(term.coefficients)} for term in one.terms]
+        records.append(one._asdict() | {"terms": terms, "factors": factors})
+    return records
+
+
+def _expansion(record: Record) -> Expansion:
+    terms = (
+        ExpandedTerm(x["name"], (*x["variables"],), tuple(Coefficient(a, (*b,)) for a, b in x["coefficients"].items()))
+        for x in record["terms"]
+    )
+    factors = (Factor(x["key"], (*x["levels"],), (*x["unused"],), x["is_fixed"]) for x in record["factors"])
+    parts = {"terms": (*terms,), "factors": (*factors,), "notes": tuple(map(tuple, record["notes"]))}
+    return Expansion(**{**record, **parts})
+
+
 def to_record(fitted: Fitted) -> dict[str, Any]:
     if not fitted.setup.is_text:
         raise ModelError(
@@ -135,6 +161,7 @@ def to_record(fitted: Fitted) -> dict[str, Any]:
         "roles": {"data": dict(roles.data), "parameters": list(roles.parameters)},
         "levels": levels_record(setup.structure),
         "combinations": _combinations(setup.structure),
+        **({"linear": _linear_record(setup.structure)} if setup.structure.linears else {}),
         "parameters": list(setup.names),
         **_results(fitted),
     }
@@ -331,6 +358,7 @@ def setup_of(record: Record, table: Table) -> Setup:
     # The user's own text serves for as long as the catalogue still gives it the same meaning.
     with suppress(ModelError):
         text = record["model"] if resolved(record["model"]) == text else text
+    text = settled(text, tuple(map(_expansion, record.get("linear", ()))))
     chosen = {name: options[name] for name in ("method", "weights", "seed", "search")}
     chosen["integration"] = options.get("integration")
     setup = Setup(text, table, **chosen, parameters=frozenset(record["roles"]["parameters"]), by=tuple(options["by"]))

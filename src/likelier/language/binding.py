@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from likelier import families
-from likelier.errors import DataError, ModelError, listing, message_of
+from likelier.errors import ModelError, listing, message_of
 from likelier.families.base import Call, Family, Limit
 from likelier.families.curve import Curve
 from likelier.graph.blanks import each_needs_blank
@@ -17,7 +17,8 @@ from likelier.graph.walk import symbols
 from likelier.language import limits, syntax
 from likelier.language.expressions import TextAsNumber, Value, number_in, scalar
 from likelier.language.indexing import indexing_of
-from likelier.language.outline import Outline, outline
+from likelier.language.linear import linears_of, with_estimable_rows, written_out
+from likelier.language.outline import Outline
 from likelier.language.responses import facts_of_design
 from likelier.language.roles import ColumnFacts, Roles, assign_roles, column_facts
 from likelier.language.scope import Scope, label
@@ -30,7 +31,7 @@ def bind(text: str, table: Table, parameters: frozenset[str] | None = None, simu
     """The model on this table. `parameters` and `simulating` are as for `assign_roles`."""
     if not isinstance(text, str):
         raise ModelError(f'A model is text, such as "y ~ normal(a + b*x, sd)", not {type(text).__name__}.')
-    model = outline(text)
+    model = written_out(text, table, parameters, simulating)
     roles = assign_roles(model, table.names, parameters, simulating)
     return bind_to(model, roles, column_facts(roles, table), table)
 
@@ -40,17 +41,12 @@ def bind_to(
 ) -> Structure:
     """`indexing` is that of an earlier binding, to keep its parameters on a table with other combinations of levels."""
     try:
-        if indexing is None:
-            indexing = indexing_of(Scope(model, roles, facts, {}), table) if model.indexed else Indexing()
+        if indexing is not None:
+            return with_estimable_rows(_structure(model, roles, facts, indexing))
+        indexing = indexing_of(Scope(model, roles, facts, {}), table) if model.indexed else Indexing()
         return _structure(model, roles, facts, indexing)
     except TextAsNumber as misuse:
-        try:
-            table.column(misuse.header).numbers()
-        except DataError as error:
-            labels = table.column(misuse.header).levels().labels
-            advice = f'\nFor 1 or 0, compare it: {misuse.place.text} == "{labels[-1]}".' if len(labels) == 2 else ""
-            raise DataError(message_of(error) + f"{advice}\n{misuse.place.pointer()}") from None
-        raise misuse.place.error(f"{misuse.header} holds text, where a number is needed.") from None
+        raise misuse.explained(table) from None
 
 
 def of_one_level(structure: Structure) -> Structure:
@@ -85,6 +81,8 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
     _refuse_idle_statements(scope, used)
     resets = tuple(scope.value(name).items[0] for name in model.resets)
     parameters = tuple(parameter for cells in scope.parameters.values() for parameter in cells.values())
+    linears, coefficients = linears_of(scope) if not indexing.one_level else ((), ())
+    parameters = tuple(dict.fromkeys((*coefficients, *parameters)))
     if len(parameters) > limits.PARAMETERS:
         raise ModelError(f"The model has {len(parameters):,} parameters. The limit is {limits.PARAMETERS:,}.")
     return Structure(
@@ -106,6 +104,7 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
         indexing=indexing,
         cells=scope.known_cells,
         big_index=scope.big_index,
+        linears=linears,
     )
 
 

@@ -10,18 +10,20 @@ from functools import cached_property, reduce
 from typing import NamedTuple
 
 from likelier import families
-from likelier.errors import listing
+from likelier.errors import DataError, LikelierError, listing, message_of
 from likelier.graph import elementary
 from likelier.graph.blanks import or_blank
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, all_of, constant, fold, frozen, is_blank, total, where
 from likelier.graph.lookup import pick, position
 from likelier.graph.walk import symbols
 from likelier.language import limits
+from likelier.language.formulas import INSIDE_TERMS, WHOLE_TERMS
 from likelier.language.functions import ELSEWHERE, FUNCTIONS, OPERATORS, OTHER_FUNCTIONS
 from likelier.language.parser import COMPARISONS
 from likelier.language.roles import ColumnFacts, Roles
-from likelier.language.syntax import Apply, Index, Name, Number, Operation, Place, Term, Text, Vector
+from likelier.language.syntax import Apply, Formula, Index, Name, Number, Operation, Place, Term, Text, Vector
 from likelier.special import stable
+from likelier.tables import Table
 from likelier.tables.spelling import twins
 
 
@@ -30,6 +32,16 @@ class TextAsNumber(Exception):
 
     def __init__(self, header: str, place: Place) -> None:
         self.header, self.place = header, place
+
+    def explained(self, table: Table, advice: str = "") -> LikelierError:
+        try:
+            table.column(self.header).numbers()
+        except DataError as error:
+            labels = table.column(self.header).levels().labels
+            if len(labels) == 2 and not advice:
+                advice = f'\nFor 1 or 0, compare it: {self.place.text} == "{labels[-1]}".'
+            return DataError(message_of(error) + f"{advice}\n{self.place.pointer()}")
+        return self.place.error(f"{self.header} holds text, where a number is needed.")
 
 
 class Value(NamedTuple):
@@ -104,6 +116,8 @@ class Translator(ABC):
                 return Value(tuple(self.single(arg) for arg in args), is_vector=True)
             case Apply():
                 return self._apply(term)
+            case Formula():
+                raise term.place.error("linear(…) stands only where a fitted model uses it.")
         return self._operation(term)
 
     @cached_property
@@ -282,7 +296,11 @@ def number_in(word: str) -> float | None:
 def _unknown_function(name: str) -> str:
     if name in families.NAMES:
         return f"{name} is a family: it stands alone after ~, or inside mixture, censored, interval or truncated."
-    known = [*FUNCTIONS, *OTHER_FUNCTIONS, *families.NAMES]
+    if name in (*INSIDE_TERMS, *WHOLE_TERMS):
+        return f"{name} stands only inside linear(…)" + (
+            ", and there inside no other call." if name in WHOLE_TERMS else "."
+        )
+    known = [*FUNCTIONS, *OTHER_FUNCTIONS, *families.NAMES, "linear"]
     bare = name.rpartition(".")[2].lower()
     near = [ELSEWHERE[bare]] if bare in ELSEWHERE else difflib.get_close_matches(bare, known, 1, 0.7)
     advice = f"Did you mean {near[0]}?" if near else f"To multiply, write {name}*(…). A model is never run as code."

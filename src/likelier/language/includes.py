@@ -65,7 +65,7 @@ def _defined(statements: Sequence[Statement]) -> set[str]:
     return _targets(whole, syntax.Definition, syntax.State) | effects
 
 
-def _terms(statement: Statement) -> Iterator[Term | None]:
+def terms_of(statement: Statement) -> Iterator[Term | None]:
     """What the statement reads."""
     match statement:
         case syntax.Observation(responses, model, condition):
@@ -83,8 +83,8 @@ def _terms(statement: Statement) -> Iterator[Term | None]:
             yield from names
 
 
-def _read_by(statements: Sequence[Statement]) -> set[str]:
-    return names_in(*(term for statement in statements for term in _terms(statement)))
+def read_by(statements: Sequence[Statement]) -> set[str]:
+    return names_in(*(term for statement in statements for term in terms_of(statement)))
 
 
 def _not_replaced(included: list[Statement], own: list[Statement]) -> list[Statement]:
@@ -122,15 +122,15 @@ def _still_needed(kept: list[Statement], own: list[Statement]) -> list[Statement
     definitions = {one.target.name: one for one in (*kept, *own) if isinstance(one, syntax.Definition)}
     passive = (syntax.Definition, syntax.Restriction)
     reached: set[str] = set()
-    found = _read_by([one for one in (*kept, *own) if not isinstance(one, passive)])
+    found = read_by([one for one in (*kept, *own) if not isinstance(one, passive)])
     while found := found - reached:
         reached |= found
-        found = _read_by([definitions[name] for name in found if name in definitions])
+        found = read_by([definitions[name] for name in found if name in definitions])
 
     def is_needed(statement: Statement) -> bool:
         if isinstance(statement, syntax.Data | syntax.Gap):
             return statement.target.name in reached
-        return not isinstance(statement, syntax.Restriction) or _read_by([statement]) <= reached | {"inf", "pi"}
+        return not isinstance(statement, syntax.Restriction) or read_by([statement]) <= reached | {"inf", "pi"}
 
     return list(filter(is_needed, kept))
 
@@ -141,13 +141,11 @@ def _with_plain_aliases(included: list[Statement], own: list[Statement]) -> list
     inner = _targets(included, syntax.Definition, syntax.State, syntax.Parameter) - _defined(own)
 
     def plain(term: Term) -> Term:
-        if isinstance(term, Name):
-            # Outer spaces do not count in finding a header, but they make another name.
-            return term._replace(name=f" {term.name}") if term.name in inner else term
-        return term if isinstance(term, Number | syntax.Text) else term._replace(args=tuple(map(plain, term.args)))
+        # Outer spaces do not count in finding a header, but they make another name.
+        return term._replace(name=f" {term.name}") if isinstance(term, Name) and term.name in inner else term
 
     return [
-        one._replace(value=plain(one.value))
+        one._replace(value=syntax.rewritten(one.value, plain))
         if isinstance(one, syntax.Definition) and one.target.name in columns
         else one
         for one in own
@@ -157,10 +155,14 @@ def _with_plain_aliases(included: list[Statement], own: list[Statement]) -> list
 def _refuse_strangers(model: str, included: list[Statement], own: list[Statement]) -> None:
     """A misspelt "gues = 0.5" would change nothing. A new name for a function of the estimates is welcome."""
     inner = _targets(included, syntax.Definition, syntax.Parameter)
-    known = _read_by(included) | inner
-    read, estimable = known | _read_by(own), inner | _defined(own)
+    known = read_by(included) | inner
+    read, estimable = known | read_by(own), inner | _defined(own)
+    # Its coefficients have no names as yet, so definitions are checked once it is written out.
+    has_formula = any(isinstance(term, syntax.Formula) for one in own for term in syntax.terms_in(*terms_of(one)))
     for statement in own:
         match statement:
+            case syntax.Definition() if has_formula:
+                continue
             case syntax.Definition(Name(name), value) if name not in read and names_in(value).isdisjoint(estimable):
                 pass
             case syntax.Levels(name) if name not in read:

@@ -18,10 +18,9 @@ def indexing_of(scope: Scope, table: Table) -> Indexing:
     declared = {name: term for name, term in outline.indexed.items() if name in scope.parameters}
     plain = plain_keys(outline, declared)
     occurring = {
-        name: _occurring(scope, table, term.args)
+        name: occurring_cells(scope, table, term.args)
         for name, term in declared.items()
-        if len(term.args) == len(plain[name]) > 1
-        and all(_column(scope, key) and key not in _with_declared_levels(scope, term.args) for key in term.args)
+        if len(term.args) == len(plain[name]) and has_only_occurring(scope, term.args)
     }
     found = Indexing(tuple(occurring.items()))
     keys = {key.name: key for term in declared.values() for key in term.args if isinstance(key, Name)}
@@ -38,6 +37,11 @@ def indexing_of(scope: Scope, table: Table) -> Indexing:
             apart = [headers[key]] if len(local) == len(scope.parameters) else []
             found = found._replace(local=found.local or tuple(local.items()), apart=(*found.apart, *apart))
     return found
+
+
+def has_only_occurring(scope: Scope, keys: Sequence[Term]) -> bool:
+    """Whether a parameter with these indices lacks the combinations of levels that no row has."""
+    return len(keys) > 1 and all(_column(scope, key) for key in keys) and not _with_declared_levels(scope, keys)
 
 
 def key_names(term: Index) -> list[str | None]:
@@ -69,7 +73,7 @@ def _with_declared_levels(scope: Scope, keys: Sequence[Term]) -> list[Term]:
     return [key for key, known_as in names if not known_as.isdisjoint(scope.outline.levels)]
 
 
-def _codes(table: Table, column: ColumnFacts) -> Ints:
+def codes_of(table: Table, column: ColumnFacts) -> Ints:
     """Each row's position in the column's levels, or -1 for a blank."""
     cells = table.column(str(column.header))
     if not column.is_text:
@@ -87,9 +91,9 @@ def _first_of_each(codes: Sequence[Ints], length: int) -> Ints:
     return first
 
 
-def _occurring(scope: Scope, table: Table, keys: Sequence[Term]) -> tuple[Cell, ...]:
+def occurring_cells(scope: Scope, table: Table, keys: Sequence[Term]) -> tuple[Cell, ...]:
     columns = [column for key in keys if (column := _column(scope, key))]
-    codes = np.array([_codes(table, column) for column in columns])
+    codes = np.array([codes_of(table, column) for column in columns])
     return tuple(
         tuple(column.levels[code] for column, code in zip(columns, cell, strict=True))
         for cell in codes[:, _first_of_each(list(codes), len(table))].T.tolist()
@@ -100,5 +104,5 @@ def _occurring(scope: Scope, table: Table, keys: Sequence[Term]) -> tuple[Cell, 
 def _is_constant_in_sequences(scope: Scope, table: Table, key: Term) -> bool:
     """If a state ran from one level into another, it would tie their parameters together."""
     columns = [scope.value(term).column for term in (*scope.outline.resets, key)]
-    codes = [_codes(table, column) for column in columns if column and column.header is not None]
+    codes = [codes_of(table, column) for column in columns if column and column.header is not None]
     return len(_first_of_each(codes, len(table))) == len(_first_of_each(codes[:-1], len(table)))

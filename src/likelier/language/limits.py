@@ -8,6 +8,10 @@ PARAMETERS = 5_000
 DENSE = 2_500  # parameters in one Hessian: all, unless a big index is solved level by level
 LEVELS = 5_000  # of one index, state or categorical response
 CARRIED = 25_000  # numbers that go from row to row: the states' values, and their first and second derivatives
+TERMS = 1_000  # of one linear(…), once its products are multiplied out
+DEGREE = 20  # of a polynomial or a spline
+KNOTS = 100  # of a spline
+EFFECTS = 40  # random ones
 SIZE = 100_000  # operations, once vectors and levels are written out
 
 # No limit, but a change of method: up to this many parameters, a Hessian is quicker with every entry written out.

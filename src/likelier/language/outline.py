@@ -8,6 +8,7 @@ from typing import TypeVar
 from likelier import families
 from likelier.errors import ModelError, listing
 from likelier.language import limits, syntax
+from likelier.language.formulas import Expansion, Terms, is_factor, terms_of_formula
 from likelier.language.includes import with_include
 from likelier.language.parser import parse
 from likelier.language.syntax import Apply, Index, Name, Statement, Term, terms_in
@@ -16,13 +17,16 @@ Kind = TypeVar("Kind")
 
 
 class Outline:
-    """Compared by identity: `outline` gives one object per text, which later steps use as a cache key."""
+    """Compared by identity: `outline` gives one object per text, which later steps use as a cache key.
 
-    def __init__(self, text: str, statements: list[Statement]) -> None:
+    Only one without `formulas` can be bound. Once those are written out, `expansions` says what became of each.
+    """
+
+    def __init__(self, text: str, statements: list[Statement], expansions: tuple[Expansion, ...] = ()) -> None:
         def of_kind(kind: type[Kind]) -> list[Kind]:
             return [statement for statement in statements if isinstance(statement, kind)]
 
-        self.text = text
+        self.text, self.statements, self.expansions = text, statements, expansions
         self.observations = of_kind(syntax.Observation)
         self.restrictions = of_kind(syntax.Restriction)
         self.effects = of_kind(syntax.RandomEffects)
@@ -44,11 +48,14 @@ class Outline:
             raise gaps[0].place.error(f'The model leaves {left} for you to define. Add "{gaps[0].target.name} = …".')
         if not any(not observation.given for observation in self.observations):
             raise ModelError('The model has no observation to score. Add one, such as "y ~ normal(a + b*x, sd)".')
+        self.formulas: dict[syntax.Formula, Terms] = {}
         for count, term in enumerate(self.terms()):
             if count > limits.SIZE:
                 raise term.place.error(f"Written out, the model has more than {limits.SIZE:,} operations.")
             if isinstance(term, Index) and self.is_free(term.name) and all(isinstance(k, Name) for k in term.args):
                 self.indexed.setdefault(term.name, term)
+            if isinstance(term, syntax.Formula) and term not in self.formulas:
+                self.formulas[term] = terms_of_formula(term)
 
     def terms(self) -> Iterator[Term]:
         """Every term that is evaluated, observations first, so that parameters are listed as a reader meets them."""
@@ -107,6 +114,9 @@ class Outline:
             yield from getattr(update.target, "args", ())
         for state in self.states.values():
             yield from getattr(state.target, "args", ())
+        marked = self.bounded() | {*self.declared_parameters, *self.indexed, "pi", "inf"}
+        for term in terms_in(*self.formulas):
+            yield from [term] if isinstance(term, Name) and self.is_free(term.name) and term.name not in marked else []
 
     def with_levels(self) -> Iterator[Term]:
         """The terms whose levels may be needed."""
@@ -115,6 +125,7 @@ class Outline:
         for observation in self.observations:
             if self.is_over_levels(observation):
                 yield observation.responses[-1]
+        yield from (term.args[0] for term in terms_in(*self.formulas) if is_factor(term))
 
     def is_over_levels(self, observation: syntax.Observation) -> bool:
         calls = (term for term in self.through_definitions(observation.model) if isinstance(term, Apply))

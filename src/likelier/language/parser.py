@@ -15,6 +15,8 @@ from likelier.language.syntax import Apply, Index, Name, Number, Operation, Plac
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _NAMES = ("name", "quoted")
 _KEYWORDS = ("data", "parameters", "reset", "levels", "state", "next")
+# A formula's operators, from the loosest to the tightest.
+FORMULA_OPERATORS = (("|", "||"), ("+", "-"), ("*", "/"), (":",), ("^",))
 _CLOSING = {"(": ")", "[": "]"}
 
 
@@ -33,6 +35,7 @@ class _Parser:
     def __init__(self, source: str) -> None:
         self.tokens = tokenize(source)
         self.position = self.nesting = 0
+        self.in_formula = False
 
     def peek(self, ahead: int = 0) -> Token:
         return self.tokens[min(self.position + ahead, len(self.tokens) - 1)]
@@ -51,7 +54,7 @@ class _Parser:
         token = self.peek()
         found = {"end": "the text ends", ";": "the statement ends"}.get(token.kind, f"found {token.place.text}")
         adjacent = token.kind in (*_NAMES, "number", "(") and self.tokens[self.position - 1].kind in ("number", ")")
-        advice = " To multiply, write *." if adjacent else " To compare, write ==." if token.kind == "=" else ""
+        advice = " To multiply, write *." if adjacent else _MISPLACED.get(token.kind, "")
         raise token.place.error(f"Expected {wanted}, but {found}.{advice}")
 
     def since(self, token: Token) -> syntax.Place:
@@ -232,8 +235,34 @@ class _Parser:
         if opening := self.accept("["):
             return Index(token.value, self.arguments(opening)[0], self.since(token))
         if opening := self.accept("("):
-            return Apply(token.value, *self.arguments(opening), self.since(token))
+            if token.value == "linear":
+                return self.formula(token, opening)
+            call = Apply(token.value, *self.arguments(opening), self.since(token))
+            return _with_plain_options(call) if self.in_formula else call
         return Name(token.value, token.place)
+
+    def formula(self, first: Token, opening: Token) -> Term:
+        if self.in_formula:
+            raise first.place.error('One linear(…) cannot stand inside another. Define it first: "m = linear(…)".')
+        self.in_formula = True
+        body = self.formula_terms()
+        if self.peek().kind == "~":
+            raise self.peek().place.error('Only the right side stands in linear(…): "y ~ normal(linear(a + b), sd)".')
+        self.close(opening)
+        self.in_formula = False
+        return syntax.Formula((body,), self.since(first))
+
+    def formula_terms(self, level: int = 0) -> Term:
+        first = self.peek()
+        if level < len(FORMULA_OPERATORS):
+            return self.run_of(FORMULA_OPERATORS[level], lambda: self.formula_terms(level + 1))
+        if self.accept("-", "+"):
+            return Operation((first.kind,), (self.nested(lambda: self.formula_terms(2)),), self.since(first))
+        if not self.accept("("):
+            return self.atom()
+        inner = self.nested(self.formula_terms)
+        self.close(first)
+        return inner
 
     def close(self, opening: Token) -> None:
         if self.peek().kind in ("end", ";"):
@@ -260,6 +289,19 @@ class _Parser:
         return "-" * negative + label.value, mark.kind
 
 
+def _with_plain_options(call: Apply) -> Apply:
+    """R writes some options as bare words, which name neither columns nor parameters, and its vectors as c(…)."""
+
+    def plain(position: int, arg: Term, tag: tuple[str, str] | None) -> Term:
+        if isinstance(arg, Name) and position and call.name in ("factor", "C"):
+            return Text(arg.name, arg.place)
+        if isinstance(arg, Name) and tag and arg.name.lower() in ("true", "false"):
+            return Number(float(arg.name.lower() == "true"), arg.place)
+        return Vector(arg.args, arg.place) if isinstance(arg, Apply) and tag and arg.name == "c" else arg
+
+    return call._replace(args=tuple(map(plain, itertools.count(), call.args, call.tags)))
+
+
 # What word processors and typeset papers put in place of the keyboard's characters, one for one.
 _TYPESET = str.maketrans("−–×·∗⋅∼˜“”‘’\u00a0\ufeff\r", "--****~~\"\"''   ")
 _SYNONYMS = {"**": "^", "≤": "<=", "≥": ">=", "≠": "!="}
@@ -269,15 +311,18 @@ _TOKEN = re.compile(
       | (?P<name>[^\W\d]\w*(?:\.\w+)*)
       | (?P<quoted>`[^`\n]+`)
       | (?P<text>"[^"\n]*"|'[^'\n]*')
-      | (?P<symbol>\.\.\.|\*\*|[<>=!]=|[-+*/^~<>=()\[\],:;\n≤≥≠])""",
+      | (?P<symbol>\.\.\.|\*\*|\|\||[<>=!]=|[-+*/^~<>=()\[\],:;|\n≤≥≠])""",
     re.VERBOSE,
 )
 _WORDS = {"and", "or", "not", "if", "in"}
 # A line that ends in one of these goes on in the next.
 _UNFINISHED = {"+", "-", "*", "/", "^", "~", "=", ",", "and", "or"}
+_IN_LINEAR = 'R\'s formulas stand inside linear(…), as in "y ~ normal(linear(a + a:b + (1 | subject)), sd)".'
+_MISPLACED = {"=": " To compare, write ==.", ":": f" {_IN_LINEAR}"}
+_MISPLACED |= dict.fromkeys(("|", "||"), f' Write "or" between tests. {_IN_LINEAR}')
 _ADVICE = {
     "&": 'Write "and".',
-    "|": 'Write "or". For a random effect, write u[subject] ~ normal(0, sd).',
+    "%i": "For b %in% a, write a:b.",
     "!": 'Write "not", or != for "differs from".',
     '"': "The text that it opens is not closed on this line.",
     "'": "The text that it opens is not closed on this line.",

@@ -19,6 +19,7 @@ from likelier.language.outline import Outline
 from likelier.language.roles import Roles
 from likelier.language.structure import Observation, Structure
 from likelier.language.syntax import Apply, Name, Number, Operation, Term, Text, terms_in
+from likelier.language.unparse import term_text
 
 # What PsychoPy, jsPsych and their like record where no key was pressed.
 _NO_RESPONSE = ("none", "null", "undefined", "[]")
@@ -165,18 +166,16 @@ def refuse_improper(structure: Structure) -> None:
 
 def refuse_formula(model: Outline, roles: Roles) -> None:
     """In R, `y ~ x` implies its coefficients. Here it would be the curve y = x, with nothing to estimate."""
-    if roles.parameters or model.states or model.effects:
+    if roles.parameters or model.states or model.effects or model.formulas:
         return
     terms = [list(model.through_definitions(one.model)) for one in model.observations]
     if any(isinstance(term, Apply) and term.name in families.NAMES for some in terms for term in some):
         return
     if not any(_has_coefficient(model, one.model) for one in model.observations):
-        response = model.observations[0].responses[0].place.text
-        columns = [term.name for term in terms[0] if isinstance(term, Name) and model.is_free(term.name)]
-        example = f"{response} ~ normal(a{f' + b*{columns[0]}' if columns else ''}, sd)"
-        raise model.observations[0].model.place.error(
-            "This curve has no parameters. Unlike an R formula, a model names its coefficients, "
-            f'as in "{example}", or b[condition] for one at each level of a column.'
+        first = model.observations[0]
+        example = f"{term_text(first.responses[0])} ~ normal(linear({term_text(first.model)}), sd)"
+        raise first.model.place.error(
+            f'This curve has no parameters. An R formula stands inside linear(…), as in "{example}".'
         )
 
 

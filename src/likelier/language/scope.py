@@ -207,7 +207,7 @@ class Scope(Translator):
         name, cells = term.name, self.cells(term)
         keys, declared = self._kept(name, term.args), self._kept(name, self.outline.indexed[name].args)
         sets = [
-            (self._literal_level(key, levels),) if isinstance(key, Number | Text) else tuple(levels)
+            (self.literal_level(key, levels),) if isinstance(key, Number | Text) else tuple(levels)
             for key, levels in zip(keys, map(self.levels, declared), strict=True)
         ]
         if math.prod(map(len, sets)) < len(cells):
@@ -265,10 +265,10 @@ class Scope(Translator):
             if target.name == name and isinstance(target, Index):
                 if len(target.args) != len(sets):
                     raise target.place.error(f"{name} has {len(sets)} index(es).")
-                fixed[tuple(map(self._literal_level, target.args, sets))] = definition.value
+                fixed[tuple(map(self.literal_level, target.args, sets))] = definition.value
         return fixed
 
-    def _literal_level(self, term: Term, levels: Mapping[float | str, str]) -> float | str:
+    def literal_level(self, term: Term, levels: Mapping[float | str, str]) -> float | str:
         if isinstance(term, Number | Text):
             if term.value in levels:
                 return term.value
@@ -291,7 +291,7 @@ class Scope(Translator):
         if isinstance(key, Number | Text):
             known = key.value in levels
             return constant(
-                levels.index(key.value if known else self._literal_level(key, {x: label(x) for x in levels}))
+                levels.index(key.value if known else self.literal_level(key, {x: label(x) for x in levels}))
             )
         return position(self._key(key, levels), tuple(map(self.code, levels)))
 

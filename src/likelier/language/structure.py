@@ -93,6 +93,34 @@ class BigIndex(NamedTuple):
     levels: tuple[float | str, ...]
 
 
+class LinearTerm(NamedTuple):
+    """Setting the `coefficients` to 0 drops the term. Those that are fixed or aliased are not among them."""
+
+    name: str
+    variables: frozenset[str]
+    coefficients: tuple[Expr, ...]
+
+
+class Linear(NamedTuple):
+    """A `linear(…)` of the model. `name` begins its coefficients' names, and is empty if the model has only this one.
+
+    fixed        The value without the random terms. The next three describe this part.
+    terms        All but the intercept, in R's order.
+    factors      By header, the levels of each column that serves as a factor.
+    covariates   The headers of the other columns that it reads.
+    inestimable  0 at a row where the data determine `fixed`; its mean over rows is 0 if they determine that mean.
+                 None unless cells are empty or columns aliased.
+    """
+
+    name: str
+    fixed: Expr
+    value: Expr
+    terms: tuple[LinearTerm, ...]
+    factors: Mapping[str, tuple[float | str, ...]]
+    covariates: tuple[str, ...]
+    inestimable: Expr | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Structure:
     """Parameters are symbols that carry their name and bounds. A text column's symbol holds positions in `words`.
@@ -122,6 +150,7 @@ class Structure:
     big_index: BigIndex | None
     # How any random effects are to be integrated out: "auto", "laplace" or "reml".
     integration: str = "auto"
+    linears: tuple[Linear, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from likelier.errors import ModelError
@@ -90,7 +90,14 @@ class Vector(NamedTuple):
     place: Place
 
 
-Term: TypeAlias = Number | Text | Name | Index | Apply | Operation | Vector
+class Formula(NamedTuple):
+    """`linear(…)`. Down to the names and calls in its one argument, the operators are those of R's formulas."""
+
+    args: tuple[Term, ...]
+    place: Place
+
+
+Term: TypeAlias = Number | Text | Name | Index | Apply | Operation | Vector | Formula
 
 
 class Observation(NamedTuple):
@@ -191,6 +198,13 @@ def terms_in(*terms: Term | None) -> Iterator[Term]:
 
 def names_in(*terms: Term | None) -> set[str]:
     return {term.name for term in terms_in(*terms) if isinstance(term, Name | Index)}
+
+
+def rewritten(term: Term, change: Callable[[Term], Term]) -> Term:
+    """With `change` applied to every part, from the inside out."""
+    if not isinstance(term, Number | Text | Name):
+        term = term._replace(args=tuple(rewritten(arg, change) for arg in term.args))
+    return change(term)
 
 
 def bounded_name(restriction: Restriction) -> tuple[str, bool] | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from likelier.errors import ModelError
 from likelier.language import syntax
 from likelier.language.includes import with_include
-from likelier.language.parser import COMPARISONS, parse, tokenize
+from likelier.language.parser import COMPARISONS, FORMULA_OPERATORS, parse, tokenize
 from likelier.language.syntax import Apply, Index, Name, Number, Operation, Statement, Term, Text, Vector
 
 OR, AND, NOT, COMPARISON, SUM, PRODUCT, SIGNED, POWER, ATOM = range(9)
@@ -29,6 +29,20 @@ def precedence(term: Term) -> int:
     return SIGNED if len(term.args) == 1 and term.operators != ("not",) else _LEVELS[term.operators[0]]
 
 
+def formula_precedence(term: Operation) -> int:
+    return next(level for level, signs in enumerate(FORMULA_OPERATORS) if term.operators[0] in signs)
+
+
+def _formula_text(term: Term, least: int) -> str:
+    if not isinstance(term, Operation):
+        return term_text(term)
+    level = formula_precedence(term)
+    signs = (*[""] * (len(term.args) - len(term.operators)), *term.operators)
+    gap = " " * (level < 2)
+    parts = (sign + gap * bool(sign) + _formula_text(x, level + 1) for sign, x in zip(signs, term.args, strict=True))
+    return f"({gap.join(parts)})" if level < least else gap.join(parts)
+
+
 def _name(name: str) -> str:
     try:
         is_plain = tokenize(name)[0][:2] == ("name", name)
@@ -37,9 +51,9 @@ def _name(name: str) -> str:
     return name if is_plain else f"`{name}`"
 
 
-def _literal(value: float | str) -> str:
+def literal(value: float | str) -> str:
     if isinstance(value, str):
-        return f"'{value}'" if '"' in value else f'"{value}"'
+        return f'"{value}"' if {*value}.isdisjoint('"“”') else f"'{value}'"
     return repr(value).removesuffix(".0")
 
 
@@ -58,15 +72,17 @@ def term_text(term: Term, least: int = OR) -> str:
         return f"({term_text(term)})"
     match term:
         case Number(value) | Text(value):
-            return _literal(value)
+            return literal(value)
         case Name(name):
             return _name(name)
         case Index(name, keys):
             return f"{_name(name)}[{_listed(keys)}]"
         case Vector(items):
             return f"[{_listed(items)}]"
+        case syntax.Formula(body):
+            return f"linear({_formula_text(body[0], 0)})"
         case Apply(name, arguments, tags):
-            marks = ["" if tag is None else f"{tag[0]}=" if tag[1] == "=" else f"{_literal(tag[0])}: " for tag in tags]
+            marks = ["" if tag is None else f"{tag[0]}=" if tag[1] == "=" else f"{literal(tag[0])}: " for tag in tags]
             return f"{name}({', '.join(mark + term_text(x) for mark, x in zip(marks, arguments, strict=True))})"
     first, *rest = term.args
     if not rest:
@@ -92,11 +108,11 @@ def statement_text(statement: Statement) -> str:
         case syntax.Restriction(low, high):
             return f"{term_text(low, SUM)} <= {term_text(high, SUM)}"
         case syntax.Levels(name, values):
-            return f"levels {_name(name)} = [{', '.join(map(_literal, values))}]"
+            return f"levels {_name(name)} = [{', '.join(map(literal, values))}]"
         case syntax.Reset(names):
             return f"reset {_listed(names)}"
         case syntax.Data(target, default):
-            return f"data {term_text(target)}" + ("" if default is None else f" = {_literal(default)}")
+            return f"data {term_text(target)}" + ("" if default is None else f" = {literal(default)}")
         case syntax.Parameter(target):
             return f"parameters {term_text(target)}"
         case syntax.Indexed(target):

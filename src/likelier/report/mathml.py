@@ -8,7 +8,7 @@ from likelier.language import syntax
 from likelier.language.includes import with_include
 from likelier.language.parser import parse
 from likelier.language.syntax import Apply, Index, Name, Number, Operation, Statement, Term, Text, Vector
-from likelier.language.unparse import ATOM, COMPARISON, POWER, PRODUCT, SIGNED, SUM, precedence
+from likelier.language.unparse import ATOM, COMPARISON, POWER, PRODUCT, SIGNED, SUM, formula_precedence, precedence
 
 _GREEK_NAMES = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
@@ -92,6 +92,8 @@ def _term(term: Term) -> str:
             return _name(name, map(_term, keys))
         case Vector(items):
             return _fenced(map(_term, items), "[]")
+        case syntax.Formula((body,)):
+            return _row(_function("linear"), _fenced([_formula(body, 0)]))
         case Apply("sqrt", (only,)):
             return f"<msqrt>{_term(only)}</msqrt>"
         case Apply("abs", (only,)):
@@ -99,6 +101,16 @@ def _term(term: Term) -> str:
         case Apply():
             return _row(_function(term.name), _fenced(_arguments(term)))
     return _operation(term)
+
+
+def _formula(term: Term, least: int) -> str:
+    """Its operators are no arithmetic, so a slash makes no fraction, and a star stays a star."""
+    if not isinstance(term, Operation):
+        return _term(term)
+    level, signs = formula_precedence(term), [""] * (len(term.args) - len(term.operators))
+    signs += ["<mo>∗</mo>" if sign == "*" else _sign(sign) for sign in term.operators]
+    inner = _row(*(sign + _formula(x, level + 1) for sign, x in zip(signs, term.args, strict=True)))
+    return _fenced([inner]) if level < least else inner
 
 
 def _function(name: str) -> str:

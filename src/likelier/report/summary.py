@@ -4,6 +4,7 @@ import numpy as np
 
 from likelier.errors import call, listing, spelled
 from likelier.fitting.fitted import Fitted
+from likelier.language.linear import expanded_text
 from likelier.language.syntax import Apply, Name
 from likelier.model.hierarchy import groupings_of
 from likelier.report.frames import standard_errors
@@ -12,6 +13,7 @@ from likelier.report.verdicts import HELD, Explanation, determined, flagged, sta
 
 _GROUPS_SHOWN = 10
 _PARAMETERS_SHOWN = 8
+_LINES_SHOWN, _WIDEST_SHOWN = 10, 105
 
 
 def unscored_rows(fitted: Fitted) -> str:
@@ -38,6 +40,14 @@ def _assumed(fitted: Fitted) -> list[tuple[str, str]]:
     return [("Assumed", f"{assumed} (no such column{'s' * (len(defaults) > 1)})")]
 
 
+def _coding(fitted: Fitted) -> list[tuple[str, str]]:
+    """How the formulas' factors and splines were coded, and what the rows could not estimate."""
+    expansions = fitted.setup.structure.outline.expansions if fitted.setup.is_text else ()
+    notes = dict.fromkeys(note for one in expansions for note in one.notes)
+    kinds = dict.fromkeys(kind for kind, _ in notes)
+    return [(kind, "; ".join(text for own, text in notes if own == kind)) for kind in kinds]
+
+
 def model_lines(fitted: Fitted) -> list[str]:
     return [line.strip() for line in str(fitted.setup.model).splitlines() if line.strip()]
 
@@ -49,6 +59,7 @@ def setting(fitted: Fitted) -> list[tuple[str, str]]:
         ("Method", fitted.method_name),
         ("Data", ", ".join(setup.columns_used) + (f"; weighted by {setup.weights}" if setup.weights else "")),
         *_assumed(fitted),
+        *_coding(fitted),
         ("Parameters", listing(dict.fromkeys(one.name for one in setup.variables), most=30) or "none"),
         ("Rows", _rows(fitted)),
         *_sequences(fitted),
@@ -132,6 +143,11 @@ def _first_groups(fitted: Fitted) -> list[str]:
 def summary(fitted: Fitted, explanation: Explanation) -> str:
     setup, is_study = fitted.setup, bool(fitted.setup.by)
     model = [("" if index else "Model", line) for index, line in enumerate(model_lines(fitted))]
+    if setup.is_text and setup.structure.linears:
+        lines = expanded_text(setup.structure.outline).splitlines()
+        is_short = len(lines) <= _LINES_SHOWN and max(map(len, lines)) <= _WIDEST_SHOWN
+        lines = lines if is_short else [f"in {spelled(call('.expanded'))}"]
+        model += [("" if index else "Expanded", line) for index, line in enumerate(lines)]
     blocks = [
         wrapped(explanation.sentences[:1]),
         aligned([*model, *setting(fitted)], left=(0, 1)),

@@ -66,7 +66,7 @@ def zero_padded(series: Any, width: int) -> Any:
     """Whole numbers as their file wrote them, such as "007". A Series that now holds something else is left alone."""
     if series.dtype.kind not in "iuf":
         return series
-    codes, values = series.array.factorize()
+    codes, values = series.factorize(sort=True)
     if not all(value >= 0 and float(value).is_integer() for value in values):
         return series
     return Coded(codes.astype(np.int64, copy=False), [str(int(value)).zfill(width) for value in values])

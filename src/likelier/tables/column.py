@@ -51,6 +51,15 @@ class Column:
             return twins(cells.values[i] for i in occurring(cells)) is not None
         return cells.dtype.kind in "iu" and twins(np.unique(cells[np.abs(cells) >= LARGEST_EXACT_INTEGER])) is not None
 
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """The labels of a Categorical in its own order, even if it is no ordered one. Empty for other columns."""
+        cells = self._cells
+        is_categorical = isinstance(self._stored, Coded) or str(getattr(self._stored, "dtype", "")) == "category"
+        if not (is_categorical and isinstance(cells, Coded)):
+            return ()
+        return tuple(filter(None, (label(value, self._is_words, cells.ordered) for value in cells.values)))
+
     def numbers(self) -> Floats:
         """The cells as read-only float64, NaN for a blank. Raises DataError if one is no number."""
         return self._numbers
@@ -177,6 +186,10 @@ class TakenColumn(Column):
     @property
     def has_labels(self) -> bool:
         return self._whole.has_labels
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        return self._whole.categories
 
     def to_pandas(self) -> Any:
         return self._whole.to_pandas().take(self._rows).reset_index(drop=True)

@@ -1,0 +1,332 @@
+"""A formula's variables on a table: which are factors, and the levels, centres and knots that the rows give them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats
+from likelier.errors import listing
+from likelier.graph.blanks import or_blank
+from likelier.graph.expr import BY_PARAMETER, BY_ROW, Expr, symbol
+from likelier.graph.walk import evaluate, symbols
+from likelier.language import bases, limits
+from likelier.language.expressions import TextAsNumber, Value, number_in, scalar
+from likelier.language.formulas import INSIDE_TERMS, is_factor, variable_name
+from likelier.language.indexing import codes_of
+from likelier.language.outline import Outline
+from likelier.language.roles import Roles, column_facts
+from likelier.language.scope import Scope
+from likelier.language.syntax import Apply, Formula, Name, Number, Operation, Term, Text, rewritten
+from likelier.language.unparse import ATOM, POWER, literal, term_text
+from likelier.tables import Table
+
+# Each call's options in order, and then any that go by keyword alone.
+_OPTIONS = {
+    "factor": ("contrast", "reference"),
+    "poly": ("degree", "raw"),
+    "ns": ("df", "knots", "intercept", "boundary"),
+    "bs": ("df", "knots", "degree", "intercept", "boundary"),
+    "scale": ("center", "scale"),
+    "center": (),
+    "I": (),
+}
+_SYNONYMS = {
+    "C": "factor",
+    "centre": "center",
+    "Boundary.knots": "boundary",
+    "sdif": "differences",
+    "poly": "polynomial",
+}
+
+
+@dataclass
+class Predictor:
+    """A variable of a formula. `x` has its number at each row, or the position of its level; NaN for a blank.
+
+    Its columns have the `texts`, and `basis` gives their values from x. With their `suffixes`, `stem` names them.
+    A factor has `levels`, with their labels, and the name `key`. With treatment contrasts it has no columns.
+    """
+
+    term: Term
+    stem: str
+    x: Floats
+    texts: Sequence[str] = ()
+    suffixes: Sequence[str] = ("",)
+    basis: Callable[[Floats], Floats] = np.atleast_2d
+    key: Name | None = None
+    levels: dict[float | str, str] = field(default_factory=dict)
+    unused: Sequence[float | str] = ()
+    reference: int = 0
+    note: str = ""
+
+    def test(self, level: float | str) -> str:
+        assert self.key
+        return f"({term_text(self.key)} == {literal(level)})"
+
+
+class Namer(NamedTuple):
+    """Gives out names that are not `taken`. Only a coefficient may have one of the names that the text `mentions`."""
+
+    taken: set[str]
+    mentions: set[str]
+
+    def __call__(self, *parts: str, is_own: bool = True) -> str:
+        wanted = "_".join(filter(None, parts))
+        name, count = wanted, 1
+        while name in self.taken or (is_own and name in self.mentions):
+            name = f"{wanted}_{(count := count + 1)}"
+        self.taken.add(name)
+        return name
+
+
+def stem_of(text: str) -> str:
+    """What can stand in a name."""
+    return re.sub(r"\W+", "_", re.sub(r"^-(?=\d)", "minus", text)).strip("_")
+
+
+class Predictors(Scope):
+    """Reads the variables of a model's formulas from a table. What they need defined is added to `definitions`."""
+
+    def __init__(self, outline: Outline, roles: Roles, table: Table, namer: Namer) -> None:
+        written = {term.name for term in outline.through_definitions(*outline.formulas) if isinstance(term, Name)}
+        headers = {name: header for name, header in roles.data if header is not None and name in written}
+        self.categories = {name: table.column(header).categories for name, header in headers.items()}
+        roles = roles._replace(with_levels=roles.with_levels | {x for x, own in self.categories.items() if own})
+        super().__init__(outline, roles, column_facts(roles, table), {})
+        self.table, self.namer = table, namer
+        self.definitions: list[str] = []
+        self._rng = np.random.default_rng(0)
+
+    def _translate(self, term: Term) -> Value:
+        if isinstance(term, Formula):
+            return scalar(symbol(f"linear at {term.place.start}", BY_PARAMETER | BY_ROW))
+        return super()._translate(term)
+
+    def define(self, stem: str, text: str) -> str:
+        self.definitions.append(f"{(name := self.namer(stem))} = {text}")
+        return name
+
+    def rows(self, x: Expr) -> Floats | None:
+        """None unless the table settles it: it may hold a parameter, a state, or a response yet to be drawn."""
+        given = {}
+        for leaf in symbols([x]):
+            if (facts := self.columns.get(leaf)) is None or facts.header is None:
+                return None
+            if facts.is_text:
+                given[leaf] = np.array([*map(self.code, facts.levels), np.nan])[codes_of(self.table, facts)]
+            else:
+                given[leaf] = self.table.column(facts.header).numbers()
+            if facts.name in self.roles.responses and np.isnan(given[leaf]).all():
+                return None
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(np.asarray(evaluate(or_blank(x, given), given), float), len(self.table))
+
+    def plain(self, term: Term) -> Term:
+        """Without the calls that only a formula has: centres and scales become numbers."""
+        return rewritten(term, self._standardised)
+
+    def _standardised(self, term: Term) -> Term:
+        if not (isinstance(term, Apply) and term.name in INSIDE_TERMS):
+            return term
+        options, inner, place = _options(term), term.args[0], term.place
+        if term.name == "I":
+            return inner
+        x = self._known_numbers(term)
+        if centre := self._flag(options, "center", True) and float(x.mean()):
+            inner = Operation(("-" if centre > 0 else "+",), (inner, Number(abs(centre), place)), place)
+        if not self._flag(options, "scale", term.name == "scale"):
+            return inner
+        if x.min() == x.max():
+            raise place.error(f"{term.args[0].place.text} never varies, so it cannot be scaled.")
+        return Operation(("/",), (inner, Number(float(np.linalg.norm(x - centre)) / (len(x) - 1) ** 0.5, place)), place)
+
+    def _known_numbers(self, call: Apply) -> Floats:
+        x = self.rows(self.single(call.args[0]))
+        if x is None or not np.isfinite(x).any():
+            raise call.place.error(
+                f"{call.name} takes its constants from the table, so it needs a column with numbers, or what is "
+                "computed from such columns alone."
+            )
+        return x[np.isfinite(x)]
+
+    def predictor(self, term: Term) -> Predictor:
+        """A factor is not ready until it is `coded`."""
+        plain = self.plain(term)
+        inner = (
+            term.args[0] if isinstance(term, Apply) and term.name in ("factor", "C", "I", "poly", "ns", "bs") else term
+        )
+        stem = stem_of(variable_name(inner)) or "x"
+        if isinstance(plain, Apply) and is_factor(plain):
+            return self._factor(term, stem, plain.args[0])
+        is_curve = isinstance(plain, Apply) and plain.name in ("poly", "ns", "bs")
+        value = self.value(plain.args[0] if isinstance(plain, Apply) and is_curve else plain)
+        if not is_curve and self._is_factor(value, plain):
+            return self._factor(term, stem, plain)
+        x = self.single(plain.args[0] if isinstance(plain, Apply) and is_curve else plain)
+        if not any(leaf.varies & BY_ROW or self.variables[leaf].role == "latent" for leaf in symbols([x])):
+            raise term.place.error(
+                f"{term.place.text} is the same in every row. A predictor is a column, or reads one."
+            )
+        # Any values stand for those that are not known, if they are unrelated to the rest.
+        found = Predictor(term, stem, self._rng.random(len(self.table)) if (rows := self.rows(x)) is None else rows)
+        if isinstance(plain, Apply) and is_curve:
+            found.stem = f"{plain.name}_{stem}"
+            (self._polynomial if plain.name == "poly" else self._spline)(found, plain)
+        else:
+            found.texts = [term_text(plain, POWER)]
+        return found
+
+    def _is_factor(self, value: Value, term: Term) -> bool:
+        column = value.column
+        if column and (self.categories.get(column.name) or column.name in self.outline.levels):
+            return True
+        if value.is_text and column and len(column.labels) > 2 * [*map(number_in, column.labels)].count(None) > 0:
+            # One stray word would otherwise make a level of every measurement.
+            advice = f"\nIf its values are labels, write factor({term.place.text})."
+            raise TextAsNumber(str(column.header), term.place).explained(self.table, advice)
+        return value.is_text or (isinstance(term, Name) and term.name in self.outline.levels)
+
+    def _factor(self, term: Term, stem: str, inner: Term) -> Predictor:
+        value, levels = self.value(inner), self.levels(inner)
+        if value.is_vector or value.items[0].has_parameters:
+            raise inner.place.error("A factor is a column, or is computed from columns alone.")
+        if (column := value.column) and not {column.name, getattr(inner, "name", "")} & self.outline.levels.keys():
+            order = {label: position for position, label in enumerate(self.categories.get(column.name, ()))}
+            levels = dict(sorted(levels.items(), key=lambda pair: order.get(pair[1], 0)))
+        for level in levels:
+            if isinstance(level, str) and not re.fullmatch("[^\"“”\n]*|[^'‘’\n]*", level):
+                raise inner.place.error(f"The level {level!r} cannot be written in a model's text. Rename it.")
+        x = self.rows(self.position(inner, tuple(levels)))
+        key = inner if isinstance(inner, Name) else Name(self.define(f"factor_{stem}", term_text(inner)), inner.place)
+        if key is not inner:
+            self._known[key.name] = value
+        x = self._rng.permutation(len(self.table)) % float(len(levels)) if x is None else x
+        return Predictor(term, stem, x, key=key, levels=levels)
+
+    def coded(self, factor: Predictor, complete: Flags) -> None:
+        """Gives a factor its contrasts, among the levels that the complete rows have."""
+        term, name = factor.term, variable_name(factor.term)
+        options = _options(term) if isinstance(term, Apply) and is_factor(term) else {}
+        codes = np.nan_to_num(factor.x, nan=-1).astype(np.int64)
+        is_used = np.bincount(codes[complete], minlength=len(factor.levels)) > 0
+        factor.unused = [level for level, used in zip(factor.levels, is_used, strict=True) if not used]
+        factor.levels = {a: b for (a, b), used in zip(factor.levels.items(), is_used, strict=True) if used}
+        factor.x, labels = (np.cumsum(is_used) - 1.0)[codes], list(factor.levels.values())
+        if len(labels) < 2:
+            raise term.place.error(f"{name} has only the level {labels[0]}, so there is nothing to compare. Remove it.")
+        kind = _contrast(options["contrast"]) if "contrast" in options else "treatment"
+        if reference := options.get("reference"):
+            if kind != "treatment":
+                raise reference.place.error(
+                    "Only treatment contrasts have a reference. The others follow the levels' order."
+                )
+            factor.reference = list(factor.levels).index(self.literal_level(reference, factor.levels))
+        if kind == "treatment":
+            factor.note = f"{name} against {labels[factor.reference]}"
+            return
+        most = (
+            limits.DEGREE + 1
+            if kind == "polynomial"
+            else limits.DENSE
+            if kind == "sum"
+            else int((limits.SIZE / 10) ** 0.5)
+        )
+        if len(labels) > most:
+            raise term.place.error(f"{name} has {len(labels):,} levels. With these contrasts, the limit is {most:,}.")
+        matrix, suffixes = bases.contrasts(kind, labels)
+        tests = list(map(factor.test, factor.levels))
+        factor.suffixes, factor.note = list(map(stem_of, suffixes)), f"{name} over {listing(labels)}"
+        sums = (bases.weighted_sum([(column[i], tests[i]) for i in np.flatnonzero(column)]) for column in matrix)
+        factor.texts = [self.define(f"is_{factor.stem}_{a}", b) for a, b in zip(factor.suffixes, sums, strict=True)]
+        factor.basis = lambda x: matrix[:, x.astype(np.int64)]
+
+    def _polynomial(self, found: Predictor, call: Apply) -> None:
+        options, x = _options(call), term_text(call.args[0], ATOM)
+        degree = self._count(options, "degree", 1, 1, limits.DEGREE)
+        found.suffixes = [str(power + 1) for power in range(degree)]
+        if self._flag(options, "raw", False):
+            found.texts = [x, *(f"{x}^{power}" for power in found.suffixes[1:])]
+            found.basis = lambda x: x ** np.arange(1, degree + 1)[:, None]
+            return
+        if len(np.unique((known := self._known_numbers(call))[:1000])) <= degree >= len(np.unique(known)):
+            raise call.place.error(f"A degree of {degree} needs at least {degree + 1} different values.")
+        polynomials = bases.polynomials(known, degree)
+        found.texts, found.basis = [self.namer(found.stem, suffix) for suffix in found.suffixes], polynomials.values
+        self.definitions += map("{} = {}".format, found.texts, polynomials.texts(x, found.texts))
+
+    def _spline(self, found: Predictor, call: Apply) -> None:
+        options, is_natural = _options(call), call.name == "ns"
+        degree = self._count(options, "degree", 3, 1, limits.DEGREE)
+        has_intercept = self._flag(options, "intercept", False)
+        if "boundary" in options:
+            ends = np.sort(self._constants(options["boundary"]))
+        else:
+            ends = np.quantile(self._known_numbers(call), [0, 1])
+        if len(ends) != 2 or ends[0] == ends[1]:
+            raise call.place.error("A spline needs two different ends: those of its column, or boundary=[low, high].")
+        least = (1 if is_natural else degree) + has_intercept
+        if "knots" in options and "df" in options:
+            raise call.place.error("Give df or knots, and not both.")
+        if "knots" in options:
+            inner = self._constants(options["knots"])
+        elif count := self._count(options, "df", least, least, limits.KNOTS) - least:
+            x = self._known_numbers(call)
+            inner = np.quantile(
+                np.append(x[(x >= ends[0]) & (x <= ends[1])], ends[:0]), np.linspace(0, 1, count + 2)[1:-1]
+            )
+        else:
+            inner = np.zeros(0)
+        if len(inner) > limits.KNOTS or not ((inner > ends[0]) & (inner < ends[1])).all():
+            raise call.place.error(
+                f"The knots, {listing(f'{x:g}' for x in inner)}, must lie between {ends[0]:g} and {ends[1]:g}, "
+                f"and number at most {limits.KNOTS}. Give a smaller df, or other knots."
+            )
+        splines = bases.splines(inner, ends, degree, has_intercept, is_natural)
+        texts = splines.texts(term_text(call.args[0], ATOM))
+        found.suffixes, found.basis = [str(i + 1) for i in range(len(texts))], splines.values
+        found.texts = [self.define(f"{found.stem}_{i}", x) for i, x in zip(found.suffixes, texts, strict=True)]
+        found.note = f"{variable_name(found.term)} with knots at {listing(f'{x:.4g}' for x in splines.breaks)}"
+
+    def _constants(self, term: Term) -> Floats:
+        items = self.numbers(term).items
+        if not all(x.is_constant and np.isfinite(x.low) for x in items):
+            raise term.place.error("This must be given in numbers.")
+        return np.array([x.low for x in items])
+
+    def _count(self, options: Mapping[str, Term], name: str, default: int, least: int, most: int) -> int:
+        found = self._constants(options[name]) if name in options else [default]
+        if len(found) != 1 or found[0] % 1 or not least <= found[0] <= most:
+            raise options[name].place.error(f"{name} must be a whole number from {least} to {most}.")
+        return int(found[0])
+
+    def _flag(self, options: Mapping[str, Term], name: str, default: bool) -> bool:
+        if name in options and not (isinstance(term := options[name], Number) and term.value in (0, 1)):
+            raise options[name].place.error(f"Write {name}=true or {name}=false.")
+        return bool(getattr(options.get(name), "value", default))
+
+
+def _options(call: Apply) -> dict[str, Term]:
+    """By name, the arguments after the first."""
+    names = _OPTIONS.get(call.name) or _OPTIONS[_SYNONYMS.get(call.name, call.name)]
+    usage = f"{call.name}({', '.join(['x', *names])})"
+    if call.tags[0] or len(call.args) > 1 + len(names):
+        raise call.place.error(f"This does not match {usage}.")
+    found: dict[str, Term] = {}
+    for default, arg, tag in zip(names, call.args[1:], call.tags[1:], strict=False):
+        name = _SYNONYMS.get(tag[0], tag[0]) if tag else default
+        if name not in names or name in found:
+            raise arg.place.error(f"{usage} {'got a second' if name in found else 'has no'} argument {name}.")
+        found[name] = arg
+    return found
+
+
+def _contrast(term: Term) -> str:
+    word = term.value.lower().removeprefix("contr.") if isinstance(term, Text) else ""
+    if (kind := _SYNONYMS.get(word, word)) not in bases.CONTRASTS:
+        raise term.place.error(f"The contrasts are {listing(bases.CONTRASTS)}.")
+    return kind
