@@ -24,7 +24,8 @@ def contrasts(kind: str, labels: Sequence[str]) -> tuple[Floats, Sequence[str]]:
         return (column + 1.0) * (level == column + 1) - (level <= column), labels[1:]
     if kind == "differences":
         return (column + 1) / count - (level <= column), labels[1:]
-    matrix = polynomials(level + 1.0, count - 1).values(level + 1.0)
+    scores = level.astype(np.float64)
+    matrix = polynomials(scores, count - 1).values(scores)
     return np.where(np.abs(matrix) < 1e-12, 0, matrix), (*_DEGREES, *map(str, range(4, count)))[: count - 1]
 
 

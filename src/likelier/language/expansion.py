@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -117,11 +117,11 @@ class _Column(NamedTuple):
     cell: Cell
 
 
-def _blocks(predictors: Sequence[Predictor], full: set[int], product: Product) -> Iterator[_Block]:
+def _blocks(predictors: Mapping[int, Predictor], full: set[int], product: Product) -> Iterator[_Block]:
     own = [predictors[x] for x in product]
     is_key = [bool(one.key) and (x in full or not one.texts) for x, one in zip(product, own, strict=True)]
     keys = tuple((one, x not in full) for x, one, indexes in zip(product, own, is_key, strict=True) if indexes)
-    choices = [
+    choices: list[Sequence[int | str]] = [
         [one.key.name] if indexes and one.key else range(len(one.texts))
         for one, indexes in zip(own, is_key, strict=True)
     ]
@@ -134,7 +134,7 @@ def _blocks(predictors: Sequence[Predictor], full: set[int], product: Product) -
 class _Writer:
     def __init__(self, scope: Predictors, formula: Formula, prefix: str) -> None:
         self.scope, self.place, self.prefix, self.terms = scope, formula.place, prefix, scope.outline.formulas[formula]
-        used = sorted({x for one in (self.terms, *self.terms.random) for product in one.products for x in product})
+        used = sorted(set().union(*self.terms.products, *(x for one in self.terms.random for x in one.products)))
         scope.definitions = []
         self.predictors = {x: scope.predictor(self.terms.variables[x]) for x in used}
         self.factors = {x: one for x, one in self.predictors.items() if one.key}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 from likelier.language import limits
 from likelier.language.syntax import Apply, Formula, Name, Number, Operation, Place, Term, Text, Vector
@@ -71,7 +71,7 @@ class Expansion(NamedTuple):
     notes: Sequence[tuple[str, str]]
 
 
-def is_factor(term: Term) -> bool:
+def is_factor(term: Term) -> TypeGuard[Apply]:
     return isinstance(term, Apply) and term.name in ("factor", "C")
 
 
@@ -176,7 +176,7 @@ class _Algebra:
         grouping = _Algebra({})
         groups = grouping.operand(term.args[1])
         keys = [
-            key.args[0] if isinstance(key, Apply) and is_factor(key) else key for _, key in grouping.variables.values()
+            key.args[0] if is_factor(key) else key for _, key in grouping.variables.values()
         ]
         if not groups or not all(isinstance(key, Name) for key in keys):
             raise term.args[1].place.error("After the bar stand the columns that tell groups apart: g, a:b or a/b.")

@@ -106,7 +106,7 @@ def linears_of(scope: Scope) -> tuple[tuple[Linear, ...], list[Expr]]:
         positions = {one.key: {level: i for i, level in enumerate(one.levels)} for one in expansion.factors}
         terms = [
             LinearTerm(
-                term.name, frozenset(term.variables), tuple(x for _, x in sorted(_placed(scope, term, positions)))
+                term.name, frozenset(term.variables), _coefficients(scope, term, positions)
             )
             for term in expansion.terms
         ]
@@ -128,22 +128,26 @@ def linears_of(scope: Scope) -> tuple[tuple[Linear, ...], list[Expr]]:
     return tuple(linears), coefficients
 
 
-def _placed(
+def _coefficients(
     scope: Scope, term: ExpandedTerm, positions: Mapping[str, Mapping[float | str, int]]
-) -> Iterator[tuple[list[int], Expr]]:
-    """The term's parameters, each after its place. The first variable runs fastest."""
+) -> tuple[Expr, ...]:
+    """The term's parameters, with its first variable running fastest."""
+    order = {}
     for name, places in term.coefficients:
         own = scope.parameters.get(name, {})
         for cell, x in scope.known_cells.get(name, {(): own.get(name)}).items():
             if x is not None and own.get(x.name) is x:
                 levels = list(cell)
-                yield [positions[at].get(levels.pop(), -1) if isinstance(at, str) else at for at in places[::-1]], x
+                order[x] = [positions[at].get(levels.pop(), -1) if isinstance(at, str) else at for at in places[::-1]]
+    return tuple(sorted(order, key=order.__getitem__))
 
 
 def with_estimable_rows(structure: Structure) -> Structure:
     """For another table than the fit's: a row is refused if its value would hang on which coefficient was left out."""
     lookups = []
-    for gap in (one.inestimable for one in structure.linears if one.inestimable and not one.inestimable.has_parameters):
+    for gap in (one.inestimable for one in structure.linears):
+        if gap is None or gap.has_parameters:
+            continue
         size = total(absolute(x) for x in in_order([gap], lambda x: x.op in _SUMS) if x.op not in _SUMS)
         key = or_blank(absolute(gap) <= _ESTIMABLE * size, symbols([gap]))
         lookups.append(Lookup(key, (1.0,), "since the fit had no such rows to tell its coefficients apart"))

@@ -161,22 +161,21 @@ class Predictors(Scope):
             term.args[0] if isinstance(term, Apply) and term.name in ("factor", "C", "I", "poly", "ns", "bs") else term
         )
         stem = stem_of(variable_name(inner)) or "x"
-        if isinstance(plain, Apply) and is_factor(plain):
+        if is_factor(plain):
             return self._factor(term, stem, plain.args[0])
-        is_curve = isinstance(plain, Apply) and plain.name in ("poly", "ns", "bs")
-        value = self.value(plain.args[0] if isinstance(plain, Apply) and is_curve else plain)
-        if not is_curve and self._is_factor(value, plain):
+        curve = plain if isinstance(plain, Apply) and plain.name in ("poly", "ns", "bs") else None
+        if not curve and self._is_factor(self.value(plain), plain):
             return self._factor(term, stem, plain)
-        x = self.single(plain.args[0] if isinstance(plain, Apply) and is_curve else plain)
+        x = self.single(curve.args[0] if curve else plain)
         if not any(leaf.varies & BY_ROW or self.variables[leaf].role == "latent" for leaf in symbols([x])):
             raise term.place.error(
                 f"{term.place.text} is the same in every row. A predictor is a column, or reads one."
             )
         # Any values stand for those that are not known, if they are unrelated to the rest.
         found = Predictor(term, stem, self._rng.random(len(self.table)) if (rows := self.rows(x)) is None else rows)
-        if isinstance(plain, Apply) and is_curve:
-            found.stem = f"{plain.name}_{stem}"
-            (self._polynomial if plain.name == "poly" else self._spline)(found, plain)
+        if curve:
+            found.stem = f"{curve.name}_{stem}"
+            (self._polynomial if curve.name == "poly" else self._spline)(found, curve)
         else:
             found.texts = [term_text(plain, POWER)]
         return found
@@ -205,18 +204,19 @@ class Predictors(Scope):
         key = inner if isinstance(inner, Name) else Name(self.define(f"factor_{stem}", term_text(inner)), inner.place)
         if key is not inner:
             self._known[key.name] = value
-        x = self._rng.permutation(len(self.table)) % float(len(levels)) if x is None else x
+        if x is None:
+            x = (self._rng.permutation(len(self.table)) % len(levels)).astype(np.float64)
         return Predictor(term, stem, x, key=key, levels=levels)
 
     def coded(self, factor: Predictor, complete: Flags) -> None:
         """Gives a factor its contrasts, among the levels that the complete rows have."""
         term, name = factor.term, variable_name(factor.term)
-        options = _options(term) if isinstance(term, Apply) and is_factor(term) else {}
+        options = _options(term) if is_factor(term) else {}
         codes = np.nan_to_num(factor.x, nan=-1).astype(np.int64)
         is_used = np.bincount(codes[complete], minlength=len(factor.levels)) > 0
         factor.unused = [level for level, used in zip(factor.levels, is_used, strict=True) if not used]
         factor.levels = {a: b for (a, b), used in zip(factor.levels.items(), is_used, strict=True) if used}
-        factor.x, labels = (np.cumsum(is_used) - 1.0)[codes], list(factor.levels.values())
+        factor.x, labels = np.cumsum(is_used, dtype=np.float64)[codes] - 1, list(factor.levels.values())
         if len(labels) < 2:
             raise term.place.error(f"{name} has only the level {labels[0]}, so there is nothing to compare. Remove it.")
         kind = _contrast(options["contrast"]) if "contrast" in options else "treatment"

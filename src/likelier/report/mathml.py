@@ -92,8 +92,8 @@ def _term(term: Term) -> str:
             return _name(name, map(_term, keys))
         case Vector(items):
             return _fenced(map(_term, items), "[]")
-        case syntax.Formula((body,)):
-            return _row(_function("linear"), _fenced([_formula(body, 0)]))
+        case syntax.Formula(args):
+            return _row(_function("linear"), _fenced([_formula(args[0], 0)]))
         case Apply("sqrt", (only,)):
             return f"<msqrt>{_term(only)}</msqrt>"
         case Apply("abs", (only,)):
