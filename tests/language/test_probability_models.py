@@ -113,7 +113,7 @@ def test_lawful_uses_of_the_response_keep_their_likelihood(model, expected):
 
 @pytest.mark.parametrize("model", ["y ~ x", "y ~ x*z", "y ~ 1", "y ~ x + z - 1", "log(y) ~ x + x^2", "y ~ cond"])
 def test_an_r_formula_is_refused_with_the_way_to_write_it(model):
-    with pytest.raises(lk.ModelError, match=r"Unlike an R formula.*~ normal\(a"):
+    with pytest.raises(lk.ModelError, match=r"An R formula stands inside.*~ normal\(linear\("):
         lk.fit(model, DATA)
 
 

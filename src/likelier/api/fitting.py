@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 from likelier.api.results import Fit, result_of
@@ -14,7 +13,7 @@ from likelier.errors import ModelError, call, option
 from likelier.fitting.fit import fit_setup, loglik_at, setup_for
 from likelier.fitting.inputs import checked_start, generator, parameter_names
 from likelier.language.binding import bind
-from likelier.language.linear import settled
+from likelier.language.linear import settled_on
 from likelier.language.outline import outline
 from likelier.language.responses import refuse_improper
 from likelier.parallel import check_executor
@@ -106,9 +105,9 @@ def fit_quietly(
     _check_model(model)
     check_executor(executor)
     headers = {"by": _key_headers(table, options.get("by")), "weights": _header(table, options.get("weights"))}
-    setup = setup_for(str(model) if isinstance(model, str) else model, table, **options | headers)
-    if isinstance(model, str) and outline(model).formulas:
-        setup = replace(setup, model=settled(model, setup.structure.outline.expansions))
+    if isinstance(model, str) and outline(str(model)).formulas:
+        model = settled_on(model, table)
+    setup = setup_for(model, table, **options | headers)
     return result_of(fit_setup(setup, start, executor), index)
 
 

@@ -8,9 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats
+from likelier.language import limits
 from likelier.language.unparse import literal
 
-CONTRASTS = ("treatment", "sum", "helmert", "differences", "polynomial")
+# Each with the most levels that it takes, since all but the first are written out level by level.
+CONTRASTS = {
+    "treatment": limits.LEVELS,
+    "sum": 1_000,
+    "helmert": 50,
+    "differences": 50,
+    "polynomial": limits.DEGREE + 1,
+}
 _DEGREES = ("linear", "quadratic", "cubic")
 
 
@@ -33,7 +41,7 @@ def weighted_sum(pairs: Sequence[tuple[float, str]]) -> str:
     """Of expressions that bind at least as tightly as a product. An empty one is 1."""
     parts = []
     for weight, text in pairs:
-        factors = [literal(abs(float(weight)))] * (abs(weight) != 1 or not text) + [text] * bool(text)
+        factors = [literal(size := abs(float(weight)))] * (size != 1 or not text) + [text] * bool(text)
         parts += ["-" if weight < 0 else "+", "*".join(factors)] if weight else []
     return "-" * (parts[0] == "-") + " ".join(parts[1:]) if parts else "0"
 
@@ -132,5 +140,5 @@ def splines(inner: Floats, ends: Floats, degree: int, has_intercept: bool, is_na
     basis = np.concatenate([basis[:, :1], basis], axis=1)[(not has_intercept) :]
     if is_natural:
         basis = np.tensordot(np.linalg.qr(basis[:, [0, -1], 2], "complete")[0].T[2:], basis, 1)
-        basis[:, [0, -1], 2:] = 0
+        basis[:, [0, -1], 2:] = basis[:, 1, 2] = 0
     return Splines(breaks, basis)

@@ -17,7 +17,7 @@ from likelier.graph.walk import symbols
 from likelier.language import limits, syntax
 from likelier.language.expressions import TextAsNumber, Value, number_in, scalar
 from likelier.language.indexing import indexing_of
-from likelier.language.linear import linears_of, with_estimable_rows, written_out
+from likelier.language.linear import linears_of, refuse_inestimable, written_out
 from likelier.language.outline import Outline
 from likelier.language.responses import facts_of_design
 from likelier.language.roles import ColumnFacts, Roles, assign_roles, column_facts
@@ -42,7 +42,8 @@ def bind_to(
     """`indexing` is that of an earlier binding, to keep its parameters on a table with other combinations of levels."""
     try:
         if indexing is not None:
-            return with_estimable_rows(_structure(model, roles, facts, indexing))
+            refuse_inestimable(structure := _structure(model, roles, facts, indexing), table)
+            return structure
         indexing = indexing_of(Scope(model, roles, facts, {}), table) if model.indexed else Indexing()
         return _structure(model, roles, facts, indexing)
     except TextAsNumber as misuse:
@@ -64,9 +65,7 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
     # Two passes, because a parameter's symbol carries its bounds, and these are expressions themselves.
     bounds = _bounds(Scope(model, roles, facts, {}, indexing))
     scope = Scope(model, roles, facts, bounds, indexing)
-    for column in facts:
-        for level in column.levels if column.is_text else ():
-            scope.code(level)
+    scope.code_all_words()
     # Responses first, so that whatever reads one does so through its symbol.
     written = [(statement, _responses(scope, statement)) for statement in model.observations]
     responses = [list(map(scope.computed, _names(statement), values)) for statement, values in written]
@@ -76,7 +75,7 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
     for declared in model.levels.values():
         for level in declared.values:
             scope.code(level)
-    used = {name for name, cells in scope.parameters.items() if cells}
+    used = {name for name, cells in scope.parameters.items() if cells or name in scope.known_cells}
     restrictions = tuple(_restrictions(scope))
     _refuse_idle_statements(scope, used)
     resets = tuple(scope.value(name).items[0] for name in model.resets)

@@ -49,7 +49,8 @@ def expansions_of(model: Outline, roles: Roles, table: Table) -> tuple[Expansion
         if any(isinstance(term, Formula) for term in model.through_definitions(one.value))
     }
     data = names_in(*model.formulas, *model.must_be_data()) | {*model.states, *model.effect_names, *model.levels}
-    namer = Namer(holding | data, read_by(model.statements) | model.definitions.keys())
+    included = read_by([one for one in model.statements if isinstance(one.place.source, syntax.Titled)])
+    namer = Namer(holding | data | included, read_by(model.statements) | model.definitions.keys())
     scope = Predictors(model, roles, table, namer)
     try:
         return tuple(_Writer(scope, formula, prefix).expansion() for formula, prefix in _prefixes(model).items())
@@ -63,19 +64,23 @@ def _prefixes(model: Outline) -> dict[Formula, str]:
         return dict.fromkeys(model.formulas, "")
     found: dict[Term, str] = {}
     for statement in model.statements:
-        target = getattr(statement, "target", None)
-        name = target.name if target else "_".join(getattr(statement, "names", ()) * (statement in model.effects))
-        if isinstance(statement, syntax.Observation):
-            name = statement.responses[0].place.text
-        is_alone = isinstance(statement, syntax.Observation) and len(model.observations) == 1
+        match statement:
+            case syntax.Observation(responses):
+                name = term_text(responses[0])
+            case syntax.RandomEffects(effects):
+                name = "_".join(effects)
+            case syntax.Definition(target) | syntax.State(target) | syntax.Next(target):
+                name = target.name
+            case _:
+                name = ""
         for term in terms_in(*terms_of(statement)):
             found.setdefault(term, name)
             if isinstance(term, Apply) and term.name in families.NAMES:
                 for arg, tag, usual in zip(term.args, term.tags, _argument_names(term), strict=False):
-                    found |= dict.fromkeys(terms_in(arg), f"{name}_" * (not is_alone) + (tag[0] if tag else usual))
-    names = {
-        x: ("x" + stem if not stem[:1].isalpha() else stem) for x in model.formulas for stem in [stem_of(found[x])]
-    }
+                    own = tag[0] if tag else usual
+                    found |= dict.fromkeys(terms_in(arg), own if model.observations == [statement] else f"{name}_{own}")
+    stems = {formula: stem_of(found[formula]) for formula in model.formulas}
+    names = {formula: stem if stem[:1].isalpha() else f"b{stem}" for formula, stem in stems.items()}
     counts, numbers = Counter(names.values()), {name: itertools.count(1) for name in names.values()}
     return {x: name + (str(next(numbers[name])) if counts[name] > 1 else "") for x, name in names.items()}
 
@@ -212,12 +217,13 @@ class _Writer:
 
     def restrict(self, named: Sequence[dict[str, _Block]]) -> tuple[list[str], str]:
         """Sets to 0 the reference cells and what the rows cannot tell. Gives notes on the latter, and `inestimable`."""
-        model, columns, zeros, empty, count = self.scope.outline, [], dict[str, list[Cell]](), [], 0
+        model, columns, zeros, empty = self.scope.outline, [], dict[str, list[Cell]](), []
         blocks = {name: x for term in named for name, x in term.items() if name not in model.definitions}
         for number, term in enumerate(named):
             for name, block in ((name, block) for name, block in term.items() if name in blocks):
                 cells, zeros[name] = self.cells(block), []
-                if (count := count + len(cells)) > limits.PARAMETERS:
+                self.scope.coefficients += len(cells)
+                if self.scope.coefficients > limits.PARAMETERS:
                     raise self.place.error(
                         f"This has more than {limits.PARAMETERS:,} coefficients, which is the limit."
                     )

@@ -87,8 +87,7 @@ class Translator(ABC):
 
     def spend(self, operations: int, place: Place) -> None:
         self.size += operations
-        if self.size > limits.SIZE:
-            raise place.error(f"Written out, the model has more than {limits.SIZE:,} operations.")
+        limits.check_size(self.size, place)
 
     def value(self, term: Term) -> Value:
         self.depth += 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 from likelier.language import limits
@@ -15,6 +15,8 @@ WHOLE_TERMS = ("factor", "C", "poly", "ns", "bs", "offset")
 
 # A product of variables, by their positions in order of appearance. The intercept is the empty one.
 Product: TypeAlias = tuple[int, ...]
+# Counts operations, and refuses if there have been too many.
+Spend: TypeAlias = Callable[[int, Place], None]
 
 
 class RandomTerm(NamedTuple):
@@ -79,8 +81,8 @@ def variable_name(term: Term) -> str:
     return term.name if isinstance(term, Name) else " ".join(term.place.text.split())
 
 
-def terms_of_formula(formula: Formula) -> Terms:
-    algebra = _Algebra({}, is_whole=True)
+def terms_of_formula(formula: Formula, spend: Spend) -> Terms:
+    algebra = _Algebra({}, spend, is_whole=True)
     products = algebra.with_intercept(formula.args[0])
     if not (products or algebra.offsets or algebra.random):
         raise formula.place.error("This formula has no terms. For an intercept alone, write linear(1).")
@@ -108,8 +110,9 @@ def in_full(products: Sequence[Product], factors: Collection[int]) -> list[set[i
 class _Algebra:
     """`is_whole` is false for a side of a bar, which can have neither offsets nor bars of its own."""
 
-    def __init__(self, variables: dict[str, tuple[int, Term]], is_whole: bool = False) -> None:
+    def __init__(self, variables: dict[str, tuple[int, Term]], spend: Spend, is_whole: bool = False) -> None:
         self.variables, self.is_whole, self.has_intercept = variables, is_whole, True
+        self.spend = spend
         self.offsets: dict[str, Term] = {}
         self.random: list[RandomTerm] = []
 
@@ -127,12 +130,12 @@ class _Algebra:
             self.has_intercept = bool(term.value) == is_added
             return []
         if isinstance(term, Operation) and term.operators[0] in ("+", "-"):
-            found: list[Product] = []
+            kept: dict[Product, None] = {}
             signs = ("+",) * (len(term.args) - len(term.operators)) + term.operators
             for sign, arg in zip(signs, term.args, strict=True):
-                own = self.summand(arg, is_added == (sign == "+"))
-                found = _distinct(found + own, term.place) if sign == "+" else [x for x in found if x not in own]
-            return found
+                for product in self.summand(arg, is_added == (sign == "+")):
+                    kept.setdefault(product) if sign == "+" else kept.pop(product, None)
+            return self.distinct(list(kept), term.place)
         if self.is_whole and is_added and isinstance(term, Operation) and "|" in term.operators[0]:
             self.random += self.random_terms(term)
         elif self.is_whole and is_added and isinstance(term, Apply) and term.name == "offset":
@@ -160,54 +163,43 @@ class _Algebra:
         found = self.operand(term.args[0])
         for sign, arg in zip(term.operators, term.args[1:], strict=True):
             if sign == "^":
-                found = _power(found, arg, term.place)
+                found = self.power(found, arg, term.place)
                 continue
             own, outer = self.operand(arg), [tuple({x for one in found for x in one})] if sign == "/" else found
             kept = {":": [], "/": found, "*": found + own}[sign]
-            found = _distinct(kept + _crossed(outer, own, term.place), term.place)
+            found = self.distinct(kept + self.crossed(outer, own, term.place), term.place)
         return found
 
     def random_terms(self, term: Operation) -> list[RandomTerm]:
         if len(term.args) > 2:
             raise term.place.error("Put each random term in brackets: (1 | subject) + (1 | item).")
-        products = _Algebra(self.variables).with_intercept(term.args[0])
+        products = _Algebra(self.variables, self.spend).with_intercept(term.args[0])
         if not products:
             raise term.args[0].place.error("This leaves nothing to vary by group. For an intercept alone, write 1.")
-        grouping = _Algebra({})
+        grouping = _Algebra({}, self.spend)
         groups = grouping.operand(term.args[1])
-        keys = [
-            key.args[0] if is_factor(key) else key for _, key in grouping.variables.values()
-        ]
+        keys = [key.args[0] if is_factor(key) else key for _, key in grouping.variables.values()]
         if not groups or not all(isinstance(key, Name) for key in keys):
             raise term.args[1].place.error("After the bar stand the columns that tell groups apart: g, a:b or a/b.")
         is_correlated = term.operators == ("|",)
         return [RandomTerm(products, tuple(keys[x] for x in one), is_correlated, term.place) for one in groups]
 
+    def distinct(self, products: Sequence[Product], place: Place) -> list[Product]:
+        self.spend(len(products), place)
+        if len(found := list(dict.fromkeys(products))) > limits.TERMS:
+            raise place.error(f"Multiplied out, this has more than {limits.TERMS:,} terms.")
+        return found
 
-def _distinct(products: Iterable[Product], place: Place) -> list[Product]:
-    found = list(dict.fromkeys(products))
-    if len(found) > limits.TERMS:
-        raise place.error(f"Multiplied out, this has more than {limits.TERMS:,} terms.")
-    return found
+    def crossed(self, left: Sequence[Product], right: Sequence[Product], place: Place) -> list[Product]:
+        self.spend(len(left) * len(right), place)
+        return self.distinct([tuple(sorted({*a, *b})) for a in left for b in right], place)
 
-
-def _crossed(left: Sequence[Product], right: Sequence[Product], place: Place) -> list[Product]:
-    found: dict[Product, None] = {}
-    for a in left:
-        found |= dict.fromkeys(tuple(sorted({*a, *b})) for b in right)
-        if len(found) > limits.TERMS:
-            break
-    return _distinct(found, place)
-
-
-def _power(base: list[Product], exponent: Term, place: Place) -> list[Product]:
-    if len(base) == 1 and len(base[0]) == 1:
-        raise place.error(f"In a formula ^ crosses terms, so this would be no power. Write I({place.text}).")
-    if not isinstance(exponent, Number) or exponent.value < 1 or exponent.value % 1:
-        raise exponent.place.error("This must be a whole number: the highest order of the interactions.")
-    found = base
-    for _ in range(min(int(exponent.value), len(base)) - 1):
-        found, earlier = _crossed(base, found, place), found
-        if len(found) == len(earlier):
-            break
-    return found
+    def power(self, base: list[Product], exponent: Term, place: Place) -> list[Product]:
+        if len(base) == 1 and len(base[0]) == 1:
+            raise place.error(f"In a formula ^ crosses terms, so this would be no power. Write I({place.text}).")
+        if not isinstance(exponent, Number) or exponent.value < 1 or exponent.value % 1:
+            raise exponent.place.error("This must be a whole number: the highest order of the interactions.")
+        found = base
+        for _ in range(min(int(exponent.value), len(base)) - 1):
+            found = self.crossed(base, found, place)
+        return found

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from likelier.arrays import Ints
+from likelier.arrays import Floats, Ints
+from likelier.graph.expr import Expr
 from likelier.language.outline import Outline
 from likelier.language.roles import ColumnFacts
 from likelier.language.scope import Scope
 from likelier.language.structure import Cell, Indexing
 from likelier.language.syntax import Apply, Index, Name, Term
 from likelier.tables import Table
+from likelier.tables.levels import numbered
 
 
 def indexing_of(scope: Scope, table: Table) -> Indexing:
@@ -80,15 +82,27 @@ def codes_of(table: Table, column: ColumnFacts) -> Ints:
         return np.where(np.isnan(cells.numbers()), -1, np.searchsorted(np.array(column.levels), cells.numbers()))
     known, own = {level: code for code, level in enumerate(column.levels)}, cells.levels()
     codes = np.array([*(known.get(name, -1) for name in own.labels), -1])
-    return codes[np.nan_to_num(own.codes, nan=-1).astype(np.int64)]
+    return codes[np.fmax(own.codes, -1).astype(np.int64)]
 
 
-def _first_of_each(codes: Sequence[Ints], length: int) -> Ints:
-    """The first row of each combination of codes, in the order of the combinations."""
-    combined, first = np.zeros(length, np.int64), np.zeros(1, np.int64)
+def column_values(table: Table, columns: Mapping[Expr, ColumnFacts], words: Mapping[str, int]) -> dict[Expr, Floats]:
+    """By symbol. Text has its code among the `words`, and is blank unless it is one of the column's levels."""
+    return {
+        leaf: np.array([*(words[str(level)] for level in facts.levels), np.nan])[codes_of(table, facts)]
+        if facts.is_text
+        else table.column(str(facts.header)).numbers()
+        for leaf, facts in columns.items()
+    }
+
+
+def _one_of_each(codes: Sequence[Ints], length: int) -> Ints:
+    """A row for each combination of codes, in the order of the combinations."""
+    combined = np.zeros(length, np.int64)
     for column in codes:
-        _, first, combined = np.unique(combined * (column.max() + 2) + column, return_index=True, return_inverse=True)
-    return first
+        combined = numbered(combined * (column.max() + 2) + column)[1]
+    rows = np.empty(combined.max() + 1, np.int64)
+    rows[combined] = np.arange(length)
+    return rows
 
 
 def occurring_cells(scope: Scope, table: Table, keys: Sequence[Term]) -> tuple[Cell, ...]:
@@ -96,7 +110,7 @@ def occurring_cells(scope: Scope, table: Table, keys: Sequence[Term]) -> tuple[C
     codes = np.array([codes_of(table, column) for column in columns])
     return tuple(
         tuple(column.levels[code] for column, code in zip(columns, cell, strict=True))
-        for cell in codes[:, _first_of_each(list(codes), len(table))].T.tolist()
+        for cell in codes[:, _one_of_each(list(codes), len(table))].T.tolist()
         if min(cell) >= 0
     )
 
@@ -105,4 +119,4 @@ def _is_constant_in_sequences(scope: Scope, table: Table, key: Term) -> bool:
     """If a state ran from one level into another, it would tie their parameters together."""
     columns = [scope.value(term).column for term in (*scope.outline.resets, key)]
     codes = [codes_of(table, column) for column in columns if column and column.header is not None]
-    return len(_first_of_each(codes, len(table))) == len(_first_of_each(codes[:-1], len(table)))
+    return len(_one_of_each(codes, len(table))) == len(_one_of_each(codes[:-1], len(table)))

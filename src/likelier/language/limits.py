@@ -1,5 +1,7 @@
 """How large a model may be. Each limit is there so that a refusal is quick."""
 
+from likelier.language.syntax import Place
+
 LENGTH = 200_000  # characters of text
 STATEMENTS = 2_000
 NESTING = 50  # brackets and calls inside one another
@@ -16,3 +18,8 @@ SIZE = 100_000  # operations, once vectors and levels are written out
 
 # No limit, but a change of method: up to this many parameters, a Hessian is quicker with every entry written out.
 WRITTEN_OUT = 32
+
+
+def check_size(operations: int, place: Place) -> None:
+    if operations > SIZE:
+        raise place.error(f"Written out, the model has more than {SIZE:,} operations.")

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from likelier.errors import ModelError
-from likelier.graph.blanks import or_blank
+import numpy as np
+
+from likelier.errors import DataError, LikelierError, ModelError
+from likelier.graph.blanks import needs_blank
 from likelier.graph.elementary import absolute
 from likelier.graph.expr import ADD, NEG, SUB, Expr, total
-from likelier.graph.walk import in_order, substitute, symbols
+from likelier.graph.walk import evaluate, in_order, substitute, symbols
 from likelier.language import syntax
 from likelier.language.formulas import ExpandedTerm, Expansion
 from likelier.language.includes import read_by
+from likelier.language.indexing import column_values
 from likelier.language.outline import Outline, outline
 from likelier.language.parser import parse, parse_expression
 from likelier.language.roles import assign_roles
 from likelier.language.scope import Scope
-from likelier.language.structure import Linear, LinearTerm, Lookup, Structure
+from likelier.language.structure import Linear, LinearTerm, Structure
 from likelier.language.syntax import Name, Statement, Term, names_in, rewritten
 from likelier.language.unparse import statement_text
 from likelier.tables import Table
@@ -43,6 +46,13 @@ def settled(text: str, expansions: tuple[Expansion, ...]) -> str:
     found = Settled(text)
     found.expansions = expansions
     return found
+
+
+def settled_on(text: str, table: Table, simulating: bool = False) -> str:
+    """The model as this table expands it. If it cannot, binding will say why."""
+    with suppress(LikelierError):
+        return settled(text, written_out(str(text), table, None, simulating).expansions)
+    return str(text)
 
 
 def written_out(text: str, table: Table, parameters: frozenset[str] | None = None, simulating: bool = False) -> Outline:
@@ -105,9 +115,7 @@ def linears_of(scope: Scope) -> tuple[tuple[Linear, ...], list[Expr]]:
         fixed, value = (scope.single(Name(name, place)) for name in (expansion.fixed, expansion.value))
         positions = {one.key: {level: i for i, level in enumerate(one.levels)} for one in expansion.factors}
         terms = [
-            LinearTerm(
-                term.name, frozenset(term.variables), _coefficients(scope, term, positions)
-            )
+            LinearTerm(term.name, frozenset(term.variables), _coefficients(scope, term, positions))
             for term in expansion.terms
         ]
         coefficients += [x for term in terms for x in term.coefficients]
@@ -142,13 +150,21 @@ def _coefficients(
     return tuple(sorted(order, key=order.__getitem__))
 
 
-def with_estimable_rows(structure: Structure) -> Structure:
-    """For another table than the fit's: a row is refused if its value would hang on which coefficient was left out."""
-    lookups = []
-    for gap in (one.inestimable for one in structure.linears):
-        if gap is None or gap.has_parameters:
+def refuse_inestimable(structure: Structure, table: Table) -> None:
+    """For another table than the fit's: the rows whose value would hang on which coefficient was left out."""
+    for linear in structure.linears:
+        if (gap := linear.inestimable) is None or not structure.columns.keys() >= {*symbols([gap])}:
             continue
+        columns = {leaf: structure.columns[leaf] for leaf in symbols([gap, linear.fixed]) if leaf in structure.columns}
+        present = {leaf: facts for leaf, facts in columns.items() if facts.header in table.names}
+        given = dict.fromkeys(columns, np.full(len(table), np.nan))
+        given |= column_values(table, present, {word: code for code, word in enumerate(structure.words)})
         size = total(absolute(x) for x in in_order([gap], lambda x: x.op in _SUMS) if x.op not in _SUMS)
-        key = or_blank(absolute(gap) <= _ESTIMABLE * size, symbols([gap]))
-        lookups.append(Lookup(key, (1.0,), "since the fit had no such rows to tell its coefficients apart"))
-    return replace(structure, lookups=(*structure.lookups, *lookups)) if lookups else structure
+        is_off = (absolute(gap) > _ESTIMABLE * size) & ~needs_blank([gap, linear.fixed], present)
+        if present.keys() >= {*symbols([gap])} and len(rows := np.flatnonzero(evaluate(is_off, given))):
+            headers = structure.headers(leaf for leaf in structure.columns if leaf in symbols([gap]))
+            cells = " with ".join(f"{header} = {table.column(header).show(rows[0])}" for header in headers)
+            raise DataError(
+                f"The fit says nothing of {cells}, as in {table.describe_rows(rows)}. Its own data had no such rows, so "
+                "a coefficient was left out. Remove these rows, or fit a model without that term."
+            )

@@ -49,13 +49,17 @@ class Outline:
         if not any(not observation.given for observation in self.observations):
             raise ModelError('The model has no observation to score. Add one, such as "y ~ normal(a + b*x, sd)".')
         self.formulas: dict[syntax.Formula, Terms] = {}
-        for count, term in enumerate(self.terms()):
-            if count > limits.SIZE:
-                raise term.place.error(f"Written out, the model has more than {limits.SIZE:,} operations.")
+        self._size = 0
+        for term in self.terms():
+            self._spend(1, term.place)
             if isinstance(term, Index) and self.is_free(term.name) and all(isinstance(k, Name) for k in term.args):
                 self.indexed.setdefault(term.name, term)
             if isinstance(term, syntax.Formula) and term not in self.formulas:
-                self.formulas[term] = terms_of_formula(term)
+                self.formulas[term] = terms_of_formula(term, self._spend)
+
+    def _spend(self, operations: int, place: syntax.Place) -> None:
+        self._size += operations
+        limits.check_size(self._size, place)
 
     def terms(self) -> Iterator[Term]:
         """Every term that is evaluated, observations first, so that parameters are listed as a reader meets them."""

@@ -16,10 +16,10 @@ from likelier.graph.expr import BY_PARAMETER, BY_ROW, Expr, symbol
 from likelier.graph.walk import evaluate, symbols
 from likelier.language import bases, limits
 from likelier.language.expressions import TextAsNumber, Value, number_in, scalar
-from likelier.language.formulas import INSIDE_TERMS, is_factor, variable_name
-from likelier.language.indexing import codes_of
+from likelier.language.formulas import INSIDE_TERMS, WHOLE_TERMS, is_factor, variable_name
+from likelier.language.indexing import codes_of, column_values
 from likelier.language.outline import Outline
-from likelier.language.roles import Roles, column_facts
+from likelier.language.roles import ColumnFacts, Roles, column_facts
 from likelier.language.scope import Scope
 from likelier.language.syntax import Apply, Formula, Name, Number, Operation, Term, Text, rewritten
 from likelier.language.unparse import ATOM, POWER, literal, term_text
@@ -98,8 +98,10 @@ class Predictors(Scope):
         self.categories = {name: table.column(header).categories for name, header in headers.items()}
         roles = roles._replace(with_levels=roles.with_levels | {x for x, own in self.categories.items() if own})
         super().__init__(outline, roles, column_facts(roles, table), {})
+        self.code_all_words()
         self.table, self.namer = table, namer
         self.definitions: list[str] = []
+        self.coefficients = 0
         self._rng = np.random.default_rng(0)
 
     def _translate(self, term: Term) -> Value:
@@ -113,18 +115,17 @@ class Predictors(Scope):
 
     def rows(self, x: Expr) -> Floats | None:
         """None unless the table settles it: it may hold a parameter, a state, or a response yet to be drawn."""
-        given = {}
-        for leaf in symbols([x]):
-            if (facts := self.columns.get(leaf)) is None or facts.header is None:
-                return None
-            if facts.is_text:
-                given[leaf] = np.array([*map(self.code, facts.levels), np.nan])[codes_of(self.table, facts)]
-            else:
-                given[leaf] = self.table.column(facts.header).numbers()
-            if facts.name in self.roles.responses and np.isnan(given[leaf]).all():
-                return None
+        leaves = symbols([x])
+        if not all(leaf in self.columns and self._is_known(self.columns[leaf]) for leaf in leaves):
+            return None
+        given = column_values(self.table, {leaf: self.columns[leaf] for leaf in leaves}, self.words)
         with np.errstate(all="ignore"):
             return np.broadcast_to(np.asarray(evaluate(or_blank(x, given), given), float), len(self.table))
+
+    def _is_known(self, facts: ColumnFacts) -> bool:
+        if facts.header is None or facts.is_text or facts.name not in self.roles.responses:
+            return facts.header is not None
+        return not np.isnan(self.table.column(facts.header).numbers()).all()
 
     def plain(self, term: Term) -> Term:
         """Without the calls that only a formula has: centres and scales become numbers."""
@@ -157,10 +158,10 @@ class Predictors(Scope):
     def predictor(self, term: Term) -> Predictor:
         """A factor is not ready until it is `coded`."""
         plain = self.plain(term)
-        inner = (
-            term.args[0] if isinstance(term, Apply) and term.name in ("factor", "C", "I", "poly", "ns", "bs") else term
-        )
+        inner = term.args[0] if isinstance(term, Apply) and term.name in (*INSIDE_TERMS, *WHOLE_TERMS) else term
         stem = stem_of(variable_name(inner)) or "x"
+        if isinstance(term, Apply) and term.name in ("poly", "ns", "bs", "center", "centre", "scale"):
+            stem = f"{term.name}_{stem}"
         if is_factor(plain):
             return self._factor(term, stem, plain.args[0])
         curve = plain if isinstance(plain, Apply) and plain.name in ("poly", "ns", "bs") else None
@@ -174,7 +175,6 @@ class Predictors(Scope):
         # Any values stand for those that are not known, if they are unrelated to the rest.
         found = Predictor(term, stem, self._rng.random(len(self.table)) if (rows := self.rows(x)) is None else rows)
         if curve:
-            found.stem = f"{curve.name}_{stem}"
             (self._polynomial if curve.name == "poly" else self._spline)(found, curve)
         else:
             found.texts = [term_text(plain, POWER)]
@@ -200,7 +200,13 @@ class Predictors(Scope):
         for level in levels:
             if isinstance(level, str) and not re.fullmatch("[^\"“”\n]*|[^'‘’\n]*", level):
                 raise inner.place.error(f"The level {level!r} cannot be written in a model's text. Rename it.")
-        x = self.rows(self.position(inner, tuple(levels)))
+        x: Floats | None
+        if column and column.levels and self._is_known(column):
+            # Many times quicker than a search for each row's level.
+            positions = {level: position for position, level in enumerate(levels)}
+            x = np.array([*(positions.get(x, np.nan) for x in column.levels), np.nan])[codes_of(self.table, column)]
+        else:
+            x = self.rows(self.position(inner, tuple(levels)))
         key = inner if isinstance(inner, Name) else Name(self.define(f"factor_{stem}", term_text(inner)), inner.place)
         if key is not inner:
             self._known[key.name] = value
@@ -212,7 +218,7 @@ class Predictors(Scope):
         """Gives a factor its contrasts, among the levels that the complete rows have."""
         term, name = factor.term, variable_name(factor.term)
         options = _options(term) if is_factor(term) else {}
-        codes = np.nan_to_num(factor.x, nan=-1).astype(np.int64)
+        codes = np.fmax(factor.x, -1).astype(np.int64)
         is_used = np.bincount(codes[complete], minlength=len(factor.levels)) > 0
         factor.unused = [level for level, used in zip(factor.levels, is_used, strict=True) if not used]
         factor.levels = {a: b for (a, b), used in zip(factor.levels.items(), is_used, strict=True) if used}
@@ -229,14 +235,7 @@ class Predictors(Scope):
         if kind == "treatment":
             factor.note = f"{name} against {labels[factor.reference]}"
             return
-        most = (
-            limits.DEGREE + 1
-            if kind == "polynomial"
-            else limits.DENSE
-            if kind == "sum"
-            else int((limits.SIZE / 10) ** 0.5)
-        )
-        if len(labels) > most:
+        if len(labels) > (most := bases.CONTRASTS[kind]):
             raise term.place.error(f"{name} has {len(labels):,} levels. With these contrasts, the limit is {most:,}.")
         matrix, suffixes = bases.contrasts(kind, labels)
         tests = list(map(factor.test, factor.levels))
@@ -276,9 +275,8 @@ class Predictors(Scope):
             inner = self._constants(options["knots"])
         elif count := self._count(options, "df", least, least, limits.KNOTS) - least:
             x = self._known_numbers(call)
-            inner = np.quantile(
-                np.append(x[(x >= ends[0]) & (x <= ends[1])], ends[:0]), np.linspace(0, 1, count + 2)[1:-1]
-            )
+            inside = x[(x >= ends[0]) & (x <= ends[1])]
+            inner = np.quantile(inside if len(inside) else ends, np.linspace(0, 1, count + 2)[1:-1])
         else:
             inner = np.zeros(0)
         if len(inner) > limits.KNOTS or not ((inner > ends[0]) & (inner < ends[1])).all():

@@ -52,6 +52,11 @@ class Scope(Translator):
         self._open: list[str] = []
         self._levels: dict[Term, dict[float | str, str]] = {}
 
+    def code_all_words(self) -> None:
+        for column in self.facts.values():
+            for level in column.levels if column.is_text else ():
+                self.code(level)
+
     def declare(self, variable: Variable) -> Expr:
         self.variables[leaf := variable.symbol] = variable
         return leaf
