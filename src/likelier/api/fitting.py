@@ -13,6 +13,8 @@ from likelier.errors import ModelError, call, option
 from likelier.fitting.fit import fit_setup, loglik_at, setup_for
 from likelier.fitting.inputs import checked_start, generator, parameter_names
 from likelier.language.binding import bind
+from likelier.language.linear import settled_on
+from likelier.language.outline import outline
 from likelier.language.responses import refuse_improper
 from likelier.parallel import check_executor
 from likelier.report.text import warn
@@ -103,6 +105,8 @@ def fit_quietly(
     _check_model(model)
     check_executor(executor)
     headers = {"by": _key_headers(table, options.get("by")), "weights": _header(table, options.get("weights"))}
+    if isinstance(model, str) and outline(str(model)).formulas:
+        model = settled_on(model, table)
     setup = setup_for(model, table, **options | headers)
     return result_of(fit_setup(setup, start, executor), index)
 
