@@ -9,6 +9,7 @@ from likelier.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from likelier import datasets
+    from likelier.api.checking import Check
     from likelier.api.comparison import Comparison, RatioTest, compare, lrt
     from likelier.api.fitting import filter_rows, fit, loglik, simulate
     from likelier.api.functions import Model
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Bootstrap",
+    "Check",
     "Comparison",
     "Complexity",
     "CrossFit",
@@ -62,6 +64,7 @@ __all__ = [
 
 # Each name is imported on first use, so that a program pays only for what it calls.
 _NAMES = {
+    "api.checking": ("Check",),
     "api.comparison": ("Comparison", "RatioTest", "compare", "lrt"),
     "api.fitting": ("filter_rows", "fit", "loglik", "simulate"),
     "api.functions": ("Model",),

@@ -45,6 +45,33 @@ class Asking(NamedTuple):
         str | None, Flag("Cross-validate: by folds, by row, or by a column's levels.", "FOLDS|loo|COLUMN")
     ] = None
     lrt: Annotated[bool, Flag("Test each model against the next larger, which must contain it.")] = False
+    values: Annotated[
+        list[str] | None, Flag("A state, a definition or an expression, row by row. Repeatable.", "EXPRESSION")
+    ] = None
+    prediction_intervals: Annotated[bool, Flag("For a new observation at each row.")] = False
+    individual: Annotated[
+        list[str] | None, Flag("A definition's value for each group, with its interval. Repeatable.", "EXPRESSION")
+    ] = None
+    influence: Annotated[
+        str | None, Flag("How far each row, or each level, moves the estimates.", "row|COLUMN", means=("influence.by",))
+    ] = None
+    check: Annotated[
+        list[str] | None, Flag("Hold this against simulations from the fit. Repeatable.", "EXPRESSION")
+    ] = None
+    check_by: Annotated[
+        list[str] | None, Flag("What divides the rows for --check. Repeatable.", "EXPRESSION", means=("check.by",))
+    ] = None
+    check_statistic: Annotated[
+        str | None,
+        Flag(
+            "mean, sd, sum, count, median, quantiles, or shares such as 0.25,0.75.", "NAME", means=("check.statistic",)
+        ),
+    ] = None
+    check_bins: Annotated[
+        str | None,
+        Flag("For the first --check-by: a number of bins, or their edges.", "N|A,B,…", means=("check.bins",)),
+    ] = None
+    simulations: Annotated[int | None, Flag("How many data sets to simulate.", "N", means=("check.n",))] = None
 
     def requests(self, models: int, seed: int) -> "Requests":
         """Checked here, so that a slip is not found only after a long fit."""
@@ -56,6 +83,10 @@ class Asking(NamedTuple):
         needs = [
             *((f"--{x}", getattr(self, x), "two or more models", models > 1) for x in ("lrt", "cv", "criterion")),
             ("--resample", self.resample, "--bootstrap N", self.bootstrap is not None),
+            *(
+                (f"--check-{x}", getattr(self, f"check_{x}"), "--check", self.check)
+                for x in ("by", "statistic", "bins")
+            ),
             ("--at", self.at, "--derive", self.derive),
             ("--cluster", self.cluster, "--robust, --bootstrap N or --cv FOLDS", clustered),
         ]
@@ -67,5 +98,16 @@ class Asking(NamedTuple):
             "derive": self.derive or (),
             "at": numbers_by_name(self.at, "--at") or None,
             "cv": whole_or_word(self.cv),
+            **{name: getattr(self, name) or () for name in ("values", "individual", "check", "check_by")},
+            "influence": self.influence or False,
+            "check_statistic": _numbers_or_word(self.check_statistic or "mean"),
+            "check_bins": _numbers_or_word(whole_or_word(self.check_bins)),
         }
         return Requests(**self._asdict() | converted, seed=seed)
+
+
+def _numbers_or_word(given: Any) -> Any:
+    try:
+        return [float(part) for part in given.split(",")] if isinstance(given, str) else given
+    except ValueError:
+        return given

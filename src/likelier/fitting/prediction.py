@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -11,10 +12,14 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import Expr
+from likelier.model.expressions import Expression, with_expressions
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.population import with_effects, without_groups
 from likelier.model.prediction import RESIDUAL_SD, Design, design_of, on_new_table, predict, simulate_columns
 from likelier.tables import Table
+
+PREDICTED_FOR, SIMULATED_WITH = ("group", "population", "typical"), ("new", "group")
+_ROWS_AT_ONCE = 2**18
 
 
 class Placed(NamedTuple):
@@ -36,12 +41,12 @@ class Placed(NamedTuple):
         return self.unit_of_row[sample.table_rows(sample.bounds[:-1])]
 
     def padded(self, values: Any) -> Any:
-        """A column of the design as one of the table, which is blank, or false, in the other rows."""
-        length, kind = len(self.table), values.dtype.kind
-        if len(values) == length:
+        """Columns of the design as those of the table, which are blank, or false, in the other rows."""
+        shape, kind = (*values.shape[:-1], len(self.table)), values.dtype.kind
+        if values.shape == shape:
             return values
-        column = np.zeros(length, bool) if kind == "b" else np.full(length, None if kind == "O" else np.nan)
-        column[self.rows] = values
+        column = np.zeros(shape, bool) if kind == "b" else np.full(shape, None if kind == "O" else np.nan)
+        column[..., self.rows] = values
         return column
 
 
@@ -56,6 +61,13 @@ def placed_on(fitted: Fitted, data: Table | None) -> Placed:
         used, units = table.take(rows), groups.unit_of_group[of_row[rows]]
     design = design_of(structure if data is None else on_new_table(structure, used), used, units if setup.by else None)
     return Placed(fitted, table, rows, units, design)
+
+
+def placed_with(placed: Placed, texts: Sequence[str]) -> tuple[Placed, list[dict[str, Expression]]]:
+    """With the further columns that these expressions read, and the expressions: each one's slots by name."""
+    table = placed.design.table
+    structure, found = with_expressions(placed.design.structure, table, texts)
+    return placed._replace(design=design_of(structure, table, placed.unit_of_row)), found
 
 
 def _keyed(fitted: Fitted, data: Table) -> tuple[Table, Ints]:
@@ -79,31 +91,57 @@ def _keyed(fitted: Fitted, data: Table) -> tuple[Table, Ints]:
     return data, of_row
 
 
-def predicted(placed: Placed, effects: str | None) -> dict[str, Any]:
-    """The design's columns of expectations, and `valid`."""
-    if effects := _checked_effects(placed.fitted, effects, ("group", "population", "typical")):
-        return _with_effects(placed, effects)
-    return predict(placed.design, _estimates(placed.fitted, placed.units))
+def predicted(placed: Placed, effects: str | None, further: Sequence[Expr] | None = None) -> dict[str | Expr, Any]:
+    """The design's columns of expectations, `valid`, and the values of any `further` expressions."""
+    if effects := checked_effects(placed.fitted, effects, PREDICTED_FOR):
+        return _with_effects(placed, effects, further)
+    return predict(placed.design, _estimates(placed.fitted, placed.units), (), further)
 
 
-def simulated(fitted: Fitted, data: Table | None, rng: np.random.Generator, effects: str | None) -> Table:
-    """On the fit's own table, blank responses stay blank."""
-    placed = placed_on(fitted, data)
-    design, values = placed.design, _estimates(fitted, placed.units)
+def simulated(placed: Placed, count: int, rng: np.random.Generator, effects: str | None) -> Table:
+    """The table `count` times over, with responses drawn. On the fit's own table, blank responses stay blank."""
+    fitted, table, _, unit_of_row, design = placed
     # A design that still has its effects gets new ones.
-    if _checked_effects(fitted, effects, ("new", "group")) == "group":
-        design = with_estimated_effects(fitted, design, placed.unit_of_row)
+    if checked_effects(fitted, effects, SIMULATED_WITH) == "group":
+        design = with_estimated_effects(fitted, design, unit_of_row)
+    copies, is_own = Copies(design, to_draw_from(fitted, placed.units)), table is fitted.setup.table
+    blocks = [simulate_columns(*copies.of(size), rng, is_own) for size in copies.sizes(count)]
+    drawn = {name: np.concatenate([block[name] for block in blocks]).reshape(count, -1) for name in blocks[0]}
+    if count > 1:
+        table = table.take(np.tile(np.arange(len(table)), count))
+    return table.with_columns({name: placed.padded(columns).ravel() for name, columns in drawn.items()})
+
+
+class Copies:
+    """A design many times over, in blocks that bound the memory in use."""
+
+    def __init__(self, design: Design, parameters: Mapping[Expr, Floats]) -> None:
+        self.design, self.parameters, self._last = design, parameters, design
+
+    def sizes(self, count: int) -> list[int]:
+        size = max(1, _ROWS_AT_ONCE // len(self.design.table))
+        return [min(size, count - begin) for begin in range(0, count, size)]
+
+    def of(self, size: int) -> tuple[Design, dict[Expr, Floats]]:
+        """A block, and its units' parameters."""
+        if len(self._last.table) != size * len(self.design.table):
+            self._last = self.design.repeated(size)
+        return self._last, {leaf: np.tile(x, size) for leaf, x in self.parameters.items()}
+
+
+def to_draw_from(fitted: Fitted, units: Ints) -> dict[Expr, Floats]:
+    """The estimates, with the sd that least squares implies."""
+    values = _estimates(fitted, units)
     if fitted.is_least_squares:
-        values[RESIDUAL_SD] = fitted.density.parameters(fitted.point)[RESIDUAL_SD][placed.units]
-    drawn = simulate_columns(design, values, rng, data is None)
-    return placed.table.with_columns({name: placed.padded(column) for name, column in drawn.items()})
+        values[RESIDUAL_SD] = fitted.density.parameters(fitted.point)[RESIDUAL_SD][units]
+    return values
 
 
 def _estimates(fitted: Fitted, units: Ints) -> dict[Expr, Floats]:
     return fitted.setup.density.parameter_values(fitted.point[:, units])
 
 
-def _checked_effects(fitted: Fitted, effects: str | None, choices: tuple[str, ...]) -> str | None:
+def checked_effects(fitted: Fitted, effects: str | None, choices: tuple[str, ...]) -> str | None:
     """The first choice is the default. None for a model without random effects."""
     if not fitted.setup.density.has_effects:
         if effects is not None:
@@ -127,11 +165,11 @@ def with_estimated_effects(fitted: Fitted, design: Design, unit_of_row: Ints) ->
     return with_effects(design, effects)
 
 
-def _with_effects(placed: Placed, effects: str) -> dict[str, Any]:
+def _with_effects(placed: Placed, effects: str, further: Sequence[Expr] | None) -> dict[str | Expr, Any]:
     """With a column `effects`, which says what each row's prediction is for. New groups get the population's."""
     fitted, _, _, unit_of_row, design = placed
     assert fitted.integrated is not None
-    table, hierarchy, columns = design.table, hierarchy_of(design.structure), dict[str, Any]()
+    table, hierarchy, columns = design.table, hierarchy_of(design.structure), dict[str | Expr, Any]()
     estimates = np.full((len(hierarchy.effects), len(table)), np.nan)
     if effects == "group":
         estimates, effects = fitted.integrated.effects_at(fitted.setup.table, table, unit_of_row), "population"
@@ -148,7 +186,7 @@ def _with_effects(placed: Placed, effects: str) -> dict[str, Any]:
             part = with_effects(design_of(design.structure, own, units), estimates[:, rows])
         else:
             part = without_groups(design.structure, own, units, effects)
-        found = predict(part, _estimates(fitted, np.unique(units)), (*hierarchy.effects, *hierarchy.standard))
+        found = predict(part, _estimates(fitted, np.unique(units)), (*hierarchy.effects, *hierarchy.standard), further)
         names = ", ".join(one.name for one in compress(hierarchy.groupings, known))
         found["effects"] = np.full(len(rows), "group" if known.all() else names or effects, object)
         for name, values in found.items():

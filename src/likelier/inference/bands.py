@@ -1,7 +1,7 @@
 """Pointwise confidence bands around what a model expects."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints, offsets
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.prediction import Placed
+from likelier.fitting.prediction import Placed, to_draw_from
 from likelier.graph.derivatives import Sweeps
 from likelier.graph.expr import BY_ROW, VECTOR, Expr, either_gate
 from likelier.graph.lookup import FEW
@@ -60,6 +60,24 @@ def bands(placed: Placed, level: float, method: str, effects: str | None) -> tup
         ends = list(_by_delta_method(fitted, design, expected, units, level, is_averaged))
     found = zip(expected, unknown, ends, strict=True)
     return {name: np.where(blank, np.nan, x[:, item_of_row]) for name, blank, x in found}, method
+
+
+def student_ends(placed: Placed, moments: Mapping[str, tuple[Expr, Expr]], level: float) -> dict[str, Floats] | None:
+    """Those of a new normal observation, for each mean and sd. None unless t describes the mean at every row."""
+    fitted, _, _, units, design = placed
+    found, every = {}, np.arange(len(fitted.point))
+    for name, (mean, sd) in moments.items():
+        there, spread = design.values([mean, sd], to_draw_from(fitted, placed.units))
+        few, owners, item_of_row = _distinct(design, [mean], units)
+        (jet,) = _with_slopes(fitted, few, [mean], owners, False)
+        involved = every if design.states else Quantity(mean, fitted.density.symbols).involved
+        if len(involved) == 0:
+            return None
+        cut, error = cutoffs(fitted, owners, level, involved, jet[1:][involved]), _errors(fitted, jet[1:], owners)
+        if not (cut.exact & ~np.isnan(error))[item_of_row][~np.isnan(there)].all():
+            return None
+        found[name] = there + np.array([[-1], [1]]) * cut.errors[item_of_row] * np.hypot(error[item_of_row], spread)
+    return found
 
 
 def _distinct(design: Design, roots: list[Expr], units: Ints) -> tuple[Design, Ints, Ints]:

@@ -29,7 +29,9 @@ def with_effects(design: Design, effects: Floats) -> Design:
     )
     if unknown := tuple(compress(hierarchy.standard, ~is_known)):
         sample = _Population(sample.columns, sample.bounds, sample.origin, unknown)
-    return Design(_apart(design.structure, values), design.table, sample)
+    return Design(
+        _apart(design.structure, values), design.table, sample, (*zip(hierarchy.effects, values, strict=True),)
+    )
 
 
 def _apart(structure: Structure, values: Sequence[Expr]) -> Structure:
@@ -70,11 +72,11 @@ class _Population(Sample):
 def without_groups(structure: Structure, table: Table, unit_of_row: Ints, effects: str | None) -> Design:
     """For the "typical" group, whose effects are at their means, or on average over the "population"."""
     hierarchy = hierarchy_of(structure)
-    if effects == "typical":
-        return design_of(_apart(structure, hierarchy.means), table, unit_of_row)
-    design = design_of(_apart(structure, hierarchy.values), table, unit_of_row)
-    sample = design.sample
-    return design._replace(sample=_Population(sample.columns, sample.bounds, sample.origin, hierarchy.standard))
+    values = hierarchy.means if effects == "typical" else hierarchy.values
+    structure, _, sample, _ = design_of(_apart(structure, values), table, unit_of_row)
+    if effects != "typical":
+        sample = _Population(sample.columns, sample.bounds, sample.origin, hierarchy.standard)
+    return Design(structure, table, sample, tuple(zip(hierarchy.effects, values, strict=True)))
 
 
 def for_bands(design: Design, unit_of_row: Ints, effects: str | None, method: str) -> tuple[Design, str]:

@@ -17,7 +17,7 @@ from likelier.graph.expr import BY_PARAMETER, NAN, ONE, Expr, all_of, is_blank, 
 from likelier.graph.intervals import ANYTHING
 from likelier.graph.lookup import is_among
 from likelier.graph.scan import State
-from likelier.graph.walk import symbols
+from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind_to
 from likelier.language.responses import columns_drawn_along, recorded_in, sources
 from likelier.language.scope import label
@@ -37,11 +37,15 @@ NEGLIGIBLE_SHARE = 1e-3
 
 
 class Design(NamedTuple):
-    """A model on all the rows of a table, none left out. Results come back in the table's order."""
+    """A model on all the rows of a table, none left out. Results come back in the table's order.
+
+    `effects` pairs each random effect that the structure has lost with what has taken its place.
+    """
 
     structure: Structure
     table: Table
     sample: Sample
+    effects: tuple[tuple[Expr, Expr], ...] = ()
 
     @property
     def states(self) -> list[State]:
@@ -57,10 +61,20 @@ class Design(NamedTuple):
 
     def values(self, roots: Sequence[Expr], parameters: Mapping[Expr, Floats]) -> Floats:
         """(expressions, rows), NaN where a blank is needed. `parameters` has a value per unit."""
+        roots = substitute(roots, dict(self.effects)) if self.effects else roots
         self.require(roots)
+        refuse_unestimated(self.structure, roots, parameters)
         blanks = blank_columns(dict(self.sample.columns))
         guarded = [or_blank(root, blanks) for root in roots]
         return self.in_table_order(self.sample.values(guarded, parameters, self.states))
+
+    def repeated(self, count: int) -> Design:
+        """With its table so many times over, and units of its own for each copy."""
+        sample, length = self.sample, len(self.table)
+        copies = sample.of_units(np.tile(np.arange(len(sample.counts)), count))
+        origin = copies.table_rows() + np.repeat(length * np.arange(count), length)
+        table = self.table.take(np.tile(np.arange(length), count))
+        return self._replace(table=table, sample=Sample(copies.columns, copies.bounds, origin))
 
     def require(self, roots: Sequence[Expr], drawn: Sequence[Expr] = ()) -> None:
         """Refuse a table that lacks a column which these expressions need, or has a level that the model lacks."""
@@ -79,6 +93,12 @@ class Design(NamedTuple):
                     cell += f" in {self.table.describe_rows(rows)}"
                     cell += " gives a value that" * (len(leaves) == 1 and key not in leaves)
                     raise DataError(f"{cell} is not one of the model's levels, {description}.")
+
+
+def refuse_unestimated(structure: Structure, roots: Sequence[Expr], parameters: Mapping[Expr, Floats]) -> None:
+    own = set(structure.parameters).difference(parameters)
+    if lacking := [leaf.name for leaf in (symbols(roots) if own else ()) if leaf in own]:
+        raise ModelError(f"Least squares does not estimate {listing(lacking)}, so fit by maximum likelihood.")
 
 
 def design_of(structure: Structure, table: Table, groups: Ints | None = None) -> Design:
@@ -104,12 +124,16 @@ def on_new_table(structure: Structure, table: Table) -> Structure:
     return Structure(**{**vars(rebound), "columns": columns})
 
 
-def expectations(structure: Structure) -> dict[str, Expr]:
+def suffix_of(structure: Structure, observation: Observation) -> str:
+    """What tells its columns of results from those of the model's other responses."""
+    return f"_{observation.names[0]}" * (len({one.names for one in structure.scored}) > 1)
+
+
+def expectations(structure: Structure, required: bool = True) -> dict[str, Expr]:
     """By column name: `predicted` for a curve, a mean or a mean time, and `P(level)` for each level of a choice."""
     found: dict[str, Expr] = {}
-    several = len({one.names for one in structure.scored}) > 1
     for one in structure.scored:
-        family, suffix = one.family, f"_{one.names[0]}" if several else ""
+        family, suffix = one.family, suffix_of(structure, one)
         curve = family.curve() if len(one.names) == 1 else None
         cells = family.cells(one.response) if curve is None or family.over_levels else []
         columns = {f"P({_cell_label(structure, one, cell.value)}){suffix}": cell.probability for cell in cells}
@@ -119,7 +143,7 @@ def expectations(structure: Structure) -> dict[str, Expr]:
         elif not cells and (mean := curve if curve is not None else family.mean()) is not None:
             columns = {f"predicted{suffix}": mean}
         found.update({name: where(one.applies, x, found.get(name, NAN)) for name, x in columns.items()})
-    if not found:
+    if required and not found:
         raise ModelError(
             f"{structure.scored[0].family.name} has no mean to predict. Use simulate to see what it gives."
         )
@@ -143,15 +167,28 @@ def validity(structure: Structure, known: set[Expr]) -> Expr:
     return all_of([ONE, *(test for test in tests if known.issuperset(symbols([test])))])
 
 
-def predict(design: Design, parameters: Mapping[Expr, Floats], effects: Sequence[Expr] = ()) -> dict[str, Any]:
-    """The expectations, and `valid`: false outside the valid region, with the limits that the `effects` enter."""
+def predict(
+    design: Design,
+    parameters: Mapping[Expr, Floats],
+    effects: Sequence[Expr] = (),
+    further: Sequence[Expr] | None = None,
+) -> dict[str | Expr, Any]:
+    """The expectations, and `valid`: false outside the valid region, with the limits that the `effects` enter.
+
+    Any `further` expressions are their own keys. If there may be such, the model need not have a mean.
+    """
     structure = design.structure
-    expected = expectations(structure)
+    expected = expectations(structure, further is None)
     known = {*parameters, *effects, *(state.symbol for state in structure.states)}
     known |= {leaf for leaf, facts in structure.columns.items() if facts.header is not None}
-    *values, share = design.values([*expected.values(), validity(structure, known)], parameters)
-    valid = (share > 1 - NEGLIGIBLE_SHARE) & np.isfinite(values).any(axis=0)
-    return dict(zip(expected, values, strict=True)) | {"valid": valid}
+    share, *values = design.values([validity(structure, known), *expected.values(), *(further or ())], parameters)
+    valid = (share > 1 - NEGLIGIBLE_SHARE) & (np.isfinite(values[: len(expected)]).any(axis=0) | (not expected))
+    return dict(zip([*expected, *(further or ()), "valid"], [*values, valid], strict=True))
+
+
+def as_words(structure: Structure, codes: Floats) -> Any:
+    """None for a blank, and for a word that the model has never met."""
+    return np.array([*structure.words, None], object)[np.fmax(codes, -1).astype(np.int64)]
 
 
 def with_noise(observations: Sequence[Observation]) -> list[Observation]:
@@ -170,25 +207,37 @@ def simulate(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.G
 def simulate_columns(
     design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator, keep_missing: bool
 ) -> dict[str, Any]:
+    """By header, in the table's order."""
+    columns = as_columns(design, drawn_on(design, parameters, rng, keep_missing))
+    return {name: design.in_table_order(values) for name, values in columns.items()}
+
+
+def drawn_on(
+    design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator, keep_missing: bool
+) -> dict[Expr, Floats]:
+    """New responses for the design's sample, and new values of any random effects that its structure has."""
     structure = design.structure
     observations = with_noise(structure.observations) if RESIDUAL_SD in parameters else list(structure.observations)
-    responses = {leaf: name for one in observations for leaf, name in zip(one.columns, one.names, strict=True)}
+    responses = [leaf for one in observations for leaf in one.columns]
     roots = [x for one in observations for x in (one.applies, one.family.log_density(one.response))]
     roots += [x for effects in structure.effects for x in (*effects.means, *effects.sds, *effects.keys)]
     design.require(roots, [*responses, *columns_drawn_along(structure)])
-    if lacking := [leaf.name for leaf in symbols(roots) if leaf in structure.parameters and leaf not in parameters]:
-        raise ModelError(
-            f"Least squares does not estimate {listing(lacking)}, so fit by maximum likelihood to simulate."
-        )
-    if structure.effects:
-        design = with_drawn_effects(design, parameters, rng)
-    describe = design.table.describe_rows
-    drawn = simulate_responses(structure, observations, design.sample, parameters, rng, describe, keep_missing)
+    refuse_unestimated(structure, roots, parameters)
+    effects = _new_effects(design, parameters, rng) if structure.effects else {}
+    sample, describe = design.sample.with_columns(effects), design.table.describe_rows
+    return effects | simulate_responses(structure, observations, sample, parameters, rng, describe, keep_missing)
+
+
+def as_columns(design: Design, drawn: Mapping[Expr, Floats]) -> dict[str, Any]:
+    """The responses as a table would hold them, by header and in the sample's order."""
+    structure, observations = design.structure, design.structure.observations
+    responses = {leaf: name for one in observations for leaf, name in zip(one.columns, one.names, strict=True)}
+    drawn = {leaf: x for leaf, x in drawn.items() if leaf in responses or leaf in structure.columns}
     recorded, columns = as_recorded(structure, design.sample, drawn), {}
     measured = {one.columns[0] for one in observations if not one.family.discrete}
     measured |= {one.columns[-1] for one in observations if not (one.family.discrete or one.family.responses)}
     for leaf, values in recorded.items():
-        facts, values = structure.columns.get(leaf), design.in_table_order(values)
+        facts = structure.columns.get(leaf)
         name = (facts.header or facts.name) if facts else responses[leaf]
         if facts is None and name in (structure.columns[x].header for x in sources(structure, [leaf])):
             if np.isnan(recorded[recorded_in(structure)[leaf]]).all():
@@ -197,15 +246,15 @@ def simulate_columns(
                 )
             continue
         if structure.holds_text(leaf):
-            values = np.array([*structure.words, None], object)[np.nan_to_num(values, nan=-1).astype(np.int64)]
+            values = as_words(structure, values)
         elif leaf not in measured and (np.abs(values) < 2**53).all() and (values == np.rint(values)).all():
             values = values.astype(np.int64)
         columns[name] = values
     return columns
 
 
-def with_drawn_effects(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator) -> Design:
-    structure, table, sample = design
+def _new_effects(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator) -> dict[Expr, Floats]:
+    structure, table, sample, _ = design
     hierarchy = hierarchy_of(structure)
     blanks = np.array([np.isnan(sample.columns[key]) for key in hierarchy.keys])
     # As in a fit, a row without its group is left out, unless it is part of a sequence.
@@ -218,4 +267,4 @@ def with_drawn_effects(design: Design, parameters: Mapping[Expr, Floats], rng: n
         if is_known and not sample.values([test], parameters).all():
             raise ModelError(f"At these parameter values the model is not valid: {limit.rule}.")
     effects, lacking = drawn_effects(structure, sample, parameters, rng), blanks.any(axis=0)
-    return design._replace(sample=sample.with_columns({x: np.where(lacking, np.nan, y) for x, y in effects.items()}))
+    return {x: np.where(lacking, np.nan, y) for x, y in effects.items()}

@@ -13,7 +13,8 @@ import numpy as np
 from likelier.errors import FitWarning, LikelierError, message_of, prefixed
 from likelier.fitting.fitted import Fitted
 from likelier.inference.sandwich import robust_errors
-from likelier.report import methods
+from likelier.report import checking, methods
+from likelier.report.checking import CheckResult
 from likelier.report.frames import estimates_table, frame
 from likelier.report.inference import Resampled, confint, derive, goodness_of_fit, resampled
 from likelier.report.tables import Finding
@@ -46,6 +47,15 @@ class Requests(NamedTuple):
     criterion: str | None = None
     cv: int | str | None = None
     seed: int = 0
+    values: Sequence[str] = ()
+    prediction_intervals: bool = False
+    individual: Sequence[str] = ()
+    influence: bool | str = False
+    check: Any = ()
+    check_by: Sequence[str] = ()
+    check_statistic: Any = "mean"
+    check_bins: Any = None
+    simulations: int | None = None
 
     def for_report(self, fits: Mapping[str, Fitted]) -> Requests:
         """A report always has intervals."""
@@ -56,7 +66,10 @@ class Requests(NamedTuple):
 
 @dataclass
 class Analysis:
-    """`findings` are by model and key, and `overall` concern the models together. `notes` say what was not done."""
+    """`findings` are by model and key, and `overall` concern the models together. `notes` say what was not done.
+
+    `unabridged` has, by model and key, the findings with a row for each case, of which a reader is shown a few.
+    """
 
     fits: Mapping[str, Fitted]
     requests: Requests
@@ -66,6 +79,8 @@ class Analysis:
     findings: dict[str, dict[str, Finding]] = field(default_factory=dict)
     overall: list[Finding] = field(default_factory=list)
     bootstraps: dict[str, Resampled] = field(default_factory=dict)
+    checks: dict[str, CheckResult] = field(default_factory=dict)
+    unabridged: dict[str, dict[str, Finding]] = field(default_factory=dict)
 
     def run(self, ranking: Ranking | None = None) -> Analysis:
         """`ranking` is the way to compare the models, if that has not been done and the requests do not say."""
@@ -76,6 +91,10 @@ class Analysis:
             (asked.robust, self._robust),
             (asked.gof, lambda name: goodness_of_fit(self.fits[name], seed=asked.seed, executor=self.executor)),
             (asked.derive, self._derived),
+            (asked.individual, lambda name: checking.individual(self.fits[name], asked.individual, asked.level)),
+            (asked.check, self._check),
+            (asked.influence, self._influence),
+            (asked.values or asked.prediction_intervals, self._by_row),
         ]
         # Each finding carries its notes.
         with warnings.catch_warnings(action="ignore", category=FitWarning):
@@ -157,6 +176,26 @@ class Analysis:
         sentence = methods.derived(asked.level, {x: table.attrs["source"] for x, table in tables.items()})
         table = pd.concat(tables.values(), ignore_index=bool(fitted.setup.by))
         return Finding("derived", f"Derived quantities, with {self._title(method)}", table, notes, sentence)
+
+    def _check(self, name: str) -> Finding:
+        asked = self.requests
+        how = (asked.check_by, asked.check_statistic, asked.check_bins, asked.level, asked.simulations)
+        self.checks[name] = checking.check(self.fits[name], asked.check, *how, seed=asked.seed)
+        return self.checks[name].finding
+
+    def _influence(self, name: str) -> Finding:
+        by, fitted = self.requests.influence, self.fits[name]
+        column = None if by is True or (by == "row" and by not in fitted.setup.table.names) else str(by)
+        return self._abridged(name, checking.influence(fitted, column, "auto", self.requests.seed, self.executor))
+
+    def _by_row(self, name: str) -> Finding:
+        asked = self.requests
+        level = asked.level if asked.prediction_intervals else None
+        return self._abridged(name, checking.by_row(self.fits[name], asked.values, level, asked.seed))
+
+    def _abridged(self, name: str, finding: Finding) -> Finding:
+        self.unabridged.setdefault(name, {})[finding.key] = finding
+        return checking.abridged(finding)
 
     def _compare(self, ranking: Ranking | None) -> Compared | None:
         from likelier.report.comparison import Ranking, compared

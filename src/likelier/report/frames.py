@@ -11,14 +11,16 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
-from likelier.inference.options import checked_choice
+from likelier.inference.options import checked_choice, checked_count, checked_level
 from likelier.model.groups import groups_of
+from likelier.report.text import warn
 from likelier.report.verdicts import flagged, remarks, statuses
 from likelier.tables import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_MOST_SIMULATED = 100_000_000
 _ENDS = {"bound": "is a bound", "failed": "not found"}
 
 
@@ -47,10 +49,10 @@ def _with_keys(fitted: Fitted, groups: Ints, *tables: pd.DataFrame) -> pd.DataFr
     import pandas as pd
 
     table = pd.concat([fitted.setup.groups.keys(groups), *tables], axis=1)
-    return table.set_axis(_distinct(table.columns), axis=1)
+    return table.set_axis(distinct(table.columns), axis=1)
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
+def distinct(names: Iterable[str]) -> list[str]:
     """A name that an earlier column has taken, as a key called `status` does, gains a trailing underscore."""
     seen: dict[str, None] = {}
     for name in names:
@@ -64,7 +66,7 @@ def points_table(fitted: Fitted, units: Ints, points: Floats, **more: Floats) ->
     """A row for each column of `points`, which belongs to that one of `units`."""
     import pandas as pd
 
-    table = pd.DataFrame(np.vstack([points, *more.values()]).T, columns=_distinct([*fitted.setup.names, *more]))
+    table = pd.DataFrame(np.vstack([points, *more.values()]).T, columns=distinct([*fitted.setup.names, *more]))
     return _with_keys(fitted, fitted.setup.groups.fitted[units], table) if fitted.setup.by else table
 
 
@@ -155,6 +157,13 @@ def effects_table(fitted: Fitted) -> pd.DataFrame:
         groups = np.flatnonzero(integrated.grouping_of == index)
         groups = groups[np.argsort(numbers := keys.of_row[integrated.first_rows[groups]])]
         parts.append(pd.DataFrame(values[:, groups].T, keys.index(np.sort(numbers)), columns))
+    return by_keys(parts)
+
+
+def by_keys(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Tables that are indexed by different keys, one after another, each blank in the others' keys and columns."""
+    import pandas as pd
+
     if len(parts) == 1:
         return parts[0]
     # Objects, so that whole numbers stay whole beside the blanks of other groupings' keys.
@@ -171,30 +180,71 @@ def integration_table(fitted: Fitted) -> pd.DataFrame | None:
     return pd.DataFrame(rows, fitted.setup.groups.index(fitted.setup.groups.fitted))
 
 
-def predictions_table(
-    fitted: Fitted, data: Table | None, level: float | None, method: str, effects: str | None
-) -> pd.DataFrame:
-    """`valid` comes after the expectations, and then the ends of any band. These give way to the data's names."""
-    from likelier.fitting.prediction import placed_on, predicted
+def predicted_columns(
+    fitted: Fitted,
+    data: Table | None,
+    level: float | None,
+    method: str = "auto",
+    effects: str | None = None,
+    values: str | Sequence[str] | None = None,
+    interval: str = "confidence",
+    seed: int = 0,
+) -> tuple[Table, dict[str, Any], dict[Hashable, Any]]:
+    """The rows, the columns to add to them, and what is to be said of any band.
 
-    placed = placed_on(fitted, data)
-    columns = predicted(placed, effects)
-    added, attrs = {"valid": columns.pop("valid")}, dict[Hashable, Any]()
-    if level is not None:
+    `valid` comes after the expectations, then the band's ends, and the values. These give way to the data's names.
+    """
+    from likelier.fitting.prediction import placed_on, placed_with, predicted
+    from likelier.model.expressions import texts_of
+    from likelier.model.prediction import as_words
+
+    is_forecast = checked_choice("interval", interval, ("confidence", "prediction")) == "prediction"
+    if method != "auto" and (level is None or is_forecast):
+        advice = "Leave it out." if is_forecast else "Ask for one with " + option("level", 0.95, of="predict") + "."
+        raise ModelError(f"method is {method!r}, but concerns the {'confidence ' * is_forecast}band. " + advice)
+    placed, texts = placed_on(fitted, data), texts_of("values", values)
+    extended, each = placed_with(placed, texts) if texts else (placed, [])
+    wanted = {name: one for slots in each for name, one in slots.items()}
+    found = predicted(extended, effects, [one.root for one in wanted.values()] if texts or is_forecast else None)
+    added, attrs, band = [("valid", found.pop("valid"))], dict[Hashable, Any](), dict[str, Any]()
+    if is_forecast:
+        from likelier.inference.forecast import forecast
+
+        band, attrs["method"], notes = forecast(placed, checked_level(0.95 if level is None else level), effects, seed)
+        attrs |= {"notes": notes} if notes else {}
+        warn(notes)
+    elif level is not None:
         from likelier.inference.bands import bands
         from likelier.inference.scanning import scan_notes
 
-        found, attrs["method"] = bands(placed, level, method, effects)
-        if attrs["method"] == "profile" and (notes := scan_notes(fitted)):
-            attrs["notes"] = tuple(notes)
-        for name, ends in found.items():
-            added |= {f"{name}_" * (name != "predicted") + side: ends[i] for i, side in enumerate(("lower", "upper"))}
-    elif method != "auto":
-        example = option("level", 0.95, of="predict")
-        raise ModelError(f"method is {method!r}, but concerns the band. Ask for one with " + example + ".")
-    columns |= zip(_distinct([*placed.table.names, *added])[-len(added) :], added.values(), strict=True)
-    table = placed.table.with_columns({name: placed.padded(x) for name, x in columns.items()}).to_pandas()
-    table.attrs = attrs
+        band, attrs["method"] = bands(placed, level, method, effects)
+        if attrs["method"] == "profile" and (notes := tuple(scan_notes(fitted))):
+            attrs["notes"] = notes
+    for name, ends in band.items():
+        added += [(f"{name}_" * (name != "predicted") + side, ends[i]) for i, side in enumerate(("lower", "upper"))]
+    added += [
+        (name, as_words(extended.design.structure, found[x]) if is_text else found[x])
+        for name, (x, is_text) in wanted.items()
+    ]
+    columns = {name: x for name, x in found.items() if isinstance(name, str)}
+    names = distinct([*dict.fromkeys([*placed.table.names, *columns]), *(name for name, _ in added)])[-len(added) :]
+    columns |= {name: x for name, (_, x) in zip(names, added, strict=True)}
+    return placed.table, {name: placed.padded(x) for name, x in columns.items()}, attrs
+
+
+def simulations_table(
+    fitted: Fitted, data: Table | None, count: int | None, effects: str | None, seed: int
+) -> pd.DataFrame:
+    """With a `count`, the data sets follow one another, and a first column numbers them."""
+    from likelier.fitting.prediction import placed_on, simulated
+
+    placed = placed_on(fitted, data)
+    most = max(1, _MOST_SIMULATED // len(placed.table))
+    table = simulated(
+        placed, 1 if count is None else checked_count("n", count, 1, most), generator(seed), effects
+    ).to_pandas()
+    if count is not None:
+        table.insert(0, distinct([*table.columns, "replicate"])[-1], np.arange(len(table)) // len(placed.table) + 1)
     return table
 
 

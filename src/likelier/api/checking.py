@@ -1,0 +1,43 @@
+"""The result of holding a fit against simulations from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from likelier.report.checking import CheckResult
+from likelier.report.tables import as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check:
+    """A statistic of the data, beside the same statistic of data sets that were simulated from the fit."""
+
+    _result: CheckResult
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each cell: `observed`, the mean of the `simulated`, their band, and the two-sided share `p` beyond.
+
+        `rows` counts the data's rows in the cell, and `used` the simulations in which it had a value.
+        """
+        return self._result.finding.table.copy()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._result.finding.notes
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """The data as points on the simulations' band. The first of `by` is the horizontal axis."""
+        from likelier.report.plots.canvas import Canvas
+        from likelier.report.plots.checks import draw_checks
+
+        return draw_checks(Canvas(ax, managed=True), {"model": self._result})
+
+    def __repr__(self) -> str:
+        return as_text(self._result.finding.title, self._result.finding.table, self.notes)

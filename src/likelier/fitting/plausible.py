@@ -1,0 +1,182 @@
+"""Values that a fit leaves plausible, as draws: of its parameters, and of each group's effects given its data."""
+
+from __future__ import annotations
+
+import copy
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from likelier.arrays import Floats, Ints, offsets
+from likelier.density.hierarchical import Posterior
+from likelier.density.laplace.density import Laplace
+from likelier.density.marginal.groups import Grouped
+from likelier.density.marginal.integrals import Integrands, find_peaks
+from likelier.fitting.fitted import Fitted
+from likelier.model.sample import evaluator
+from likelier.tables import Table
+
+# Multiples of their roots fill a cube evenly. In more dimensions than this, random numbers do better.
+_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53)
+# Each axis costs two integrations. Beyond this many, random mixtures of them stand in.
+MOST_AXES = 40
+# In standard errors, for slopes. The model as written loses digits beside a far predictor, so it is long.
+_STEP = 0.03
+# A quarter of a group's draws has each of these widths, and the last quarter comes from the population.
+_WIDTHS = np.array([1.0, 1.3, 2.0])
+_NUMBERS_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2**23, 512, 16384
+
+
+def even_normals(dimensions: int, count: int, skipped: int = 0) -> Floats:
+    """(dimensions, count): standard normal, mirrored and evenly spread. Sets that have `skipped` others go with them."""
+    if len(primes := _PRIMES[skipped : skipped + dimensions]) == dimensions:
+        half = ndtri(np.outer(np.sqrt(primes), np.arange(1, count // 2 + 1)) % 1)
+    else:
+        half = np.random.default_rng([1, skipped]).standard_normal((dimensions, count // 2))
+    if 0 < 4 * dimensions < count:
+        half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
+    return np.hstack([half, -half])
+
+
+class Errors:
+    """The estimates' errors along independent `axes`, (units, parameters, axes). One that has none counts as known.
+
+    They are those of the `working` fit, whose predictors are centred if they are far from 0.
+    """
+
+    def __init__(self, fitted: Fitted, most: int | None = None) -> None:
+        self.fitted, self.working = fitted, fitted.centred[0] if fitted.centred else fitted
+        known = np.nan_to_num(self.working.covariance)
+        sds = np.sqrt(known.diagonal(0, 1, 2))[:, :, None]
+        scale = np.where(sds > 0, sds, 1.0)
+        lengths, turns = np.linalg.eigh(known / scale / scale.mT)
+        lengths = np.sqrt(np.where(lengths > np.finfo(float).eps * len(fitted.point), lengths, 0.0))[:, None]
+        self.axes = sds * turns * lengths
+        # From a move of the parameters to its steps along the axes.
+        self.inverse = (turns / scale / np.where(lengths > 0, lengths, np.inf)).mT
+        if most is not None and len(fitted.point) > most:
+            mixing = np.random.default_rng(0).choice([-1.0, 1.0], (len(fitted.point), most)) / most**0.5
+            self.axes = self.axes @ mixing
+
+    def written(self, points: Floats, units: Ints) -> Floats:
+        """Points of the working fit, (parameters, units, draws), in the model's own parameters."""
+        if not self.fitted.centred:
+            return points
+        owners = np.repeat(units, points.shape[2])
+        return self.fitted.centred[1].outwards.points(points.reshape(len(points), -1), owners).reshape(points.shape)
+
+    def moved(self, steps: Floats, units: Ints) -> Floats:
+        """(parameters, units, draws), at steps of (axes, draws). Like an estimate, each stops at its bounds."""
+        density = self.working.density
+        points = self.working.point[:, units, None] + (self.axes[units] @ steps).swapaxes(0, 1)
+        return self.written(np.clip(points, density.lower[:, units, None], density.upper[:, units, None]), units)
+
+    def either_side(self) -> list[tuple[Floats, Floats, Floats]]:
+        """For each axis: the points ahead and back, and by unit how many errors they lie apart."""
+        point, density, found = self.working.point, self.working.density, []
+        room, units = np.minimum(point - density.lower, density.upper - point), np.arange(density.units)
+        for axis in self.axes.T:
+            with np.errstate(all="ignore"):
+                share = np.where(axis != 0, room / np.abs(2 * axis), _STEP).min(axis=0, initial=_STEP)
+            sides = self.written(point[:, :, None] + (share * axis)[:, :, None] * [1, -1], units)
+            found.append((sides[..., 0], sides[..., 1], 2 * share))
+        return found
+
+
+class EffectDraws:
+    """`count` draws of each group's effects, with the means and sds of the fit's own integration."""
+
+    def __init__(self, errors: Errors) -> None:
+        assert errors.fitted.integrated
+        self.errors, self.integrated = errors, errors.fitted.integrated
+        self.density, self.posterior = self.integrated.density, self.integrated.posterior
+        effects = (~np.isnan(self.posterior.means)).sum()
+        self.count = 2 * int(np.clip(_NUMBERS_KEPT // max(effects, 1), _FEWEST_DRAWS, _MOST_DRAWS) // 2)
+
+    def groups_at(self, table: Table, unit_of_row: Ints) -> Ints:
+        """(effects, rows): the group that has each effect there, or -1 if the fit has not met it."""
+        numbering, means = copy.copy(self.integrated), self.posterior.means
+        numbering.posterior = Posterior(*[np.where(np.isnan(means), np.nan, np.arange(means.shape[1]))] * 2)
+        found = numbering.effects_at(self.errors.fitted.setup.table, table, unit_of_row)
+        return np.nan_to_num(found, nan=-1).astype(np.int64)
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """(effects, groups, axes): how the means follow the parameters, by one error."""
+        means, owners = (lambda points: self.density.posterior(points).means), self.integrated.unit_of_group
+        each = [(means(ahead) - means(back)) / gap[owners] for ahead, back, gap in self.errors.either_side()]
+        return np.moveaxis(np.reshape(each, (-1, *self.posterior.means.shape)), 0, 2)
+
+    def at(self, groups: Ints) -> Floats:
+        """(effects, rows, count), from (effects, rows) as `groups_at` gives. They have no meaning at -1."""
+        if isinstance(self.density, Laplace):
+            deviations, places = self._jointly
+            draws = deviations[np.take_along_axis(places, groups, 1)]
+        else:
+            distinct, which = np.unique(groups[0], return_inverse=True)
+            draws = _standardised(self._one_by_one(distinct))[:, which]
+        means, sds = (np.take_along_axis(x, groups, 1)[..., None] for x in self.posterior)
+        return np.asarray(means + sds * draws)
+
+    @cached_property
+    def _jointly(self) -> tuple[Floats, Ints]:
+        """From the normal approximation to all effects together; and for each effect and group, its row of these."""
+        density, rng = self.density, np.random.default_rng(0)
+        assert isinstance(density, Laplace)
+        each = [one for _, one in density.integrals(density.inwards(self.integrated.points), self.integrated.units)]
+        leaves, firsts = np.array(density.hierarchy.standard, object), offsets(np.array([x.pattern.size for x in each]))
+        standard = np.vstack(
+            [x.precision.coloured(rng.standard_normal((x.pattern.size, self.count // 2))) for x in each]
+        )
+        at = np.hstack([x.pattern.at + first for x, first in zip(each, firsts, strict=False)])
+        jets = np.hstack([x.rows(x.predictors.effect_jets, (leaves, x.means[x.pattern.at])) for x in each])
+        effect, group = np.nonzero(~np.isnan(self.posterior.means))
+        rows, places = density.members[1][group], np.zeros(self.posterior.means.shape, np.int64)
+        slopes, places[effect, group] = jets.reshape(len(at), -1, at.shape[1])[effect, 1:, rows], np.arange(len(rows))
+        half = sum(x[:, None] * standard[own[rows]] for x, own in zip(slopes.T, at, strict=True))
+        return _standardised(np.hstack([half, -half])), places
+
+    def _one_by_one(self, groups: Ints) -> Floats:
+        density, points, units = self.density, self.integrated.points, self.integrated.units
+        assert isinstance(density, Grouped)
+        hierarchy, integrands = density.hierarchy, density.integrands(points, units)[groups]
+        standard = _resampled(integrands, density.dimensions, self.count)
+        given = density.sample.given([*hierarchy.covariates], {}, density.members[1][groups])
+        given |= density.parameter_values(points[:, self.integrated.unit_of_group[groups]])
+        given = {leaf: x[:, None] for leaf, x in given.items()} | dict(zip(hierarchy.standard, standard, strict=True))
+        return np.array([np.broadcast_to(x, standard.shape[1:]) for x in evaluator(hierarchy.values)(given)])
+
+
+def _standardised(draws: Floats) -> Floats:
+    centred = draws - draws.mean(axis=-1, keepdims=True)
+    sds = np.sqrt((centred**2).mean(axis=-1, keepdims=True))
+    return np.asarray(centred / np.where(sds > 0, sds, 1.0))
+
+
+@np.errstate(all="ignore")
+def _resampled(integrands: Integrands, size: int, count: int) -> Floats:
+    """(effects, integrands, count) of the standard effects, by importance sampling that adapts to its own draws."""
+    peaks, final = find_peaks(integrands, np.zeros((size, len(integrands)))), 512 * 2 ** min(size - 1, 3)
+    centre, root = np.nan_to_num(peaks.centre.T[:, :, None]), np.nan_to_num(peaks.spread.transpose(2, 0, 1), nan=1.0)
+    for number in (final // 8, final // 8, final):
+        # Each quarter is a stretch of the sequence, with its mirror image.
+        noise, share = even_normals(size, number).reshape(size, 2, 4, -1).swapaxes(1, 2).reshape(size, -1), number // 4
+        draws = centre + root @ (noise * np.repeat([*_WIDTHS, 1.0], share))
+        draws[:, :, -share:] = noise[:, -share:]
+        distance, width = ((np.linalg.inv(root) @ (draws - centre)) ** 2).sum(axis=1), np.linalg.slogdet(root)[1]
+        parts = [-distance / (2 * x**2) - size * np.log(x) - width[:, None] for x in _WIDTHS]
+        heights = [integrands[x].at("value", draws[x].swapaxes(0, 1))[0] for x in integrands.batches("value", number)]
+        logs = np.fmax(-np.vstack(heights) - np.logaddexp.reduce([*parts, -(draws**2).sum(axis=1) / 2]), -1e300)
+        weights = np.exp(logs - logs.max(axis=1, keepdims=True))[:, None]
+        weights /= weights.sum(axis=2, keepdims=True)
+        # The old shape counts as some draws, so that a few heavy ones cannot collapse it.
+        trust = 1 / (1 + 4 * size * (weights**2).sum(axis=2, keepdims=True))
+        centre = (weights * draws).sum(axis=2, keepdims=True)
+        spread = (weights * (draws - centre)) @ (draws - centre).mT
+        root = np.linalg.cholesky(trust * spread + (1 - trust) * root @ root.mT)
+    # In order along one effect, so that evenly spaced picks follow its distribution closely.
+    order, steps = np.argsort(draws[:, 0]), (np.arange(count) + 0.5) / count
+    sums = np.take_along_axis(weights[:, 0], order, 1).cumsum(axis=1)
+    picks = np.array([own[np.searchsorted(x, steps)] for own, x in zip(order, sums, strict=True)])
+    return np.take_along_axis(draws, picks[:, None], 2).swapaxes(0, 1)

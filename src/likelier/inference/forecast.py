@@ -1,0 +1,290 @@
+"""Prediction intervals: where a new observation will lie, given that the parameters are only estimates.
+
+A normal model has Student's interval. Any other is simulated, from refits to data sets drawn from the fit where those
+are affordable. Estimates from few rows are biased as well as uncertain, so there the interval is also calibrated
+(Beran 1990): a new observation lies as far out in the fitted distribution as the fit's own draws lie in the refits'.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.errors import DataError, ModelError, listing
+from likelier.families.base import Family
+from likelier.families.normal import Normal
+from likelier.families.wrapping import Coarsened
+from likelier.fitting.inputs import generator
+from likelier.fitting.plausible import MOST_AXES, EffectDraws, Errors, even_normals
+from likelier.fitting.prediction import PREDICTED_FOR, Placed, checked_effects, to_draw_from
+from likelier.graph.expr import NAN, Expr, all_of, is_blank, where
+from likelier.graph.scan import State, changed
+from likelier.graph.walk import substitute, symbols
+from likelier.inference.bands import student_ends
+from likelier.inference.bootstrap import Plan, Refitted, can_simulate, percentile_ends, quantiles
+from likelier.inference.influence import refit_costs
+from likelier.language.structure import Observation
+from likelier.model.hierarchy import hierarchy_of
+from likelier.model.prediction import RESIDUAL_SD, as_words, suffix_of, validity
+from likelier.model.sample import Sample, evaluator
+from likelier.model.subsample import kinds
+from likelier.optimize.verdict import UNBOUNDED
+
+# Draws for all the rows together; and for one row, the fewest without calibration and with it, and the most.
+_DRAWS, _FEWEST, _FEWEST_CALIBRATED, _MOST = 2**22, 4000, 20_000, 200_000
+_DRAWS_AT_ONCE, _MOST_HELD = 2**19, 10**8
+# Sets of parameters for each unit, and the nanoseconds that their refits may take in all.
+_REFITS, _AFFORDABLE = 500, 5e9
+# With this many rows, or groups, for each parameter, calibration moves an end by less than its simulation error.
+_MANY = 50
+# The normal scores at which a distribution is pinned down, to put it on a scale where it has a mean and an sd.
+_SCORES = np.linspace(-4.4, 4.4, 23)
+
+
+class Forecast(NamedTuple):
+    """`ends` are (2, rows), by the name of the expectation that they surround.
+
+    `method` is "t", "calibrated", "bootstrap" or "wald".
+    """
+
+    ends: dict[str, Any]
+    method: str
+    notes: tuple[str, ...] = ()
+
+
+def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Forecast:
+    fitted, structure = placed.fitted, placed.design.structure
+    effects, found = checked_effects(fitted, effects, PREDICTED_FOR), dict[str, Any]()
+    observations = [one._replace(family=_uncoarsened(one, fitted.is_least_squares)) for one in structure.scored]
+    moments: dict[str, tuple[Expr, Expr]] = {}
+    for one in observations if all(isinstance(one.family, Normal) for one in observations) and not effects else ():
+        pairs = zip(one.family.arguments(), moments.get(name := "predicted" + suffix_of(structure, one), (NAN, NAN)))
+        mean, sd = (where(one.applies, x, others) for x, others in pairs)
+        moments[name] = mean, sd
+    if moments and (exact := student_ends(placed, moments, level)):
+        return Forecast(exact, "t")
+    simulation = _Simulation(placed, effects, seed)
+    for one in observations:
+        for name, ends in simulation.ends(one, level).items():
+            is_open = ends != ends if ends.dtype.kind == "f" else np.equal(ends, None)
+            found[name] = np.where(is_open, found.get(name, ends), ends)
+    return Forecast(found, simulation.method, tuple(simulation.notes()))
+
+
+def _uncoarsened(observation: Observation, is_least_squares: bool) -> Family:
+    """That of the true values, which is what `predicted` is the mean of."""
+    family = observation.family
+    if is_least_squares and (curve := family.curve()) is not None:
+        return Normal(curve, RESIDUAL_SD)
+    return family.d if isinstance(family, Coarsened) else family
+
+
+def _parameters_and_status(plan: Plan, refitted: Refitted) -> Floats:
+    return np.vstack([*refitted.density.parameters(refitted.found.point).values(), refitted.found.status])
+
+
+class _Simulation:
+    def __init__(self, placed: Placed, effects: str | None, seed: int) -> None:
+        self.placed, self.fitted, self.design, self.seed = placed, placed.fitted, placed.design, seed
+        self.rng, self.is_typical, sample = generator(seed), effects == "typical", placed.design.sample
+        self.errors = Errors(self.fitted, MOST_AXES if effects == "group" else None)
+        self.draws = EffectDraws(self.errors) if effects == "group" else None
+        self.effects = hierarchy_of(self.design.structure).effects if effects else ()
+        self.unit_of_row, self.groups = placed.units[sample.unit_of_row], np.full((len(self.effects), len(sample)), -1)
+        if self.draws:
+            self.groups = self.draws.groups_at(self.design.table, placed.unit_of_row)[:, sample.table_rows()]
+        self.estimates = to_draw_from(self.fitted, np.arange(self.fitted.density.units))
+        self.steps = even_normals(self.errors.axes.shape[2], _REFITS)
+        self.method, self.drawn, self.invalid = "wald" if self.refits is None else "bootstrap", 0, 0
+
+    @cached_property
+    def refits(self) -> Floats | None:
+        """(parameters, the fit's units, refits) of the working fit, with any residual sd last. NaN where one failed."""
+        working, units = self.errors.working, self.placed.units
+        if self.errors.axes.shape[2] < len(working.point) or _REFITS * refit_costs(working)[units].sum() > _AFFORDABLE:
+            return None
+        units = units[can_simulate(working, units)]
+        # Data that were censored by a flag cannot be drawn as they were recorded.
+        with suppress(ModelError):
+            found = Plan(working, units, _REFITS, seed=self.seed).run(_parameters_and_status, "Refitting", None)
+            points = np.full((len(self.estimates), working.density.units, _REFITS), np.nan)
+            points[:, units] = np.where(found[-1] < UNBOUNDED, found[:-1], np.nan)
+            return points
+        return None
+
+    def notes(self) -> Iterator[str]:
+        fitted, units = self.fitted, self.placed.units
+        unknown = np.isnan(fitted.covariance[units].diagonal(0, 1, 2)).any(axis=0)
+        if self.refits is None and unknown.any():
+            names = listing(np.array(fitted.setup.names)[unknown])
+            yield f"The prediction intervals take {names} as known, for want of a standard error."
+        if self.invalid > 1e-3 * self.drawn:
+            yield (
+                f"Of the draws for the prediction intervals, {100 * self.invalid / self.drawn:.2g}% were left out, "
+                "because a refit failed or the model is not valid there."
+            )
+
+    def ends(self, observation: Observation, level: float) -> dict[str, Any]:
+        design, family, sample = self.design, observation.family, self.design.sample
+        needed = [observation.applies, *family.arguments()]
+        design.require([*needed, *(hierarchy_of(design.structure).values if self.effects else ())])
+        leaves = symbols([*needed, *(hierarchy_of(design.structure).values if self.effects else ())])
+        if design.states:
+            kind = np.arange(len(sample))
+        else:
+            kind = kinds([self.unit_of_row, *self.groups, *(sample.columns[x] for x in leaves if x in sample.columns)])
+        rows, cells = np.unique(kind, return_index=True)[1], family.cells(observation.response)
+        ends = np.full((2, family.columns if cells else 1, len(rows)), np.nan)
+        patterns = 2 ** np.arange(len(self.groups)) @ (self.groups[:, rows] >= 0)
+        for pattern in np.unique(patterns):
+            chosen = np.flatnonzero(patterns == pattern)
+            for block, found in self._by_block(observation, rows, chosen, level):
+                ends[..., block] = np.where(patterns[block] == pattern, found, ends[..., block])
+        return _named(self.placed, observation, design.in_table_order(ends[..., kind]))
+
+    def _by_block(self, one: Observation, rows: Ints, chosen: Ints, level: float) -> Iterator[tuple[Ints, Floats]]:
+        """For the `chosen` of the rows, at which the same effects are known. A block holds whole sequences."""
+        fitted, is_known = self.fitted, self.groups[:, rows[chosen[0]]] >= 0
+        cases = fitted.density.sample.counts[self.placed.units].min()
+        if fitted.integrated and not is_known.all() and not self.is_typical:
+            cases = fitted.integrated.group_counts.min()
+        calibrates = self.refits is not None and cases < _MANY * len(fitted.point)
+        self.method = "calibrated" if calibrates else self.method
+        each = int(np.clip(_DRAWS // len(chosen), _FEWEST_CALIBRATED if calibrates else _FEWEST, _MOST)) // _REFITS
+        size, starts = max(1, _DRAWS_AT_ONCE // (each * _REFITS)), np.arange(len(chosen))
+        if self.design.states:
+            chosen, starts = np.arange(len(rows)), self.design.sample.sequences[:-1]
+        for block in np.split(chosen, starts[np.flatnonzero(np.diff(starts // size)) + 1]):
+            if len(block) * each * _REFITS > _MOST_HELD:
+                raise DataError(
+                    f"A sequence has {len(block):,} rows, and prediction intervals can be simulated for "
+                    f"{_MOST_HELD // (each * _REFITS):,} at once. Give fewer."
+                )
+            draws = self._draws(one, rows[block], is_known, each, True)
+            plain = self._draws(one, rows[block], is_known, each if calibrates else 1, False)
+            is_valid = np.isnan(plain).mean(axis=(2, 3)) < 0.5
+            self.drawn += is_valid.sum() * each * _REFITS
+            self.invalid += int(np.isnan(draws[is_valid]).sum())
+            ends = np.full((2, *is_valid.shape), np.nan)
+            if one.family.angles():
+                centre = np.angle(np.nansum(np.exp(1j * plain), axis=(2, 3), keepdims=True))
+                draws, plain = (centre + (x - centre + np.pi) % (2 * np.pi) - np.pi for x in (draws, plain))
+            if calibrates:
+                for place in zip(*np.nonzero(is_valid), strict=True):
+                    ends[:, *place] = _calibrated(draws[place], plain[place], level)
+            else:
+                ends[:, is_valid] = percentile_ends(draws[is_valid].reshape(-1, each * _REFITS), level)
+            yield block, np.rint(ends) + 0.0 if one.family.discrete else ends
+
+    def _given(self, rows: Ints, is_known: Flags, each: int, varies: bool) -> dict[Expr, Floats]:
+        """The parameters, and the known effects or else the standard ones. They broadcast to (rows, refits, each)."""
+        units, which = np.unique(self.unit_of_row[rows], return_inverse=True)
+        which, size, errors = which if len(units) > 1 else which[:1], len(self.fitted.point), self.errors
+        points = np.array([x[units, None] for x in self.estimates.values()]).reshape(-1, len(units), 1)
+        steps = self.steps[None]
+        if varies and self.refits is None:
+            points = np.vstack([errors.moved(self.steps, units), points[size:].repeat(_REFITS, axis=2)])
+        elif varies and self.refits is not None:
+            own = self.refits[:, units]
+            steps = (errors.inverse[units] @ (own[:size] - errors.working.point[:, units, None]).swapaxes(0, 1))[which]
+            points = np.vstack([errors.written(own[:size], units), own[size:]])
+        given = {leaf: x[which, :, None] for leaf, x in zip(self.estimates, points, strict=True)}
+        if self.effects:
+            shape, standard = (1, _REFITS, each), hierarchy_of(self.design.structure).standard
+            given |= {leaf: self.rng.standard_normal(shape) * (not self.is_typical) for leaf in standard}
+        if self.draws and is_known.any():
+            groups, picks = self.groups[:, rows], self.rng.integers(self.draws.count, size=(_REFITS, each))
+            values, slopes = self.draws.at(groups), np.take_along_axis(self.draws.slopes, groups[..., None], 1)
+            for index in np.flatnonzero(is_known):
+                followed = (slopes[index, :, None] @ steps)[:, 0, :, None] if varies else 0.0
+                given[self.effects[index]] = values[index][:, picks] + followed
+        return given
+
+    def _draws(self, observation: Observation, rows: Ints, is_known: Flags, each: int, varies: bool) -> Floats:
+        """(columns, rows, refits, each), NaN where the model is not valid. Counts are spread over their steps.
+
+        Unless it `varies`, every refit has the estimates themselves.
+        """
+        structure, family, given = self.design.structure, observation.family, self._given(rows, is_known, each, varies)
+        sample, places = self.design.sample.take(rows, np.array([len(rows)])), dict[Expr, Expr]()
+        if self.effects:
+            hierarchy = hierarchy_of(structure)
+            chosen = np.where(is_known, np.array(self.effects), np.array(hierarchy.given)).tolist()
+            places = dict(zip(self.effects, hierarchy.resolved(chosen), strict=True))
+        states = changed(self.design.states, lambda roots: substitute(roots, places))
+        present = {leaf for leaf, facts in structure.columns.items() if facts.header is not None}
+        tests = [validity(structure, {*given, *self.effects, *present, *(state.symbol for state in states)})]
+        tests += [observation.applies, *(~is_blank(x) for x in family.arguments())]
+        cells = family.cells(observation.response)
+        found = np.full((family.columns if cells else 1, len(rows), _REFITS, each), np.nan)
+        size = max(1, _DRAWS_AT_ONCE // (len(rows) * each))
+        for some in (slice(begin, begin + size) for begin in range(0, _REFITS, size)):
+            own, part = {leaf: x[:, some] if x.shape[1] > 1 else x for leaf, x in given.items()}, found[:, :, some]
+            values = partial(_values, sample, own, places, states)
+            valid = np.broadcast_to(values(all_of(tests)) > 0, part.shape[1:])
+            drawn = np.atleast_2d(family.sample(self.rng, cache(partial(_where_valid, values, valid))))[: len(part)]
+            if cells and family.columns == 1:
+                order = np.argsort(codes := np.array([cell.value for cell in cells]))
+                drawn = order[np.searchsorted(codes[order], drawn)]
+            part[:, valid] = drawn + self.rng.uniform(-0.5, 0.5, drawn.shape) if family.discrete else drawn
+        return found
+
+
+def _where_valid(values: Callable[[Expr], Any], valid: Flags, x: Expr) -> Floats:
+    spread = np.broadcast_to(values(x), valid.shape)
+    return spread.ravel() if valid.all() else spread[valid]
+
+
+def _values(
+    sample: Sample, given: Mapping[Expr, Floats], effects: Mapping[Expr, Expr], states: Sequence[State], x: Expr
+) -> Any:
+    """What broadcasts to (rows, refits, draws). With a state, each of the last two walks the rows by itself."""
+    evaluate = evaluator((root := substitute([x], effects)[0],))
+    if not any(state.symbol in evaluate.symbols for state in states):
+        return evaluate({leaf: x[:, None, None] for leaf, x in sample.columns.items()} | dict(given))[0]
+    shape = np.broadcast_shapes((len(sample), 1, 1), *(x.shape for x in given.values()))
+    copies = sample.of_units(np.zeros(shape[1] * shape[2], np.int64))
+    columns = {leaf: np.moveaxis(np.broadcast_to(x, shape), 0, 2).ravel() for leaf, x in given.items()}
+    return np.moveaxis(copies.with_columns(columns).values([root], {}, states).reshape(*shape[1:], -1), 2, 0)
+
+
+def _calibrated(draws: Floats, plain: Floats, level: float) -> Floats:
+    """One row's ends, from (refits, each) under the refits and under the estimates.
+
+    On the scale of normal scores, each distribution is known well enough by its mean and sd.
+    """
+    knots = quantiles(draws.ravel(), ndtr(_SCORES))
+    theirs, own = (np.interp(x, knots, _SCORES) for x in (draws, plain))
+    counts = (is_known := ~np.isnan(theirs)).sum(axis=1, keepdims=True)
+    with np.errstate(all="ignore"):
+        means = theirs.sum(axis=1, keepdims=True, where=is_known) / counts
+        sds = np.sqrt(((theirs - means) ** 2).sum(axis=1, keepdims=True, where=is_known) / (counts - 1))
+        pivots = percentile_ends(((own - means) / sds).ravel(), level)
+    # Means and sds from so few draws would widen it as they do Student's interval.
+    each, share = draws.shape[1], 0.5 + level / 2
+    pivots *= NormalDist().inv_cdf(share) / (stdtrit(each - 1, share) * np.sqrt(1 + 1 / each))
+    return np.interp(np.nanmean(own) + np.nanstd(own) * pivots, _SCORES, knots)
+
+
+def _named(placed: Placed, observation: Observation, ends: Floats) -> dict[str, Any]:
+    """From (2, columns, rows), on the scale of the expectations: counts of trials become shares of them."""
+    design, family, y = placed.design, observation.family, observation.response
+    cells, suffix = family.cells(y), suffix_of(design.structure, observation)
+    if cells and family.columns == 1:
+        codes = np.append([cell.value for cell in cells], np.nan)
+        codes = codes[np.where(np.isnan(ends[:, 0]), -1, np.clip(ends[:, 0], 0, len(cells) - 1)).astype(np.int64)]
+        is_text = design.structure.holds_text(observation.columns[0])
+        return {"predicted" + suffix: as_words(design.structure, codes) if is_text else codes}
+    if cells or family.observed(y) is not y:
+        trials = family.arguments()[-1] if cells else family.trials(y)
+        with np.errstate(all="ignore"):
+            ends = ends / design.values([trials], to_draw_from(placed.fitted, placed.units))[0]
+    names = [f"P({name})" for name in observation.names] if cells else ["predicted"]
+    return {name + suffix: ends[:, index] for index, name in enumerate(names)}

@@ -1,0 +1,134 @@
+"""What a definition, such as a learning rate, is for each group: its mean given the group's data, with an interval."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Floats, Ints
+from likelier.errors import ModelError, option
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.plausible import MOST_AXES, EffectDraws, Errors, even_normals
+from likelier.fitting.prediction import Placed, placed_on, placed_with
+from likelier.graph.expr import BY_ROW, Expr, constant
+from likelier.graph.walk import substitute, symbols
+from likelier.inference.bootstrap import percentile_ends
+from likelier.inference.profile import MOST_INVOLVED, profile_quantity, wald_quantity
+from likelier.inference.quantities import Quantity
+from likelier.language.responses import sources
+from likelier.model.expressions import Expression
+from likelier.model.hierarchy import groupings_of, hierarchy_of
+from likelier.model.prediction import refuse_unestimated
+from likelier.model.sample import evaluator
+from likelier.model.subsample import kinds
+
+_NUMBERS_AT_ONCE = 2**21
+
+
+class Individual(NamedTuple):
+    """One definition, at a row of the table for each combination of its `keys`, which follow those of any `by`.
+
+    `values` has the estimate, its error and the two ends. `method` is "posterior", "profile" or "wald".
+    """
+
+    keys: tuple[str, ...]
+    rows: Ints
+    values: Floats
+    method: str
+
+
+def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str, Individual]:
+    placed, each = placed_with(placed_on(fitted, None), texts)
+    draws = EffectDraws(Errors(fitted, MOST_AXES)) if fitted.integrated else None
+    wanted = {name: one for slots in each for name, one in slots.items()}
+    cases = {name: _cases(placed, name, one) for name, one in wanted.items()}
+    found = {}
+    # Those of the same groups share their draws, which are most of the work.
+    for keys in dict.fromkeys(keys for keys, _ in cases.values()):
+        roots = {name: wanted[name].root for name in cases if cases[name][0] == keys}
+        rows = cases[next(iter(roots))][1]
+        effects = set(hierarchy_of(placed.design.structure).effects if draws else ())
+        drawn = {name: root for name, root in roots.items() if not effects.isdisjoint(symbols([root]))}
+        values = _given_the_data(placed, draws, [*drawn.values()], rows, level) if draws and drawn else ()
+        results = {name: (x, "posterior") for name, x in zip(drawn, values, strict=True)}
+        results |= {name: _estimated(placed, x, rows, level) for name, x in roots.items() if name not in drawn}
+        own = placed.design.sample.table_rows(rows)
+        own = own if placed.rows is None else placed.rows[own]
+        found |= {name: Individual(keys, own, *result) for name, result in results.items()}
+    return {name: found[name] for name in wanted}
+
+
+def _cases(placed: Placed, name: str, expression: Expression) -> tuple[tuple[str, ...], Ints]:
+    """The headers that tell its values apart, and a row of the sample for each combination of them."""
+    structure, sample, leaves = placed.design.structure, placed.design.sample, symbols([expression.root])
+    changing = {*(x.symbol for x in structure.states), *(x for one in structure.observations for x in one.columns)}
+    if not changing.isdisjoint(leaves):
+        raise ModelError(
+            f"{name} reads a state or a response, and so has a value for each row and not for each group. Use "
+            + option("values", [name], words=f'predict(values=["{name}"])')
+            + "."
+        )
+    if expression.is_text or not expression.root.has_parameters:
+        raise ModelError(f"{name} depends on no parameter or random effect, so there is nothing to estimate.")
+    placed.design.require([expression.root])
+    refuse_unestimated(structure, [expression.root], placed.fitted.density.parameter_values(placed.fitted.point))
+    effects = hierarchy_of(structure).effects if structure.effects else ()
+    groupings = [one for one in groupings_of(structure) if not set(effects[one.effects]).isdisjoint(leaves)]
+    keys = list(dict.fromkeys(key for one in groupings for key in one.keys))
+    columns = sources(structure, (leaf for leaf in leaves if leaf.varies == BY_ROW))
+    is_scored = np.zeros(len(placed.table), bool)
+    is_scored[placed.fitted.density.sample.table_rows()] = True
+    is_scored = (is_scored if placed.rows is None else is_scored[placed.rows])[sample.table_rows()]
+    rows = np.flatnonzero(is_scored & ~np.isnan([0.0 * is_scored, *map(sample.column, (*keys, *columns))]).any(axis=0))
+    if len(rows) == 0:
+        raise ModelError(f"{name} needs a blank in every row that was fitted.")
+    kind = kinds([sample.unit_of_row[rows], *(sample.columns[key][rows] for key in keys)])
+    # A column that tells no more rows apart, as a participant's age does not, is no key. Indexes are tried first.
+    for leaf in sorted(columns, key=lambda leaf: leaf.name not in structure.roles.with_levels):
+        if (finer := kinds([kind, sample.columns[leaf][rows]])).max() > kind.max():
+            keys, kind = [*keys, leaf], finer
+    headers = (header for header in structure.headers(keys) if header not in placed.fitted.setup.by)
+    return tuple(headers), rows[np.unique(kind, return_index=True)[1]]
+
+
+def _estimated(placed: Placed, root: Expr, rows: Ints, level: float) -> tuple[Floats, str]:
+    """As `derive` would give it at each of these rows."""
+    fitted, sample = placed.fitted, placed.design.sample
+    units, columns = placed.units[sample.unit_of_row[rows]], sample.given(symbols([root]), {}, rows)
+    whole = Quantity(root, fitted.density.symbols, columns)
+    if len(whole.involved) <= MOST_INVOLVED:
+        found = profile_quantity(fitted, units, whole, level)
+        return np.vstack([found.estimate, found.error, found.ends]), "profile"
+    # At one row it reads few of an index's parameters.
+    at_rows = (substitute([root], {leaf: constant(x[i]) for leaf, x in columns.items()})[0] for i in range(len(rows)))
+    each = [wald_quantity(fitted, units[[i]], Quantity(x, whole.parameters), level) for i, x in enumerate(at_rows)]
+    return np.hstack([np.vstack([one.estimate, one.error, one.ends]) for one in each]), "wald"
+
+
+def _given_the_data(placed: Placed, draws: EffectDraws, roots: Sequence[Expr], rows: Ints, level: float) -> Floats:
+    """(roots, 4, rows). The mean is at the estimates. For the rest these vary too, and the effects follow them."""
+    sample, density, evaluate = placed.design.sample, placed.fitted.density, evaluator(tuple(roots))
+    own, effects = sample.table_rows(rows), hierarchy_of(placed.design.structure).effects
+    groups = draws.groups_at(placed.design.table, placed.unit_of_row)[:, own]
+    steps = even_normals(draws.errors.axes.shape[2], draws.count)
+    found = np.empty((len(roots), 4, len(rows)))
+    size = max(1, _NUMBERS_AT_ONCE // (draws.count * max(len(effects), len(evaluate.symbols))))
+    for block in (slice(begin, begin + size) for begin in range(0, len(rows), size)):
+        units, which = np.unique(placed.unit_of_row[own[block]], return_inverse=True)
+        which = which if len(units) > 1 else which[:1]
+        fixed = draws.at(groups[:, block])
+        moving = fixed + np.take_along_axis(draws.slopes, groups[:, block, None], 1) @ steps
+        columns = {leaf: x[:, None] for leaf, x in sample.given(evaluate.symbols, {}, rows[block]).items()}
+        cases = ((placed.fitted.point[:, units, None], fixed), (draws.errors.moved(steps, units), moving))
+        at_estimates, varied = (
+            evaluate(columns | density.parameter_values(points[:, which]) | dict(zip(effects, x, strict=True)))
+            for points, x in cases
+        )
+        for result, plain, values in zip(found, at_estimates, varied, strict=True):
+            # A draw beyond an edge of the valid region has no value, and no likelihood either.
+            plain, values = (np.ma.masked_invalid(np.broadcast_to(x, fixed.shape[1:])) for x in (plain, values))
+            moments = np.ma.filled(np.ma.array([plain.mean(axis=1), values.std(axis=1)]), np.nan)
+            result[:, block] = *moments, *percentile_ends(values.filled(np.nan), level)
+    return found

@@ -1,0 +1,139 @@
+"""How far each row, or each level of a column, moves the estimates: the fit with it less the fit without it.
+
+Every case is left out in a lane of its own, if that is affordable. Otherwise one step of Newton's method shows which
+cases matter most, and as many of those as are affordable are left out in earnest.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Floats, Ints, ranges
+from likelier.density.base import Cases, Density
+from likelier.errors import DataError, option
+from likelier.fitting.fitted import Fitted
+from likelier.fitting.left_out import scores_given_the_rest, without_rows
+from likelier.fitting.plausible import Errors
+from likelier.fitting.refit import Starts, refit, starts_of
+from likelier.fitting.symmetries import aligned
+from likelier.inference import sandwich
+from likelier.inference.bootstrap import Block, as_estimates, blocks_of, can_simulate
+from likelier.optimize.verdict import UNBOUNDED, Trouble
+from likelier.parallel import run_blocks
+
+METHODS = ("auto", "refit", "one-step")
+# Nanoseconds for the refits that are made by default, and for those that can be insisted on.
+_AFFORDABLE, _LONGEST = 4e9, 4e12
+_MOST_NUMBERS = 10**8
+# Evaluations that a refit takes, from the estimates and with a search; and nanoseconds to copy a row for it.
+_STEPS, _SEARCH, _PER_ROW = 10, 300, 50
+
+
+class Influential(NamedTuple):
+    """By case: a row of the table that it holds, and its unit. `changes` is (parameters, cases), in standard errors.
+
+    `status` is the verdict without the case, or -1 where it had no refit.
+    """
+
+    rows: Ints
+    units: Ints
+    changes: Floats
+    cook: Floats
+    status: Ints
+
+
+def refit_costs(fitted: Fitted) -> Floats:
+    """By unit, the nanoseconds that one refit is likely to take."""
+    density = fitted.density
+    steps = np.where(starts_of(fitted).searched, _SEARCH, _STEPS)
+    return np.asarray(steps * density.cost + _PER_ROW * density.sample.counts)
+
+
+def influential(fitted: Fitted, column: str | None, method: str, seed: int, executor: Any) -> Influential:
+    errors = Errors(fitted)
+    working, every = errors.working, np.arange(fitted.density.units)
+    density = working.density
+    # Rows that share random effects may be parted here, since the rest are fitted and not scored.
+    cases = Density.cases(density, column, False) if density.has_formula else density.cases(column)
+    is_wanted = np.isin(density.sample.unit_of_row, can_simulate(fitted, every)) & (cases.per_unit > 1).repeat(
+        density.sample.counts
+    )
+    scored = density.scored[is_wanted[density.scored]]
+    if len(scored) == 0:
+        raise DataError(f"A fit has only 1 of the {cases.noun}, and nothing is left without it.")
+    chosen, first = np.unique(cases.of_row[scored], return_index=True)
+    rows, units = density.sample.table_rows(scored[first]), density.sample.unit_of_row[scored[first]]
+    costs = refit_costs(working)[units]
+    if len(chosen) * density.size > _MOST_NUMBERS or (method == "refit" and costs.sum() > _LONGEST):
+        raise DataError(
+            f"{len(chosen):,} {cases.noun} and {density.size:,} parameters are too many for this. Leave out whole "
+            "participants, as with "
+            + option("by", "subject", of="influence")
+            + " or "
+            + option("method", "auto", of="influence")
+            + "."
+        )
+    shifts, status, order = np.empty((density.size, len(chosen))), np.full(len(chosen), -1), np.arange(len(chosen))
+    if method == "one-step" or (method == "auto" and costs.sum() > _AFFORDABLE):
+        shifts = _one_step(errors, cases, column)[:, chosen]
+        order = np.argsort(-np.nan_to_num(_cook(errors, shifts, units), nan=np.inf), kind="stable")
+        order = np.sort(order[np.cumsum(costs[order]) < _AFFORDABLE * (method == "auto")])
+    work = partial(_left_out, fitted, cases, chosen[order], units[order], starts_of(working), seed)
+    blocks = blocks_of(len(order), density.sample.counts.max())
+    for block, (points, verdicts) in zip(blocks, run_blocks(work, blocks, "Leaving out", executor), strict=True):
+        own = order[block.begin : block.end]
+        shifts[:, own], status[own] = working.point[:, units[own]] - points, verdicts
+    cook = _cook(errors, shifts, units)
+    if fitted.centred:
+        outwards, without = fitted.centred[1].outwards, working.point[:, units] - shifts
+        moved = fitted.point[:, units] - outwards.points(without, units)
+        shifts = np.where(status < 0, outwards.shifts(shifts, working.point, units), moved)
+    with np.errstate(all="ignore"):
+        return Influential(rows, units, shifts / np.sqrt(fitted.covariance.diagonal(0, 1, 2)).T[:, units], cook, status)
+
+
+def _one_step(errors: Errors, cases: Cases, column: str | None) -> Floats:
+    """(parameters, cases): the covariance times each case's scores."""
+    working = errors.working
+    if working.density.has_effects:
+        return sandwich.times_by_unit(errors.axes, scores_given_the_rest(Errors(working), cases), cases.bounds[:-1])
+    return sandwich.influence(working, np.arange(working.density.units), column, whole_sequences=False).shifts
+
+
+def _cook(errors: Errors, shifts: Floats, units: Ints) -> Floats:
+    """The squared length of each shift in errors, per parameter. Those without an error or an estimate do not count."""
+    covariance, found = errors.working.covariance, np.full(len(units), np.nan)
+    is_used = ~np.isnan(shifts) & (covariance.diagonal(0, 1, 2).T > 0)[:, units]
+    with np.errstate(all="ignore"):
+        patterns = np.unique(np.vstack([units, np.packbits(is_used, axis=0)]), axis=1, return_inverse=True)[1].ravel()
+        order = np.argsort(patterns, kind="stable")
+        for cases in np.split(order, np.flatnonzero(np.diff(patterns[order])) + 1):
+            if (used := is_used[:, cases[0]]).any():
+                own = covariance[units[cases[0]]][np.ix_(used, used)]
+                sds = np.sqrt(own.diagonal())[:, None]
+                moves = shifts[np.ix_(used, cases)] / sds
+                lengths = (moves * np.linalg.solve(own / sds / sds.T, moves)).sum(axis=0) / used.sum()
+                found[cases] = np.where(np.isinf(moves).any(axis=0), np.inf, lengths)
+    return found
+
+
+def _left_out(
+    fitted: Fitted, cases: Cases, chosen: Ints, units: Ints, starts: Starts, seed: int, block: Block
+) -> tuple[Floats, Ints]:
+    """The working fit's estimates without each of a block's cases, and their verdicts."""
+    working = fitted.centred[0] if fitted.centred else fitted
+    sample, parents = working.density.sample, units[block.begin : block.end]
+    rows = ranges(sample.bounds[parents], sample.counts[parents])
+    is_out = cases.of_row[rows] == chosen[block.begin : block.end].repeat(sample.counts[parents])
+    # A row that stands for several loses one of them.
+    weights = working.density.weights[rows]
+    rest = without_rows(working.density, parents, is_out * (weights if cases.copies is None else np.fmin(weights, 1)))
+    found, sds = refit(rest, starts, parents, seed), np.sqrt(working.covariance.diagonal(0, 1, 2).T)
+    points = aligned(
+        rest, found.point, working.point[:, parents], sds[:, parents], unsure=found.trouble >= Trouble.FLAT
+    )
+    lost = np.isnan(points) | found.lost | (found.status > UNBOUNDED)
+    return as_estimates(points, found.trouble, lost), found.status

@@ -1,0 +1,117 @@
+"""A user's expressions in the names of a model that is already bound, and in any other column of its table."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from likelier.errors import ModelError, listing, message_of, named
+from likelier.graph.expr import Expr, constant
+from likelier.graph.lookup import load
+from likelier.language.expressions import TextAsNumber, Value, scalar
+from likelier.language.parser import parse_expression
+from likelier.language.roles import CONSTANTS, ColumnFacts, column_facts
+from likelier.language.scope import Scope, label
+from likelier.language.structure import Structure
+from likelier.language.syntax import Index, Name, Term
+from likelier.tables import Table
+from likelier.tables.table import folded
+
+
+class Expression(NamedTuple):
+    """One number for each row. If it `is_text`, that is a position among the model's words."""
+
+    root: Expr
+    is_text: bool
+
+
+def texts_of(option: str, texts: str | Iterable[str] | None) -> list[str]:
+    """An option that takes one expression or several."""
+    listed = [] if texts is None else [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else [*texts]
+    if not all(isinstance(text, str) for text in listed):
+        raise ModelError(named(option) + f' is {texts!r}. Give names or expressions as text, such as "log(rt)".')
+    return list(dict.fromkeys(text.strip() for text in listed))
+
+
+def with_expressions(
+    structure: Structure, table: Table, texts: Iterable[str]
+) -> tuple[Structure, list[dict[str, Expression]]]:
+    """The model with the further columns that the texts read. Each text gives one expression, or one for each slot."""
+    known = {one.label for one in structure.variables.values() if one.role == "parameter"}
+    # A header or a parameter's label need not be spelt as the language would have it.
+    terms = {
+        text: parse_expression(f"`{text}`" if (text in table.names or text in known) and "`" not in text else text)
+        for text in texts
+    }
+    scope = _Scope(structure, table, _further_columns(structure, table, terms.values()))
+    try:
+        values = {text: scope.value(term) for text, term in terms.items()}
+    except TextAsNumber as misuse:
+        raise misuse.place.error(f"{misuse.header} holds text, where a number is needed.") from None
+    found = []
+    for text, value in values.items():
+        slots = map(label, value.levels or range(1, len(value.items) + 1))
+        names = [f"{text}[{slot}]" for slot in slots] if value.is_vector else [text]
+        found.append({name: Expression(x, value.is_text) for name, x in zip(names, value.items, strict=True)})
+    extended = replace(
+        structure,
+        columns={**structure.columns, **{x: y for x, y in scope.columns.items() if x not in structure.columns}},
+        words=tuple(scope.words),
+        lookups=tuple(dict.fromkeys([*structure.lookups, *scope.lookups.values()])),
+    )
+    return extended, found
+
+
+def _further_columns(structure: Structure, table: Table, terms: Iterable[Term]) -> tuple[ColumnFacts, ...]:
+    model, roles = structure.outline, structure.roles
+    taken = {*dict(roles.data), *roles.parameters, *dict(roles.defaults), *model.states, *model.effect_names}
+    headers = set(map(folded, table.names))
+    names = dict.fromkeys(
+        term.name
+        for term in model.through_definitions(*terms)
+        if isinstance(term, Name) and term.name not in taken
+        if term.name in table.names or (folded(term.name) in headers and term.name not in model.definitions)
+    )
+    data = tuple((name, table.find(name)) for name in names)
+    # As of responses, nothing is assumed of their values.
+    return column_facts(roles._replace(data=data, responses=frozenset(names), single_trials=()), table)
+
+
+class _Scope(Scope):
+    """Gives the symbols of the `structure` again, and knows no parameter that it lacks."""
+
+    def __init__(self, structure: Structure, table: Table, further: tuple[ColumnFacts, ...]) -> None:
+        bounds = {one.label: one.support for one in structure.variables.values()}
+        super().__init__(structure.outline, structure.roles, (*structure.facts, *further), bounds, structure.indexing)
+        self.table = table
+        self.by_label = {one.label: x for x, one in structure.variables.items() if one.role != "data" and one.levels}
+        self.symbol_of = {x: leaf for leaf, x in structure.derived.items()}
+        for word in (*structure.words, *(level for column in further if column.is_text for level in column.levels)):
+            self.code(word)
+        # A response that the table lacks may have been found to hold text.
+        texts = {column.name for column in structure.columns.values() if column.is_text}
+        self.facts |= {name: self.facts[name]._replace(is_text=True) for name in texts}
+
+    def _named(self, term: Name) -> Value:
+        if term.name in self.by_label:
+            return scalar(self.by_label[term.name])
+        value = super()._named(term)
+        if value.is_vector or term.name not in self.outline.states or not value.levels:
+            return value
+        # A state that is kept as one table.
+        size = len(value.levels)
+        return value._replace(items=tuple(load(value.items[0], constant(i), size) for i in range(size)), is_vector=True)
+
+    def name(self, term: Name) -> Value:
+        model, name = self.outline, term.name
+        if model.is_free(name) and not any(name in x for x in (self.facts, self.parameters, model.levels, CONSTANTS)):
+            own = listing([*model.definitions, *model.states, *model.effect_names, *self.roles.parameters], most=30)
+            lacking = message_of(self.table._no_column(name))
+            raise ModelError(lacking + f" The model's own names are {own}.\n{term.place.pointer()}")
+        return super().name(term)
+
+    def index(self, term: Index) -> Value:
+        """A level may be written as results name it, as in w2[easy]."""
+        keys = [key.place.text for key in term.args]
+        if (spelt := f"{term.name}[{','.join(keys)}]") in self.by_label and not self.facts.keys() >= set(keys):
+            return scalar(self.by_label[spelt])
+        return super().index(term)

@@ -1,0 +1,131 @@
+"""A statistic of the data as points, on the band that simulations from each fit give it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from likelier.errors import ModelError, named
+from likelier.report.plots.canvas import COLOURS, DASHES, Canvas, plain
+from likelier.report.text import number
+
+if TYPE_CHECKING:
+    from likelier.report.checking import CheckResult
+
+# Numbers with more values than this are joined by a line.
+_FEW = 5
+_MOST_SERIES, _MOST_PANELS, _MOST_TICKS = 8, 60, 40
+
+
+def draw_checks(canvas: Canvas, results: Mapping[str, CheckResult]) -> Figure:
+    """`results` are by model, and of one statistic of the same data."""
+    try:
+        first = next(iter(results.values()))
+        (_histograms if first.found.observed.size == 1 else _bands)(canvas, results)
+        return canvas.finish()
+    except BaseException:
+        canvas.discard()
+        raise
+
+
+def _colour(place: int) -> str:
+    return COLOURS[place % len(COLOURS)]
+
+
+def _name(results: Mapping[str, CheckResult], name: str) -> str:
+    return name if len(results) > 1 else "simulated"
+
+
+def _histograms(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
+    (ax,), first = canvas.panels([""]), next(iter(results.values()))
+    each = [x[np.isfinite(x)] for x in (one.found.simulated.ravel() for one in results.values())]
+    levels = np.unique(pooled := np.hstack(each))
+    edges = np.histogram_bin_edges(pooled, 30)
+    if 1 < len(levels) < 100:
+        # Counts and shares come in steps, of which every bar must hold as many.
+        step = np.diff(levels).min()
+        width = step * np.ceil(np.ptp(levels) / step / 30)
+        edges = np.arange(levels[0] - step / 2, levels[-1] + width, width)
+    for place, (name, values) in enumerate(zip(results, each, strict=True)):
+        ax.hist(values, edges.tolist(), color=_colour(place), alpha=0.45, histtype="stepfilled")
+        canvas.key(_name(results, name), color=_colour(place), alpha=0.45, linestyle="-", linewidth=7)
+    ax.axvline(first.found.observed.item(), color=canvas.data_look()["color"], linewidth=1.5)
+    ax.plot(first.found.observed.item(), 1, transform=ax.get_xaxis_transform(), clip_on=False, **canvas.data_look())
+    canvas.label(first.subject, "simulated data sets")
+    canvas.say(
+        f"The line is the {first.subject} in the data, and the bars count it in data sets simulated from the fit."
+    )
+
+
+def _bands(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
+    first = next(iter(results.values()))
+    # The results' own columns may have been renamed, to give way to the keys.
+    tables = [one.finding.table for one in results.values()]
+    own = dict(zip([*first.found.keys, *first.found.labels], tables[0].columns, strict=False))
+    by, labels = [own[name] for name in first.found.by], list(tables[0].columns[len(first.found.keys) : -7])
+    x, *others = [*by[:1], *labels[::-1], *by[1:]]
+    series = others[:1] if others and tables[0][others[0]].nunique() <= _MOST_SERIES else []
+    apart = others[len(series) :]
+    panels = list(dict.fromkeys(_conditions(tables[0], apart)))
+    if len(panels) > _MOST_PANELS:
+        raise ModelError(named("check.by") + f" makes {len(panels):,} panels, and a figure can show {_MOST_PANELS}.")
+    levels = list(dict.fromkeys(tables[0][x]))
+    is_line = pd.api.types.is_numeric_dtype(tables[0][x]) and x not in first.found.labelling
+    is_line &= len(levels) > _FEW or x in labels or len(first.found.keys) > len(by)
+    names = list(dict.fromkeys(_conditions(tables[0], series)))
+    # Quantiles lie above one another, and anything else may coincide.
+    width = 1 if series and series[0] in labels and "quantile" in first.found.labels else len(names)
+    axes = dict(zip(panels, canvas.panels(panels), strict=True))
+    for place, (name, table) in enumerate(zip(results, tables, strict=True)):
+        parts = table.groupby([np.array(_conditions(table, some)) for some in (apart, series)], sort=False)
+        for (panel, line), rows in ((key, rows) for key, rows in parts if key[0] in axes and key[1] in names):
+            look, (observed, middle, lower, upper) = canvas.data_look(line), rows.iloc[:, -7:-3].to_numpy(float).T
+            colour, dashes = look["color"] if line else _colour(place), DASHES[place % len(DASHES)]
+            ax, at = axes[panel], rows[x].to_numpy(float) if is_line else pd.Index(levels).get_indexer(rows[x]) * 1.0
+            if is_line:
+                ax.fill_between(at, lower, upper, color=colour, alpha=0.22, linewidth=0)
+                ax.plot(at, middle, color=colour, linestyle=dashes, linewidth=1.2)
+            else:
+                room = min(0.8 / width, 0.3 * len(results), 0.12 * len(levels) * len(results))
+                at += room * (names.index(line) % width - (width - 1) / 2)
+                left, own_room = at + room * (place / len(results) - 0.45), 0.9 * room / len(results)
+                ax.bar(left, upper - lower, own_room, lower, align="edge", color=colour, alpha=0.25, linewidth=0)
+                ax.hlines(middle, left, left + own_room, colors=colour, linestyles=dashes, linewidth=1.2)
+                ax.use_sticky_edges = False
+            if place == 0:
+                ax.plot(at, observed, **look | ({"markersize": 2.5} if len(levels) > _MOST_TICKS else {}))
+        canvas.key(
+            _name(results, name), color="#555555" if series else _colour(place), linestyle=DASHES[place % len(DASHES)]
+        )
+    for ax in axes.values():
+        _ticks(ax, levels, is_line)
+    canvas.legend_outside = True
+    canvas.label(x, first.subject)
+    canvas.say(f"Points are the {first.subject} in the data. Lines are the means, and bands {first.band}.")
+
+
+def _ticks(ax: Axes, levels: Sequence[Any], is_line: bool) -> None:
+    if is_line:
+        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=isinstance(levels[0], int)))
+        return
+    step = -(-len(levels) // _MOST_TICKS)
+    words = [plain(_word(level)) for level in levels[::step]]
+    is_crowded = sum(map(len, words)) + len(words) > 12 * ax.get_position().width * ax.figure.figure.get_figwidth()
+    ax.set_xticks(range(0, len(levels), step), words, rotation=90 * is_crowded)
+    ax.set_xlim(-0.6, len(levels) - 0.4)
+
+
+def _word(level: Any) -> str:
+    return number(level, 4) if isinstance(level, float) else str(level)
+
+
+def _conditions(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """For each row, such as "cond = easy, upper = 1"."""
+    each = [[_word(x) if name == "quantity" else f"{name} = {_word(x)}" for x in table[name]] for name in names]
+    return [", ".join(parts) for parts in zip(*each, strict=True)] or [""] * len(table)
