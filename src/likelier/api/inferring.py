@@ -12,6 +12,7 @@ from likelier.fitting.fitted import Fitted
 if TYPE_CHECKING:
     import pandas as pd
 
+    from likelier.api.hypotheses import Means
     from likelier.api.inference import Bootstrap, GoodnessOfFit
 
 Quantity = TypeVar("Quantity")
@@ -70,6 +71,50 @@ class Inferring(Generic[Quantity]):
         from likelier.report.inference import derive
 
         return self._quantity(derive(self._fitted, expression, level, method, at, n, seed), level, method)
+
+    def tests(self, *, method: str = "auto", n: int | None = None, seed: int = 0) -> pd.DataFrame:
+        """A row for each term of `linear(…)`, or if there is none for each parameter, with `p` for its being 0.
+
+        A term is tested without the interactions that contain it (type II). `statistic` is F where there is a
+        `den_df`, and else twice the gain in log-likelihood. The column `method` names where p comes from: by default
+        something that holds in small samples too, from `n` simulated data sets if need be. "chi2" insists on χ².
+        """
+        from likelier.report.hypotheses import tests
+
+        return tests(self._fitted, method, n, seed).table
+
+    def means(
+        self,
+        factors: str | Sequence[str],
+        *,
+        by: str | Sequence[str] | None = None,
+        of: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        method: str = "auto",
+        n: int | None = None,
+        seed: int = 0,
+    ) -> Means:
+        """The marginal means for the levels of some factors, whose `.pairs()` are their differences.
+
+        Other factors are averaged evenly, and covariates are at their means.
+
+        Parameters
+        ----------
+        factors, by
+            Those to compare, and those within whose levels to do so. "tension | wool" says both.
+        of
+            Which `linear(…)`, if several have these factors; or any definition or indexed parameter.
+        at
+            A value or a list of them for some columns, such as {"age": [20, 60]}.
+        method
+            "auto", "profile" or "wald", as for `confint`.
+        """
+        from likelier.api.hypotheses import Means
+        from likelier.report.hypotheses import Marginal
+
+        marginal = Marginal.of(self._fitted, factors, by, of, at, level, method, n, seed)
+        return Means(marginal.means(), marginal)
 
     def bootstrap(
         self,

@@ -25,6 +25,7 @@ from likelier.report.verdicts import Explanation, explain, flagged, remarks, sta
 if TYPE_CHECKING:
     import pandas as pd
 
+    from likelier.api.hypotheses import GroupTest
     from likelier.api.inference import Derived
     from likelier.fitting.integrated import Integration
 
@@ -273,6 +274,32 @@ class Fits(Result["pd.Series[Any]", "pd.DataFrame", "pd.DataFrame"], Mapping[Any
     def integration(self) -> pd.DataFrame | None:
         """As `Fit.integration`, with a row for each group that has a fit."""
         return frames.integration_table(self._fitted)
+
+    def test(
+        self,
+        expression: str,
+        *,
+        between: str | None = None,
+        within: str | None = None,
+        level: float = 0.95,
+        method: str = "auto",
+        at: Mapping[str, float] | None = None,
+    ) -> GroupTest:
+        """Test across the participants whether an expression, such as "a[hard] - a[easy]", is 0 on average.
+
+        Parameters
+        ----------
+        between
+            A column that divides the participants, whose levels are then compared.
+        within
+            One of several columns of `by`, whose levels are compared within each participant.
+        method
+            "t" or "rank". "auto" uses t unless an estimate has diverged.
+        """
+        from likelier.api.hypotheses import GroupTest
+        from likelier.report.hypotheses import across_groups
+
+        return GroupTest(across_groups(self._fitted, expression, between, within, level, method, at))
 
 
 def result_of(fitted: Fitted, index: pd.Index[Any] | None = None) -> Fit | Fits:

@@ -34,10 +34,10 @@ _IDLE = 1e-7
 class Freedom(NamedTuple):
     """`covariance`, (units, coefficients, coefficients), is of the `coefficients` given the other parameters.
 
-    `changes`, (axes, units, …), are its changes by one standard error along each axis of those, and `shortfall` is
-    what maximum likelihood leaves it short. By (parameters, units), one of the effects' distribution is estimated from
-    so many `groups`, of which `spent` have gone to coefficients. The others have infinitely many. `widens` is
-    -1 where it narrows that distribution, and else 1.
+    `changes`, (axes, units, …), are its changes by one standard error along each axis of those. `shortfall` is
+    what maximum likelihood leaves it short. The rest are (parameters, units). A parameter of the effects' distribution
+    rests on so many `groups`, of which the coefficients have `spent` some, and `widens` it (1) or narrows it (-1).
+    Any other has infinitely many groups.
     """
 
     coefficients: Flags

@@ -97,9 +97,21 @@ def needs_search(fitted: Fitted) -> Flags:
     return has_rival(fitted, _RIVAL) | bool((change_points(density) | breakpoints(density)).any())
 
 
-def affordable(density: Density, is_searched: bool, least: int = _LEAST, most: int = _MOST) -> int:
+def draws_for(density: Density, aim: Aim, is_searched: bool, is_weighted: bool) -> int:
     """How many data sets to draw for a density of one unit."""
-    return int(np.clip(_BUDGET / density.cost / (_SEARCH if is_searched else 1), least, most))
+    more, affordable = 1 if is_weighted else _UNWEIGHTED, _BUDGET / density.cost / (_SEARCH if is_searched else 1)
+    return aim.draws or int(np.clip(affordable, _LEAST * more, _MOST * more))
+
+
+def bartlett_p(statistic: Floats, df: Floats | Ints, replicates: Floats) -> Floats:
+    """From χ², scaled to the mean along the last axis (Bartlett 1937). One without a value counts as the largest."""
+    from scipy.special import chdtrc
+
+    largest = np.fmax.reduce(replicates, axis=-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        return np.asarray(
+            chdtrc(df, statistic * df / np.where(np.isnan(replicates), largest, replicates).mean(axis=-1))
+        )
 
 
 def data_sets(density: Density, point: Floats, count: int, seed: int) -> Iterator[Density]:
@@ -178,8 +190,7 @@ def laws(fitted: Fitted, lanes: Lanes, chosen: Ints, points: Floats, sides: Floa
         unit = units[some[0]]
         density, is_shared = fitted.density.of_units(units[some[:1]]), is_regular[unit]
         source = fitted.estimates.verdicts.runs.point[:, unit] if is_shared else points[:, some[0]]
-        more = 1 if is_shared else _UNWEIGHTED
-        count = aim.draws or affordable(density, searched[unit], _LEAST * more, _MOST * more)
+        count = draws_for(density, aim, searched[unit], is_shared)
         measure = partial(_roots, fitted, lanes, chosen[some], points[:, some], source, searched[unit])
         roots, weights = np.concatenate([*map(measure, data_sets(density, source, count, aim.seed or 0))], axis=2)
         return [*map(Law.of, -sides[some, None] * roots, weights)]

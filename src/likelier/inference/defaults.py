@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from likelier.inference.calibration import Aim, can_draw, laws
 from likelier.inference.crossing import CROSSED
 from likelier.inference.cutoffs import normal_samples
 from likelier.inference.linear import LinearModel, is_linear, linear_model
+from likelier.inference.means import Contrasts
 from likelier.inference.profile import (
     Intervals,
     peeled,
@@ -26,8 +28,9 @@ from likelier.inference.profile import (
     wald_quantity,
 )
 from likelier.inference.quantities import Quantity, on_centred
-from likelier.inference.references import reference
+from likelier.inference.references import joint_reference, reference
 from likelier.inference.slices import ParameterLanes, QuantityLanes
+from likelier.inference.terms import Tests
 from likelier.inference.walks import other_starts
 from likelier.optimize.verdict import UNBOUNDED
 from likelier.special.gaussian import Phi
@@ -128,6 +131,34 @@ def p_values(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim) -> Float
         each = laws(fitted, lanes, chosen, points[:, chosen], -np.sign(roots * turned)[chosen], aim)
         p[chosen] = [2 * ndtr(-abs(law.score(abs(root)))) for law, root in zip(each, roots[chosen], strict=True)]
     return p
+
+
+def joint_tests(fitted: Fitted, families: Sequence[Contrasts], aim: Aim) -> Tests:
+    """For each unit and each family, that all its contrasts are 0.
+
+    Outside a linear model, the ratio is that against their most telling combination, which is nearly that against all.
+    """
+    model = linear_model(fitted) if aim.seed is not None else None
+    found, units = Tests.blank(fitted.density.units * len(families)), np.arange(fitted.density.units)
+    for index, (weights, offsets) in enumerate(families):
+        items, each, read = units * len(families) + index, np.ones(len(offsets), np.int64), weights.any(axis=1)
+        is_known = ~np.isnan(fitted.covariance.diagonal(0, 1, 2)[:, read]).any(axis=1) & ~np.isnan(offsets).any()
+        for unit, item in zip(units[is_known], items[is_known], strict=True):
+            if model and model.suits(weights, unit * each).all():
+                test = model.f_test(weights, offsets + model.fitted.point[:, unit] @ weights, unit)
+                found.statistic[item], found.df[item], found.den_df[item], found.p[item] = test
+                found.cutoff[0, item] = model.basis
+                continue
+            covariance = weights[read].T @ fitted.covariance[unit][np.ix_(read, read)] @ weights[read]
+            best, _, df, _ = np.linalg.lstsq(covariance, offsets + fitted.point[:, unit] @ weights, 1e-10)
+            quantity = Contrasts(weights @ best[:, None], offsets @ best[:, None]).as_quantity(fitted.setup.names, 1)
+            own = np.array([unit])
+            centred, moved = on_centred(fitted, own, quantity)
+            statistic = roots_at_zero(centred, own, moved)[1] ** 2 if best.any() else np.zeros(1)
+            theory = joint_reference(fitted, own, weights[:, None])
+            found.statistic[item], found.df[item], found.cutoff[0, item] = statistic[0], df, theory.basis[0]
+            found.p[item] = theory.p_of_ratio(statistic, np.full(1, df))[0]
+    return found
 
 
 def roots_at_zero(

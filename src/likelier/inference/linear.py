@@ -61,14 +61,26 @@ class LinearModel(NamedTuple):
         fitted, contrasts = self._centred(contrasts, units)
         return freedom_of(fitted).as_sample(contrasts, units)[0]
 
-    def f_test(self, contrasts: Floats, values: Floats, unit: int) -> tuple[float, float]:
-        """F for the `values` of these contrasts being 0, and its denominator's degrees of freedom."""
-        variances, axes = np.linalg.eigh(self.covariance(contrasts, unit))
-        each = self.df(contrasts @ axes, np.full(len(values), unit))
-        return float(np.mean((values @ axes) ** 2 / variances)), pooled_df(each)
+    def f_test(self, contrasts: Floats, values: Floats, unit: int) -> tuple[float, int, float, float]:
+        """F for the `values` of these contrasts being 0, its two degrees of freedom, and p."""
+        from scipy.special import fdtrc
+
+        covariance = self.covariance(contrasts, unit)
+        if not np.isfinite(covariance).all():
+            return np.nan, len(values), np.nan, np.nan
+        variances, axes = np.linalg.eigh(covariance)
+        # Contrasts may repeat one another, and their sizes may differ by many powers of ten.
+        sds = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
+        rank = int(np.linalg.matrix_rank(covariance / np.outer(sds, sds), 1e-10, hermitian=True))
+        variances, axes = variances[len(values) - rank :], axes[:, len(values) - rank :]
+        f, df = (
+            float(np.mean((values @ axes) ** 2 / variances)),
+            _pooled(self.df(contrasts @ axes, np.full(rank, unit))),
+        )
+        return f, rank, df, float(fdtrc(rank, min(df, 1e9), f))
 
 
-def pooled_df(each: Floats) -> float:
+def _pooled(each: Floats) -> float:
     """Of the F with the same mean as the average square of independent t (Fai and Cornelius 1996)."""
     if np.ptp(each) < 1e-8 * each.min() or np.isinf(each).all():
         return float(each[0])

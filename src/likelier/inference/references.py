@@ -29,6 +29,7 @@ _TOLERATED, _AS_A_MEAN = 0.1, 3
 _VISIBLE = 0.03
 # The trials from which a group of binary responses is as good as a normal case.
 _TELLING = 30
+NO_GAIN = 1e-6
 
 
 class Basis(IntEnum):
@@ -82,13 +83,15 @@ class Reference(NamedTuple):
             found[:, own] = np.select([sd > 0, sd < 0], [of_sd, of_sd[::-1]], of_mean)
         return found
 
+    def f_of(self, statistic: Floats, df: Floats | Ints) -> Floats:
+        """From twice the gain in log-likelihood by `df` parameters of the mean."""
+        with np.errstate(all="ignore"):
+            return np.asarray(np.expm1(np.minimum(statistic / self.cases, 700)) * self.spare / df)
+
     def p_of_ratio(self, statistic: Floats, df: Floats | Ints) -> Floats:
-        """Of twice the gain in log-likelihood from `df` parameters of the mean."""
         from scipy.special import chdtrc, fdtrc
 
-        with np.errstate(all="ignore"):
-            f = np.expm1(np.minimum(statistic / self.cases, 700)) * self.spare / df
-            return np.where(self.cases < np.inf, fdtrc(df, self.spare, f), chdtrc(df, statistic))
+        return np.where(self.cases < np.inf, fdtrc(df, self.spare, self.f_of(statistic, df)), chdtrc(df, statistic))
 
     def p_of_root(self, root: Floats) -> Floats:
         """Two-sided, so that it is below 1 - level just where the interval leaves the null value out."""
@@ -131,6 +134,38 @@ def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool =
     return Reference(cases, spent, sd, basis, doubted & (fitted.estimates.verdicts.status[units] < UNBOUNDED))
 
 
+def joint_reference(fitted: Fitted, units: Ints, contrasts: Floats) -> Reference:
+    """For a test of several `contrasts` at once: (parameters, units, contrasts), in the model as it is written."""
+    count, each = contrasts.shape[2], units.repeat(contrasts.shape[2])
+    gradient = contrasts.reshape(len(contrasts), -1)
+    if fitted.centred:
+        fitted, centring = fitted.centred
+        gradient = centring.outwards.gradients(gradient, fitted.point, each)
+    cases, spent, sd, basis, doubted = (x.reshape(-1, count) for x in reference(fitted, each, gradient))
+    # F holds only for means of one normal sample.
+    is_mixed = (basis != basis[:, :1]).any(axis=1) | ((basis == Basis.F) & (cases != cases[:, :1])).any(axis=1)
+    is_mixed |= (basis[:, 0] == Basis.EXACT) & (count > 1)
+    with np.errstate(all="ignore"):
+        size = np.where(is_mixed, np.inf, 1 / (1 / cases).mean(axis=1))
+        lost = np.where(size < np.inf, size * (spent / cases).mean(axis=1), 0.0)
+    doubted = doubted.any(axis=1) | (is_mixed & is_small(fitted, each, gradient != 0).reshape(-1, count).any(axis=1))
+    return Reference(size, lost, sd[:, 0] * (count == 1), np.where(is_mixed, Basis.CHI2, basis[:, 0]), doubted)
+
+
+def mixture_p(statistic: Floats, df: Ints | Floats, tests: int = 1) -> Floats:
+    """For the sum of the statistics of this many independent tests, whose degrees of freedom add up to `df`.
+
+    The null value of one parameter lies on a boundary. With df - 1 others, such as the correlations that vanish with an
+    sd, one statistic follows an equal mixture of χ² on df - 1 and on df (Self and Liang 1987; Stram and Lee 1994).
+    """
+    from scipy.special import bdtrc, chdtrc
+
+    shares = -np.diff(bdtrc(np.arange(-1.0, tests + 1), tests, 0.5))
+    freedom = df - tests + np.arange(tests + 1)[:, None]
+    tails = np.where(freedom > 0, chdtrc(np.maximum(freedom, 1), statistic), 0.0)
+    return np.where(statistic < NO_GAIN, 1.0, shares @ tails)
+
+
 def has_few_groups(fitted: Fitted) -> Flags:
     """By unit, whether Satterthwaite's correction could show, if every parameter varied only between the groups."""
     assert fitted.integrated
@@ -145,9 +180,9 @@ def _with_effects(fitted: Fitted, units: Ints, gradient: Floats) -> tuple[Floats
     freedom, reads = freedom_of(fitted), gradient != 0
     (cases, spent), which = freedom.as_sample(gradient, units), reads.argmax(axis=0)
     groups, lost = freedom.groups[which, units], freedom.spent[which, units]
-    is_own = (reads.sum(axis=0) == 1) & (groups < np.inf)
-    # A correlation is the slope of one effect on another.
-    is_slope = np.isin(which, [i for some in fitted.spreads.values() for i in some])
+    is_own = ~reads[freedom.coefficients].any(axis=0) & (groups < np.inf)
+    # A correlation is the slope of one effect on another, and a contrast of sds is much like one.
+    is_slope = np.isin(which, [i for some in fitted.spreads.values() for i in some]) | (reads.sum(axis=0) > 1)
     cases, spent = np.where(is_own, groups, cases), np.where(is_own, np.minimum(lost + is_slope, groups - 1), spent)
     is_plain = (fitted.setup.method == "reml") & ~reads[freedom.coefficients].any(axis=0)
     sd = np.sign(gradient[which, np.arange(len(units))]) * (is_own & ~is_slope) * freedom.widens[which, units]

@@ -283,16 +283,17 @@ def tested(
     null, full = fits.values()
     units, df = np.arange(null.density.units), full.k - null.k
     found = ratio_test(null, full, method, checked_replicates(n, len(units)), checked_seed(seed), executor)
-    each = np.where(found.simulated | bool(found.calibrating and len(units) == 1), "bootstrap", found.theory)
+    each = np.where(found.corrected, "bartlett", found.theory)
+    each = np.where(found.simulated | bool(found.calibrating and len(units) == 1), "bootstrap", each)
     table = frame(null, units, {"statistic": found.statistic, "df": df, "p": found.p, "method": each})
-    used = "bootstrap" if found.simulated.any() or found.calibrating else found.theory
+    used = "bootstrap" if found.simulated.any() or found.calibrating else found.theory if units[1:].any() else each[0]
     notes = (*refitting, *_left_out(null), *_test_notes(found))
-    return Tested(float(found.statistic.sum()), int(df.sum()), found.overall_p, used, notes, table, found)
+    return Tested(float(found.statistic.sum()), int(df.sum()), found.overall_p, str(used), notes, table, found)
 
 
 def _test_notes(found: Ratio) -> Iterator[str]:
     from likelier.selection.nesting import Nesting
-    from likelier.selection.ratio import MIXTURE
+    from likelier.selection.ratio import MIXTURE, SATTERTHWAITE
 
     if count := found.drawn:
         source = "a group's own p" if found.calibrating else "p"
@@ -322,6 +323,11 @@ def _test_notes(found: Ratio) -> Iterator[str]:
             "An sd of 0 lies on a boundary, so p is from an equal mixture of chi-square on df and df - 1 degrees of "
             "freedom. With few groups that is cautious, and " + option("method", "bootstrap", of="lrt") + " is closer."
         )
+    if found.theory == SATTERTHWAITE:
+        yield "Chi-square is too bold with few groups, so p is from F on Satterthwaite's degrees of freedom."
+    if count := int(np.max(found.corrected)):
+        source = "p" if len(found.p) == 1 else "a group's own p"
+        yield f"The data are few, so {source} is from chi-square scaled to its mean in {count:,} simulated data sets."
     if found.calibrating:
         yield (
             "Small errors of chi-square add up over this many degrees of freedom, so p comes from the statistic's mean "

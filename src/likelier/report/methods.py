@@ -52,6 +52,7 @@ _STAGES = {
 }
 _THEORIES = {"chi2": "the χ² distribution", "F": "the F distribution"}
 _THEORIES["chi2 mixture"] = "an equal mixture of two χ² distributions"
+_THEORIES["satterthwaite"] = "the F distribution on Satterthwaite's degrees of freedom"
 
 
 def attributed(by_model: Mapping[str, Iterable[str]]) -> dict[str, str]:
@@ -315,8 +316,10 @@ def ratio_test(null: str, full: str, found: Ratio) -> str:
         simulation = f"a parametric bootstrap of {counted(found.drawn, 'data set')} from the null"
         source = _in_groups({simulation: simulated, theory: groups - simulated})
     elif groups > 1 and found.theory != "chi2":
-        summing = "after conversion to χ²" if found.theory == "F" else "convolved over the groups"
+        summing = "after conversion to χ²" if found.theory != "chi2 mixture" else "convolved over the groups"
         source = f"{theory} in each, {summing}"
+    elif groups == 1 and (count := int(np.max(found.corrected))):
+        source = f"{theory}, with Bartlett's correction from {counted(count, 'simulated data set')}"
     else:
         source = theory
     return f"{subject}, with p from {source}{_aside(_lost(int(found.lost.sum())))}."

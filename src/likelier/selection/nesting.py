@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum
 from itertools import groupby, product
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -25,7 +26,7 @@ from likelier.kernel.routine import Workspace
 from likelier.language.structure import Variable
 from likelier.model.sample import Sample
 from likelier.optimize.descend import descend, evaluate
-from likelier.optimize.objective import Objective, layout
+from likelier.optimize.objective import Objective, Runs, layout
 from likelier.optimize.quadratic import quadratic_at
 from likelier.optimize.starts import draw
 from likelier.optimize.verdict import BOUNDARY, OK, Trouble
@@ -35,6 +36,8 @@ _ENOUGH_ROWS, _MOST_ROWS = 300, 5000
 # The summed squares of the differences in log-likelihood at which two models are one.
 _EQUAL = 1e-8
 _MOST_PARAMETERS = 120
+# As a share of it, what the error of that match leaves of a score that the null has too.
+_STILL = 1e-3
 
 
 class Nesting(Enum):
@@ -94,10 +97,35 @@ def _roles(fitted: Fitted) -> list[str]:
     return [by_effect.get(name, name) for name in fitted.setup.names]
 
 
+class Nested(NamedTuple):
+    """If a fit has shown it, the full model is the null at this `point`, (parameters, 1), of the `mismatch`."""
+
+    nesting: Nesting
+    point: Floats | None = None
+    mismatch: _Mismatch | None = None
+
+    def contrasts(self, df: int) -> Floats:
+        """(parameters, df): the functions of the full model's parameters that the null holds still at that point."""
+        assert self.mismatch is not None
+        assert self.point is not None
+        null, full = self.mismatch.scores(self.point)
+        lengths = np.linalg.norm(full, axis=0)
+        full = full / np.where(lengths > 0, lengths, 1.0)
+        beyond = full - null @ np.linalg.lstsq(null, full, None)[0]
+        beyond *= np.linalg.norm(beyond, axis=0) > _STILL
+        return np.asarray(
+            np.linalg.svd(beyond, full_matrices=False)[2][:df].T * (lengths * beyond.any(axis=0))[:, None]
+        )
+
+
 def nesting_at(null: Fitted, full: Fitted) -> Nesting:
+    return nested(null, full).nesting
+
+
+def nested(null: Fitted, full: Fitted) -> Nested:
     """How one model lies in the other is a matter of their form, so the soundest unit speaks for all."""
     if not (null.density.by_row and full.density.by_row):
-        return Nesting.UNKNOWN
+        return Nested(Nesting.UNKNOWN)
     unit = np.argmin(2 * null.status_but_for_redundancy + (full.status_but_for_redundancy > OK), keepdims=True)
     point, rng = _off_edges(null, unit), np.random.default_rng(0)
     named, own = starts_from_null(null, full, point)[:, unit], starts_of(full, False).point[:, unit]
@@ -110,10 +138,12 @@ def nesting_at(null: Fitted, full: Fitted) -> Nesting:
         small, large = small.given_effects(), large.given_effects()
     mismatch = _Mismatch(small, point, large, rng)
     if not (full.density.layout.shape.has_levels and mismatch.size > _MOST_PARAMETERS):
-        return _nesting_by_fit(mismatch, starts, int(full.rank[unit[0]]), rng)
+        if (best := _matched(mismatch, starts, rng)) is None:
+            return Nested(Nesting.UNKNOWN)
+        return Nested(_nesting_by_fit(mismatch, best, int(full.rank[unit[0]])), best.point, mismatch)
     if full.status_but_for_redundancy[unit[0]] > BOUNDARY:
-        return Nesting.UNKNOWN
-    return _nesting_by_name(mismatch, starts, set(null.density.symbols))
+        return Nested(Nesting.UNKNOWN)
+    return Nested(_nesting_by_name(mismatch, starts, set(null.density.symbols)))
 
 
 def _off_edges(null: Fitted, unit: Ints) -> Floats:
@@ -160,13 +190,15 @@ def _nesting_by_name(mismatch: _Mismatch, starts: Floats, known: set[Expr]) -> N
     return Nesting.REGULAR if independent else Nesting.SINGULAR
 
 
-def _nesting_by_fit(mismatch: _Mismatch, starts: Floats, rank: int, rng: np.random.Generator) -> Nesting:
+def _matched(mismatch: _Mismatch, starts: Floats, rng: np.random.Generator) -> Runs | None:
     for points in (starts, draw(mismatch.full, np.zeros(1, np.int64), 8, rng)[:, 0]):
         runs = descend(mismatch, points, np.zeros(points.shape[1], np.int64), steps=40)
         if (best := runs.best_of(len(runs))).value[0] < _EQUAL:
-            break
-    else:
-        return Nesting.UNKNOWN
+            return best
+    return None
+
+
+def _nesting_by_fit(mismatch: _Mismatch, best: Runs, rank: int) -> Nesting:
     shape = quadratic_at(mismatch, best, _redundant(best.hessian[0], mismatch.space.reach(best)[:, 0], rank))
     errors = np.sqrt(np.abs(shape.covariance[0].diagonal()))
     nudges = 1e-3 * np.diag(np.where(shape.regular & (errors > 0), errors, 1e-3 * mismatch.space.scale[:, 0]))
@@ -218,6 +250,7 @@ class _Mismatch(Objective):
     def __init__(self, null: Density, point: Floats, full: Density, rng: np.random.Generator) -> None:
         parameters = null.parameters(point)
         null, self.full = _on_enough_rows(null, point, full, rng)
+        self.null, self.parameters = null, parameters
         self.wanted = null.log_densities(parameters)[null.scored]
         # The residual sd of least squares.
         self.fixed = {leaf: parameters[leaf] for leaf in parameters.keys() - null.symbols}
@@ -228,6 +261,12 @@ class _Mismatch(Objective):
         """(points, scored rows)."""
         each = (self.full.log_densities(self.full.parameter_values(x[:, None]) | self.fixed) for x in points.T)
         return np.array([values[self.full.scored] - self.wanted for values in each])
+
+    def scores(self, point: Floats) -> tuple[Floats, Floats]:
+        """(scored rows, parameters) of the null, and of the full model at this point."""
+        pairs = (self.null, self.parameters), (self.full, self.full.parameter_values(point) | self.fixed)
+        null, full = (np.nan_to_num(x.log_density_gradients(values)[1:, x.scored].T) for x, values in pairs)
+        return null / np.maximum(np.linalg.norm(null, axis=0), 1e-300), full
 
     def is_outside(self, points: Floats) -> bool:
         return bool(((points < self.lower) | (points > self.upper)).any())

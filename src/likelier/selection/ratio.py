@@ -16,19 +16,21 @@ from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.refit import Refits, Starts, refit, starts_of
 from likelier.inference.bootstrap import Plan, Refitted, bootstrap_p
+from likelier.inference.calibration import Aim, bartlett_p, draws_for, needs_search
 from likelier.inference.cells import outcomes_of, tally
 from likelier.inference.cutoffs import has_separate_sds, mean_parameters, residual_df
+from likelier.inference.linear import linear_model
+from likelier.inference.references import NO_GAIN, has_few_groups, is_small, joint_reference, mixture_p
 from likelier.optimize.verdict import BOUNDARY, OK, STATUSES, UNBOUNDED, Trouble
 from likelier.selection.comparable import with_responses_of
-from likelier.selection.nesting import Nesting, added_variances, nesting_at, starts_from_null
+from likelier.selection.nesting import Nested, Nesting, added_variances, nested, starts_from_null
 
 METHODS = ("auto", "chi2", "bootstrap")
-MIXTURE = "chi2 mixture"
+MIXTURE, SATTERTHWAITE = "chi2 mixture", "satterthwaite"
 # A full model may fall short of its null by the solver's tolerance, and no more.
 SHORTFALL = 1e-4
 # The share of the null's parameters that may lie on an edge.
 _FEW = 0.2
-_NO_GAIN = 1e-6
 _SEVERAL, _MANY_DF = 5, 10
 # A sum's bias in units of its sd, roughly, that is let pass.
 _HARMLESS = 0.25
@@ -42,6 +44,7 @@ class Ratio(NamedTuple):
     `doubtful` is whether χ² stands in for a simulation that the models do not allow, and `uncalibrated` likewise
     for the sum over the units.
     `drawn` counts the data sets behind a simulated unit's p, and `calibrating` each unit's for a calibrated sum.
+    `corrected` counts those behind each unit's Bartlett correction.
     """
 
     statistic: Floats
@@ -55,6 +58,7 @@ class Ratio(NamedTuple):
     uncalibrated: bool = False
     drawn: int = 0
     calibrating: int = 0
+    corrected: Ints | int = 0
 
 
 def statistics(null: Fitted, full: Fitted) -> Floats:
@@ -70,29 +74,43 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
     nesting, simulated, lost, doubtful = None, np.full(groups, method == "bootstrap"), np.zeros(groups, np.int64), False
     if method == "auto":
         variances = added_variances(null, full)
-        nesting = Nesting.BOUNDARY if variances else nesting_at(null, full)
+        nesting = (place := Nested(Nesting.BOUNDARY) if variances else nested(null, full)).nesting
         if variances == 1 and (null.status_but_for_redundancy == OK).all():
-            overall = float(_mixture_p(statistic.sum(keepdims=True), df.sum(), groups)[0])
-            return Ratio(statistic, _mixture_p(statistic, df), simulated, lost, overall, MIXTURE, nesting)
+            overall = float(mixture_p(statistic.sum(keepdims=True), df.sum(), groups)[0])
+            return Ratio(statistic, mixture_p(statistic, df), simulated, lost, overall, MIXTURE, nesting)
         simulated = ~_is_sound(null) | (nesting is not Nesting.REGULAR)
         # With an unidentified parameter χ² is too bold, so that test is refused. Otherwise it is given with a caution.
         if not (null.density.has_formula and full.density.has_formula) and nesting is not Nesting.SINGULAR:
             simulated, doubtful = np.zeros(groups, bool), bool(simulated.any())
     scores = on_chi2_scale(null, full, method, statistic)
-    overall = float(special.chdtrc(df.sum(), scores.sum()))
-    found = Ratio(statistic, p, simulated, lost, overall, theory, nesting, doubtful)
+    is_plain, corrected, each = ~simulated & (df > 0) & (nesting is Nesting.REGULAR), np.zeros(groups, bool), 0
+    if is_plain.any() and full.integrated and null.integrated and has_few_groups(full).any() and place.mismatch:
+        if full.setup.method != "reml":
+            theory, p = SATTERTHWAITE, _with_few_groups(null, full, place, statistic)
+            scores = np.where(p > 1e-300, special.chdtri(np.maximum(df, 1), p), statistic)
+    elif is_plain.any() and theory == "chi2" and not (groups == 1 and groups_to_calibrate(null, full) == 1):
+        added = [name not in null.setup.names for name in full.setup.names]
+        corrected = is_plain & (statistic > NO_GAIN) & is_small(full, np.arange(groups), np.outer(added, is_plain))
+    if corrected.any() and full.density.has_formula and null.density.has_formula and not _obstacle(null, full):
+        units = np.flatnonzero(corrected)
+        each = min(count, draws_for(full.density, Aim(0.95), False, groups > 1))
+        (replicates,) = _simulated(Plan(null, units, each, seed=seed), full, 1, executor, needs_search(full))
+        p[units], lost[units] = bartlett_p(statistic[units], df[units], replicates), np.isnan(replicates).sum(axis=1)
+    found = Ratio(statistic, p, simulated, lost, 1.0, theory, nesting, doubtful, corrected=corrected * each)
+    overall = float(p[0] if groups == 1 else special.chdtrc(df.sum(), scores.sum()))
+    found = found._replace(overall_p=overall, uncalibrated=bool(corrected.any() and not each))
     if simulated.any():
         # A few participants on a bound must not cost a study its test.
         if groups > 1 and nesting is Nesting.REGULAR and _obstacle(null, full):
             return found._replace(simulated=np.zeros(groups, bool), uncalibrated=True)
-        if groups == 1 and statistic[0] < _NO_GAIN:
+        if groups == 1 and statistic[0] < NO_GAIN:
             return found._replace(p=np.ones(1), overall_p=1.0)
         (replicates,) = _simulated(Plan(null, np.flatnonzero(simulated), count, seed=seed), full, 1, executor)
         p[simulated], lost[simulated] = bootstrap_p(statistic[simulated], replicates), np.isnan(replicates).sum(axis=1)
         others = generator(seed, 0, 1).gamma(df[~simulated].sum() / 2, 2, count)
         overall = float(bootstrap_p(np.where(simulated, statistic, scores).sum(), replicates.sum(axis=0) + others))
         found = found._replace(p=p, lost=lost, overall_p=overall, drawn=count)
-    is_settled = method != "auto" or statistic.sum() < _NO_GAIN or (groups == 1 and simulated[0])
+    is_settled = method != "auto" or statistic.sum() < NO_GAIN or (groups == 1 and simulated[0])
     if is_settled or groups < groups_to_calibrate(null, full):
         return found
     if _obstacle(null, full):
@@ -171,17 +189,18 @@ def on_chi2_scale(null: Fitted, full: Fitted, method: str, statistic: Floats) ->
     return np.where(p > 1e-300, special.chdtri(np.maximum(full.k - null.k, 1), p), statistic)
 
 
-def _mixture_p(statistic: Floats, df: Ints, tests: int = 1) -> Floats:
-    """For the sum of the statistics of this many independent tests, whose degrees of freedom add up to `df`.
+def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Floats) -> Floats:
+    """p on Satterthwaite's degrees of freedom: from F by REML in a linear model, and else from the ratio itself."""
+    from likelier.fitting.freedom import linear_coefficients
 
-    The null value of a random effect's sd lies on a boundary. With df - 1 correlations that vanish with it, one
-    statistic follows an equal mixture of χ² on df - 1 and on df (Self and Liang 1987; Stram and Lee 1994).
-    """
-    inside = np.arange(tests + 1)
-    shares = -np.diff(special.bdtrc(np.arange(-1.0, tests + 1), tests, 0.5))
-    freedom = df - tests + inside[:, None]
-    tails = np.where(freedom > 0, special.chdtrc(np.maximum(freedom, 1), statistic), 0.0)
-    return np.where(statistic < _NO_GAIN, 1.0, shares @ tails)
+    units, df = np.arange(full.density.units), full.k - null.k
+    contrasts = found.contrasts(int(df.max()))
+    theory = joint_reference(full, units, np.repeat(contrasts[:, None], len(units), axis=1))
+    p = np.where(df > 0, theory.p_of_ratio(statistic, np.maximum(df, 1)), 1.0)
+    if linear_coefficients(null) is not None and (model := linear_model(full)):
+        for unit in units[model.suits(contrasts.any(axis=1)[:, None], units)]:
+            p[unit] = model.f_test(contrasts, (model.fitted.point - found.point)[:, unit] @ contrasts, unit)[3]
+    return p
 
 
 def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
@@ -237,14 +256,15 @@ def _obstacle(null: Fitted, full: Fitted) -> LikelierError | None:
     return None
 
 
-def _simulated(plan: Plan, full: Fitted, generations: int, executor: Any) -> Floats:
+def _simulated(plan: Plan, full: Fitted, generations: int, executor: Any, search: Flags | bool = True) -> Floats:
     """Statistics of data from the plan's fit, the null: (generations, units, replicates)."""
     if error := _obstacle(plan.fitted, full):
         advice = ", which is too cautious on a boundary and too bold with an unidentified parameter."
         opening = "The p-value needs data simulated from the null. "
         raise ModelError(opening + message_of(error) + "\nOr ask for " + option("method", "chi2", of="lrt") + advice)
-    # Under the null the full model's maximum may be anywhere, so each replicate gets the search that the data got.
-    searched = starts_of(full, True)._replace(point=starts_from_null(plan.fitted, full, plan.fitted.point))
+    # Under an irregular null the full model's maximum may be anywhere, so each replicate then gets the search.
+    point = starts_from_null(plan.fitted, full, plan.fitted.point)
+    searched = starts_of(full, True)._replace(point=point, searched=np.broadcast_to(search, full.density.units))
     measure = partial(_statistics, full, searched, starts_of(plan.fitted) if generations == 2 else None)
     return plan.run(measure, "Simulating the null", executor)
 

@@ -1,0 +1,275 @@
+"""The tables, notes and sentences of tests of terms, of marginal means and their pairs, and of tests across groups."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from likelier.arrays import Floats, Ints
+from likelier.errors import ModelError, listing, named
+from likelier.fitting.fitted import Fitted
+from likelier.inference import across
+from likelier.inference.calibration import Aim
+from likelier.inference.defaults import as_contrasts, joint_tests
+from likelier.inference.linear import linear_model
+from likelier.inference.means import MOST_WEIGHTS, Contrasts, Margins, margins
+from likelier.inference.multiplicity import ADJUSTMENTS, adjusted, level_of_each
+from likelier.inference.options import checked_choice, checked_level
+from likelier.inference.quantities import parse_quantity
+from likelier.inference.references import Basis
+from likelier.inference.terms import Tests, term_tests, terms_of
+from likelier.language.scope import label
+from likelier.model.expressions import texts_of
+from likelier.report.frames import frame
+from likelier.report.inference import aim_of, calibration_notes, interval_table, intervals_of, p_of
+from likelier.report.tables import Finding
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ITEM = "the number of an item"
+_SOURCES = {
+    Basis.CHI2: "the χ² distribution of the likelihood ratio",
+    Basis.F: "the F distribution",
+    Basis.EXACT: "χ² on the residual degrees of freedom",
+    Basis.SATTERTHWAITE: "the F distribution on Satterthwaite's degrees of freedom",
+    Basis.REML: "the χ² distribution of the REML criterion",
+    Basis.SIEGMUND: "Siegmund's approximation for a change point",
+    Basis.BARTLETT: "the likelihood ratio with Bartlett's correction, which was simulated",
+    Basis.BOOTSTRAP: "a parametric bootstrap of the likelihood ratio",
+    Basis.MIXTURE: "an equal mixture of two χ² distributions",
+}
+_ACROSS = {
+    "t": "Student's t test",
+    "welch": "Welch's t test",
+    "signed rank": "Wilcoxon's signed-rank test",
+    "rank sum": "Wilcoxon's rank-sum test",
+}
+
+
+def tests(fitted: Fitted, method: str = "auto", count: int | None = None, seed: int = 0) -> Finding:
+    is_textbook = checked_choice("method", method, ("auto", "chi2")) == "chi2"
+    aim, terms = aim_of(0.95, "profile" if is_textbook else "auto", count, seed), terms_of(fitted)
+    if not terms:
+        raise ModelError("The model has no parameter to test.")
+    if is_textbook and fitted.setup.method == "reml":
+        raise ModelError("REML's criterion cannot test coefficients. Leave " + named("method") + " out, or fit by ML.")
+    found, is_formula = term_tests(fitted, terms, aim), terms[0].name not in fitted.setup.names
+    table, notes = _tests_table(fitted, found, {"term": [term.name for term in terms]})
+    if np.isnan(found.p).any():
+        notes.append("p is blank where 0 is no possible value, as for a scale, or no fit could be found there.")
+    subject = "Each term was tested without the interactions that contain it (type II)"
+    subject = subject if is_formula else "Each parameter was tested against 0"
+    table.attrs = {"notes": tuple(notes)}
+    title = "Type II tests" if is_formula else "Tests against 0"
+    return Finding("tests", title, table, tuple(notes), f"{subject}, with p from {_source(found)}.")
+
+
+def _source(found: Tests) -> str:
+    return listing((_SOURCES[Basis(x)] for x in np.unique(found.cutoff[0, ~np.isnan(found.p)])), "or") or "nothing"
+
+
+def _tests_table(fitted: Fitted, found: Tests, labels: Mapping[str, list[Any]]) -> tuple[pd.DataFrame, list[str]]:
+    words = np.where(np.isnan(found.p), "", np.array([basis.word for basis in Basis], object)[found.cutoff[0]])
+    columns = {"statistic": found.statistic, "df": found.df, "den_df": found.den_df, "p": found.p, "method": words}
+    table = frame(fitted, np.arange(fitted.density.units), columns, _ITEM, range(len(found.p) // fitted.density.units))
+    return _labelled(fitted, table, labels), [*calibration_notes(fitted, found.cutoff)]
+
+
+def _labelled(fitted: Fitted, table: pd.DataFrame, labels: Mapping[str, list[Any]]) -> pd.DataFrame:
+    """With these columns in place of the items' numbers: as the index, or in a study after the keys."""
+    import pandas as pd
+
+    cells, attrs = pd.DataFrame({name: [*map(_plain, x)] for name, x in labels.items()}), table.attrs
+    if not fitted.setup.by:
+        table.index = pd.MultiIndex.from_frame(cells) if len(labels) > 1 else pd.Index(cells.iloc[:, 0])
+        return table
+    keys, cells = len(fitted.setup.by), cells.take(table[_ITEM].to_numpy(np.int64)).reset_index(drop=True)
+    table = pd.concat([table.iloc[:, :keys], cells, table.iloc[:, keys + 1 :]], axis=1)
+    table.attrs = attrs
+    return table
+
+
+def _plain(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """A fit's marginal means, with how their intervals are to be found."""
+
+    fitted: Fitted
+    margins: Margins
+    aim: Aim
+    method: str
+
+    @staticmethod
+    def of(
+        fitted: Fitted,
+        factors: str | Sequence[str],
+        by: str | Sequence[str] | None = None,
+        of: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        method: str = "auto",
+        count: int | None = None,
+        seed: int = 0,
+    ) -> Marginal:
+        aim = aim_of(level, checked_choice("method", method, ("auto", "profile", "wald")), count, seed)
+        if at is not None and not isinstance(at, Mapping):
+            raise ModelError(named("at") + f' is {at!r}. It maps columns to values, such as {{"age": [20, 60]}}.')
+        compared, within = texts_of("factors", factors), texts_of("by", by)
+        if len(compared) == 1 and compared[0] not in fitted.setup.table.names:
+            compared, more = (
+                [x.strip() for x in re.split(r"[:*+,]", part) if x.strip()] for part in compared[0].partition("|")[::2]
+            )
+            within += more
+        return Marginal(fitted, margins(fitted, compared, within, of, at or {}), aim, method)
+
+    @property
+    def _subject(self) -> str:
+        names = [*self.margins.levels]
+        within = f" within {listing(rest)}" if (rest := names[self.margins.compared :]) else ""
+        return listing(names[: self.margins.compared]) + within
+
+    def _table(self, contrasts: Contrasts, aim: Aim, has_p: bool) -> pd.DataFrame:
+        fitted, count = self.fitted, len(contrasts.offsets)
+        units = np.arange(fitted.density.units).repeat(count)
+        # One that no data fix is worked out as any other, and then blanked.
+        is_known, contrasts = ~np.isnan(contrasts.offsets), contrasts._replace(offsets=np.nan_to_num(contrasts.offsets))
+        quantity = contrasts.as_quantity(fitted.setup.names, fitted.density.units)
+        if not quantity.involved:
+            raise ModelError(f"The model makes the means of {self._subject} equal.")
+        found, df = intervals_of(fitted, units, quantity, aim, self.method), None
+        p = p_of(found, units, quantity, aim) if has_p else None
+        if self.method == "auto" and (model := linear_model(fitted)) and (own := as_contrasts(model, units, quantity)):
+            found, df = found._replace(estimate=own[1], error=model.errors(own[0], units)), model.df(own[0], units)
+        table = interval_table(fitted, found, aim, _ITEM, range(count), p)
+        if df is not None:
+            table = table.drop(columns=["lower_end", "upper_end"])
+            table.insert(len(table.columns) - 3 - has_p, "df", _by_row(fitted, df))
+        if not is_known.all():
+            for name in table.columns[len(fitted.setup.by) + bool(fitted.setup.by) :]:
+                table[name] = table[name].where(np.resize(is_known, len(table)))
+            table.attrs["notes"] += ("A blank row would need a cell that has no data.",)
+        return table
+
+    def means(self) -> Finding:
+        _, _, means, of, link, averaged, at = self.margins
+        table = _labelled(self.fitted, self._table(means, self.aim, False), self.margins.cells)
+        if link is not None:
+            for column, name in {"estimate": "response", "lower": "response_lower", "upper": "response_upper"}.items():
+                table[name] = link.evaluate(table[column].to_numpy())
+        how = [f"averaged evenly over {listing(averaged)}"] * bool(averaged)
+        values = (f"{name} = {x}" if isinstance(x, str) else f"{name} = {x:.4g}" for name, x in at.items())
+        how += [f"at {listing(values)}"] * bool(at)
+        how += ["with the random effects at their means"] * self.fitted.density.has_effects
+        described = f"of {of}" + "".join(f", {x}" for x in how)
+        notes = (
+            f"The means are {described}.",
+            *[f"response is their {link.name}." for link in [link] if link],
+            *table.attrs["notes"],
+        )
+        table.attrs["notes"] = notes
+        sentence = (
+            f"Marginal means for {self._subject} were {described}; their intervals came from {table.attrs['source']}."
+        )
+        return Finding("means", f"Marginal means, with {100 * self.aim.level:g}% intervals", table, notes, sentence)
+
+    def _families(self) -> tuple[Ints, dict[str, list[Any]]]:
+        """The first mean of each, and the values that tell them apart."""
+        width, cells = self.margins.width, self.margins.cells
+        if width < 2:
+            raise ModelError(f"{self._subject} has one level, so there is nothing to compare.")
+        within = {name: cells[name][::width] for name in [*self.margins.levels][self.margins.compared :]}
+        return np.arange(0, len(self.margins.means.offsets), width), within
+
+    def pairs(self, adjust: str = "holm") -> Finding:
+        adjust, margins, fitted = checked_choice("adjust", adjust, [*ADJUSTMENTS]), self.margins, self.fitted
+        (begins, within), width = self._families(), margins.width
+        if (count := width * (width - 1) // 2) * len(begins) * fitted.point.size > MOST_WEIGHTS:
+            raise ModelError(
+                f"{count * len(begins):,} pairs are too many. Choose some levels with " + named("at") + "."
+            )
+        first, second = np.transpose([*combinations(range(width), 2)])
+        contrasts = margins.means.between(*((begins[:, None] + x).ravel() for x in (first, second)))
+        df = np.inf
+        if adjust == "tukey" and (model := linear_model(fitted)) and self.method == "auto":
+            df = float(np.nanmedian(model.df(contrasts.weights, np.zeros(len(contrasts.offsets), np.int64))))
+        table = self._table(contrasts, self.aim._replace(level=level_of_each(self.aim.level, adjust, width, df)), True)
+        each = table["df"].to_numpy().reshape(-1, count) if "df" in table else np.inf
+        table["p"] = adjusted(table["p"].to_numpy().reshape(-1, count), adjust, width, each).ravel()
+        cells = zip(*(margins.cells[name] for name in [*margins.levels][: margins.compared]), strict=True)
+        names = [" ".join(map(label, cell)) for cell in cells]
+        labels = {name: [x for x in values for _ in range(count)] for name, values in within.items()}
+        labels["contrast"] = [f"{names[i]} - {names[j]}" for i, j in zip(first, second, strict=True)] * len(begins)
+        table, notes, how = _labelled(fitted, table, labels), table.attrs["notes"], "with no adjustment"
+        if adjust != "none" and count > 1:
+            how = f"with p adjusted for {count:,} comparisons by {ADJUSTMENTS[adjust]}"
+            of_intervals = ADJUSTMENTS["tukey" if adjust == "tukey" else "bonferroni"]
+            notes = (
+                f"p is adjusted for {count:,} pairs by {ADJUSTMENTS[adjust]}, and the intervals by {of_intervals}.",
+                *notes,
+            )
+        table.attrs["notes"] = notes
+        return Finding(
+            "pairs",
+            "Differences of the means",
+            table,
+            notes,
+            f"Levels of {self._subject} were compared in pairs, {how}.",
+        )
+
+    def tests(self) -> Finding:
+        (begins, within), width = self._families(), self.margins.width
+        families = [self.margins.means.between(np.arange(x + 1, x + width), np.full(width - 1, x)) for x in begins]
+        found = joint_tests(self.fitted, families, self.aim)
+        table, notes = _tests_table(self.fitted, found, within or {"term": [self._subject]})
+        table.attrs = {"notes": tuple(notes)}
+        sentence = f"The effect of {self._subject} was tested on its means, with p from {_source(found)}."
+        return Finding("simple_effects", f"The effect of {self._subject}", table, tuple(notes), sentence)
+
+
+def _by_row(fitted: Fitted, by_item: Floats) -> Floats:
+    """With blanks for the groups that have no fit."""
+    return np.asarray(fitted.setup.groups.spread(by_item.reshape(fitted.density.units, -1)).ravel())
+
+
+def across_groups(
+    fitted: Fitted,
+    expression: str,
+    between: str | None = None,
+    within: str | None = None,
+    level: float = 0.95,
+    method: str = "auto",
+    at: Mapping[str, float] | None = None,
+) -> Finding:
+    import pandas as pd
+
+    if not fitted.setup.by:
+        raise ModelError(
+            "A test across groups needs a fit to each, with " + named("by") + ". For one fit, derive has p."
+        )
+    level, method = checked_level(level), checked_choice("method", method, across.METHODS)
+    values = across.estimates_by_group(fitted, parse_quantity(fitted, expression, at))
+    found = {
+        name: across.across(x, level, method) for name, x in across.samples(fitted, values, between, within).items()
+    }
+    index = pd.Index([f"{expression}: {name}" if name else expression for name in found], name="quantity")
+    table, notes = pd.DataFrame(found.values(), index), []
+    table["p"] = adjusted(table["p"].to_numpy()[None], "holm")[0]
+    if len(table) > 1:
+        notes.append(f"p is adjusted for {len(table)} pairs by Holm's method. The intervals are not.")
+    if lacking := int(np.isnan(values).sum()):
+        notes.append(f"{lacking:,} of {len(values):,} groups have no estimate of it, and are left out.")
+    if infinite := int(np.isinf(values).sum()):
+        notes.append(f"It has diverged in {infinite:,} groups, so the test is by ranks, and the estimate a median.")
+    how = listing((_ACROSS[name] for name in dict.fromkeys(table["method"])), "or")
+    subject = [f"between levels of {between}"] * bool(between) + [f"within participants, by {within}"] * bool(within)
+    sentence = f"The groups' estimates of {expression} were tested {' and '.join(subject) or 'against 0'} with {how}."
+    return Finding("across", "Tests across the groups", table, tuple(notes), " ".join([sentence, *notes]))
