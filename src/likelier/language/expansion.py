@@ -156,6 +156,8 @@ class _Writer:
         self.rows = np.flatnonzero(complete)
         self.parameters: list[str] = []
         self.statements: list[str] = []
+        # The names that have no coefficient left.
+        self.aliased: set[str] = set()
 
     def blocks(self, products: Sequence[Product]) -> list[list[_Block]]:
         if sum(math.prod(len(self.predictors[x].texts) or 1 for x in product) for product in products) > limits.DENSE:
@@ -200,8 +202,8 @@ class _Writer:
 
     def summand(self, name: str, block: _Block) -> str:
         keys = [(term_text(one.key), one, is_contrast) for one, is_contrast in block.keys if one.key]
-        if name in self.scope.outline.definitions:
-            # The user's value holds for all the cells that have a coefficient.
+        if name in self.scope.outline.definitions or name in self.aliased:
+            # One value holds for all the cells that have a coefficient.
             tests = [
                 f"({key} != {literal([*one.levels][one.reference])})" for key, one, is_contrast in keys if is_contrast
             ]
@@ -247,7 +249,9 @@ class _Writer:
         for _, name, cell in itertools.compress(columns, is_aliased):
             zeros[name].append(cell)
             labels.append(f"{name}[{','.join(blocks[name].labels(cell))}]" if cell else name)
-        for name, cells in zeros.items():
+        self.aliased = zeros.keys() - {x.name for x in itertools.compress(columns, ~is_aliased)}
+        self.aliased -= {one.target.name for one in model.level_definitions}
+        for name, cells in (zeros | {name: [()] for name in self.aliased}).items():
             targets = (f"{name}[{', '.join(map(literal, cell))}]" if cell else name for cell in cells)
             self.statements += ["; ".join(f"{target} = 0" for target in targets)] * bool(cells)
         notes = [f"{a - b:,} of the {a:,} cells of {name}, which have no rows" for name, a, b in dict.fromkeys(empty)]

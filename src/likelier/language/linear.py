@@ -165,6 +165,6 @@ def refuse_inestimable(structure: Structure, table: Table) -> None:
             headers = structure.headers(leaf for leaf in structure.columns if leaf in symbols([gap]))
             cells = " with ".join(f"{header} = {table.column(header).show(rows[0])}" for header in headers)
             raise DataError(
-                f"The fit says nothing of {cells}, as in {table.describe_rows(rows)}. Its own data had no such rows, so "
-                "a coefficient was left out. Remove these rows, or fit a model without that term."
+                f"The fit says nothing of {cells}, as in {table.describe_rows(rows)}. Its own data had no such rows, "
+                "so a coefficient was left out. Remove these rows, or fit a model without that term."
             )

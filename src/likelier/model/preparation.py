@@ -18,7 +18,7 @@ from likelier.graph.expr import ONE, ZERO, Expr, all_of, any_of
 from likelier.graph.lookup import is_choice
 from likelier.graph.walk import symbols
 from likelier.language import limits
-from likelier.language.binding import without_big_index
+from likelier.language.binding import of_one_level, without_big_index
 from likelier.language.roles import ColumnFacts
 from likelier.language.structure import Structure
 from likelier.model.convexity import has_one_peak
@@ -201,10 +201,15 @@ def _is_quicker_whole(structure: Structure, squares: bool) -> bool:
     shared = frozenset(leaf for leaf in structure.parameters if structure.variables[leaf].name not in local)
     if (levels < MANY_LEVELS or size - len(shared) < MANY_PARAMETERS) and not _is_rugged(structure, squares, shared):
         return True
+    built = partial(likelihood_of, structure, squares, False, frozenset(), frozenset())
+    # Each level has a slot for every combination of its other indices, which a nested index leaves mostly empty.
+    slots = levels * (len(of_one_level(structure).parameters) - len(shared))
+    if slots > 2 * size and (len(shared) > MOST_TRACED or has_one_peak(built())):
+        return size <= limits.DENSE or slots * len(shared) ** 2 > limits.PARAMETERS**2
     entries = levels * (len(shared) + (size - len(shared)) / levels) ** 2
     if len(shared) <= MOST_TRACED or entries <= size**2:
         return False
-    likelihood = likelihood_of(structure, squares, False, frozenset(), frozenset())
+    likelihood = built()
     if len(shared) <= limits.WRITTEN_OUT and not has_one_peak(likelihood, shared):
         return False
     return entries > limits.PARAMETERS**2 or (size <= limits.DENSE and not has_one_peak(likelihood))
