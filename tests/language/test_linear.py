@@ -13,6 +13,7 @@ from likelier.language.linear import expanded_text
 from likelier.language.parser import parse
 from likelier.language.unparse import statement_text
 from likelier.report.mathml import typeset
+from likelier.report.summary import left_out
 from likelier.tables import as_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
@@ -239,7 +240,7 @@ def test_a_term_may_be_aliased_as_a_whole():
     data = DATA.assign(half=np.where(DATA.g < 6, "early", "late"))
     fit = normal("factor(g) + half", data)
     assert predicted(fit, data) == pytest.approx(data.groupby("g").y.transform("mean").to_numpy())
-    assert "b_half[late], set to 0" in fit.summary()
+    assert left_out(fit._fitted)[0].startswith("Left out: b_half[late], set to 0")
 
 
 def test_aliasing_is_exact_and_not_mere_closeness():

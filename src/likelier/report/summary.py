@@ -48,6 +48,11 @@ def _coding(fitted: Fitted) -> list[tuple[str, str]]:
     return [(kind, "; ".join(text for own, text in notes if own == kind)) for kind in kinds]
 
 
+def left_out(fitted: Fitted) -> tuple[str, ...]:
+    """A sentence on the formulas' empty cells and aliased columns, if they have any."""
+    return tuple(f"{kind}: {text}." for kind, text in _coding(fitted) if kind == "Left out")
+
+
 def model_lines(fitted: Fitted) -> list[str]:
     return [line.strip() for line in str(fitted.setup.model).splitlines() if line.strip()]
 
