@@ -241,7 +241,7 @@ class Predictors(Scope):
         tests = list(map(factor.test, factor.levels))
         factor.suffixes, factor.note = list(map(stem_of, suffixes)), f"{name} over {listing(labels)}"
         sums = (bases.weighted_sum([(column[i], tests[i]) for i in np.flatnonzero(column)]) for column in matrix)
-        factor.texts = [self.define(f"is_{factor.stem}_{a}", b) for a, b in zip(factor.suffixes, sums, strict=True)]
+        factor.texts = [self.define(f"coded_{factor.stem}_{a}", b) for a, b in zip(factor.suffixes, sums, strict=True)]
         factor.basis = lambda x: matrix[:, x.astype(np.int64)]
 
     def _polynomial(self, found: Predictor, call: Apply) -> None:
