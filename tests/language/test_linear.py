@@ -13,6 +13,7 @@ from likelier.language.linear import expanded_text
 from likelier.language.parser import parse
 from likelier.language.unparse import statement_text
 from likelier.report.mathml import typeset
+from likelier.report.summary import left_out
 from likelier.tables import as_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
@@ -31,24 +32,61 @@ NEW = {"a": ["p", "q"], "b": ["m", "k"], "c": ["x", "z"], "x": [0.1, 4], "z": [0
 
 # From R's lm: the coefficients that are not NA, and the predictions for NEW.
 LM = {
-    "b*a*x - a:x": ([-0.06454833, -0.6856634, 2.268897, -0.5330035, 0.2313078, 0.2913213, 0.9627423, 0.5460288, -1.474613, 0.7964236, 0.3437851, -0.2952437], [2.080018, 3.513374]),
-    "(a + b + z)^2": ([0.1734315, 0.5048199, 0.02399561, 0.398741, 0.555526, -0.2563348, -0.6274444, 0.1123272, 0.3907977, 0.6118325], [0.9223801, -0.6574551]),
+    "b*a*x - a:x": (
+        [
+            -0.06454833,
+            -0.6856634,
+            2.268897,
+            -0.5330035,
+            0.2313078,
+            0.2913213,
+            0.9627423,
+            0.5460288,
+            -1.474613,
+            0.7964236,
+            0.3437851,
+            -0.2952437,
+        ],
+        [2.080018, 3.513374],
+    ),
+    "(a + b + z)^2": (
+        [0.1734315, 0.5048199, 0.02399561, 0.398741, 0.555526, -0.2563348, -0.6274444, 0.1123272, 0.3907977, 0.6118325],
+        [0.9223801, -0.6574551],
+    ),
     "a/b": ([0.20118, 0.4422991, 0.04931206, -0.2634706, 0.325169, -0.1123676], [0.526349, 0.6434791]),
-    "0 + x + b:a": ([0.06207004, 0.1298734, 0.1705862, 0.4425775, 0.5685268, 0.3040542, 0.4462707], [0.4487845, 0.816807]),
+    "0 + x + b:a": (
+        [0.06207004, 0.1298734, 0.1705862, 0.4425775, 0.5685268, 0.3040542, 0.4462707],
+        [0.4487845, 0.816807],
+    ),
     "a:b": ([0.5311115, -0.3299316, 0.1123676, -0.2806195, -0.151103, -0.004762551], [0.526349, 0.6434791]),
     "log(x) + I(z^2) + offset(z)": ([0.3629697, 0.04671256, 0.07646589], [0.562292, -1.266409]),
     "scale(x)*a": ([0.3259165, -0.04280132, 0.1917415, 0.2321876], [0.3863289, 1.14623]),
-    "poly(x, 2)*b": ([0.4516485, 6.205502, 4.894881, -0.1538124, 0.1983792, 1.963548, -3.457461, -18.43239, -5.592171], [2.073723, 7.721557]),
+    "poly(x, 2)*b": (
+        [0.4516485, 6.205502, 4.894881, -0.1538124, 0.1983792, 1.963548, -3.457461, -18.43239, -5.592171],
+        [2.073723, 7.721557],
+    ),
     "poly(z, 2, raw=TRUE)": ([0.3614191, 0.9165453, 0.08032259], [0.6436118, -1.150381]),
     "ns(x, df=4)": ([0.4536973, -0.4836999, 0.07560163, 0.1069753, 0.1573516], [0.4756843, 0.7174435]),
-    "0 + ns(z, knots=c(-0.5, 0), intercept=TRUE)": ([-0.184285, 0.8763712, 0.5764863, 1.577157], [0.731234, -0.7433807]),
+    "0 + ns(z, knots=c(-0.5, 0), intercept=TRUE)": (
+        [-0.184285, 0.8763712, 0.5764863, 1.577157],
+        [0.731234, -0.7433807],
+    ),
     "bs(x, df=5)": ([0.464954, -0.03723654, -0.1187048, -0.6635258, 0.5225102, 0.002804279], [0.7271855, -8.329424]),
-    "bs(z, degree=2, knots=c(0, 0), Boundary.knots=c(-0.9, 0.9))": ([-0.4064372, -0.5119285, 1.618058, 0.2282376, 1.656683], [0.5982145, 4.791508]),
-    "C(b, sum)*C(a, helmert)": ([0.4221034, 0.0002261898, -0.1068531, 0.09609636, 0.1250532, -0.03133813], [0.526349, 0.6434791]),
+    "bs(z, degree=2, knots=c(0, 0), Boundary.knots=c(-0.9, 0.9))": (
+        [-0.4064372, -0.5119285, 1.618058, 0.2282376, 1.656683],
+        [0.5982145, 4.791508],
+    ),
+    "C(b, sum)*C(a, helmert)": (
+        [0.4221034, 0.0002261898, -0.1068531, 0.09609636, 0.1250532, -0.03133813],
+        [0.526349, 0.6434791],
+    ),
     "C(c, helmert)": ([0.4076889, -0.09241182, 0.1381239, 0.0005895634], [0.1765637, 0.4094576]),
     "C(c, contr.sdif)": ([0.4076889, -0.1848236, 0.5067834, -0.2738895], [0.1765637, 0.4094576]),
-    "0 + C(b, sum) + C(c, poly)": ([0.3891571, 0.3055365, 0.5283731, 0.1455668, -0.04453293, -0.3292118], [0.2972478, 0.3909258]),
-}  # fmt: skip
+    "0 + C(b, sum) + C(c, poly)": (
+        [0.3891571, 0.3055365, 0.5283731, 0.1455668, -0.04453293, -0.3292118],
+        [0.2972478, 0.3909258],
+    ),
+}
 # From lme4, by maximum likelihood: the log-likelihood, its df, and the fixed effects.
 LMER = {
     "a + z + (1 + a | g)": (-210.5439, 7, [0.2492151, 0.3782855, 1.067727]),
@@ -179,7 +217,8 @@ def test_coefficients_are_parameters_like_any_others():
 def test_a_fixed_coefficient_leaves_room_for_the_one_aliased_with_it():
     data = DATA.assign(w=2 * DATA.x - 1)
     assert names("x + w", data) == ["intercept", "b_x"]
-    assert predicted(fit := normal("x + w", data), {"x": [3], "w": [5]}) == predicted(fit, {"x": [3]})
+    fit = normal("x + w", data)
+    assert predicted(fit, {"x": [3], "w": [5]}) == predicted(fit, {"x": [3]})
     with pytest.raises(lk.DataError, match="says nothing of x = 3 with w = 4, as in row 2"):
         fit.predict({"x": [3, 3], "w": [5, 4]})
     assert names("x + w", data, "b_x = 0") == ["intercept", "b_w"]
@@ -201,7 +240,7 @@ def test_a_term_may_be_aliased_as_a_whole():
     data = DATA.assign(half=np.where(DATA.g < 6, "early", "late"))
     fit = normal("factor(g) + half", data)
     assert predicted(fit, data) == pytest.approx(data.groupby("g").y.transform("mean").to_numpy())
-    assert "b_half[late], set to 0" in fit.summary()
+    assert left_out(fit._fitted)[0].startswith("Left out: b_half[late], set to 0")
 
 
 def test_aliasing_is_exact_and_not_mere_closeness():
@@ -216,6 +255,19 @@ def test_many_levels_are_solved_level_by_level():
     fit, means = normal("factor(item)", data), data.groupby("item").y.mean().to_numpy()
     assert fit._fitted.density.layout.shape.has_levels
     assert [*fit.params.values()][:-1] == pytest.approx([means[0], *(means[1:] - means[0])], abs=2e-4)
+
+
+@pytest.mark.parametrize(("formula", "by_level"), [("school/room", False), ("room + school", True)])
+def test_nested_factors_give_each_rooms_mean(formula, by_level):
+    room = np.arange(300) % 60
+    data = pd.DataFrame(
+        {"room": pd.Categorical(room), "school": pd.Categorical(room // 3), "y": np.sin(np.arange(300))}
+    )
+    fit = normal(formula, data)
+    assert (fit.status, len(fit.params), fit._fitted.density.layout.shape.has_levels) == ("ok", 61, by_level)
+    assert predicted(fit, data) == pytest.approx(data.y.groupby(room).transform("mean").to_numpy(), abs=1e-4)
+    with pytest.raises(lk.DataError, match="school = 5"):
+        fit.predict({"school": [5], "room": [0]})
 
 
 @pytest.mark.parametrize("formula", ["b", "C(b, sum)", "1 + (0 + b | g)"])
