@@ -9,11 +9,9 @@ import likelier as lk
 from likelier.cli import main
 from likelier.graph.walk import evaluate
 from likelier.language.binding import bind
-from likelier.language.linear import expanded_text
 from likelier.language.parser import parse
 from likelier.language.unparse import statement_text
 from likelier.report.mathml import typeset
-from likelier.report.summary import left_out
 from likelier.tables import as_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
@@ -141,7 +139,7 @@ def test_a_reference_level_and_an_offset_are_those_of_glm():
 def test_the_expanded_text_gives_the_same_fit():
     data = DATA.rename(columns={"x": "Time (s)", "z": "Zed"})
     fit = normal("a*C(b, sum) + ns(`Time (s)`, 2) + poly(zed, 2) + (1 | g)", data)
-    text = expanded_text(fit._fitted.setup.structure.outline)
+    text = fit.expanded
     assert "linear(" not in text
     assert dict(lk.fit(text, data).params) == pytest.approx(dict(fit.params), abs=1e-6)
 
@@ -240,7 +238,7 @@ def test_a_term_may_be_aliased_as_a_whole():
     data = DATA.assign(half=np.where(DATA.g < 6, "early", "late"))
     fit = normal("factor(g) + half", data)
     assert predicted(fit, data) == pytest.approx(data.groupby("g").y.transform("mean").to_numpy())
-    assert left_out(fit._fitted)[0].startswith("Left out: b_half[late], set to 0")
+    assert fit.notes[-1].startswith("Left out: b_half[late], set to 0")
 
 
 def test_aliasing_is_exact_and_not_mere_closeness():
@@ -291,6 +289,7 @@ def test_a_groups_fit_keeps_the_studys_centres_wherever_it_goes(tmp_path):
             "room",
         ]
     again = lk.fit(one.model, own)
+    assert lk.loglik(one.model, own, again.params) == pytest.approx(again.loglik)
     assert again.params["b_scale_x"] == pytest.approx(slope * own.x.std())
 
 

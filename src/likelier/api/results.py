@@ -16,9 +16,10 @@ from likelier.api.values import ByName, Printed, by_name
 from likelier.arrays import Floats
 from likelier.errors import DataError, listing
 from likelier.fitting.fitted import Fitted
+from likelier.language.linear import expanded_text
 from likelier.optimize.verdict import STATUSES
 from likelier.report import frames
-from likelier.report.summary import summary
+from likelier.report.summary import left_out, summary
 from likelier.report.text import printable
 from likelier.report.verdicts import Explanation, explain, flagged, remarks, statuses
 
@@ -68,7 +69,14 @@ class Result(Presenting, Predicting, Inferring[Quantity], Generic[Number, ByPara
     @property
     def model(self) -> str:
         """The model's text."""
-        return self._fitted.setup.model
+        model = self._fitted.setup.model
+        # As plain text, so that another table gives it levels, centres and knots of its own.
+        return str(model) if isinstance(model, str) else model
+
+    @property
+    def expanded(self) -> str:
+        """The model with any `linear(…)` and catalogue model written out, as text that fits to the same result."""
+        return expanded_text(self._fitted.setup.structure.outline)
 
     @property
     def method(self) -> str:
@@ -136,7 +144,7 @@ class Result(Presenting, Predicting, Inferring[Quantity], Generic[Number, ByPara
     @property
     def notes(self) -> tuple[str, ...]:
         """Sentences that explain the verdict, or that count the groups' verdicts if any is not ok."""
-        return self._explanation.notes
+        return (*self._explanation.notes, *left_out(self._fitted))
 
     @property
     def optima(self) -> pd.DataFrame:

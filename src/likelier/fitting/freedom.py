@@ -34,9 +34,9 @@ _IDLE = 1e-7
 class Freedom(NamedTuple):
     """`covariance`, (units, coefficients, coefficients), is of the `coefficients` given the other parameters.
 
-    `changes`, (axes, units, …), are its changes by one standard error along each axis of those. `shortfall` is
-    what maximum likelihood leaves it short. The rest are (parameters, units). A parameter of the effects' distribution
-    rests on so many `groups`, of which the coefficients have `spent` some, and `widens` it (1) or narrows it (-1).
+    `changes`, (axes, units, …), are its changes by one standard error along each axis of those. `shortfall` is what
+    maximum likelihood leaves it short. The rest are (parameters, units). A parameter of the effects' distribution
+    `widens` it (1) or narrows it (-1), and rests on so many `groups`, of which the coefficients have `spent` some.
     Any other has infinitely many groups.
     """
 

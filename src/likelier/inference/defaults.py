@@ -28,7 +28,7 @@ from likelier.inference.profile import (
     wald_quantity,
 )
 from likelier.inference.quantities import Quantity, on_centred
-from likelier.inference.references import joint_reference, reference
+from likelier.inference.references import Basis, joint_reference, reference
 from likelier.inference.slices import ParameterLanes, QuantityLanes
 from likelier.inference.terms import Tests
 from likelier.inference.walks import other_starts
@@ -138,6 +138,8 @@ def joint_tests(fitted: Fitted, families: Sequence[Contrasts], aim: Aim) -> Test
 
     Outside a linear model, the ratio is that against their most telling combination, which is nearly that against all.
     """
+    from scipy.special import chdtrc, chdtri
+
     model = linear_model(fitted) if aim.seed is not None else None
     found, units = Tests.blank(fitted.density.units * len(families)), np.arange(fitted.density.units)
     for index, (weights, offsets) in enumerate(families):
@@ -158,6 +160,10 @@ def joint_tests(fitted: Fitted, families: Sequence[Contrasts], aim: Aim) -> Test
             theory = joint_reference(fitted, own, weights[:, None])
             found.statistic[item], found.df[item], found.cutoff[0, item] = statistic[0], df, theory.basis[0]
             found.p[item] = theory.p_of_ratio(statistic, np.full(1, df))[0]
+            if aim.seed is not None and theory.doubted[0] and best.any() and can_draw(fitted, unit):
+                # The ratio is put right as that of the combination alone would be.
+                found.p[item] = chdtrc(df, chdtri(1, p_values(fitted, own, quantity, aim)[0]))
+                found.cutoff[0, item] = Basis.SIMULATION
     return found
 
 

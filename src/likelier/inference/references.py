@@ -15,6 +15,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
+from likelier.families.poisson import Poisson
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import ZERO
 from likelier.graph.walk import symbols
@@ -205,6 +206,10 @@ def is_small(fitted: Fitted, units: Ints, reads: Flags) -> Flags:
         k, n = np.where(is_own, (k - len(shape.shared)) / levels, k), np.where(is_own, n / levels, n)
     if not (k**2 > 2 * _TOLERATED * n).any():
         return np.zeros(len(units), bool)
+    if density.has_formula and all(isinstance(one.family, Poisson) for one in density.observations):
+        # Each event is a case.
+        events = density.likelihood.summed(lambda one: one.response)
+        n = n * density.sample.per_unit(events)[units] / fitted.nobs[units]
     overfitted = np.where(reads[_spreads(density)].any(axis=0), k, np.minimum(k, _AS_A_MEAN))
     return np.asarray(k * overfitted > 2 * _TOLERATED * n)
 

@@ -96,8 +96,8 @@ def _test(fitted: Fitted, model: LinearModel | None, aim: Aim, is_searched: bool
         return found
     is_read = np.isin(np.arange(fitted.density.size), [*term.own, *term.containing])
     if model:
-        by_f = model.suits(is_read[:, None] * np.ones(len(units)), units)
-        for unit in units[by_f]:
+        by_f = model.suits(1.0 * is_read[:, None], units)
+        for unit in units[by_f].tolist():
             contrasts = _adjusted(model.fitted, term, unit)
             test = model.f_test(contrasts, model.fitted.point[:, unit] @ contrasts, unit)
             found.statistic[unit], found.df[unit], found.den_df[unit], found.p[unit] = test
@@ -175,7 +175,7 @@ def _by_ratio(fitted: Fitted, term: Term, units: Ints, aim: Aim, is_searched: bo
             bootstrap_p(statistic[lane], ratios) if searched[lane] else bartlett_p(statistic[lane], df[lane], ratios)
         )
         found.cutoff[:, lane] = basis, len(ratios), np.isnan(ratios).sum()
-    if (by_f := found.cutoff[0] == Basis.F).any():
+    if (by_f := (found.cutoff[0] == Basis.F) & (df > 0)).any():
         found.den_df[by_f], found.statistic[by_f] = theory.spare[by_f], theory.f_of(statistic, df)[by_f]
     return found
 
@@ -188,7 +188,7 @@ def _rank(hessian: Floats, free: Flags) -> int:
 
 def _ratios(point: Floats, dropped: Flags, zeroed: Flags, is_searched: bool, drawn: Density) -> Floats:
     units = np.arange(drawn.units)
-    points, *held = (np.repeat(x[:, None], len(units), axis=1) for x in (point, zeroed, dropped))
+    points, held = point[:, None].repeat(len(units), 1), [x[:, None].repeat(len(units), 1) for x in (zeroed, dropped)]
     null, full = (least(drawn, points, units, x, is_searched).value for x in held)
     with np.errstate(invalid="ignore"):
         return np.where(np.isfinite(null - full), np.maximum(2 * (null - full), 0.0), np.nan)

@@ -40,6 +40,7 @@ _SOURCES = {
     Basis.SATTERTHWAITE: "the F distribution on Satterthwaite's degrees of freedom",
     Basis.REML: "the χ² distribution of the REML criterion",
     Basis.SIEGMUND: "Siegmund's approximation for a change point",
+    Basis.SIMULATION: "the likelihood ratio, calibrated by simulation",
     Basis.BARTLETT: "the likelihood ratio with Bartlett's correction, which was simulated",
     Basis.BOOTSTRAP: "a parametric bootstrap of the likelihood ratio",
     Basis.MIXTURE: "an equal mixture of two χ² distributions",
@@ -151,7 +152,7 @@ class Marginal:
             found, df = found._replace(estimate=own[1], error=model.errors(own[0], units)), model.df(own[0], units)
         table = interval_table(fitted, found, aim, _ITEM, range(count), p)
         if df is not None:
-            table = table.drop(columns=["lower_end", "upper_end"])
+            table = table.drop(columns=["lower_end", "upper_end"]).replace({"method": {"profile": "t"}})
             table.insert(len(table.columns) - 3 - has_p, "df", _by_row(fitted, df))
         if not is_known.all():
             for name in table.columns[len(fitted.setup.by) + bool(fitted.setup.by) :]:
@@ -172,7 +173,7 @@ class Marginal:
         described = f"of {of}" + "".join(f", {x}" for x in how)
         notes = (
             f"The means are {described}.",
-            *[f"response is their {link.name}." for link in [link] if link],
+            *[f"The column response is {link.name}(estimate)." for link in [link] if link],
             *table.attrs["notes"],
         )
         table.attrs["notes"] = notes

@@ -198,7 +198,8 @@ def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Float
     theory = joint_reference(full, units, np.repeat(contrasts[:, None], len(units), axis=1))
     p = np.where(df > 0, theory.p_of_ratio(statistic, np.maximum(df, 1)), 1.0)
     if linear_coefficients(null) is not None and (model := linear_model(full)):
-        for unit in units[model.suits(contrasts.any(axis=1)[:, None], units)]:
+        assert found.point is not None
+        for unit in units[model.suits(np.abs(contrasts).sum(axis=1, keepdims=True), units)].tolist():
             p[unit] = model.f_test(contrasts, (model.fitted.point - found.point)[:, unit] @ contrasts, unit)[3]
     return p
 
