@@ -23,6 +23,8 @@ from likelier.tables.spelling import as_number, is_missing
 if TYPE_CHECKING:
     import pandas as pd
 
+    from likelier.report.plots.canvas import Canvas
+
 # Their differences matter and their size does not, so they get decimals in place of significant digits.
 _CRITERIA = re.compile(r"(delta_)?(loglik(_kernel)?|aicc?|bic)")
 # These may be the names of parameters, and are taken for statistics only in a comparison.
@@ -40,13 +42,17 @@ _LATEX = str.maketrans(
 
 
 class Finding(NamedTuple):
-    """One table. `key` names it in JSON, and `method` is its sentence in the methods paragraph."""
+    """One table. `key` names it in JSON, and `method` is its sentence in the methods paragraph.
+
+    `figure` draws it on an empty canvas, for the report to show below the table. It leaves `finish` to its caller.
+    """
 
     key: str
     title: str
     table: pd.DataFrame
     notes: tuple[str, ...] = ()
     method: str = ""
+    figure: Callable[[Canvas], None] | None = None
 
 
 class Cell(NamedTuple):
