@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from likelier.api.values import Printed
 from likelier.fitting.fitted import Fitted
-from likelier.report.frames import estimates_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,14 +43,19 @@ class Presenting:
         Parameters
         ----------
         kind
-            By default whichever suits the model of "curve", "means", "calibration", "learning", "distribution" and
-            "survival". Also "rt", "roc", "residuals", "probability", "likelihood", "surface", "profile", "bootstrap"
-            and, for groups, "estimates".
+            By default whichever suits the model of "curve", "means", "calibration", "learning", "distribution",
+            "survival" and "roc". Also "rt", "residuals", "probability", "likelihood", "surface", "profile",
+            "bootstrap" and, for groups, "estimates".
         ax
             Axes to draw in, for a figure of one panel.
         options
-            Those of the kind, such as `x`, `by`, `bins` and `band`; `groups`, the keys of the groups to draw; and
-            `response`, for a model that describes several. docs/figures.md lists them.
+            For any kind `title`, `xlabel`, `ylabel`, `size` in inches, and `labels`, which has words for names, as in
+            `{"t": "Delay (s)"}`. Then the kind's own, such as `x`, `by`, `bins` and `band`; `groups`, which is True for
+            a panel each, False for their mean, or a list of keys; and `response`. docs/figures.md lists them.
+
+        Returns
+        -------
+        The figure, whose `caption` says what its points, bars and lines are.
         """
         from likelier.api.inference import Bootstrap
         from likelier.report.plots.canvas import Canvas
@@ -65,16 +69,33 @@ class Presenting:
         """Write one HTML page with the verdicts, the estimates and their intervals, figures and a methods paragraph.
 
         `requests` add to it: `gof=True`, `bootstrap=2000`, `derive=["log(2)/w2"]`, `robust=True`, `lrt=True`, and
-        `intervals`, `level`, `resample`, `cluster`, `at` and `seed`, as the flags of `likelier fit`.
+        `intervals`, `level`, `resample`, `cluster`, `at` and `seed`, as the flags of `likelier fit`. `labels` has
+        words for the names in its figures, as for `plot`.
         """
         from likelier.report.pages import report
 
         report(self._fits, self._compared, path, title, requests)
 
-    def export(self, path: PathLike | None = None, *, format: str | None = None, digits: int = 4) -> str:
-        """The main table as Markdown, LaTeX or CSV: the estimates, or the comparison. See `lk.export`."""
-        table = self._compared.finding.table if self._compared else estimates_table(self._fits["model"])
-        return export(table, path, format=format, digits=digits)
+    def export(
+        self, path: PathLike | None = None, *, format: str | None = None, digits: int = 4, summary: bool = False
+    ) -> str:
+        """The main table as Markdown, LaTeX, text or CSV: the estimates, or the comparison. See `lk.export`.
+
+        CSV has every number, and the others are laid out for a paper. With `summary`, a study's table has a row for
+        each parameter, with its mean, sd and quartiles over the groups.
+        """
+        from likelier.report import printed
+        from likelier.report.tables import exported, format_for
+
+        format = format_for(path, format)
+        if summary:
+            table = printed.summary(self._fits)
+        elif self._compared:
+            table = printed.ranking(self._compared, format)
+        else:
+            table = printed.estimates(self._fits, {}, format)
+        names = () if summary or self._compared else printed.own_names(*self._fits.values())
+        return Printed(exported(table, path, format, digits, names))
 
     def _repr_html_(self) -> str:
         from likelier.report.pages import notebook_html

@@ -1,21 +1,19 @@
 """Prints an analysis, and writes its files."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import likelier as lk
 from likelier.api.results import result_of
 from likelier.cli.writing import Writing, present
 from likelier.errors import ModelError
+from likelier.report import printed
 from likelier.report.analysis import Analysis
 from likelier.report.saved import columns_used, save
-from likelier.report.tables import as_text, flat
+from likelier.report.tables import as_text, exported, format_for
 from likelier.tables.sharing import shareable_notes
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+_DIGITS = 4
 _STATISTICS = ("loglik", "loglik_kernel", "sse", "r2", "aic", "aicc", "bic", "nobs", "k")
 
 
@@ -24,29 +22,25 @@ def show(analysis: Analysis, writing: Writing) -> None:
     present(partial(_write_files, analysis, writing), partial(shown, analysis), writing.as_json)
 
 
-def _stacked(by_model: Mapping[str, "pd.DataFrame"]) -> "pd.DataFrame":
-    """One below another, after a column that names the model if there are several."""
-    import pandas as pd
-
-    if len(by_model) == 1:
-        return next(iter(by_model.values()))
-    return pd.concat(by_model, names=["model", None]).droplevel(1).reset_index(allow_duplicates=True)
-
-
 def _write_files(analysis: Analysis, writing: Writing) -> None:
     fits, compared = analysis.fits, analysis.compared
-    plot: dict[str, Any] = {"kind": writing.plot_kind} | ({"x": writing.plot_x} if writing.plot_x else {})
+    plot = writing.figure([fitted.setup.table for fitted in fits.values()])
     if writing.save:
         kept = writing.kept([fitted.setup.table for fitted in fits.values()])
         save(fits, compared, writing.save, kept)
     if writing.table:
-        lk.export(_stacked({name: flat(analysis.estimates(name)) for name in fits}), writing.table)
+        intervals = {name: own["intervals"].table for name, own in analysis.findings.items() if "intervals" in own}
+        table = printed.estimates(fits, intervals, format_for(writing.table))
+        exported(table, writing.table, None, _DIGITS, printed.own_names(*fits.values()))
+    if writing.summary:
+        exported(printed.summary(fits), writing.summary, None, _DIGITS, ())
     if writing.predictions:
-        lk.export(_stacked({name: result_of(fitted).predict() for name, fitted in fits.items()}), writing.predictions)
+        predicted = {name: result_of(fitted).predict() for name, fitted in fits.items()}
+        lk.export(printed.stacked(predicted), writing.predictions)
     if writing.comparison:
         if compared is None:
             raise ModelError(f"{writing.comparison} was not written, because there is no comparison.")
-        lk.export(compared.finding.table, writing.comparison)
+        exported(printed.ranking(compared, format_for(writing.comparison)), writing.comparison, None, _DIGITS, ())
     if writing.report:
         from likelier.report.pages import write_report
 
@@ -57,7 +51,7 @@ def _write_files(analysis: Analysis, writing: Writing) -> None:
 
         if writing.plot_kind == "bootstrap" and len(analysis.bootstraps) == 1:
             (plot["replicates"],) = analysis.bootstraps.values()
-        save_figure(draw(Canvas(), fits, **plot), writing.plot)
+        save_figure(draw(Canvas(), fits, plot.pop("kind", None), **plot), writing.plot)
 
 
 def _text(analysis: Analysis) -> str:
@@ -65,6 +59,7 @@ def _text(analysis: Analysis) -> str:
     for name, fitted in analysis.fits.items():
         parts += [f"{name}\n{'=' * len(name)}"] * (len(analysis.fits) > 1)
         parts += [result_of(fitted).summary(), *analysis.findings[name].values()]
+        parts.append([printed.misfit(fitted, analysis.findings[name].get("gof"))])
     parts += ["Comparison\n=========="] * bool(analysis.overall)
     return as_text(*parts, *analysis.overall, *([note] for note in analysis.notes))
 

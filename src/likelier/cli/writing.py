@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from likelier.cli.flags import Flag
 from likelier.cli.inputs import headers
@@ -26,9 +26,26 @@ class Writing(NamedTuple):
     plot: Figure = None
     plot_kind: Annotated[str | None, Flag("Such as curve, distribution, rt, roc, residuals or profile.", "KIND")] = None
     plot_x: Annotated[str | None, Flag("The horizontal axis of a curve.", "COLUMN", means=("plot.x",))] = None
+    plot_by: Annotated[
+        list[str] | None, Flag("Columns whose conditions are drawn apart.", "A,B", means=("plot.by",))
+    ] = None
+    plot_groups: Annotated[
+        str | None, Flag("A panel for each group, their mean, or these groups.", "all|mean|A,B", means=("plot.groups",))
+    ] = None
+    plot_best: Annotated[
+        str | None, Flag("Each trial's best option, for a learning curve.", "COLUMN", means=("plot.best",))
+    ] = None
+    plot_title: Annotated[str | None, Flag("The figure's title.", "TEXT")] = None
+    plot_xlabel: Annotated[str | None, Flag("The label of its horizontal axis.", "TEXT")] = None
+    plot_ylabel: Annotated[str | None, Flag("The label of its vertical axis.", "TEXT")] = None
+    plot_label: Annotated[
+        list[str] | None, Flag("Words for a column, level, model or parameter. Repeatable.", "NAME=TEXT")
+    ] = None
+    plot_size: Annotated[str | None, Flag("Its width and height in inches.", "3.5x2.8", means=("plot.size",))] = None
     table: Annotated[
         str | None, Flag("Write the estimates: .csv, .md, .tex or .txt.", "OUT.csv", means=(".table",))
     ] = None
+    summary: Annotated[str | None, Flag("With --by, write the estimates' means and quartiles.", "OUT.tex")] = None
     comparison: Annotated[str | None, Flag("Write the comparison, in the same formats.", "OUT.csv")] = None
     predictions: Annotated[str | None, Flag("Write the rows with what each model expects there.", "OUT.csv")] = None
     save: Annotated[str | None, Flag("Save the fits, for `likelier show` or lk.load.", "OUT.json")] = None
@@ -43,15 +60,35 @@ class Writing(NamedTuple):
         known = {name for table in tables for name in table.names}
         return columns_named("all" if self.keep == ["all"] else headers(self.keep, known), tables)
 
+    def figure(self, tables: Sequence["Table"] = ()) -> dict[str, Any]:
+        """The options of `plot` that the flags give."""
+        given = {name.removeprefix("plot_"): x for name, x in self._asdict().items() if name.startswith("plot_")}
+        options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
+        if self.plot_by:
+            options["by"] = headers(self.plot_by, {name for table in tables for name in table.names})
+        if self.plot_groups is not None:
+            # The parts of a key of several columns are joined by slashes.
+            keys = [tuple(key.split("/")) if "/" in key else key for key in map(str.strip, self.plot_groups.split(","))]
+            options["groups"] = {"all": True, "mean": False}.get(self.plot_groups, keys)
+        if pairs := [text.partition("=") for text in options.pop("label", ())]:
+            if lacking := [name for name, sign, _ in pairs if not sign]:
+                raise ModelError(f'--plot-label is {lacking[0]!r}. Give a name and its words, as in "t=Delay (s)".')
+            options["labels"] = {name.strip(): words.strip() for name, _, words in pairs}
+        if self.plot_size is not None:
+            if not (size := re.fullmatch(r"(\d+\.?\d*) *[x×,] *(\d+\.?\d*)", self.plot_size)):
+                raise ModelError(f"--plot-size is {self.plot_size!r}. Give a width and a height in inches, as 3.5x2.8.")
+            options["size"] = tuple(map(float, size.groups()))
+        return options
+
     def check(self, *tables: "Table") -> None:
         """Before any work, and again once the inputs have been read."""
         if self.keep and not self.save:
             raise ModelError("--keep needs --save.")
         if self.keep and tables:
             self.kept(tables)
-        if (self.plot_kind or self.plot_x) and not (self.plot or self.report):
-            raise ModelError("--plot-kind and --plot-x need --plot or --report.")
-        check_paths(self, "report", "plot", "table", "comparison", "predictions", "save")
+        if (options := self.figure(tables)) and not (self.plot or self.report):
+            raise ModelError(f"--plot-{next(iter(options)).replace('labels', 'label')} needs --plot or --report.")
+        check_paths(self, "report", "plot", "table", "summary", "comparison", "predictions", "save")
 
 
 def check_paths(group: object, *flags: str) -> None:

@@ -6,14 +6,14 @@ import base64
 import datetime
 import platform
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
-import numpy as np
 import pandas as pd
 
 from likelier.errors import LikelierError, ModelError, listing, message_of, option, spelled
@@ -22,22 +22,27 @@ from likelier.fitting.own_levels import with_own_levels
 from likelier.inference.bootstrap import KINDS
 from likelier.inference.options import checked_choice
 from likelier.optimize.verdict import STATUSES
-from likelier.report import frames, summary
+from likelier.report import frames, printed, summary
 from likelier.report.analysis import Analysis, Requests
 from likelier.report.files import PathLike, writable, write_text
 from likelier.report.inference import INTERVALS
 from likelier.report.mathml import typeset
 from likelier.report.saved import columns_named, columns_used
 from likelier.report.tables import Finding, grid
-from likelier.report.text import number, printable
-from likelier.report.verdicts import explain, remarks, statuses
+from likelier.report.text import printable
+from likelier.report.verdicts import explain, remarks
 from likelier.tables.records import fingerprint
 from likelier.tables.sharing import file_names, only, shareable_notes, without_other_columns
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from likelier.report.comparison import Compared
+    from likelier.report.plots.canvas import Canvas
 
 _MOST_DIAGNOSED = 4
+# A figure of groups, or of their estimates, that fills a page.
+_GROUPS_A_PAGE, _PARAMETERS_A_PAGE = 30, 9
 # In nanoseconds for one evaluation, times the parameters: the profiles' figure then takes a second or two.
 _PROFILE_COST = 4e6
 _APART = {
@@ -45,10 +50,7 @@ _APART = {
     "Minimum description length": ("fia", "fia_error"),
     "Over the groups": ("wins", "frequency", "protected_exceedance"),
 }
-_HEADINGS = {"loglik": "log-likelihood", "aic": "AIC", "aicc": "AICc", "bic": "BIC", "r2": "r²", "sse": "SSE"}
-_HEADINGS |= {"nobs": "N", "se": "std. error", "g2": "G²", "x2": "X²", "g2_p": "p of G²", "x2_p": "p of X²"}
-_HEADINGS |= {"delta": "Δ", "protected_exceedance": "protected exceedance", "fia": "FIA", "fia_error": "its error"}
-_HEADINGS |= {"cv": "CV", "cv_se": "its error", "delta_cv_se": "error of Δ/2"}
+_LEGENDS = {"Over the groups": ("PXP is the protected exceedance probability: that the model is the most frequent.",)}
 
 
 class Verdict(NamedTuple):
@@ -59,30 +61,43 @@ class Verdict(NamedTuple):
     notes: Sequence[str]
 
 
+class Image(NamedTuple):
+    svg: str
+    width: int
+    caption: str
+
+
 @cache
 def _template(name: str) -> jinja2.Template:
     loader = jinja2.PackageLoader("likelier.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.globals.update(grid=grid, heading=lambda name: _HEADINGS.get(name, name))
+    environment.globals.update(grid=grid)
     return environment.get_template(name)
 
 
 def notebook_html(shown: Fitted | Finding) -> str:
     render = _template("notebook.html").render
     if isinstance(shown, Finding):
-        return render(verdicts=[Verdict("", "ok", [shown.title, *shown.notes])], frame=shown.table, text="", facts=[])
+        return render(
+            verdicts=[Verdict("", "ok", [shown.title, *shown.notes])], frame=shown.table, text="", facts=[], names=()
+        )
     verdicts = [*_verdicts({"": shown}), Verdict("", "ok", shown.setup.table.notes)]
     text, facts = "\n".join(summary.model_lines(shown)), [*_statistics(shown), *summary.setting(shown)]
-    return render(verdicts=verdicts, frame=frames.estimates_table(shown), text=text, facts=facts)
+    table = printed.each_group(shown) if shown.setup.by else frames.estimates_table(shown)
+    return render(verdicts=verdicts, frame=table, text=text, facts=facts, names=printed.own_names(shown))
 
 
 def report(
     fits: Mapping[str, Fitted], compared: Compared | None, path: PathLike, title: str | None, asked: Mapping[str, Any]
 ) -> None:
     """Runs what is `asked` for, and writes the page."""
+    plot = {name: value for name, value in asked.items() if name == "labels"}
+    asked = {name: value for name, value in asked.items() if name not in plot}
     allowed = [name for name in Requests._fields if name not in ("criterion", "cv")]
     if unknown := [name for name in asked if name not in allowed]:
-        raise ModelError(f"report has no option {listing(unknown)}. It has {listing(['title', *allowed])}.")
+        raise ModelError(
+            f"report has no option {listing(unknown)}. It has {listing(['title', 'labels', *allowed], most=30)}."
+        )
     if (requests := Requests(**asked)).lrt and len(fits) < 2:
         raise ModelError("lrt needs two models. Report a comparison of them.")
     # The calls that do the work would name these by their own keywords.
@@ -95,7 +110,7 @@ def report(
         requests = requests._replace(derive=[requests.derive])
     writable(path)
     own = {name: with_own_levels(fitted) for name, fitted in fits.items()}
-    write_report(Analysis(own, requests.for_report(own), compared=compared).run(), path, title or _title(fits))
+    write_report(Analysis(own, requests.for_report(own), compared=compared).run(), path, title or _title(fits), **plot)
 
 
 def _title(fits: Mapping[str, Fitted]) -> str:
@@ -128,29 +143,37 @@ def write_report(analysis: Analysis, path: PathLike, title: str | None = None, *
         # Its first letter may have lost its capital.
         paragraph = paragraph.replace(note[1:], shown[1:])
     asides = [Verdict("", "note", [without_other_columns(spelled(note), others)]) for note in analysis.notes]
-    figures, undrawn = _figures(analysis, order, plot)
+    gallery = _Gallery(plot.get("labels"))
+    overall = [(part, gallery.of_finding(part)) for finding in analysis.overall for part in _narrowed(finding)]
+    models = {name: _model_part(analysis, name, gallery) for name in order}
+    figures = list(_figures(analysis, order, plot, gallery))
+    misfits = {name: printed.misfit(fits[name], analysis.findings[name].get("gof")) for name in order}
     page = _template("report.html").render(
         title=title or _title(fits),
         date=datetime.date.today().isoformat(),
-        verdicts=[*_verdicts(fits), *asides],
-        findings=[part for finding in analysis.overall for part in _narrowed(finding)],
-        models={name: _model_part(analysis, name) for name in order},
+        verdicts=[*_verdicts(fits, misfits), *asides],
+        findings=overall,
+        models=models,
         figures=figures,
-        undrawn=[without_other_columns(note, others) for note in undrawn],
+        numbers=count(1),
+        undrawn=[without_other_columns(note, others) for note in gallery.notes],
         methods=paragraph,
         provenance=list(_provenance(analysis, used, filter(None, notes.values()))),
     )
     write_text(path, page)
 
 
-def _verdicts(fits: Mapping[str, Fitted]) -> list[Verdict]:
+def _verdicts(fits: Mapping[str, Fitted], misfits: Mapping[str, str] | None = None) -> list[Verdict]:
     """The worst first. Models of which there is nothing to say share a line."""
     found: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for name, fitted in fits.items():
-        explanation = explain(fitted)
-        found.setdefault((explanation.status, explanation.sentences), []).append(name)
+        status, sentences = explain(fitted)
+        # That the maximum was found says nothing of whether the model is any good.
+        if misfit := (misfits or {}).get(name):
+            status, sentences = ("poor", (misfit, *sentences[1:])) if status == "ok" else (status, (*sentences, misfit))
+        found.setdefault((status, sentences), []).append(name)
     verdicts = [Verdict(listing(names, most=30) * (len(fits) > 1), *key) for key, names in found.items()]
-    return sorted(verdicts, key=lambda verdict: -STATUSES.index(verdict.status))
+    return sorted(verdicts, key=lambda verdict: -["ok", "poor", *STATUSES[1:]].index(verdict.status))
 
 
 def _statistics(fitted: Fitted) -> list[tuple[str, str]]:
@@ -164,16 +187,21 @@ def _narrowed(finding: Finding) -> list[Finding]:
         return [finding]
     table = finding.table.drop(columns="status")
     apart = {title: [name for name in names if name in table] for title, names in _APART.items()}
-    others = [Finding("comparison", title, table[names]) for title, names in apart.items() if names]
+    others = [
+        Finding("comparison", title, table[names], _LEGENDS.get(title, ())) for title, names in apart.items() if names
+    ]
     return [finding._replace(table=table.drop(columns=[name for names in apart.values() for name in names])), *others]
 
 
-def _model_part(analysis: Analysis, name: str) -> dict[str, Any]:
+def _model_part(analysis: Analysis, name: str, gallery: _Gallery) -> dict[str, Any]:
     fitted, findings = analysis.fits[name], dict(analysis.findings[name])
     intervals, (labels, values) = findings.pop("intervals", None), zip(*_statistics(fitted), strict=True)
-    table = _study_estimates(fitted, intervals) if fitted.setup.by else analysis.estimates(name)
+    ends = intervals.table if intervals else None
+    table = printed.each_group(fitted, ends) if fitted.setup.by else analysis.estimates(name)
     beside, notes = (intervals.title, intervals.notes) if intervals else ("standard errors", ())
     parts = [Finding("estimates", f"Estimates, with {beside}", table, notes)]
+    if fitted.setup.by and fitted.setup.names and len(fitted.loglik) > 1:
+        parts.insert(0, Finding("summary", "Estimates over the groups", printed.over_groups(fitted)))
     if fitted.setup.by and len(flagged := frames.flagged_groups(fitted, remarks(fitted))):
         parts.append(Finding("flagged", "Groups whose verdict is not ok", flagged.reset_index(allow_duplicates=True)))
     parts += [Finding("statistics", "Fit", pd.DataFrame([values], columns=labels)), *findings.values()]
@@ -181,67 +209,97 @@ def _model_part(analysis: Analysis, name: str) -> dict[str, Any]:
         parts.append(Finding("effects", "Each group's random effects", frames.effects_table(fitted)))
     maths = typeset(fitted.setup.model) if fitted.setup.is_text else []
     text = printable(str(fitted.setup.model))
-    return {"text": text, "maths": maths, "facts": summary.setting(fitted), "findings": parts}
+    shown = [(part, gallery.of_finding(part)) for part in parts]
+    return {
+        "text": text,
+        "maths": maths,
+        "facts": summary.setting(fitted),
+        "findings": shown,
+        "names": printed.own_names(fitted),
+    }
 
 
-def _study_estimates(fitted: Fitted, intervals: Finding | None) -> pd.DataFrame:
-    """Each estimate shares a cell with its interval, or its error."""
-    groups, estimates = fitted.setup.groups, frames.by_group_and_parameter(fitted, fitted.point)
-    errors = groups.spread(frames.standard_errors(fitted).T)
-    asides = frames.interval_ends(fitted, intervals.table).values() if intervals else [errors]
-    cells = [
-        "–" if np.isnan(value) else f"{number(value, 4)} [{', '.join(number(x, 4) for x in aside)}]".replace("-", "−")
-        for value, *aside in zip(estimates.to_numpy().ravel(), *map(np.ravel, asides), strict=True)
-    ]
-    table = pd.DataFrame(np.array(cells, object).reshape(estimates.shape), estimates.index, estimates.columns)
-    rest = pd.DataFrame({"loglik": groups.spread(fitted.loglik), "status": statuses(fitted)}, estimates.index)
-    return pd.concat([table, rest], axis=1).reset_index(allow_duplicates=True)
+class _Gallery:
+    """Draws a page's figures. `notes` tell of those that could not be drawn."""
+
+    def __init__(self, labels: Any) -> None:
+        from likelier.report.plots.canvas import Style
+
+        self.style, self.notes, self.panels = Style.taken_from({"labels": labels}), list[str](), 0
+
+    def image(self, what: str, draw: Callable[[Canvas], Figure], preface: str = "") -> Image | None:
+        from likelier.report.plots.canvas import Canvas, rendered
+
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                figure = draw(canvas := Canvas(style=self.style))
+                # As an image it can run no script, and its identifiers clash with no other's.
+                svg = base64.b64encode(rendered(figure, "svg")).decode()
+        except LikelierError as error:
+            self.notes.append(f"The {what} figure was not drawn. {spelled(message_of(error))}")
+            return None
+        self.panels += len(canvas.axes)
+        return Image(svg, round(110 * figure.get_figwidth()), preface + " ".join(canvas.caption))
+
+    def of_finding(self, finding: Finding) -> Image | None:
+        def draw(canvas: Canvas) -> Figure:
+            assert finding.figure
+            finding.figure(canvas)
+            return canvas.finish()
+
+        return self.image(finding.key, draw) if finding.figure else None
 
 
 def _wanted(analysis: Analysis, order: Sequence[str], plot: Mapping[str, Any]) -> Iterator[tuple[list[str], Any]]:
-    """The figures that suit the models: for each, the models in it and its options."""
+    """The figures that suit the models: for each, the models in it and its options. Those of each group come last."""
+    from likelier.report.plots.figures import OF_DATA
+    from likelier.report.plots.panels import groups_in, shows_each_group
+
     fits, best, asked = analysis.fits, analysis.fits[order[0]], analysis.requests
     drawn = [name for name in order if fits[name].density.has_formula][:_MOST_DIAGNOSED]
     leaders = [name for name in fits if name in drawn]
     together = [leaders] if analysis.compared and drawn else [[name] for name in leaders]
-    yield from ((some, {"kind": None, **plot}) for some in together)
-    if drawn:
-        setup = fits[drawn[0]].setup
-        family = setup.structure.scored[0].family
-        yield from ((some, {"kind": "rt"}) for some in together if family.responses)
-        yield from ((some, {"kind": "roc"}) for some in together if family.over_levels and "sdt." in setup.model)
-        if setup.density.has_effects and not setup.by:
-            yield together[0], {"kind": None, **plot, "groups": True}
+    yield from ((some, plot) for some in together)
+    if drawn and fits[drawn[0]].setup.structure.scored[0].family.responses and plot.get("kind") != "rt":
+        yield from ((some, {"kind": "rt"}) for some in together)
     if best.setup.by:
-        yield from [([order[0]], {"kind": "estimates"})] * bool(best.setup.names)
+        for start in range(0, len(best.setup.names), _PARAMETERS_A_PAGE):
+            yield [order[0]], {"kind": "estimates", "parameters": best.setup.names[start : start + _PARAMETERS_A_PAGE]}
+    else:
+        # Rows that stand for different numbers of observations would make the residuals look wrong.
+        if drawn and best.setup.weights is None:
+            yield together[0], {"kind": "residuals"}
+        is_affordable = 0 < best.density.size <= min(12, _PROFILE_COST / best.density.cost)
+        if asked.intervals not in ("wald", "bootstrap") and is_affordable:
+            yield [order[0]], {"kind": "profile", "level": asked.level}
+        if order[0] in analysis.bootstraps:
+            yield [order[0]], {"kind": "bootstrap", "replicates": analysis.bootstraps[order[0]]}
+        if best.density.has_effects:
+            yield [order[0]], {"kind": "estimates"}
+    if not drawn or "groups" in plot or plot.get("kind") not in (None, *OF_DATA):
         return
-    # Rows that stand for different numbers of observations would make the residuals look wrong.
-    if drawn and best.setup.weights is None:
-        yield together[0], {"kind": "residuals"}
-    if asked.intervals == "profile" and 0 < best.density.size <= min(12, _PROFILE_COST / best.density.cost):
-        yield [order[0]], {"kind": "profile", "level": asked.level}
-    if order[0] in analysis.bootstraps:
-        yield [order[0]], {"kind": "bootstrap", "replicates": analysis.bootstraps[order[0]]}
+    if (groups := groups_in(first := fits[together[0][0]])) is not None and not shows_each_group(first):
+        own = {name: value for name, value in plot.items() if name not in ("size", "title")}
+        for start in range(0, len(groups), _GROUPS_A_PAGE):
+            keys = [*map(groups.key, range(start, min(start + _GROUPS_A_PAGE, len(groups))))]
+            yield together[0], own | {"groups": keys}
 
 
-def _figures(analysis: Analysis, order: Sequence[str], plot: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
-    """Each figure's image, width and caption; and a note on each that could not be drawn."""
-    from likelier.report.plots.canvas import Canvas, rendered
+def _figures(analysis: Analysis, order: Sequence[str], plot: Mapping[str, Any], gallery: _Gallery) -> Iterator[Image]:
     from likelier.report.plots.figures import draw
+    from likelier.report.plots.panels import MOST_PANELS
 
-    figures, undrawn = [], []
-    for names, options in _wanted(analysis, order, plot):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                figure = draw(canvas := Canvas(), {name: analysis.fits[name] for name in names}, **options)
-                # As an image it can run no script, and its identifiers clash with no other's.
-                svg = base64.b64encode(rendered(figure, "svg")).decode()
-        except LikelierError as error:
-            undrawn.append(f"The {options['kind'] or 'first'} figure was not drawn. {spelled(message_of(error))}")
-            continue
+    for names, wanted in _wanted(analysis, order, plot):
+        if gallery.panels >= MOST_PANELS:
+            gallery.notes.append(
+                f"The page stops after {gallery.panels} panels. Draw further groups with plot(groups=…)."
+            )
+            return
+        options = {"kind": None, **wanted, "labels": gallery.style.labels}
+        figure = partial(draw, fits={name: analysis.fits[name] for name in names}, **options)
         which = f"For {listing(names)}. " * (len(names) < len(order))
-        figures.append((svg, round(110 * figure.get_figwidth()), which + " ".join(canvas.caption)))
-    return figures, undrawn
+        if image := gallery.image(options["kind"] or ("groups'" if "groups" in options else "first"), figure, which):
+            yield image
 
 
 def _provenance(analysis: Analysis, used: Collection[str], notes: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Callable, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -34,10 +36,24 @@ _OF_COMPARISON = {
 }
 _MOST_ROWS = 60
 _P_VALUES = ("p", "g2_p", "x2_p", "shape_p", "trend_p")
+# What a page holds, with margins of an inch: the widths of so many digits, and so many rows.
+_PAGE_WIDTH, _PAGE_ROWS = 92, 42
+# Also in digits: the space between two columns, and the width at which text is broken into lines.
+_GAP, _PARAGRAPH = 2.4, 36
+_HEADINGS = {"loglik": "log-likelihood", "aic": "AIC", "aicc": "AICc", "bic": "BIC", "r2": "r²", "sse": "SSE"}
+_HEADINGS |= {"nobs": "N", "se": "SE", "g2": "G²", "x2": "X²", "g2_p": "p of G²", "x2_p": "p of X²", "sd": "SD"}
+_HEADINGS |= {"delta": "Δ", "protected_exceedance": "PXP", "fia": "FIA", "fia_error": "its error", "den_df": "error df"}
+_HEADINGS |= {"cv": "CV", "cv_se": "its error", "delta_cv_se": "error of Δ/2", "q1": "Q1", "q3": "Q3"}
+_HEADINGS |= {"shape_p": "p of shape", "trend_p": "p of trend"}
+# LaTeX has a command for each of these, and no letter.
+_GREEK = {
+    x: unicodedata.name(x).split()[-1].lower().replace("lamda", "lambda") for x in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+}
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "²": r"\textsuperscript{2}"}
+    | {letter: f"$\\{name.title() if letter.isupper() else name}$" for letter, name in _GREEK.items()}
 )
 
 
@@ -55,17 +71,53 @@ class Finding(NamedTuple):
     figure: Callable[[Canvas], None] | None = None
 
 
+@dataclass(frozen=True)
+class Estimate:
+    """A cell with a value, and beside it a standard error or the two ends of an interval."""
+
+    value: float
+    aside: Sequence[float]
+
+
 class Cell(NamedTuple):
     text: str
     is_number: bool = False
 
 
 class Grid(NamedTuple):
-    """A table as it is shown, its index among the columns."""
+    """A table as it is shown, its index among the columns. The first few, the `keys`, say what a row is about."""
 
     header: list[str]
     rows: list[list[Cell]]
     numeric: list[bool]
+    keys: int
+
+    @property
+    def widths(self) -> list[int]:
+        lengths = [[len(name) for name in self.header], *([len(cell.text) for cell in row] for row in self.rows)]
+        return list(map(max, zip(*lengths, strict=True)))
+
+    def blocks(self, width: float = _PAGE_WIDTH) -> list[Grid]:
+        """The columns, shared evenly among as few tables as each fit the width. Every one begins with the keys."""
+        widths = [
+            (x if numeric else min(x, _PARAGRAPH)) + _GAP for x, numeric in zip(self.widths, self.numeric, strict=True)
+        ]
+
+        def packed(room: float) -> list[list[int]]:
+            found: list[list[int]] = [[]]
+            for column in range(self.keys, len(widths)):
+                if found[-1] and sum(widths[: self.keys]) + sum(widths[x] for x in [*found[-1], column]) > room:
+                    found.append([])
+                found[-1].append(column)
+            return found
+
+        fewest = len(packed(width))
+        even = next(found for room in np.linspace(width / 2, width, 25) if len(found := packed(room)) == fewest)
+        return [self._of([*range(self.keys), *columns]) for columns in even]
+
+    def _of(self, columns: Sequence[int]) -> Grid:
+        rows = [[row[x] for x in columns] for row in self.rows]
+        return Grid([self.header[x] for x in columns], rows, [self.numeric[x] for x in columns], self.keys)
 
 
 def flat(table: pd.DataFrame) -> pd.DataFrame:
@@ -75,14 +127,27 @@ def flat(table: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index(allow_duplicates=True, names=[name or "" for name in table.index.names])
 
 
-def grid(table: pd.DataFrame, digits: int = 4) -> Grid:
-    is_comparison = table.index.name == "model" and not {"weight", "wins", "cv_se", "fia_error"}.isdisjoint(table)
-    table = flat(table)
+def grid(table: pd.DataFrame, digits: int = 4, names: Collection[str] | None = None) -> Grid:
+    """Given the user's own `names`, the other columns get the headings that a paper would give them."""
+    is_comparison = table.index.name == "model" and not {
+        "weight",
+        "wins",
+        "cv_se",
+        "fia_error",
+        "delta_cv_se",
+    }.isdisjoint(table)
+    keys, table = flat(table).shape[1] - table.shape[1], flat(table)
     header = [_one_line(str(name)) for name in table.columns]
     styles = [_style(name, is_comparison, "method" in header, digits) for name in header]
     columns = [[_cell(value, style) for value in table.iloc[:, i].tolist()] for i, style in enumerate(styles)]
     numeric = [all(cell.is_number for cell in column) for column in columns]
-    return Grid(header, [list(row) for row in zip(*columns, strict=True)], numeric)
+    if not keys:
+        # The first column, and the user's own or those of text that follow it.
+        is_key = [place == 0 or not numeric[place] or name in (names or ()) for place, name in enumerate(header[:3])]
+        keys = [*is_key, False].index(False)
+    if names is not None:
+        header = [name if name in names else _HEADINGS.get(name, name) for name in header]
+    return Grid(header, [list(row) for row in zip(*columns, strict=True)], numeric, keys)
 
 
 def _one_line(text: str) -> str:
@@ -108,6 +173,11 @@ def _significant(value: float, digits: int) -> str:
 
 
 def _cell(value: Any, style: Callable[[float], str]) -> Cell:
+    if isinstance(value, Estimate):
+        text, *aside = (_cell(x, style).text for x in (value.value, *value.aside))
+        return Cell(
+            text if text == "–" else f"{text} [{', '.join(aside)}]" if len(aside) > 1 else f"{text} ({aside[0]})", True
+        )
     if is_missing(value):
         return Cell("–", True)
     if isinstance(value, bool | np.bool_) or not isinstance(value, Integral | float):
@@ -115,8 +185,7 @@ def _cell(value: Any, style: Callable[[float], str]) -> Cell:
     return Cell(str(value) if isinstance(value, Integral) else style(value), True)
 
 
-def _text(table: pd.DataFrame, digits: int) -> str:
-    shown = grid(table, digits)
+def _text(shown: Grid) -> str:
     left = [position for position, numeric in enumerate(shown.numeric) if not numeric]
     return "\n".join(aligned([shown.header, *([cell.text for cell in row] for row in shown.rows)], left)) + "\n"
 
@@ -126,41 +195,54 @@ def as_text(*parts: str | Sequence[str] | pd.DataFrame | Finding, digits: int = 
 
     def lines(part: str | Sequence[str] | pd.DataFrame | Finding) -> list[str]:
         if isinstance(part, Finding):
-            return [part.title, _text(part.table, digits).rstrip(), *wrapped(part.notes)]
+            return [part.title, _text(grid(part.table, digits)).rstrip(), *wrapped(part.notes)]
         if isinstance(part, Sequence):
             return [part] if isinstance(part, str) else wrapped([*map(str, part)])
         more = [f"and {len(part) - _MOST_ROWS:,} more rows"] * (len(part) > _MOST_ROWS)
-        return [_text(part.head(_MOST_ROWS), digits).rstrip(), *more]
+        return [_text(grid(part.head(_MOST_ROWS), digits)).rstrip(), *more]
 
     blocks = ("\n".join(map(printable, lines(part))) for part in parts)
     return for_stdout("\n\n".join(filter(None, blocks)))
 
 
-def _markdown(table: pd.DataFrame, digits: int) -> str:
+def _markdown(shown: Grid) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*\[\]<>|&$~^@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
-    shown = grid(table, digits)
     rule = ["---:" if numeric else ":---" for numeric in shown.numeric]
-    rows = [[*map(escaped, shown.header)], rule, *([escaped(cell.text) for cell in row] for row in shown.rows)]
+    rows = [
+        [*map(escaped, shown.header)],
+        rule,
+        *([x if is_number else escaped(x) for x, is_number in row] for row in shown.rows),
+    ]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def _latex(table: pd.DataFrame, digits: int) -> str:
+def _latex(shown: Grid) -> str:
+    """A table that is too wide or too long for a page becomes several, which each fit."""
+    starts = range(0, len(shown.rows) or 1, _PAGE_ROWS)
+    return "\n\\bigskip\n".join(_tabular(block, start) for block in shown.blocks() for start in starts)
+
+
+def _tabular(shown: Grid, start: int) -> str:
     def typeset(cell: Cell) -> str:
         if not cell.is_number:
             return cell.text.translate(_LATEX)
-        maths = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", cell.text).replace("inf", r"\infty")
+        maths = re.sub(r" (?=[(\[])", r"\\ ", cell.text).replace("inf", r"\infty").replace("–", r"\mbox{--}")
+        maths = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", maths)
         return "--" if cell.text == "–" else f"${maths}$"
 
-    shown = grid(table, digits)
-    header, *body = (" & ".join(map(typeset, row)) + r" \\" for row in [[*map(Cell, shown.header)], *shown.rows])
-    columns = "".join("r" if numeric else "l" for numeric in shown.numeric)
+    rows = [[*map(Cell, shown.header)], *shown.rows[start : start + _PAGE_ROWS]]
+    header, *body = (" & ".join(map(typeset, row)) + r" \\" for row in rows)
+    kinds = zip(shown.numeric, shown.widths, strict=True)
+    columns = "".join(
+        "r" if numeric else "l" if x <= _PARAGRAPH else f"p{{{_PARAGRAPH // 2}em}}" for numeric, x in kinds
+    )
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
     return "\n".join([*lines, r"\end{tabular}"]) + "\n"
 
 
-def _csv(table: pd.DataFrame, digits: int) -> str:
+def _csv(table: pd.DataFrame) -> str:
     """With every digit, since a program reads it."""
 
     def inert(value: Any) -> Any:
@@ -176,22 +258,24 @@ def _csv(table: pd.DataFrame, digits: int) -> str:
     return out.getvalue()
 
 
-_WRITERS: dict[str, Callable[[pd.DataFrame, int], str]] = {
-    "markdown": _markdown,
-    "latex": _latex,
-    "csv": _csv,
-    "text": _text,
-}
+_WRITERS: dict[str, Callable[[Grid], str]] = {"markdown": _markdown, "latex": _latex, "text": _text}
 
 
-def exported(table: pd.DataFrame, path: PathLike | None, format: str | None, digits: int) -> str:
+def format_for(path: PathLike | None, format: str | None = None) -> str:
+    format = format or ("markdown" if path is None else format_of(writable(path), "table"))
+    return checked_choice("format", format, [*_WRITERS, "csv"])
+
+
+def exported(
+    table: pd.DataFrame, path: PathLike | None, format: str | None, digits: int, names: Collection[str] | None = None
+) -> str:
+    """`names` is as for `grid`."""
     import pandas as pd
 
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise DataError(f"export takes a pandas table, such as fit.confint(), not a {type(table).__name__}.")
-    format = format or ("markdown" if path is None else format_of(writable(path), "table"))
-    write = _WRITERS[checked_choice("format", format, [*_WRITERS])]
-    text = write(pd.DataFrame(table), checked_count("digits", digits, 1, 17))
+    format, digits, table = format_for(path, format), checked_count("digits", digits, 1, 17), pd.DataFrame(table)
+    text = _csv(table) if format == "csv" else _WRITERS[format](grid(table, digits, names))
     if path is not None:
         # Without the mark, Excel takes UTF-8 for a Windows code page.
         write_text(path, "\ufeff" * (format == "csv" and not text.isascii()) + text)

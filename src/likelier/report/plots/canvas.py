@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import io
 import math
+import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
-from likelier.errors import ModelError
+from likelier.errors import ModelError, named, option
 from likelier.report.files import PathLike, format_of, writing
-from likelier.report.plots.view import View, few_conditions, varying
+from likelier.report.plots.view import View
 from likelier.report.text import printable
 
 # The palette of Okabe and Ito. Lines and markers differ too, for print in grey.
@@ -25,9 +30,10 @@ DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)))
 MARKERS = "os^Dv<>P"
 INK, GREY = "#222222", "#C8C8C8"
 _LONGEST_LABEL = 60
-_MOST_CONDITIONS = 120
-
-Columns = str | Sequence[str] | None
+# In inches: what a journal's page leaves for panels, and the sizes that a figure may be given.
+_PAGE = 6.7
+_SIZES = (1, 50)
+_IN_WORDS = {"rt": "response time"}
 
 
 class Panel(NamedTuple):
@@ -37,23 +43,34 @@ class Panel(NamedTuple):
     views: Sequence[View]
 
 
-def conditions_of(panels: Sequence[Panel], by: Columns, most: int, x: str | None = None) -> list[str]:
-    """The columns that set conditions apart: those in `by`, or else predictors other than `x` that make few enough."""
-    first = panels[0].views[0]
-    if by is None:
-        leaders = [panel.views[0] for panel in panels]
-        predictors = varying([view for panel in panels for view in panel.views])
-        return few_conditions({header: kind for header, kind in predictors.items() if header != x}, leaders, most)
-    headers = [first.table.find(name) for name in ([by] if isinstance(by, str) else by)]
-    if (count := len(first.conditions(headers))) > _MOST_CONDITIONS:
-        raise ModelError(f"by makes {count:,} conditions, and a figure can show {_MOST_CONDITIONS}. Choose fewer.")
-    return headers
-
-
-def plain(text: str) -> str:
+def plain(text: str, longest: float = _LONGEST_LABEL) -> str:
     """Users' text, which Matplotlib would otherwise read as maths between dollar signs."""
     text = printable(text).replace("\n", " ")
-    return (text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…").replace("$", r"\$")
+    return (text if len(text) <= longest else text[: int(longest) - 1] + "…").replace("$", r"\$")
+
+
+class Style(NamedTuple):
+    """What the user sets in any figure. `labels` has words for the names of columns, levels, models and parameters."""
+
+    title: str | None = None
+    xlabel: str | None = None
+    ylabel: str | None = None
+    labels: Mapping[Any, str] | None = None
+    size: tuple[float, float] | None = None
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> Style:
+        """Removes its own from the options."""
+        style = cls(*(options.pop(name, None) for name in cls._fields))
+        if not isinstance(style.labels, Mapping | None):
+            example = option("labels", {"t": "Delay (s)"}, of="plot")
+            raise ModelError(f"labels is {style.labels!r}. Give words for each name, as in " + example + ".")
+        size: Any = style.size
+        is_pair = isinstance(size, tuple | list) and len(size) == 2 and all(isinstance(x, Real) for x in size)
+        if size is not None and not (is_pair and all(_SIZES[0] <= x <= _SIZES[1] for x in size)):
+            inches = f"Give a width and a height of {_SIZES[0]} to {_SIZES[1]} inches."
+            raise ModelError(named("plot.size") + f" is {size!r}. {inches}")
+        return style._replace(labels={str(name): str(words) for name, words in (style.labels or {}).items()})
 
 
 @dataclass
@@ -64,6 +81,7 @@ class Canvas:
     managed: bool = False
     legend_outside: bool = False
     footnote: str = ""
+    style: Style = field(default_factory=Style)
     axes: list[Axes] = field(default_factory=list)
     caption: list[str] = field(default_factory=list)
     _keys: dict[str, Line2D] = field(default_factory=dict)
@@ -75,13 +93,42 @@ class Canvas:
         assert isinstance(figure, Figure)
         return figure
 
-    def panels(self, titles: Sequence[str], share: bool = True, size: tuple[float, float] | None = None) -> list[Axes]:
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.style.labels or {}
+
+    def words(self, text: str) -> str:
+        """A name, or a condition such as "set_size = 4, cond = easy", as a reader should see it."""
+        if text in self.labels:
+            return self.labels[text]
+        for separator in (", ", " = "):
+            if separator in text:
+                return separator.join(map(self.words, text.split(separator)))
+        return _IN_WORDS.get(text) or re.sub(r"(?<=[a-zA-Z]{2})_(?=[a-zA-Z]{2})", " ", text)
+
+    def axis(self, text: str) -> str:
+        """The same with a capital, unless it begins with a symbol, such as t or pH."""
+        words = self.words(text)
+        is_word = text not in self.labels and re.match(r"[a-z]{3,}($|[-,]| (?![=<>!]))", words)
+        return plain(words[0].upper() + words[1:] if is_word else words)
+
+    def symbol(self, name: str) -> str:
+        """A parameter's name stays as the model spells it."""
+        return plain(self.labels.get(name, name))
+
+    def panels(
+        self, titles: Sequence[str], share: bool = True, size: tuple[float, float] | None = None, period: int = 1
+    ) -> list[Axes]:
+        """`size` is that of one panel. Conditions that come round every `period` panels line up in columns."""
         count = len(titles)
         if self.ax is not None and count > 1:
             raise ModelError(f"This figure has {count} panels, so it cannot be drawn in one ax. Leave ax out.")
-        columns = count if count <= 3 else min(6, math.ceil(math.sqrt(count)))
-        rows = math.ceil(count / columns)
-        width, height = size or ((5.0, 3.6) if count == 1 else (3.0, 2.6) if columns <= 3 else (2.0, 1.7))
+        if self.ax is not None and self.style.size:
+            raise ModelError("size is that of a whole figure, so it cannot go with ax. Leave one out.")
+        columns = count if count <= 3 else min(5, math.ceil(math.sqrt(count)))
+        columns = period * max(1, round(columns / period)) if period <= 6 else columns
+        rows, width = math.ceil(count / columns), min(3.0, _PAGE / columns)
+        width, height = size or ((5.0, 3.6) if count == 1 else (width, 0.7 * width + 0.45))
         if self.ax is None:
             margin = 0.5 * (count > 1)
             figure = self._new_figure((width * columns + margin, height * rows + margin))
@@ -90,19 +137,16 @@ class Canvas:
                 grid[position].remove()
                 grid[position - columns].tick_params(labelbottom=True)
         self.axes = grid[:count] if self.ax is None else [self.ax]
+        font = 8 if columns <= 3 else 7
         for ax, title in zip(self.axes, titles, strict=True):
             ax.spines[["top", "right"]].set_visible(False)
-            ax.tick_params(labelsize=9 if count == 1 else 8)
+            ax.tick_params(labelsize=9 if count == 1 else font)
+            if count > 1:
+                for axis in (ax.xaxis, ax.yaxis):
+                    axis.set_major_locator(MaxNLocator(5 if columns <= 3 else 3, steps=[1, 2, 5, 10]))
             if title:
-                ax.set_title("\n".join(textwrap.wrap(plain(title), int(13 * width))), fontsize=9)
+                ax.set_title(_broken(plain(self.words(title), 100), int(120 * width / font)), fontsize=font + 0.5)
         return self.axes
-
-    def each_model(
-        self, panels: Sequence[Panel], size: tuple[float, float] | None = None
-    ) -> list[tuple[Axes, int, View]]:
-        """Lays out the panels, and gives every model of each with its place there. The first one draws the data."""
-        axes = self.panels([panel.title for panel in panels], size=size)
-        return [(ax, *model) for ax, panel in zip(axes, panels, strict=True) for model in enumerate(panel.views)]
 
     def _new_figure(self, size: tuple[float, float]) -> Figure:
         if not self.managed:
@@ -124,12 +168,14 @@ class Canvas:
 
     def label(self, x: str, y: str) -> None:
         """One label for all panels. An empty one leaves each its own."""
-        if len(self.axes) == 1:
-            self.axes[0].set(xlabel=plain(x) or self.axes[0].get_xlabel(), ylabel=plain(y))
-        else:
-            for put, text in ((self.figure.supxlabel, x), (self.figure.supylabel, y)):
-                if text:
-                    put(plain(text), fontsize=10)
+        self._put_labels(self.axis(x) or None, self.axis(y) or None)
+
+    def _put_labels(self, x: str | None, y: str | None) -> None:
+        ax, figure = self.axes[0], self.figure
+        setters = (ax.set_xlabel, ax.set_ylabel) if len(self.axes) == 1 else (figure.supxlabel, figure.supylabel)
+        for put, text in zip(setters, (x, y), strict=True):
+            if text is not None:
+                put(text, fontsize=10)
 
     def say(self, sentence: str) -> None:
         if sentence not in self.caption:
@@ -140,39 +186,83 @@ class Canvas:
         if label not in self._keys:
             self._keys[label] = Line2D([], [], **{"linestyle": "none", **look})
 
+    def _place(self, series: str) -> int:
+        return self._series.setdefault(series, len(self._series)) if series else 0
+
+    def colour(self, series: str) -> str:
+        """That of a series, such as a condition. With no series it is black."""
+        return COLOURS[self._place(series) % len(COLOURS)] if series else INK
+
     def data_look(self, series: str = "") -> dict[str, Any]:
-        """Markers for the data of a series, such as a condition. With no series they are black."""
-        place = self._series.setdefault(series, len(self._series)) if series else 0
-        colour = COLOURS[place % len(COLOURS)] if series else INK
-        look = {"color": colour, "marker": MARKERS[place % len(MARKERS)], "markersize": 4.5 - (len(self.axes) > 3)}
-        self.key(series or "data", **look)
+        """Markers for the data of a series."""
+        marker = MARKERS[self._place(series) % len(MARKERS)]
+        look: dict[str, Any] = {
+            "color": self.colour(series),
+            "marker": marker,
+            "markersize": 4.5 - 1.5 * (len(self.axes) > 6),
+        }
+        self._keys[series or "data"] = Line2D([], [], linestyle="none", **look)
         return look | {"linestyle": "none", "zorder": 3}
 
-    def model_look(self, view: View, place: int, series: str = "") -> dict[str, Any]:
+    def model_look(self, view: View, place: int, series: str = "", **more: Any) -> dict[str, Any]:
         """A model's line. Its colour tells the series where there are any, and else the model."""
-        dashes = DASHES[place % len(DASHES)]
-        look = {"color": INK if series else COLOURS[place % len(COLOURS)], "linestyle": dashes, "linewidth": 1.5}
+        look: dict[str, Any] = {
+            "color": INK if series else COLOURS[place % len(COLOURS)],
+            "linestyle": DASHES[place % len(DASHES)],
+        }
+        look |= {"linewidth": 1.5 - 0.4 * (len(self.axes) > 6), **more}
+        if series:
+            self.key(series, color=self.colour(series), linestyle="-")
         self.key(view.name, **look)
-        return look | ({"color": self.data_look(series)["color"]} if series else {})
+        return look | ({"color": self.colour(series)} if series else {})
 
     def finish(self) -> Figure:
-        if self.footnote:
-            self.figure.text(0.995, 0.005, self.footnote.strip(), ha="right", va="bottom", fontsize=8)
-        # The data come first, and then the lines.
-        keys = dict(sorted(self._keys.items(), key=lambda item: item[1].get_linestyle() != "None"))
-        if len(keys) > 1:
-            # Matplotlib leaves out a label that begins with an underscore.
-            labels = [" " * label.startswith("_") + plain(label) for label in keys]
-            entries = (list(keys.values()), labels)
-            is_crowded = self.legend_outside or len(self.axes) > 1 or len(labels) > 3 or max(map(len, labels)) > 28
-            if self.ax is not None or not is_crowded:
-                self.axes[0].legend(*entries, frameon=False, fontsize=9)
-            else:
-                fitting = int(self.figure.get_figwidth() / (0.7 + 0.07 * max(map(len, labels))))
-                columns = max(1, min(len(labels), fitting))
-                self.figure.legend(*entries, loc="outside upper center", ncols=columns, frameon=False, fontsize=9)
-                self.figure.set_figheight(self.figure.get_figheight() + 0.2 * math.ceil(len(labels) / columns))
-        return self.figure
+        figure, style = self.figure, self.style
+        title, x, y = (None if text is None else plain(str(text), math.inf) for text in style[:3])
+        self._put_labels(x, y)
+        if style.size:
+            figure.set_size_inches(style.size)
+        if footnote := self.footnote.strip():
+            figure.text(0.995, 0.005, footnote, ha="right", va="bottom", fontsize=7)
+            if self.ax is None:
+                # An empty line makes room for it.
+                figure.supxlabel(figure.get_supxlabel() + "\n" if figure.get_supxlabel() else " ", fontsize=10)
+        title = title and textwrap.fill(title, int(11 * figure.get_figwidth()))
+        if legend := self._legend():
+            # A figure's own title would be laid over the legend.
+            legend.set_title(title or "", FontProperties(size=11))
+        elif title:
+            (self.axes[0].set_title if self.ax is not None else figure.suptitle)(title, fontsize=11)
+        if self.ax is None:
+            vars(figure)["caption"] = " ".join([*self.caption, footnote]).strip()
+        return figure
+
+    def _legend(self) -> Legend | None:
+        """Draws it, and returns it if it stands above the panels."""
+        # The data come first, and then the models.
+        order = sorted(self._keys, key=lambda label: label != "data" and label not in self._series)
+        if len(order) < 2:
+            return None
+        # Matplotlib leaves out a label that begins with an underscore.
+        labels = [" " * words.startswith("_") + plain(words) for words in map(self.words, order)]
+        entries, longest = ([self._keys[label] for label in order], labels), max(map(len, labels))
+        is_crowded = self.legend_outside or len(self.axes) > 1 or len(labels) > 3 or longest > 28
+        if self.ax is not None or not is_crowded:
+            self.axes[0].legend(*entries, frameon=False, fontsize=9)
+            return None
+        width = self.figure.get_figwidth()
+        is_one_line = sum(0.6 + 0.068 * len(label) for label in labels) < width
+        rows = 1 if is_one_line else math.ceil(len(labels) / max(1, int(width / (0.6 + 0.068 * longest))))
+        if not self.style.size:
+            self.figure.set_figheight(self.figure.get_figheight() + 0.2 * rows)
+        look: dict[str, Any] = {"frameon": False, "fontsize": 8.5, "ncols": math.ceil(len(labels) / rows)}
+        return self.figure.legend(*entries, loc="outside upper center", columnspacing=1.2, **look)
+
+
+def _broken(title: str, width: int) -> str:
+    """Into lines, between its conditions where that is enough."""
+    parts = [title] if len(title) <= width else re.split(r", | (?=\()", title)
+    return "\n".join(textwrap.fill(part, width) for part in parts)
 
 
 def rendered(figure: Figure, format: str) -> bytes:

@@ -89,14 +89,12 @@ def _draw_estimates(canvas: Canvas, by_method: Mapping[str, Recovered]) -> None:
             canvas.key(method, color=colour, marker=MARKERS[place])
         if np.ptp(truth) > 0:
             ax.plot(*[[truth.min(), truth.max()]] * 2, color=INK, linewidth=1)
-            ax.set(xlabel="true", ylabel="estimate")
+            ax.set(xlabel="True value", ylabel="Estimate")
         else:
             _mark(canvas, ax, truth[0], "true value", "-")
-            ax.set(xlabel="estimate", ylabel="data sets")
+            ax.set(xlabel="Estimate", ylabel="Data sets")
     canvas.footnote = f"The first {_MOST_PANELS} of {len(names)} parameters. " * (len(names) > _MOST_PANELS)
     canvas.footnote += f"Not shown: {hidden:,} estimates that are missing or far out." * bool(hidden)
-    if canvas.footnote and canvas.ax is None:
-        canvas.figure.supxlabel(" ", fontsize=8)
 
 
 def _bulk(values: Floats, also: Floats) -> tuple[float, float]:
@@ -171,7 +169,7 @@ def _draw_conditions(canvas: Canvas, conditions: pd.DataFrame) -> None:
             canvas.key(label, **look)
         ax.axhline(0, color=INK, linewidth=0.8)
         ax.yaxis.set_major_formatter(lambda value, _: f"{abs(value):,.10g}")
-        ax.set(xlabel=plain(header), ylabel="trials")
+        ax.set(xlabel=canvas.axis(header), ylabel="Trials")
     canvas.legend_outside = True
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,15 +15,16 @@ from likelier.errors import ModelError, listing, named, option
 from likelier.fitting.fitted import Fitted
 from likelier.inference.curves import over_grid
 from likelier.inference.options import positions_of
-from likelier.report.frames import residuals_table, standard_errors
+from likelier.report.frames import effects_table, residuals_table, standard_errors
 from likelier.report.inference import REPLICATES, Names, Resampled, confint, resampled
 from likelier.report.plots.canvas import COLOURS, GREY, INK, Canvas, plain
-from likelier.report.plots.curves import Rows, amounts, bin_codes, pooled
-from likelier.report.plots.view import View
+from likelier.report.plots.points import Rows, bin_codes, pooled
+from likelier.report.plots.view import View, amounts
 from likelier.report.verdicts import determined
 
 Models = Mapping[str, Fitted]
-_MOST_PANELS = 36
+MOST_PARAMETERS = 36
+_MOST_NAMED = 40
 _MOST_POINTS = 4000
 _FAINT: dict[str, Any] = {"markersize": 2, "alpha": 0.3, "markeredgewidth": 0, "rasterized": True}
 _JOINED: dict[str, Any] = {"linestyle": "-", "linewidth": 1}
@@ -40,19 +41,18 @@ def _only(fits: Models, of_groups: bool = False) -> Fitted:
         raise ModelError(
             "This plot shows one group's fit. Choose one with " + choice + " in place of " + named("by") + "."
         )
-    if of_groups and not fitted.setup.by:
-        raise ModelError(
-            'The plot "estimates" shows the groups of a fit with ' + named("by") + '. For one fit, try "profile".'
-        )
+    if of_groups and not (fitted.setup.by or fitted.density.has_effects):
+        shows = 'The plot "estimates" shows random effects, or the groups of a fit with ' + named("by")
+        raise ModelError(shows + '. For one fit, try "profile".')
     return fitted
 
 
 def _chosen(fitted: Fitted, parameters: Names) -> dict[str, int]:
     """The position of each, by name."""
     chosen = positions_of(fitted.setup.variables, parameters)
-    if not 0 < len(chosen) <= _MOST_PANELS:
+    if not 0 < len(chosen) <= MOST_PARAMETERS:
         raise ModelError(
-            f"This plot shows 1 to {_MOST_PANELS} parameters, not {len(chosen):,}. Choose with parameters."
+            f"This plot shows 1 to {MOST_PARAMETERS} parameters, not {len(chosen):,}. Choose with parameters."
         )
     return {fitted.setup.names[position]: position for position in chosen}
 
@@ -60,8 +60,8 @@ def _chosen(fitted: Fitted, parameters: Names) -> dict[str, int]:
 def _panels(canvas: Canvas, chosen: Mapping[str, int], label: str) -> Iterator[tuple[Axes, str, int]]:
     """One for each parameter, which runs along its horizontal axis."""
     for ax, (name, position) in zip(canvas.panels([""] * len(chosen), share=False), chosen.items(), strict=True):
-        ax.set_xlabel(plain(name))
-        ax.xaxis.set_major_locator(MaxNLocator(4))
+        ax.set_xlabel(canvas.symbol(name))
+        ax.xaxis.set_major_locator(MaxNLocator(3))
         yield ax, name, position
     canvas.label("", label)
 
@@ -88,13 +88,14 @@ def likelihood(canvas: Canvas, fits: Models, *, parameter: str | None = None, va
     ax.plot(x, np.exp(loglik - shift), color=COLOURS[0], linewidth=1.5)
     ax.vlines(fitted.point[position], 0, np.exp(best - shift), color=INK, linestyle=":", linewidth=1)
     ax.set_ylim(bottom=0)
-    canvas.label(name, "likelihood" if shift == 0 else "likelihood, as a share of its maximum")
+    ax.set_xlabel(canvas.symbol(name))
+    canvas.label("", "likelihood" if shift == 0 else "likelihood, as a share of its maximum")
     canvas.say(f"The likelihood of {name}, with any other parameters refitted. The dotted line marks the estimate.")
 
 
 def profile(canvas: Canvas, fits: Models, *, parameters: Names = None, level: float = 0.95) -> None:
     chosen = _chosen(fitted := _only(fits), parameters)
-    intervals = confint(fitted, level, parameters=[*chosen])
+    intervals = confint(fitted, level, "profile", parameters=[*chosen])
     for ax, name, position in _panels(canvas, chosen, "log-likelihood − maximum"):
         x, loglik = _along(fitted, position, 61)
         fall = np.where(np.isfinite(loglik), loglik - fitted.loglik, np.nan)
@@ -104,9 +105,7 @@ def profile(canvas: Canvas, fits: Models, *, parameters: Names = None, level: fl
         if not np.isnan(ends).any():
             ax.axvspan(*np.clip(ends, *limits), color=COLOURS[0], alpha=0.12, linewidth=0)
         ax.set(xlim=limits, ylim=(-6, max(0.4, np.nanmax(fall, initial=0) + 0.4)))
-    canvas.say(
-        f"Profile log-likelihoods, with the other parameters refitted. Shading is the {100 * level:g}% interval."
-    )
+    canvas.say(f"Log-likelihoods with the other parameters refitted. Shading is the {100 * level:g}% profile interval.")
 
 
 def surface(canvas: Canvas, fits: Models, *, parameters: Names = None, values: Any = None) -> None:
@@ -122,13 +121,13 @@ def surface(canvas: Canvas, fits: Models, *, parameters: Names = None, values: A
     fall[rows, columns] = np.minimum(loglik - fitted.loglik, 0)
     heights, (ax,) = np.ma.masked_invalid(fall), canvas.panels([""], size=(5.2, 3.9))
     filled = ax.contourf(x, y, heights, np.linspace(-10, 0, 21), cmap="viridis", extend="min")
-    bar = canvas.figure.colorbar(filled, ax=ax, label="log-likelihood − maximum", ticks=range(-10, 1, 2))
+    bar = canvas.figure.colorbar(filled, ax=ax, label="Log-likelihood − maximum", ticks=range(-10, 1, 2))
     bar.ax.tick_params(labelsize=9)
     falls = np.log1p(-np.array(_JOINT_LEVELS))
     lines = ax.contour(x, y, heights, falls, colors="black", linewidths=0.6, linestyles="solid")
     ax.clabel(lines, fmt={fall: f"{share:.0%}" for fall, share in zip(falls, _JOINT_LEVELS, strict=True)}, fontsize=7)
     ax.plot(*fitted.point[[*chosen.values()]], "+", color="black", markersize=8, clip_on=False)
-    canvas.label(*chosen)
+    ax.set(**dict(zip(("xlabel", "ylabel"), map(canvas.symbol, chosen), strict=True)))
     canvas.say("The log-likelihood, with joint confidence regions from χ². White is outside the valid region.")
 
 
@@ -161,24 +160,77 @@ def bootstrap(
     )
 
 
+class _Spread(NamedTuple):
+    """One quantity in each of the groups, NaN where the data give no estimate."""
+
+    grouping: str
+    keys: list[str]
+    values: Floats
+    errors: Floats
+
+
+def _of_groups(fitted: Fitted, parameters: Names) -> dict[str, _Spread]:
+    groups, points = fitted.setup.groups, np.where(determined(fitted), fitted.point, np.nan)
+    keys, errors = [", ".join(groups.labels(group)) for group in range(len(groups))], standard_errors(fitted)
+    return {
+        name: _Spread(", ".join(groups.columns), keys, groups.spread(points[place]), groups.spread(errors[place]))
+        for name, place in _chosen(fitted, parameters).items()
+    }
+
+
+def _of_effects(fitted: Fitted, parameters: Names) -> dict[str, _Spread]:
+    table, found = effects_table(fitted), {}
+    names = list(table.columns[: table.shape[1] // 2])
+    for name in [parameters] if isinstance(parameters, str) else parameters or names:
+        if name not in names:
+            raise ModelError(f"{name} is not one of the random effects, {listing(names)}.")
+        own = table[table[name].notna()]
+        keys = own.index.to_frame(index=False).dropna(axis=1, how="all")
+        labels = [", ".join(map(str, key)) for key in keys.itertuples(index=False)]
+        found[name] = _Spread(", ".join(keys.columns), labels, own[name].to_numpy(), own[f"se_{name}"].to_numpy())
+    return found
+
+
 def estimates(canvas: Canvas, fits: Models, *, parameters: Names = None) -> None:
     fitted = _only(fits, of_groups=True)
-    groups, known, found = len(fitted.setup.groups), determined(fitted), [fitted.point, standard_errors(fitted)]
-    for ax, _, position in _panels(canvas, _chosen(fitted, parameters), "groups, in order of their estimates"):
-        values, errors = (x[position, known[position]] for x in found)
-        values, errors = np.sort(values), errors[np.argsort(values)]
-        ranks, is_many = np.arange(1, len(values) + 1), len(values) > 200
-        ax.plot(values, ranks, "o", color=INK, markersize=1 if is_many else 3, rasterized=is_many)
-        limits = ax.get_xlim()
-        if not is_many:
-            ax.hlines(ranks, values - errors, values + errors, color=COLOURS[0], linewidth=0.9, zorder=1)
-            # One huge error must not squeeze all the estimates together.
-            room = np.ptp(limits) + np.nan_to_num(np.sort(errors)[: 1 + len(errors) // 2]).max(initial=0)
-            ax.set_xlim(*np.clip(ax.get_xlim(), limits[0] - room, limits[1] + room))
-        if len(values) < groups:
-            ax.set_title(f"{groups - len(values):,} without an estimate", fontsize=7, loc="right")
-        ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    canvas.say("Each group's estimate" + (", with one standard error on either side." if groups <= 200 else "."))
+    found = (_of_groups if fitted.setup.by else _of_effects)(fitted, parameters)
+    most = max(len(one.keys) for one in found.values())
+    width = 4.0 if len(found) == 1 else 3.0 if len(found) in (2, 4) else 2.2
+    size = (width, 1.0 + 0.115 * np.clip(most if most <= _MOST_NAMED else 16, 6, None))
+    axes = canvas.panels([""] * len(found), False, size, 3 if len(found) > 4 else 1)
+    for ax, (name, one) in zip(axes, found.items(), strict=True):
+        ax.set_xlabel(canvas.symbol(name))
+        _draw_spread(ax, one)
+    if len(groupings := {one.grouping for one in found.values()}) == 1:
+        canvas.label("", *groupings)
+    else:
+        for ax, one in zip(axes, found.values(), strict=True):
+            ax.set_ylabel(canvas.axis(one.grouping))
+    canvas.say("Each group's estimate" + (", with one standard error on either side." if most <= 200 else "."))
+    canvas.say(
+        "The dotted line is the median." + f" Above {_MOST_NAMED} groups, only some are named." * (most > _MOST_NAMED)
+    )
+
+
+def _draw_spread(ax: Axes, spread: _Spread) -> None:
+    order = np.argsort(spread.values, kind="stable")[: np.count_nonzero(~np.isnan(spread.values))]
+    values, errors, ranks = spread.values[order], spread.errors[order], np.arange(1, len(order) + 1)
+    is_many = len(values) > 200
+    ax.plot(values, ranks, "o", color=INK, markersize=3 if len(values) <= _MOST_NAMED else 1.5, rasterized=is_many)
+    limits = ax.get_xlim()
+    if not is_many:
+        ax.hlines(ranks, values - errors, values + errors, color=COLOURS[0], linewidth=0.8, zorder=1)
+        # One huge error must not squeeze all the estimates together.
+        room = np.ptp(limits) + np.nan_to_num(np.sort(errors)[: 1 + len(errors) // 2]).max(initial=0)
+        ax.set_xlim(*np.clip(ax.get_xlim(), limits[0] - room, limits[1] + room))
+    if len(values):
+        ax.axvline(np.median(values), color=INK, linestyle=":", linewidth=0.8)
+    if lacking := len(spread.keys) - len(values):
+        ax.set_title(f"{lacking:,} without an estimate", fontsize=7, loc="right")
+    count = len(values) if len(spread.keys) <= _MOST_NAMED else min(len(values), 12)
+    some = np.rint(np.linspace(0, len(values) - 1, count)).astype(np.int64)
+    ax.set_yticks(ranks[some], [plain(spread.keys[group], 20) for group in order[some]], fontsize=7)
+    ax.xaxis.set_major_locator(MaxNLocator(4))
 
 
 def residuals(canvas: Canvas, fits: Models, *, x: str | None = None, residual: str = "quantile", seed: int = 0) -> None:
@@ -195,8 +247,8 @@ def residuals(canvas: Canvas, fits: Models, *, x: str | None = None, residual: s
         _draw_residuals(canvas, name, *pairs[:, np.isfinite(pairs).all(axis=0)])
     along.axhline(0, color=GREY, linewidth=1, zorder=0)
     normal.axline((0, 0), slope=1, color=GREY, linewidth=1, zorder=0)
-    along.set(xlabel=plain(x or "row"), ylabel=f"{residual} residual")
-    normal.set_xlabel("normal quantile")
+    along.set(xlabel=canvas.axis(x or "row"), ylabel=canvas.axis(f"{residual} residual"))
+    normal.set_xlabel("Normal quantile")
     if weights := views[0].fitted.setup.weights:
         canvas.footnote = plain(f"Each row counts once, whatever its {weights}.")
 

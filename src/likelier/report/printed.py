@@ -1,0 +1,110 @@
+"""The tables of a study and of a comparison, as a paper prints them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from likelier.errors import ModelError, named
+from likelier.fitting.fitted import Fitted
+from likelier.report import frames
+from likelier.report.tables import Estimate, Finding
+from likelier.report.verdicts import determined, statuses
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from likelier.report.comparison import Compared
+
+_ALPHA = 0.05
+
+
+def over_groups(fitted: Fitted) -> pd.DataFrame:
+    """A row for each parameter. `groups` counts the estimates that the data determine, which alone enter."""
+    import pandas as pd
+
+    if not fitted.setup.by:
+        raise ModelError("A summary over groups needs a fit with " + named("by") + ".")
+    values = pd.DataFrame(np.where(determined(fitted), fitted.point, np.nan).T, columns=list(fitted.setup.names))
+    found = {"mean": values.mean(), "sd": values.std(), "median": values.median()}
+    found |= {"q1": values.quantile(0.25), "q3": values.quantile(0.75), "groups": values.count()}
+    return pd.DataFrame(found).rename_axis("parameter")
+
+
+def each_group(fitted: Fitted, intervals: pd.DataFrame | None = None, summarised: bool = False) -> pd.DataFrame:
+    """Each estimate shares a cell with its interval, or its error. If `summarised`, rows of means follow."""
+    import pandas as pd
+
+    groups, names = fitted.setup.groups, list(fitted.setup.names)
+    ends = [*frames.interval_ends(fitted, intervals).values()] or [groups.spread(frames.standard_errors(fitted).T)]
+    numbers = np.stack([groups.spread(fitted.point.T), *ends], axis=2).tolist()
+    rest = zip(groups.spread(fitted.loglik).tolist(), statuses(fitted), strict=True)
+    rows = [[*(Estimate(x, aside) for x, *aside in row), *more] for row, more in zip(numbers, rest, strict=True)]
+    keys = list(map(groups.labels, range(len(groups))))
+    if summarised and len(groups.fitted) > 1:
+        across = over_groups(fitted)
+        for label in ("Mean", "SD", "Median"):
+            keys.append((label, *[""] * (len(groups.columns) - 1)))
+            rows.append([*across[label.lower()].tolist(), None, ""])
+    index = pd.MultiIndex.from_tuples(keys, names=groups.columns)
+    table = pd.DataFrame(rows, index, [*names, *(x + "_" * (x in names) for x in ("loglik", "status"))], dtype=object)
+    return table.iloc[:, :-1] if (statuses(fitted) == "ok").all() else table
+
+
+def stacked(by_model: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """One below another, after a key that names the model if there are several."""
+    import pandas as pd
+
+    if len(by_model) == 1:
+        return next(iter(by_model.values()))
+    table = pd.concat(by_model, names=["model"])
+    return table.droplevel(1).reset_index(allow_duplicates=True) if table.index.names[1] is None else table
+
+
+def summary(fits: Mapping[str, Fitted]) -> pd.DataFrame:
+    return stacked({name: over_groups(fitted) for name, fitted in fits.items()})
+
+
+def estimates(fits: Mapping[str, Fitted], intervals: Mapping[str, pd.DataFrame], format: str) -> pd.DataFrame:
+    """In CSV, a study's every number has a column of its own. `intervals` are by model."""
+    if format == "csv" or not all(fitted.setup.by for fitted in fits.values()):
+        return stacked({name: frames.estimates_table(fitted, intervals.get(name)) for name, fitted in fits.items()})
+    table = stacked({name: each_group(fitted, intervals.get(name), True) for name, fitted in fits.items()})
+    if "status" in table and "status" not in own_names(*fits.values()):
+        table["status"] = table["status"].fillna("")
+    return table.iloc[:, np.argsort(table.columns.isin(["loglik", "status"]), kind="stable")]
+
+
+def own_names(*fits: Fitted) -> set[str]:
+    """The user's names that may head a column, and must not be taken for statistics."""
+    return {name for fitted in fits if fitted.setup.by for name in (*fitted.setup.by, *fitted.setup.names)}
+
+
+def ranking(compared: Compared, format: str) -> pd.DataFrame:
+    """What decided it, with AIC and BIC. N shows only if the models differ in it."""
+    table, criterion = compared.finding.table, str(compared.ranking.criterion)
+    if format == "csv":
+        return table
+    shown = {"loglik", "k", "aic", "bic", criterion, "delta", "weight", "wins", "protected_exceedance", "status"}
+    shown |= {"cv": {"delta_cv_se"}, "fia": {"fia_error"}}.get(criterion, set())
+    shown |= {"nobs"} if table["nobs"].nunique() > 1 else set()
+    return table[[name for name in table if name in shown]]
+
+
+def misfit(fitted: Fitted, goodness: Finding | None) -> str:
+    """A sentence if the test of fit rejects the model: in a study, more often than chance would. Otherwise empty."""
+    if goodness is None:
+        return ""
+    from scipy import special
+
+    p = goodness.table["p" + "_" * ("p" in fitted.setup.by)].dropna().to_numpy(float)
+    rejected = int((p < _ALPHA).sum())
+    if not rejected or special.bdtrc(rejected - 1, len(p), _ALPHA) > _ALPHA * (1 + 1e-9):
+        return ""
+    where = f"in {rejected:,} of {len(p):,} groups (p < {_ALPHA})" if fitted.setup.by else f"(p = {p[0]:.2g})"
+    return (
+        f"poor fit: the goodness-of-fit test rejects the model {where}. The estimates are the best that it allows, "
+        "but their intervals take it to be true. See where it misses the data."
+    )
