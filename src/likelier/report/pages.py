@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 _MOST_DIAGNOSED = 4
 # A figure of groups, or of their estimates, that fills a page.
-_GROUPS_A_PAGE, _PARAMETERS_A_PAGE = 30, 9
+_GROUPS_A_PAGE, _PARAMETERS_A_PAGE = 30, 6
 # In nanoseconds for one evaluation, times the parameters: the profiles' figure then takes a second or two.
 _PROFILE_COST = 4e6
 _APART = {

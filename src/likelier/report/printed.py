@@ -83,11 +83,13 @@ def own_names(*fits: Fitted) -> set[str]:
 
 
 def ranking(compared: Compared, format: str) -> pd.DataFrame:
-    """What decided it, with AIC and BIC. N shows only if the models differ in it."""
+    """What decided it. N shows only if the models differ in it."""
     table, criterion = compared.finding.table, str(compared.ranking.criterion)
     if format == "csv":
         return table
-    shown = {"loglik", "k", "aic", "bic", criterion, "delta", "weight", "wins", "protected_exceedance", "status"}
+    shown = {"loglik", "k", criterion, "delta", "status"}
+    # Summed over groups, one weight is nearly always 1.
+    shown |= {"aic", "bic", "weight"} if compared.groups is None else {"wins", "protected_exceedance"}
     shown |= {"cv": {"delta_cv_se"}, "fia": {"fia_error"}}.get(criterion, set())
     shown |= {"nobs"} if table["nobs"].nunique() > 1 else set()
     return table[[name for name in table if name in shown]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -40,7 +41,7 @@ _P_VALUES = ("p", "g2_p", "x2_p", "shape_p", "trend_p")
 _PAGE_WIDTH, _PAGE_ROWS = 92, 42
 # Also in digits: the space between two columns, and the width at which text is broken into lines.
 _GAP, _PARAGRAPH = 2.4, 36
-_HEADINGS = {"loglik": "log-likelihood", "aic": "AIC", "aicc": "AICc", "bic": "BIC", "r2": "r²", "sse": "SSE"}
+_HEADINGS = {"loglik": "log L", "aic": "AIC", "aicc": "AICc", "bic": "BIC", "r2": "r²", "sse": "SSE"}
 _HEADINGS |= {"nobs": "N", "se": "SE", "g2": "G²", "x2": "X²", "g2_p": "p of G²", "x2_p": "p of X²", "sd": "SD"}
 _HEADINGS |= {"delta": "Δ", "protected_exceedance": "PXP", "fia": "FIA", "fia_error": "its error", "den_df": "error df"}
 _HEADINGS |= {"cv": "CV", "cv_se": "its error", "delta_cv_se": "error of Δ/2", "q1": "Q1", "q3": "Q3"}
@@ -77,6 +78,22 @@ class Estimate:
 
     value: float
     aside: Sequence[float]
+
+    def text(self, style: Callable[[float], str]) -> str:
+        """All get the value's decimals, or more if the error would otherwise have fewer than two digits."""
+        if math.isnan(self.value):
+            return "–"
+        spread = min(abs(x - self.value) for x in self.aside) if len(self.aside) > 1 else self.aside[0]
+        if 0 < spread < math.inf and (shown := re.fullmatch(r"-?\d+\.(\d+)", style(self.value))):
+            # A value that happens to be near 0 is known no better for that.
+            excess = min(2, max(0, _power(spread) - _power(self.value)))
+            style = partial(fixed, decimals=max(len(shown[1]) - excess, min(1 - _power(spread), len(shown[1]) + 2), 0))
+        value, *aside = ("–" if math.isnan(x) else style(x) for x in (self.value, *self.aside))
+        return f"{value} [{', '.join(aside)}]" if len(aside) > 1 else f"{value} ({aside[0]})"
+
+
+def _power(value: float) -> int:
+    return math.floor(math.log10(abs(value)))
 
 
 class Cell(NamedTuple):
@@ -174,10 +191,7 @@ def _significant(value: float, digits: int) -> str:
 
 def _cell(value: Any, style: Callable[[float], str]) -> Cell:
     if isinstance(value, Estimate):
-        text, *aside = (_cell(x, style).text for x in (value.value, *value.aside))
-        return Cell(
-            text if text == "–" else f"{text} [{', '.join(aside)}]" if len(aside) > 1 else f"{text} ({aside[0]})", True
-        )
+        return Cell(value.text(style), True)
     if is_missing(value):
         return Cell("–", True)
     if isinstance(value, bool | np.bool_) or not isinstance(value, Integral | float):
@@ -220,11 +234,12 @@ def _markdown(shown: Grid) -> str:
 
 def _latex(shown: Grid) -> str:
     """A table that is too wide or too long for a page becomes several, which each fit."""
-    starts = range(0, len(shown.rows) or 1, _PAGE_ROWS)
-    return "\n\\bigskip\n".join(_tabular(block, start) for block in shown.blocks() for start in starts)
+    pages = np.array_split(np.arange(len(shown.rows)), math.ceil(len(shown.rows) / _PAGE_ROWS) or 1)
+    parts = (block._replace(rows=[block.rows[row] for row in page]) for block in shown.blocks() for page in pages)
+    return "\n\\bigskip\n".join(map(_tabular, parts))
 
 
-def _tabular(shown: Grid, start: int) -> str:
+def _tabular(shown: Grid) -> str:
     def typeset(cell: Cell) -> str:
         if not cell.is_number:
             return cell.text.translate(_LATEX)
@@ -232,7 +247,7 @@ def _tabular(shown: Grid, start: int) -> str:
         maths = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", maths)
         return "--" if cell.text == "–" else f"${maths}$"
 
-    rows = [[*map(Cell, shown.header)], *shown.rows[start : start + _PAGE_ROWS]]
+    rows = [[*map(Cell, shown.header)], *shown.rows]
     header, *body = (" & ".join(map(typeset, row)) + r" \\" for row in rows)
     kinds = zip(shown.numeric, shown.widths, strict=True)
     columns = "".join(

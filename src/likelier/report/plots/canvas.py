@@ -101,7 +101,7 @@ class Canvas:
         """A name, or a condition such as "set_size = 4, cond = easy", as a reader should see it."""
         if text in self.labels:
             return self.labels[text]
-        for separator in (", ", " = "):
+        for separator in (", ", " = ", " < ", " ≤ ", " > "):
             if separator in text:
                 return separator.join(map(self.words, text.split(separator)))
         return _IN_WORDS.get(text) or re.sub(r"(?<=[a-zA-Z]{2})_(?=[a-zA-Z]{2})", " ", text)
@@ -172,7 +172,9 @@ class Canvas:
 
     def _put_labels(self, x: str | None, y: str | None) -> None:
         ax, figure = self.axes[0], self.figure
-        setters = (ax.set_xlabel, ax.set_ylabel) if len(self.axes) == 1 else (figure.supxlabel, figure.supylabel)
+        setters: Sequence[Any] = (
+            (ax.set_xlabel, ax.set_ylabel) if len(self.axes) == 1 else (figure.supxlabel, figure.supylabel)
+        )
         for put, text in zip(setters, (x, y), strict=True):
             if text is not None:
                 put(text, fontsize=10)
@@ -199,7 +201,7 @@ class Canvas:
         look: dict[str, Any] = {
             "color": self.colour(series),
             "marker": marker,
-            "markersize": 4.5 - 1.5 * (len(self.axes) > 6),
+            "markersize": 4.5 - (len(self.axes) > 2) - 0.5 * (len(self.axes) > 6),
         }
         self._keys[series or "data"] = Line2D([], [], linestyle="none", **look)
         return look | {"linestyle": "none", "zorder": 3}

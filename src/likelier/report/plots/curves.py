@@ -28,7 +28,7 @@ from likelier.report.plots.points import (
     quantity,
     rows_of,
 )
-from likelier.report.plots.view import Factor, Outcome, View, amounts, condition_count, header_of, varying
+from likelier.report.plots.view import FEW_GROUPS, Factor, Outcome, View, amounts, condition_count, header_of, varying
 
 MOST_MEANS = 60
 _MOST_FAINT = 100
@@ -67,9 +67,12 @@ def curve(
     series, facets = split(canvas, panels, by, colours, [x])
     places = np.concatenate([panel.views[0].table.column(x).numbers() for panel in panels])
     least = _least_on_log_axis(x, places := places[np.isfinite(places)], log)
-    band = len(panels[0].views) <= 2 and len(panels) == 1 if band is None else band
+    found = parts(canvas, panels, facets)
+    if band is None:
+        is_simple = len(panels[0].views) <= 2 and len(panels) == len(outcomes_of(first)) == 1
+        band = is_simple and len(canvas.axes) <= FEW_GROUPS
     canvas.say("Points are the data, and lines the fitted models.")
-    for part in parts(canvas, panels, facets):
+    for part in found:
         ax, place, view, _ = part
         averaged = set(varying([view])).difference([x], map(header_of, [*series, *facets]))
         for label, outcome, rows, among in _series(part, series, view.table.column(x).numbers()):

@@ -67,7 +67,8 @@ def shows_each_group(fitted: Fitted) -> bool:
 
 def panels_of(canvas: Canvas, fits: Mapping[str, Fitted], response: str | None, chosen: Any) -> list[Panel]:
     """One for all the rows, or one for each chosen group."""
-    views = [View(name, fitted, response) for name, fitted in fits.items()]
+    keys = tuple(one.headers for fitted in fits.values() for one in groupings_of(fitted.setup.structure))
+    views = [View(name, fitted, response, groupings=keys) for name, fitted in fits.items()]
     if (chosen := shows_each_group(views[0].fitted) if chosen is None else chosen) is False:
         return [Panel("", _on_common_groups(canvas, views) if views[0].is_study else views)]
     if (first := next(filter(None, (groups_in(view.fitted) for view in views)), None)) is None:

@@ -118,14 +118,10 @@ def roc(
     series, facets = split(canvas, panels, by, MOST_SERIES // max(1, len(levels) - 1), [signal], facets=False)
     canvas.say(f"Hits against false alarms ({lure}) at each criterion.")
     found = parts(canvas, panels, facets, (3.9, 3.8))
+    ticks = np.linspace(0, 1, 6 if len(canvas.axes) < 4 else 3)
+    canvas.axes[0].set(xticks=ticks, yticks=ticks, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     for ax in canvas.axes:
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=1)
-        ax.set(
-            xlim=(-0.02, 1.02),
-            ylim=(-0.02, 1.02),
-            xticks=(ticks := np.linspace(0, 1, 6 if len(canvas.axes) < 4 else 3)),
-            yticks=ticks,
-        )
         ax.set_box_aspect(1)
     for ax, place, view, among in found:
         tails, pairs = _tails(view, is_reversed), list(_pairs(view, among, signal, lure, series))

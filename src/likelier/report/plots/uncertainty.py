@@ -196,7 +196,7 @@ def estimates(canvas: Canvas, fits: Models, *, parameters: Names = None) -> None
     found = (_of_groups if fitted.setup.by else _of_effects)(fitted, parameters)
     most = max(len(one.keys) for one in found.values())
     width = 4.0 if len(found) == 1 else 3.0 if len(found) in (2, 4) else 2.2
-    size = (width, 1.0 + 0.115 * np.clip(most if most <= _MOST_NAMED else 16, 6, None))
+    size = (width, 0.7 + 0.105 * np.clip(most if most <= _MOST_NAMED else 18, 9, None))
     axes = canvas.panels([""] * len(found), False, size, 3 if len(found) > 4 else 1)
     for ax, (name, one) in zip(axes, found.items(), strict=True):
         ax.set_xlabel(canvas.symbol(name))

@@ -20,7 +20,7 @@ from likelier.graph.walk import substitute, symbols
 from likelier.inference.bands import bands
 from likelier.language.structure import Observation, Structure
 from likelier.model.groups import groups_of
-from likelier.model.hierarchy import groupings_of, hierarchy_of
+from likelier.model.hierarchy import hierarchy_of
 from likelier.model.likelihood import STARTS_SEQUENCE
 from likelier.model.population import without_groups
 from likelier.model.prediction import Design, _cell_label, design_of
@@ -51,10 +51,10 @@ class Ranges(NamedTuple):
     tops: tuple[float, ...]
 
     def label(self, place: int) -> str:
-        low, high = (f"{top:.4g}" for top in (self.tops[place - 1], self.tops[place]))
-        if place == 0:
-            return f"up to {high}"
-        return f"above {low}" if place == len(self.tops) - 1 else f"{low} to {high}"
+        low, high = (f"{float(f'{top:.4g}'):g}".replace("-", "−") for top in (self.tops[place - 1], self.tops[place]))
+        if place == len(self.tops) - 1:
+            return f"{self.header} > {low}"
+        return f"{low} < " * (place > 0) + f"{self.header} ≤ {high}"
 
 
 Factor = str | Ranges
@@ -64,7 +64,8 @@ Factor = str | Ranges
 class View:
     """`members` keeps to some rows of the fit's table: some groups of a study, or else one of its random effects.
 
-    `point` has values of the parameters to use in place of the estimates.
+    `point` has values of the parameters to use in place of the estimates. `groupings` are the keys of the random
+    effects of all the models that are drawn together, so that the data's bars do not depend on which comes first.
     """
 
     name: str
@@ -72,6 +73,7 @@ class View:
     response: str | None = None
     members: Ints | None = None
     point: Floats | None = None
+    groupings: tuple[tuple[str, ...], ...] = ()
     _values: dict[tuple[Expr, ...], Floats] = field(default_factory=dict, init=False)
     _conditions: dict[tuple[Factor, ...], dict[str, Ints]] = field(default_factory=dict, init=False)
     _counts: dict[str, int] = field(default_factory=dict, init=False)
@@ -236,7 +238,7 @@ class View:
     @cached_property
     def clusters(self) -> dict[str, Ints]:
         """Whatever makes rows depend on each other, by name, with a number for each row. The coarsest comes first."""
-        keys = [(self.participant,)] * self.is_study + [one.headers for one in groupings_of(self.structure)]
+        keys = [(self.participant,)] * self.is_study + [x for x in self.groupings if set(x) <= set(self.table.names)]
         keys += [(x,) for x, has_levels in self.predictors.items() if has_levels and self.level_count(x) > MOST_LEVELS]
         found = {" × ".join(headers): groups_of(self.table, headers).of_row for headers in keys}
         if not found and self.structure.states and self.sequences.max() >= FEW_GROUPS:
@@ -257,7 +259,7 @@ class View:
     def positions(self) -> Floats:
         """Each row's place in its sequence, from 1."""
         places = self._design.in_table_order(np.arange(1.0, len(self.table) + 1))
-        return places - self._starts[self.sequences]
+        return np.asarray(places - self._starts[self.sequences])
 
     def codes(self, header: str) -> Floats:
         """A column as numbers that tell its values apart."""
@@ -286,7 +288,7 @@ class View:
         groups = groups_of(self.table.with_columns(places), tuple(map(header_of, factors)))
 
         def described(header: str, label: str) -> str:
-            return f"{header} = {cut[header].label(int(label)) if header in cut and label.isdigit() else label}"
+            return cut[header].label(int(label)) if header in cut and label.isdigit() else f"{header} = {label}"
 
         labels = (", ".join(map(described, groups.columns, groups.labels(group))) for group in range(len(groups)))
         return {label: groups.rows(group) for group, label in enumerate(labels)}
@@ -295,7 +297,7 @@ class View:
         """(leaves, kinds) of these rows, or `most` of them chosen evenly by weight; and weights of the same sum."""
         values = self.values(*leaves)[:, among]
         kind = kinds(list(values))
-        rows, shares = np.zeros(kind.max() + 1, np.int64), np.bincount(kind, weights)
+        rows, shares = np.zeros(kind.max() + 1, np.int64), np.bincount(kind, weights).astype(float)
         rows[kind] = np.arange(len(kind))
         if len(rows) <= most:
             return values[:, rows], shares
