@@ -59,7 +59,7 @@ def test_criteria_keep_their_decimals_and_weights_get_three():
 
 def test_a_parameter_named_like_a_statistic_keeps_its_digits():
     fits = lk.fit("y ~ normal(delta, cv)", {"g": [1, 1], "y": [0.001, 0.003]}, by="g")
-    assert "| 0.002000 | 0.001000 |" in fits.export()
+    assert "| g | delta | cv |" in fits.export() and "| 0.002000 (0.000707) | 0.001000 (0.000500) |" in fits.export()
 
 
 def test_models_with_and_without_random_effects_share_their_n():

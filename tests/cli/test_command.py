@@ -76,7 +76,7 @@ def test_a_file_for_each_participant(run):
     )
     assert [group["file"] for group in found["fits"][0]["groups"]] == ["a", "b"]
     assert found["fits"][0]["groups"][0]["w2"] == pytest.approx(0.498, abs=5e-4)
-    assert "| a | 0.9531 | 0.4979 | 0.01861 | 0.03237 | 0.9076 | 0.4364 | 0.9811 | 0.5636 |" in Path("t.md").read_text()
+    assert "| a | 0.9531 [0.9076, 0.9811] | 0.4979 [0.4364, 0.5636] |" in Path("t.md").read_text()
 
 
 def test_a_pattern_goes_on_without_a_model_that_the_data_do_not_suit(run):

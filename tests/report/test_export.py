@@ -1,13 +1,16 @@
 import csv
 import io
 import math
+import re
 
+import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from markupsafe import escape
 
 import likelier as lk
+from likelier.cli import main
 
 AWKWARD = ["a|b", "*x*", "_y_", "<b>", "[l](u)", "a\\|b", "&amp;", "`c`", "w_1", "~~s~~", "$x$"]
 
@@ -56,3 +59,42 @@ def test_a_fit_exports_its_estimates_in_the_format_that_the_name_says(tmp_path):
     assert r"w & $0.7000$ & $0.1449$" in (tmp_path / "a.tex").read_text()
     with pytest.raises(lk.ModelError, match=r"End it in \.md"):
         fit.export(tmp_path / "a.doc")
+
+
+STUDY = pd.DataFrame({"id": np.repeat(["a", "b", "c"], 4), "y": np.repeat([1.5, 2.5, 6.5], 4) + np.tile([-1, 1], 6)})
+
+
+def test_a_study_is_printed_with_errors_beside_its_estimates_and_means_below():
+    fits = lk.fit("y ~ normal(m, 1)", STUDY, by="id")
+    loglik = -2 * math.log(2 * math.pi) - 2
+    assert fits.export().splitlines()[::2] == [
+        "| id | m | log L |",
+        f"| a | 1.500 (0.500) | {loglik:.2f} |",
+        f"| c | 6.500 (0.500) | {loglik:.2f} |",
+        f"| SD | {math.sqrt(7):.3f} | – |",
+    ]
+    assert r"b & $2.500\ (0.500)$" in fits.export(format="latex")
+    assert fits.export(format="csv").startswith("id,m,se_m,loglik,aic,bic,nobs,status,note")
+    *_, row = csv.reader(io.StringIO(fits.export(format="csv", summary=True)))
+    assert list(map(float, row[1:])) == pytest.approx([3.5, math.sqrt(7), 2.5, 2, 4.5, 3])
+
+
+def test_a_latex_table_too_large_for_a_page_is_cut_into_ones_that_fit_and_lose_nothing():
+    table = pd.DataFrame(1000 + np.arange(100 * 32).reshape(100, 32)).add_prefix("column").rename_axis("id")
+    parts = re.findall(r"\\toprule\n(.*?)\\bottomrule", lk.export(table, format="latex"), re.DOTALL)
+    assert all(part.startswith("id & ") and part.count("\n") <= 44 for part in parts)
+    assert max(part.partition("\n")[0].count("&") for part in parts) == 8
+    assert sorted(map(int, re.findall(r"& \$(\d+)\$", "".join(parts)))) == list(range(1000, 4200))
+
+
+def test_the_command_prints_a_studys_comparison_and_summary_for_a_paper(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    STUDY.to_csv("d.csv", index=False)
+    models = ["-m", "free: y ~ normal(m, 1)", "-m", "wide: y ~ normal(α, 3)", "--by", "id"]
+    assert main(["fit", "d.csv", *models, "--comparison", "c.tex", "--summary", "s.md", "--table", "t.tex"]) == 0
+    aic = 12 * math.log(2 * math.pi) + 12 + 6
+    head, _, best = (tmp_path / "c.tex").read_text().splitlines()[2:5]
+    assert head == r"model & log L & k & AIC & $\Delta$ & wins & PXP & status \\"
+    assert best.startswith(f"free & ${3 - aic / 2:.2f}$ & $3$ & ${aic:.2f}$ & $0.00$ & $3$ &")
+    assert "| free | m | 3.500 | 2.646 | 2.500 |" in (tmp_path / "s.md").read_text(encoding="utf-8")
+    assert r"model & id & m & $\alpha$ & log L \\" in (tmp_path / "t.tex").read_text()

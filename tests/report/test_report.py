@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import re
@@ -6,11 +7,16 @@ import subprocess
 from html import unescape
 from html.parser import HTMLParser
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import likelier as lk
 from likelier.cli import main
+from likelier.report import pages
+from likelier.report.analysis import Analysis, Requests
+from likelier.report.tables import Finding
 from likelier.tables import as_table
 from likelier.tables.records import fingerprint
 
@@ -44,7 +50,7 @@ def report(tmp_path_factory):
 
 def test_the_report_has_its_parts_in_order_and_needs_nothing_else(report):
     page = Page(report.read_text(encoding="utf-8"))
-    parts = ["unidentified: ", "ok: a max", "Best first by AIC", "0.9076", "Figure 1", "We fitted 2 models", "Seed7"]
+    parts = ["unidentified: ", "poor fit: ", "Best first by AIC", "0.9076", "Figure 1", "We fitted 2 models", "Seed7"]
     assert (places := [page.text.index(part) for part in parts]) == sorted(places)
     assert "math" in page.tags and "script" not in page.tags and str(report.parent) not in page.text
     assert len(page.links) == 3 and all(link.startswith("data:") for link in page.links)
@@ -83,6 +89,47 @@ def test_a_studys_report_gives_each_groups_interval_and_names_those_without_a_fi
     text = Page((tmp_path / "r.html").read_text(encoding="utf-8")).text
     assert "0070.9531 [0.9076, 0.9811]0.4979 [0.4364, 0.5636]" in text
     assert "badcorrect = 101 in row 7" in text and "Of the 2 groups, 1 could not be fitted" in text
+
+
+def test_the_verdict_says_if_the_test_of_fit_rejects_the_model(tmp_path):
+    def verdict(y, **options):
+        data = {"y": y, "g": range(len(y))}
+        lk.fit("y ~ binomial(100, 0.5)", data, **options).report(tmp_path / "r.html", gof=True)
+        return Page((tmp_path / "r.html").read_text(encoding="utf-8")).text.partition("Model and")[0]
+
+    p = stats.power_divergence([66, 34], [50, 50], lambda_=0).pvalue
+    assert f"rejects the model (p = {p:.2g})" in verdict([66]) and "ok:" not in verdict([66])
+    assert "poor" not in verdict([55])
+    # One rejection in four is within chance, and two are not.
+    assert "poor" not in verdict([66, 50, 52, 48], by="g")
+    assert "in 2 of 4 groups" in verdict([66, 30, 52, 48], by="g")
+
+
+def test_a_wide_study_is_reported_in_tables_that_fit_and_with_every_group_drawn(tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "_GROUPS_A_PAGE", 4)
+    data = {"id": np.arange(126) // 18, "c": np.arange(126) % 9, "y": np.random.default_rng(0).normal(size=126)}
+    fits = lk.fit("y ~ normal(m[c], 1)", data, by="id")
+    fits.report(tmp_path / "r.html", intervals="wald", labels={"id": "Rat"})
+    html = (tmp_path / "r.html").read_text(encoding="utf-8")
+    heads = [re.findall(">([^<]+)</th>", head) for head in re.findall("<thead>.*", html)]
+    blocks = [head[1:] for head in heads if head[0] == "id"]
+    assert [name for block in blocks for name in block] == [*(f"m[{c}]" for c in range(9)), "log L"]
+    assert max(map(len, blocks)) <= 4
+    drawn = "".join(base64.b64decode(svg).decode() for svg in re.findall('base64,([^"]+)', html))
+    assert re.findall(r">Rat = (\d)<", drawn) == list("0123456")
+
+
+def test_any_finding_is_shown_with_its_figure(tmp_path):
+    def figure(canvas):
+        canvas.panels([""])[0].plot([0, 1])
+        canvas.say("A diagonal.")
+
+    analysis = Analysis(lk.fit("retention.power", MURDOCK)._fits, Requests("wald")).run()
+    table = pd.DataFrame({"statistic": [4.5], "den_df": [17.0], "p": [0.012345], "method": ["F"]}, ["a:b[c]"])
+    analysis.findings["model"]["tests"] = Finding("tests", "Terms", table, figure=figure)
+    pages.write_report(analysis, tmp_path / "r.html")
+    text = " ".join(Page((tmp_path / "r.html").read_text(encoding="utf-8")).text.split())
+    assert "a:b[c]4.500170.0123F Figure 1. A diagonal." in text and "Figure 2. Points are" in text
 
 
 def test_a_fit_without_a_maximum_still_gets_its_report(tmp_path):

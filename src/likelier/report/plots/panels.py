@@ -74,7 +74,7 @@ def panels_of(canvas: Canvas, fits: Mapping[str, Fitted], response: str | None, 
     if (first := next(filter(None, (groups_in(view.fitted) for view in views)), None)) is None:
         raise ModelError("groups chooses among the groups of by or of random effects, and this fit has neither.")
     each = [x.setup.groups if x.setup.by else groups_of(x.setup.table, first.columns) for x in fits.values()]
-    panels, positions = [], _positions(each[0], chosen)
+    panels, positions = [], _positions(canvas, each[0], chosen)
     for group in positions:
         own = list(filter(None, map(_of_group, views, each, repeat(each[0].key(group)))))
         # A model that is missing from one panel would shift the others' colours there.
@@ -118,11 +118,11 @@ def _count_missing(canvas: Canvas, shown: int, wanted: int) -> None:
         canvas.footnote += f"Not shown: {wanted - shown:,} without a fit. "
 
 
-def _positions(groups: Groups, chosen: Any) -> list[int]:
-    """Of the groups with these keys, or for True of all."""
+def _positions(canvas: Canvas, groups: Groups, chosen: Any) -> list[int]:
+    """Of the groups with these keys, or for True of all that there is room for."""
     if chosen is True:
-        _check_room(len(groups))
-        return list(range(len(groups)))
+        canvas.footnote += f"The first {MOST_PANELS} of {len(groups):,} groups. " * (len(groups) > MOST_PANELS)
+        return list(range(min(len(groups), MOST_PANELS)))
     keys = [chosen] if isinstance(chosen, str) or not isinstance(chosen, Iterable) else list(chosen)
     _check_room(len(keys))
     if unknown := [key for key in keys if groups.find(key) is None]:
@@ -162,6 +162,11 @@ def split(
     All of `by` is shown, and by default what there is room for. With `ranges`, that includes the thirds of an amount.
     """
     leaders, left = [panel.views[0] for panel in panels], candidates(panels, by, [*without])
+    if canvas.ax is not None:
+        # The user's axes are one panel.
+        if by is not None:
+            return Split(list(left), [])
+        colours, ranges, facets = MOST_SERIES if colours > 1 else 1, ranges and not facets, False
     series: list[Factor] = [*few_conditions(left, leaders, colours)]
     left = {header: kind for header, kind in left.items() if header not in series}
     if by is not None:

@@ -12,7 +12,7 @@ from likelier.errors import ModelError, listing
 from likelier.graph.expr import ZERO, Expr
 from likelier.graph.walk import Evaluator
 from likelier.report.plots.canvas import GREY, Canvas, Panel
-from likelier.report.plots.panels import MOST_SERIES, Columns, parts, split
+from likelier.report.plots.panels import MOST_SERIES, Columns, Part, parts, split
 from likelier.report.plots.points import Points, Rows, pooled, rows_of, say_bars, shares
 from likelier.report.plots.view import MOST_LEVELS, Factor, Outcome, View, amounts, varying
 
@@ -24,6 +24,8 @@ _SURELY_NOISE = re.compile(
 _MOST_DISTINCT, _MOST_TRIED = 200, 40
 # A mean of several groups' curves passes only near the means of their points.
 _NEAR, _ON = 0.02, 0.001
+_SWEPT = "A curve is what the model predicts as its criterion moves."
+_JOINED = "Straight segments join the predictions of a model that has no criterion to move."
 
 
 class _Pair(NamedTuple):
@@ -98,7 +100,7 @@ def roc(
     canvas: Canvas, panels: Sequence[Panel], *, signal: str | None = None, noise: object = None, by: Columns = None
 ) -> None:
     first, factors = panels[0].views[0], _factors(panels[0].views)
-    is_rating = len(_tails(first)) > 1
+    _tails(first)
     if signal is None and not factors:
         raise ModelError("An ROC needs a column that tells signal from noise. Name it as signal.")
 
@@ -123,7 +125,8 @@ def roc(
     for ax in canvas.axes:
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=1)
         ax.set_box_aspect(1)
-    for ax, place, view, among in found:
+    for part in found:
+        ax, place, view, among = part
         tails, pairs = _tails(view, is_reversed), list(_pairs(view, among, signal, lure, series))
         rates = [[_rates(view, tails, rows) for rows in pair[1:]] for pair in pairs]
         for pair, (x, y) in zip(pairs, rates, strict=True) if place == 0 else ():
@@ -132,24 +135,25 @@ def roc(
             bars = y.errors[:, inside], x.errors[:, inside]
             ax.errorbar(x.observed[inside], y.observed[inside], *bars, elinewidth=0.6, **canvas.data_look(pair.label))
             say_bars(canvas, view, y)
-        predicted = [np.array([x.predicted, y.predicted]) for x, y in rates]
-        # Yes/no conditions that differ only in bias lie on one curve.
-        if (
-            not is_rating
-            and len(pairs) > 1
-            and (line := _swept(view, tails, pairs[0], np.hstack(predicted))) is not None
-        ):
-            ax.plot(*line, **canvas.model_look(view, place, color="#555555"))
-            canvas.say("A curve is what the model predicts as its criterion moves.")
-            continue
-        for pair, points in zip(pairs, predicted, strict=True):
-            if (line := _swept(view, tails, pair, points)) is None:
-                line = np.column_stack([[0, 0], points, [1, 1]])
-                canvas.say("Straight segments join the predictions of a model that has no criterion to move.")
-            else:
-                canvas.say("A curve is what the model predicts as its criterion moves.")
-            ax.plot(*line, **canvas.model_look(view, place, pair.label))
+        _draw_model(canvas, part, tails, pairs, [np.array([x.predicted, y.predicted]) for x, y in rates])
     canvas.label("false-alarm rate", "hit rate")
+
+
+def _draw_model(
+    canvas: Canvas, part: Part, tails: Sequence[Outcome], pairs: Sequence[_Pair], predicted: Sequence[Floats]
+) -> None:
+    ax, place, view, _ = part
+    # Yes/no conditions that differ only in bias lie on one curve.
+    shared = _swept(view, tails, pairs[0], np.hstack(predicted)) if len(tails) == 1 < len(pairs) else None
+    if shared is not None:
+        ax.plot(*shared, **canvas.model_look(view, place, color="#555555"))
+        canvas.say(_SWEPT)
+        return
+    for pair, points in zip(pairs, predicted, strict=True):
+        line = _swept(view, tails, pair, points)
+        canvas.say(_JOINED if line is None else _SWEPT)
+        line = np.column_stack([[0, 0], points, [1, 1]]) if line is None else line
+        ax.plot(*line, **canvas.model_look(view, place, pair.label))
 
 
 def _swept(view: View, tails: Sequence[Outcome], pair: _Pair, points: Floats) -> Floats | None:
