@@ -36,6 +36,20 @@ def test_designed_doses_stay_the_doses_that_were_run(doses, rng):
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("Dose", "Proportion dead")
 
 
+def test_a_trait_of_participants_is_binned_however_many_trials_each_gave(rng):
+    data = crossed(id=range(60), trial=range(20))
+    data["x"], data["y"] = rng.binomial(100, 0.4, 60)[data.id], rng.normal(size=1200) + rng.normal(size=60)[data.id]
+    figure = lk.fit("y ~ normal(u[id] + b*x, s); u[id] ~ normal(a, su)", data).plot(band=False)
+    assert len(points(figure.axes[0])[0][0]) < data.x.nunique() and "pools a bin" in figure.caption
+
+
+def test_a_histogram_of_rounded_values_has_no_false_gaps():
+    y = np.repeat(np.arange(10), 30)
+    heights, edges, _ = lk.fit("y ~ normal(m, s)", {"y": y}).plot().axes[0].patches[0].get_data()
+    np.testing.assert_allclose(edges, np.arange(-0.5, 10))
+    np.testing.assert_allclose(heights, 0.1)
+
+
 def test_a_study_shows_the_mean_of_all_its_participants_in_each_condition(study):
     # One who gave more rows counts no more for that.
     data = pd.concat([study, study[study.id == 0]])

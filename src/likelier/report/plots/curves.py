@@ -28,7 +28,17 @@ from likelier.report.plots.points import (
     quantity,
     rows_of,
 )
-from likelier.report.plots.view import FEW_GROUPS, Factor, Outcome, View, amounts, condition_count, header_of, varying
+from likelier.report.plots.view import (
+    FEW_GROUPS,
+    MOST_LEVELS,
+    Factor,
+    Outcome,
+    View,
+    amounts,
+    condition_count,
+    header_of,
+    varying,
+)
 
 MOST_MEANS = 60
 _MOST_FAINT = 100
@@ -75,8 +85,9 @@ def curve(
     for part in found:
         ax, place, view, _ = part
         averaged = set(varying([view])).difference([x], map(header_of, [*series, *facets]))
-        for label, outcome, rows, among in _series(part, series, view.table.column(x).numbers()):
-            points = binned(canvas, rows, outcome.is_proportion, bins)
+        each = list(_series(part, series, view.table.column(x).numbers()))
+        for label, outcome, rows, among in each:
+            points = binned(canvas, rows, outcome.is_proportion, bins, len(each))
             if place == 0:
                 draw_points(canvas, ax, view, points, label)
             look = canvas.model_look(view, place, label)
@@ -189,7 +200,10 @@ def means(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None) -> Non
 
 def _ticked(panels: Sequence[Panel], by: Columns) -> list[str]:
     """The first of `by`, or the factor with the most levels; or all, if few of their combinations occur."""
-    counts = {header: count for header, (_, count) in candidates(panels, by).items() if by or count <= MOST_MEANS}
+    found = candidates(panels, by).items()
+    counts = {
+        x: count for x, (has_levels, count) in found if by or count <= (MOST_MEANS if has_levels else MOST_LEVELS)
+    }
     occurring = condition_count([panel.views[0] for panel in panels], list(counts))
     if occurring <= min(MOST_MEANS, prod(counts.values()) / 2):
         return list(counts)

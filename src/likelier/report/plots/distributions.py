@@ -145,6 +145,11 @@ def distribution(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None,
             # The width of Freedman and Diaconis.
             count = (high - low) * mass.sum() ** (1 / 3) / (2 * np.ptp(quartiles) or high - low)
             edges = np.linspace(low, high, (bins or int(np.clip(count, np.log2(mass.sum() + 1) + 4, 50))) + 1)
+            # Of rounded values, every bar must hold as many steps.
+            step = np.diff(np.unique(y)).min(initial=np.inf)
+            if bins is None and origin is None and (width := edges[1] - edges[0]) / 10 < step < high - low:
+                width, start = step * np.ceil(width / step), y[y >= low].min(initial=high) - step / 2
+                edges = np.arange(start, high + width, width)
             margin = 0.03 * (high - low) * (origin is None)
             grid = np.linspace(low - margin, high + margin, 250)
         for sign, (level, label) in zip(signs, _choices(view).items(), strict=False):
@@ -178,9 +183,10 @@ def rt(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None) -> None:
     low, high, _ = _span(panels)
     grid = np.linspace(low - 0.5 * (high - low), high, 400)
     canvas.say(
-        "Points are the 0.1, 0.3, 0.5, 0.7 and 0.9 quantiles of the data, and lines the fitted distribution functions. "
-        "Each rises to the probability of its response."
+        "Points are the data's 0.1, 0.3, 0.5, 0.7 and 0.9 quantiles, and lines the fitted distribution functions."
     )
+    if first.observations[0].family.responses:
+        canvas.say("Each rises to the probability of its response.")
     for ax, place, view, among in _by_condition(canvas, panels, by):
         y, choice, mass = _responses(view, among)
         for level, label in _choices(view).items():

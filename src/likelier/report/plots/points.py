@@ -85,17 +85,19 @@ def by_condition(view: View, rows: Rows, factors: Sequence[Factor], among: Ints)
             yield condition, rows.take(own), own
 
 
-def bin_codes(rows: Rows, is_proportion: bool, bins: int | None) -> tuple[Ints, bool]:
-    """Each row's point, and whether rows with different x share one."""
+def bin_codes(rows: Rows, is_proportion: bool, bins: int | None, series: int = 1) -> tuple[Ints, bool]:
+    """Each row's point, and whether rows with different x share one. Several `series` in a panel get fewer bins."""
     values, codes = np.unique(rows.x, return_inverse=True)
     mass = np.bincount(codes, rows.mass)
     if bins is None and not is_proportion and len(codes) <= 500 and mass.mean() < 3:
         return np.arange(len(codes)), False
     # Values that were chosen, unlike those that were measured, come up often or about equally often.
-    is_designed = mass.mean() >= 10 or np.quantile(mass, 0.25) >= max(2, np.quantile(mass, 0.75) / 1.5)
+    # But a participant's age, say, comes up as often as that participant's trials.
+    is_frequent = mass.mean() >= 10 and (rows.clusters is None or not len(rows.clusters))
+    is_designed = is_frequent or np.quantile(mass, 0.25) >= max(2, np.quantile(mass, 0.75) / 1.5)
     if len(values) <= (bins or (_MOST_POINTS if is_designed else MOST_LEVELS)):
         return codes, False
-    count = bins or int(np.clip(np.sqrt(rows.mass.sum()) / 2, 4, 20 if is_proportion else 30))
+    count = bins or int(np.clip(np.sqrt(rows.mass.sum() / series) / 2, 4, 20 if is_proportion else 30))
     # Bins hold about equally many observations, and never part rows of equal x.
     place = ((np.cumsum(mass) - mass / 2) / mass.sum() * count).astype(np.int64)
     return np.unique(place, return_inverse=True)[1][codes], True
@@ -153,8 +155,8 @@ def pooled(rows: Rows, codes: Ints, is_proportion: bool) -> Points:
     return Points(x[order], mean[order], predicted[order], errors[:, order], [*cells])
 
 
-def binned(canvas: Canvas, rows: Rows, is_proportion: bool, bins: int | None) -> Points:
-    codes, is_binned = bin_codes(rows, is_proportion, bins)
+def binned(canvas: Canvas, rows: Rows, is_proportion: bool, bins: int | None, series: int = 1) -> Points:
+    codes, is_binned = bin_codes(rows, is_proportion, bins, series)
     if is_binned:
         canvas.say("Each point pools a bin of neighbouring rows; the models were fitted to the rows themselves.")
     return pooled(rows, codes, is_proportion)
