@@ -1,6 +1,7 @@
 """Planning with random effects, against the t tests to which balanced normal models reduce."""
 
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import special, stats
 
 import likelier as lk
 from likelier.api.planning import _plan
+from likelier.planning.differences import check_labels
 from likelier.planning.participants import participants_of
 
 
@@ -241,6 +243,35 @@ def test_labels_that_recur_in_both_groups_must_be_meant():
     critical = 39 * np.expm1(stats.chi2.isf(0.05, 1) / 40)
     found = lk.power(*models, design, TRUTH, participants=40, within=True, n=200)
     assert_power(found, stats.ncf.sf(critical, 1, 39, 40 * 0.36 / 2))
+
+
+def crossing(labels):
+    """Twelve people, in two groups of two sexes, who each run three levels of x."""
+    person, x = np.divmod(np.arange(36), 3)
+    return {"subject": person % labels, "patient": person // 6, "sex": person % 2, "x": x}
+
+
+@pytest.mark.parametrize(
+    ("null", "full"),
+    [
+        ("u[subject], sd[patient])", "u[subject] + d*patient, sd[patient])"),
+        ("u[subject], sd[patient])", "where(patient == 1, u[subject] + d, u[subject]), sd[patient])"),
+        ("u[subject], 1)", "where(patient == 1, u[subject] + d*sex, u[subject]), 1)"),
+        ("m[patient] + u[subject], sd)", "m[patient] + u[subject], sd[patient])"),
+        ("u[subject] + b*patient + c*sex, 1)", "u[subject] + b*patient + c*sex + d*sex*patient, 1)"),
+        ("u[subject]*2^(b*x), sd[patient])", "(u[subject] + d*patient)*2^(b*x), sd[patient])"),
+        ("(u[subject] + b*patient)*x, 1)", "(u[subject] + b*patient + d*sex + c*sex*patient)*x, 1)"),
+        ("v[subject, patient], 1); v[subject, patient] ~ normal(u[subject], sv)", None),
+    ],
+)
+def test_recurring_labels_are_refused_though_the_null_reads_the_group(null, full):
+    full = full or null.replace("(u[subject]", "(u[subject] + d*patient")
+    models = [f"y ~ normal({x}; u[subject] ~ normal(0, s)" for x in (null, full)]
+    truth = {x: 1 for x in ("m", "b", "c", "d", "s", "sd", "sv") if re.search(rf"\b{x}\b", models[1])}
+    with pytest.raises(lk.ModelError, match=r"use of patient, of which(.|\n)*give each their own subject"):
+        lk.power(*models, crossing(6), truth, participants=12, n=2)
+    apart = _plan(dict(zip("ab", models, strict=True)), crossing(12), None, 0, None)
+    check_labels(participants_of(apart.experiment, None))
 
 
 def test_reml_recovers_the_variance_of_few_groups_without_bias():

@@ -14,6 +14,8 @@ import numpy as np
 from likelier.arrays import Floats
 from likelier.errors import ModelError, listing, named, option
 from likelier.fitting.inputs import generator
+from likelier.graph.expr import Expr, where
+from likelier.graph.walk import in_order, symbols
 from likelier.model.hierarchy import groupings_of, pooled
 from likelier.planning.experiment import Drawn, Experiment
 from likelier.planning.participants import Participants
@@ -121,10 +123,36 @@ def _fixed(model: Candidate) -> int:
 
 def check_labels(people: Participants) -> None:
     """Two groups that are each numbered from 1 look just like one that runs two conditions, with far more power."""
-    *rivals, full = ({model.header(leaf) for leaf in model.predictors} for model in people.experiment.models)
-    if tested := [x for x in people.within if x in full.difference(*rivals, people.key_headers)]:
+    *rivals, full = people.experiment.models
+    used = {header for rival in rivals for header in _used_otherwise(full, rival, people.within)}
+    if tested := [x for x in people.within if x in used]:
         raise ModelError(
-            f"The full model adds {listing(tested)}, which changes within a {people.header}, so each participant would "
-            f"be compared with themselves. If the groups are different people, give each their own {people.header}. "
-            "If they are the same people, give " + option("within", True) + "."
+            f"The models differ in their use of {listing(tested)}, of which a {people.header} has several values, so "
+            "each participant would be compared with themselves. If the groups are different people, give each their "
+            f"own {people.header}. If they are the same people, give " + option("within", True) + "."
         )
+
+
+def _used_otherwise(full: Candidate, rival: Candidate, within: Sequence[str]) -> set[str]:
+    """The columns that the rival lacks, or that meet a parameter or an effect in a way in which they do not there.
+
+    Once a difference between participants is part of their own values, as in `(u[subject] + d*patient)*t`, the
+    columns that those values go on to meet are not what is tested.
+    """
+    old, headers = {*_nodes(rival)}, {leaf: full.header(leaf) for leaf in full.predictors}
+    personal, used = {*full.effects, *(state.symbol for state in full.structure.states)}, dict[Expr, set[str]]()
+    for node in _nodes(full):
+        used[node] = set().union(*(used[x] for x in node.args))
+        if not personal.isdisjoint(node.args):
+            personal.add(node)
+        if node.has_parameters and node not in old and not (node in personal and used[node].difference(within)):
+            used[node] |= {headers[x] for x in symbols(x for x in node.args if not x.has_parameters) if x in headers}
+    added = {headers[x] for x in used if x in headers} - {rival.header(x) for x in rival.predictors if x in old}
+    return added.union(*used.values())
+
+
+def _nodes(model: Candidate) -> list[Expr]:
+    spreads = (x for together in model.structure.effects for x in (*together.means, *together.sds))
+    updates = (x for state in model.structure.states for x in state)
+    rows = (where(one.applies, one.family.log_density(one.response), 0) for one in model.scored)
+    return in_order([*rows, *spreads, *updates])

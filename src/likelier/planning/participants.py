@@ -43,11 +43,6 @@ class Participants:
     def trials_each(self) -> int:
         return round(self.experiment.trials / len(self))
 
-    @property
-    def key_headers(self) -> list[str]:
-        """The columns by which any effect goes."""
-        return _key_headers(self.experiment)
-
     def _levels(self, *headers: str) -> Ints:
         """By row, numbered from 0 without gaps."""
         return np.unique(groups_of(self.experiment.table, headers).of_row, return_inverse=True)[1]
@@ -95,7 +90,7 @@ class Participants:
         who = np.repeat(np.arange(number), lengths[chosen])
         labels = {self.header: who + 1}
         # What lies within one participant, such as a session, is new for a new one. Items that they share are not.
-        for header in {*self.key_headers}.intersection(self.within):
+        for header in {*_key_headers(experiment)}.intersection(self.within):
             if count > 1 and (levels := self._count(header)) == self._count(*self.keys, header):
                 labels[header] = who * levels + self._levels(header)[rows]
         table = experiment.table.take(rows).with_columns(labels)
@@ -132,6 +127,7 @@ def _groupings(experiment: Experiment) -> list[tuple[str, ...]]:
 
 
 def _key_headers(experiment: Experiment) -> list[str]:
+    """The columns by which any effect goes."""
     return list(dict.fromkeys(header for headers in _groupings(experiment) for header in headers))
 
 
