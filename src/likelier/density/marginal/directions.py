@@ -150,6 +150,21 @@ class Directions(Wrapper):
         found = evaluate(self.inner, self.outwards(run.point[:, 0])[:, None], self.inner_units, run.smoothing)
         return found.changed(run.at.converged, run.converged)
 
+    @np.errstate(all="ignore")
+    def shortfall(self, run: Runs, noise: Floats) -> float:
+        """How far below the true maximum one run is expected to lie, if each column of `noise` errs in its gradient.
+
+        Along an axis with the curvature h, an error g costs g²/2h. Where that is flat, it costs g over one scale.
+        """
+        point = self.inwards(run.point[:, 0], _INSIDE)
+        slopes, bends = self._derivatives(point, run.gradient[:, 0])
+        sizes = self.space.reach_at(point[:, None], np.zeros(1, np.int64))[:, 0]
+        sizes = sizes * (self.lower[:, 0] < point) * (point < self.upper[:, 0])
+        hessian = sizes * (slopes.T @ run.hessian[0] @ slopes + bends) * sizes[:, None]
+        curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian))
+        errors = np.linalg.norm((slopes * sizes @ axes).T @ noise, axis=1)
+        return float((errors**2 / (2 * np.abs(curvatures) + errors + 1e-300)).sum())
+
     def judge(self, run: Runs) -> Verdicts:
         """Of one run in the density's own parameters. A singular matrix's correlations lie on an edge."""
         point, unit = self.inwards(run.point[:, 0], _INSIDE), np.zeros(1, np.int64)
@@ -172,6 +187,8 @@ class Directions(Wrapper):
         slopes = self._derivatives(found.point[:, 0], np.zeros(self.size))[0]
         status = np.where(found.status < UNBOUNDED, STATUS_OF[trouble].max(initial=OK), found.status)
         point, covariance = self.outwards(found.point[:, 0])[:, None], (slopes @ covariance @ slopes.T)[None]
+        # The way there and back changes the last digits, and a new point would be integrated anew.
+        point = run.point.copy() if (found.point == start.point).all() else point
         return Verdicts(self.written(found.runs), point, found.value, status, trouble, covariance).with_covariance(
             covariance
         )

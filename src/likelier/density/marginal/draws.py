@@ -31,6 +31,8 @@ _EFFECTIVE = 128
 _MOST, _MOST_READ = 16_384, 2048
 # Draws of all groups together. The noise in a standard error falls with these, and the least are as good as free.
 _LEAST_IN_ALL, _MOST_IN_ALL = 2**16, 2**20
+# Likewise, with any effort. They take 8 bytes for each effect.
+_UTMOST = 2**22
 # Draws serve until their weights have become this many times as uneven as at the anchor.
 _MOST_UNEVEN = 3.0
 _NUMBERS_AT_ONCE = 400_000
@@ -240,9 +242,8 @@ class Draws:
         explained = 1 - (np.vecdot(standard**2, weights) - np.vecdot(standard, weights) ** 2).mean(axis=1)
         wanted = _EFFECTIVE * waste / max(explained[~is_moving].min(initial=1.0), _WEAK) ** 2
         most = min(_MOST_READ if roles.reads_rows else _MOST, _MOST_IN_ALL / len(integrands))
-        count = 2 ** round(
-            np.log2(max(effort * np.fmin(max(wanted, min(_LEAST_IN_ALL / len(integrands), _MOST_READ)), most), FEW))
-        )
+        wanted = effort * np.fmin(max(wanted, min(_LEAST_IN_ALL / len(integrands), _MOST_READ)), most)
+        count = 2 ** round(np.log2(max(min(wanted, _UTMOST / len(integrands)), FEW)))
         return Draws(integrands, proposal, count, roles, drifts, information * left**2)
 
     @property
@@ -267,7 +268,7 @@ class Draws:
         return {}
 
     def _summed(self, point: Floats, smoothing: float, kind: reweighting.Kind) -> Floats:
-        """(sums, groups). A climb's last point is asked for again to settle and to judge it."""
+        """(sums, groups, halves of the draws). A climb's last point is asked for again to settle and to judge it."""
         key = np.append(point, smoothing).tobytes()
         if (last := self._last.get(kind)) is None or last[0] != key:
             last = self._last[kind] = key, self._sums(point, smoothing, kind)
@@ -294,9 +295,10 @@ class Draws:
                 is_valid = np.isfinite(jets.sum(axis=0))
                 columns[LOG_WEIGHT] = np.where(is_valid, columns[LOG_WEIGHT] - jets[0], -np.inf)
                 columns |= {row_sum(entry): x for entry, x in enumerate(np.where(is_valid, jets, 0.0))}
-            bounds = self.count * np.arange(draws.shape[1] + 1)
+            bounds = self.count // 2 * np.arange(2 * draws.shape[1] + 1)
             sample = Sample({leaf: x.ravel() for leaf, x in columns.items()}, bounds)
-            parts.append(sums(given, sample, bounds[:-1], np.diff(bounds))[:, :, 0])
+            given = {leaf: x.repeat(2, axis=0) for leaf, x in given.items()}
+            parts.append(sums(given, sample, bounds[:-1], np.diff(bounds)).reshape(sums.length, -1, 2))
         return np.hstack(parts)
 
     def _batches(self) -> Iterator[slice]:
@@ -318,21 +320,28 @@ class Draws:
     @np.errstate(all="ignore")
     def jets(self, point: Floats, smoothing: float = 0.0) -> Floats:
         """(entries, groups): minus the log of each integral, with its gradient and packed Hessian."""
-        sums, size = self._summed(point, smoothing, "jet"), len(point)
+        sums, size = self._summed(point, smoothing, "jet").sum(axis=2), len(point)
         at, entries = layout(size + (len(sums) > layout(size).smoothing_slope)), -sums / sums[0]
         entries[at.hessian] += entries[at.gradient][at.rows] * entries[at.gradient][at.columns]
         entries[at.value] = _made(self).values - np.log(sums[0])
         return np.asarray(entries)
 
     @np.errstate(all="ignore")
+    def noise(self, point: Floats, smoothing: float) -> Floats:
+        """(parameters, groups): the likely error in each group's gradient, from how the draws' halves differ on it."""
+        sums = self._summed(point, smoothing, "jet")[: 1 + len(point)]
+        whole, gap = sums.sum(axis=2), sums[:, :, 0] - sums[:, :, 1]
+        return np.asarray((gap[1:] - gap[0] * whole[1:] / whole[0]) / whole[0])
+
+    @np.errstate(all="ignore")
     def posterior(self, point: Floats) -> Posterior:
-        sums = self._summed(point, 0.0, "moments")
+        sums = self._summed(point, 0.0, "moments").sum(axis=2)
         shifts, squares = np.split(sums[2:] / sums[0], 2)
         return Posterior(self._centres[:, :, 0] + shifts, np.sqrt(np.maximum(squares - shifts**2, 0)))
 
     @np.errstate(all="ignore")
     def seen(self, point: Floats) -> Seen:
-        mass, squares = self._summed(point, 0.0, "moments")[:2]
+        mass, squares = self._summed(point, 0.0, "moments").sum(axis=2)[:2]
         origin, unevenness = np.zeros((*self.information.shape, 1)), squares / mass**2
         here, there = (_from_standard(x, origin, self.order)[1][:, :, 0] for x in (self.integrands, self._at(point)))
         has_vanished = (_share(self.information * (there / here) ** 2) < _IDLE) & ~self._idle
@@ -365,4 +374,6 @@ def _made(recipe: Draws) -> _Made:
         else:
             logs += 0.5 * np.square(standard).sum(axis=0)
         log_weights[groups] = logs + np.log(np.where(is_moving, 1.0, slopes)).sum(axis=0)
-    return _Made(draws, log_weights, values, unevenness)
+    # Every second point of a lattice makes one of half the size.
+    halves = np.arange(count).reshape(-1, 2).T.ravel()
+    return _Made(draws.take(halves, 2), log_weights.take(halves, 1), values, unevenness)

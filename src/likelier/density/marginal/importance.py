@@ -209,6 +209,16 @@ class Estimate(NamedTuple):
         """Of the sum: two standard errors."""
         return 2 * float(np.sqrt(self.variances.sum()))
 
+    @property
+    def allowance(self) -> float:
+        """How far below its maximum a fit may end: too little to matter beside the error, or to be worth a note."""
+        return max(self.error / 4, NOTABLE_ERROR / 2)
+
+    @property
+    def stated(self) -> float:
+        """The error with that allowance."""
+        return float(np.hypot(self.error, self.allowance))
+
 
 @np.errstate(all="ignore")
 def estimated(integrands: Integrands, proposal: Proposal, costs: Floats, rng: np.random.Generator) -> Estimate:

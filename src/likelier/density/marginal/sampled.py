@@ -1,33 +1,24 @@
-"""The density of a model with many random effects, which are integrated out by importance sampling.
+"""Fits a model with many random effects, which are integrated out by importance sampling.
 
-Draws made at one point give a smooth likelihood around it. So a fit climbs that, draws again where it has arrived, and
-ends once its draws serve the maximum that they show. The value that is reported comes from new and more draws, which
-follow from the point alone.
+A fit climbs the likelihood of fixed draws, draws again where it has arrived, and ends once its draws serve the maximum
+that they show, and their noise leaves that close to the true one.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import Loss
-from likelier.density.hierarchical import Posterior
 from likelier.density.marginal.density import MOST_POOLED, POOLED_OPTIMA, pooled_optima
 from likelier.density.marginal.directions import Directions
-from likelier.density.marginal.draws import Draws
-from likelier.density.marginal.groups import HOPELESS, RIVALRY, Grouped, Nodes
-from likelier.density.marginal.importance import FEW, Estimate, estimated, proposal_for
+from likelier.density.marginal.groups import HOPELESS, RIVALRY
 from likelier.density.marginal.integrals import find_peaks
-from likelier.kernel.lowering import operations
+from likelier.density.marginal.surfaces import REFIT, ROUGH, Reweighted, Surface, each_lane
 from likelier.model.features import features_of
-from likelier.model.likelihood import Likelihood
-from likelier.model.sample import Sample
 from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, of_lanes
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Runs, one_after_another
@@ -36,16 +27,15 @@ from likelier.optimize.quadratic import looseness
 from likelier.optimize.search import Mover, Search, Sought
 from likelier.optimize.starts import completed, draw
 from likelier.optimize.verdict import FAILED, UNBOUNDED, Verdicts
-from likelier.tables.table import Table
 
-# Efforts, as `Draws` takes them: on the way to a maximum, in a refit, and in a fit.
-_ROUGH, _REFIT, _FINE = 1 / 16, 1 / 4, 1.0
 # A climb draws anew at most so often: roughly, and then in earnest.
 _ROUGH_ROUNDS, _ROUNDS = 25, 5
 # In log-likelihood units: a gain that is not worth new draws.
 _SLIGHT = 0.25
 # Likewise: by how much two sets of draws may differ on one group.
 _ASTRAY = 0.1
+# So often a maximum may get more draws.
+_CONFIRMATIONS = 2
 # Further starts that leave the best maximum standing, though none of them leads to it.
 _WITHSTOOD = 2
 # A variance, in units of the parameter's size squared, at which the fit without effects does not fix it.
@@ -57,28 +47,11 @@ _POOLED_RUNS = 16
 _SPREADS = np.array([0.03, 0.3, 1.0])
 
 
-@dataclass(frozen=True, eq=False)
-class _Surface:
-    """A unit's draws, and any `estimate` at a `point`."""
-
-    draws: Draws
-    estimate: Estimate | None = None
-    point: Floats | None = None
-
-    @cached_property
-    def offsets(self) -> Floats | float:
-        """By group, what makes the draws' values agree with the estimate. A summary needs no draws, so this waits."""
-        if self.estimate is None or self.point is None:
-            return 0.0
-        with np.errstate(invalid="ignore"):
-            return np.asarray(self.estimate.values - self.draws.jets(self.point)[0])
-
-
 class _Maximum(NamedTuple):
     """One run, and draws that serve it."""
 
     run: Runs
-    surface: _Surface
+    surface: Surface
 
     @property
     def point(self) -> Floats:
@@ -89,94 +62,8 @@ class _Maximum(NamedTuple):
         return float(self.run.value[0])
 
 
-class Sampled(Grouped):
-    """`surfaces` has the draws of some units. Any other unit gets new ones wherever it is evaluated.
-
-    The random numbers are the same for every unit and seed, so that a saved fit can find its value again.
-    """
-
-    score_error, scatter, tolerance, harmless_error = 0.01, 0.1, 1e-3, HOPELESS
-    effort = _FINE
-
-    def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
-        super().__init__(likelihood, sample, table)
-        self.has_kinks &= not self.effects_meet_kinks
-
-    def _set_groups(self, sample: Sample) -> None:
-        super()._set_groups(sample)
-        self.surfaces: dict[int, _Surface] = {}
-        self._further: list[tuple[int, _Surface]] | None = None
-        # By unit, the last estimate and its point. A fit ends with one, and its results begin with the same.
-        self._last: dict[int, tuple[bytes, Estimate]] = {}
-        # Roughly the nanoseconds for one draw of each group.
-        self._costs = 200 + 0.013 * operations(self.likelihood.roots) * self.groups.counts
-        self.cost = FEW * float(self._costs.sum()) / len(self.group_counts)
-
-    def _with(self, surfaces: dict[int, _Surface]) -> Self:
-        other = copy.copy(self)
-        other.surfaces = self.surfaces | surfaces
-        return other
-
-    def loosened(self) -> Self:
-        other = copy.copy(self)
-        other.effort = _REFIT
-        return other
-
-    def _drawn(
-        self, point: Floats, unit: int, effort: float, estimate: Estimate | None = None, weak: Sequence[int] = ()
-    ) -> Draws:
-        integrands, rng = self.integrands(point[:, None], np.array([unit])), np.random.default_rng(0)
-        adapted = (
-            (estimate.proposal, estimate.waste)
-            if estimate
-            else proposal_for(integrands, self.dimensions, effort < _FINE, rng)
-        )
-        return Draws.of(integrands, *adapted, effort, weak)
-
-    def _estimate(self, point: Floats, unit: int) -> Estimate:
-        if (last := self._last.get(unit)) is None or last[0] != point.tobytes():
-            integrands, rng = self.integrands(point[:, None], np.array([unit])), np.random.default_rng(1)
-            proposal = proposal_for(integrands, self.dimensions, False, rng)[0]
-            found = estimated(integrands, proposal, self._costs[self.groups_of(np.array([unit]))], rng)
-            last = self._last[unit] = point.tobytes(), found
-        return last[1]
-
-    def _calibrated(self, point: Floats, unit: int, draws: Draws | None = None) -> _Surface:
-        estimate = self._estimate(point, unit)
-        return _Surface(draws or self._drawn(point, unit, self.effort, estimate), estimate, point.copy())
-
-    def loss_at(self, points: Floats, units: Ints) -> Loss:
-        surfaces = [self._calibrated(point, unit) for point, unit in _lanes(points, units)]
-        values, errors = np.array([(x.estimate.values.sum(), x.estimate.error) for x in surfaces if x.estimate]).T
-        return Loss(values, errors, self._with(dict(zip(units.tolist(), surfaces, strict=True))))
-
-    def _for_scores(self, points: Floats) -> Self:
-        """Single groups' values need none of the further draws that their sum does."""
-        lanes = _lanes(points, np.arange(self.units))
-        stale = [(x, i) for x, i in lanes if i not in self.surfaces or not self.surfaces[i].draws.seen(x).is_served]
-        return self._with({unit: _Surface(self._drawn(point, unit, self.effort)) for point, unit in stale})
-
-    def _surface(self, point: Floats, unit: int) -> _Surface:
-        return self.surfaces.get(unit) or _Surface(self._drawn(point, unit, _REFIT))
-
-    def by_group(self, points: Floats, units: Ints, smoothing: Floats | float = 0.0) -> Floats:
-        parts = []
-        for (point, unit), own in zip(_lanes(points, units), np.broadcast_to(smoothing, len(units)), strict=True):
-            surface = self._surface(point, unit)
-            parts.append(surface.draws.jets(point, own))
-            parts[-1][0] += surface.offsets
-        return np.hstack(parts)
-
-    def posterior(self, points: Floats) -> Posterior:
-        lanes = _lanes(points, np.arange(self.units))
-        return Posterior(*np.concatenate([self._surface(x, unit).draws.posterior(x) for x, unit in lanes], axis=2))
-
-    def nodes_of(self, unit: int) -> list[Nodes]:
-        estimate = self.surfaces[unit].estimate
-        assert estimate is not None
-        return [Nodes("adaptive importance sampling", size) for size in estimate.draws.tolist()]
-
-    # Fitting
+class Sampled(Reweighted):
+    """Its search, refits and verdicts."""
 
     def _possible(self, point: Floats, unit: int, held: Flags | None) -> Floats:
         """A start near this point, whose correlations are possible together."""
@@ -188,15 +75,15 @@ class Sampled(Grouped):
         point: Floats,
         unit: int,
         effort: float,
-        surface: _Surface | None = None,
+        surface: Surface | None = None,
         held: Flags | None = None,
         rivals: Sequence[_Maximum] = (),
     ) -> _Maximum:
         """The maximum near this point. The climb is given up on reaching one of the `rivals`, or if it never will."""
         if self.size == 0:
-            surface = _Surface(self._drawn(point, unit, effort))
+            surface = Surface(self._drawn(point, unit, effort))
             return _Maximum(evaluate(self._with({unit: surface}), point[:, None], np.array([unit])), surface)
-        is_rough, before, lane = effort == _ROUGH, np.inf, np.zeros(1, np.int64)
+        is_rough, before, lane = effort == ROUGH, np.inf, np.zeros(1, np.int64)
         aim = min([one.value for one in rivals], default=np.inf) + RIVALRY
         rounds = _ROUGH_ROUNDS if is_rough else _ROUNDS
         point = point if surface else self._possible(point, unit, held)
@@ -204,7 +91,7 @@ class Sampled(Grouped):
         for turn in range(rounds):
             # Where the maximum keeps moving, it is the draws' own noise that is being climbed.
             more = min(2 ** (turn // 2), 4)
-            surface = surface or _Surface(self._drawn(point, unit, more * effort, weak=weak))
+            surface = surface or Surface(self._drawn(point, unit, more * effort, weak=weak))
             # Noise can lead a centred effect to a small sd, and a moving one back. So one that has moved stays moving.
             weak += surface.draws.roles.moving if turn and not is_rough else ()
             directions = Directions(own := self._with({unit: surface}), unit, surface.draws.order, held)
@@ -304,7 +191,7 @@ class Sampled(Grouped):
         for unit, points in zip(units.tolist(), starts.transpose(1, 2, 0), strict=True):
             found, withstood = list[_Maximum](), 0
             for point in points[np.sort(np.unique(points, axis=0, return_index=True)[1])]:
-                one = self._climb(point, unit, _ROUGH, rivals=found)
+                one = self._climb(point, unit, ROUGH, rivals=found)
                 has_recurred = _among(one.point, found[:1])
                 if not (has_recurred or _among(one.point, found[1:])):
                     found = sorted([*found, one], key=lambda one: one.value)
@@ -316,7 +203,7 @@ class Sampled(Grouped):
 
     def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
         """Roughly, since `refined` goes on from there."""
-        return one_after_another([self._climb(point, unit, _ROUGH).run for point, unit in _lanes(points, units)])
+        return one_after_another([self._climb(point, unit, ROUGH).run for point, unit in each_lane(points, units)])
 
     def refined_near(self, points: Floats, units: Ints) -> Self:
         """A copy that keeps the further draws that its refits make, for as long as one profile lasts."""
@@ -326,7 +213,7 @@ class Sampled(Grouped):
 
     def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
         runs, further = [], [] if self._further is None else self._further
-        for lane, (point, unit) in enumerate(_lanes(points, units)):
+        for lane, (point, unit) in enumerate(each_lane(points, units)):
             point = self._possible(point, unit, own := of_lanes(held, np.array([lane])))
             # The nearest draws so far, so that a profile does not go to and fro between two sets near its end.
             known = [surface for key, surface in (*self.surfaces.items(), *further) if key == unit]
@@ -338,20 +225,39 @@ class Sampled(Grouped):
             runs.append(found.run)
         return one_after_another(runs)
 
-    def _settled(self, found: _Maximum) -> _Maximum:
+    def _settled(self, found: _Maximum, shortfall: float = 0.0) -> _Maximum:
         """With the value that is to be reported. A refit keeps that of its draws."""
-        if self.effort == _REFIT or found.value == np.inf:
+        if self.effort == REFIT or found.value == np.inf:
             return found
-        run, surface = found.run, self._calibrated(found.point, int(found.run.units[0]), found.surface.draws)
-        return _Maximum(run.changed(run.at.value, run.smoothed_value + np.sum(surface.offsets)), surface)
+        run, estimate = found.run, self._estimate(found.point, int(found.run.units[0]))
+        estimate = estimate._replace(values=estimate.values - shortfall / len(estimate.values))
+        surface = Surface(found.surface.draws, estimate, found.point.copy())
+        change = np.sum(surface.offsets) - np.sum(found.surface.offsets)
+        return _Maximum(run.changed(run.at.value, run.smoothed_value + change), surface)
+
+    def _shortfall(self, found: _Maximum) -> float:
+        """What the noise in its draws is expected to cost, in log-likelihood units."""
+        run, draws = found.run, found.surface.draws
+        return Directions(self, run.units[0], draws.order).shortfall(run, draws.noise(found.point, run.smoothing[0]))
 
     def _confirmed(self, found: _Maximum) -> _Maximum:
-        """Draws that miss part of one group's posterior misplace the maximum. The estimate's proposal has that part."""
-        found, unit = self._settled(found), int(found.run.units[0])
-        for more in (2, 4):
-            if np.abs(found.surface.offsets).max() > _ASTRAY:
-                draws = self._drawn(found.point, unit, more * self.effort, found.surface.estimate)
-                found = self._settled(self._climb(found.point, unit, self.effort, _Surface(draws)))
+        """Draws misplace the maximum if they are too noisy, or if they miss part of one group's posterior.
+
+        The estimate's proposal has that part. A shortfall that even the most draws leave is added to the value, whose
+        distance from the estimate is then the error that a fit states.
+        """
+        found, unit, effort = self._settled(found), int(found.run.units[0]), self.effort
+        for turn in range(_CONFIRMATIONS + 1):
+            if (estimate := found.surface.estimate) is None:
+                break
+            excess = (shortfall := self._shortfall(found)) / estimate.allowance
+            if not (excess > 1 or np.abs(found.surface.offsets).max() > _ASTRAY):
+                break
+            if turn == _CONFIRMATIONS:
+                return self._settled(found, shortfall) if excess > 1 else found
+            effort *= 4 if excess > 2 else 2
+            draws = self._drawn(found.point, unit, effort, estimate)
+            found = self._settled(self._climb(found.point, unit, effort, Surface(draws)))
         return found
 
     def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
@@ -383,10 +289,6 @@ class Sampled(Grouped):
                 verdict.status[verdict.status != UNBOUNDED] = FAILED
             parts.append(verdict.with_covariance(verdict.covariance))
         return parts[0].followed_by(*parts[1:])
-
-
-def _lanes(points: Floats, units: Ints) -> Iterator[tuple[Floats, int]]:
-    return zip(points.T, units.tolist(), strict=True)
 
 
 def _among(point: Floats, maxima: Sequence[_Maximum]) -> bool:
