@@ -298,7 +298,7 @@ class Draws:
             bounds = self.count // 2 * np.arange(2 * draws.shape[1] + 1)
             sample = Sample({leaf: x.ravel() for leaf, x in columns.items()}, bounds)
             given = {leaf: x.repeat(2, axis=0) for leaf, x in given.items()}
-            parts.append(sums(given, sample, bounds[:-1], np.diff(bounds)).reshape(sums.length, -1, 2))
+            parts.append(sums(given, sample, bounds[:-1], np.diff(bounds)).reshape(-1, draws.shape[1], 2))
         return np.hstack(parts)
 
     def _batches(self) -> Iterator[slice]:

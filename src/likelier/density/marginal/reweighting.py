@@ -9,9 +9,9 @@ Correlated effects are factored with the moving ones last. The centred ones are 
 nearly singular covariance, along which a draw's weight would be a spike.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,16 +22,16 @@ from likelier.density.summing import differentiated, summing_routine
 from likelier.density.wide import Term, WideStage, WideSum
 from likelier.graph.derivatives import gradient
 from likelier.graph.elementary import exp, plain_log, square
-from likelier.graph.expr import BY_INPUT, BY_ROW, NAN, ZERO, Expr, any_of, gate, symbol, total, where
+from likelier.graph.expr import BY_INPUT, BY_PARAMETER, BY_ROW, NAN, ZERO, Expr, any_of, gate, symbol, total, where
 from likelier.graph.scan import State, changed
-from likelier.graph.walk import substitute, symbols
+from likelier.graph.walk import in_order, substitute, symbols
 from likelier.kernel.routine import Rows, Workspace
 from likelier.kernel.run import Stage, run
 from likelier.language import limits
 from likelier.model.hierarchy import hierarchy_of, varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import SMOOTHING, relaxation_of, with_rounded_kinks
-from likelier.model.sample import Sample
+from likelier.model.sample import Sample, evaluator
 from likelier.optimize.objective import layout
 
 Kind: TypeAlias = Literal["jet", "moments"]
@@ -106,6 +106,47 @@ def _jet_sums(
     wide = WideSum([term], variables, order, states, blanks, inputs)
     stage = WideStage([wide], range(len(inputs)), len(inputs) + np.arange(wide.length))
     return Sums(stage, inputs, stage.columns, wide.length)
+
+
+class Chained(NamedTuple):
+    """A jet that is summed `by_parts`, and then turned into that by the parameters, once for each range of rows.
+
+    The `parts` are what a row reads of the parameters. From those to the correlations is nine tenths of the work.
+    """
+
+    parts: dict[Expr, Expr]
+    by_parts: Sums
+    closing: Sums
+
+    def __call__(self, given: dict[Expr, Floats], sample: Sample, first: Ints, count: Ints) -> Floats:
+        values = dict(zip(self.parts.values(), evaluator(tuple(self.parts))(given), strict=True))
+        sums = self.by_parts(given | values, sample, first, count)
+        return self.closing(given | {_part_sum(i): x for i, x in enumerate(sums)}, sample, first, np.ones_like(count))
+
+
+def _chained_sums(root: Expr, variables: Sequence[Expr]) -> Chained:
+    outermost = in_order([root], lambda node: bool(node.varies & BY_ROW))
+    cut = [x for x in outermost if not x.varies & BY_ROW and not {*variables}.isdisjoint(symbols([x]))]
+    parts = {x: symbol(f"part {i}", BY_PARAMETER, x.range) for i, x in enumerate(cut)}
+    by_parts = _jet_sums(Term(substitute([root], parts)[0]), [*parts.values()], 2)
+    return Chained(parts, by_parts, _jet_sums(Term(_part_sum(0) + _taylor(cut, _part_sum, variables)), variables, 2))
+
+
+@cache
+def _part_sum(entry: int) -> Expr:
+    return symbol(f"entry {entry} of the derivatives by the parts", BY_INPUT)
+
+
+def _taylor(inner: Sequence[Expr], entry: Callable[[int], Expr], variables: Sequence[Expr]) -> Expr:
+    """The change in a function of `inner` whose jet has these entries, as a series about the point itself.
+
+    It has that function's derivatives by the variables there.
+    """
+    still, at = substitute(inner, {x: held(x) for x in variables}), layout(len(inner))
+    moves = [x - y for x, y in zip(inner, still, strict=True)]
+    pairs = enumerate(zip(at.rows, at.columns, strict=True), at.hessian.start)
+    straight = total(entry(at.gradient.start + i) * x for i, x in enumerate(moves))
+    return straight + total((0.5 if i == j else 1.0) * entry(k) * moves[i] * moves[j] for k, (i, j) in pairs)
 
 
 def held(leaf: Expr) -> Expr:
@@ -244,7 +285,7 @@ def in_the_rows(likelihood: Likelihood, roles: Roles) -> tuple[Expr, ...]:
 
 
 @lru_cache(maxsize=256)
-def weights(likelihood: Likelihood, roles: Roles, kind: Kind) -> Sums:
+def weights(likelihood: Likelihood, roles: Roles, kind: Kind) -> Sums | Chained:
     """Sums over a group's draws, which are the rows here.
 
     The "jet" is the weight with its derivatives by the parameters and any smoothing. The "moments" are the weight,
@@ -259,12 +300,6 @@ def weights(likelihood: Likelihood, roles: Roles, kind: Kind) -> Sums:
         weight, offsets = exp(LOG_WEIGHT - loss), [x - held(leaf) for x, leaf in zip(values, effects, strict=True)]
         return _sums([weight, square(weight), *(weight * x for x in offsets), *(weight * square(x) for x in offsets)])
     loss += gate(SMOOTHING, SHARE * barriers(likelihood, relaxation_of(likelihood).lone_barrier)[0])
-    # The rows' loss enters as its Taylor series about the point itself, which has the same derivatives there.
     inner = substitute(rows(likelihood, roles)[1], dict(zip(effects, in_the_rows(likelihood, roles), strict=True)))
-    still = substitute(inner, {x: held(x) for x in (*parameters, SMOOTHING)})
-    moves, at = [x - y for x, y in zip(inner, still, strict=True)], layout(len(inner))
-    loss += total(row_sum(at.gradient.start + i) * x for i, x in enumerate(moves))
-    for entry, (i, j) in enumerate(zip(at.rows, at.columns, strict=True), at.hessian.start):
-        loss += (0.5 if i == j else 1.0) * row_sum(entry) * moves[i] * moves[j]
-    is_smoothed = SMOOTHING in symbols([loss])
-    return _jet_sums(Term(exp(LOG_WEIGHT - loss)), [*parameters, *[SMOOTHING] * is_smoothed], 2)
+    loss += _taylor(inner, row_sum, (*parameters, SMOOTHING))
+    return _chained_sums(exp(LOG_WEIGHT - loss), [*parameters, *[SMOOTHING] * (SMOOTHING in symbols([loss]))])
