@@ -27,6 +27,8 @@ from likelier.optimize.objective import layout
 _WEAK, _IDLE = 0.1, 1e-3
 # Effective draws of a group that fixes its effects well. The estimates' noise is then under a tenth of an error.
 _EFFECTIVE = 128
+# Groups beyond which each needs fewer.
+_AMPLE = 32
 # Draws of a group: the most, and the most if every evaluation reads the rows.
 _MOST, _MOST_READ = 16_384, 2048
 # Draws of all groups together. The noise in a standard error falls with these, and the least are as good as free.
@@ -241,6 +243,8 @@ class Draws:
         # The information on an sd goes with the square of the share of the variance that the rows explain.
         explained = 1 - (np.vecdot(standard**2, weights) - np.vecdot(standard, weights) ** 2).mean(axis=1)
         wanted = _EFFECTIVE * waste / max(explained[~is_moving].min(initial=1.0), _WEAK) ** 2
+        # Further groups steady a standard error, and a fit measures the noise in its estimates, as a refit does not.
+        wanted *= np.clip(_AMPLE / len(integrands), 0.5, 1) if effort >= 1 else 1
         most = min(_MOST_READ if roles.reads_rows else _MOST, _MOST_IN_ALL / len(integrands))
         wanted = effort * np.fmin(max(wanted, min(_LEAST_IN_ALL / len(integrands), _MOST_READ)), most)
         count = 2 ** round(np.log2(max(min(wanted, _UTMOST / len(integrands)), FEW)))
