@@ -55,13 +55,13 @@ class Proposal(NamedTuple):
     def densities(self, draws: Floats) -> Floats:
         """(groups, components, draws): each component's part of the density, times (2π)^(effects/2)."""
         groups, size, count = draws.shape
-        inverse = np.linalg.inv(_scale(size) * self.factors)
-        standard = (inverse.reshape(groups, -1, size) @ draws).reshape(groups, COMPONENTS, size, count)
-        standard -= inverse @ self.centres[..., None]
-        tails = np.exp(standard, dtype=np.float32)
-        tails += 1 / tails + 2
+        inverse, roots = np.linalg.inv(_scale(size) * self.factors), np.empty((groups, COMPONENTS, count))
+        # The logistic density is (2 cosh(x/2))⁻². One component at a time stays in the cache.
+        for k in range(COMPONENTS):
+            tails = np.exp(inverse[:, k] / 2 @ (draws - self.centres[:, k, :, None]), dtype=np.float32)
+            roots[:, k] = (tails + 1 / tails).prod(axis=1)
         heights = np.abs(np.linalg.det(inverse)) * (2 * np.pi) ** (size / 2) / COMPONENTS
-        return np.asarray(heights[..., None] / tails.prod(axis=2, dtype=np.float64))
+        return np.asarray(heights[..., None] / roots**2)
 
     def refitted(self, draws: Floats, weights: Floats) -> Proposal:
         """One step of EM, as far as the effective draws go. `weights` is (groups, components, draws)."""
