@@ -6,6 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import likelier as lk
+from likelier.density.marginal import draws, sampled, surfaces
 from likelier.density.marginal.directions import Directions
 from likelier.density.marginal.draws import Draws
 from likelier.density.marginal.importance import proposal_for
@@ -272,8 +273,7 @@ def test_draws_follow_a_small_first_effect_that_all_but_fixes_a_large_one():
     there[:2, :2] = [[-0.05, 0], [-0.6, 0.7]]
     table = slopes_study(here)
     density, point = density_at(CORRELATED, table, params_of(here))
-    draws = density._drawn(point, 0, 1.0)
-    gain = draws.seen(density_at(CORRELATED, table, params_of(there))[1])
+    gain = density._drawn(point, 0, 1.0).seen(density_at(CORRELATED, table, params_of(there))[1])
     assert gain.is_covered
     assert gain.gain == pytest.approx(normal_loss(here, table) - normal_loss(there, table), abs=0.02)
 
@@ -306,3 +306,47 @@ def test_an_effect_that_is_known_to_be_weak_is_followed_to_an_sd_near_zero():
     seen = density._drawn(point, 0, 1.0, weak=[2]).seen(far)
     assert seen.is_covered
     assert seen.gain == pytest.approx(normal_loss(here, table) - normal_loss(there, table), abs=0.05)
+
+
+def calls_of(monkeypatch, owner, name):
+    """A list that grows by what each call returns."""
+    function, results = getattr(owner, name), []
+
+    def recorded(*arguments, **options):
+        results.append(function(*arguments, **options))
+        return results[-1]
+
+    monkeypatch.setattr(owner, name, recorded)
+    return results
+
+
+@pytest.mark.parametrize("may_draw_more", [True, False])
+def test_what_noisy_draws_cost_is_regained_or_else_stated(may_draw_more, monkeypatch):
+    monkeypatch.setattr(draws, "_MOST", 256)
+    monkeypatch.setattr(draws, "_MOST_READ", 256)
+    monkeypatch.setattr(sampled, "_ASTRAY", np.inf)
+    monkeypatch.setattr(sampled, "_CONFIRMATIONS", 2 * may_draw_more)
+    table = slopes_study(0.3 * np.eye(4) + 0.05, seed=12)
+    fit, best = lk.fit(CORRELATED, table), -optimize.minimize(normal_loss, np.eye(4).ravel(), (table,)).fun
+    shortfall = best - lk.loglik(CORRELATED, table, fit.params)
+    assert shortfall < 0.01 if may_draw_more else 0.02 < shortfall
+    assert max(shortfall, abs(fit.loglik - best)) < fit.integration.error < (0.02 if may_draw_more else 0.2)
+
+
+def test_a_correlated_fit_is_integrated_closely_only_once(monkeypatch):
+    estimates = calls_of(monkeypatch, surfaces, "estimated")
+    assert lk.fit(CORRELATED, slopes_study(np.eye(4) + 0.3)).integration.error < 0.02
+    assert len(estimates) == 1
+
+
+def test_a_restriction_and_its_barrier_are_followed(data):
+    model, apart = MODEL + "\ns0 < s1", by_item(data)
+    assert apart[0][0][1] > apart[1][0][1]
+    y0, y1 = data.y[data.item == 0], data.y[data.item == 1]
+    top = maximum(lambda x: exact(y0, x[0], x[2]) + exact(y1, x[1], x[2]), [0.5, 0.5, 0.8])[2]
+    fit = lk.fit(model, data)
+    assert fit.status == "boundary"
+    assert fit.loglik == pytest.approx(top + apart[2][2] + apart[3][2], abs=2 * fit.integration.error)
+    density, point = density_at(model, data, fit.params | {"s0": 0.6})
+    jets = density._drawn(point, 0, 1.0).jets
+    assert jets(point, 0.1)[1 + len(point)] == pytest.approx((jets(point, 0.11)[0] - jets(point, 0.09)[0]) / 0.02)

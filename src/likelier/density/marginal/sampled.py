@@ -19,7 +19,7 @@ from likelier.density.marginal.groups import HOPELESS, RIVALRY
 from likelier.density.marginal.integrals import find_peaks
 from likelier.density.marginal.surfaces import REFIT, ROUGH, Reweighted, Surface, each_lane
 from likelier.model.features import features_of
-from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, of_lanes
+from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid, of_lanes
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Runs, one_after_another
 from likelier.optimize.optima import KEPT
@@ -109,7 +109,7 @@ class Sampled(Reweighted):
                     damping=1e-3 if is_rough else 1e-6,
                     tolerance=0.1 if is_rough else 1e-9 if held is None else self.tolerance,
                 )
-                inner, smoothing, value = runs.point[:, 0], runs.smoothing, runs.value[0]
+                inner, smoothing, value = runs.point[:, 0], runs.smoothing, float(runs.value[0])
                 seen = surface.draws.seen(point := directions.outwards(inner))
                 serves = (seen.is_covered or 0 <= seen.gain < _SLIGHT) and not seen.has_vanished
                 # A drift that is all but 0 adds up to noise over a long way, where a parameter runs off.
@@ -192,6 +192,10 @@ class Sampled(Reweighted):
             found, withstood = list[_Maximum](), 0
             for point in points[np.sort(np.unique(points, axis=0, return_index=True)[1])]:
                 one = self._climb(point, unit, ROUGH, rivals=found)
+                if one.value == np.inf and self.has_edges:
+                    # Sds begin alike, which is on the edge of any order between them.
+                    inside = made_valid(self, point[:, None], np.array([unit]), chosen=np.ones(1, bool))[:, 0]
+                    one = self._climb(inside, unit, ROUGH, rivals=found)
                 has_recurred = _among(one.point, found[:1])
                 if not (has_recurred or _among(one.point, found[1:])):
                     found = sorted([*found, one], key=lambda one: one.value)
