@@ -329,7 +329,7 @@ def test_what_noisy_draws_cost_is_regained_or_else_stated(may_draw_more, monkeyp
     table = slopes_study(0.3 * np.eye(4) + 0.05, seed=12)
     fit, best = lk.fit(CORRELATED, table), -optimize.minimize(normal_loss, np.eye(4).ravel(), (table,)).fun
     shortfall = best - lk.loglik(CORRELATED, table, fit.params)
-    assert shortfall < 0.01 if may_draw_more else 0.02 < shortfall
+    assert shortfall < 0.01 if may_draw_more else shortfall > 0.02
     assert max(shortfall, abs(fit.loglik - best)) < fit.integration.error < (0.02 if may_draw_more else 0.2)
 
 
@@ -350,3 +350,22 @@ def test_a_restriction_and_its_barrier_are_followed(data):
     density, point = density_at(model, data, fit.params | {"s0": 0.6})
     jets = density._drawn(point, 0, 1.0).jets
     assert jets(point, 0.1)[1 + len(point)] == pytest.approx((jets(point, 0.11)[0] - jets(point, 0.09)[0]) / 0.02)
+
+
+def test_noise_in_the_draws_does_not_pass_for_curvature_on_a_ridge(fit, data):
+    # Only s0² + sv² is identified.
+    found = lk.fit(MODEL.replace("u0[g]*(", "(u0[g] + v[g])*(") + "\nv[g] ~ normal(0, sv)", data)
+    assert found.status == "unidentified"
+    assert [name for name, error in found.se.items() if np.isnan(error)] == ["s0", "sv"]
+    assert np.hypot(found.params["s0"], found.params["sv"]) == pytest.approx(fit.params["s0"], abs=0.01)
+    assert found.se["m0"] == pytest.approx(fit.se["m0"], rel=0.02)
+
+
+def test_what_is_level_gets_no_more_draws_for_its_verdict(monkeypatch):
+    monkeypatch.setattr(draws, "_MOST", 256)
+    monkeypatch.setattr(draws, "_MOST_READ", 256)
+    monkeypatch.setattr(sampled, "_ASTRAY", np.inf)
+    table = slopes_study(factor := 0.3 * np.eye(4) + 0.05, seed=12)
+    model, params = CORRELATED + "; z ~ normal(a + b, 1)", params_of(factor) | {"a": 0, "b": 0}
+    density, point = density_at(model, table | {"z": table["x0"]}, params)
+    assert density._confirmed(density._climb(point, 0, 1.0)).surface.draws.count == 256

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,12 +22,30 @@ from likelier.model.hierarchy import implied_limits, varies_by_effect
 from likelier.model.relaxation import relaxation_of
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs, Wrapper
+from likelier.optimize.quadratic import LEVEL
 from likelier.optimize.verdict import OK, STATUS_OF, UNBOUNDED, Trouble, Verdicts, judge
 
 # Correlations are shrunk by this much, so that rounding cannot take them over the edge.
 _INSIDE = 1e-10
 # A diagonal entry of the factor that is as good as 0, and the least that a run begins with: at 0 there is no slope.
 _SINGULAR, _LEAST_START = 1e-3, 0.02
+# A curvature of this many times its likely error is no mere noise.
+_RESOLVED = 2.0
+# A parameter's share in a ridge's direction that noise does not give it.
+_ON_RIDGE = 0.05
+
+
+class Doubts(NamedTuple):
+    """What the noise in its draws means for a maximum.
+
+    shortfall  How far below the true one it is expected to lie. This errs on the high side, by a factor of about 3.
+    ridges     (coordinates, axes) along which no curvature is established.
+    is_level   Whether one of those has none at all.
+    """
+
+    shortfall: float
+    ridges: Floats
+    is_level: bool
 
 
 def _rows(coordinates: Floats, size: int) -> tuple[Floats, Floats]:
@@ -150,37 +169,62 @@ class Directions(Wrapper):
         found = evaluate(self.inner, self.outwards(run.point[:, 0])[:, None], self.inner_units, run.smoothing)
         return found.changed(run.at.converged, run.converged)
 
-    @np.errstate(all="ignore")
-    def shortfall(self, run: Runs, noise: Floats) -> float:
-        """How far below the true maximum one run is expected to lie, if each column of `noise` errs in its gradient.
-
-        Along an axis with the curvature h, an error g costs g²/2h. Where that is flat, it costs g over one scale.
-        """
-        point = self.inwards(run.point[:, 0], _INSIDE)
-        slopes, bends = self._derivatives(point, run.gradient[:, 0])
-        sizes = self.space.reach_at(point[:, None], np.zeros(1, np.int64))[:, 0]
-        sizes = sizes * (self.lower[:, 0] < point) * (point < self.upper[:, 0])
-        hessian = sizes * (slopes.T @ run.hessian[0] @ slopes + bends) * sizes[:, None]
-        curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian))
-        errors = np.linalg.norm((slopes * sizes @ axes).T @ noise, axis=1)
-        return float((errors**2 / (2 * np.abs(curvatures) + errors + 1e-300)).sum())
-
-    def judge(self, run: Runs) -> Verdicts:
-        """Of one run in the density's own parameters. A singular matrix's correlations lie on an edge."""
-        point, unit = self.inwards(run.point[:, 0], _INSIDE), np.zeros(1, np.int64)
-        start = evaluate(self, point[:, None], unit, run.smoothing).changed(run.at.converged, run.converged)
+    def _on_edge(self, point: Floats) -> Flags:
         on_edge = np.zeros(self.size, bool)
         for size, places in self.blocks:
             on_edge[places] = np.abs(_rows(point[places], size)[1].diagonal()).min() < _SINGULAR
         for sd, partners in self.partners.items():
             on_edge[partners] |= point[sd] == 0
+        return on_edge
+
+    def _axes(self, run: Runs, with_edges: bool) -> tuple[Floats, Floats, Floats]:
+        """One run's principal curvatures, with their axes in units of the reach and in the density's own parameters."""
+        point = self.inwards(run.point[:, 0], _INSIDE)
+        slopes, bends = self._derivatives(point, run.gradient[:, 0])
+        free = (self.lower[:, 0] < point) & (point < self.upper[:, 0]) & (with_edges | ~self._on_edge(point))
+        reach = self.space.reach_at(point[:, None], np.zeros(1, np.int64))
+        hessian = reach * (slopes.T @ run.hessian[0] @ slopes + bends) * reach.T
+        curvatures, turns = np.linalg.eigh(np.nan_to_num(hessian[np.ix_(free, free)]))
+        axes = np.eye(self.size)[:, free] @ turns
+        return np.abs(curvatures), axes, slopes @ (reach * axes)
+
+    @np.errstate(all="ignore")
+    def doubts(self, run: Runs, in_gradient: Floats, in_hessian: Floats) -> Doubts:
+        """From independent errors in one run's derivatives, each along the last axis.
+
+        Where the curvature is h, an error g in the slope costs g²/2h. Where it is flat, that costs g over the reach.
+        """
+        curvatures, _, moves = self._axes(run, True)
+        errors = np.linalg.norm(moves.T @ in_gradient, axis=1)
+        shortfall = float((errors**2 / (2 * curvatures + errors + 1e-300)).sum())
+        curvatures, axes, moves = self._axes(run, False)
+        errors = np.linalg.norm((moves[:, :, None] * (moves.T @ in_hessian)).sum(axis=0), axis=1)
+        return Doubts(shortfall, axes[:, curvatures < LEVEL + _RESOLVED * errors], bool((curvatures < LEVEL).any()))
+
+    def judge(self, run: Runs, ridges: Floats | None = None) -> Verdicts:
+        """Of one run in the density's own parameters. A singular matrix's correlations lie on an edge.
+
+        `ridges` are as in `Doubts`. Experiments would take the draws' noise for their curvature, so they are held.
+        """
+        point, unit = self.inwards(run.point[:, 0], _INSIDE), np.zeros(1, np.int64)
+        start = evaluate(self, point[:, None], unit, run.smoothing).changed(run.at.converged, run.converged)
+        on_edge = self._on_edge(point)
         # Some of those directions may have no meaning, which says nothing against the other parameters.
-        self.lower[on_edge] = self.upper[on_edge] = point[on_edge, None]
+        held, is_flat = on_edge.copy(), np.zeros(self.size, bool)
+        if ridges is not None:
+            is_flat = np.linalg.norm(ridges, axis=1) > _ON_RIDGE
+            for _, places in self.blocks:
+                is_flat[places] = is_flat[places].any()
+            for _ in ridges.T:
+                held[pivot := np.linalg.norm(ridges, axis=1).argmax()] = True
+                ridges = ridges - np.outer(ridges @ ridges[pivot], ridges[pivot]) / (ridges[pivot] @ ridges[pivot])
+        self.lower[held] = self.upper[held] = point[held, None]
         found = judge(self, start if self.blocks else replace(run, units=unit), untested=True)
         trouble, covariance = (
             np.where(on_edge[:, None], Trouble.EDGE, found.trouble),
             np.nan_to_num(found.covariance[0]),
         )
+        trouble[is_flat] = Trouble.FLAT
         if on_edge.any():
             covariance = _with_following(found.runs.hessian[0], covariance, on_edge)
         trouble[self.is_direction] = np.minimum(trouble[self.is_direction], Trouble.FLAT)

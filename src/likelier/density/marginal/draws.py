@@ -20,7 +20,7 @@ from likelier.graph.expr import ZERO, Expr
 from likelier.model.hierarchy import SHRINKAGE, hierarchy_of
 from likelier.model.relaxation import SMOOTHING, relaxation_of
 from likelier.model.sample import Sample, evaluator
-from likelier.optimize.objective import layout
+from likelier.optimize.objective import Layout, layout
 
 # Shares of an effect's precision that come from its group's rows. Below the first, reweighting would drown the
 # curvature in its sd in noise. Below the second, that sd is as good as 0.
@@ -324,18 +324,16 @@ class Draws:
     @np.errstate(all="ignore")
     def jets(self, point: Floats, smoothing: float = 0.0) -> Floats:
         """(entries, groups): minus the log of each integral, with its gradient and packed Hessian."""
-        sums, size = self._summed(point, smoothing, "jet").sum(axis=2), len(point)
-        at, entries = layout(size + (len(sums) > layout(size).smoothing_slope)), -sums / sums[0]
-        entries[at.hessian] += entries[at.gradient][at.rows] * entries[at.gradient][at.columns]
-        entries[at.value] = _made(self).values - np.log(sums[0])
-        return np.asarray(entries)
+        entries = _of_logarithm(self._summed(point, smoothing, "jet").sum(axis=2), len(point))
+        entries[0] += _made(self).values
+        return entries
 
     @np.errstate(all="ignore")
-    def noise(self, point: Floats, smoothing: float) -> Floats:
-        """(parameters, groups): the likely error in each group's gradient, from how the draws' halves differ on it."""
-        sums = self._summed(point, smoothing, "jet")[: 1 + len(point)]
-        whole, gap = sums.sum(axis=2), sums[:, :, 0] - sums[:, :, 1]
-        return np.asarray((gap[1:] - gap[0] * whole[1:] / whole[0]) / whole[0])
+    def noise(self, point: Floats, smoothing: float) -> tuple[Floats, Floats]:
+        """The likely errors in the gradient and Hessian, with a last axis for the groups: how the halves differ."""
+        halves, size = _of_logarithm(self._summed(point, smoothing, "jet"), len(point)), len(point)
+        gaps, at = np.nan_to_num(halves[..., 0] - halves[..., 1]) / 2, _layout(halves, size)
+        return gaps[at.gradient][:size], gaps[at.hessian][at.shape.unpacked[:size, :size]]
 
     @np.errstate(all="ignore")
     def posterior(self, point: Floats) -> Posterior:
@@ -351,6 +349,19 @@ class Draws:
         has_vanished = (_share(self.information * (there / here) ** 2) < _IDLE) & ~self._idle
         is_covered = unevenness.sum() < _MOST_UNEVEN * _made(self).unevenness.sum()
         return Seen(float(np.log(mass).sum()), float(unevenness.max()), bool(is_covered), bool(has_vanished.any()))
+
+
+def _layout(jets: Floats, size: int) -> Layout:
+    """By this many parameters, and any smoothing."""
+    return layout(size + (len(jets) > layout(size).smoothing_slope))
+
+
+def _of_logarithm(jets: Floats, size: int) -> Floats:
+    """From the jets of sums to those of minus their logarithms."""
+    at, entries = _layout(jets, size), -jets / jets[0]
+    entries[at.hessian] += entries[at.gradient][at.rows] * entries[at.gradient][at.columns]
+    entries[at.value] = -np.log(jets[0])
+    return np.asarray(entries)
 
 
 def _share(information: Floats) -> Floats:

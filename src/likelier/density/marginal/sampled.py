@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -239,30 +240,29 @@ class Sampled(Reweighted):
         change = np.sum(surface.offsets) - np.sum(found.surface.offsets)
         return _Maximum(run.changed(run.at.value, run.smoothed_value + change), surface)
 
-    def _shortfall(self, found: _Maximum) -> float:
-        """What the noise in its draws is expected to cost, in log-likelihood units."""
-        run, draws = found.run, found.surface.draws
-        return Directions(self, run.units[0], draws.order).shortfall(run, draws.noise(found.point, run.smoothing[0]))
-
     def _confirmed(self, found: _Maximum) -> _Maximum:
-        """Draws misplace the maximum if they are too noisy, or if they miss part of one group's posterior.
+        """Draws misplace a maximum, or make one on a ridge, if they are noisy or miss part of one group's posterior.
 
-        The estimate's proposal has that part. A shortfall that even the most draws leave is added to the value, whose
-        distance from the estimate is then the error that a fit states.
+        The estimate's proposal has that part. A shortfall that is left is added to the value, whose distance from the
+        estimate is then the error that a fit states.
         """
-        found, unit, effort = self._settled(found), int(found.run.units[0]), self.effort
+        unit, effort, was_noisy = int(found.run.units[0]), self.effort, False
         for turn in range(_CONFIRMATIONS + 1):
-            if (estimate := found.surface.estimate) is None:
+            run, surface = found = self._settled(found)
+            if surface.estimate is None:
+                return found
+            noise = surface.draws.noise(found.point, run.smoothing[0])
+            shortfall, ridges, is_level = Directions(self, unit, surface.draws.order).doubts(run, *noise)
+            is_short = shortfall > surface.estimate.allowance
+            # What is level from the first may diverge. To tell takes thousands of evaluations, so draws must be few.
+            is_noisy = (is_short or ridges.size > 0) and not is_level
+            if turn == _CONFIRMATIONS or not (is_noisy or np.abs(surface.offsets).max() > _ASTRAY):
                 break
-            excess = (shortfall := self._shortfall(found)) / estimate.allowance
-            if not (excess > 1 or np.abs(found.surface.offsets).max() > _ASTRAY):
-                break
-            if turn == _CONFIRMATIONS:
-                return self._settled(found, shortfall) if excess > 1 else found
-            effort *= 4 if excess > 2 else 2
-            draws = self._drawn(found.point, unit, effort, estimate)
-            found = self._settled(self._climb(found.point, unit, effort, Surface(draws)))
-        return found
+            effort, was_noisy = effort * (4 if is_noisy else 2), was_noisy or is_noisy
+            draws = self._drawn(found.point, unit, effort, surface.estimate)
+            found = self._climb(found.point, unit, effort, Surface(draws))
+        run, surface = self._settled(found, shortfall) if is_short else found
+        return _Maximum(run, replace(surface, ridges=ridges) if was_noisy else surface)
 
     def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
         width, parts, surfaces = len(optima) // count, [], {}
@@ -288,7 +288,7 @@ class Sampled(Reweighted):
             own, run = self, runs[lane : lane + 1]
             if not self._has_made(run):
                 own, run = self.refined(run, 1)
-            verdict = Directions(own, unit, own.surfaces[unit].draws.order).judge(run)
+            verdict = Directions(own, unit, own.surfaces[unit].draws.order).judge(run, own.surfaces[unit].ridges)
             if not own.surfaces[unit].draws.seen(verdict.runs.point[:, 0]).worst < HOPELESS:
                 verdict.status[verdict.status != UNBOUNDED] = FAILED
             parts.append(verdict.with_covariance(verdict.covariance))

@@ -36,6 +36,8 @@ class Surface:
     source: Draws | Callable[[], Draws]
     estimate: Estimate | None = None
     point: Floats | None = None
+    # As `Directions.judge` takes them.
+    ridges: Floats | None = None
 
     @cached_property
     def draws(self) -> Draws:
