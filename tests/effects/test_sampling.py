@@ -369,3 +369,19 @@ def test_what_is_level_gets_no_more_draws_for_its_verdict(monkeypatch):
     model, params = CORRELATED + "; z ~ normal(a + b, 1)", params_of(factor) | {"a": 0, "b": 0}
     density, point = density_at(model, table | {"z": table["x0"]}, params)
     assert density._confirmed(density._climb(point, 0, 1.0)).surface.draws.count == 256
+
+
+def test_errors_beside_a_singular_covariance_allow_for_its_correlations():
+    table = slopes_study(np.outer([0.9, 0.8, -0.7, 0.6], [1, 0, 0, 0]), 0.9)
+    fit = lk.fit(CORRELATED, table)
+    best = optimize.minimize(normal_loss, np.eye(4).ravel(), (table,)).x.reshape(4, 4)
+    axes, lengths, _ = np.linalg.svd(best)
+    rank = (lengths > 1e-3).sum()
+    # A factor of that rank is free to turn, which changes neither the likelihood nor the sds.
+    factor, steps = (axes * lengths).ravel(), 1e-3 * np.eye(16)[np.arange(16) % 4 < rank]
+    signs = [(1, 1), (-1, -1), (1, -1), (-1, 1)]
+    bends = [[sum(i * j * normal_loss(factor + i * h + j * k, table) for i, j in signs) for h in steps] for k in steps]
+    slopes = np.array([(axes * lengths * h.reshape(4, 4)).sum(axis=1) for h in steps]) / np.linalg.norm(best, axis=1)
+    errors = 2 * np.sqrt(np.diag(slopes.T @ np.linalg.pinv(bends, 1e-4) @ slopes))
+    assert fit.status == "boundary"
+    assert [fit.se[name] for name in ("su", "sv", "sw", "st")] == pytest.approx(errors, rel=0.05)
