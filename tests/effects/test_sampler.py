@@ -87,12 +87,12 @@ def test_draws_drift_with_a_parameter_that_they_can_nearly_stand_for():
 
 def test_a_kink_between_the_draws_still_curves_the_likelihood():
     rng, z = np.random.default_rng(0), np.linspace(-7, 7, 14001)
-    y = np.abs(rng.normal(size=80) - 0.3) + 0.5 * rng.normal(size=80)
-    model = f"y ~ normal(abs({PICKED} - c) + 0.5*c^2, 0.5)" + effects("0, 1")
-    density, point = density_at(model, items(y), {"c": 0.3})
+    y, x = rng.normal(size=(40, 1)) + rng.laplace(size=(40, 2)), np.array([-1.0, 1.0])
+    data = {name: column.repeat(2) for name, column in items(y[:, 0]).items()} | {"y": y.ravel(), "x": np.tile(x, 40)}
+    density, point = density_at(f"y ~ laplace({PICKED} + c*x, 1)" + effects("0, 1"), data, {"c": 0.3})
 
     def loss(c):
-        joint = stats.norm.logpdf(y[:, None], np.abs(z - c) + 0.5 * c**2, 0.5) + stats.norm.logpdf(z)
+        joint = stats.laplace.logpdf((y - c * x)[:, :, None], z).sum(axis=1) + stats.norm.logpdf(z)
         return -special.logsumexp(joint, axis=1).sum()
 
     bend = (loss(0.33) - 2 * loss(0.3) + loss(0.27)) / 0.03**2
@@ -100,7 +100,7 @@ def test_a_kink_between_the_draws_still_curves_the_likelihood():
 
 
 def test_effects_that_the_rows_say_little_about_get_more_draws():
-    found = (density_at(f"y ~ normal({HIDDEN}, {s})" + effects("0, 1"), items(np.zeros(40)), {}) for s in (0.1, 2))
+    found = (density_at(f"y ~ normal({HIDDEN}, {s})" + effects("0, 1"), items(np.zeros(400)), {}) for s in (0.1, 1.5))
     counts = [density._drawn(point, 0, 1.0).count for density, point in found]
     assert counts[1] >= 2 * counts[0]
 
@@ -138,10 +138,9 @@ def test_no_start_lies_where_a_link_is_level():
 
 def test_draws_do_not_follow_a_parameter_of_the_rows_far(anchors):
     # Its drift is all but 0 here, so the weights stay even however far it goes.
-    data = items(np.zeros(40)) | {"z": np.full(40, 300.0)}
-    density, point = density_at(SHIFTED.replace("m, 1", "0, 1") + "; z ~ normal(c, 1)", data, {"c": -1e4})
-    assert density._climb(point, 0, 1.0).point[0] == pytest.approx(300)
-    assert anchors[-1][0] > 0
+    model = SHIFTED.replace("m, 1", "0, 1") + "; z ~ bernoulli(logistic(c))"
+    density, point = density_at(model, items(np.zeros(40)) | {"z": np.ones(40)}, {"c": 0})
+    assert 10 < density._climb(point, 0, 1.0).point[0] < 2 * anchors[-1][0] + 1
 
 
 def test_a_maximum_that_keeps_moving_gets_more_draws_and_its_weak_effects_stay_weak(monkeypatch):
@@ -156,3 +155,9 @@ def test_a_maximum_that_keeps_moving_gets_more_draws_and_its_weak_effects_stay_w
     monkeypatch.setattr(Draws, "seen", lambda *_: Seen(1.0, 0.0, False, False))
     density._climb(point, 0, 1.0)
     assert (asked[0], asked[-1]) == ((1, set()), (4, {0, 1, 2, 3}))
+
+
+def test_components_that_begin_at_one_peak_can_part():
+    integrands = integrands_of("y ~ normal(exp(u0[g] + u1[g] + u2[g] + u3[g]), 0.5)", {"g": [0], "y": [1.0]})
+    centres = importance.proposal_for(integrands, 4, False, np.random.default_rng(0))[0].centres[0, :-1]
+    assert np.ptp(centres, axis=0).min() > 0.1

@@ -372,7 +372,7 @@ def test_what_is_level_gets_no_more_draws_for_its_verdict(monkeypatch):
 
 
 def test_errors_beside_a_singular_covariance_allow_for_its_correlations():
-    table = slopes_study(np.outer([0.9, 0.8, -0.7, 0.6], [1, 0, 0, 0]), 0.9)
+    table = slopes_study(np.random.default_rng(1).normal(0, 0.5, (4, 4)) * (np.arange(4) < 3), 0.9, 1)
     fit = lk.fit(CORRELATED, table)
     best = optimize.minimize(normal_loss, np.eye(4).ravel(), (table,)).x.reshape(4, 4)
     axes, lengths, _ = np.linalg.svd(best)
@@ -384,4 +384,4 @@ def test_errors_beside_a_singular_covariance_allow_for_its_correlations():
     slopes = np.array([(axes * lengths * h.reshape(4, 4)).sum(axis=1) for h in steps]) / np.linalg.norm(best, axis=1)
     errors = 2 * np.sqrt(np.diag(slopes.T @ np.linalg.pinv(bends, 1e-4) @ slopes))
     assert fit.status == "boundary"
-    assert [fit.se[name] for name in ("su", "sv", "sw", "st")] == pytest.approx(errors, rel=0.05)
+    assert [fit.se[name] for name in ("su", "sv", "sw", "st")] == pytest.approx(errors, rel=0.03)
