@@ -352,7 +352,9 @@ def test_a_restriction_and_its_barrier_are_followed(data):
     assert jets(point, 0.1)[1 + len(point)] == pytest.approx((jets(point, 0.11)[0] - jets(point, 0.09)[0]) / 0.02)
 
 
-def test_noise_in_the_draws_does_not_pass_for_curvature_on_a_ridge(fit, data):
+def test_noise_in_the_draws_does_not_pass_for_curvature_on_a_ridge(fit, data, monkeypatch):
+    monkeypatch.setattr(draws, "_MOST", 512)
+    monkeypatch.setattr(draws, "_MOST_READ", 512)
     # Only s0² + sv² is identified.
     found = lk.fit(MODEL.replace("u0[g]*(", "(u0[g] + v[g])*(") + "\nv[g] ~ normal(0, sv)", data)
     assert found.status == "unidentified"
