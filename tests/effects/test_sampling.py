@@ -6,6 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import likelier as lk
+from likelier.density.marginal import draws, sampled, surfaces
 from likelier.density.marginal.directions import Directions
 from likelier.density.marginal.draws import Draws
 from likelier.density.marginal.importance import proposal_for
@@ -272,8 +273,7 @@ def test_draws_follow_a_small_first_effect_that_all_but_fixes_a_large_one():
     there[:2, :2] = [[-0.05, 0], [-0.6, 0.7]]
     table = slopes_study(here)
     density, point = density_at(CORRELATED, table, params_of(here))
-    draws = density._drawn(point, 0, 1.0)
-    gain = draws.seen(density_at(CORRELATED, table, params_of(there))[1])
+    gain = density._drawn(point, 0, 1.0).seen(density_at(CORRELATED, table, params_of(there))[1])
     assert gain.is_covered
     assert gain.gain == pytest.approx(normal_loss(here, table) - normal_loss(there, table), abs=0.02)
 
@@ -306,3 +306,84 @@ def test_an_effect_that_is_known_to_be_weak_is_followed_to_an_sd_near_zero():
     seen = density._drawn(point, 0, 1.0, weak=[2]).seen(far)
     assert seen.is_covered
     assert seen.gain == pytest.approx(normal_loss(here, table) - normal_loss(there, table), abs=0.05)
+
+
+def calls_of(monkeypatch, owner, name):
+    """A list that grows by what each call returns."""
+    function, results = getattr(owner, name), []
+
+    def recorded(*arguments, **options):
+        results.append(function(*arguments, **options))
+        return results[-1]
+
+    monkeypatch.setattr(owner, name, recorded)
+    return results
+
+
+@pytest.mark.parametrize("may_draw_more", [True, False])
+def test_what_noisy_draws_cost_is_regained_or_else_stated(may_draw_more, monkeypatch):
+    monkeypatch.setattr(draws, "_MOST", 256)
+    monkeypatch.setattr(draws, "_MOST_READ", 256)
+    monkeypatch.setattr(sampled, "_ASTRAY", np.inf)
+    monkeypatch.setattr(sampled, "_CONFIRMATIONS", 2 * may_draw_more)
+    table = slopes_study(0.3 * np.eye(4) + 0.05, seed=12)
+    fit, best = lk.fit(CORRELATED, table), -optimize.minimize(normal_loss, np.eye(4).ravel(), (table,)).fun
+    shortfall = best - lk.loglik(CORRELATED, table, fit.params)
+    assert shortfall < 0.01 if may_draw_more else shortfall > 0.02
+    assert max(shortfall, abs(fit.loglik - best)) < fit.integration.error < (0.02 if may_draw_more else 0.2)
+
+
+def test_a_correlated_fit_is_integrated_closely_only_once(monkeypatch):
+    estimates = calls_of(monkeypatch, surfaces, "estimated")
+    assert lk.fit(CORRELATED, slopes_study(np.eye(4) + 0.3)).integration.error < 0.02
+    assert len(estimates) == 1
+
+
+def test_a_restriction_and_its_barrier_are_followed(data):
+    model, apart = MODEL + "\ns0 < s1", by_item(data)
+    assert apart[0][0][1] > apart[1][0][1]
+    y0, y1 = data.y[data.item == 0], data.y[data.item == 1]
+    top = maximum(lambda x: exact(y0, x[0], x[2]) + exact(y1, x[1], x[2]), [0.5, 0.5, 0.8])[2]
+    fit = lk.fit(model, data)
+    assert fit.status == "boundary"
+    assert fit.loglik == pytest.approx(top + apart[2][2] + apart[3][2], abs=2 * fit.integration.error)
+    density, point = density_at(model, data, fit.params | {"s0": 0.6})
+    jets = density._drawn(point, 0, 1.0).jets
+    assert jets(point, 0.1)[1 + len(point)] == pytest.approx((jets(point, 0.11)[0] - jets(point, 0.09)[0]) / 0.02)
+
+
+def test_noise_in_the_draws_does_not_pass_for_curvature_on_a_ridge(fit, data, monkeypatch):
+    monkeypatch.setattr(draws, "_MOST", 512)
+    monkeypatch.setattr(draws, "_MOST_READ", 512)
+    # Only s0² + sv² is identified.
+    found = lk.fit(MODEL.replace("u0[g]*(", "(u0[g] + v[g])*(") + "\nv[g] ~ normal(0, sv)", data)
+    assert found.status == "unidentified"
+    assert [name for name, error in found.se.items() if np.isnan(error)] == ["s0", "sv"]
+    assert np.hypot(found.params["s0"], found.params["sv"]) == pytest.approx(fit.params["s0"], abs=0.01)
+    assert found.se["m0"] == pytest.approx(fit.se["m0"], rel=0.02)
+
+
+def test_what_is_level_gets_no_more_draws_for_its_verdict(monkeypatch):
+    monkeypatch.setattr(draws, "_MOST", 256)
+    monkeypatch.setattr(draws, "_MOST_READ", 256)
+    monkeypatch.setattr(sampled, "_ASTRAY", np.inf)
+    table = slopes_study(factor := 0.3 * np.eye(4) + 0.05, seed=12)
+    model, params = CORRELATED + "; z ~ normal(a + b, 1)", params_of(factor) | {"a": 0, "b": 0}
+    density, point = density_at(model, table | {"z": table["x0"]}, params)
+    assert density._confirmed(density._climb(point, 0, 1.0)).surface.draws.count == 256
+
+
+def test_errors_beside_a_singular_covariance_allow_for_its_correlations():
+    table = slopes_study(np.random.default_rng(1).normal(0, 0.5, (4, 4)) * (np.arange(4) < 3), 0.9, 1)
+    fit = lk.fit(CORRELATED, table)
+    best = optimize.minimize(normal_loss, np.eye(4).ravel(), (table,)).x.reshape(4, 4)
+    axes, lengths, _ = np.linalg.svd(best)
+    rank = (lengths > 1e-3).sum()
+    # A factor of that rank is free to turn, which changes neither the likelihood nor the sds.
+    factor, steps = (axes * lengths).ravel(), 1e-3 * np.eye(16)[np.arange(16) % 4 < rank]
+    signs = [(1, 1), (-1, -1), (1, -1), (-1, 1)]
+    bends = [[sum(i * j * normal_loss(factor + i * h + j * k, table) for i, j in signs) for h in steps] for k in steps]
+    slopes = np.array([(axes * lengths * h.reshape(4, 4)).sum(axis=1) for h in steps]) / np.linalg.norm(best, axis=1)
+    errors = 2 * np.sqrt(np.diag(slopes.T @ np.linalg.pinv(bends, 1e-4) @ slopes))
+    assert fit.status == "boundary"
+    assert [fit.se[name] for name in ("su", "sv", "sw", "st")] == pytest.approx(errors, rel=0.03)

@@ -20,17 +20,21 @@ from likelier.graph.expr import ZERO, Expr
 from likelier.model.hierarchy import SHRINKAGE, hierarchy_of
 from likelier.model.relaxation import SMOOTHING, relaxation_of
 from likelier.model.sample import Sample, evaluator
-from likelier.optimize.objective import layout
+from likelier.optimize.objective import Layout, layout
 
 # Shares of an effect's precision that come from its group's rows. Below the first, reweighting would drown the
 # curvature in its sd in noise. Below the second, that sd is as good as 0.
 _WEAK, _IDLE = 0.1, 1e-3
 # Effective draws of a group that fixes its effects well. The estimates' noise is then under a tenth of an error.
 _EFFECTIVE = 128
+# Groups beyond which each needs fewer.
+_AMPLE = 32
 # Draws of a group: the most, and the most if every evaluation reads the rows.
 _MOST, _MOST_READ = 16_384, 2048
 # Draws of all groups together. The noise in a standard error falls with these, and the least are as good as free.
 _LEAST_IN_ALL, _MOST_IN_ALL = 2**16, 2**20
+# Likewise, with any effort. They take 8 bytes for each effect.
+_UTMOST = 2**22
 # Draws serve until their weights have become this many times as uneven as at the anchor.
 _MOST_UNEVEN = 3.0
 _NUMBERS_AT_ONCE = 400_000
@@ -239,10 +243,11 @@ class Draws:
         # The information on an sd goes with the square of the share of the variance that the rows explain.
         explained = 1 - (np.vecdot(standard**2, weights) - np.vecdot(standard, weights) ** 2).mean(axis=1)
         wanted = _EFFECTIVE * waste / max(explained[~is_moving].min(initial=1.0), _WEAK) ** 2
+        # Further groups steady a standard error, and a fit measures the noise in its estimates, as a refit does not.
+        wanted *= np.clip(_AMPLE / len(integrands), 0.5, 1) if effort >= 1 else 1
         most = min(_MOST_READ if roles.reads_rows else _MOST, _MOST_IN_ALL / len(integrands))
-        count = 2 ** round(
-            np.log2(max(effort * np.fmin(max(wanted, min(_LEAST_IN_ALL / len(integrands), _MOST_READ)), most), FEW))
-        )
+        wanted = effort * np.fmin(max(wanted, min(_LEAST_IN_ALL / len(integrands), _MOST_READ)), most)
+        count = 2 ** round(np.log2(max(min(wanted, _UTMOST / len(integrands)), FEW)))
         return Draws(integrands, proposal, count, roles, drifts, information * left**2)
 
     @property
@@ -267,7 +272,7 @@ class Draws:
         return {}
 
     def _summed(self, point: Floats, smoothing: float, kind: reweighting.Kind) -> Floats:
-        """(sums, groups). A climb's last point is asked for again to settle and to judge it."""
+        """(sums, groups, halves of the draws). A climb's last point is asked for again to settle and to judge it."""
         key = np.append(point, smoothing).tobytes()
         if (last := self._last.get(kind)) is None or last[0] != key:
             last = self._last[kind] = key, self._sums(point, smoothing, kind)
@@ -294,9 +299,10 @@ class Draws:
                 is_valid = np.isfinite(jets.sum(axis=0))
                 columns[LOG_WEIGHT] = np.where(is_valid, columns[LOG_WEIGHT] - jets[0], -np.inf)
                 columns |= {row_sum(entry): x for entry, x in enumerate(np.where(is_valid, jets, 0.0))}
-            bounds = self.count * np.arange(draws.shape[1] + 1)
+            bounds = self.count // 2 * np.arange(2 * draws.shape[1] + 1)
             sample = Sample({leaf: x.ravel() for leaf, x in columns.items()}, bounds)
-            parts.append(sums(given, sample, bounds[:-1], np.diff(bounds))[:, :, 0])
+            given = {leaf: x.repeat(2, axis=0) for leaf, x in given.items()}
+            parts.append(sums(given, sample, bounds[:-1], np.diff(bounds)).reshape(-1, draws.shape[1], 2))
         return np.hstack(parts)
 
     def _batches(self) -> Iterator[slice]:
@@ -318,26 +324,44 @@ class Draws:
     @np.errstate(all="ignore")
     def jets(self, point: Floats, smoothing: float = 0.0) -> Floats:
         """(entries, groups): minus the log of each integral, with its gradient and packed Hessian."""
-        sums, size = self._summed(point, smoothing, "jet"), len(point)
-        at, entries = layout(size + (len(sums) > layout(size).smoothing_slope)), -sums / sums[0]
-        entries[at.hessian] += entries[at.gradient][at.rows] * entries[at.gradient][at.columns]
-        entries[at.value] = _made(self).values - np.log(sums[0])
-        return np.asarray(entries)
+        entries = _of_logarithm(self._summed(point, smoothing, "jet").sum(axis=2), len(point))
+        entries[0] += _made(self).values
+        return entries
+
+    @np.errstate(all="ignore")
+    def noise(self, point: Floats, smoothing: float) -> tuple[Floats, Floats]:
+        """The likely errors in the gradient and Hessian, with a last axis for the groups: how the halves differ."""
+        halves, size = _of_logarithm(self._summed(point, smoothing, "jet"), len(point)), len(point)
+        gaps, at = np.nan_to_num(halves[..., 0] - halves[..., 1]) / 2, _layout(halves, size)
+        return gaps[at.gradient][:size], gaps[at.hessian][at.shape.unpacked[:size, :size]]
 
     @np.errstate(all="ignore")
     def posterior(self, point: Floats) -> Posterior:
-        sums = self._summed(point, 0.0, "moments")
+        sums = self._summed(point, 0.0, "moments").sum(axis=2)
         shifts, squares = np.split(sums[2:] / sums[0], 2)
         return Posterior(self._centres[:, :, 0] + shifts, np.sqrt(np.maximum(squares - shifts**2, 0)))
 
     @np.errstate(all="ignore")
     def seen(self, point: Floats) -> Seen:
-        mass, squares = self._summed(point, 0.0, "moments")[:2]
+        mass, squares = self._summed(point, 0.0, "moments").sum(axis=2)[:2]
         origin, unevenness = np.zeros((*self.information.shape, 1)), squares / mass**2
         here, there = (_from_standard(x, origin, self.order)[1][:, :, 0] for x in (self.integrands, self._at(point)))
         has_vanished = (_share(self.information * (there / here) ** 2) < _IDLE) & ~self._idle
         is_covered = unevenness.sum() < _MOST_UNEVEN * _made(self).unevenness.sum()
         return Seen(float(np.log(mass).sum()), float(unevenness.max()), bool(is_covered), bool(has_vanished.any()))
+
+
+def _layout(jets: Floats, size: int) -> Layout:
+    """By this many parameters, and any smoothing."""
+    return layout(size + (len(jets) > layout(size).smoothing_slope))
+
+
+def _of_logarithm(jets: Floats, size: int) -> Floats:
+    """From the jets of sums to those of minus their logarithms."""
+    at, entries = _layout(jets, size), -jets / jets[0]
+    entries[at.hessian] += entries[at.gradient][at.rows] * entries[at.gradient][at.columns]
+    entries[at.value] = -np.log(jets[0])
+    return np.asarray(entries)
 
 
 def _share(information: Floats) -> Floats:
@@ -365,4 +389,6 @@ def _made(recipe: Draws) -> _Made:
         else:
             logs += 0.5 * np.square(standard).sum(axis=0)
         log_weights[groups] = logs + np.log(np.where(is_moving, 1.0, slopes)).sum(axis=0)
-    return _Made(draws, log_weights, values, unevenness)
+    # Every second point of a lattice makes one of half the size.
+    halves = np.arange(count).reshape(-1, 2).T.ravel()
+    return _Made(draws.take(halves, 2), log_weights.take(halves, 1), values, unevenness)

@@ -1,34 +1,26 @@
-"""The density of a model with many random effects, which are integrated out by importance sampling.
+"""Fits a model with many random effects, which are integrated out by importance sampling.
 
-Draws made at one point give a smooth likelihood around it. So a fit climbs that, draws again where it has arrived, and
-ends once its draws serve the maximum that they show. The value that is reported comes from new and more draws, which
-follow from the point alone.
+A fit climbs the likelihood of fixed draws, draws again where it has arrived, and ends once its draws serve the maximum
+that they show, and their noise leaves that close to the true one.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import Loss
-from likelier.density.hierarchical import Posterior
 from likelier.density.marginal.density import MOST_POOLED, POOLED_OPTIMA, pooled_optima
 from likelier.density.marginal.directions import Directions
-from likelier.density.marginal.draws import Draws
-from likelier.density.marginal.groups import HOPELESS, RIVALRY, Grouped, Nodes
-from likelier.density.marginal.importance import FEW, Estimate, estimated, proposal_for
+from likelier.density.marginal.groups import HOPELESS, RIVALRY
 from likelier.density.marginal.integrals import find_peaks
-from likelier.kernel.lowering import operations
+from likelier.density.marginal.surfaces import REFIT, ROUGH, Reweighted, Surface, each_lane
 from likelier.model.features import features_of
-from likelier.model.likelihood import Likelihood
-from likelier.model.sample import Sample
-from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, of_lanes
+from likelier.optimize.descend import FIRST_SMOOTHING, descend, evaluate, made_valid, of_lanes
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Runs, one_after_another
 from likelier.optimize.optima import KEPT
@@ -36,16 +28,15 @@ from likelier.optimize.quadratic import looseness
 from likelier.optimize.search import Mover, Search, Sought
 from likelier.optimize.starts import completed, draw
 from likelier.optimize.verdict import FAILED, UNBOUNDED, Verdicts
-from likelier.tables.table import Table
 
-# Efforts, as `Draws` takes them: on the way to a maximum, in a refit, and in a fit.
-_ROUGH, _REFIT, _FINE = 1 / 16, 1 / 4, 1.0
 # A climb draws anew at most so often: roughly, and then in earnest.
 _ROUGH_ROUNDS, _ROUNDS = 25, 5
 # In log-likelihood units: a gain that is not worth new draws.
 _SLIGHT = 0.25
 # Likewise: by how much two sets of draws may differ on one group.
 _ASTRAY = 0.1
+# So often a maximum may get more draws.
+_CONFIRMATIONS = 2
 # Further starts that leave the best maximum standing, though none of them leads to it.
 _WITHSTOOD = 2
 # A variance, in units of the parameter's size squared, at which the fit without effects does not fix it.
@@ -57,28 +48,11 @@ _POOLED_RUNS = 16
 _SPREADS = np.array([0.03, 0.3, 1.0])
 
 
-@dataclass(frozen=True, eq=False)
-class _Surface:
-    """A unit's draws, and any `estimate` at a `point`."""
-
-    draws: Draws
-    estimate: Estimate | None = None
-    point: Floats | None = None
-
-    @cached_property
-    def offsets(self) -> Floats | float:
-        """By group, what makes the draws' values agree with the estimate. A summary needs no draws, so this waits."""
-        if self.estimate is None or self.point is None:
-            return 0.0
-        with np.errstate(invalid="ignore"):
-            return np.asarray(self.estimate.values - self.draws.jets(self.point)[0])
-
-
 class _Maximum(NamedTuple):
     """One run, and draws that serve it."""
 
     run: Runs
-    surface: _Surface
+    surface: Surface
 
     @property
     def point(self) -> Floats:
@@ -89,94 +63,8 @@ class _Maximum(NamedTuple):
         return float(self.run.value[0])
 
 
-class Sampled(Grouped):
-    """`surfaces` has the draws of some units. Any other unit gets new ones wherever it is evaluated.
-
-    The random numbers are the same for every unit and seed, so that a saved fit can find its value again.
-    """
-
-    score_error, scatter, tolerance, harmless_error = 0.01, 0.1, 1e-3, HOPELESS
-    effort = _FINE
-
-    def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
-        super().__init__(likelihood, sample, table)
-        self.has_kinks &= not self.effects_meet_kinks
-
-    def _set_groups(self, sample: Sample) -> None:
-        super()._set_groups(sample)
-        self.surfaces: dict[int, _Surface] = {}
-        self._further: list[tuple[int, _Surface]] | None = None
-        # By unit, the last estimate and its point. A fit ends with one, and its results begin with the same.
-        self._last: dict[int, tuple[bytes, Estimate]] = {}
-        # Roughly the nanoseconds for one draw of each group.
-        self._costs = 200 + 0.013 * operations(self.likelihood.roots) * self.groups.counts
-        self.cost = FEW * float(self._costs.sum()) / len(self.group_counts)
-
-    def _with(self, surfaces: dict[int, _Surface]) -> Self:
-        other = copy.copy(self)
-        other.surfaces = self.surfaces | surfaces
-        return other
-
-    def loosened(self) -> Self:
-        other = copy.copy(self)
-        other.effort = _REFIT
-        return other
-
-    def _drawn(
-        self, point: Floats, unit: int, effort: float, estimate: Estimate | None = None, weak: Sequence[int] = ()
-    ) -> Draws:
-        integrands, rng = self.integrands(point[:, None], np.array([unit])), np.random.default_rng(0)
-        adapted = (
-            (estimate.proposal, estimate.waste)
-            if estimate
-            else proposal_for(integrands, self.dimensions, effort < _FINE, rng)
-        )
-        return Draws.of(integrands, *adapted, effort, weak)
-
-    def _estimate(self, point: Floats, unit: int) -> Estimate:
-        if (last := self._last.get(unit)) is None or last[0] != point.tobytes():
-            integrands, rng = self.integrands(point[:, None], np.array([unit])), np.random.default_rng(1)
-            proposal = proposal_for(integrands, self.dimensions, False, rng)[0]
-            found = estimated(integrands, proposal, self._costs[self.groups_of(np.array([unit]))], rng)
-            last = self._last[unit] = point.tobytes(), found
-        return last[1]
-
-    def _calibrated(self, point: Floats, unit: int, draws: Draws | None = None) -> _Surface:
-        estimate = self._estimate(point, unit)
-        return _Surface(draws or self._drawn(point, unit, self.effort, estimate), estimate, point.copy())
-
-    def loss_at(self, points: Floats, units: Ints) -> Loss:
-        surfaces = [self._calibrated(point, unit) for point, unit in _lanes(points, units)]
-        values, errors = np.array([(x.estimate.values.sum(), x.estimate.error) for x in surfaces if x.estimate]).T
-        return Loss(values, errors, self._with(dict(zip(units.tolist(), surfaces, strict=True))))
-
-    def _for_scores(self, points: Floats) -> Self:
-        """Single groups' values need none of the further draws that their sum does."""
-        lanes = _lanes(points, np.arange(self.units))
-        stale = [(x, i) for x, i in lanes if i not in self.surfaces or not self.surfaces[i].draws.seen(x).is_served]
-        return self._with({unit: _Surface(self._drawn(point, unit, self.effort)) for point, unit in stale})
-
-    def _surface(self, point: Floats, unit: int) -> _Surface:
-        return self.surfaces.get(unit) or _Surface(self._drawn(point, unit, _REFIT))
-
-    def by_group(self, points: Floats, units: Ints, smoothing: Floats | float = 0.0) -> Floats:
-        parts = []
-        for (point, unit), own in zip(_lanes(points, units), np.broadcast_to(smoothing, len(units)), strict=True):
-            surface = self._surface(point, unit)
-            parts.append(surface.draws.jets(point, own))
-            parts[-1][0] += surface.offsets
-        return np.hstack(parts)
-
-    def posterior(self, points: Floats) -> Posterior:
-        lanes = _lanes(points, np.arange(self.units))
-        return Posterior(*np.concatenate([self._surface(x, unit).draws.posterior(x) for x, unit in lanes], axis=2))
-
-    def nodes_of(self, unit: int) -> list[Nodes]:
-        estimate = self.surfaces[unit].estimate
-        assert estimate is not None
-        return [Nodes("adaptive importance sampling", size) for size in estimate.draws.tolist()]
-
-    # Fitting
+class Sampled(Reweighted):
+    """Its search, refits and verdicts."""
 
     def _possible(self, point: Floats, unit: int, held: Flags | None) -> Floats:
         """A start near this point, whose correlations are possible together."""
@@ -188,15 +76,15 @@ class Sampled(Grouped):
         point: Floats,
         unit: int,
         effort: float,
-        surface: _Surface | None = None,
+        surface: Surface | None = None,
         held: Flags | None = None,
         rivals: Sequence[_Maximum] = (),
     ) -> _Maximum:
         """The maximum near this point. The climb is given up on reaching one of the `rivals`, or if it never will."""
         if self.size == 0:
-            surface = _Surface(self._drawn(point, unit, effort))
+            surface = Surface(self._drawn(point, unit, effort))
             return _Maximum(evaluate(self._with({unit: surface}), point[:, None], np.array([unit])), surface)
-        is_rough, before, lane = effort == _ROUGH, np.inf, np.zeros(1, np.int64)
+        is_rough, before, lane = effort == ROUGH, np.inf, np.zeros(1, np.int64)
         aim = min([one.value for one in rivals], default=np.inf) + RIVALRY
         rounds = _ROUGH_ROUNDS if is_rough else _ROUNDS
         point = point if surface else self._possible(point, unit, held)
@@ -204,7 +92,7 @@ class Sampled(Grouped):
         for turn in range(rounds):
             # Where the maximum keeps moving, it is the draws' own noise that is being climbed.
             more = min(2 ** (turn // 2), 4)
-            surface = surface or _Surface(self._drawn(point, unit, more * effort, weak=weak))
+            surface = surface or Surface(self._drawn(point, unit, more * effort, weak=weak))
             # Noise can lead a centred effect to a small sd, and a moving one back. So one that has moved stays moving.
             weak += surface.draws.roles.moving if turn and not is_rough else ()
             directions = Directions(own := self._with({unit: surface}), unit, surface.draws.order, held)
@@ -222,7 +110,7 @@ class Sampled(Grouped):
                     damping=1e-3 if is_rough else 1e-6,
                     tolerance=0.1 if is_rough else 1e-9 if held is None else self.tolerance,
                 )
-                inner, smoothing, value = runs.point[:, 0], runs.smoothing, runs.value[0]
+                inner, smoothing, value = runs.point[:, 0], runs.smoothing, float(runs.value[0])
                 seen = surface.draws.seen(point := directions.outwards(inner))
                 serves = (seen.is_covered or 0 <= seen.gain < _SLIGHT) and not seen.has_vanished
                 # A drift that is all but 0 adds up to noise over a long way, where a parameter runs off.
@@ -304,7 +192,11 @@ class Sampled(Grouped):
         for unit, points in zip(units.tolist(), starts.transpose(1, 2, 0), strict=True):
             found, withstood = list[_Maximum](), 0
             for point in points[np.sort(np.unique(points, axis=0, return_index=True)[1])]:
-                one = self._climb(point, unit, _ROUGH, rivals=found)
+                one = self._climb(point, unit, ROUGH, rivals=found)
+                if one.value == np.inf and self.has_edges:
+                    # Sds begin alike, which is on the edge of any order between them.
+                    inside = made_valid(self, point[:, None], np.array([unit]), chosen=np.ones(1, bool))[:, 0]
+                    one = self._climb(inside, unit, ROUGH, rivals=found)
                 has_recurred = _among(one.point, found[:1])
                 if not (has_recurred or _among(one.point, found[1:])):
                     found = sorted([*found, one], key=lambda one: one.value)
@@ -316,7 +208,7 @@ class Sampled(Grouped):
 
     def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
         """Roughly, since `refined` goes on from there."""
-        return one_after_another([self._climb(point, unit, _ROUGH).run for point, unit in _lanes(points, units)])
+        return one_after_another([self._climb(point, unit, ROUGH).run for point, unit in each_lane(points, units)])
 
     def refined_near(self, points: Floats, units: Ints) -> Self:
         """A copy that keeps the further draws that its refits make, for as long as one profile lasts."""
@@ -326,7 +218,7 @@ class Sampled(Grouped):
 
     def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
         runs, further = [], [] if self._further is None else self._further
-        for lane, (point, unit) in enumerate(_lanes(points, units)):
+        for lane, (point, unit) in enumerate(each_lane(points, units)):
             point = self._possible(point, unit, own := of_lanes(held, np.array([lane])))
             # The nearest draws so far, so that a profile does not go to and fro between two sets near its end.
             known = [surface for key, surface in (*self.surfaces.items(), *further) if key == unit]
@@ -338,21 +230,39 @@ class Sampled(Grouped):
             runs.append(found.run)
         return one_after_another(runs)
 
-    def _settled(self, found: _Maximum) -> _Maximum:
+    def _settled(self, found: _Maximum, shortfall: float = 0.0) -> _Maximum:
         """With the value that is to be reported. A refit keeps that of its draws."""
-        if self.effort == _REFIT or found.value == np.inf:
+        if self.effort == REFIT or found.value == np.inf:
             return found
-        run, surface = found.run, self._calibrated(found.point, int(found.run.units[0]), found.surface.draws)
-        return _Maximum(run.changed(run.at.value, run.smoothed_value + np.sum(surface.offsets)), surface)
+        run, estimate = found.run, self._estimate(found.point, int(found.run.units[0]))
+        estimate = estimate._replace(values=estimate.values - shortfall / len(estimate.values))
+        surface = Surface(found.surface.draws, estimate, found.point.copy())
+        change = np.sum(surface.offsets) - np.sum(found.surface.offsets)
+        return _Maximum(run.changed(run.at.value, run.smoothed_value + change), surface)
 
     def _confirmed(self, found: _Maximum) -> _Maximum:
-        """Draws that miss part of one group's posterior misplace the maximum. The estimate's proposal has that part."""
-        found, unit = self._settled(found), int(found.run.units[0])
-        for more in (2, 4):
-            if np.abs(found.surface.offsets).max() > _ASTRAY:
-                draws = self._drawn(found.point, unit, more * self.effort, found.surface.estimate)
-                found = self._settled(self._climb(found.point, unit, self.effort, _Surface(draws)))
-        return found
+        """Draws misplace a maximum, or make one on a ridge, if they are noisy or miss part of one group's posterior.
+
+        The estimate's proposal has that part. A shortfall that is left is added to the value, whose distance from the
+        estimate is then the error that a fit states.
+        """
+        unit, effort, was_noisy = int(found.run.units[0]), self.effort, False
+        for turn in range(_CONFIRMATIONS + 1):
+            run, surface = found = self._settled(found)
+            if surface.estimate is None:
+                return found
+            noise = surface.draws.noise(found.point, run.smoothing[0])
+            shortfall, ridges, is_level = Directions(self, unit, surface.draws.order).doubts(run, *noise)
+            is_short = shortfall > surface.estimate.allowance
+            # What is level from the first may diverge. To tell takes thousands of evaluations, so draws must be few.
+            is_noisy = (is_short or ridges.size > 0) and not is_level
+            if turn == _CONFIRMATIONS or not (is_noisy or np.abs(surface.offsets).max() > _ASTRAY):
+                break
+            effort, was_noisy = effort * (4 if is_noisy else 2), was_noisy or is_noisy
+            draws = self._drawn(found.point, unit, effort, surface.estimate)
+            found = self._climb(found.point, unit, effort, Surface(draws))
+        run, surface = self._settled(found, shortfall) if is_short else found
+        return _Maximum(run, replace(surface, ridges=ridges) if was_noisy else surface)
 
     def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
         width, parts, surfaces = len(optima) // count, [], {}
@@ -378,15 +288,11 @@ class Sampled(Grouped):
             own, run = self, runs[lane : lane + 1]
             if not self._has_made(run):
                 own, run = self.refined(run, 1)
-            verdict = Directions(own, unit, own.surfaces[unit].draws.order).judge(run)
+            verdict = Directions(own, unit, own.surfaces[unit].draws.order).judge(run, own.surfaces[unit].ridges)
             if not own.surfaces[unit].draws.seen(verdict.runs.point[:, 0]).worst < HOPELESS:
                 verdict.status[verdict.status != UNBOUNDED] = FAILED
             parts.append(verdict.with_covariance(verdict.covariance))
         return parts[0].followed_by(*parts[1:])
-
-
-def _lanes(points: Floats, units: Ints) -> Iterator[tuple[Floats, int]]:
-    return zip(points.T, units.tolist(), strict=True)
 
 
 def _among(point: Floats, maxima: Sequence[_Maximum]) -> bool:
