@@ -15,6 +15,7 @@ from likelier.errors import DataError, LikelierError, ModelError, listing, messa
 from likelier.fitting.fit import fit_setup
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.setup import Setup
+from likelier.language.linear import settled_on
 from likelier.language.outline import outline
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.prediction import RESIDUAL_SD
@@ -88,7 +89,7 @@ def plan_of(models: Mapping[str, Any], table: Table | None, weights: str | None,
     candidates = tuple(
         Candidate(fit.setup.model, bound, frozenset(fit.setup.structure.roles.parameters))
         if fit
-        else Candidate(x, bound)
+        else Candidate(settled_on(x, bound, simulating=True), bound)
         for x, fit in zip(models.values(), fits, strict=True)
     )
     if 0 < (lacking := _without_groups(candidates, table)).sum() < len(table):
