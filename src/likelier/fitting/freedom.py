@@ -27,7 +27,7 @@ from likelier.optimize.verdict import UNBOUNDED, Trouble
 _STEP = 0.02
 # Each costs two Hessians. More are the loadings of items, whose errors average out.
 _MOST_AXES = 250
-# Beside a unit diagonal, an eigenvalue of a direction that changes nothing: a redundant dummy, a singular factor's turn.
+# Beside a unit diagonal, the curvature along what changes nothing: a redundant dummy, a singular factor's turn.
 _IDLE = 1e-7
 
 

@@ -110,8 +110,8 @@ def across(parts: list[Floats], level: float, method: str) -> Across:
     if infinite or method == "rank":
         from scipy.stats import mannwhitneyu, wilcoxon
 
-        finite = [np.nan_to_num(x, posinf=1e300, neginf=-1e300) for x in known]
-        statistic, p = mannwhitneyu(*finite) if parts[1:] else wilcoxon(finite[0]) if finite[0].any() else (0.0, 1.0)
+        first, *second = (np.nan_to_num(x, posinf=1e300, neginf=-1e300) for x in known)
+        statistic, p = mannwhitneyu(first, second[0]) if second else wilcoxon(first) if first.any() else (0.0, 1.0)
         median, name = float(signs @ [np.median(x) for x in known]), ("signed rank", "rank sum")[len(parts) - 1]
         return Across(median, np.nan, np.nan, np.nan, float(statistic), np.nan, float(p), np.nan, n, left_out, name)
     estimate, variances = signs @ [x.mean() for x in known], np.array([x.var(ddof=1) for x in known])

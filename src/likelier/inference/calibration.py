@@ -9,7 +9,6 @@ weights would miss part of the tail, and each end has draws of its own.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import chain
 from statistics import NormalDist
 from typing import NamedTuple
@@ -21,13 +20,10 @@ from likelier.density.base import Density
 from likelier.errors import LikelierError
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
-from likelier.fitting.refit import has_rival
 from likelier.inference.bootstrap import blocks_of
 from likelier.inference.crossing import CROSSED
 from likelier.inference.cutoffs import cutoffs
 from likelier.inference.references import Basis, on_support, reference
-from likelier.inference.regions import under_own_labels
-from likelier.inference.scanning import breakpoints, change_points
 from likelier.inference.slices import Lanes, ParameterLanes, QuantityLanes
 from likelier.inference.walks import Profiles, no_other_starts
 from likelier.optimize.descend import evaluate
@@ -41,9 +37,7 @@ _LEAST, _MOST, _UNWEIGHTED = 64, 400, 3
 # Nanoseconds for one evaluation of all a lane's draws.
 _BUDGET = 4e6
 # A search costs about this many refits.
-_SEARCH = 30
-# In log-likelihood units, an optimum that may well be the best one of another data set.
-_RIVAL = 5.0
+_SEARCH = 100
 # In place of a number of data sets, where some were wanted and the model cannot be simulated.
 UNDRAWN = -1
 
@@ -89,15 +83,7 @@ class Law(NamedTuple):
         return float(root - np.interp(root, self.roots, self.roots - self.scores))
 
 
-def needs_search(fitted: Fitted) -> Flags:
-    """By unit, whether a refit from the estimates may miss another data set's best. A mixture keeps its components."""
-    density = fitted.density
-    if density.has_spikes:
-        return np.zeros(density.units, bool)
-    return has_rival(fitted, _RIVAL) | bool((change_points(density) | breakpoints(density)).any())
-
-
-def draws_for(density: Density, aim: Aim, is_searched: bool, is_weighted: bool) -> int:
+def draws_for(density: Density, aim: Aim, is_weighted: bool, is_searched: bool = False) -> int:
     """How many data sets to draw for a density of one unit."""
     more, affordable = 1 if is_weighted else _UNWEIGHTED, _BUDGET / density.cost / (_SEARCH if is_searched else 1)
     return aim.draws or int(np.clip(affordable, _LEAST * more, _MOST * more))
@@ -130,7 +116,7 @@ def can_draw(fitted: Fitted, unit: int) -> bool:
     return True
 
 
-def least(density: Density, points: Floats, units: Ints, held: Flags | None, is_searched: bool) -> Runs:
+def least(density: Density, points: Floats, units: Ints, held: Flags | None = None, is_searched: bool = False) -> Runs:
     """The best fits with the `held` parameters as in `points`. A search needs each unit once. A spike has no value."""
     if is_searched:
         optima = (density if held is None else density.holding(held, points)).search(units, 0, points, None).optima
@@ -177,57 +163,46 @@ def calibrated(
 
 def laws(fitted: Fitted, lanes: Lanes, chosen: Ints, points: Floats, sides: Floats, aim: Aim) -> list[Law]:
     """Of each `chosen` lane's root under its column of `points`. It is positive where that lies on the lane's side."""
-    units, searched = lanes.units[chosen], needs_search(fitted)
-    spreads = fitted.spreads
+    units, spreads = lanes.units[chosen], fitted.spreads
     trouble = np.delete(fitted.estimates.verdicts.trouble, [*spreads, *chain(*spreads.values())], axis=0)
-    # The objective of least squares is no likelihood to weight by.
-    is_regular = (trouble == Trouble.NONE).all(axis=0) & ~searched & (not fitted.is_least_squares)
-    sources = np.unique(np.where(is_regular[units], units, -1 - np.arange(len(units))), return_inverse=True)[1]
+    is_regular = (trouble == Trouble.NONE).all(axis=0)
+    sources = np.where(is_regular[units], units, -1 - np.arange(len(units)))
     order = np.argsort(sources, kind="stable")
-    blocks = np.split(order, np.flatnonzero(np.diff(sources[order])) + 1)
 
     def of_source(some: Ints) -> list[Law]:
-        unit = units[some[0]]
-        density, is_shared = fitted.density.of_units(units[some[:1]]), is_regular[unit]
+        density, is_shared = fitted.density.of_units(units[some[:1]]), is_regular[unit := units[some[0]]]
         source = fitted.estimates.verdicts.runs.point[:, unit] if is_shared else points[:, some[0]]
-        count = draws_for(density, aim, searched[unit], is_shared)
-        measure = partial(_roots, fitted, lanes, chosen[some], points[:, some], source, searched[unit])
-        roots, weights = np.concatenate([*map(measure, data_sets(density, source, count, aim.seed or 0))], axis=2)
+        drawn = data_sets(density, source, draws_for(density, aim, is_shared), aim.seed or 0)
+        roots, weights = np.concatenate([_roots(lanes, chosen[some], points[:, some], source, x) for x in drawn], 2)
         return [*map(Law.of, -sides[some, None] * roots, weights)]
 
+    blocks = np.split(order, np.flatnonzero(np.diff(sources[order])) + 1)
     found = [law for part in run_blocks(of_source, blocks, "Calibrating") for law in part]
     return [found[index] for index in np.argsort(order)]
 
 
-def _roots(
-    fitted: Fitted, lanes: Lanes, chosen: Ints, points: Floats, source: Floats, is_searched: bool, drawn: Density
-) -> Floats:
+def _roots(lanes: Lanes, chosen: Ints, points: Floats, source: Floats, drawn: Density) -> Floats:
     """(2, lanes, data sets): each estimate's signed root from the lane's point, and its weight under that point."""
-    own, width = np.arange(drawn.units), len(chosen)
-    origins = np.repeat(source[:, None], len(own), axis=1)
-    free = least(drawn, origins, own, None, is_searched)
-    best = under_own_labels(fitted, free.point, lanes.units[chosen[:1]].repeat(len(own))) if is_searched else free.point
-    units, each, nulls = np.tile(own, width), chosen.repeat(len(own)), points.repeat(len(own), axis=1)
-    estimates, targets = lanes.position(best[:, units], each), lanes.position(nulls, each)
-    values, stretch = held_at(lanes.on(drawn, units, each, estimates), targets, nulls, is_searched)
+    own, origins = np.arange(drawn.units), source[:, None].repeat(drawn.units, axis=1)
+    units, each, nulls = np.tile(own, len(chosen)), chosen.repeat(len(own)), points.repeat(len(own), axis=1)
+    free, weights = least(drawn, origins, own), np.ones(len(each))
+    estimates, targets = lanes.position(free.point[:, units], each), lanes.position(nulls, each)
+    values, stretch = _held_at(lanes.on(drawn, units, each, estimates), targets, nulls)
     with np.errstate(all="ignore"):
-        gain = np.where(np.isfinite(values - free.value[units]), values - free.value[units], np.nan)
-        roots, weights = np.sign(estimates - targets) * np.sqrt(2 * np.maximum(gain, 0.0)) * stretch, np.ones(len(each))
+        gain = np.where(np.isfinite(gain := values - free.value[units]), np.maximum(gain, 0.0), np.nan)
+        roots = np.sign(estimates - targets) * np.sqrt(2 * gain) * stretch
         if (points != source[:, None]).any():
             is_inside = ((nulls >= drawn.lower[:, units]) & (nulls <= drawn.upper[:, units])).all(axis=0)
             ours, theirs = (evaluate(drawn, *x).value for x in ((origins, own), (nulls, units)))
             weights = np.nan_to_num(np.exp(ours[units] - theirs)) * is_inside
-    return np.array([roots, weights]).reshape(2, width, -1)
+    return np.array([roots, weights]).reshape(2, len(chosen), -1)
 
 
-def held_at(
-    lanes: ParameterLanes | QuantityLanes, targets: Floats, points: Floats, is_searched: bool
-) -> tuple[Floats, Floats]:
+def _held_at(lanes: ParameterLanes | QuantityLanes, targets: Floats, points: Floats) -> tuple[Floats, Floats]:
     """The least values with each lane's quantity near its target, and the factor that carries their roots on to it."""
     every = np.arange(len(targets))
     if isinstance(lanes, ParameterLanes):
-        held = lanes.gradient(points, every) != 0
-        return least(lanes.density, points, lanes.units, held, is_searched).value, np.ones(len(every))
+        return least(lanes.density, points, lanes.units, lanes.gradient(points, every) != 0).value, np.ones(len(every))
     cut = lanes.slicer(no_other_starts(lanes.density)).cut(every, targets, points, points)
     with np.errstate(all="ignore"):
         stretch = (targets - lanes.estimates) / (cut.position - lanes.estimates)

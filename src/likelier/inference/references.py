@@ -20,7 +20,7 @@ from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import ZERO
 from likelier.graph.walk import symbols
 from likelier.inference.cutoffs import PooledLevels, mean_parameters, normal_samples, rising_sd
-from likelier.inference.scanning import change_points
+from likelier.inference.scanning import breakpoints, change_points
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.verdict import UNBOUNDED, Trouble
 
@@ -131,6 +131,8 @@ def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool =
         doubted = ((doubted & reads[_spreads(density)].any(axis=0)) | is_blurred) & (fitted.setup.method != "reml")
     if (stepped := reads[change_points(density)].any(axis=0)).any():
         basis[stepped], sd[stepped] = Basis.SIEGMUND, 0.0
+    # Each refit would need the search. An interval holds every valley that fits, which errs on the safe side.
+    doubted &= not (change_points(density) | breakpoints(density)).any()
     doubted |= (reads & on_support(fitted)[:, units]).any(axis=0)
     return Reference(cases, spent, sd, basis, doubted & (fitted.estimates.verdicts.status[units] < UNBOUNDED))
 

@@ -24,16 +24,14 @@ from likelier.inference.calibration import (
     data_sets,
     draws_for,
     least,
-    needs_search,
 )
 from likelier.inference.linear import LinearModel, linear_model
 from likelier.inference.references import NO_GAIN, Basis, joint_reference, mixture_p
-from likelier.inference.scanning import breakpoints, change_points
 from likelier.inference.slices import refit_holding
+from likelier.optimize.descend import evaluate
 from likelier.optimize.finish import better
 from likelier.optimize.objective import Runs
-from likelier.optimize.quadratic import quadratic_at
-from likelier.optimize.verdict import BOUNDARY, UNBOUNDED, UNIDENTIFIED
+from likelier.optimize.verdict import UNBOUNDED, UNIDENTIFIED
 from likelier.parallel import run_blocks
 
 # With more, a search for each would take longer than anyone waits.
@@ -96,14 +94,14 @@ def _test(fitted: Fitted, model: LinearModel | None, aim: Aim, is_searched: bool
         return found
     is_read = np.isin(np.arange(fitted.density.size), [*term.own, *term.containing])
     if model:
-        by_f = model.suits(1.0 * is_read[:, None], units)
+        by_f = model.suits(is_read[:, None].astype(float), units)
         for unit in units[by_f].tolist():
             contrasts = _adjusted(model.fitted, term, unit)
             test = model.f_test(contrasts, model.fitted.point[:, unit] @ contrasts, unit)
             found.statistic[unit], found.df[unit], found.den_df[unit], found.p[unit] = test
         found.cutoff[0, units[by_f]], units = model.basis, units[~by_f]
     density = fitted.density
-    is_possible = ((density.lower <= 0) & (density.upper >= 0))[is_read].all(axis=0)
+    is_possible = np.asarray(((density.lower <= 0) & (density.upper >= 0))[is_read].all(axis=0))
     is_scale = density.space.positive[term.own].any() and term.own[0] not in fitted.spreads
     if len(units := units[is_possible[units]]) and not is_scale:
         for whole, part in zip(found, _by_ratio(fitted, term, units, aim, is_searched), strict=True):
@@ -156,27 +154,39 @@ def _by_ratio(fitted: Fitted, term: Term, units: Ints, aim: Aim, is_searched: bo
     found.p[:] = np.where(df == 1, theory.p_of_root(roots), theory.p_of_ratio(statistic, df))
     found.cutoff[0] = theory.basis
     is_bound = ((density.lower == 0) | (density.upper == 0))[term.own][:, units].any(axis=0)
-    is_singular = ~quadratic_at(density, null, zeroed[:, None]).regular & (verdicts.status[units] <= BOUNDARY)
-    is_singular &= not (density.has_effects or density.has_kinks)
-    # A change point or a breakpoint has no place once its step is 0.
-    is_singular |= (change_points(density) | breakpoints(density)).any()
+    is_singular = np.asarray((_idle(density, null) & ~_idle(density, verdicts.runs[units]))[~zeroed].any(axis=0))
     if (own := is_bound & ~is_singular).any():
         found.p[own], found.cutoff[0, own] = mixture_p(statistic[own], df[own]), Basis.MIXTURE
     lanes = np.flatnonzero((is_singular | (theory.doubted & ~is_bound)) & (statistic > NO_GAIN) & (df > 0))
     if len(lanes) and not can_draw(fitted, units[lanes[0]]):
         found.cutoff[1, lanes], lanes = UNDRAWN, lanes[:0]
-    searched = needs_search(fitted)[units] | is_singular if len(lanes) else is_singular
     for lane in lanes:
-        one, point = density.of_units(units[[lane]]), null.point[:, lane]
-        drawn = data_sets(one, point, draws_for(one, aim, searched[lane], False), aim.seed)
-        ratios = np.concatenate([*map(partial(_ratios, point, dropped, zeroed, searched[lane]), drawn)])
-        basis = Basis.BOOTSTRAP if searched[lane] else Basis.BARTLETT
+        one, point, searched = density.of_units(units[[lane]]), null.point[:, lane], is_singular[lane]
+        drawn = data_sets(one, point, draws_for(one, aim, False, searched), aim.seed)
+        ratios = np.concatenate([_ratios(x, point, dropped, zeroed, searched) for x in drawn])
         found.p[lane] = (
-            bootstrap_p(statistic[lane], ratios) if searched[lane] else bartlett_p(statistic[lane], df[lane], ratios)
+            bootstrap_p(statistic[lane], ratios) if searched else bartlett_p(statistic[lane], df[lane], ratios)
         )
-        found.cutoff[:, lane] = basis, len(ratios), np.isnan(ratios).sum()
+        found.cutoff[:, lane] = Basis.BOOTSTRAP if searched else Basis.BARTLETT, len(ratios), np.isnan(ratios).sum()
     if (by_f := (found.cutoff[0] == Basis.F) & (df > 0)).any():
         found.den_df[by_f], found.statistic[by_f] = theory.spare[by_f], theory.f_of(statistic, df)[by_f]
+    return found
+
+
+def _idle(density: Density, runs: Runs) -> Flags:
+    """(parameters, runs): those that change nothing there, as a rate does once its amplitude is 0."""
+    found = np.zeros(runs.point.shape, bool)
+    if density.has_one_minimum or density.has_effects:
+        return found
+    lower, upper, there = (
+        density.lower[:, runs.units],
+        density.upper[:, runs.units],
+        evaluate(density, runs.point, runs.units),
+    )
+    for i in np.flatnonzero(density.space.rough | (there.curvature == 0).any(axis=1)):
+        moved, step = runs.point.copy(), density.space.scale[i, runs.units]
+        moved[i] = np.clip(moved[i] + np.where(moved[i] < upper[i], step, -step), lower[i], upper[i])
+        found[i] = np.isclose(evaluate(density, moved, runs.units).value, there.value, 1e-12, 0)
     return found
 
 
@@ -186,7 +196,7 @@ def _rank(hessian: Floats, free: Flags) -> int:
     return int(np.linalg.matrix_rank(np.nan_to_num(hessian * np.outer(unit, unit)), 1e-7, hermitian=True))
 
 
-def _ratios(point: Floats, dropped: Flags, zeroed: Flags, is_searched: bool, drawn: Density) -> Floats:
+def _ratios(drawn: Density, point: Floats, dropped: Flags, zeroed: Flags, is_searched: bool) -> Floats:
     units = np.arange(drawn.units)
     points, held = point[:, None].repeat(len(units), 1), [x[:, None].repeat(len(units), 1) for x in (zeroed, dropped)]
     null, full = (least(drawn, points, units, x, is_searched).value for x in held)

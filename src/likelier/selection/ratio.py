@@ -16,7 +16,7 @@ from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
 from likelier.fitting.refit import Refits, Starts, refit, starts_of
 from likelier.inference.bootstrap import Plan, Refitted, bootstrap_p
-from likelier.inference.calibration import Aim, bartlett_p, draws_for, needs_search
+from likelier.inference.calibration import Aim, bartlett_p, draws_for
 from likelier.inference.cells import outcomes_of, tally
 from likelier.inference.cutoffs import has_separate_sds, mean_parameters, residual_df
 from likelier.inference.linear import linear_model
@@ -89,12 +89,12 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
             theory, p = SATTERTHWAITE, _with_few_groups(null, full, place, statistic)
             scores = np.where(p > 1e-300, special.chdtri(np.maximum(df, 1), p), statistic)
     elif is_plain.any() and theory == "chi2" and not (groups == 1 and groups_to_calibrate(null, full) == 1):
-        added = [name not in null.setup.names for name in full.setup.names]
-        corrected = is_plain & (statistic > NO_GAIN) & is_small(full, np.arange(groups), np.outer(added, is_plain))
+        # What overfitting does to a scale it does in both models alike.
+        corrected = is_plain & (statistic > NO_GAIN) & is_small(full, np.arange(groups), np.zeros(full.point.shape, bool))
     if corrected.any() and full.density.has_formula and null.density.has_formula and not _obstacle(null, full):
         units = np.flatnonzero(corrected)
-        each = min(count, draws_for(full.density, Aim(0.95), False, groups > 1))
-        (replicates,) = _simulated(Plan(null, units, each, seed=seed), full, 1, executor, needs_search(full))
+        each = min(count, draws_for(full.density, Aim(0.95), groups > 1))
+        (replicates,) = _simulated(Plan(null, units, each, seed=seed), full, 1, executor, search=False)
         p[units], lost[units] = bartlett_p(statistic[units], df[units], replicates), np.isnan(replicates).sum(axis=1)
     found = Ratio(statistic, p, simulated, lost, 1.0, theory, nesting, doubtful, corrected=corrected * each)
     overall = float(p[0] if groups == 1 else special.chdtrc(df.sum(), scores.sum()))
@@ -110,7 +110,7 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
         others = generator(seed, 0, 1).gamma(df[~simulated].sum() / 2, 2, count)
         overall = float(bootstrap_p(np.where(simulated, statistic, scores).sum(), replicates.sum(axis=0) + others))
         found = found._replace(p=p, lost=lost, overall_p=overall, drawn=count)
-    is_settled = method != "auto" or statistic.sum() < NO_GAIN or (groups == 1 and simulated[0])
+    is_settled = method != "auto" or statistic.sum() < NO_GAIN or (groups == 1 and (simulated[0] or theory == SATTERTHWAITE))
     if is_settled or groups < groups_to_calibrate(null, full):
         return found
     if _obstacle(null, full):
@@ -257,15 +257,14 @@ def _obstacle(null: Fitted, full: Fitted) -> LikelierError | None:
     return None
 
 
-def _simulated(plan: Plan, full: Fitted, generations: int, executor: Any, search: Flags | bool = True) -> Floats:
+def _simulated(plan: Plan, full: Fitted, generations: int, executor: Any, search: bool = True) -> Floats:
     """Statistics of data from the plan's fit, the null: (generations, units, replicates)."""
     if error := _obstacle(plan.fitted, full):
         advice = ", which is too cautious on a boundary and too bold with an unidentified parameter."
         opening = "The p-value needs data simulated from the null. "
         raise ModelError(opening + message_of(error) + "\nOr ask for " + option("method", "chi2", of="lrt") + advice)
     # Under an irregular null the full model's maximum may be anywhere, so each replicate then gets the search.
-    point = starts_from_null(plan.fitted, full, plan.fitted.point)
-    searched = starts_of(full, True)._replace(point=point, searched=np.broadcast_to(search, full.density.units))
+    searched = starts_of(full, search)._replace(point=starts_from_null(plan.fitted, full, plan.fitted.point))
     measure = partial(_statistics, full, searched, starts_of(plan.fitted) if generations == 2 else None)
     return plan.run(measure, "Simulating the null", executor)
 
