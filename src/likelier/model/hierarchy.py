@@ -268,21 +268,41 @@ def unsteady_columns(structure: Structure, sample: Sample) -> Iterator[tuple[Exp
                 )
                 yield leaf, np.sort(sample.table_rows(rows)), problem
     for leaf in (*hierarchy.keys, *hierarchy.covariates) if structure.states else ():
-        if len(rows := np.flatnonzero(np.isnan(values := sample.columns[leaf]))):
+        if len(rows := np.flatnonzero(np.isnan(sample.columns[leaf]))):
             yield leaf, np.sort(sample.table_rows(rows)), "leaves the row without its random effects. Fill it in."
-        changes = (np.diff(values, prepend=values[0]) != 0) & (sample.columns[STARTS_SEQUENCE] == 0)
-        if changes.any() and leaf in steady_in_sequences(structure):
+        if len(rows := _changes(sample, leaf)) == 0 or leaf not in columns_in_states(structure):
+            continue
+        if leaf in _drawing(structure, [state.initial for state in structure.states]):
             problem = (
-                "changes within a sequence. A random effect that enters a state must be the same throughout each "
-                f"sequence.\nName {leaf.name} after reset, or make its effect a fixed one."
+                "changes within a sequence, but a state's first value reads only the first row.\nBegin the state at 0, "
+                f"and add the effect wherever the state is read, as in q[{leaf.name}] + w[{leaf.name}]."
             )
-            yield leaf, np.sort(sample.table_rows(np.flatnonzero(changes))), problem
+            yield leaf, np.sort(sample.table_rows(rows)), problem
+        elif all(any(len(_changes(sample, key)) for key in one.keys) for one in hierarchy.groupings):
+            problem = (
+                "changes within a sequence, and its effect enters a state. Then some other grouping must be the same "
+                "throughout each sequence.\nAdd an effect by the column that reset names."
+            )
+            yield leaf, np.sort(sample.table_rows(rows)), problem
 
 
-def steady_in_sequences(structure: Structure) -> set[Expr]:
-    """The columns that choose or shape an effect which enters a state."""
-    hierarchy = hierarchy_of(structure)
-    read = {*symbols(x for state in structure.states for x in state[1:])}
+def _changes(sample: Sample, leaf: Expr) -> Ints:
+    """The rows at which a column changes within a sequence."""
+    return 1 + np.flatnonzero((np.diff(sample.columns[leaf]) != 0) & (sample.columns[STARTS_SEQUENCE][1:] == 0))
+
+
+def couples(structure: Structure, sample: Sample) -> bool:
+    """Whether a state carries some row's effects to a later row that has others."""
+    return any(len(_changes(sample, leaf)) for leaf in columns_in_states(structure))
+
+
+def columns_in_states(structure: Structure) -> set[Expr]:
+    return _drawing(structure, [x for state in structure.states for x in state[1:]])
+
+
+def _drawing(structure: Structure, roots: Sequence[Expr]) -> set[Expr]:
+    """The columns that choose or shape an effect which these expressions read."""
+    hierarchy, read = hierarchy_of(structure), {*symbols(roots)}
     leaves = {*symbols(x for leaf, x in zip(hierarchy.effects, hierarchy.values, strict=True) if leaf in read)}
     drawing = [one for one in hierarchy.groupings if not leaves.isdisjoint(hierarchy.standard[one.effects])]
     return leaves.intersection(hierarchy.covariates).union(*(one.keys for one in drawing))

@@ -25,7 +25,7 @@ from likelier.model.sample import Sample
 _CORRECTING, _CHECKING = 1e8, 1e8
 # The check may always take as long as this many evaluations, since a few dozen draws miss a skewed tail.
 # After collapsing, no rule has taken the skew of the rest, and draws must find all of it.
-_CHECKED_FOR = {Integral: 8, Collapsed: 40}
+_CHECKED_FOR = {Integral: 8, Nested: 8, Collapsed: 40}
 # The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
 _AIM, _CROSSED_AIM = 1e-4, 0.02
 # The share by which an sd is moved, for the slope of what sampling finds.
@@ -34,6 +34,10 @@ _SHRUNK = 0.1
 _BIASING = 0.1
 # Nested rules serve up to this many effects in a row, aim at this error, and end where Gauss–Hermite's do.
 _MOST_NESTED, _NESTED_AIM, _FINEST_NESTED = 3, 2e-3, 3
+# The widths of rounding are narrowed this often, and stay if they change by less than this share.
+_NARROWINGS, _SAME_WIDTH = 3, 0.15
+# In ordinary sizes: the least sd that they follow.
+_LEAST_SPREAD = 0.1
 
 
 class Corrected(Approximation):
@@ -44,6 +48,11 @@ class Corrected(Approximation):
     @property
     def is_corrected(self) -> bool:
         return self.likelihood.structure.integration == "auto" and not self.predictors.is_exact
+
+    @property
+    def _is_by_rules(self) -> bool:
+        """Whether rules take the whole integral, so that finer ones are all the check that it needs."""
+        return self.kind is Nested and self.predictors.is_smooth
 
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
         super()._set_rows(sample, parents)
@@ -72,17 +81,44 @@ class Corrected(Approximation):
         ruled = self.ruled_at(natural, units)
         if found is None:
             ruled = ruled.sampled_at(natural, units)
-        elif self.is_corrected and ruled.kind is not Nested:
+        elif self.is_corrected and not ruled._is_by_rules:
             ruled = ruled.changed(
                 offset=np.nan_to_num(found - ruled.natural.losses(natural, units), posinf=0, neginf=0)
             )
         return ruled.changed(_anchor=cache(lambda: ruled.anchored(natural, units).anchor))
 
-    def ruled_at(self, points: Floats, units: Ints) -> Self:
-        """With each grouping's rule made finer for as long as that changes the value, and can be afforded.
+    def _off_zero(self, points: Floats, units: Ints, share: float = 0.03) -> Floats:
+        """In natural coordinates. A factor's column of zeros has no slope, however much there is to gain."""
+        natural, sds = self.factors.inwards(points, 0.0), self.factors.sds
+        natural[sds] = np.maximum(natural[sds], share * np.maximum(self.space.scale[sds][:, units], points[sds]))
+        return natural
 
-        The points are in natural coordinates.
+    def rounded_at(self, points: Floats, units: Ints) -> Self:
+        """With widths that are the sds which they leave to the kinks' gaps. The points are in natural coordinates.
+
+        They begin as those of the effects' own distribution. Effects that hardly vary count as varying a little, or
+        the parameters would meet the kinks sharp.
         """
+        if self.predictors.is_smooth:
+            return self
+        points, cells = self._off_zero(self.factors.outwards(points), units, _LEAST_SPREAD), self._stack(units)
+        found = cells.blur(points, *cells.design(points), np.eye(self.dimensions)[:, :, None])
+        widths, plain = self.widths.copy(), self.changed(kind=Integral, levels=(-1,) * len(self.levels))
+        for turn in range(_NARROWINGS + 1):
+            widths[:, units] = np.where(found > 0, found, widths[:, units])
+            each = plain.changed(widths=widths, _stacks={}).integrals(points, units) if turn < _NARROWINGS else ()
+            parts = [x.cells.blur(x.points, x.eta, x.loadings, x.precision.covariances) for _, x in each]
+            found = np.hstack(parts) if parts else found
+        if np.allclose(widths, self.widths, _SAME_WIDTH, 0.0):
+            return self
+        return self._reruled(widths=widths, _stacks={}, _gaps={})
+
+    def ruled_at(self, points: Floats, units: Ints) -> Self:
+        """With widths and rules that suit these points, which are in natural coordinates."""
+        return self.rounded_at(points, units)._with_rules(points, units)
+
+    def _with_rules(self, points: Floats, units: Ints) -> Self:
+        """Each grouping's rule is made finer for as long as that changes the value, and can be afforded."""
         if not self.is_corrected:
             return self
         is_steep = (self.steepness(points, units) > FAR).all() or max(self.levels) >= STRETCHED
@@ -94,7 +130,7 @@ class Corrected(Approximation):
         for _, integral in plain.integrals(points, units):
             for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
                 value = _added(integral, index, levels[index])
-                while grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size):
+                while pattern.steady[index] and grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size):
                     raised = [level + (i == index) for i, level in enumerate(levels)]
                     if plain.cost_at(raised) > budget:
                         break
@@ -103,11 +139,16 @@ class Corrected(Approximation):
                     is_doubted = (
                         is_steep and grouping.size == 1 and levels[index] < STRETCHED and np.abs(finer).max() > aim
                     )
+                    is_doubted |= levels[index] < self._least_level(grouping.size) - 1
                     allowed = aim * np.maximum(1, np.abs(finer) * (len(levels) > 1 and not is_steep))
                     if not (is_doubted or (np.abs(finer - value) > allowed).any()):
                         break
                     levels, value = raised, finer
         return self if tuple(levels) == self.levels else self._reruled(kind=Integral, levels=tuple(levels))
+
+    def _least_level(self, size: int) -> int:
+        """Of the rule that checks a grouping's. Only close nodes see a kink, and far ones may agree by chance."""
+        return 0 if self.predictors.is_smooth else 4 - size
 
     def _reruled(self, **attributes: object) -> Self:
         Known.within(anchor := self.anchor.copy(), self.size).keep_only_the_shape()
@@ -117,7 +158,7 @@ class Corrected(Approximation):
     def _best_kind(self) -> type[Integral]:
         """Where the groupings' effects only add up, their joint mode serves, and each grouping can have a rule."""
         inner, outer = self.pattern.groupings[self.pattern.lead].size, self.pattern.shapes[1].max()
-        if outer == 0 or self.is_wide or inner > MOST_CORRECTED:
+        if outer == 0 or self.is_wide or inner > MOST_CORRECTED or self.pattern.is_coupled:
             return Integral
         if inner + outer <= _MOST_NESTED:
             return Nested
@@ -151,7 +192,7 @@ class Corrected(Approximation):
 
     def _measured_gap(self, points: Floats, units: Ints) -> Gap:
         # At an sd's limit, normal draws fall off the cliffs and the other groupings count for nothing.
-        if self.kind is Nested or (self.steepness(points, units) > FURTHEST / 2).all():
+        if self._is_by_rules or (self.steepness(points, units) > FURTHEST / 2).all():
             finer = self.natural.changed(levels=tuple(level + (level >= 0) for level in self.levels))
             gap = self.natural.losses(points, units) - finer.losses(points, units)
             return Gap(gap, np.abs(gap))
@@ -161,7 +202,8 @@ class Corrected(Approximation):
             max(_CHECKING, _CHECKED_FOR[self.kind] * self.cost)
             / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
         )
-        checking = rule(size, self.levels[lead] + 1 + (self.levels[lead] < 0)) if size <= MOST_CORRECTED else None
+        level = max(self.levels[lead] + 1, self._least_level(size), 1)
+        checking = rule(size, level) if size <= MOST_CORRECTED else None
         gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]
         return Gap(*np.hstack(gaps))
 
@@ -195,14 +237,25 @@ class Corrected(Approximation):
         # From 0, an sd goes as far as the approximation takes for a fall of ½.
         curvature = np.abs(Known.within(self.anchor, self.size).hessian.diagonal().T[:, units])
         with np.errstate(all="ignore"):
-            steps = np.where(points == 0, np.fmin(curvature**-0.5, self.space.scale[:, units]), -_SHRUNK * points)
-            for spread in self.spreads:
+            steps = np.fmin(curvature**-0.5, self.space.scale[:, units])
+            steps *= np.where(points + steps < self.upper[:, units], 1, -1)
+            steps[self.spreads] = np.where(is_zero, steps[self.spreads], -_SHRUNK * points[self.spreads])
+            for spread in self._biased:
                 moved = points + steps * (np.arange(self.size) == spread)[:, None]
                 gain = self._gap_at(self.factors.inwards(moved, 0.0), units).value - here
                 biases -= np.nan_to_num(covariance[:, spread].T * gain / steps[spread])
                 is_belied = (points[spread] == 0) & (gain > curvature[spread] * steps[spread] ** 2 / 2 + _BIASING)
+                is_belied &= spread in self.spreads
                 biases[spread, is_belied] = -np.inf
             return np.where(np.isinf(biases), biases, np.nan_to_num(biases / np.sqrt(covariance.diagonal(0, 1, 2).T)))
+
+    @property
+    def _biased(self) -> Ints:
+        """The parameters that the gap changes with: the sds; and with rounding, all but indexed ones and correlations."""
+        predictors = self.predictors
+        is_apart = predictors.reading(slot.leaf for slot in predictors.slots) | predictors.is_smooth
+        is_apart[[i for some in self.partners for i in some]] = True
+        return np.union1d(self.spreads, np.flatnonzero(~is_apart))
 
     def outside_at(self, points: Floats) -> Floats:
         """By unit, the share of its rows that new effects would take out of the valid region."""

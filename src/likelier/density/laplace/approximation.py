@@ -15,6 +15,7 @@ from likelier.arrays import Flags, Floats, Ints, sums_by
 from likelier.density.base import Cases
 from likelier.density.hierarchical import Hierarchical, Posterior
 from likelier.density.laplace.collapsed import Collapsed
+from likelier.density.laplace.coupled import Coupled
 from likelier.density.laplace.curvature import Direct, Known, advance
 from likelier.density.laplace.information import average_information, linear_hessians
 from likelier.density.laplace.integral import Cells, Integral
@@ -30,7 +31,7 @@ from likelier.graph.derivatives import differentiate
 from likelier.graph.expr import ZERO, Expr
 from likelier.kernel.routine import Workspace
 from likelier.language import limits
-from likelier.model.hierarchy import varies_by_effect
+from likelier.model.hierarchy import couples, varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import relaxation_of
 from likelier.model.rules import Rule
@@ -41,6 +42,8 @@ from likelier.tables.table import Table
 ROWS_AT_ONCE = 20_000
 # Of one component: the effects that are solved densely, and their entries with the leading ones.
 _MOST_DENSE, _MOST_CROSS = 6_000, 1e8
+# Rows, times the effects that one sequence couples.
+_MOST_COUPLED = 5e6
 # A grouping with more effects is not corrected by quadrature.
 MOST_CORRECTED = 3
 # The formula for a Hessian costs about as much as differences by this many parameters.
@@ -53,6 +56,7 @@ class Approximation(Hierarchical):
     """`levels` has each grouping's rule, or -1 for none; in a `kind` of integral other than the plain one, the
     first level serves all its rules. `anchor` is what is `Known` of a good point of each unit.
 
+    `widths`, (kinks, units), are those of rounding, and mean nothing until they have been suited to a point.
     `offset` is added to each unit's value. If it `is_natural`, its parameters are the natural coordinates. If it
     `is_strict`, every step of a run that asks for an exact Hessian gets one, and else only a lone evaluation does.
     """
@@ -69,6 +73,7 @@ class Approximation(Hierarchical):
         self.factors, self.is_restricted = self.predictors.factors, likelihood.structure.integration == "reml"
         self._refuse_unsuited()
         self.levels = (-1,) * len(self.hierarchy.groupings)
+        self.widths = np.ones((len(self.predictors.widths), len(sample.counts)))
         self._read_hints(sample)
         self._set_rows(sample)
         self._set_space()
@@ -81,16 +86,17 @@ class Approximation(Hierarchical):
                 option("method", "reml") + " needs a normal response whose mean is linear in all its parameters and "
                 "effects, and whose sds share no parameter with it. Fit this model by maximum likelihood."
             )
-        if not self.predictors.is_smooth:
+        if self.predictors.has_jump:
             raise ModelError(
-                "A random effect passes through a kink or a jump, as of abs, max, where or laplace. Laplace's method, "
-                "which several groupings need, cannot integrate over one. Round it off, as with softplus or logistic."
+                "A random effect makes the likelihood jump, as k does in where(x > k[subject], a, b). Laplace's "
+                "method, which several groupings need, cannot integrate over that. Make the step smooth, as with "
+                "logistic((x - k[subject])/width). If the branches do meet, write them with max, min or abs."
             )
 
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
         super()._set_rows(sample, parents)
         vars(self).pop("without_effects", None)
-        self.pattern = pattern = Pattern.of(self.hierarchy.groupings, sample)
+        self.pattern = pattern = Pattern.of(self.hierarchy.groupings, sample, couples(self.likelihood.structure, sample))
         leading, dense = pattern.shapes
         if dense.max() > _MOST_DENSE or (leading * dense).max() > _MOST_CROSS:
             worst, name = (leading * dense + dense**2).argmax(), pattern.groupings[pattern.lead].name
@@ -98,7 +104,12 @@ class Approximation(Hierarchical):
                 f"{leading[worst]:,} effects by {name} are crossed with {dense[worst]:,} others. The limits are "
                 f"{_MOST_DENSE:,} for the others, and {_MOST_CROSS:,.0f} for the product of the two."
             )
-        self.offset = np.zeros(self.units)
+        if pattern.is_coupled and (rows := sample.counts.max()) * pattern.directions > _MOST_COUPLED:
+            raise ModelError(
+                f"A sequence meets {pattern.directions:,} random effects through its state, and there are {rows:,} "
+                f"rows. The limit is {_MOST_COUPLED:,.0f} for the product of the two."
+            )
+        self.offset, self.widths = np.zeros(self.units), self.widths if parents is None else self.widths[:, parents]
         self.noise, self._stacks = 8 * self.noise + 1e-10 + self.inconsistency, dict[bytes, Cells]()
         self._known = Known.length(self.size, int(pattern.places[0].max()) + 1)
         inherited = None if parents is None else (self._anchor, parents)
@@ -111,7 +122,7 @@ class Approximation(Hierarchical):
     def cost_at(self, levels: Sequence[int]) -> float:
         sizes, rows = [one.size for one in self.rules_at(levels) if one], len(self.sample) / self.units
         nodes = {Integral: sum(sizes), Nested: math.prod(sizes), Collapsed: 8 * sum(sizes)}[self.kind]
-        per_row = self.predictors.cost * (20 + 3 * nodes) + 20 * self.dimensions**2
+        per_row = self.predictors.cost * (20 + 3 * nodes + 4 * self.pattern.is_coupled * self.pattern.directions) + 20 * self.dimensions**2
         return 1e5 + self._algebra + rows * per_row
 
     def rules_at(self, levels: Sequence[int]) -> list[Rule | None]:
@@ -157,7 +168,8 @@ class Approximation(Hierarchical):
             cells = self._stack(units[lanes])
             start = np.zeros(cells.pattern.size) if modes is None else modes[:, lanes][cells.pattern.places]
             rules, earlier = self.rules_at(self.levels), latest.pop() if latest else None
-            integral = self.kind(cells, points[:, lanes], start, rules, self.is_restricted, earlier)
+            kind = Coupled if cells.pattern.is_coupled else self.kind
+            integral = kind(cells, points[:, lanes], start, rules, self.is_restricted, earlier)
             if latest is not None:
                 latest.append(integral.precision)
             yield lanes, integral
@@ -170,7 +182,7 @@ class Approximation(Hierarchical):
             )
             if len(self._stacks) > 8:
                 self._stacks.clear()
-            found = self._stacks[key] = Cells(self.predictors, *parts)
+            found = self._stacks[key] = Cells(self.predictors, *parts, self.widths[:, units])
         return found
 
     def slopes(
@@ -260,13 +272,13 @@ class Approximation(Hierarchical):
     @property
     def is_linear(self) -> bool:
         """Whether it is a generalised linear mixed model, which has one peak given its covariances."""
-        return self.without_effects.has_one_minimum and self.predictors.has_plain_loadings
+        return self.without_effects.has_one_minimum and self.predictors.has_plain_loadings and not self.pattern.is_coupled
 
     @property
     def is_wide(self) -> bool:
         """Whether it has many indexed parameters, and the means to do without differences by them."""
         pattern, indexed = self.pattern, sum(len(slot.parameters) for slot in self.predictors.slots)
-        has_rule = pattern.groupings[pattern.lead].size <= MOST_CORRECTED
+        has_rule = pattern.groupings[pattern.lead].size <= MOST_CORRECTED and not pattern.is_coupled
         return bool(indexed > limits.WRITTEN_OUT and has_rule and pattern.shapes[1].sum() <= _MOST_DENSE * self.units)
 
     @property

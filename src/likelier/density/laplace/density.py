@@ -43,6 +43,8 @@ _NEGLIGIBLE = 1e-6
 # Nanoseconds a gradient, up to which a linear model gets a second start.
 _CHEAP = 2e6
 _BALANCINGS = 3
+# Of minimising and of suiting the rules and widths to the minimum.
+_MOST_ROUNDS = 8
 _BOUNDS = (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND)
 # A variance that the other parameters inflate more than this may be that of a ridge, which differences cannot tell.
 _MOST_INFLATED = 1e3
@@ -67,6 +69,11 @@ def suits_laplace(likelihood: Likelihood) -> bool:
 
 class Laplace(Corrected):
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
+        if self.predictors.is_smooth:
+            return self._searched(units, seed, start, mover)
+        return self.rounded_at(self._first_guesses(units, seed, 1), units)._searched(units, seed, start, mover)
+
+    def _searched(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
         natural, count = self.natural, len(units)
         if mover is None and (self.is_linear or self.is_wide):
             width = 2 if self.cost < _CHEAP or not self.is_linear else 1
@@ -90,7 +97,7 @@ class Laplace(Corrected):
         multiplies = self.predictors.in_loadings
         multiplies[[i for some in self.partners for i in some]] = False
         points[multiplies] = scale[multiplies] * np.tile(0.5 * 0.2 ** np.arange(width), len(units))
-        if plain.size and plain.has_one_minimum:
+        if plain.size and (plain.has_one_minimum or not self.predictors.is_smooth):
             pooled = search(plain, units, seed).optima
             points[self.pooled_positions] = pooled.point[:, :: len(pooled) // len(units)].repeat(width, axis=1)
         return np.clip(points, lower, upper)
@@ -124,14 +131,9 @@ class Laplace(Corrected):
         slots[runs.at.point] = self.factors.outwards(runs.point)
         return Runs(runs.at, slots, runs.units)
 
-    def _off_zero(self, points: Floats, units: Ints) -> Floats:
-        """In natural coordinates. A factor's column of zeros has no slope, however much there is to gain."""
-        natural, sds = self.factors.inwards(points, 0.0), self.factors.sds
-        natural[sds] = np.maximum(natural[sds], 0.03 * np.maximum(self.space.scale[sds][:, units], points[sds]))
-        return natural
-
     def approach(self, points: Floats, units: Ints, doubted: Flags | None = None) -> Runs:
-        return self._as_written(self._descended(self._off_zero(points, units), units))
+        starts = self._off_zero(points, units)
+        return self._as_written(self.rounded_at(starts, units)._descended(starts, units))
 
     def minimise(self, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None) -> Runs:
         """In natural coordinates, if what is held is one of them."""
@@ -165,9 +167,11 @@ class Laplace(Corrected):
         leads = np.arange(len(optima)) % (len(optima) // count) == 0
         units = optima.units[chosen := leads | (optima.value < np.inf)]
         points, leads = self.factors.inwards(optima.point[:, chosen], 0.0), leads[chosen]
-        density = self.anchored(points[:, leads], units[leads])
+        density = self.rounded_at(*(ends := (points[:, leads], units[leads]))).anchored(*ends)
         runs = density._descended(points, units, 1e-10)
-        while (finer := density.ruled_at(runs.point[:, leads], units[leads])) is not density:
+        for _ in range(_MOST_ROUNDS):
+            if (finer := density.ruled_at(runs.point[:, leads], units[leads])) is density:
+                break
             density, runs = (
                 finer,
                 finer._descended(self._off_zero(self.factors.outwards(runs.point), units), units, 1e-10),

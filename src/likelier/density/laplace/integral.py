@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from likelier.optimize.curvature import inverse_root, partial_inverse
 # Twice the gain that may be left where a group has gone alone.
 _ROUGHLY = 0.1
 
+Inputs: TypeAlias = tuple[dict[Expr, Floats], dict[Expr, Floats]]
+
 
 def finite(values: Floats) -> Floats:
     """With 0 for what is not, as at a node outside the valid region, which has no weight."""
@@ -34,21 +36,39 @@ def finite(values: Floats) -> Floats:
 
 
 class Cells:
-    """The rows of some lanes, which are the units of `sample` and of `pattern`."""
+    """The rows of some lanes, which are the units of `sample` and of `pattern`. `widths` is (kinks, lanes)."""
 
-    def __init__(self, predictors: Predictors, sample: Sample, pattern: Pattern) -> None:
+    def __init__(self, predictors: Predictors, sample: Sample, pattern: Pattern, widths: Floats) -> None:
         self.predictors, self.pattern, self.sample = predictors, pattern, sample
+        self.widths = dict(zip(predictors.widths, widths, strict=True))
         # For each slot and row, the parameter that it reads, or -1, and else its value.
         self.read: dict[Expr, tuple[Ints, Floats]] = {}
         for leaf, position, parameters, fixed in predictors.slots:
             places = np.nan_to_num(sample.column(position), nan=-1).astype(np.int64)
             self.read[leaf] = np.append(parameters, -1)[places], np.array([*fixed, np.nan])[places]
 
-    def inputs(self, points: Floats) -> tuple[dict[Expr, Floats], dict[Expr, Floats]]:
+    def inputs(self, points: Floats) -> Inputs:
         """The parameters by lane, and the slots by row."""
         lanes = self.sample.unit_of_row
         slots = {leaf: np.where(at < 0, fixed, points[at, lanes]) for leaf, (at, fixed) in self.read.items()}
-        return dict(zip(self.predictors.position, points, strict=True)), slots
+        return dict(zip(self.predictors.position, points, strict=True)) | self.widths, slots
+
+    def rows(self, which: Pass, inputs: Inputs, *given: tuple[np.ndarray, Floats]) -> Floats:
+        """(expressions, rows). Each pair has an array of symbols, and their values by cell."""
+        parameters, columns = inputs[0], dict(inputs[1])
+        for leaves, values in given:
+            columns.update(zip(np.ravel(leaves), values.reshape(np.size(leaves), -1), strict=True))
+        return which.values(self.sample, parameters, columns)
+
+    @np.errstate(all="ignore")
+    def blur(self, points: Floats, eta: Floats, loadings: Floats, covariances: Floats) -> Floats:
+        """(kinks, lanes): the sd that the standard effects' `covariances` give each gap, in the rows near its kink."""
+        jets = self.rows(self.predictors.gaps, self.inputs(points), (self.predictors.eta, eta))
+        jets = finite(jets).reshape(len(self.widths), 1 + len(eta), -1)
+        slopes = np.einsum("kjn,jen->ken", jets[:, 1:], loadings)
+        variances = np.einsum("ken,efn,kfn->kn", slopes, covariances, slopes)
+        nearness = finite(variances / (variances + jets[:, 0] ** 2))
+        return np.sqrt(np.divide(*np.add.reduceat([nearness * variances, nearness], self.sample.bounds[:-1], axis=2)))
 
     def design(self, points: Floats) -> tuple[Floats, Floats]:
         """The offsets, (predictors, cells), and the loadings, (predictors, effects, cells)."""
@@ -122,19 +142,11 @@ class Integral:
         self.size, self.points, self._inputs = len(points), points, cells.inputs(points)
         (self.offsets, self.loadings), count = cells.design(points), len(cells.predictors.eta)
         (self.modes, self.eta, jets, height, *_), self.precision, is_valid = self._mode_from(start)
-        self.losses, self.slope, self.weights = (
-            jets[0],
-            jets[1 : 1 + count],
-            jets[1 + count :].reshape(count, count, -1),
-        )
+        self.losses, self.slope, self.weights = jets[0], jets[1 : 1 + count], self.precision.weights
         self.height = np.where(is_valid, height, np.nan)
 
     def rows(self, which: Pass, *given: tuple[np.ndarray, Floats]) -> Floats:
-        """(expressions, rows). Each pair has an array of symbols, and their values by cell."""
-        parameters, columns = self._inputs[0], dict(self._inputs[1])
-        for leaves, values in given:
-            columns.update(zip(np.ravel(leaves), values.reshape(np.size(leaves), -1), strict=True))
-        return which.values(self.cells.sample, parameters, columns)
+        return self.cells.rows(which, self._inputs, *given)
 
     def along(self, standard: Floats) -> Floats:
         """(predictors, cells): how these standard effects move the predictors."""
@@ -143,8 +155,15 @@ class Integral:
     def _gathered(self, by_predictors: Floats) -> Floats:
         return self.pattern.gathered(self.loadings, by_predictors)
 
+    def slopes_at(self, eta: Floats) -> Floats:
+        """The loss, and its slopes by the predictors and the direct variables."""
+        return self.rows(self.predictors.slopes, (self.predictors.eta, eta))
+
     def _jets_at(self, eta: Floats) -> Floats:
-        jets = self.rows(self.predictors.curvature, (self.predictors.eta, eta))
+        return self._valid(self.rows(self.predictors.curvature, (self.predictors.eta, eta)))
+
+    @staticmethod
+    def _valid(jets: Floats) -> Floats:
         if not np.isfinite(jets.sum()):
             jets[:, ~np.isfinite(jets).all(axis=0)] = np.append(np.inf, np.zeros(len(jets) - 1))[:, None]
         return jets
@@ -170,7 +189,7 @@ class Integral:
             if (mode := find_mode(pattern, self._place_at, start, False)).is_valid.all():
                 return mode
             start = mode.place.standard * mode.is_valid[pattern.owner]
-        for grouping in np.argsort(pattern.counts)[::-1]:
+        for grouping in filter(pattern.steady.__getitem__, np.argsort(pattern.counts)[::-1]):
             start = self._mode_given_others(start, grouping, _ROUGHLY)[0]
         return find_mode(pattern, self._place_at, start, False)
 
@@ -210,12 +229,7 @@ class Integral:
             np.einsum("abg,bk->kag", root, rule.nodes),
             np.einsum("jan,abn->bjn", loadings, root.take(of_cell, 2)),
         )
-        at_nodes = np.array(
-            [
-                self.rows(predictors.slopes, (predictors.eta, self.eta + np.tensordot(x, spread, 1)))
-                for x in rule.nodes.T
-            ]
-        )
+        at_nodes = np.array([self.slopes_at(self.eta + np.tensordot(x, spread, 1)) for x in rule.nodes.T])
         rises = pattern.by_group(at_nodes[:, 0] - self.losses, index) + (moves * (modes + moves / 2)).sum(axis=1)
         logs = np.fmax(rule.log_weights[:, None] - rises, -np.inf)
         weights = np.exp(logs - (top := logs.max(axis=0)))
@@ -262,7 +276,7 @@ class Integral:
 
     @cached_property
     def _direct_at_modes(self) -> Floats:
-        return self.rows(self.predictors.slopes, (self.predictors.eta, self.eta))[1 + len(self.eta) :]
+        return self.slopes_at(self.eta)[1 + len(self.eta) :]
 
     @property
     def fixed_design(self) -> Floats:
@@ -294,27 +308,37 @@ class Integral:
     @cached_property
     @np.errstate(all="ignore")
     def _adjoints(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """Of the terms beside h: twice their slopes by W, their slopes by the predictors and by the loadings with W
-        fixed, and the `drift`.
-        """
-        pattern, predictors = self.pattern, self.predictors
-        covariances, by_modes = self.precision.covariances, np.zeros(pattern.size)
+        """As `_of_determinant`, for all the terms beside h; and the `drift`."""
+        pattern, covariances, by_modes = self.pattern, self.precision.covariances, np.zeros(self.pattern.size)
         for index, one in self.corrections.items():
             covariances = covariances.copy()
             own = pattern.groupings[index].effects
             covariances[own, own] += one.by_block.take(pattern.groups[index].of_cell, 2)
             pattern.block(by_modes, index)[:] = one.shift
-        with_effects = np.einsum("efn,jfn->jen", covariances, self.loadings)
+        kept, skew, by_loadings = self._of_determinant(covariances)
+        if self.predictors.is_exact:
+            return kept, skew, by_loadings, by_modes
+        skew += sum(one.by_predictors for one in self.corrections.values())
+        return kept, skew, by_loadings, -self.precision.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
+
+    def _of_determinant(self, covariances: Floats) -> tuple[Floats, Floats, Floats]:
+        """Of ½ tr(covariances H): what `_of_drift` needs, and the slopes by the predictors and, at fixed W, loadings."""
+        predictors, with_effects = self.predictors, np.einsum("efn,jfn->jen", covariances, self.loadings)
         variances = np.einsum("ien,jen->ijn", self.loadings, with_effects)
         if self.is_restricted:
             variances = variances + (self.restriction.whitened**2).sum(axis=0)
             with_effects = with_effects + self.restriction.covariances
         by_loadings = np.einsum("ijn,jen->ien", self.weights, with_effects)
         if predictors.is_exact:
-            return variances, np.zeros(self.eta.shape), by_loadings, by_modes
+            return variances, np.zeros(self.eta.shape), by_loadings
         skew = self.rows(predictors.skew, (predictors.eta, self.eta), (predictors.variances, variances))
-        skew += sum(one.by_predictors for one in self.corrections.values())
-        return variances, skew, by_loadings, -self.precision.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
+        return variances, skew, by_loadings
+
+    def _of_drift(self, kept: Floats, shifts: Floats) -> tuple[Floats, Floats]:
+        """W times the predictors' `shifts`; and the direct variables' slopes, of h and the determinant, with these."""
+        own = self.predictors
+        direct = self.rows(own.direct_slopes, (own.eta, self.eta), (own.variances, kept), (own.shifts, shifts))
+        return np.einsum("ijn,jn->in", self.weights, shifts), direct
 
     @property
     def drift(self) -> Floats:
@@ -324,14 +348,12 @@ class Integral:
     @np.errstate(all="ignore")
     def gradient(self, by_component: bool = False) -> Floats:
         """(coordinates, lanes or components)."""
-        pattern, predictors = self.pattern, self.predictors
-        (variances, skew, by_loadings, drift), shifts = self._adjoints, self.along(self.drift)
-        given = [(predictors.eta, self.eta), (predictors.variances, variances)]
-        by_offsets = self.slope + skew + np.einsum("ijn,jn->in", self.weights, shifts)
+        pattern, (kept, skew, by_loadings, drift) = self.pattern, self._adjoints
+        followed, direct = self._of_drift(kept, self.along(drift))
+        by_offsets = self.slope + skew + followed
         by_loadings = (
             by_loadings + self.slope[:, None] * drift[pattern.at] + by_offsets[:, None] * self.modes[pattern.at]
         )
-        direct = self.rows(predictors.direct_slopes, *given, (predictors.shifts, shifts))
         for index, one in self.corrections.items():
             by_loadings[:, pattern.groupings[index].effects] += one.by_loadings
             direct += one.by_direct

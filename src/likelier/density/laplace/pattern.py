@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, numbered_within, offsets, ranges, sums_by
+from likelier.arrays import Flags, Floats, Ints, numbered_within, offsets, ranges, sums_by
 from likelier.model.hierarchy import Grouping, groups_in
+from likelier.model.likelihood import STARTS_SEQUENCE
 from likelier.model.sample import Sample
 
 _LONG_RUN = 8
@@ -47,14 +48,24 @@ class Batch(NamedTuple):
 class Pattern:
     """Unit u has the cells from `bounds[u]` up to `bounds[u + 1]`, and component c lies in `unit_of[c]`.
 
-    All standard effects form one vector, in which each grouping has (effects, groups) in turn.
+    All standard effects form one vector, in which each grouping has (effects, groups) in turn. Where sequences couple the
+    effects that they meet, `begins` marks their first cells, and only a grouping that is `steady` in them can lead.
     """
 
-    def __init__(self, groupings: Sequence[Grouping], groups: Sequence[Groups], bounds: Ints, unit_of: Ints) -> None:
+    def __init__(
+        self,
+        groupings: Sequence[Grouping],
+        groups: Sequence[Groups],
+        bounds: Ints,
+        unit_of: Ints,
+        begins: Flags | None = None,
+    ) -> None:
         self.groupings, self.groups, self.bounds, self.unit_of = groupings, groups, bounds, unit_of
         self.counts = [len(own.first) for own in groups]
         self.starts = offsets(np.array([one.size * count for one, count in zip(groupings, self.counts, strict=True)]))
-        self.size, self.lead = int(self.starts[-1]), int(np.diff(self.starts).argmax())
+        self.begins, self.is_coupled = begins, begins is not None
+        self.steady = [begins is None or not np.diff(own.of_cell)[~begins[1:]].any() for own in groups]
+        self.size, self.lead = int(self.starts[-1]), int((np.diff(self.starts) * self.steady).argmax())
         self.component_of_cell = groups[0].component[groups[0].of_cell]
         self.owner = np.concatenate([np.tile(own.component, x.size) for x, own in zip(groupings, groups, strict=True)])
         every = np.arange(self.size)
@@ -64,7 +75,7 @@ class Pattern:
         self.others = np.delete(np.arange(len(self.at)), self.leading)
 
     @staticmethod
-    def of(groupings: Sequence[Grouping], cells: Sample) -> Pattern:
+    def of(groupings: Sequence[Grouping], cells: Sample, is_coupled: bool) -> Pattern:
         found = [groups_in(cells, grouping.keys) for grouping in groupings]
         component = _components([of_cell for of_cell, _ in found])
         groups = []
@@ -73,7 +84,8 @@ class Pattern:
             groups.append(Groups(np.argsort(order)[of_cell], component[first[order]], first[order]))
         unit_of = np.zeros(component.max() + 1, np.int64)
         unit_of[component] = cells.unit_of_row
-        return Pattern(groupings, groups, cells.bounds, unit_of)
+        begins = cells.columns[STARTS_SEQUENCE] != 0 if is_coupled else None
+        return Pattern(groupings, groups, cells.bounds, unit_of, begins)
 
     def of_units(self, units: Ints) -> Pattern:
         """These units, which may repeat."""
@@ -90,7 +102,8 @@ class Pattern:
             own, counts, moves = taken(np.searchsorted(self.unit_of[component], every))
             of_cell, component = of_cell[cells] + moves.repeat(sizes), component[own] + component_moves.repeat(counts)
             groups.append(Groups(of_cell, component, first[own] + cell_moves.repeat(counts)))
-        return Pattern(self.groupings, groups, offsets(sizes), np.arange(len(units)).repeat(numbers))
+        begins = None if self.begins is None else self.begins[cells]
+        return Pattern(self.groupings, groups, offsets(sizes), np.arange(len(units)).repeat(numbers), begins)
 
     @cached_property
     def alone(self) -> list[Pattern]:
@@ -185,6 +198,38 @@ class Pattern:
         row, column = self.packed
         columns = column[self.at[self.others]]
         return row[self.at[self.leading]][:, None] + columns, row[self.at[self.others]][:, None] + columns
+
+    @cached_property
+    def sequence_of_cell(self) -> Ints:
+        return np.arange(self.at.shape[1]) if self.begins is None else self.begins.cumsum() - 1
+
+    @cached_property
+    def own_directions(self) -> Ints:
+        """(effects, cells): the number of each among those that the cell's sequence meets. Steady ones keep theirs."""
+        found = np.indices(self.at.shape)[0]
+        is_steady = np.repeat(self.steady, [one.size for one in self.groupings])
+        met, which = np.unique(self.sequence_of_cell * self.size + self.at[~is_steady], return_inverse=True)
+        free = np.delete(np.arange(len(met) + len(found)), np.flatnonzero(is_steady))
+        found[~is_steady] = free[numbered_within(met // self.size)][which].reshape(-1, found.shape[1])
+        return found
+
+    @cached_property
+    def directions(self) -> int:
+        return int(self.own_directions.max()) + 1 if self.is_coupled else len(self.at)
+
+    @cached_property
+    def other_directions(self) -> Ints:
+        return np.delete(np.arange(self.directions), self.leading)
+
+    @cached_property
+    def reached_entries(self) -> Ints:
+        """(other effects, other directions, cells): flat places in the square. One that is not used has any."""
+        if not self.is_coupled:
+            return self.entries[1]
+        (row, column), sequence = self.packed, self.sequence_of_cell
+        columns = np.zeros((self.directions, sequence[-1] + 1), np.int64)
+        columns[self.own_directions, sequence] = column[self.at]
+        return row[self.at[self.others]][:, None] + columns[self.other_directions].take(sequence, 1)
 
 
 def _components(groups: Sequence[Ints]) -> Ints:

@@ -24,6 +24,8 @@ _LEAST_PIVOT = 1e-6
 class Precision:
     """`loadings` is (predictors, effects, cells), and `weights` (predictors, predictors, cells).
 
+    If the pattern is coupled, `weights` has the products of W with its directions: (predictors, directions, cells).
+
     `shift` is added to each component's diagonal. `log_determinant` and `definite` are by component too. A given
     `schur` stands in for the data's part of the complement. `rest_covariance` is flat, as the pattern packs it.
     """
@@ -32,7 +34,7 @@ class Precision:
         self, pattern: Pattern, loadings: Floats, weights: Floats, shift: Floats, schur: Floats | None = None
     ) -> None:
         self.pattern, self.loadings, self.weights, self.shift = pattern, loadings, weights, shift * (schur is None)
-        self.weighted = np.einsum("ijn,jen->ien", weights, loadings)
+        self.weighted = weights if pattern.is_coupled else np.einsum("ijn,jen->ien", weights, loadings)
         groups = pattern.groups[pattern.lead]
         self.root = self.own_root(pattern.lead)
         widths = self.root.diagonal()
@@ -42,15 +44,15 @@ class Precision:
         )
         if not pattern.batches:
             return
-        self._cell_roots, weighted = self.root.take(groups.of_cell, 2), self.weighted.take(pattern.others, 1)
-        whitened = np.einsum("abn,jan->jbn", self._cell_roots, loadings[:, pattern.leading])
-        self._by_cell = np.einsum("jan,jbn->abn", whitened, weighted)
+        self._cell_roots, rest = self.root.take(groups.of_cell, 2), loadings.take(pattern.others, 1)
+        whitened = np.einsum("abn,jan->jbn", self._cell_roots, self.weighted[:, pattern.leading])
+        self._by_cell = np.einsum("jan,jbn->abn", whitened, rest)
         self._cross = cross_of(pattern, self._by_cell)
         # It is inverted in place.
         self.rest_covariance = -self._cross.gram() if schur is None else schur.copy()
         if schur is None:
-            among_rest = np.einsum("jan,jbn->abn", loadings.take(pattern.others, 1), weighted)
-            self.rest_covariance += sums_by(pattern.entries[1], among_rest, len(self.rest_covariance))
+            among_rest = np.einsum("jan,jbn->abn", rest, self.weighted.take(pattern.other_directions, 1))
+            self.rest_covariance += sums_by(pattern.reached_entries, among_rest, len(self.rest_covariance))
         for batch in pattern.batches:
             square, every = batch.within(self.rest_covariance), range(batch.rest.shape[1])
             square[:, every, every] += 1 + shift[batch.components, None] * (batch.rest < pattern.size)

@@ -7,7 +7,7 @@ third order that Laplace's gradient needs, and the effects themselves are left t
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -15,17 +15,18 @@ import numpy as np
 
 from likelier.arrays import Flags, Ints
 from likelier.density.laplace.factors import Orders, factors_of
-from likelier.density.laplace.passes import Pass
+from likelier.density.laplace.kinks import has_jump, rounded, sharp_nodes
+from likelier.density.laplace.passes import Pass, row_inputs
 from likelier.density.summing import differentiated
 from likelier.graph.derivatives import gradient
 from likelier.graph.expr import ADD, BY_PARAMETER, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, gate, symbol, total
+from likelier.graph.intervals import POSITIVE
 from likelier.graph.lookup import is_choice, pick
 from likelier.graph.scan import Differentiated, State, changed, moved_by
 from likelier.graph.walk import in_order, rebuild, substitute, symbols
 from likelier.kernel.lowering import operations
-from likelier.model.hierarchy import hierarchy_of, steady_in_sequences
+from likelier.model.hierarchy import hierarchy_of, columns_in_states
 from likelier.model.likelihood import Likelihood
-from likelier.model.relaxation import kinks_of
 
 _NONLINEAR = 2
 
@@ -39,18 +40,14 @@ class Slot(NamedTuple):
     fixed: Sequence[float]
 
 
-def _inputs(name: str, *shape: int) -> np.ndarray:
-    leaves = [symbol(f"{name} {index}", BY_PARAMETER | BY_ROW) for index in np.ndindex(shape)]
-    return np.array(leaves, object).reshape(shape)
-
-
 class Predictors:
     """η = offsets + loadings z, for the standard effects z, at each row.
 
-    A predictor that enters a state is the same throughout a sequence. So a row's derivatives by it, which the scan
-    carries, are those through all earlier rows as well, and each row still reads only its own groups' effects.
+    A row's derivatives by a predictor that enters a state, which the scan carries, are those through all earlier rows as
+    well. They serve the effects that are the same throughout a sequence, and `coupled.py` the others.
 
     `variables` are the parameters and slots. The loss reads the `direct` ones, and the predictors the `linear` ones.
+    Each kink that an effect passes through is rounded over its one of `widths`.
     """
 
     def __init__(self, likelihood: Likelihood, orders: Orders = ()) -> None:
@@ -70,7 +67,7 @@ class Predictors:
             roots[end:][len(curves) :],
         )
 
-        steady = {*steady_in_sequences(structure), *self.position, *hierarchy.standard}
+        steady = {*columns_in_states(structure), *self.position, *hierarchy.standard}
         barred = {state.symbol for state in likelihood.states} | {*symbols(x.response for x in likelihood.observations)}
         for node in in_order(roots[1:]):
             if node.is_constant or (node.args and steady.issuperset(node.args)):
@@ -80,14 +77,13 @@ class Predictors:
         found = _linear_nodes(roots, hierarchy.standard, barred)
         # With every sd fixed at 0 there is none. The mean then serves, as REML needs, or one that the loss never reads.
         found = found or [x for x in curves if x in in_order(roots) and x not in barred] or [hierarchy.standard[0]]
-        self.eta = _inputs("predictor", len(found))
+        self.eta = row_inputs("predictor", len(found))
         loss, *written = substitute(roots, dict(zip(found, self.eta, strict=True)))
-        self.loss, self.states = loss, changed(likelihood.states, lambda _: written)
-        self._whole, self._joint = roots, dict[tuple[Expr, ...], Pass]()
+        self.loss, self.states = self._sharp = loss, changed(likelihood.states, lambda _: written)
+        self._whole, self._found, self._joint = roots, found, dict[tuple[Expr, ...], Pass]()
         self.offsets = substitute(found, dict.fromkeys(hierarchy.standard, ZERO))
         self.loadings = [gradient(x, hierarchy.standard) for x in found]
         self.blanks = {*likelihood.blanks, *(self.eta if likelihood.blanks else ())}
-        self.cost = 1.0 + operations([loss, *written]) * (1 + len(self.states) * len(found) ** 2)
 
         self.variables = [*self.position, *(slot.leaf for slot in self.slots)]
         self.direct, self.linear = (
@@ -96,9 +92,14 @@ class Predictors:
         )
         moved = moved_by(self.states, self.eta)
         self.moves_states, nodes = len(moved) > len(self.eta), in_order([loss, *written])
-        sharp = [*kinks_of([loss, *written]), *(x for x in nodes if x.op.name == "jump")]
-        self.is_smooth = moved.isdisjoint(symbols(sharp))
         self.has_tests = not moved.isdisjoint(symbols(x for x in nodes if x.op.boolean))
+        self._gaps = sharp_nodes(*self._sharp, self.eta)
+        self.widths = [symbol(f"width {i}", BY_PARAMETER, POSITIVE) for i in range(len(self._gaps))]
+        self.is_smooth, self.has_jump = not self._gaps, has_jump(*self._sharp, [*self.eta])
+        if not (self.is_smooth or self.has_jump):
+            self.loss, self.states = rounded(*self._sharp, [*self.eta], self.widths)
+        work = operations([self.loss, *(x for state in self.states for x in state[1:])])
+        self.cost = 1.0 + work * (1 + len(self.states) * len(found) ** 2)
 
     def _with_slots(self, roots: list[Expr], in_states: set[Expr]) -> list[Expr]:
         """A state remembers several levels of a parameter, which one slot could not tell apart."""
@@ -135,7 +136,14 @@ class Predictors:
 
     @cached_property
     def value(self) -> Pass:
-        return Pass([self.loss], self.states)
+        """The loss with its kinks, which all other passes round."""
+        return Pass([self._sharp[0]], self._sharp[1])
+
+    @cached_property
+    def gaps(self) -> Pass:
+        """For each kink, what is 0 there, and its slopes by the predictors."""
+        scan = Differentiated(self._sharp[1], [*self.eta], 1, self.blanks)
+        return Pass([x for gap in self._gaps.values() for x in scan.jet(gap).entries], scan.states)
 
     @cached_property
     def curvature(self) -> Pass:
@@ -153,11 +161,11 @@ class Predictors:
 
     @cached_property
     def variances(self) -> np.ndarray:
-        return _inputs("variance", len(self.eta), len(self.eta))
+        return row_inputs("variance", len(self.eta), len(self.eta))
 
     @cached_property
     def shifts(self) -> np.ndarray:
-        return _inputs("shift", len(self.eta))
+        return row_inputs("shift", len(self.eta))
 
     @cached_property
     def _trace(self) -> Expr:
@@ -176,7 +184,7 @@ class Predictors:
 
     @cached_property
     def adjoints(self) -> np.ndarray:
-        return _inputs("adjoint", len(self.eta) * (1 + len(self.hierarchy.effects)))
+        return row_inputs("adjoint", len(self.eta) * (1 + len(self.hierarchy.effects)))
 
     @cached_property
     def linear_slopes(self) -> Pass:
@@ -187,8 +195,9 @@ class Predictors:
     def joint(self, variables: tuple[Expr, ...]) -> Pass:
         """The loss's gradient and packed Hessian by these, in terms of the standard effects."""
         if variables not in self._joint:
-            scan = differentiated(changed(self.states, lambda _: self._whole[1:]), variables, 2, self.blanks)
-            self._joint[variables] = Pass(scan.jet(self._whole[0]).entries[1:], scan.states)
+            expanded = partial(substitute, replacements=dict(zip(self.eta, self._found, strict=True)))
+            scan = differentiated(changed(self.states, expanded), variables, 2, self.blanks)
+            self._joint[variables] = Pass(scan.jet(*expanded([self.loss])).entries[1:], scan.states)
         return self._joint[variables]
 
     @cached_property
@@ -226,7 +235,7 @@ class Predictors:
     def multiplies_groupings(self) -> bool:
         """Whether something that one grouping's effects move multiplies or divides what another's move."""
         written, nodes = self._whole[1:], in_order(self._whole)
-        states, moved = changed(self.states, lambda _: written), []
+        states, moved = changed(self._sharp[1], lambda _: written), []
         for grouping in self.hierarchy.groupings:
             own = moved_by(states, self.hierarchy.standard[grouping.effects])
             for node in nodes:
