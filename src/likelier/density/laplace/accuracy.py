@@ -13,7 +13,7 @@ from likelier.density.laplace.approximation import MOST_CORRECTED, ROWS_AT_ONCE,
 from likelier.density.laplace.collapsed import Collapsed
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.importance import Gap, sampled_gap
-from likelier.density.laplace.integral import Integral
+from likelier.density.laplace.integral import BLUNTED, Integral
 from likelier.density.laplace.ladder import STRETCHED, finest, rule
 from likelier.density.laplace.nested import Nested
 from likelier.density.marginal.routines import invalid
@@ -105,7 +105,7 @@ class Corrected(Approximation):
         found = cells.blur(points, *cells.design(points), np.eye(self.dimensions)[:, :, None])
         widths, plain = self.widths.copy(), self.changed(kind=Integral, levels=(-1,) * len(self.levels))
         for turn in range(_NARROWINGS + 1):
-            widths[:, units] = np.where(found > 0, found, widths[:, units])
+            widths[:, units] = np.where(found > 0, BLUNTED * found, widths[:, units])
             each = plain.changed(widths=widths, _stacks={}).integrals(points, units) if turn < _NARROWINGS else ()
             parts = [x.cells.blur(x.points, x.eta, x.loadings, x.precision.covariances) for _, x in each]
             found = np.hstack(parts) if parts else found

@@ -7,6 +7,7 @@ a direction for each effect that a sequence meets. All sequences take their own 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
 
 import numpy as np
@@ -39,12 +40,12 @@ def _derivative(predictors: Predictors, order: int) -> tuple[BackwardPass, np.nd
 class Coupled(Integral):
     """Only a grouping that is the same throughout each sequence can have a rule."""
 
-    def _swept(self, eta: Floats, *directions: Floats) -> Floats:
+    def _swept(self, eta: Floats, *directions: Floats, nodes_of: Sequence[int] = ()) -> Floats:
         which, leaves = _derivative(self.predictors, len(directions))
-        return self.rows(which, (self.predictors.eta, eta), *zip(leaves, directions, strict=True))
+        return self.rows(which, (self.predictors.eta, eta), *zip(leaves, directions, strict=True), nodes_of=nodes_of)
 
-    def slopes_at(self, eta: Floats) -> Floats:
-        return self._swept(eta)
+    def slopes_at(self, eta: Floats, nodes_of: Sequence[int] = ()) -> Floats:
+        return self._swept(eta, nodes_of=nodes_of)
 
     @cached_property
     def _directions(self) -> Floats:

@@ -12,7 +12,7 @@ from likelier.density.laplace.accuracy import Corrected
 from likelier.density.laplace.approximation import MOST_CORRECTED
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.predictors import predictors_of
-from likelier.density.marginal.density import AGREEING, explore
+from likelier.density.marginal.density import AGREEING, MOST_POOLED, explore
 from likelier.density.runaway import FAR, FURTHEST, diverged, way_out
 from likelier.language import limits
 from likelier.model.hierarchy import hierarchy_of
@@ -22,9 +22,9 @@ from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
 from likelier.optimize.newton import LEAST_SMOOTHING
 from likelier.optimize.objective import Runs, side_by_side
-from likelier.optimize.optima import distinct
+from likelier.optimize.optima import KEPT, distinct
 from likelier.optimize.quadratic import quadratic_at
-from likelier.optimize.search import Mover, Search, Sought, search
+from likelier.optimize.search import Mover, Search, Sought, search, with_scans
 from likelier.optimize.starts import completed, plainest
 from likelier.optimize.verdict import (
     BOUNDARY,
@@ -43,6 +43,10 @@ _NEGLIGIBLE = 1e-6
 # Nanoseconds a gradient, up to which a linear model gets a second start.
 _CHEAP = 2e6
 _BALANCINGS = 3
+# In log-likelihood units. An optimum this far behind can neither overtake the best nor reach into an interval.
+_OUT_OF_THE_RACE = 30.0
+# Likewise. Until rules correct it, Laplace's value ripples by this much as rows pass a rounded kink.
+_RIPPLE = 0.3
 # Of minimising and of suiting the rules and widths to the minimum.
 _MOST_ROUNDS = 8
 _BOUNDS = (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND)
@@ -69,37 +73,54 @@ def suits_laplace(likelihood: Likelihood) -> bool:
 
 class Laplace(Corrected):
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
-        if self.predictors.is_smooth:
-            return self._searched(units, seed, start, mover)
-        return self.rounded_at(self._first_guesses(units, seed, 1), units)._searched(units, seed, start, mover)
-
-    def _searched(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
-        natural, count = self.natural, len(units)
-        if mover is None and (self.is_linear or self.is_wide):
+        own, count, is_direct = self, len(units), self.is_linear or self.is_wide
+        if mover is None and is_direct and self.predictors.is_smooth:
             width = 2 if self.cost < _CHEAP or not self.is_linear else 1
-            lanes = units.repeat(width)
-            found = self._descended(self._balanced(self._first_guesses(units, seed, width), lanes), lanes)
-            is_confirmed = self.is_linear | (np.ptp(np.nan_to_num(found.value).reshape(count, -1), axis=1) < AGREEING)
-            sought = Sought.WITHOUT_EFFECTS * self.without_effects.has_one_minimum | Sought.CUT_SHORT * ~is_confirmed
+            found, sought = self._from_guesses(self._first_guesses(units, seed, width), units)
+        elif mover is None and self.predictors.is_smooth and not self.pattern.is_coupled:
+            found, sought = explore(self.natural, units, seed, None)
         else:
-            found, sought = explore(natural, units, seed, mover)
+            # From wild starts, the search for these modes would take a hundred times as long as from sensible ones.
+            guesses = self._first_guesses(units, seed, 3, True)
+            own = self.rounded_at(guesses[:, ::3], units)
+            found, sought = own._from_guesses(guesses, units)
+            if mover or not found.converged.reshape(count, -1).any(axis=1).all():
+                more, sought = explore(own.natural, units, seed, mover)
+                found = side_by_side([found, more], count)
+            elif not is_direct:
+                found, sought = with_scans(own.natural, Search(distinct(own, found, count), sought), units, seed)
         if start is not None:
             given = self.factors.inwards(completed(self, start, units, seed))
-            found = side_by_side([found, self._descended(given, units)], count)
+            found = side_by_side([found, own._descended(given, units)], count)
             sought = sought | Sought.GIVEN_START
-        return Search(self._as_written(distinct(natural, found, count)), sought)
+        found = distinct(own.natural, found, count)
+        is_far = found.value > found.value[::KEPT].repeat(KEPT) + _OUT_OF_THE_RACE
+        return Search(self._as_written(found.changed(found.at.value, np.where(is_far, np.inf, found.value))), sought)
 
-    def _first_guesses(self, units: Ints, seed: int, width: int) -> Floats:
-        """Any one fit without effects, or plain values; with uncorrelated effects that are large, and then small."""
+    def _from_guesses(self, points: Floats, units: Ints) -> Search:
+        """Each unit has equally many points in a row, and so as many runs."""
+        lanes = units.repeat(points.shape[1] // len(units))
+        found = self._descended(self._balanced(points, lanes), lanes)
+        values = np.sort(np.nan_to_num(found.value).reshape(len(units), -1))[:, :2]
+        is_confirmed = self.is_linear | (np.ptp(values, axis=1) < (AGREEING if self.predictors.is_smooth else _RIPPLE))
+        is_pooled = self.without_effects.has_one_minimum or not self.is_wide
+        return Search(found, Sought.WITHOUT_EFFECTS * is_pooled | Sought.CUT_SHORT * ~is_confirmed)
+
+    def _first_guesses(self, units: Ints, seed: int, width: int, is_searched: bool = False) -> Floats:
+        """With uncorrelated effects that are large, and then small: plain values, or twice the fit without effects.
+
+        That is taken if there is only one, or if it `is_searched` for.
+        """
         natural, plain, lanes = self.natural, self.without_effects, units.repeat(width)
         scale, lower, upper = (x[:, lanes] for x in (self.space.scale, natural.lower, natural.upper))
         points = plainest(natural, lanes, lower + np.fmin(scale, (upper - lower) / 2))
-        multiplies = self.predictors.in_loadings
+        multiplies, turn = self.predictors.in_loadings, np.tile(np.arange(width), len(units))
         multiplies[[i for some in self.partners for i in some]] = False
-        points[multiplies] = scale[multiplies] * np.tile(0.5 * 0.2 ** np.arange(width), len(units))
-        if plain.size and (plain.has_one_minimum or not self.predictors.is_smooth):
+        points[multiplies] = scale[multiplies] * 0.5 * 0.2 ** np.minimum(turn, 1)
+        if plain.size and (plain.has_one_minimum or (is_searched and plain.size <= MOST_POOLED)):
             pooled = search(plain, units, seed).optima
-            points[self.pooled_positions] = pooled.point[:, :: len(pooled) // len(units)].repeat(width, axis=1)
+            best = pooled.point[:, :: len(pooled) // len(units)].repeat(width, axis=1)
+            points[self.pooled_positions] = np.where(turn < 2, best, points[self.pooled_positions])
         return np.clip(points, lower, upper)
 
     def _balanced(self, points: Floats, units: Ints) -> Floats:

@@ -26,6 +26,8 @@ from likelier.optimize.curvature import inverse_root, partial_inverse
 
 # Twice the gain that may be left where a group has gone alone.
 _ROUGHLY = 0.1
+# At the mode, kinks are rounded over this many sds, or single rows would put bumps into a peak. Nodes see them over one.
+BLUNTED = 2.0
 
 Inputs: TypeAlias = tuple[dict[Expr, Floats], dict[Expr, Floats]]
 
@@ -145,8 +147,13 @@ class Integral:
         self.losses, self.slope, self.weights = jets[0], jets[1 : 1 + count], self.precision.weights
         self.height = np.where(is_valid, height, np.nan)
 
-    def rows(self, which: Pass, *given: tuple[np.ndarray, Floats]) -> Floats:
-        return self.cells.rows(which, self._inputs, *given)
+    def rows(self, which: Pass, *given: tuple[np.ndarray, Floats], nodes_of: Sequence[int] = ()) -> Floats:
+        """At the nodes of some groupings, a kink is narrower if it is the largest one that moves it."""
+        parameters, slots = self._inputs
+        for width, moves in zip(self.predictors.widths, self.predictors.kinks_moved, strict=True):
+            if (moves * self.pattern.counts).argmax() in nodes_of:
+                parameters = parameters | {width: parameters[width] / BLUNTED}
+        return self.cells.rows(which, (parameters, slots), *given)
 
     def along(self, standard: Floats) -> Floats:
         """(predictors, cells): how these standard effects move the predictors."""
@@ -155,9 +162,9 @@ class Integral:
     def _gathered(self, by_predictors: Floats) -> Floats:
         return self.pattern.gathered(self.loadings, by_predictors)
 
-    def slopes_at(self, eta: Floats) -> Floats:
+    def slopes_at(self, eta: Floats, nodes_of: Sequence[int] = ()) -> Floats:
         """The loss, and its slopes by the predictors and the direct variables."""
-        return self.rows(self.predictors.slopes, (self.predictors.eta, eta))
+        return self.rows(self.predictors.slopes, (self.predictors.eta, eta), nodes_of=nodes_of)
 
     def _jets_at(self, eta: Floats) -> Floats:
         return self._valid(self.rows(self.predictors.curvature, (self.predictors.eta, eta)))
@@ -229,7 +236,7 @@ class Integral:
             np.einsum("abg,bk->kag", root, rule.nodes),
             np.einsum("jan,abn->bjn", loadings, root.take(of_cell, 2)),
         )
-        at_nodes = np.array([self.slopes_at(self.eta + np.tensordot(x, spread, 1)) for x in rule.nodes.T])
+        at_nodes = np.array([self.slopes_at(self.eta + np.tensordot(x, spread, 1), [index]) for x in rule.nodes.T])
         rises = pattern.by_group(at_nodes[:, 0] - self.losses, index) + (moves * (modes + moves / 2)).sum(axis=1)
         logs = np.fmax(rule.log_weights[:, None] - rises, -np.inf)
         weights = np.exp(logs - (top := logs.max(axis=0)))
@@ -262,12 +269,12 @@ class Integral:
         nodes, log_weights = rule[:2] if rule else (np.zeros((len(root), 1)), np.zeros(1))
         moves, groups = np.einsum("abg,bk->kag", root, nodes), pattern.groups[lead]
         spread = np.einsum("jan,abn->bjn", self.loadings[:, pattern.leading], root.take(groups.of_cell, 2))
-        steps = np.tensordot(nodes.T, spread, 1)
+        steps, every = np.tensordot(nodes.T, spread, 1), range(len(pattern.groups))
         # The rest are drawn around their means, and the leading effects' nodes follow them.
         centre = self.drift * (bool(pattern.batches) or not rule)
         for draw, white in zip(self.precision.coloured(noise).T + centre, noise.T, strict=True):
             eta, standard = self.eta + self.along(draw), self.modes + draw
-            rows = np.array([self.rows(which, (self.predictors.eta, eta + step)) for step in steps])
+            rows = np.array([self.rows(which, (self.predictors.eta, eta + step), nodes_of=every) for step in steps])
             rises = pattern.by_group(rows[:, 0] - self.losses, lead)
             rises += (moves * (pattern.block(standard, lead) + moves / 2)).sum(axis=1)
             each = np.fmax(log_weights[:, None] - rises, -np.inf)

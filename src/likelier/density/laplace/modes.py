@@ -69,10 +69,13 @@ def find_mode(
         here = at(start * (here.height < np.inf)[pattern.owner])
     count = len(here.height)
     before, going, share = np.full(count, np.inf), here.height < np.inf, np.ones(count)
+    shift = np.zeros(count)
     for turn in range(_MOST_STEPS):
-        precision = plain = here.precision(shift := np.zeros(count))
+        # A shift that was needed is eased, but not sought afresh.
+        least, shift = shift / 10, np.zeros(count)
+        precision = plain = here.precision(shift)
         while (raised := ~precision.definite & going & (shift < 1e12)).any():
-            precision = here.precision(shift := np.where(raised, 10 * shift + 1, shift))
+            precision = here.precision(shift := np.where(raised, np.maximum(10 * shift + 1, least), shift))
         slope = here.slope()
         move = -precision.solve(slope[:, None])[:, 0]
         decrement = -pattern.by_component(None, slope * move)

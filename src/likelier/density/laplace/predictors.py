@@ -140,6 +140,15 @@ class Predictors:
         return Pass([self._sharp[0]], self._sharp[1])
 
     @cached_property
+    def kinks_moved(self) -> Flags:
+        """(kinks, groupings)."""
+        found = np.zeros((len(self._gaps), len(self.hierarchy.groupings)), bool)
+        for index, one in enumerate(self.hierarchy.groupings if self._gaps else ()):
+            own = [x for x, row in zip(self.eta, self.loadings, strict=True) if {*row[one.effects]} != {ZERO}]
+            found[:, index] = [*map(sharp_nodes(*self._sharp, own).__contains__, self._gaps)]
+        return found
+
+    @cached_property
     def gaps(self) -> Pass:
         """For each kink, what is 0 there, and its slopes by the predictors."""
         scan = Differentiated(self._sharp[1], [*self.eta], 1, self.blanks)
