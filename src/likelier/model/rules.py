@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats
+from likelier.arrays import Flags, Floats, Ints
 
 # In more dimensions a product of rules has too many nodes.
 MOST_ON_A_GRID = 3
@@ -15,11 +15,15 @@ _EVEN, _REACH = 1e-2, 1e5
 
 
 class Rule(NamedTuple):
-    """∫ f(x) dx / (2π)^(d/2) ≈ Σ exp(log_weights) f(nodes), with `nodes` as (dimensions, count)."""
+    """∫ f(x) dx / (2π)^(d/2) ≈ Σ exp(log_weights) f(nodes), with `nodes` as (dimensions, count).
+
+    Those of a rule that `is_fixed` are the standard effects themselves, wherever the peak lies.
+    """
 
     nodes: Floats
     log_weights: Floats
     method: str
+    is_fixed: bool = False
 
     @property
     def size(self) -> int:
@@ -28,7 +32,7 @@ class Rule(NamedTuple):
     @property
     def reach(self) -> float:
         """How far out it would meet a second peak as wide as the first, before its nodes end or lie too far apart."""
-        return float(self.nodes[:, self.log_weights <= 0].max())
+        return np.inf if self.is_fixed else float(self.nodes[:, self.log_weights <= 0].max())
 
 
 def _against_normal(nodes: Floats, log_weights: Floats, method: str) -> Rule:
@@ -77,6 +81,11 @@ def _sobol(power: int, dimensions: int) -> Rule:
     return _against_normal(np.hstack([whitened, -whitened]), log_weights, "importance sampling at Sobol points")
 
 
+def _from_population(power: int, dimensions: int) -> Rule:
+    """As an sd runs off, an integrand becomes the population cut off by cliffs, which may face any way."""
+    return _sobol(power, dimensions)._replace(is_fixed=True)
+
+
 _ORDERS = {
     1: (5, 9, 15, 25, 41),
     2: (3, 5, 8, 13, 21),
@@ -84,6 +93,7 @@ _ORDERS = {
 }
 _GRIDS = {1: ((20, 0.25), (50, 0.125)), 2: ((12, 0.45), (20, 0.3), (32, 0.2))}
 _SPACINGS = {1: (0.007, 0.004, 0.0015)}
+_POWERS = {2: (10, 12, 14, 16), 3: (10, 12, 14, 16)}
 
 
 @cache
@@ -92,12 +102,23 @@ def _ladder(dimensions: int) -> list[Callable[[], Rule]]:
         *(partial(_hermite, order, dimensions) for order in _ORDERS[dimensions]),
         *(partial(_trapezoid, *grid, dimensions) for grid in _GRIDS.get(dimensions, ())),
         *(partial(stretched, spacing) for spacing in _SPACINGS.get(dimensions, ())),
+        *(partial(_from_population, power, dimensions) for power in _POWERS.get(dimensions, ())),
     ]
 
 
 def finest(dimensions: int) -> int:
     """The highest level that has another above it to be checked against."""
-    return len(_ladder(dimensions)) - 2
+    return first_fixed(dimensions) - 2
+
+
+def first_fixed(dimensions: int) -> int:
+    """From this level on, rules are fixed. They are a ladder of their own, which is reached only by a leap."""
+    return len(_ladder(dimensions)) - len(_POWERS.get(dimensions, ()))
+
+
+def has_finer(dimensions: int, levels: Ints | int) -> Flags:
+    """Whether these levels can be raised, and then still be checked."""
+    return np.asarray(np.not_equal(levels, finest(dimensions)) & np.less(levels, len(_ladder(dimensions)) - 2))
 
 
 @cache

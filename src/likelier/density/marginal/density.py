@@ -14,7 +14,7 @@ from likelier.density.marginal.accuracy import QUICK, THOROUGH, refined, reviewe
 from likelier.density.marginal.groups import HOPELESS, RIVALRY
 from likelier.density.marginal.quadrature import Quadrature
 from likelier.density.runaway import FAR, FURTHEST, SMOOTH, diverged, drawn_in, steepness, way_out
-from likelier.model.rules import finest
+from likelier.model.rules import has_finer
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Runs, side_by_side
@@ -144,7 +144,7 @@ class Marginal(Quadrature):
     def _is_lost(self, runs: Runs, doubtful: Flags) -> Flags:
         """Which doubtful runs even the finest rule cannot serve. Long work on them would only explore its error."""
         most = np.maximum.reduceat(self.placement.levels, self.group_bounds[:-1])[runs.units]
-        lost = doubtful & (most == finest(self.dimensions)) & ~spiking(self, runs).any(axis=0)
+        lost = doubtful & ~has_finer(self.dimensions, most) & ~spiking(self, runs).any(axis=0)
         if lost.any():
             error = refined(self, runs.point[:, lost], runs.units[lost], budget=0, rivals=False)[1]
             lost[lost] = error > max(NOTABLE_ERROR, self.tolerance)

@@ -129,6 +129,11 @@ class Peaks(NamedTuple):
     def of(self, chosen: Ints | slice) -> Peaks:
         return Peaks(*(x[..., chosen] for x in self))
 
+    def under(self, rule: Rule) -> Peaks:
+        """As this rule takes them."""
+        spread = np.eye(len(self.spread))[:, :, None] + np.zeros(self.spread.shape)
+        return Peaks(np.zeros(self.centre.shape), spread, self.height) if rule.is_fixed else self
+
     @property
     def log_width(self) -> Floats:
         return np.asarray(np.log(self.spread.diagonal()).sum(axis=1))
@@ -201,7 +206,7 @@ def pieces(integrands: Integrands, peaks: Peaks, rule: Rule, kind: Kind) -> Iter
 
 def integrals(integrands: Integrands, peaks: Peaks, rule: Rule) -> Floats:
     """Minus the log of each integral. Infinite where no node is valid."""
-    values = np.empty(len(integrands))
+    values, peaks = np.empty(len(integrands)), peaks.under(rule)
     with np.errstate(all="ignore"):
         for batch in integrands.batches("value", rule.size):
             mass = np.zeros(1)
@@ -217,7 +222,7 @@ def differentiated(integrands: Integrands, peaks: Peaks, rule: Rule) -> Floats:
     entries = np.empty((at.smoothing_slope, len(integrands)))
     with np.errstate(all="ignore"):
         for batch in integrands.batches("full", rule.size):
-            value, gradient, hessian = _differentiated(integrands[batch], peaks.of(batch), rule)
+            value, gradient, hessian = _differentiated(integrands[batch], peaks.of(batch).under(rule), rule)
             entries[at.value, batch], entries[at.gradient, batch] = value, gradient.T
             entries[at.hessian, batch] = hessian[:, at.rows, at.columns].T
     return entries
@@ -242,6 +247,8 @@ def _differentiated(integrands: Integrands, peaks: Peaks, rule: Rule) -> tuple[F
     means, squares, leverage = (x / sums[0] for x in sums[1:])
     gradient = means[:, : at.size]
     hessian = means[:, at.size :, 0][:, at.shape.unpacked] - squares + gradient * gradient.transpose(0, 2, 1)
+    if rule.is_fixed:
+        return value, gradient[:, effects:, 0], hessian[:, effects:, effects:]
 
     spread = peaks.spread.transpose(2, 0, 1)
     around = integrands.for_centring().at("full", peaks.placed(_STEP * np.hstack([np.eye(effects), -np.eye(effects)])))
@@ -275,7 +282,7 @@ def _effects(integrands: Integrands, standard: Floats) -> Floats:
 def posterior(integrands: Integrands, peaks: Peaks, rule: Rule) -> Posterior:
     means, sds = np.empty((2, *peaks.centre.shape))
     for batch in integrands.batches("value", rule.size):
-        some, their = integrands[batch], peaks.of(batch)
+        some, their = integrands[batch], peaks.of(batch).under(rule)
         # Moments about the peak, since a small sd would be lost beside a large mean.
         centre = _effects(some, their.centre[:, :, None])
         sums = np.zeros((3, *their.centre.shape))
