@@ -15,6 +15,7 @@ from likelier.density.hierarchical import Hierarchical, Posterior
 from likelier.density.laplace.density import Laplace
 from likelier.density.laplace.nested import Nested
 from likelier.density.marginal.groups import EXACT, Grouped
+from likelier.density.runaway import drawn_in
 from likelier.model.groups import groups_of
 from likelier.model.rules import population
 from likelier.tables.table import Table
@@ -76,6 +77,10 @@ class Integrated(ABC):
     def biases(self, covariance: Floats) -> Floats:
         """(parameters, units), in standard errors: how far the approximation has likely moved the estimates."""
         return np.zeros(self.points.shape)
+
+    def drawn_in(self, points: Floats, units: Ints) -> Floats:
+        """Back along the way by which any sd has run off, to where the integrals are smooth."""
+        return drawn_in(self.density, self.density.spreads, points, units)
 
     @property
     def fixed_design(self) -> frozenset[bytes]:

@@ -83,7 +83,11 @@ def _sobol(power: int, dimensions: int) -> Rule:
 
 def _from_population(power: int, dimensions: int) -> Rule:
     """As an sd runs off, an integrand becomes the population cut off by cliffs, which may face any way."""
-    return _sobol(power, dimensions)._replace(is_fixed=True)
+    # Mirrored in each axis, so that the likelihood stays even in each sd.
+    corner, _, method, _ = _sobol(power - dimensions + 1, dimensions)
+    signs = _product(np.array([1.0, -1.0]), dimensions)[:, : 2 ** (dimensions - 1)]
+    nodes = (corner[:, None] * signs[:, :, None]).reshape(dimensions, -1)
+    return _against_normal(nodes, np.full(2**power, -power * np.log(2)), method)._replace(is_fixed=True)
 
 
 _ORDERS = {
@@ -93,7 +97,7 @@ _ORDERS = {
 }
 _GRIDS = {1: ((20, 0.25), (50, 0.125)), 2: ((12, 0.45), (20, 0.3), (32, 0.2))}
 _SPACINGS = {1: (0.007, 0.004, 0.0015)}
-_POWERS = {2: (10, 12, 14, 16), 3: (10, 12, 14, 16)}
+_POWERS = {2: (10, 12, 14, 16), 3: (11, 13, 15, 17)}
 
 
 @cache
