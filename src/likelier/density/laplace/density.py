@@ -224,11 +224,13 @@ class Laplace(Corrected):
         with np.errstate(all="ignore"):
             variances = quadratic_at(strict, ends).inverse.diagonal()
             is_loose = (variances > strict.space.reach(ends) ** 2)[self.factors.places].any(axis=0)
+            # The fit itself has had its sds examined. In a refit, one that is loosely fixed is merely near 0.
+            is_loose &= not self.is_loose
             doubted = np.asarray(is_loose | (variances * ends.curvature > _MOST_INFLATED).any(axis=0))
         # Experiments on a hopeless approximation would only explore its error.
         hopeless = self._is_hopeless(ends.point, units, doubted | (not self.is_loose))
         tried = ends.changed(ends.at.value, np.where(hopeless, np.inf, ends.value))
-        inner = judge(strict, tried, ~doubted & self.is_linear, doubted=doubted)
+        inner = judge(strict, tried, ~doubted & (self.is_linear or self.is_loose), doubted=doubted)
         value, status = np.where(hopeless, ends.value, inner.value), np.where(hopeless, FAILED, inner.status)
         found = self._outwards(self._with_limits(inner._replace(value=value, status=status)))
         is_lost = (found.status == FAILED) & ~hopeless

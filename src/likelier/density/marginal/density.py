@@ -151,11 +151,15 @@ class Marginal(Quadrature):
         return np.asarray(lost)
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
-        """A lost run fails without the experiments, as one that has no value would. One at the limit needs none."""
-        is_limit = self._is_at(FURTHEST, runs.point, runs.units)
-        lost = is_limit | self._is_lost(runs, ~is_limit & ~quadratic_at(self, runs).regular)
+        """A lost run fails without the experiments, as one that has no value would. One at the limit needs none.
+
+        Nor does a regular minimum whose errors nobody will read.
+        """
+        is_limit, is_regular = self._is_at(FURTHEST, runs.point, runs.units), quadratic_at(self, runs).regular
+        lost = is_limit | self._is_lost(runs, ~is_limit & ~is_regular)
         far = steepness(self, self.spreads, runs.point, runs.units) > FAR
-        verdicts = judge(self, runs.changed(runs.at.value, np.where(lost, np.inf, runs.smoothed_value)), far)
+        tried = runs.changed(runs.at.value, np.where(lost, np.inf, runs.smoothed_value))
+        verdicts = judge(self, tried, far | (is_regular & (not with_errors)))
         value = np.where(lost, runs.value, verdicts.value)
         verdicts = verdicts._replace(runs=verdicts.runs.replaced(lost, runs[lost]), value=value)
         return reviewed(self, verdicts.replaced(np.flatnonzero(is_limit), diverged(self, runs[is_limit])))
