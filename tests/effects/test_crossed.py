@@ -403,11 +403,9 @@ def test_a_long_fit_shows_that_it_goes_on():
         ("y ~ normal(exp(a) + u[s] + v[i], e)" + EFFECTS, {"method": "reml"}, "linear in all its parameters"),
         ("y ~ normal(a, e)", {"method": "reml"}, "for a model with random effects"),
         (LINEAR, {"integration": "nodes"}, '"auto" or "laplace"'),
-        ("y ~ normal(abs(u[s]) + v[i], e)" + EFFECTS, {}, "kink or a jump"),
         ("y ~ normal(u[s], e); u[s] ~ normal(v[i], su); v[i] ~ normal(0, sv)", {}, r"index by both: \[i, s\]"),
         ("y ~ normal(u[s] + v[i], e); (u[s], v[i]) ~ mvnormal(su, sv)", {}, "by the same columns"),
         ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s]" + EFFECTS, {}, "reset s"),
-        ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s] + v[i]; reset s" + EFFECTS, {}, "within a seq"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused_with_the_reason(model, options, message):

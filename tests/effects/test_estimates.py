@@ -107,6 +107,16 @@ def test_an_sd_diverges_where_no_groups_responses_vary(groups, trials, ones):
     assert fit.loglik == pytest.approx(stats.bernoulli.logpmf(is_one, ones / groups).sum(), abs=0.1)
 
 
+@pytest.mark.parametrize(("slope", "ran_off"), [(0, "su"), (1, "sv")])
+def test_an_sd_diverges_beside_another_effect_of_its_grouping(slope, ran_off):
+    g, x = np.arange(12).repeat(4), np.tile([-2, -1, 1, 2], 12)
+    model = "y ~ bernoulli(logistic(u[g] + v[g]*x)); u[g] ~ normal(a, su); v[g] ~ normal(b, sv)"
+    with pytest.warns(lk.FitWarning):
+        fit = lk.fit(model, {"g": g, "x": x, "y": 1 * ((g < 4) == (x**slope > 0))})
+    assert (fit.status, ran_off in fit.flagged) == ("diverged", True)
+    assert fit.loglik == pytest.approx(stats.bernoulli.logpmf(np.arange(12) < 4, 1 / 3).sum(), abs=0.02)
+
+
 def test_one_response_that_differs_gives_a_huge_sd_a_maximum():
     y = np.repeat([0, 20, 19], [66, 33, 1])
     fit = lk.fit(BINARY, {"g": range(100), "n": [20] * 100, "y": y})

@@ -134,6 +134,6 @@ def rule(dimensions: int, level: int) -> Rule:
 def population(dimensions: int) -> tuple[Floats, Floats]:
     """Nodes, and weights that sum to 1, for means under the standard normal distribution itself."""
     few = {1: partial(_trapezoid, 8, 0.1), 2: partial(_trapezoid, 6.5, 0.35), 3: partial(_hermite, 12)}
-    nodes, log_weights, _ = few.get(dimensions, partial(_sobol, 11))(dimensions)
+    nodes, log_weights, *_ = few.get(dimensions, partial(_sobol, 11))(dimensions)
     weights = np.exp(log_weights - 0.5 * (nodes**2).sum(axis=0))
     return nodes, weights / weights.sum()

@@ -130,7 +130,9 @@ class Corrected(Approximation):
         for _, integral in plain.integrals(points, units):
             for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
                 value = _added(integral, index, levels[index])
-                while pattern.steady[index] and grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size):
+                while (
+                    pattern.steady[index] and grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size)
+                ):
                     raised = [level + (i == index) for i, level in enumerate(levels)]
                     if plain.cost_at(raised) > budget:
                         break
@@ -251,7 +253,7 @@ class Corrected(Approximation):
 
     @property
     def _biased(self) -> Ints:
-        """The parameters that the gap changes with: the sds; and with rounding, all but indexed ones and correlations."""
+        """What the gap changes with: the sds; and with rounding, all parameters but indexed ones and correlations."""
         predictors = self.predictors
         is_apart = predictors.reading(slot.leaf for slot in predictors.slots) | predictors.is_smooth
         is_apart[[i for some in self.partners for i in some]] = True

@@ -96,7 +96,9 @@ class Approximation(Hierarchical):
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
         super()._set_rows(sample, parents)
         vars(self).pop("without_effects", None)
-        self.pattern = pattern = Pattern.of(self.hierarchy.groupings, sample, couples(self.likelihood.structure, sample))
+        self.pattern = pattern = Pattern.of(
+            self.hierarchy.groupings, sample, couples(self.likelihood.structure, sample)
+        )
         leading, dense = pattern.shapes
         if dense.max() > _MOST_DENSE or (leading * dense).max() > _MOST_CROSS:
             worst, name = (leading * dense + dense**2).argmax(), pattern.groupings[pattern.lead].name
@@ -122,7 +124,10 @@ class Approximation(Hierarchical):
     def cost_at(self, levels: Sequence[int]) -> float:
         sizes, rows = [one.size for one in self.rules_at(levels) if one], len(self.sample) / self.units
         nodes = {Integral: sum(sizes), Nested: math.prod(sizes), Collapsed: 8 * sum(sizes)}[self.kind]
-        per_row = self.predictors.cost * (20 + 3 * nodes + 4 * self.pattern.is_coupled * self.pattern.directions) + 20 * self.dimensions**2
+        per_row = (
+            self.predictors.cost * (20 + 3 * nodes + 4 * self.pattern.is_coupled * self.pattern.directions)
+            + 20 * self.dimensions**2
+        )
         return 1e5 + self._algebra + rows * per_row
 
     def rules_at(self, levels: Sequence[int]) -> list[Rule | None]:
@@ -272,7 +277,9 @@ class Approximation(Hierarchical):
     @property
     def is_linear(self) -> bool:
         """Whether it is a generalised linear mixed model, which has one peak given its covariances."""
-        return self.without_effects.has_one_minimum and self.predictors.has_plain_loadings and not self.pattern.is_coupled
+        return (
+            self.without_effects.has_one_minimum and self.predictors.has_plain_loadings and not self.pattern.is_coupled
+        )
 
     @property
     def is_wide(self) -> bool:

@@ -76,7 +76,8 @@ class Coupled(Integral):
         for effects in (pattern.groupings[index].effects for index in self.corrections):
             wide[effects, effects] = covariances[effects, effects]
         partners = np.einsum("jen,ekn->kjn", self.loadings, wide)
-        slopes = sum(self._swept(self.eta, *pair)[1:] for pair in zip(self._directions, partners, strict=True)) / 2
+        each = (self._swept(self.eta, *pair)[1:] for pair in zip(self._directions, partners, strict=True))
+        slopes = sum(each, np.zeros(())) / 2
         return slopes[count:], slopes[:count], np.einsum("jkn,ekn->jen", self.precision.weighted, wide)
 
     def _of_drift(self, kept: Floats, shifts: Floats) -> tuple[Floats, Floats]:

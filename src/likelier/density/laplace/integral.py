@@ -26,7 +26,7 @@ from likelier.optimize.curvature import inverse_root, partial_inverse
 
 # Twice the gain that may be left where a group has gone alone.
 _ROUGHLY = 0.1
-# At the mode, kinks are rounded over this many sds, or single rows would put bumps into a peak. Nodes see them over one.
+# At the mode, kinks are rounded over this many sds, or single rows would put bumps in a peak. Nodes see one sd.
 BLUNTED = 2.0
 
 Inputs: TypeAlias = tuple[dict[Expr, Floats], dict[Expr, Floats]]
@@ -70,7 +70,8 @@ class Cells:
         slopes = np.einsum("kjn,jen->ken", jets[:, 1:], loadings)
         variances = np.einsum("ken,efn,kfn->kn", slopes, covariances, slopes)
         nearness = finite(variances / (variances + jets[:, 0] ** 2))
-        return np.sqrt(np.divide(*np.add.reduceat([nearness * variances, nearness], self.sample.bounds[:-1], axis=2)))
+        sums = np.add.reduceat([nearness * variances, nearness], self.sample.bounds[:-1], axis=2)
+        return np.asarray(np.sqrt(sums[0] / sums[1]))
 
     def design(self, points: Floats) -> tuple[Floats, Floats]:
         """The offsets, (predictors, cells), and the loadings, (predictors, effects, cells)."""
@@ -329,7 +330,7 @@ class Integral:
         return kept, skew, by_loadings, -self.precision.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
 
     def _of_determinant(self, covariances: Floats) -> tuple[Floats, Floats, Floats]:
-        """Of ½ tr(covariances H): what `_of_drift` needs, and the slopes by the predictors and, at fixed W, loadings."""
+        """Of ½ tr(covariances H): what `_of_drift` needs, and slopes by the predictors and, at fixed W, loadings."""
         predictors, with_effects = self.predictors, np.einsum("efn,jfn->jen", covariances, self.loadings)
         variances = np.einsum("ien,jen->ijn", self.loadings, with_effects)
         if self.is_restricted:

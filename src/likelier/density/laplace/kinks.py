@@ -7,7 +7,7 @@ as by softplus would shift the estimates by the square of the width, so ours add
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,10 @@ import numpy as np
 from likelier.arrays import Floats
 from likelier.graph.derivatives import gradient
 from likelier.graph.elementary import absolute, logistic, softplus, sqrt, square
-from likelier.graph.expr import BY_PARAMETER, ONE, Expr, at_most, jump, less, symbol, where
+from likelier.graph.expr import Expr, at_most, jump, less, where
 from likelier.graph.lookup import load, store
-from likelier.graph.scan import Differentiated, State, changed, moved_by
-from likelier.graph.walk import in_order, rebuild, substitute, symbols
+from likelier.graph.scan import State, changed, moved_by
+from likelier.graph.walk import in_order, rebuild, symbols
 from likelier.model.relaxation import kinks_of
 
 # The scale of a logistic distribution whose sd is 1.

@@ -19,7 +19,6 @@ from likelier.kernel.run import record
 from likelier.model.likelihood import STARTS_SEQUENCE
 from likelier.model.sample import Sample
 
-
 _ENDS_SEQUENCE = symbol("the end of a sequence", BY_ROW, UNIT)
 
 
@@ -66,7 +65,7 @@ class Pass:
 class BackwardPass(Pass):
     """The root, and the slopes of its sum over a sequence by each row's own values of the variables.
 
-    A first pass records what each row reads of the states. Then the states' adjoints are carried from last row to first.
+    A first pass records what each row reads of the states. Then their adjoints are carried from last row to first.
     """
 
     _begins, _order = _ENDS_SEQUENCE, slice(None, None, -1)

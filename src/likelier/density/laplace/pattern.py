@@ -48,8 +48,10 @@ class Batch(NamedTuple):
 class Pattern:
     """Unit u has the cells from `bounds[u]` up to `bounds[u + 1]`, and component c lies in `unit_of[c]`.
 
-    All standard effects form one vector, in which each grouping has (effects, groups) in turn. Where sequences couple the
-    effects that they meet, `begins` marks their first cells, and only a grouping that is `steady` in them can lead.
+    All standard effects form one vector, in which each grouping has (effects, groups) in turn.
+
+    Where sequences couple the effects that they meet, `begins` marks their first cells, and only a grouping that is
+    `steady` in them can lead.
     """
 
     def __init__(
@@ -206,7 +208,7 @@ class Pattern:
     @cached_property
     def own_directions(self) -> Ints:
         """(effects, cells): the number of each among those that the cell's sequence meets. Steady ones keep theirs."""
-        found = np.indices(self.at.shape)[0]
+        found: Ints = np.indices(self.at.shape)[0]
         is_steady = np.repeat(self.steady, [one.size for one in self.groupings])
         met, which = np.unique(self.sequence_of_cell * self.size + self.at[~is_steady], return_inverse=True)
         free = np.delete(np.arange(len(met) + len(found)), np.flatnonzero(is_steady))
@@ -229,7 +231,7 @@ class Pattern:
         (row, column), sequence = self.packed, self.sequence_of_cell
         columns = np.zeros((self.directions, sequence[-1] + 1), np.int64)
         columns[self.own_directions, sequence] = column[self.at]
-        return row[self.at[self.others]][:, None] + columns[self.other_directions].take(sequence, 1)
+        return np.asarray(row[self.at[self.others]][:, None] + columns[self.other_directions].take(sequence, 1))
 
 
 def _components(groups: Sequence[Ints]) -> Ints:

@@ -25,7 +25,7 @@ from likelier.graph.lookup import is_choice, pick
 from likelier.graph.scan import Differentiated, State, changed, moved_by
 from likelier.graph.walk import in_order, rebuild, substitute, symbols
 from likelier.kernel.lowering import operations
-from likelier.model.hierarchy import hierarchy_of, columns_in_states
+from likelier.model.hierarchy import columns_in_states, hierarchy_of
 from likelier.model.likelihood import Likelihood
 
 _NONLINEAR = 2
@@ -43,8 +43,8 @@ class Slot(NamedTuple):
 class Predictors:
     """η = offsets + loadings z, for the standard effects z, at each row.
 
-    A row's derivatives by a predictor that enters a state, which the scan carries, are those through all earlier rows as
-    well. They serve the effects that are the same throughout a sequence, and `coupled.py` the others.
+    A row's derivatives by a predictor that enters a state, which the scan carries, are those through all earlier rows
+    too. They serve the effects that are the same throughout a sequence, and `coupled.py` the others.
 
     `variables` are the parameters and slots. The loss reads the `direct` ones, and the predictors the `linear` ones.
     Each kink that an effect passes through is rounded over its one of `widths`.
@@ -206,7 +206,7 @@ class Predictors:
         if variables not in self._joint:
             expanded = partial(substitute, replacements=dict(zip(self.eta, self._found, strict=True)))
             scan = differentiated(changed(self.states, expanded), variables, 2, self.blanks)
-            self._joint[variables] = Pass(scan.jet(*expanded([self.loss])).entries[1:], scan.states)
+            self._joint[variables] = Pass(scan.jet(expanded([self.loss])[0]).entries[1:], scan.states)
         return self._joint[variables]
 
     @cached_property
