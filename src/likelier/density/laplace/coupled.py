@@ -3,6 +3,9 @@
 A row's loss then reads the effects of all earlier rows, so those that a sequence meets are coupled. The loss's Hessian
 by the rows' predictors is never formed: a pass forwards and one back give its product with one direction, and there is
 a direction for each effect that a sequence meets. All sequences take their own directions at once.
+
+The determinant leaves out the bends of the states themselves, as Gauss–Newton does. Where a learner's rate saturates
+they flatten a peak's top, and the true determinant would then give the fit a spike to climb.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.density.laplace.integral import Integral, finite
-from likelier.density.laplace.modes import Place, joint_place
+from likelier.density.laplace.modes import Mode, Place, joint_place
 from likelier.density.laplace.passes import BackwardPass, row_inputs
 from likelier.density.laplace.precision import Precision
 from likelier.density.laplace.predictors import Predictors
@@ -25,23 +28,27 @@ from likelier.graph.walk import substitute
 
 
 @lru_cache(maxsize=64)
-def _derivative(predictors: Predictors, order: int) -> tuple[BackwardPass, np.ndarray]:
-    """The loss's derivative along so many directions, with its slopes; and the symbols of those directions."""
+def _derivative(predictors: Predictors, order: int, by_last: bool) -> tuple[BackwardPass, np.ndarray]:
+    """The loss's derivative along so many directions, and their symbols.
+
+    Its slopes are by the predictors and the direct variables, or else `by_last` direction.
+    """
     steps = [symbol(f"step {i}", BY_PARAMETER) for i in range(order)]
     directions, eta = row_inputs("direction", order, len(predictors.eta)), [*predictors.eta]
     moved = {x: x + total(map(MUL, steps, own)) for x, own in zip(eta, directions.T, strict=True)}
-    scan = differentiated(changed(predictors.states, lambda x: substitute(x, moved)), steps, order, predictors.blanks)
+    scan = differentiated(changed(predictors.states, lambda x: substitute(x, moved)), steps, min(order, 1), predictors.blanks)
     (loss,), back = substitute([predictors.loss], moved), dict.fromkeys(steps, ZERO)
     (root,) = substitute([scan.sweep(loss, order).get(tuple(range(order)), ZERO) if order else loss], back)
     states = changed(scan.states, lambda x: substitute(x, back))
-    return BackwardPass(root, [*eta, *predictors.direct], states, predictors.blanks), directions
+    variables = [*directions[-1]] if by_last else [*eta, *predictors.direct]
+    return BackwardPass(root, variables, states, predictors.blanks), directions
 
 
 class Coupled(Integral):
     """Only a grouping that is the same throughout each sequence can have a rule."""
 
-    def _swept(self, eta: Floats, *directions: Floats, nodes_of: Sequence[int] = ()) -> Floats:
-        which, leaves = _derivative(self.predictors, len(directions))
+    def _swept(self, eta: Floats, *directions: Floats, nodes_of: Sequence[int] = (), by_last: bool = False) -> Floats:
+        which, leaves = _derivative(self.predictors, len(directions), by_last)
         return self.rows(which, (self.predictors.eta, eta), *zip(leaves, directions, strict=True), nodes_of=nodes_of)
 
     def slopes_at(self, eta: Floats, nodes_of: Sequence[int] = ()) -> Floats:
@@ -62,6 +69,18 @@ class Coupled(Integral):
             return finite(np.stack([self._swept(place.eta, x)[1 : 1 + len(x)] for x in self._directions], axis=1))
 
         return place._replace(precision=lambda shift: Precision(self.pattern, self.loadings, products(), shift))
+
+    def _mode_from(self, start: Floats) -> Mode:
+        place, self._at_mode, is_valid = mode = super()._mode_from(start)
+        if self.predictors.is_exact:
+            return mode
+        products = np.stack([self._swept(place.eta, x, x, by_last=True)[1:] for x in self._directions], axis=1)
+        precision = Precision(self.pattern, self.loadings, finite(products), np.zeros(len(is_valid)))
+        return Mode(place, precision, is_valid & precision.definite)
+
+    @property
+    def hessian(self) -> Precision:
+        return self._at_mode
 
     def _of_determinant(self, covariances: Floats) -> tuple[Floats, Floats, Floats]:
         """What it keeps is the slopes by the direct variables."""

@@ -327,7 +327,12 @@ class Integral:
         if self.predictors.is_exact:
             return kept, skew, by_loadings, by_modes
         skew += sum(one.by_predictors for one in self.corrections.values())
-        return kept, skew, by_loadings, -self.precision.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
+        return kept, skew, by_loadings, -self.hessian.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
+
+    @property
+    def hessian(self) -> Precision:
+        """Of h, by which the mode moves."""
+        return self.precision
 
     def _of_determinant(self, covariances: Floats) -> tuple[Floats, Floats, Floats]:
         """Of ½ tr(covariances H): what `_of_drift` needs, and slopes by the predictors and, at fixed W, loadings."""
