@@ -25,7 +25,7 @@ def on_grid(data, log_density, sd, mean=0.0, points=20001):
 @pytest.mark.parametrize("dimensions", [1, 2, 3])
 def test_every_rule_gives_the_normal_its_mass_and_covariance(dimensions):
     for level in range(min(finest(dimensions) + 2, 9 if dimensions < 3 else 2)):
-        nodes, log_weights, _ = rule(dimensions, level)
+        nodes, log_weights, *_ = rule(dimensions, level)
         weights = np.exp(log_weights - 0.5 * (nodes**2).sum(axis=0))
         assert weights.sum() == pytest.approx(1, abs=1e-10)
         assert (nodes * weights) @ nodes.T == pytest.approx(np.eye(dimensions), abs=1e-10)
