@@ -240,6 +240,14 @@ def test_an_sd_diverges_where_each_subject_always_gives_the_same_answer(subjects
     assert lk.fit(model, data.assign(hit=data.hit ^ (data.index == 0))).status != "diverged"
 
 
+def test_an_sd_diverges_beside_a_slope_of_its_grouping():
+    s, i = np.divmod(np.arange(9 * 4), 4)
+    model = "hit ~ bernoulli(logistic(a + u[s] + w[s]*(i - 1.5) + v[i])); w[s] ~ normal(0, 0.5); sv = 0.5" + EFFECTS
+    fit = lk.fit(model, {"s": s, "i": i, "hit": 1 * (s < 3)})
+    assert (fit.status, "su" in fit.flagged) == ("diverged", True)
+    assert fit.loglik == pytest.approx(stats.bernoulli.logpmf(np.arange(9) < 3, 1 / 3).sum(), abs=0.02)
+
+
 def test_modes_are_found_beside_many_cliffs():
     rng, (s, i) = np.random.default_rng(3), np.divmod(np.arange(60 * 4), 4)
     x, hit = rng.normal(size=(60, 4)), rng.random(60) < 0.3

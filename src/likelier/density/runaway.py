@@ -16,6 +16,8 @@ from likelier.optimize.verdict import DIVERGED, Trouble, Verdicts
 # In ordinary sizes: a parameter beyond the first may be on its way to infinity, an sd up to the second still has useful
 # slopes, and one that gains all the way to the third is as good as at its limit.
 FAR, SMOOTH, FURTHEST = 30, 60, 1e4
+# Minus the log of a group's likelihood, up to which many members of the population would answer as it did.
+COMMON = 5.0
 
 
 def steepness(objective: Objective, spreads: Ints, points: Floats, units: Ints) -> Floats:

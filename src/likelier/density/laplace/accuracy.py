@@ -17,8 +17,9 @@ from likelier.density.laplace.integral import BLUNTED, Integral
 from likelier.density.laplace.ladder import STRETCHED, finest, rule
 from likelier.density.laplace.nested import Nested
 from likelier.density.marginal.routines import invalid
-from likelier.density.runaway import FAR, FURTHEST, steepness
+from likelier.density.runaway import COMMON, FAR, FURTHEST, steepness
 from likelier.model.hierarchy import drawn_effects
+from likelier.model.rules import first_fixed
 from likelier.model.sample import Sample
 
 # Nanoseconds that the corrections of one evaluation may take, if they are many times the rest; and the check of a fit.
@@ -129,6 +130,10 @@ class Corrected(Approximation):
         aim, budget = _AIM if len(levels) == 1 else _CROSSED_AIM, max(_CORRECTING, 4 * plain.cost)
         for _, integral in plain.integrals(points, units):
             for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
+                if is_steep and 1 < grouping.size <= MOST_CORRECTED and index == pattern.lead and not self.is_wide:
+                    leapt = [first_fixed(grouping.size) if i == index else level for i, level in enumerate(levels)]
+                    is_common = abs(integral.height.sum()) < COMMON * integral.pattern.counts[index]
+                    levels = leapt if is_common and plain.cost_at(leapt) <= budget else levels
                 value = _added(integral, index, levels[index])
                 while (
                     pattern.steady[index] and grouping.size <= MOST_CORRECTED and levels[index] < finest(grouping.size)
@@ -194,7 +199,8 @@ class Corrected(Approximation):
 
     def _measured_gap(self, points: Floats, units: Ints) -> Gap:
         # At an sd's limit, normal draws fall off the cliffs and the other groupings count for nothing.
-        if self._is_by_rules or (self.steepness(points, units) > FURTHEST / 2).all():
+        is_fixed = any(one and one.is_fixed for one in self.rules_at(self.levels))
+        if self._is_by_rules or is_fixed or (self.steepness(points, units) > FURTHEST / 2).all():
             finer = self.natural.changed(levels=tuple(level + (level >= 0) for level in self.levels))
             gap = self.natural.losses(points, units) - finer.losses(points, units)
             return Gap(gap, np.abs(gap))

@@ -36,7 +36,9 @@ def _derivative(predictors: Predictors, order: int, by_last: bool) -> tuple[Back
     steps = [symbol(f"step {i}", BY_PARAMETER) for i in range(order)]
     directions, eta = row_inputs("direction", order, len(predictors.eta)), [*predictors.eta]
     moved = {x: x + total(map(MUL, steps, own)) for x, own in zip(eta, directions.T, strict=True)}
-    scan = differentiated(changed(predictors.states, lambda x: substitute(x, moved)), steps, min(order, 1), predictors.blanks)
+    scan = differentiated(
+        changed(predictors.states, lambda x: substitute(x, moved)), steps, min(order, 1), predictors.blanks
+    )
     (loss,), back = substitute([predictors.loss], moved), dict.fromkeys(steps, ZERO)
     (root,) = substitute([scan.sweep(loss, order).get(tuple(range(order)), ZERO) if order else loss], back)
     states = changed(scan.states, lambda x: substitute(x, back))

@@ -86,13 +86,14 @@ class Cells:
 class Correction(NamedTuple):
     """What quadrature adds for each group of one grouping, and the slopes of its sum.
 
-    These are by the cells' predictors and loadings, the rows' direct variables, and half the groups' blocks of H.
+    These are by the modes, the cells' predictors and loadings, the rows' direct variables, and half the blocks of H.
     `weights` are the nodes' shares of the posterior, and `shift` is its mean less its mode.
     """
 
     value: Floats
     weights: Floats
     shift: Floats
+    by_modes: Floats
     by_predictors: Floats
     by_loadings: Floats
     by_direct: Floats
@@ -232,12 +233,13 @@ class Integral:
     def corrected(self, index: int, rule: Rule) -> Correction:
         pattern, predictors, count = self.pattern, self.predictors, len(self.offsets)
         of_cell, loadings = pattern.groups[index].of_cell, self.loadings[:, pattern.groupings[index].effects]
-        root, modes = self.precision.own_root(index), pattern.block(self.modes, index)
-        moves, spread = (
-            np.einsum("abg,bk->kag", root, rule.nodes),
-            np.einsum("jan,abn->bjn", loadings, root.take(of_cell, 2)),
-        )
-        at_nodes = np.array([self.slopes_at(self.eta + np.tensordot(x, spread, 1), [index]) for x in rule.nodes.T])
+        width, modes = self.precision.own_root(index), pattern.block(self.modes, index)
+        # A fixed rule is centred at 0 and has the population's width.
+        root = np.eye(len(width))[:, :, None] + np.zeros(width.shape) if rule.is_fixed else width
+        moves = np.einsum("abg,bk->kag", root, rule.nodes) - rule.is_fixed * modes
+        spread = np.einsum("jan,abn->bjn", loadings, root.take(of_cell, 2))
+        centre = self.eta - np.einsum("jan,an->jn", loadings, modes.take(of_cell, 1)) if rule.is_fixed else self.eta
+        at_nodes = np.array([self.slopes_at(centre + np.tensordot(x, spread, 1), [index]) for x in rule.nodes.T])
         rises = pattern.by_group(at_nodes[:, 0] - self.losses, index) + (moves * (modes + moves / 2)).sum(axis=1)
         logs = np.fmax(rule.log_weights[:, None] - rises, -np.inf)
         weights = np.exp(logs - (top := logs.max(axis=0)))
@@ -254,14 +256,23 @@ class Integral:
         by_root *= (np.tri(len(root)).T - np.eye(len(root)) / 2)[:, :, None]
         by_block = np.einsum("acg,cdg,bdg->abg", root, by_root + by_root.swapaxes(0, 1), root)
         direct = np.einsum("kdn,kn->dn", at_nodes[:, 1 + count :], by_cell)
-        return Correction(
+        found = Correction(
             value=-top - np.log(mass),
             weights=weights,
-            shift=np.einsum("kg,kag->ag", weights, moves),
+            shift=(shift := np.einsum("kg,kag->ag", weights, moves)),
+            by_modes=shift,
             by_predictors=slopes.sum(axis=0) - self.slope,
             by_loadings=np.einsum("bjn,abn->jan", leverage, root.take(of_cell, 2)),
             by_direct=direct - self._direct_at_modes if predictors.direct else direct,
             by_block=-by_block,
+        )
+        if not rule.is_fixed:
+            return found
+        return found._replace(
+            value=found.value + np.log(width.diagonal()).sum(axis=1),
+            by_modes=-modes - pattern.by_group(np.einsum("jan,jn->an", loadings, slopes.sum(axis=0)), index),
+            by_loadings=found.by_loadings - slopes.sum(axis=0)[:, None] * modes.take(of_cell, 1),
+            by_block=-np.einsum("acg,bcg->abg", width, width),
         )
 
     def beside(self, noise: Floats, rule: Rule | None, which: Pass) -> Iterator[Beside]:
@@ -322,7 +333,7 @@ class Integral:
             covariances = covariances.copy()
             own = pattern.groupings[index].effects
             covariances[own, own] += one.by_block.take(pattern.groups[index].of_cell, 2)
-            pattern.block(by_modes, index)[:] = one.shift
+            pattern.block(by_modes, index)[:] = one.by_modes
         kept, skew, by_loadings = self._of_determinant(covariances)
         if self.predictors.is_exact:
             return kept, skew, by_loadings, by_modes

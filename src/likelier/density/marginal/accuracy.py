@@ -12,7 +12,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.marginal.groups import EXACT, HOPELESS
 from likelier.density.marginal.integrals import Integrands, Peaks, find_peaks, integrals, scattering
 from likelier.density.marginal.quadrature import Placement, Quadrature, by_level
-from likelier.density.runaway import FAR, steepness
+from likelier.density.runaway import COMMON, FAR, steepness
 from likelier.model.rules import first_fixed, has_finer, rule
 from likelier.optimize.descend import evaluate
 from likelier.optimize.quadratic import quadratic_at
@@ -22,8 +22,6 @@ from likelier.optimize.verdict import BOUNDARY, FAILED, UNBOUNDED, Trouble, Verd
 THOROUGH, QUICK, _TIMES_THE_COARSEST = 1.5e9, 1e8, 12
 # An error below this is made smaller only with nanoseconds to spare.
 _ENOUGH, _SPARE = 1e-4, 1.5e6
-# Minus the log of a group's likelihood, up to which many members of the population would answer as it did.
-_COMMON = 5.0
 
 
 Rules = TypeVar("Rules", bound=Quadrature)
@@ -75,7 +73,7 @@ def _refined(
     values, finer = integrate(levels, raised, np.full(len(groups), np.inf)), np.full(len(groups), np.inf)
     is_steep = np.repeat(steepness(marginal, marginal.spreads, points, units) > FAR / 2, counts)
     if size > 1 and marginal.is_bounded and is_steep.any():
-        leaps = is_steep & (levels < first_fixed(size)) & (np.abs(values) < _COMMON) & (budget > 0)
+        leaps = is_steep & (levels < first_fixed(size)) & (np.abs(values) < COMMON) & (budget > 0)
         integrate(levels := np.where(leaps, first_fixed(size), levels), leaps, values)
     while True:
         integrate(levels + 1, raised, finer)
