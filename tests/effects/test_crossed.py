@@ -240,6 +240,14 @@ def test_an_sd_diverges_where_each_subject_always_gives_the_same_answer(subjects
     assert lk.fit(model, data.assign(hit=data.hit ^ (data.index == 0))).status != "diverged"
 
 
+def test_an_sd_diverges_beside_a_slope_of_its_grouping():
+    s, i = np.divmod(np.arange(9 * 4), 4)
+    model = "hit ~ bernoulli(logistic(a + u[s] + w[s]*(i - 1.5) + v[i])); w[s] ~ normal(0, 0.5); sv = 0.5" + EFFECTS
+    fit = lk.fit(model, {"s": s, "i": i, "hit": 1 * (s < 3)})
+    assert (fit.status, "su" in fit.flagged) == ("diverged", True)
+    assert fit.loglik == pytest.approx(stats.bernoulli.logpmf(np.arange(9) < 3, 1 / 3).sum(), abs=0.02)
+
+
 def test_modes_are_found_beside_many_cliffs():
     rng, (s, i) = np.random.default_rng(3), np.divmod(np.arange(60 * 4), 4)
     x, hit = rng.normal(size=(60, 4)), rng.random(60) < 0.3
@@ -403,11 +411,9 @@ def test_a_long_fit_shows_that_it_goes_on():
         ("y ~ normal(exp(a) + u[s] + v[i], e)" + EFFECTS, {"method": "reml"}, "linear in all its parameters"),
         ("y ~ normal(a, e)", {"method": "reml"}, "for a model with random effects"),
         (LINEAR, {"integration": "nodes"}, '"auto" or "laplace"'),
-        ("y ~ normal(abs(u[s]) + v[i], e)" + EFFECTS, {}, "kink or a jump"),
         ("y ~ normal(u[s], e); u[s] ~ normal(v[i], su); v[i] ~ normal(0, sv)", {}, r"index by both: \[i, s\]"),
         ("y ~ normal(u[s] + v[i], e); (u[s], v[i]) ~ mvnormal(su, sv)", {}, "by the same columns"),
         ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s]" + EFFECTS, {}, "reset s"),
-        ("state q = 0; y ~ normal(q + v[i], e); next q = q/2 + u[s] + v[i]; reset s" + EFFECTS, {}, "within a seq"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused_with_the_reason(model, options, message):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,10 @@ from likelier.optimize.curvature import inverse_root, partial_inverse
 
 # Twice the gain that may be left where a group has gone alone.
 _ROUGHLY = 0.1
+# At the mode, kinks are rounded over this many sds, or single rows would put bumps in a peak. Nodes see one sd.
+BLUNTED = 2.0
+
+Inputs: TypeAlias = tuple[dict[Expr, Floats], dict[Expr, Floats]]
 
 
 def finite(values: Floats) -> Floats:
@@ -34,21 +38,40 @@ def finite(values: Floats) -> Floats:
 
 
 class Cells:
-    """The rows of some lanes, which are the units of `sample` and of `pattern`."""
+    """The rows of some lanes, which are the units of `sample` and of `pattern`. `widths` is (kinks, lanes)."""
 
-    def __init__(self, predictors: Predictors, sample: Sample, pattern: Pattern) -> None:
+    def __init__(self, predictors: Predictors, sample: Sample, pattern: Pattern, widths: Floats) -> None:
         self.predictors, self.pattern, self.sample = predictors, pattern, sample
+        self.widths = dict(zip(predictors.widths, widths, strict=True))
         # For each slot and row, the parameter that it reads, or -1, and else its value.
         self.read: dict[Expr, tuple[Ints, Floats]] = {}
         for leaf, position, parameters, fixed in predictors.slots:
             places = np.nan_to_num(sample.column(position), nan=-1).astype(np.int64)
             self.read[leaf] = np.append(parameters, -1)[places], np.array([*fixed, np.nan])[places]
 
-    def inputs(self, points: Floats) -> tuple[dict[Expr, Floats], dict[Expr, Floats]]:
+    def inputs(self, points: Floats) -> Inputs:
         """The parameters by lane, and the slots by row."""
         lanes = self.sample.unit_of_row
         slots = {leaf: np.where(at < 0, fixed, points[at, lanes]) for leaf, (at, fixed) in self.read.items()}
-        return dict(zip(self.predictors.position, points, strict=True)), slots
+        return dict(zip(self.predictors.position, points, strict=True)) | self.widths, slots
+
+    def rows(self, which: Pass, inputs: Inputs, *given: tuple[np.ndarray, Floats]) -> Floats:
+        """(expressions, rows). Each pair has an array of symbols, and their values by cell."""
+        parameters, columns = inputs[0], dict(inputs[1])
+        for leaves, values in given:
+            columns.update(zip(np.ravel(leaves), values.reshape(np.size(leaves), -1), strict=True))
+        return which.values(self.sample, parameters, columns)
+
+    @np.errstate(all="ignore")
+    def blur(self, points: Floats, eta: Floats, loadings: Floats, covariances: Floats) -> Floats:
+        """(kinks, lanes): the sd that the standard effects' `covariances` give each gap, in the rows near its kink."""
+        jets = self.rows(self.predictors.gaps, self.inputs(points), (self.predictors.eta, eta))
+        jets = finite(jets).reshape(len(self.widths), 1 + len(eta), -1)
+        slopes = np.einsum("kjn,jen->ken", jets[:, 1:], loadings)
+        variances = np.einsum("ken,efn,kfn->kn", slopes, covariances, slopes)
+        nearness = finite(variances / (variances + jets[:, 0] ** 2))
+        sums = np.add.reduceat([nearness * variances, nearness], self.sample.bounds[:-1], axis=2)
+        return np.asarray(np.sqrt(sums[0] / sums[1]))
 
     def design(self, points: Floats) -> tuple[Floats, Floats]:
         """The offsets, (predictors, cells), and the loadings, (predictors, effects, cells)."""
@@ -63,13 +86,14 @@ class Cells:
 class Correction(NamedTuple):
     """What quadrature adds for each group of one grouping, and the slopes of its sum.
 
-    These are by the cells' predictors and loadings, the rows' direct variables, and half the groups' blocks of H.
+    These are by the modes, the cells' predictors and loadings, the rows' direct variables, and half the blocks of H.
     `weights` are the nodes' shares of the posterior, and `shift` is its mean less its mode.
     """
 
     value: Floats
     weights: Floats
     shift: Floats
+    by_modes: Floats
     by_predictors: Floats
     by_loadings: Floats
     by_direct: Floats
@@ -122,19 +146,16 @@ class Integral:
         self.size, self.points, self._inputs = len(points), points, cells.inputs(points)
         (self.offsets, self.loadings), count = cells.design(points), len(cells.predictors.eta)
         (self.modes, self.eta, jets, height, *_), self.precision, is_valid = self._mode_from(start)
-        self.losses, self.slope, self.weights = (
-            jets[0],
-            jets[1 : 1 + count],
-            jets[1 + count :].reshape(count, count, -1),
-        )
+        self.losses, self.slope, self.weights = jets[0], jets[1 : 1 + count], self.precision.weights
         self.height = np.where(is_valid, height, np.nan)
 
-    def rows(self, which: Pass, *given: tuple[np.ndarray, Floats]) -> Floats:
-        """(expressions, rows). Each pair has an array of symbols, and their values by cell."""
-        parameters, columns = self._inputs[0], dict(self._inputs[1])
-        for leaves, values in given:
-            columns.update(zip(np.ravel(leaves), values.reshape(np.size(leaves), -1), strict=True))
-        return which.values(self.cells.sample, parameters, columns)
+    def rows(self, which: Pass, *given: tuple[np.ndarray, Floats], nodes_of: Sequence[int] = ()) -> Floats:
+        """At the nodes of some groupings, a kink is narrower if it is the largest one that moves it."""
+        parameters, slots = self._inputs
+        for width, moves in zip(self.predictors.widths, self.predictors.kinks_moved, strict=True):
+            if (moves * self.pattern.counts).argmax() in nodes_of:
+                parameters = parameters | {width: parameters[width] / BLUNTED}
+        return self.cells.rows(which, (parameters, slots), *given)
 
     def along(self, standard: Floats) -> Floats:
         """(predictors, cells): how these standard effects move the predictors."""
@@ -143,8 +164,15 @@ class Integral:
     def _gathered(self, by_predictors: Floats) -> Floats:
         return self.pattern.gathered(self.loadings, by_predictors)
 
+    def slopes_at(self, eta: Floats, nodes_of: Sequence[int] = ()) -> Floats:
+        """The loss, and its slopes by the predictors and the direct variables."""
+        return self.rows(self.predictors.slopes, (self.predictors.eta, eta), nodes_of=nodes_of)
+
     def _jets_at(self, eta: Floats) -> Floats:
-        jets = self.rows(self.predictors.curvature, (self.predictors.eta, eta))
+        return self._valid(self.rows(self.predictors.curvature, (self.predictors.eta, eta)))
+
+    @staticmethod
+    def _valid(jets: Floats) -> Floats:
         if not np.isfinite(jets.sum()):
             jets[:, ~np.isfinite(jets).all(axis=0)] = np.append(np.inf, np.zeros(len(jets) - 1))[:, None]
         return jets
@@ -170,7 +198,7 @@ class Integral:
             if (mode := find_mode(pattern, self._place_at, start, False)).is_valid.all():
                 return mode
             start = mode.place.standard * mode.is_valid[pattern.owner]
-        for grouping in np.argsort(pattern.counts)[::-1]:
+        for grouping in filter(pattern.steady.__getitem__, np.argsort(pattern.counts)[::-1]):
             start = self._mode_given_others(start, grouping, _ROUGHLY)[0]
         return find_mode(pattern, self._place_at, start, False)
 
@@ -205,17 +233,13 @@ class Integral:
     def corrected(self, index: int, rule: Rule) -> Correction:
         pattern, predictors, count = self.pattern, self.predictors, len(self.offsets)
         of_cell, loadings = pattern.groups[index].of_cell, self.loadings[:, pattern.groupings[index].effects]
-        root, modes = self.precision.own_root(index), pattern.block(self.modes, index)
-        moves, spread = (
-            np.einsum("abg,bk->kag", root, rule.nodes),
-            np.einsum("jan,abn->bjn", loadings, root.take(of_cell, 2)),
-        )
-        at_nodes = np.array(
-            [
-                self.rows(predictors.slopes, (predictors.eta, self.eta + np.tensordot(x, spread, 1)))
-                for x in rule.nodes.T
-            ]
-        )
+        width, modes = self.precision.own_root(index), pattern.block(self.modes, index)
+        # A fixed rule is centred at 0 and has the population's width.
+        root = np.eye(len(width))[:, :, None] + np.zeros(width.shape) if rule.is_fixed else width
+        moves = np.einsum("abg,bk->kag", root, rule.nodes) - rule.is_fixed * modes
+        spread = np.einsum("jan,abn->bjn", loadings, root.take(of_cell, 2))
+        centre = self.eta - np.einsum("jan,an->jn", loadings, modes.take(of_cell, 1)) if rule.is_fixed else self.eta
+        at_nodes = np.array([self.slopes_at(centre + np.tensordot(x, spread, 1), [index]) for x in rule.nodes.T])
         rises = pattern.by_group(at_nodes[:, 0] - self.losses, index) + (moves * (modes + moves / 2)).sum(axis=1)
         logs = np.fmax(rule.log_weights[:, None] - rises, -np.inf)
         weights = np.exp(logs - (top := logs.max(axis=0)))
@@ -232,14 +256,23 @@ class Integral:
         by_root *= (np.tri(len(root)).T - np.eye(len(root)) / 2)[:, :, None]
         by_block = np.einsum("acg,cdg,bdg->abg", root, by_root + by_root.swapaxes(0, 1), root)
         direct = np.einsum("kdn,kn->dn", at_nodes[:, 1 + count :], by_cell)
-        return Correction(
+        found = Correction(
             value=-top - np.log(mass),
             weights=weights,
-            shift=np.einsum("kg,kag->ag", weights, moves),
+            shift=(shift := np.einsum("kg,kag->ag", weights, moves)),
+            by_modes=shift,
             by_predictors=slopes.sum(axis=0) - self.slope,
             by_loadings=np.einsum("bjn,abn->jan", leverage, root.take(of_cell, 2)),
             by_direct=direct - self._direct_at_modes if predictors.direct else direct,
             by_block=-by_block,
+        )
+        if not rule.is_fixed:
+            return found
+        return found._replace(
+            value=found.value + np.log(width.diagonal()).sum(axis=1),
+            by_modes=-modes - pattern.by_group(np.einsum("jan,jn->an", loadings, slopes.sum(axis=0)), index),
+            by_loadings=found.by_loadings - slopes.sum(axis=0)[:, None] * modes.take(of_cell, 1),
+            by_block=-np.einsum("acg,bcg->abg", width, width),
         )
 
     def beside(self, noise: Floats, rule: Rule | None, which: Pass) -> Iterator[Beside]:
@@ -248,12 +281,12 @@ class Integral:
         nodes, log_weights = rule[:2] if rule else (np.zeros((len(root), 1)), np.zeros(1))
         moves, groups = np.einsum("abg,bk->kag", root, nodes), pattern.groups[lead]
         spread = np.einsum("jan,abn->bjn", self.loadings[:, pattern.leading], root.take(groups.of_cell, 2))
-        steps = np.tensordot(nodes.T, spread, 1)
+        steps, every = np.tensordot(nodes.T, spread, 1), range(len(pattern.groups))
         # The rest are drawn around their means, and the leading effects' nodes follow them.
         centre = self.drift * (bool(pattern.batches) or not rule)
         for draw, white in zip(self.precision.coloured(noise).T + centre, noise.T, strict=True):
             eta, standard = self.eta + self.along(draw), self.modes + draw
-            rows = np.array([self.rows(which, (self.predictors.eta, eta + step)) for step in steps])
+            rows = np.array([self.rows(which, (self.predictors.eta, eta + step), nodes_of=every) for step in steps])
             rises = pattern.by_group(rows[:, 0] - self.losses, lead)
             rises += (moves * (pattern.block(standard, lead) + moves / 2)).sum(axis=1)
             each = np.fmax(log_weights[:, None] - rises, -np.inf)
@@ -262,7 +295,7 @@ class Integral:
 
     @cached_property
     def _direct_at_modes(self) -> Floats:
-        return self.rows(self.predictors.slopes, (self.predictors.eta, self.eta))[1 + len(self.eta) :]
+        return self.slopes_at(self.eta)[1 + len(self.eta) :]
 
     @property
     def fixed_design(self) -> Floats:
@@ -294,27 +327,42 @@ class Integral:
     @cached_property
     @np.errstate(all="ignore")
     def _adjoints(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """Of the terms beside h: twice their slopes by W, their slopes by the predictors and by the loadings with W
-        fixed, and the `drift`.
-        """
-        pattern, predictors = self.pattern, self.predictors
-        covariances, by_modes = self.precision.covariances, np.zeros(pattern.size)
+        """As `_of_determinant`, for all the terms beside h; and the `drift`."""
+        pattern, covariances, by_modes = self.pattern, self.precision.covariances, np.zeros(self.pattern.size)
         for index, one in self.corrections.items():
             covariances = covariances.copy()
             own = pattern.groupings[index].effects
             covariances[own, own] += one.by_block.take(pattern.groups[index].of_cell, 2)
-            pattern.block(by_modes, index)[:] = one.shift
-        with_effects = np.einsum("efn,jfn->jen", covariances, self.loadings)
+            pattern.block(by_modes, index)[:] = one.by_modes
+        kept, skew, by_loadings = self._of_determinant(covariances)
+        if self.predictors.is_exact:
+            return kept, skew, by_loadings, by_modes
+        skew += sum(one.by_predictors for one in self.corrections.values())
+        return kept, skew, by_loadings, -self.hessian.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
+
+    @property
+    def hessian(self) -> Precision:
+        """Of h, by which the mode moves."""
+        return self.precision
+
+    def _of_determinant(self, covariances: Floats) -> tuple[Floats, Floats, Floats]:
+        """Of ½ tr(covariances H): what `_of_drift` needs, and slopes by the predictors and, at fixed W, loadings."""
+        predictors, with_effects = self.predictors, np.einsum("efn,jfn->jen", covariances, self.loadings)
         variances = np.einsum("ien,jen->ijn", self.loadings, with_effects)
         if self.is_restricted:
             variances = variances + (self.restriction.whitened**2).sum(axis=0)
             with_effects = with_effects + self.restriction.covariances
         by_loadings = np.einsum("ijn,jen->ien", self.weights, with_effects)
         if predictors.is_exact:
-            return variances, np.zeros(self.eta.shape), by_loadings, by_modes
+            return variances, np.zeros(self.eta.shape), by_loadings
         skew = self.rows(predictors.skew, (predictors.eta, self.eta), (predictors.variances, variances))
-        skew += sum(one.by_predictors for one in self.corrections.values())
-        return variances, skew, by_loadings, -self.precision.solve((self._gathered(skew) + by_modes)[:, None])[:, 0]
+        return variances, skew, by_loadings
+
+    def _of_drift(self, kept: Floats, shifts: Floats) -> tuple[Floats, Floats]:
+        """W times the predictors' `shifts`; and the direct variables' slopes, of h and the determinant, with these."""
+        own = self.predictors
+        direct = self.rows(own.direct_slopes, (own.eta, self.eta), (own.variances, kept), (own.shifts, shifts))
+        return np.einsum("ijn,jn->in", self.weights, shifts), direct
 
     @property
     def drift(self) -> Floats:
@@ -324,14 +372,12 @@ class Integral:
     @np.errstate(all="ignore")
     def gradient(self, by_component: bool = False) -> Floats:
         """(coordinates, lanes or components)."""
-        pattern, predictors = self.pattern, self.predictors
-        (variances, skew, by_loadings, drift), shifts = self._adjoints, self.along(self.drift)
-        given = [(predictors.eta, self.eta), (predictors.variances, variances)]
-        by_offsets = self.slope + skew + np.einsum("ijn,jn->in", self.weights, shifts)
+        pattern, (kept, skew, by_loadings, drift) = self.pattern, self._adjoints
+        followed, direct = self._of_drift(kept, self.along(drift))
+        by_offsets = self.slope + skew + followed
         by_loadings = (
             by_loadings + self.slope[:, None] * drift[pattern.at] + by_offsets[:, None] * self.modes[pattern.at]
         )
-        direct = self.rows(predictors.direct_slopes, *given, (predictors.shifts, shifts))
         for index, one in self.corrections.items():
             by_loadings[:, pattern.groupings[index].effects] += one.by_loadings
             direct += one.by_direct

@@ -14,7 +14,7 @@ from likelier.density.marginal.accuracy import QUICK, THOROUGH, refined, reviewe
 from likelier.density.marginal.groups import HOPELESS, RIVALRY
 from likelier.density.marginal.quadrature import Quadrature
 from likelier.density.runaway import FAR, FURTHEST, SMOOTH, diverged, drawn_in, steepness, way_out
-from likelier.model.rules import finest
+from likelier.model.rules import has_finer
 from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Runs, side_by_side
@@ -144,18 +144,22 @@ class Marginal(Quadrature):
     def _is_lost(self, runs: Runs, doubtful: Flags) -> Flags:
         """Which doubtful runs even the finest rule cannot serve. Long work on them would only explore its error."""
         most = np.maximum.reduceat(self.placement.levels, self.group_bounds[:-1])[runs.units]
-        lost = doubtful & (most == finest(self.dimensions)) & ~spiking(self, runs).any(axis=0)
+        lost = doubtful & ~has_finer(self.dimensions, most) & ~spiking(self, runs).any(axis=0)
         if lost.any():
             error = refined(self, runs.point[:, lost], runs.units[lost], budget=0, rivals=False)[1]
             lost[lost] = error > max(NOTABLE_ERROR, self.tolerance)
         return np.asarray(lost)
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
-        """A lost run fails without the experiments, as one that has no value would. One at the limit needs none."""
-        is_limit = self._is_at(FURTHEST, runs.point, runs.units)
-        lost = is_limit | self._is_lost(runs, ~is_limit & ~quadratic_at(self, runs).regular)
+        """A lost run fails without the experiments, as one that has no value would. One at the limit needs none.
+
+        Nor does a regular minimum whose errors nobody will read.
+        """
+        is_limit, is_regular = self._is_at(FURTHEST, runs.point, runs.units), quadratic_at(self, runs).regular
+        lost = is_limit | self._is_lost(runs, ~is_limit & ~is_regular)
         far = steepness(self, self.spreads, runs.point, runs.units) > FAR
-        verdicts = judge(self, runs.changed(runs.at.value, np.where(lost, np.inf, runs.smoothed_value)), far)
+        tried = runs.changed(runs.at.value, np.where(lost, np.inf, runs.smoothed_value))
+        verdicts = judge(self, tried, far | (is_regular & (not with_errors)))
         value = np.where(lost, runs.value, verdicts.value)
         verdicts = verdicts._replace(runs=verdicts.runs.replaced(lost, runs[lost]), value=value)
         return reviewed(self, verdicts.replaced(np.flatnonzero(is_limit), diverged(self, runs[is_limit])))
