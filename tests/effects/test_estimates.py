@@ -117,6 +117,21 @@ def test_an_sd_diverges_beside_another_effect_of_its_grouping(slope, ran_off):
     assert fit.loglik == pytest.approx(stats.bernoulli.logpmf(np.arange(12) < 4, 1 / 3).sum(), abs=0.02)
 
 
+def test_a_diverged_sd_has_an_interval_that_is_open_above():
+    with pytest.warns(lk.FitWarning):
+        fit = lk.fit(BINARY, {"g": range(15), "n": [8] * 15, "y": [8] * 5 + [0] * 10})
+    low, high = fit.confint(parameters="sd")[["lower", "upper"]].to_numpy()[0]
+    eta = np.linspace(-40, 40, 2001)
+
+    def loss(z):
+        prior = stats.norm(z * low, low)
+        inside = integrate.trapezoid(special.expit([-eta, eta]) ** 8 * prior.pdf(eta), eta)
+        return -np.log(inside + np.array([prior.cdf(-40), prior.sf(40)])) @ [10, 5]
+
+    fall = optimize.minimize_scalar(loss, (-1, 0)).fun + 5 * np.log(1 / 3) + 10 * np.log(2 / 3)
+    assert (2 * fall, high) == (pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.03), np.inf)
+
+
 def test_one_response_that_differs_gives_a_huge_sd_a_maximum():
     y = np.repeat([0, 20, 19], [66, 33, 1])
     fit = lk.fit(BINARY, {"g": range(100), "n": [20] * 100, "y": y})

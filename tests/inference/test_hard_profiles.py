@@ -33,7 +33,7 @@ def test_a_change_point_interval_holds_every_plateau_within_the_cut_off(seed):
     x = np.arange(30.0)
     y = 1.5 * (x > 14) + np.random.default_rng(seed).normal(0, 1, 30)
     logliks = np.array([-0.5 * (k * y[:k].var() + (30 - k) * y[k:].var()) for k in range(1, 30)])
-    found = lk.fit("y ~ normal(where(x > k, a, b), 1); k in [0, 28.5]", {"x": x, "y": y}).confint(parameters="k")
+    found = lk.fit("y ~ normal(where(x > k, a, b), 1); k in [0, 28.5]", {"x": x, "y": y}).confint(parameters="k", method="profile")
     assert found.loc["k", ENDS].tolist() == pytest.approx(span(x[:-1], logliks) + np.array([0, 1]), abs=1e-4)
 
 
@@ -67,8 +67,8 @@ def test_a_profile_lifts_an_sd_off_zero_where_it_has_no_slope():
     known = span(grid, stats.norm.logpdf(META["y"], grid[:, None, None], spread).sum(axis=2).max(axis=1))
     fit = lk.fit("y ~ normal(m, sqrt(se^2 + tau^2)); tau > 0", META)
     assert fit.params["tau"] == 0
-    assert fit.confint().loc["m", ENDS].tolist() == pytest.approx(known, abs=3e-3)
-    assert fit.derive("m + m^3").upper == pytest.approx(known[1] + known[1] ** 3, rel=5e-3)
+    assert fit.confint(method="profile").loc["m", ENDS].tolist() == pytest.approx(known, abs=3e-3)
+    assert fit.derive("m + m^3", method="profile").upper == pytest.approx(known[1] + known[1] ** 3, rel=5e-3)
 
 
 def test_the_bootstrap_of_an_sd_at_zero_is_that_of_its_variance():
@@ -86,7 +86,7 @@ def test_a_variance_estimated_at_zero_has_an_interval():
     shares = np.linspace(0, 0.5, 5001)
     inflation = 1 + 4 * shares / (1 - shares)
     known = span(shares, -20 * np.log(within + between / inflation) - 5 * np.log(inflation))
-    found = fit.derive("su^2 / (su^2 + s^2)")
+    found = fit.derive("su^2 / (su^2 + s^2)", method="profile")
     assert [found.lower, found.upper] == pytest.approx(known, abs=2e-4)
 
 
@@ -186,9 +186,9 @@ def test_a_rate_of_zero_does_not_hide_the_plateaus_on_which_it_is_not():
     first, last = span(np.arange(1, 40), np.array([at_best_rate(y[:k]) + at_best_rate(y[k:]) for k in range(1, 40)]))
     series = {"x": np.arange(1, 41), "y": y}
     model = "y ~ bernoulli(where(x > k, p, q))"
-    assert lk.fit(model, series).confint().loc["k", ENDS].tolist() == pytest.approx([first, last + 1], abs=1e-3)
+    assert lk.fit(model, series).confint(method="profile").loc["k", ENDS].tolist() == pytest.approx([first, last + 1], abs=1e-3)
     both = {"x": np.tile(series["x"], 2), "y": np.append(y, 1 - y[::-1]), "id": np.repeat([0, 1], 40)}
-    found = lk.fit(model + "; k[id]; p[id]; q[id]", both).confint(parameters="k[0]")
+    found = lk.fit(model + "; k[id]; p[id]; q[id]", both).confint(parameters="k[0]", method="profile")
     assert found.loc["k[0]", ENDS].tolist() == pytest.approx([first, last + 1], abs=1e-3)
 
 

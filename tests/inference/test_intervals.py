@@ -58,7 +58,7 @@ def test_profiles_follow_the_edge_of_the_valid_region():
 
 def test_a_diverged_estimate_has_one_finite_end():
     fit = lk.fit(*SEPARATED)
-    row = fit.confint().loc["b"]
+    row = fit.confint(method="profile").loc["b"]
     assert row[["upper", *KINDS]].tolist() == [np.inf, "crossed", "infinite"]
     # By symmetry the best threshold is 3.5.
     assert -2 * special.log_expit(row.lower * np.array([0.5, 1.5, 2.5])).sum() == pytest.approx(FALL, abs=1e-4)

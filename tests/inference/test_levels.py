@@ -39,8 +39,8 @@ def hinge(rng, x, k):
     ],
 )
 def test_with_nothing_shared_the_intervals_are_those_of_the_groups(model, data):
-    indexed, groups = lk.fit(model.replace("@", "[g]"), data).confint(), lk.fit(model.replace("@", ""), data, by="g")
-    for row in groups.confint().itertuples():
+    indexed, groups = lk.fit(model.replace("@", "[g]"), data).confint(method="profile"), lk.fit(model.replace("@", ""), data, by="g")
+    for row in groups.confint(method="profile").itertuples():
         found = indexed.loc[f"{row.parameter}[{row.g}]", ENDS].tolist()
         assert found == pytest.approx([row.lower, row.upper], rel=1e-4, nan_ok=True)
 
@@ -92,7 +92,7 @@ def test_a_change_points_interval_ends_on_rows_without_bisecting_to_them(monkeyp
     sums, counts = y.cumsum()[:-1], np.arange(1, len(y))
     profile = special.xlogy(sums, sums / counts) + special.xlogy(y.sum() - sums, (y.sum() - sums) / counts[::-1])
     inside = np.flatnonzero(profile > profile.max() - CUTOFF)
-    found = fit.confint(parameters="k").loc["k", ENDS].tolist()
+    found = fit.confint(parameters="k", method="profile").loc["k", ENDS].tolist()
     assert found == pytest.approx([x[inside[0]], x[inside[-1] + 1]], abs=1e-6)
     assert len(cuts) < 20
 
@@ -102,7 +102,7 @@ def test_levels_that_share_only_an_sd_are_profiled_one_at_a_time(count, monkeypa
     data, sizes, cut = study(1, count, lambda rng, x, k: rng.normal(5.0 * (x > k))), set(), HeldParameters.cut
     fit = lk.fit("y ~ normal(where(x < k[g], m1[g], m2[g]), s)", data)
     monkeypatch.setattr(HeldParameters, "cut", lambda own, *args: sizes.add(own.objective.size) or cut(own, *args))
-    found = fit.confint(parameters=["k", "m1"])
+    found = fit.confint(parameters=["k", "m1"], method="profile")
     assert sizes == {4}
 
     def splits(rows):
@@ -302,7 +302,7 @@ def test_a_one_row_level_costs_a_shared_slope_nothing(count, tmp_path):
         for name in ("b", "a[1]", "s[1]"):
             assert (one.params[name], one.se[name]) == pytest.approx((without.params[name], without.se[name]), 1e-4)
             assert one.robust_se()[name] == pytest.approx(without.robust_se()[name], 1e-4)
-        ends, expected = (x.confint(parameters="b")[ENDS].to_numpy() for x in (one, without))
+        ends, expected = (x.confint(parameters="b", method="profile")[ENDS].to_numpy() for x in (one, without))
         assert ends == pytest.approx(expected, 1e-4)
 
 

@@ -38,13 +38,13 @@ def enumerated(x, y):
 
 @pytest.mark.parametrize(("rows", "seed"), [(40, 1), (300, 0), (300, 2), (1500, 3)])
 def test_a_change_point_is_scanned_between_all_rows_however_they_cluster(rows, seed):
-    table = lk.fit(STEP, data := stepped(rows, seed)).confint()
+    table = lk.fit(STEP, data := stepped(rows, seed)).confint(method="profile")
     np.testing.assert_allclose(table.loc[["k", "a", "b"], ENDS], enumerated(**data), atol=2e-4)
     assert not any("scan" in note for note in table.attrs["notes"])
 
 
 def test_a_long_table_is_scanned_down_to_single_rows_where_it_fits_and_says_so():
-    table = lk.fit(STEP, data := stepped(30_000, 0, errors=12)).confint()
+    table = lk.fit(STEP, data := stepped(30_000, 0, errors=12)).confint(method="profile")
     np.testing.assert_allclose(table.loc[["k", "a", "b"], ENDS], enumerated(**data), atol=2e-5)
     assert "too many to scan" in table.attrs["notes"][-1]
 
@@ -52,7 +52,7 @@ def test_a_long_table_is_scanned_down_to_single_rows_where_it_fits_and_says_so()
 def test_each_level_is_scanned_at_its_own_rows():
     parts = [stepped(200, seed) for seed in range(20)]
     data = {name: np.concatenate([part[name] for part in parts]) for name in "xy"} | {"g": np.repeat(range(20), 200)}
-    table = lk.fit(STEP + "; k[g]; a[g]; b[g]", data).confint(parameters=["k[7]", "a[7]", "b[7]"])
+    table = lk.fit(STEP + "; k[g]; a[g]; b[g]", data).confint(parameters=["k[7]", "a[7]", "b[7]"], method="profile")
     np.testing.assert_allclose(table[ENDS], enumerated(**parts[7]), atol=2e-4)
     assert not any("scan" in note for note in table.attrs["notes"])
 
@@ -89,7 +89,7 @@ def test_change_points_are_searched_where_a_walk_ends_and_not_at_each_step(monke
         "y ~ normal(where(x < k[g], a[g], b[g]), s)",
         {"x": np.tile(rows, 20), "y": y.ravel(), "g": np.repeat(range(20), 40)},
     )
-    fit.confint(parameters="k[0]")
+    fit.confint(parameters="k[0]", method="profile")
     searched, poll = [], finish._poll
 
     def counted(objective, runs, held):

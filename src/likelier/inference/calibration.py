@@ -105,7 +105,9 @@ def data_sets(density: Density, point: Floats, count: int, seed: int) -> Iterato
     held = density.lower == density.upper
     for begin, end in blocks_of(count, len(density.expanded.sample)):
         drawn = density.simulated(np.zeros(end - begin, np.int64), point[:, None], generator(seed, begin))
-        yield (drawn.holding(held, density.lower) if held.any() else drawn).loosened()
+        if held.any():
+            drawn = drawn.holding(*(np.broadcast_to(x, drawn.lower.shape) for x in (held, density.lower)))
+        yield drawn.loosened()
 
 
 def can_draw(fitted: Fitted, unit: int) -> bool:

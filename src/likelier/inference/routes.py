@@ -189,7 +189,27 @@ def _first_walk(
         fitted.estimates.verdicts.trouble[which, units] >= Trouble.FLAT,
         np.array([objective.lower[which, units], objective.upper[which, units]]),
     ).reaching(reaches)
-    return Profiles(fitted, level, plateaus, ParameterLanes(objective, np.repeat(units, 2), np.repeat(which, 2)), start)
+    units, which = np.repeat(units, 2), np.repeat(which, 2)
+    start, is_open = _back_from_limit(fitted, units, which, start)
+    profiles = Profiles(fitted, level, plateaus, ParameterLanes(objective, units, which), start)
+    profiles.found.end[is_open], profiles.found.kind[is_open] = start.limit[is_open], INFINITE
+    return profiles
+
+
+def _back_from_limit(fitted: Fitted, units: Ints, which: Ints, start: Departure) -> tuple[Departure, Flags]:
+    """A diverged sd's profile leaps to where its integrals are smooth. Then the lanes that lead on to the limit."""
+    verdicts, integrated = fitted.estimates.verdicts, fitted.integrated
+    is_lost = np.isnan(start.value) & (verdicts.status[units] == DIVERGED)
+    outwards = np.where(start.side > 0, Trouble.RISING, Trouble.FALLING)
+    is_open = is_lost & (verdicts.trouble[which, units] == outwards) & np.isinf(start.limit)
+    back = is_lost & (verdicts.trouble[which, units] == Trouble.RISING) & (start.side < 0)
+    if not integrated or not (back := back & np.isin(which, [*integrated.spreads])).any():
+        return start, is_open
+    way = start.point - integrated.drawn_in(start.point, units)
+    step = np.where(back, way[which, range(len(which))], start.step)
+    value = np.where(back, verdicts.value[units], start.value)
+    tangent = np.where(back, way / step, start.tangent)
+    return start._replace(value=value, step=step, tangent=tangent, may_leap=start.may_leap & ~back), is_open
 
 
 def _departure(

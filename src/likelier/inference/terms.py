@@ -126,7 +126,7 @@ def _at_zero(fitted: Fitted, density: Density, units: Ints, held: Flags, is_sear
     if is_searched and held.any() and not held.all():
         starts = np.zeros(fitted.point.shape)
         starts[:, units] = np.where(held, 0.0, runs.point)
-        optima = density.holding(held[:, :1], starts).search(units, 0, starts[:, units], None).optima
+        optima = density.holding(np.broadcast_to(held[:, :1], starts.shape), starts).search(units, 0, starts[:, units], None).optima
         runs = better(runs, optima[:: len(optima) // len(units)])
     return runs
 

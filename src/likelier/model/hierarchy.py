@@ -15,12 +15,12 @@ from likelier.graph.elementary import plain_log, sqrt
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, ONE, ZERO, Expr, symbol, total
 from likelier.graph.scan import State, changed, moved_by
 from likelier.graph.walk import substitute, symbols
+from likelier.language.limits import EFFECTS
 from likelier.language.structure import Effects, Observation, Structure
 from likelier.model.likelihood import DRAWN, STARTS_SEQUENCE
 from likelier.model.sample import Sample
 from likelier.model.scales import branches
 
-MOST_EFFECTS = 40
 # Correlations are shrunk by this much, which keeps the slope of their Cholesky factor finite at a correlation of 1.
 SHRINKAGE = 1e-8
 
@@ -105,8 +105,8 @@ def hierarchy_of(structure: Structure) -> Hierarchy:
         by_keys.setdefault(frozenset(together.keys), []).append(together)
     statements = [together for some in by_keys.values() for together in some]
     effects = tuple(leaf for together in statements for leaf in together.symbols)
-    if len(effects) > MOST_EFFECTS:
-        raise ModelError(f"The model has {len(effects)} random effects. The limit is {MOST_EFFECTS}.")
+    if len(effects) > EFFECTS:
+        raise ModelError(f"The model has {len(effects)} random effects. The limit is {EFFECTS}.")
     standard = {leaf: symbol(f"standard {leaf.name}", BY_PARAMETER) for leaf in effects}
     values: list[Expr] = []
     partners: dict[Expr, tuple[Expr, ...]] = {}
