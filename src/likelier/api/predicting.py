@@ -82,8 +82,8 @@ class Predicting:
         """A row for each group, with each of these definitions or expressions, and its `se_…`, `lower_…` and `upper_…`.
 
         With random effects the value is the mean given the group's data: that of `logistic(u)`, and not the logistic of
-        u's mean. With `by` or indexed parameters it is the estimate, with a profile interval. The rows are the levels of
-        whatever a definition varies by, and different groupings follow one another, as in `effects`.
+        u's mean. With `by` or indexed parameters it is the estimate, with a profile interval. The rows are the levels
+        of whatever a definition varies by, and different groupings follow one another, as in `effects`.
         """
         from likelier.report.checking import individual
 
@@ -130,8 +130,8 @@ class Predicting:
             Columns or expressions that divide the rows into cells. One that reads a response follows the simulated one.
             The groups of a study are pooled, unless their key is named here.
         statistic
-            "mean", "sd", "sum", "count", "median", "quantiles" for 0.1, 0.3, … 0.9, a list of such shares, or a function
-            of a cell's values.
+            "mean", "sd", "sum", "count", "median", "quantiles" for 0.1, 0.3, … 0.9, a list of such shares, or a
+            function of a cell's values.
         bins
             For the first of `by`, or by name: a number of equally full bins, or their edges. By default a column whose
             many values have few rows each gets 10.

@@ -66,7 +66,7 @@ def scores_given_the_rest(errors: Errors, cases: Cases) -> Floats:
             return np.hstack([_of_single_rows(one) for one in each])
         firsts = offsets(np.array([len(one.losses) for one in each]))
         return sum(
-            (_of_clusters(one, cases.of_row[first:][: len(one.losses)], count) for one, first in zip(each, firsts)),
+            (_of_clusters(one, cases.of_row[first:][: len(one.losses)], count) for one, first in zip(each, firsts, strict=False)),
             np.zeros(count),
         )
 

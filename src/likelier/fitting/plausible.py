@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -28,12 +29,12 @@ _WIDTHS = np.array([1.0, 1.3, 2.0])
 _NUMBERS_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2**23, 512, 16384
 
 
-def even_normals(dimensions: int, count: int, skipped: int = 0) -> Floats:
-    """(dimensions, count): standard normal, mirrored and evenly spread. Sets that have `skipped` others go with them."""
-    if len(primes := _PRIMES[skipped : skipped + dimensions]) == dimensions:
-        half = ndtri(np.outer(np.sqrt(primes), np.arange(1, count // 2 + 1)) % 1)
+def even_normals(dimensions: int, count: int) -> Floats:
+    """(dimensions, count): standard normal, mirrored and evenly spread."""
+    if dimensions <= len(_PRIMES):
+        half: Any = ndtri(np.outer(np.sqrt(_PRIMES[:dimensions]), np.arange(1, count // 2 + 1)) % 1)
     else:
-        half = np.random.default_rng([1, skipped]).standard_normal((dimensions, count // 2))
+        half = np.random.default_rng(0).standard_normal((dimensions, count // 2))
     if 0 < 4 * dimensions < count:
         half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
     return np.hstack([half, -half])
@@ -104,8 +105,8 @@ class EffectDraws:
     @cached_property
     def slopes(self) -> Floats:
         """(effects, groups, axes): how the means follow the parameters, by one error."""
-        means, owners = (lambda points: self.density.posterior(points).means), self.integrated.unit_of_group
-        each = [(means(ahead) - means(back)) / gap[owners] for ahead, back, gap in self.errors.either_side()]
+        at, owners, sides = self.density.posterior, self.integrated.unit_of_group, self.errors.either_side()
+        each = [(at(ahead).means - at(back).means) / gap[owners] for ahead, back, gap in sides]
         return np.moveaxis(np.reshape(each, (-1, *self.posterior.means.shape)), 0, 2)
 
     def at(self, groups: Ints) -> Floats:

@@ -50,7 +50,8 @@ class Checked(NamedTuple):
     """`observed` is (statistics, cells), and `simulated` has the data sets as a last axis.
 
     `keys` have a value for each cell, and `labels` one for each statistic. `by` are those keys that are not a bin's
-    ends, and `labelling` ones are no amounts. `rows` counts the data's in each cell, and `strays` is the share of simulated rows that fell in none.
+    ends, and `labelling` ones are no amounts. `rows` counts the data's in each cell,
+    and `strays` is the share of simulated rows that fell in none.
     """
 
     keys: dict[str, Any]
@@ -215,7 +216,7 @@ def _key(structure: Structure, name: str, key: Expression, values: Floats, bins:
         return _Key(key.root, levels, False, {name: as_words(structure, levels)})
     if bins is None and len(levels) > _FEW_VALUES and not is_label:
         bins = None if is_whole and len(known) >= _ENOUGH_ROWS * len(levels) else _BINS
-    if bins is None or (isinstance(bins, Integral) and checked_count("check.bins", bins, 1, 10**6) >= len(levels)):
+    if bins is None or (isinstance(bins, Integral) and checked_count("check.bins", int(bins), 1, 10**6) >= len(levels)):
         return _Key(key.root, levels, False, {name: levels.astype(np.int64) if is_whole else levels})
     if isinstance(bins, Integral):
         inner = np.unique(np.quantile(known, np.arange(1, int(bins)) / int(bins), method="inverted_cdf"))

@@ -24,7 +24,7 @@ from likelier.families.wrapping import Coarsened
 from likelier.fitting.inputs import generator
 from likelier.fitting.plausible import MOST_AXES, EffectDraws, Errors, even_normals
 from likelier.fitting.prediction import PREDICTED_FOR, Placed, checked_effects, to_draw_from
-from likelier.graph.expr import NAN, Expr, all_of, is_blank, where
+from likelier.graph.expr import INFINITY, NAN, ONE, ZERO, Expr, all_of, is_blank, where
 from likelier.graph.scan import State, changed
 from likelier.graph.walk import substitute, symbols
 from likelier.inference.bands import student_ends
@@ -45,7 +45,7 @@ _REFITS, _AFFORDABLE = 500, 5e9
 # With this many rows, or groups, for each parameter, calibration moves an end by less than its simulation error.
 _MANY = 50
 # The normal scores at which a distribution is pinned down, to put it on a scale where it has a mean and an sd.
-_SCORES = np.linspace(-4.4, 4.4, 23)
+_SCORES, _FAR = np.linspace(-3, 3, 13), 1e6
 
 
 class Forecast(NamedTuple):
@@ -65,7 +65,7 @@ def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Fo
     observations = [one._replace(family=_uncoarsened(one, fitted.is_least_squares)) for one in structure.scored]
     moments: dict[str, tuple[Expr, Expr]] = {}
     for one in observations if all(isinstance(one.family, Normal) for one in observations) and not effects else ():
-        pairs = zip(one.family.arguments(), moments.get(name := "predicted" + suffix_of(structure, one), (NAN, NAN)))
+        pairs = zip(one.family.arguments(), moments.get(name := "predicted" + suffix_of(structure, one), (NAN, NAN)), strict=True)
         mean, sd = (where(one.applies, x, others) for x, others in pairs)
         moments[name] = mean, sd
     if moments and (exact := student_ends(placed, moments, level)):
@@ -73,7 +73,7 @@ def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Fo
     simulation = _Simulation(placed, effects, seed)
     for one in observations:
         for name, ends in simulation.ends(one, level).items():
-            is_open = ends != ends if ends.dtype.kind == "f" else np.equal(ends, None)
+            is_open = np.isnan(ends) if ends.dtype.kind == "f" else np.isin(ends, np.array([None]))
             found[name] = np.where(is_open, found.get(name, ends), ends)
     return Forecast(found, simulation.method, tuple(simulation.notes()))
 
@@ -181,7 +181,7 @@ class _Simulation:
                     ends[:, *place] = _calibrated(draws[place], plain[place], level)
             else:
                 ends[:, is_valid] = percentile_ends(draws[is_valid].reshape(-1, each * _REFITS), level)
-            yield block, np.rint(ends) + 0.0 if one.family.discrete else ends
+            yield block, np.floor(ends) if one.family.discrete else ends
 
     def _given(self, rows: Ints, is_known: Flags, each: int, varies: bool) -> dict[Expr, Floats]:
         """The parameters, and the known effects or else the standard ones. They broadcast to (rows, refits, each)."""
@@ -229,11 +229,11 @@ class _Simulation:
             own, part = {leaf: x[:, some] if x.shape[1] > 1 else x for leaf, x in given.items()}, found[:, :, some]
             values = partial(_values, sample, own, places, states)
             valid = np.broadcast_to(values(all_of(tests)) > 0, part.shape[1:])
-            drawn = np.atleast_2d(family.sample(self.rng, cache(partial(_where_valid, values, valid))))[: len(part)]
+            drawn: Any = np.atleast_2d(family.sample(self.rng, cache(partial(_where_valid, values, valid))))[: len(part)]
             if cells and family.columns == 1:
                 order = np.argsort(codes := np.array([cell.value for cell in cells]))
                 drawn = order[np.searchsorted(codes[order], drawn)]
-            part[:, valid] = drawn + self.rng.uniform(-0.5, 0.5, drawn.shape) if family.discrete else drawn
+            part[:, valid] = drawn + self.rng.random(drawn.shape) if family.discrete else drawn
         return found
 
 
@@ -255,22 +255,26 @@ def _values(
     return np.moveaxis(copies.with_columns(columns).values([root], {}, states).reshape(*shape[1:], -1), 2, 0)
 
 
+@np.errstate(all="ignore")
 def _calibrated(draws: Floats, plain: Floats, level: float) -> Floats:
     """One row's ends, from (refits, each) under the refits and under the estimates.
 
-    On the scale of normal scores, each distribution is known well enough by its mean and sd.
+    On the scale that makes the latter standard normal, each refit's distribution is known by its mean and sd.
     """
-    knots = quantiles(draws.ravel(), ndtr(_SCORES))
-    theirs, own = (np.interp(x, knots, _SCORES) for x in (draws, plain))
+    # Beyond the draws that scale goes straight on, in logarithms if they are positive.
+    there, back = (np.log, np.exp) if not ((draws <= 0) | (plain <= 0)).any() else (np.positive, np.positive)
+    knots, scores = there(quantiles(plain.ravel(), ndtr(_SCORES))), np.concatenate([[-_FAR], _SCORES, [_FAR]])
+    slopes = (knots[[0, -1]] - knots[[2, -3]]) / (_SCORES[2] - _SCORES[0])
+    knots = np.insert(knots, [0, len(knots)], knots[[0, -1]] + slopes * (_FAR - _SCORES[-1]))
+    theirs, own = (np.interp(there(x), knots, scores) for x in (draws, plain))
     counts = (is_known := ~np.isnan(theirs)).sum(axis=1, keepdims=True)
-    with np.errstate(all="ignore"):
-        means = theirs.sum(axis=1, keepdims=True, where=is_known) / counts
-        sds = np.sqrt(((theirs - means) ** 2).sum(axis=1, keepdims=True, where=is_known) / (counts - 1))
-        pivots = percentile_ends(((own - means) / sds).ravel(), level)
+    means = theirs.sum(axis=1, keepdims=True, where=is_known) / counts
+    sds = np.sqrt(((theirs - means) ** 2).sum(axis=1, keepdims=True, where=is_known) / (counts - 1))
+    pivots = percentile_ends(((own - means) / sds).ravel(), level)
     # Means and sds from so few draws would widen it as they do Student's interval.
     each, share = draws.shape[1], 0.5 + level / 2
     pivots *= NormalDist().inv_cdf(share) / (stdtrit(each - 1, share) * np.sqrt(1 + 1 / each))
-    return np.interp(np.nanmean(own) + np.nanstd(own) * pivots, _SCORES, knots)
+    return np.asarray(back(np.interp(pivots, scores, knots)))
 
 
 def _named(placed: Placed, observation: Observation, ends: Floats) -> dict[str, Any]:
@@ -282,9 +286,12 @@ def _named(placed: Placed, observation: Observation, ends: Floats) -> dict[str, 
         codes = codes[np.where(np.isnan(ends[:, 0]), -1, np.clip(ends[:, 0], 0, len(cells) - 1)).astype(np.int64)]
         is_text = design.structure.holds_text(observation.columns[0])
         return {"predicted" + suffix: as_words(design.structure, codes) if is_text else codes}
-    if cells or family.observed(y) is not y:
-        trials = family.arguments()[-1] if cells else family.trials(y)
-        with np.errstate(all="ignore"):
-            ends = ends / design.values([trials], to_draw_from(placed.fitted, placed.units))[0]
+    trials = family.arguments()[-1] if cells else family.trials(y) if family.observed(y) is not y else ONE
+    # Calibration can reach beyond the support, where that has fixed ends.
+    low, high = (ZERO, trials) if cells else family.support()
+    limits = [-INFINITY if low.has_parameters else low, INFINITY if high.has_parameters else high]
+    trials_by_row, *support = design.values([trials, *limits], to_draw_from(placed.fitted, placed.units))
+    with np.errstate(all="ignore"):
+        ends = (ends if family.angles() else np.clip(ends, *support)) / trials_by_row
     names = [f"P({name})" for name in observation.names] if cells else ["predicted"]
     return {name + suffix: ends[:, index] for index, name in enumerate(names)}

@@ -44,7 +44,7 @@ def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str,
     draws = EffectDraws(Errors(fitted, MOST_AXES)) if fitted.integrated else None
     wanted = {name: one for slots in each for name, one in slots.items()}
     cases = {name: _cases(placed, name, one) for name, one in wanted.items()}
-    found = {}
+    found: dict[str, Individual] = {}
     # Those of the same groups share their draws, which are most of the work.
     for keys in dict.fromkeys(keys for keys, _ in cases.values()):
         roots = {name: wanted[name].root for name in cases if cases[name][0] == keys}

@@ -21,15 +21,16 @@ from likelier.fitting.refit import Starts, refit, starts_of
 from likelier.fitting.symmetries import aligned
 from likelier.inference import sandwich
 from likelier.inference.bootstrap import Block, as_estimates, blocks_of, can_simulate
-from likelier.optimize.verdict import UNBOUNDED, Trouble
+from likelier.optimize.verdict import OK, UNBOUNDED, Trouble
 from likelier.parallel import run_blocks
 
 METHODS = ("auto", "refit", "one-step")
 # Nanoseconds for the refits that are made by default, and for those that can be insisted on.
 _AFFORDABLE, _LONGEST = 4e9, 4e12
 _MOST_NUMBERS = 10**8
-# Evaluations that a refit takes, from the estimates and with a search; and nanoseconds to copy a row for it.
-_STEPS, _SEARCH, _PER_ROW = 10, 300, 50
+# Evaluations that a refit takes: to a plain maximum, level by level, and at worst with a search or with the verdict's
+# experiments, which are kept short where an evaluation is an integration. And nanoseconds to copy a row for it.
+_PLAIN, _BY_LEVEL, _IRREGULAR, _INTEGRATED, _PER_ROW = 15, 80, 20_000, 30, 20
 
 
 class Influential(NamedTuple):
@@ -47,8 +48,13 @@ class Influential(NamedTuple):
 
 def refit_costs(fitted: Fitted) -> Floats:
     """By unit, the nanoseconds that one refit is likely to take."""
-    density = fitted.density
-    steps = np.where(starts_of(fitted).searched, _SEARCH, _STEPS)
+    density, starts = fitted.density, starts_of(fitted)
+    is_irregular = starts.searched | (fitted.estimates.verdicts.status != OK) | density.has_kinks
+    if density.layout.shape.has_levels:
+        doubted = starts.doubted | (fitted.estimates.verdicts.trouble != Trouble.NONE) | starts.searched
+        steps = _BY_LEVEL + _IRREGULAR * doubted.mean(axis=0)
+    else:
+        steps = np.where(is_irregular, _INTEGRATED if density.is_approximate else _IRREGULAR, _PLAIN)
     return np.asarray(steps * density.cost + _PER_ROW * density.sample.counts)
 
 
@@ -79,7 +85,7 @@ def influential(fitted: Fitted, column: str | None, method: str, seed: int, exec
     shifts, status, order = np.empty((density.size, len(chosen))), np.full(len(chosen), -1), np.arange(len(chosen))
     if method == "one-step" or (method == "auto" and costs.sum() > _AFFORDABLE):
         shifts = _one_step(errors, cases, column)[:, chosen]
-        order = np.argsort(-np.nan_to_num(_cook(errors, shifts, units), nan=np.inf), kind="stable")
+        order = np.argsort(-np.nan_to_num(_cook(errors, shifts, units) / costs, nan=np.inf), kind="stable")
         order = np.sort(order[np.cumsum(costs[order]) < _AFFORDABLE * (method == "auto")])
     work = partial(_left_out, fitted, cases, chosen[order], units[order], starts_of(working), seed)
     blocks = blocks_of(len(order), density.sample.counts.max())

@@ -77,7 +77,7 @@ def individual(fitted: Fitted, names: str | Sequence[str], level: float) -> Find
         own = {name: one for name, one in found.items() if one.keys in (keys, ())}
         rows = np.hstack([one.rows for one in own.values() if one.keys == keys])
         shown = np.unique(groups.of_row[rows]) if keys else np.arange(len(groups))
-        owners, columns = np.zeros(len(groups), np.int64), {}
+        owners, columns = np.zeros(len(groups), np.int64), dict[str, Any]()
         owners[groups.of_row] = setup.groups.of_row
         for name, one in own.items():
             of, places = (groups, shown) if one.keys else (setup.groups, owners[shown])
@@ -117,7 +117,7 @@ def influence(fitted: Fitted, by: str | None, method: str, seed: int, executor: 
         table.index = groups.index(groups.of_row[found.rows[order]])
     case, poor = "row" if header is None else f"level of {header}", int((found.status > BOUNDARY).sum())
     how = "one step of Newton's method from the estimates"
-    how += f", and by refitting without each of the {is_refit.sum():,} most influential" * bool(is_refit.any())
+    how += f", and for {is_refit.sum():,} of them, chiefly the most influential, by refitting" * bool(is_refit.any())
     notes = [f"{poor:,} of the fits without one {case} have no plain maximum; see status."] * bool(poor)
     if np.isnan(fitted.covariance.diagonal(0, 1, 2)).any():
         notes.append("An estimate that has no standard error has no change either, and is left out of cook.")
@@ -187,7 +187,7 @@ def check(
     result = CheckResult(Finding("check", "", table), found, subject, level)
     where = f" by {listing(found.by)}" * bool(found.by)
     effects = {"new": ", with new random effects", "group": ", with each group's own effects", None: ""}[found.effects]
-    sentence = f"The {subject}{where} {'were' if subject.startswith('quantiles') else 'was'} compared with {result.band}{effects}."
+    sentence = f"We compared the {subject}{where} with {result.band}{effects}."
     outside = ((found.observed < lower) | (found.observed > upper)) & (p < 1)
     notes = [
         f"The data lie outside {result.band}{effects} in {outside.sum():,} of {(~np.isnan(p)).sum():,} comparisons."

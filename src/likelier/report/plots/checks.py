@@ -67,26 +67,28 @@ def _bands(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
     first = next(iter(results.values()))
     # The results' own columns may have been renamed, to give way to the keys.
     tables = [one.finding.table for one in results.values()]
-    own = dict(zip([*first.found.keys, *first.found.labels], tables[0].columns, strict=False))
-    by, labels = [own[name] for name in first.found.by], list(tables[0].columns[len(first.found.keys) : -7])
+    by, labels = first.found.by, list(tables[0].columns[len(first.found.keys) : -7])
     x, *others = [*by[:1], *labels[::-1], *by[1:]]
-    series = others[:1] if others and tables[0][others[0]].nunique() <= _MOST_SERIES else []
+    levels = list(dict.fromkeys(tables[0][x]))
+    is_line = pd.api.types.is_numeric_dtype(tables[0][x]) and x not in first.found.labelling
+    is_line &= len(levels) > _FEW or x in labels or len(first.found.keys) > len(by)
+    # Quantiles lie above one another. Anything else may coincide, and more than two long bands would hide each other.
+    is_stacked = "quantile" in first.found.labels and bool(by)
+    most = 2 if is_line and not is_stacked else _MOST_SERIES
+    series = others[:1] if others and tables[0][others[0]].nunique() <= most else []
     apart = others[len(series) :]
     panels = list(dict.fromkeys(_conditions(tables[0], apart)))
     if len(panels) > _MOST_PANELS:
         raise ModelError(named("check.by") + f" makes {len(panels):,} panels, and a figure can show {_MOST_PANELS}.")
-    levels = list(dict.fromkeys(tables[0][x]))
-    is_line = pd.api.types.is_numeric_dtype(tables[0][x]) and x not in first.found.labelling
-    is_line &= len(levels) > _FEW or x in labels or len(first.found.keys) > len(by)
     names = list(dict.fromkeys(_conditions(tables[0], series)))
-    # Quantiles lie above one another, and anything else may coincide.
-    width = 1 if series and series[0] in labels and "quantile" in first.found.labels else len(names)
+    width = 1 if is_stacked else len(names)
     axes = dict(zip(panels, canvas.panels(panels), strict=True))
     for place, (name, table) in enumerate(zip(results, tables, strict=True)):
-        parts = table.groupby([np.array(_conditions(table, some)) for some in (apart, series)], sort=False)
+        dashes: Any = DASHES[place % len(DASHES)]
+        parts: Any = table.groupby([np.array(_conditions(table, some)) for some in (apart, series)], sort=False)
         for (panel, line), rows in ((key, rows) for key, rows in parts if key[0] in axes and key[1] in names):
             look, (observed, middle, lower, upper) = canvas.data_look(line), rows.iloc[:, -7:-3].to_numpy(float).T
-            colour, dashes = look["color"] if line else _colour(place), DASHES[place % len(DASHES)]
+            colour = look["color"] if line else _colour(place)
             ax, at = axes[panel], rows[x].to_numpy(float) if is_line else pd.Index(levels).get_indexer(rows[x]) * 1.0
             if is_line:
                 ax.fill_between(at, lower, upper, color=colour, alpha=0.22, linewidth=0)
@@ -99,9 +101,10 @@ def _bands(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
                 ax.hlines(middle, left, left + own_room, colors=colour, linestyles=dashes, linewidth=1.2)
                 ax.use_sticky_edges = False
             if place == 0:
-                ax.plot(at, observed, **look | ({"markersize": 2.5} if len(levels) > _MOST_TICKS else {}))
+                look["markersize"] *= 0.6 if len(levels) > _MOST_TICKS else 1
+                ax.plot(at, observed, **look)
         canvas.key(
-            _name(results, name), color="#555555" if series else _colour(place), linestyle=DASHES[place % len(DASHES)]
+            _name(results, name), color="#555555" if series else _colour(place), linestyle=dashes
         )
     for ax in axes.values():
         _ticks(ax, levels, is_line)
