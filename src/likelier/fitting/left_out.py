@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, offsets, sums_by
+from likelier.arrays import Floats, Ints, sums_by
 from likelier.density.base import Cases, Density
 from likelier.errors import option, prefixed
 from likelier.fitting.setup import density_of
@@ -60,37 +60,35 @@ def scores_given_the_rest(errors: Errors, cases: Cases) -> Floats:
     with prefixed(advice):
         plain = Laplace(density.likelihood, density.sample, density.table)
 
+    # Where the likelihood is no parabola, a row's share of the curvature at the mode is too unsteady to go by.
+    is_exact = cases.noun == "rows" and plain.predictors.is_exact
+
     def logs(points: Floats) -> Floats:
         each = [one for _, one in plain.integrals(plain.inwards(points), np.arange(plain.units))]
-        if cases.noun == "rows":
+        if is_exact:
             return np.hstack([_of_single_rows(one) for one in each])
-        firsts = offsets(np.array([len(one.losses) for one in each]))
-        return sum(
-            (_of_clusters(one, cases.of_row[first:][: len(one.losses)], count) for one, first in zip(each, firsts, strict=False)),
-            np.zeros(count),
-        )
+        parts = np.split(cases.of_row, np.cumsum([len(one.losses) for one in each[:-1]], dtype=np.int64))
+        return sum((_of_clusters(one, own, count) for one, own in zip(each, parts, strict=True)), np.zeros(count))
 
-    slopes = np.reshape(
-        [(logs(ahead) - logs(back)) / gap[owners] for ahead, back, gap in errors.either_side()], (-1, count)
-    )
-    if cases.noun != "rows":
-        # What clusters leave out, the doubt about effects that they share, falls about evenly on the rows.
-        sizes, first = sums_by(cases.of_row, density.weights, count), cases.bounds[:-1]
-        slopes -= (np.add.reduceat(slopes, first, axis=1) / np.add.reduceat(sizes, first))[:, owners] * sizes
-    return slopes
+    slopes = np.empty((errors.axes.shape[2], count))
+    for slope, (ahead, back, gap) in zip(slopes, errors.either_side(), strict=True):
+        slope[:] = (logs(ahead) - logs(back)) / gap[owners]
+    if is_exact:
+        return slopes
+    # What that leaves out, the doubt about effects that cases share, falls about evenly on the rows.
+    sizes, first = sums_by(cases.of_row, density.weights, count), cases.bounds[:-1]
+    slopes -= (np.add.reduceat(slopes, first, axis=1) / np.add.reduceat(sizes, first))[:, owners] * sizes
+    return slopes if cases.copies is None else slopes / np.maximum(cases.copies, 1)
 
 
-@np.errstate(all="ignore")
 def _of_single_rows(integral: Integral) -> Floats:
-    """Exact in a linear normal model. Of a weighted row it is that of one copy."""
+    """In a linear normal model. Of a weighted row it is that of one copy."""
     copies = np.fmax(integral.cells.sample.columns.get(WEIGHT, 1.0), 1.0)
     loadings, slope = integral.loadings, (integral.slope / copies).T[:, :, None]
     variances = np.einsum("ien,efn,jfn->nij", loadings, integral.precision.covariances, loadings)
     left = np.eye(len(loadings)) - variances @ (integral.weights / copies).transpose(2, 0, 1)
-    is_peaked = (determinants := np.linalg.det(left)) > 0
-    left[~is_peaked] = np.eye(len(loadings))
     gain = (slope * np.linalg.solve(left, variances @ slope)).sum(axis=(1, 2))
-    return np.asarray(np.log(determinants) / 2 - integral.losses / copies - gain / 2)
+    return np.asarray(np.linalg.slogdet(left)[1] / 2 - integral.losses / copies - gain / 2)
 
 
 def _of_clusters(integral: Integral, case_of_row: Ints, count: int) -> Floats:

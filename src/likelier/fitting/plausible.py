@@ -158,7 +158,7 @@ def _standardised(draws: Floats) -> Floats:
 @np.errstate(all="ignore")
 def _resampled(integrands: Integrands, size: int, count: int) -> Floats:
     """(effects, integrands, count) of the standard effects, by importance sampling that adapts to its own draws."""
-    peaks, final = find_peaks(integrands, np.zeros((size, len(integrands)))), 512 * 2 ** min(size - 1, 3)
+    peaks, final = find_peaks(integrands, np.zeros((size, len(integrands)))), 1024 * 2 ** min(size - 1, 2)
     centre, root = np.nan_to_num(peaks.centre.T[:, :, None]), np.nan_to_num(peaks.spread.transpose(2, 0, 1), nan=1.0)
     for number in (final // 8, final // 8, final):
         # Each quarter is a stretch of the sequence, with its mirror image.

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, LikelierError, listing
 from likelier.families.base import Family
 from likelier.families.normal import Normal
 from likelier.families.wrapping import Coarsened
@@ -43,7 +43,7 @@ _DRAWS_AT_ONCE, _MOST_HELD = 2**19, 10**8
 # Sets of parameters for each unit, and the nanoseconds that their refits may take in all.
 _REFITS, _AFFORDABLE = 500, 5e9
 # With this many rows, or groups, for each parameter, calibration moves an end by less than its simulation error.
-_MANY = 50
+_MANY = 100
 # The normal scores at which a distribution is pinned down, to put it on a scale where it has a mean and an sd.
 _SCORES, _FAR = np.linspace(-3, 3, 13), 1e6
 
@@ -65,7 +65,11 @@ def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Fo
     observations = [one._replace(family=_uncoarsened(one, fitted.is_least_squares)) for one in structure.scored]
     moments: dict[str, tuple[Expr, Expr]] = {}
     for one in observations if all(isinstance(one.family, Normal) for one in observations) and not effects else ():
-        pairs = zip(one.family.arguments(), moments.get(name := "predicted" + suffix_of(structure, one), (NAN, NAN)), strict=True)
+        pairs = zip(
+            one.family.arguments(),
+            moments.get(name := "predicted" + suffix_of(structure, one), (NAN, NAN)),
+            strict=True,
+        )
         mean, sd = (where(one.applies, x, others) for x, others in pairs)
         moments[name] = mean, sd
     if moments and (exact := student_ends(placed, moments, level)):
@@ -111,12 +115,15 @@ class _Simulation:
         if self.errors.axes.shape[2] < len(working.point) or _REFITS * refit_costs(working)[units].sum() > _AFFORDABLE:
             return None
         units = units[can_simulate(working, units)]
-        # Data that were censored by a flag cannot be drawn as they were recorded.
-        with suppress(ModelError):
-            found = Plan(working, units, _REFITS, seed=self.seed).run(_parameters_and_status, "Refitting", None)
-            points = np.full((len(self.estimates), working.density.units, _REFITS), np.nan)
-            points[:, units] = np.where(found[-1] < UNBOUNDED, found[:-1], np.nan)
-            return points
+        points = np.full((len(self.estimates), working.density.units, _REFITS), np.nan)
+        # Data that were censored by a flag cannot be drawn as they were recorded, but they can be resampled.
+        for kind in ("parametric", "row"):
+            with suppress(LikelierError):
+                found = Plan(working, units, _REFITS, kind, seed=self.seed).run(
+                    _parameters_and_status, "Refitting", None
+                )
+                points[:, units] = np.where(found[-1] < UNBOUNDED, found[:-1], np.nan)
+                return points
         return None
 
     def notes(self) -> Iterator[str]:
@@ -229,7 +236,9 @@ class _Simulation:
             own, part = {leaf: x[:, some] if x.shape[1] > 1 else x for leaf, x in given.items()}, found[:, :, some]
             values = partial(_values, sample, own, places, states)
             valid = np.broadcast_to(values(all_of(tests)) > 0, part.shape[1:])
-            drawn: Any = np.atleast_2d(family.sample(self.rng, cache(partial(_where_valid, values, valid))))[: len(part)]
+            drawn: Any = np.atleast_2d(family.sample(self.rng, cache(partial(_where_valid, values, valid))))[
+                : len(part)
+            ]
             if cells and family.columns == 1:
                 order = np.argsort(codes := np.array([cell.value for cell in cells]))
                 drawn = order[np.searchsorted(codes[order], drawn)]

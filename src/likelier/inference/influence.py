@@ -83,10 +83,14 @@ def influential(fitted: Fitted, column: str | None, method: str, seed: int, exec
             + "."
         )
     shifts, status, order = np.empty((density.size, len(chosen))), np.full(len(chosen), -1), np.arange(len(chosen))
-    if method == "one-step" or (method == "auto" and costs.sum() > _AFFORDABLE):
+    if method == "one-step" or (method == "auto" and (costs.sum() > _AFFORDABLE or density.scatter)):
         shifts = _one_step(errors, cases, column)[:, chosen]
-        order = np.argsort(-np.nan_to_num(_cook(errors, shifts, units) / costs, nan=np.inf), kind="stable")
-        order = np.sort(order[np.cumsum(costs[order]) < _AFFORDABLE * (method == "auto")])
+        cook = np.nan_to_num(_cook(errors, shifts, units), nan=np.inf)
+        # A refit shows nothing where there is no standard error at all, or where the change is less than its scatter.
+        is_worth = ((~np.isnan(working.covariance.diagonal(0, 1, 2))).sum(axis=1)[units] > 0) & (method == "auto")
+        order = np.flatnonzero(is_worth & (cook * density.size / 2 >= density.scatter))
+        order = order[np.argsort(-cook[order] / costs[order], kind="stable")]
+        order = np.sort(order[np.cumsum(costs[order]) < _AFFORDABLE])
     work = partial(_left_out, fitted, cases, chosen[order], units[order], starts_of(working), seed)
     blocks = blocks_of(len(order), density.sample.counts.max())
     for block, (points, verdicts) in zip(blocks, run_blocks(work, blocks, "Leaving out", executor), strict=True):
@@ -131,15 +135,17 @@ def _left_out(
 ) -> tuple[Floats, Ints]:
     """The working fit's estimates without each of a block's cases, and their verdicts."""
     working = fitted.centred[0] if fitted.centred else fitted
-    sample, parents = working.density.sample, units[block.begin : block.end]
+    density, sample, parents = working.density, working.density.sample, units[block.begin : block.end]
+    # Refits on new draws all miss the fit's maximum alike. A lane that leaves out nothing shows by how much.
+    controls, own = np.unique(parents, return_inverse=True) if density.scatter else (parents[:0], None)
+    left, parents = np.append(chosen[block.begin : block.end], -1 - controls), np.append(parents, controls)
     rows = ranges(sample.bounds[parents], sample.counts[parents])
-    is_out = cases.of_row[rows] == chosen[block.begin : block.end].repeat(sample.counts[parents])
     # A row that stands for several loses one of them.
-    weights = working.density.weights[rows]
-    rest = without_rows(working.density, parents, is_out * (weights if cases.copies is None else np.fmin(weights, 1)))
-    found, sds = refit(rest, starts, parents, seed), np.sqrt(working.covariance.diagonal(0, 1, 2).T)
-    points = aligned(
-        rest, found.point, working.point[:, parents], sds[:, parents], unsure=found.trouble >= Trouble.FLAT
-    )
-    lost = np.isnan(points) | found.lost | (found.status > UNBOUNDED)
-    return as_estimates(points, found.trouble, lost), found.status
+    weights = density.weights[rows] if cases.copies is None else np.fmin(density.weights[rows], 1)
+    rest = without_rows(density, parents, weights * (cases.of_row[rows] == left.repeat(sample.counts[parents])))
+    found, sds = refit(rest, starts, parents, seed), np.sqrt(working.covariance.diagonal(0, 1, 2).T)[:, parents]
+    points = aligned(rest, found.point, working.point[:, parents], sds, unsure=found.trouble >= Trouble.FLAT)
+    points = as_estimates(points, found.trouble, np.isnan(points) | found.lost | (found.status > UNBOUNDED))
+    size = block.end - block.begin
+    misses = 0.0 if own is None else (points[:, size:] - working.point[:, controls])[:, own]
+    return points[:, :size] - misses, found.status[:size]

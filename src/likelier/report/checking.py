@@ -30,8 +30,8 @@ _INDIVIDUAL = {
 }
 _PREDICTION = {
     "t": "are from Student's t",
-    "calibrated": "were calibrated by a parametric bootstrap (Beran, 1990)",
-    "bootstrap": "were simulated from the estimates of a parametric bootstrap",
+    "calibrated": "were calibrated by the bootstrap (Beran, 1990)",
+    "bootstrap": "were simulated from bootstrap estimates",
     "wald": "were simulated with parameters drawn from the estimates' normal approximation",
 }
 

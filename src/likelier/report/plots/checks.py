@@ -103,9 +103,7 @@ def _bands(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
             if place == 0:
                 look["markersize"] *= 0.6 if len(levels) > _MOST_TICKS else 1
                 ax.plot(at, observed, **look)
-        canvas.key(
-            _name(results, name), color="#555555" if series else _colour(place), linestyle=dashes
-        )
+        canvas.key(_name(results, name), color="#555555" if series else _colour(place), linestyle=dashes)
     for ax in axes.values():
         _ticks(ax, levels, is_line)
     canvas.legend_outside = True

@@ -1,0 +1,175 @@
+"""Many simulations from a fit, and statistics of the data beside them."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from scipy import stats
+
+import likelier as lk
+from likelier.cli import main
+from likelier.fitting import prediction
+
+
+def test_replicates_are_numbered_differ_and_keep_the_blanks(learner, trials, monkeypatch):
+    monkeypatch.setattr(prediction, "_ROWS_AT_ONCE", 500)
+    found = learner.simulate(n=5)
+    assert found.columns[0] == "replicate"
+    assert found["replicate"].tolist() == np.repeat([1, 2, 3, 4, 5], 240).tolist()
+    assert found["trial"].tolist() == trials["trial"].tolist() * 5
+    assert found["choice"].isna().tolist() == trials["choice"].isna().tolist() * 5
+    assert found.groupby("replicate")["choice"].agg(tuple).nunique() == 5
+
+
+def test_each_replicate_has_effects_of_its_own(crossed):
+    fit, _ = crossed
+    new, kept = (
+        fit.simulate(n=200, effects=x).query("subject == 0").groupby("replicate")["y"].mean() for x in ("new", "group")
+    )
+    assert new.std() == pytest.approx(fit.params["su"], rel=0.2)
+    assert kept.std() == pytest.approx(fit.params["s"] / 12**0.5, rel=0.2)
+    own, anew = (fit.check("y", "subject", n=200, effects=x).table.eval("upper - lower")[0] for x in (None, "new"))
+    assert own < 0.3 * anew
+
+
+@pytest.mark.parametrize(
+    ("statistic", "by_hand"),
+    [
+        ("mean", "mean"),
+        ("sd", "std"),
+        ("sum", "sum"),
+        ("count", "count"),
+        (0.3, lambda x: x.quantile(0.3)),
+        (np.ptp, np.ptp),
+    ],
+)
+def test_the_statistics_are_those_of_the_simulated_tables(statistic, by_hand):
+    model = "(rt, upper) ~ wiener(1.2, v[cond], 0.3, 0.5)"
+    data = lk.simulate(model, {"cond": ["easy", "hard"] * 60}, {"v[easy]": 1.0, "v[hard]": 0.2})
+    fit = lk.fit(model, data)
+    found = fit.check("rt", ["upper", "cond"], statistic=statistic, n=39, seed=2).table
+    each = fit.simulate(n=39, seed=2).groupby(["upper", "cond", "replicate"])["rt"].agg(by_hand).unstack()
+    observed = data.groupby(["upper", "cond"])["rt"].agg(by_hand).to_numpy()
+    assert found[["upper", "cond"]].to_numpy().tolist() == [[0, "easy"], [0, "hard"], [1, "easy"], [1, "hard"]]
+    expected = [observed, each.mean(axis=1), each.min(axis=1), each.max(axis=1)]
+    np.testing.assert_allclose(found[["observed", "simulated", "lower", "upper_"]].T, expected)
+    tails = [(each.le(observed, axis=0)).sum(axis=1), (each.ge(observed, axis=0)).sum(axis=1)]
+    np.testing.assert_allclose(found["p"], np.minimum((np.minimum(*tails) + 1) / 20, 1))
+
+
+def test_a_learning_curve_is_simulated_with_the_loop_closed(learner, trials):
+    found = learner.check("choice == best", "trial", bins=[0, 2, 10, 40], n=400).table
+    scored = trials.dropna()
+    correct = (scored["choice"] == scored["best"]).groupby(pd.cut(scored["trial"], [0, 2, 10, 40]), observed=True)
+    assert found["observed"].tolist() == pytest.approx(correct.mean().tolist())
+    assert found["rows"].tolist() == correct.size().tolist()
+    rng, q, curve = np.random.default_rng(0), np.zeros((2, 20000)), []
+    for _ in range(40):
+        best = rng.random(20000) < 1 / (1 + np.exp(learner.params["beta"] * (q[0] - q[1])))
+        chosen = 1 * best, np.arange(20000)
+        q[chosen] += learner.params["alpha"] * ((rng.random(20000) < 0.2 + 0.6 * best) - q[chosen])
+        curve.append(best.mean())
+    assert found["simulated"].tolist() == pytest.approx([np.mean(x) for x in np.split(curve, [2, 10])], abs=0.02)
+
+
+def test_a_function_of_the_rows_and_a_state_see_the_simulated_responses(learner):
+    def function(rows):
+        return {"right": (rows["choice"] == rows["best"]).mean(), "paid": rows["reward"].mean()}
+
+    found, expected = (learner.check(x, "subject", n=20).table for x in (function, ["choice == best", "reward"]))
+    assert found["quantity"].tolist() == ["right", "paid"] * 6
+    np.testing.assert_allclose(found.iloc[:, 2:], expected.iloc[:, 2:])
+    values = learner.check("sum(q)", n=20).table
+    again = learner.simulate(n=20).assign(subject=lambda x: x["subject"] + 6 * x["replicate"])
+    assert values["simulated"][0] == pytest.approx(learner.predict(again, values="sum(q)").dropna()["sum(q)"].mean())
+
+
+def test_a_weighted_row_is_drawn_as_often_as_it_counts_and_a_recoded_column_follows():
+    fit = lk.fit('key == "r" ~ bernoulli(p)', {"key": ["r", "l"], "count": [30, 70]}, weights="count")
+    (found,) = fit.check('key == "l"', statistic="sum", n=4000).table.itertuples()
+    assert (found.observed, found.rows) == (70, 100)
+    assert [found.lower, found.upper] == pytest.approx(stats.binom.interval(0.95, 100, 0.7), abs=1)
+
+
+def test_a_study_is_pooled_without_the_groups_that_have_no_fit():
+    rng, group = np.random.default_rng(0), np.repeat([1, 2, 3], 50)
+    data = pd.DataFrame(
+        {"group": group, "x": rng.random(150), "y": np.where(group < 3, rng.normal(group, 0.5), np.nan)}
+    )
+    with pytest.warns(lk.FitWarning):
+        fits = lk.fit("y ~ normal(m, s)", data, by="group")
+    check = fits.check("y", "x")
+    assert check.table["rows"].tolist() == [10] * 10
+    assert check.table["x"].tolist() == pytest.approx(np.sort(data["x"][:100]).reshape(10, 10).mean(axis=1))
+    assert "1 group(s) have no estimates" in check.notes[1]
+    assert fits.check("y", "group").table["simulated"].tolist() == pytest.approx(
+        fits.params["m"][:2].tolist(), abs=0.01
+    )
+    assert fits.simulate(n=2)["y"].isna().tolist() == (group == 3).tolist() * 2
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"),
+    [
+        ({"what": "salience"}, "the same in every simulation"),
+        ({"what": "choice"}, "compare it"),
+        ({"what": []}, "Say what to check"),
+        ({"statistic": "mode"}, "statistic is 'mode'"),
+        ({"statistic": [10, 50]}, "as shares"),
+        ({"statistic": lambda x: x}, "must return a number"),
+        ({"bins": 3}, "cuts what by names"),
+        ({"by": "trial", "bins": [3, 1]}, "rising order"),
+        ({"by": "best", "bins": 2}, "cannot be cut"),
+        ({"by": "trial", "bins": [50, 60]}, "in any cell"),
+        ({"by": "trial", "n": 10**7}, "more than the limit"),
+    ],
+)
+def test_slips_are_named(learner, asked, words):
+    with pytest.raises(lk.LikelierError, match=words):
+        learner.check(**{"what": "reward"} | asked)
+
+
+@pytest.mark.parametrize(("by", "panels"), [(None, 1), ("trial", 1), (["best", "choice", "salience"], 3)])
+def test_the_figure_shows_every_observed_value(learner, by, panels):
+    check = pickle.loads(pickle.dumps(learner.check("reward", by, n=20)))
+    figure = check.plot(ax=Figure().subplots()) if panels == 1 else check.plot()
+    points = [x for ax in figure.axes for x in ax.lines if x.get_marker() != "None"]
+    drawn = np.hstack([x.get_xdata() if by is None else x.get_ydata() for x in points])
+    assert len(figure.axes) == panels
+    assert np.sort(drawn) == pytest.approx(np.sort(check.table["observed"]))
+
+
+def test_the_command_and_the_report_give_them_all(line, tmp_path, capsys):
+    line.to_csv(data := tmp_path / "line.csv", index=False)
+    asked = ["--values", "a + b*x", "--prediction-intervals", "--individual", "b", "--influence", "row"]
+    asked += [
+        "--check",
+        "y",
+        "--check-by",
+        "x",
+        "--check-bins",
+        "2",
+        "--check-statistic",
+        "0.25,0.75",
+        "--simulations",
+        "50",
+    ]
+    assert main(["fit", str(data), "-m", "y ~ a + b*x", "--json", *asked]) == 0
+    (found,), fit = json.loads(capsys.readouterr().out)["fits"], lk.fit("y ~ a + b*x", line)
+    assert [row["upper"] for row in found["predictions"]] == pytest.approx(fit.predict(interval="prediction")["upper"])
+    assert {row["row"] - 1: row["cook"] for row in found["influence"]} == pytest.approx(
+        fit.influence()["cook"].to_dict()
+    )
+    assert found["individual"][0]["b"] == pytest.approx(fit.params["b"])
+    expected = fit.check("y", "x", bins=2, statistic=[0.25, 0.75], n=50).table
+    assert [row["lower"] for row in found["check"]] == pytest.approx(expected["lower"])
+    assert main(["fit", str(data), "-m", "y ~ a + b*x", "--check-by", "x"]) == 2
+    fit.report(
+        page := tmp_path / "a.html", values="a", individual="b", influence=True, check="y", prediction_intervals=True
+    )
+    methods = page.read_text(encoding="utf-8").partition('id="methods"')[2]
+    for words in ("for each row", "from Student", "Values of b", "refitting without it", "compared the mean of y"):
+        assert words in methods

@@ -1,0 +1,138 @@
+"""Values row by row, and group by group."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import likelier as lk
+
+
+def replayed(trials, alpha):
+    q, rows = {}, []
+    for subject, choice, reward in trials[["subject", "choice", "reward"]].itertuples(index=False):
+        own = q.setdefault(subject, {"left": 0.0, "right": 0.0})
+        rows.append([*own.values(), error := np.nan if pd.isna(choice) else reward - own[choice]])
+        if not np.isnan(error):
+            own[choice] += alpha[subject] * error
+    return np.array(rows)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+@pytest.mark.parametrize("how", ["pooled", "by", "indexed", "effects"])
+def test_states_and_unused_definitions_follow_each_participant(learner, trials, how):
+    model = learner.model.replace("alpha in [0, 1]", "alpha = logistic(u[subject])")
+    if how == "pooled":
+        fit, alpha = learner, [learner.params["alpha"]] * 6
+    elif how == "by":
+        fit = lk.fit(learner.model, trials, by="subject")
+        alpha = fit.params["alpha"]
+    elif how == "indexed":
+        fit = lk.fit(model, trials)
+        alpha = special.expit([fit.params[f"u[{i}]"] for i in range(6)])
+    else:
+        fit = lk.fit(model + "u[subject] ~ normal(m, 1)", trials)
+        alpha = special.expit(fit.effects["u"])
+    found, expected = fit.predict(values=["q", "error", "surprise", "alpha"]), replayed(trials, alpha)
+    assert found.index.equals(trials.index)
+    np.testing.assert_allclose(found[["q[left]", "q[right]", "error"]], expected, atol=1e-9)
+    np.testing.assert_allclose(found["surprise"], np.abs(expected[:, 2]) * trials["salience"], atol=1e-9)
+    np.testing.assert_allclose(found["alpha"], np.array(alpha)[trials["subject"]])
+
+
+def test_a_loaded_fit_gives_the_same_and_says_which_column_it_lacks(learner, trials, tmp_path):
+    learner.save(tmp_path / "fit.json")
+    loaded = lk.load(tmp_path / "fit.json")
+    np.testing.assert_array_equal(loaded.predict(values="error")["error"], learner.predict(values="error")["error"])
+    with pytest.raises(lk.ModelError, match=r'keep=\["salience"\]'):
+        loaded.predict(values="surprise")
+    assert loaded.predict(trials, values="surprise")["surprise"].notna().sum() == 238
+
+
+def test_a_state_that_is_kept_as_a_table_has_a_column_for_each_slot():
+    item = np.tile(np.arange(20), 3)
+    data = {"item": item, "y": np.arange(60) // 20 + np.sin(item)}
+    fit = lk.fit("state n[item] = 0; next n[item] = n[item] + 1; y ~ normal(b*n[item], s)", data)
+    found = fit.predict(values=["n", "sum(n)"])
+    assert found["sum(n)"].tolist() == list(range(60))
+    assert found["n[3]"].tolist() == [(item[:row] == 3).sum() for row in range(60)]
+
+
+def test_values_may_be_text_name_a_level_or_meet_a_column_s_name(line):
+    fit = lk.fit("y ~ custom(-(y - a[half])^2)", line)
+    found = fit.predict(values=["a[b] - a[a]", 'where(x > 1, "far", half)', "x"])
+    assert found["a[b] - a[a]"][0] == pytest.approx(np.diff(line.groupby("half")["y"].mean())[0])
+    assert found.iloc[-2:, -2].tolist() == ["a", "far"]
+    assert found["x_"].equals(line["x"])
+
+
+def test_a_new_group_gets_the_population_s_mean_of_a_value(crossed):
+    fit, _ = crossed
+    found = fit.predict({"subject": [0, 99], "item": 0, "x": 0}, values="exp(u)")["exp(u)"]
+    assert found.tolist() == pytest.approx(np.exp([fit.effects["u"].iloc[0], fit.params["su"] ** 2 / 2]))
+
+
+def test_unknown_names_and_functions_are_refused(learner, line):
+    with pytest.raises(lk.ModelError, match=r"no column eror(.|\n)*own names are error"):
+        learner.predict(values="eror")
+    with pytest.raises(lk.ModelError, match="as text"):
+        learner.predict(values=[3])
+    with pytest.raises(lk.ModelError, match="Least squares does not estimate s"):
+        lk.fit("y ~ normal(a, s)", line, method="lse").predict(values="s")
+    with pytest.raises(lk.ModelError, match="a value for each row"):
+        learner.individual("error")
+    function = lk.fit(lk.Model.from_function(lambda p, d: -((d["y"] - p["a"]) ** 2), {"a": 0.0}), line)
+    for ask in (lambda: function.predict(values="a"), lambda: function.individual("a"), lambda: function.check("y")):
+        with pytest.raises(lk.ModelError, match="needs a model in the language"):
+            ask()
+
+
+def test_a_group_s_value_is_the_posterior_mean_of_the_definition():
+    correct = np.array([0, 1, 4, 4, 2, 3, 4, 0])
+    model = "correct ~ binomial(4, p); p = logistic(u[subject]); u[subject] ~ normal(1, 2)"
+    found = lk.fit(model, {"subject": np.arange(8), "correct": correct}).individual("p", 0.9)
+    p = special.expit(u := np.linspace(-12, 14, 20001))
+    for row, count in zip(found.to_numpy(), correct, strict=True):
+        weights = stats.binom.pmf(count, 4, p) * stats.norm.pdf(u, 1, 2)
+        mean = np.average(p, weights=weights)
+        ends = np.interp([0.05, 0.95], weights.cumsum() / weights.sum(), p)
+        assert row[:2] == pytest.approx([mean, np.average((p - mean) ** 2, weights=weights) ** 0.5], abs=1e-3)
+        assert row[2:] == pytest.approx(ends, abs=6e-3)
+
+
+def test_correlated_effects_are_drawn_together():
+    rng, (subject, x) = np.random.default_rng(0), np.divmod(np.arange(24), 3)
+    y = rng.normal(size=24) + x * rng.normal(size=8)[subject]
+    model = "y ~ normal(u[subject] + v[subject]*x, 1); u[subject] ~ normal(0, 2); v[subject] ~ normal(0, 1)"
+    found = lk.fit(model, {"subject": subject, "x": x, "y": y}).individual("exp(u + v)")["exp(u + v)"]
+    design = np.column_stack([np.ones(3), np.arange(3)])
+    covariance = np.linalg.inv(design.T @ design + np.diag([0.25, 1]))
+    means = (y.reshape(8, 3) @ design @ covariance).sum(axis=1)
+    assert found.tolist() == pytest.approx(np.exp(means + covariance.sum() / 2), rel=5e-3)
+
+
+def test_each_grouping_has_its_rows_and_the_errors_allow_for_the_parameters(crossed):
+    fit, table = crossed
+    found, effects = fit.individual(["u", "exp(w)", "a + u"]), fit.effects
+    assert found.index.equals(effects.index)
+    np.testing.assert_allclose(found["u"], effects["u"], atol=1e-9)
+    np.testing.assert_allclose(found["se_u"], effects["se_u"], rtol=0.02)
+    np.testing.assert_allclose(found["upper_u"] - found["u"], 1.96 * effects["se_u"], rtol=0.04)
+    # Henderson's equations, with the coefficients flat.
+    dummies = [pd.get_dummies(table[key]).to_numpy(float) for key in ("subject", "item")]
+    design, p = np.column_stack([np.ones(len(table)), table["x"], *dummies]), fit.params
+    precision = design.T @ design / p["s"] ** 2 + np.diag([0, 0, *[p["su"] ** -2] * 12, *[p["sw"] ** -2] * 15])
+    whole, given = np.linalg.inv(precision), np.linalg.inv(precision[2:, 2:]).diagonal()[12:]
+    variances = whole[0, 0] + 2 * whole[0, 2:14] + whole.diagonal()[2:14]
+    np.testing.assert_allclose(found["se_a + u"][:12], variances**0.5, rtol=0.04)
+    np.testing.assert_allclose(found["exp(w)"][12:], np.exp(effects["w"][12:] + given / 2), rtol=1e-3)
+
+
+@pytest.mark.parametrize(("model", "by"), [("p = logistic(a)", "subject"), ("p = logistic(a[subject] + 0*age)", None)])
+def test_separate_estimates_get_their_own_intervals(model, by):
+    data = {"subject": ["b", "a", "c"], "age": [30, 20, 20], "k": [3, 10, 15]}
+    found = lk.fit("k ~ binomial(20, p); " + model, data, by=by).individual("p")
+    assert found.index.tolist() == ["a", "b", "c"]
+    assert found["p"].tolist() == pytest.approx([0.5, 0.15, 0.75])
+    fall = stats.binom.logpmf([10, 3, 15], 20, found[["p", "lower_p", "upper_p"]].to_numpy().T)
+    np.testing.assert_allclose(fall[0] - fall[1:], stats.chi2.ppf(0.95, 1) / 2, rtol=1e-3)
