@@ -35,9 +35,9 @@ class Check:
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """The data as points on the simulations' band. The first of `by` is the horizontal axis."""
         from likelier.report.plots.canvas import Canvas
-        from likelier.report.plots.checks import draw_checks
+        from likelier.report.plots.checks import figure_of_checks
 
-        return draw_checks(Canvas(ax, managed=True), {"model": self._result})
+        return figure_of_checks(Canvas(ax, managed=True), {"model": self._result})
 
     def __repr__(self) -> str:
         return as_text(self._result.finding.title, self._result.finding.table, self.notes)

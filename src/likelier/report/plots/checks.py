@@ -23,11 +23,14 @@ _FEW = 5
 _MOST_SERIES, _MOST_PANELS, _MOST_TICKS = 8, 60, 40
 
 
-def draw_checks(canvas: Canvas, results: Mapping[str, CheckResult]) -> Figure:
+def draw_checks(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
     """`results` are by model, and of one statistic of the same data."""
+    (_histograms if next(iter(results.values())).found.observed.size == 1 else _bands)(canvas, results)
+
+
+def figure_of_checks(canvas: Canvas, results: Mapping[str, CheckResult]) -> Figure:
     try:
-        first = next(iter(results.values()))
-        (_histograms if first.found.observed.size == 1 else _bands)(canvas, results)
+        draw_checks(canvas, results)
         return canvas.finish()
     except BaseException:
         canvas.discard()
