@@ -86,7 +86,7 @@ def test_few_groups_widen_the_interval_of_a_new_one():
     means, group = np.array([-1.2, -0.3, 0.1, 0.5, 1.6]), np.repeat(np.arange(5), 2)
     data = {"group": group, "y": means[group] + np.tile([-0.05, 0.05], 5)}
     fit = lk.fit("y ~ normal(u[group], s); u[group] ~ normal(m, su)", data)
-    found = fit.predict({"group": [9]}, interval="prediction")
+    found = fit.predict({"no_group": [1]}, interval="prediction")
     exact = stats.t(4, means.mean(), means.std(ddof=1) * 1.2**0.5)
     assert shares(exact, found).ravel() == pytest.approx([0.025, 0.975], abs=0.012)
 

@@ -40,14 +40,19 @@ def even_normals(dimensions: int, count: int) -> Floats:
     return np.hstack([half, -half])
 
 
+def working_fit(fitted: Fitted) -> Fitted:
+    """With its predictors centred if they are far from 0, where its covariance has all its digits."""
+    return fitted.centred[0] if fitted.centred else fitted
+
+
 class Errors:
     """The estimates' errors along independent `axes`, (units, parameters, axes). One that has none counts as known.
 
-    They are those of the `working` fit, whose predictors are centred if they are far from 0.
+    They are those of the `working` fit.
     """
 
     def __init__(self, fitted: Fitted, most: int | None = None) -> None:
-        self.fitted, self.working = fitted, fitted.centred[0] if fitted.centred else fitted
+        self.fitted, self.working = fitted, working_fit(fitted)
         known = np.nan_to_num(self.working.covariance)
         sds = np.sqrt(known.diagonal(0, 1, 2))[:, :, None]
         scale = np.where(sds > 0, sds, 1.0)

@@ -32,6 +32,7 @@ from likelier.inference.bootstrap import Plan, Refitted, can_simulate, percentil
 from likelier.inference.influence import refit_costs
 from likelier.language.structure import Observation
 from likelier.model.hierarchy import hierarchy_of
+from likelier.model.population import without_groups
 from likelier.model.prediction import RESIDUAL_SD, as_words, suffix_of, validity
 from likelier.model.sample import Sample, evaluator
 from likelier.model.subsample import kinds
@@ -96,11 +97,14 @@ def _parameters_and_status(plan: Plan, refitted: Refitted) -> Floats:
 
 class _Simulation:
     def __init__(self, placed: Placed, effects: str | None, seed: int) -> None:
-        self.placed, self.fitted, self.design, self.seed = placed, placed.fitted, placed.design, seed
-        self.rng, self.is_typical, sample = generator(seed), effects == "typical", placed.design.sample
+        self.placed, self.fitted, self.structure, self.seed = placed, placed.fitted, placed.design.structure, seed
+        # It orders the rows and says what columns they need, which a new group's key is not.
+        plain = without_groups(self.structure, placed.design.table, placed.unit_of_row, "typical") if effects else None
+        self.design, self.states = plain or placed.design, placed.design.states
+        self.rng, self.is_typical, sample = generator(seed), effects == "typical", self.design.sample
         self.errors = Errors(self.fitted, MOST_AXES if effects == "group" else None)
         self.draws = EffectDraws(self.errors) if effects == "group" else None
-        self.effects = hierarchy_of(self.design.structure).effects if effects else ()
+        self.effects = hierarchy_of(self.structure).effects if effects else ()
         self.unit_of_row, self.groups = placed.units[sample.unit_of_row], np.full((len(self.effects), len(sample)), -1)
         if self.draws:
             self.groups = self.draws.groups_at(self.design.table, placed.unit_of_row)[:, sample.table_rows()]
@@ -141,9 +145,9 @@ class _Simulation:
     def ends(self, observation: Observation, level: float) -> dict[str, Any]:
         design, family, sample = self.design, observation.family, self.design.sample
         needed = [observation.applies, *family.arguments()]
-        design.require([*needed, *(hierarchy_of(design.structure).values if self.effects else ())])
-        leaves = symbols([*needed, *(hierarchy_of(design.structure).values if self.effects else ())])
-        if design.states:
+        design.require(needed := [*needed, *(hierarchy_of(self.structure).values if (self.groups < 0).any() else ())])
+        leaves = symbols(needed)
+        if self.states:
             kind = np.arange(len(sample))
         else:
             kind = kinds([self.unit_of_row, *self.groups, *(sample.columns[x] for x in leaves if x in sample.columns)])
@@ -154,7 +158,7 @@ class _Simulation:
             chosen = np.flatnonzero(patterns == pattern)
             for block, found in self._by_block(observation, rows, chosen, level):
                 ends[..., block] = np.where(patterns[block] == pattern, found, ends[..., block])
-        return _named(self.placed, observation, design.in_table_order(ends[..., kind]))
+        return _named(self.placed._replace(design=design), observation, design.in_table_order(ends[..., kind]))
 
     def _by_block(self, one: Observation, rows: Ints, chosen: Ints, level: float) -> Iterator[tuple[Ints, Floats]]:
         """For the `chosen` of the rows, at which the same effects are known. A block holds whole sequences."""
@@ -166,7 +170,7 @@ class _Simulation:
         self.method = "calibrated" if calibrates else self.method
         each = int(np.clip(_DRAWS // len(chosen), _FEWEST_CALIBRATED if calibrates else _FEWEST, _MOST)) // _REFITS
         size, starts = max(1, _DRAWS_AT_ONCE // (each * _REFITS)), np.arange(len(chosen))
-        if self.design.states:
+        if self.states:
             chosen, starts = np.arange(len(rows)), self.design.sample.sequences[:-1]
         for block in np.split(chosen, starts[np.flatnonzero(np.diff(starts // size)) + 1]):
             if len(block) * each * _REFITS > _MOST_HELD:
@@ -204,7 +208,7 @@ class _Simulation:
             points = np.vstack([errors.written(own[:size], units), own[size:]])
         given = {leaf: x[which, :, None] for leaf, x in zip(self.estimates, points, strict=True)}
         if self.effects:
-            shape, standard = (1, _REFITS, each), hierarchy_of(self.design.structure).standard
+            shape, standard = (1, _REFITS, each), hierarchy_of(self.structure).standard
             given |= {leaf: self.rng.standard_normal(shape) * (not self.is_typical) for leaf in standard}
         if self.draws and is_known.any():
             groups, picks = self.groups[:, rows], self.rng.integers(self.draws.count, size=(_REFITS, each))
@@ -219,13 +223,13 @@ class _Simulation:
 
         Unless it `varies`, every refit has the estimates themselves.
         """
-        structure, family, given = self.design.structure, observation.family, self._given(rows, is_known, each, varies)
+        structure, family, given = self.structure, observation.family, self._given(rows, is_known, each, varies)
         sample, places = self.design.sample.take(rows, np.array([len(rows)])), dict[Expr, Expr]()
         if self.effects:
             hierarchy = hierarchy_of(structure)
             chosen = np.where(is_known, np.array(self.effects), np.array(hierarchy.given)).tolist()
             places = dict(zip(self.effects, hierarchy.resolved(chosen), strict=True))
-        states = changed(self.design.states, lambda roots: substitute(roots, places))
+        states = changed(self.states, lambda roots: substitute(roots, places))
         present = {leaf for leaf, facts in structure.columns.items() if facts.header is not None}
         tests = [validity(structure, {*given, *self.effects, *present, *(state.symbol for state in states)})]
         tests += [observation.applies, *(~is_blank(x) for x in family.arguments())]

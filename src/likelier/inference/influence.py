@@ -16,7 +16,7 @@ from likelier.density.base import Cases, Density
 from likelier.errors import DataError, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.left_out import scores_given_the_rest, without_rows
-from likelier.fitting.plausible import Errors
+from likelier.fitting.plausible import Errors, working_fit
 from likelier.fitting.refit import Starts, refit, starts_of
 from likelier.fitting.symmetries import aligned
 from likelier.inference import sandwich
@@ -59,8 +59,7 @@ def refit_costs(fitted: Fitted) -> Floats:
 
 
 def influential(fitted: Fitted, column: str | None, method: str, seed: int, executor: Any) -> Influential:
-    errors = Errors(fitted)
-    working, every = errors.working, np.arange(fitted.density.units)
+    working, every = working_fit(fitted), np.arange(fitted.density.units)
     density = working.density
     # Rows that share random effects may be parted here, since the rest are fitted and not scored.
     cases = Density.cases(density, column, False) if density.has_formula else density.cases(column)
@@ -84,8 +83,8 @@ def influential(fitted: Fitted, column: str | None, method: str, seed: int, exec
         )
     shifts, status, order = np.empty((density.size, len(chosen))), np.full(len(chosen), -1), np.arange(len(chosen))
     if method == "one-step" or (method == "auto" and (costs.sum() > _AFFORDABLE or density.scatter)):
-        shifts = _one_step(errors, cases, column)[:, chosen]
-        cook = np.nan_to_num(_cook(errors, shifts, units), nan=np.inf)
+        shifts = _one_step(working, cases, column)[:, chosen]
+        cook = np.nan_to_num(_cook(working, shifts, units), nan=np.inf)
         # A refit shows nothing where there is no standard error at all, or where the change is less than its scatter.
         is_worth = ((~np.isnan(working.covariance.diagonal(0, 1, 2))).sum(axis=1)[units] > 0) & (method == "auto")
         order = np.flatnonzero(is_worth & (cook * density.size / 2 >= density.scatter))
@@ -96,7 +95,7 @@ def influential(fitted: Fitted, column: str | None, method: str, seed: int, exec
     for block, (points, verdicts) in zip(blocks, run_blocks(work, blocks, "Leaving out", executor), strict=True):
         own = order[block.begin : block.end]
         shifts[:, own], status[own] = working.point[:, units[own]] - points, verdicts
-    cook = _cook(errors, shifts, units)
+    cook = _cook(working, shifts, units)
     if fitted.centred:
         outwards, without = fitted.centred[1].outwards, working.point[:, units] - shifts
         moved = fitted.point[:, units] - outwards.points(without, units)
@@ -105,17 +104,17 @@ def influential(fitted: Fitted, column: str | None, method: str, seed: int, exec
         return Influential(rows, units, shifts / np.sqrt(fitted.covariance.diagonal(0, 1, 2)).T[:, units], cook, status)
 
 
-def _one_step(errors: Errors, cases: Cases, column: str | None) -> Floats:
+def _one_step(working: Fitted, cases: Cases, column: str | None) -> Floats:
     """(parameters, cases): the covariance times each case's scores."""
-    working = errors.working
     if working.density.has_effects:
-        return sandwich.times_by_unit(errors.axes, scores_given_the_rest(Errors(working), cases), cases.bounds[:-1])
+        errors = Errors(working)
+        return sandwich.times_by_unit(errors.axes, scores_given_the_rest(errors, cases), cases.bounds[:-1])
     return sandwich.influence(working, np.arange(working.density.units), column, whole_sequences=False).shifts
 
 
-def _cook(errors: Errors, shifts: Floats, units: Ints) -> Floats:
+def _cook(working: Fitted, shifts: Floats, units: Ints) -> Floats:
     """The squared length of each shift in errors, per parameter. Those without an error or an estimate do not count."""
-    covariance, found = errors.working.covariance, np.full(len(units), np.nan)
+    covariance, found = working.covariance, np.full(len(units), np.nan)
     is_used = ~np.isnan(shifts) & (covariance.diagonal(0, 1, 2).T > 0)[:, units]
     with np.errstate(all="ignore"):
         patterns = np.unique(np.vstack([units, np.packbits(is_used, axis=0)]), axis=1, return_inverse=True)[1].ravel()
@@ -134,7 +133,7 @@ def _left_out(
     fitted: Fitted, cases: Cases, chosen: Ints, units: Ints, starts: Starts, seed: int, block: Block
 ) -> tuple[Floats, Ints]:
     """The working fit's estimates without each of a block's cases, and their verdicts."""
-    working = fitted.centred[0] if fitted.centred else fitted
+    working = working_fit(fitted)
     density, sample, parents = working.density, working.density.sample, units[block.begin : block.end]
     # Refits on new draws all miss the fit's maximum alike. A lane that leaves out nothing shows by how much.
     controls, own = np.unique(parents, return_inverse=True) if density.scatter else (parents[:0], None)
