@@ -62,6 +62,8 @@ def test_counts_are_on_the_scale_of_their_expectations():
 
 
 def test_known_and_new_groups_get_henderson_s_errors(crossed, monkeypatch):
+    # These take the sds as known, which with so few groups calibration would not.
+    monkeypatch.setattr(forecast, "_MANY", 0)
     monkeypatch.setattr(forecast, "_AFFORDABLE", 0)
     (fit, table), p = crossed, crossed[0].params
     new = {"subject": [0, 0, 99, 99], "item": [1, 99, 1, 99], "x": 0.5}
@@ -82,13 +84,17 @@ def test_known_and_new_groups_get_henderson_s_errors(crossed, monkeypatch):
     assert (typical["upper"] - typical["lower"]).max() < 0.6 * (found["upper"] - found["lower"]).max()
 
 
-def test_few_groups_widen_the_interval_of_a_new_one():
+def test_few_groups_widen_the_interval_of_a_new_one(monkeypatch):
     means, group = np.array([-1.2, -0.3, 0.1, 0.5, 1.6]), np.repeat(np.arange(5), 2)
     data = {"group": group, "y": means[group] + np.tile([-0.05, 0.05], 5)}
     fit = lk.fit("y ~ normal(u[group], s); u[group] ~ normal(m, su)", data)
     found = fit.predict({"no_group": [1]}, interval="prediction")
     exact = stats.t(4, means.mean(), means.std(ddof=1) * 1.2**0.5)
     assert shares(exact, found).ravel() == pytest.approx([0.025, 0.975], abs=0.012)
+    monkeypatch.setattr(forecast, "_AFFORDABLE", 0)
+    found = fit.predict({"no_group": [1]}, interval="prediction")
+    assert found.attrs["method"] == "wald"
+    assert shares(exact, found).ravel() == pytest.approx([0.025, 0.975], abs=0.025)
 
 
 def test_a_state_gives_the_interval_one_step_ahead():

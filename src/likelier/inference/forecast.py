@@ -166,8 +166,9 @@ class _Simulation:
         cases = fitted.density.sample.counts[self.placed.units].min()
         if fitted.integrated and not is_known.all() and not self.is_typical:
             cases = fitted.integrated.group_counts.min()
-        calibrates = self.refits is not None and cases < _MANY * len(fitted.point)
-        self.method = "calibrated" if calibrates else self.method
+        # Without refits it cannot know the estimates' bias, but still gives the long tails that an unsure sd implies.
+        calibrates = cases < _MANY * len(fitted.point)
+        self.method = "calibrated" if calibrates and self.refits is not None else self.method
         each = int(np.clip(_DRAWS // len(chosen), _FEWEST_CALIBRATED if calibrates else _FEWEST, _MOST)) // _REFITS
         size, starts = max(1, _DRAWS_AT_ONCE // (each * _REFITS)), np.arange(len(chosen))
         if self.states:
