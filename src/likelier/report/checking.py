@@ -30,7 +30,7 @@ _INDIVIDUAL = {
 }
 _PREDICTION = {
     "t": "are from Student's t",
-    "calibrated": "were calibrated by the bootstrap (Beran, 1990)",
+    "calibrated": "were calibrated by the bootstrap",
     "bootstrap": "were simulated from bootstrap estimates",
     "wald": "were simulated with parameters drawn from the estimates' normal approximation",
 }
