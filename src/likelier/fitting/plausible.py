@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -28,25 +29,30 @@ _WIDTHS = np.array([1.0, 1.3, 2.0])
 _NUMBERS_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2**23, 512, 16384
 
 
-def even_normals(dimensions: int, count: int, skipped: int = 0) -> Floats:
-    """(dimensions, count): standard normal, mirrored and evenly spread. Sets that have `skipped` others go with them."""
-    if len(primes := _PRIMES[skipped : skipped + dimensions]) == dimensions:
-        half = ndtri(np.outer(np.sqrt(primes), np.arange(1, count // 2 + 1)) % 1)
+def even_normals(dimensions: int, count: int) -> Floats:
+    """(dimensions, count): standard normal, mirrored and evenly spread."""
+    if dimensions <= len(_PRIMES):
+        half: Any = ndtri(np.outer(np.sqrt(_PRIMES[:dimensions]), np.arange(1, count // 2 + 1)) % 1)
     else:
-        half = np.random.default_rng([1, skipped]).standard_normal((dimensions, count // 2))
+        half = np.random.default_rng(0).standard_normal((dimensions, count // 2))
     if 0 < 4 * dimensions < count:
         half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
     return np.hstack([half, -half])
 
 
+def working_fit(fitted: Fitted) -> Fitted:
+    """With its predictors centred if they are far from 0, where its covariance has all its digits."""
+    return fitted.centred[0] if fitted.centred else fitted
+
+
 class Errors:
     """The estimates' errors along independent `axes`, (units, parameters, axes). One that has none counts as known.
 
-    They are those of the `working` fit, whose predictors are centred if they are far from 0.
+    They are those of the `working` fit.
     """
 
     def __init__(self, fitted: Fitted, most: int | None = None) -> None:
-        self.fitted, self.working = fitted, fitted.centred[0] if fitted.centred else fitted
+        self.fitted, self.working = fitted, working_fit(fitted)
         known = np.nan_to_num(self.working.covariance)
         sds = np.sqrt(known.diagonal(0, 1, 2))[:, :, None]
         scale = np.where(sds > 0, sds, 1.0)
@@ -104,8 +110,8 @@ class EffectDraws:
     @cached_property
     def slopes(self) -> Floats:
         """(effects, groups, axes): how the means follow the parameters, by one error."""
-        means, owners = (lambda points: self.density.posterior(points).means), self.integrated.unit_of_group
-        each = [(means(ahead) - means(back)) / gap[owners] for ahead, back, gap in self.errors.either_side()]
+        at, owners, sides = self.density.posterior, self.integrated.unit_of_group, self.errors.either_side()
+        each = [(at(ahead).means - at(back).means) / gap[owners] for ahead, back, gap in sides]
         return np.moveaxis(np.reshape(each, (-1, *self.posterior.means.shape)), 0, 2)
 
     def at(self, groups: Ints) -> Floats:
@@ -157,7 +163,7 @@ def _standardised(draws: Floats) -> Floats:
 @np.errstate(all="ignore")
 def _resampled(integrands: Integrands, size: int, count: int) -> Floats:
     """(effects, integrands, count) of the standard effects, by importance sampling that adapts to its own draws."""
-    peaks, final = find_peaks(integrands, np.zeros((size, len(integrands)))), 512 * 2 ** min(size - 1, 3)
+    peaks, final = find_peaks(integrands, np.zeros((size, len(integrands)))), 1024 * 2 ** min(size - 1, 2)
     centre, root = np.nan_to_num(peaks.centre.T[:, :, None]), np.nan_to_num(peaks.spread.transpose(2, 0, 1), nan=1.0)
     for number in (final // 8, final // 8, final):
         # Each quarter is a stretch of the sequence, with its mirror image.

@@ -17,14 +17,14 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.errors import DataError, ModelError, listing
+from likelier.errors import DataError, LikelierError, listing
 from likelier.families.base import Family
 from likelier.families.normal import Normal
 from likelier.families.wrapping import Coarsened
 from likelier.fitting.inputs import generator
 from likelier.fitting.plausible import MOST_AXES, EffectDraws, Errors, even_normals
 from likelier.fitting.prediction import PREDICTED_FOR, Placed, checked_effects, to_draw_from
-from likelier.graph.expr import NAN, Expr, all_of, is_blank, where
+from likelier.graph.expr import INFINITY, NAN, ONE, ZERO, Expr, all_of, is_blank, where
 from likelier.graph.scan import State, changed
 from likelier.graph.walk import substitute, symbols
 from likelier.inference.bands import student_ends
@@ -32,6 +32,7 @@ from likelier.inference.bootstrap import Plan, Refitted, can_simulate, percentil
 from likelier.inference.influence import refit_costs
 from likelier.language.structure import Observation
 from likelier.model.hierarchy import hierarchy_of
+from likelier.model.population import without_groups
 from likelier.model.prediction import RESIDUAL_SD, as_words, suffix_of, validity
 from likelier.model.sample import Sample, evaluator
 from likelier.model.subsample import kinds
@@ -43,9 +44,9 @@ _DRAWS_AT_ONCE, _MOST_HELD = 2**19, 10**8
 # Sets of parameters for each unit, and the nanoseconds that their refits may take in all.
 _REFITS, _AFFORDABLE = 500, 5e9
 # With this many rows, or groups, for each parameter, calibration moves an end by less than its simulation error.
-_MANY = 50
+_MANY = 100
 # The normal scores at which a distribution is pinned down, to put it on a scale where it has a mean and an sd.
-_SCORES = np.linspace(-4.4, 4.4, 23)
+_SCORES, _FAR = np.linspace(-3, 3, 13), 1e6
 
 
 class Forecast(NamedTuple):
@@ -65,7 +66,11 @@ def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Fo
     observations = [one._replace(family=_uncoarsened(one, fitted.is_least_squares)) for one in structure.scored]
     moments: dict[str, tuple[Expr, Expr]] = {}
     for one in observations if all(isinstance(one.family, Normal) for one in observations) and not effects else ():
-        pairs = zip(one.family.arguments(), moments.get(name := "predicted" + suffix_of(structure, one), (NAN, NAN)))
+        pairs = zip(
+            one.family.arguments(),
+            moments.get(name := "predicted" + suffix_of(structure, one), (NAN, NAN)),
+            strict=True,
+        )
         mean, sd = (where(one.applies, x, others) for x, others in pairs)
         moments[name] = mean, sd
     if moments and (exact := student_ends(placed, moments, level)):
@@ -73,7 +78,7 @@ def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Fo
     simulation = _Simulation(placed, effects, seed)
     for one in observations:
         for name, ends in simulation.ends(one, level).items():
-            is_open = ends != ends if ends.dtype.kind == "f" else np.equal(ends, None)
+            is_open = np.isnan(ends) if ends.dtype.kind == "f" else np.isin(ends, np.array([None]))
             found[name] = np.where(is_open, found.get(name, ends), ends)
     return Forecast(found, simulation.method, tuple(simulation.notes()))
 
@@ -92,11 +97,14 @@ def _parameters_and_status(plan: Plan, refitted: Refitted) -> Floats:
 
 class _Simulation:
     def __init__(self, placed: Placed, effects: str | None, seed: int) -> None:
-        self.placed, self.fitted, self.design, self.seed = placed, placed.fitted, placed.design, seed
-        self.rng, self.is_typical, sample = generator(seed), effects == "typical", placed.design.sample
+        self.placed, self.fitted, self.structure, self.seed = placed, placed.fitted, placed.design.structure, seed
+        # It orders the rows and says what columns they need, which a new group's key is not.
+        plain = without_groups(self.structure, placed.design.table, placed.unit_of_row, "typical") if effects else None
+        self.design, self.states = plain or placed.design, placed.design.states
+        self.rng, self.is_typical, sample = generator(seed), effects == "typical", self.design.sample
         self.errors = Errors(self.fitted, MOST_AXES if effects == "group" else None)
         self.draws = EffectDraws(self.errors) if effects == "group" else None
-        self.effects = hierarchy_of(self.design.structure).effects if effects else ()
+        self.effects = hierarchy_of(self.structure).effects if effects else ()
         self.unit_of_row, self.groups = placed.units[sample.unit_of_row], np.full((len(self.effects), len(sample)), -1)
         if self.draws:
             self.groups = self.draws.groups_at(self.design.table, placed.unit_of_row)[:, sample.table_rows()]
@@ -111,12 +119,15 @@ class _Simulation:
         if self.errors.axes.shape[2] < len(working.point) or _REFITS * refit_costs(working)[units].sum() > _AFFORDABLE:
             return None
         units = units[can_simulate(working, units)]
-        # Data that were censored by a flag cannot be drawn as they were recorded.
-        with suppress(ModelError):
-            found = Plan(working, units, _REFITS, seed=self.seed).run(_parameters_and_status, "Refitting", None)
-            points = np.full((len(self.estimates), working.density.units, _REFITS), np.nan)
-            points[:, units] = np.where(found[-1] < UNBOUNDED, found[:-1], np.nan)
-            return points
+        points = np.full((len(self.estimates), working.density.units, _REFITS), np.nan)
+        # Data that were censored by a flag cannot be drawn as they were recorded, but they can be resampled.
+        for kind in ("parametric", "row"):
+            with suppress(LikelierError):
+                found = Plan(working, units, _REFITS, kind, seed=self.seed).run(
+                    _parameters_and_status, "Refitting", None
+                )
+                points[:, units] = np.where(found[-1] < UNBOUNDED, found[:-1], np.nan)
+                return points
         return None
 
     def notes(self) -> Iterator[str]:
@@ -134,9 +145,9 @@ class _Simulation:
     def ends(self, observation: Observation, level: float) -> dict[str, Any]:
         design, family, sample = self.design, observation.family, self.design.sample
         needed = [observation.applies, *family.arguments()]
-        design.require([*needed, *(hierarchy_of(design.structure).values if self.effects else ())])
-        leaves = symbols([*needed, *(hierarchy_of(design.structure).values if self.effects else ())])
-        if design.states:
+        design.require(needed := [*needed, *(hierarchy_of(self.structure).values if (self.groups < 0).any() else ())])
+        leaves = symbols(needed)
+        if self.states:
             kind = np.arange(len(sample))
         else:
             kind = kinds([self.unit_of_row, *self.groups, *(sample.columns[x] for x in leaves if x in sample.columns)])
@@ -147,7 +158,7 @@ class _Simulation:
             chosen = np.flatnonzero(patterns == pattern)
             for block, found in self._by_block(observation, rows, chosen, level):
                 ends[..., block] = np.where(patterns[block] == pattern, found, ends[..., block])
-        return _named(self.placed, observation, design.in_table_order(ends[..., kind]))
+        return _named(self.placed._replace(design=design), observation, design.in_table_order(ends[..., kind]))
 
     def _by_block(self, one: Observation, rows: Ints, chosen: Ints, level: float) -> Iterator[tuple[Ints, Floats]]:
         """For the `chosen` of the rows, at which the same effects are known. A block holds whole sequences."""
@@ -155,11 +166,12 @@ class _Simulation:
         cases = fitted.density.sample.counts[self.placed.units].min()
         if fitted.integrated and not is_known.all() and not self.is_typical:
             cases = fitted.integrated.group_counts.min()
-        calibrates = self.refits is not None and cases < _MANY * len(fitted.point)
-        self.method = "calibrated" if calibrates else self.method
+        # Without refits it cannot know the estimates' bias, but still gives the long tails that an unsure sd implies.
+        calibrates = cases < _MANY * len(fitted.point)
+        self.method = "calibrated" if calibrates and self.refits is not None else self.method
         each = int(np.clip(_DRAWS // len(chosen), _FEWEST_CALIBRATED if calibrates else _FEWEST, _MOST)) // _REFITS
         size, starts = max(1, _DRAWS_AT_ONCE // (each * _REFITS)), np.arange(len(chosen))
-        if self.design.states:
+        if self.states:
             chosen, starts = np.arange(len(rows)), self.design.sample.sequences[:-1]
         for block in np.split(chosen, starts[np.flatnonzero(np.diff(starts // size)) + 1]):
             if len(block) * each * _REFITS > _MOST_HELD:
@@ -181,7 +193,7 @@ class _Simulation:
                     ends[:, *place] = _calibrated(draws[place], plain[place], level)
             else:
                 ends[:, is_valid] = percentile_ends(draws[is_valid].reshape(-1, each * _REFITS), level)
-            yield block, np.rint(ends) + 0.0 if one.family.discrete else ends
+            yield block, np.floor(ends) if one.family.discrete else ends
 
     def _given(self, rows: Ints, is_known: Flags, each: int, varies: bool) -> dict[Expr, Floats]:
         """The parameters, and the known effects or else the standard ones. They broadcast to (rows, refits, each)."""
@@ -197,7 +209,7 @@ class _Simulation:
             points = np.vstack([errors.written(own[:size], units), own[size:]])
         given = {leaf: x[which, :, None] for leaf, x in zip(self.estimates, points, strict=True)}
         if self.effects:
-            shape, standard = (1, _REFITS, each), hierarchy_of(self.design.structure).standard
+            shape, standard = (1, _REFITS, each), hierarchy_of(self.structure).standard
             given |= {leaf: self.rng.standard_normal(shape) * (not self.is_typical) for leaf in standard}
         if self.draws and is_known.any():
             groups, picks = self.groups[:, rows], self.rng.integers(self.draws.count, size=(_REFITS, each))
@@ -212,13 +224,13 @@ class _Simulation:
 
         Unless it `varies`, every refit has the estimates themselves.
         """
-        structure, family, given = self.design.structure, observation.family, self._given(rows, is_known, each, varies)
+        structure, family, given = self.structure, observation.family, self._given(rows, is_known, each, varies)
         sample, places = self.design.sample.take(rows, np.array([len(rows)])), dict[Expr, Expr]()
         if self.effects:
             hierarchy = hierarchy_of(structure)
             chosen = np.where(is_known, np.array(self.effects), np.array(hierarchy.given)).tolist()
             places = dict(zip(self.effects, hierarchy.resolved(chosen), strict=True))
-        states = changed(self.design.states, lambda roots: substitute(roots, places))
+        states = changed(self.states, lambda roots: substitute(roots, places))
         present = {leaf for leaf, facts in structure.columns.items() if facts.header is not None}
         tests = [validity(structure, {*given, *self.effects, *present, *(state.symbol for state in states)})]
         tests += [observation.applies, *(~is_blank(x) for x in family.arguments())]
@@ -229,11 +241,13 @@ class _Simulation:
             own, part = {leaf: x[:, some] if x.shape[1] > 1 else x for leaf, x in given.items()}, found[:, :, some]
             values = partial(_values, sample, own, places, states)
             valid = np.broadcast_to(values(all_of(tests)) > 0, part.shape[1:])
-            drawn = np.atleast_2d(family.sample(self.rng, cache(partial(_where_valid, values, valid))))[: len(part)]
+            drawn: Any = np.atleast_2d(family.sample(self.rng, cache(partial(_where_valid, values, valid))))[
+                : len(part)
+            ]
             if cells and family.columns == 1:
                 order = np.argsort(codes := np.array([cell.value for cell in cells]))
                 drawn = order[np.searchsorted(codes[order], drawn)]
-            part[:, valid] = drawn + self.rng.uniform(-0.5, 0.5, drawn.shape) if family.discrete else drawn
+            part[:, valid] = drawn + self.rng.random(drawn.shape) if family.discrete else drawn
         return found
 
 
@@ -255,22 +269,26 @@ def _values(
     return np.moveaxis(copies.with_columns(columns).values([root], {}, states).reshape(*shape[1:], -1), 2, 0)
 
 
+@np.errstate(all="ignore")
 def _calibrated(draws: Floats, plain: Floats, level: float) -> Floats:
     """One row's ends, from (refits, each) under the refits and under the estimates.
 
-    On the scale of normal scores, each distribution is known well enough by its mean and sd.
+    On the scale that makes the latter standard normal, each refit's distribution is known by its mean and sd.
     """
-    knots = quantiles(draws.ravel(), ndtr(_SCORES))
-    theirs, own = (np.interp(x, knots, _SCORES) for x in (draws, plain))
+    # Beyond the draws that scale goes straight on, in logarithms if they are positive.
+    there, back = (np.log, np.exp) if not ((draws <= 0) | (plain <= 0)).any() else (np.positive, np.positive)
+    knots, scores = there(quantiles(plain.ravel(), ndtr(_SCORES))), np.concatenate([[-_FAR], _SCORES, [_FAR]])
+    slopes = (knots[[0, -1]] - knots[[2, -3]]) / (_SCORES[2] - _SCORES[0])
+    knots = np.insert(knots, [0, len(knots)], knots[[0, -1]] + slopes * (_FAR - _SCORES[-1]))
+    theirs, own = (np.interp(there(x), knots, scores) for x in (draws, plain))
     counts = (is_known := ~np.isnan(theirs)).sum(axis=1, keepdims=True)
-    with np.errstate(all="ignore"):
-        means = theirs.sum(axis=1, keepdims=True, where=is_known) / counts
-        sds = np.sqrt(((theirs - means) ** 2).sum(axis=1, keepdims=True, where=is_known) / (counts - 1))
-        pivots = percentile_ends(((own - means) / sds).ravel(), level)
+    means = theirs.sum(axis=1, keepdims=True, where=is_known) / counts
+    sds = np.sqrt(((theirs - means) ** 2).sum(axis=1, keepdims=True, where=is_known) / (counts - 1))
+    pivots = percentile_ends(((own - means) / sds).ravel(), level)
     # Means and sds from so few draws would widen it as they do Student's interval.
     each, share = draws.shape[1], 0.5 + level / 2
     pivots *= NormalDist().inv_cdf(share) / (stdtrit(each - 1, share) * np.sqrt(1 + 1 / each))
-    return np.interp(np.nanmean(own) + np.nanstd(own) * pivots, _SCORES, knots)
+    return np.asarray(back(np.interp(pivots, scores, knots)))
 
 
 def _named(placed: Placed, observation: Observation, ends: Floats) -> dict[str, Any]:
@@ -282,9 +300,12 @@ def _named(placed: Placed, observation: Observation, ends: Floats) -> dict[str, 
         codes = codes[np.where(np.isnan(ends[:, 0]), -1, np.clip(ends[:, 0], 0, len(cells) - 1)).astype(np.int64)]
         is_text = design.structure.holds_text(observation.columns[0])
         return {"predicted" + suffix: as_words(design.structure, codes) if is_text else codes}
-    if cells or family.observed(y) is not y:
-        trials = family.arguments()[-1] if cells else family.trials(y)
-        with np.errstate(all="ignore"):
-            ends = ends / design.values([trials], to_draw_from(placed.fitted, placed.units))[0]
+    trials = family.arguments()[-1] if cells else family.trials(y) if family.observed(y) is not y else ONE
+    # Calibration can reach beyond the support, where that has fixed ends.
+    low, high = (ZERO, trials) if cells else family.support()
+    limits = [-INFINITY if low.has_parameters else low, INFINITY if high.has_parameters else high]
+    trials_by_row, *support = design.values([trials, *limits], to_draw_from(placed.fitted, placed.units))
+    with np.errstate(all="ignore"):
+        ends = (ends if family.angles() else np.clip(ends, *support)) / trials_by_row
     names = [f"P({name})" for name in observation.names] if cells else ["predicted"]
     return {name + suffix: ends[:, index] for index, name in enumerate(names)}

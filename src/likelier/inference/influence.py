@@ -16,20 +16,21 @@ from likelier.density.base import Cases, Density
 from likelier.errors import DataError, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.left_out import scores_given_the_rest, without_rows
-from likelier.fitting.plausible import Errors
+from likelier.fitting.plausible import Errors, working_fit
 from likelier.fitting.refit import Starts, refit, starts_of
 from likelier.fitting.symmetries import aligned
 from likelier.inference import sandwich
 from likelier.inference.bootstrap import Block, as_estimates, blocks_of, can_simulate
-from likelier.optimize.verdict import UNBOUNDED, Trouble
+from likelier.optimize.verdict import OK, UNBOUNDED, Trouble
 from likelier.parallel import run_blocks
 
 METHODS = ("auto", "refit", "one-step")
 # Nanoseconds for the refits that are made by default, and for those that can be insisted on.
 _AFFORDABLE, _LONGEST = 4e9, 4e12
 _MOST_NUMBERS = 10**8
-# Evaluations that a refit takes, from the estimates and with a search; and nanoseconds to copy a row for it.
-_STEPS, _SEARCH, _PER_ROW = 10, 300, 50
+# Evaluations that a refit takes: to a plain maximum, level by level, and at worst with a search or with the verdict's
+# experiments, which are kept short where an evaluation is an integration. And nanoseconds to copy a row for it.
+_PLAIN, _BY_LEVEL, _IRREGULAR, _INTEGRATED, _PER_ROW = 15, 80, 20_000, 30, 20
 
 
 class Influential(NamedTuple):
@@ -47,14 +48,18 @@ class Influential(NamedTuple):
 
 def refit_costs(fitted: Fitted) -> Floats:
     """By unit, the nanoseconds that one refit is likely to take."""
-    density = fitted.density
-    steps = np.where(starts_of(fitted).searched, _SEARCH, _STEPS)
+    density, starts = fitted.density, starts_of(fitted)
+    is_irregular = starts.searched | (fitted.estimates.verdicts.status != OK) | density.has_kinks
+    if density.layout.shape.has_levels:
+        doubted = starts.doubted | (fitted.estimates.verdicts.trouble != Trouble.NONE) | starts.searched
+        steps = _BY_LEVEL + _IRREGULAR * doubted.mean(axis=0)
+    else:
+        steps = np.where(is_irregular, _INTEGRATED if density.is_approximate else _IRREGULAR, _PLAIN)
     return np.asarray(steps * density.cost + _PER_ROW * density.sample.counts)
 
 
 def influential(fitted: Fitted, column: str | None, method: str, seed: int, executor: Any) -> Influential:
-    errors = Errors(fitted)
-    working, every = errors.working, np.arange(fitted.density.units)
+    working, every = working_fit(fitted), np.arange(fitted.density.units)
     density = working.density
     # Rows that share random effects may be parted here, since the rest are fitted and not scored.
     cases = Density.cases(density, column, False) if density.has_formula else density.cases(column)
@@ -77,16 +82,20 @@ def influential(fitted: Fitted, column: str | None, method: str, seed: int, exec
             + "."
         )
     shifts, status, order = np.empty((density.size, len(chosen))), np.full(len(chosen), -1), np.arange(len(chosen))
-    if method == "one-step" or (method == "auto" and costs.sum() > _AFFORDABLE):
-        shifts = _one_step(errors, cases, column)[:, chosen]
-        order = np.argsort(-np.nan_to_num(_cook(errors, shifts, units), nan=np.inf), kind="stable")
-        order = np.sort(order[np.cumsum(costs[order]) < _AFFORDABLE * (method == "auto")])
+    if method == "one-step" or (method == "auto" and (costs.sum() > _AFFORDABLE or density.scatter)):
+        shifts = _one_step(working, cases, column)[:, chosen]
+        cook = np.nan_to_num(_cook(working, shifts, units), nan=np.inf)
+        # A refit shows nothing where there is no standard error at all, or where the change is less than its scatter.
+        is_worth = ((~np.isnan(working.covariance.diagonal(0, 1, 2))).sum(axis=1)[units] > 0) & (method == "auto")
+        order = np.flatnonzero(is_worth & (cook * density.size / 2 >= density.scatter))
+        order = order[np.argsort(-cook[order] / costs[order], kind="stable")]
+        order = np.sort(order[np.cumsum(costs[order]) < _AFFORDABLE])
     work = partial(_left_out, fitted, cases, chosen[order], units[order], starts_of(working), seed)
     blocks = blocks_of(len(order), density.sample.counts.max())
     for block, (points, verdicts) in zip(blocks, run_blocks(work, blocks, "Leaving out", executor), strict=True):
         own = order[block.begin : block.end]
         shifts[:, own], status[own] = working.point[:, units[own]] - points, verdicts
-    cook = _cook(errors, shifts, units)
+    cook = _cook(working, shifts, units)
     if fitted.centred:
         outwards, without = fitted.centred[1].outwards, working.point[:, units] - shifts
         moved = fitted.point[:, units] - outwards.points(without, units)
@@ -95,17 +104,17 @@ def influential(fitted: Fitted, column: str | None, method: str, seed: int, exec
         return Influential(rows, units, shifts / np.sqrt(fitted.covariance.diagonal(0, 1, 2)).T[:, units], cook, status)
 
 
-def _one_step(errors: Errors, cases: Cases, column: str | None) -> Floats:
+def _one_step(working: Fitted, cases: Cases, column: str | None) -> Floats:
     """(parameters, cases): the covariance times each case's scores."""
-    working = errors.working
     if working.density.has_effects:
-        return sandwich.times_by_unit(errors.axes, scores_given_the_rest(Errors(working), cases), cases.bounds[:-1])
+        errors = Errors(working)
+        return sandwich.times_by_unit(errors.axes, scores_given_the_rest(errors, cases), cases.bounds[:-1])
     return sandwich.influence(working, np.arange(working.density.units), column, whole_sequences=False).shifts
 
 
-def _cook(errors: Errors, shifts: Floats, units: Ints) -> Floats:
+def _cook(working: Fitted, shifts: Floats, units: Ints) -> Floats:
     """The squared length of each shift in errors, per parameter. Those without an error or an estimate do not count."""
-    covariance, found = errors.working.covariance, np.full(len(units), np.nan)
+    covariance, found = working.covariance, np.full(len(units), np.nan)
     is_used = ~np.isnan(shifts) & (covariance.diagonal(0, 1, 2).T > 0)[:, units]
     with np.errstate(all="ignore"):
         patterns = np.unique(np.vstack([units, np.packbits(is_used, axis=0)]), axis=1, return_inverse=True)[1].ravel()
@@ -124,16 +133,18 @@ def _left_out(
     fitted: Fitted, cases: Cases, chosen: Ints, units: Ints, starts: Starts, seed: int, block: Block
 ) -> tuple[Floats, Ints]:
     """The working fit's estimates without each of a block's cases, and their verdicts."""
-    working = fitted.centred[0] if fitted.centred else fitted
-    sample, parents = working.density.sample, units[block.begin : block.end]
+    working = working_fit(fitted)
+    density, sample, parents = working.density, working.density.sample, units[block.begin : block.end]
+    # Refits on new draws all miss the fit's maximum alike. A lane that leaves out nothing shows by how much.
+    controls, own = np.unique(parents, return_inverse=True) if density.scatter else (parents[:0], None)
+    left, parents = np.append(chosen[block.begin : block.end], -1 - controls), np.append(parents, controls)
     rows = ranges(sample.bounds[parents], sample.counts[parents])
-    is_out = cases.of_row[rows] == chosen[block.begin : block.end].repeat(sample.counts[parents])
     # A row that stands for several loses one of them.
-    weights = working.density.weights[rows]
-    rest = without_rows(working.density, parents, is_out * (weights if cases.copies is None else np.fmin(weights, 1)))
-    found, sds = refit(rest, starts, parents, seed), np.sqrt(working.covariance.diagonal(0, 1, 2).T)
-    points = aligned(
-        rest, found.point, working.point[:, parents], sds[:, parents], unsure=found.trouble >= Trouble.FLAT
-    )
-    lost = np.isnan(points) | found.lost | (found.status > UNBOUNDED)
-    return as_estimates(points, found.trouble, lost), found.status
+    weights = density.weights[rows] if cases.copies is None else np.fmin(density.weights[rows], 1)
+    rest = without_rows(density, parents, weights * (cases.of_row[rows] == left.repeat(sample.counts[parents])))
+    found, sds = refit(rest, starts, parents, seed), np.sqrt(working.covariance.diagonal(0, 1, 2).T)[:, parents]
+    points = aligned(rest, found.point, working.point[:, parents], sds, unsure=found.trouble >= Trouble.FLAT)
+    points = as_estimates(points, found.trouble, np.isnan(points) | found.lost | (found.status > UNBOUNDED))
+    size = block.end - block.begin
+    misses = 0.0 if own is None else (points[:, size:] - working.point[:, controls])[:, own]
+    return points[:, :size] - misses, found.status[:size]
