@@ -17,7 +17,7 @@ def fitted(name, seed=0):
 
 
 def end(fit, name, side, level):
-    return fit.confint(level, parameters=name).loc[name, [side, f"{side}_end"]].tolist()
+    return fit.confint(level, "profile", parameters=name).loc[name, [side, f"{side}_end"]].tolist()
 
 
 def fall(fit, loglik, start):

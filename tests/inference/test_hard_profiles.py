@@ -227,7 +227,7 @@ def test_an_interval_reaches_where_two_breakpoints_close_in_to_a_step():
 
     inside, outside = (max(loglik(k1, k2) for k1 in np.linspace(1, k2 - 1e-3, 400)) for k2 in (8.05, 7.95))
     assert outside < fit.loglik - FALL < inside
-    assert fit.confint(parameters="k2").loc["k2", "lower"] == pytest.approx(8, abs=0.05)
+    assert fit.confint(0.95, "profile", parameters="k2").loc["k2", "lower"] == pytest.approx(8, abs=0.05)
 
 
 def test_a_difference_between_levels_reaches_every_plateau_of_their_change_points():

@@ -10,7 +10,7 @@ from likelier.report.tables import Finding, as_text
 if TYPE_CHECKING:
     import pandas as pd
 
-    from likelier.report.hypotheses import Marginal
+    from likelier.report.hypotheses import MarginalMeans
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +43,7 @@ class _Tabled:
 class Means(_Tabled):
     """Marginal means on the scale of the predictor. Behind a link, `response` has them on the response's scale too."""
 
-    _marginal: Marginal
+    _marginal: MarginalMeans
 
     def pairs(self, adjust: str = "holm") -> pd.DataFrame:
         """The differences between the means, with intervals and `p`; within each level of `by`, if there is one.

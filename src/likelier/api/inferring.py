@@ -111,9 +111,9 @@ class Inferring(Generic[Quantity]):
             "auto", "profile" or "wald", as for `confint`.
         """
         from likelier.api.hypotheses import Means
-        from likelier.report.hypotheses import Marginal
+        from likelier.report.hypotheses import MarginalMeans
 
-        marginal = Marginal.of(self._fitted, factors, by, of, at, level, method, n, seed)
+        marginal = MarginalMeans.of(self._fitted, factors, by, of, at, level, method, n, seed)
         return Means(marginal.means(), marginal)
 
     def bootstrap(

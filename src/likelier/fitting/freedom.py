@@ -16,8 +16,9 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, quadratic_forms
 from likelier.density.hierarchical import Hierarchical
 from likelier.density.laplace.density import Laplace
+from likelier.density.laplace.information import average_information
 from likelier.density.laplace.predictors import predictors_of
-from likelier.fitting.fit import fit_setup
+from likelier.fitting.fit import estimate
 from likelier.fitting.fitted import Fitted
 from likelier.graph.walk import symbols
 from likelier.optimize.descend import evaluate
@@ -74,7 +75,7 @@ def linear_coefficients(fitted: Fitted) -> Flags | None:
 
 
 def by_reml(fitted: Fitted) -> Fitted | None:
-    """A linear mixed model's fit by REML, if that has the same units and is no worse in any."""
+    """The fit by REML, if the model is a linear mixed one and that has a maximum."""
     if linear_coefficients(fitted) is None:
         return None
     if fitted.setup.method == "reml":
@@ -83,9 +84,9 @@ def by_reml(fitted: Fitted) -> Fitted | None:
         setup = fitted.setup
         # A group of a study keeps that study's levels.
         whole = setup.whole and replace(setup.whole, method="reml", integration=None)
-        refit = fit_setup(replace(setup, method="reml", integration=None, search=True, whole=whole), None)
-        was, now = (x.estimates.verdicts.status < UNBOUNDED for x in (fitted, refit))
-        _REFITS[fitted] = refit if len(was) == len(now) and now[was].mean() > 0.5 else None
+        setup = replace(setup, method="reml", integration=None, whole=whole)
+        refit = Fitted(setup, estimate(setup.density, start=fitted.point, how=False))
+        _REFITS[fitted] = refit if (refit.estimates.verdicts.status < UNBOUNDED).any() else None
     return _REFITS[fitted]
 
 
@@ -112,7 +113,7 @@ def _freedom(fitted: Fitted) -> Freedom:
 
     def after(move: Floats) -> Floats:
         """How far the coefficients' curvature falls, as a share of it."""
-        fall = among - evaluate(density, point + move, units).hessian[:, own][:, :, own]
+        fall = among - _curvature(density, point + move)[:, own][:, :, own]
         return np.asarray(root.mT @ np.nan_to_num(fall, posinf=0.0, neginf=0.0) @ root)
 
     # Of the other parameters' own covariance, in which the coefficients are free to adjust.
@@ -141,6 +142,16 @@ def _freedom(fitted: Fitted) -> Freedom:
     spent = np.clip(np.fmax(np.abs(shifts) * np.sqrt(2 * groups), 1), 0, groups - 1)
     shortfall = np.einsum("au,auij->uij", biases, changes)
     return Freedom(own, root @ root.mT, changes, shortfall, groups, spent, np.where(shifts < 0, -1.0, 1.0))
+
+
+def _curvature(density: Hierarchical, points: Floats) -> Floats:
+    """(units, parameters, parameters), right among the coefficients. Under REML one factorisation gives it."""
+    units = np.arange(density.units)
+    if not (isinstance(density, Laplace) and density.is_restricted):
+        return evaluate(density, points, units).hessian
+    steps = 1e-6 * density.space.reach_at(points, units)
+    each = (average_information(x, steps[:, some]) for some, x in density.integrals(points, units))
+    return np.concatenate([*each], axis=2).transpose(2, 0, 1)
 
 
 def _coefficients(fitted: Fitted) -> Flags:

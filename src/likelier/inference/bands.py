@@ -15,6 +15,9 @@ from likelier.graph.expr import BY_ROW, VECTOR, Expr, either_gate
 from likelier.graph.lookup import FEW
 from likelier.graph.scan import Differentiated
 from likelier.graph.walk import in_order, symbols
+from likelier.inference.calibration import Aim
+from likelier.inference.defaults import quantity_intervals
+from likelier.inference.references import joint_reference
 from likelier.inference.cutoffs import cutoffs
 from likelier.inference.options import checked_choice, checked_level
 from likelier.inference.profile import MOST_INVOLVED, profile_quantity
@@ -29,12 +32,15 @@ _AFFORDABLE = 1e8
 _PER_PARAMETER = 4e4
 # How many times more evaluations it takes to narrow the rounding of a kink, or to poll across a jump.
 _JAGGED = 3
+# For a cut-off that is simulated. All rows share them, so the band stays smooth.
+_DRAWS = 100
 
 
 def bands(placed: Placed, level: float, method: str, effects: str | None) -> tuple[dict[str, Floats], str]:
     """For each of the design's expectations the ends, (2, rows); and the method that was used."""
     fitted, _, _, units, design = placed
     method, level = checked_choice("method", method, ("auto", "profile", "wald")), checked_level(level)
+    aim = Aim(level, 0 if method == "auto" else None, _DRAWS)
     is_averaged = bool(design.structure.effects) and effects != "typical"
     if design.structure.effects:
         design, method = for_bands(design, units, effects, method)
@@ -54,10 +60,11 @@ def bands(placed: Placed, level: float, method: str, effects: str | None) -> tup
         cost = len(expected) * (len(units) * (fitted.density.cost + 2000) + _PER_PARAMETER * involved)
         cost *= _JAGGED if fitted.density.has_kinks or fitted.density.space.rough.any() else 1
         method = "profile" if cost < _AFFORDABLE and involved <= MOST_INVOLVED else "wald"
+        aim = aim._replace(simulates=cost * _DRAWS / 3 < _AFFORDABLE)
     if method == "profile":
-        ends = [_profiled(fitted, units, Quantity(root, parameters, design.sample.columns), level) for root in roots]
+        ends = [_profiled(fitted, units, Quantity(root, parameters, design.sample.columns), aim) for root in roots]
     else:
-        ends = list(_by_delta_method(fitted, design, expected, units, level, is_averaged))
+        ends = list(_by_delta_method(fitted, design, expected, units, aim, is_averaged))
     found = zip(expected, unknown, ends, strict=True)
     return {name: np.where(blank, np.nan, x[:, item_of_row]) for name, blank, x in found}, method
 
@@ -94,10 +101,10 @@ def _distinct(design: Design, roots: list[Expr], units: Ints) -> tuple[Design, I
     return design._replace(sample=few), units[sample.table_rows(rows)], design.in_table_order(kind)
 
 
-def _profiled(fitted: Fitted, units: Ints, quantity: Quantity, level: float) -> Floats:
+def _profiled(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim) -> Floats:
     if not quantity.involved:
         return np.tile(quantity.value(fitted.point[:, units]), (2, 1))
-    return profile_quantity(fitted, units, quantity, level).ends
+    return (profile_quantity if aim.seed is None else quantity_intervals)(fitted, units, quantity, aim).ends
 
 
 def _with_slopes(fitted: Fitted, design: Design, roots: list[Expr], units: Ints, is_averaged: bool) -> Iterator[Floats]:
@@ -152,7 +159,7 @@ def _errors(fitted: Fitted, slopes: Floats, units: Ints) -> Floats:
 
 
 def _by_delta_method(
-    fitted: Fitted, design: Design, expected: dict[str, Expr], units: Ints, level: float, is_averaged: bool
+    fitted: Fitted, design: Design, expected: dict[str, Expr], units: Ints, aim: Aim, is_averaged: bool
 ) -> Iterator[Floats]:
     """On the logit or log scale where the mean has such bounds, so that the band keeps within them."""
     parameters, roots = fitted.density.symbols, list(expected.values())
@@ -162,9 +169,11 @@ def _by_delta_method(
     is_positive = bool(families) and all(low.low >= 0 for low, _ in supports)
     bounded = all(family.discrete and high.low < np.inf for family, (_, high) in zip(families, supports, strict=True))
     for name, jet in zip(expected, _with_slopes(fitted, design, roots, units, is_averaged), strict=True):
-        multiple = np.array([[-1], [1]]) * cutoffs(fitted, units, level, involved, jet[1:][involved]).errors
+        multiple = cutoffs(fitted, units, aim.level, involved, jet[1:][involved]).errors
+        if aim.seed is not None and fitted.density.has_effects:
+            multiple = joint_reference(fitted, units, np.nan_to_num(jet[1:, :, None])).errors(aim.level)
         with np.errstate(all="ignore"):
-            mean, half = jet[0], multiple * _errors(fitted, jet[1:], units)
+            mean, half = jet[0], np.array([[-1], [1]]) * multiple * _errors(fitted, jet[1:], units)
             if name.startswith("P(") or (is_positive and bounded):
                 ends = 1 / (1 + (1 - mean) / mean * np.exp(-half / (mean * (1 - mean))))
                 ends = np.where((mean > 0) & (mean < 1), ends, np.where(half == 0, mean, np.nan))

@@ -15,7 +15,9 @@ from likelier.fitting.prediction import Placed, placed_on, placed_with
 from likelier.graph.expr import BY_ROW, Expr, constant
 from likelier.graph.walk import substitute, symbols
 from likelier.inference.bootstrap import percentile_ends
-from likelier.inference.profile import MOST_INVOLVED, profile_quantity, wald_quantity
+from likelier.inference.calibration import Aim
+from likelier.inference.defaults import quantity_intervals
+from likelier.inference.profile import MOST_INVOLVED, wald_quantity
 from likelier.inference.quantities import Quantity
 from likelier.language.responses import sources
 from likelier.model.expressions import Expression
@@ -99,7 +101,7 @@ def _estimated(placed: Placed, root: Expr, rows: Ints, level: float) -> tuple[Fl
     units, columns = placed.units[sample.unit_of_row[rows]], sample.given(symbols([root]), {}, rows)
     whole = Quantity(root, fitted.density.symbols, columns)
     if len(whole.involved) <= MOST_INVOLVED:
-        found = profile_quantity(fitted, units, whole, level)
+        found = quantity_intervals(fitted, units, whole, Aim(level, 0))
         return np.vstack([found.estimate, found.error, found.ends]), "profile"
     # At one row it reads few of an index's parameters.
     at_rows = (substitute([root], {leaf: constant(x[i]) for leaf, x in columns.items()})[0] for i in range(len(rows)))

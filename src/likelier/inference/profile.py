@@ -71,9 +71,8 @@ def _wald(fitted: Fitted, estimate: Floats, error: Floats, cut: Cutoffs) -> Inte
     return Intervals(estimate, error, ends, None, fitted, np.outer([Basis.F, 0, 0], cut.exact))
 
 
-def profile_parameters(fitted: Fitted, units: Ints, which: Ints, aim: Aim | float, executor: Any = None) -> Intervals:
+def profile_parameters(fitted: Fitted, units: Ints, which: Ints, aim: Aim, executor: Any = None) -> Intervals:
     """A parameter that centring leaves alone is held in the centred fit, which cannot travel to another process."""
-    aim = aim if isinstance(aim, Aim) else Aim(aim)  # TEMP
     if not fitted.centred:
         return _held(fitted, units, which, aim, executor)
     changed, leaves = fitted.centred[1].outwards.changed[which], fitted.density.symbols
@@ -104,8 +103,7 @@ def _held(fitted: Fitted, units: Ints, which: Ints, aim: Aim, executor: Any) -> 
     return wald_parameters(fitted, units, which, aim.level)._replace(ends=ends, kinds=kinds, cutoff=cutoff)
 
 
-def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim | float) -> Intervals:
-    aim = aim if isinstance(aim, Aim) else Aim(aim)  # TEMP
+def profile_quantity(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim) -> Intervals:
     inner, layers = peeled(quantity)
     # As written the valley is too narrow for a penalty, though not for holding a parameter that it runs along.
     if fitted.centred and (fitted.needs_centring or not _is_changed_parameter(fitted, inner)):

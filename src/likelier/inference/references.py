@@ -84,6 +84,11 @@ class Reference(NamedTuple):
             found[:, own] = np.select([sd > 0, sd < 0], [of_sd, of_sd[::-1]], of_mean)
         return found
 
+    def errors(self, level: float) -> Floats:
+        """How many standard errors the interval of a mean reaches."""
+        reach, cases = self.reaches(level)[0], np.minimum(self.cases, 1e12)
+        return np.sqrt(cases * np.expm1(reach**2 / cases))
+
     def f_of(self, statistic: Floats, df: Floats | Ints) -> Floats:
         """From twice the gain in log-likelihood by `df` parameters of the mean."""
         with np.errstate(all="ignore"):

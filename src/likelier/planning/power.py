@@ -26,7 +26,7 @@ from likelier.planning.pool import balanced_step, resized
 from likelier.planning.recovery import scores_on
 from likelier.selection.criteria import Criterion, Scores, choices
 from likelier.selection.nesting import Nesting, added_variances, nesting_at
-from likelier.selection.ratio import SHORTFALL, groups_to_calibrate, on_chi2_scale, statistics
+from likelier.selection.ratio import SHORTFALL, groups_to_calibrate, as_by_default, statistics
 
 # A search gives up at this multiple of the design's trials, or this many participants.
 _MOST_GROWTH, _MOST_PARTICIPANTS = 256, 256
@@ -85,7 +85,7 @@ def _test_statistics(
     # An integral's own error would take longer to find than the fit did.
     slack = NOTABLE_ERROR if experiment.has_effects else SHORTFALL
     gains = np.where((status < UNBOUNDED) & (gains > -2 * slack), np.maximum(gains, 0.0), np.nan)
-    result = np.vstack([on_chi2_scale(null, full, method, gains), np.full((generations, len(gains)), np.nan)])
+    result = np.vstack([as_by_default(null, full, method, gains), np.full((generations, len(gains)), np.nan)])
     # One replicate from each study, pooled, serves for a whole bootstrap of each (Giacomini et al. 2013).
     if generations:
         model, values = experiment.models[0], null.density.parameters(null.estimates.verdicts.runs.point)

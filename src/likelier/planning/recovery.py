@@ -18,6 +18,7 @@ from likelier.fitting.inputs import generator
 from likelier.fitting.symmetries import aligned
 from likelier.graph.rounding import EPSILON
 from likelier.inference.bootstrap import as_estimates
+from likelier.inference.calibration import Aim
 from likelier.inference.profile import profile_parameters, wald_parameters
 from likelier.optimize.verdict import UNBOUNDED
 from likelier.planning.experiment import Drawn, Experiment
@@ -94,7 +95,10 @@ def _estimates(
         ends = np.full((2 * size, count), np.nan)
         if intervals:
             which, units = np.divmod(np.arange(size * count), count)
-            found = (profile_parameters if intervals == "profile" else wald_parameters)(fitted, units, which, level)
+            if intervals == "profile":
+                found = profile_parameters(fitted, units, which, Aim(level))
+            else:
+                found = wald_parameters(fitted, units, which, level)
             fitted, ends = found.fitted, found.ends.reshape(ends.shape)
         verdicts = fitted.estimates.verdicts
         estimates = as_estimates(verdicts.point, verdicts.trouble, rest_of(fitted.density, verdicts).lost)

@@ -101,7 +101,7 @@ def _plain(value: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Marginal:
+class MarginalMeans:
     """A fit's marginal means, with how their intervals are to be found."""
 
     fitted: Fitted
@@ -120,7 +120,7 @@ class Marginal:
         method: str = "auto",
         count: int | None = None,
         seed: int = 0,
-    ) -> Marginal:
+    ) -> MarginalMeans:
         aim = aim_of(level, checked_choice("method", method, ("auto", "profile", "wald")), count, seed)
         if at is not None and not isinstance(at, Mapping):
             raise ModelError(named("at") + f' is {at!r}. It maps columns to values, such as {{"age": [20, 60]}}.')
@@ -130,7 +130,7 @@ class Marginal:
                 [x.strip() for x in re.split(r"[:*+,]", part) if x.strip()] for part in compared[0].partition("|")[::2]
             )
             within += more
-        return Marginal(fitted, margins(fitted, compared, within, of, at or {}), aim, method)
+        return MarginalMeans(fitted, margins(fitted, compared, within, of, at or {}), aim, method)
 
     @property
     def _subject(self) -> str:

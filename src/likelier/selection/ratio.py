@@ -84,10 +84,9 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
             simulated, doubtful = np.zeros(groups, bool), bool(simulated.any())
     scores = on_chi2_scale(null, full, method, statistic)
     is_plain, corrected, each = ~simulated & (df > 0) & (nesting is Nesting.REGULAR), np.zeros(groups, bool), 0
-    if is_plain.any() and full.integrated and null.integrated and has_few_groups(full).any() and place.mismatch:
-        if full.setup.method != "reml":
-            theory, p = SATTERTHWAITE, _with_few_groups(null, full, place, statistic)
-            scores = np.where(p > 1e-300, special.chdtri(np.maximum(df, 1), p), statistic)
+    if is_plain.any() and full.density.has_effects:
+        if (own := _with_few_groups(null, full, place, statistic)) is not None:
+            theory, p, scores = SATTERTHWAITE, own, _as_chi2(own, df, statistic)
     elif is_plain.any() and theory == "chi2" and not (groups == 1 and groups_to_calibrate(null, full) == 1):
         # What overfitting does to a scale it does in both models alike.
         corrected = is_plain & (statistic > NO_GAIN) & is_small(full, np.arange(groups), np.zeros(full.point.shape, bool))
@@ -184,15 +183,28 @@ def by_theory(null: Fitted, full: Fitted, method: str, statistic: Floats) -> tup
 def on_chi2_scale(null: Fitted, full: Fitted, method: str, statistic: Floats) -> Floats:
     """On this scale, tests by F add up over units too."""
     theory, p = by_theory(null, full, method, statistic)
-    if theory != "F":
-        return statistic
-    return np.where(p > 1e-300, special.chdtri(np.maximum(full.k - null.k, 1), p), statistic)
+    return _as_chi2(p, full.k - null.k, statistic) if theory == "F" else statistic
 
 
-def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Floats) -> Floats:
+def _as_chi2(p: Floats, df: Ints, statistic: Floats) -> Floats:
+    return np.where((p > 1e-300) & ~np.isnan(statistic), special.chdtri(np.maximum(df, 1), p), statistic)
+
+
+def as_by_default(null: Fitted, full: Fitted, method: str, statistic: Floats) -> Floats:
+    """As `on_chi2_scale`, and with the correction for few groups that the default test makes."""
+    if method == "auto" and full.density.has_effects and (found := nested(null, full)).nesting is Nesting.REGULAR:
+        if (p := _with_few_groups(null, full, found, statistic)) is not None:
+            return _as_chi2(p, full.k - null.k, statistic)
+    return on_chi2_scale(null, full, method, statistic)
+
+
+def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Floats) -> Floats | None:
     """p on Satterthwaite's degrees of freedom: from F by REML in a linear model, and else from the ratio itself."""
     from likelier.fitting.freedom import linear_coefficients
 
+    # Two fits by REML have the same coefficients, and have allowed for them.
+    if not (null.integrated and found.mismatch and has_few_groups(full).any()) or full.setup.method == "reml":
+        return None
     units, df = np.arange(full.density.units), full.k - null.k
     contrasts = found.contrasts(int(df.max()))
     theory = joint_reference(full, units, np.repeat(contrasts[:, None], len(units), axis=1))
