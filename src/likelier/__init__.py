@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from likelier.api.comparison import Comparison, RatioTest, compare, lrt
     from likelier.api.fitting import filter_rows, fit, loglik, simulate
     from likelier.api.functions import Model
+    from likelier.api.hypotheses import GroupTest, Means
     from likelier.api.inference import Bootstrap, Derived, GoodnessOfFit
     from likelier.api.models import model_text, models, read_model
     from likelier.api.planned import Complexity, CrossFit, ModelRecovery, OptimalDesign, Power, Recovery
@@ -34,7 +35,9 @@ __all__ = [
     "FitWarning",
     "Fits",
     "GoodnessOfFit",
+    "GroupTest",
     "LikelierError",
+    "Means",
     "Model",
     "ModelError",
     "ModelRecovery",
@@ -68,6 +71,7 @@ _NAMES = {
     "api.comparison": ("Comparison", "RatioTest", "compare", "lrt"),
     "api.fitting": ("filter_rows", "fit", "loglik", "simulate"),
     "api.functions": ("Model",),
+    "api.hypotheses": ("GroupTest", "Means"),
     "api.inference": ("Bootstrap", "Derived", "GoodnessOfFit"),
     "api.models": ("model_text", "models", "read_model"),
     "api.planned": ("Complexity", "CrossFit", "ModelRecovery", "OptimalDesign", "Power", "Recovery"),

@@ -173,3 +173,19 @@ def test_the_command_and_the_report_give_them_all(line, tmp_path, capsys):
     methods = page.read_text(encoding="utf-8").partition('id="methods"')[2]
     for words in ("for each row", "from Student", "Values of b", "refitting without it", "compared the mean of y"):
         assert words in methods
+
+
+def test_the_command_writes_every_row_and_the_figure_from_a_saved_fit(learner, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    learner.save("fit.json", keep="all")
+    asked = ["show", "fit.json", "--values", "error", "--influence", "row", "--simulations", "20"]
+    assert main([*asked, "--predictions", "rows.csv", "--simulate", "drawn.csv", "--json"]) == 0
+    (found,) = json.loads(capsys.readouterr().out)["fits"]
+    assert (len(found["predictions"]), len(found["influence"])) == (240, 238)
+    np.testing.assert_allclose(pd.read_csv("rows.csv")["error"], learner.predict(values="error")["error"])
+    assert pd.read_csv("drawn.csv")["replicate"].max() == 20
+    asked += ["--check", "choice == best", "--check-by", "trial", "--plot-kind", "check", "--plot-ylabel", "Right"]
+    assert main([*asked, "--plot", "check.svg", "--report", "page.html"]) == 0
+    assert "the most influential 10 of 238" in capsys.readouterr().out
+    assert "Right" in (tmp_path / "check.svg").read_text(encoding="utf-8")
+    assert "Points are the mean of choice == best" in (tmp_path / "page.html").read_text(encoding="utf-8")

@@ -33,7 +33,9 @@ def test_a_change_point_interval_holds_every_plateau_within_the_cut_off(seed):
     x = np.arange(30.0)
     y = 1.5 * (x > 14) + np.random.default_rng(seed).normal(0, 1, 30)
     logliks = np.array([-0.5 * (k * y[:k].var() + (30 - k) * y[k:].var()) for k in range(1, 30)])
-    found = lk.fit("y ~ normal(where(x > k, a, b), 1); k in [0, 28.5]", {"x": x, "y": y}).confint(parameters="k", method="profile")
+    found = lk.fit("y ~ normal(where(x > k, a, b), 1); k in [0, 28.5]", {"x": x, "y": y}).confint(
+        parameters="k", method="profile"
+    )
     assert found.loc["k", ENDS].tolist() == pytest.approx(span(x[:-1], logliks) + np.array([0, 1]), abs=1e-4)
 
 
@@ -186,7 +188,9 @@ def test_a_rate_of_zero_does_not_hide_the_plateaus_on_which_it_is_not():
     first, last = span(np.arange(1, 40), np.array([at_best_rate(y[:k]) + at_best_rate(y[k:]) for k in range(1, 40)]))
     series = {"x": np.arange(1, 41), "y": y}
     model = "y ~ bernoulli(where(x > k, p, q))"
-    assert lk.fit(model, series).confint(method="profile").loc["k", ENDS].tolist() == pytest.approx([first, last + 1], abs=1e-3)
+    assert lk.fit(model, series).confint(method="profile").loc["k", ENDS].tolist() == pytest.approx(
+        [first, last + 1], abs=1e-3
+    )
     both = {"x": np.tile(series["x"], 2), "y": np.append(y, 1 - y[::-1]), "id": np.repeat([0, 1], 40)}
     found = lk.fit(model + "; k[id]; p[id]; q[id]", both).confint(parameters="k[0]", method="profile")
     assert found.loc["k[0]", ENDS].tolist() == pytest.approx([first, last + 1], abs=1e-3)

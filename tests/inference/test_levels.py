@@ -39,7 +39,10 @@ def hinge(rng, x, k):
     ],
 )
 def test_with_nothing_shared_the_intervals_are_those_of_the_groups(model, data):
-    indexed, groups = lk.fit(model.replace("@", "[g]"), data).confint(method="profile"), lk.fit(model.replace("@", ""), data, by="g")
+    indexed, groups = (
+        lk.fit(model.replace("@", "[g]"), data).confint(method="profile"),
+        lk.fit(model.replace("@", ""), data, by="g"),
+    )
     for row in groups.confint(method="profile").itertuples():
         found = indexed.loc[f"{row.parameter}[{row.g}]", ENDS].tolist()
         assert found == pytest.approx([row.lower, row.upper], rel=1e-4, nan_ok=True)

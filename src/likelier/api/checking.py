@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from likelier.report.checking import CheckResult
 from likelier.report.tables import as_text
@@ -32,12 +32,15 @@ class Check:
     def notes(self) -> tuple[str, ...]:
         return self._result.finding.notes
 
-    def plot(self, *, ax: Axes | None = None) -> Figure:
-        """The data as points on the simulations' band. The first of `by` is the horizontal axis."""
+    def plot(self, *, ax: Axes | None = None, **style: Any) -> Figure:
+        """The data as points on the simulations' band. The first of `by` is the horizontal axis.
+
+        `title`, `xlabel`, `ylabel`, `labels` and `size` are as for `Fit.plot`.
+        """
         from likelier.report.plots.canvas import Canvas
         from likelier.report.plots.checks import figure_of_checks
 
-        return figure_of_checks(Canvas(ax, managed=True), {"model": self._result})
+        return figure_of_checks(Canvas(ax, managed=True), {"model": self._result}, **style)
 
     def __repr__(self) -> str:
         return as_text(self._result.finding.title, self._result.finding.table, self.notes)

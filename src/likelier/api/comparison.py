@@ -142,6 +142,7 @@ def lrt(null: Any, full: Any, *, method: str = "auto", n: int = 999, seed: int =
     ----------
     method
         "auto" uses χ², or F for least squares and normal means, if the null is an ordinary point of the full model.
+        With few rows it corrects χ² by simulation, and with few groups it uses Satterthwaite's degrees of freedom.
         For one random effect's sd it uses a mixture of χ².
         Otherwise it simulates `n` data sets from the null and refits both models. "chi2" and "bootstrap" insist.
     """

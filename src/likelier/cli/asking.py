@@ -17,7 +17,7 @@ class Asking(NamedTuple):
         str | None,
         Flag(
             "Confidence intervals for the parameters.",
-            choices=("profile", "wald", "bootstrap"),
+            choices=("auto", "profile", "wald", "bootstrap"),
             means=("confint.method",),
         ),
     ] = None
@@ -39,12 +39,25 @@ class Asking(NamedTuple):
     derive: Annotated[
         list[str] | None, Flag('A function of the parameters, as "log(2)/w2". Repeatable.', "EXPRESSION")
     ] = None
-    at: Annotated[list[str] | None, Flag("Values of the columns that --derive uses.", "T=5")] = None
+    at: Annotated[list[str] | None, Flag("Values of the columns that --derive, --means and --test use.", "T=5")] = None
     criterion: Annotated[str | None, Flag("What ranks the models.", choices=("aic", "aicc", "bic", "fia", "cv"))] = None
     cv: Annotated[
         str | None, Flag("Cross-validate: by folds, by row, or by a column's levels.", "FOLDS|loo|COLUMN")
     ] = None
     lrt: Annotated[bool, Flag("Test each model against the next larger, which must contain it.")] = False
+    tests: Annotated[bool, Flag("Test each term of linear(…), or else each parameter.")] = False
+    means: Annotated[
+        list[str] | None, Flag('Marginal means and their pairs, as for "tension | wool". Repeatable.', "FACTORS")
+    ] = None
+    means_of: Annotated[str | None, Flag("The predictor or definition for --means.", "NAME", means=("means.of",))] = (
+        None
+    )
+    adjust: Annotated[
+        str | None, Flag("For the pairs of --means.", choices=("holm", "tukey", "bonferroni", "fdr", "none"))
+    ] = None
+    test: Annotated[list[str] | None, Flag("Test this across the groups of --by. Repeatable.", "EXPRESSION")] = None
+    between: Annotated[str | None, Flag("For --test, what divides the participants.", "COLUMN")] = None
+    within: Annotated[str | None, Flag("For --test, a column of --by that varies within them.", "COLUMN")] = None
     values: Annotated[
         list[str] | None, Flag("A state, a definition or an expression, row by row. Repeatable.", "EXPRESSION")
     ] = None
@@ -87,7 +100,10 @@ class Asking(NamedTuple):
                 (f"--check-{x}", getattr(self, f"check_{x}"), "--check", self.check)
                 for x in ("by", "statistic", "bins")
             ),
-            ("--at", self.at, "--derive", self.derive),
+            ("--at", self.at, "--derive, --means or --test", self.derive or self.means or self.test),
+            ("--means-of", self.means_of, "--means", self.means),
+            ("--adjust", self.adjust, "--means", self.means),
+            *((f"--{x}", getattr(self, x), "--test", self.test) for x in ("between", "within")),
             ("--cluster", self.cluster, "--robust, --bootstrap N or --cv FOLDS", clustered),
         ]
         for flag, given, partner, present in needs:
@@ -98,7 +114,11 @@ class Asking(NamedTuple):
             "derive": self.derive or (),
             "at": numbers_by_name(self.at, "--at") or None,
             "cv": whole_or_word(self.cv),
-            **{name: getattr(self, name) or () for name in ("values", "individual", "check", "check_by")},
+            **{
+                name: getattr(self, name) or ()
+                for name in ("means", "test", "values", "individual", "check", "check_by")
+            },
+            "adjust": self.adjust or "holm",
             "influence": self.influence or False,
             "check_statistic": _numbers_or_word(self.check_statistic or "mean"),
             "check_bins": _numbers_or_word(whole_or_word(self.check_bins)),

@@ -25,6 +25,8 @@ def show(analysis: Analysis, writing: Writing) -> None:
 def _write_files(analysis: Analysis, writing: Writing) -> None:
     fits, compared = analysis.fits, analysis.compared
     plot = writing.figure([fitted.setup.table for fitted in fits.values()])
+    if (is_check := writing.plot_kind == "check") and not analysis.checks:
+        raise ModelError("--plot-kind check needs --check.")
     if writing.save:
         kept = writing.kept([fitted.setup.table for fitted in fits.values()])
         save(fits, compared, writing.save, kept)
@@ -35,8 +37,11 @@ def _write_files(analysis: Analysis, writing: Writing) -> None:
     if writing.summary:
         exported(printed.summary(fits), writing.summary, None, _DIGITS, ())
     if writing.predictions:
-        predicted = {name: result_of(fitted).predict() for name, fitted in fits.items()}
-        lk.export(printed.stacked(predicted), writing.predictions)
+        lk.export(printed.stacked({name: _predictions(analysis, name) for name in fits}), writing.predictions)
+    if writing.simulate:
+        count, seed = analysis.requests.simulations, analysis.requests.seed
+        drawn = {name: result_of(fitted).simulate(n=count, seed=seed) for name, fitted in fits.items()}
+        lk.export(printed.stacked(drawn), writing.simulate)
     if writing.comparison:
         if compared is None:
             raise ModelError(f"{writing.comparison} was not written, because there is no comparison.")
@@ -44,14 +49,28 @@ def _write_files(analysis: Analysis, writing: Writing) -> None:
     if writing.report:
         from likelier.report.pages import write_report
 
-        write_report(analysis, writing.report, **plot)
-    if writing.plot:
+        write_report(analysis, writing.report, **plot | ({"kind": None} if is_check else {}))
+    if writing.plot and is_check:
+        from likelier.report.plots.canvas import Canvas, save_figure
+        from likelier.report.plots.checks import figure_of_checks
+
+        del plot["kind"]
+        save_figure(figure_of_checks(Canvas(), analysis.checks, **plot), writing.plot)
+    elif writing.plot:
         from likelier.report.plots.canvas import Canvas, save_figure
         from likelier.report.plots.figures import draw
 
         if writing.plot_kind == "bootstrap" and len(analysis.bootstraps) == 1:
             (plot["replicates"],) = analysis.bootstraps.values()
         save_figure(draw(Canvas(), fits, plot.pop("kind", None), **plot), writing.plot)
+
+
+def _predictions(analysis: Analysis, name: str) -> Any:
+    """With any values and prediction intervals that were asked for."""
+    fitted, found = analysis.fits[name], analysis.unabridged.get(name, {}).get("predictions")
+    if found is None:
+        return result_of(fitted).predict()
+    return fitted.setup.table.with_columns({x: found.table[x].to_numpy() for x in found.table.columns}).to_pandas()
 
 
 def _text(analysis: Analysis) -> str:
@@ -84,7 +103,8 @@ def _document(analysis: Analysis) -> dict[str, Any]:
 
 
 def _fit_document(analysis: Analysis, name: str) -> dict[str, Any]:
-    fit, findings = result_of(analysis.fits[name]), analysis.findings[name].values()
+    fit, whole = result_of(analysis.fits[name]), analysis.unabridged.get(name, {})
+    findings = (analysis.findings[name] | whole).values()
     document: dict[str, Any] = {"name": name, "model": fit.model, "method": fit.method}
     if isinstance(fit, lk.Fit):
         document |= {key: getattr(fit, key) for key in ("status", "flagged", "params", "se", *_STATISTICS)}

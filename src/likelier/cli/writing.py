@@ -24,7 +24,9 @@ class Writing(NamedTuple):
     as_json: AsJson = False
     report: Annotated[str | None, Flag("Write a page with tables, figures and a methods paragraph.", "OUT.html")] = None
     plot: Figure = None
-    plot_kind: Annotated[str | None, Flag("Such as curve, distribution, rt, roc, residuals or profile.", "KIND")] = None
+    plot_kind: Annotated[
+        str | None, Flag("Such as curve, distribution, rt, roc, residuals, profile or check.", "KIND")
+    ] = None
     plot_x: Annotated[str | None, Flag("The horizontal axis of a curve.", "COLUMN", means=("plot.x",))] = None
     plot_by: Annotated[
         list[str] | None, Flag("Columns whose conditions are drawn apart.", "A,B", means=("plot.by",))
@@ -48,6 +50,7 @@ class Writing(NamedTuple):
     summary: Annotated[str | None, Flag("With --by, write the estimates' means and quartiles.", "OUT.tex")] = None
     comparison: Annotated[str | None, Flag("Write the comparison, in the same formats.", "OUT.csv")] = None
     predictions: Annotated[str | None, Flag("Write the rows with what each model expects there.", "OUT.csv")] = None
+    simulate: Annotated[str | None, Flag("Write data that are drawn from each fit.", "OUT.csv")] = None
     save: Annotated[str | None, Flag("Save the fits, for `likelier show` or lk.load.", "OUT.json")] = None
     keep: Annotated[
         list[str] | None, Flag("Columns for --save to store besides those used. Repeatable.", "A,B|all")
@@ -88,7 +91,7 @@ class Writing(NamedTuple):
             self.kept(tables)
         if (options := self.figure(tables)) and not (self.plot or self.report):
             raise ModelError(f"--plot-{next(iter(options)).replace('labels', 'label')} needs --plot or --report.")
-        check_paths(self, "report", "plot", "table", "summary", "comparison", "predictions", "save")
+        check_paths(self, "report", "plot", "table", "summary", "comparison", "predictions", "simulate", "save")
 
 
 def check_paths(group: object, *flags: str) -> None:

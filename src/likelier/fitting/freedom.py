@@ -144,6 +144,17 @@ def _freedom(fitted: Fitted) -> Freedom:
     return Freedom(own, root @ root.mT, changes, shortfall, groups, spent, np.where(shifts < 0, -1.0, 1.0))
 
 
+def covariance_without_effects(fitted: Fitted) -> Floats:
+    """(units, parameters, parameters): that of a REML fit's coefficients if the rows were independent."""
+    density, own = fitted.density, _coefficients(fitted)
+    assert isinstance(density, Laplace)
+    points = fitted.point.copy()
+    points[density.factors.places] = 0.0
+    with np.errstate(all="ignore"):
+        root = _inverse_root(_curvature(density.natural, points), own[:, None])
+    return np.asarray(root @ root.mT)
+
+
 def _curvature(density: Hierarchical, points: Floats) -> Floats:
     """(units, parameters, parameters), right among the coefficients. Under REML one factorisation gives it."""
     units = np.arange(density.units)

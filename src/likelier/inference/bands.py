@@ -16,12 +16,12 @@ from likelier.graph.lookup import FEW
 from likelier.graph.scan import Differentiated
 from likelier.graph.walk import in_order, symbols
 from likelier.inference.calibration import Aim
-from likelier.inference.defaults import quantity_intervals
-from likelier.inference.references import joint_reference
 from likelier.inference.cutoffs import cutoffs
+from likelier.inference.defaults import quantity_intervals
 from likelier.inference.options import checked_choice, checked_level
 from likelier.inference.profile import MOST_INVOLVED, profile_quantity
 from likelier.inference.quantities import Quantity, covariance_among, delta_error
+from likelier.inference.references import joint_reference
 from likelier.model.population import for_bands
 from likelier.model.prediction import Design, expectations
 from likelier.model.subsample import kinds
@@ -60,7 +60,7 @@ def bands(placed: Placed, level: float, method: str, effects: str | None) -> tup
         cost = len(expected) * (len(units) * (fitted.density.cost + 2000) + _PER_PARAMETER * involved)
         cost *= _JAGGED if fitted.density.has_kinks or fitted.density.space.rough.any() else 1
         method = "profile" if cost < _AFFORDABLE and involved <= MOST_INVOLVED else "wald"
-        aim = aim._replace(simulates=cost * _DRAWS / 3 < _AFFORDABLE)
+        aim = aim._replace(simulates=cost * _DRAWS < _AFFORDABLE)
     if method == "profile":
         ends = [_profiled(fitted, units, Quantity(root, parameters, design.sample.columns), aim) for root in roots]
     else:

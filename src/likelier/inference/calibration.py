@@ -1,15 +1,14 @@
 """The law of a likelihood ratio under a null point, by simulation.
 
 An interval ends where the signed root reaches its quantile under the best fit with that end held (DiCiccio, Martin and
-Stern 2001). Data sets from the estimates fall right around that quantile, so they are drawn once, and weighted to serve
-every end (Johns 1988). One is then worth some fifteen from the end itself. Where the estimates are irregular such
-weights would miss part of the tail, and each end has draws of its own.
+Stern 2001). Data sets from the estimates fall right around that quantile, so that one, suitably weighted, is worth many
+from the end itself (Johns 1988). But they miss part of the tail where the end spreads the data more widely. So half are
+from each, which keeps every weight below 2 (Hesterberg 1995).
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import chain
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -26,13 +25,12 @@ from likelier.inference.cutoffs import cutoffs
 from likelier.inference.references import Basis, on_support, reference
 from likelier.inference.slices import Lanes, ParameterLanes, QuantityLanes
 from likelier.inference.walks import Profiles, no_other_starts
-from likelier.optimize.descend import evaluate
+from likelier.optimize.descend import values_at
 from likelier.optimize.objective import Runs
 from likelier.optimize.quadratic import spiking
-from likelier.optimize.verdict import Trouble
 from likelier.parallel import run_blocks
 
-# A root's quantile has an error of about 0.65/√draws if they are weighted, and four times that if not.
+# A root's quantile then has an error of about 1/√draws. A test's draws have no weights, and need to be more.
 _LEAST, _MOST, _UNWEIGHTED = 64, 400, 3
 # Nanoseconds for one evaluation of all a lane's draws.
 _BUDGET = 4e6
@@ -83,8 +81,8 @@ class Law(NamedTuple):
         return float(root - np.interp(root, self.roots, self.roots - self.scores))
 
 
-def draws_for(density: Density, aim: Aim, is_weighted: bool, is_searched: bool = False) -> int:
-    """How many data sets to draw for a density of one unit."""
+def draws_for(density: Density, aim: Aim, is_weighted: bool = True, is_searched: bool = False) -> int:
+    """How many data sets to draw from each point, for a density of one unit."""
     more, affordable = 1 if is_weighted else _UNWEIGHTED, _BUDGET / density.cost / (_SEARCH if is_searched else 1)
     return aim.draws or int(np.clip(affordable, _LEAST * more, _MOST * more))
 
@@ -100,11 +98,17 @@ def bartlett_p(statistic: Floats, df: Floats | Ints, replicates: Floats) -> Floa
         )
 
 
-def data_sets(density: Density, point: Floats, count: int, seed: int) -> Iterator[Density]:
-    """Blocks of them, from a density of one unit. Every unit gets the same random numbers, as it would alone."""
-    held = density.lower == density.upper
-    for begin, end in blocks_of(count, len(density.expanded.sample)):
-        drawn = density.simulated(np.zeros(end - begin, np.int64), point[:, None], generator(seed, begin))
+def data_sets(density: Density, points: Floats, count: int, seed: int) -> Iterator[Density]:
+    """Blocks of them from a density of one unit, each with as many from every column of `points` in turn.
+
+    All points get the same random numbers, so no result depends on what is asked for beside it.
+    """
+    held, template = density.lower == density.upper, density.expanded.sample
+    for begin, end in blocks_of(count, len(template)):
+        parents = np.zeros(end - begin, np.int64)
+        each = [density.simulated(parents, x[:, None], generator(seed, begin)).sample.columns for x in points.T]
+        parents, columns = np.tile(parents, len(each)), {leaf: np.hstack([x[leaf] for x in each]) for leaf in each[0]}
+        drawn = density.on(template.of_units(parents).with_columns(columns), parents)
         if held.any():
             drawn = drawn.holding(*(np.broadcast_to(x, drawn.lower.shape) for x in (held, density.lower)))
         yield drawn.loosened()
@@ -112,7 +116,7 @@ def data_sets(density: Density, point: Floats, count: int, seed: int) -> Iterato
 
 def can_draw(fitted: Fitted, unit: int) -> bool:
     try:
-        next(data_sets(fitted.density.of_units(np.array([unit])), fitted.point[:, unit], 1, 0))
+        next(data_sets(fitted.density.of_units(np.array([unit])), fitted.point[:, [unit]], 1, 0))
     except LikelierError:
         return False
     return True
@@ -165,39 +169,48 @@ def calibrated(
 
 def laws(fitted: Fitted, lanes: Lanes, chosen: Ints, points: Floats, sides: Floats, aim: Aim) -> list[Law]:
     """Of each `chosen` lane's root under its column of `points`. It is positive where that lies on the lane's side."""
-    units, spreads = lanes.units[chosen], fitted.spreads
-    trouble = np.delete(fitted.estimates.verdicts.trouble, [*spreads, *chain(*spreads.values())], axis=0)
-    is_regular = (trouble == Trouble.NONE).all(axis=0)
-    sources = np.where(is_regular[units], units, -1 - np.arange(len(units)))
-    order = np.argsort(sources, kind="stable")
+    units, order = lanes.units[chosen], np.argsort(lanes.units[chosen], kind="stable")
 
-    def of_source(some: Ints) -> list[Law]:
-        density, is_shared = fitted.density.of_units(units[some[:1]]), is_regular[unit := units[some[0]]]
-        source = fitted.estimates.verdicts.runs.point[:, unit] if is_shared else points[:, some[0]]
-        drawn = data_sets(density, source, draws_for(density, aim, is_shared), aim.seed or 0)
-        roots, weights = np.concatenate([_roots(lanes, chosen[some], points[:, some], source, x) for x in drawn], 2)
-        return [*map(Law.of, -sides[some, None] * roots, weights)]
+    def of_unit(own: Ints) -> list[Law]:
+        density, estimates = (
+            fitted.density.of_units(units[own[:1]]),
+            fitted.estimates.verdicts.runs.point[:, units[own[0]]],
+        )
+        count, found = draws_for(density, aim), list[Law]()
+        for begin, end in blocks_of(len(own), count * len(density.expanded.sample)):
+            sources = np.c_[estimates, points[:, some := own[begin:end]]]
+            each = (_roots(lanes, chosen[some], sources, x) for x in data_sets(density, sources, count, aim.seed or 0))
+            roots, weights = np.concatenate([*each], axis=2)
+            found += map(Law.of, -sides[some, None] * roots, weights)
+        return found
 
-    blocks = np.split(order, np.flatnonzero(np.diff(sources[order])) + 1)
-    found = [law for part in run_blocks(of_source, blocks, "Calibrating") for law in part]
+    blocks = np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
+    found = [law for part in run_blocks(of_unit, blocks, "Calibrating") for law in part]
     return [found[index] for index in np.argsort(order)]
 
 
-def _roots(lanes: Lanes, chosen: Ints, points: Floats, source: Floats, drawn: Density) -> Floats:
-    """(2, lanes, data sets): each estimate's signed root from the lane's point, and its weight under that point."""
-    own, origins = np.arange(drawn.units), source[:, None].repeat(drawn.units, axis=1)
-    units, each, nulls = np.tile(own, len(chosen)), chosen.repeat(len(own)), points.repeat(len(own), axis=1)
-    free, weights = least(drawn, origins, own), np.ones(len(each))
+def _roots(lanes: Lanes, chosen: Ints, sources: Floats, drawn: Density) -> Floats:
+    """(2, lanes, data sets): each estimate's signed root from the lane's point, and its weight under that point.
+
+    The first of the `sources` serves all lanes, and each of the others is one lane's point.
+    """
+    count, every = drawn.units // sources.shape[1], np.arange(drawn.units)
+    shared, own = np.split(every.reshape(-1, count), [1])
+    units, each = np.hstack([shared.repeat(len(own), axis=0), own]).ravel(), chosen.repeat(2 * count)
+    free, nulls = least(drawn, sources.repeat(count, axis=1), every), sources[:, 1:].repeat(2 * count, axis=1)
     estimates, targets = lanes.position(free.point[:, units], each), lanes.position(nulls, each)
     values, stretch = _held_at(lanes.on(drawn, units, each, estimates), targets, nulls)
     with np.errstate(all="ignore"):
         gain = np.where(np.isfinite(gain := values - free.value[units]), np.maximum(gain, 0.0), np.nan)
+        odds = np.exp(_losses(drawn, nulls, units) - _losses(drawn, sources[:, :1].repeat(len(every), 1), every)[units])
         roots = np.sign(estimates - targets) * np.sqrt(2 * gain) * stretch
-        if (points != source[:, None]).any():
-            is_inside = ((nulls >= drawn.lower[:, units]) & (nulls <= drawn.upper[:, units])).all(axis=0)
-            ours, theirs = (evaluate(drawn, *x).value for x in ((origins, own), (nulls, units)))
-            weights = np.nan_to_num(np.exp(ours[units] - theirs)) * is_inside
-    return np.array([roots, weights]).reshape(2, len(chosen), -1)
+    return np.array([roots, np.nan_to_num(2 / (1 + odds))]).reshape(2, len(chosen), -1)
+
+
+def _losses(density: Density, points: Floats, units: Ints) -> Floats:
+    """Other responses may set other bounds."""
+    is_inside = ((points >= density.lower[:, units]) & (points <= density.upper[:, units])).all(axis=0)
+    return np.where(is_inside, values_at(density, points, units).value, np.inf)
 
 
 def _held_at(lanes: ParameterLanes | QuantityLanes, targets: Floats, points: Floats) -> tuple[Floats, Floats]:

@@ -27,6 +27,15 @@ class LinearModel(NamedTuple):
     def basis(self) -> Basis:
         return Basis.SATTERTHWAITE if self.fitted.density.has_effects else Basis.F
 
+    @property
+    def design_covariance(self) -> Floats:
+        """That of ordinary least squares, up to a factor. It depends on no estimate."""
+        if not self.fitted.density.has_effects:
+            return self.fitted.covariance
+        from likelier.fitting.freedom import covariance_without_effects
+
+        return covariance_without_effects(self.fitted)
+
     def suits(self, contrasts: Floats, units: Ints) -> Flags:
         """Which contrasts are of coefficients alone, and of those that have errors."""
         has_error = self.coefficients[:, None] & ~np.isnan(self.fitted.covariance.diagonal(0, 1, 2).T)

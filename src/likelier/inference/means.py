@@ -18,7 +18,8 @@ from likelier.errors import ModelError, call, listing, named, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.derivatives import gradient
 from likelier.graph.elementary import exp, logistic, softplus
-from likelier.graph.expr import BY_PARAMETER, BY_ROW, ZERO, Expr, Primitive, symbol, total
+from likelier.graph.expr import BY_PARAMETER, BY_ROW, NAN, ZERO, Expr, Primitive, all_of, symbol, total, where
+from likelier.graph.lookup import is_among
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.inference.quantities import Quantity
 from likelier.language.scope import label
@@ -111,7 +112,11 @@ def margins(
     cells = {name: np.array(grid[name])[place] for name, place in zip(order, places, strict=True)}
     design = design_of(structure, table.take(np.full(size, rows[0])).with_columns(cells))
     roots = [predictor.inestimable, predictor.root, *gradient(predictor.root, parameters)]
-    values = design.values(roots, dict.fromkeys(structure.parameters, np.zeros(1)))
+    # A cell without rows has no coefficient to look up.
+    read = {*symbols([predictor.root])}
+    known = all_of(is_among(key, x) for key, x, _ in structure.lookups if read.issuperset(symbols([key])))
+    roots[0] = where(known, roots[0], NAN)
+    values = design.in_table_order(design.sample.values(roots, dict.fromkeys(structure.parameters, np.zeros(1))))
     unknown, offsets, *slopes = values.reshape(len(roots), math.prod(len(grid[x]) for x in asked), -1).mean(axis=2)
     weights = np.zeros((len(setup.names), len(offsets)))
     weights[[setup.names.index(leaf.name) for leaf in parameters]] = np.nan_to_num(slopes)

@@ -87,7 +87,7 @@ class Reference(NamedTuple):
     def errors(self, level: float) -> Floats:
         """How many standard errors the interval of a mean reaches."""
         reach, cases = self.reaches(level)[0], np.minimum(self.cases, 1e12)
-        return np.sqrt(cases * np.expm1(reach**2 / cases))
+        return np.asarray(np.sqrt(cases * np.expm1(reach**2 / cases)))
 
     def f_of(self, statistic: Floats, df: Floats | Ints) -> Floats:
         """From twice the gain in log-likelihood by `df` parameters of the mean."""
@@ -137,7 +137,7 @@ def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool =
     if (stepped := reads[change_points(density)].any(axis=0)).any():
         basis[stepped], sd[stepped] = Basis.SIEGMUND, 0.0
     # Each refit would need the search. An interval holds every valley that fits, which errs on the safe side.
-    doubted &= not (change_points(density) | breakpoints(density)).any()
+    doubted &= not (density.squares or (change_points(density) | breakpoints(density)).any())
     doubted |= (reads & on_support(fitted)[:, units]).any(axis=0)
     return Reference(cases, spent, sd, basis, doubted & (fitted.estimates.verdicts.status[units] < UNBOUNDED))
 

@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
@@ -95,8 +94,9 @@ def _test(fitted: Fitted, model: LinearModel | None, aim: Aim, is_searched: bool
     is_read = np.isin(np.arange(fitted.density.size), [*term.own, *term.containing])
     if model:
         by_f = model.suits(is_read[:, None].astype(float), units)
+        covariance = model.design_covariance if len(term.containing) else model.fitted.covariance
         for unit in units[by_f].tolist():
-            contrasts = _adjusted(model.fitted, term, unit)
+            contrasts = _adjusted(covariance[unit], term)
             test = model.f_test(contrasts, model.fitted.point[:, unit] @ contrasts, unit)
             found.statistic[unit], found.df[unit], found.den_df[unit], found.p[unit] = test
         found.cutoff[0, units[by_f]], units = model.basis, units[~by_f]
@@ -109,11 +109,11 @@ def _test(fitted: Fitted, model: LinearModel | None, aim: Aim, is_searched: bool
     return found
 
 
-def _adjusted(fitted: Fitted, term: Term, unit: int) -> Floats:
+def _adjusted(covariance: Floats, term: Term) -> Floats:
     """Contrasts that estimate the term's coefficients in the model without the terms that contain it."""
-    contrasts, rest = np.zeros((fitted.density.size, len(term.own))), term.containing
+    contrasts, rest = np.zeros((len(covariance), len(term.own))), term.containing
     contrasts[term.own] = np.eye(len(term.own))
-    if len(rest) and np.isfinite(among := fitted.covariance[unit][np.ix_(rest, [*rest, *term.own])]).all():
+    if len(rest) and np.isfinite(among := covariance[np.ix_(rest, [*rest, *term.own])]).all():
         contrasts[rest] = -np.linalg.solve(among[:, : len(rest)], among[:, len(rest) :])
     return contrasts
 
@@ -126,7 +126,11 @@ def _at_zero(fitted: Fitted, density: Density, units: Ints, held: Flags, is_sear
     if is_searched and held.any() and not held.all():
         starts = np.zeros(fitted.point.shape)
         starts[:, units] = np.where(held, 0.0, runs.point)
-        optima = density.holding(np.broadcast_to(held[:, :1], starts.shape), starts).search(units, 0, starts[:, units], None).optima
+        optima = (
+            density.holding(np.broadcast_to(held[:, :1], starts.shape), starts)
+            .search(units, 0, starts[:, units], None)
+            .optima
+        )
         runs = better(runs, optima[:: len(optima) // len(units)])
     return runs
 
@@ -144,8 +148,10 @@ def _by_ratio(fitted: Fitted, term: Term, units: Ints, aim: Aim, is_searched: bo
     df[:] = len(term.own)
     for lane in np.flatnonzero((verdicts.status[units] == UNIDENTIFIED) & (not density.layout.shape.has_levels)):
         df[lane] = _rank(null.hessian[lane], ~dropped) - _rank(null.hessian[lane], ~zeroed) or np.nan
-    contrasts = [_adjusted(fitted, term, unit) for unit in units]
+    contrasts = [_adjusted(fitted.covariance[unit], term) for unit in units]
     if aim.seed is None:
+        from scipy.special import chdtrc
+
         return found._replace(p=chdtrc(df, statistic))
     theory = joint_reference(fitted, units, np.stack(contrasts, axis=1))
     # A smaller model leaves more of a normal sample to spare.
@@ -162,7 +168,7 @@ def _by_ratio(fitted: Fitted, term: Term, units: Ints, aim: Aim, is_searched: bo
         found.cutoff[1, lanes], lanes = UNDRAWN, lanes[:0]
     for lane in lanes:
         one, point, searched = density.of_units(units[[lane]]), null.point[:, lane], is_singular[lane]
-        drawn = data_sets(one, point, draws_for(one, aim, False, searched), aim.seed)
+        drawn = data_sets(one, point[:, None], draws_for(one, aim, False, searched), aim.seed)
         ratios = np.concatenate([_ratios(x, point, dropped, zeroed, searched) for x in drawn])
         found.p[lane] = (
             bootstrap_p(statistic[lane], ratios) if searched else bartlett_p(statistic[lane], df[lane], ratios)

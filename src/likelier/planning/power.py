@@ -26,7 +26,7 @@ from likelier.planning.pool import balanced_step, resized
 from likelier.planning.recovery import scores_on
 from likelier.selection.criteria import Criterion, Scores, choices
 from likelier.selection.nesting import Nesting, added_variances, nesting_at
-from likelier.selection.ratio import SHORTFALL, groups_to_calibrate, as_by_default, statistics
+from likelier.selection.ratio import SHORTFALL, as_by_default, groups_to_calibrate, statistics
 
 # A search gives up at this multiple of the design's trials, or this many participants.
 _MOST_GROWTH, _MOST_PARTICIPANTS = 256, 256

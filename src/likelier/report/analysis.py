@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +14,8 @@ import numpy as np
 from likelier.errors import FitWarning, LikelierError, message_of, prefixed
 from likelier.fitting.fitted import Fitted
 from likelier.inference.sandwich import robust_errors
-from likelier.report import checking, methods
+from likelier.model.expressions import texts_of
+from likelier.report import checking, hypotheses, methods
 from likelier.report.checking import CheckResult
 from likelier.report.frames import estimates_table, frame
 from likelier.report.inference import Resampled, confint, derive, goodness_of_fit, resampled
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from likelier.report.comparison import Compared, Ranking
+    from likelier.report.plots.canvas import Canvas
 
 
 # Beyond this many, a report would wait minutes for profiles that nobody asked for.
@@ -47,6 +50,13 @@ class Requests(NamedTuple):
     criterion: str | None = None
     cv: int | str | None = None
     seed: int = 0
+    tests: bool = False
+    means: Sequence[str] = ()
+    means_of: str | None = None
+    adjust: str = "holm"
+    test: Sequence[str] = ()
+    between: str | None = None
+    within: str | None = None
     values: Sequence[str] = ()
     prediction_intervals: bool = False
     individual: Sequence[str] = ()
@@ -61,7 +71,7 @@ class Requests(NamedTuple):
         """A report always has intervals."""
         sizes = [fitted.point.shape for fitted in fits.values()]
         is_small = sum(k * units for k, units in sizes) <= _MOST_PROFILES and max(sizes)[0] <= _MOST_PARAMETERS
-        return self if self.intervals is not None else self._replace(intervals="profile" if is_small else "wald")
+        return self if self.intervals is not None else self._replace(intervals="auto" if is_small else "wald")
 
 
 @dataclass
@@ -85,12 +95,15 @@ class Analysis:
     def run(self, ranking: Ranking | None = None) -> Analysis:
         """`ranking` is the way to compare the models, if that has not been done and the requests do not say."""
         asked, self.findings = self.requests, {name: {} for name in self.fits}
-        steps = [
+        steps: list[tuple[Any, Callable[[str], Finding | list[Finding]]]] = [
             (asked.intervals, self._intervals),
             (asked.bootstrap is not None, self._bootstrap),
             (asked.robust, self._robust),
             (asked.gof, lambda name: goodness_of_fit(self.fits[name], seed=asked.seed, executor=self.executor)),
             (asked.derive, self._derived),
+            (asked.tests, lambda name: hypotheses.tests(self.fits[name], seed=asked.seed)),
+            *((True, partial(self._means, *x)) for x in enumerate(texts_of("means", asked.means))),
+            (asked.test, self._across),
             (asked.individual, lambda name: checking.individual(self.fits[name], asked.individual, asked.level)),
             (asked.check, self._check),
             (asked.influence, self._influence),
@@ -117,29 +130,31 @@ class Analysis:
         findings = [*(one for name in order for one in self.findings[name].values()), *self.overall]
         return " ".join(dict.fromkeys(filter(None, [*methods.fitting(self.fits), *(one.method for one in findings)])))
 
-    def _for_each_model(self, step: Callable[[str], Finding]) -> None:
+    def _for_each_model(self, step: Callable[[str], Finding | list[Finding]]) -> None:
         """What suits only some of the models, as a parameter's name may, is an error only if it suits none."""
         found, errors = {}, {}
         for name in self.fits:
             try:
-                found[name] = step(name)
+                found[name] = own if isinstance(own := step(name), list) else [own]
             except LikelierError as error:
                 errors[name] = error
         if not found:
             raise next(iter(errors.values()))
-        worded = methods.attributed({name: [found[name].method] if name in found else [] for name in self.fits})
-        for name, finding in found.items():
-            self.findings[name][finding.key] = finding._replace(method=worded[finding.method])
+        worded = methods.attributed({name: [one.method for one in found.get(name, ())] for name in self.fits})
+        for name, each in found.items():
+            self.findings[name] |= {one.key: one._replace(method=worded[one.method]) for one in each}
         self.notes += [f"For {name}: " + first_line(error) for name, error in errors.items()]
 
-    def _title(self, method: str) -> str:
+    def _title(self, method: str, table: pd.DataFrame) -> str:
+        if method == "auto":
+            method = "profile" if {*table.iloc[:, -1]} <= {"profile", "failed"} else "calibrated"
         return f"{100 * self.requests.level:g}% {method.replace('wald', 'Wald')} intervals"
 
     def _intervals(self, name: str) -> Finding:
         asked, method = self.requests, str(self.requests.intervals)
         table = confint(self.fits[name], asked.level, method, seed=asked.seed, executor=self.executor)
         sentence = methods.intervals(asked.level, table.attrs["source"]) * bool(len(table))
-        return Finding("intervals", self._title(method), table, table.attrs["notes"], sentence)
+        return Finding("intervals", self._title(method, table), table, table.attrs["notes"], sentence)
 
     def _bootstrap(self, name: str) -> Finding:
         asked = self.requests
@@ -165,7 +180,7 @@ class Analysis:
         import pandas as pd
 
         asked, fitted, replicates = self.requests, self.fits[name], self.bootstraps.get(name)
-        method = asked.intervals or ("profile" if replicates is None else "bootstrap")
+        method = asked.intervals or ("auto" if replicates is None else "bootstrap")
         tables = {
             expression: replicates.derive(expression, asked.level, at=asked.at)
             if replicates is not None and method == "bootstrap"
@@ -175,13 +190,37 @@ class Analysis:
         notes = tuple(dict.fromkeys(note for table in tables.values() for note in table.attrs["notes"]))
         sentence = methods.derived(asked.level, {x: table.attrs["source"] for x, table in tables.items()})
         table = pd.concat(tables.values(), ignore_index=bool(fitted.setup.by))
-        return Finding("derived", f"Derived quantities, with {self._title(method)}", table, notes, sentence)
+        return Finding("derived", f"Derived quantities, with {self._title(method, table)}", table, notes, sentence)
+
+    def _means(self, index: int, factors: str, name: str) -> list[Finding]:
+        """With their pairs, and within levels their simple effects. Later requests get numbered keys."""
+        asked, method = self.requests, self.requests.intervals
+        how = (asked.means_of, asked.at, asked.level, method if method in ("profile", "wald") else "auto")
+        means = hypotheses.MarginalMeans.of(self.fits[name], factors, None, *how, seed=asked.seed)
+        found = [means.means(), means.pairs(asked.adjust)]
+        found += [means.tests()] if len(means.margins.levels) > means.margins.compared else []
+        return [one._replace(key=one.key + f"_{index + 1}" * (index > 0)) for one in found]
+
+    def _across(self, name: str) -> Finding:
+        import pandas as pd
+
+        asked = self.requests
+        how = (asked.between, asked.within, asked.level, "auto", asked.at)
+        each = [hypotheses.across_groups(self.fits[name], x, *how) for x in texts_of("test", asked.test)]
+        notes, sentence = tuple(dict.fromkeys(x for one in each for x in one.notes)), " ".join(x.method for x in each)
+        return each[0]._replace(table=pd.concat(one.table for one in each), notes=notes, method=sentence)
 
     def _check(self, name: str) -> Finding:
         asked = self.requests
         how = (asked.check_by, asked.check_statistic, asked.check_bins, asked.level, asked.simulations)
         self.checks[name] = checking.check(self.fits[name], asked.check, *how, seed=asked.seed)
-        return self.checks[name].finding
+
+        def draw(canvas: Canvas) -> None:
+            from likelier.report.plots.checks import draw_checks
+
+            draw_checks(canvas, {name: self.checks[name]})
+
+        return self.checks[name].finding._replace(figure=draw)
 
     def _influence(self, name: str) -> Finding:
         by, fitted = self.requests.influence, self.fits[name]

@@ -294,7 +294,9 @@ def goodness_of_fit(
     if fitted.density.has_effects:
         raise ModelError(
             "Rows that share a random effect are not independent, as G² and X² need them to be. Look at residuals(), "
-            "hold the data against simulate(), or test the model against a fuller one with " + call("lk.lrt") + "."
+            "hold the data against simulations with check(), or test the model against a fuller one with "
+            + call("lk.lrt")
+            + "."
         )
     if method == "chi2" and not all(map(outcomes_of, fitted.density.observations)):
         advice = "Use " + option("method", "auto", of="gof") + "."

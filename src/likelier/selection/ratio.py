@@ -89,7 +89,9 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
             theory, p, scores = SATTERTHWAITE, own, _as_chi2(own, df, statistic)
     elif is_plain.any() and theory == "chi2" and not (groups == 1 and groups_to_calibrate(null, full) == 1):
         # What overfitting does to a scale it does in both models alike.
-        corrected = is_plain & (statistic > NO_GAIN) & is_small(full, np.arange(groups), np.zeros(full.point.shape, bool))
+        corrected = (
+            is_plain & (statistic > NO_GAIN) & is_small(full, np.arange(groups), np.zeros(full.point.shape, bool))
+        )
     if corrected.any() and full.density.has_formula and null.density.has_formula and not _obstacle(null, full):
         units = np.flatnonzero(corrected)
         each = min(count, draws_for(full.density, Aim(0.95), groups > 1))
@@ -109,7 +111,9 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
         others = generator(seed, 0, 1).gamma(df[~simulated].sum() / 2, 2, count)
         overall = float(bootstrap_p(np.where(simulated, statistic, scores).sum(), replicates.sum(axis=0) + others))
         found = found._replace(p=p, lost=lost, overall_p=overall, drawn=count)
-    is_settled = method != "auto" or statistic.sum() < NO_GAIN or (groups == 1 and (simulated[0] or theory == SATTERTHWAITE))
+    is_settled = (
+        method != "auto" or statistic.sum() < NO_GAIN or (groups == 1 and (simulated[0] or theory == SATTERTHWAITE))
+    )
     if is_settled or groups < groups_to_calibrate(null, full):
         return found
     if _obstacle(null, full):
@@ -192,9 +196,11 @@ def _as_chi2(p: Floats, df: Ints, statistic: Floats) -> Floats:
 
 def as_by_default(null: Fitted, full: Fitted, method: str, statistic: Floats) -> Floats:
     """As `on_chi2_scale`, and with the correction for few groups that the default test makes."""
-    if method == "auto" and full.density.has_effects and (found := nested(null, full)).nesting is Nesting.REGULAR:
-        if (p := _with_few_groups(null, full, found, statistic)) is not None:
-            return _as_chi2(p, full.k - null.k, statistic)
+    is_regular = (
+        method == "auto" and full.density.has_effects and (found := nested(null, full)).nesting is Nesting.REGULAR
+    )
+    if is_regular and (p := _with_few_groups(null, full, found, statistic)) is not None:
+        return _as_chi2(p, full.k - null.k, statistic)
     return on_chi2_scale(null, full, method, statistic)
 
 

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from likelier.errors import ModelError, named
-from likelier.report.plots.canvas import COLOURS, DASHES, Canvas, plain
+from likelier.errors import ModelError, listing, named
+from likelier.report.plots.canvas import COLOURS, DASHES, Canvas, Style, plain
 from likelier.report.text import number
 
 if TYPE_CHECKING:
@@ -28,7 +28,10 @@ def draw_checks(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
     (_histograms if next(iter(results.values())).found.observed.size == 1 else _bands)(canvas, results)
 
 
-def figure_of_checks(canvas: Canvas, results: Mapping[str, CheckResult]) -> Figure:
+def figure_of_checks(canvas: Canvas, results: Mapping[str, CheckResult], **style: Any) -> Figure:
+    canvas.style = Style.taken_from(style)
+    if style:
+        raise ModelError(f"The figure of a check has no option {listing(style)}. It has {listing(Style._fields)}.")
     try:
         draw_checks(canvas, results)
         return canvas.finish()
@@ -108,18 +111,18 @@ def _bands(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
                 ax.plot(at, observed, **look)
         canvas.key(_name(results, name), color="#555555" if series else _colour(place), linestyle=dashes)
     for ax in axes.values():
-        _ticks(ax, levels, is_line)
+        _ticks(canvas, ax, levels, is_line)
     canvas.legend_outside = True
     canvas.label(x, first.subject)
     canvas.say(f"Points are the {first.subject} in the data. Lines are the means, and bands {first.band}.")
 
 
-def _ticks(ax: Axes, levels: Sequence[Any], is_line: bool) -> None:
+def _ticks(canvas: Canvas, ax: Axes, levels: Sequence[Any], is_line: bool) -> None:
     if is_line:
         ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=isinstance(levels[0], int)))
         return
     step = -(-len(levels) // _MOST_TICKS)
-    words = [plain(_word(level)) for level in levels[::step]]
+    words = [plain(canvas.words(_word(level))) for level in levels[::step]]
     is_crowded = sum(map(len, words)) + len(words) > 12 * ax.get_position().width * ax.figure.figure.get_figwidth()
     ax.set_xticks(range(0, len(levels), step), words, rotation=90 * is_crowded)
     ax.set_xlim(-0.6, len(levels) - 0.4)

@@ -1,0 +1,175 @@
+"""Tests of terms, marginal means and tests across participants, against R 4.2 (lmerTest, car) and SciPy."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import likelier as lk
+from likelier.cli import main
+from likelier.inference.multiplicity import adjusted
+
+pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+
+
+def unbalanced():
+    i = np.arange(96)
+    s, w, x = i % 12, i // 12, np.sin(1.3 * i)
+    a, b = np.where(s < 5, "p", "q"), np.array(["x", "y", "z"])[(s + w) % 3]
+    y = 1.2 * np.cos(2.1 * s**2) + 0.6 * np.sin(3.7 * w**2) + np.sin(0.37 * i**2)
+    y += 0.4 * (b == "z") + 0.3 * x + 0.5 * (a == "q") * (b == "y")
+    return pd.DataFrame({"s": s, "w": w, "a": a, "b": b, "x": x, "y": y, "k": 1 * (y > 0.3)})[i % 7 != 3]
+
+
+DATA = unbalanced()
+CROSSED = "y ~ normal(linear(a*b + x + (1 | s) + (1 | w)), sd)"
+
+
+@pytest.mark.parametrize("method", ["mle", "reml"])
+def test_a_crossed_model_s_terms_and_means_are_lmertest_s(method):
+    fit = lk.fit(CROSSED, DATA, method=method)
+    table, means = fit.tests().loc[["a", "b", "x", "a:b"]], fit.means("b")
+    assert table.statistic.tolist() == pytest.approx([0.31420, 0.74418, 12.48565, 1.00468], rel=1e-3)
+    assert table.den_df.tolist() == pytest.approx([9.969919, 58.767522, 58.714512, 59.956995], rel=2e-3)
+    assert table.p.tolist() == pytest.approx([0.58748707, 0.47954691, 0.00080651, 0.37224092], rel=1e-3)
+    assert means["lower"].tolist() == pytest.approx([-0.52414782, -0.51307858, -0.32669898], rel=1e-3)
+    pairs = means.pairs("none")
+    assert pairs.index.tolist() == ["x - y", "x - z", "y - z"]
+    assert pairs.se.tolist() == pytest.approx([0.1981907307, 0.2095323609, 0.2044939179], rel=1e-4)
+    assert pairs.p.tolist() == pytest.approx([0.96665, 0.33958, 0.34810], rel=1e-3)
+
+
+@pytest.mark.parametrize("factor", ["b", 'factor(b, contrast="sum")', 'factor(b, reference="z")'])
+def test_terms_are_car_s_under_any_coding(factor):
+    normal = lk.fit(f"y ~ normal(linear(a*{factor} + x), sd)", DATA).tests()
+    assert normal.p.tolist() == pytest.approx([0.369666, 0.936058, 0.021539, 0.544796], rel=1e-4)
+    binary = lk.fit(f"k ~ bernoulli(logistic(linear(a*{factor} + x)))", DATA).tests(method="chi2")
+    assert binary.statistic.tolist() == pytest.approx([2.5140034, 2.0633486, 2.0209633, 0.9051061], rel=1e-5)
+    assert binary.p.tolist() == pytest.approx([0.11284, 0.35641, 0.15514, 0.63600], rel=1e-4)
+
+
+@pytest.mark.parametrize("model", ["y ~ normal(linear(b), sd)", "y ~ normal(m[b], sd)", "y ~ m[b]"])
+def test_tukey_s_pairs_are_r_s(model):
+    pairs = lk.fit(model, DATA).means("b").pairs("tukey")
+    assert pairs.p.tolist() == pytest.approx([0.91611804, 0.97474867, 0.98310217], rel=1e-5)
+    assert pairs.upper.tolist() == pytest.approx([0.70094411, 0.78659214, 0.91237193], rel=1e-5)
+
+
+def test_adjustments_are_those_of_their_definitions():
+    p = np.array([[0.04, np.nan, 0.01, 0.03, 0.5]])
+    assert adjusted(p, "holm")[0] == pytest.approx([0.09, np.nan, 0.04, 0.09, 0.5], nan_ok=True)
+    assert adjusted(p, "bonferroni")[0] == pytest.approx([0.16, np.nan, 0.04, 0.12, 1], nan_ok=True)
+    assert adjusted(p, "fdr")[0, [0, 2, 3, 4]] == pytest.approx(stats.false_discovery_control([0.04, 0.01, 0.03, 0.5]))
+
+
+def test_means_behind_a_link_average_the_cells_log_odds():
+    cells = DATA.groupby(["a", "b"]).k.mean().unstack()
+    fit = lk.fit("k ~ bernoulli(logistic(linear(a*b)))", DATA)
+    assert fit.means("b")["estimate"].tolist() == pytest.approx(np.log(cells / (1 - cells)).mean().tolist(), abs=1e-6)
+    assert fit.means("b | a")["response"].tolist() == pytest.approx(cells.to_numpy().ravel())
+
+
+def test_simple_effects_are_the_tests_within_each_level():
+    table = lk.fit("k ~ bernoulli(logistic(linear(a*b)))", DATA).means("b", by="a", method="profile").tests()
+    for level, rows in DATA.groupby("a"):
+        g2 = stats.chi2_contingency(pd.crosstab(rows.b, rows.k), lambda_="log-likelihood")
+        assert table.loc[level, ["statistic", "df", "p"]].tolist() == pytest.approx([*g2[:1], 2, g2.pvalue], rel=0.01)
+
+
+def test_a_covariate_is_held_at_its_mean_or_where_asked():
+    fit = lk.fit("y ~ normal(linear(a*x), sd)", DATA)
+    lines = [np.polyfit(rows.x, rows.y, 1) for _, rows in DATA.groupby("a")]
+    assert fit.means("a")["estimate"].tolist() == pytest.approx([np.polyval(x, DATA.x.mean()) for x in lines])
+    assert fit.means("x", at={"x": [0, 2], "a": "q"})["estimate"].tolist() == pytest.approx(
+        np.polyval(lines[1], [0, 2])
+    )
+
+
+def test_a_mean_that_needs_an_empty_cell_is_blank():
+    data = DATA.query("a == 'p' or b != 'z'")
+    means = lk.fit("y ~ normal(linear(a*b), sd)", data).means("b")
+    expected = data.groupby(["a", "b"]).y.mean().unstack().mean(skipna=False)
+    assert means["estimate"].tolist() == pytest.approx(expected.tolist(), nan_ok=True)
+    assert means.pairs().p.isna().tolist() == [False, True, True]
+
+
+def test_each_formula_and_each_group_has_its_own_rows():
+    fits = lk.fit("y ~ normal(m, exp(v)); m = linear(b); v = linear(b)", DATA, by="a")
+    table, alone = fits.tests(method="chi2"), fits["q"].tests(method="chi2")
+    assert table.term.tolist() == ["m: b", "v: b"] * 2
+    assert table.p[2:].tolist() == pytest.approx(alone.p.tolist())
+    expected = np.log(DATA.groupby(["a", "b"]).y.std(ddof=0))
+    assert fits.means("b", of="v", method="wald")["estimate"].tolist() == pytest.approx(expected.tolist(), abs=1e-6)
+    with pytest.raises(lk.ModelError, match="Choose one"):
+        fits.means("b")
+
+
+def test_without_a_formula_each_parameter_is_tested():
+    line = stats.linregress(DATA.x, DATA.y)
+    table = lk.fit("y ~ normal(c + d*x, sd)", DATA).tests()
+    assert table.p["d"] == pytest.approx(line.pvalue)
+    assert np.isnan(table.p["sd"])
+    bounded = lk.fit("y ~ normal(c + d*x, 1.3); d > 0", DATA).tests().loc["d"]
+    z = line.slope * np.sqrt(len(DATA) * DATA.x.var(ddof=0)) / 1.3
+    assert (bounded.method, bounded.p) == ("chi2 mixture", pytest.approx(stats.norm.sf(z), rel=1e-4))
+
+
+def test_an_amplitude_of_0_is_simulated_since_its_rate_is_then_free():
+    t = np.arange(40.0)
+    data = {"t": t, "y": np.random.default_rng(0).normal(size=40)}
+    row = lk.fit("y ~ normal(c*exp(-((t - m)/2)^2), 1); m in [0, 39]", data).tests(n=150).loc["c"]
+    bumps = np.exp(-(((t - np.linspace(0, 39, 400)[:, None]) / 2) ** 2))
+    null = ((np.random.default_rng(1).normal(size=(4000, 40)) @ bumps.T) ** 2 / (bumps**2).sum(axis=1)).max(axis=1)
+    assert (row.method, row.p) == ("bootstrap", pytest.approx((null > row.statistic).mean(), abs=0.1))
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("y ~ normal(linear(a + x), sd)", {"factors": "b"}, "does not depend on b"),
+        ("y ~ normal(linear(a + x), sd)", {"factors": "x"}, "at which values"),
+        ("y ~ normal(linear(a + x), sd)", {"factors": "a", "at": {"a": "r"}}, "no level of a"),
+        ("y ~ normal(c*exp(d[a]*x), sd)", {"factors": "a"}, "linear in its parameters"),
+    ],
+)
+def test_means_that_cannot_be_had_are_refused(model, options, message):
+    with pytest.raises(lk.ModelError, match=message):
+        lk.fit(model, DATA).means(**options)
+
+
+def test_across_participants_the_tests_are_scipy_s():
+    cells, group = DATA.groupby(["s", "b"]).y.mean().unstack(), DATA.groupby("s").a.first()
+    fits, change = lk.fit("y ~ normal(m[b], 1)", DATA, by="s"), cells.z - cells.x
+    test, exact = fits.test("m[z] - m[x]"), stats.ttest_rel(cells.z, cells.x)
+    assert [test.statistic, test.p, test.lower, test.upper] == pytest.approx([*exact, *exact.confidence_interval()])
+    assert test.d == pytest.approx(change.mean() / change.std())
+    welch = stats.ttest_ind(change[group == "p"], change[group == "q"], equal_var=False)
+    assert fits.test("m[z] - m[x]", between="a").p == pytest.approx(welch.pvalue)
+    apart = lk.fit("y ~ normal(m, 1)", DATA.query("b != 'y'"), by=["s", "b"])
+    assert apart.test("m", within="b").p == pytest.approx(exact.pvalue)
+    assert apart.test("m", within="b", between="a").p == pytest.approx(welch.pvalue)
+    with pytest.raises(lk.ModelError, match="not independent"):
+        apart.test("m")
+
+
+def test_a_diverged_estimate_keeps_its_rank_and_a_missing_one_is_counted():
+    data = {"id": range(8), "n": 10, "y": [10, 9, 8, 7, 6, 4, 9, np.nan]}
+    test = lk.fit("y ~ binomial(n, logistic(c))", data, by="id").test("c - 0.01")
+    expected = stats.wilcoxon(np.log([1e9, 9, 4, 7 / 3, 1.5, 4 / 6, 9]) - 0.01).pvalue
+    assert (test.method, test.n, test.left_out, test.p) == ("signed rank", 7, 1, pytest.approx(expected, rel=0.2))
+
+
+def test_the_command_and_the_report_give_them(tmp_path, capsys):
+    DATA.to_csv(path := tmp_path / "data.csv", index=False)
+    asked = ["--tests", "--means", "b | a", "--means", "b", "--adjust", "none", "--report", str(tmp_path / "out.html")]
+    assert main(["fit", str(path), "-m", CROSSED, *asked, "--json"]) == 0
+    (found,) = json.loads(capsys.readouterr().out)["fits"]
+    assert found["tests"][0]["p"] == pytest.approx(0.58748707, rel=1e-3)
+    assert found["pairs_2"][0]["p"] == pytest.approx(0.96665, rel=1e-3)
+    assert [row["a"] for row in found["simple_effects"]] == ["p", "q"]
+    assert all(x in (tmp_path / "out.html").read_text() for x in ("Type II tests", "Satterthwaite", "Marginal means"))
+    assert main(["fit", str(path), "-m", "y ~ normal(m, 1)", "--by", "s", "--test", "m", "--json"]) == 0
+    (across,) = json.loads(capsys.readouterr().out)["fits"][0]["across"]
+    assert across["p"] == pytest.approx(stats.ttest_1samp(DATA.groupby("s").y.mean(), 0).pvalue)
