@@ -24,6 +24,7 @@ ITEMS = 'r2 == "Y" ~ bernoulli(logistic(a[item]*(u[id] - b[item]))); u[id] ~ nor
 MAXIMAL = """y ~ normal(b0 + u0[id] + v0[word] + (b1 + u1[id] + v1[word])*x + (b2 + u2[id])*f + (b3 + u3[id])*x*f, e)
 (u0[id], u1[id], u2[id], u3[id]) ~ mvnormal(s0, s1, s2, s3); (v0[word], v1[word]) ~ mvnormal(t0, t1)"""
 CROSSED = "y ~ normal(a + b*x + u[id] + v[word], e); u[id] ~ normal(0, su); v[word] ~ normal(0, sv)"
+FORMULA = "x*f + (1 + x | id) + (1 | word)"
 # R stays running, and answers each line that it is sent with that line's value.
 SERVER = """
 suppressMessages({library(lme4); library(glmmTMB)})
@@ -54,6 +55,13 @@ def words(people: int, items: int, rows: int) -> pd.DataFrame:
 
 def ours(model: str, data: pd.DataFrame, integration: str | None = None) -> float:
     return lk.fit(model, data, integration=integration).loglik
+
+
+def results(data: pd.DataFrame) -> float:
+    """From the table to the tests and the pairs of means."""
+    fit = lk.fit(f"y ~ normal(linear({FORMULA}), s)", data, method="reml")
+    fit.tests(), fit.means("f").pairs()
+    return fit.loglik
 
 
 def ask(server: subprocess.Popen, line: str) -> float:
@@ -97,6 +105,14 @@ def races(server: subprocess.Popen, table: Path) -> None:
         peers("y ~ service + (1|s) + (1|d) + (1|dept)", "", "lmer"),
     )
     race("InstEval, three crossed intercepts", fit, rivals, target=5, repeats=1)
+    if ask(server, 'requireNamespace("lmerTest", quietly = TRUE) && requireNamespace("emmeans", quietly = TRUE)'):
+        data = words(24, 600, 10_000)
+        fit = partial(results, sent(data.assign(f=np.array(["high", "low", "rare"])[data.word % 3])))
+        means = 'emmeans::emmeans(m, "f", lmer.df = "satterthwaite", lmerTest.limit = Inf)'
+        line = f"{{m <- lmerTest::lmer(y ~ {FORMULA}, data, control = linear); anova(m, type = 2); "
+        line += f"summary(pairs(suppressMessages({means}))); logLik(m)}}"
+        rivals = {"lmerTest, emmeans": partial(ask, server, line)}
+        race("A crossed model with its tests and pairs of means", fit, rivals, target=1, repeats=5)
 
 
 def run() -> None:
