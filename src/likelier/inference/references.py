@@ -118,10 +118,8 @@ def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool =
     gradient = np.where(np.isfinite(gradient).all(axis=0) & gradient.any(axis=0), gradient, 1.0)
     reads, sd = gradient != 0, np.zeros(count)
     cases, spare = normal_samples(fitted, units, gradient)
-    basis, spent = (
-        np.where(cases < np.inf, Basis.F, Basis.CHI2),
-        np.subtract(cases, spare, 0.0 * sd, where=cases < np.inf),
-    )
+    basis = np.where(cases < np.inf, Basis.F, Basis.CHI2)
+    spent = np.subtract(cases, spare, np.zeros(count), where=cases < np.inf)
     if is_textbook:
         return Reference(cases, spent, sd, basis, np.zeros(count, bool))
     if (of_mean := mean_parameters(fitted)) is not None and (own := ~reads[of_mean].any(axis=0)).any():

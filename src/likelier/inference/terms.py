@@ -124,18 +124,14 @@ def _at_zero(fitted: Fitted, density: Density, units: Ints, held: Flags, is_sear
     held = np.repeat(held[:, None], len(units), axis=1)
     runs = refit_holding(density, np.where(held, 0.0, anchors), anchors, units, held)
     if is_searched and held.any() and not held.all():
-        starts = np.zeros(fitted.point.shape)
-        starts[:, units] = np.where(held, 0.0, runs.point)
-        optima = (
-            density.holding(np.broadcast_to(held[:, :1], starts.shape), starts)
-            .search(units, 0, starts[:, units], None)
-            .optima
-        )
-        runs = better(runs, optima[:: len(optima) // len(units)])
+        found = least(density.of_units(units), np.where(held, 0.0, runs.point), np.arange(len(units)), held, True)
+        runs = better(runs, found)
     return runs
 
 
 def _by_ratio(fitted: Fitted, term: Term, units: Ints, aim: Aim, is_searched: bool) -> Tests:
+    from scipy.special import chdtrc
+
     density, verdicts, found = fitted.density, fitted.estimates.verdicts, Tests.blank(len(units))
     dropped, zeroed = (np.isin(np.arange(density.size), x) for x in (term.containing, [*term.own, *term.containing]))
     null = _at_zero(fitted, density, units, zeroed, is_searched)
@@ -148,11 +144,9 @@ def _by_ratio(fitted: Fitted, term: Term, units: Ints, aim: Aim, is_searched: bo
     df[:] = len(term.own)
     for lane in np.flatnonzero((verdicts.status[units] == UNIDENTIFIED) & (not density.layout.shape.has_levels)):
         df[lane] = _rank(null.hessian[lane], ~dropped) - _rank(null.hessian[lane], ~zeroed) or np.nan
-    contrasts = [_adjusted(fitted.covariance[unit], term) for unit in units]
     if aim.seed is None:
-        from scipy.special import chdtrc
-
         return found._replace(p=chdtrc(df, statistic))
+    contrasts = [_adjusted(fitted.covariance[unit], term) for unit in units]
     theory = joint_reference(fitted, units, np.stack(contrasts, axis=1))
     # A smaller model leaves more of a normal sample to spare.
     theory = theory._replace(spent=theory.spent - dropped.sum() * (theory.basis == Basis.F))
@@ -184,11 +178,8 @@ def _idle(density: Density, runs: Runs) -> Flags:
     found = np.zeros(runs.point.shape, bool)
     if density.has_one_minimum or density.has_effects:
         return found
-    lower, upper, there = (
-        density.lower[:, runs.units],
-        density.upper[:, runs.units],
-        evaluate(density, runs.point, runs.units),
-    )
+    lower, upper = density.lower[:, runs.units], density.upper[:, runs.units]
+    there = evaluate(density, runs.point, runs.units)
     for i in np.flatnonzero(density.space.rough | (there.curvature == 0).any(axis=1)):
         moved, step = runs.point.copy(), density.space.scale[i, runs.units]
         moved[i] = np.clip(moved[i] + np.where(moved[i] < upper[i], step, -step), lower[i], upper[i])

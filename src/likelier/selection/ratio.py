@@ -82,24 +82,12 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
         # With an unidentified parameter χ² is too bold, so that test is refused. Otherwise it is given with a caution.
         if not (null.density.has_formula and full.density.has_formula) and nesting is not Nesting.SINGULAR:
             simulated, doubtful = np.zeros(groups, bool), bool(simulated.any())
-    scores = on_chi2_scale(null, full, method, statistic)
-    is_plain, corrected, each = ~simulated & (df > 0) & (nesting is Nesting.REGULAR), np.zeros(groups, bool), 0
-    if is_plain.any() and full.density.has_effects:
-        if (own := _with_few_groups(null, full, place, statistic)) is not None:
-            theory, p, scores = SATTERTHWAITE, own, _as_chi2(own, df, statistic)
-    elif is_plain.any() and theory == "chi2" and not (groups == 1 and groups_to_calibrate(null, full) == 1):
-        # What overfitting does to a scale it does in both models alike.
-        corrected = (
-            is_plain & (statistic > NO_GAIN) & is_small(full, np.arange(groups), np.zeros(full.point.shape, bool))
-        )
-    if corrected.any() and full.density.has_formula and null.density.has_formula and not _obstacle(null, full):
-        units = np.flatnonzero(corrected)
-        each = min(count, draws_for(full.density, Aim(0.95), groups > 1))
-        (replicates,) = _simulated(Plan(null, units, each, seed=seed), full, 1, executor, search=False)
-        p[units], lost[units] = bartlett_p(statistic[units], df[units], replicates), np.isnan(replicates).sum(axis=1)
-    found = Ratio(statistic, p, simulated, lost, 1.0, theory, nesting, doubtful, corrected=corrected * each)
-    overall = float(p[0] if groups == 1 else special.chdtrc(df.sum(), scores.sum()))
-    found = found._replace(overall_p=overall, uncalibrated=bool(corrected.any() and not each))
+    found = Ratio(statistic, p, simulated, lost, np.nan, theory, nesting, doubtful)
+    if nesting is Nesting.REGULAR and not simulated.all():
+        found = _in_small_samples(null, full, place, found, count, seed, executor)
+    p, is_own = found.p, found.theory == SATTERTHWAITE
+    scores = _as_chi2(p, df, statistic) if is_own else on_chi2_scale(null, full, method, statistic)
+    found = found._replace(overall_p=float(p[0] if groups == 1 else special.chdtrc(df.sum(), scores.sum())))
     if simulated.any():
         # A few participants on a bound must not cost a study its test.
         if groups > 1 and nesting is Nesting.REGULAR and _obstacle(null, full):
@@ -111,9 +99,7 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
         others = generator(seed, 0, 1).gamma(df[~simulated].sum() / 2, 2, count)
         overall = float(bootstrap_p(np.where(simulated, statistic, scores).sum(), replicates.sum(axis=0) + others))
         found = found._replace(p=p, lost=lost, overall_p=overall, drawn=count)
-    is_settled = (
-        method != "auto" or statistic.sum() < NO_GAIN or (groups == 1 and (simulated[0] or theory == SATTERTHWAITE))
-    )
+    is_settled = method != "auto" or statistic.sum() < NO_GAIN or (groups == 1 and (simulated[0] or is_own))
     if is_settled or groups < groups_to_calibrate(null, full):
         return found
     if _obstacle(null, full):
@@ -202,6 +188,29 @@ def as_by_default(null: Fitted, full: Fitted, method: str, statistic: Floats) ->
     if is_regular and (p := _with_few_groups(null, full, found, statistic)) is not None:
         return _as_chi2(p, full.k - null.k, statistic)
     return on_chi2_scale(null, full, method, statistic)
+
+
+def _in_small_samples(
+    null: Fitted, full: Fitted, place: Nested, found: Ratio, count: int, seed: int, executor: Any
+) -> Ratio:
+    """With each unit's p put right, where the null is an ordinary point and yet the groups or the rows are few."""
+    statistic, df, units = found.statistic, full.k - null.k, np.arange(full.density.units)
+    if full.density.has_effects:
+        p = _with_few_groups(null, full, place, statistic)
+        return found if p is None else found._replace(p=p, theory=SATTERTHWAITE)
+    # What overfitting does to a scale, it does in both models alike.
+    chosen = (
+        is_small(full, units, np.zeros(full.point.shape, bool)) & ~found.simulated & (df > 0) & (statistic > NO_GAIN)
+    )
+    if found.theory != "chi2" or not chosen.any() or (len(units) == 1 and groups_to_calibrate(null, full) == 1):
+        return found
+    if not (null.density.has_formula and full.density.has_formula) or _obstacle(null, full):
+        return found._replace(uncalibrated=True)
+    count = min(count, draws_for(full.density, Aim(0.95), len(units) > 1))
+    (replicates,) = _simulated(Plan(null, units[chosen], count, seed=seed), full, 1, executor, search=False)
+    found.p[chosen] = bartlett_p(statistic[chosen], df[chosen], replicates)
+    found.lost[chosen] = np.isnan(replicates).sum(axis=1)
+    return found._replace(corrected=count * chosen)
 
 
 def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Floats) -> Floats | None:
