@@ -158,3 +158,40 @@ def test_a_ratio_of_few_rows_is_scaled_to_its_simulated_mean():
     assert (test.method, full.tests().method["c"]) == ("bartlett", "bartlett")
     assert [test.p, full.tests().p["c"]] == pytest.approx([exact] * 2, rel=0.12)
     assert lk.lrt(null, full, method="chi2").p < 0.8 * exact
+
+
+def test_a_small_cell_is_calibrated_however_large_the_table():
+    rng, g = np.random.default_rng(6), np.arange(404) < 4
+    data = {"g": np.where(g, "few", "many"), "y": rng.normal(size=404) * (1 + 2 * g)}
+    fit = lk.fit("y ~ normal(linear(g), s[g])", data)
+    # The large cell's mean is as good as known.
+    welch = stats.ttest_ind(data["y"][~g], data["y"][g], equal_var=False).confidence_interval()
+    assert ends(fit, "b_g[many]", n=4000) == pytest.approx([*welch], abs=0.05 * (welch[1] - welch[0]))
+    assert fit.tests().method["g"] == "bartlett"
+    assert fit.confint().method["s[many]"] == "profile"
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_six_clusters_of_counts_keep_the_level():
+    rng, g = np.random.default_rng(7), np.repeat(np.arange(6 * 500), 8)
+    data = {"id": g // 6, "g": g % 6, "x": g % 2, "y": rng.poisson(np.exp(1 + 0.4 * rng.normal(size=3000)[g]))}
+    table = lk.fit("y ~ poisson(exp(linear(x + (1 | g))))", data, by="id").tests()
+    assert 0.025 < (table.p < 0.05).mean() < 0.07
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_a_step_that_was_sought_may_be_chance():
+    x, splits = np.arange(40.0), np.arange(6, 36)
+
+    def largest_gain(y):
+        before = np.cumsum(y - y.mean(axis=-1, keepdims=True), axis=-1)[..., splits - 1]
+        return (before**2 * 40 / (splits * (40 - splits))).max(axis=-1)
+
+    noise = np.random.default_rng(8).normal(size=(5000, 40))
+    y = noise[np.argmin(np.abs(largest_gain(noise) - 5))]
+    fit, p = lk.fit("y ~ normal(a + b*(x > k), 1); k in [5, 34.5]", {"x": x, "y": y}), (largest_gain(noise) > 5).mean()
+    found = fit.derive("b", n=100)
+    assert (found.p, found.lower * found.upper) == (pytest.approx(p, abs=0.1), 0)
+    assert np.prod(ends(fit, "b", method="profile")) > 0
+    clear = lk.fit(fit.model, {"x": x, "y": y + 4 * (x > 20)}).tests().loc["b"]
+    assert (clear.method, clear.p) == ("bonferroni", pytest.approx(40 * stats.chi2.sf(clear.statistic, 1)))

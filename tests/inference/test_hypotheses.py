@@ -173,3 +173,60 @@ def test_the_command_and_the_report_give_them(tmp_path, capsys):
     assert main(["fit", str(path), "-m", "y ~ normal(m, 1)", "--by", "s", "--test", "m", "--json"]) == 0
     (across,) = json.loads(capsys.readouterr().out)["fits"][0]["across"]
     assert across["p"] == pytest.approx(stats.ttest_1samp(DATA.groupby("s").y.mean(), 0).pvalue)
+
+
+def test_people_at_the_ceiling_or_without_a_difference_make_no_effect():
+    def study(first, second):
+        data = {"id": np.tile(range(len(first)), 2), "c": np.repeat(["p", "q"], len(first)), "k": [*first, *second]}
+        return lk.fit("k ~ binomial(6, logistic(linear(c)))", data, by="id").test("b_c[q]")
+
+    ceiling = study([6] * 8 + [2, 4, 3, 5], [6] * 8 + [4, 2, 5, 3])
+    assert (ceiling.left_out, ceiling.method, ceiling.p) == (8, "t", pytest.approx(1))
+    assert study([1, 2, 4, 5] * 3, [1, 2, 4, 5] * 3).p == 1
+
+
+def test_a_group_that_lacks_a_level_keeps_what_its_data_say():
+    data = DATA.query("s > 0 or b != 'x'").assign(half=lambda x: np.minimum(x.s, 1))
+    fits, own = lk.fit("y ~ normal(linear(b), sd)", data, by="half"), data.query("half == 0")
+    exact = stats.ttest_ind(own.y[own.b == "y"], own.y[own.b == "z"]).pvalue
+    assert fits.tests().p[0] == pytest.approx(exact, rel=1e-3)
+    means = fits.means("b")
+    assert means["estimate"][:3].tolist() == pytest.approx([np.nan, *own.groupby("b").y.mean()], nan_ok=True)
+    assert means.pairs("none").p[:3].tolist() == pytest.approx([np.nan, np.nan, exact], rel=1e-3, nan_ok=True)
+    assert means["se"][3:].tolist() == pytest.approx(fits[1].means("b")["se"].tolist())
+    assert fits.test("b_b[z] - b_b[y]").left_out == 0
+
+
+def test_weights_count_in_centres_knots_and_covariates():
+    data = DATA.assign(count=1 + 5 * (DATA.x > 0))
+    for formula in ("a*x", "a*scale(x)", "a + ns(x, df=3)"):
+        model = f"y ~ normal(linear({formula}), sd)"
+        weighted, long = lk.fit(model, data, weights="count"), lk.fit(model, data.loc[data.index.repeat(data["count"])])
+        assert dict(weighted.params) == pytest.approx(dict(long.params), abs=1e-6)
+        assert weighted.means("a")["estimate"].tolist() == pytest.approx(long.means("a")["estimate"].tolist())
+
+
+def test_the_square_of_a_year_is_tested_as_that_of_its_distance():
+    data = DATA.assign(year=2000 + DATA.w + DATA.s, n=np.rint(np.exp(2 + DATA.y / 2)))
+    raw, near = (
+        lk.fit(f"n ~ poisson(exp(linear({x} + I({x}^2))))", data.assign(d=data.year - 2009)) for x in ("year", "d")
+    )
+    assert raw.tests().statistic.iloc[1] == pytest.approx(near.tests().statistic.iloc[1], rel=1e-4)
+
+
+def test_simple_effects_stand_beside_a_cell_at_the_ceiling():
+    data = {"a": list("pppqqq"), "b": list("xyzxyz"), "k": [40, 25, 30, 12, 20, 18]}
+    table = lk.fit("k ~ binomial(40, logistic(linear(a*b)))", data).means("b | a", method="profile").tests()
+    for level, k in {"p": np.array([40, 25, 30]), "q": np.array([12, 20, 18])}.items():
+        g2 = 2 * (stats.binom.logpmf(k, 40, k / 40) - stats.binom.logpmf(k, 40, k.mean() / 40)).sum()
+        assert table.statistic[level] == pytest.approx(g2, rel=1e-4)
+
+
+def test_a_nested_factor_is_averaged_within_its_own_level():
+    means = lk.fit("y ~ normal(linear(a/factor(s)), sd)", DATA).means("a")
+    assert means["estimate"].tolist() == pytest.approx(DATA.groupby(["a", "s"]).y.mean().groupby("a").mean().tolist())
+
+
+def test_a_lognormal_model_has_the_tests_of_its_logs():
+    table = lk.fit("z ~ lognormal(linear(a*b + x), sd)", DATA.assign(z=np.exp(DATA.y))).tests()
+    assert table.p.tolist() == pytest.approx([0.369666, 0.936058, 0.021539, 0.544796], rel=1e-4)

@@ -106,7 +106,7 @@ def fit_quietly(
     check_executor(executor)
     headers = {"by": _key_headers(table, options.get("by")), "weights": _header(table, options.get("weights"))}
     if isinstance(model, str) and outline(str(model)).formulas:
-        model = settled_on(model, table)
+        model = settled_on(model, table, weights=_header(table, options.get("weights")))
     setup = setup_for(model, table, **options | headers)
     return result_of(fit_setup(setup, start, executor), index)
 
@@ -115,7 +115,10 @@ def loglik(model: str | Model, data: Any, params: Mapping[str, float], *, weight
     """The log-likelihood at `params`, with every constant: -inf outside the bounds or the valid region."""
     _check_model(model)
     table = as_table(data)
-    return loglik_at(setup_for(model, table, weights=_header(table, weights)), params)
+    header = _header(table, weights)
+    if isinstance(model, str) and header and outline(str(model)).formulas:
+        model = settled_on(model, table, weights=header)
+    return loglik_at(setup_for(model, table, weights=header), params)
 
 
 def simulate(model: str, design: Any, params: Mapping[str, float], *, seed: int = 0) -> pd.DataFrame:

@@ -26,6 +26,8 @@ from likelier.optimize.verdict import UNBOUNDED, Trouble
 
 # In standard errors.
 _STEP = 0.02
+# As a share of the change between the groups, about the most that binary responses give a direction within them.
+_STRETCH = 0.45
 # Each costs two Hessians. More are the loadings of items, whose errors average out.
 _MOST_AXES = 250
 # Beside a unit diagonal, the curvature along what changes nothing: a redundant dummy, a singular factor's turn.
@@ -128,10 +130,12 @@ def _freedom(fitted: Fitted) -> Freedom:
     if not is_restricted:
         relative = np.nan_to_num(shares / np.abs(shares).max(axis=2, keepdims=True, initial=0.0))
         # An sd of 0 has no error to go by. Its groups give it that of a variance in a normal sample.
-        shares[len(axes) :] = relative[len(axes) :] * ((verdicts.point == 0) * np.sqrt(2 / groups))[vanished, :, None]
+        shares[len(axes) :] = (
+            np.sign(shares[len(axes) :]) * ((verdicts.point == 0) * np.sqrt(2 / groups))[vanished, :, None]
+        )
         # Behind a link a larger sd also stretches every coefficient, which the likelihood ratio already allows for.
         # The directions that vary between the groups stand out above that.
-        shares *= relative**4
+        shares *= relative**8 / (relative**8 + _STRETCH**8)
     changes = (root @ directions * shares[:, :, None]) @ (root @ directions).mT
     # In standard errors along each axis. On average its bound has made up half of that of an sd of 0.
     biases = shares.sum(axis=2) * np.repeat([0.5, 0.25], [len(axes), len(vanished)])[:, None] * (not is_restricted)

@@ -9,14 +9,20 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing, named, option
-from likelier.fitting.apart import rest_of
 from likelier.fitting.fitted import Fitted
-from likelier.inference.bootstrap import as_estimates
+from likelier.inference.calibration import Aim
+from likelier.inference.crossing import CROSSED, INFINITE
+from likelier.inference.profile import profile_quantity
 from likelier.inference.quantities import Quantity
 from likelier.model.groups import groups_of
+from likelier.optimize.verdict import UNBOUNDED, Trouble
 
 METHODS = ("auto", "t", "rank")
 _MOST_LEVELS = 30
+# The level of the profile that tells whether a group has an estimate.
+_NARROW = 0.2
+# As a share of its ordinary size, the error of an estimate that the optimiser may leave.
+_DIGITS = 1e-7
 
 
 class Across(NamedTuple):
@@ -36,11 +42,19 @@ class Across(NamedTuple):
 
 
 def estimates_by_group(fitted: Fitted, quantity: Quantity) -> Floats:
-    """Infinite where it has diverged, and NaN where it has no estimate."""
-    verdicts = fitted.estimates.verdicts
-    points = as_estimates(verdicts.point, verdicts.trouble, rest_of(fitted.density, verdicts).lost)
-    with np.errstate(all="ignore"):
-        return np.asarray(fitted.setup.groups.spread(quantity.value(points)))
+    """Infinite where the data limit it on one side only, and NaN where they do on neither."""
+    verdicts, values = fitted.estimates.verdicts, np.array(quantity.value(fitted.point))
+    is_loose = np.asarray((verdicts.trouble[quantity.involved] >= Trouble.FLAT).any(axis=0))
+    if len(units := np.flatnonzero(is_loose | (verdicts.status >= UNBOUNDED))):
+        # A difference may be fixed though its parts are not, or free though one of them has run off.
+        kinds = profile_quantity(fitted, units, quantity, Aim(_NARROW)).kinds
+        assert kinds is not None
+        is_open, is_closed = kinds == INFINITE, (kinds == CROSSED).any(axis=0)
+        values[units] = np.select([~is_closed, is_open[0], is_open[1]], [np.nan, -np.inf, np.inf], values[units])
+    # Else the optimiser's last digits would break ties, and make a difference of nothing.
+    size = np.median(np.abs(quantity.gradient(fitted.point)) * fitted.density.space.scale[quantity.involved], 1).sum()
+    grain = 2.0 ** np.floor(np.log2(_DIGITS * size)) if 0 < size < np.inf else 0.0
+    return np.asarray(fitted.setup.groups.spread(np.rint(values / grain) * grain if grain else values))
 
 
 def _levels_by_group(fitted: Fitted, column: str) -> tuple[Ints, tuple[str, ...]]:
@@ -118,7 +132,9 @@ def across(parts: list[Floats], level: float, method: str) -> Across:
     with np.errstate(all="ignore"):
         se = np.sqrt((variances / counts).sum())
         df = se**4 / ((variances / counts) ** 2 / (counts - 1)).sum() if parts[1:] else n - 1.0
-        t, half = estimate / se, se * stdtrit(df, 0.5 + level / 2)
+        t, half = estimate / se if estimate else 0.0, se * stdtrit(df, 0.5 + level / 2)
         d = estimate / np.sqrt(variances @ (counts - 1) / (counts - 1).sum())
     name = ("t", "welch")[len(parts) - 1]
-    return Across(estimate, se, estimate - half, estimate + half, t, df, 2 * stdtr(df, -abs(t)), d, n, left_out, name)
+    return Across(
+        estimate, se, estimate - half, estimate + half, t, df, float(2 * stdtr(df, -abs(t))), d, n, left_out, name
+    )

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import exp, logistic, softplus
 from likelier.graph.expr import DIV, MUL, NEG, Expr
@@ -17,7 +17,7 @@ from likelier.inference.calibration import Aim, can_draw, laws
 from likelier.inference.crossing import CROSSED
 from likelier.inference.cutoffs import normal_samples
 from likelier.inference.linear import LinearModel, is_linear, linear_model
-from likelier.inference.means import Contrasts
+from likelier.inference.nulls import Null, frees_a_parameter, ratio_tests
 from likelier.inference.profile import (
     Intervals,
     peeled,
@@ -27,10 +27,10 @@ from likelier.inference.profile import (
     wald_parameters,
     wald_quantity,
 )
-from likelier.inference.quantities import Quantity, on_centred
-from likelier.inference.references import Basis, joint_reference, reference
+from likelier.inference.quantities import Contrasts, Quantity, on_centred
+from likelier.inference.references import Basis, reference
+from likelier.inference.scanning import breakpoints, change_points
 from likelier.inference.slices import ParameterLanes, QuantityLanes
-from likelier.inference.terms import Tests
 from likelier.inference.walks import other_starts
 from likelier.optimize.verdict import UNBOUNDED
 from likelier.special.gaussian import Phi
@@ -42,52 +42,85 @@ _ARRIVED = 2e-3
 _FURTHEST = 38.0
 
 
-def _by_t(model: LinearModel, contrasts: Floats, values: Floats, units: Ints, level: float) -> Floats:
+class ByT(NamedTuple):
+    """The items that t serves; and for those alone, their values, errors and degrees of freedom."""
+
+    own: Flags
+    values: Floats
+    errors: Floats
+    df: Floats
+
+
+def by_t(model: LinearModel | None, units: Ints, quantity: Quantity) -> ByT:
+    if model is None or not is_linear(quantity):
+        return ByT(np.zeros(len(units), bool), *np.zeros((3, 0)))
+    points = model.fitted.point[:, units]
+    return _by_t(model, units, quantity.whole_gradient(points), quantity.value(points))
+
+
+def _by_t(model: LinearModel, units: Ints, contrasts: Floats, values: Floats) -> ByT:
+    own = model.suits(contrasts, units) & contrasts.any(axis=0)
+    own[own] = ~np.isnan(df := model.df(contrasts[:, own], units[own]))
+    return ByT(own, values[own], model.errors(contrasts[:, own], units[own]), df[~np.isnan(df)])
+
+
+def _joined(model: LinearModel, found: ByT, level: float, others: Callable[[Flags], Intervals]) -> dict[str, Any]:
+    """The fields of `Intervals`, with those that t does not serve from the `others`."""
     from scipy.special import stdtrit
 
-    half = model.errors(contrasts, units) * stdtrit(model.df(contrasts, units), 0.5 + level / 2)
-    return np.asarray(values + np.array([[-1], [1]]) * half)
+    own, half = found.own, found.errors * stdtrit(found.df, 0.5 + level / 2)
+    ends, kinds = np.empty((2, len(own))), np.full((2, len(own)), CROSSED)
+    ends[:, own], cutoff = [found.values - half, found.values + half], np.outer([model.basis, 0, 0], own)
+    if not own.all():
+        _, _, ends[:, ~own], kinds[:, ~own], _, cutoff[:, ~own] = others(~own)
+    return {"ends": ends, "kinds": kinds, "cutoff": cutoff}
 
 
 def parameter_intervals(fitted: Fitted, units: Ints, which: Ints, aim: Aim, executor: Any = None) -> Intervals:
     # Without random effects the profile is t's, and serves thousands of levels without a dense covariance.
-    if not (fitted.density.has_effects and (model := linear_model(fitted))):
-        return profile_parameters(fitted, units, which, aim, executor)
-    contrasts = 1.0 * (np.arange(fitted.density.size)[:, None] == which)
-    ends, kinds = np.empty((2, len(units))), np.full((2, len(units)), CROSSED)
-    own, cutoff = model.suits(contrasts, units), np.outer([model.basis, 0, 0], np.ones(len(units), np.int64))
-    if own.any():
-        ends[:, own] = _by_t(model, contrasts[:, own], model.fitted.point[which, units][own], units[own], aim.level)
-    if not own.all():
-        rest = profile_parameters(model.fitted, units[~own], which[~own], aim, executor)
-        ends[:, ~own], kinds[:, ~own], cutoff[:, ~own] = rest.ends, rest.kinds, rest.cutoff
-    return wald_parameters(fitted, units, which, aim.level)._replace(ends=ends, kinds=kinds, cutoff=cutoff)
-
-
-def as_contrasts(model: LinearModel | None, units: Ints, quantity: Quantity) -> tuple[Floats, Floats] | None:
-    """The items as contrasts of a linear model, with their values, if all are such."""
-    if model is None or not is_linear(quantity):
-        return None
-    points = model.fitted.point[:, units]
-    contrasts = quantity.whole_gradient(points)
-    is_lost = model.fitted.estimates.verdicts.status[units] >= UNBOUNDED
-    if not (model.suits(contrasts, units) | is_lost).all() or np.isnan(model.df(contrasts, units)).any():
-        return None
-    return contrasts, np.where(is_lost, np.nan, quantity.value(points))
+    if fitted.density.has_effects and (model := linear_model(fitted)):
+        restricted = model.fitted
+        own = _by_t(
+            model, units, 1.0 * (np.arange(fitted.density.size)[:, None] == which), restricted.point[which, units]
+        )
+        fields = _joined(
+            model, own, aim.level, lambda x: profile_parameters(restricted, units[x], which[x], aim, executor)
+        )
+        return wald_parameters(fitted, units, which, aim.level)._replace(**fields)
+    found = profile_parameters(fitted, units, which, aim, executor)
+    leaves = fitted.density.symbols
+    for index in np.unique(which[_is_near_zero(found)]):
+        _on_to_zero(found, np.flatnonzero(which == index), units, Quantity(leaves[index], leaves), aim)
+    return found
 
 
 def quantity_intervals(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim) -> Intervals:
-    model, (inner, layers) = linear_model(fitted), peeled(quantity)
-    if model and (found := as_contrasts(model, units, inner)):
-        ends, kinds = through(
-            layers, quantity, _by_t(model, *found, units, aim.level), np.full((2, len(units)), CROSSED)
-        )
-        cutoff = np.outer([model.basis, 0, 0], np.ones(len(units), np.int64))
-    elif model and model.fitted is not fitted:
-        _, _, ends, kinds, _, cutoff = profile_quantity(model.fitted, units, quantity, aim)  # type: ignore[assignment]
-    else:
-        return profile_quantity(fitted, units, quantity, aim)
-    return wald_quantity(fitted, units, quantity, aim.level)._replace(ends=ends, kinds=kinds, cutoff=cutoff)
+    if (model := linear_model(fitted)) is None:
+        found = profile_quantity(fitted, units, quantity, aim)
+        _on_to_zero(found, np.arange(len(units)), units, quantity, aim)
+        return found
+    (inner, layers), source = peeled(quantity), model.fitted
+    if not (own := by_t(model, units, inner)).own.any():
+        inner, layers = quantity, []
+    fields = _joined(model, own, aim.level, lambda x: profile_quantity(source, units[x], inner.of_items(x), aim))
+    if layers:
+        fields["ends"], fields["kinds"] = through(layers, quantity, fields["ends"], fields["kinds"])
+    return wald_quantity(fitted, units, quantity, aim.level)._replace(**fields)
+
+
+def _is_near_zero(found: Intervals) -> Flags:
+    """The items whose interval just leaves 0 out, in a model whose change points or breakpoints are sought."""
+    density, (lower, upper) = found.fitted.density, found.ends
+    if not (change_points(density) | breakpoints(density)).any():
+        return np.zeros(len(lower), bool)
+    return np.asarray((lower * upper > 0) & (np.minimum(np.abs(lower), np.abs(upper)) < np.abs(upper - lower)))
+
+
+def _on_to_zero(found: Intervals, items: Ints, units: Ints, quantity: Quantity, aim: Aim) -> None:
+    """A change that is sought among many places can be large by chance. Its interval reaches 0 if its test allows."""
+    if len(items := items[_is_near_zero(found)[items]]) and aim.simulates:
+        items = items[p_values(found.fitted, units[items], quantity.of_items(items), aim) > 1 - aim.level]
+        found.ends[1 * (found.ends[0, items] < 0), items], found.cutoff[0, items] = 0.0, Basis.BOOTSTRAP
 
 
 def _vanishing(root: Expr) -> Expr | None:
@@ -110,61 +143,42 @@ def wald_p_values(fitted: Fitted, units: Ints, quantity: Quantity) -> Floats:
 
 def p_values(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim) -> Floats:
     """Two-sided, for each item being 0. NaN where it cannot be."""
-    from scipy.special import ndtr, stdtr
+    from scipy.special import stdtr
 
     if (vanishing := _vanishing(quantity.root)) is None:
         return np.full(len(units), np.nan)
     quantity = replace(quantity, root=vanishing)
-    if model := linear_model(fitted) if aim.seed is not None or not fitted.density.has_effects else None:
-        if found := as_contrasts(model, units, quantity):
-            return np.asarray(2 * stdtr(model.df(found[0], units), -np.abs(found[1]) / model.errors(found[0], units)))
-        fitted = model.fitted
-    fitted, quantity = on_centred(fitted, units, quantity)
-    lanes, roots, points = roots_at_zero(fitted, units, quantity)
-    gradient = quantity.whole_gradient(fitted.estimates.verdicts.runs.point[:, units])
-    theory = reference(fitted, units, gradient, aim.seed is None)
-    # The lanes may follow a parameter that runs the other way.
-    turned = np.sign(np.sum(gradient * lanes.gradient(points, np.arange(len(units))), axis=0))
-    p = theory.p_of_root(roots)
-    chosen = np.flatnonzero(theory.doubted & (np.abs(roots) < _FURTHEST) & (roots != 0) & aim.simulates)
-    if len(chosen) and can_draw(fitted, units[chosen[0]]):
-        each = laws(fitted, lanes, chosen, points[:, chosen], -np.sign(roots * turned)[chosen], aim)
-        p[chosen] = [2 * ndtr(-abs(law.score(abs(root)))) for law, root in zip(each, roots[chosen], strict=True)]
+    model = linear_model(fitted) if aim.seed is not None or not fitted.density.has_effects else None
+    (own, values, errors, df), p = by_t(model, units, quantity), np.empty(len(units))
+    p[own] = 2 * stdtr(df, -np.abs(values) / errors)
+    if not own.all():
+        p[~own] = _by_root(model.fitted if model else fitted, units[~own], quantity.of_items(~own), aim)
     return p
 
 
-def joint_tests(fitted: Fitted, families: Sequence[Contrasts], aim: Aim) -> Tests:
-    """For each unit and each family, that all its contrasts are 0.
+def _by_root(written: Fitted, units: Ints, asked: Quantity, aim: Aim) -> Floats:
+    from scipy.special import ndtr
 
-    Outside a linear model, the ratio is that against their most telling combination, which is nearly that against all.
-    """
-    from scipy.special import chdtrc, chdtri
-
-    model = linear_model(fitted) if aim.seed is not None else None
-    found, units = Tests.blank(fitted.density.units * len(families)), np.arange(fitted.density.units)
-    for index, (weights, offsets) in enumerate(families):
-        items, each, read = units * len(families) + index, np.ones(len(offsets), np.int64), weights.any(axis=1)
-        is_known = ~np.isnan(fitted.covariance.diagonal(0, 1, 2)[:, read]).any(axis=1) & ~np.isnan(offsets).any()
-        for unit, item in zip(units[is_known], items[is_known], strict=True):
-            if model and model.suits(weights, unit * each).all():
-                test = model.f_test(weights, offsets + model.fitted.point[:, unit] @ weights, unit)
-                found.statistic[item], found.df[item], found.den_df[item], found.p[item] = test
-                found.cutoff[0, item] = model.basis
-                continue
-            covariance = weights[read].T @ fitted.covariance[unit][np.ix_(read, read)] @ weights[read]
-            best, _, df, _ = np.linalg.lstsq(covariance, offsets + fitted.point[:, unit] @ weights, 1e-10)
-            quantity = Contrasts(weights @ best[:, None], offsets @ best[:, None]).as_quantity(fitted.setup.names, 1)
-            own = np.array([unit])
-            centred, moved = on_centred(fitted, own, quantity)
-            statistic = roots_at_zero(centred, own, moved)[1] ** 2 if best.any() else np.zeros(1)
-            theory = joint_reference(fitted, own, weights[:, None])
-            found.statistic[item], found.df[item], found.cutoff[0, item] = statistic[0], df, theory.basis[0]
-            found.p[item] = theory.p_of_ratio(statistic, np.full(1, df))[0]
-            if aim.seed is not None and theory.doubted[0] and best.any() and can_draw(fitted, unit):
-                # The ratio is put right as that of the combination alone would be.
-                found.p[item] = chdtrc(df, chdtri(1, p_values(fitted, own, quantity, aim)[0]))
-                found.cutoff[0, item] = Basis.SIMULATION
-    return found
+    fitted, quantity = on_centred(written, units, asked)
+    lanes, roots, points = roots_at_zero(fitted, units, quantity)
+    gradient = quantity.whole_gradient(fitted.estimates.verdicts.runs.point[:, units])
+    theory = reference(fitted, units, gradient, aim.seed is None)
+    p, is_open = theory.p_of_root(roots), (np.abs(roots) < _FURTHEST) & (roots != 0) & aim.simulates
+    none = np.zeros(fitted.density.size, bool)
+    if aim.seed is not None and is_linear(quantity) and len(items := np.flatnonzero(is_open)):
+        offsets = quantity.value(0 * points)
+        # The walk has stopped a hair short of 0.
+        points = points - gradient * quantity.value(points) / np.maximum((gradient**2).sum(axis=0), 1e-300)
+        points = np.clip(points, fitted.density.lower[:, units], fitted.density.upper[:, units])
+        for item in items[frees_a_parameter(fitted, points[:, items], units[items], none)]:
+            null, is_open[item] = Null(none, Contrasts(gradient[:, [item]], offsets[[item]])), False
+            p[item] = ratio_tests(fitted, units[[item]], null, Null(none), gradient[:, [item], None], aim, False).p[0]
+    if len(items := np.flatnonzero(theory.doubted & is_open)) and can_draw(fitted, units[items[0]]):
+        # The lanes may follow a parameter that runs the other way.
+        sides = -np.sign(roots * np.sum(gradient * lanes.gradient(points, np.arange(len(units))), axis=0))
+        each = laws(fitted, lanes, items, points[:, items], sides[items], aim)
+        p[items] = [2 * ndtr(-abs(law.score(abs(root)))) for law, root in zip(each, roots[items], strict=True)]
+    return p
 
 
 def roots_at_zero(
@@ -181,14 +195,9 @@ def roots_at_zero(
         lanes, targets = ParameterLanes(density, units, which), -quantity.value(0 * points) / slopes[which, every]
         is_possible &= (targets >= density.lower[which, units]) & (targets <= density.upper[which, units])
         is_possible &= (targets > 0) | ~density.space.positive[which] | np.isin(which, [*fitted.spreads])
-    origins, roots = (
-        lanes.position(fitted.point[:, units], every),
-        np.where(is_possible & (estimates == 0), 0.0, np.nan),
-    )
-    slicer, going = (
-        lanes.slicer(other_starts(fitted, verdicts.runs[:0], units)),
-        np.flatnonzero(is_possible & (estimates != 0)),
-    )
+    origins = lanes.position(fitted.point[:, units], every)
+    roots, going = np.where(is_possible & (estimates == 0), 0.0, np.nan), np.flatnonzero(is_possible & (estimates != 0))
+    slicer = lanes.slicer(other_starts(fitted, verdicts.runs[:0], units))
     tangents = partial(_along_the_parabola, fitted, lanes)
     for pull in range(_PULLS):
         if len(going) == 0:

@@ -5,6 +5,7 @@ Without random effects these are exact. With them they are from REML, on Sattert
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, quadratic_forms
 from likelier.fitting.fitted import Fitted
 from likelier.graph.derivatives import gradient
+from likelier.graph.expr import Expr, jump
+from likelier.graph.walk import in_order
 from likelier.inference.cutoffs import mean_parameters, residual_df
 from likelier.inference.quantities import Quantity
 from likelier.inference.references import Basis
@@ -104,12 +107,19 @@ def linear_model(fitted: Fitted) -> LinearModel | None:
 
         own = linear_coefficients(fitted)
         return None if own is None or (restricted := by_reml(fitted)) is None else LinearModel(restricted, own)
-    if (own := mean_parameters(fitted)) is None or not density.space.linear[own].all() or not density.has_formula:
+    if (own := mean_parameters(fitted)) is None or not density.has_formula or density.states:
+        return None
+    if not all(is_linear(Quantity(x.family.arguments()[0], density.symbols)) for x in density.likelihood.observations):
         return None
     is_free = np.isinf([density.lower[own], density.upper[own]]).all() and not fitted.setup.structure.restrictions
     return LinearModel(fitted, own) if is_free else None
 
 
 def is_linear(quantity: Quantity) -> bool:
-    slopes = gradient(quantity.root, [quantity.parameters[i] for i in quantity.involved])
-    return not any(slope.has_parameters for slope in slopes)
+    return _is_linear(quantity.root, tuple(quantity.parameters[i] for i in quantity.involved))
+
+
+@lru_cache(maxsize=128)
+def _is_linear(root: Expr, parameters: tuple[Expr, ...]) -> bool:
+    is_stepped = any(node.op is jump for node in in_order([root]))
+    return not (is_stepped or any(slope.has_parameters for slope in gradient(root, parameters)))

@@ -7,21 +7,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import permutations, product
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import ModelError, call, listing, named, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.derivatives import gradient
 from likelier.graph.elementary import exp, logistic, softplus
-from likelier.graph.expr import BY_PARAMETER, BY_ROW, NAN, ZERO, Expr, Primitive, all_of, symbol, total, where
+from likelier.graph.expr import BY_PARAMETER, BY_ROW, NAN, ZERO, Expr, Primitive, all_of, where
 from likelier.graph.lookup import is_among
 from likelier.graph.walk import in_order, substitute, symbols
-from likelier.inference.quantities import Quantity
+from likelier.inference.quantities import Contrasts
 from likelier.language.scope import label
 from likelier.language.structure import Structure
 from likelier.model.expressions import with_expressions
@@ -33,24 +33,6 @@ from likelier.tables.table import Table
 LINKS = (logistic, exp, Phi, softplus)
 # Cells of the grid, or contrasts, times the coefficients.
 MOST_WEIGHTS = 20_000_000
-
-
-class Contrasts(NamedTuple):
-    """Each is its `offset` plus its column of `weights` times the parameters. The offset is NaN if no data fix it."""
-
-    weights: Floats
-    offsets: Floats
-
-    def between(self, first: Ints, second: Ints) -> Contrasts:
-        return Contrasts(*(x[..., first] - x[..., second] for x in self))
-
-    def as_quantity(self, names: Sequence[str], units: int) -> Quantity:
-        """Its items are each unit's contrasts."""
-        parameters, read = tuple(symbol(x, BY_PARAMETER) for x in names), np.flatnonzero(self.weights.any(axis=1))
-        offset, *leaves = (symbol(f"weight {i}", BY_ROW) for i in range(1 + len(read)))
-        root = offset + total(leaf * parameters[i] for leaf, i in zip(leaves, read, strict=True))
-        columns = np.tile(np.vstack([self.offsets, self.weights[read]]), units)
-        return Quantity(root, parameters, dict(zip([offset, *leaves], columns, strict=True)))
 
 
 class Margins(NamedTuple):
@@ -94,13 +76,13 @@ def margins(
     fitted: Fitted, compared: Sequence[str], by: Sequence[str], of: str | None, at: Mapping[str, Any]
 ) -> Margins:
     setup = fitted.setup.whole or fitted.setup
-    table, rows = setup.table, setup.density.sample.table_rows(setup.density.scored)
+    table, rows = setup.table, setup.density.sample.table_rows(scored := setup.density.scored)
     asked, given = [*map(table.find, [*compared, *by])], {table.find(name): _values(name, x) for name, x in at.items()}
     if not compared or len({*asked}) < len(asked):
         raise ModelError('Name each column once, and at least one to compare, as in means("tension | wool").')
     structure = on_new_table(setup.structure, table)
     structure, predictor = _predictor(structure, table, asked, of)
-    grid = _grid(predictor, table, rows, asked, given)
+    grid = _grid(predictor, table, rows, setup.density.weights[scored], asked, given)
     parameters = [leaf for leaf in symbols([predictor.root]) if leaf in structure.parameters]
     if (size := math.prod(map(len, grid.values()))) * len(parameters) > MOST_WEIGHTS:
         raise ModelError(
@@ -117,7 +99,12 @@ def margins(
     known = all_of(is_among(key, x) for key, x, _ in structure.lookups if read.issuperset(symbols([key])))
     roots[0] = where(known, roots[0], NAN)
     values = design.in_table_order(design.sample.values(roots, dict.fromkeys(structure.parameters, np.zeros(1))))
-    unknown, offsets, *slopes = values.reshape(len(roots), math.prod(len(grid[x]) for x in asked), -1).mean(axis=2)
+    shape = (math.prod(len(grid[x]) for x in asked), -1)
+    counted = _occurring(cells, [*predictor.factors], table, rows).reshape(shape)
+    with np.errstate(invalid="ignore"):
+        unknown, offsets, *slopes = np.where(counted, values.reshape(len(roots), *shape), 0).sum(axis=2) / counted.sum(
+            axis=1
+        )
     weights = np.zeros((len(setup.names), len(offsets)))
     weights[[setup.names.index(leaf.name) for leaf in parameters]] = np.nan_to_num(slopes)
     means = Contrasts(weights, np.where(np.abs(unknown) < 1e-8, offsets, np.nan))
@@ -125,6 +112,24 @@ def margins(
     held = {name: x[0] for name, x in rest.items() if len(x) == 1}
     averaged = tuple(name for name in rest if name not in held)
     return Margins({x: grid[x] for x in asked}, len(compared), means, predictor.name, predictor.link, averaged, held)
+
+
+def _occurring(cells: Mapping[str, Any], factors: Sequence[str], table: Table, rows: Ints) -> Flags:
+    """The grid's cells, but for those that put a nested factor's level under another's that it is not in."""
+    found = np.ones(len(next(iter(cells.values()))), bool)
+    for inner, outer in permutations(factors, 2):
+        own, other = (table.column(name).levels() for name in (inner, outer))
+        pairs = np.unique(own.codes[rows] * len(other.labels) + other.codes[rows])
+        pairs = pairs[~np.isnan(pairs)].astype(np.int64)
+        parent = {
+            label(own.values[i]): label(other.values[j]) for i, j in (divmod(x, len(other.labels)) for x in pairs)
+        }
+        if len(parent) == len(pairs):
+            found &= [
+                parent.get(label(x)) == label(y)
+                for x, y in zip(cells[inner].tolist(), cells[outer].tolist(), strict=True)
+            ]
+    return found
 
 
 def _values(name: str, given: Any) -> tuple[Any, ...]:
@@ -135,7 +140,12 @@ def _values(name: str, given: Any) -> tuple[Any, ...]:
 
 
 def _grid(
-    predictor: _Predictor, table: Table, rows: Ints, asked: Sequence[str], given: Mapping[str, tuple[Any, ...]]
+    predictor: _Predictor,
+    table: Table,
+    rows: Ints,
+    weights: Floats,
+    asked: Sequence[str],
+    given: Mapping[str, tuple[Any, ...]],
 ) -> dict[str, tuple[Any, ...]]:
     """The values that each column takes."""
     known = [*predictor.factors, *predictor.covariates]
@@ -160,7 +170,7 @@ def _grid(
             some = option("at", {name: np.quantile(values, [0.25, 0.75]).round(2).tolist()})
             raise ModelError(f"{name} is a number in this model. Say at which values, as in " + some + ".")
         else:
-            grid[name] = given.get(name, (float(values.mean()),))
+            grid[name] = given.get(name, (float(np.average(values, weights=weights)),))
     return grid
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,12 @@ from likelier.language.scope import label
 from likelier.language.syntax import Index, Name, Number, Term, Text
 from likelier.model.relaxation import kinks_of, with_rounded_kinks
 from likelier.model.sample import evaluator
+from likelier.optimize.descend import evaluate
+from likelier.optimize.verdict import UNBOUNDED, Trouble
 
 _CHECKED_ITEMS, _CHECKED_POINTS = 200, 8
+# Beside a unit diagonal, the curvature along a direction that changes nothing.
+_LEVEL = 1e-7
 _SMOOTHING = symbol("the smoothing of a quantity", BY_PARAMETER)
 
 
@@ -87,7 +92,7 @@ class Quantity:
         (root,) = with_rounded_kinks([self.root], sizes, _SMOOTHING)
         return Quantity(root, (*self.parameters, _SMOOTHING), columns) if sizes else None
 
-    def of_items(self, items: Flags | slice) -> Quantity:
+    def of_items(self, items: Flags | Ints | slice) -> Quantity:
         return replace(self, columns={leaf: x[items] if x.ndim else x for leaf, x in self.columns.items()})
 
     def read(self, points: Floats) -> Flags:
@@ -98,6 +103,39 @@ class Quantity:
         """Whether each item depends on the parameter, even without a slope. Of an indexed one, it reads one level."""
         blanked = np.where(np.arange(len(points))[:, None] == parameter, np.nan, points)
         return np.asarray(self.value(blanked, items) != self.value(points, items))
+
+
+class Contrasts(NamedTuple):
+    """Each is its `offset` plus its column of `weights` times the parameters. The offset is NaN if no data fix it."""
+
+    weights: Floats
+    offsets: Floats
+
+    def between(self, first: Ints, second: Ints) -> Contrasts:
+        return Contrasts(*(x[..., first] - x[..., second] for x in self))
+
+    def as_quantity(self, names: Sequence[str], units: int) -> Quantity:
+        """Its items are each unit's contrasts."""
+        parameters, read = tuple(symbol(x, BY_PARAMETER) for x in names), np.flatnonzero(self.weights.any(axis=1))
+        offset, *leaves = (symbol(f"weight {i}", BY_ROW) for i in range(1 + len(read)))
+        root = offset + total(leaf * parameters[i] for leaf, i in zip(leaves, read, strict=True))
+        columns = np.tile(np.vstack([self.offsets, self.weights[read]]), units)
+        return Quantity(root, parameters, dict(zip([offset, *leaves], columns, strict=True)))
+
+    def are_estimable(self, fitted: Fitted, unit: int) -> Flags:
+        """Whether the unit's data fix each: no direction in which its likelihood is level may change it."""
+        verdicts, density, units = fitted.estimates.verdicts, fitted.density, np.array([unit])
+        is_known, is_flat = ~np.isnan(self.offsets), verdicts.trouble[:, unit] == Trouble.FLAT
+        if not self.weights[is_flat].any():
+            return np.asarray(is_known & (verdicts.status[unit] < UNBOUNDED))
+        if density.layout.shape.has_levels:
+            return np.asarray(is_known & ~self.weights[is_flat].any(axis=0))
+        hessian = evaluate(density, verdicts.runs.point[:, units], units).hessian[0][np.ix_(is_flat, is_flat)]
+        sizes = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0))
+        values, vectors = np.linalg.eigh(np.nan_to_num(hessian / np.outer(sizes, sizes)))
+        weights = self.weights[is_flat] / sizes[:, None]
+        moved = np.linalg.norm(vectors[:, values < _LEVEL].T @ weights, axis=0)
+        return np.asarray(is_known & (moved <= _LEVEL**0.5 * np.linalg.norm(weights, axis=0)))
 
 
 def on_centred(fitted: Fitted, units: Ints, quantity: Quantity) -> tuple[Fitted, Quantity]:

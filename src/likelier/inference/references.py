@@ -14,22 +14,18 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import Density
-from likelier.families.poisson import Poisson
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import ZERO
 from likelier.graph.walk import symbols
 from likelier.inference.cutoffs import PooledLevels, mean_parameters, normal_samples, rising_sd
 from likelier.inference.scanning import breakpoints, change_points
-from likelier.optimize.curvature import SHARED
+from likelier.inference.scarcity import AS_A_MEAN, TOLERATED, biased_by_others, has_few_groups, is_small
 from likelier.optimize.verdict import UNBOUNDED, Trouble
 
-# With k parameters, χ² overstates an sd's precision by about k²/2n and another's by 3k/2n. A tenth leaves 94% covered.
-_TOLERATED, _AS_A_MEAN = 0.1, 3
-# A correction that needs no simulation is made from less.
-_VISIBLE = 0.03
 # The trials from which a group of binary responses is as good as a normal case.
 _TELLING = 30
+# Nanoseconds an evaluation, beyond which a model with random effects takes minutes to simulate.
+_SLOW = 3e6
 NO_GAIN = 1e-6
 
 
@@ -46,6 +42,7 @@ class Basis(IntEnum):
     BARTLETT = 7
     BOOTSTRAP = 8
     MIXTURE = 9
+    BONFERRONI = 10
 
     @property
     def word(self) -> str:
@@ -126,12 +123,16 @@ def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool =
         sd[own] = np.sign(gradient[~of_mean][0] * rising_sd(fitted)[units])[own]
         cases[own], spent[own], basis[own] = fitted.nobs[units[own]], fitted.k[units[own]] - 1, Basis.EXACT
     basis[:] = Basis.F if isinstance(fitted, PooledLevels) else basis
-    doubted = (basis == Basis.CHI2) & is_small(fitted, units, reads)
+    doubted = basis == Basis.CHI2
+    doubted &= is_small(fitted, units, gradient) if doubted.any() else False
     if density.has_effects and (own := has_few_groups(fitted)[units]).any():
         cases[own], spent[own], sd[own], basis[own] = _with_effects(fitted, units[own], gradient[:, own])
         # An effect's sd is like that of a normal sample only if each group shows its effect well.
-        is_blurred = (sd != 0) & (fitted.nobs[units] < _TELLING * cases) & (cases < _AS_A_MEAN**2 / (2 * _TOLERATED))
-        doubted = ((doubted & reads[_spreads(density)].any(axis=0)) | is_blurred) & (fitted.setup.method != "reml")
+        is_blurred = (sd != 0) & (fitted.nobs[units] < _TELLING * cases) & (cases < AS_A_MEAN**2 / (2 * TOLERATED))
+        doubted = ((doubted & reads[biased_by_others(density)].any(axis=0)) | is_blurred) & (
+            fitted.setup.method != "reml"
+        )
+    doubted &= not (density.has_effects and (density.scatter or density.cost > _SLOW))
     if (stepped := reads[change_points(density)].any(axis=0)).any():
         basis[stepped], sd[stepped] = Basis.SIEGMUND, 0.0
     # Each refit would need the search. An interval holds every valley that fits, which errs on the safe side.
@@ -154,7 +155,7 @@ def joint_reference(fitted: Fitted, units: Ints, contrasts: Floats) -> Reference
     with np.errstate(all="ignore"):
         size = np.where(is_mixed, np.inf, 1 / (1 / cases).mean(axis=1))
         lost = np.where(size < np.inf, size * (spent / cases).mean(axis=1), 0.0)
-    doubted = doubted.any(axis=1) | (is_mixed & is_small(fitted, each, gradient != 0).reshape(-1, count).any(axis=1))
+    doubted = doubted.any(axis=1) | (is_mixed & is_small(fitted, each, gradient).reshape(-1, count).any(axis=1))
     return Reference(size, lost, sd[:, 0] * (count == 1), np.where(is_mixed, Basis.CHI2, basis[:, 0]), doubted)
 
 
@@ -172,14 +173,6 @@ def mixture_p(statistic: Floats, df: Ints | Floats, tests: int = 1) -> Floats:
     return np.where(statistic < NO_GAIN, 1.0, shares @ tails)
 
 
-def has_few_groups(fitted: Fitted) -> Flags:
-    """By unit, whether Satterthwaite's correction could show, if every parameter varied only between the groups."""
-    assert fitted.integrated
-    return np.asarray(
-        (fitted.k > _VISIBLE * fitted.integrated.group_counts.min(axis=0)) | (fitted.setup.method == "reml")
-    )
-
-
 def _with_effects(fitted: Fitted, units: Ints, gradient: Floats) -> tuple[Floats, Floats, Floats, Ints]:
     from likelier.fitting.freedom import freedom_of
 
@@ -193,41 +186,6 @@ def _with_effects(fitted: Fitted, units: Ints, gradient: Floats) -> tuple[Floats
     is_plain = (fitted.setup.method == "reml") & ~reads[freedom.coefficients].any(axis=0)
     sd = np.sign(gradient[which, np.arange(len(units))]) * (is_own & ~is_slope) * freedom.widens[which, units]
     return cases, spent, sd, np.where(is_plain, Basis.REML, Basis.SATTERTHWAITE)
-
-
-def is_small(fitted: Fitted, units: Ints, reads: Flags) -> Flags:
-    """Whether the data are too few for χ². Each item has a column of the parameters that it `reads`."""
-    density = fitted.density
-    k, n = fitted.k[units] * 1.0, fitted.nobs[units]
-    if density.has_formula and density.likelihood.structure.indexing.apart and not density.has_effects:
-        # Levels that share nothing are samples of their own.
-        strata, owners = density.strata, density.sample.unit_of_row
-        counts, first = np.bincount(strata, density.weights), np.searchsorted(owners, np.arange(density.units))
-        first = np.minimum.reduceat(strata, first)
-        share = np.minimum.reduceat(counts, first) / np.add.reduceat(counts, first)
-        k, n = k / np.diff([*first, len(counts)])[units], n * share[units]
-    elif (shape := density.layout.shape).has_levels:
-        levels, is_own = shape.level.max() + 1, ~reads[shape.shared].any(axis=0)
-        k, n = np.where(is_own, (k - len(shape.shared)) / levels, k), np.where(is_own, n / levels, n)
-    if not (k**2 > 2 * _TOLERATED * n).any():
-        return np.zeros(len(units), bool)
-    if density.has_formula and all(isinstance(one.family, Poisson) for one in density.observations):
-        # Each event is a case.
-        events = density.likelihood.summed(lambda one: one.response)
-        n = n * density.sample.per_unit(events)[units] / fitted.nobs[units]
-    overfitted = np.where(reads[_spreads(density)].any(axis=0), k, np.minimum(k, _AS_A_MEAN))
-    return np.asarray(k * overfitted > 2 * _TOLERATED * n)
-
-
-def _spreads(density: Density) -> Flags:
-    """The parameters whose bias grows with every other one: scales, shapes, and those that many levels share."""
-    shape = density.layout.shape
-    found = density.space.positive | ((shape.level == SHARED) & shape.has_levels)
-    if not density.has_formula:
-        return np.asarray(found)
-    curves = [density.likelihood.loss if x is None else x for x in (one.family.curve() for one in density.observations)]
-    in_curves = {*symbols([*curves, *(x for state in density.states for x in state)])}
-    return np.asarray(found | [leaf not in in_curves for leaf in density.symbols])
 
 
 def on_support(fitted: Fitted) -> Flags:

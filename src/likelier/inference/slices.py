@@ -308,7 +308,7 @@ class AugmentedLagrangian:
         rate = self.weight[lanes] / np.maximum(np.abs(targets - self.estimates[lanes]), 1e-100) ** 2
         rest = targets + self.multiplier[lanes] / rate
         coupled = self.objective.coupling(np.array(self.quantity.involved))
-        penalised, own = _Penalised(coupled, units, self.pulled, items, rest, rate), np.arange(len(lanes))
+        penalised, own = Penalised(coupled, units, self.pulled, items, rest, rate), np.arange(len(lanes))
         guesses = np.clip(guesses, penalised.lower, penalised.upper)
         tried = evaluate(penalised, np.hstack([guesses, anchors]), np.tile(own, 2)).value.reshape(2, -1)
         starts = np.where(tried[0] <= tried[1], guesses, anchors)
@@ -341,7 +341,7 @@ class AugmentedLagrangian:
         return np.full(len(lanes), np.nan)
 
 
-class _Penalised(Wrapper):
+class Penalised(Wrapper):
     """An objective plus rate (quantity - rest)² / 2. Its units are the lanes.
 
     A quantity with one parameter more than the objective takes the smoothing for it.

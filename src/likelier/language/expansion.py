@@ -41,8 +41,8 @@ from likelier.language.unparse import PRODUCT, literal, term_text
 from likelier.tables import Table
 
 
-def expansions_of(model: Outline, roles: Roles, table: Table) -> tuple[Expansion, ...]:
-    """In the order of the model's formulas."""
+def expansions_of(model: Outline, roles: Roles, table: Table, copies: Floats | None = None) -> tuple[Expansion, ...]:
+    """In the order of the model's formulas. `copies` are the rows' weights."""
     holding = {
         name
         for name, one in model.definitions.items()
@@ -51,7 +51,7 @@ def expansions_of(model: Outline, roles: Roles, table: Table) -> tuple[Expansion
     data = names_in(*model.formulas, *model.must_be_data()) | {*model.states, *model.effect_names, *model.levels}
     included = read_by([one for one in model.statements if isinstance(one.place.source, syntax.Titled)])
     namer = Namer(holding | data | included, read_by(model.statements) | model.definitions.keys())
-    scope = Predictors(model, roles, table, namer)
+    scope = Predictors(model, roles, table, namer, copies)
     try:
         return tuple(_Writer(scope, formula, prefix).expansion() for formula, prefix in _prefixes(model).items())
     except TextAsNumber as misuse:

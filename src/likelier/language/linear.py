@@ -48,15 +48,21 @@ def settled(text: str, expansions: tuple[Expansion, ...]) -> str:
     return found
 
 
-def settled_on(text: str, table: Table, simulating: bool = False) -> str:
+def settled_on(text: str, table: Table, simulating: bool = False, weights: str | None = None) -> str:
     """The model as this table expands it. If it cannot, binding will say why."""
     with suppress(LikelierError):
-        return settled(text, written_out(str(text), table, None, simulating).expansions)
+        return settled(text, written_out(str(text), table, None, simulating, weights).expansions)
     return str(text)
 
 
-def written_out(text: str, table: Table, parameters: frozenset[str] | None = None, simulating: bool = False) -> Outline:
-    """`parameters` and `simulating` are as for `assign_roles`."""
+def written_out(
+    text: str,
+    table: Table,
+    parameters: frozenset[str] | None = None,
+    simulating: bool = False,
+    weights: str | None = None,
+) -> Outline:
+    """`parameters` and `simulating` are as for `assign_roles`, and `weights` is a header."""
     model = outline(str(text))
     if not model.formulas:
         return model
@@ -64,9 +70,9 @@ def written_out(text: str, table: Table, parameters: frozenset[str] | None = Non
         return _with_expansions(model, text.expansions)
     from likelier.language.expansion import expansions_of
 
-    return _with_expansions(
-        model, expansions_of(model, assign_roles(model, table.names, parameters, simulating), table)
-    )
+    roles = assign_roles(model, table.names, parameters, simulating)
+    copies = None if weights is None else np.nan_to_num(table.column(weights).numbers(), posinf=0.0)
+    return _with_expansions(model, expansions_of(model, roles, table, copies))
 
 
 def expanded_text(model: Outline) -> str:

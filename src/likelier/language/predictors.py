@@ -42,6 +42,7 @@ _SYNONYMS = {
     "sdif": "differences",
     "poly": "polynomial",
 }
+_MOST_COPIES = 2_000_000
 
 
 @dataclass
@@ -92,14 +93,14 @@ def stem_of(text: str) -> str:
 class Predictors(Scope):
     """Reads the variables of a model's formulas from a table. What they need defined is added to `definitions`."""
 
-    def __init__(self, outline: Outline, roles: Roles, table: Table, namer: Namer) -> None:
+    def __init__(self, outline: Outline, roles: Roles, table: Table, namer: Namer, copies: Floats | None) -> None:
         written = {term.name for term in outline.through_definitions(*outline.formulas) if isinstance(term, Name)}
         headers = {name: header for name, header in roles.data if header is not None and name in written}
         self.categories = {name: table.column(header).categories for name, header in headers.items()}
         roles = roles._replace(with_levels=roles.with_levels | {x for x, own in self.categories.items() if own})
         super().__init__(outline, roles, column_facts(roles, table), {})
         self.code_all_words()
-        self.table, self.namer = table, namer
+        self.table, self.namer, self.copies = table, namer, copies
         self.definitions: list[str] = []
         self.coefficients = 0
         self._rng = np.random.default_rng(0)
@@ -153,7 +154,13 @@ class Predictors(Scope):
                 f"{call.name} takes its constants from the table, so it needs a column with numbers, or what is "
                 "computed from such columns alone."
             )
-        return x[np.isfinite(x)]
+        if self.copies is None:
+            return x[np.isfinite(x)]
+        x, copies = x[is_known := np.isfinite(x) & (self.copies > 0)], self.copies[is_known]
+        # Each row as often as it counts. Weights that are not whole, or too many, are shared out in proportion.
+        is_whole = (copies == np.rint(copies)).all() and copies.sum() <= _MOST_COPIES
+        counts = copies if is_whole else np.ceil(copies * _MOST_COPIES / copies.sum())
+        return np.repeat(x, counts.astype(np.int64)) if len(x) else np.zeros(1)
 
     def predictor(self, term: Term) -> Predictor:
         """A factor is not ready until it is `coded`."""

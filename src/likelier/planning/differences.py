@@ -25,8 +25,8 @@ from likelier.selection.candidate import Candidate
 from likelier.selection.criteria import scores_of
 from likelier.selection.nesting import Nesting
 
-# Studies are added until the answer is this many of its errors from the limit. What the most leave in doubt is a shift
-# of about a third of the statistic's sd, which gives no power to speak of.
+# Studies are added until the answer is this many of its errors from the limit, or with the most half as many.
+# What that leaves in doubt is a shift of a sixth of the statistic's sd, which gives no power to speak of.
 _STUDIES, _SURE = (25, 100, 400), 4.0
 # Draws whose mean is that of the true values, to a hundredth of their sd.
 _DRAWS = 10_000
@@ -62,7 +62,7 @@ def check_true_values(experiment: Experiment, people: int, truth: Truth, executo
         rival = alike.mean(axis=1).argmin()
         # What the spread adds, less what the mean gives. Beside a bound that seems to be less than nothing.
         excess = varying[rival] - alike[rival] * (1 + (alike[rival].mean() > 0))
-        if abs(mean := excess.mean()) > _SURE * excess.std() / count**0.5:
+        if abs(mean := excess.mean()) > _SURE / (1 + (count == _STUDIES[-1])) * excess.std() / count**0.5:
             if mean < 0:
                 return
             raise ModelError(

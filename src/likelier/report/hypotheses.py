@@ -10,19 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import ModelError, listing, named
 from likelier.fitting.fitted import Fitted
 from likelier.inference import across
 from likelier.inference.calibration import Aim
-from likelier.inference.defaults import as_contrasts, joint_tests
+from likelier.inference.defaults import by_t
 from likelier.inference.linear import linear_model
-from likelier.inference.means import MOST_WEIGHTS, Contrasts, Margins, margins
+from likelier.inference.means import MOST_WEIGHTS, Margins, margins
 from likelier.inference.multiplicity import ADJUSTMENTS, adjusted, level_of_each
+from likelier.inference.nulls import Tests
 from likelier.inference.options import checked_choice, checked_level
-from likelier.inference.quantities import parse_quantity
+from likelier.inference.profile import Intervals
+from likelier.inference.quantities import Contrasts, parse_quantity
 from likelier.inference.references import Basis
-from likelier.inference.terms import Tests, term_tests, terms_of
+from likelier.inference.terms import contrast_tests, term_tests, terms_of
 from likelier.language.scope import label
 from likelier.model.expressions import texts_of
 from likelier.report.frames import frame
@@ -40,7 +42,7 @@ _SOURCES = {
     Basis.SATTERTHWAITE: "the F distribution on Satterthwaite's degrees of freedom",
     Basis.REML: "the χ² distribution of the REML criterion",
     Basis.SIEGMUND: "Siegmund's approximation for a change point",
-    Basis.SIMULATION: "the likelihood ratio, calibrated by simulation",
+    Basis.BONFERRONI: "the likelihood ratio, with Bonferroni's bound for the places that were searched",
     Basis.BARTLETT: "the likelihood ratio with Bartlett's correction, which was simulated",
     Basis.BOOTSTRAP: "a parametric bootstrap of the likelihood ratio",
     Basis.MIXTURE: "an equal mixture of two χ² distributions",
@@ -63,7 +65,7 @@ def tests(fitted: Fitted, method: str = "auto", count: int | None = None, seed: 
     found, is_formula = term_tests(fitted, terms, aim), terms[0].name not in fitted.setup.names
     table, notes = _tests_table(fitted, found, {"term": [term.name for term in terms]})
     if np.isnan(found.p).any():
-        notes.append("p is blank where 0 is no possible value, as for a scale, or no fit could be found there.")
+        notes.append("p is blank where 0 is no possible value, as for a scale, or the data say nothing of the term.")
     subject = "Each term was tested without the interactions that contain it (type II)"
     subject = subject if is_formula else "Each parameter was tested against 0"
     table.attrs = {"notes": tuple(notes)}
@@ -140,24 +142,26 @@ class MarginalMeans:
 
     def _table(self, contrasts: Contrasts, aim: Aim, has_p: bool) -> pd.DataFrame:
         fitted, count = self.fitted, len(contrasts.offsets)
-        units = np.arange(fitted.density.units).repeat(count)
-        # One that no data fix is worked out as any other, and then blanked.
-        is_known, contrasts = ~np.isnan(contrasts.offsets), contrasts._replace(offsets=np.nan_to_num(contrasts.offsets))
-        quantity = contrasts.as_quantity(fitted.setup.names, fitted.density.units)
-        if not quantity.involved:
+        if not contrasts.weights.any():
             raise ModelError(f"The model makes the means of {self._subject} equal.")
-        found, df = intervals_of(fitted, units, quantity, aim, self.method), None
-        p = p_of(found, units, quantity, aim) if has_p else None
-        if self.method == "auto" and (model := linear_model(fitted)) and (own := as_contrasts(model, units, quantity)):
-            found, df = found._replace(estimate=own[1], error=model.errors(own[0], units)), model.df(own[0], units)
+        known = np.concatenate([contrasts.are_estimable(fitted, unit) for unit in range(fitted.density.units)])
+        units = np.arange(fitted.density.units).repeat(count)[known]
+        quantity = contrasts.as_quantity(fitted.setup.names, fitted.density.units).of_items(known)
+        found = intervals_of(fitted, units, quantity, aim, self.method)
+        p = _padded(p_of(found, units, quantity, aim), known) if has_p else None
+        own, values, errors, df = by_t(linear_model(fitted) if self.method == "auto" else None, units, quantity)
+        found.estimate[own], found.error[own] = values, errors
+        found = Intervals._make(_padded(x, known) if isinstance(x, np.ndarray) else x for x in found)
         table = interval_table(fitted, found, aim, _ITEM, range(count), p)
-        if df is not None:
-            table = table.drop(columns=["lower_end", "upper_end"]).replace({"method": {"profile": "t"}})
-            table.insert(len(table.columns) - 3 - has_p, "df", _by_row(fitted, df))
-        if not is_known.all():
+        if own.any():
+            df = _by_row(fitted, _padded(_padded(df, own), known))
+            table = table.drop(columns=["lower_end", "upper_end"] if own.all() else [])
+            table.insert(list(table).index("se") + 1, "df", df)
+            table["method"] = table["method"].mask((table["method"] == "profile") & ~np.isnan(df), "t")
+        if not known.all():
             for name in table.columns[len(fitted.setup.by) + bool(fitted.setup.by) :]:
-                table[name] = table[name].where(np.resize(is_known, len(table)))
-            table.attrs["notes"] += ("A blank row would need a cell that has no data.",)
+                table[name] = table[name].mask(_by_row(fitted, 1.0 * known) == 0)
+            table.attrs["notes"] += ("A blank row would need a cell that has no data, or its fit has no maximum.",)
         return table
 
     def means(self) -> Finding:
@@ -229,11 +233,18 @@ class MarginalMeans:
     def tests(self) -> Finding:
         (begins, within), width = self._families(), self.margins.width
         families = [self.margins.means.between(np.arange(x + 1, x + width), np.full(width - 1, x)) for x in begins]
-        found = joint_tests(self.fitted, families, self.aim)
+        found = contrast_tests(self.fitted, families, self.aim)
         table, notes = _tests_table(self.fitted, found, within or {"term": [self._subject]})
         table.attrs = {"notes": tuple(notes)}
         sentence = f"The effect of {self._subject} was tested on its means, with p from {_source(found)}."
         return Finding("simple_effects", f"The effect of {self._subject}", table, tuple(notes), sentence)
+
+
+def _padded(values: Any, known: Flags) -> Any:
+    """Along the last axis, with blanks or zeros for the items that are not `known`."""
+    padded = np.full((*values.shape[:-1], len(known)), np.nan if values.dtype.kind == "f" else 0, values.dtype)
+    padded[..., known] = values
+    return padded
 
 
 def _by_row(fitted: Fitted, by_item: Floats) -> Floats:

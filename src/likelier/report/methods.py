@@ -227,6 +227,7 @@ def likelihood_source(is_profile: bool, cutoff: Ints, is_derived: bool, failed: 
         Basis.REML: ("a chi-square cut-off on the REML criterion", "the variance components"),
         Basis.SIEGMUND: ("Siegmund's cut-off", "change points"),
         Basis.SIMULATION: (f"cut-offs calibrated on up to {counted(most, 'simulated data set')}", ""),
+        Basis.BOOTSTRAP: ("an end at 0 where a bootstrap test found no change", ""),
         Basis.CHI2: (f"{usual} {'one' if used[1:] else 'cut-off'}", "the others"),
     }
     cutoffs = listing(

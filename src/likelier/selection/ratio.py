@@ -20,7 +20,8 @@ from likelier.inference.calibration import Aim, bartlett_p, draws_for
 from likelier.inference.cells import outcomes_of, tally
 from likelier.inference.cutoffs import has_separate_sds, mean_parameters, residual_df
 from likelier.inference.linear import linear_model
-from likelier.inference.references import NO_GAIN, has_few_groups, is_small, joint_reference, mixture_p
+from likelier.inference.references import NO_GAIN, joint_reference, mixture_p
+from likelier.inference.scarcity import has_few_groups, is_small
 from likelier.optimize.verdict import BOUNDARY, OK, STATUSES, UNBOUNDED, Trouble
 from likelier.selection.comparable import with_responses_of
 from likelier.selection.nesting import Nested, Nesting, added_variances, nested, starts_from_null
@@ -199,10 +200,10 @@ def _in_small_samples(
         p = _with_few_groups(null, full, place, statistic)
         return found if p is None else found._replace(p=p, theory=SATTERTHWAITE)
     # What overfitting does to a scale, it does in both models alike.
-    chosen = (
-        is_small(full, units, np.zeros(full.point.shape, bool)) & ~found.simulated & (df > 0) & (statistic > NO_GAIN)
-    )
-    if found.theory != "chi2" or not chosen.any() or (len(units) == 1 and groups_to_calibrate(null, full) == 1):
+    if found.theory != "chi2":
+        return found
+    chosen = is_small(full, units, np.zeros(full.point.shape)) & ~found.simulated & (df > 0) & (statistic > NO_GAIN)
+    if not chosen.any() or (len(units) == 1 and groups_to_calibrate(null, full) == 1):
         return found
     if not (null.density.has_formula and full.density.has_formula) or _obstacle(null, full):
         return found._replace(uncalibrated=True)
