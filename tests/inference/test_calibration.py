@@ -195,3 +195,10 @@ def test_a_step_that_was_sought_may_be_chance():
     assert np.prod(ends(fit, "b", method="profile")) > 0
     clear = lk.fit(fit.model, {"x": x, "y": y + 4 * (x > 20)}).tests().loc["b"]
     assert (clear.method, clear.p) == ("bonferroni", pytest.approx(40 * stats.chi2.sf(clear.statistic, 1)))
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_a_cell_without_errors_gets_the_rule_of_three():
+    fit = lk.fit("y ~ binomial(n, logistic(a))", {"y": [500], "n": [500]})
+    assert stats.logistic.cdf(ends(fit, "a")) == pytest.approx([0.05 ** (1 / 500), 1], rel=1e-6)
+    assert fit.derive("a - 5").p == pytest.approx(stats.logistic.cdf(5) ** 500, rel=1e-3)

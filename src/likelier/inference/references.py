@@ -27,6 +27,7 @@ _TELLING = 30
 # Nanoseconds an evaluation, beyond which a model with random effects takes minutes to simulate.
 _SLOW = 3e6
 NO_GAIN = 1e-6
+_RUNNING_OFF = (Trouble.RISING, Trouble.FALLING)
 
 
 class Basis(IntEnum):
@@ -43,6 +44,7 @@ class Basis(IntEnum):
     BOOTSTRAP = 8
     MIXTURE = 9
     BONFERRONI = 10
+    SEPARATION = 11
 
     @property
     def word(self) -> str:
@@ -70,6 +72,8 @@ class Reference(NamedTuple):
         tails = np.full(len(self.cases), 0.5 - level / 2)
         # Each side of a change point is the maximum of a random walk, whose tail is exponential (Siegmund 1988).
         tails[self.basis == Basis.SIEGMUND] = NormalDist().cdf(-np.sqrt(-2 * np.log(1 - np.sqrt(level))))
+        # The likelihood ratio of separated responses is the chance of their being so, of which half counts.
+        tails[self.basis == Basis.SEPARATION] = NormalDist().cdf(-np.sqrt(-2 * np.log(1 - level)))
         found = np.tile([-NormalDist().inv_cdf(x) for x in tails.tolist()], (2, 1))
         if (own := self.cases < np.inf).any():
             from scipy.special import chdtri, stdtrit
@@ -105,7 +109,8 @@ class Reference(NamedTuple):
             walk = np.exp(-0.5 * chdtri(1, p))
             squares = -self.cases * lambertw(-np.exp(-1 - root**2 / self.cases), -1 * (root * self.sd > 0)).real
             of_sd = 2 * np.minimum(chdtr(self.spare, squares), chdtrc(self.spare, squares))
-        return np.asarray(np.select([self.sd != 0, self.basis == Basis.SIEGMUND], [of_sd, walk * (2 - walk)], p))
+        kinds = [self.sd != 0, self.basis == Basis.SIEGMUND, self.basis == Basis.SEPARATION]
+        return np.asarray(np.select(kinds, [of_sd, walk * (2 - walk), walk], p))
 
 
 def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool = False) -> Reference:
@@ -137,6 +142,9 @@ def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool =
         basis[stepped], sd[stepped] = Basis.SIEGMUND, 0.0
     # Each refit would need the search. An interval holds every valley that fits, which errs on the safe side.
     doubted &= not (density.squares or (change_points(density) | breakpoints(density)).any())
+    if density.is_bounded and density.has_one_minimum and not density.squares:
+        is_separated = (reads & np.isin(fitted.estimates.verdicts.trouble[:, units], _RUNNING_OFF)).any(axis=0)
+        basis[is_separated], doubted[is_separated] = Basis.SEPARATION, False
     doubted |= (reads & on_support(fitted)[:, units]).any(axis=0)
     return Reference(cases, spent, sd, basis, doubted & (fitted.estimates.verdicts.status[units] < UNBOUNDED))
 
@@ -151,7 +159,7 @@ def joint_reference(fitted: Fitted, units: Ints, contrasts: Floats) -> Reference
     cases, spent, sd, basis, doubted = (x.reshape(-1, count) for x in reference(fitted, each, gradient))
     # F holds only for means of one normal sample.
     is_mixed = (basis != basis[:, :1]).any(axis=1) | ((basis == Basis.F) & (cases != cases[:, :1])).any(axis=1)
-    is_mixed |= (basis[:, 0] == Basis.EXACT) & (count > 1)
+    is_mixed |= np.isin(basis[:, 0], (Basis.EXACT, Basis.SEPARATION)) & (count > 1)
     with np.errstate(all="ignore"):
         size = np.where(is_mixed, np.inf, 1 / (1 / cases).mean(axis=1))
         lost = np.where(size < np.inf, size * (spent / cases).mean(axis=1), 0.0)

@@ -43,6 +43,7 @@ _SOURCES = {
     Basis.REML: "the χ² distribution of the REML criterion",
     Basis.SIEGMUND: "Siegmund's approximation for a change point",
     Basis.BONFERRONI: "the likelihood ratio, with Bonferroni's bound for the places that were searched",
+    Basis.SEPARATION: "the chance of separated responses (mid-p)",
     Basis.BARTLETT: "the likelihood ratio with Bartlett's correction, which was simulated",
     Basis.BOOTSTRAP: "a parametric bootstrap of the likelihood ratio",
     Basis.MIXTURE: "an equal mixture of two χ² distributions",

@@ -226,6 +226,7 @@ def likelihood_source(is_profile: bool, cutoff: Ints, is_derived: bool, failed: 
         Basis.SATTERTHWAITE: ("cut-offs on Satterthwaite's degrees of freedom", ""),
         Basis.REML: ("a chi-square cut-off on the REML criterion", "the variance components"),
         Basis.SIEGMUND: ("Siegmund's cut-off", "change points"),
+        Basis.SEPARATION: ("a mid-p cut-off", "estimates that separate the responses"),
         Basis.SIMULATION: (f"cut-offs calibrated on up to {counted(most, 'simulated data set')}", ""),
         Basis.BOOTSTRAP: ("an end at 0 where a bootstrap test found no change", ""),
         Basis.CHI2: (f"{usual} {'one' if used[1:] else 'cut-off'}", "the others"),
