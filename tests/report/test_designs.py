@@ -166,13 +166,54 @@ def test_the_learning_curve_of_counterbalanced_arms_is_that_of_the_better_one(rn
     fit = lk.fit("learning.rescorla_wagner; reset id; beta = 2", data)
     predicted = fit.predict()
     chance = np.where(data.better == "left", predicted["P(left)"], predicted["P(right)"])
-    for options in ({}, {"best": "better"}):
-        (ax,) = fit.plot(bins=10, **options).axes
-        np.testing.assert_allclose(points(ax)[0][1], is_better.groupby(data.trial).mean())
-        np.testing.assert_allclose(lines(ax)[-1][1], chance.reshape(8, 10).mean(axis=0))
+    (ax,) = fit.plot(bins=10, best="better").axes
+    np.testing.assert_allclose(points(ax)[0][1], is_better.groupby(data.trial).mean())
+    np.testing.assert_allclose(lines(ax)[-1][1], chance.reshape(8, 10).mean(axis=0))
     assert fit.plot(best=False).axes[0].get_ylabel() == "Proportion with choice = right"
     with pytest.raises(lk.ModelError, match=r"trial = 0 in row 1.*no level of choice"):
         fit.plot(best="trial")
+
+
+LEARNER = "learning.rescorla_wagner; reset id; levels choice = ['a', 'b']; beta = 5; reward ~ given bernoulli({})"
+
+
+def test_the_best_option_follows_the_task_through_a_reversal():
+    design, model = crossed(id=range(8), trial=range(10)), LEARNER.format("where(choice == good, 0.8, 0.2)")
+    design["good"] = np.where((design.id + design.trial // 5) % 2, "a", "b")
+    data = lk.simulate(model, design, {"alpha": 0.4})
+    figure = lk.fit(model, data).plot(bins=10)
+    np.testing.assert_allclose(points(figure.axes[0])[0][1], (data.choice == data.good).groupby(data.trial).mean())
+    assert "given statement" in figure.caption
+
+
+def test_equal_arms_have_no_best_option_and_the_models_favourite_is_shown():
+    data = lk.simulate(LEARNER.format(0.5), crossed(id=range(60), trial=range(10)), {"alpha": 0.4})
+    figure = (fit := lk.fit(LEARNER.format(0.5), data)).plot(bins=10)
+    chance = fit.predict()["P(a)"]
+    took = ((data.choice == "a") == (chance > 0.5))[chance != 0.5]
+    np.testing.assert_allclose(points(figure.axes[0])[0][1], took.groupby(data.trial).mean())
+    assert "favoured" in figure.axes[0].get_ylabel() and f"Not shown: {600 - len(took)} " in figure.caption
+
+
+def test_a_line_never_joins_single_rows_whose_predictions_differ_by_more_than_x(rng):
+    data = crossed(id=range(12), trial=range(10)).assign(x=rng.uniform(0, 10, 120), z=rng.normal(size=120))
+    data["y"] = data.x + data.z + rng.normal(size=12)[data.id] + rng.normal(size=120)
+    for fit in (lk.fit(LINE, data, by="id"), lk.fit("y ~ normal(b*x + c*z, s)", data)):
+        assert (np.diff(lines(fit.plot(x="x").axes[0])[0][1]) > 0).all()
+
+
+def test_the_bars_of_two_conditions_stand_apart_and_by_does_not_hide_pooling(study):
+    fit = lk.fit("y ~ normal(a[cond] + b*x, s)", study)
+    (ax,) = fit.plot(band=False).axes
+    first, second = (one.lines[2][0].get_transform().transform((1, 0))[0] for one in ax.containers)
+    assert second - first > 2
+    assert "Pooled over x." in fit.plot("survival", by="cond").caption
+
+
+def test_a_checks_figure_has_no_backticks():
+    check = lk.fit("`r t` ~ normal(m, 1)", {"r t": [1, 2, 4]}).check("`r t`", n=20)
+    assert check.plot().axes[0].get_xlabel() == "Mean of r t" and "`" not in check.plot().caption
+    assert check.plot(labels={"r t": "time"}).axes[0].get_xlabel() == "Mean of time"
 
 
 def test_estimates_are_labelled_by_participant():

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.container import Container
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.legend import Legend
@@ -84,6 +85,7 @@ class Canvas:
     style: Style = field(default_factory=Style)
     axes: list[Axes] = field(default_factory=list)
     caption: list[str] = field(default_factory=list)
+    bars: dict[Axes, list[Container]] = field(default_factory=dict)
     _keys: dict[str, Line2D] = field(default_factory=dict)
     _series: dict[str, int] = field(default_factory=dict)
 

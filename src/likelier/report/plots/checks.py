@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,11 @@ def _name(results: Mapping[str, CheckResult], name: str) -> str:
     return name if len(results) > 1 else "simulated"
 
 
+def _subject(canvas: Canvas, result: CheckResult) -> str:
+    """Without the backticks that only the model's language needs."""
+    return re.sub("`([^`]*)`", lambda name: canvas.labels.get(name[1], name[1]), result.subject)
+
+
 def _histograms(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
     (ax,), first = canvas.panels([""]), next(iter(results.values()))
     each = [x[np.isfinite(x)] for x in (one.found.simulated.ravel() for one in results.values())]
@@ -63,10 +69,8 @@ def _histograms(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
         canvas.key(_name(results, name), color=_colour(place), alpha=0.45, linestyle="-", linewidth=7)
     ax.axvline(first.found.observed.item(), color=canvas.data_look()["color"], linewidth=1.5)
     ax.plot(first.found.observed.item(), 1, transform=ax.get_xaxis_transform(), clip_on=False, **canvas.data_look())
-    canvas.label(first.subject, "simulated data sets")
-    canvas.say(
-        f"The line is the {first.subject} in the data, and the bars count it in data sets simulated from the fit."
-    )
+    canvas.label(subject := _subject(canvas, first), "simulated data sets")
+    canvas.say(f"The line is the {subject} in the data, and the bars count it in data sets simulated from the fit.")
 
 
 def _bands(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
@@ -113,8 +117,8 @@ def _bands(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
     for ax in axes.values():
         _ticks(canvas, ax, levels, is_line)
     canvas.legend_outside = True
-    canvas.label(x, first.subject)
-    canvas.say(f"Points are the {first.subject} in the data. Lines are the means, and bands {first.band}.")
+    canvas.label(x, subject := _subject(canvas, first))
+    canvas.say(f"Points are the {subject} in the data. Lines are the means, and bands {first.band}.")
 
 
 def _ticks(canvas: Canvas, ax: Axes, levels: Sequence[Any], is_line: bool) -> None:

@@ -20,6 +20,7 @@ from likelier.report.plots.points import (
     Rows,
     binned,
     by_condition,
+    dodge,
     draw_points,
     keep_to_proportions,
     level_of,
@@ -82,16 +83,23 @@ def curve(
         is_simple = len(panels[0].views) <= 2 and len(panels) == len(outcomes_of(first)) == 1
         band = is_simple and len(canvas.axes) <= FEW_GROUPS
     canvas.say("Points are the data, and lines the fitted models.")
+    shown = {x, *map(header_of, [*series, *facets])}
+    is_pooled = not shown.issuperset(varying([view for panel in panels for view in panel.views]))
     for part in found:
         ax, place, view, _ = part
-        averaged = set(varying([view])).difference([x], map(header_of, [*series, *facets]))
+        averaged = not shown.issuperset(varying([view]))
         each = list(_series(part, series, view.table.column(x).numbers()))
         for label, outcome, rows, among in each:
-            points = binned(canvas, rows, outcome.is_proportion, bins, len(each))
+            # A line through single rows would zigzag if their predictions differ by more than x.
+            is_shared = _shares_design(view, rows, among)
+            is_path = not view.structure.states or bool((np.diff(rows.x) > 0).all())
+            points = binned(
+                canvas, rows, outcome.is_proportion, bins, len(each), is_shared and is_path and not is_pooled
+            )
             if place == 0:
                 draw_points(canvas, ax, view, points, label)
             look = canvas.model_look(view, place, label)
-            if averaged or view.structure.states or view.predictors.get(x) or not _shares_design(view, rows, among):
+            if averaged or view.structure.states or view.predictors.get(x) or not is_shared:
                 canvas.say("A line joins the model's mean predictions for the rows behind each point.")
                 ax.plot(points.x, points.predicted, **look)
                 continue
@@ -110,6 +118,7 @@ def curve(
                 ax.fill_between(some, *ends, color=look["color"], alpha=0.15, linewidth=0)
                 canvas.say("Shading is a pointwise 95% confidence band of the curve.")
     _scale(canvas.axes[0], places, least)
+    dodge(canvas)
     canvas.label(x, quantity(canvas, first))
     keep_to_proportions(canvas, first)
 

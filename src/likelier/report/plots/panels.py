@@ -152,7 +152,7 @@ def split(
     panels: Sequence[Panel],
     by: Columns,
     colours: int,
-    without: Iterable[str | None] = (),
+    without: Sequence[str | None] = (),
     *,
     facets: bool = True,
     ranges: bool = False,
@@ -161,7 +161,22 @@ def split(
 
     All of `by` is shown, and by default what there is room for. With `ranges`, that includes the thirds of an amount.
     """
-    leaders, left = [panel.views[0] for panel in panels], candidates(panels, by, [*without])
+    series, apart = _split(canvas, panels, by, colours, without, facets, ranges)
+    if pooled := candidates(panels, None, [*without, *map(header_of, [*series, *apart])]):
+        canvas.footnote += plain(f"Pooled over {listing(map(canvas.words, pooled))}.", 90) + " "
+    return Split(series, apart)
+
+
+def _split(
+    canvas: Canvas,
+    panels: Sequence[Panel],
+    by: Columns,
+    colours: int,
+    without: Sequence[str | None],
+    facets: bool,
+    ranges: bool,
+) -> Split:
+    leaders, left = [panel.views[0] for panel in panels], candidates(panels, by, without)
     if canvas.ax is not None:
         # The user's axes are one panel.
         if by is not None:
@@ -181,8 +196,6 @@ def split(
         chosen, most = (apart, min(room, MOST_LEVELS)) if facets else (series, colours // 2)
         if len(tops) > 1 and condition_count(leaders, chosen) * len(tops) <= most:
             chosen.append(Ranges(header, tuple(tops)))
-    if pooled := [header for header in left if header not in map(header_of, [*series, *apart])]:
-        canvas.footnote += plain(f"Pooled over {listing(map(canvas.words, pooled))}.", 90) + " "
     return Split(series, apart)
 
 

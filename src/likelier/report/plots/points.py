@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.transforms import offset_copy
 from scipy import special
 
 from likelier.arrays import Floats, Ints
@@ -17,6 +18,8 @@ from likelier.report.plots.view import MOST_LEVELS, Factor, Outcome, View
 
 # More points than this crowd a panel.
 _MOST_POINTS = 60
+# In printer's points, between the bars of two series.
+_DODGE = 3.5
 
 
 class Rows(NamedTuple):
@@ -85,11 +88,16 @@ def by_condition(view: View, rows: Rows, factors: Sequence[Factor], among: Ints)
             yield condition, rows.take(own), own
 
 
-def bin_codes(rows: Rows, is_proportion: bool, bins: int | None, series: int = 1) -> tuple[Ints, bool]:
-    """Each row's point, and whether rows with different x share one. Several `series` in a panel get fewer bins."""
+def bin_codes(
+    rows: Rows, is_proportion: bool, bins: int | None, series: int = 1, singly: bool = True
+) -> tuple[Ints, bool]:
+    """Each row's point, and whether rows with different x share one. Several `series` in a panel get fewer bins.
+
+    Only if `singly` may each row be a point.
+    """
     values, codes = np.unique(rows.x, return_inverse=True)
     mass = np.bincount(codes, rows.mass)
-    if bins is None and not is_proportion and len(codes) <= 500 and mass.mean() < 3:
+    if singly and bins is None and not is_proportion and len(codes) <= 500 and mass.mean() < 3:
         return np.arange(len(codes)), False
     # Values that were chosen, unlike those that were measured, come up often or about equally often.
     # But a participant's age, say, comes up as often as that participant's trials.
@@ -155,8 +163,10 @@ def pooled(rows: Rows, codes: Ints, is_proportion: bool) -> Points:
     return Points(x[order], mean[order], predicted[order], errors[:, order], [*cells])
 
 
-def binned(canvas: Canvas, rows: Rows, is_proportion: bool, bins: int | None, series: int = 1) -> Points:
-    codes, is_binned = bin_codes(rows, is_proportion, bins, series)
+def binned(
+    canvas: Canvas, rows: Rows, is_proportion: bool, bins: int | None, series: int = 1, singly: bool = True
+) -> Points:
+    codes, is_binned = bin_codes(rows, is_proportion, bins, series, singly)
     if is_binned:
         canvas.say("Each point pools a bin of neighbouring rows; the models were fitted to the rows themselves.")
     return pooled(rows, codes, is_proportion)
@@ -176,8 +186,19 @@ def draw_points(canvas: Canvas, ax: Axes, view: View, points: Points, series: st
         small: dict[str, Any] = {"markersize": 2.5} if len(points.x) > _MOST_POINTS else {}
         ax.plot(points.x, points.observed, **look | small)
     else:
-        ax.errorbar(points.x, points.observed, points.errors, elinewidth=0.8, **look)
+        bars = ax.errorbar(points.x, points.observed, points.errors, elinewidth=0.8, **look)
+        canvas.bars.setdefault(ax, []).append(bars)
         say_bars(canvas, view, points)
+
+
+def dodge(canvas: Canvas) -> None:
+    """Sets a panel's series side by side, so that no bar hides another. They move on the page, and keep their x."""
+    for ax, each in canvas.bars.items():
+        for place, bars in enumerate(each if len(each) > 1 else ()):
+            shift = (place - (len(each) - 1) / 2) * min(_DODGE, 3 * _DODGE / (len(each) - 1))
+            for artist in bars.get_children():
+                artist.set_transform(offset_copy(ax.transData, canvas.figure, shift, units="points"))
+            canvas.say("Series are moved slightly apart, so that their bars can be seen.")
 
 
 def keep_to_proportions(canvas: Canvas, view: View) -> None:
