@@ -79,6 +79,20 @@ def test_a_study_is_printed_with_errors_beside_its_estimates_and_means_below():
     assert list(map(float, row[1:])) == pytest.approx([3.5, math.sqrt(7), 2.5, 2, 4.5, 3])
 
 
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_means_that_leave_out_a_group_say_so():
+    fits = lk.fit("k ~ binomial(10, logistic(a))", {"id": list("abc"), "k": [5, 8, 10]}, by="id")
+    *_, mean, _, _, count = fits.export().splitlines()
+    assert mean.startswith(f"| Mean | {math.log(2):.4f} |") and count.startswith("| n | 2 | – | of 3; ")
+
+
+def test_rounding_noise_is_0_but_a_small_number_is_kept():
+    fit = lk.fit("y ~ normal(a + b*x, s)", {"y": [1, 3, 2, 5, 4, 7], "x": [-1, -1, 0, 0, 1, 1]})
+    assert [row.split(" | ")[1] for row in lk.export(fit.influence()).splitlines()[4:6]] == ["0", "0"]
+    table = pd.DataFrame({"estimate": [1e-16, 2e-16], "se": [1, 1e-17], "p": [1, 3e-89]})
+    assert lk.export(table).splitlines()[2:] == ["| 0 | 1 | 1 |", "| 2.000e-16 | 1.000e-17 | 3.000e-89 |"]
+
+
 def test_a_latex_table_too_large_for_a_page_is_cut_into_ones_that_fit_and_lose_nothing():
     table = pd.DataFrame(1000 + np.arange(100 * 32).reshape(100, 32)).add_prefix("column").rename_axis("id")
     parts = re.findall(r"\\toprule\n(.*?)\\bottomrule", lk.export(table, format="latex"), re.DOTALL)

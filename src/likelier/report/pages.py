@@ -201,7 +201,10 @@ def _model_part(analysis: Analysis, name: str, gallery: _Gallery) -> dict[str, A
     beside, notes = (intervals.title, intervals.notes) if intervals else ("standard errors", ())
     parts = [Finding("estimates", f"Estimates, with {beside}", table, notes)]
     if fitted.setup.by and fitted.setup.names and len(fitted.loglik) > 1:
-        parts.insert(0, Finding("summary", "Estimates over the groups", printed.over_groups(fitted)))
+        across, total = printed.over_groups(fitted), len(fitted.setup.groups)
+        note = f"Of the {total:,} groups, a row counts and summarises only those whose data determine that estimate."
+        notes = (note,) if (across["groups"] < total).any() else ()
+        parts.insert(0, Finding("summary", "Estimates over the groups", across, notes))
     if fitted.setup.by and len(flagged := frames.flagged_groups(fitted, remarks(fitted))):
         parts.append(Finding("flagged", "Groups whose verdict is not ok", flagged.reset_index(allow_duplicates=True)))
     parts += [Finding("statistics", "Fit", pd.DataFrame([values], columns=labels)), *findings.values()]

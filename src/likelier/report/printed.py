@@ -34,7 +34,10 @@ def over_groups(fitted: Fitted) -> pd.DataFrame:
 
 
 def each_group(fitted: Fitted, intervals: pd.DataFrame | None = None, summarised: bool = False) -> pd.DataFrame:
-    """Each estimate shares a cell with its interval, or its error. If `summarised`, rows of means follow."""
+    """Each estimate shares a cell with its interval, or its error. If `summarised`, rows of means follow.
+
+    If those leave out any group, a last row counts the ones that entered.
+    """
     import pandas as pd
 
     groups, names = fitted.setup.groups, list(fitted.setup.names)
@@ -45,9 +48,11 @@ def each_group(fitted: Fitted, intervals: pd.DataFrame | None = None, summarised
     keys = list(map(groups.labels, range(len(groups))))
     if summarised and len(groups.fitted) > 1:
         across = over_groups(fitted)
-        for label in ("Mean", "SD", "Median"):
-            keys.append((label, *[""] * (len(groups.columns) - 1)))
-            rows.append([*across[label.lower()].tolist(), None, ""])
+        below = {label: [*across[label.lower()].tolist(), None, ""] for label in ("Mean", "SD", "Median")}
+        if (across["groups"] < len(groups)).any():
+            below["n"] = [*across["groups"].tolist(), None, f"of {len(groups):,}; the rest are undetermined"]
+        keys += [(label, *[""] * (len(groups.columns) - 1)) for label in below]
+        rows += below.values()
     index = pd.MultiIndex.from_tuples(keys, names=groups.columns)
     table = pd.DataFrame(rows, index, [*names, *(x + "_" * (x in names) for x in ("loglik", "status"))], dtype=object)
     return table.iloc[:, :-1] if (statuses(fitted) == "ok").all() else table
@@ -96,17 +101,23 @@ def ranking(compared: Compared, format: str) -> pd.DataFrame:
 
 
 def misfit(fitted: Fitted, goodness: Finding | None) -> str:
-    """A sentence if the test of fit rejects the model: in a study, more often than chance would. Otherwise empty."""
+    """A sentence if the test of fit rejects the model or finds overdispersion: in a study, more often than chance."""
     if goodness is None:
         return ""
     from scipy import special
 
-    p = goodness.table["p" + "_" * ("p" in fitted.setup.by)].dropna().to_numpy(float)
-    rejected = int((p < _ALPHA).sum())
-    if not rejected or special.bdtrc(rejected - 1, len(p), _ALPHA) > _ALPHA * (1 + 1e-9):
-        return ""
-    where = f"in {rejected:,} of {len(p):,} groups (p < {_ALPHA})" if fitted.setup.by else f"(p = {p[0]:.2g})"
-    return (
-        f"poor fit: the goodness-of-fit test rejects the model {where}. The estimates are the best that it allows, "
-        "but their intervals take it to be true. See where it misses the data."
-    )
+    by, table = fitted.setup.by, goodness.table
+    signs = [
+        ("the goodness-of-fit test rejects the model", "p", None),
+        ("the counts vary more than the model allows", "dispersion", table.attrs.get("overdispersed", 0)),
+    ]
+    for sign, name, count in signs:
+        values = np.asarray(table.get(name + "_" * (name in by), []), float)
+        tested, count = np.count_nonzero(~np.isnan(values)), (values < _ALPHA).sum() if count is None else count
+        if count and special.bdtrc(count - 1, tested, _ALPHA) <= _ALPHA * (1 + 1e-9):
+            where = f"in {count:,} of {tested:,} groups (p < {_ALPHA})" if by else f"({name} = {values[0]:.2g})"
+            return (
+                f"poor fit: {sign} {where}. The estimates are the best that it allows, "
+                "but their intervals take it to be true. See where it misses the data."
+            )
+    return ""

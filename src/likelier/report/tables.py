@@ -36,6 +36,8 @@ _OF_COMPARISON = {
     re.compile(r"weight(_.*)?|frequency|(protected_)?exceedance|r2|fia_error"): 3,
 }
 _MOST_ROWS = 60
+# So small a part of a standard error is 0 but for rounding.
+_NOISE = 1e-9
 _P_VALUES = ("p", "g2_p", "x2_p", "shape_p", "trend_p")
 # What a page holds, with margins of an inch: the widths of so many digits, and so many rows.
 _PAGE_WIDTH, _PAGE_ROWS = 92, 42
@@ -84,6 +86,8 @@ class Estimate:
         if math.isnan(self.value):
             return "–"
         spread = min(abs(x - self.value) for x in self.aside) if len(self.aside) > 1 else self.aside[0]
+        if 0 < abs(self.value) < _NOISE * spread < math.inf:
+            return Estimate(0.0, self.aside).text(style)
         if 0 < spread < math.inf and (shown := re.fullmatch(r"-?\d+\.(\d+)", style(self.value))):
             # A value that happens to be near 0 is known no better for that.
             excess = min(2, max(0, _power(spread) - _power(self.value)))
@@ -153,7 +157,7 @@ def grid(table: pd.DataFrame, digits: int = 4, names: Collection[str] | None = N
         "fia_error",
         "delta_cv_se",
     }.isdisjoint(table)
-    keys, table = flat(table).shape[1] - table.shape[1], flat(table)
+    keys, table = flat(table).shape[1] - table.shape[1], flat(_without_noise(table))
     header = [_one_line(str(name)) for name in table.columns]
     styles = [_style(name, is_comparison, "method" in header, digits) for name in header]
     columns = [[_cell(value, style) for value in table.iloc[:, i].tolist()] for i, style in enumerate(styles)]
@@ -165,6 +169,17 @@ def grid(table: pd.DataFrame, digits: int = 4, names: Collection[str] | None = N
     if names is not None:
         header = [name if name in names else _HEADINGS.get(name, name) for name in header]
     return Grid(header, [list(row) for row in zip(*columns, strict=True)], numeric, keys)
+
+
+def _without_noise(table: pd.DataFrame) -> pd.DataFrame:
+    """Only where the scale is known, since 1e-16 may also be a p-value, or a rate in small units."""
+    numbers, table = table.select_dtypes(float), table.copy()
+    scales: dict[Any, Any] = dict.fromkeys(numbers if "cook" in table.attrs else ["g2", "x2"] * ("g2_p" in table), 1)
+    if table.columns.is_unique:
+        scales |= {"estimate": numbers["se"].replace(np.inf, 0)} if "se" in numbers else {}
+        for name in scales.keys() & set(numbers):
+            table[name] = table[name].mask(table[name].abs() < _NOISE * scales[name], 0.0)
+    return table
 
 
 def _one_line(text: str) -> str:
@@ -289,7 +304,8 @@ def exported(
 
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise DataError(f"export takes a pandas table, such as fit.confint(), not a {type(table).__name__}.")
-    format, digits, table = format_for(path, format), checked_count("digits", digits, 1, 17), pd.DataFrame(table)
+    format, digits = format_for(path, format), checked_count("digits", digits, 1, 17)
+    table = table.to_frame() if isinstance(table, pd.Series) else table
     text = _csv(table) if format == "csv" else _WRITERS[format](grid(table, digits, names))
     if path is not None:
         # Without the mark, Excel takes UTF-8 for a Windows code page.
