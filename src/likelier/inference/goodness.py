@@ -11,18 +11,22 @@ from likelier.arrays import Flags, Floats, Ints, offsets
 from likelier.density.base import Density
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
+from likelier.fitting.refit import has_rival
 from likelier.graph.expr import Expr
 from likelier.graph.walk import symbols
 from likelier.inference.bootstrap import Plan, Refitted, bootstrap_p, can_simulate
 from likelier.inference.cells import g2_and_x2, order_within, outcomes_of, tally
 from likelier.inference.residuals import rows_scored_by, tail_shares
 from likelier.language.structure import Observation
-from likelier.optimize.verdict import OK, UNBOUNDED
+from likelier.optimize.optima import SAME
+from likelier.optimize.verdict import DIVERGED, OK, UNBOUNDED
 
 METHODS = ("auto", "chi2", "bootstrap")
 _DEFAULT_ROWS = 2e7
 # Ranks among this many draws stand in for a distribution function. More would add little power.
 _DRAWS = 15
+# A search that matters in one replicate of ten is found out 99 times in 100.
+_PILOTS = 44
 
 
 class Goodness(NamedTuple):
@@ -79,12 +83,31 @@ def goodness(fitted: Fitted, units: Ints, method: str, pool: bool, count: int, s
     statistics = np.where(usable, statistics, np.nan)
     p, lost = np.where(df > 0, chdtrc(df, statistics), np.nan), np.zeros(len(units), np.int64)
     p[2:] = np.nan
-    if (simulated := simulated & usable).any():
-        plan = Plan(fitted, units[simulated], count, seed=seed)
-        replicates = plan.run(partial(_statistics, of_counts, pool, bool(single.any())), "Testing the fit", executor)
-        p[:, simulated] = bootstrap_p(statistics[:, simulated], replicates)
-        lost[simulated] = np.isnan(replicates[0]).sum(axis=1)
+    simulated, measure = simulated & usable, partial(_statistics, of_counts, pool, bool(single.any()))
+    spared = np.isin(units, _needing_no_search(fitted, units[simulated & (count > _PILOTS)], seed, executor))
+    for chosen, search in ((simulated & ~spared, None), (spared, False)):
+        if chosen.any():
+            replicates = Plan(fitted, units[chosen], count, seed=seed).run(measure, "Testing the fit", executor, search)
+            p[:, chosen] = bootstrap_p(statistics[:, chosen], replicates)
+            lost[chosen] = np.isnan(replicates[0]).sum(axis=1)
     return Goodness(of_counts, statistics, p, df, simulated, sparse, single & simulated, lost, dispersion, dispersion_p)
+
+
+def _needing_no_search(fitted: Fitted, units: Ints, seed: int, executor: Any) -> Ints:
+    """Of the diverged units, whose refits are otherwise all searched, those where no pilot was the better for it.
+
+    A rating that was never used diverges in every replicate too, and the test needs only the likelihood's limit.
+    """
+    units = np.compress(fitted.estimates.verdicts.status[units] == DIVERGED, units)
+    if len(units) == 0 or len(units := np.compress(~has_rival(fitted, np.inf)[units], units)) == 0:
+        return units
+    pilots = Plan(fitted, units, _PILOTS, seed=seed)
+    near, searched = (pilots.run(_value, "Testing the fit", executor, search)[0] for search in (False, True))
+    return np.compress((near < searched + SAME).all(axis=1), units)
+
+
+def _value(_: Plan, refitted: Refitted) -> Floats:
+    return refitted.found.value[None]
 
 
 def _statistics(of_counts: bool, pool: bool, with_trend: bool, plan: Plan, refitted: Refitted) -> Floats:
