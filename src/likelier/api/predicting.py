@@ -44,7 +44,8 @@ class Predicting:
 
         `predicted` is the mean, for a binomial as a proportion; a choice gets `P(level)` for each level. `valid` is
         false where the row lies outside the valid region, as where a fitted probability exceeds 1. If the data have
-        a column of that name, it is `valid_`. A pandas table keeps its index.
+        a column of that name, it is `valid_`. A pandas table keeps its index. What an unidentified fit leaves open,
+        such as the mean in a condition that a participant missed, is blank and not valid.
 
         `values` adds a column for each of these definitions, states, random effects, parameters or expressions. A state
         has one for each slot, and its value before the row's update.
@@ -74,6 +75,7 @@ class Predicting:
         For a model without predictors, `data` may be a number of rows. Groups of `by` are as for `predict`.
         Any random effects are drawn anew, or with `effects="group"` stay at each group's estimates.
         With `n`, that many data sets follow one another, and the column `replicate` numbers them from 1.
+        A row of weight 3 becomes three rows of weight 1, each with its own draw.
         """
         table = frames.simulations_table(self._fitted, None if data is None else design_table(data), n, effects, seed)
         return self._labelled(table, data) if n is None else table
@@ -101,10 +103,9 @@ class Predicting:
         """
         from likelier.report.checking import influence
 
-        table = influence(self._fitted, by, method, seed, executor).table
-        if by is None:
-            rows = table.index.to_numpy() - 1
-            table.index = table.index.rename(None) - 1 if self._index is None else self._index[rows]
+        table = influence(self._fitted, by, method, seed, executor, by_position=True).table
+        if by is None and self._index is not None:
+            table.index = self._index[table.index.to_numpy()]
         return table
 
     def check(

@@ -154,6 +154,10 @@ class Result(Presenting, Predicting, Inferring[Quantity], Generic[Number, ByPara
     @property
     def effects(self) -> pd.DataFrame:
         """For each of their groups, the mean of each random effect given the group's data, and its error (`se_…`)."""
+        return self._effects.copy()
+
+    @cached_property
+    def _effects(self) -> pd.DataFrame:
         return frames.effects_table(self._fitted)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density, Loss
-from likelier.errors import DataError, ModelError, listing, option
+from likelier.errors import ModelError, listing, option
 from likelier.families.interval import Interval
 from likelier.graph.expr import BY_ROW, INFINITY, ONE, ZERO, Expr, any_of, equal, jump, total, where
 from likelier.graph.rounding import EPSILON
@@ -23,12 +23,11 @@ from likelier.model.prediction import with_noise
 from likelier.model.relaxation import relaxation_of
 from likelier.model.sample import Sample
 from likelier.model.scales import hints, places_of
-from likelier.model.simulation import draw_many, simulate_responses
+from likelier.model.simulation import copies_of, draw_many, simulate_responses
 from likelier.optimize.starts import draw
 from likelier.tables.spelling import number_label
 from likelier.tables.table import Table
 
-_MOST_EXPANDED = 20_000_000
 # As a share of the largest response. The optimiser takes smaller residuals for an exact fit.
 _LEAST_SD = 1e-9
 # Points that are tried to find out why none is valid.
@@ -182,14 +181,7 @@ class Symbolic(Density):
     def expanded(self) -> Self:
         if WEIGHT not in self.sample.columns or np.isin(self.weights, (0, 1)).all():
             return self
-        if self.states:
-            raise ModelError("A row of a sequence cannot be drawn several times, so its weight must be 0 or 1.")
-        if self.weights.sum() > _MOST_EXPANDED:
-            raise DataError(
-                f"The weights stand for {self.weights.sum():,.0f} rows, and at most {_MOST_EXPANDED:,} can be "
-                "simulated. Give the data as counts, with binomial or multinomial."
-            )
-        copies = self.whole_weights("Simulation")
+        copies = copies_of(self.weights, self.sample, bool(self.states), self.table.describe_rows)
         rows = np.repeat(np.arange(len(copies)), copies)
         sample = self.sample.take(rows, np.add.reduceat(copies, self.sample.bounds[:-1]))
         return self.on(sample.with_columns({WEIGHT: np.ones(len(rows))}), np.arange(self.units))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -119,15 +119,9 @@ class Fitted:
         return bool(extreme.any() or self.integrated)
 
     @property
-    def effect_errors(self) -> Floats:
-        """(effects, groups). Beside a far predictor, one parameter as written cannot move without the others."""
-        assert self.integrated
-        if not self.centred:
-            return self.integrated.errors(self.covariance, self.point, lambda points: points, 1e-3)
-        centred, centring = self.centred
-        written = partial(centring.outwards.points, units=self.integrated.units)
-        # A long step, since the model as written has lost digits.
-        return self.integrated.errors(centred.covariance, centred.point, written, 0.03)
+    def working(self) -> Fitted:
+        """With its predictors centred if they are far from 0, where its covariance has all its digits."""
+        return self.centred[0] if self.centred else self
 
     @cached_property
     def integrated(self) -> Integrated | None:

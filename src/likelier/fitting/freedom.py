@@ -102,7 +102,7 @@ def _freedom(fitted: Fitted) -> Freedom:
     assert isinstance(density, Hierarchical)
     is_restricted, units, own = fitted.setup.method == "reml", np.arange(density.units), _coefficients(fitted)
     point, is_free = verdicts.runs.point, np.isin(verdicts.trouble, (Trouble.NONE, Trouble.FLAT))
-    slopes, groups = np.tile(np.eye(density.size), (len(units), 1, 1)), _group_counts(fitted)
+    slopes, groups = np.tile(np.eye(density.size), (len(units), 1, 1)), groups_behind(fitted)
     if isinstance(density, Laplace):
         # In Cholesky factors a singular covariance is an ordinary minimum.
         point, is_free[density.factors.places] = density.factors.inwards(verdicts.point, 0.0), True
@@ -182,7 +182,7 @@ def _inverse_root(hessian: Floats, is_free: Flags) -> Floats:
     return np.asarray(unit * vectors * np.where(values > _IDLE, values**-0.5, 0.0)[:, None])
 
 
-def _group_counts(fitted: Fitted) -> Floats:
+def groups_behind(fitted: Fitted) -> Floats:
     """(parameters, units): of the grouping whose distribution each enters, or else of the smallest."""
     density, integrated = fitted.density, fitted.integrated
     assert integrated

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,9 +18,6 @@ from likelier.density.runaway import drawn_in
 from likelier.model.groups import groups_of
 from likelier.model.rules import population
 from likelier.tables.table import Table
-
-# The errors of more parameters than this reach the effects along so many random directions.
-_MOST_AXES = 40
 
 
 class Integration(NamedTuple):
@@ -96,27 +92,6 @@ class Integrated(ABC):
     @cached_property
     def posterior(self) -> Posterior:
         return self.density.posterior(self.points)
-
-    def errors(self, covariance: Floats, points: Floats, written: Callable[[Floats], Floats], share: float) -> Floats:
-        """(effects, groups): the posterior sds, widened by the delta method for the parameters' own errors.
-
-        `covariance` is of `points`, which `written` turns into the model's own. They are moved by this `share` of an
-        error along its axes, since across a narrow valley no slope is constant. One that has no error counts as known.
-        """
-        marginal, known = self.density, np.nan_to_num(covariance)
-        sds, variance = np.sqrt(known.diagonal(0, 1, 2))[:, :, None], self.posterior.sds**2
-        lengths, turns = np.linalg.eigh(known / np.where(sds > 0, sds, 1.0) / np.where(sds > 0, sds, 1.0).mT)
-        room = np.minimum(points - marginal.lower, marginal.upper - points)
-        axes = sds * turns * np.sqrt(np.maximum(lengths, 0.0))[:, None]
-        if len(points) > _MOST_AXES:
-            axes = axes @ np.random.default_rng(0).choice([-1.0, 1.0], (len(points), _MOST_AXES)) / _MOST_AXES**0.5
-        for axis in axes.T:
-            shares = np.divide(room, 2 * np.abs(axis), np.full(axis.shape, share), where=axis != 0).min(
-                0, initial=share
-            )
-            ahead, back = (marginal.posterior(written(points + side * shares * axis)).means for side in (1, -1))
-            variance += ((ahead - back) / (2 * shares[self.unit_of_group])) ** 2
-        return np.sqrt(variance)
 
     def effects_at(self, own: Table, table: Table, unit_of_row: Ints) -> Floats:
         """(effects, rows of `table`), NaN in a group that the fit to the table `own` has not met."""

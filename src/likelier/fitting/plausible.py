@@ -12,9 +12,12 @@ from scipy.special import ndtri
 from likelier.arrays import Floats, Ints, offsets
 from likelier.density.hierarchical import Posterior
 from likelier.density.laplace.density import Laplace
+from likelier.density.laplace.factors import factors_of
 from likelier.density.marginal.groups import Grouped
 from likelier.density.marginal.integrals import Integrands, find_peaks
+from likelier.fitting.estimable import estimable_covariance
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.sds import SCORES, likely_values, widened
 from likelier.model.sample import evaluator
 from likelier.tables import Table
 
@@ -24,6 +27,8 @@ _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53)
 MOST_AXES = 40
 # In standard errors, for slopes. The model as written loses digits beside a far predictor, so it is long.
 _STEP = 0.03
+# In normal scores, for chords. Along one of this length a parabola has its true mean.
+_CHORD = 1.25
 # A quarter of a group's draws has each of these widths, and the last quarter comes from the population.
 _WIDTHS = np.array([1.0, 1.3, 2.0])
 _NUMBERS_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2**23, 512, 16384
@@ -40,20 +45,15 @@ def even_normals(dimensions: int, count: int) -> Floats:
     return np.hstack([half, -half])
 
 
-def working_fit(fitted: Fitted) -> Fitted:
-    """With its predictors centred if they are far from 0, where its covariance has all its digits."""
-    return fitted.centred[0] if fitted.centred else fitted
-
-
 class Errors:
     """The estimates' errors along independent `axes`, (units, parameters, axes). One that has none counts as known.
 
     They are those of the `working` fit.
     """
 
-    def __init__(self, fitted: Fitted, most: int | None = None) -> None:
-        self.fitted, self.working = fitted, working_fit(fitted)
-        known = np.nan_to_num(self.working.covariance)
+    def __init__(self, fitted: Fitted, most: int | None = None, covariance: Floats | None = None) -> None:
+        self.fitted, self.working = fitted, fitted.working
+        known = np.nan_to_num(self.working.covariance if covariance is None else covariance)
         sds = np.sqrt(known.diagonal(0, 1, 2))[:, :, None]
         scale = np.where(sds > 0, sds, 1.0)
         lengths, turns = np.linalg.eigh(known / scale / scale.mT)
@@ -72,12 +72,6 @@ class Errors:
         owners = np.repeat(units, points.shape[2])
         return self.fitted.centred[1].outwards.points(points.reshape(len(points), -1), owners).reshape(points.shape)
 
-    def moved(self, steps: Floats, units: Ints) -> Floats:
-        """(parameters, units, draws), at steps of (axes, draws). Like an estimate, each stops at its bounds."""
-        density = self.working.density
-        points = self.working.point[:, units, None] + (self.axes[units] @ steps).swapaxes(0, 1)
-        return self.written(np.clip(points, density.lower[:, units, None], density.upper[:, units, None]), units)
-
     def either_side(self) -> list[tuple[Floats, Floats, Floats]]:
         """For each axis: the points ahead and back, and by unit how many errors they lie apart."""
         point, density, found = self.working.point, self.working.density, []
@@ -90,13 +84,60 @@ class Errors:
         return found
 
 
-class EffectDraws:
-    """`count` draws of each group's effects, with the means and sds of the fit's own integration."""
+def effect_errors(fitted: Fitted) -> Floats:
+    """(effects, groups): the posterior sds, widened by the delta method for the parameters' own errors."""
+    integrated = fitted.integrated
+    assert integrated
+    at, variance = integrated.density.posterior, integrated.posterior.sds**2
+    for ahead, back, gap in Errors(fitted, MOST_AXES).either_side():
+        variance += ((at(ahead).means - at(back).means) / gap[integrated.unit_of_group]) ** 2
+    return np.sqrt(variance)
 
-    def __init__(self, errors: Errors) -> None:
+
+class Plausible(Errors):
+    """The parameters are normal around their estimates, but for those of the effects' covariances.
+
+    Their likelihood is far from normal with few groups or near 0, so they take its quantile at their normal score.
+    """
+
+    def __init__(self, fitted: Fitted, level: float, most: int | None = None) -> None:
+        covariance = np.nan_to_num(widened(fitted.working, estimable_covariance(fitted.working), level))
+        self.skewed, self.quantiles = likely_values(fitted.working)
+        self.widths = np.ptp(self.quantiles[..., np.abs(SCORES) <= 1], axis=2) / 2
+        for parameter, width in zip(self.skewed, self.widths, strict=True):
+            error = np.sqrt(covariance[:, parameter, parameter])
+            covariance[:, parameter] *= (width / np.where(error > 0, error, np.inf))[:, None]
+            covariance[:, :, parameter], covariance[:, parameter, parameter] = covariance[:, parameter], width**2
+        self.is_known = covariance.diagonal(0, 1, 2) == 0
+        super().__init__(fitted, most, covariance)
+
+    def moved(self, steps: Floats, units: Ints) -> Floats:
+        """(parameters, units, draws), at steps of (axes, draws). Like an estimate, each stops at its bounds."""
+        density, moves = self.working.density, (self.axes[units] @ steps).swapaxes(0, 1)
+        points = self.working.point[:, units, None] + moves
+        for parameter, quantiles, widths in zip(self.skewed, self.quantiles, self.widths, strict=True):
+            for own, move, unit in zip(points[parameter], moves[parameter], units, strict=True):
+                own[:] = np.interp(move, SCORES * widths[unit], quantiles[unit])
+        points = np.clip(points, density.lower[:, units, None], density.upper[:, units, None])
+        # Correlations that are not possible together give way until they are.
+        for block in factors_of(density.likelihood).blocks if density.has_effects else ():
+            is_beside = ~np.eye(len(block), dtype=bool)
+            least = np.linalg.eigvalsh(np.nan_to_num(np.moveaxis(points[block], (0, 1), (2, 3))) * is_beside)[..., 0]
+            points[block[is_beside]] /= np.maximum(-1.001 * least, 1)
+        return self.written(points, units)
+
+
+class EffectDraws:
+    """`count` draws of each group's effects given its data, and how they change with the parameters.
+
+    That change is taken from the parameters' medians, since at an sd of 0 the effects have neither shape nor slope.
+    """
+
+    def __init__(self, errors: Plausible) -> None:
         assert errors.fitted.integrated
         self.errors, self.integrated = errors, errors.fitted.integrated
         self.density, self.posterior = self.integrated.density, self.integrated.posterior
+        self.medians = errors.moved(np.zeros((errors.axes.shape[2], 1)), self.integrated.units)[..., 0]
         effects = (~np.isnan(self.posterior.means)).sum()
         self.count = 2 * int(np.clip(_NUMBERS_KEPT // max(effects, 1), _FEWEST_DRAWS, _MOST_DRAWS) // 2)
 
@@ -108,29 +149,38 @@ class EffectDraws:
         return np.nan_to_num(found, nan=-1).astype(np.int64)
 
     @cached_property
-    def slopes(self) -> Floats:
-        """(effects, groups, axes): how the means follow the parameters, by one error."""
-        at, owners, sides = self.density.posterior, self.integrated.unit_of_group, self.errors.either_side()
-        each = [(at(ahead).means - at(back).means) / gap[owners] for ahead, back, gap in sides]
-        return np.moveaxis(np.reshape(each, (-1, *self.posterior.means.shape)), 0, 2)
+    def _changes(self) -> Floats:
+        """(2, effects, groups, 1 + 2 axes): the means and sds at the medians, and their slopes ahead and back."""
+        steps = _CHORD * np.eye(self.errors.axes.shape[2])
+        ends = self.errors.moved(np.hstack([steps, -steps]), self.integrated.units)
+        centre = np.array(self.density.posterior(self.medians))
+        centre = np.where(np.isnan(centre), np.array(self.posterior), centre)
+        slopes = [(np.array(self.density.posterior(x)) - centre) / _CHORD for x in np.moveaxis(ends, 2, 0)]
+        # Beyond an edge of the valid region they go no further.
+        return np.stack([centre, *map(np.nan_to_num, slopes)], axis=3)
 
-    def at(self, groups: Ints) -> Floats:
+    def moments(self, groups: Ints, steps: Floats | None = None) -> Floats:
+        """The means and sds, (2, effects, rows, draws): at the estimates, or at steps of (rows or 1, axes, draws)."""
+        if steps is None:
+            return np.take_along_axis(np.array(self.posterior), groups[None], 2)[..., None]
+        sides = np.concatenate([np.ones((len(steps), 1, steps.shape[2])), steps.clip(0), (-steps).clip(0)], axis=1)
+        own = np.take_along_axis(self._changes, groups[None, ..., None], 2)
+        return np.asarray(own @ sides[0] if len(sides) == 1 else (own[..., None, :] @ sides)[..., 0, :])
+
+    def standard(self, groups: Ints) -> Floats:
         """(effects, rows, count), from (effects, rows) as `groups_at` gives. They have no meaning at -1."""
         if isinstance(self.density, Laplace):
             deviations, places = self._jointly
-            draws = deviations[np.take_along_axis(places, groups, 1)]
-        else:
-            distinct, which = np.unique(groups[0], return_inverse=True)
-            draws = _standardised(self._one_by_one(distinct))[:, which]
-        means, sds = (np.take_along_axis(x, groups, 1)[..., None] for x in self.posterior)
-        return np.asarray(means + sds * draws)
+            return deviations[np.take_along_axis(places, groups, 1)]
+        distinct, which = np.unique(groups[0], return_inverse=True)
+        return _standardised(self._one_by_one(distinct))[:, which]
 
     @cached_property
     def _jointly(self) -> tuple[Floats, Ints]:
         """From the normal approximation to all effects together; and for each effect and group, its row of these."""
         density, rng = self.density, np.random.default_rng(0)
         assert isinstance(density, Laplace)
-        each = [one for _, one in density.integrals(density.inwards(self.integrated.points), self.integrated.units)]
+        each = [one for _, one in density.integrals(density.inwards(self.medians), self.integrated.units)]
         leaves, firsts = np.array(density.hierarchy.standard, object), offsets(np.array([x.pattern.size for x in each]))
         standard = np.vstack(
             [x.precision.coloured(rng.standard_normal((x.pattern.size, self.count // 2))) for x in each]
@@ -144,7 +194,7 @@ class EffectDraws:
         return _standardised(np.hstack([half, -half])), places
 
     def _one_by_one(self, groups: Ints) -> Floats:
-        density, points, units = self.density, self.integrated.points, self.integrated.units
+        density, points, units = self.density, self.medians, self.integrated.units
         assert isinstance(density, Grouped)
         hierarchy, integrands = density.hierarchy, density.integrands(points, units)[groups]
         standard = _resampled(integrands, density.dimensions, self.count)

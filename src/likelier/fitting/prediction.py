@@ -8,15 +8,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import DataError, ModelError, listing, option
+from likelier.fitting.estimable import has_ridge, undetermined
 from likelier.fitting.fitted import Fitted
-from likelier.graph.expr import Expr
+from likelier.graph.expr import NAN, Expr, where
+from likelier.graph.walk import symbols
 from likelier.model.expressions import Expression, with_expressions
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.population import with_effects, without_groups
-from likelier.model.prediction import RESIDUAL_SD, Design, design_of, on_new_table, predict, simulate_columns
+from likelier.model.prediction import (
+    RESIDUAL_SD,
+    Design,
+    design_of,
+    expectations,
+    on_new_table,
+    predict,
+    simulate_columns,
+)
+from likelier.model.simulation import copies_of
 from likelier.tables import Table
+from likelier.tables.table import folded
 
 PREDICTED_FOR, SIMULATED_WITH = ("group", "population", "typical"), ("new", "group")
 _ROWS_AT_ONCE = 2**18
@@ -39,6 +51,11 @@ class Placed(NamedTuple):
         """The fit's unit for each of the design's."""
         sample = self.design.sample
         return self.unit_of_row[sample.table_rows(sample.bounds[:-1])]
+
+    def of_rows(self, rows: Ints) -> Placed:
+        """On these rows of the design's table alone."""
+        table, units = self.design.table.take(rows), self.unit_of_row[rows]
+        return Placed(self.fitted, table, None, units, design_of(self.design.structure, table, units))
 
     def padded(self, values: Any) -> Any:
         """Columns of the design as those of the table, which are blank, or false, in the other rows."""
@@ -92,21 +109,95 @@ def _keyed(fitted: Fitted, data: Table) -> tuple[Table, Ints]:
 
 
 def predicted(placed: Placed, effects: str | None, further: Sequence[Expr] | None = None) -> dict[str | Expr, Any]:
-    """The design's columns of expectations, `valid`, and the values of any `further` expressions."""
+    """The design's columns of expectations, `valid`, and the values of any `further` expressions.
+
+    What the data do not fix is blank, and a row with such an expectation is not valid.
+    """
+    found = _at_estimates(placed, effects, further)
+    if has_ridge(placed.fitted)[placed.units].any():
+        names = [name for name in found if name not in ("valid", "effects")]
+        for name, is_open in zip(names, _undetermined(placed, effects, further, names), strict=True):
+            found[name] = np.where(is_open, np.nan, found[name])
+            found["valid"] = found["valid"] & ~(is_open & isinstance(name, str))
+    return found
+
+
+def _at_estimates(placed: Placed, effects: str | None, further: Sequence[Expr] | None) -> dict[str | Expr, Any]:
     if effects := checked_effects(placed.fitted, effects, PREDICTED_FOR):
         return _with_effects(placed, effects, further)
     return predict(placed.design, _estimates(placed.fitted, placed.units), (), further)
 
 
-def simulated(placed: Placed, count: int, rng: np.random.Generator, effects: str | None) -> Table:
-    """The table `count` times over, with responses drawn. On the fit's own table, blank responses stay blank."""
+def _undetermined(
+    placed: Placed, effects: str | None, further: Sequence[Expr] | None, names: Sequence[str | Expr]
+) -> Flags:
+    def columns(fitted: Fitted) -> Floats:
+        found = _at_estimates(placed._replace(fitted=fitted), effects, further)
+        return np.reshape([found[name] for name in names], (len(names), len(placed.unit_of_row)))
+
+    return undetermined(placed.fitted, columns)
+
+
+def blanked(values: Any, rows: Flags) -> Any:
+    """Numbers or words."""
+    return np.where(rows, np.array(None if values.dtype == object else np.nan), values)
+
+
+def open_rows(placed: Placed, effects: str | None) -> Flags:
+    """The design's rows at which the data do not fix the response's distribution.
+
+    They do fix that of the rows that were scored. So an argument that is open even there does not matter, like the mean
+    of a component without weight, or is made up for by another.
+    """
+    fitted = placed.fitted
+    if not has_ridge(fitted)[placed.units].any():
+        return np.zeros(len(placed.unit_of_row), bool)
+
+    def by_argument(some: Placed) -> Flags:
+        structure = some.design.structure
+        roots = [where(one.applies, x, NAN) for one in structure.scored for x in one.family.arguments()]
+        roots += [sd for one in structure.effects for sd in one.sds if effects == "population"]
+        roots = [NAN if fitted.is_least_squares and not {*symbols([x])}.isdisjoint(unknown) else x for x in roots]
+        return _undetermined(some, effects, roots, [*expectations(structure, False), *roots])
+
+    unknown = {*fitted.setup.structure.parameters}.difference(fitted.density.symbols)
+    own, density = placed_on(fitted, None), fitted.density
+    scored = own.padded(by_argument(own))[:, density.sample.table_rows(density.scored)]
+    is_idle = np.zeros((density.units, len(scored)), bool)
+    np.logical_or.at(is_idle, density.sample.unit_of_row[density.scored], scored.T)
+    return np.asarray((by_argument(placed) & ~is_idle[placed.unit_of_row].T).any(axis=0))
+
+
+def written_out(placed: Placed) -> tuple[Placed, dict[str, Any]]:
+    """With each row as often as its weight says, and the column of weights that is then due. One of 0 stays."""
+    fitted, table, rows, _, design = placed
+    if (name := fitted.setup.weights) is None or folded(name) not in map(folded, table.names):
+        return placed, {}
+    weights = table.column(name := table.find(name)).numbers()
+    own = np.nan_to_num(weights if rows is None else weights[rows])[design.sample.table_rows()]
+    if np.isin(own, (0, 1)).all():
+        return placed, {}
+    copies = copies_of(own, design.sample, bool(design.structure.states), design.table.describe_rows)
+    copies = np.fmax(placed.padded(design.in_table_order(copies)), 1).astype(np.int64)
+    weights = np.where(copies > 1, 1, weights).repeat(copies)
+    weights = weights.astype(np.int64) if np.isin(weights, (0, 1)).all() else weights
+    return placed_on(fitted, table.take(np.arange(len(table)).repeat(copies))), {name: weights}
+
+
+def simulated(placed: Placed, count: int, rng: np.random.Generator, effects: str | None, is_own: bool) -> Table:
+    """The table `count` times over, with responses drawn. If its rows are the fit's own, blank responses stay blank."""
     fitted, table, _, unit_of_row, design = placed
     # A design that still has its effects gets new ones.
-    if checked_effects(fitted, effects, SIMULATED_WITH) == "group":
-        design = with_estimated_effects(fitted, design, unit_of_row)
-    copies, is_own = Copies(design, to_draw_from(fitted, placed.units)), table is fitted.setup.table
+    if (effects := checked_effects(fitted, effects, SIMULATED_WITH)) == "group":
+        design = with_estimated_effects(fitted, design, unit_of_row, is_own)
+    copies = Copies(design, to_draw_from(fitted, placed.units))
     blocks = [simulate_columns(*copies.of(size), rng, is_own) for size in copies.sizes(count)]
     drawn = {name: np.concatenate([block[name] for block in blocks]).reshape(count, -1) for name in blocks[0]}
+    if has_ridge(fitted).any():
+        # A row's distribution may depend on the responses that were drawn before it.
+        first = placed_on(fitted, design.table.with_columns({name: x[0] for name, x in drawn.items()}))
+        if (is_open := open_rows(first, "population" if effects == "new" else effects)).any():
+            drawn = {name: blanked(x, is_open) for name, x in drawn.items()}
     if count > 1:
         table = table.take(np.tile(np.arange(len(table)), count))
     return table.with_columns({name: placed.padded(columns).ravel() for name, columns in drawn.items()})
@@ -152,11 +243,11 @@ def checked_effects(fitted: Fitted, effects: str | None, choices: tuple[str, ...
     return effects or choices[0]
 
 
-def with_estimated_effects(fitted: Fitted, design: Design, unit_of_row: Ints) -> Design:
-    """Every group must be one that the fit has met."""
+def with_estimated_effects(fitted: Fitted, design: Design, unit_of_row: Ints, is_own: bool = False) -> Design:
+    """Every group must be one that the fit has met, unless the rows are its own."""
     assert fitted.integrated is not None
     effects = fitted.integrated.effects_at(fitted.setup.table, design.table, unit_of_row)
-    for grouping in fitted.integrated.groupings if design.table is not fitted.setup.table else ():
+    for grouping in fitted.integrated.groupings if not (is_own or design.table is fitted.setup.table) else ():
         if len(strangers := np.flatnonzero(np.isnan(effects[grouping.effects.start]))):
             raise DataError(
                 f"The fit has no effects for the {grouping.name} of {design.table.describe_rows(strangers)}. "

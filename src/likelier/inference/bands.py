@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, offsets
+from likelier.arrays import Flags, Floats, Ints, offsets
 from likelier.errors import ModelError, option
+from likelier.fitting.estimable import estimable_covariance
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.prediction import Placed, to_draw_from
 from likelier.graph.derivatives import Sweeps
@@ -20,7 +21,7 @@ from likelier.inference.cutoffs import cutoffs
 from likelier.inference.defaults import quantity_intervals
 from likelier.inference.options import checked_choice, checked_level
 from likelier.inference.profile import MOST_INVOLVED, profile_quantity
-from likelier.inference.quantities import Quantity, covariance_among, delta_error
+from likelier.inference.quantities import Quantity, delta_error
 from likelier.inference.references import joint_reference
 from likelier.model.population import for_bands
 from likelier.model.prediction import Design, expectations
@@ -69,22 +70,23 @@ def bands(placed: Placed, level: float, method: str, effects: str | None) -> tup
     return {name: np.where(blank, np.nan, x[:, item_of_row]) for name, blank, x in found}, method
 
 
-def student_ends(placed: Placed, moments: Mapping[str, tuple[Expr, Expr]], level: float) -> dict[str, Floats] | None:
-    """Those of a new normal observation, for each mean and sd. None unless t describes the mean at every row."""
+def student_ends(
+    placed: Placed, moments: Mapping[str, tuple[Expr, Expr]], level: float
+) -> tuple[dict[str, Floats], Flags]:
+    """Those of a new normal observation, for each mean and sd; and the rows whose means t does not describe."""
     fitted, _, _, units, design = placed
-    found, every = {}, np.arange(len(fitted.point))
+    found, every, is_left = {}, np.arange(len(fitted.point)), np.full(len(units), not moments)
     for name, (mean, sd) in moments.items():
         there, spread = design.values([mean, sd], to_draw_from(fitted, placed.units))
         few, owners, item_of_row = _distinct(design, [mean], units)
         (jet,) = _with_slopes(fitted, few, [mean], owners, False)
         involved = every if design.states else Quantity(mean, fitted.density.symbols).involved
         if len(involved) == 0:
-            return None
+            return {}, np.ones(len(units), bool)
         cut, error = cutoffs(fitted, owners, level, involved, jet[1:][involved]), _errors(fitted, jet[1:], owners)
-        if not (cut.exact & ~np.isnan(error))[item_of_row][~np.isnan(there)].all():
-            return None
+        is_left |= ~(cut.exact & ~np.isnan(error))[item_of_row] & ~np.isnan(there)
         found[name] = there + np.array([[-1], [1]]) * cut.errors[item_of_row] * np.hypot(error[item_of_row], spread)
-    return found
+    return found, is_left
 
 
 def _distinct(design: Design, roots: list[Expr], units: Ints) -> tuple[Design, Ints, Ints]:
@@ -140,11 +142,12 @@ def _errors(fitted: Fitted, slopes: Floats, units: Ints) -> Floats:
     if fitted.centred:
         fitted, centring = fitted.centred
         slopes = centring.outwards.gradients(slopes, fitted.point, units)
+    covariances = estimable_covariance(fitted)
     # A row reads few of an indexed model's parameters, and all of a softmax's.
     error, most = np.empty(len(units)), int((slopes != 0).sum(axis=0).max(initial=1))
     if most > max(FEW, len(slopes) // FEW):
         for unit in np.unique(units):
-            own, covariance = slopes[:, units == unit], fitted.covariance[unit]
+            own, covariance = slopes[:, units == unit], covariances[unit]
             if (unknown := np.isnan(covariance.diagonal())).any():
                 covariance = np.nan_to_num(covariance)
             variance = np.maximum((covariance @ own * own).sum(axis=0), 0.0)
@@ -154,7 +157,7 @@ def _errors(fitted: Fitted, slopes: Floats, units: Ints) -> Floats:
         block = slice(begin, begin + step)
         read = np.argsort(slopes[:, block] == 0, axis=0, kind="stable")[:most]
         gradient = np.take_along_axis(slopes[:, block], read, axis=0)
-        error[block] = delta_error(gradient, covariance_among(fitted, units[block], read))
+        error[block] = delta_error(gradient, covariances[units[block, None, None], read.T[:, :, None], read.T[:, None]])
     return error
 
 

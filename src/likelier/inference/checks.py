@@ -50,8 +50,8 @@ class Checked(NamedTuple):
     """`observed` is (statistics, cells), and `simulated` has the data sets as a last axis.
 
     `keys` have a value for each cell, and `labels` one for each statistic. `by` are those keys that are not a bin's
-    ends, and `labelling` ones are no amounts. `rows` counts the data's in each cell,
-    and `strays` is the share of simulated rows that fell in none.
+    ends, and `labelling` ones are no amounts. `rows` counts the data's in each cell and those
+    `outside` them all, and `strays` is the share of the others whose simulated rows fell in none.
     """
 
     keys: dict[str, Any]
@@ -61,6 +61,7 @@ class Checked(NamedTuple):
     observed: Floats
     simulated: Floats
     rows: Ints
+    outside: int
     strays: float
     effects: str | None
     left_out: int
@@ -107,7 +108,7 @@ def checked(
     keys = {name: one for text in by for name, one in slots[text].items()}
     wanted = {} if callable(what) else {name: one for text in what for name, one in slots[text].items()}
     roots, moved = [one.root for one in (*keys.values(), *wanted.values())], _moved(structure)
-    _refuse_idle(structure, wanted, statistic, not moved.isdisjoint(symbols(roots)))
+    _refuse_idle(structure, wanted, statistic, moved, roots[: len(keys)])
     groups = {key for one in groupings_of(structure) for key in one.keys}
     if effects is None and not groups.isdisjoint(one.root for one in keys.values()):
         effects = "group"
@@ -151,7 +152,17 @@ def checked(
     left_out = len(whole.setup.groups) - fitted.density.units
     share = strays / (count * own.size)
     return Checked(
-        cells.columns, tuple(keys), labelling, summary.labels, observed, simulated, rows, share, effects, left_out
+        cells.columns,
+        tuple(keys),
+        labelling,
+        summary.labels,
+        observed,
+        simulated,
+        rows,
+        int((own < 0).sum()),
+        share,
+        effects,
+        left_out,
     )
 
 
@@ -171,14 +182,16 @@ def _moved(structure: Structure) -> set[Expr]:
     return moved_by(structure.states, [*responses, *map(recorded_in(structure).__getitem__, responses), *effects])
 
 
-def _refuse_idle(structure: Structure, wanted: Mapping[str, Expression], statistic: Any, is_moved: bool) -> None:
+def _refuse_idle(
+    structure: Structure, wanted: Mapping[str, Expression], statistic: Any, moved: set[Expr], keys: Sequence[Expr]
+) -> None:
     for name, one in wanted.items():
         if one.is_text and not (isinstance(statistic, str) and statistic == "count"):
             raise ModelError(f'{name} is text. For the share of one level, compare it, as in {name} == "…".')
-    if wanted and not is_moved:
+    if idle := [name for name, one in wanted.items() if moved.isdisjoint(symbols([one.root, *keys]))]:
         drawn = listing(dict.fromkeys(name for one in structure.observations for name in one.names))
         raise ModelError(
-            f"{listing(wanted)} would be the same in every simulation, since the model draws only {drawn}. "
+            f"{listing(idle)} would be the same in every simulation, since the model draws only {drawn}. "
             "Write it in terms of what is drawn, as in choice == best for a column that says whether it was right."
         )
 

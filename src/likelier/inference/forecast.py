@@ -22,8 +22,9 @@ from likelier.families.base import Family
 from likelier.families.normal import Normal
 from likelier.families.wrapping import Coarsened
 from likelier.fitting.inputs import generator
-from likelier.fitting.plausible import MOST_AXES, EffectDraws, Errors, even_normals
-from likelier.fitting.prediction import PREDICTED_FOR, Placed, checked_effects, to_draw_from
+from likelier.fitting.plausible import MOST_AXES, EffectDraws, Plausible, even_normals
+from likelier.fitting.prediction import PREDICTED_FOR, Placed, blanked, checked_effects, open_rows, to_draw_from
+from likelier.fitting.refit import starts_of
 from likelier.graph.expr import INFINITY, NAN, ONE, ZERO, Expr, all_of, is_blank, where
 from likelier.graph.scan import State, changed
 from likelier.graph.walk import substitute, symbols
@@ -43,6 +44,8 @@ _DRAWS, _FEWEST, _FEWEST_CALIBRATED, _MOST = 2**22, 4000, 20_000, 200_000
 _DRAWS_AT_ONCE, _MOST_HELD = 2**19, 10**8
 # Sets of parameters for each unit, and the nanoseconds that their refits may take in all.
 _REFITS, _AFFORDABLE = 500, 5e9
+# Times the cost of the quickest group's.
+_SLOW = 10
 # With this many rows, or groups, for each parameter, calibration moves an end by less than its simulation error.
 _MANY = 100
 # The normal scores at which a distribution is pinned down, to put it on a scale where it has a mean and an sd.
@@ -52,7 +55,7 @@ _SCORES, _FAR = np.linspace(-3, 3, 13), 1e6
 class Forecast(NamedTuple):
     """`ends` are (2, rows), by the name of the expectation that they surround.
 
-    `method` is "t", "calibrated", "bootstrap" or "wald".
+    `method` is "t", "calibrated", "bootstrap" or "wald". If the groups of a study differ, it lists theirs with commas.
     """
 
     ends: dict[str, Any]
@@ -62,7 +65,7 @@ class Forecast(NamedTuple):
 
 def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Forecast:
     fitted, structure = placed.fitted, placed.design.structure
-    effects, found = checked_effects(fitted, effects, PREDICTED_FOR), dict[str, Any]()
+    effects = checked_effects(fitted, effects, PREDICTED_FOR)
     observations = [one._replace(family=_uncoarsened(one, fitted.is_least_squares)) for one in structure.scored]
     moments: dict[str, tuple[Expr, Expr]] = {}
     for one in observations if all(isinstance(one.family, Normal) for one in observations) and not effects else ():
@@ -73,14 +76,20 @@ def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Fo
         )
         mean, sd = (where(one.applies, x, others) for x, others in pairs)
         moments[name] = mean, sd
-    if moments and (exact := student_ends(placed, moments, level)):
-        return Forecast(exact, "t")
-    simulation = _Simulation(placed, effects, seed)
-    for one in observations:
-        for name, ends in simulation.ends(one, level).items():
-            is_open = np.isnan(ends) if ends.dtype.kind == "f" else np.isin(ends, np.array([None]))
-            found[name] = np.where(is_open, found.get(name, ends), ends)
-    return Forecast(found, simulation.method, tuple(simulation.notes()))
+    (found, is_left), units = student_ends(placed, moments, level), placed.unit_of_row
+    is_open = open_rows(placed, effects)
+    is_left = np.isin(units, units[is_left & ~is_open]) if found else is_left
+    methods, notes = ["t"] * (not is_left.all()), list[str]()
+    # A group whose refits are slow, as those of an unidentified one are, must not deprive the others of theirs.
+    costs = refit_costs(fitted.working)[units] if is_left.any() else np.zeros(len(units))
+    is_slow = costs > _SLOW * costs[is_left].min(initial=np.inf)
+    for rows in filter(len, map(np.flatnonzero, (is_left & ~is_slow, is_left & is_slow))):
+        simulation = _Simulation(placed if len(rows) == len(units) else placed.of_rows(rows), level, effects, seed)
+        for name, ends in simulation.all_ends(observations, level).items():
+            found.setdefault(name, np.empty((2, len(units)), ends.dtype))[:, rows] = ends
+        methods, notes = [*methods, simulation.method], [*notes, *simulation.notes()]
+    found = {name: blanked(ends, is_open) for name, ends in found.items()}
+    return Forecast(found, ", ".join(dict.fromkeys(methods)), tuple(notes))
 
 
 def _uncoarsened(observation: Observation, is_least_squares: bool) -> Family:
@@ -91,18 +100,31 @@ def _uncoarsened(observation: Observation, is_least_squares: bool) -> Family:
     return family.d if isinstance(family, Coarsened) else family
 
 
-def _parameters_and_status(plan: Plan, refitted: Refitted) -> Floats:
-    return np.vstack([*refitted.density.parameters(refitted.found.point).values(), refitted.found.status])
+def _unless_failed(plan: Plan, refitted: Refitted) -> Floats:
+    found = refitted.found
+    return np.where(found.status < UNBOUNDED, [*refitted.density.parameters(found.point).values()], np.nan)
+
+
+def _refitted(plan: Plan) -> Floats:
+    """(parameters, units, refits). With effects they get no verdict: that of one runaway outlasts a hundred refits."""
+    if not plan.fitted.integrated:
+        return plan.run(_unless_failed, "Refitting", None)
+    starts, found = starts_of(plan.fitted).point, []
+    for drawn, parents in map(plan.draw, plan.blocks):
+        points, lanes = starts[:, parents], np.arange(len(parents))
+        runs = drawn.refined_near(points, lanes).approach(points, lanes)
+        found.append(np.where(runs.value < np.inf, runs.point, np.nan))
+    return np.hstack(found).reshape(len(starts), -1, plan.count)
 
 
 class _Simulation:
-    def __init__(self, placed: Placed, effects: str | None, seed: int) -> None:
+    def __init__(self, placed: Placed, level: float, effects: str | None, seed: int) -> None:
         self.placed, self.fitted, self.structure, self.seed = placed, placed.fitted, placed.design.structure, seed
         # It orders the rows and says what columns they need, which a new group's key is not.
         plain = without_groups(self.structure, placed.design.table, placed.unit_of_row, "typical") if effects else None
         self.design, self.states = plain or placed.design, placed.design.states
         self.rng, self.is_typical, sample = generator(seed), effects == "typical", self.design.sample
-        self.errors = Errors(self.fitted, MOST_AXES if effects == "group" else None)
+        self.errors = Plausible(self.fitted, level, MOST_AXES if effects == "group" else None)
         self.draws = EffectDraws(self.errors) if effects == "group" else None
         self.effects = hierarchy_of(self.structure).effects if effects else ()
         self.unit_of_row, self.groups = placed.units[sample.unit_of_row], np.full((len(self.effects), len(sample)), -1)
@@ -123,16 +145,13 @@ class _Simulation:
         # Data that were censored by a flag cannot be drawn as they were recorded, but they can be resampled.
         for kind in ("parametric", "row"):
             with suppress(LikelierError):
-                found = Plan(working, units, _REFITS, kind, seed=self.seed).run(
-                    _parameters_and_status, "Refitting", None
-                )
-                points[:, units] = np.where(found[-1] < UNBOUNDED, found[:-1], np.nan)
+                points[:, units] = _refitted(Plan(working, units, _REFITS, kind, seed=self.seed))
                 return points
         return None
 
     def notes(self) -> Iterator[str]:
         fitted, units = self.fitted, self.placed.units
-        unknown = np.isnan(fitted.covariance[units].diagonal(0, 1, 2)).any(axis=0)
+        unknown = self.errors.is_known[units].any(axis=0)
         if self.refits is None and unknown.any():
             names = listing(np.array(fitted.setup.names)[unknown])
             yield f"The prediction intervals take {names} as known, for want of a standard error."
@@ -142,7 +161,14 @@ class _Simulation:
                 "because a refit failed or the model is not valid there."
             )
 
-    def ends(self, observation: Observation, level: float) -> dict[str, Any]:
+    def all_ends(self, observations: Sequence[Observation], level: float) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, ends in (pair for one in observations for pair in self._ends(one, level).items()):
+            is_lacking = np.isnan(ends) if ends.dtype.kind == "f" else np.isin(ends, np.array([None]))
+            found[name] = np.where(is_lacking, found.get(name, ends), ends)
+        return found
+
+    def _ends(self, observation: Observation, level: float) -> dict[str, Any]:
         design, family, sample = self.design, observation.family, self.design.sample
         needed = [observation.applies, *family.arguments()]
         design.require(needed := [*needed, *(hierarchy_of(self.structure).values if (self.groups < 0).any() else ())])
@@ -167,7 +193,8 @@ class _Simulation:
         if fitted.integrated and not is_known.all() and not self.is_typical:
             cases = fitted.integrated.group_counts.min()
         # Without refits it cannot know the estimates' bias, but still gives the long tails that an unsure sd implies.
-        calibrates = cases < _MANY * len(fitted.point)
+        # The effects' sds have those already.
+        calibrates = cases < _MANY * len(fitted.point) and not (self.refits is None and len(self.errors.skewed))
         self.method = "calibrated" if calibrates and self.refits is not None else self.method
         each = int(np.clip(_DRAWS // len(chosen), _FEWEST_CALIBRATED if calibrates else _FEWEST, _MOST)) // _REFITS
         size, starts = max(1, _DRAWS_AT_ONCE // (each * _REFITS)), np.arange(len(chosen))
@@ -209,14 +236,13 @@ class _Simulation:
             points = np.vstack([errors.written(own[:size], units), own[size:]])
         given = {leaf: x[which, :, None] for leaf, x in zip(self.estimates, points, strict=True)}
         if self.effects:
-            shape, standard = (1, _REFITS, each), hierarchy_of(self.structure).standard
-            given |= {leaf: self.rng.standard_normal(shape) * (not self.is_typical) for leaf in standard}
+            shape, leaves = (1, _REFITS, each), hierarchy_of(self.structure).standard
+            given |= {leaf: self.rng.standard_normal(shape) * (not self.is_typical) for leaf in leaves}
         if self.draws and is_known.any():
             groups, picks = self.groups[:, rows], self.rng.integers(self.draws.count, size=(_REFITS, each))
-            values, slopes = self.draws.at(groups), np.take_along_axis(self.draws.slopes, groups[..., None], 1)
+            standard, (means, sds) = self.draws.standard(groups), self.draws.moments(groups, steps * varies)[..., None]
             for index in np.flatnonzero(is_known):
-                followed = (slopes[index, :, None] @ steps)[:, 0, :, None] if varies else 0.0
-                given[self.effects[index]] = values[index][:, picks] + followed
+                given[self.effects[index]] = means[index] + sds[index] * standard[index][:, picks]
         return given
 
     def _draws(self, observation: Observation, rows: Ints, is_known: Flags, each: int, varies: bool) -> Floats:

@@ -9,9 +9,10 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, option
+from likelier.fitting.estimable import has_ridge
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.plausible import MOST_AXES, EffectDraws, Errors, even_normals
-from likelier.fitting.prediction import Placed, placed_on, placed_with
+from likelier.fitting.plausible import MOST_AXES, EffectDraws, Plausible, even_normals
+from likelier.fitting.prediction import Placed, placed_on, placed_with, predicted
 from likelier.graph.expr import BY_ROW, Expr, constant
 from likelier.graph.walk import substitute, symbols
 from likelier.inference.bootstrap import percentile_ends
@@ -43,7 +44,7 @@ class Individual(NamedTuple):
 
 def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str, Individual]:
     placed, each = placed_with(placed_on(fitted, None), texts)
-    draws = EffectDraws(Errors(fitted, MOST_AXES)) if fitted.integrated else None
+    draws = EffectDraws(Plausible(fitted, level, MOST_AXES)) if fitted.integrated else None
     wanted = {name: one for slots in each for name, one in slots.items()}
     cases = {name: _cases(placed, name, one) for name, one in wanted.items()}
     found: dict[str, Individual] = {}
@@ -57,6 +58,11 @@ def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str,
         results = {name: (x, "posterior") for name, x in zip(drawn, values, strict=True)}
         results |= {name: _estimated(placed, x, rows, level) for name, x in roots.items() if name not in drawn}
         own = placed.design.sample.table_rows(rows)
+        if has_ridge(fitted).any():
+            there = predicted(placed, None, [*roots.values()])
+            for name, (x, method) in results.items():
+                # A profile follows the ridge, and so its ends stand.
+                x[: 1 if method == "profile" else 4, np.isnan(there[roots[name]][own])] = np.nan
         own = own if placed.rows is None else placed.rows[own]
         found |= {name: Individual(keys, own, *result) for name, result in results.items()}
     return {name: found[name] for name in wanted}
@@ -120,8 +126,10 @@ def _given_the_data(placed: Placed, draws: EffectDraws, roots: Sequence[Expr], r
     for block in (slice(begin, begin + size) for begin in range(0, len(rows), size)):
         units, which = np.unique(placed.unit_of_row[own[block]], return_inverse=True)
         which = which if len(units) > 1 else which[:1]
-        fixed = draws.at(groups[:, block])
-        moving = fixed + np.take_along_axis(draws.slopes, groups[:, block, None], 1) @ steps
+        standard = draws.standard(groups[:, block])
+        fixed, moving = (
+            means + sds * standard for means, sds in (draws.moments(groups[:, block], x) for x in (None, steps[None]))
+        )
         columns = {leaf: x[:, None] for leaf, x in sample.given(evaluate.symbols, {}, rows[block]).items()}
         cases = ((placed.fitted.point[:, units, None], fixed), (draws.errors.moved(steps, units), moving))
         at_estimates, varied = (

@@ -16,7 +16,7 @@ from likelier.density.base import Cases, Density
 from likelier.errors import DataError, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.left_out import scores_given_the_rest, without_rows
-from likelier.fitting.plausible import Errors, working_fit
+from likelier.fitting.plausible import Errors
 from likelier.fitting.refit import Starts, refit, starts_of
 from likelier.fitting.symmetries import aligned
 from likelier.inference import sandwich
@@ -59,7 +59,7 @@ def refit_costs(fitted: Fitted) -> Floats:
 
 
 def influential(fitted: Fitted, column: str | None, method: str, seed: int, executor: Any) -> Influential:
-    working, every = working_fit(fitted), np.arange(fitted.density.units)
+    working, every = fitted.working, np.arange(fitted.density.units)
     density = working.density
     # Rows that share random effects may be parted here, since the rest are fitted and not scored.
     cases = Density.cases(density, column, False) if density.has_formula else density.cases(column)
@@ -133,7 +133,7 @@ def _left_out(
     fitted: Fitted, cases: Cases, chosen: Ints, units: Ints, starts: Starts, seed: int, block: Block
 ) -> tuple[Floats, Ints]:
     """The working fit's estimates without each of a block's cases, and their verdicts."""
-    working = working_fit(fitted)
+    working = fitted.working
     density, sample, parents = working.density, working.density.sample, units[block.begin : block.end]
     # Refits on new draws all miss the fit's maximum alike. A lane that leaves out nothing shows by how much.
     controls, own = np.unique(parents, return_inverse=True) if density.scatter else (parents[:0], None)

@@ -38,6 +38,24 @@ from likelier.language.structure import Observation, Structure
 from likelier.model.likelihood import STARTS_SEQUENCE, all_resting
 from likelier.model.recording import Recording, recording_of
 from likelier.model.sample import Sample, evaluator
+from likelier.tables.spelling import number_label
+
+_MOST_EXPANDED = 20_000_000
+
+
+def copies_of(weights: Floats, sample: Sample, has_state: bool, describe: Callable[[Ints], str]) -> Ints:
+    """How often to draw each of the sample's rows, whose weights are not all 0 or 1."""
+    if has_state:
+        raise ModelError("A row of a sequence cannot be drawn several times, so its weight must be 0 or 1.")
+    if weights.sum() > _MOST_EXPANDED:
+        raise DataError(
+            f"The weights stand for {weights.sum():,.0f} rows, and at most {_MOST_EXPANDED:,} can be "
+            "simulated. Give the data as counts, with binomial or multinomial."
+        )
+    if len(odd := np.flatnonzero(weights != np.abs(np.rint(weights)))):
+        place, weight = describe(np.sort(sample.table_rows(odd))), number_label(weights[odd[0]])
+        raise DataError(f"Simulation needs weights that count rows, but the weight is {weight} in {place}.")
+    return weights.astype(np.int64)
 
 
 def simulate_responses(

@@ -15,6 +15,7 @@ from likelier.errors import LikelierError, ModelError, option
 from likelier.fitting.apart import rest_of
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
+from likelier.fitting.plausible import effect_errors
 from likelier.fitting.symmetries import aligned
 from likelier.graph.rounding import EPSILON
 from likelier.inference.bootstrap import as_estimates
@@ -125,7 +126,7 @@ def _effects_found(fitted: Fitted, drawn: Drawn, level: float) -> Floats:
         return np.asarray(sums / sizes)
 
     with np.errstate(all="ignore"):
-        covered = np.abs(found - true) <= NormalDist().inv_cdf((1 + level) / 2) * fitted.effect_errors
+        covered = np.abs(found - true) <= NormalDist().inv_cdf((1 + level) / 2) * effect_errors(fitted)
         x, y = (values - mean(values)[:, unit] for values in (true, found))
         # Estimates that are all the same, as at an sd of 0, tell nobody apart.
         r = np.where(mean(y**2) > EPSILON * mean(x**2), mean(x * y) / np.sqrt(mean(x**2) * mean(y**2)), 0.0)

@@ -57,10 +57,15 @@ def by_row(fitted: Fitted, values: Sequence[str], level: float | None, seed: int
     """The results alone, without the data's columns. With a `level`, they have prediction intervals."""
     values, interval = texts_of("values", values), "prediction" if level else "confidence"
     table, columns, attrs = predicted_columns(fitted, None, level, values=values, interval=interval, seed=seed)
-    own = pd.DataFrame(columns, pd.RangeIndex(1, len(table) + 1, name=distinct([*columns, "row"])[-1]))
+    own = pd.DataFrame(columns, pd.Index(table.row_names(np.arange(len(table))), name=distinct([*columns, "row"])[-1]))
     at = "the estimates" + ", with each group's effects at their means given its data" * fitted.density.has_effects
     sentences = [f"Values of {listing(values)} were computed for each row at {at}."] * bool(values)
-    sentences += [f"{_percent(level)} prediction intervals {_PREDICTION[attrs['method']]}."] if level else []
+    if level:
+        how = ", and in other groups ".join(_PREDICTION[x] for x in attrs["method"].split(", "))
+        how += ", and those of the effects' distribution from their likelihood" * (
+            how.endswith(_PREDICTION["wald"]) and fitted.density.has_effects
+        )
+        sentences.append(f"{_percent(level)} prediction intervals {how}.")
     title = "Values by row" + (f", with {_percent(level)} prediction intervals" if level else "")
     return Finding("predictions", title, own, attrs.get("notes", ()), " ".join(sentences))
 
@@ -93,8 +98,10 @@ def individual(fitted: Fitted, names: str | Sequence[str], level: float) -> Find
     return Finding("individual", f"Values by group, with {_percent(level)} intervals", table, (), " ".join(words))
 
 
-def influence(fitted: Fitted, by: str | None, method: str, seed: int, executor: Any) -> Finding:
-    """Rows are numbered from 1."""
+def influence(
+    fitted: Fitted, by: str | None, method: str, seed: int, executor: Any, by_position: bool = False
+) -> Finding:
+    """Rows are named as in messages, unless they go `by_position` in the fit's table."""
     from likelier.inference.influence import METHODS, influential
 
     if not isinstance(by, str | None):
@@ -112,7 +119,12 @@ def influence(fitted: Fitted, by: str | None, method: str, seed: int, executor: 
     table = pd.DataFrame(dict(zip(names[len(groups.columns) :], columns, strict=True)))
     if header is None:
         keys = groups.keys(groups.of_row[found.rows[order]]) if setup.by else None
-        table = pd.concat([keys, table], axis=1).set_axis(pd.Index(found.rows[order] + 1, name="row"))
+        rows = (
+            pd.Index(found.rows[order])
+            if by_position
+            else pd.Index(setup.table.row_names(found.rows[order]), name="row")
+        )
+        table = pd.concat([keys, table], axis=1).set_axis(rows)
     else:
         table.index = groups.index(groups.of_row[found.rows[order]])
     case, poor = "row" if header is None else f"level of {header}", int((found.status > BOUNDARY).sum())
@@ -190,8 +202,9 @@ def check(
     sentence = f"We compared the {subject}{where} with {result.band}{effects}."
     outside = ((found.observed < lower) | (found.observed > upper)) & (p < 1)
     notes = [
-        f"The data lie outside {result.band}{effects} in {outside.sum():,} of {(~np.isnan(p)).sum():,} comparisons."
+        f"In {outside.sum():,} of {(~np.isnan(p)).sum():,} comparisons, the data lie outside {result.band}{effects}."
     ]
+    notes += [f"{found.outside:,} of the data's rows lie in none of the cells, and are left out."] * bool(found.outside)
     notes += [f"{found.left_out:,} group(s) have no estimates to simulate from, and are left out."] * bool(
         found.left_out
     )

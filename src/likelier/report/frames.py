@@ -148,9 +148,11 @@ def estimates_table(fitted: Fitted, intervals: pd.DataFrame | None = None) -> pd
 def effects_table(fitted: Fitted) -> pd.DataFrame:
     import pandas as pd
 
+    from likelier.fitting.plausible import effect_errors
+
     if (integrated := fitted.integrated) is None:
         raise ModelError('The model has no random effects. One is written as "u[subject] ~ normal(0, sd)".')
-    values, parts = np.vstack([integrated.posterior.means, fitted.effect_errors]), []
+    values, parts = np.vstack([integrated.posterior.means, effect_errors(fitted)]), []
     columns = [*integrated.names, *(f"se_{name}" for name in integrated.names)]
     for index, grouping in enumerate(integrated.groupings):
         keys = groups_of(fitted.setup.table, (*dict.fromkeys([*fitted.setup.by, *grouping.headers]),))
@@ -218,6 +220,7 @@ def predicted_columns(
         from likelier.inference.scanning import scan_notes
 
         band, attrs["method"] = bands(placed, level, method, effects)
+        band = {name: np.where(np.isnan(found[name]), np.nan, ends) for name, ends in band.items()}
         if attrs["method"] == "profile" and (notes := tuple(scan_notes(fitted))):
             attrs["notes"] = notes
     for name, ends in band.items():
@@ -236,13 +239,12 @@ def simulations_table(
     fitted: Fitted, data: Table | None, count: int | None, effects: str | None, seed: int
 ) -> pd.DataFrame:
     """With a `count`, the data sets follow one another, and a first column numbers them."""
-    from likelier.fitting.prediction import placed_on, simulated
+    from likelier.fitting.prediction import placed_on, simulated, written_out
 
-    placed = placed_on(fitted, data)
-    most = max(1, _MOST_SIMULATED // len(placed.table))
-    table = simulated(
-        placed, 1 if count is None else checked_count("n", count, 1, most), generator(seed), effects
-    ).to_pandas()
+    placed, weights = written_out(placed_on(fitted, data))
+    times = 1 if count is None else checked_count("n", count, 1, max(1, _MOST_SIMULATED // len(placed.table)))
+    table = simulated(placed, times, generator(seed), effects, data is None).to_pandas()
+    table = table.assign(**{name: np.tile(x, times) for name, x in weights.items()})
     if count is not None:
         table.insert(0, distinct([*table.columns, "replicate"])[-1], np.arange(len(table)) // len(placed.table) + 1)
     return table

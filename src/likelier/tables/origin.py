@@ -56,17 +56,25 @@ class Origin:
         rows = np.atleast_1d(rows)
         if not len(rows):
             return "no row"
-        row = int(rows[0] if self.rows is None else self.rows[rows[0]])
-        name, asides = "", []
+        row, name, asides = self._place(int(rows[0]))
+        if len(rows) > 1:
+            asides.append(f"and {len(rows) - 1} more")
+        return f"row {row}{name}" + (f" ({', '.join(asides)})" if asides else "")
+
+    def names(self, rows: Ints) -> Ints | list[str]:
+        if len(self.files) > 1:
+            return ["{}{}".format(*self._place(row)) for row in rows.tolist()]
+        return (rows if self.rows is None else self.rows[rows]) + 1
+
+    def _place(self, row: int) -> tuple[int, str, list[str]]:
+        """Its number in its file, the words for that file if there are several, and for its line."""
+        row = row if self.rows is None else int(self.rows[row])
         for file in self.files:
             if row < file.length:
                 name = f" of {self._short_name(file)}" if len(self.files) > 1 else ""
-                asides = [] if file.lines is None else [f"line {file.lines[row]}"]
-                break
+                return row + 1, name, [] if file.lines is None else [f"line {file.lines[row]}"]
             row -= file.length
-        if len(rows) > 1:
-            asides.append(f"and {len(rows) - 1} more")
-        return f"row {row + 1}{name}" + (f" ({', '.join(asides)})" if asides else "")
+        return row + 1, "", []
 
     def _short_name(self, file: FileSpan) -> str:
         """Without folders, because these words reach reports. Files of one name go by their position."""

@@ -99,6 +99,10 @@ class Table:
         """Words for a message, such as "row 3 (and 5 more)". `rows` count from 0, and the words from 1."""
         return self._origin.describe(rows)
 
+    def row_names(self, rows: Ints) -> Ints | list[str]:
+        """As messages name them: by their numbers before any filter, and among several files as "3 of b.csv"."""
+        return self._origin.names(rows)
+
     def to_pandas(self) -> pd.DataFrame:
         """A new DataFrame of the cells as they were given, indexed from 0."""
         import pandas as pd

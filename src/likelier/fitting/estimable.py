@@ -1,0 +1,87 @@
+"""Which results of an unidentified fit the data fix all the same: those that stay put along its ridges."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats
+from likelier.fitting.fitted import Fitted
+from likelier.optimize.descend import evaluate
+from likelier.optimize.quadratic import LEVEL
+from likelier.optimize.verdict import OK, UNBOUNDED, UNIDENTIFIED, Trouble
+
+# In units of the parameters' reach.
+_STEP = 1e-4
+# Beside the change that a step in any direction makes, one along a ridge that is more than the ridge's own error.
+_NOTABLE = 1e-3
+# One random direction could miss a dependence by chance.
+_DIRECTIONS = 3
+
+
+def has_ridge(fitted: Fitted) -> Flags:
+    """By unit."""
+    verdicts = fitted.estimates.verdicts
+    return np.asarray((verdicts.trouble == Trouble.FLAT).any(axis=0) & (verdicts.status < UNBOUNDED))
+
+
+def estimable_covariance(fitted: Fitted) -> Floats:
+    """With a generalised inverse where parameters are merely redundant. It gives what the data fix its right error."""
+    is_redundant = fitted.estimates.verdicts.status == UNIDENTIFIED
+    if not (is_redundant.any() and (is_redundant := is_redundant & (fitted.status_but_for_redundancy == OK)).any()):
+        return fitted.covariance
+    return np.where(is_redundant[:, None, None], fitted.generalised_covariance, fitted.covariance)
+
+
+def undetermined(fitted: Fitted, result: Callable[[Fitted], Any]) -> Flags:
+    """Which of the numbers in a `result` differ between estimates that fit equally well."""
+    working, units = fitted.working, np.arange(fitted.density.units)
+
+    def change(move: Floats) -> Floats:
+        sides = [working.point + move, working.point - move]
+        sides = [fitted.centred[1].outwards.points(x, units) for x in sides] if fitted.centred else sides
+        ahead, back = (np.asarray(result(_placed_at(fitted, x)), float) for x in sides)
+        # Less what rounding alone could make of it.
+        return np.asarray(np.abs(ahead - back) - 1e-13 * np.abs(ahead))
+
+    moves = np.random.default_rng(0).uniform(-1, 1, (_DIRECTIONS, *fitted.point.shape))
+    moves += np.sign(moves)
+    step, trouble = _STEP * working.density.space.reach_at(working.point, units), working.estimates.verdicts.trouble
+    is_free = np.isin(trouble, (Trouble.NONE, Trouble.KINK, Trouble.EDGE, Trouble.FLAT)) & has_ridge(fitted)
+    ridges = _along_ridges(working, moves * (trouble == Trouble.FLAT), is_free)
+    with np.errstate(all="ignore"):
+        along, anyhow = (np.fmax.reduce([change(step * x) for x in some]) for some in (ridges, moves * is_free))
+        return np.asarray(along > _NOTABLE * np.fmax(anyhow, 0))
+
+
+def _along_ridges(fitted: Fitted, moves: Floats, is_free: Flags) -> Floats:
+    """The parts of these (moves, parameters, units) along which the likelihood is level, by inverse iteration."""
+    density, runs, units = fitted.density, fitted.estimates.verdicts.runs, np.flatnonzero(is_free.any(axis=0))
+    found, is_free = np.zeros(moves.shape), is_free[:, units]
+    runs = evaluate(density, runs.point[:, units], units, runs.smoothing[units])
+    shape, reach = runs.at.shape, density.space.reach(runs) * is_free
+    entries = (
+        np.nan_to_num(runs.slots[runs.at.hessian], posinf=0.0, neginf=0.0) * reach[shape.rows] * reach[shape.columns]
+    )
+    level = np.maximum(LEVEL, density.score_error * entries[shape.diagonal])
+    entries[shape.diagonal] = np.abs(entries[shape.diagonal]) + level
+    unit, moves = entries[shape.diagonal] ** -0.5, moves[..., units] * is_free
+    for _ in range(3):
+        solved = shape.solve(entries * unit[shape.rows] * unit[shape.columns], unit * level * moves)[0]
+        moves = unit * solved.swapaxes(0, 1)
+    found[..., units] = moves
+    return found
+
+
+def _placed_at(fitted: Fitted, points: Floats) -> Fitted:
+    """Any random effects follow, by the fit's own rules of integration."""
+    verdicts = fitted.estimates.verdicts._replace(point=points)
+    other, integrated = Fitted(fitted.setup, fitted.estimates._replace(verdicts=verdicts)), copy.copy(fitted.integrated)
+    if integrated:
+        integrated.points = points
+        vars(integrated).pop("posterior", None)
+    vars(other).update(integrated=integrated, density=fitted.density)
+    return other
