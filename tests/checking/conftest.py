@@ -39,6 +39,13 @@ def crossed():
 
 
 @pytest.fixture(scope="session")
+def known_sds(crossed):
+    """The same with the effects' sds fixed at their estimates, as Henderson's equations take them."""
+    fit, table = crossed
+    return lk.fit(fit.model + "; su = {su}; sw = {sw}".format(**fit.params), table)
+
+
+@pytest.fixture(scope="session")
 def line():
     rng = np.random.default_rng(1)
     x = np.append(rng.random(11), 2.0)

@@ -189,3 +189,24 @@ def test_the_command_writes_every_row_and_the_figure_from_a_saved_fit(learner, t
     assert "the most influential 10 of 238" in capsys.readouterr().out
     assert "Right" in (tmp_path / "check.svg").read_text(encoding="utf-8")
     assert "Points are the mean of choice == best" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_each_copy_of_a_weighted_row_gets_its_own_draw():
+    counts = pd.DataFrame({"y": [0, 1, 2, 3, 4, 5], "n": [109, 65, 22, 3, 1, 0]})
+    fit = lk.fit("y ~ poisson(rate)", counts, weights="n")
+    drawn = fit.simulate(n=400)
+    assert drawn["n"][:201].tolist() == [1] * 200 + [0]
+    assert drawn.query("n == 1").groupby("replicate")["y"].mean().std() == pytest.approx((0.61 / 200) ** 0.5, rel=0.12)
+    assert [len(fit.simulate(x)) for x in ({"N": [2, 3]}, {"n": [1, 0]}, 7)] == [5, 2, 7]
+    for weight, reason in ((1.5, "weight is 1.5 in row 2"), (-1, "count rows"), (1e9, "at most 20,000,000")):
+        with pytest.raises(lk.DataError, match=reason):
+            fit.simulate({"n": [1, weight]})
+
+
+def test_rows_beyond_the_bins_are_counted_and_each_statistic_must_read_a_draw(line):
+    fit = lk.fit("y ~ normal(a + b*x, s)", line)
+    notes = fit.check("y", by="x", bins=[0, 0.5, 1], n=50).notes
+    assert notes[0].startswith("In 0 of 2 comparisons")
+    assert notes[1].startswith("1 of the data's rows")
+    with pytest.raises(lk.ModelError, match=r"^x would be the same"):
+        fit.check(["y", "x"])

@@ -61,11 +61,10 @@ def test_counts_are_on_the_scale_of_their_expectations():
     assert found.loc[0, ["lower", "upper"]].tolist() == ["mid", "top"]
 
 
-def test_known_and_new_groups_get_henderson_s_errors(crossed, monkeypatch):
-    # These take the sds as known, which with so few groups calibration would not.
+def test_known_and_new_groups_get_henderson_s_errors(crossed, known_sds, monkeypatch):
     monkeypatch.setattr(forecast, "_MANY", 0)
     monkeypatch.setattr(forecast, "_AFFORDABLE", 0)
-    (fit, table), p = crossed, crossed[0].params
+    fit, table, p = known_sds, crossed[1], crossed[0].params
     new = {"subject": [0, 0, 99, 99], "item": [1, 99, 1, 99], "x": 0.5}
     found = fit.predict(new, interval="prediction")
 
@@ -94,7 +93,16 @@ def test_few_groups_widen_the_interval_of_a_new_one(monkeypatch):
     monkeypatch.setattr(forecast, "_AFFORDABLE", 0)
     found = fit.predict({"no_group": [1]}, interval="prediction")
     assert found.attrs["method"] == "wald"
-    assert shares(exact, found).ravel() == pytest.approx([0.025, 0.975], abs=0.025)
+    assert shares(exact, found).ravel() == pytest.approx([0.025, 0.975], abs=0.006)
+
+
+def test_refits_with_effects_are_spared_the_verdict_s_experiments(monkeypatch):
+    data = {"group": np.repeat(np.arange(4), 2), "x": [0, 1] * 4, "k": [0, 9, 3, 10, 1, 10, 6, 10]}
+    fit = lk.fit("k ~ binomial(10, logistic(linear(x + (1 | group))))", data)
+    monkeypatch.setattr("likelier.optimize.verdict.runaways", None)
+    found = fit.predict({"group": [3], "x": [1]}, interval="prediction")
+    assert found.attrs["method"] == "calibrated"
+    assert found["upper"][0] == 1
 
 
 def test_a_state_gives_the_interval_one_step_ahead():

@@ -1,12 +1,14 @@
 """The influence of rows and participants."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import likelier as lk
+from likelier.cli import main
 from likelier.inference import influence
 
 
@@ -96,3 +98,15 @@ def test_the_blocks_can_travel_to_another_process(line):
     fit = pickle.loads(pickle.dumps(lk.fit("y ~ normal(a + b*x, s)", line)))
     with ThreadPoolExecutor(1) as executor:
         pd.testing.assert_frame_equal(fit.influence(executor=executor), fit.influence())
+
+
+def test_the_command_names_rows_as_its_messages_do(line, tmp_path, capsys):
+    files = [str(tmp_path / name) for name in ("one.csv", "two.csv")]
+    for file in files:
+        line.to_csv(file, index=False)
+    options = ["-m", "y ~ normal(a + b*x, s)", "--where", 'half == "b"', "--influence", "row", "--values", "a"]
+    main(["fit", files[0], *options])
+    numbers = re.findall(r"^ *(\d+) +-?\d", capsys.readouterr().out, re.MULTILINE)
+    assert sorted(map(int, numbers)) == sorted([2, 4, 6, 8, 10, 12] * 2)
+    main(["fit", *files, *options])
+    assert capsys.readouterr().out.count("12 of two.csv") == 2

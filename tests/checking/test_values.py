@@ -35,6 +35,11 @@ def test_states_and_unused_definitions_follow_each_participant(learner, trials, 
         alpha = special.expit(fit.effects["u"])
     found, expected = fit.predict(values=["q", "error", "surprise", "alpha"]), replayed(trials, alpha)
     assert found.index.equals(trials.index)
+    assert found["valid"].all()
+    # One participant never switched, which any learning rate explains.
+    is_fixed = (trials["subject"] != 4) | (how != "by")
+    assert found["alpha"].notna().equals(is_fixed)
+    found, expected, trials = found[is_fixed], expected[is_fixed], trials[is_fixed]
     np.testing.assert_allclose(found[["q[left]", "q[right]", "error"]], expected, atol=1e-9)
     np.testing.assert_allclose(found["surprise"], np.abs(expected[:, 2]) * trials["salience"], atol=1e-9)
     np.testing.assert_allclose(found["alpha"], np.array(alpha)[trials["subject"]])
@@ -111,8 +116,8 @@ def test_correlated_effects_are_drawn_together():
     assert found.tolist() == pytest.approx(np.exp(means + covariance.sum() / 2), rel=5e-3)
 
 
-def test_each_grouping_has_its_rows_and_the_errors_allow_for_the_parameters(crossed):
-    fit, table = crossed
+def test_each_grouping_has_its_rows_and_the_errors_allow_for_the_parameters(crossed, known_sds):
+    fit, table = known_sds, crossed[1]
     found, effects = fit.individual(["u", "exp(w)", "a + u"]), fit.effects
     assert found.index.equals(effects.index)
     np.testing.assert_allclose(found["u"], effects["u"], atol=1e-9)
@@ -120,12 +125,36 @@ def test_each_grouping_has_its_rows_and_the_errors_allow_for_the_parameters(cros
     np.testing.assert_allclose(found["upper_u"] - found["u"], 1.96 * effects["se_u"], rtol=0.04)
     # Henderson's equations, with the coefficients flat.
     dummies = [pd.get_dummies(table[key]).to_numpy(float) for key in ("subject", "item")]
-    design, p = np.column_stack([np.ones(len(table)), table["x"], *dummies]), fit.params
+    design, p = np.column_stack([np.ones(len(table)), table["x"], *dummies]), crossed[0].params
     precision = design.T @ design / p["s"] ** 2 + np.diag([0, 0, *[p["su"] ** -2] * 12, *[p["sw"] ** -2] * 15])
     whole, given = np.linalg.inv(precision), np.linalg.inv(precision[2:, 2:]).diagonal()[12:]
     variances = whole[0, 0] + 2 * whole[0, 2:14] + whole.diagonal()[2:14]
     np.testing.assert_allclose(found["se_a + u"][:12], variances**0.5, rtol=0.04)
     np.testing.assert_allclose(found["exp(w)"][12:], np.exp(effects["w"][12:] + given / 2), rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+@pytest.mark.parametrize("method", [None, "reml"])
+@pytest.mark.parametrize("spread", [0.2, 4.0])
+def test_intervals_allow_for_doubt_about_the_sd_even_if_it_is_estimated_at_0(spread, method):
+    means, group = spread * np.array([-1.2, -0.6, -0.1, 0.1, 0.5, 1.3]), np.repeat(np.arange(6), 4)
+    data = {"g": group, "y": means[group] + np.tile([-1.2, -0.4, 0.4, 1.2], 6)}
+    fit = lk.fit("y ~ normal(a + u[g], 1); u[g] ~ normal(0, su)", data, method=method)
+    assert (fit.params["su"] == 0) == (spread < 1)
+    # By hand: a flat prior on the intercept, and Jeffreys's on the variance of a group's mean.
+    su = np.geomspace(1e-3, 1e3, 2000)
+    total = su**2 + 1 / 4
+    weights, kept = su**2 * total**-3.5 * np.exp(-(means @ means) / (2 * total)), su**2 / total
+    given = stats.norm(kept * means[0], np.sqrt(kept / 4 + kept**2 * total / 6))
+    ends = fit.individual("u").iloc[0][["lower_u", "upper_u"]].to_numpy()
+    assert np.diff(given.cdf(ends[:, None]) @ weights / weights.sum())[0] == pytest.approx(0.95, abs=0.03)
+
+
+def test_the_table_of_effects_is_computed_once_and_cannot_be_changed(crossed, monkeypatch):
+    first = crossed[0].effects
+    first["u"] = 0.0
+    monkeypatch.setattr("likelier.report.frames.effects_table", None)
+    assert crossed[0].effects["u"].std() > 0
 
 
 @pytest.mark.parametrize(("model", "by"), [("p = logistic(a)", "subject"), ("p = logistic(a[subject] + 0*age)", None)])

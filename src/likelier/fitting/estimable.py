@@ -36,8 +36,8 @@ def estimable_covariance(fitted: Fitted) -> Floats:
     return np.where(is_redundant[:, None, None], fitted.generalised_covariance, fitted.covariance)
 
 
-def undetermined(fitted: Fitted, result: Callable[[Fitted], Any]) -> Flags:
-    """Which of the numbers in a `result` differ between estimates that fit equally well."""
+def drift(fitted: Fitted, result: Callable[[Fitted], Any]) -> Floats:
+    """How far each number in a `result` moves in a short step along the ridges: 0 if the data fix it."""
     working, units = fitted.working, np.arange(fitted.density.units)
 
     def change(move: Floats) -> Floats:
@@ -54,7 +54,7 @@ def undetermined(fitted: Fitted, result: Callable[[Fitted], Any]) -> Flags:
     ridges = _along_ridges(working, moves * (trouble == Trouble.FLAT), is_free)
     with np.errstate(all="ignore"):
         along, anyhow = (np.fmax.reduce([change(step * x) for x in some]) for some in (ridges, moves * is_free))
-        return np.asarray(along > _NOTABLE * np.fmax(anyhow, 0))
+        return np.where(along > _NOTABLE * np.fmax(anyhow, 0), along, 0.0)
 
 
 def _along_ridges(fitted: Fitted, moves: Floats, is_free: Flags) -> Floats:

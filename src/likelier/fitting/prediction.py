@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -10,10 +10,9 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import DataError, ModelError, listing, option
-from likelier.fitting.estimable import has_ridge, undetermined
+from likelier.fitting.estimable import drift, has_ridge
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import NAN, Expr, where
-from likelier.graph.walk import symbols
 from likelier.model.expressions import Expression, with_expressions
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.population import with_effects, without_groups
@@ -32,6 +31,8 @@ from likelier.tables.table import folded
 
 PREDICTED_FOR, SIMULATED_WITH = ("group", "population", "typical"), ("new", "group")
 _ROWS_AT_ONCE = 2**18
+# Times the greatest drift at a scored row.
+_ADRIFT = 100
 
 
 class Placed(NamedTuple):
@@ -115,8 +116,10 @@ def predicted(placed: Placed, effects: str | None, further: Sequence[Expr] | Non
     """
     found = _at_estimates(placed, effects, further)
     if has_ridge(placed.fitted)[placed.units].any():
-        names = [name for name in found if name not in ("valid", "effects")]
-        for name, is_open in zip(names, _undetermined(placed, effects, further, names), strict=True):
+        drifts = _drifts(placed, effects, further or ())
+        names, opened = [*expectations(placed.design.structure, False)], drifts > 0
+        opened[: len(names)] = _beyond_scored(placed, drifts[: len(names)], lambda own: _drifts(own, effects, ()))
+        for name, is_open in zip([*names, *(further or ())], opened, strict=True):
             found[name] = np.where(is_open, np.nan, found[name])
             found["valid"] = found["valid"] & ~(is_open & isinstance(name, str))
     return found
@@ -128,14 +131,31 @@ def _at_estimates(placed: Placed, effects: str | None, further: Sequence[Expr] |
     return predict(placed.design, _estimates(placed.fitted, placed.units), (), further)
 
 
-def _undetermined(
-    placed: Placed, effects: str | None, further: Sequence[Expr] | None, names: Sequence[str | Expr]
-) -> Flags:
+def _drifts(placed: Placed, effects: str | None, further: Sequence[Expr]) -> Floats:
+    """(expectations and further expressions, rows)."""
+    names = [*expectations(placed.design.structure, False), *further]
+
     def columns(fitted: Fitted) -> Floats:
         found = _at_estimates(placed._replace(fitted=fitted), effects, further)
         return np.reshape([found[name] for name in names], (len(names), len(placed.unit_of_row)))
 
-    return undetermined(placed.fitted, columns)
+    return drift(placed.fitted, columns)
+
+
+def _beyond_scored(placed: Placed, drifts: Floats, drifts_of: Callable[[Placed], Floats]) -> Flags:
+    """The data do fix the response's distribution at the rows that were scored, so what drifts there is of no account.
+
+    Such are a probability that is all but 0, and the mean of a component without weight.
+    """
+    own, density, most = (
+        placed_on(placed.fitted, None),
+        placed.fitted.density,
+        np.zeros((len(placed.fitted.nobs), len(drifts))),
+    )
+    if drifts.any():
+        scored = own.padded(drifts_of(own))[:, density.sample.table_rows(density.scored)]
+        np.maximum.at(most, density.sample.unit_of_row[density.scored], scored.T)
+    return np.asarray(drifts > _ADRIFT * most[placed.unit_of_row].T)
 
 
 def blanked(values: Any, rows: Flags) -> Any:
@@ -144,28 +164,19 @@ def blanked(values: Any, rows: Flags) -> Any:
 
 
 def open_rows(placed: Placed, effects: str | None) -> Flags:
-    """The design's rows at which the data do not fix the response's distribution.
-
-    They do fix that of the rows that were scored. So an argument that is open even there does not matter, like the mean
-    of a component without weight, or is made up for by another.
-    """
+    """The design's rows at which the data do not fix the response's distribution."""
     fitted = placed.fitted
     if not has_ridge(fitted)[placed.units].any():
         return np.zeros(len(placed.unit_of_row), bool)
 
-    def by_argument(some: Placed) -> Flags:
+    def of_arguments(some: Placed) -> Floats:
         structure = some.design.structure
         roots = [where(one.applies, x, NAN) for one in structure.scored for x in one.family.arguments()]
         roots += [sd for one in structure.effects for sd in one.sds if effects == "population"]
-        roots = [NAN if fitted.is_least_squares and not {*symbols([x])}.isdisjoint(unknown) else x for x in roots]
-        return _undetermined(some, effects, roots, [*expectations(structure, False), *roots])
+        # Least squares estimates the curve alone.
+        return _drifts(some, effects, () if fitted.is_least_squares else roots)
 
-    unknown = {*fitted.setup.structure.parameters}.difference(fitted.density.symbols)
-    own, density = placed_on(fitted, None), fitted.density
-    scored = own.padded(by_argument(own))[:, density.sample.table_rows(density.scored)]
-    is_idle = np.zeros((density.units, len(scored)), bool)
-    np.logical_or.at(is_idle, density.sample.unit_of_row[density.scored], scored.T)
-    return np.asarray((by_argument(placed) & ~is_idle[placed.unit_of_row].T).any(axis=0))
+    return np.asarray(_beyond_scored(placed, of_arguments(placed), of_arguments).any(axis=0))
 
 
 def written_out(placed: Placed) -> tuple[Placed, dict[str, Any]]:

@@ -1,6 +1,6 @@
-"""Doubt about the random effects' sds: how likely each value is, even from an estimate of 0, and what follows from it.
+"""Doubt about the random effects' sds: how likely each value is, even from an estimate of 0, and what follows.
 
-A group's own estimate varies by the sd and by its noise. That variance gets Jeffreys's prior and the profile likelihood,
+A group's own estimate varies by the sd and by noise. That variance gets Jeffreys's prior and the profile likelihood,
 which for a normal sample of groups gives a new one Student's interval exactly.
 """
 
@@ -67,7 +67,9 @@ def likely_values(fitted: Fitted) -> tuple[Ints, Floats]:
     nodes = np.arange(values.shape[1])
     for lane, parameter in enumerate(which):
         x, root = (np.interp(np.arange(0, nodes[-1], 1 / 32), nodes, own[lane]) for own in (values, roots))
-        x, heights = _of_sd(x, root, groups[lane], spent[lane]) if parameter in fitted.spreads else (x, np.exp(-root**2 / 2))
+        x, heights = (
+            _of_sd(x, root, groups[lane], spent[lane]) if parameter in fitted.spreads else (x, np.exp(-(root**2) / 2))
+        )
         mass = np.append(0, np.cumsum(np.diff(x) * (heights[1:] + heights[:-1])))
         found[place[lane], units[lane]] = np.interp(ndtr(SCORES) * mass[-1], mass, x)
     return chosen, found

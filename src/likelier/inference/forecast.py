@@ -192,8 +192,8 @@ class _Simulation:
         cases = fitted.density.sample.counts[self.placed.units].min()
         if fitted.integrated and not is_known.all() and not self.is_typical:
             cases = fitted.integrated.group_counts.min()
-        # Without refits it cannot know the estimates' bias, but still gives the long tails that an unsure sd implies.
-        # The effects' sds have those already.
+        # Without refits it cannot know the estimates' bias, but still gives the long tails that an unsure sd implies,
+        # unless that is drawn by its likelihood.
         calibrates = cases < _MANY * len(fitted.point) and not (self.refits is None and len(self.errors.skewed))
         self.method = "calibrated" if calibrates and self.refits is not None else self.method
         each = int(np.clip(_DRAWS // len(chosen), _FEWEST_CALIBRATED if calibrates else _FEWEST, _MOST)) // _REFITS
