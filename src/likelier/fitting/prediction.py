@@ -117,7 +117,7 @@ def predicted(placed: Placed, effects: str | None, further: Sequence[Expr] | Non
     found = _at_estimates(placed, effects, further)
     if has_ridge(placed.fitted)[placed.units].any():
         drifts = _drifts(placed, effects, further or ())
-        names, opened = [*expectations(placed.design.structure, False)], drifts > 0
+        names, opened = list[str | Expr](expectations(placed.design.structure, False)), drifts > 0
         opened[: len(names)] = _beyond_scored(placed, drifts[: len(names)], lambda own: _drifts(own, effects, ()))
         for name, is_open in zip([*names, *(further or ())], opened, strict=True):
             found[name] = np.where(is_open, np.nan, found[name])
@@ -133,7 +133,7 @@ def _at_estimates(placed: Placed, effects: str | None, further: Sequence[Expr] |
 
 def _drifts(placed: Placed, effects: str | None, further: Sequence[Expr]) -> Floats:
     """(expectations and further expressions, rows)."""
-    names = [*expectations(placed.design.structure, False), *further]
+    names: list[str | Expr] = [*expectations(placed.design.structure, False), *further]
 
     def columns(fitted: Fitted) -> Floats:
         found = _at_estimates(placed._replace(fitted=fitted), effects, further)
