@@ -81,7 +81,8 @@ def test_the_criteria_follow_from_the_stored_likelihood(path):
 @FILES
 def test_the_analysis_can_go_on(path, tmp_path):
     for fit in by_name(lk.load(path)).values():
-        assert fit.summary() and len(fit.simulate()) == len(fit.predict())
+        rows = fit.predict()["w"].clip(1).sum() if "weights" in path.name else len(fit.predict())
+        assert fit.summary() and len(fit.simulate()) == rows
         ends = fit.confint(parameters=list(fit.params)[:1]).dropna(subset=["lower", "upper"])
         assert len(ends) and (ends["lower"] <= ends["estimate"]).all() and (ends["estimate"] <= ends["upper"]).all()
         assert len(fit.bootstrap(4).samples) >= 4 and fit.export()
