@@ -105,6 +105,16 @@ def test_the_verdict_says_if_the_test_of_fit_rejects_the_model(tmp_path):
     assert "in 2 of 4 groups" in verdict([66, 30, 52, 48], by="g")
 
 
+def test_overdispersion_is_a_poor_fit_though_no_p_is_left(tmp_path, capsys):
+    for y, is_poor in (([2, 18, 4, 16], True), ([9, 11, 8, 12], False)):
+        (data := tmp_path / "d.csv").write_text("\n".join(["y", *map(str, y)]))
+        assert main(["fit", str(data), "-m", "y ~ poisson(m)", "--gof", "--report", str(tmp_path / "r.html")]) == 0
+        for text in (capsys.readouterr().out, (tmp_path / "r.html").read_text(encoding="utf-8")):
+            # X² is 200 / 10, on 3 df.
+            assert ("poor fit: the counts vary more than the model allows (dispersion = 6.7)" in text) == is_poor
+            assert ("poor fit" in text) == is_poor
+
+
 def test_a_wide_study_is_reported_in_tables_that_fit_and_with_every_group_drawn(tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "_GROUPS_A_PAGE", 4)
     data = {"id": np.arange(126) // 18, "c": np.arange(126) % 9, "y": np.random.default_rng(0).normal(size=126)}

@@ -20,7 +20,7 @@ from likelier.kernel.run import run
 from likelier.language import limits
 from likelier.model.convexity import has_one_peak
 from likelier.model.features import features_of
-from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, Likelihood
+from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, WEIGHT, Likelihood
 from likelier.model.sample import Sample
 from likelier.model.scanner import RowScanner
 from likelier.model.subsample import FEWEST_POOLED, pooled, subsample
@@ -63,6 +63,17 @@ class Compiled(Symbolic):
         self.cost = 2.0 ** round(math.log2(self._costs.mean()))
         self._longest = int(sample.counts.max())
         self._chunks: tuple[Ints, Ints] | None = None
+
+    def loosened(self) -> Compiled:
+        """A table of counts is simulated trial by trial. Counted again, it is as quick to refit as it was to fit."""
+        if WEIGHT not in self.sample.columns or self.states or not (distinct := pooled(self.sample)):
+            return self
+        columns = dict(distinct.columns)
+        columns[WEIGHT] = columns[WEIGHT] * columns.pop(COPIES)
+        other = self.on(Sample(columns, distinct.bounds, distinct.origin), np.arange(self.units))
+        # What is held stays held.
+        other.lower, other.upper = self.lower, self.upper
+        return other
 
     def alike_in_cost(self) -> list[Ints]:
         octave = np.rint(np.log2(self._costs))

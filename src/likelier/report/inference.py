@@ -311,12 +311,17 @@ def goodness_of_fit(
     else:
         columns["p"] = np.where(np.isnan(found.p[1]), found.p[0], np.minimum(2 * found.p.min(axis=0), 1))
     table = frame(fitted, units, columns | {"method": np.where(found.simulated, "bootstrap", "chi2")})
+    table.attrs["overdispersed"] = int(_is_overdispersed(found).sum())
     notes = tuple(
         f"In {holds.sum():,} of {len(units):,} groups: " + note if fitted.setup.by else note
         for note, holds in _goodness_notes(found, count).items()
         if holds.any()
     )
     return Finding("gof", "Goodness of fit", table, notes, methods.goodness(found, count))
+
+
+def _is_overdispersed(found: Goodness) -> Flags:
+    return (found.dispersion > 1.25) & (found.dispersion_p < 0.05)
 
 
 def _goodness_notes(found: Goodness, count: int) -> dict[str, Flags]:
@@ -338,5 +343,5 @@ def _goodness_notes(found: Goodness, count: int) -> dict[str, Flags]:
         single: found.single,
         saturated: found.df <= 0,
         f"{found.lost.sum():,} replicates could not be refitted, and count as more extreme.": found.lost > 0,
-        overdispersed: (found.dispersion > 1.25) & (found.dispersion_p < 0.05),
+        overdispersed: _is_overdispersed(found),
     }
