@@ -130,9 +130,10 @@ def criteria(case):
 
 @feature
 def ratio_test(case):
-    """A regular fit must get its exact or asymptotic test by default. The others ask for χ², to spare a simulation."""
+    """A regular fit with enough data must get its exact or asymptotic test by default. The others ask for χ²."""
     problem, expected = case.problem, case.reference
-    found = case.tested(lk.lrt(case.null, case.fit, method="auto" if problem.status == "ok" else "chi2", n=19))
+    is_plain = problem.status == "ok" and (problem.least_squares or expected.nobs > 4 * len(case.names) ** 2)
+    found = case.tested(lk.lrt(case.null, case.fit, method="auto" if is_plain else "chi2", n=19))
     statistic = 2 * float(expected.drop("b", problem.null))
     if problem.least_squares:
         method, p = "F", stats.f.sf(np.expm1(statistic / expected.nobs) * expected.df, 1, expected.df)

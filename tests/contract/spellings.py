@@ -83,11 +83,11 @@ class Plain:
         return set(fit.flagged)
 
     def intervals(self, fit, names, **options):
-        table = fit.confint(parameters=[self.label(name) for name in names], **options)
+        table = fit.confint(parameters=[self.label(name) for name in names], **{"method": "profile"} | options)
         return {name: table.loc[self.label(name)] for name in names}
 
-    def derived(self, expression):
-        return self.fit.derive(expression)
+    def derived(self, expression, method="profile"):
+        return self.fit.derive(expression, method=method)
 
     def tested(self, test):
         return test
@@ -117,11 +117,11 @@ class Grouped(Plain):
         return set(fit[FOCUS].flagged)
 
     def intervals(self, fit, names, **options):
-        table = self.rows(fit.confint(parameters=names, **options)).set_index("parameter")
+        table = self.rows(fit.confint(parameters=names, **{"method": "profile"} | options)).set_index("parameter")
         return {name: table.loc[name] for name in names}
 
-    def derived(self, expression):
-        return self.rows(self.fit.derive(expression)).iloc[0]
+    def derived(self, expression, method="profile"):
+        return self.rows(self.fit.derive(expression, method=method)).iloc[0]
 
     def tested(self, test):
         return self.rows(test.table).iloc[0]

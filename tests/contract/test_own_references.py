@@ -91,7 +91,7 @@ Y = np.array([2.1, -1.6, 1.4, 4.2, 0.1, -0.9])
 )
 def test_an_sd_that_cannot_take_every_size_gets_the_cut_off_of_chi_square(model):
     half = Y.std() * np.sqrt(np.expm1(stats.chi2.ppf(0.95, 1) / len(Y)))
-    found = lk.fit(model, {"y": Y, "one": 1, "case": range(6)}).confint(parameters="m")
+    found = lk.fit(model, {"y": Y, "one": 1, "case": range(6)}).confint(method="profile", parameters="m")
     assert found.loc["m", ENDS].tolist() == pytest.approx([Y.mean() - half, Y.mean() + half], abs=2e-3)
 
 

@@ -159,7 +159,7 @@ class TestAnSdOfZero:
             return stats.norm.logpdf(y, mean, np.sqrt(max(1, np.mean((y - mean) ** 2)))).sum()
 
         upper = optimize.brentq(lambda mean: loglik(0) - loglik(mean) - stats.chi2.ppf(0.95, 1) / 2, 0, 5)
-        interval = lk.fit(model, {"se": 1, "study": range(4), "y": y}).confint().loc["mean"]
+        interval = lk.fit(model, {"se": 1, "study": range(4), "y": y}).confint(method="profile").loc["mean"]
         assert [interval.lower, interval.upper] == pytest.approx([-upper, upper], rel=1e-3)
 
 

@@ -23,8 +23,8 @@ def test_an_interval_reaches_a_separate_optimum_that_fits_as_well():
     known = span(grid, stats.cauchy.logpdf(y, grid[:, None], 0.5).sum(axis=1))
     fit = lk.fit("y ~ cauchy(m, 0.5)", {"y": y})
     with pytest.warns(lk.FitWarning, match="Another optimum"):
-        assert fit.confint().loc["m", ENDS].tolist() == pytest.approx(known, abs=2e-3)
-    cubic = fit.derive("m^3 + m")
+        assert fit.confint(method="profile").loc["m", ENDS].tolist() == pytest.approx(known, abs=2e-3)
+    cubic = fit.derive("m^3 + m", method="profile")
     assert [cubic.lower, cubic.upper] == pytest.approx(known**3 + known, rel=1e-3)
 
 
@@ -109,7 +109,7 @@ def test_an_sd_that_diverges_is_not_profiled_through_the_error_of_its_integral()
     fit = lk.fit("y ~ bernoulli(logistic(a + u[g])); u[g] ~ normal(0, su)", {"g": groups, "y": groups % 2})
     assert fit.status == "diverged"
     assert fit.loglik == pytest.approx(4 * np.log(4 / 9) + 5 * np.log(5 / 9), abs=0.01 + 2 * fit.integration.error)
-    assert (fit.confint()[KINDS] == "failed").all(axis=None)
+    assert fit.confint().loc[["a", "su"], KINDS].to_numpy().tolist() == [["failed", "failed"], ["crossed", "infinite"]]
 
 
 @pytest.mark.parametrize("family", ["binomial(10, {})", "poisson({})"])

@@ -219,7 +219,9 @@ def test_what_no_spike_touches_keeps_its_profile(levels):
     intervals, half = fit.confint(), stats.t.ppf(0.975, 3) * cells.sem()[0, 1]
     assert (fit.status, intervals.lower_end["m[0,0]"]) == ("unbounded", "failed")
     assert intervals.loc["m[0,1]", ENDS].tolist() == pytest.approx(cells.mean()[0, 1] + np.array([-half, half]), 1e-4)
-    beside, without = (lk.fit(fit.model, x).derive("m[2,1] - m[1,1]") for x in (data, data.query("g > 0")))
+    beside, without = (
+        lk.fit(fit.model, x).derive("m[2,1] - m[1,1]", method="profile") for x in (data, data.query("g > 0"))
+    )
     assert (beside.lower, beside.upper) == pytest.approx((without.lower, without.upper), 1e-4)
 
 

@@ -97,7 +97,7 @@ def test_change_points_are_searched_where_a_walk_ends_and_not_at_each_step(monke
         return poll(objective, runs, held)
 
     monkeypatch.setattr(finish, "_poll", counted)
-    found = fit.derive("k[0] - k[1]")
+    found = fit.derive("k[0] - k[1]", method="profile")
     assert max(searched) <= 2
     assert len(searched) < 25
 

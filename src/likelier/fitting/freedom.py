@@ -70,7 +70,8 @@ def linear_coefficients(fitted: Fitted) -> Flags | None:
     if not fitted.density.has_effects or fitted.setup.structure.restrictions:
         return None
     predictors, density = predictors_of(fitted.density.likelihood), fitted.density
-    if predictors.coefficients is None:
+    # Another response may have a model of any kind.
+    if not predictors.coefficients or len({type(one.family) for one in density.likelihood.observations}) > 1:
         return None
     own = predictors.reading(predictors.coefficients)
     return own if np.isinf([density.lower[own], density.upper[own]]).all() else None

@@ -143,11 +143,11 @@ def calibrated(
     if aim.seed is not None:
         theory = reference(fitted, units, gradient)
         cutoff[0], is_doubted = theory.basis.repeat(2), theory.doubted.repeat(2) & aim.simulates
-        if (own := cutoff[0] > Basis.F).any():
+        if (own := (cutoff[0] > Basis.F) | ((cutoff[0] == Basis.F) & ~textbook.exact.repeat(2))).any():
             roots[own] = theory.reaches(aim.level).T.ravel()[own]
 
     def walked() -> Profiles:
-        if (cutoff[0] <= Basis.F).all():
+        if np.array_equal(roots, np.sqrt(2 * textbook.fall).repeat(2), equal_nan=True):
             return walk(aim.level, None)
         return walk(float(np.clip(2 * NormalDist().cdf(np.nanmax([*roots, 0])) - 1, aim.level, 1 - 1e-9)), roots)
 

@@ -82,6 +82,12 @@ def _as_normal(family: Family) -> Normal | None:
     return family if isinstance(family, Normal) else None
 
 
+def is_logged(fitted: Fitted) -> bool:
+    """Whether it is the response's log that is normal. The textbook then has χ², though F holds."""
+    density = fitted.density
+    return density.has_formula and any(isinstance(x.family, LogNormal) for x in density.likelihood.observations)
+
+
 def _free_sds(fitted: Fitted) -> set[Expr]:
     """The parameters of a normal model's sds, if they are quite free. Else none."""
     density = fitted.density
@@ -126,7 +132,7 @@ class PooledLevels(Levels):
 
 def pooled_levels(fitted: Fitted, levels: Levels) -> Levels:
     """As `PooledLevels`, if that is what they are."""
-    if fitted.is_least_squares or (of_mean := mean_parameters(fitted)) is None:
+    if fitted.is_least_squares or is_logged(fitted) or (of_mean := mean_parameters(fitted)) is None:
         return levels
     sds = {one.family.arguments()[1] for one in fitted.density.likelihood.observations}
     if len(sds) > 1 or (of_mean == (fitted.density.layout.shape.level == SHARED)).any():
@@ -252,13 +258,13 @@ def cutoffs(fitted: Fitted, units: Ints, level: float, involved: Sequence[int] |
     return _cutoffs(fitted, _part_of_each(fitted, units, involved, gradient), level)
 
 
-def normal_samples(fitted: Fitted, units: Ints, gradient: Floats) -> tuple[Floats, Floats]:
+def normal_samples(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool) -> tuple[Floats, Floats]:
     """For items with these gradients by all parameters: the rows on which a normal mean rests, and those to spare.
 
     Both are infinite for any other item.
     """
     parts, chosen = _parts_of(fitted), _part_of_each(fitted, units, np.arange(len(gradient)), gradient)
-    exact = (chosen >= 0) & ~np.isnan(parts.spare[chosen])
+    exact = (chosen >= 0) & ~np.isnan(parts.spare[chosen]) & (not (is_textbook and is_logged(fitted)))
     return np.where(exact, parts.rows[chosen], np.inf), np.where(exact, parts.spare[chosen], np.inf)
 
 
@@ -297,7 +303,7 @@ def general_fall(fitted: Fitted, units: Ints, level: float) -> Floats:
 def _cutoffs(fitted: Fitted, chosen: Ints, level: float) -> Cutoffs:
     z, parts = NormalDist().inv_cdf(0.5 + level / 2), _parts_of(fitted)
     fall, errors = np.full(len(chosen), z**2 / 2), np.full(len(chosen), z)
-    if (exact := (chosen >= 0) & ~np.isnan(parts.spare[chosen])).any():
+    if (exact := (chosen >= 0) & ~np.isnan(parts.spare[chosen]) & (not is_logged(fitted))).any():
         from scipy.special import stdtrit
 
         count, spare = parts.rows[chosen[exact]], np.where(parts.spare > 0, parts.spare, np.nan)[chosen[exact]]

@@ -15,7 +15,7 @@ from likelier.graph.elementary import exp, logistic, softplus
 from likelier.graph.expr import DIV, MUL, NEG, Expr
 from likelier.inference.calibration import Aim, can_draw, laws
 from likelier.inference.crossing import CROSSED
-from likelier.inference.cutoffs import normal_samples
+from likelier.inference.cutoffs import is_logged, normal_samples
 from likelier.inference.linear import LinearModel, is_linear, linear_model
 from likelier.inference.nulls import Null, frees_a_parameter, ratio_tests
 from likelier.inference.profile import (
@@ -54,8 +54,10 @@ class ByT(NamedTuple):
 def by_t(model: LinearModel | None, units: Ints, quantity: Quantity) -> ByT:
     if model is None or not is_linear(quantity):
         return ByT(np.zeros(len(units), bool), *np.zeros((3, 0)))
-    points = model.fitted.point[:, units]
-    return _by_t(model, units, quantity.whole_gradient(points), quantity.value(points))
+    # Beside a far predictor the model as written has lost digits.
+    centred, quantity = on_centred(model.fitted, units, quantity)
+    points = centred.point[:, units]
+    return _by_t(model._replace(fitted=centred), units, quantity.whole_gradient(points), quantity.value(points))
 
 
 def _by_t(model: LinearModel, units: Ints, contrasts: Floats, values: Floats) -> ByT:
@@ -135,7 +137,7 @@ def wald_p_values(fitted: Fitted, units: Ints, quantity: Quantity) -> Floats:
 
     estimate, error, *_ = wald_quantity(fitted, units, quantity, 0.5)
     fitted, quantity = on_centred(fitted, units, quantity)
-    rows, spare = normal_samples(fitted, units, quantity.whole_gradient(fitted.point[:, units]))
+    rows, spare = normal_samples(fitted, units, quantity.whole_gradient(fitted.point[:, units]), True)
     with np.errstate(all="ignore"):
         error = error * np.sqrt(np.where((rows == np.inf) | fitted.is_least_squares, 1.0, rows / spare))
         return np.asarray(2 * stdtr(spare, -np.abs(estimate) / error))
@@ -148,7 +150,9 @@ def p_values(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim) -> Float
     if (vanishing := _vanishing(quantity.root)) is None:
         return np.full(len(units), np.nan)
     quantity = replace(quantity, root=vanishing)
-    model = linear_model(fitted) if aim.seed is not None or not fitted.density.has_effects else None
+    model = (
+        linear_model(fitted) if aim.seed is not None or not (fitted.density.has_effects or is_logged(fitted)) else None
+    )
     (own, values, errors, df), p = by_t(model, units, quantity), np.empty(len(units))
     p[own] = 2 * stdtr(df, -np.abs(values) / errors)
     if not own.all():

@@ -119,7 +119,7 @@ def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool =
     # Without a slope to go by, it may depend on them all.
     gradient = np.where(np.isfinite(gradient).all(axis=0) & gradient.any(axis=0), gradient, 1.0)
     reads, sd = gradient != 0, np.zeros(count)
-    cases, spare = normal_samples(fitted, units, gradient)
+    cases, spare = normal_samples(fitted, units, gradient, is_textbook)
     basis = np.where(cases < np.inf, Basis.F, Basis.CHI2)
     spent = np.subtract(cases, spare, np.zeros(count), where=cases < np.inf)
     if is_textbook:

@@ -229,7 +229,8 @@ def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Float
         assert found.point is not None
         for unit in units[model.suits(np.abs(contrasts).sum(axis=1, keepdims=True), units)].tolist():
             p[unit] = model.f_test(contrasts, (model.fitted.point - found.point)[:, unit] @ contrasts, unit)[3]
-    return p
+        return p
+    return p if np.isfinite(theory.cases).any() else None
 
 
 def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
