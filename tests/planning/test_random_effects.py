@@ -77,7 +77,7 @@ def test_shared_items_cancel_from_a_difference_between_groups():
 
 def test_a_test_of_crossed_effects_finds_an_ordinary_null():
     data = lk.simulate(CROSSED[1], study(24, 16), TRUTH | {"sv": 0.5})
-    assert lk.lrt(*(lk.fit(model, data) for model in CROSSED)).method == "chi2"
+    assert lk.lrt(*(lk.fit(model, data) for model in CROSSED)).method == "satterthwaite"
 
 
 def test_a_null_without_effects_gives_the_test_of_their_variance():

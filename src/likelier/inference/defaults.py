@@ -56,7 +56,10 @@ def by_t(model: LinearModel | None, units: Ints, quantity: Quantity) -> ByT:
         return ByT(np.zeros(len(units), bool), *np.zeros((3, 0)))
     # Beside a far predictor the model as written has lost digits.
     centred, quantity = on_centred(model.fitted, units, quantity)
-    points = centred.point[:, units]
+    points = centred.point
+    if centred is not model.fitted and not centred.density.has_effects:
+        points = centred.density.minimise(points, np.arange(centred.density.units)).point
+    points = points[:, units]
     return _by_t(model._replace(fitted=centred), units, quantity.whole_gradient(points), quantity.value(points))
 
 

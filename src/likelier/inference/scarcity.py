@@ -74,6 +74,8 @@ def _thin(fitted: Fitted) -> Flags:
                 copies * squares**2, first, axis=1
             )
         found[:, units] = rows * np.maximum(_cases(fitted)[units] / np.add.reduceat(copies, first), 1) < _THIN
+        # The influences on a scale or a shape are always uneven, and it has a rule of its own.
+        found[biased_by_others(density) & [not one.levels for one in density.variables]] = False
         # Separation is what a small cell does to a regression.
         found[:, units] |= (
             np.isin(verdicts.trouble[:, units], (Trouble.RISING, Trouble.FALLING)) & density.has_one_minimum
