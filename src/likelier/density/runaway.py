@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.optimize.descend import descend
+from likelier.optimize.descend import descend, evaluate
 from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.verdict import DIVERGED, Trouble, Verdicts
 
@@ -25,6 +25,12 @@ def steepness(objective: Objective, spreads: Ints, points: Floats, units: Ints) 
     return np.asarray((np.abs(points[spreads]) / objective.space.scale[spreads][:, units]).max(axis=0, initial=0.0))
 
 
+def steepest(objective: Objective, spreads: Ints, points: Floats, units: Ints) -> Ints:
+    """Which parameter that is, or -1 if there is no sd."""
+    relative = np.abs(points[spreads]) / objective.space.scale[spreads][:, units]
+    return np.asarray(spreads[relative.argmax(axis=0)] if len(spreads) else np.full(len(units), -1))
+
+
 def _is_far(objective: Objective, points: Floats, units: Ints) -> Flags:
     return np.asarray(np.abs(points - objective.space.origin[:, units]) > FAR * objective.space.scale[:, units])
 
@@ -37,12 +43,14 @@ def drawn_in(objective: Objective, spreads: Ints, points: Floats, units: Ints, s
 
 def way_out(objective: Objective, spreads: Ints, points: Floats, units: Ints, sizes: Floats) -> Floats:
     """(parameters, lanes, sizes): the line through two minima with the largest sd held, where it has these sizes."""
-    held, relative = np.zeros(points.shape, bool), np.abs(points[spreads]) / objective.space.scale[spreads][:, units]
-    held[spreads[relative.argmax(axis=0)], range(len(units))] = True
+    held = np.arange(len(points))[:, None] == steepest(objective, spreads, points, units)
     outer = descend(objective, drawn_in(objective, spreads, points, units), units, steps=30, held=held).point
     size = steepness(objective, spreads, outer, units)
     inner = descend(objective, outer * np.where(_is_far(objective, outer, units), 0.5, 1), units, steps=30, held=held)
-    line = outer[..., None] + (outer - inner.point)[..., None] * (2 * sizes / size[:, None] - 2)
+    # What grows with the sd has an error that doubles with it. The rest, such as another response's, has settled.
+    near, far = (np.abs(evaluate(objective, x, units).curvature) for x in (inner.point, outer))
+    growth = (outer - inner.point) * (_is_far(objective, outer, units) | ~(near < 2 * far))
+    line = outer[..., None] + growth[..., None] * (2 * sizes / size[:, None] - 2)
     return np.clip(line, objective.lower[:, units, None], objective.upper[:, units, None])
 
 

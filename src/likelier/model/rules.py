@@ -17,7 +17,7 @@ _EVEN, _REACH = 1e-2, 1e5
 class Rule(NamedTuple):
     """∫ f(x) dx / (2π)^(d/2) ≈ Σ exp(log_weights) f(nodes), with `nodes` as (dimensions, count).
 
-    Those of a rule that `is_fixed` are the standard effects themselves, wherever the peak lies.
+    Those of a rule that `is_fixed` cover the population, or the plateau beside a cliff, wherever the peak lies.
     """
 
     nodes: Floats
@@ -50,7 +50,7 @@ def _hermite(order: int, dimensions: int) -> Rule:
     return _against_normal(_product(points, dimensions), log_weights, "adaptive Gauss–Hermite quadrature")
 
 
-def _trapezoid(radius: float, spacing: float, dimensions: int) -> Rule:
+def trapezoid(radius: float, spacing: float, dimensions: int) -> Rule:
     """Wider and denser than Gauss–Hermite can be, for long tails, second peaks and edges."""
     nodes = _product(np.linspace(-radius, radius, 2 * round(radius / spacing) + 1, dtype=np.float64), dimensions)
     nodes = nodes[:, (nodes**2).sum(axis=0) <= radius**2 + 1e-9]
@@ -104,7 +104,7 @@ _POWERS = {2: (10, 12, 14, 16), 3: (11, 13, 15, 17)}
 def _ladder(dimensions: int) -> list[Callable[[], Rule]]:
     return [
         *(partial(_hermite, order, dimensions) for order in _ORDERS[dimensions]),
-        *(partial(_trapezoid, *grid, dimensions) for grid in _GRIDS.get(dimensions, ())),
+        *(partial(trapezoid, *grid, dimensions) for grid in _GRIDS.get(dimensions, ())),
         *(partial(stretched, spacing) for spacing in _SPACINGS.get(dimensions, ())),
         *(partial(_from_population, power, dimensions) for power in _POWERS.get(dimensions, ())),
     ]
@@ -133,7 +133,7 @@ def rule(dimensions: int, level: int) -> Rule:
 @cache
 def population(dimensions: int) -> tuple[Floats, Floats]:
     """Nodes, and weights that sum to 1, for means under the standard normal distribution itself."""
-    few = {1: partial(_trapezoid, 8, 0.1), 2: partial(_trapezoid, 6.5, 0.35), 3: partial(_hermite, 12)}
+    few = {1: partial(trapezoid, 8, 0.1), 2: partial(trapezoid, 6.5, 0.35), 3: partial(_hermite, 12)}
     nodes, log_weights, *_ = few.get(dimensions, partial(_sobol, 11))(dimensions)
     weights = np.exp(log_weights - 0.5 * (nodes**2).sum(axis=0))
     return nodes, weights / weights.sum()

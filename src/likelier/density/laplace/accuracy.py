@@ -9,12 +9,13 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints, sums_by
 from likelier.density.base import Loss
-from likelier.density.laplace.approximation import MOST_CORRECTED, ROWS_AT_ONCE, Approximation
-from likelier.density.laplace.collapsed import Collapsed
+from likelier.density.laplace.approximation import MOST_CORRECTED, Approximation
+from likelier.density.laplace.cells import ROWS_AT_ONCE, Cells
+from likelier.density.laplace.collapsed import Collapsed, Gridded
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.importance import Gap, sampled_gap
 from likelier.density.laplace.integral import BLUNTED, Integral
-from likelier.density.laplace.ladder import STRETCHED, finest, rule
+from likelier.density.laplace.ladder import STRETCHED, finest, grid, rule
 from likelier.density.laplace.nested import Nested
 from likelier.density.marginal.routines import invalid
 from likelier.density.runaway import COMMON, FAR, FURTHEST, steepness
@@ -26,7 +27,7 @@ from likelier.model.sample import Sample
 _CORRECTING, _CHECKING = 1e8, 1e8
 # The check may always take as long as this many evaluations, since a few dozen draws miss a skewed tail.
 # After collapsing, no rule has taken the skew of the rest, and draws must find all of it.
-_CHECKED_FOR = {Integral: 8, Nested: 8, Collapsed: 40}
+_CHECKED_FOR = {Integral: 8, Nested: 8, Collapsed: 40, Gridded: 40}
 # The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
 _AIM, _CROSSED_AIM = 1e-4, 0.02
 # The share by which an sd is moved, for the slope of what sampling finds.
@@ -103,20 +104,52 @@ class Corrected(Approximation):
         if self.predictors.is_smooth:
             return self
         points, cells = self._off_zero(self.factors.outwards(points), units, _LEAST_SPREAD), self._stack(units)
-        found = cells.blur(points, *cells.design(points), np.eye(self.dimensions)[:, :, None])
-        widths, plain = self.widths.copy(), self.changed(kind=Integral, levels=(-1,) * len(self.levels))
+        found = self._blur(cells, points, *cells.design(points), np.eye(self.dimensions)[:, :, None])
+        widths, plain = self.widths.copy(), self if self.kind is Gridded else self._plain
         for turn in range(_NARROWINGS + 1):
             widths[:, units] = np.where(found > 0, BLUNTED * found, widths[:, units])
             each = plain.changed(widths=widths, _stacks={}).integrals(points, units) if turn < _NARROWINGS else ()
-            parts = [x.cells.blur(x.points, x.eta, x.loadings, x.precision.covariances) for _, x in each]
+            parts = [self._blur(x.cells, x.points, x.eta, x.loadings, x.precision.covariances) for _, x in each]
             found = np.hstack(parts) if parts else found
         if np.allclose(widths, self.widths, _SAME_WIDTH, 0.0):
             return self
         return self._reruled(widths=widths, _stacks={}, _gaps={})
 
+    def _blur(self, cells: Cells, points: Floats, eta: Floats, loadings: Floats, covariances: Floats) -> Floats:
+        """On a grid it is the spacing, unless the leading effect varies too little to smooth the kink for the rest."""
+        if self.kind is not Gridded:
+            return cells.blur(points, eta, loadings, covariances)
+        is_lead = np.arange(self.dimensions) == self.pattern.leading.start
+        parts = np.diag(1.0 * is_lead)[:, :, None], covariances * np.outer(~is_lead, ~is_lead)[:, :, None]
+        lead, rest = (np.nan_to_num(cells.blur(points, eta, loadings, x)) for x in parts)
+        return np.asarray(np.maximum(np.ptp(grid(self.levels[0]).nodes[0, :2]) * lead, BLUNTED * rest - lead) / BLUNTED)
+
+    @property
+    def _plain(self) -> Self:
+        return self.changed(kind=Integral, levels=(-1,) * len(self.levels))
+
     def ruled_at(self, points: Floats, units: Ints) -> Self:
         """With widths and rules that suit these points, which are in natural coordinates."""
-        return self.rounded_at(points, units)._with_rules(points, units)
+        if gridded := self._gridded_at(points, units):
+            return gridded
+        own = self._plain._reruled() if self.kind is Gridded else self
+        return own.rounded_at(points, units)._with_rules(points, units)
+
+    def _gridded_at(self, points: Floats, units: Ints) -> Self | None:
+        """On the coarsest grid that serves, if the leading effect moves a kink and that grid can be afforded."""
+        pattern = self.pattern
+        if not (self.is_corrected and self.predictors.kinks_moved[:, pattern.lead].any() and pattern.batches):
+            return None
+        if pattern.groupings[pattern.lead].size > 1 or pattern.is_coupled or self.is_wide or self._best_kind is Nested:
+            return None
+        is_steep = (self.steepness(points, units) > FAR).all()
+        ruled = self if self.kind is Gridded else self._reruled(kind=Gridded, levels=(0,) * len(self.levels))
+        ruled = ruled.rounded_at(points, units)
+        while ruled.cost < _CORRECTING and not is_steep:
+            if all(x.is_resolved for _, x in ruled.integrals(points, units)):
+                return ruled.rounded_at(points, units)
+            ruled = ruled._reruled(levels=tuple(level + 1 for level in ruled.levels))
+        return None
 
     def _with_rules(self, points: Floats, units: Ints) -> Self:
         """Each grouping's rule is made finer for as long as that changes the value, and can be afforded."""
@@ -125,8 +158,7 @@ class Corrected(Approximation):
         is_steep = (self.steepness(points, units) > FAR).all() or max(self.levels) >= STRETCHED
         if self._best_kind is not Integral and not is_steep:
             return self._finest_at(points, units)
-        levels, pattern = list(self.levels), self.pattern
-        plain = self.changed(kind=Integral, levels=(-1,) * len(levels))
+        levels, pattern, plain = list(self.levels), self.pattern, self._plain
         aim, budget = _AIM if len(levels) == 1 else _CROSSED_AIM, max(_CORRECTING, 4 * plain.cost)
         for _, integral in plain.integrals(points, units):
             for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
@@ -211,7 +243,7 @@ class Corrected(Approximation):
             / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
         )
         level = max(self.levels[lead] + 1, self._least_level(size), 1)
-        checking = rule(size, level) if size <= MOST_CORRECTED else None
+        checking = grid(level) if self.kind is Gridded else rule(size, level) if size <= MOST_CORRECTED else None
         gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]
         return Gap(*np.hstack(gaps))
 

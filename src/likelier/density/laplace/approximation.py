@@ -14,12 +14,13 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, sums_by
 from likelier.density.base import Cases
 from likelier.density.hierarchical import Hierarchical, Posterior
-from likelier.density.laplace.collapsed import Collapsed
+from likelier.density.laplace.cells import ROWS_AT_ONCE, Cells
+from likelier.density.laplace.collapsed import Collapsed, Gridded
 from likelier.density.laplace.coupled import Coupled
 from likelier.density.laplace.curvature import Direct, Known, advance
 from likelier.density.laplace.information import average_information, linear_hessians
-from likelier.density.laplace.integral import Cells, Integral
-from likelier.density.laplace.ladder import rule
+from likelier.density.laplace.integral import Integral
+from likelier.density.laplace.ladder import grid, rule
 from likelier.density.laplace.louis import louis_hessians
 from likelier.density.laplace.nested import Nested
 from likelier.density.laplace.pattern import Pattern
@@ -38,8 +39,6 @@ from likelier.model.rules import Rule
 from likelier.model.sample import Sample, evaluator
 from likelier.tables.table import Table
 
-# Rows in one stack of lanes, so that its arrays stay in the cache.
-ROWS_AT_ONCE = 20_000
 # Of one component: the effects that are solved densely, and their entries with the leading ones.
 _MOST_DENSE, _MOST_CROSS = 6_000, 1e8
 # Rows, times the effects that one sequence couples.
@@ -123,7 +122,7 @@ class Approximation(Hierarchical):
 
     def cost_at(self, levels: Sequence[int]) -> float:
         sizes, rows = [one.size for one in self.rules_at(levels) if one], len(self.sample) / self.units
-        nodes = {Integral: sum(sizes), Nested: math.prod(sizes), Collapsed: 8 * sum(sizes)}[self.kind]
+        nodes = {Integral: sum(sizes), Nested: math.prod(sizes), Collapsed: 8 * sum(sizes), Gridded: 3 * sum(sizes)}[self.kind]
         per_row = (
             self.predictors.cost * (20 + 3 * nodes + 4 * self.pattern.is_coupled * self.pattern.directions)
             + 20 * self.dimensions**2
@@ -132,6 +131,8 @@ class Approximation(Hierarchical):
 
     def rules_at(self, levels: Sequence[int]) -> list[Rule | None]:
         sizes = [one.size for one in self.hierarchy.groupings]
+        if self.kind is Gridded:
+            return [grid(levels[0])]
         if self.kind is Collapsed:
             return [rule(sizes[self.pattern.lead], levels[0])]
         if self.kind is Nested:

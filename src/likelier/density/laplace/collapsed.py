@@ -13,13 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, sums_by
-from likelier.density.laplace.cross import Dense, Sparse, cross_of
-from likelier.density.laplace.integral import Correction, Integral, finite
-from likelier.density.laplace.modes import Mode, Place, find_mode
+from likelier.density.laplace.cells import finite
+from likelier.density.laplace.cross import Dense, Sparse, cross_of, crosses_of
+from likelier.density.laplace.integral import Correction, Integral
+from likelier.density.laplace.modes import Mode, Place, find_mode, joint_place
 from likelier.density.laplace.precision import Precision
 
 # Twice a promised gain that the rule's error may hide, since its nodes follow the rest of the effects.
 _HIDDEN = 0.01
+# Shares of a group's weight: that of one node if the spacing is the peak's sd, and one that a grid may cut off.
+_HEAVIEST, _AT_THE_ENDS = 0.4, 1e-4
 
 
 class _Nodes(NamedTuple):
@@ -48,9 +51,13 @@ class Collapsed(Integral):
         # The search ends at the place that it tried last, whose nodes are kept. The height is to be the joint one.
         return mode._replace(place=self._place_at(mode.place.standard))
 
+    def _centred(self, standard: Floats) -> tuple[Floats, Mode]:
+        """With the leading effects at the centres of their nodes."""
+        return self._mode_given_others(standard, self.pattern.lead)
+
     def _collapsed_at(self, standard: Floats) -> Place:
         pattern, count, rest = self.pattern, len(self.offsets), self.loadings[:, self.pattern.others]
-        standard, inner = self._mode_given_others(standard, pattern.lead)
+        standard, inner = self._centred(standard)
         nodes = self._nodes = self._nodes_around(inner, rest)
         mean = np.einsum("kjn,kn->jn", nodes.jets[:, 1:], nodes.weights.take(pattern.groups[pattern.lead].of_cell, 1))
         lead = np.where(inner.is_valid, inner.precision.log_determinant / 2, np.inf)
@@ -75,7 +82,7 @@ class Collapsed(Integral):
         eta = inner.place.eta + np.einsum(
             "jan,kan->kjn", self.loadings[:, pattern.leading], moves.take(groups.of_cell, 2)
         )
-        jets = np.array([self._jets_at(x) for x in eta])
+        jets = self._valid(self.rows(self.predictors.curvature, nodes=eta))
         rises = pattern.by_group(jets[:, 0] - inner.place.jets[0], pattern.lead)
         logs = np.fmax(rule.log_weights[:, None] - rises - (moves * (modes + moves / 2)).sum(axis=1), -np.inf)
         weights = np.nan_to_num(np.exp(logs - (mass := np.logaddexp.reduce(logs))))
@@ -84,7 +91,7 @@ class Collapsed(Integral):
         # The cross block has a row for each of a group's effects, so it takes that many nodes at a time.
         packed = np.zeros((-(-rule.size // len(root)), len(root), *scores.shape[1:]))
         np.multiply(scores, np.sqrt(by_cell)[:, None], out=packed.reshape(-1, *scores.shape[1:])[: rule.size])
-        spread = [cross_of(pattern, x) for x in packed]
+        spread = crosses_of(pattern, packed)
         return _Nodes(moves, weights, eta, jets, scores, spread, -sums_by(groups.component, mass))
 
     @cached_property
@@ -110,8 +117,7 @@ class Collapsed(Integral):
         traces = np.einsum("ijn,kijn->kn", variances, bends) + np.einsum("ken,ken->kn", pulls, nodes.scores)
         traces = pattern.by_group(traces / 2, pattern.lead)
         factors = ((nodes.weights * traces).sum(axis=0) - traces).take(of_cell, 1)
-        each = [((predictors.eta, x), (predictors.variances, variances)) for x in nodes.eta]
-        skews = finite(np.array([self.rows(predictors.skew, *given) for given in each]))
+        skews = finite(self.rows(predictors.skew, (predictors.variances, variances), nodes=nodes.eta))
 
         def by_predictors() -> tuple[Floats, Floats]:
             shifts = np.einsum("jen,ken->kjn", rest, pulls)
@@ -130,9 +136,11 @@ class Collapsed(Integral):
         by_loadings[:, pattern.others] += np.einsum("kjn,ken->jen", shares[:, None] * slopes, pulls)
         by_loadings[:, pattern.others] += np.einsum("ijn,jen->ien", np.einsum("kijn,kn->ijn", bends, shares), with_rest)
         direct = np.zeros((len(predictors.direct), len(of_cell)))
-        for given, share, factor, shift in zip(each, shares, factors, shifts, strict=True) if len(direct) else ():
-            own = self.rows(predictors.direct_slopes, *given, (predictors.shifts, shift))
-            direct += share * finite(own + (factor - 1) * self.rows(predictors.slopes, given[0])[1 + count :])
+        if len(direct):
+            given = (predictors.variances, variances), (predictors.shifts, shifts)
+            own = self.rows(predictors.direct_slopes, *given, nodes=nodes.eta)
+            own += (factors[:, None] - 1) * self.rows(predictors.slopes, nodes=nodes.eta)[:, 1 + count :]
+            direct = np.einsum("kn,kdn->dn", shares, finite(own))
         return drift, by_eta.sum(axis=0), by_loadings, direct
 
     @property
@@ -147,3 +155,45 @@ class Collapsed(Integral):
 
     def gradient(self, by_component: bool = False) -> Floats:
         return self.by_parameters(*self._carried[1:], by_component)
+
+
+class Gridded(Collapsed):
+    """The nodes are a grid over the population of one leading effect, and the same for all its groups.
+
+    Beside a kink a group may have two peaks, or a peak and a plateau. Its mode then leaps as the parameters change, and
+    the curvature there falls to 0, which a search would take for a gain. A grid needs neither.
+    """
+
+    def _place_at(self, standard: Floats) -> Place:
+        """Of the prior alone, since the nodes carry the whole likelihood."""
+        return joint_place(self.pattern, self.offsets, self.loadings, self._no_jets, standard)
+
+    @staticmethod
+    def _no_jets(eta: Floats) -> Floats:
+        return np.zeros((1 + len(eta) + len(eta) ** 2, eta.shape[1]))
+
+    def _centred(self, standard: Floats) -> tuple[Floats, Mode]:
+        pattern, standard = self.pattern, standard.copy()
+        (own := pattern.block(standard, pattern.lead)[0])[:] = 0.0
+        eta, loadings = self.offsets + self.along(standard), self.loadings[:, pattern.leading]
+        place = joint_place(pattern.alone[pattern.lead], eta, loadings, self._no_jets, own)
+        return standard, Mode(place, place.precision(own), own == 0)
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether the grid is fine enough for every group, and wide enough."""
+        weights = self._nodes.weights
+        return bool(weights.max() < _HEAVIEST and weights[[0, -1]].max() < _AT_THE_ENDS)
+
+    @property
+    def covariances(self) -> Floats:
+        pattern, nodes, found = self.pattern, self._nodes, self.precision.covariances.copy()
+        of_cell, lead = pattern.groups[pattern.lead].of_cell, pattern.leading.start
+        apart = nodes.moves[:, 0] - (nodes.weights * nodes.moves[:, 0]).sum(axis=0)
+        # By how much a group's mean falls as the rest rise.
+        falls = np.einsum("kn,ken->en", (nodes.weights * apart).take(of_cell, 1), nodes.scores)
+        followed = cross_of(pattern, falls[None]).times_square(self.precision.rest_covariance)[0]
+        variances = (nodes.weights * apart**2).sum(axis=0) + pattern.by_group(falls * followed, pattern.lead).sum(axis=0)
+        found[lead, lead] = variances[of_cell]
+        found[lead, pattern.others] = found[pattern.others, lead] = -followed
+        return found

@@ -10,13 +10,13 @@ they flatten a peak's top, and the true determinant would then give the fit a sp
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.density.laplace.integral import Integral, finite
+from likelier.density.laplace.cells import finite
+from likelier.density.laplace.integral import Integral
 from likelier.density.laplace.modes import Mode, Place, joint_place
 from likelier.density.laplace.passes import BackwardPass, row_inputs
 from likelier.density.laplace.precision import Precision
@@ -49,12 +49,13 @@ def _derivative(predictors: Predictors, order: int, by_last: bool) -> tuple[Back
 class Coupled(Integral):
     """Only a grouping that is the same throughout each sequence can have a rule."""
 
-    def _swept(self, eta: Floats, *directions: Floats, nodes_of: Sequence[int] = (), by_last: bool = False) -> Floats:
+    def _swept(self, eta: Floats, *directions: Floats, by_last: bool = False) -> Floats:
         which, leaves = _derivative(self.predictors, len(directions), by_last)
-        return self.rows(which, (self.predictors.eta, eta), *zip(leaves, directions, strict=True), nodes_of=nodes_of)
+        return self.rows(which, (self.predictors.eta, eta), *zip(leaves, directions, strict=True))
 
-    def slopes_at(self, eta: Floats, nodes_of: Sequence[int] = ()) -> Floats:
-        return self._swept(eta, nodes_of=nodes_of)
+    @property
+    def _slopes(self) -> BackwardPass:
+        return _derivative(self.predictors, 0, False)[0]
 
     @cached_property
     def _directions(self) -> Floats:

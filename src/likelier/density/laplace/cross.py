@@ -15,7 +15,7 @@ from likelier.density.laplace.pattern import Pattern
 
 # BLAS does about this many multiplications in the time of one by a gathered index.
 DENSE_SPEED = 150
-_MOST_PAIRS = 2e7
+_MOST_PAIRS, _MOST_STACKED = 2e7, 1e4
 
 
 class Pairs(NamedTuple):
@@ -73,6 +73,22 @@ class Dense:
         return flat[self.pattern.entries[0]]
 
 
+class Stacked(Dense):
+    """Several of them, one below the other. `by_cell` has a first axis for these."""
+
+    def __init__(self, pattern: Pattern, by_cell: Floats) -> None:
+        count, length = len(by_cell), pattern.batches[-1].cross.stop
+        flat = sums_by(np.add.outer(length * np.arange(count), pattern.entries[0]), by_cell, count * length)
+        parts = [flat.reshape(count, -1)[:, x.cross].reshape(count, *x.lead.shape, -1) for x in pattern.batches]
+        self.pattern, self.count = pattern, count
+        self.blocks = [x.swapaxes(0, 1).reshape(x.shape[1], -1, x.shape[3]) for x in parts]
+
+    def times_square(self, square: Floats) -> Floats:
+        products = (b @ batch.within(square) for batch, b in zip(self.pattern.batches, self.blocks, strict=True))
+        flat = np.hstack([x.reshape(len(x), self.count, -1).swapaxes(0, 1).reshape(self.count, -1) for x in products])
+        return flat.take(places := self.pattern.entries[0], 1).reshape(-1, *places.shape[1:])
+
+
 class Sparse:
     def __init__(self, pattern: Pattern, pairs: Pairs, by_cell: Floats) -> None:
         from scipy.sparse import coo_array, csr_array
@@ -99,6 +115,17 @@ _PAIRS: WeakKeyDictionary[Pattern, Pairs | None] = WeakKeyDictionary()
 
 
 def cross_of(pattern: Pattern, by_cell: Floats) -> Dense | Sparse:
+    return Dense(pattern, by_cell) if (pairs := _pairs(pattern)) is None else Sparse(pattern, pairs, by_cell)
+
+
+def crosses_of(pattern: Pattern, each: Floats) -> list[Dense | Sparse]:
+    """Small ones are stacked, to save calls."""
+    if _pairs(pattern) is None and pattern.batches[-1].cross.stop < _MOST_STACKED:
+        return [Stacked(pattern, each)]
+    return [cross_of(pattern, x) for x in each]
+
+
+def _pairs(pattern: Pattern) -> Pairs | None:
     if pattern not in _PAIRS:
         _PAIRS[pattern] = Pairs.of(pattern)
-    return Dense(pattern, by_cell) if (pairs := _PAIRS[pattern]) is None else Sparse(pattern, pairs, by_cell)
+    return _PAIRS[pattern]

@@ -188,7 +188,8 @@ class Laplace(Corrected):
         leads = np.arange(len(optima)) % (len(optima) // count) == 0
         units = optima.units[chosen := leads | (optima.value < np.inf)]
         points, leads = self.factors.inwards(optima.point[:, chosen], 0.0), leads[chosen]
-        density = self.rounded_at(*(ends := (points[:, leads], units[leads]))).anchored(*ends)
+        ends = points[:, leads], units[leads]
+        density = (self._gridded_at(*ends) or self.rounded_at(*ends)).anchored(*ends)
         runs = density._descended(points, units, 1e-10)
         for _ in range(_MOST_ROUNDS):
             if (finer := density.ruled_at(runs.point[:, leads], units[leads])) is density:
@@ -222,7 +223,7 @@ class Laplace(Corrected):
         strict = self.natural.changed(is_strict=True, has_scoring=True)
         ends = evaluate(strict, ends.point, units).changed(ends.at.converged, ends.converged)
         with np.errstate(all="ignore"):
-            variances = quadratic_at(strict, ends).inverse.diagonal()
+            variances = (quadratic := quadratic_at(strict, ends)).inverse.diagonal()
             is_loose = (variances > strict.space.reach(ends) ** 2)[self.factors.places].any(axis=0)
             # The fit itself has had its sds examined. In a refit, one that is loosely fixed is merely near 0.
             is_loose &= not self.is_loose
@@ -230,7 +231,9 @@ class Laplace(Corrected):
         # Experiments on a hopeless approximation would only explore its error.
         hopeless = self._is_hopeless(ends.point, units, doubted | (not self.is_loose))
         tried = ends.changed(ends.at.value, np.where(hopeless, np.inf, ends.value))
-        inner = judge(strict, tried, ~doubted & (self.is_linear or self.is_loose), doubted=doubted)
+        # Only the following of a ridge needs a true Hessian at every step.
+        prober = strict if (doubted | ~quadratic.regular).any() else self.natural
+        inner = judge(prober, tried, ~doubted & (self.is_linear or self.is_loose), doubted=doubted)
         value, status = np.where(hopeless, ends.value, inner.value), np.where(hopeless, FAILED, inner.status)
         found = self._outwards(self._with_limits(inner._replace(value=value, status=status)))
         is_lost = (found.status == FAILED) & ~hopeless

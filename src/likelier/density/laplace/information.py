@@ -14,7 +14,8 @@ import numpy as np
 
 from likelier.arrays import Floats, sums_by
 from likelier.density.laplace.cross import Dense
-from likelier.density.laplace.integral import Integral, finite
+from likelier.density.laplace.cells import finite
+from likelier.density.laplace.integral import Integral
 
 
 def average_information(integral: Integral, steps: Floats) -> Floats:

@@ -9,79 +9,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Floats, Ints, sums_by
+from likelier.density.laplace.cells import Cells, finite
 from likelier.density.laplace.modes import AT_MODE, Mode, Place, find_mode, joint_place
 from likelier.density.laplace.passes import Pass
-from likelier.density.laplace.pattern import Pattern
 from likelier.density.laplace.precision import Precision
-from likelier.density.laplace.predictors import Predictors
 from likelier.graph.expr import Expr
 from likelier.model.rules import Rule
-from likelier.model.sample import Sample
 from likelier.optimize.curvature import inverse_root, partial_inverse
 
 # Twice the gain that may be left where a group has gone alone.
 _ROUGHLY = 0.1
 # At the mode, kinks are rounded over this many sds, or single rows would put bumps in a peak. Nodes see one sd.
 BLUNTED = 2.0
-
-Inputs: TypeAlias = tuple[dict[Expr, Floats], dict[Expr, Floats]]
-
-
-def finite(values: Floats) -> Floats:
-    """With 0 for what is not, as at a node outside the valid region, which has no weight."""
-    return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0.0)
-
-
-class Cells:
-    """The rows of some lanes, which are the units of `sample` and of `pattern`. `widths` is (kinks, lanes)."""
-
-    def __init__(self, predictors: Predictors, sample: Sample, pattern: Pattern, widths: Floats) -> None:
-        self.predictors, self.pattern, self.sample = predictors, pattern, sample
-        self.widths = dict(zip(predictors.widths, widths, strict=True))
-        # For each slot and row, the parameter that it reads, or -1, and else its value.
-        self.read: dict[Expr, tuple[Ints, Floats]] = {}
-        for leaf, position, parameters, fixed in predictors.slots:
-            places = np.nan_to_num(sample.column(position), nan=-1).astype(np.int64)
-            self.read[leaf] = np.append(parameters, -1)[places], np.array([*fixed, np.nan])[places]
-
-    def inputs(self, points: Floats) -> Inputs:
-        """The parameters by lane, and the slots by row."""
-        lanes = self.sample.unit_of_row
-        slots = {leaf: np.where(at < 0, fixed, points[at, lanes]) for leaf, (at, fixed) in self.read.items()}
-        return dict(zip(self.predictors.position, points, strict=True)) | self.widths, slots
-
-    def rows(self, which: Pass, inputs: Inputs, *given: tuple[np.ndarray, Floats]) -> Floats:
-        """(expressions, rows). Each pair has an array of symbols, and their values by cell."""
-        parameters, columns = inputs[0], dict(inputs[1])
-        for leaves, values in given:
-            columns.update(zip(np.ravel(leaves), values.reshape(np.size(leaves), -1), strict=True))
-        return which.values(self.sample, parameters, columns)
-
-    @np.errstate(all="ignore")
-    def blur(self, points: Floats, eta: Floats, loadings: Floats, covariances: Floats) -> Floats:
-        """(kinks, lanes): the sd that the standard effects' `covariances` give each gap, in the rows near its kink."""
-        jets = self.rows(self.predictors.gaps, self.inputs(points), (self.predictors.eta, eta))
-        jets = finite(jets).reshape(len(self.widths), 1 + len(eta), -1)
-        slopes = np.einsum("kjn,jen->ken", jets[:, 1:], loadings)
-        variances = np.einsum("ken,efn,kfn->kn", slopes, covariances, slopes)
-        nearness = finite(variances / (variances + jets[:, 0] ** 2))
-        sums = np.add.reduceat([nearness * variances, nearness], self.sample.bounds[:-1], axis=2)
-        return np.asarray(np.sqrt(sums[0] / sums[1]))
-
-    def design(self, points: Floats) -> tuple[Floats, Floats]:
-        """The offsets, (predictors, cells), and the loadings, (predictors, effects, cells)."""
-        design, count = self.predictors.design.values(self.sample, *self.inputs(points)), len(self.predictors.eta)
-        offsets, loadings = design[:count], design[count:].reshape(count, *self.pattern.at.shape)
-        if (kept := finite(loadings)) is not loadings:
-            # The loss may not read such a predictor.
-            offsets[~np.isfinite(loadings).all(axis=1)] = np.nan
-        return offsets, kept
-
 
 class Correction(NamedTuple):
     """What quadrature adds for each group of one grouping, and the slopes of its sum.
@@ -149,13 +93,13 @@ class Integral:
         self.losses, self.slope, self.weights = jets[0], jets[1 : 1 + count], self.precision.weights
         self.height = np.where(is_valid, height, np.nan)
 
-    def rows(self, which: Pass, *given: tuple[np.ndarray, Floats], nodes_of: Sequence[int] = ()) -> Floats:
+    def rows(self, which: Pass, *given: tuple[np.ndarray, Floats], nodes_of: Sequence[int] = (), nodes: Floats | None = None) -> Floats:
         """At the nodes of some groupings, a kink is narrower if it is the largest one that moves it."""
         parameters, slots = self._inputs
         for width, moves in zip(self.predictors.widths, self.predictors.kinks_moved, strict=True):
             if (moves * self.pattern.counts).argmax() in nodes_of:
                 parameters = parameters | {width: parameters[width] / BLUNTED}
-        return self.cells.rows(which, (parameters, slots), *given)
+        return self.cells.rows(which, (parameters, slots), *given, nodes=nodes)
 
     def along(self, standard: Floats) -> Floats:
         """(predictors, cells): how these standard effects move the predictors."""
@@ -164,9 +108,10 @@ class Integral:
     def _gathered(self, by_predictors: Floats) -> Floats:
         return self.pattern.gathered(self.loadings, by_predictors)
 
-    def slopes_at(self, eta: Floats, nodes_of: Sequence[int] = ()) -> Floats:
+    @property
+    def _slopes(self) -> Pass:
         """The loss, and its slopes by the predictors and the direct variables."""
-        return self.rows(self.predictors.slopes, (self.predictors.eta, eta), nodes_of=nodes_of)
+        return self.predictors.slopes
 
     def _jets_at(self, eta: Floats) -> Floats:
         return self._valid(self.rows(self.predictors.curvature, (self.predictors.eta, eta)))
@@ -174,7 +119,7 @@ class Integral:
     @staticmethod
     def _valid(jets: Floats) -> Floats:
         if not np.isfinite(jets.sum()):
-            jets[:, ~np.isfinite(jets).all(axis=0)] = np.append(np.inf, np.zeros(len(jets) - 1))[:, None]
+            jets.swapaxes(-2, -1)[~np.isfinite(jets).all(axis=-2)] = np.append(np.inf, np.zeros(jets.shape[-2] - 1))
         return jets
 
     def _place_at(self, standard: Floats) -> Place:
@@ -239,7 +184,7 @@ class Integral:
         moves = np.einsum("abg,bk->kag", root, rule.nodes) - rule.is_fixed * modes
         spread = np.einsum("jan,abn->bjn", loadings, root.take(of_cell, 2))
         centre = self.eta - np.einsum("jan,an->jn", loadings, modes.take(of_cell, 1)) if rule.is_fixed else self.eta
-        at_nodes = np.array([self.slopes_at(centre + np.tensordot(x, spread, 1), [index]) for x in rule.nodes.T])
+        at_nodes = self.rows(self._slopes, nodes_of=[index], nodes=centre + np.tensordot(rule.nodes.T, spread, 1))
         rises = pattern.by_group(at_nodes[:, 0] - self.losses, index) + (moves * (modes + moves / 2)).sum(axis=1)
         logs = np.fmax(rule.log_weights[:, None] - rises, -np.inf)
         weights = np.exp(logs - (top := logs.max(axis=0)))
@@ -286,7 +231,7 @@ class Integral:
         centre = self.drift * (bool(pattern.batches) or not rule)
         for draw, white in zip(self.precision.coloured(noise).T + centre, noise.T, strict=True):
             eta, standard = self.eta + self.along(draw), self.modes + draw
-            rows = np.array([self.rows(which, (self.predictors.eta, eta + step), nodes_of=every) for step in steps])
+            rows = self.rows(which, nodes_of=every, nodes=eta + steps)
             rises = pattern.by_group(rows[:, 0] - self.losses, lead)
             rises += (moves * (pattern.block(standard, lead) + moves / 2)).sum(axis=1)
             each = np.fmax(log_weights[:, None] - rises, -np.inf)
@@ -295,7 +240,7 @@ class Integral:
 
     @cached_property
     def _direct_at_modes(self) -> Floats:
-        return self.slopes_at(self.eta)[1 + len(self.eta) :]
+        return self.rows(self._slopes, (self.predictors.eta, self.eta))[1 + len(self.eta) :]
 
     @property
     def fixed_design(self) -> Floats:
@@ -427,6 +372,11 @@ class Integral:
             self.pattern.block(standard, index)[:] += one.shift
         return standard
 
+    @property
+    def covariances(self) -> Floats:
+        """(effects, effects, cells): of the standard effects, given the data."""
+        return self.precision.covariances
+
     @np.errstate(all="ignore")
     def effects(self) -> tuple[Floats, Floats]:
         """(effects, cells): the means and sds given the data."""
@@ -434,4 +384,4 @@ class Integral:
         given = (np.array(self.predictors.hierarchy.standard, object), self.means[pattern.at])
         jets = self.rows(self.predictors.effect_jets, given)
         jets = jets.reshape(len(pattern.at), -1, jets.shape[1])
-        return jets[:, 0], np.sqrt(np.einsum("aen,efn,afn->an", jets[:, 1:], self.precision.covariances, jets[:, 1:]))
+        return jets[:, 0], np.sqrt(np.einsum("aen,efn,afn->an", jets[:, 1:], self.covariances, jets[:, 1:]))

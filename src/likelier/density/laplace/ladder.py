@@ -19,3 +19,9 @@ def rule(dimensions: int, level: int) -> Rule:
 def finest(dimensions: int) -> int:
     """The highest level that has another above it to be checked against."""
     return rules.finest(dimensions) if dimensions > 1 else STRETCHED + len(_SPACINGS) - 2
+
+
+@cache
+def grid(level: int) -> Rule:
+    """Ever finer and wider, over the population of one effect."""
+    return rules.trapezoid(5 + level / 6, 0.4 / 1.25**level, 1)

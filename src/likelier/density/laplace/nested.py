@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats
-from likelier.density.laplace.integral import Correction, Integral, finite
+from likelier.density.laplace.cells import finite
+from likelier.density.laplace.integral import Correction, Integral
 
 
 class _Means(NamedTuple):

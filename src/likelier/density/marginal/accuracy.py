@@ -10,7 +10,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.marginal.groups import EXACT, HOPELESS
-from likelier.density.marginal.integrals import Integrands, Peaks, find_peaks, integrals, scattering
+from likelier.density.marginal.integrals import Integrands, Peaks, find_peaks, integrals, plateaus, scattering
 from likelier.density.marginal.quadrature import Placement, Quadrature, by_level
 from likelier.density.runaway import COMMON, FAR, steepness
 from likelier.model.rules import first_fixed, has_finer, rule
@@ -72,8 +72,8 @@ def _refined(
     raised = np.repeat(marginal.per_lane(peaks.height, units) < np.inf, counts)
     values, finer = integrate(levels, raised, np.full(len(groups), np.inf)), np.full(len(groups), np.inf)
     is_steep = np.repeat(steepness(marginal, marginal.spreads, points, units) > FAR / 2, counts)
-    if size > 1 and marginal.is_bounded and is_steep.any():
-        leaps = is_steep & (levels < first_fixed(size)) & (np.abs(values) < COMMON) & (budget > 0)
+    if size > 1 and budget > 0 and (leaps := is_steep & (levels < first_fixed(size))).any():
+        leaps &= plateaus(integrands, peaks)[1] | (marginal.is_bounded & (np.abs(values) < COMMON))
         integrate(levels := np.where(leaps, first_fixed(size), levels), leaps, values)
     while True:
         integrate(levels + 1, raised, finer)

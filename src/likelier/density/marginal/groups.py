@@ -18,6 +18,7 @@ from likelier.density.hierarchical import Hierarchical
 from likelier.density.marginal.integrals import Integrands
 from likelier.density.marginal.routines import barriers
 from likelier.errors import ModelError
+from likelier.density.runaway import steepest
 from likelier.graph.expr import ZERO, Expr
 from likelier.kernel.routine import Workspace
 from likelier.model.hierarchy import varies_by_effect
@@ -98,7 +99,8 @@ class Grouped(Hierarchical):
         covariates = [self.sample.columns[leaf][first] for leaf in self.hierarchy.covariates]
         inputs = np.vstack([np.repeat(settings, counts, axis=1), *covariates, self.sizes[:-1, units.repeat(counts)]])
         rows = self.groups.counts[groups]
-        return Integrands(self.likelihood, self.sample, first, rows, inputs, self.effects_meet_kinks)
+        largest = steepest(self, self.spreads, points, units).repeat(counts)
+        return Integrands(self.likelihood, self.sample, first, rows, inputs, self.effects_meet_kinks, largest)
 
     def lanes_at_once(self, units: Ints) -> Iterator[slice]:
         integrands = _NUMBERS_AT_ONCE // (100 * self.dimensions + self.size**2 // 2)

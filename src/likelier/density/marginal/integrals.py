@@ -37,6 +37,9 @@ _FLATTEST = 0.5
 _STEP = 1e-4
 # A node with less weight than this, relative to the heaviest, is left out, and its slopes may overflow.
 _WEIGHTLESS = 1e-30
+# In the population's sds from the peak: where a plateau is looked for. In its own widths: how far from there its top
+# may be. In log-likelihood units: by how much it may miss the peak's height.
+_ON_A_PLATEAU, _STEEPEST_PLATEAU, _MISFIT = np.array([-1.0, -0.5, 0.5, 1.0]), 6.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Integrands:
     """Integrand i covers `count[i]` rows from `first[i]` on. `inputs` is as a `Conditional` reads them.
 
     `has_kinks` says whether they have any in the effects. To round others would only move the peaks off their places.
+    `steepest` is each one's parameter that is the largest sd, in ordinary sizes, or -1.
     """
 
     likelihood: Likelihood
@@ -52,12 +56,13 @@ class Integrands:
     count: Ints
     inputs: Floats
     has_kinks: bool
+    steepest: Ints
 
     def __len__(self) -> int:
         return len(self.first)
 
     def __getitem__(self, chosen: Ints | slice) -> Integrands:
-        return replace(self, first=self.first[chosen], count=self.count[chosen], inputs=self.inputs[:, chosen])
+        return replace(self, **{x: getattr(self, x)[..., chosen] for x in ("first", "count", "inputs", "steepest")})
 
     def for_centring(self) -> Integrands:
         """Smoothed, and falling away at any edge by no more than one row's worth."""
@@ -129,11 +134,6 @@ class Peaks(NamedTuple):
     def of(self, chosen: Ints | slice) -> Peaks:
         return Peaks(*(x[..., chosen] for x in self))
 
-    def under(self, rule: Rule) -> Peaks:
-        """As this rule takes them."""
-        spread = np.eye(len(self.spread))[:, :, None] + np.zeros(self.spread.shape)
-        return Peaks(np.zeros(self.centre.shape), spread, self.height) if rule.is_fixed else self
-
     @property
     def log_width(self) -> Floats:
         return np.asarray(np.log(self.spread.diagonal()).sum(axis=1))
@@ -177,6 +177,40 @@ def _spread(runs: Runs) -> Floats:
     return inverse_root(runs.hessian.transpose(1, 2, 0), _FLATTEST)
 
 
+@np.errstate(all="ignore")
+def plateaus(integrands: Integrands, peaks: Peaks) -> tuple[Peaks, Flags]:
+    """The peaks that the integrands would have without the cliffs of their largest sd; and which have such a plateau.
+
+    A parabola fitted out on a plateau leads back to the peak's height. Where none does, the population stands in.
+    """
+    size, count = peaks.centre.shape
+    each, axes = np.arange(count), np.broadcast_to(np.eye(size, size + 1)[:, None], (size, count, size + 1))
+    doubled = integrands.inputs * (1 + (np.arange(len(integrands.inputs))[:, None] == integrands.steepest))
+    change = np.subtract(*(_effects(replace(integrands, inputs=x), axes) for x in (doubled, integrands.inputs)))
+    loadings = change[..., :-1] - change[..., -1:]
+    across = loadings[(loadings**2).sum(axis=2).argmax(axis=0), each].T
+    # Straight across the cliff, with the other effects following as the peak's shape tells.
+    way = np.einsum("ikl,jkl,jl->il", peaks.spread, peaks.spread, across)
+    way *= np.linalg.norm(across, axis=0) / (way * across).sum(axis=0)
+    lanes, tries = each.repeat(len(_ON_A_PLATEAU)), np.tile(_ON_A_PLATEAU, count)
+    back = -tries * way[:, lanes]
+    runs = evaluate(_Peaks(integrands.for_centring(), size), peaks.centre[:, lanes] - back, lanes)
+    spread = _spread(runs)
+    white = np.einsum("jkl,jl->kl", spread, runs.gradient)
+    rise = (back * runs.gradient).sum(axis=0) + np.einsum("il,lij,jl->l", back, runs.hessian, back) / 2
+    misfit = np.fmin(np.abs(runs.value + rise - peaks.height[lanes]), np.inf)
+    misfit[~((white**2).sum(axis=0) < _STEEPEST_PLATEAU**2)] = np.inf
+    best = misfit.reshape(count, -1).argmin(axis=1) + len(_ON_A_PLATEAU) * each
+    is_found, centre = misfit[best] < _MISFIT, runs.point - np.einsum("ikl,kl->il", spread, white)
+    spread = np.where(is_found, spread[..., best], np.eye(size)[:, :, None])
+    return Peaks(np.where(is_found, centre[:, best], 0.0), spread, peaks.height), is_found
+
+
+def _under(rule: Rule, integrands: Integrands, peaks: Peaks) -> Peaks:
+    """As this rule takes them."""
+    return plateaus(integrands, peaks)[0] if rule.is_fixed else peaks
+
+
 class Piece(NamedTuple):
     """Some nodes of a rule. Sums over earlier pieces are to be multiplied by `fading` before these are added.
 
@@ -206,7 +240,7 @@ def pieces(integrands: Integrands, peaks: Peaks, rule: Rule, kind: Kind) -> Iter
 
 def integrals(integrands: Integrands, peaks: Peaks, rule: Rule) -> Floats:
     """Minus the log of each integral. Infinite where no node is valid."""
-    values, peaks = np.empty(len(integrands)), peaks.under(rule)
+    values, peaks = np.empty(len(integrands)), _under(rule, integrands, peaks)
     with np.errstate(all="ignore"):
         for batch in integrands.batches("value", rule.size):
             mass = np.zeros(1)
@@ -219,10 +253,10 @@ def integrals(integrands: Integrands, peaks: Peaks, rule: Rule) -> Floats:
 def differentiated(integrands: Integrands, peaks: Peaks, rule: Rule) -> Floats:
     """(entries, integrands): minus the log of each integral, with its gradient and packed Hessian."""
     at = layout(conditional(integrands.likelihood, "full").size - len(peaks.centre))
-    entries = np.empty((at.smoothing_slope, len(integrands)))
+    entries, peaks = np.empty((at.smoothing_slope, len(integrands))), _under(rule, integrands, peaks)
     with np.errstate(all="ignore"):
         for batch in integrands.batches("full", rule.size):
-            value, gradient, hessian = _differentiated(integrands[batch], peaks.of(batch).under(rule), rule)
+            value, gradient, hessian = _differentiated(integrands[batch], peaks.of(batch), rule)
             entries[at.value, batch], entries[at.gradient, batch] = value, gradient.T
             entries[at.hessian, batch] = hessian[:, at.rows, at.columns].T
     return entries
@@ -280,9 +314,9 @@ def _effects(integrands: Integrands, standard: Floats) -> Floats:
 
 
 def posterior(integrands: Integrands, peaks: Peaks, rule: Rule) -> Posterior:
-    means, sds = np.empty((2, *peaks.centre.shape))
+    (means, sds), peaks = np.empty((2, *peaks.centre.shape)), _under(rule, integrands, peaks)
     for batch in integrands.batches("value", rule.size):
-        some, their = integrands[batch], peaks.of(batch).under(rule)
+        some, their = integrands[batch], peaks.of(batch)
         # Moments about the peak, since a small sd would be lost beside a large mean.
         centre = _effects(some, their.centre[:, :, None])
         sums = np.zeros((3, *their.centre.shape))
