@@ -117,6 +117,20 @@ def test_an_sd_diverges_beside_another_effect_of_its_grouping(slope, ran_off):
     assert fit.loglik == pytest.approx(stats.bernoulli.logpmf(np.arange(12) < 4, 1 / 3).sum(), abs=0.02)
 
 
+def test_an_sd_diverges_beside_the_effect_of_another_response():
+    rng, g = np.random.default_rng(0), np.arange(9).repeat(4)
+    r = rng.normal(size=9)[g] + rng.normal(0, 0.3, 36)
+    model = "y ~ bernoulli(logistic(u[g])); r ~ normal(v[g], e); u[g] ~ normal(a, su); v[g] ~ normal(m, sv)"
+    with pytest.warns(lk.FitWarning):
+        fit = lk.fit(model, {"g": g, "y": 1 * (g < 3), "r": r})
+    # A balanced one-way layout has its maximum in closed form.
+    within, between = r.reshape(9, 4).var(axis=1, ddof=1).mean(), 4 * r.reshape(9, 4).mean(axis=1).var()
+    limit = stats.bernoulli.logpmf(np.arange(9) < 3, 1 / 3).sum()
+    limit -= (36 * (1 + np.log(2 * np.pi)) + 27 * np.log(within) + 9 * np.log(between)) / 2
+    assert (fit.status, set(fit.flagged)) == ("diverged", {"a", "su"})
+    assert (fit.loglik, fit.integration.error) == (pytest.approx(limit, abs=0.01), pytest.approx(0, abs=0.01))
+
+
 def test_a_diverged_sd_has_an_interval_that_is_open_above():
     with pytest.warns(lk.FitWarning):
         fit = lk.fit(BINARY, {"g": range(15), "n": [8] * 15, "y": [8] * 5 + [0] * 10})

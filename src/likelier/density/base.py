@@ -36,6 +36,8 @@ from likelier.tables.table import Table
 
 # An error in a log-likelihood that could sway a close comparison of models.
 NOTABLE_ERROR = 0.02
+# In standard errors. An estimate that an approximation has moved further is no estimate.
+MOST_BIASED = 2.0
 
 
 class Cases(NamedTuple):

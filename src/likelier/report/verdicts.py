@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from likelier.arrays import Flags, Ints
-from likelier.density.base import NOTABLE_ERROR
+from likelier.density.base import MOST_BIASED, NOTABLE_ERROR
 from likelier.errors import call, listing, named, option, spelled
 from likelier.fitting.centring import left_remote
 from likelier.fitting.fitted import NEAR_OVERFLOW, Fitted
@@ -393,6 +393,12 @@ def _with_integration(integrated: Integrated, status: int, notes: list[str]) -> 
 
 def _biases(fitted: Fitted, integrated: Integrated) -> list[str]:
     biases = integrated.biases(fitted.covariance)[:, 0]
+    if fitted.setup.integration == "auto" and (np.abs(biases) > MOST_BIASED).any():
+        # The verdict rests on a measurement of its own, which found less.
+        return [
+            "Two measurements by sampling disagree on how far Laplace's approximation has moved the estimates, so it "
+            "is unsteady near them. Check by fitting data simulated from this fit."
+        ]
     each = [
         f"{name} about {abs(bias):.1f} standard errors too {'high' if bias > 0 else 'low'}"
         if bias > -np.inf
@@ -401,4 +407,4 @@ def _biases(fitted: Fitted, integrated: Integrated) -> list[str]:
         if abs(bias) > _NOTABLE_BIAS
     ]
     advice = " The default integration corrects most of that." * (fitted.setup.integration == "laplace")
-    return [f"With so few trials a group, Laplace's approximation leaves {listing(each, most=6)}.{advice}"] * bool(each)
+    return [f"Laplace's approximation leaves {listing(each, most=6)}.{advice}"] * bool(each)

@@ -32,14 +32,16 @@ _CHECKED_FOR = {Integral: 8, Nested: 8, Collapsed: 40, Gridded: 40}
 _AIM, _CROSSED_AIM = 1e-4, 0.02
 # The share by which an sd is moved, for the slope of what sampling finds.
 _SHRUNK = 0.1
+# An error of sampling that grows by this factor in such a move shows a breakdown.
+_WILD = 3.0
 # In log-likelihood units. An approximation that is off by less cannot move an estimate by much of its error.
-_BIASING = 0.1
+BIASING = 0.1
 # Nested rules serve up to this many effects in a row, aim at this error, and end where Gauss–Hermite's do.
 _MOST_NESTED, _NESTED_AIM, _FINEST_NESTED = 3, 2e-3, 3
 # The widths of rounding are narrowed this often, and stay if they change by less than this share.
 _NARROWINGS, _SAME_WIDTH = 3, 0.15
-# In ordinary sizes: the least sd that they follow.
-_LEAST_SPREAD = 0.1
+# In ordinary sizes: the least sd that they follow; one that is as good as 0; and that for which its rule is then chosen.
+_LEAST_SPREAD, _VANISHED, _TRIED_SPREAD = 0.1, 0.03, 0.5
 
 
 class Corrected(Approximation):
@@ -89,7 +91,7 @@ class Corrected(Approximation):
             )
         return ruled.changed(_anchor=cache(lambda: ruled.anchored(natural, units).anchor))
 
-    def _off_zero(self, points: Floats, units: Ints, share: float = 0.03) -> Floats:
+    def _off_zero(self, points: Floats, units: Ints, share: float = _VANISHED) -> Floats:
         """In natural coordinates. A factor's column of zeros has no slope, however much there is to gain."""
         natural, sds = self.factors.inwards(points, 0.0), self.factors.sds
         natural[sds] = np.maximum(natural[sds], share * np.maximum(self.space.scale[sds][:, units], points[sds]))
@@ -160,6 +162,10 @@ class Corrected(Approximation):
             return self._finest_at(points, units)
         levels, pattern, plain = list(self.levels), self.pattern, self._plain
         aim, budget = _AIM if len(levels) == 1 else _CROSSED_AIM, max(_CORRECTING, 4 * plain.cost)
+        # At an sd of 0 a rule adds nothing, and yet it may decide whether the likelihood rises from there.
+        points, scale = points.copy(), self.space.scale[sds := self.factors.sds][:, units]
+        is_vanished = (np.abs(points[sds]) < _VANISHED * scale) & (not is_steep)
+        points[sds] = np.where(is_vanished, _TRIED_SPREAD * scale, points[sds])
         for _, integral in plain.integrals(points, units):
             for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
                 if is_steep and 1 < grouping.size <= MOST_CORRECTED and index == pattern.lead and not self.is_wide:
@@ -272,7 +278,7 @@ class Corrected(Approximation):
         if self.predictors.is_exact:
             return biases
         (here, error), is_zero = self._gap_at(natural, units), points[self.spreads] == 0
-        if not (is_zero.any() or (np.abs(here) + error > _BIASING).any()):
+        if not (is_zero.any() or (np.abs(here) + error > BIASING).any()):
             return biases
         # From 0, an sd goes as far as the approximation takes for a fall of ½.
         curvature = np.abs(Known.within(self.anchor, self.size).hessian.diagonal().T[:, units])
@@ -281,10 +287,15 @@ class Corrected(Approximation):
             steps *= np.where(points + steps < self.upper[:, units], 1, -1)
             steps[self.spreads] = np.where(is_zero, steps[self.spreads], -_SHRUNK * points[self.spreads])
             for spread in self._biased:
-                moved = points + steps * (np.arange(self.size) == spread)[:, None]
-                gain = self._gap_at(self.factors.inwards(moved, 0.0), units).value - here
+                move = steps * (np.arange(self.size) == spread)[:, None]
+                there = self._gap_at(self.factors.inwards(points + move, 0.0), units)
+                gain = there.value - here
+                # Where the approximation breaks down, a gap tells nothing of the slope here. The other side may.
+                if (is_wild := ~(there.error < _WILD * error + BIASING) & (points[spread] != 0)).any():
+                    other = self._gap_at(self.factors.inwards(points - move, 0.0), units)
+                    gain = np.where(is_wild & (other.error < np.fmin(there.error, np.inf)), here - other.value, gain)
                 biases -= np.nan_to_num(covariance[:, spread].T * gain / steps[spread])
-                is_belied = (points[spread] == 0) & (gain > curvature[spread] * steps[spread] ** 2 / 2 + _BIASING)
+                is_belied = (points[spread] == 0) & (gain > curvature[spread] * steps[spread] ** 2 / 2 + BIASING)
                 is_belied &= spread in self.spreads
                 biases[spread, is_belied] = -np.inf
             return np.where(np.isinf(biases), biases, np.nan_to_num(biases / np.sqrt(covariance.diagonal(0, 1, 2).T)))

@@ -50,7 +50,9 @@ class Cells:
         slots = {leaf: np.where(at < 0, fixed, points[at, lanes]) for leaf, (at, fixed) in self.read.items()}
         return dict(zip(self.predictors.position, points, strict=True)) | self.widths, slots
 
-    def rows(self, which: Pass, inputs: Inputs, *given: tuple[np.ndarray, Floats], nodes: Floats | None = None) -> Floats:
+    def rows(
+        self, which: Pass, inputs: Inputs, *given: tuple[np.ndarray, Floats], nodes: Floats | None = None
+    ) -> Floats:
         """(expressions, rows). Each pair has an array of symbols, and their values by cell.
 
         With the predictors at some `nodes`, the result has a first axis for these, as may any of the given values.

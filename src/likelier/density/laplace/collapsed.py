@@ -96,7 +96,12 @@ class Collapsed(Integral):
 
     @cached_property
     def value(self) -> Floats:
-        return np.asarray(self.height + self.precision.log_determinant / 2 + self._nodes.added)
+        return np.asarray(self.height + self._determinant[0] / 2 + self._nodes.added)
+
+    @cached_property
+    def _determinant(self) -> tuple[Floats, Floats]:
+        """Its logarithm by component, and the slopes of that by the rest's curvature."""
+        return self.precision.log_determinant, self.precision.rest_covariance
 
     @cached_property
     @np.errstate(all="ignore")
@@ -110,9 +115,9 @@ class Collapsed(Integral):
         of_cell, rest = pattern.groups[pattern.lead].of_cell, self.loadings[:, pattern.others]
         shares, slopes = nodes.weights.take(of_cell, 1), nodes.jets[:, 1 : 1 + count]
         bends = nodes.jets[:, 1 + count :].reshape(len(shares), count, count, -1)
-        with_rest = np.einsum("efn,jfn->jen", self.precision.rest_covariance[pattern.entries[1]], rest)
+        with_rest = np.einsum("efn,jfn->jen", self._determinant[1][pattern.entries[1]], rest)
         variances = np.einsum("ien,jen->ijn", rest, with_rest)
-        pulls = np.concatenate([x.times_square(self.precision.rest_covariance) for x in nodes.spread])[: len(shares)]
+        pulls = np.concatenate([x.times_square(self._determinant[1]) for x in nodes.spread])[: len(shares)]
         pulls /= -np.sqrt(np.where(shares > 0, shares, np.inf))[:, None]
         traces = np.einsum("ijn,kijn->kn", variances, bends) + np.einsum("ken,ken->kn", pulls, nodes.scores)
         traces = pattern.by_group(traces / 2, pattern.lead)
@@ -179,6 +184,20 @@ class Gridded(Collapsed):
         place = joint_place(pattern.alone[pattern.lead], eta, loadings, self._no_jets, own)
         return standard, Mode(place, place.precision(own), own == 0)
 
+    @cached_property
+    def _determinant(self) -> tuple[Floats, Floats]:
+        """One of the rest may have two peaks too. As one of these fades, its curvature says nothing of the integral.
+
+        So below the prior's curvature of 1, the logarithm gives way to a cubic that comes back to 0 at 0.
+        """
+        logs, slopes = self.precision.log_determinant.copy(), np.nan_to_num(self.precision.rest_covariance)
+        for batch in self.pattern.batches:
+            variances, axes = np.linalg.eigh(square := batch.within(slopes))
+            short = 1 - 1 / (variances := np.maximum(variances, 1.0))
+            logs[batch.components] += (np.log(variances) - short - short**2 / 2 + 1.5 * short**3).sum(axis=1)
+            square += (axes * (1 + short - 4.5 * short**2 - variances)[:, None]) @ axes.mT
+        return logs, slopes
+
     @property
     def is_resolved(self) -> bool:
         """Whether the grid is fine enough for every group, and wide enough."""
@@ -193,7 +212,9 @@ class Gridded(Collapsed):
         # By how much a group's mean falls as the rest rise.
         falls = np.einsum("kn,ken->en", (nodes.weights * apart).take(of_cell, 1), nodes.scores)
         followed = cross_of(pattern, falls[None]).times_square(self.precision.rest_covariance)[0]
-        variances = (nodes.weights * apart**2).sum(axis=0) + pattern.by_group(falls * followed, pattern.lead).sum(axis=0)
+        variances = (nodes.weights * apart**2).sum(axis=0) + pattern.by_group(falls * followed, pattern.lead).sum(
+            axis=0
+        )
         found[lead, lead] = variances[of_cell]
         found[lead, pattern.others] = found[pattern.others, lead] = -followed
         return found

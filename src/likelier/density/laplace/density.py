@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.density.base import NOTABLE_ERROR
-from likelier.density.laplace.accuracy import Corrected
+from likelier.density.base import MOST_BIASED, NOTABLE_ERROR
+from likelier.density.laplace.accuracy import BIASING, Corrected
 from likelier.density.laplace.approximation import MOST_CORRECTED
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.predictors import predictors_of
 from likelier.density.marginal.density import AGREEING, MOST_POOLED, explore
 from likelier.density.runaway import FAR, FURTHEST, diverged, way_out
+from likelier.errors import listing
 from likelier.language import limits
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.likelihood import Likelihood
@@ -52,8 +53,6 @@ _MOST_ROUNDS = 8
 _BOUNDS = (Trouble.LOWER_BOUND, Trouble.UPPER_BOUND)
 # A variance that the other parameters inflate more than this may be that of a ridge, which differences cannot tell.
 _MOST_INFLATED = 1e3
-# In standard errors. An estimate that the approximation has moved further is no estimate.
-_MOST_BIASED = 2.0
 # Errors of the log-likelihood that leave no maximum: in all, and for each group.
 _HOPELESS, _HOPELESS_FOR_A_GROUP = 1.0, 0.02
 
@@ -229,17 +228,21 @@ class Laplace(Corrected):
             is_loose &= not self.is_loose
             doubted = np.asarray(is_loose | (variances * ends.curvature > _MOST_INFLATED).any(axis=0))
         # Experiments on a hopeless approximation would only explore its error.
+        is_unsure = doubted | ~quadratic.regular
         hopeless = self._is_hopeless(ends.point, units, doubted | (not self.is_loose))
+        # So would those among the ripples that kinks leave. There sampling tests the estimates instead.
+        is_rippled = self._is_rippled(ends.point, units, ~hopeless)
+        hopeless |= is_rippled & is_unsure
         tried = ends.changed(ends.at.value, np.where(hopeless, np.inf, ends.value))
         # Only the following of a ridge needs a true Hessian at every step.
-        prober = strict if (doubted | ~quadratic.regular).any() else self.natural
-        inner = judge(prober, tried, ~doubted & (self.is_linear or self.is_loose), doubted=doubted)
+        prober = strict if is_unsure.any() else self.natural
+        inner = judge(prober, tried, ~doubted & (self.is_linear or self.is_loose) | is_rippled, doubted=doubted)
         value, status = np.where(hopeless, ends.value, inner.value), np.where(hopeless, FAILED, inner.status)
         found = self._outwards(self._with_limits(inner._replace(value=value, status=status)))
         is_lost = (found.status == FAILED) & ~hopeless
         if self.is_corrected and not self.is_loose and len(lanes := np.flatnonzero(found.status <= BOUNDARY)):
             biases = self.biases(found.point[:, lanes], found.covariance[lanes], units[lanes])
-            found.status[lanes[(np.abs(biases) > _MOST_BIASED).any(axis=0)]] = FAILED
+            found.status[lanes[(np.abs(biases) > MOST_BIASED).any(axis=0)]] = FAILED
         # Natural coordinates have no barrier, and so no minimum on one of the model's own edges.
         if self.has_edges and len(lanes := np.flatnonzero(is_lost & (runs.value < np.inf))):
             strict = self.changed(is_strict=True, has_scoring=True)
@@ -257,6 +260,13 @@ class Laplace(Corrected):
             hopeless[chosen] = error > np.maximum(_HOPELESS, _HOPELESS_FOR_A_GROUP * groups)
         return hopeless
 
+    def _is_rippled(self, points: Floats, units: Ints, chosen: Flags) -> Flags:
+        """Whether kinks leave the approximation off by enough to bias it. The points are in natural coordinates."""
+        if self.predictors.is_smooth or self.is_loose or not chosen.any():
+            return np.zeros(len(units), bool)
+        gap, error = self._gap_at(self.factors.inwards(self.factors.outwards(points), 0.0), units)
+        return np.asarray(chosen & (np.abs(gap) + error > BIASING))
+
     def _with_limits(self, inner: Verdicts) -> Verdicts:
         """A huge sd diverges if nothing is lost at the furthest one. A group whose answers differ would lose much."""
         steepness = self.steepness(inner.point, inner.runs.units)
@@ -271,15 +281,30 @@ class Laplace(Corrected):
         return inner.replaced(lanes[kept], diverged(natural, ends[kept]))
 
     def why_failed(self, unit: int, point: Floats, trouble: Ints) -> str:
-        units = np.array([unit])
-        is_off = self.is_corrected and self.error_at(point[:, None], units)[0] + abs(self.offset[unit]) > NOTABLE_ERROR
-        if not (
-            is_off or (self.is_corrected and (point[self.spreads] < 1e-3 * self.space.scale[self.spreads, unit]).any())
-        ):
+        units, points = np.array([unit]), point[:, None]
+        if not self.is_corrected:
             return ""
+        is_off = not self.error_at(points, units)[0] + abs(self.offset[unit]) <= NOTABLE_ERROR
+        is_vanished = point[self.spreads] < 1e-3 * self.space.scale[self.spreads, unit]
+        if not (is_off or is_vanished.any()):
+            return ""
+        gist = "no maximum could be established that holds for the exact integral over the effects too. "
+        if is_vanished.any():
+            points = np.where(np.isin(np.arange(self.size), self.spreads[is_vanished])[:, None], 0.0, points)
+            rising = np.flatnonzero(self.biases(points, np.eye(self.size)[None], units) == -np.inf)
+            if names := listing(self.symbols[i].name for i in rising):
+                return (
+                    f"{gist}Laplace's approximation peaks with {names} at 0, but sampling shows that the likelihood "
+                    f"rises from there. Fix {names} at a few values and compare the fits, or remove an effect"
+                )
+        if not self.predictors.is_smooth and self.steepness(self.factors.inwards(points, 0.0), units)[0] < FAR:
+            return (
+                f"{gist}An effect passes through a kink (abs, min, max or where), beside which a group's likelihood "
+                "can have two peaks, or a peak and a plateau. Laplace's approximation sees only one of them. Write the "
+                "model so that the effects stay on one side, as with exp(u) in place of abs(u), or remove a grouping"
+            )
         return (
-            "no maximum could be established that holds for the exact integral over the effects too. Laplace's "
-            "approximation is poor where groups have very few trials, and where an sd is huge. "
+            f"{gist}Laplace's approximation is poor where groups have very few trials, and where an sd is huge. "
             "Give one grouping fixed parameters, or remove an effect"
         )
 

@@ -13,8 +13,8 @@ from functools import partial
 import numpy as np
 
 from likelier.arrays import Floats, sums_by
-from likelier.density.laplace.cross import Dense
 from likelier.density.laplace.cells import finite
+from likelier.density.laplace.cross import Dense
 from likelier.density.laplace.integral import Integral
 
 

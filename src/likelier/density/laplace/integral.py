@@ -27,6 +27,7 @@ _ROUGHLY = 0.1
 # At the mode, kinks are rounded over this many sds, or single rows would put bumps in a peak. Nodes see one sd.
 BLUNTED = 2.0
 
+
 class Correction(NamedTuple):
     """What quadrature adds for each group of one grouping, and the slopes of its sum.
 
@@ -93,7 +94,9 @@ class Integral:
         self.losses, self.slope, self.weights = jets[0], jets[1 : 1 + count], self.precision.weights
         self.height = np.where(is_valid, height, np.nan)
 
-    def rows(self, which: Pass, *given: tuple[np.ndarray, Floats], nodes_of: Sequence[int] = (), nodes: Floats | None = None) -> Floats:
+    def rows(
+        self, which: Pass, *given: tuple[np.ndarray, Floats], nodes_of: Sequence[int] = (), nodes: Floats | None = None
+    ) -> Floats:
         """At the nodes of some groupings, a kink is narrower if it is the largest one that moves it."""
         parameters, slots = self._inputs
         for width, moves in zip(self.predictors.widths, self.predictors.kinks_moved, strict=True):

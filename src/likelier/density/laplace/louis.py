@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from likelier.arrays import Floats, Ints, numbered_within, offsets, sums_by
-from likelier.density.laplace.cross import DENSE_SPEED
 from likelier.density.laplace.cells import finite
+from likelier.density.laplace.cross import DENSE_SPEED
 from likelier.density.laplace.integral import Integral
 from likelier.model.rules import Rule
 

@@ -17,8 +17,8 @@ from likelier.density.base import Cases
 from likelier.density.hierarchical import Hierarchical
 from likelier.density.marginal.integrals import Integrands
 from likelier.density.marginal.routines import barriers
-from likelier.errors import ModelError
 from likelier.density.runaway import steepest
+from likelier.errors import ModelError
 from likelier.graph.expr import ZERO, Expr
 from likelier.kernel.routine import Workspace
 from likelier.model.hierarchy import varies_by_effect
