@@ -52,7 +52,7 @@ class Study:
         return pytest.approx([(centre - half).min(), (centre + half).max()], abs=2e-3)
 
     def interval(self, name):
-        return self.fit.confint(parameters=name).loc[name, ENDS].tolist()
+        return self.fit.confint(parameters=name, method="profile").loc[name, ENDS].tolist()
 
 
 @pytest.fixture
@@ -76,7 +76,10 @@ def test_the_fit_finds_a_bend_that_the_differences_between_groups_hide():
 @pytest.mark.parametrize(("term", "size", "seed", "at"), [(STEP, 1.5, 1, 10), (HINGE, 0.06, 3, 19)])
 def test_intervals_and_bands_span_the_confidence_region(term, size, seed, at):
     study = Study(term, size, seed)
-    derived, band = study.fit.derive("b + c"), study.fit.predict({"t": [at]}, level=0.95, effects="typical")
+    derived, band = (
+        study.fit.derive("b + c", method="profile"),
+        study.fit.predict({"t": [at]}, level=0.95, effects="typical", method="profile"),
+    )
     assert study.interval("c") == study.span(0, 0, 1)
     assert [derived.lower, derived.upper] == study.span(0, 1, 1)
     assert band[ENDS].iloc[0].tolist() == study.span(1, at, study.term(at, study.k))

@@ -77,7 +77,7 @@ def test_a_tiny_fixed_sd_does_not_hide_a_free_one(sd):
 
 def test_a_profile_of_an_sd_is_that_of_the_dense_likelihood():
     data, fit = study(), lk.fit(LINEAR, study())
-    for end in fit.confint(parameters="sv")[["lower", "upper"]].to_numpy()[0]:
+    for end in fit.confint(parameters="sv", method="profile")[["lower", "upper"]].to_numpy()[0]:
         best = optimize.minimize(lambda x, sd=end: -dense(data, crossed(data, [x[0], sd, x[1]]))[0], [1, 1])
         assert 2 * (fit.loglik + best.fun) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=2e-3)
 
@@ -360,14 +360,14 @@ def test_reml_fits_are_refitted_only_where_their_fixed_effects_differ():
     plain = lk.fit("y ~ normal(a + b*x + u[s], e); u[s] ~ normal(0, su)", data, method="reml")
     assert lk.lrt(plain, full).statistic == pytest.approx(2 * (full.loglik - plain.loglik))
     test, by_ml = lk.lrt(flat, full), lk.fit(LINEAR, data).loglik - lk.fit(LINEAR.replace("b*x + ", ""), data).loglik
-    assert (test.method, test.statistic) == ("chi2", pytest.approx(2 * by_ml))
+    assert (test.method, test.statistic) == ("satterthwaite", pytest.approx(2 * by_ml))
     assert "refitted by maximum likelihood" in test.notes[0]
     assert lk.compare({"full": full, "flat": flat}).fits["full"].method == "mle"
 
 
-def test_a_singular_covariance_in_both_models_leaves_the_test_to_chi_square():
+def test_a_singular_covariance_in_both_models_leaves_the_test_to_theory():
     null, full = (lk.fit(text, study(0)) for text in (MAXIMAL.replace("(b + w[s])", "w[s]"), MAXIMAL))
-    assert (null.status, lk.lrt(null, full).method) == ("boundary", "chi2")
+    assert (null.status, lk.lrt(null, full).method) == ("boundary", "satterthwaite")
 
 
 def test_the_bootstrap_draws_every_grouping_anew():

@@ -134,7 +134,7 @@ def test_an_sd_diverges_beside_the_effect_of_another_response():
 def test_a_diverged_sd_has_an_interval_that_is_open_above():
     with pytest.warns(lk.FitWarning):
         fit = lk.fit(BINARY, {"g": range(15), "n": [8] * 15, "y": [8] * 5 + [0] * 10})
-    low, high = fit.confint(parameters="sd")[["lower", "upper"]].to_numpy()[0]
+    low, high = fit.confint(parameters="sd", method="profile")[["lower", "upper"]].to_numpy()[0]
     eta = np.linspace(-40, 40, 2001)
 
     def loss(z):

@@ -21,7 +21,7 @@ def by_group(lines, a, b, s, su, sv, r):
 
 
 def test_profile_ends_lie_where_the_exact_likelihood_has_fallen(linear, lines):
-    point, intervals = np.array(list(linear.params.values())), linear.confint()
+    point, intervals = np.array(list(linear.params.values())), linear.confint(method="profile")
     for index in (1, 4, 5):
         for end in intervals.iloc[index][["lower", "upper"]]:
 
@@ -37,7 +37,7 @@ def test_a_profile_refines_its_rules_as_the_sd_grows():
     with pytest.warns(lk.FitWarning, match="boundary"):
         fit = lk.fit(model, data)
     z = np.linspace(-9, 9, 4001)
-    p = expit(fit.confint().loc["sd", "upper"] * z)
+    p = expit(fit.confint(method="profile").loc["sd", "upper"] * z)
     chances = stats.binom.pmf(np.array(data["y"])[:, None], 2, p) @ stats.norm.pdf(z) * (z[1] - z[0])
     assert 2 * (fit.loglik - np.log(chances).sum()) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=5e-3)
 
@@ -62,7 +62,7 @@ def test_predictions_are_for_a_group_the_typical_one_or_the_population(logistic)
 
 
 def test_bands_leave_out_the_groups_own_effects_or_are_refused(linear):
-    band = linear.predict({"x": [0.0]}, level=0.95)
+    band = linear.predict({"x": [0.0]}, level=0.95, method="wald")
     assert list(band.loc[0, ["lower", "upper"]]) == pytest.approx(
         stats.norm.interval(0.95, linear.params["a"], linear.se["a"])
     )
@@ -113,9 +113,9 @@ def test_a_variance_is_tested_against_a_mixture(linear, lines):
     assert second.p == pytest.approx(stats.chi2.sf(second.statistic, [1, 2]).mean(), rel=1e-9, abs=0)
 
 
-def test_a_fixed_effect_is_tested_by_chi_square(logistic, choices):
+def test_a_fixed_effect_is_tested_by_theory(logistic, choices):
     test = lk.lrt(lk.fit("y ~ bernoulli(logistic(a + u[g])); u[g] ~ normal(0, sd)", choices), logistic)
-    assert (test.method, test.df) == ("chi2", 1)
+    assert (test.method, test.df) == ("satterthwaite", 1)
 
 
 @pytest.mark.filterwarnings("ignore::likelier.FitWarning")
@@ -158,7 +158,7 @@ def test_a_model_without_effects_says_so(lines):
 def test_with_an_sd_of_0_the_populations_band_is_the_typical_groups():
     data = {"g": np.arange(6).repeat(4), "y": np.tile([0.0, 1.0, 3.0, 4.0], 6)}
     fit = lk.fit("y ~ normal(m + u[g], s); u[g] ~ normal(0, su)", data)
-    band = fit.predict(effects="population", level=0.95)
+    band = fit.predict(effects="population", level=0.95, method="wald")
     np.testing.assert_allclose(band.upper, 2 + 1.959964 * np.sqrt(2.5 / 24), rtol=1e-5)
 
 
@@ -189,14 +189,18 @@ def test_laplaces_bias_is_no_evidence_against_a_null():
     assert ranking.best == "null" and "null was refitted" in " ".join(ranking.notes)
 
 
-def test_a_coefficient_beside_sampled_effects_is_tested_by_chi_square():
+def test_a_coefficient_beside_sampled_effects_is_tested_by_theory():
     subject, rng = np.arange(30).repeat(40), np.random.default_rng(0)
     design = {"s": subject, "g": subject % 2, **{f"x{i}": rng.normal(size=1200) for i in range(3)}}
     model = "y ~ bernoulli(logistic(u[s] + v0[s]*x0 + v1[s]*x1 + v2[s]*x2)); u[s] ~ normal(m + d*g, sd)"
     model += "".join(f"; v{i}[s] ~ normal(0.5, sv)" for i in range(3))
     data = lk.simulate(model, design, {"m": 0, "d": 0.6, "sd": 0.8, "sv": 0.7})
     test = lk.lrt(lk.fit(model.replace(" + d*g", ""), data), lk.fit(model, data), n=3)
-    assert (test.method, test.p) == ("chi2", pytest.approx(stats.chi2.sf(test.statistic, 1)))
+    # As for two samples of 15, whose t² is 28 (exp(statistic / 30) - 1).
+    assert (test.method, test.p) == (
+        "satterthwaite",
+        pytest.approx(stats.f.sf(28 * np.expm1(test.statistic / 30), 1, 28), rel=0.1),
+    )
 
 
 @pytest.mark.filterwarnings("ignore::likelier.FitWarning")

@@ -103,7 +103,7 @@ def test_an_sd_of_zero_is_a_boundary_with_a_profile():
         return top + optimize.minimize_scalar(lambda mean: -exact(y, mean, sd)).fun - stats.chi2.ppf(0.95, 1) / 2
 
     assert (fit.status, fit.params["s3"]) == ("boundary", 0)
-    assert fit.confint().upper["s3"] == pytest.approx(optimize.brentq(fall, 0.01, 1), rel=0.05)
+    assert fit.confint(method="profile").upper["s3"] == pytest.approx(optimize.brentq(fall, 0.01, 1), rel=0.05)
 
 
 def test_a_profile_gets_new_draws_on_its_way_to_an_sd_of_zero():

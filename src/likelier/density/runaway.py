@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
-from likelier.optimize.descend import descend, evaluate
+from likelier.optimize.descend import descend
 from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.verdict import DIVERGED, Trouble, Verdicts
 
@@ -18,6 +18,8 @@ from likelier.optimize.verdict import DIVERGED, Trouble, Verdicts
 FAR, SMOOTH, FURTHEST = 30, 60, 1e4
 # Minus the log of a group's likelihood, up to which many members of the population would answer as it did.
 COMMON = 5.0
+# In ordinary sizes. A parameter that moves less as an sd doubles, such as another response's, does not run off with it.
+_SETTLED = 0.1
 
 
 def steepness(objective: Objective, spreads: Ints, points: Floats, units: Ints) -> Floats:
@@ -47,9 +49,8 @@ def way_out(objective: Objective, spreads: Ints, points: Floats, units: Ints, si
     outer = descend(objective, drawn_in(objective, spreads, points, units), units, steps=30, held=held).point
     size = steepness(objective, spreads, outer, units)
     inner = descend(objective, outer * np.where(_is_far(objective, outer, units), 0.5, 1), units, steps=30, held=held)
-    # What grows with the sd has an error that doubles with it. The rest, such as another response's, has settled.
-    near, far = (np.abs(evaluate(objective, x, units).curvature) for x in (inner.point, outer))
-    growth = (outer - inner.point) * (_is_far(objective, outer, units) | ~(near < 2 * far))
+    growth = outer - inner.point
+    growth *= np.abs(growth) > _SETTLED * objective.space.scale[:, units]
     line = outer[..., None] + growth[..., None] * (2 * sizes / size[:, None] - 2)
     return np.clip(line, objective.lower[:, units, None], objective.upper[:, units, None])
 

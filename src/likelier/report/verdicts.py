@@ -393,7 +393,7 @@ def _with_integration(integrated: Integrated, status: int, notes: list[str]) -> 
 
 def _biases(fitted: Fitted, integrated: Integrated) -> list[str]:
     biases = integrated.biases(fitted.covariance)[:, 0]
-    if fitted.setup.integration == "auto" and (np.abs(biases) > MOST_BIASED).any():
+    if fitted.setup.integration != "laplace" and (np.abs(biases) > MOST_BIASED).any():
         # The verdict rests on a measurement of its own, which found less.
         return [
             "Two measurements by sampling disagree on how far Laplace's approximation has moved the estimates, so it "

@@ -40,7 +40,7 @@ BIASING = 0.1
 _MOST_NESTED, _NESTED_AIM, _FINEST_NESTED = 3, 2e-3, 3
 # The widths of rounding are narrowed this often, and stay if they change by less than this share.
 _NARROWINGS, _SAME_WIDTH = 3, 0.15
-# In ordinary sizes: the least sd that they follow; one that is as good as 0; and that for which its rule is then chosen.
+# In ordinary sizes: the least sd that they follow; one as good as 0; and that for which its rule is then chosen.
 _LEAST_SPREAD, _VANISHED, _TRIED_SPREAD = 0.1, 0.03, 0.5
 
 
@@ -142,14 +142,17 @@ class Corrected(Approximation):
         pattern = self.pattern
         if not (self.is_corrected and self.predictors.kinks_moved[:, pattern.lead].any() and pattern.batches):
             return None
-        if pattern.groupings[pattern.lead].size > 1 or pattern.is_coupled or self.is_wide or self._best_kind is Nested:
+        if pattern.groupings[pattern.lead].size > 1 or pattern.is_coupled or self.is_wide:
             return None
         is_steep = (self.steepness(points, units) > FAR).all()
         ruled = self if self.kind is Gridded else self._reruled(kind=Gridded, levels=(0,) * len(self.levels))
         ruled = ruled.rounded_at(points, units)
         while ruled.cost < _CORRECTING and not is_steep:
-            if all(x.is_resolved for _, x in ruled.integrals(points, units)):
-                return ruled.rounded_at(points, units)
+            shapes = [x.shape for _, x in ruled.integrals(points, units) if isinstance(x, Gridded)]
+            if all(x.is_resolved for x in shapes):
+                # Nested rules take the rest exactly, but see only one peak.
+                is_needed = self._best_kind is not Nested or any(x.has_rivals for x in shapes)
+                return ruled.rounded_at(points, units) if is_needed else None
             ruled = ruled._reruled(levels=tuple(level + 1 for level in ruled.levels))
         return None
 

@@ -21,8 +21,8 @@ from likelier.density.laplace.precision import Precision
 
 # Twice a promised gain that the rule's error may hide, since its nodes follow the rest of the effects.
 _HIDDEN = 0.01
-# Shares of a group's weight: that of one node if the spacing is the peak's sd, and one that a grid may cut off.
-_HEAVIEST, _AT_THE_ENDS = 0.4, 1e-4
+# Shares of a group's weight: that of one node if the spacing is the peak's sd, and one that may be overlooked.
+_HEAVIEST, _SLIGHT = 0.4, 1e-4
 
 
 class _Nodes(NamedTuple):
@@ -162,6 +162,13 @@ class Collapsed(Integral):
         return self.by_parameters(*self._carried[1:], by_component)
 
 
+class Shape(NamedTuple):
+    """Whether a grid is fine and wide enough for every group, and whether it shows several peaks in any."""
+
+    is_resolved: bool
+    has_rivals: bool
+
+
 class Gridded(Collapsed):
     """The nodes are a grid over the population of one leading effect, and the same for all its groups.
 
@@ -199,10 +206,10 @@ class Gridded(Collapsed):
         return logs, slopes
 
     @property
-    def is_resolved(self) -> bool:
-        """Whether the grid is fine enough for every group, and wide enough."""
+    def shape(self) -> Shape:
         weights = self._nodes.weights
-        return bool(weights.max() < _HEAVIEST and weights[[0, -1]].max() < _AT_THE_ENDS)
+        is_peak = weights[1:-1] > np.maximum(np.maximum(weights[:-2], weights[2:]), _SLIGHT)
+        return Shape(weights.max() < _HEAVIEST and weights[[0, -1]].max() < _SLIGHT, is_peak.sum(axis=0).max() > 1)
 
     @property
     def covariances(self) -> Floats:
