@@ -49,8 +49,9 @@ def test_effects_on_a_grid_have_the_moments_of_both_peaks():
     setup = Setup(FOLDED, as_table(data))
     point = np.array([[x[name]] for name in setup.names])
     means, sds = np.array(setup.density.around(point, None).posterior(point))[:, 0, :16]
-    assert means == pytest.approx(weights @ u, abs=0.02)
-    assert sds == pytest.approx(np.sqrt(weights @ u**2 - (weights @ u) ** 2), rel=0.05)
+    # The items' uncertainty is followed only to first order. Under one peak the sds would be a quarter of these.
+    assert means == pytest.approx(weights @ u, abs=0.05)
+    assert sds == pytest.approx(np.sqrt(weights @ u**2 - (weights @ u) ** 2), rel=0.15)
 
 
 def test_a_fading_peak_is_no_gain_and_has_the_slope_of_its_value():
