@@ -18,11 +18,19 @@ from likelier.optimize.verdict import DIVERGED, Trouble, Verdicts
 FAR, SMOOTH, FURTHEST = 30, 60, 1e4
 # Minus the log of a group's likelihood, up to which many members of the population would answer as it did.
 COMMON = 5.0
+# In ordinary sizes. A parameter that moves less as an sd doubles, such as another response's, does not run off with it.
+_SETTLED = 0.1
 
 
 def steepness(objective: Objective, spreads: Ints, points: Floats, units: Ints) -> Floats:
     """The largest of these sds, in ordinary sizes."""
     return np.asarray((np.abs(points[spreads]) / objective.space.scale[spreads][:, units]).max(axis=0, initial=0.0))
+
+
+def steepest(objective: Objective, spreads: Ints, points: Floats, units: Ints) -> Ints:
+    """Which parameter that is, or -1 if there is no sd."""
+    relative = np.abs(points[spreads]) / objective.space.scale[spreads][:, units]
+    return np.asarray(spreads[relative.argmax(axis=0)] if len(spreads) else np.full(len(units), -1))
 
 
 def _is_far(objective: Objective, points: Floats, units: Ints) -> Flags:
@@ -37,12 +45,13 @@ def drawn_in(objective: Objective, spreads: Ints, points: Floats, units: Ints, s
 
 def way_out(objective: Objective, spreads: Ints, points: Floats, units: Ints, sizes: Floats) -> Floats:
     """(parameters, lanes, sizes): the line through two minima with the largest sd held, where it has these sizes."""
-    held, relative = np.zeros(points.shape, bool), np.abs(points[spreads]) / objective.space.scale[spreads][:, units]
-    held[spreads[relative.argmax(axis=0)], range(len(units))] = True
+    held = np.arange(len(points))[:, None] == steepest(objective, spreads, points, units)
     outer = descend(objective, drawn_in(objective, spreads, points, units), units, steps=30, held=held).point
     size = steepness(objective, spreads, outer, units)
     inner = descend(objective, outer * np.where(_is_far(objective, outer, units), 0.5, 1), units, steps=30, held=held)
-    line = outer[..., None] + (outer - inner.point)[..., None] * (2 * sizes / size[:, None] - 2)
+    growth = outer - inner.point
+    growth *= np.abs(growth) > _SETTLED * objective.space.scale[:, units]
+    line = outer[..., None] + growth[..., None] * (2 * sizes / size[:, None] - 2)
     return np.clip(line, objective.lower[:, units, None], objective.upper[:, units, None])
 
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints, sums_by
 from likelier.density.base import Loss
-from likelier.density.laplace.approximation import MOST_CORRECTED, ROWS_AT_ONCE, Approximation
-from likelier.density.laplace.collapsed import Collapsed
+from likelier.density.laplace.approximation import MOST_CORRECTED, Approximation
+from likelier.density.laplace.cells import ROWS_AT_ONCE, Cells
+from likelier.density.laplace.collapsed import Collapsed, Gridded
 from likelier.density.laplace.curvature import Known
 from likelier.density.laplace.importance import Gap, sampled_gap
 from likelier.density.laplace.integral import BLUNTED, Integral
-from likelier.density.laplace.ladder import STRETCHED, finest, rule
+from likelier.density.laplace.ladder import STRETCHED, finest, grid, rule
 from likelier.density.laplace.nested import Nested
 from likelier.density.marginal.routines import invalid
 from likelier.density.runaway import COMMON, FAR, FURTHEST, steepness
@@ -26,19 +27,21 @@ from likelier.model.sample import Sample
 _CORRECTING, _CHECKING = 1e8, 1e8
 # The check may always take as long as this many evaluations, since a few dozen draws miss a skewed tail.
 # After collapsing, no rule has taken the skew of the rest, and draws must find all of it.
-_CHECKED_FOR = {Integral: 8, Nested: 8, Collapsed: 40}
+_CHECKED_FOR = {Integral: 8, Nested: 8, Collapsed: 40, Gridded: 40}
 # The error in the log-likelihood at which one grouping's rule aims. With several, more than this is left anyway.
 _AIM, _CROSSED_AIM = 1e-4, 0.02
 # The share by which an sd is moved, for the slope of what sampling finds.
 _SHRUNK = 0.1
+# An error of sampling that grows by this factor in such a move shows a breakdown.
+_WILD = 3.0
 # In log-likelihood units. An approximation that is off by less cannot move an estimate by much of its error.
-_BIASING = 0.1
+BIASING = 0.1
 # Nested rules serve up to this many effects in a row, aim at this error, and end where Gauss–Hermite's do.
 _MOST_NESTED, _NESTED_AIM, _FINEST_NESTED = 3, 2e-3, 3
 # The widths of rounding are narrowed this often, and stay if they change by less than this share.
 _NARROWINGS, _SAME_WIDTH = 3, 0.15
-# In ordinary sizes: the least sd that they follow.
-_LEAST_SPREAD = 0.1
+# In ordinary sizes: the least sd that they follow; one as good as 0; and that for which its rule is then chosen.
+_LEAST_SPREAD, _VANISHED, _TRIED_SPREAD = 0.1, 0.03, 0.5
 
 
 class Corrected(Approximation):
@@ -88,7 +91,7 @@ class Corrected(Approximation):
             )
         return ruled.changed(_anchor=cache(lambda: ruled.anchored(natural, units).anchor))
 
-    def _off_zero(self, points: Floats, units: Ints, share: float = 0.03) -> Floats:
+    def _off_zero(self, points: Floats, units: Ints, share: float = _VANISHED) -> Floats:
         """In natural coordinates. A factor's column of zeros has no slope, however much there is to gain."""
         natural, sds = self.factors.inwards(points, 0.0), self.factors.sds
         natural[sds] = np.maximum(natural[sds], share * np.maximum(self.space.scale[sds][:, units], points[sds]))
@@ -103,20 +106,55 @@ class Corrected(Approximation):
         if self.predictors.is_smooth:
             return self
         points, cells = self._off_zero(self.factors.outwards(points), units, _LEAST_SPREAD), self._stack(units)
-        found = cells.blur(points, *cells.design(points), np.eye(self.dimensions)[:, :, None])
-        widths, plain = self.widths.copy(), self.changed(kind=Integral, levels=(-1,) * len(self.levels))
+        found = self._blur(cells, points, *cells.design(points), np.eye(self.dimensions)[:, :, None])
+        widths, plain = self.widths.copy(), self if self.kind is Gridded else self._plain
         for turn in range(_NARROWINGS + 1):
             widths[:, units] = np.where(found > 0, BLUNTED * found, widths[:, units])
             each = plain.changed(widths=widths, _stacks={}).integrals(points, units) if turn < _NARROWINGS else ()
-            parts = [x.cells.blur(x.points, x.eta, x.loadings, x.precision.covariances) for _, x in each]
+            parts = [self._blur(x.cells, x.points, x.eta, x.loadings, x.precision.covariances) for _, x in each]
             found = np.hstack(parts) if parts else found
         if np.allclose(widths, self.widths, _SAME_WIDTH, 0.0):
             return self
         return self._reruled(widths=widths, _stacks={}, _gaps={})
 
+    def _blur(self, cells: Cells, points: Floats, eta: Floats, loadings: Floats, covariances: Floats) -> Floats:
+        """On a grid it is the spacing, unless the leading effect varies too little to smooth the kink for the rest."""
+        if self.kind is not Gridded:
+            return cells.blur(points, eta, loadings, covariances)
+        is_lead = np.arange(self.dimensions) == self.pattern.leading.start
+        parts = np.diag(1.0 * is_lead)[:, :, None], covariances * np.outer(~is_lead, ~is_lead)[:, :, None]
+        lead, rest = (np.nan_to_num(cells.blur(points, eta, loadings, x)) for x in parts)
+        return np.asarray(np.maximum(np.ptp(grid(self.levels[0]).nodes[0, :2]) * lead, BLUNTED * rest - lead) / BLUNTED)
+
+    @property
+    def _plain(self) -> Self:
+        return self.changed(kind=Integral, levels=(-1,) * len(self.levels))
+
     def ruled_at(self, points: Floats, units: Ints) -> Self:
         """With widths and rules that suit these points, which are in natural coordinates."""
-        return self.rounded_at(points, units)._with_rules(points, units)
+        if gridded := self._gridded_at(points, units):
+            return gridded
+        own = self._plain._reruled() if self.kind is Gridded else self
+        return own.rounded_at(points, units)._with_rules(points, units)
+
+    def _gridded_at(self, points: Floats, units: Ints) -> Self | None:
+        """On the coarsest grid that serves, if the leading effect moves a kink and that grid can be afforded."""
+        pattern = self.pattern
+        if not (self.is_corrected and self.predictors.kinks_moved[:, pattern.lead].any() and pattern.batches):
+            return None
+        if pattern.groupings[pattern.lead].size > 1 or pattern.is_coupled or self.is_wide:
+            return None
+        is_steep = (self.steepness(points, units) > FAR).all()
+        ruled = self if self.kind is Gridded else self._reruled(kind=Gridded, levels=(0,) * len(self.levels))
+        ruled = ruled.rounded_at(points, units)
+        while ruled.cost < _CORRECTING and not is_steep:
+            shapes = [x.shape for _, x in ruled.integrals(points, units) if isinstance(x, Gridded)]
+            if all(x.is_resolved for x in shapes):
+                # Nested rules take the rest exactly, but see only one peak.
+                is_needed = self._best_kind is not Nested or any(x.has_rivals for x in shapes)
+                return ruled.rounded_at(points, units) if is_needed else None
+            ruled = ruled._reruled(levels=tuple(level + 1 for level in ruled.levels))
+        return None
 
     def _with_rules(self, points: Floats, units: Ints) -> Self:
         """Each grouping's rule is made finer for as long as that changes the value, and can be afforded."""
@@ -125,9 +163,12 @@ class Corrected(Approximation):
         is_steep = (self.steepness(points, units) > FAR).all() or max(self.levels) >= STRETCHED
         if self._best_kind is not Integral and not is_steep:
             return self._finest_at(points, units)
-        levels, pattern = list(self.levels), self.pattern
-        plain = self.changed(kind=Integral, levels=(-1,) * len(levels))
+        levels, pattern, plain = list(self.levels), self.pattern, self._plain
         aim, budget = _AIM if len(levels) == 1 else _CROSSED_AIM, max(_CORRECTING, 4 * plain.cost)
+        # At an sd of 0 a rule adds nothing, and yet it may decide whether the likelihood rises from there.
+        points, scale = points.copy(), self.space.scale[sds := self.factors.sds][:, units]
+        is_vanished = (np.abs(points[sds]) < _VANISHED * scale) & (not is_steep)
+        points[sds] = np.where(is_vanished, _TRIED_SPREAD * scale, points[sds])
         for _, integral in plain.integrals(points, units):
             for index, grouping in sorted(enumerate(pattern.groupings), key=lambda pair: -pattern.counts[pair[0]]):
                 if is_steep and 1 < grouping.size <= MOST_CORRECTED and index == pattern.lead and not self.is_wide:
@@ -211,7 +252,7 @@ class Corrected(Approximation):
             / (rows * self.predictors.cost * len(units) ** 0.5 + 3e4),
         )
         level = max(self.levels[lead] + 1, self._least_level(size), 1)
-        checking = rule(size, level) if size <= MOST_CORRECTED else None
+        checking = grid(level) if self.kind is Gridded else rule(size, level) if size <= MOST_CORRECTED else None
         gaps = [sampled_gap(one, checking, affordable) for _, one in self.integrals(points, units)]
         return Gap(*np.hstack(gaps))
 
@@ -240,7 +281,7 @@ class Corrected(Approximation):
         if self.predictors.is_exact:
             return biases
         (here, error), is_zero = self._gap_at(natural, units), points[self.spreads] == 0
-        if not (is_zero.any() or (np.abs(here) + error > _BIASING).any()):
+        if not (is_zero.any() or (np.abs(here) + error > BIASING).any()):
             return biases
         # From 0, an sd goes as far as the approximation takes for a fall of ½.
         curvature = np.abs(Known.within(self.anchor, self.size).hessian.diagonal().T[:, units])
@@ -249,10 +290,15 @@ class Corrected(Approximation):
             steps *= np.where(points + steps < self.upper[:, units], 1, -1)
             steps[self.spreads] = np.where(is_zero, steps[self.spreads], -_SHRUNK * points[self.spreads])
             for spread in self._biased:
-                moved = points + steps * (np.arange(self.size) == spread)[:, None]
-                gain = self._gap_at(self.factors.inwards(moved, 0.0), units).value - here
+                move = steps * (np.arange(self.size) == spread)[:, None]
+                there = self._gap_at(self.factors.inwards(points + move, 0.0), units)
+                gain = there.value - here
+                # Where the approximation breaks down, a gap tells nothing of the slope here. The other side may.
+                if (is_wild := ~(there.error < _WILD * error + BIASING) & (points[spread] != 0)).any():
+                    other = self._gap_at(self.factors.inwards(points - move, 0.0), units)
+                    gain = np.where(is_wild & (other.error < np.fmin(there.error, np.inf)), here - other.value, gain)
                 biases -= np.nan_to_num(covariance[:, spread].T * gain / steps[spread])
-                is_belied = (points[spread] == 0) & (gain > curvature[spread] * steps[spread] ** 2 / 2 + _BIASING)
+                is_belied = (points[spread] == 0) & (gain > curvature[spread] * steps[spread] ** 2 / 2 + BIASING)
                 is_belied &= spread in self.spreads
                 biases[spread, is_belied] = -np.inf
             return np.where(np.isinf(biases), biases, np.nan_to_num(biases / np.sqrt(covariance.diagonal(0, 1, 2).T)))
