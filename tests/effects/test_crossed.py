@@ -457,3 +457,8 @@ def test_a_covariance_that_is_singular_in_its_first_effects_is_on_the_boundary(b
     logs = np.log(variances).sum() + within * np.log((noise**2).sum() / people / within)
     assert fit.loglik == pytest.approx(-people * (logs + 3 * repeats * (1 + np.log(2 * np.pi))) / 2, abs=1e-5)
     assert (fit.status, fit.k) == ("boundary", 10)
+
+
+def test_reml_without_coefficients_is_maximum_likelihood():
+    model, data = "y ~ normal(u[s], e); u[s] ~ normal(0, su)", study()
+    assert lk.fit(model, data, method="reml").loglik == pytest.approx(lk.fit(model, data).loglik)

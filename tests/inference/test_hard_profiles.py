@@ -109,7 +109,10 @@ def test_an_sd_that_diverges_is_not_profiled_through_the_error_of_its_integral()
     fit = lk.fit("y ~ bernoulli(logistic(a + u[g])); u[g] ~ normal(0, su)", {"g": groups, "y": groups % 2})
     assert fit.status == "diverged"
     assert fit.loglik == pytest.approx(4 * np.log(4 / 9) + 5 * np.log(5 / 9), abs=0.01 + 2 * fit.integration.error)
-    assert fit.confint().loc[["a", "su"], KINDS].to_numpy().tolist() == [["infinite", "failed"], ["crossed", "infinite"]]
+    assert fit.confint().loc[["a", "su"], KINDS].to_numpy().tolist() == [
+        ["infinite", "failed"],
+        ["crossed", "infinite"],
+    ]
 
 
 @pytest.mark.parametrize("family", ["binomial(10, {})", "poisson({})"])

@@ -10,18 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints
+from likelier.density.base import NOTABLE_ERROR
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import exp, expm1, log1p, logistic, plain_log, softplus, sqrt, tanh
 from likelier.graph.expr import ADD, DIV, MUL, NAN, NEG, SUB, Expr, where
 from likelier.inference.calibration import Aim
-from likelier.inference.crossing import BOUND, FAILED, INFINITE, Arrival, joined
+from likelier.inference.crossing import BOUND, CROSSED, FAILED, INFINITE, Arrival, joined
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
 from likelier.inference.quantities import Quantity, covariance_among, delta_error, in_logs, on_centred
 from likelier.inference.references import Basis
 from likelier.inference.regions import best_by_unit
 from likelier.inference.routes import walk_parameters, walk_quantity
+from likelier.model.relaxation import kinks_of
 from likelier.model.scales import branches
+from likelier.optimize.descend import values_at
 from likelier.optimize.optima import SAME
 from likelier.optimize.quadratic import spiking
 from likelier.parallel import run_blocks
@@ -31,6 +34,8 @@ from likelier.special.trigonometric import atan
 _ITEMS_AT_ONCE, _PARAMETERS_AT_ONCE = 8192, 200_000
 # Their curvature is dense, whatever the model's shape.
 MOST_INVOLVED = 300
+# As a share of the fall. An end that is short by this much leaves 93% covered where 95% is claimed.
+_BELIED = 0.15
 _MONOTONE = {NEG, ADD, SUB, MUL, DIV, where, exp, expm1, plain_log, log1p, sqrt, logistic, softplus, Phi, tanh, atan}
 _LEAST_ARGUMENT = {plain_log: 0.0, sqrt: 0.0, log1p: -1.0}
 
@@ -189,10 +194,23 @@ def _around_the_best(
         if better is None:
             break
         fitted = better
+    _fail_where_belied(fitted, np.repeat(units, 2), found)
     # One end may need no calibration, and then has zeros.
     lower, upper = found.cutoff[:, ::2], found.cutoff[:, 1::2]
     cutoff = np.where(np.abs(lower) > np.abs(upper), lower, upper)
     return fitted, found.end.reshape(-1, 2).T, found.kind.reshape(-1, 2).T, cutoff
+
+
+def _fail_where_belied(fitted: Fitted, units: Ints, found: Arrival) -> None:
+    """Through a kink an integral's approximation is uneven, and may have fallen where the likelihood has not."""
+    density = fitted.density
+    if density.has_effects and not density.scatter and kinks_of(density.likelihood.roots):
+        for lane in np.flatnonzero((found.kind == CROSSED) & (fitted.error[units] > NOTABLE_ERROR)):
+            there = (found.point[:, [lane]], units[[lane]])
+            (exact,), (error,), _ = density.loss_at(*there)
+            (value,), best = values_at(density, *there).value, fitted.estimates.verdicts.value[units[lane]]
+            if value - exact > max(_BELIED * (value - best), error):
+                found.end[lane], found.kind[lane] = np.nan, FAILED
 
 
 def _improved(fitted: Fitted, units: Ints, found: Arrival) -> Fitted | None:

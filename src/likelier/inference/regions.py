@@ -41,6 +41,8 @@ _MOST_COMBINED, _SLID = 1000, 64
 _MOST_SCANNED = 12
 # Starts on an axis, as shares of the way to the parabola's cut-off.
 _ALONG = np.linspace(-1, 1, 12)
+# Nanoseconds for one integration, beyond which refits from so far away take minutes.
+_COSTLY = 3e6
 # How many of a lane's places go on after each step to their extremes, and the share of the fall that these leave.
 _FURTHEST, _SPARE = (16, 4, 4), 2e-3
 
@@ -251,6 +253,7 @@ def past_bends(fitted: Fitted, units: Ints, start: Departure, found: Arrival, sl
     with np.errstate(all="ignore"):
         miss = np.nan_to_num(np.abs(found.point - start.point - start.side * start.step * start.tangent) / errors)
     is_bent = (found.kind == CROSSED) & (miss.max(axis=0, initial=0) > goal / 2) & ~start.flat
+    is_bent &= not (fitted.density.is_approximate and fitted.density.cost > _COSTLY)
     if len(lanes := np.flatnonzero(is_bent & start.may_leap & (not has_labels(fitted.density)))) == 0:
         return Regions(lanes, found.point[:, lanes])
     most = miss[:, lanes].argmax(axis=0)

@@ -71,6 +71,8 @@ class Approximation(Hierarchical):
         self.predictors = predictors_of(likelihood)
         self.factors, self.is_restricted = self.predictors.factors, likelihood.structure.integration == "reml"
         self._refuse_unsuited()
+        # Without coefficients there is nothing to restrict.
+        self.is_restricted &= bool(self.predictors.coefficients)
         self.levels = (-1,) * len(self.hierarchy.groupings)
         self.widths = np.ones((len(self.predictors.widths), len(sample.counts)))
         self._read_hints(sample)
