@@ -132,7 +132,7 @@ def criteria(case):
 def ratio_test(case):
     """A regular fit with enough data must get its exact or asymptotic test by default. The others ask for χ²."""
     problem, expected = case.problem, case.reference
-    is_plain = problem.status == "ok" and (problem.least_squares or expected.nobs > 4 * len(case.names) ** 2)
+    is_plain = problem.status == "ok" and (problem.least_squares or problem.trials > 1)
     found = case.tested(lk.lrt(case.null, case.fit, method="auto" if is_plain else "chi2", n=19))
     statistic = 2 * float(expected.drop("b", problem.null))
     if problem.least_squares:

@@ -110,7 +110,7 @@ def test_without_a_rule_the_failure_says_that_the_likelihood_rises(choices, monk
 
 
 def test_an_end_that_sampling_belies_is_failed(monkeypatch):
-    fit, exact = lk.fit(FOLDED, simulated(FOLDED, 15)), Laplace.loss_at
+    fit, exact = lk.fit(CAPPED, simulated(CAPPED, 12)), Laplace.loss_at
     assert fit.confint(method="profile", parameters="b").lower_end["b"] == "crossed"
     monkeypatch.setattr(Laplace, "loss_at", lambda *x: (found := exact(*x))._replace(value=found.value - 1))
     assert fit.confint(method="profile", parameters="b").lower_end["b"] == "failed"

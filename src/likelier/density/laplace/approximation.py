@@ -124,9 +124,7 @@ class Approximation(Hierarchical):
 
     def cost_at(self, levels: Sequence[int]) -> float:
         sizes, rows = [one.size for one in self.rules_at(levels) if one], len(self.sample) / self.units
-        nodes = {Integral: sum(sizes), Nested: math.prod(sizes), Collapsed: 8 * sum(sizes), Gridded: 3 * sum(sizes)}[
-            self.kind
-        ]
+        nodes = math.prod(sizes) if self.kind is Nested else sum(sizes) * {Collapsed: 8, Gridded: 3}.get(self.kind, 1)
         per_row = (
             self.predictors.cost * (20 + 3 * nodes + 4 * self.pattern.is_coupled * self.pattern.directions)
             + 20 * self.dimensions**2

@@ -234,8 +234,8 @@ class Laplace(Corrected):
         is_rippled = self._is_rippled(ends.point, units, ~hopeless)
         hopeless |= is_rippled & is_unsure
         tried = ends.changed(ends.at.value, np.where(hopeless, np.inf, ends.value))
-        # Only the following of a ridge needs a true Hessian at every step.
-        prober = strict if is_unsure.any() else self.natural
+        # Through kinks a true Hessian at every step is too slow, unless a ridge must be followed.
+        prober = strict if is_unsure.any() or self.predictors.is_smooth else self.natural
         inner = judge(prober, tried, ~doubted & (self.is_linear or self.is_loose) | is_rippled, doubted=doubted)
         value, status = np.where(hopeless, ends.value, inner.value), np.where(hopeless, FAILED, inner.status)
         found = self._outwards(self._with_limits(inner._replace(value=value, status=status)))
