@@ -124,7 +124,8 @@ class Approximation(Hierarchical):
 
     def cost_at(self, levels: Sequence[int]) -> float:
         sizes, rows = [one.size for one in self.rules_at(levels) if one], len(self.sample) / self.units
-        nodes = math.prod(sizes) if self.kind is Nested else sum(sizes) * {Collapsed: 8, Gridded: 3}.get(self.kind, 1)
+        kinds = {Integral: sum(sizes), Nested: math.prod(sizes), Collapsed: 8 * sum(sizes), Gridded: 3 * sum(sizes)}
+        nodes = kinds[self.kind]
         per_row = (
             self.predictors.cost * (20 + 3 * nodes + 4 * self.pattern.is_coupled * self.pattern.directions)
             + 20 * self.dimensions**2

@@ -72,7 +72,9 @@ def _refined(
     raised = np.repeat(marginal.per_lane(peaks.height, units) < np.inf, counts)
     values, finer = integrate(levels, raised, np.full(len(groups), np.inf)), np.full(len(groups), np.inf)
     is_steep = np.repeat(steepness(marginal, marginal.spreads, points, units) > FAR / 2, counts)
-    if size > 1 and budget > 0 and (leaps := is_steep & (levels < first_fixed(size))).any():
+    # Only a probability levels off, and so has cliffs.
+    has_cliffs = any(one.family.discrete for one in marginal.likelihood.observations)
+    if size > 1 and has_cliffs and budget > 0 and (leaps := is_steep & (levels < first_fixed(size))).any():
         leaps &= plateaus(integrands, peaks)[1] | (marginal.is_bounded & (np.abs(values) < COMMON))
         integrate(levels := np.where(leaps, first_fixed(size), levels), leaps, values)
     while True:
