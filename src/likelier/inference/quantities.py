@@ -13,6 +13,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import ModelError, listing, named, option
 from likelier.fitting.centring import same_but_for_rounding
+from likelier.fitting.estimable import drift, has_ridge
 from likelier.fitting.fitted import Fitted
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import exp, plain_log, square
@@ -25,12 +26,9 @@ from likelier.language.scope import label
 from likelier.language.syntax import Index, Name, Number, Term, Text
 from likelier.model.relaxation import kinks_of, with_rounded_kinks
 from likelier.model.sample import evaluator
-from likelier.optimize.descend import evaluate
-from likelier.optimize.verdict import UNBOUNDED, Trouble
+from likelier.optimize.verdict import UNBOUNDED
 
 _CHECKED_ITEMS, _CHECKED_POINTS = 200, 8
-# Beside a unit diagonal, the curvature along a direction that changes nothing.
-_LEVEL = 1e-7
 _SMOOTHING = symbol("the smoothing of a quantity", BY_PARAMETER)
 
 
@@ -122,20 +120,12 @@ class Contrasts(NamedTuple):
         columns = np.tile(np.vstack([self.offsets, self.weights[read]]), units)
         return Quantity(root, parameters, dict(zip([offset, *leaves], columns, strict=True)))
 
-    def are_estimable(self, fitted: Fitted, unit: int) -> Flags:
-        """Whether the unit's data fix each: no direction in which its likelihood is level may change it."""
-        verdicts, density, units = fitted.estimates.verdicts, fitted.density, np.array([unit])
-        is_known, is_flat = ~np.isnan(self.offsets), verdicts.trouble[:, unit] == Trouble.FLAT
-        if not self.weights[is_flat].any():
-            return np.asarray(is_known & (verdicts.status[unit] < UNBOUNDED))
-        if density.layout.shape.has_levels:
-            return np.asarray(is_known & ~self.weights[is_flat].any(axis=0))
-        hessian = evaluate(density, verdicts.runs.point[:, units], units).hessian[0][np.ix_(is_flat, is_flat)]
-        sizes = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0))
-        values, vectors = np.linalg.eigh(np.nan_to_num(hessian / np.outer(sizes, sizes)))
-        weights = self.weights[is_flat] / sizes[:, None]
-        moved = np.linalg.norm(vectors[:, values < _LEVEL].T @ weights, axis=0)
-        return np.asarray(is_known & (moved <= _LEVEL**0.5 * np.linalg.norm(weights, axis=0)))
+    def are_estimable(self, fitted: Fitted) -> Flags:
+        """(units, contrasts): whether each unit has a maximum whose data fix each contrast."""
+        found = (fitted.estimates.verdicts.status < UNBOUNDED)[:, None] & ~np.isnan(self.offsets)
+        if has_ridge(fitted).any():
+            found &= drift(fitted, lambda moved: moved.point.T @ self.weights) == 0
+        return np.asarray(found)
 
 
 def on_centred(fitted: Fitted, units: Ints, quantity: Quantity) -> tuple[Fitted, Quantity]:

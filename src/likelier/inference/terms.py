@@ -108,11 +108,11 @@ def _by_f(model: LinearModel, contrasts: Contrasts, unit: int) -> Tests:
 def contrast_tests(fitted: Fitted, families: Sequence[Contrasts], aim: Aim) -> Tests:
     """For each unit and each family, that all its contrasts are 0. Those that the data do not fix are left out."""
     model, parts = linear_model(fitted) if aim.seed is not None else None, []
-    none, units = np.zeros(fitted.density.size, bool), np.flatnonzero(fitted.estimates.verdicts.status < UNBOUNDED)
+    none = np.zeros(fitted.density.size, bool)
     for family in families:
         parts.append(found := Tests.blank(fitted.density.units))
-        for unit in units.tolist():
-            if not (is_known := family.are_estimable(fitted, unit)).any():
+        for unit, is_known in enumerate(family.are_estimable(fitted)):
+            if not is_known.any():
                 continue
             own = Contrasts(*(x[..., is_known] for x in family))
             if model and model.suits(own.weights, np.full(is_known.sum(), unit)).all():

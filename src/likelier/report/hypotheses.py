@@ -145,7 +145,7 @@ class MarginalMeans:
         fitted, count = self.fitted, len(contrasts.offsets)
         if not contrasts.weights.any():
             raise ModelError(f"The model makes the means of {self._subject} equal.")
-        known = np.concatenate([contrasts.are_estimable(fitted, unit) for unit in range(fitted.density.units)])
+        known = contrasts.are_estimable(fitted).ravel()
         units = np.arange(fitted.density.units).repeat(count)[known]
         quantity = contrasts.as_quantity(fitted.setup.names, fitted.density.units).of_items(known)
         found = intervals_of(fitted, units, quantity, aim, self.method)
