@@ -161,7 +161,7 @@ class MarginalMeans:
             table["method"] = table["method"].mask((table["method"] == "profile") & ~np.isnan(df), "t")
         if not known.all():
             for name in table.columns[len(fitted.setup.by) + bool(fitted.setup.by) :]:
-                table[name] = table[name].mask(_by_row(fitted, 1.0 * known) == 0)
+                table[name] = table[name].mask(_by_row(fitted, known.astype(float)) == 0)
             table.attrs["notes"] += ("A blank row would need a cell that has no data, or its fit has no maximum.",)
         return table
 
