@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from likelier.report.tables import Finding, as_text
+from likelier.api.inference import Tabled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -13,25 +13,10 @@ if TYPE_CHECKING:
     from likelier.report.hypotheses import MarginalMeans
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _Tabled:
-    _found: Finding
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """All the numbers."""
-        return self._found.table.copy()
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self._found.notes
-
+class _ByColumn(Tabled):
     def __getitem__(self, column: Any) -> Any:
         """Of the table."""
         return self.table[column]
-
-    def __repr__(self) -> str:
-        return as_text(self._found.title, self._found.table, self.notes)
 
     def _repr_html_(self) -> str:
         from likelier.report.pages import notebook_html
@@ -40,7 +25,7 @@ class _Tabled:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Means(_Tabled):
+class Means(_ByColumn):
     """Marginal means on the scale of the predictor. Behind a link, `response` has them on the response's scale too."""
 
     _marginal: MarginalMeans
@@ -66,7 +51,7 @@ def _column(name: str, description: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupTest(_Tabled):
+class GroupTest(_ByColumn):
     """A test across participants. Each result is a number, or a Series if several pairs of levels were compared."""
 
     estimate = _column("estimate", "The mean, or the difference of means. By ranks, of medians.")

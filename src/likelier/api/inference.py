@@ -134,10 +134,28 @@ def _column(name: str, description: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GoodnessOfFit:
-    """Each statistic is a number, or for a study a Series by group. One that does not apply is NaN."""
+class Tabled:
+    """A result that is one table with its notes."""
 
     _found: Finding
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """All the numbers. For a study it has rows for each group."""
+        return self._found.table.copy()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._found.notes
+
+    def __repr__(self) -> str:
+        return as_text(self._found.title, self._found.table, self.notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GoodnessOfFit(Tabled):
+    """Each statistic is a number, or for a study a Series by group. One that does not apply is NaN."""
+
     _by: tuple[str, ...]
 
     g2 = _column("g2", "The deviance from the saturated model.")
@@ -152,15 +170,3 @@ class GoodnessOfFit:
     trend_p = _column("trend_p", "The p-value of `trend`.")
     p = _column("p", "The p-value to report: G²'s, or trend's for single trials, or twice the least of the other two.")
     method = _column("method", 'Where the p-values come from: "chi2" or "bootstrap".')
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """One row, or one for each group."""
-        return self._found.table.copy()
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self._found.notes
-
-    def __repr__(self) -> str:
-        return as_text(self._found.title, self._found.table, self.notes)

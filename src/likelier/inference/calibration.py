@@ -138,16 +138,16 @@ def calibrated(
 ) -> Profiles:
     """The profiles of items with these gradients. `walk` takes a level that holds all ends, and each lane's root."""
     textbook = cutoffs(fitted, units, aim.level, np.arange(len(gradient)), gradient)
-    roots, cutoff = np.sqrt(2 * textbook.fall).repeat(2), np.outer([Basis.F, 0, 0], textbook.exact.repeat(2))
-    is_doubted = np.zeros(len(roots), bool)
+    usual, is_exact = np.sqrt(2 * textbook.fall).repeat(2), textbook.exact.repeat(2)
+    roots, cutoff, is_doubted = usual.copy(), np.outer([Basis.F, 0, 0], is_exact), np.zeros(len(usual), bool)
     if aim.seed is not None:
         theory = reference(fitted, units, gradient)
         cutoff[0], is_doubted = theory.basis.repeat(2), theory.doubted.repeat(2) & aim.simulates
-        if (own := (cutoff[0] > Basis.F) | ((cutoff[0] == Basis.F) & ~textbook.exact.repeat(2))).any():
+        if (own := (cutoff[0] > Basis.F) | ((cutoff[0] == Basis.F) & ~is_exact)).any():
             roots[own] = theory.reaches(aim.level).T.ravel()[own]
 
     def walked() -> Profiles:
-        if np.array_equal(roots, np.sqrt(2 * textbook.fall).repeat(2), equal_nan=True):
+        if np.array_equal(roots, usual, equal_nan=True):
             return walk(aim.level, None)
         return walk(float(np.clip(2 * NormalDist().cdf(np.nanmax([*roots, 0])) - 1, aim.level, 1 - 1e-9)), roots)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -205,12 +204,12 @@ def roots_at_zero(
     origins = lanes.position(fitted.point[:, units], every)
     roots, going = np.where(is_possible & (estimates == 0), 0.0, np.nan), np.flatnonzero(is_possible & (estimates != 0))
     slicer = lanes.slicer(other_starts(fitted, verdicts.runs[:0], units))
-    tangents = partial(_along_the_parabola, fitted, lanes)
     for pull in range(_PULLS):
         if len(going) == 0:
             break
         anchors = points[:, going]
-        cut = slicer.cut(going, targets[going], anchors if pull else tangents(going, anchors, targets[going]), anchors)
+        guesses = anchors if pull else _along_the_parabola(fitted, lanes, going, anchors, targets[going])
+        cut = slicer.cut(going, targets[going], guesses, anchors)
         share = (cut.position - origins[going]) / (targets - origins)[going]
         root = np.sqrt(2 * np.maximum(cut.value - verdicts.value[units[going]], 0.0))
         is_valid = cut.value < np.inf

@@ -199,9 +199,9 @@ def _in_small_samples(
     if full.density.has_effects:
         p = _with_few_groups(null, full, place, statistic)
         return found if p is None else found._replace(p=p, theory=SATTERTHWAITE)
-    # What overfitting does to a scale, it does in both models alike.
     if found.theory != "chi2":
         return found
+    # What overfitting does to a scale, it does in both models alike.
     chosen = is_small(full, units, np.zeros(full.point.shape)) & ~found.simulated & (df > 0) & (statistic > NO_GAIN)
     if not chosen.any() or (len(units) == 1 and groups_to_calibrate(null, full) == 1):
         return found
