@@ -47,6 +47,13 @@ def grouped(family: str, truth: dict[str, float], groups: int, rows: int, varies
     return Case(null, truth, {"g": group, "z": (row if varies == "within" else group) % 2}, null, full)
 
 
+def mixed(family: str, effects: str, truth: dict[str, float], sizes: list[int]) -> Case:
+    """A treatment between groups of these `sizes`."""
+    null, full = (f"y ~ {family.format(term)}; {effects}" for term in ("", " + c*z"))
+    group = np.arange(len(sizes)).repeat(sizes)
+    return Case(null, truth, {"g": group, "z": group % 2, "x": (-1) ** np.arange(len(group))}, null, full)
+
+
 CASES = {
     "six-row least squares": Case(
         "y ~ normal(a*exp(-b*t), 0.05)", {"a": 1.0, "b": 0.13}, {"t": DELAYS}, "y ~ a*exp(-b*t)", "y ~ c + a*exp(-b*t)"
@@ -70,6 +77,16 @@ CASES = {
     "10 clusters, normal": grouped("normal(a + u[g]{}, s)", {"a": 0, "s": 1, "su": 1}, 10, 5, "between"),
     "6 clusters, binary": grouped("bernoulli(logistic(a + u[g]{}))", {"a": 0, "su": 0.7}, 6, 40, "between"),
     "10 clusters, binary": grouped("bernoulli(logistic(a + u[g]{}))", {"a": 0.5, "su": 1}, 10, 10, "between"),
+    "6 clusters, correlated slopes": mixed(
+        "normal(a + u[g] + (b + v[g])*x{}, s)",
+        "(u[g], v[g]) ~ mvnormal(su, sv)",
+        {"a": 0, "b": 0, "s": 1, "su": 1, "sv": 0.7, "cor[u,v]": 0},
+        [8] * 6,
+    ),
+    "6 clusters of 2 to 40 rows": mixed(
+        "normal(a + u[g]{}, s)", "u[g] ~ normal(0, su)", {"a": 0, "s": 1, "su": 0.4}, [2, 3, 5, 30, 40, 8]
+    ),
+    "4 clusters, counts": mixed("poisson(exp(a + u[g]{}))", "u[g] ~ normal(0, su)", {"a": 1.5, "su": 0.7}, [3] * 4),
     "a variance of 0, 8 clusters": Case(
         "y ~ normal(a, s)",
         {"a": 0, "s": 1},
@@ -88,7 +105,7 @@ def report(what: str, hits: pd.Series, low: float, high: float) -> None:
 def check(case: Case, studies: int) -> None:
     design = pd.DataFrame({"study": range(studies)}).merge(pd.DataFrame(case.design), how="cross")
     # Each study has groups of its own.
-    data = lk.simulate(case.source.replace("u[g]", "u[study, g]"), design, case.truth)
+    data = lk.simulate(case.source.replace("[g]", "[study, g]"), design, case.truth)
     null, full = (lk.fit(model, data, by="study") for model in (case.null, case.full))
     for fits, truth in ((null, case.truth), (full, {"c": 0.0})):
         for name, rows in fits.confint(parameters=list(truth)).groupby("parameter"):

@@ -202,3 +202,51 @@ def test_a_cell_without_errors_gets_the_rule_of_three():
     fit = lk.fit("y ~ binomial(n, logistic(a))", {"y": [500], "n": [500]})
     assert stats.logistic.cdf(ends(fit, "a")) == pytest.approx([0.05 ** (1 / 500), 1], rel=1e-6)
     assert fit.derive("a - 5").p == pytest.approx(stats.logistic.cdf(5) ** 500, rel=1e-3)
+
+
+def slopes_of_six_groups():
+    """Each group's mean and slope are seen almost exactly, and the slopes differ between the arms."""
+    rng, g, x = np.random.default_rng(2), np.arange(48) // 8, np.tile([-1.0, 1.0], 24)
+    slopes = rng.normal(size=6) + np.arange(6) % 2
+    means = slopes + rng.normal(size=6)
+    return {"g": g, "t": g % 2, "x": x, "y": means[g] + slopes[g] * x + 0.02 * rng.normal(size=48)}, means, slopes
+
+
+def test_a_contrast_between_groups_beside_correlated_slopes_is_close_to_their_analysis_of_covariance():
+    data, means, slopes = slopes_of_six_groups()
+    design = np.c_[np.arange(6) % 2, np.ones(6), slopes]
+    (estimate, *_), (squares,), *_ = np.linalg.lstsq(design, means)
+    half = stats.t.ppf(0.975, 3) * np.sqrt(squares / 3 * np.linalg.inv(design.T @ design)[0, 0])
+    null, full = (lk.fit(f"y ~ normal(linear(x {t} + (1 + x | g)), s)", data) for t in ("", "+ t"))
+    found = full.derive("b_t")
+    assert found.method == "adjusted"
+    assert [found.lower, found.upper] == pytest.approx([estimate - half, estimate + half], abs=0.1 * half)
+    test = lk.lrt(null, full)
+    assert test.method == "adjusted" and test.p == pytest.approx(found.p) == pytest.approx(full.tests().p["t"])
+    # The slope itself is a plain mean of the groups'.
+    assert full.tests().p["x"] == pytest.approx(stats.ttest_1samp(slopes, 0).pvalue, rel=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_an_sd_estimated_at_0_is_not_taken_as_known():
+    rng, sizes = np.random.default_rng(0), [2, 3, 5, 30, 40, 8] * 500
+    g = np.arange(len(sizes)).repeat(sizes)
+    data = {
+        "study": g // 6,
+        "g": g % 6,
+        "t": g % 2,
+        "y": 0.3 * rng.normal(size=len(sizes))[g] + rng.normal(size=len(g)),
+    }
+    # Satterthwaite's own test rejects 10% of these.
+    p = lk.fit("y ~ normal(linear(t + (1 | g)), s)", data, by="study", method="reml").tests().p
+    assert 0.01 < (p < 0.05).mean() < 0.06
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_four_small_groups_that_agree_by_chance_are_no_strong_evidence():
+    data = {"g": np.arange(12) // 3, "t": np.arange(12) // 6, "y": [1, 2, 1, 2, 1, 1, 9, 8, 10, 9, 10, 9]}
+    null, full = (lk.fit(f"y ~ poisson(exp(linear(1 {t} + (1 | g))))", data) for t in ("", "+ t"))
+    simulated = lk.lrt(null, full, method="bootstrap", n=1999).p
+    assert lk.lrt(null, full).method == full.tests().method["t"] == "bartlett"
+    assert lk.lrt(null, full).p == pytest.approx(simulated, abs=0.01)
+    assert full.tests().p["t"] == pytest.approx(simulated, abs=0.01)

@@ -57,7 +57,7 @@ def test_few_participants_get_a_test_of_the_right_size():
     found = lk.power(*NORMAL, PATTERN, TRUTH | {"d": 0}, participants=6, trials=4, n=500)
     assert_power(found, 0.05)
     assert found.table["power"][6] < 0.09
-    assert 'method="bootstrap"' in found.notes[0]
+    assert "critical value is simulated" in found.notes[0]
 
 
 def test_the_search_keeps_unequal_shares_and_finds_the_textbook_size():

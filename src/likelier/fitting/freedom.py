@@ -3,6 +3,9 @@
 A coefficient's variance depends on the estimated covariances of the effects, and so has an error of its own. That is
 matched to the error of a variance from a normal sample. By maximum likelihood the variance is also too small, as it is
 in such a sample when degrees of freedom are spent on the mean. Cox and Reid's (1987) adjustment says by how much.
+
+Satterthwaite leaves out two errors, which few groups make large. A variance that is estimated at 0 is not known to
+be 0. And the estimates weigh the rows by the covariances, so they share in their errors (Kackar and Harville 1984).
 """
 
 from __future__ import annotations
@@ -16,12 +19,12 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, quadratic_forms
 from likelier.density.hierarchical import Hierarchical
 from likelier.density.laplace.density import Laplace
-from likelier.density.laplace.information import average_information
+from likelier.density.laplace.information import average_information, estimators_apart
 from likelier.density.laplace.predictors import predictors_of
 from likelier.fitting.fit import estimate
 from likelier.fitting.fitted import Fitted
 from likelier.graph.walk import symbols
-from likelier.optimize.descend import evaluate
+from likelier.optimize.descend import evaluate, values_at
 from likelier.optimize.verdict import UNBOUNDED, Trouble
 
 # In standard errors.
@@ -32,6 +35,8 @@ _STRETCH = 0.45
 _MOST_AXES = 250
 # Beside a unit diagonal, the curvature along what changes nothing: a redundant dummy, a singular factor's turn.
 _IDLE = 1e-7
+# Each at least halves the error in the logarithm of how far an sd can rise.
+_RISES = 5
 
 
 class Freedom(NamedTuple):
@@ -40,7 +45,7 @@ class Freedom(NamedTuple):
     `changes`, (axes, units, …), are its changes by one standard error along each axis of those. `shortfall` is what
     maximum likelihood leaves it short. The rest are (parameters, units). A parameter of the effects' distribution
     `widens` it (1) or narrows it (-1), and rests on so many `groups`, of which the coefficients have `spent` some.
-    Any other has infinitely many groups.
+    Any other has infinitely many groups. `point`, `hessian` and the `axes` are in natural coordinates, if any.
     """
 
     coefficients: Flags
@@ -50,6 +55,9 @@ class Freedom(NamedTuple):
     groups: Floats
     spent: Floats
     widens: Floats
+    point: Floats
+    hessian: Floats
+    axes: Floats
 
     def as_sample(self, gradient: Floats, units: Ints) -> tuple[Floats, Floats]:
         """For each column of `gradient`, the size of the like normal sample, and the parameters of its mean."""
@@ -61,6 +69,19 @@ class Freedom(NamedTuple):
             return size, np.where(size < np.inf, np.clip(size * short / variance, 0, size - 1), 0.0)
 
 
+class Doubts(NamedTuple):
+    """What Satterthwaite leaves out of a fit by REML, as matrices like those of `Freedom`.
+
+    `changes` are half those as each variance of 0 rises by one standard error, since it can err on one side only. The
+    errors of the weights add `observed` to the covariance with these responses, and `expected` on average.
+    """
+
+    changes: Floats
+    observed: Floats
+    expected: Floats
+
+
+_DOUBTS: WeakKeyDictionary[Fitted, Doubts] = WeakKeyDictionary()
 _KNOWN: WeakKeyDictionary[Fitted, Freedom] = WeakKeyDictionary()
 _REFITS: WeakKeyDictionary[Fitted, Fitted | None] = WeakKeyDictionary()
 
@@ -122,8 +143,7 @@ def _freedom(fitted: Fitted) -> Freedom:
     # Of the other parameters' own covariance, in which the coefficients are free to adjust.
     axes = np.zeros(((~own).sum(), *point.shape))
     axes[:, ~own] = np.transpose(np.linalg.qr(_inverse_root(hessian, is_free)[:, ~own].mT, "r"), (1, 2, 0))
-    room = np.minimum(point - density.lower, density.upper - point)
-    steps = np.fmin.reduce(room / np.abs(2 * axes), axis=1, initial=_STEP, where=axes != 0)
+    steps = _steps(density, point, axes)
     bends = [(after(x * h) - after(-x * h)) / (2 * h[:, None, None]) for x, h in zip(axes, steps, strict=True)]
     vanished = [i for i in fitted.spreads if (verdicts.point[i] == 0).any() and not (is_restricted or own[i])]
     bends += [after(_STEP * density.space.scale * (np.arange(density.size) == i)[:, None]) for i in vanished]
@@ -146,7 +166,50 @@ def _freedom(fitted: Fitted) -> Freedom:
     # The mean takes at least one degree of freedom, and a sample of n then loses 1/√(2n) errors of its sd to each.
     spent = np.clip(np.fmax(np.abs(shifts) * np.sqrt(2 * groups), 1), 0, groups - 1)
     shortfall = np.einsum("au,auij->uij", biases, changes)
-    return Freedom(own, root @ root.mT, changes, shortfall, groups, spent, np.where(shifts < 0, -1.0, 1.0))
+    widens = np.where(shifts < 0, -1.0, 1.0)
+    return Freedom(own, root @ root.mT, changes, shortfall, groups, spent, widens, point, hessian, axes)
+
+
+def doubts_of(fitted: Fitted) -> Doubts:
+    if fitted not in _DOUBTS:
+        with np.errstate(all="ignore"):
+            _DOUBTS[fitted] = _doubts(fitted, freedom_of(fitted))
+    return _DOUBTS[fitted]
+
+
+def _doubts(fitted: Fitted, freedom: Freedom) -> Doubts:
+    assert isinstance(fitted.density, Laplace)
+    density, own, point, axes = fitted.density.natural, freedom.coefficients, freedom.point, freedom.axes
+    units, errors = np.arange(density.units), np.linalg.norm(axes, axis=0)
+    expected = np.zeros(freedom.covariance.shape)
+    for lanes, here in density.integrals(point, units):
+        for axis, step in zip(axes[..., lanes], _steps(density, point, axes)[:, lanes], strict=True):
+            ((_, there),) = density.integrals(point[:, lanes] + axis * step, units[lanes])
+            expected[lanes] += estimators_apart(here, there)[:, own][:, :, own] / step[:, None, None] ** 2
+    follows = freedom.covariance @ np.einsum("uij,aju->uia", np.nan_to_num(freedom.hessian[:, own]), axes)
+    changes = []
+    for i in fitted.spreads:
+        if (has_vanished := np.abs(point[i]) <= _STEP * errors[i]).any():
+            root = _inverse_root(_curvature(density, _risen(density, freedom, i))[:, own][:, :, own], own[own, None])
+            changes.append((root @ root.mT - freedom.covariance) * has_vanished[:, None, None] / 2)
+    return Doubts(np.reshape(changes, (-1, *expected.shape)), follows @ follows.mT, np.nan_to_num(expected))
+
+
+def _risen(density: Hierarchical, freedom: Freedom, index: int) -> Floats:
+    """The point with this sd as far above 0 as costs half a unit, which grows as its second to fourth power."""
+    units, point = np.arange(density.units), freedom.point.copy()
+    least = values_at(density, point, units).value
+    point[index] = np.fmin(freedom.hessian[:, index, index] ** -0.5, density.space.scale[index])
+    for _ in range(_RISES):
+        cost = np.clip(values_at(density, point, units).value - least, 1e-3, 1e3)
+        point[index] = np.fmin(point[index] * (2 * cost) ** (-1 / 3), density.upper[index])
+    return point
+
+
+def _steps(density: Hierarchical, point: Floats, axes: Floats) -> Floats:
+    """(axes, units), for differences within the bounds."""
+    room = np.minimum(point - density.lower, density.upper - point)
+    return np.asarray(np.fmin.reduce(room / np.abs(2 * axes), axis=1, initial=_STEP, where=axes != 0))
 
 
 def covariance_without_effects(fitted: Fitted) -> Floats:

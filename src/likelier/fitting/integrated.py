@@ -184,5 +184,5 @@ class ByLaplace(Integrated):
         return frozenset(
             column.tobytes()
             for _, one in each
-            for column in one.fixed_design[:, one.cells.sample.table_rows().argsort()]
+            for column in one.fixed_design[1][:, one.cells.sample.table_rows().argsort()]
         )

@@ -42,17 +42,18 @@ _FURTHEST = 38.0
 
 
 class ByT(NamedTuple):
-    """The items that t serves; and for those alone, their values, errors and degrees of freedom."""
+    """The items that t serves; and for those alone, their values, errors, degrees of freedom and `Basis`."""
 
     own: Flags
     values: Floats
     errors: Floats
     df: Floats
+    basis: Ints
 
 
 def by_t(model: LinearModel | None, units: Ints, quantity: Quantity) -> ByT:
     if model is None or not is_linear(quantity):
-        return ByT(np.zeros(len(units), bool), *np.zeros((3, 0)))
+        return ByT(np.zeros(len(units), bool), np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, np.int64))
     # Beside a far predictor the model as written has lost digits.
     centred, quantity = on_centred(model.fitted, units, quantity)
     points = centred.point
@@ -64,17 +65,19 @@ def by_t(model: LinearModel | None, units: Ints, quantity: Quantity) -> ByT:
 
 def _by_t(model: LinearModel, units: Ints, contrasts: Floats, values: Floats) -> ByT:
     own = model.suits(contrasts, units) & contrasts.any(axis=0)
-    own[own] = ~np.isnan(df := model.df(contrasts[:, own], units[own]))
-    return ByT(own, values[own], model.errors(contrasts[:, own], units[own]), df[~np.isnan(df)])
+    errors, df, basis = model.errors(contrasts[:, own], units[own])
+    own[own] = has_df = ~np.isnan(df)
+    return ByT(own, values[own], errors[has_df], df[has_df], basis[has_df])
 
 
-def _joined(model: LinearModel, found: ByT, level: float, others: Callable[[Flags], Intervals]) -> dict[str, Any]:
+def _joined(found: ByT, level: float, others: Callable[[Flags], Intervals]) -> dict[str, Any]:
     """The fields of `Intervals`, with those that t does not serve from the `others`."""
     from scipy.special import stdtrit
 
     own, half = found.own, found.errors * stdtrit(found.df, 0.5 + level / 2)
     ends, kinds = np.empty((2, len(own))), np.full((2, len(own)), CROSSED)
-    ends[:, own], cutoff = [found.values - half, found.values + half], np.outer([model.basis, 0, 0], own)
+    ends[:, own], cutoff = [found.values - half, found.values + half], np.zeros((3, len(own)), np.int64)
+    cutoff[0, own] = found.basis
     if not own.all():
         _, _, ends[:, ~own], kinds[:, ~own], _, cutoff[:, ~own] = others(~own)
     return {"ends": ends, "kinds": kinds, "cutoff": cutoff}
@@ -87,9 +90,7 @@ def parameter_intervals(fitted: Fitted, units: Ints, which: Ints, aim: Aim, exec
         own = _by_t(
             model, units, 1.0 * (np.arange(fitted.density.size)[:, None] == which), restricted.point[which, units]
         )
-        fields = _joined(
-            model, own, aim.level, lambda x: profile_parameters(restricted, units[x], which[x], aim, executor)
-        )
+        fields = _joined(own, aim.level, lambda x: profile_parameters(restricted, units[x], which[x], aim, executor))
         return wald_parameters(fitted, units, which, aim.level)._replace(**fields)
     found = profile_parameters(fitted, units, which, aim, executor)
     leaves = fitted.density.symbols
@@ -106,7 +107,7 @@ def quantity_intervals(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim
     (inner, layers), source = peeled(quantity), model.fitted
     if not (own := by_t(model, units, inner)).own.any():
         inner, layers = quantity, []
-    fields = _joined(model, own, aim.level, lambda x: profile_quantity(source, units[x], inner.of_items(x), aim))
+    fields = _joined(own, aim.level, lambda x: profile_quantity(source, units[x], inner.of_items(x), aim))
     if layers:
         fields["ends"], fields["kinds"] = through(layers, quantity, fields["ends"], fields["kinds"])
     return wald_quantity(fitted, units, quantity, aim.level)._replace(**fields)
@@ -155,7 +156,7 @@ def p_values(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim) -> Float
     model = (
         linear_model(fitted) if aim.seed is not None or not (fitted.density.has_effects or is_logged(fitted)) else None
     )
-    (own, values, errors, df), p = by_t(model, units, quantity), np.empty(len(units))
+    (own, values, errors, df, _), p = by_t(model, units, quantity), np.empty(len(units))
     p[own] = 2 * stdtr(df, -np.abs(values) / errors)
     if not own.all():
         p[~own] = _by_root(model.fitted if model else fitted, units[~own], quantity.of_items(~own), aim)

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints, offsets
+from likelier.arrays import Flags, Floats, Ints, numbered_within, offsets
 from likelier.density.base import Density
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
-from likelier.fitting.refit import has_rival
+from likelier.fitting.refit import has_rival, refit, starts_of
 from likelier.graph.expr import Expr
 from likelier.graph.walk import symbols
-from likelier.inference.bootstrap import Plan, Refitted, bootstrap_p, can_simulate
+from likelier.inference.bootstrap import Measure, Plan, Refitted, bootstrap_p, can_simulate
 from likelier.inference.cells import g2_and_x2, order_within, outcomes_of, tally
 from likelier.inference.residuals import rows_scored_by, tail_shares
 from likelier.language.structure import Observation
@@ -25,7 +25,7 @@ METHODS = ("auto", "chi2", "bootstrap")
 _DEFAULT_ROWS = 2e7
 # Ranks among this many draws stand in for a distribution function. More would add little power.
 _DRAWS = 15
-# A search that matters in one replicate of ten is found out 99 times in 100.
+# A search that would lower p by a tenth of itself is found out 99 times in 100.
 _PILOTS = 44
 
 
@@ -84,30 +84,41 @@ def goodness(fitted: Fitted, units: Ints, method: str, pool: bool, count: int, s
     p, lost = np.where(df > 0, chdtrc(df, statistics), np.nan), np.zeros(len(units), np.int64)
     p[2:] = np.nan
     simulated, measure = simulated & usable, partial(_statistics, of_counts, pool, bool(single.any()))
-    spared = np.isin(units, _needing_no_search(fitted, units[simulated & (count > _PILOTS)], seed, executor))
-    for chosen, search in ((simulated & ~spared, None), (spared, False)):
+    # A rating that was never used diverges in every replicate too, and the test needs only the likelihood's limit.
+    spared = simulated & (fitted.estimates.verdicts.status[units] == DIVERGED)
+    spared &= ~has_rival(fitted, np.inf)[units] if spared.any() else False
+    observed = np.full((len(statistics), fitted.density.units), np.nan)
+    observed[:, units] = statistics
+    for chosen, how, search in (
+        (simulated & ~spared, measure, None),
+        (spared, partial(_searched, measure, observed), False),
+    ):
         if chosen.any():
-            replicates = Plan(fitted, units[chosen], count, seed=seed).run(measure, "Testing the fit", executor, search)
+            replicates = Plan(fitted, units[chosen], count, seed=seed).run(how, "Testing the fit", executor, search)
             p[:, chosen] = bootstrap_p(statistics[:, chosen], replicates)
             lost[chosen] = np.isnan(replicates[0]).sum(axis=1)
     return Goodness(of_counts, statistics, p, df, simulated, sparse, single & simulated, lost, dispersion, dispersion_p)
 
 
-def _needing_no_search(fitted: Fitted, units: Ints, seed: int, executor: Any) -> Ints:
-    """Of the diverged units, whose refits are otherwise all searched, those where no pilot was the better for it.
+def _searched(measure: Measure, observed: Floats, plan: Plan, refitted: Refitted) -> Floats:
+    """A missed optimum makes a replicate seem extreme. So the first that count against p are searched, and if one of
+    those is the better for it, all of its unit's."""
+    (_, drawn, parents, found), starts = refitted, starts_of(plan.fitted, True)
 
-    A rating that was never used diverges in every replicate too, and the test needs only the likelihood's limit.
-    """
-    units = np.compress(fitted.estimates.verdicts.status[units] == DIVERGED, units)
-    if len(units) == 0 or len(units := np.compress(~has_rival(fitted, np.inf)[units], units)) == 0:
-        return units
-    pilots = Plan(fitted, units, _PILOTS, seed=seed)
-    near, searched = (pilots.run(_value, "Testing the fit", executor, search)[0] for search in (False, True))
-    return np.compress((near < searched + SAME).all(axis=1), units)
+    def search(lanes: Ints) -> Ints:
+        again = refit(drawn.of_units(lanes), starts, parents[lanes], plan.seed)
+        is_better = again.value < found.value[lanes] - SAME
+        for whole, part in zip(found, again, strict=True):
+            whole[..., lanes[is_better]] = part[..., is_better]
+        return parents[lanes[is_better]]
 
-
-def _value(_: Plan, refitted: Refitted) -> Floats:
-    return refitted.found.value[None]
+    statistics = measure(plan, refitted)
+    extreme = np.flatnonzero((statistics >= observed[:, parents]).any(axis=0))
+    pilots = extreme[numbered_within(parents[extreme]) < _PILOTS]
+    if len(pilots) == 0 or len(improved := search(pilots)) == 0:
+        return statistics
+    search(np.flatnonzero(np.isin(parents, improved)))
+    return measure(plan, refitted)
 
 
 def _statistics(of_counts: bool, pool: bool, with_trend: bool, plan: Plan, refitted: Refitted) -> Floats:

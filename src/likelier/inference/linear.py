@@ -18,6 +18,15 @@ from likelier.graph.walk import in_order
 from likelier.inference.cutoffs import mean_parameters, residual_df
 from likelier.inference.quantities import Quantity
 from likelier.inference.references import Basis
+from likelier.inference.scarcity import TOLERATED
+
+
+class Errors(NamedTuple):
+    """By contrast: its standard error, the degrees of freedom of that, and their `Basis`."""
+
+    errors: Floats
+    df: Floats
+    basis: Ints
 
 
 class LinearModel(NamedTuple):
@@ -25,10 +34,6 @@ class LinearModel(NamedTuple):
 
     fitted: Fitted
     coefficients: Flags
-
-    @property
-    def basis(self) -> Basis:
-        return Basis.SATTERTHWAITE if self.fitted.density.has_effects else Basis.F
 
     @property
     def design_covariance(self) -> Floats:
@@ -50,46 +55,53 @@ class LinearModel(NamedTuple):
         centred, centring = self.fitted.centred
         return centred, centring.outwards.gradients(contrasts, centred.point, units)
 
-    def covariance(self, contrasts: Floats, unit: int) -> Floats:
-        """Among contrasts of one unit, with the residual variance on the degrees of freedom that are left."""
-        fitted, contrasts = self._centred(contrasts, np.full(contrasts.shape[1], unit))
-        return np.asarray(contrasts.T @ np.nan_to_num(fitted.covariance[unit]) @ contrasts * self._inflation[unit])
-
-    @property
-    def _inflation(self) -> Floats:
-        fitted = self.fitted
-        is_unbiased = fitted.is_least_squares or fitted.density.has_effects
-        return np.ones(fitted.density.units) if is_unbiased else fitted.nobs / residual_df(fitted)
-
-    def errors(self, contrasts: Floats, units: Ints) -> Floats:
+    def errors(self, contrasts: Floats, units: Ints) -> Errors:
         fitted, contrasts = self._centred(contrasts, units)
-        return np.sqrt(quadratic_forms(np.nan_to_num(fitted.covariance), contrasts, units) * self._inflation[units])
+        variances = quadratic_forms(np.nan_to_num(fitted.covariance), contrasts, units)
+        if fitted.density.has_effects:
+            return _with_effects(fitted, contrasts, units, variances)
+        spare = residual_df(fitted)[units]
+        variances *= 1.0 if fitted.is_least_squares else fitted.nobs[units] / spare
+        return Errors(np.sqrt(variances), spare, np.full(len(units), Basis.F))
 
-    def df(self, contrasts: Floats, units: Ints) -> Floats:
-        if not self.fitted.density.has_effects:
-            return residual_df(self.fitted)[units]
-        from likelier.fitting.freedom import freedom_of
-
-        fitted, contrasts = self._centred(contrasts, units)
-        return freedom_of(fitted).as_sample(contrasts, units)[0]
-
-    def f_test(self, contrasts: Floats, values: Floats, unit: int) -> tuple[float, int, float, float]:
-        """F for the `values` of these contrasts being 0, its two degrees of freedom, and p."""
+    def f_test(self, contrasts: Floats, values: Floats, unit: int) -> tuple[float, int, float, float, int]:
+        """F for the `values` of these contrasts being 0, its two degrees of freedom, p, and the `Basis` of that."""
         from scipy.special import fdtrc
 
-        covariance = self.covariance(contrasts, unit)
-        if not np.isfinite(covariance).all():
-            return np.nan, len(values), np.nan, np.nan
-        variances, axes = np.linalg.eigh(covariance)
+        fitted, centred = self._centred(contrasts, np.full(len(values), unit))
+        covariance = centred.T @ np.nan_to_num(fitted.covariance[unit]) @ centred
         # Contrasts may repeat one another, and their sizes may differ by many powers of ten.
         sds = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
         rank = int(np.linalg.matrix_rank(covariance / np.outer(sds, sds), 1e-10, hermitian=True))
-        variances, axes = variances[len(values) - rank :], axes[:, len(values) - rank :]
-        f, df = (
-            float(np.mean((values @ axes) ** 2 / variances)),
-            _pooled(self.df(contrasts @ axes, np.full(rank, unit))),
+        axes = np.linalg.eigh(covariance)[1][:, len(values) - rank :]
+        errors, each, bases = self.errors(contrasts @ axes, np.full(rank, unit))
+        f, df = float(np.mean((values @ axes / errors) ** 2)), _pooled(each)
+        return f, rank, df, float(fdtrc(rank, min(df, 1e9), f)), int(bases.max())
+
+
+def _with_effects(fitted: Fitted, contrasts: Floats, units: Ints, variances: Floats) -> Errors:
+    """Satterthwaite's, unless what he leaves out would widen such an interval, on average, by more than is tolerated.
+
+    Where the weights are in doubt, the estimate is one adjusted for covariates, as in an analysis of covariance: each
+    of those takes a degree of freedom, and their imbalance adds to the variance.
+    """
+    from scipy.special import stdtrit
+
+    from likelier.fitting.freedom import doubts_of, freedom_of
+
+    freedom = freedom_of(fitted)
+    df = freedom.as_sample(contrasts, units)[0]
+    plain = Errors(np.sqrt(variances), df, np.full(len(units), Basis.SATTERTHWAITE))
+    doubts, own = doubts_of(fitted), contrasts[freedom.coefficients]
+    with np.errstate(all="ignore"):
+        observed, expected, *changes = (
+            quadratic_forms(x, own, units) / variances for x in (doubts.observed, doubts.expected, *doubts.changes)
         )
-        return f, rank, df, float(fdtrc(rank, min(df, 1e9), f))
+        cases = np.clip(1 / (1 / df + np.square(changes).sum(axis=0) / 2), 1.0, 1e9)
+        left = np.maximum(cases * (1 - expected), 1.0)
+        widening = (stdtrit(left, 0.975) / stdtrit(np.minimum(df, 1e9), 0.975)) ** 2 * (1 + expected) * cases / left
+        adjusted = np.sqrt(variances * (1 + observed) * cases / left), left, Basis.ADJUSTED
+    return Errors(*(np.where(widening > 1 + TOLERATED, x, y) for x, y in zip(adjusted, plain, strict=True)))
 
 
 def _pooled(each: Floats) -> float:

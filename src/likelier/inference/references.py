@@ -19,11 +19,17 @@ from likelier.graph.expr import ZERO
 from likelier.graph.walk import symbols
 from likelier.inference.cutoffs import PooledLevels, mean_parameters, normal_samples, rising_sd
 from likelier.inference.scanning import breakpoints, change_points
-from likelier.inference.scarcity import AS_A_MEAN, TOLERATED, biased_by_others, has_few_groups, is_small
+from likelier.inference.scarcity import (
+    AS_A_MEAN,
+    TELLING,
+    TOLERATED,
+    biased_by_others,
+    has_a_blurred_handful,
+    has_few_groups,
+    is_small,
+)
 from likelier.optimize.verdict import UNBOUNDED, Trouble
 
-# The trials from which a group of binary responses is as good as a normal case.
-_TELLING = 30
 # Nanoseconds an evaluation, beyond which a model with random effects takes minutes to simulate.
 _SLOW = 3e6
 NO_GAIN = 1e-6
@@ -45,6 +51,7 @@ class Basis(IntEnum):
     MIXTURE = 9
     BONFERRONI = 10
     SEPARATION = 11
+    ADJUSTED = 12
 
     @property
     def word(self) -> str:
@@ -133,10 +140,9 @@ def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool =
     if density.has_effects and (own := has_few_groups(fitted)[units]).any():
         cases[own], spent[own], sd[own], basis[own] = _with_effects(fitted, units[own], gradient[:, own])
         # An effect's sd is like that of a normal sample only if each group shows its effect well.
-        is_blurred = (sd != 0) & (fitted.nobs[units] < _TELLING * cases) & (cases < AS_A_MEAN**2 / (2 * TOLERATED))
-        doubted = ((doubted & reads[biased_by_others(density)].any(axis=0)) | is_blurred) & (
-            fitted.setup.method != "reml"
-        )
+        is_blurred = (sd != 0) & (fitted.nobs[units] < TELLING * cases) & (cases < AS_A_MEAN**2 / (2 * TOLERATED))
+        doubted = (doubted & reads[biased_by_others(density)].any(axis=0)) | is_blurred
+        doubted = (doubted | has_a_blurred_handful(fitted)[units]) & (fitted.setup.method != "reml")
     doubted &= not (density.has_effects and (density.scatter or density.cost > _SLOW))
     if (stepped := reads[change_points(density)].any(axis=0)).any():
         basis[stepped], sd[stepped] = Basis.SIEGMUND, 0.0

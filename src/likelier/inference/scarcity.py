@@ -19,6 +19,10 @@ from likelier.optimize.verdict import UNBOUNDED, Trouble
 TOLERATED, AS_A_MEAN = 0.125, 3
 # A correction that needs no simulation is made from less.
 _VISIBLE = 0.03
+# The trials from which a group of binary responses is as good as a normal case.
+TELLING = 30
+# So few groups often agree by chance, and their sd is then 0 however large it truly is.
+_HANDFUL = 5
 # Rows of equal weight that an estimate must amount to, which some fifteen normal ones do.
 _THIN = 8.0
 # Rows times parameters: up to which every model's are counted, and beyond which none are.
@@ -32,6 +36,13 @@ def has_few_groups(fitted: Fitted) -> Flags:
     return np.asarray(
         (fitted.k > _VISIBLE * fitted.integrated.group_counts.min(axis=0)) | (fitted.setup.method == "reml")
     )
+
+
+def has_a_blurred_handful(fitted: Fitted) -> Flags:
+    """By unit, whether the groups are so few and so small that their estimated sd is no guide to any cut-off."""
+    assert fitted.integrated
+    groups = fitted.integrated.group_counts.max(axis=0)
+    return np.asarray((groups <= _HANDFUL) & (_cases(fitted) < TELLING * groups))
 
 
 def is_small(fitted: Fitted, units: Ints, gradient: Floats) -> Flags:

@@ -101,8 +101,8 @@ def _centred_if_alike(fitted: Fitted, *sets: Flags) -> Fitted:
 
 def _by_f(model: LinearModel, contrasts: Contrasts, unit: int) -> Tests:
     values = contrasts.offsets + model.fitted.point[:, unit] @ contrasts.weights
-    f, df, den_df, p = map(np.asarray, model.f_test(contrasts.weights, values, unit))
-    return Tests(f, df, den_df, p, np.array([model.basis, 0, 0]))
+    f, df, den_df, p, basis = map(np.asarray, model.f_test(contrasts.weights, values, unit))
+    return Tests(f, df, den_df, p, np.array([basis, 0, 0]))
 
 
 def contrast_tests(fitted: Fitted, families: Sequence[Contrasts], aim: Aim) -> Tests:

@@ -244,7 +244,7 @@ class PowerAnalysis:
             return False
         self.notes.append(
             "Where the random effects have few levels, chi-square is too bold, so the critical value is simulated from "
-            "the fitted null. Test such a study with " + option("method", "bootstrap", of="lrt") + "."
+            "the fitted null."
         )
         return True
 

@@ -293,7 +293,7 @@ def tested(
 
 def _test_notes(found: Ratio) -> Iterator[str]:
     from likelier.selection.nesting import Nesting
-    from likelier.selection.ratio import MIXTURE, SATTERTHWAITE
+    from likelier.selection.ratio import ADJUSTED, MIXTURE, SATTERTHWAITE
 
     if count := found.drawn:
         source = "a group's own p" if found.calibrating else "p"
@@ -323,8 +323,10 @@ def _test_notes(found: Ratio) -> Iterator[str]:
             "An sd of 0 lies on a boundary, so p is from an equal mixture of chi-square on df and df - 1 degrees of "
             "freedom. With few groups that is cautious, and " + option("method", "bootstrap", of="lrt") + " is closer."
         )
-    if found.theory == SATTERTHWAITE:
+    if found.theory == SATTERTHWAITE and not np.all(found.corrected):
         yield "Chi-square is too bold with few groups, so p is from F on Satterthwaite's degrees of freedom."
+    if found.theory == ADJUSTED:
+        yield f"Chi-square is too bold with few groups, so p is from F on {methods.ADJUSTED}."
     if count := int(np.max(found.corrected)):
         source = "p" if len(found.p) == 1 else "a group's own p"
         yield f"The data are few, so {source} is from chi-square scaled to its mean in {count:,} simulated data sets."

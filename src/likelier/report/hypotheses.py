@@ -29,6 +29,7 @@ from likelier.language.scope import label
 from likelier.model.expressions import texts_of
 from likelier.report.frames import frame
 from likelier.report.inference import aim_of, calibration_notes, interval_table, intervals_of, p_of
+from likelier.report.methods import ADJUSTED
 from likelier.report.tables import Finding
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ _SOURCES = {
     Basis.F: "the F distribution",
     Basis.EXACT: "χ² on the residual degrees of freedom",
     Basis.SATTERTHWAITE: "the F distribution on Satterthwaite's degrees of freedom",
+    Basis.ADJUSTED: f"the F distribution on {ADJUSTED}",
     Basis.REML: "the χ² distribution of the REML criterion",
     Basis.SIEGMUND: "Siegmund's approximation for a change point",
     Basis.BONFERRONI: "the likelihood ratio, with Bonferroni's bound for the places that were searched",
@@ -150,7 +152,7 @@ class MarginalMeans:
         quantity = contrasts.as_quantity(fitted.setup.names, fitted.density.units).of_items(known)
         found = intervals_of(fitted, units, quantity, aim, self.method)
         p = _padded(p_of(found, units, quantity, aim), known) if has_p else None
-        own, values, errors, df = by_t(linear_model(fitted) if self.method == "auto" else None, units, quantity)
+        own, values, errors, df, _ = by_t(linear_model(fitted) if self.method == "auto" else None, units, quantity)
         found.estimate[own], found.error[own] = values, errors
         found = Intervals._make(_padded(x, known) if isinstance(x, np.ndarray) else x for x in found)
         table = interval_table(fitted, found, aim, _ITEM, range(count), p)
@@ -206,7 +208,7 @@ class MarginalMeans:
         contrasts = margins.means.between(*((begins[:, None] + x).ravel() for x in (first, second)))
         df = np.inf
         if adjust == "tukey" and (model := linear_model(fitted)) and self.method == "auto":
-            df = float(np.nanmedian(model.df(contrasts.weights, np.zeros(len(contrasts.offsets), np.int64))))
+            df = float(np.nanmedian(model.errors(contrasts.weights, np.zeros(len(contrasts.offsets), np.int64)).df))
         table = self._table(contrasts, self.aim._replace(level=level_of_each(self.aim.level, adjust, width, df)), True)
         each = table["df"].to_numpy().reshape(-1, count) if "df" in table else np.inf
         table["p"] = adjusted(table["p"].to_numpy().reshape(-1, count), adjust, width, each).ravel()

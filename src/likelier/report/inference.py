@@ -138,11 +138,16 @@ def calibration_notes(fitted: Fitted, cutoff: Ints) -> Iterator[str]:
     """`cutoff` has each item's `Basis`, its data sets, and how many of those were lost."""
     bases, draws, lost = cutoff
     if (
-        np.isin(bases, (Basis.SATTERTHWAITE, Basis.REML)).any()
+        np.isin(bases, (Basis.SATTERTHWAITE, Basis.ADJUSTED, Basis.REML)).any()
         and fitted.setup.method != "reml"
         and linear_model(fitted)
     ):
         yield "This rests on a refit by REML, since maximum likelihood makes the sds of few groups too small."
+    if (bases == Basis.ADJUSTED).any():
+        yield (
+            "Where the method is adjusted, Satterthwaite's own result, which lmerTest gives, would be too bold. It "
+            "takes the rows' weights and any variance of 0 as known."
+        )
     if (draws == UNDRAWN).any():
         yield "Chi-square is only approximate for these data, and the model cannot be simulated to correct it."
     if lost.any():

@@ -50,9 +50,11 @@ _STAGES = {
     Sought.SAMPLING_LIMIT: "passing over aliases beyond the sampling limit",
     Sought.BY_LEVEL: "solving for each level's own parameters apart",
 }
+ADJUSTED = "Satterthwaite's degrees of freedom, adjusted for estimated weights and for variances estimated at 0"
 _THEORIES = {"chi2": "the χ² distribution", "F": "the F distribution"}
 _THEORIES["chi2 mixture"] = "an equal mixture of two χ² distributions"
 _THEORIES["satterthwaite"] = "the F distribution on Satterthwaite's degrees of freedom"
+_THEORIES["adjusted"] = f"the F distribution on {ADJUSTED}"
 
 
 def attributed(by_model: Mapping[str, Iterable[str]]) -> dict[str, str]:
@@ -224,6 +226,7 @@ def likelihood_source(is_profile: bool, cutoff: Ints, is_derived: bool, failed: 
         Basis.F: (f"{exact} cut-off", "the parameters of the mean"),
         Basis.EXACT: ("the cut-off of chi-square on the residual degrees of freedom", "the sd"),
         Basis.SATTERTHWAITE: ("cut-offs on Satterthwaite's degrees of freedom", ""),
+        Basis.ADJUSTED: (f"cut-offs on {ADJUSTED}", "what rests on few groups"),
         Basis.REML: ("a chi-square cut-off on the REML criterion", "the variance components"),
         Basis.SIEGMUND: ("Siegmund's cut-off", "change points"),
         Basis.SEPARATION: ("a mid-p cut-off", "estimates that separate the responses"),

@@ -20,14 +20,14 @@ from likelier.inference.calibration import Aim, bartlett_p, draws_for
 from likelier.inference.cells import outcomes_of, tally
 from likelier.inference.cutoffs import has_separate_sds, mean_parameters, residual_df
 from likelier.inference.linear import linear_model
-from likelier.inference.references import NO_GAIN, joint_reference, mixture_p
+from likelier.inference.references import NO_GAIN, Basis, joint_reference, mixture_p
 from likelier.inference.scarcity import has_few_groups, is_small
 from likelier.optimize.verdict import BOUNDARY, OK, STATUSES, UNBOUNDED, Trouble
 from likelier.selection.comparable import with_responses_of
 from likelier.selection.nesting import Nested, Nesting, added_variances, nested, starts_from_null
 
 METHODS = ("auto", "chi2", "bootstrap")
-MIXTURE, SATTERTHWAITE = "chi2 mixture", "satterthwaite"
+MIXTURE, SATTERTHWAITE, ADJUSTED = Basis.MIXTURE.word, Basis.SATTERTHWAITE.word, Basis.ADJUSTED.word
 # A full model may fall short of its null by the solver's tolerance, and no more.
 SHORTFALL = 1e-4
 # The share of the null's parameters that may lie on an edge.
@@ -62,6 +62,14 @@ class Ratio(NamedTuple):
     corrected: Ints | int = 0
 
 
+class _Approximate(NamedTuple):
+    """By unit, p from the `theory`, and whether it is better simulated."""
+
+    theory: str
+    p: Floats
+    doubted: Flags
+
+
 def statistics(null: Fitted, full: Fitted) -> Floats:
     with np.errstate(invalid="ignore"):
         return 2 * (full.loglik - null.loglik)
@@ -86,7 +94,7 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
     found = Ratio(statistic, p, simulated, lost, np.nan, theory, nesting, doubtful)
     if nesting is Nesting.REGULAR and not simulated.all():
         found = _in_small_samples(null, full, place, found, count, seed, executor)
-    p, is_own = found.p, found.theory == SATTERTHWAITE
+    p, is_own = found.p, found.theory in (SATTERTHWAITE, ADJUSTED)
     scores = _as_chi2(p, df, statistic) if is_own else on_chi2_scale(null, full, method, statistic)
     found = found._replace(overall_p=float(p[0] if groups == 1 else special.chdtrc(df.sum(), scores.sum())))
     if simulated.any():
@@ -186,8 +194,8 @@ def as_by_default(null: Fitted, full: Fitted, method: str, statistic: Floats) ->
     is_regular = (
         method == "auto" and full.density.has_effects and (found := nested(null, full)).nesting is Nesting.REGULAR
     )
-    if is_regular and (p := _with_few_groups(null, full, found, statistic)) is not None:
-        return _as_chi2(p, full.k - null.k, statistic)
+    if is_regular and (own := _with_few_groups(null, full, found, statistic)):
+        return _as_chi2(own.p, full.k - null.k, statistic)
     return on_chi2_scale(null, full, method, statistic)
 
 
@@ -197,12 +205,15 @@ def _in_small_samples(
     """With each unit's p put right, where the null is an ordinary point and yet the groups or the rows are few."""
     statistic, df, units = found.statistic, full.k - null.k, np.arange(full.density.units)
     if full.density.has_effects:
-        p = _with_few_groups(null, full, place, statistic)
-        return found if p is None else found._replace(p=p, theory=SATTERTHWAITE)
-    if found.theory != "chi2":
+        if not (own := _with_few_groups(null, full, place, statistic)):
+            return found
+        found, chosen = found._replace(theory=own.theory, p=own.p), own.doubted
+    elif found.theory == "chi2":
+        # What overfitting does to a scale, it does in both models alike.
+        chosen = is_small(full, units, np.zeros(full.point.shape))
+    else:
         return found
-    # What overfitting does to a scale, it does in both models alike.
-    chosen = is_small(full, units, np.zeros(full.point.shape)) & ~found.simulated & (df > 0) & (statistic > NO_GAIN)
+    chosen = chosen & ~found.simulated & (df > 0) & (statistic > NO_GAIN)
     if not chosen.any() or (len(units) == 1 and groups_to_calibrate(null, full) == 1):
         return found
     if not (null.density.has_formula and full.density.has_formula) or _obstacle(null, full):
@@ -214,7 +225,7 @@ def _in_small_samples(
     return found._replace(corrected=count * chosen)
 
 
-def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Floats) -> Floats | None:
+def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Floats) -> _Approximate | None:
     """p on Satterthwaite's degrees of freedom: from F by REML in a linear model, and else from the ratio itself."""
     from likelier.fitting.freedom import linear_coefficients
 
@@ -227,10 +238,11 @@ def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Float
     p = np.where(df > 0, theory.p_of_ratio(statistic, np.maximum(df, 1)), 1.0)
     if linear_coefficients(null) is not None and (model := linear_model(full)):
         assert found.point is not None
+        values, bases = (model.fitted.point - found.point).T @ contrasts, np.full(len(units), Basis.SATTERTHWAITE)
         for unit in units[model.suits(np.abs(contrasts).sum(axis=1, keepdims=True), units)].tolist():
-            p[unit] = model.f_test(contrasts, (model.fitted.point - found.point)[:, unit] @ contrasts, unit)[3]
-        return p
-    return p if np.isfinite(theory.cases).any() else None
+            *_, p[unit], bases[unit] = model.f_test(contrasts, values[unit], unit)
+        return _Approximate(Basis(bases.max()).word, p, np.zeros(len(units), bool))
+    return _Approximate(SATTERTHWAITE, p, theory.doubted) if np.isfinite(theory.cases).any() else None
 
 
 def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
@@ -239,7 +251,8 @@ def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
     χ² is a little off in each small group, and always in the same direction. The sum's error grows with the number of
     groups and its spread only with their root, so 100 groups of ten trials reject a true null most of the time.
     """
-    if not (null.density.has_formula and full.density.has_formula) or (_is_linear(null) and _is_linear(full)):
+    is_exact = all(not one.density.has_effects and linear_model(one) for one in (null, full))
+    if is_exact or not (null.density.has_formula and full.density.has_formula):
         return np.inf
     sizes, df = full.integrated.group_counts.min(axis=0) if full.integrated else full.nobs, (full.k - null.k).mean()
     # One fit that frees a parameter for each participant is such a sum itself, as is one with an sd for each.
@@ -250,14 +263,6 @@ def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
         sizes = tally(full.density, full.point, True).sets
     bias = full.k.mean() * np.sqrt(df) * np.mean(1 / np.maximum(sizes, 1))
     return max(_SEVERAL, float(_HARMLESS / bias) ** 2)
-
-
-def _is_linear(fitted: Fitted) -> bool:
-    """Whether it is a linear model with normal errors and no restrictions, whose F is exact."""
-    density, of_mean = fitted.density, mean_parameters(fitted)
-    if of_mean is None or not density.space.linear[of_mean].all():
-        return False
-    return bool(np.isinf([density.lower[of_mean], density.upper[of_mean]]).all())
 
 
 def _calibrated_p(total: float, first: Floats, second: Floats) -> float:

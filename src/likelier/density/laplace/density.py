@@ -168,9 +168,9 @@ class Laplace(Corrected):
             runs = runs.replaced(lanes, off_idle_bounds(self, found, held[:, lanes], is_spread))
         return runs
 
-    def _pivoted(self, point: Floats) -> Self | None:
+    def _pivoted(self, point: Floats, unit: int) -> Self | None:
         """The same in other natural coordinates, if these do not suit the covariances at this point."""
-        if (orders := self.factors.better_orders(point)) is None:
+        if (orders := self.factors.better_orders(point, self.space.scale[:, unit])) is None:
             return None
         predictors = predictors_of(self.likelihood, orders)
         if predictors is self.predictors:
@@ -180,7 +180,7 @@ class Laplace(Corrected):
         return other.changed(offset=self.offset)
 
     def refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
-        own = self._pivoted(optima.point[:, 0]) if self.units == 1 else None
+        own = self._pivoted(optima.point[:, 0], 0) if self.units == 1 else None
         return (own or self)._refined(optima, count)
 
     def _refined(self, optima: Runs, count: int) -> tuple[Self, Runs]:
@@ -209,7 +209,7 @@ class Laplace(Corrected):
 
     def judge(self, runs: Runs, with_errors: bool = True) -> Verdicts:
         """Each in coordinates that suit it."""
-        pivoted = {lane: own for lane, point in enumerate(runs.point.T) if (own := self._pivoted(point))}
+        pivoted = {lane: own for lane, own in enumerate(map(self._pivoted, runs.point.T, runs.units)) if own}
         plain = np.setdiff1d(np.arange(len(runs)), [*pivoted]).astype(np.int64)
         parts = [self._judged(runs[plain])] if len(plain) or not pivoted else []
         parts += [own._judged(runs[lane : lane + 1]) for lane, own in pivoted.items()]

@@ -48,9 +48,16 @@ class Factors(NamedTuple):
     # For each block, and each lone sd that one effect has to itself: its places, and those of its effects.
     own: tuple[tuple[Ints, Ints], ...]
 
-    def better_orders(self, point: Floats) -> Orders | None:
-        """For each block, its effects with those last that the others explain; or None if the present order serves."""
-        factors = [np.nan_to_num(_correlation_factor(point[x][..., None], SHRINKAGE)[0]) for x in self.blocks]
+    def better_orders(self, point: Floats, scale: Floats) -> Orders | None:
+        """For each block, its effects with those last that are small for their `scale`, or that the others explain.
+
+        None if the present order serves.
+        """
+        factors = []
+        for block in self.blocks:
+            sizes = (point / scale)[block.diagonal(), None]
+            factor = _correlation_factor(point[block][..., None], SHRINKAGE)[0] * sizes / max(sizes.max(), TINY)
+            factors.append(np.nan_to_num(factor))
         if not any(map(_has_poor_pivot, factors)):
             return None
         # Few fits get here, and SciPy's linear algebra is slow to load.

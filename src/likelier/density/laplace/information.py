@@ -8,11 +8,12 @@ REML adds the same products and terms for each whitened column of V⁻¹X as for
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from likelier.arrays import Floats, sums_by
+from likelier.arrays import Floats, Ints, sums_by
 from likelier.density.laplace.cells import finite
 from likelier.density.laplace.cross import Dense
 from likelier.density.laplace.integral import Integral
@@ -51,6 +52,25 @@ def linear_hessians(integral: Integral, steps: Floats) -> Floats:
     return hessian
 
 
+def estimators_apart(integral: Integral, other: Integral) -> Floats:
+    """(lanes, coordinates, coordinates): under the first's V, the covariance of the two estimates' difference."""
+    pattern, (is_read, _) = integral.pattern, integral.fixed_design
+    change = finite(other.restriction.estimator - integral.restriction.estimator)
+    through = np.array([pattern.gathered(integral.loadings, x[None]) for x in change])
+    change /= np.sqrt(np.where(integral.weights[0, 0] > 0, integral.weights[0, 0], np.inf))
+    found = np.zeros((len(pattern.bounds) - 1, integral.size, integral.size))
+    for own, (rows, effects) in zip(found, _lanes(integral), strict=True):
+        own[np.ix_(is_read, is_read)] = sum(x @ x.T for x in (change[:, rows], through[:, effects]))
+    return found
+
+
+def _lanes(integral: Integral) -> Iterator[tuple[slice, Ints]]:
+    """Each one's rows and standard effects."""
+    bounds, lane_of = integral.pattern.bounds, integral.pattern.places[1]
+    effects = np.split(np.argsort(lane_of, kind="stable"), np.cumsum(np.bincount(lane_of))[:-1])
+    return zip(map(slice, bounds, bounds[1:]), effects, strict=True)
+
+
 @np.errstate(all="ignore")
 def _columns(integral: Integral, steps: Floats, vectors: Floats) -> Floats:
     """(vectors, coordinates, rows): -Vᵢ times each. The first is the loss's slope, and has the coefficients' too."""
@@ -77,11 +97,10 @@ def _products(integral: Integral, columns: Floats) -> Floats:
     sides = np.zeros((integral.size, pattern.size))
     for i in np.flatnonzero(columns.any(axis=1)):
         sides[i] = pattern.gathered(integral.loadings, weights * columns[[i]])
-    solved, lane_of = integral.precision.solve(sides.T), pattern.places[1]
-    effects = np.split(np.argsort(lane_of, kind="stable"), np.cumsum(np.bincount(lane_of))[:-1])
+    solved = integral.precision.solve(sides.T)
     products = [
         (weights[rows] * columns[:, rows]) @ columns[:, rows].T - sides[:, some] @ solved[some]
-        for rows, some in zip(map(slice, pattern.bounds, pattern.bounds[1:]), effects, strict=True)
+        for rows, some in _lanes(integral)
     ]
     return np.stack(products, axis=2)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, sums_by
+from likelier.arrays import Flags, Floats, Ints, sums_by
 from likelier.density.laplace.cells import Cells, finite
 from likelier.density.laplace.modes import AT_MODE, Mode, Place, find_mode, joint_place
 from likelier.density.laplace.passes import Pass
@@ -63,11 +63,13 @@ class Restriction(NamedTuple):
     """REML's ½ log det(XᵀV⁻¹X / 2π) by lane, and what it adds to the predictor's covariances with the effects.
 
     `whitened` has the columns of X less what the effects absorb of them, combined so that XᵀV⁻¹X is the identity.
+    `estimator` has the weight of each row in each column's estimate.
     """
 
     value: Floats
     whitened: Floats
     covariances: Floats
+    estimator: Floats
 
 
 class Integral:
@@ -246,18 +248,18 @@ class Integral:
         return self.rows(self._slopes, (self.predictors.eta, self.eta))[1 + len(self.eta) :]
 
     @property
-    def fixed_design(self) -> Floats:
-        """(coefficients, rows), of a linear mixed model."""
+    def fixed_design(self) -> tuple[Flags, Floats]:
+        """The coefficients of a linear mixed model that these rows read, and their columns."""
         cells, leaves = self.cells, self.predictors.coefficients or []
         columns = np.zeros((self.size + 1, len(cells.sample)))
         for leaf, values in zip(leaves, self.rows(self.predictors.fixed_design), strict=True):
             places = cells.read[leaf][0] if leaf in cells.read else self.predictors.position[leaf]
             columns[places, np.arange(len(values))] += values
-        return np.asarray(columns[:-1][columns[:-1].any(axis=1)])
+        return (is_read := np.any(columns[:-1], axis=1)), columns[:-1][is_read]
 
     @cached_property
     def restriction(self) -> Restriction:
-        pattern, columns, weights = self.pattern, self.fixed_design, self.weights[0]
+        pattern, (_, columns), weights = self.pattern, self.fixed_design, self.weights[0]
         sides = np.reshape([self._gathered(weights * x) for x in columns], (-1, pattern.size))
         absorbed = self.precision.solve(sides.T).T
         left = columns - np.reshape([self.along(x)[0] for x in absorbed], columns.shape)
@@ -270,7 +272,8 @@ class Integral:
             value[lane] = -np.log(root.diagonal() * np.sqrt(2 * np.pi)).sum() if np.isfinite(root).all() else np.nan
             whitened[kept, own] = root.T @ left[kept, own]
             solved[kept, own] = root @ whitened[kept, own]
-        return Restriction(value, whitened, -np.einsum("enk,kn->en", absorbed.T.take(pattern.at, 0), solved))
+        with_effects = -np.einsum("enk,kn->en", absorbed.T.take(pattern.at, 0), solved)
+        return Restriction(value, whitened, with_effects, np.multiply(solved, weights, out=solved))
 
     @cached_property
     @np.errstate(all="ignore")
