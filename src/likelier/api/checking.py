@@ -5,32 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from likelier.api.inference import Tabled
 from likelier.report.checking import CheckResult
-from likelier.report.tables import as_text
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Check:
-    """A statistic of the data, beside the same statistic of data sets that were simulated from the fit."""
+class Check(Tabled):
+    """A statistic of the data, beside the same statistic of data sets that were simulated from the fit.
+
+    The `table` has a row for each cell: `observed`, the mean of the `simulated`, their band, and the two-sided share
+    `p` beyond. `rows` counts the data's rows in the cell, and `used` the simulations in which it had a value.
+    """
 
     _result: CheckResult
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """A row for each cell: `observed`, the mean of the `simulated`, their band, and the two-sided share `p` beyond.
-
-        `rows` counts the data's rows in the cell, and `used` the simulations in which it had a value.
-        """
-        return self._result.finding.table.copy()
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self._result.finding.notes
 
     def plot(self, *, ax: Axes | None = None, **style: Any) -> Figure:
         """The data as points on the simulations' band. The first of `by` is the horizontal axis.
@@ -41,6 +32,3 @@ class Check:
         from likelier.report.plots.checks import figure_of_checks
 
         return figure_of_checks(Canvas(ax, managed=True), {"model": self._result}, **style)
-
-    def __repr__(self) -> str:
-        return as_text(self._result.finding.title, self._result.finding.table, self.notes)

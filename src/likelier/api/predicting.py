@@ -144,7 +144,8 @@ class Predicting:
         from likelier.api.checking import Check
         from likelier.report.checking import check
 
-        return Check(check(self._fitted, what, by, statistic, bins, level, n, effects, seed))
+        result = check(self._fitted, what, by, statistic, bins, level, n, effects, seed)
+        return Check(result.finding, result)
 
     def residuals(self, kind: str = "quantile", *, seed: int = 0) -> pd.Series[Any] | pd.DataFrame:
         """A residual for each row of the data, NaN where it is not scored; a column each for several responses.

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats, Ints, offsets
+from likelier.arrays import Flags, Floats, Ints, offsets, quadratic_forms
 from likelier.errors import ModelError, option
 from likelier.fitting.estimable import estimable_covariance
 from likelier.fitting.fitted import Fitted
@@ -146,13 +146,9 @@ def _errors(fitted: Fitted, slopes: Floats, units: Ints) -> Floats:
     # A row reads few of an indexed model's parameters, and all of a softmax's.
     error, most = np.empty(len(units)), int((slopes != 0).sum(axis=0).max(initial=1))
     if most > max(FEW, len(slopes) // FEW):
-        for unit in np.unique(units):
-            own, covariance = slopes[:, units == unit], covariances[unit]
-            if (unknown := np.isnan(covariance.diagonal())).any():
-                covariance = np.nan_to_num(covariance)
-            variance = np.maximum((covariance @ own * own).sum(axis=0), 0.0)
-            error[units == unit] = np.where((own[unknown] != 0).any(axis=0), np.nan, np.sqrt(variance))
-        return error
+        unknown = np.isnan(covariances.diagonal(0, 1, 2))
+        variance = quadratic_forms(np.nan_to_num(covariances) if unknown.any() else covariances, slopes, units)
+        return np.where((unknown[units].T & (slopes != 0)).any(axis=0), np.nan, np.sqrt(np.maximum(variance, 0.0)))
     for begin in range(0, len(units), step := max(1, 2**20 // max(most**2, len(slopes), 1))):
         block = slice(begin, begin + step)
         read = np.argsort(slopes[:, block] == 0, axis=0, kind="stable")[:most]
