@@ -74,6 +74,17 @@ def test_crossed_groups_are_left_out_in_earnest_and_in_one_step(crossed):
     assert np.abs(refitted - approximate).mean() < 0.2 * np.abs(refitted).mean()
 
 
+def test_one_step_allows_for_a_binary_row_s_pull_on_its_own_effects():
+    rng, (subject, item) = np.random.default_rng(1), np.divmod(np.arange(240) // 2, 10)
+    x = rng.normal(size=240)
+    odds = np.exp(0.3 + 0.8 * x + rng.normal(size=12)[subject] + 0.9 * rng.normal(size=10)[item])
+    table = pd.DataFrame({"subject": subject, "item": item, "x": x, "y": 1 * (rng.random(240) < odds / (1 + odds))})
+    fit = lk.fit("y ~ bernoulli(logistic(linear(x + (1|subject) + (1|item))))", table)
+    found = fit.influence(method="one-step")
+    for row in (0, 1, 2):
+        assert found.iloc[row, :4].tolist() == pytest.approx(by_hand(fit, lk.fit(fit.model, table.drop(row))), abs=4e-3)
+
+
 def test_beyond_the_budget_the_most_influential_rows_are_refitted(crossed, monkeypatch):
     fit, table = crossed
     stepped = fit.influence(method="one-step")

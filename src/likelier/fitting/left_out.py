@@ -40,10 +40,11 @@ def without_rows(density: Density, parents: Ints, removed: Floats) -> Density:
     )
 
 
-def scores_given_the_rest(errors: Errors, cases: Cases) -> Floats:
+def scores_given_the_rest(errors: Errors, cases: Cases) -> tuple[Floats, bool]:
     """(axes, cases): the slope of each case's log-likelihood given all other rows, by one error along each axis.
 
-    Independent cases have theirs exactly. Any others are by Laplace's method, with its modes following the parameters.
+    And whether these are exact, as they are for independent cases and the rows of a linear normal model. Any others
+    take the effects that a case shares at their modes, which the case itself has drawn towards it, and so fall short.
     """
     from likelier.density.laplace.density import Laplace
 
@@ -53,9 +54,8 @@ def scores_given_the_rest(errors: Errors, cases: Cases) -> Floats:
     if len(np.unique(independent * count + cases.of_row)) == independent.max() + 1:
         scores = density.log_density_gradients(density.parameters(fitted.point))[1:] * density.weights
         scores = np.reshape([sums_by(cases.of_row, x, count) for x in scores], (-1, count))
-        return np.hstack(
-            [x.T @ own for x, own in zip(errors.axes, np.split(scores, cases.bounds[1:-1], 1), strict=True)]
-        )
+        by_unit = zip(errors.axes, np.split(scores, cases.bounds[1:-1], 1), strict=True)
+        return np.hstack([x.T @ own for x, own in by_unit]), True
     advice = "One step needs Laplace's method here, so use " + option("method", "refit", of="influence") + ". "
     with prefixed(advice):
         plain = Laplace(density.likelihood, density.sample, density.table)
@@ -74,11 +74,11 @@ def scores_given_the_rest(errors: Errors, cases: Cases) -> Floats:
     for slope, (ahead, back, gap) in zip(slopes, errors.either_side(), strict=True):
         slope[:] = (logs(ahead) - logs(back)) / gap[owners]
     if is_exact:
-        return slopes
+        return slopes, True
     # What that leaves out, the doubt about effects that cases share, falls about evenly on the rows.
     sizes, first = sums_by(cases.of_row, density.weights, count), cases.bounds[:-1]
     slopes -= (np.add.reduceat(slopes, first, axis=1) / np.add.reduceat(sizes, first))[:, owners] * sizes
-    return slopes if cases.copies is None else slopes / np.maximum(cases.copies, 1)
+    return slopes if cases.copies is None else slopes / np.maximum(cases.copies, 1), False
 
 
 def _of_single_rows(integral: Integral) -> Floats:

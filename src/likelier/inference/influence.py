@@ -21,6 +21,7 @@ from likelier.fitting.refit import Starts, refit, starts_of
 from likelier.fitting.symmetries import aligned
 from likelier.inference import sandwich
 from likelier.inference.bootstrap import Block, as_estimates, blocks_of, can_simulate
+from likelier.optimize.descend import evaluate
 from likelier.optimize.verdict import OK, UNBOUNDED, Trouble
 from likelier.parallel import run_blocks
 
@@ -83,13 +84,11 @@ def influential(fitted: Fitted, column: str | None, method: str, seed: int, exec
         )
     shifts, status, order = np.empty((density.size, len(chosen))), np.full(len(chosen), -1), np.arange(len(chosen))
     if method == "one-step" or (method == "auto" and (costs.sum() > _AFFORDABLE or density.scatter)):
-        shifts = _one_step(working, cases, column)[:, chosen]
+        shifts = _one_step(working, cases, column, chosen, units)
         cook = np.nan_to_num(_cook(working, shifts, units), nan=np.inf)
         # A refit shows nothing where there is no standard error at all, or where the change is less than its scatter.
         is_worth = ((~np.isnan(working.covariance.diagonal(0, 1, 2))).sum(axis=1)[units] > 0) & (method == "auto")
-        order = np.flatnonzero(is_worth & (cook * density.size / 2 >= density.scatter))
-        order = order[np.argsort(-cook[order] / costs[order], kind="stable")]
-        order = np.sort(order[np.cumsum(costs[order]) < _AFFORDABLE])
+        order = _affordable(np.flatnonzero(is_worth & (cook * density.size / 2 >= density.scatter)), cook, costs)
     work = partial(_left_out, fitted, cases, chosen[order], units[order], starts_of(working), seed)
     blocks = blocks_of(len(order), density.sample.counts.max())
     for block, (points, verdicts) in zip(blocks, run_blocks(work, blocks, "Leaving out", executor), strict=True):
@@ -104,12 +103,45 @@ def influential(fitted: Fitted, column: str | None, method: str, seed: int, exec
         return Influential(rows, units, shifts / np.sqrt(fitted.covariance.diagonal(0, 1, 2)).T[:, units], cook, status)
 
 
-def _one_step(working: Fitted, cases: Cases, column: str | None) -> Floats:
-    """(parameters, cases): the covariance times each case's scores."""
-    if working.density.has_effects:
-        errors = Errors(working)
-        return sandwich.times_by_unit(errors.axes, scores_given_the_rest(errors, cases), cases.bounds[:-1])
-    return sandwich.influence(working, np.arange(working.density.units), column, whole_sequences=False).shifts
+def _one_step(working: Fitted, cases: Cases, column: str | None, chosen: Ints, units: Ints) -> Floats:
+    """(parameters, chosen): the covariance times each case's scores."""
+    density = working.density
+    if not density.has_effects:
+        return sandwich.influence(working, np.arange(density.units), column, whole_sequences=False).shifts[:, chosen]
+    scores, are_exact = scores_given_the_rest(errors := Errors(working), cases)
+    shifts = sandwich.times_by_unit(errors.axes, scores, cases.bounds[:-1])[:, chosen]
+    if are_exact or density.scatter:
+        return shifts
+    # The exact scores are what the gradient loses with the case, at the price of one evaluation each.
+    costs = np.asarray(density.cost + _PER_ROW * density.sample.counts, float)[units]
+    order = _affordable(np.arange(len(chosen)), np.nan_to_num(_cook(working, shifts, units), nan=np.inf), costs)
+    for block in blocks_of(len(order), density.sample.counts.max()):
+        own = order[block.begin : block.end]
+        # A lane that leaves out nothing has the error that the integrals have in all lanes.
+        controls, control_of = np.unique(units[own], return_inverse=True)
+        parents = np.append(units[own], controls)
+        rest = _without(density, cases, np.append(chosen[own], -1 - controls), parents)
+        runs = evaluate(rest.up_to(1), working.estimates.verdicts.runs.point[:, parents], np.arange(len(parents)))
+        gradients = np.where(runs.value < np.inf, runs.gradient, np.nan)
+        lost = gradients[:, : len(own)] - gradients[:, len(own) + control_of]
+        first = np.searchsorted(units[own], controls)
+        exact = sandwich.times_by_unit(np.nan_to_num(working.covariance[controls]), lost, first)
+        shifts[:, own] = np.where(np.isfinite(exact).all(axis=0), exact, shifts[:, own])
+    return shifts
+
+
+def _affordable(cases: Ints, cook: Floats, costs: Floats) -> Ints:
+    """Those of these cases that have the most influence for their cost."""
+    order = cases[np.argsort(-cook[cases] / costs[cases], kind="stable")]
+    return np.sort(order[np.cumsum(costs[order]) < _AFFORDABLE])
+
+
+def _without(density: Density, cases: Cases, left: Ints, parents: Ints) -> Density:
+    """Each of these units without one case. A row that stands for several loses one of them."""
+    sample = density.sample
+    rows = ranges(sample.bounds[parents], sample.counts[parents])
+    weights = density.weights[rows] if cases.copies is None else np.fmin(density.weights[rows], 1)
+    return without_rows(density, parents, weights * (cases.of_row[rows] == left.repeat(sample.counts[parents])))
 
 
 def _cook(working: Fitted, shifts: Floats, units: Ints) -> Floats:
@@ -134,14 +166,11 @@ def _left_out(
 ) -> tuple[Floats, Ints]:
     """The working fit's estimates without each of a block's cases, and their verdicts."""
     working = fitted.working
-    density, sample, parents = working.density, working.density.sample, units[block.begin : block.end]
+    density, parents = working.density, units[block.begin : block.end]
     # Refits on new draws all miss the fit's maximum alike. A lane that leaves out nothing shows by how much.
     controls, own = np.unique(parents, return_inverse=True) if density.scatter else (parents[:0], None)
     left, parents = np.append(chosen[block.begin : block.end], -1 - controls), np.append(parents, controls)
-    rows = ranges(sample.bounds[parents], sample.counts[parents])
-    # A row that stands for several loses one of them.
-    weights = density.weights[rows] if cases.copies is None else np.fmin(density.weights[rows], 1)
-    rest = without_rows(density, parents, weights * (cases.of_row[rows] == left.repeat(sample.counts[parents])))
+    rest = _without(density, cases, left, parents)
     found, sds = refit(rest, starts, parents, seed), np.sqrt(working.covariance.diagonal(0, 1, 2).T)[:, parents]
     points = aligned(rest, found.point, working.point[:, parents], sds, unsure=found.trouble >= Trouble.FLAT)
     points = as_estimates(points, found.trouble, np.isnan(points) | found.lost | (found.status > UNBOUNDED))
