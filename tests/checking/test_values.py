@@ -136,11 +136,12 @@ def test_each_grouping_has_its_rows_and_the_errors_allow_for_the_parameters(cros
 @pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 @pytest.mark.parametrize("method", [None, "reml"])
 @pytest.mark.parametrize("spread", [0.2, 4.0])
-def test_intervals_allow_for_doubt_about_the_sd_even_if_it_is_estimated_at_0(spread, method):
+@pytest.mark.parametrize("sd", ["su", "exp(log_s)", "sqrt(v)", "1/sqrt(tau)"])
+def test_intervals_allow_for_doubt_about_the_sd_even_if_it_is_estimated_at_0(sd, spread, method):
     means, group = spread * np.array([-1.2, -0.6, -0.1, 0.1, 0.5, 1.3]), np.repeat(np.arange(6), 4)
     data = {"g": group, "y": means[group] + np.tile([-1.2, -0.4, 0.4, 1.2], 6)}
-    fit = lk.fit("y ~ normal(a + u[g], 1); u[g] ~ normal(0, su)", data, method=method)
-    assert (fit.params["su"] == 0) == (spread < 1)
+    fit = lk.fit(f"y ~ normal(a + u[g], 1); u[g] ~ normal(0, {sd})" + "; v > 0" * ("v" in sd), data, method=method)
+    assert (fit.status == "ok") == (spread > 1)
     # By hand: a flat prior on the intercept, and Jeffreys's on the variance of a group's mean.
     su = np.geomspace(1e-3, 1e3, 2000)
     total = su**2 + 1 / 4
@@ -148,6 +149,36 @@ def test_intervals_allow_for_doubt_about_the_sd_even_if_it_is_estimated_at_0(spr
     given = stats.norm(kept * means[0], np.sqrt(kept / 4 + kept**2 * total / 6))
     ends = fit.individual("u").iloc[0][["lower_u", "upper_u"]].to_numpy()
     assert np.diff(given.cdf(ends[:, None]) @ weights / weights.sum())[0] == pytest.approx(0.95, abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+@pytest.mark.parametrize(
+    ("plain", "spelt", "spread", "unit"),
+    [
+        ("su", "exp(log_s)", 0.2, 1e3),
+        ("su[patient]", "exp(c + d*patient)", 0.2, 1),
+        ("su[patient]", "exp(c[patient])", 0.65, 1),
+        ("su[patient]", "sqrt(v + w*patient)", 4, 1),
+    ],
+)
+def test_intervals_do_not_depend_on_how_the_sds_are_spelt(plain, spelt, spread, unit, monkeypatch):
+    # Without refits, prediction intervals draw the sds too.
+    monkeypatch.setattr("likelier.inference.forecast._AFFORDABLE", 0)
+    means, group = spread * np.array([-1.2, -0.6, -0.1, 0.1, 0.5, 1.3] * 2), np.repeat(np.arange(12), 4)
+    data = {"g": group, "patient": group % 2, "y": unit * (means[group] + np.tile([-1.2, -0.4, 0.4, 1.2], 12))}
+    fits = [lk.fit(f"y ~ normal(a + u[g], s); u[g] ~ normal(0, {sd})", data) for sd in (plain, spelt)]
+    np.testing.assert_allclose(*(x.individual("u").eval("upper_u - lower_u") for x in fits), rtol=0.1)
+    new = {"g": [99], "patient": [1]}
+    np.testing.assert_allclose(*(x.predict(new, interval="prediction").eval("upper - lower") for x in fits), rtol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_each_group_of_a_study_draws_its_own_spelt_sd():
+    means, group = np.array([-1.2, -0.6, -0.1, 0.1, 0.5, 1.3]), np.repeat(np.arange(6), 4)
+    parts = [{"lab": x, "g": group, "y": x * means[group] + np.tile([-1.2, -0.4, 0.4, 1.2], 6)} for x in (0.2, 4)]
+    data = pd.concat(map(pd.DataFrame, parts))
+    fits = [lk.fit(f"y ~ normal(a + u[g], s); u[g] ~ normal(0, {sd})", data, by="lab") for sd in ("su", "exp(c)")]
+    np.testing.assert_allclose(*(x.individual("u")["se_u"] for x in fits), rtol=0.1)
 
 
 def test_the_table_of_effects_is_computed_once_and_cannot_be_changed(crossed, monkeypatch):

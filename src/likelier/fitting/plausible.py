@@ -17,6 +17,7 @@ from likelier.density.marginal.groups import Grouped
 from likelier.density.marginal.integrals import Integrands, find_peaks
 from likelier.fitting.estimable import estimable_covariance
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.sd_coordinates import SdCoordinates
 from likelier.fitting.sds import SCORES, likely_values, widened
 from likelier.model.sample import evaluator
 from likelier.tables import Table
@@ -98,11 +99,14 @@ class Plausible(Errors):
     """The parameters are normal around their estimates, but for those of the effects' covariances.
 
     Their likelihood is far from normal with few groups or near 0, so they take its quantile at their normal score.
+    The axes are in `coordinates` that hold the sds themselves.
     """
 
     def __init__(self, fitted: Fitted, level: float, most: int | None = None) -> None:
-        covariance = np.nan_to_num(widened(fitted.working, estimable_covariance(fitted.working), level))
-        self.skewed, self.quantiles = likely_values(fitted.working)
+        self.coordinates = SdCoordinates(fitted.working)
+        covariance = widened(fitted.working, estimable_covariance(fitted.working), level)
+        covariance = np.nan_to_num(self.coordinates.covariance_of(covariance))
+        self.skewed, self.quantiles = likely_values(fitted.working, self.coordinates)
         self.widths = np.ptp(self.quantiles[..., np.abs(SCORES) <= 1], axis=2) / 2
         for parameter, width in zip(self.skewed, self.widths, strict=True):
             error = np.sqrt(covariance[:, parameter, parameter])
@@ -111,14 +115,22 @@ class Plausible(Errors):
         self.is_known = covariance.diagonal(0, 1, 2) == 0
         super().__init__(fitted, most, covariance)
 
+    def steps_to(self, points: Floats, units: Ints) -> Floats:
+        """(units, axes, draws), for (parameters, units, draws) of the working fit."""
+        moves = self.coordinates.inwards(points) - self.coordinates.point[:, units, None]
+        return np.asarray(self.inverse[units] @ moves.swapaxes(0, 1))
+
     def moved(self, steps: Floats, units: Ints) -> Floats:
         """(parameters, units, draws), at steps of (axes, draws). Like an estimate, each stops at its bounds."""
         density, moves = self.working.density, (self.axes[units] @ steps).swapaxes(0, 1)
-        points = self.working.point[:, units, None] + moves
+        coordinates = self.coordinates
+        points = coordinates.point[:, units, None] + moves
         for parameter, quantiles, widths in zip(self.skewed, self.quantiles, self.widths, strict=True):
             for own, move, unit in zip(points[parameter], moves[parameter], units, strict=True):
                 own[:] = np.interp(move, SCORES * widths[unit], quantiles[unit])
-        points = np.clip(points, density.lower[:, units, None], density.upper[:, units, None])
+        points = np.clip(points, coordinates.lower[:, units, None], coordinates.upper[:, units, None])
+        owners = units.repeat(steps.shape[1])
+        points = coordinates.outwards(points.reshape(len(points), len(owners)), owners).reshape(points.shape)
         # Correlations that are not possible together give way until they are.
         for block in factors_of(density.likelihood).blocks if density.has_effects else ():
             is_beside = ~np.eye(len(block), dtype=bool)

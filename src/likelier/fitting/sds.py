@@ -13,6 +13,7 @@ from likelier.arrays import Floats, Ints
 from likelier.density.hierarchical import Hierarchical
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.freedom import freedom_of, groups_behind
+from likelier.fitting.sd_coordinates import SdCoordinates
 from likelier.optimize.verdict import UNBOUNDED, Trouble
 
 SCORES = np.linspace(-4, 4, 65)
@@ -20,6 +21,8 @@ SCORES = np.linspace(-4, 4, 65)
 _RUNGS, _FIRST = 2.0 ** np.arange(-16, 8), 16
 # Roots of twice the fall in log-likelihood: one that needs no rung within it, one that ends the tail, and a wall's.
 _NEAR, _FAR, _WALL = 0.6, 5.0, 40.0
+# In seeking the width of a profile that has no error: the most tries, and the largest factor between two.
+_TRIES, _LEAP = 12, 16.0
 # With this many groups for each parameter, their degrees of freedom do not show.
 _MANY = 30
 
@@ -47,29 +50,31 @@ def widened(fitted: Fitted, covariance: Floats, level: float) -> Floats:
     return covariance
 
 
-def likely_values(fitted: Fitted) -> tuple[Ints, Floats]:
+def likely_values(fitted: Fitted, coordinates: SdCoordinates) -> tuple[Ints, Floats]:
     """The sds and any correlation that lacks an error; and their quantiles at the `SCORES`, (these, units, scores)."""
-    lacking = np.isnan(fitted.covariance.diagonal(0, 1, 2).sum(axis=0))
-    chosen = np.unique([*fitted.spreads, *(i for some in fitted.spreads.values() for i in some if lacking[i])]).astype(
-        np.int64
-    )
-    found = np.repeat(fitted.point[chosen, :, None], len(SCORES), axis=2)
+    spreads, lacking = coordinates.spreads, np.isnan(coordinates.covariance.diagonal(0, 1, 2).sum(axis=0))
+    chosen = np.unique([*spreads, *(i for some in spreads.values() for i in some if lacking[i])]).astype(np.int64)
+    found = np.repeat(coordinates.point[chosen, :, None], len(SCORES), axis=2)
     verdicts = fitted.estimates.verdicts
-    place, units = np.nonzero((verdicts.trouble[chosen] <= Trouble.FLAT) & (verdicts.status < UNBOUNDED))
+    has_run_off = verdicts.trouble > Trouble.FLAT
+    # A parameter may run off while the sd that it spells goes to 0, or stays. The sd's own profile tells.
+    is_spelt = np.isin(chosen, coordinates.places)[:, None]
+    place, units = np.nonzero((~has_run_off[chosen] | is_spelt) & (verdicts.status < UNBOUNDED))
     if len(units) == 0:
         return chosen, found
-    values, roots = _profiles(fitted, which := chosen[place], units)
-    groups, spent = groups_behind(fitted)[which, units], np.ones(len(units))
-    if fitted.setup.method == "reml":
-        spent[:] = 0.0
-    elif _has_few_groups(fitted):
-        spent = np.fmax(freedom_of(fitted).spent[which, units], 1)
-    nodes = np.arange(values.shape[1])
+    values, roots = _Profiles(fitted, coordinates, which := chosen[place], units).on_ladder()
+    groups, spent = groups_behind(fitted), np.full(fitted.point.shape, float(fitted.setup.method != "reml"))
+    if fitted.setup.method != "reml" and _has_few_groups(fitted):
+        spent = np.fmax(freedom_of(fitted).spent, 1)
+    nodes, reads = np.arange(values.shape[1]), dict(zip(coordinates.places, coordinates.reads, strict=True))
     for lane, parameter in enumerate(which):
+        behind = reads.get(parameter, [parameter]), units[lane]
+        if has_run_off[behind].any() and roots[lane, len(nodes) // 2 :].max() < _NEAR:
+            continue
         x, root = (np.interp(np.arange(0, nodes[-1], 1 / 32), nodes, own[lane]) for own in (values, roots))
-        x, heights = (
-            _of_sd(x, root, groups[lane], spent[lane]) if parameter in fitted.spreads else (x, np.exp(-(root**2) / 2))
-        )
+        heights = np.exp(-(root**2) / 2)
+        if parameter in spreads:
+            x, heights = _of_sd(x, root, groups[behind].min(), spent[behind].max())
         mass = np.append(0, np.cumsum(np.diff(x) * (heights[1:] + heights[:-1])))
         found[place[lane], units[lane]] = np.interp(ndtr(SCORES) * mass[-1], mass, x)
     return chosen, found
@@ -86,36 +91,69 @@ def _of_sd(x: Floats, root: Floats, groups: float, spent: float) -> tuple[Floats
     return x / np.sqrt(share), np.exp(-share * root**2 / 2) * x / np.sqrt(x**2 + noise)
 
 
-@np.errstate(all="ignore")
-def _profiles(fitted: Fitted, which: Ints, units: Ints) -> tuple[Floats, Floats]:
-    """(lanes, nodes): rising values of one parameter, and the roots of twice the fall in log-likelihood there.
+class _Profiles:
+    """Of one coordinate in each lane: downwards in the first half of the lanes, and upwards in the second.
 
-    In place of a refit the other parameters stay, or follow as their covariance says, whichever fits better.
+    In place of a refit the other coordinates stay, or follow as their covariance says, whichever fits better.
     """
-    density, count = fitted.density, len(units)
-    assert isinstance(density, Hierarchical)
-    which, units, side = np.tile(which, 2), np.tile(units, 2), np.repeat([-1, 1], count)
-    start, variance = fitted.estimates.verdicts.runs.point[:, units], fitted.covariance[units, which, which]
-    here, alone = start[which, np.arange(2 * count)], np.eye(density.size)[:, which]
-    following = np.where(alone, 1.0, np.nan_to_num(fitted.covariance[units, which].T / variance))
-    width = np.fmin(np.sqrt(variance), np.fmax(density.space.scale[which, units], np.abs(here)))
-    lower, upper = density.lower[:, units], density.upper[:, units]
-    values = np.clip(here + side * width * _RUNGS[:, None], density.lower[which, units], density.upper[which, units])
-    best = density.losses(fitted.estimates.verdicts.runs.point, np.arange(density.units))[units]
-    roots = np.full(values.shape, np.nan)
-    for rung in (*range(_FIRST, len(_RUNGS)), *range(_FIRST - 1, -1, -1)):
-        before = rung - np.sign(rung - _FIRST)
-        is_wanted = roots[before] < _FAR if rung > _FIRST else (roots[before] > _NEAR) | (rung == _FIRST)
-        # Beyond a bound there is nothing new.
-        is_same = is_wanted & (values[rung] == values[before]) & (rung != _FIRST)
-        roots[rung, is_same] = roots[before, is_same]
-        if len(lanes := np.flatnonzero(is_wanted & ~is_same)):
-            tries = (np.clip(start + x * (values[rung] - here), lower, upper)[:, lanes] for x in (alone, following))
-            losses = density.losses(np.hstack([*tries]), np.tile(units[lanes], 2)).reshape(2, -1).min(axis=0)
-            roots[rung, lanes] = np.fmin(np.sqrt(2 * np.maximum(losses - best[lanes], 0)), _WALL)
-    # A rung that was not tried repeats the estimate, or the last one that was.
-    is_skipped, is_inner = np.isnan(roots), (np.arange(len(_RUNGS)) < _FIRST)[:, None]
-    last = (len(_RUNGS) - 1 - (~is_skipped)[::-1].argmax(axis=0), np.arange(2 * count))
-    both = (np.where(is_skipped, np.where(is_inner, first, x[last]), x) for x, first in ((values, here), (roots, 0.0)))
-    values, roots = (np.vstack([x[::-1, :count], x[:, count:]]).T for x in both)
-    return values, roots
+
+    @np.errstate(all="ignore")
+    def __init__(self, fitted: Fitted, coordinates: SdCoordinates, which: Ints, units: Ints) -> None:
+        density, point, self.count = fitted.density, fitted.estimates.verdicts.runs.point, len(units)
+        assert isinstance(density, Hierarchical)
+        self.density, self.coordinates = density, coordinates
+        self.which, self.units = which, units = np.tile(which, 2), np.tile(units, 2)
+        self.start, self.variance = coordinates.inwards(point)[:, units], coordinates.covariance[units, which, which]
+        self.here, alone = self.start[which, np.arange(len(units))], np.eye(density.size)[:, which]
+        self.ways = alone, np.where(alone, 1.0, np.nan_to_num(coordinates.covariance[units, which].T / self.variance))
+        self.best = density.losses(point, np.arange(density.units))[units]
+
+    def _at(self, values: Floats, lanes: Ints) -> tuple[Floats, Floats]:
+        """The nearest values that the model allows, and the roots of twice the fall in log-likelihood there."""
+        coordinates, units, here = self.coordinates, np.tile(self.units[lanes], 2), self.here[lanes]
+        tries = np.hstack([self.start[:, lanes] + x[:, lanes] * (values - here) for x in self.ways])
+        points = coordinates.outwards(np.clip(tries, coordinates.lower[:, units], coordinates.upper[:, units]), units)
+        losses = self.density.losses(points, units).reshape(2, -1).min(axis=0)
+        reached = coordinates.inwards(points)[self.which[lanes], np.arange(len(lanes))]
+        reached = np.clip(reached, np.minimum(here, values), np.maximum(here, values))
+        return reached, np.fmin(np.sqrt(2 * np.maximum(losses - self.best[lanes], 0)), _WALL)
+
+    def _widths(self) -> Floats:
+        """The errors. An sd that has none is raised to a root of 1, since its ordinary size depends on its spelling."""
+        sizes = np.fmax(self.coordinates.scale[self.which, self.units], np.abs(self.here))
+        widths = np.fmin(errors := np.sqrt(self.variance), sizes)[self.count :]
+        is_sought = np.isin(self.which, [*self.coordinates.spreads]) & ~(errors <= sizes)
+        lanes = np.flatnonzero(is_sought[self.count :])
+        trial = sizes[lanes]
+        for _ in range(_TRIES):
+            if len(lanes) == 0:
+                break
+            roots = self._at(self.here[lanes] + trial, lanes)[1]
+            is_found = (roots > _NEAR) & (roots < 1 / _NEAR)
+            trial = trial * np.clip(1 / roots, 1 / _LEAP, _LEAP) ** np.where(roots < 1, 0.5, 1)
+            widths[lanes[is_found]] = trial[is_found]
+            lanes, trial = lanes[~is_found], trial[~is_found]
+        return np.tile(widths, 2)
+
+    @np.errstate(all="ignore")
+    def on_ladder(self) -> tuple[Floats, Floats]:
+        """(profiles, nodes): rising values, and the roots there."""
+        count, here, own = self.count, self.here, (self.which, self.units)
+        values = here + np.repeat([-1, 1], count) * self._widths() * _RUNGS[:, None]
+        asked = np.clip(values, self.coordinates.lower[own], self.coordinates.upper[own])
+        values, roots = np.full((2, *asked.shape), np.nan)
+        for rung in (*range(_FIRST, len(_RUNGS)), *range(_FIRST - 1, -1, -1)):
+            before = rung - np.sign(rung - _FIRST)
+            is_wanted = roots[before] < _FAR if rung > _FIRST else (roots[before] > _NEAR) | (rung == _FIRST)
+            # Beyond a bound there is nothing new.
+            is_same = is_wanted & (asked[rung] == asked[before]) & (rung != _FIRST)
+            values[rung, is_same], roots[rung, is_same] = values[before, is_same], roots[before, is_same]
+            if len(lanes := np.flatnonzero(is_wanted & ~is_same)):
+                values[rung, lanes], roots[rung, lanes] = self._at(asked[rung, lanes], lanes)
+        # A rung that was not tried repeats the estimate, or the last one that was.
+        is_skipped, is_inner = np.isnan(roots), (np.arange(len(_RUNGS)) < _FIRST)[:, None]
+        last = (len(_RUNGS) - 1 - (~is_skipped)[::-1].argmax(axis=0), np.arange(2 * count))
+        pairs = ((values, here), (roots, 0.0))
+        both = (np.where(is_skipped, np.where(is_inner, first, x[last]), x) for x, first in pairs)
+        values, roots = (np.vstack([x[::-1, :count], x[:, count:]]).T for x in both)
+        return values, roots

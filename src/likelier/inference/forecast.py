@@ -232,7 +232,7 @@ class _Simulation:
             points = np.vstack([errors.moved(self.steps, units), points[size:].repeat(_REFITS, axis=2)])
         elif varies and self.refits is not None:
             own = self.refits[:, units]
-            steps = (errors.inverse[units] @ (own[:size] - errors.working.point[:, units, None]).swapaxes(0, 1))[which]
+            steps = errors.steps_to(own[:size], units)[which]
             points = np.vstack([errors.written(own[:size], units), own[size:]])
         given = {leaf: x[which, :, None] for leaf, x in zip(self.estimates, points, strict=True)}
         if self.effects:
