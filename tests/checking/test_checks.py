@@ -210,3 +210,56 @@ def test_rows_beyond_the_bins_are_counted_and_each_statistic_must_read_a_draw(li
     assert notes[1].startswith("1 of the data's rows")
     with pytest.raises(lk.ModelError, match=r"^x would be the same"):
         fit.check(["y", "x"])
+
+
+@pytest.fixture(scope="module")
+def computed():
+    rng, (trial, subject) = np.random.default_rng(0), np.divmod(np.arange(300), 3)
+    best, cond = rng.integers(2, size=(2, 300))
+    table = pd.DataFrame({"subject": subject, "trial": trial, "best": best, "cond": cond})
+    table["choice"], table["rt"] = best ^ (rng.random(300) < 0.3), rng.lognormal(cond - 1, 0.3)
+    table["previous"] = table.groupby("subject")["choice"].shift()
+    table = table.eval("accuracy = choice == best\nstay = choice == previous\nlog_rt = log(rt)\nfast = rt < 0.4")
+    table["pace"] = np.select([table["rt"] < 0.4, table["rt"] < 0.9], ["quick", "middling"], "slow")
+    return lk.fit("choice ~ bernoulli(p[best]); rt ~ lognormal(m, s)", table, by="subject")
+
+
+@pytest.mark.parametrize(
+    ("what", "by", "words"),
+    [
+        ("rt", "accuracy", "accuracy follows exactly from choice and best"),
+        ("rt * accuracy", None, "accuracy follows"),
+        (lambda rows: rows.rt[rows.accuracy].mean(), None, "accuracy follows"),
+        ("choice", "previous", "from the previous row's choice"),
+        ("rt", "stay", "from choice and the previous row's choice"),
+    ],
+)
+def test_a_column_that_only_the_responses_can_have_set_is_refused(computed, what, by, words):
+    with pytest.raises(lk.ModelError, match=words):
+        computed.check(what, by, n=20)
+
+
+@pytest.mark.parametrize("by", ["fast", "log_rt", "pace"])
+def test_a_column_that_a_response_alone_fixes_is_warned_of(computed, by):
+    with pytest.warns(lk.FitWarning, match=f"{by} follows exactly from rt"):
+        assert "the band is wrong" in computed.check("choice", by, n=20).notes[-1]
+
+
+def test_a_design_column_that_the_model_omits_is_checked_and_named(computed):
+    found = computed.check("rt", ["cond", "best"], n=99)
+    assert (found.table["p"] < 0.05).all()
+    assert found.notes[-1].startswith("The simulations hold cond as observed")
+    assert "hold trial as" in computed.check(lambda rows: rows["rt"].corr(rows["trial"]), n=20).notes[-1]
+    assert len(computed.check("rt", ["choice == best", "subject"], n=20).notes) == 1
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+@pytest.mark.parametrize("slips", [0, 0.02, 0.2])
+def test_no_effect_is_too_strong_to_be_checked(slips):
+    rng, (subject, trial) = np.random.default_rng(0), np.divmod(np.arange(400), 100)
+    cond = trial // 25 % 2
+    table = {"subject": subject, "trial": trial, "cond": cond, "y": cond ^ (rng.random(400) < slips)}
+    table["size"] = np.rint(100 * subject + 5 * trial + 10 * slips * rng.normal(size=400))
+    fit = lk.fit("y ~ bernoulli(p[subject]); size ~ normal(m[subject], s)", table)
+    assert (fit.check("y", "cond", n=99).table["p"] < 0.05).all()
+    assert fit.check("size", "trial", n=99).table["p"][0] < 0.05

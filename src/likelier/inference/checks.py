@@ -26,8 +26,9 @@ from likelier.graph.expr import Expr
 from likelier.graph.scan import moved_by
 from likelier.graph.walk import symbols
 from likelier.inference.bootstrap import can_simulate
+from likelier.inference.held import Held, held, unread_columns
 from likelier.inference.options import checked_choice, checked_count
-from likelier.language.responses import recorded_in
+from likelier.language.responses import recorded_in, sources
 from likelier.language.structure import Structure
 from likelier.model.expressions import Expression
 from likelier.model.hierarchy import groupings_of
@@ -65,6 +66,7 @@ class Checked(NamedTuple):
     strays: float
     effects: str | None
     left_out: int
+    held: Held
 
 
 class _Key(NamedTuple):
@@ -126,6 +128,8 @@ def checked(
     else:
         summary = _OfValues(statistic, [*wanted])
     observed = summary(values[len(cuts) :], own := cells.of(values[: len(cuts)]), cells.size, {})[:, 0]
+    read = structure.headers(sources(structure, symbols(roots)))
+    kept = held(fitted, [x for x in unread_columns(fitted) if x in read or summary.reads(x, own, cells.size)])
     count = int(np.clip(_ROWS // len(placed.table), _FEWEST, _MOST)) if count is None else count
     if checked_count("n", count, 2, _MOST_NUMBERS) * observed.size > _MOST_NUMBERS:
         raise DataError(
@@ -163,6 +167,7 @@ def checked(
         share,
         effects,
         left_out,
+        kept,
     )
 
 
@@ -290,6 +295,10 @@ class _Summary:
     def __call__(self, values: Floats, cells: Ints, size: int, drawn: Mapping[str, Any]) -> Floats:
         raise NotImplementedError
 
+    def reads(self, header: str, cells: Ints, size: int) -> bool:
+        """Whether it reads this column other than through the expressions."""
+        return False
+
 
 class _OfValues(_Summary):
     def __init__(self, statistic: Any, names: Sequence[str]) -> None:
@@ -352,6 +361,15 @@ class _OfTables(_Summary):
         self.function, self.table, self.labels = function, table, {}
         self.names: list[Any] | None = None
 
+    def reads(self, header: str, cells: Ints, size: int) -> bool:
+        """A function does if it fails without the column, or gives something else."""
+        without = _OfTables(self.function, self.table.drop(columns=header))
+        try:
+            found = without(np.empty(0), cells, size, {})
+        except Exception:
+            return True
+        return not np.array_equal(found, self.observed, equal_nan=True)
+
     def __call__(self, values: Floats, cells: Ints, size: int, drawn: Mapping[str, Any]) -> Floats:
         results: dict[tuple[int, int], dict[Any, Any]] = {}
         for number, own in enumerate(cells):
@@ -366,4 +384,6 @@ class _OfTables(_Summary):
         found = np.full((len(self.names), len(cells), size), np.nan)
         for place, result in results.items():
             found[:, *place] = [_one(result.get(name, np.nan)) for name in self.names]
+        if not drawn:
+            self.observed = found
         return found

@@ -18,6 +18,7 @@ from likelier.model.groups import groups_of
 from likelier.optimize.verdict import BOUNDARY, STATUSES
 from likelier.report.frames import by_keys, distinct, predicted_columns
 from likelier.report.tables import Finding
+from likelier.report.text import warn
 
 if TYPE_CHECKING:
     from likelier.inference.checks import Checked
@@ -175,6 +176,7 @@ def check(
     seed: int = 0,
 ) -> CheckResult:
     from likelier.inference.checks import checked
+    from likelier.inference.held import WAY_OUT
 
     level, asked = checked_level(level), what if callable(what) else texts_of("check.what", what)
     if not callable(asked) and not asked:
@@ -209,4 +211,16 @@ def check(
         found.left_out
     )
     notes += [f"{100 * found.strays:.2g}% of the simulated rows fell in none of the cells."] * bool(found.strays)
+    doubts = [
+        f"In the data, {name} follows exactly from {inputs}, but the simulations hold it at its observed values. "
+        "Unless it was fixed before the responses, the band is wrong. " + WAY_OUT
+        for name, inputs in found.held.doubted.items()
+    ]
+    warn(doubts)
+    notes += doubts
+    if others := [name for name in found.held.columns if name not in found.held.doubted]:
+        notes.append(
+            f"The simulations hold {listing(others, most=len(others))} as observed, which is wrong for a column that "
+            "was computed from the responses."
+        )
     return result._replace(finding=Finding("check", f"Check of the {subject}{where}", table, tuple(notes), sentence))
