@@ -172,6 +172,24 @@ def test_intervals_do_not_depend_on_how_the_sds_are_spelt(plain, spelt, spread, 
     np.testing.assert_allclose(*(x.predict(new, interval="prediction").eval("upper - lower") for x in fits), rtol=0.02)
 
 
+def test_an_sd_that_a_steep_trend_puts_near_0_is_still_in_doubt():
+    means, group = np.array([0.1, -0.1] * 9 + [-0.8, 1.8]), np.repeat(np.arange(20), 4)
+    data = {"g": group, "age": group / 20, "y": means[group] + np.tile([-1.2, -0.4, 0.4, 1.2], 20)}
+    fit = lk.fit("y ~ normal(a + u[g], 1); u[g] ~ normal(0, exp(c + d*age))", data)
+    assert np.exp(fit.params["c"]) < 1e-6
+    # By hand: the likelihood of the first and the last group's sds, and the first's 95% profile interval.
+    first, last, share = (
+        np.geomspace(1e-14, 1, 200)[:, None, None],
+        np.geomspace(0.1, 9, 99)[:, None],
+        np.arange(20) / 19,
+    )
+    total = (first ** (1 - share) * last**share) ** 2 + 1 / 4
+    centre = (means / total).sum(axis=2, keepdims=True) / (1 / total).sum(axis=2, keepdims=True)
+    profile = stats.norm.logpdf(means, centre, total**0.5).sum(axis=2).max(axis=1)
+    most = first.ravel()[profile > profile.max() - 1.92].max()
+    assert most < fit.individual("u")["upper_u"][0] < 0.5
+
+
 @pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 def test_each_group_of_a_study_draws_its_own_spelt_sd():
     means, group = np.array([-1.2, -0.6, -0.1, 0.1, 0.5, 1.3]), np.repeat(np.arange(6), 4)

@@ -45,7 +45,7 @@ class SdCoordinates:
         self.point, self.lower, self.upper = self.inwards(fitted.point), self.lower.copy(), self.upper.copy()
         self.lower[places], self.upper[places] = 0.0, np.inf
         self.scale = self.scale.copy()
-        self.scale[places] = self._ordinary_sds
+        self.scale[places] = np.fmax(self._ordinary_sds, self.point[places].max(axis=0))
         self._slopes = np.tile(np.eye(density.size), (density.units, 1, 1))
         self._slopes[:, places[:, None], self._read] = self._jets(fitted.point)[:, 1:].transpose(2, 0, 1)
         self.covariance = self.covariance_of(fitted.covariance)
@@ -139,6 +139,8 @@ class SdCoordinates:
             return points
         found, largest = points.copy(), points[places].max(axis=0)
         least = _NEGLIGIBLE * np.where(largest > 0, largest, self._ordinary_sds[:, units].min(axis=0))
+        # Along a trend, how near one group's sd is to 0 still matters to the others.
+        least = np.fmin(least, np.where(self.point[places] > 0, self.point[places], np.inf)[:, units])
         targets, found[places] = np.log(np.maximum(points[places], least)), self._start[places][:, units]
         lower, upper = self.density.lower[places][:, units], self.density.upper[places][:, units]
         misses, steps, lengths = np.full(len(units), np.inf), np.zeros(targets.shape), np.ones(len(units))

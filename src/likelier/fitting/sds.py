@@ -17,11 +17,12 @@ from likelier.fitting.sd_coordinates import SdCoordinates
 from likelier.optimize.verdict import UNBOUNDED, Trouble
 
 SCORES = np.linspace(-4, 4, 65)
-# The distances from the estimate at which the likelihood may be taken, in errors or else in ordinary sizes.
-_RUNGS, _FIRST = 2.0 ** np.arange(-16, 8), 16
+# The distances from the estimate at which the likelihood may be taken, in widths. They end at so many
+# widths or at an ordinary size, whichever is further: near 0 a profile may rise only with the sd's logarithm.
+_RUNGS, _FIRST, _FURTHEST = 2.0 ** np.arange(-16, 32), 16, 128
 # Roots of twice the fall in log-likelihood: one that needs no rung within it, one that ends the tail, and a wall's.
 _NEAR, _FAR, _WALL = 0.6, 5.0, 40.0
-# In seeking the width of a profile that has no error: the most tries, and the largest factor between two.
+# In seeking the width of an sd's profile: the most tries, and the largest factor between two.
 _TRIES, _LEAP = 12, 16.0
 # With this many groups for each parameter, their degrees of freedom do not show.
 _MANY = 30
@@ -119,19 +120,20 @@ class _Profiles:
         return reached, np.fmin(np.sqrt(2 * np.maximum(losses - self.best[lanes], 0)), _WALL)
 
     def _widths(self) -> Floats:
-        """The errors. An sd that has none is raised to a root of 1, since its ordinary size depends on its spelling."""
+        """The errors. An sd is raised to a root near 1, since close to 0 its error may be lacking or far too small."""
         sizes = np.fmax(self.coordinates.scale[self.which, self.units], np.abs(self.here))
-        widths = np.fmin(errors := np.sqrt(self.variance), sizes)[self.count :]
-        is_sought = np.isin(self.which, [*self.coordinates.spreads]) & ~(errors <= sizes)
-        lanes = np.flatnonzero(is_sought[self.count :])
-        trial = sizes[lanes]
-        for _ in range(_TRIES):
+        widths = np.fmin(np.sqrt(self.variance), sizes)[self.count :]
+        lanes = np.flatnonzero(np.isin(self.which[self.count :], [*self.coordinates.spreads]))
+        trial = widths[lanes]
+        for attempt in range(_TRIES):
             if len(lanes) == 0:
                 break
             roots = self._at(self.here[lanes] + trial, lanes)[1]
             is_found = (roots > _NEAR) & (roots < 1 / _NEAR)
-            trial = trial * np.clip(1 / roots, 1 / _LEAP, _LEAP) ** np.where(roots < 1, 0.5, 1)
             widths[lanes[is_found]] = trial[is_found]
+            # Near 0 the root grows as the sd's square.
+            trial = trial * np.clip(1 / roots, 1 / _LEAP, _LEAP) ** np.where(roots < 1, 0.5, 1)
+            trial = np.where((roots < 1) & (attempt == 0), np.fmax(trial, sizes[lanes]), trial)
             lanes, trial = lanes[~is_found], trial[~is_found]
         return np.tile(widths, 2)
 
@@ -139,7 +141,9 @@ class _Profiles:
     def on_ladder(self) -> tuple[Floats, Floats]:
         """(profiles, nodes): rising values, and the roots there."""
         count, here, own = self.count, self.here, (self.which, self.units)
-        values = here + np.repeat([-1, 1], count) * self._widths() * _RUNGS[:, None]
+        widths = self._widths()
+        distances = np.minimum(widths * _RUNGS[:, None], np.fmax(_FURTHEST * widths, self.coordinates.scale[own]))
+        values = here + np.repeat([-1, 1], count) * distances
         asked = np.clip(values, self.coordinates.lower[own], self.coordinates.upper[own])
         values, roots = np.full((2, *asked.shape), np.nan)
         for rung in (*range(_FIRST, len(_RUNGS)), *range(_FIRST - 1, -1, -1)):
