@@ -37,6 +37,36 @@ def test_latex_escapes_text_and_typesets_numbers():
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("µs ≥ −1", r"$\mu$s $\geq$ $-$1"),
+        ("σ₁ ς ϕ Α ά", r"$\sigma$\textsubscript{1} $\varsigma$ $\phi$ A $\acute{\alpha}$"),
+        ("ệ ą þ", r"\d{\^{e}} \UseTextAccent{T1}{\k}{a} \UseTextSymbol{T1}{\th}"),
+        ("a--b !`", r"a-{}-b !\textasciigrave{}"),
+    ],
+)
+def test_latex_spells_what_its_default_fonts_lack_or_would_join(text, expected):
+    assert lk.export(pd.DataFrame({"a": [text]}), format="latex").splitlines()[4] == expected + r" \\"
+
+
+def test_latex_names_the_characters_that_need_a_font():
+    lines = lk.export(pd.DataFrame({"a": ["Йé被"]}), format="latex").splitlines()
+    assert lines[0].startswith("%")
+    assert lines[0].endswith("Й 被")
+    assert lines[5] == r"Й\'{e}被 \\"
+
+
+def test_long_text_in_latex_is_broken_so_that_it_fits_a_page():
+    table = pd.DataFrame({name: ["a_long_name_without_spaces_" * 4] * 30 for name in "abcd"})
+    for part in re.findall(r"\\midrule\n(.*?)\\bottomrule", lk.export(table, format="latex"), re.DOTALL):
+        ems = [float(x) for x in re.findall(r"parbox\[t\]\{([\d.]+)em", part.partition("\n")[0])]
+        # A4 less its margins is 45 ems wide and 58 lines high, and a letter takes half an em.
+        assert sum(ems) + 1.2 * len(ems) < 45
+        assert part.count("\n") * 108 / (2 * min(ems)) < 58
+        assert r"\allowbreak" in part
+
+
 def test_csv_keeps_every_digit_and_holds_no_formula():
     table = pd.DataFrame({"=h": ["=1+1", " @x", "-3", 'a,"b"\nc'], "x": [1 / 3, -2.0, math.nan, 1e-300]})
     assert list(csv.reader(io.StringIO(lk.export(table, format="csv")))) == [
@@ -97,7 +127,7 @@ def test_a_latex_table_too_large_for_a_page_is_cut_into_ones_that_fit_and_lose_n
     table = pd.DataFrame(1000 + np.arange(100 * 32).reshape(100, 32)).add_prefix("column").rename_axis("id")
     parts = re.findall(r"\\toprule\n(.*?)\\bottomrule", lk.export(table, format="latex"), re.DOTALL)
     assert all(part.startswith("id & ") and part.count("\n") <= 44 for part in parts)
-    assert max(part.partition("\n")[0].count("&") for part in parts) == 8
+    assert max(part.partition("\n")[0].count("&") for part in parts) == 7
     assert sorted(map(int, re.findall(r"& \$(\d+)\$", "".join(parts)))) == list(range(1000, 4200))
 
 

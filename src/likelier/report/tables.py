@@ -6,7 +6,6 @@ import csv
 import io
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +17,7 @@ import numpy as np
 from likelier.encoding import for_stdout
 from likelier.errors import DataError
 from likelier.inference.options import checked_choice, checked_count
+from likelier.report import latex
 from likelier.report.files import PathLike, format_of, writable, write_text
 from likelier.report.text import aligned, fixed, number, printable, wrapped
 from likelier.tables.records import json_cell
@@ -39,25 +39,11 @@ _MOST_ROWS = 60
 # So small a part of a standard error is 0 but for rounding.
 _NOISE = 1e-9
 _P_VALUES = ("p", "g2_p", "x2_p", "shape_p", "trend_p")
-# What a page holds, with margins of an inch: the widths of so many digits, and so many rows.
-_PAGE_WIDTH, _PAGE_ROWS = 92, 42
-# Also in digits: the space between two columns, and the width at which text is broken into lines.
-_GAP, _PARAGRAPH = 2.4, 36
 _HEADINGS = {"loglik": "log L", "aic": "AIC", "aicc": "AICc", "bic": "BIC", "r2": "r²", "sse": "SSE"}
 _HEADINGS |= {"nobs": "N", "se": "SE", "g2": "G²", "x2": "X²", "g2_p": "p of G²", "x2_p": "p of X²", "sd": "SD"}
 _HEADINGS |= {"delta": "Δ", "protected_exceedance": "PXP", "fia": "FIA", "fia_error": "its error", "den_df": "error df"}
 _HEADINGS |= {"cv": "CV", "cv_se": "its error", "delta_cv_se": "error of Δ/2", "q1": "Q1", "q3": "Q3"}
 _HEADINGS |= {"shape_p": "p of shape", "trend_p": "p of trend"}
-# LaTeX has a command for each of these, and no letter.
-_GREEK = {
-    x: unicodedata.name(x).split()[-1].lower().replace("lamda", "lambda") for x in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-}
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "²": r"\textsuperscript{2}"}
-    | {letter: f"$\\{name.title() if letter.isupper() else name}$" for letter, name in _GREEK.items()}
-)
 
 
 class Finding(NamedTuple):
@@ -118,11 +104,16 @@ class Grid(NamedTuple):
         lengths = [[len(name) for name in self.header], *([len(cell.text) for cell in row] for row in self.rows)]
         return list(map(max, zip(*lengths, strict=True)))
 
-    def blocks(self, width: float = _PAGE_WIDTH) -> list[Grid]:
+    def blocks(self, width: float) -> list[Grid]:
         """The columns, shared evenly among as few tables as each fit the width. Every one begins with the keys."""
-        widths = [
-            (x if numeric else min(x, _PARAGRAPH)) + _GAP for x, numeric in zip(self.widths, self.numeric, strict=True)
+        return [self._of(columns) for columns in self.shared_out(width)]
+
+    def shared_out(self, width: float, own: Sequence[float] | None = None) -> list[list[int]]:
+        """The columns of each of the `blocks`, by their `own` widths or else by their characters."""
+        own = own or [
+            x if numeric else min(x, latex.PARAGRAPH) for x, numeric in zip(self.widths, self.numeric, strict=True)
         ]
+        widths = [x + latex.GAP for x in own]
 
         def packed(room: float) -> list[list[int]]:
             found: list[list[int]] = [[]]
@@ -134,7 +125,7 @@ class Grid(NamedTuple):
 
         fewest = len(packed(width))
         even = next(found for room in np.linspace(width / 2, width, 25) if len(found := packed(room)) == fewest)
-        return [self._of([*range(self.keys), *columns]) for columns in even]
+        return [[*range(self.keys), *columns] for columns in even]
 
     def _of(self, columns: Sequence[int]) -> Grid:
         rows = [[row[x] for x in columns] for row in self.rows]
@@ -249,27 +240,10 @@ def _markdown(shown: Grid) -> str:
 
 def _latex(shown: Grid) -> str:
     """A table that is too wide or too long for a page becomes several, which each fit."""
-    pages = np.array_split(np.arange(len(shown.rows)), math.ceil(len(shown.rows) / _PAGE_ROWS) or 1)
-    parts = (block._replace(rows=[block.rows[row] for row in page]) for block in shown.blocks() for page in pages)
-    return "\n\\bigskip\n".join(map(_tabular, parts))
-
-
-def _tabular(shown: Grid) -> str:
-    def typeset(cell: Cell) -> str:
-        if not cell.is_number:
-            return cell.text.translate(_LATEX)
-        maths = re.sub(r" (?=[(\[])", r"\\ ", cell.text).replace("inf", r"\infty").replace("–", r"\mbox{--}")
-        maths = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", maths)
-        return "--" if cell.text == "–" else f"${maths}$"
-
-    rows = [[*map(Cell, shown.header)], *shown.rows]
-    header, *body = (" & ".join(map(typeset, row)) + r" \\" for row in rows)
-    kinds = zip(shown.numeric, shown.widths, strict=True)
-    columns = "".join(
-        "r" if numeric else "l" if x <= _PARAGRAPH else f"p{{{_PARAGRAPH // 2}em}}" for numeric, x in kinds
-    )
-    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
-    return "\n".join([*lines, r"\end{tabular}"]) + "\n"
+    rows = [[latex.typeset(*cell) for cell in row] for row in [[*map(Cell, shown.header)], *shown.rows]]
+    widths = latex.column_widths(rows, shown.keys)
+    blocks = shown.shared_out(latex.PAGE_WIDTH, widths)
+    return latex.tabulars(rows, widths, shown.numeric, blocks)
 
 
 def _csv(table: pd.DataFrame) -> str:
