@@ -250,3 +250,11 @@ def test_four_small_groups_that_agree_by_chance_are_no_strong_evidence():
     assert lk.lrt(null, full).method == full.tests().method["t"] == "bartlett"
     assert lk.lrt(null, full).p == pytest.approx(simulated, abs=0.01)
     assert full.tests().p["t"] == pytest.approx(simulated, abs=0.01)
+
+
+def test_the_correlation_of_well_seen_effects_has_pearson_s_test():
+    data, means, slopes = slopes_of_six_groups()
+    null, full = (lk.fit(f"y ~ normal(linear(x + (1 + x {bar} g)), s)", data, method="reml") for bar in ("||", "|"))
+    expected = stats.pearsonr(means, slopes).pvalue
+    assert full.derive("cor[u_g,u_g_x]").p == pytest.approx(expected, rel=0.05)
+    assert lk.lrt(null, full).p == pytest.approx(expected, rel=0.05)

@@ -188,16 +188,20 @@ def mixture_p(statistic: Floats, df: Ints | Floats, tests: int = 1) -> Floats:
 
 
 def _with_effects(fitted: Fitted, units: Ints, gradient: Floats) -> tuple[Floats, Floats, Floats, Ints]:
-    from likelier.fitting.freedom import freedom_of
+    from likelier.fitting.freedom import freedom_of, groups_behind
 
     freedom, reads = freedom_of(fitted), gradient != 0
     (cases, spent), which = freedom.as_sample(gradient, units), reads.argmax(axis=0)
     groups, lost = freedom.groups[which, units], freedom.spent[which, units]
     is_own = ~reads[freedom.coefficients].any(axis=0) & (groups < np.inf)
     # A correlation is the slope of one effect on another, and a contrast of sds is much like one.
-    is_slope = np.isin(which, [i for some in fitted.spreads.values() for i in some]) | (reads.sum(axis=0) > 1)
+    is_correlation = np.isin(which, [i for some in fitted.spreads.values() for i in some])
+    is_slope = is_correlation | (reads.sum(axis=0) > 1)
     cases, spent = np.where(is_own, groups, cases), np.where(is_own, np.minimum(lost + is_slope, groups - 1), spent)
     is_plain = (fitted.setup.method == "reml") & ~reads[freedom.coefficients].any(axis=0)
+    # REML has allowed for the groups' mean, but not for that slope.
+    cases = np.where(is_plain & is_correlation, np.maximum(groups_behind(fitted)[which, units] - 1, 2), cases)
+    spent = np.where(is_plain & is_correlation, 1.0, spent)
     sd = np.sign(gradient[which, np.arange(len(units))]) * (is_own & ~is_slope) * freedom.widens[which, units]
     return cases, spent, sd, np.where(is_plain, Basis.REML, Basis.SATTERTHWAITE)
 

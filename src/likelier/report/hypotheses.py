@@ -42,7 +42,7 @@ _SOURCES = {
     Basis.EXACT: "χ² on the residual degrees of freedom",
     Basis.SATTERTHWAITE: "the F distribution on Satterthwaite's degrees of freedom",
     Basis.ADJUSTED: f"the F distribution on {ADJUSTED}",
-    Basis.REML: "the χ² distribution of the REML criterion",
+    Basis.REML: "the ratio of REML likelihoods",
     Basis.SIEGMUND: "Siegmund's approximation for a change point",
     Basis.BONFERRONI: "the likelihood ratio, with Bonferroni's bound for the places that were searched",
     Basis.SEPARATION: "the chance of separated responses (mid-p)",

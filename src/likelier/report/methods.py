@@ -227,7 +227,7 @@ def likelihood_source(is_profile: bool, cutoff: Ints, is_derived: bool, failed: 
         Basis.EXACT: ("the cut-off of chi-square on the residual degrees of freedom", "the sd"),
         Basis.SATTERTHWAITE: ("cut-offs on Satterthwaite's degrees of freedom", ""),
         Basis.ADJUSTED: (f"cut-offs on {ADJUSTED}", "what rests on few groups"),
-        Basis.REML: ("a chi-square cut-off on the REML criterion", "the variance components"),
+        Basis.REML: ("a cut-off on the REML criterion", "the variance components"),
         Basis.SIEGMUND: ("Siegmund's cut-off", "change points"),
         Basis.SEPARATION: ("a mid-p cut-off", "estimates that separate the responses"),
         Basis.SIMULATION: (f"cut-offs calibrated on up to {counted(most, 'simulated data set')}", ""),

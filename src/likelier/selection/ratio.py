@@ -229,14 +229,14 @@ def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Float
     """p on Satterthwaite's degrees of freedom: from F by REML in a linear model, and else from the ratio itself."""
     from likelier.fitting.freedom import linear_coefficients
 
-    # Two fits by REML have the same coefficients, and have allowed for them.
-    if not (null.integrated and found.mismatch and has_few_groups(full).any()) or full.setup.method == "reml":
+    if not (null.integrated and found.mismatch and has_few_groups(full).any()):
         return None
     units, df = np.arange(full.density.units), full.k - null.k
     contrasts = found.contrasts(int(df.max()))
     theory = joint_reference(full, units, np.repeat(contrasts[:, None], len(units), axis=1))
     p = np.where(df > 0, theory.p_of_ratio(statistic, np.maximum(df, 1)), 1.0)
-    if linear_coefficients(null) is not None and (model := linear_model(full)):
+    # Two fits by REML have the same coefficients.
+    if full.setup.method != "reml" and linear_coefficients(null) is not None and (model := linear_model(full)):
         assert found.point is not None
         values, bases = (model.fitted.point - found.point).T @ contrasts, np.full(len(units), Basis.SATTERTHWAITE)
         for unit in units[model.suits(np.abs(contrasts).sum(axis=1, keepdims=True), units)].tolist():
