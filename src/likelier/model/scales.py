@@ -3,12 +3,15 @@
 Terms that are added are of one size, the argument of `exp` is about 1, and a mean is like the response. In logs these
 are linear equations, and their least-squares solution gives each parameter's size as a product of powers of the data's
 sizes. So a change of units moves the start values exactly as it moves the optimum.
+
+A term without parameters, such as an offset, may be negligible in its sum. So it counts as no smaller than the sum must
+be by the other equations. The factor that raises it to that is its shortfall.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, reduce
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,11 +32,12 @@ from likelier.optimize.objective import Places, Space
 from likelier.special.gaussian import Phi
 from likelier.special.stable import summands
 
-# A size as a product of powers: of parameters by name, of (data, "size" | "spread" | "level"), and of the number 10.
+# A size as a product of powers: of parameters by name, of (data, "size" | "spread" | "level"), of (sum, "shortfall"),
+# and of the number 10.
 Form: TypeAlias = dict[str | tuple[Expr, str] | None, float]
 
 _POWERS = {NEG: 1.0, absolute: 1.0, magnitude: 1.0, frozen: 1.0, square: 2.0, sqrt: 0.5}
-_WEAK = 0.1
+_WEAK, _RIDGE = 0.1, 1e-9
 # The size of the argument of a link that a floor or a ceiling, such as a lapse rate, allows to become a step.
 _STEEPNESS = (ZERO, "steepness")
 
@@ -51,6 +55,23 @@ def branches(x: Expr) -> Iterator[Expr]:
     order = in_order([x], is_choice)
     tests = {node.args[0] for node in order if is_choice(node)}
     return (node for node in order if not is_choice(node) and node not in tests)
+
+
+def _solution(system: Floats, unknown: Flags) -> Floats:
+    """The unknowns in terms of each column. The ridge makes a parameter that nothing speaks of about 1."""
+    left = system[:, unknown]
+    return -on_large_stack(lambda: np.linalg.solve(left.T @ left + _RIDGE * np.eye(left.shape[1]), left.T @ system))
+
+
+def _demanded(system: Floats, unknown: Flags, is_shortfall: Flags) -> Floats:
+    """The shortfalls in terms of each column. One that the parameters could make up for is 0."""
+    if not is_shortfall.any():
+        return np.zeros((0, len(unknown)))
+    rest = system + system[:, unknown] @ _solution(system, unknown)
+    left, values, right = on_large_stack(lambda: np.linalg.svd(rest[:, is_shortfall], full_matrices=False))
+    # What the ridge leaves over is no demand.
+    kept = values > _RIDGE**0.5
+    return np.asarray(-(right[kept].T / values[kept]) @ left[:, kept].T @ rest)
 
 
 class Magnitudes:
@@ -139,12 +160,17 @@ class Magnitudes:
         if op is load or op is store:
             return first if op is load else self._equate(first, last)
         if op in (ADD, SUB, maximum) or op.name in ("less", "at_most"):
+            shortfall: Form = {(node, "shortfall"): 1.0} if op in (ADD, SUB) else {}
+            first, last = (
+                form if form is None or arg.has_parameters else form | shortfall
+                for arg, form in zip(args, forms, strict=True)
+            )
             shared = self._equate(first, last)
             for data, other in (args, args[::-1]):
                 if _is_data(data) and op is not ADD:
                     negated = data.op is NEG and other.op is NEG
                     self._locate(*(x.args[0] if negated else x for x in (other, data)))
-                    shared = self._data(data, "spread") if op is SUB else shared
+                    shared = {(data, "spread"): 1.0} | shortfall if op is SUB else shared
             if op not in (ADD, SUB):
                 self._locate_divisor(args[0] - args[1])
             return {} if op.boolean else shared
@@ -173,21 +199,24 @@ class Magnitudes:
             return filled
 
         repeats = Counter((tuple(form.items()), weight) for form, weight in equations)
-        system = matrix([dict(items) for items, _ in repeats]) * np.array([weight for _, weight in repeats])[:, None]
-        left = system[:, unknown]
-        # The ridge makes a parameter that nothing speaks of about 1.
-        ridge = 1e-9 * np.eye(left.shape[1])
-        solution = -on_large_stack(lambda: np.linalg.solve(left.T @ left + ridge, left.T @ system[:, ~unknown]))
-        self.known = [key for key in keys if not isinstance(key, str)]
-        self.powers = matrix(wanted)[:, unknown] @ solution + matrix(wanted)[:, ~unknown]
+        weights = np.array([weight for _, weight in repeats])
+        system = matrix([dict(items) for items, _ in repeats]) * weights[:, None]
+        is_shortfall = np.array([isinstance(key, tuple) and key[1] == "shortfall" for key in keys], bool)
+        given = ~unknown & ~is_shortfall
+        self.known = [key for key in compress(keys, given) if not isinstance(key, str)]
+        powers = matrix(wanted)
+        powers += powers[:, unknown] @ _solution(system, unknown)
+        self.powers, self.by_shortfall = powers[:, given], powers[:, is_shortfall]
+        # A weak equation is a guess that ignores units, and so demands nothing of a sum.
+        self.shortfalls = _demanded(system[weights > _WEAK], unknown, is_shortfall)[:, given]
         self.data = list(
             dict.fromkeys(
                 [*(key[0] for key in self.known if key), *self.among.values(), *self.spread_of.values(), ZERO]
             )
         )
 
-    def sizes(self, values: Floats) -> tuple[Floats, Floats, Floats]:
-        """From (data, units, rows): the sizes, the decades that each is uncertain by, and the data's spreads."""
+    def sizes(self, values: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """From (data, units, rows): the sizes, their factors from shortfalls, their doubt in decades, and spreads."""
         finite = np.isfinite(values)
         values = np.where(finite, values, 0.0)
         counts = np.maximum(finite.sum(axis=2), 1)
@@ -207,13 +236,18 @@ class Magnitudes:
             "level": (top - 0.2, np.full(top.shape, 0.3)),
         }
         place = {x: index for index, x in enumerate(self.data)}
-        logs, decades = np.zeros((2, len(self.powers), top.shape[1]))
+        logs, raised, decades = np.zeros((3, len(self.powers), top.shape[1]))
+        shortfalls = np.zeros((len(self.shortfalls), top.shape[1]))
         # Term by term, since a matrix product rounds differently for one unit and for many.
-        for key, powers in zip(self.known, self.powers.T[:, :, None], strict=True):
+        for index, key in enumerate(self.known):
             log, doubt = (part[place[key[0]]] for part in aspects[key[1]]) if key else (1.0, 0.0)
-            logs += powers * log
-            decades += np.abs(powers) * doubt
-        return 10 ** np.clip(logs, -150, 150), decades, spread
+            logs += self.powers[:, index, None] * log
+            decades += np.abs(self.powers[:, index, None]) * doubt
+            shortfalls += self.shortfalls[:, index, None] * log
+        for powers, shortfall in zip(self.by_shortfall.T, shortfalls, strict=True):
+            raised += powers[:, None] * np.maximum(shortfall, 0.0)
+        sizes, factors = 10 ** np.clip([logs + raised, raised], -150, 150)
+        return sizes, factors, decades, spread
 
     def powers_of(self, key: tuple[Expr, str]) -> Floats:
         """The power of one size of the data in each of the sizes."""
@@ -259,11 +293,11 @@ class Traits(NamedTuple):
 def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
     """The search's space, and by unit the typical sizes that the relaxation asks for."""
     magnitudes, size, count = magnitudes_of(likelihood), len(likelihood.parameters), len(sample.counts)
-    sizes, decades = np.empty((2, len(magnitudes.powers), count))
+    sizes, factors, decades = np.empty((3, len(magnitudes.powers), count))
     means, spreads, grains = np.zeros((3, len(magnitudes.data), count))
     row_of = {x: index for index, x in enumerate(magnitudes.data)}
     for units, values in _blocks(sample, magnitudes.data):
-        sizes[:, units], decades[:, units], spreads[:, units] = magnitudes.sizes(values)
+        sizes[:, units], factors[:, units], decades[:, units], spreads[:, units] = magnitudes.sizes(values)
         for row in {row_of[x] for x in magnitudes.among.values()}:
             means[row, units] = _mean(values[row])
         for row in {row_of[x] for x in magnitudes.spread_of.values()}:
@@ -271,7 +305,8 @@ def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
     scale, (origin, grain) = sizes[:size].copy(), np.zeros((2, size, count))
     for index, parameter in enumerate(likelihood.parameters):
         if (data := magnitudes.among.get(parameter)) is not None:
-            origin[index], scale[index], decades[index] = means[row_of[data]], spreads[row_of[data]], 0.5
+            origin[index], decades[index] = means[row_of[data]], 0.5
+            scale[index] = spreads[row_of[data]] * factors[index]
         if (data := magnitudes.spread_of.get(parameter)) is not None:
             grain[index] = grains[row_of[data]]
     space = Space(scale, origin, decades[:size], grain, places_of(likelihood, sample), *_traits(likelihood))
