@@ -60,7 +60,8 @@ def branches(x: Expr) -> Iterator[Expr]:
 def _solution(system: Floats, unknown: Flags) -> Floats:
     """The unknowns in terms of each column. The ridge makes a parameter that nothing speaks of about 1."""
     left = system[:, unknown]
-    return -on_large_stack(lambda: np.linalg.solve(left.T @ left + _RIDGE * np.eye(left.shape[1]), left.T @ system))
+    ridge = _RIDGE * np.eye(left.shape[1])
+    return np.asarray(-on_large_stack(lambda: np.linalg.solve(left.T @ left + ridge, left.T @ system)))
 
 
 def _demanded(system: Floats, unknown: Flags, is_shortfall: Flags) -> Floats:
