@@ -6,10 +6,11 @@ import copy
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, offsets, ranges
+from likelier.arrays import Flags, Floats, Ints, offsets, ranges
 from likelier.density.routines import Routines, Variant, routines_of
 from likelier.density.summing import chunks
 from likelier.density.symbolic import Symbolic
@@ -24,7 +25,7 @@ from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, WEIGHT, Likelihoo
 from likelier.model.sample import Sample
 from likelier.model.scanner import RowScanner
 from likelier.model.subsample import FEWEST_POOLED, pooled, subsample
-from likelier.optimize.objective import Scanner
+from likelier.optimize.objective import Objective, Scanner, Wrapper
 from likelier.tables.table import Table
 
 # A unit longer than this is always cut into chunks, each a lane. Their size depends on its length alone.
@@ -40,6 +41,7 @@ class Compiled(Symbolic):
     """The kernel sums over `_summed`: the sample, or its distinct rows with their copies."""
 
     order = 2
+    _given: tuple[Expr, ...] = ()
 
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table, wholes: Ints | None = None) -> None:
         super().__init__(likelihood, sample, table)
@@ -84,7 +86,7 @@ class Compiled(Symbolic):
 
     @property
     def routines(self) -> Routines:
-        return routines_of(self.likelihood, self.variant, COPIES in self._summed.columns, self.order)
+        return routines_of(self.likelihood, self.variant, COPIES in self._summed.columns, self.order, self._given)
 
     @property
     def slots(self) -> int:
@@ -94,7 +96,7 @@ class Compiled(Symbolic):
         return Rows([self._summed.column(x) for x in self.routines.columns], first, count)
 
     def stages(self, workspace: Workspace, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
-        workspace.values[self.layout.slots :][: len(self.sizes)] = self.sizes[:, units]
+        workspace.values[self.layout.slots + len(self._given) :][: len(self.sizes)] = self.sizes[:, units]
         # A block of lanes is as slow as its slowest, so where inner loops make lanes costly, each fills its own blocks.
         rows, closing, _ = self.routines
         if (
@@ -156,6 +158,15 @@ class Compiled(Symbolic):
         other.order = order
         return other
 
+    def given(self, fixed: Flags, values: Floats, units: Ints) -> Objective | None:
+        # Derivatives that are written out cost less than compiling again.
+        if self.size <= limits.WRITTEN_OUT:
+            return None
+        other, free = copy.copy(self), np.flatnonzero(~fixed)
+        other._given, other.space = tuple(compress(self.symbols, fixed)), self.space.of_parameters(free)
+        other.lower, other.upper = self.lower[free], self.upper[free]
+        return _Given(other, units, values)
+
     def violation(self) -> Compiled | None:
         return self.as_variant("violation") if self.likelihood.limits else None
 
@@ -174,6 +185,24 @@ class Compiled(Symbolic):
         other.sample = few
         other._sum_over(few.with_columns({COPIES: np.ones(len(few))}) if COPIES in self._summed.columns else few)
         return other if 2 * len(few) < len(self._summed) else None
+
+
+class _Given(Wrapper):
+    """Hands each unit's `values` to routines that take some parameters as inputs."""
+
+    def __init__(self, inner: Compiled, units: Ints, values: Floats) -> None:
+        super().__init__(inner, units)
+        self.values = values
+
+    def _load(self, workspace: Workspace, units: Ints) -> Ints:
+        workspace.values[self.layout.slots :][: len(self.values)] = self.values[:, units]
+        return self.inner_units[units]
+
+    def evaluate(self, workspace: Workspace, units: Ints) -> None:
+        self.inner.evaluate(workspace, self._load(workspace, units))
+
+    def stages(self, workspace: Workspace, units: Ints) -> tuple[Sequence[Routine], Rows] | None:
+        return self.inner.stages(workspace, self._load(workspace, units))
 
 
 @lru_cache(maxsize=128)

@@ -34,7 +34,7 @@ class Routines(NamedTuple):
     """`rows` sums over rows, and `closing`, if there is one, makes the evaluation of the sums.
 
     `columns` are the expressions in the data whose values `rows` reads. The slots that follow the layout's hold the
-    relaxation's sizes and then the least variance.
+    `given` parameters, the relaxation's sizes and then the least variance.
     """
 
     rows: Routine | WideStage
@@ -68,9 +68,14 @@ def _wide_entries(squares: bool, has_error: bool, parts: list[Floats], inputs: F
 
 
 @lru_cache(maxsize=256)
-def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = False, order: int = 2) -> Routines:
-    """With `is_pooled`, each row counts `COPIES` times. Derivatives beyond `order` are not computed, and come as 0."""
-    parameters, relaxation = likelihood.parameters, relaxation_of(likelihood)
+def routines_of(
+    likelihood: Likelihood, variant: Variant, is_pooled: bool = False, order: int = 2, given: tuple[Expr, ...] = ()
+) -> Routines:
+    """With `is_pooled`, each row counts `COPIES` times. Derivatives beyond `order` are not computed, and come as 0.
+
+    The `given` parameters are inputs, which the layout leaves out.
+    """
+    parameters, relaxation = tuple(x for x in likelihood.parameters if x not in given), relaxation_of(likelihood)
     if len(parameters) > limits.DENSE:
         raise ModelError(
             f"The model has {len(parameters):,} parameters that must be estimated together. The limit is "
@@ -97,7 +102,7 @@ def routines_of(likelihood: Likelihood, variant: Variant, is_pooled: bool = Fals
     terms = terms if scoring else [Term(loss + row_barrier, defined)]
     reads = dict(zip(parameters, range(at.trial.start, at.trial.stop), strict=True))
     reads |= {SMOOTHING: at.trial_smoothing, EXACTNESS: at.trial_exactness}
-    reads |= {leaf: slot for slot, leaf in enumerate([*relaxation.sizes.values(), LEAST_VARIANCE], at.slots)}
+    reads |= {leaf: slot for slot, leaf in enumerate([*given, *relaxation.sizes.values(), LEAST_VARIANCE], at.slots)}
     copies, end = COPIES if is_pooled else ONE, reads[LEAST_VARIANCE] + 1
 
     if size > limits.WRITTEN_OUT:

@@ -41,7 +41,6 @@ _CLOSE = 12.0
 _ROUNDS, _SHAKES = 8, 16
 # A point that is this many times as remote as another is plainly the odder one.
 _FURTHER = 100
-_CELLS_AT_ONCE = 50_000
 # Nanoseconds of evaluation that may go to starts drawn at random.
 _DRAW_BUDGET = 4e5
 # Likewise to one evaluation of the few levels.
@@ -52,8 +51,8 @@ def minimise_by_level(
     whole: Separable, points: Floats, units: Ints, held: Flags | None = None, doubted: Flags | None = None
 ) -> Runs:
     """From each column of `points`. The levels of `doubted` parameters are searched too, given the shared ones."""
-    parts, at_once = [], max(1, _CELLS_AT_ONCE // int(np.diff(whole.first_cell).max()))
-    for these in (slice(begin, begin + at_once) for begin in range(0, len(units), at_once)):
+    parts = []
+    for these in whole.batches(len(units), int(np.diff(whole.first_cell).max())):
         pinned = None if held is None else held[:, these]
         profile = profiled_at(whole, points[:, these], units[these], pinned)
         lanes, fixed = np.arange(profile.units), None if pinned is None else pinned[profile.parameters]

@@ -398,6 +398,10 @@ class Objective(ABC):
         """The same at smoothing 0, but free to leave the derivatives beyond this order at 0."""
         return self
 
+    def given(self, fixed: Flags, values: Floats, units: Ints) -> Objective | None:
+        """In the other parameters alone, with a unit for each column of the `fixed` ones' values, if quicker."""
+        return None
+
     def subsampled(self, level: int) -> Objective | None:
         """A cheap subsample to search on, closer at each level, or None once it would not be much cheaper."""
         return None

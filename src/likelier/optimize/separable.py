@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,7 +28,8 @@ from likelier.optimize.scans import handicaps, scanner_of
 from likelier.optimize.search import search
 from likelier.optimize.starts import draw
 
-_CELLS_AT_ONCE = 100_000
+# Numbers in the evaluations of the cells that are handled together. A cell has one for each pair of its slots.
+_NUMBERS_AT_ONCE = 2_000_000
 _TRIES = 32
 # What a cell's descent leaves undone, in log-likelihood units.
 _CELL_NOISE = 1e-12
@@ -101,6 +102,11 @@ class Separable(Objective):
         counts = np.diff(self.first_cell)[units]
         return ranges(self.first_cell[units], counts), counts
 
+    def batches(self, lanes: int, cells: int) -> Iterator[slice]:
+        """Of lanes with up to this many cells each, so that memory does not grow with their number."""
+        size = max(1, _NUMBERS_AT_ONCE // (cells * self.cells.layout.kept.stop))
+        return (slice(begin, begin + size) for begin in range(0, lanes, size))
+
     def by_cell(self, points: Floats, cells: Ints, counts: Ints) -> Floats:
         """(slots, cells), from a point of the whole model for each run of `counts` cells."""
         parameter, lane = self.parameter[:, cells], np.repeat(np.arange(len(counts)), counts)
@@ -115,8 +121,10 @@ class Separable(Objective):
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         at, slots = self.layout, workspace.values
-        for exactness in np.unique(slots[at.trial_exactness]):
-            lanes = np.flatnonzero(slots[at.trial_exactness] == exactness)
+        most = int(np.diff(self.first_cell).max())
+        alike = (np.flatnonzero(slots[at.trial_exactness] == x) for x in np.unique(slots[at.trial_exactness]))
+        for lanes in (some[batch] for some in alike for batch in self.batches(len(some), most)):
+            exactness = slots[at.trial_exactness, lanes[0]]
             cells, counts = self.cells_of(units[lanes])
             points = self.by_cell(slots[at.trial][:, lanes], cells, counts)
             runs = evaluate(self.cells, points, cells, np.repeat(slots[at.trial_smoothing, lanes], counts), exactness)
@@ -218,7 +226,7 @@ class Profiled(Objective):
         self.noise = np.add.reduceat(self.inner.noise[cells] + _CELL_NOISE, self.first)
         self.cost = 1e5 + 6 * (self.inner.cost + 100) * len(cells) / len(owners)
         self.take_traits(whole)
-        self.has_scoring = self.has_one_minimum = False
+        self.has_scoring = False
 
     @property
     def shared_points(self) -> Floats:
@@ -247,18 +255,31 @@ class Profiled(Objective):
         held, lanes = Held(self.inner, self.cells[entries], last, self.held[:, entries], extra), np.arange(len(entries))
         start = np.clip(last + change, held.lower, held.upper)
         own = np.maximum(self.smoothing[entries] - (0.0 if extra is None else extra), LEAST_SMOOTHING)
-        runs = descend(held, start, lanes, steps=40, smoothing=own, damping=1e-7)
+        runs = self._descend_cells(held, start, lanes, steps=40, smoothing=own, damping=1e-7)
         if len(lost := np.flatnonzero(~runs.converged)):
             start = np.where(runs.value[lost] < np.inf, runs.point[:, lost], last[:, lost])
             start = made_valid(held, start, lost, chosen=np.ones(len(lost), bool))
-            runs = runs.replaced(lost, better(runs[lost], descend(held, start, lost, steps=80), -1e-7))
+            runs = runs.replaced(lost, better(runs[lost], self._descend_cells(held, start, lost, steps=80), -1e-7))
         return held, runs
+
+    def _descend_cells(self, held: Held, start: Floats, lanes: Ints, **options: Any) -> Runs:
+        """As `descend`, which would compute the curvature among the shared parameters at each step, only to drop it."""
+        own, inner = self.own, self.inner.given(self.is_shared, held.points[self.shared], held.inner_units)
+        if inner is None or len(self.shared) == 0:
+            return descend(held, start, lanes, **options)
+        narrow = Held(inner, np.arange(held.units), held.points[own], held.held[own], held.smoothing)
+        at, found = held.layout, descend(narrow, start[own], lanes, **options)
+        entries = at.shape.position(own[found.at.rows], own[found.at.columns])
+        places = np.r_[at.value, at.gradient.start + own, at.hessian.start + entries, at.smoothing_slope]
+        places = np.r_[places, at.smoothing_gradient.start + own, at.point.start + own, at.point.stop : at.kept.stop]
+        slots = np.zeros((at.kept.stop, len(lanes)))
+        slots[at.point] = np.clip(start, held.lower[:, lanes], held.upper[:, lanes])
+        slots[places] = found.slots
+        return Runs(at, slots, lanes)
 
     def evaluate(self, workspace: Workspace, units: Ints) -> None:
         at, slots = self.layout, workspace.values
-        at_once = max(1, _CELLS_AT_ONCE // int(self.counts.max()))
-        for begin in range(0, len(units), at_once):
-            lanes = slice(begin, begin + at_once)
+        for lanes in self.whole.batches(len(units), int(self.counts.max())):
             slots[at.evaluation, lanes], slots[at.trial_error, lanes] = self._evaluation(
                 slots[at.trial, lanes], units[lanes], slots[at.trial_smoothing, lanes]
             )
