@@ -282,7 +282,7 @@ def explore(
     if mover:
         points = mover(objective, points.reshape(size, count, width), units, rng).reshape(size, -1)
     runs = off_idle_bounds(objective, _descend_all(objective, points, np.repeat(units, width), width))
-    return _follow_spikes(objective, runs, width) if objective.has_spikes else runs
+    return follow_spikes(objective, runs, width) if objective.has_spikes else runs
 
 
 def _screen(objective: Objective, draws: Floats, units: Ints) -> tuple[Floats, Floats]:
@@ -355,7 +355,7 @@ def _in_bowl(runs: Runs, minima: Runs) -> Flags:
         return np.asarray(minima.converged & (bend < 16) & (value_error + slope_error / 2 <= 0.5 * bend + 1e-6))
 
 
-def _follow_spikes(objective: Objective, runs: Runs, width: int) -> Runs:
+def follow_spikes(objective: Objective, runs: Runs, width: int) -> Runs:
     """Runs on their way into a spike would crowd out the regular minima, so they go on until that shows."""
     rank = ranks(objective, runs)
     settled = np.where(runs.converged, rank, SPIKE).reshape(-1, width).min(axis=1)

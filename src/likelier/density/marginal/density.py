@@ -20,7 +20,7 @@ from likelier.optimize.finish import finish, off_idle_bounds, plain_descent
 from likelier.optimize.objective import Runs, side_by_side
 from likelier.optimize.optima import KEPT, distinct
 from likelier.optimize.quadratic import quadratic_at, spiking
-from likelier.optimize.search import Mover, Search, Sought, search, with_scans
+from likelier.optimize.search import Mover, Search, Sought, follow_spikes, search, with_scans
 from likelier.optimize.starts import completed, draw
 from likelier.optimize.verdict import Verdicts, judge
 
@@ -39,7 +39,8 @@ class Marginal(Quadrature):
         return Loss(*refined(self, points, units))
 
     def search(self, units: Ints, seed: int, start: Floats | None, mover: Mover | None) -> Search:
-        found, sought = explore(self, units, seed, mover)
+        # Rules that were refined for one point are no better elsewhere, and can cost hundreds of times as much.
+        found, sought = explore(self.placed(self.coarsest), units, seed, mover)
         values = found.value.reshape(len(units), -1)
         with np.errstate(invalid="ignore"):
             contends = (values < values[:, :1] + RIVALRY) & (np.diff(values, prepend=-np.inf) > AGREEING)
@@ -81,7 +82,7 @@ class Marginal(Quadrature):
         if self.size == 0:
             return (rules := refined(self, points, units)[2]), evaluate(rules, points, units)
         starts, smoothing = drawn_in(self, self.spreads, points, units), np.maximum(optima.smoothing[chosen], 1e-4)
-        rules, runs = self._settled(starts, units, smoothing, SMOOTH)
+        rules, runs = self._settled(starts, units, smoothing, SMOOTH, _on_spikes(self, optima[chosen]))
         if len(steep := np.flatnonzero(is_capped := rules._is_at(SMOOTH, runs.point, units))):
             # The cap is no optimum, and one run of each unit is enough to follow.
             steep = steep[np.argsort(runs.value[steep], kind="stable")]
@@ -106,13 +107,17 @@ class Marginal(Quadrature):
         other.upper[own] = np.clip(size * self.space.scale[own], self.lower[own], self.upper[own])
         return other
 
-    def _settled(self, points: Floats, units: Ints, smoothing: Floats, cap: float) -> tuple[Self, Runs]:
+    def _refined_beside(self, spikes: Flags, points: Floats, units: Ints, budget: float, rivals: bool = True) -> Self:
+        """At a spike, two rules differ by rounding, which no finer one removes."""
+        return self if spikes.all() else refined(self, points[:, ~spikes], units[~spikes], budget, rivals)[2]
+
+    def _settled(self, points: Floats, units: Ints, smoothing: Floats, cap: float, spikes: Flags) -> tuple[Self, Runs]:
         """Rules and minima that suit each other. A run that ends at the `cap` asks for no slow rule."""
-        rules = refined(self, points, units, QUICK, rivals=False)[2]
+        rules = self._refined_beside(spikes, points, units, QUICK, rivals=False)
         runs = descend(rules._capped(cap), points, units, steps=50, smoothing=smoothing)
         for _ in range(_ROUNDS):
             budget = QUICK if rules._is_at(cap, runs.point, units).all() else THOROUGH
-            if (finer := refined(rules, runs.point, units, budget)[2]) is rules:
+            if (finer := rules._refined_beside(_on_spikes(rules, runs), runs.point, units, budget)) is rules:
                 break
             changed = (np.vstack(finer.placement) != np.vstack(rules.placement)).any(axis=0)
             rules, lanes = finer, np.flatnonzero(np.logical_or.reduceat(changed, finer.group_bounds[:-1])[units])
@@ -134,7 +139,9 @@ class Marginal(Quadrature):
         points = line[:, lanes, np.nan_to_num(values, nan=np.inf).argmin(axis=1)]
         rules, is_limit = self, self._is_at(FURTHEST, points, runs.units)
         if len(lanes := np.flatnonzero(~is_limit)):
-            rules, ends = self._settled(points[:, lanes], runs.units[lanes], runs.smoothing[lanes], FURTHEST)
+            rules, ends = self._settled(
+                points[:, lanes], runs.units[lanes], runs.smoothing[lanes], FURTHEST, np.zeros(len(lanes), bool)
+            )
             runs = runs.replaced(lanes, ends)
         if len(lanes := np.flatnonzero(is_limit)):
             rules = refined(rules, points[:, lanes], runs.units[lanes], rivals=False)[2]
@@ -144,7 +151,7 @@ class Marginal(Quadrature):
     def _is_lost(self, runs: Runs, doubtful: Flags) -> Flags:
         """Which doubtful runs even the finest rule cannot serve. Long work on them would only explore its error."""
         most = np.maximum.reduceat(self.placement.levels, self.group_bounds[:-1])[runs.units]
-        lost = doubtful & ~has_finer(self.dimensions, most) & ~spiking(self, runs).any(axis=0)
+        lost = doubtful & ~has_finer(self.dimensions, most) & ~_on_spikes(self, runs)
         if lost.any():
             error = refined(self, runs.point[:, lost], runs.units[lost], budget=0, rivals=False)[1]
             lost[lost] = error > max(NOTABLE_ERROR, self.tolerance)
@@ -165,6 +172,10 @@ class Marginal(Quadrature):
         return reviewed(self, verdicts.replaced(np.flatnonzero(is_limit), diverged(self, runs[is_limit])))
 
 
+def _on_spikes(marginal: Hierarchical, runs: Runs) -> Flags:
+    return np.asarray(spiking(marginal, runs).any(axis=0))
+
+
 def explore(marginal: Hierarchical, units: Ints, seed: int, mover: Mover | None) -> Search:
     """Searches on the coarsest rule, mostly from the fits without effects. The results need not have converged."""
     count, annealed = len(units), mover is not None
@@ -177,17 +188,27 @@ def explore(marginal: Hierarchical, units: Ints, seed: int, mover: Mover | None)
     agreeing = (values < values.min(axis=1, keepdims=True) + AGREEING) & (values < np.inf)
     pool = distinct(part, runs, count)
     # The best fit without effects should lead to the best with them, and some other start should confirm it.
-    if (doubtful := ~agreeing[:, 0] | (agreeing.sum(axis=1) < 2) | annealed).any():
+    doubtful = ~agreeing[:, 0] | (agreeing.sum(axis=1) < 2) | annealed
+    if not (marginal.has_spikes or marginal.is_bounded) and len(lanes := KEPT * np.flatnonzero(doubtful)):
+        # Runs into a spike never agree, and nothing can beat it. Regular minima get a search of their own.
+        ends = plain_descent(part, pool.point[:, lanes], pool.units[lanes])
+        spiked = _on_spikes(part, ends)
+        pool, doubtful[lanes[spiked] // KEPT] = pool.replaced(lanes[spiked], ends[spiked]), False
+    if doubtful.any():
         some, lanes = units[doubtful], np.repeat(doubtful, KEPT)
         # Where an sd is running off, runs disagree only in how far they got, and the coarse rule is all error.
         sds = pool.point[part.spreads][:, ::KEPT][:, doubtful] / part.space.scale[part.spreads][:, some]
         affordable = part.cost * part.size < _AFFORDABLE and not (sds > FAR).any(axis=0).all()
+        # Likewise on their way into a spike. Where only the sds can make a second minimum, a few runs will find it.
+        affordable &= not (marginal.has_spikes and marginal.without_effects.has_one_minimum)
         if annealed or affordable or not agreeing[doubtful].any():
             further, also = search(part, some, seed, mover=mover)
             sought[doubtful] |= also
         else:
             further = _round(part, some, pooled[:, doubtful], np.random.default_rng([seed, 1]), 3)
-        pool = pool.replaced(lanes, distinct(part, side_by_side([pool[lanes], further], len(some)), len(some)))
+        runs = side_by_side([pool[lanes], further], len(some))
+        runs = follow_spikes(part, runs, len(runs) // len(some)) if part.has_spikes else runs
+        pool = pool.replaced(lanes, distinct(part, runs, len(some)))
     return with_scans(part, Search(pool, sought), units, seed)
 
 

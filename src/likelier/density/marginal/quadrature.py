@@ -45,8 +45,12 @@ class Quadrature(Grouped):
 
     def _set_groups(self, sample: Sample) -> None:
         super()._set_groups(sample)
+        self._place(self.coarsest)
+
+    @property
+    def coarsest(self) -> Placement:
         count = len(self.groups.counts)
-        self._place(Placement(np.zeros(count, np.int64), np.zeros((self.dimensions, count))))
+        return Placement(np.zeros(count, np.int64), np.zeros((self.dimensions, count)))
 
     def _place(self, placement: Placement) -> None:
         self.placement = placement
