@@ -367,3 +367,14 @@ def test_a_fault_is_pointed_at(formula, place, message):
 def test_a_misplaced_or_huge_formula_is_refused(model, message):
     with pytest.raises(lk.ModelError, match=message):
         lk.fit(model, DATA)
+
+
+def test_a_formula_is_not_parsed_or_searched_for_names_again_on_another_table(monkeypatch):
+    model = "y ~ normal(linear(a*x), s)"
+    lk.fit(model, DATA)
+    for name in ("expansion.read_by", "linear.parse", "outline.parse"):
+        monkeypatch.setattr(f"likelier.language.{name}", None)
+    half = DATA[:60]
+    design = np.column_stack([np.ones(60), half.a == "q", half.x, (half.a == "q") * half.x])
+    expected = np.linalg.lstsq(design, half.y, rcond=None)[0]
+    np.testing.assert_allclose([*lk.fit(model, half).params.values()][:4], expected, rtol=1e-6)

@@ -51,7 +51,7 @@ class Design(NamedTuple):
         size = len(self.widest) + 1
         found = np.zeros((size, size))
         for dense, values, places, weights in self.parts(rows):
-            found[np.ix_(dense, dense)] += values @ values.T
+            found[dense[:, None], dense] += values @ values.T
             for at, weight in zip(places, weights, strict=True):
                 np.add.at(found.ravel(), (size * at + places).ravel(), (weight * weights).ravel())
                 for both in (size * at + dense[:, None], size * dense[:, None] + at):
@@ -95,8 +95,9 @@ def _has_full_rank(products: Floats, widest: Flags) -> bool:
     squares, rest = products.diagonal(), ~widest
     if not squares.all():
         return False
-    across = products[np.ix_(widest, rest)] / np.sqrt(squares[widest, None])
-    left = (products[np.ix_(rest, rest)] - across.T @ across) / np.sqrt(squares[rest] * squares[rest, None])
+    beside = products[:, rest]
+    across = beside[widest] / np.sqrt(squares[widest, None])
+    left = (beside[rest] - across.T @ across) / np.sqrt(squares[rest] * squares[rest, None])
     with suppress(np.linalg.LinAlgError):
         return bool((np.linalg.cholesky(left).diagonal() ** 2 > _SUSPECT).all())
     return False

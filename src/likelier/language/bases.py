@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -59,27 +60,37 @@ class Polynomials(NamedTuple):
 
     def values(self, x: Floats) -> Floats:
         found = [0 * x, 0 * x + self.constant]
-        for centre, norm, earlier in zip(self.centres, self.norms, [0, *self.norms], strict=False):
-            found.append(((x - centre) * found[-1] - earlier * found[-2]) / norm)
+        for centre, length, earlier in zip(self.centres, self.norms, [0, *self.norms], strict=False):
+            found.append(((x - centre) * found[-1] - earlier * found[-2]) / length)
         return np.array(found[2:])
 
     def texts(self, x: str, names: Sequence[str]) -> list[str]:
         """Each in those before it, which have these names."""
         known, found = ["", literal(self.constant), *names], []
-        for k, (centre, norm) in enumerate(zip(self.centres, self.norms, strict=True)):
+        for k, (centre, length) in enumerate(zip(self.centres, self.norms, strict=True)):
             parts = [(1.0, f"{shifted(x, centre)}*{known[k + 1]}"), (-self.norms[k - 1] * (k > 0), known[k])]
-            found.append(f"({weighted_sum(parts)})/{literal(norm)}")
+            found.append(f"({weighted_sum(parts)})/{literal(length)}")
         return found
+
+
+def norm(x: Floats) -> float:
+    """Not by BLAS, whose threads take longer to wake than to sum, and whose last digit depends on their number."""
+    return math.sqrt(np.einsum("i,i", x, x))
 
 
 def polynomials(x: Floats, degree: int) -> Polynomials:
     found = Polynomials(len(x) ** -0.5, [], [])
-    earlier, last, mean = 0 * x, 0 * x + found.constant, float(x.mean())
+    earlier, last, mean = np.zeros(len(x)), np.full(len(x), found.constant), float(x.mean())
+    centred, following = x - mean, np.empty(len(x))
     for k in range(degree):
-        found.centres.append(mean + float((x - mean) @ last**2))
-        following = (x - found.centres[-1]) * last - (found.norms[-1] if k else 0) * earlier
-        found.norms.append(float(np.linalg.norm(following)))
-        earlier, last = last, following / found.norms[-1]
+        found.centres.append(mean + float(np.einsum("i,i,i", centred, last, last)))
+        np.subtract(x, found.centres[-1], out=following)
+        following *= last
+        earlier *= found.norms[-1] if k else 0
+        following -= earlier
+        found.norms.append(norm(following))
+        following /= found.norms[-1]
+        earlier, last, following = last, following, earlier
     return found
 
 

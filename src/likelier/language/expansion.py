@@ -10,6 +10,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,17 @@ from likelier.tables import Table
 
 def expansions_of(model: Outline, roles: Roles, table: Table, copies: Floats | None = None) -> tuple[Expansion, ...]:
     """In the order of the model's formulas. `copies` are the rows' weights."""
+    taken, mentions = _names_in_use(model)
+    scope = Predictors(model, roles, table, Namer(set(taken), mentions), copies)
+    try:
+        return tuple(_Writer(scope, formula, prefix).expansion() for formula, prefix in _prefixes(model).items())
+    except TextAsNumber as misuse:
+        raise misuse.explained(table) from None
+
+
+@lru_cache(maxsize=128)
+def _names_in_use(model: Outline) -> tuple[frozenset[str], frozenset[str]]:
+    """As a `Namer` begins with them."""
     holding = {
         name
         for name, one in model.definitions.items()
@@ -50,15 +62,11 @@ def expansions_of(model: Outline, roles: Roles, table: Table, copies: Floats | N
     }
     data = names_in(*model.formulas, *model.must_be_data()) | {*model.states, *model.effect_names, *model.levels}
     included = read_by([one for one in model.statements if isinstance(one.place.source, syntax.Titled)])
-    namer = Namer(holding | data | included, read_by(model.statements) | model.definitions.keys())
-    scope = Predictors(model, roles, table, namer, copies)
-    try:
-        return tuple(_Writer(scope, formula, prefix).expansion() for formula, prefix in _prefixes(model).items())
-    except TextAsNumber as misuse:
-        raise misuse.explained(table) from None
+    return frozenset(holding | data | included), frozenset(read_by(model.statements) | model.definitions.keys())
 
 
-def _prefixes(model: Outline) -> dict[Formula, str]:
+@lru_cache(maxsize=128)
+def _prefixes(model: Outline) -> Mapping[Formula, str]:
     """Each formula is named after the definition or argument that it stands in, and numbered if that has several."""
     if len(model.formulas) == 1:
         return dict.fromkeys(model.formulas, "")
@@ -153,7 +161,7 @@ class _Writer:
                 )
         for one in self.factors.values():
             scope.coded(one, complete)
-        self.rows = np.flatnonzero(complete)
+        self.rows = np.arange(len(complete)) if complete.all() else np.flatnonzero(complete)
         self.parameters: list[str] = []
         self.statements: list[str] = []
         # The names that have no coefficient left.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ class Namer(NamedTuple):
     """Gives out names that are not `taken`. Only a coefficient may have one of the names that the text `mentions`."""
 
     taken: set[str]
-    mentions: set[str]
+    mentions: frozenset[str]
 
     def __call__(self, *parts: str, is_own: bool = True) -> str:
         wanted = "_".join(filter(None, parts))
@@ -103,7 +104,10 @@ class Predictors(Scope):
         self.table, self.namer, self.copies = table, namer, copies
         self.definitions: list[str] = []
         self.coefficients = 0
-        self._rng = np.random.default_rng(0)
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def _translate(self, term: Term) -> Value:
         if isinstance(term, Formula):
@@ -120,6 +124,8 @@ class Predictors(Scope):
         if not all(leaf in self.columns and self._is_known(self.columns[leaf]) for leaf in leaves):
             return None
         given = column_values(self.table, {leaf: self.columns[leaf] for leaf in leaves}, self.words)
+        if x in given:
+            return given[x]
         with np.errstate(all="ignore"):
             return np.broadcast_to(np.asarray(evaluate(or_blank(x, given), given), float), len(self.table))
 
@@ -145,18 +151,18 @@ class Predictors(Scope):
             return inner
         if x.min() == x.max():
             raise place.error(f"{term.args[0].place.text} never varies, so it cannot be scaled.")
-        return Operation(("/",), (inner, Number(float(np.linalg.norm(x - centre)) / (len(x) - 1) ** 0.5, place)), place)
+        return Operation(("/",), (inner, Number(bases.norm(x - centre) / (len(x) - 1) ** 0.5, place)), place)
 
     def _known_numbers(self, call: Apply) -> Floats:
         x = self.rows(self.single(call.args[0]))
-        if x is None or not np.isfinite(x).any():
+        if x is None or not (is_known := np.isfinite(x)).any():
             raise call.place.error(
                 f"{call.name} takes its constants from the table, so it needs a column with numbers, or what is "
                 "computed from such columns alone."
             )
         if self.copies is None:
-            return x[np.isfinite(x)]
-        x, copies = x[is_known := np.isfinite(x) & (self.copies > 0)], self.copies[is_known]
+            return x if is_known.all() else x[is_known]
+        x, copies = x[is_known := is_known & (self.copies > 0)], self.copies[is_known]
         # Each row as often as it counts. Weights that are not whole, or too many, are shared out in proportion.
         is_whole = (copies == np.rint(copies)).all() and copies.sum() <= _MOST_COPIES
         counts = copies if is_whole else np.ceil(copies * _MOST_COPIES / copies.sum())
@@ -229,7 +235,7 @@ class Predictors(Scope):
         is_used = np.bincount(codes[complete], minlength=len(factor.levels)) > 0
         factor.unused = [level for level, used in zip(factor.levels, is_used, strict=True) if not used]
         factor.levels = {a: b for (a, b), used in zip(factor.levels.items(), is_used, strict=True) if used}
-        factor.x, labels = np.cumsum(is_used, dtype=np.float64)[codes] - 1, list(factor.levels.values())
+        factor.x, labels = (np.cumsum(is_used, dtype=np.float64) - 1)[codes], list(factor.levels.values())
         if len(labels) < 2:
             raise term.place.error(f"{name} has only the level {labels[0]}, so there is nothing to compare. Remove it.")
         kind = _contrast(options["contrast"]) if "contrast" in options else "treatment"
