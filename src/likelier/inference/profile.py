@@ -18,7 +18,7 @@ from likelier.graph.expr import ADD, DIV, MUL, NAN, NEG, SUB, Expr, where
 from likelier.inference.calibration import Aim
 from likelier.inference.crossing import BOUND, CROSSED, FAILED, INFINITE, Arrival, joined
 from likelier.inference.cutoffs import Cutoffs, cutoffs, parameter_cutoffs
-from likelier.inference.quantities import Quantity, covariance_among, delta_error, in_logs, on_centred
+from likelier.inference.quantities import Quantity, delta_errors, in_logs, on_centred
 from likelier.inference.references import Basis
 from likelier.inference.regions import best_by_unit
 from likelier.inference.routes import walk_parameters, walk_quantity
@@ -65,10 +65,9 @@ def wald_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float)
     """Item i of the quantity belongs to the unit `units[i]`."""
     centred, quantity = on_centred(fitted, units, quantity)
     points = centred.point[:, units]
-    covariance = covariance_among(centred, units, np.array(quantity.involved)[:, None])
     estimate, gradient = quantity.value(points), quantity.gradient(points)
     cut = cutoffs(centred, units, level, quantity.involved, gradient)
-    return _wald(fitted, estimate, delta_error(gradient, covariance), cut)
+    return _wald(fitted, estimate, delta_errors(centred, units, np.array(quantity.involved)[:, None], gradient), cut)
 
 
 def _wald(fitted: Fitted, estimate: Floats, error: Floats, cut: Cutoffs) -> Intervals:

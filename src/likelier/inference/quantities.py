@@ -183,6 +183,15 @@ def delta_error(gradient: Floats, covariance: Floats) -> Floats:
         return np.asarray(np.sqrt(np.maximum(np.where(outer == 0, 0.0, outer * covariance).sum(axis=(1, 2)), 0.0)))
 
 
+def delta_errors(fitted: Fitted, units: Ints, parameters: Ints, gradient: Floats) -> Floats:
+    """`delta_error` by `covariance_among`, for a few lanes at a time, since each has k² numbers."""
+    parameters, size = np.broadcast_to(parameters, gradient.shape), max(1, 2**20 // max(len(gradient), 1) ** 2)
+    errors = np.empty(len(units))
+    for some in (slice(begin, begin + size) for begin in range(0, len(units), size)):
+        errors[some] = delta_error(gradient[:, some], covariance_among(fitted, units[some], parameters[:, some]))
+    return errors
+
+
 def parse_quantity(fitted: Fitted, text: str, at: Mapping[str, float] | None = None) -> Quantity:
     """An expression in the parameters, the model's definitions, and the columns that `at` gives a value."""
     if not isinstance(text, str):

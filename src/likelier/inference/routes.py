@@ -16,7 +16,7 @@ from likelier.graph.walk import substitute
 from likelier.inference.calibration import Aim, calibrated
 from likelier.inference.crossing import CROSSED, INFINITE, Arrival, Departure, joined
 from likelier.inference.cutoffs import Cutoffs, PooledLevels, cutoffs, parameter_cutoffs, pooled_levels
-from likelier.inference.quantities import Quantity, covariance_among, delta_error
+from likelier.inference.quantities import Quantity, delta_errors
 from likelier.inference.regions import (
     Regions,
     at_level_rivals,
@@ -225,7 +225,7 @@ def _departure(
     """Two lanes for each item, downwards and upwards. `bounds` is (2, items), and `gradient` by the `involved`."""
     verdicts, space = fitted.estimates.verdicts, fitted.density.space
     # Just inside any edge, where the optimiser can go on from.
-    point, error = verdicts.runs.point[:, units], delta_error(gradient, covariance_among(fitted, units, involved))
+    point, error = verdicts.runs.point[:, units], delta_errors(fitted, units, involved, gradient)
     covariance = np.nan_to_num(fitted.covariance[units[:, None], involved.T])
     sizes = (space.scale[involved, units], np.take_along_axis(space.reach_at(point, units), involved, axis=0))
     with np.errstate(all="ignore"):
