@@ -107,6 +107,8 @@ def fit_quietly(
     headers = {"by": _key_headers(table, options.get("by")), "weights": _header(table, options.get("weights"))}
     if isinstance(model, str) and outline(str(model)).formulas:
         model = settled_on(model, table, weights=_header(table, options.get("weights")))
+    if options.get("method") is None and isinstance(model, str) and any(x.is_own for x in outline(str(model)).priors):
+        options["method"] = "map"
     setup = setup_for(model, table, **options | headers)
     return result_of(fit_setup(setup, start, executor), index)
 

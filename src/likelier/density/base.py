@@ -25,6 +25,7 @@ from likelier.language.structure import Observation, Variable
 from likelier.model.function import unavailable
 from likelier.model.likelihood import DRAWN, WEIGHT, Likelihood
 from likelier.model.prediction import RESIDUAL_SD
+from likelier.model.priors import Priors
 from likelier.model.sample import Sample
 from likelier.optimize.apart import with_the_rest_judged
 from likelier.optimize.finish import from_rough_start, from_start
@@ -84,6 +85,7 @@ class Density(Objective):
     """`sample` has rows of `table`, and `symbols` stand for the parameters, which `variables` describe.
 
     trials          How many observations each unit holds.
+    priors          If it has any, the objective has their `penalty` added to the loss.
     squares         The loss is a sum of squares, whose log is minimised.
     redundant       By unit, the parameters that take no degree of freedom from its residuals.
     has_formula     It has a `likelihood` in expressions, and so can predict and simulate.
@@ -103,6 +105,7 @@ class Density(Objective):
     trials: Floats
     redundant: Ints
     states: Sequence[State] = ()
+    priors: Priors | None = None
     squares = has_formula = has_effects = is_approximate = is_rough = False
     by_row, score_error, scatter = True, 1e-9, 0.0
 
@@ -152,6 +155,9 @@ class Density(Objective):
     def loglik_kernel(self, loss: Floats) -> Floats:
         with np.errstate(divide="ignore"):
             return -0.5 * self.trials * (1 + np.log(loss / self.trials)) if self.squares else -loss
+
+    def penalty(self, points: Floats, units: Ints) -> Floats:
+        return np.asarray(self.priors.jets(points)[0].sum(axis=0)) if self.priors else np.zeros(len(units))
 
     def constant(self) -> Floats:
         """What the log-likelihood's kernel leaves out, by unit."""

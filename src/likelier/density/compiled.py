@@ -46,7 +46,8 @@ class Compiled(Symbolic):
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table, wholes: Ints | None = None) -> None:
         super().__init__(likelihood, sample, table)
         self.variant: Variant = "smoothed"
-        self.has_scoring, self.has_one_minimum = bool(likelihood.scoring), has_one_peak(likelihood)
+        # A prior at odds with the data can add a peak.
+        self.has_scoring, self.has_one_minimum = bool(likelihood.scoring), has_one_peak(likelihood) and not self.priors
         self._read_hints(sample, wholes)
         self._set_rows(sample)
         # With one minimum there is no search to repay the pooling.

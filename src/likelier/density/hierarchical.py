@@ -88,7 +88,7 @@ class Hierarchical(Symbolic):
 
     @abstractmethod
     def losses(self, points: Floats, units: Ints) -> Floats:
-        """The objective without derivatives."""
+        """The objective without derivatives or priors."""
 
     def subsampled(self, level: int) -> Hierarchical | None:
         return None

@@ -107,6 +107,10 @@ class Indexed(Separable, Symbolic):
         self.parameter, fixed = members.parameter[:, self.level], self._fixed[:, self.level]
         ordinary = np.clip(cells.space.origin + cells.space.scale, cells.lower, cells.upper)
         self.resting = np.where(np.isnan(fixed), ordinary, fixed)
+        if self.priors:
+            counts, cells.sizes = np.diff(self.first_cell), cells.sizes.copy()
+            shares = np.where(members.is_shared[:, None], 1 / counts.repeat(counts), 1.0)
+            cells.sizes[-len(shares) :] = shares * (self.parameter >= 0)
         self.lower, self.upper = self._supports(len(first))
         used, owner = self.parameter >= 0, np.repeat(np.arange(len(first)), np.diff(self.first_cell))
         places = (self.parameter[used], np.broadcast_to(owner, used.shape)[used])
@@ -164,6 +168,17 @@ class Indexed(Separable, Symbolic):
             variance, total = np.where(rows > 0, np.exp(2 * values / rows), 0.0), np.add.reduceat(rows, first)
             pooled = np.add.reduceat(rows * variance, first) / total
             return 0.5 * total * np.log(pooled), variance / np.repeat(pooled, counts)
+
+    def penalty(self, points: Floats, units: Ints) -> Floats:
+        """A level without rows has no part in the objective."""
+        if not (priors := self.cells.priors):
+            return np.zeros(len(units))
+        cells, counts = self.cells_of(units)
+        shares, each = (
+            self.cells.sizes[-len(priors.shares) :, cells],
+            priors.jets(self.by_cell(points, cells, counts))[0],
+        )
+        return np.add.reduceat((np.where(shares > 0, each, 0.0) * shares).sum(axis=0), offsets(counts)[:-1])
 
     def blocks(self, points: Floats) -> Blocks:
         by_cell = self.by_cell(points, *self.cells_of(np.arange(self.units)))

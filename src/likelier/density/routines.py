@@ -19,6 +19,7 @@ from likelier.kernel.routine import Routine
 from likelier.language import limits
 from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import COPIES, Likelihood
+from likelier.model.priors import priors_of
 from likelier.model.relaxation import SMOOTHING, relaxation_of
 from likelier.optimize.objective import layout
 
@@ -90,6 +91,9 @@ def routines_of(
     row_barrier, lone_barrier = relaxation.row_barrier, relaxation.lone_barrier
     if variant in ("no barrier", "sharp", "violation"):
         row_barrier = lone_barrier = ZERO
+    priors = priors_of(likelihood)
+    # What is added once, and not at each row.
+    lone = lone_barrier + priors.penalty if priors and variant != "violation" else lone_barrier
     if variant in ("smoothed", "no barrier"):
         loss, row_barrier = relaxation.rounded([loss, row_barrier])
         defined, scoring = relaxation.rounded(defined), [(w, e) for w, e in map(relaxation.rounded, scoring)]
@@ -102,8 +106,9 @@ def routines_of(
     terms = terms if scoring else [Term(loss + row_barrier, defined)]
     reads = dict(zip(parameters, range(at.trial.start, at.trial.stop), strict=True))
     reads |= {SMOOTHING: at.trial_smoothing, EXACTNESS: at.trial_exactness}
-    reads |= {leaf: slot for slot, leaf in enumerate([*given, *relaxation.sizes.values(), LEAST_VARIANCE], at.slots)}
-    copies, end = COPIES if is_pooled else ONE, reads[LEAST_VARIANCE] + 1
+    inputs = [*given, *relaxation.sizes.values(), LEAST_VARIANCE, *(priors.shares if priors else ())]
+    reads |= {leaf: slot for slot, leaf in enumerate(inputs, at.slots)}
+    copies, end = COPIES if is_pooled else ONE, at.slots + len(inputs)
 
     if size > limits.WRITTEN_OUT:
 
@@ -114,7 +119,7 @@ def routines_of(
 
         parts = [wide(terms[:1]), wide([Term(likelihood.trials)], 0)] if squares else [wide(terms)]
         parts += [wide(terms[1:])] if squares and row_barrier is not ZERO else []
-        parts += [wide([Term(lone_barrier)], once=True)] if lone_barrier is not ZERO else []
+        parts += [wide([Term(lone)], once=True)] if lone is not ZERO else []
         # With one peak, a wide model is a long sum that gains nothing by cancelling.
         has_error = order > 1 and not has_one_peak(likelihood)
         error = (
@@ -139,7 +144,7 @@ def routines_of(
 
     sums = [*map(entries, terms), [likelihood.trials]] if squares else [_added(*map(entries, terms))]
     sums = [[copies * x for x in part] for part in sums] if is_pooled else sums
-    if not squares and lone_barrier is ZERO:
+    if not squares and lone is ZERO:
         rows, columns = summing_routine(reads, dict(zip(slots, sums[0], strict=True)), states)
         return Routines(rows, None, columns)
 
@@ -149,7 +154,7 @@ def routines_of(
     if squares:
         value, factor = _log_squares(totals[0][0], totals.pop()[0], LEAST_VARIANCE, plain_log)
         totals[0] = [value, *(x * factor for x in totals[0][1:])]
-    closed = dict(zip(slots, _added(*totals, entries(Term(lone_barrier, defined))), strict=True))
+    closed = dict(zip(slots, _added(*totals, entries(Term(lone, defined))), strict=True))
     closing = Routine(reads | {summed[x]: slot for x, slot in spare.items()}, closed)
     rows, columns = summing_routine(reads, {slot: x for x, slot in spare.items()}, states)
     return Routines(rows, closing, columns)

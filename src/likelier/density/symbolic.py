@@ -20,6 +20,7 @@ from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.structure import Observation, Structure
 from likelier.model.likelihood import WEIGHT, Likelihood
 from likelier.model.prediction import with_noise
+from likelier.model.priors import priors_of
 from likelier.model.relaxation import relaxation_of
 from likelier.model.sample import Sample
 from likelier.model.scales import hints, places_of
@@ -35,7 +36,8 @@ DRAWS = 200
 
 
 class Symbolic(Density):
-    """`sizes` has a column for each unit: the typical sizes that the relaxation asks for, then the least variance."""
+    """`sizes` has a column for each unit: the typical sizes that the relaxation asks for, the least variance, and any
+    shares of the priors."""
 
     has_formula = True
     sizes: Floats
@@ -43,6 +45,7 @@ class Symbolic(Density):
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
         self.likelihood, self.table, self.redundant = likelihood, table, np.zeros(len(sample.counts), np.int64)
         self.symbols, self.states, self.squares = likelihood.parameters, likelihood.states, likelihood.squares
+        self.priors = priors_of(likelihood)
         self.variables = tuple(likelihood.structure.variables[leaf] for leaf in self.symbols)
 
     def _read_hints(self, sample: Sample, wholes: Ints | None = None) -> None:
@@ -51,11 +54,13 @@ class Symbolic(Density):
         families = [one.family for one in likelihood.observations]
         self.has_edges, self.has_kinks = bool(relaxation.edges), bool(relaxation.kinks)
         self.is_bounded = likelihood.squares or all(family.discrete for family in families)
+        self.is_bounded &= self.priors is None or self.priors.is_bounded
         self.has_spikes = any(family.has_spikes for family in families)
         whole = sample if wholes is None else Sample(sample.columns, sample.bounds[wholes])
         self.space, sizes = hints(likelihood, whole)
         least_sd = _LEAST_SD * _largest_responses(likelihood, whole) if likelihood.squares else 0.0 * whole.counts
-        self.sizes = np.vstack([sizes, least_sd**2])
+        shares = np.ones((len(self.priors.shares) if self.priors else 0, len(least_sd)))
+        self.sizes = np.vstack([sizes, least_sd**2, shares])
         if wholes is not None:
             owners = np.repeat(np.arange(len(whole.counts)), np.diff(wholes))
             self.space = replace(self.space.of_units(owners), places=places_of(likelihood, sample))
@@ -72,7 +77,8 @@ class Symbolic(Density):
         self.noise = 2 * EPSILON * self.trials
 
     def _supports(self, units: int) -> Floats:
-        return np.repeat(np.array([leaf.range for leaf in self.symbols]).reshape(-1, 2).T[:, :, None], units, axis=2)
+        ends = np.array([leaf.range for leaf in self.symbols]).reshape(-1, 2).T
+        return np.repeat((np.clip(ends, *self.priors.bounds) if self.priors else ends)[:, :, None], units, axis=2)
 
     def loss_at(self, points: Floats, units: Ints) -> Loss:
         """By NumPy, since of a sum of squares the optimiser has only a padded log."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.families.base import Anchor, Family, Limit, Requirement, Values, count, not_negative, positive
+from likelier.families.poisson import counts_at
 from likelier.graph.elementary import log1p
 from likelier.graph.expr import INFINITY, ONE, ZERO, Expr, equal, gate
 from likelier.special.gamma import beta_tails, log_factorial, log_rising_ratio
@@ -52,7 +53,7 @@ class NegativeBinomial(Family):
 
     def sample(self, rng: np.random.Generator, values: Values) -> Floats:
         size = np.minimum(values(self.size), 1e300)
-        return rng.poisson(values(self.mean_) * (rng.standard_gamma(size) / size)).astype(float)
+        return counts_at(values(self.mean_) * (rng.standard_gamma(size) / size), rng)
 
     def support(self) -> tuple[Expr, Expr]:
         return (ZERO, INFINITY)

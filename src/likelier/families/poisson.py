@@ -39,7 +39,7 @@ class Poisson(Family):
         return self.rate
 
     def sample(self, rng: np.random.Generator, values: Values) -> Floats:
-        return rng.poisson(values(self.rate)).astype(float)
+        return counts_at(values(self.rate), rng)
 
     def support(self) -> tuple[Expr, Expr]:
         return (ZERO, INFINITY)
@@ -52,3 +52,10 @@ class Poisson(Family):
 
     def anchors(self, y: Expr) -> list[Anchor]:
         return [Anchor(self.rate, y)]
+
+
+def counts_at(rates: Floats, rng: np.random.Generator) -> Floats:
+    """NumPy's counts end at 2⁶³. Long before, the normal law is as close as matters."""
+    if not (is_huge := rates > 1e18).any():
+        return rng.poisson(rates).astype(float)
+    return np.where(is_huge, rng.normal(rates, np.sqrt(rates)), rng.poisson(np.where(is_huge, 0.0, rates)))

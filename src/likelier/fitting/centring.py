@@ -129,7 +129,8 @@ _CENTRED: WeakKeyDictionary[Density, tuple[Density, list[Move], dict[Expr, Float
 
 
 def centring_of(density: Density) -> Centring | None:
-    if not density.has_formula:
+    # A prior is on a parameter as it is written.
+    if not density.has_formula or density.priors:
         return None
     if density not in _CENTRED:
         _CENTRED[density] = _centred(density)

@@ -128,7 +128,18 @@ class Fitted:
         """The integration over any random effects, at the estimates."""
         if not self.setup.density.has_effects:
             return None
-        return integrated_at(self.setup.density, self.point, self.estimates.verdicts.value)
+        return integrated_at(self.setup.density, self.point, self._found_loss)
+
+    @property
+    def has_priors(self) -> bool:
+        return self.setup.density.priors is not None
+
+    @property
+    def _found_loss(self) -> Floats:
+        """The objective at the estimates, without any priors."""
+        verdicts = self.estimates.verdicts
+        with np.errstate(invalid="ignore"):
+            return verdicts.value - self.setup.density.penalty(verdicts.point, verdicts.runs.units)
 
     @property
     def spreads(self) -> dict[int, list[int]]:
@@ -159,6 +170,8 @@ class Fitted:
     def method_name(self) -> str:
         if self.is_least_squares:
             return "least squares"
+        if self.has_priors:
+            return "the posterior mode (MAP)"
         return "restricted maximum likelihood (REML)" if self.setup.method == "reml" else "maximum likelihood"
 
     @cached_property
@@ -236,7 +249,7 @@ class Fitted:
     @cached_property
     def loglik_kernel(self) -> Floats:
         verdicts = self.estimates.verdicts
-        kernel = self.setup.density.loglik_kernel(self.sse if self.is_least_squares else verdicts.value)
+        kernel = self.setup.density.loglik_kernel(self.sse if self.is_least_squares else self._found_loss)
         return np.where((verdicts.status == UNBOUNDED) | self.is_exact, np.inf, kernel)
 
     @property

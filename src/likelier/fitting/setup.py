@@ -17,6 +17,7 @@ from likelier.errors import DataError, ModelError, named, option
 from likelier.fitting.inputs import checked_seed, checked_start, parameter_names, point_of
 from likelier.language.binding import bind
 from likelier.language.outline import outline
+from likelier.language.priors import with_priors
 from likelier.language.responses import refuse_formula, refuse_improper, refuse_unmarked_misses
 from likelier.language.roles import assign_roles
 from likelier.language.structure import Structure, Variable
@@ -38,7 +39,7 @@ class Setup:
 
     With `by`, the units are the groups that can be fitted. `invalid` are groups in which the search found no valid
     point, and which are therefore units no longer. With `whole`, the table is one `unit` of that study, whose levels
-    and hints it keeps.
+    and hints it keeps. `is_unconstrained` is as in a `Structure`.
     """
 
     model: str
@@ -53,6 +54,7 @@ class Setup:
     whole: Setup | None = None
     unit: int = 0
     integration: str | None = None
+    is_unconstrained: bool = False
 
     def __post_init__(self) -> None:
         checked_seed(self.seed)
@@ -142,6 +144,8 @@ class Setup:
     def _every_group(self) -> Study:
         groups = groups_of(self.table, self.by)
         structure = integrated_by(self.structure, "reml" if self.method == "reml" else self.integration or "auto")
+        if self.method == "map":
+            structure = with_priors(structure, self.is_unconstrained)
         if self.by:
             return study_of(self._bound._replace(structure=structure), groups, self.method, self.weights)
         prepared = prepare(structure, self.table, self.method, self.weights)

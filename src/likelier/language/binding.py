@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from likelier import families
@@ -52,12 +53,20 @@ def bind_to(
 
 def of_one_level(structure: Structure) -> Structure:
     """The model of any one level of the big index: the shared parameters, and one level's own."""
-    return _structure(structure.outline, structure.roles, structure.facts, structure.indexing._replace(one_level=True))
+    return _reindexed(structure, structure.indexing._replace(one_level=True))
 
 
 def without_big_index(structure: Structure) -> Structure:
     """The same model and parameters, to be solved all together."""
-    return _structure(structure.outline, structure.roles, structure.facts, structure.indexing._replace(local=()))
+    return _reindexed(structure, structure.indexing._replace(local=()))
+
+
+@lru_cache(maxsize=128)
+def _reindexed(structure: Structure, indexing: Indexing) -> Structure:
+    found = _structure(structure.outline, structure.roles, structure.facts, indexing)
+    if structure.priors is None:
+        return found
+    return replace(found, priors=structure.priors, is_unconstrained=structure.is_unconstrained)
 
 
 @lru_cache(maxsize=128)

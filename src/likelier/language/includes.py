@@ -81,6 +81,8 @@ def terms_of(statement: Statement) -> Iterator[Term | None]:
             yield distribution
         case syntax.Reset(names):
             yield from names
+        case syntax.Prior(_, distribution):
+            yield distribution
 
 
 def read_by(statements: Sequence[Statement]) -> set[str]:

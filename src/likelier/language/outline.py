@@ -30,6 +30,7 @@ class Outline:
         self.observations = of_kind(syntax.Observation)
         self.restrictions = of_kind(syntax.Restriction)
         self.effects = of_kind(syntax.RandomEffects)
+        self.priors = of_kind(syntax.Prior)
         self.updates = of_kind(syntax.Next)
         self.resets = [name for reset in of_kind(syntax.Reset) for name in reset.names]
         self.declared_data = [data.target for data in of_kind(syntax.Data)]

@@ -14,7 +14,7 @@ from likelier.language.syntax import Apply, Index, Name, Number, Operation, Plac
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _NAMES = ("name", "quoted")
-_KEYWORDS = ("data", "parameters", "reset", "levels", "state", "next")
+_KEYWORDS = ("data", "parameters", "reset", "levels", "state", "next", "prior")
 # A formula's operators, from the loosest to the tightest.
 FORMULA_OPERATORS = (("|", "||"), ("+", "-"), ("*", "/"), (":",), ("^",))
 _CLOSING = {"(": ")", "[": "]"}
@@ -77,6 +77,8 @@ class _Parser:
         if first.kind == "name" and self.peek(1).kind in _NAMES and first.value in _KEYWORDS:
             # A keyword is one only before a name, so columns may be called state or data.
             self.position += 1
+            if first.value == "prior":
+                return self.priors(first)
             return self.list_of_names(first) if first.value in _KEYWORDS[:3] else [self.declaration(first)]
         left = self.responses()
         if len(left) > 1 or self.peek().kind == "~":
@@ -120,6 +122,16 @@ class _Parser:
             else:
                 found.append(syntax.Parameter(name, name.place))
         return found
+
+    def priors(self, first: Token) -> list[Statement]:
+        targets: list[Name | Index] = []
+        while not targets or self.accept(","):
+            if not isinstance(target := self.atom(), Name | Index):
+                raise target.place.error('A prior is for a parameter as it is written, as in "prior b ~ normal(0, 1)".')
+            targets.append(target)
+        self.expect("~", '~, as in "prior b ~ normal(0, 1)"')
+        distribution = self.expression()
+        return [syntax.Prior(target, distribution, self.since(first)) for target in targets]
 
     def default(self) -> float:
         term = self.expression()

@@ -8,6 +8,7 @@ from likelier.families.base import Family, Limit
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, VECTOR, Expr, symbol
 from likelier.graph.intervals import ANYTHING, Interval
 from likelier.graph.scan import State
+from likelier.language import syntax
 from likelier.language.outline import Outline
 from likelier.language.roles import ColumnFacts, Roles
 from likelier.language.syntax import Place
@@ -60,6 +61,15 @@ class Effects(NamedTuple):
     sds: tuple[Expr, ...]
     correlations: tuple[Expr, ...]
     keys: tuple[Expr, ...]
+
+
+class Prior(NamedTuple):
+    """Of the parameter's cell at these `levels`, or without any of each of its cells. A flat one has no `family`."""
+
+    name: str
+    levels: tuple[str, ...]
+    family: Family | None
+    statement: syntax.Prior
 
 
 class Lookup(NamedTuple):
@@ -151,6 +161,10 @@ class Structure:
     # How any random effects are to be integrated out: "auto", "laplace" or "reml".
     integration: str = "auto"
     linears: tuple[Linear, ...] = ()
+    # None unless the method asks for them.
+    priors: tuple[Prior, ...] | None = None
+    # Whether the mode is sought on the scale without bounds on which a sampler moves. It then lies on no bound.
+    is_unconstrained: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -115,6 +115,17 @@ class RandomEffects(NamedTuple):
     place: Place
 
 
+class Prior(NamedTuple):
+    target: Name | Index
+    distribution: Term
+    place: Place
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the user wrote it, and not a catalogue model."""
+        return not isinstance(self.place.source, Titled)
+
+
 class Definition(NamedTuple):
     """With an `Index` as its target, it defines one level of an indexed parameter."""
 
@@ -184,7 +195,7 @@ class Include(NamedTuple):
 
 Statement: TypeAlias = (
     Observation | RandomEffects | Definition | Restriction | Indexed | Levels | State | Next | Reset
-    | Data | Parameter | Gap | Include
+    | Data | Parameter | Gap | Include | Prior
 )  # fmt: skip
 
 

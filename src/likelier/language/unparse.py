@@ -105,6 +105,8 @@ def statement_text(statement: Statement) -> str:
             return f"{term_text(target)} = {term_text(value)}"
         case syntax.State(target, value) | syntax.Next(target, value):
             return f"{type(statement).__name__.lower()} {term_text(target)} = {term_text(value)}"
+        case syntax.Prior(target, distribution):
+            return f"prior {term_text(target)} ~ {term_text(distribution)}"
         case syntax.Restriction(low, high):
             return f"{term_text(low, SUM)} <= {term_text(high, SUM)}"
         case syntax.Levels(name, values):

@@ -153,11 +153,16 @@ def prepare(
     structure: Structure, table: Table, method: str | None, weights: str | None = None, groups: Ints | None = None
 ) -> Prepared:
     """`groups` numbers each row's group from 0."""
-    if method not in (None, "mle", "lse", "reml"):
-        choices = '"mle" for maximum likelihood, "lse" for least squares, or "reml" for a linear mixed model'
+    if method not in (None, "mle", "lse", "reml", "map"):
+        choices = (
+            '"mle" for maximum likelihood, "lse" for least squares, "reml" for a linear mixed model, or "map" for the '
+            "posterior mode"
+        )
         raise ModelError(named("method") + f' is "{method}". Use {choices}.')
     structure = by_group(structure)
     squares = method == "lse" or all(isinstance(one.family, Curve) for one in structure.scored)
+    if squares and structure.priors is not None:
+        raise ModelError("Priors need a family, such as normal(curve, sd), to weigh the data against them.")
     if structure.big_index and _is_quicker_whole(structure, squares):
         structure = without_big_index(structure)
     columns = read_columns(structure, table)
@@ -199,6 +204,9 @@ def _is_quicker_whole(structure: Structure, squares: bool) -> bool:
     assert structure.big_index
     size, levels, local = len(structure.parameters), len(structure.big_index.levels), dict(structure.indexing.local)
     shared = frozenset(leaf for leaf in structure.parameters if structure.variables[leaf].name not in local)
+    # All levels are one model, which a prior on one of them would break.
+    if any(one.levels and one.name in local for one in structure.priors or ()):
+        return True
     if (levels < MANY_LEVELS or size - len(shared) < MANY_PARAMETERS) and not _is_rugged(structure, squares, shared):
         return True
     built = partial(likelihood_of, structure, squares, False, frozenset(), frozenset())

@@ -32,6 +32,7 @@ from likelier.graph.derivatives import differentiate
 from likelier.graph.expr import ZERO, Expr
 from likelier.kernel.routine import Workspace
 from likelier.language import limits
+from likelier.model.convexity import has_one_peak
 from likelier.model.hierarchy import couples, varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import relaxation_of
@@ -237,6 +238,10 @@ class Approximation(Hierarchical):
             value = self._advance(known, natural, units, is_exact)
         tried[:], latest[:] = points, state[-carried:]
         gradient, hessian = known.gradient, known.hessian.transpose(2, 0, 1)
+        if self.priors:
+            jets = self.priors.jets(self.factors.outwards(natural))
+            slopes, bends = self.factors.separable(natural, jets[1:])
+            value, gradient, hessian = value + jets[0].sum(axis=0), gradient + slopes, hessian + bends
         if not self.is_natural:
             gradient, hessian = self.factors.chained(points, gradient, hessian)
         evaluation = slots[at.evaluation]
@@ -281,9 +286,7 @@ class Approximation(Hierarchical):
     @property
     def is_linear(self) -> bool:
         """Whether it is a generalised linear mixed model, which has one peak given its covariances."""
-        return (
-            self.without_effects.has_one_minimum and self.predictors.has_plain_loadings and not self.pattern.is_coupled
-        )
+        return has_one_peak(self._pooled()) and self.predictors.has_plain_loadings and not self.pattern.is_coupled
 
     @property
     def is_wide(self) -> bool:

@@ -21,6 +21,7 @@ from likelier.graph.walk import substitute, symbols
 from likelier.language.structure import Effects
 from likelier.model.hierarchy import SHRINKAGE, hierarchy_of, implied_limits
 from likelier.model.likelihood import Likelihood
+from likelier.model.priors import priors_of
 from likelier.model.scales import branches
 
 # In one turn, so that a variance which the data hardly show stays clear of 0, where it has no slope.
@@ -112,6 +113,21 @@ class Factors(NamedTuple):
                 found[:, block[i, j], block[i, : i + 1]] = turn[:, : i + 1] / np.where(sds > 0, sds, np.inf)[:, [i]]
         return found
 
+    @np.errstate(all="ignore")
+    def separable(self, natural: Floats, jets: Floats) -> tuple[Floats, Floats]:
+        """The gradient and (lanes, size, size) Hessian in natural coordinates, of a sum with a term for each parameter.
+
+        `jets` are the terms' first and second derivatives. Those of correlations must be 0.
+        """
+        gradient, hessian = jets[0].copy(), jets[1].T[:, :, None] * np.eye(len(natural))
+        rows = [*self.lone[:, None], *(block[i, : i + 1] for block in self.blocks for i in range(len(block)))]
+        for row in rows:
+            (slope, bend), sd = jets[:, row[-1]], np.linalg.norm(natural[row], axis=0)
+            along, across = np.nan_to_num(natural[row] / sd).T, np.where(sd > 0, slope / sd, bend)[:, None, None]
+            gradient[row], outer = slope * along.T, along[:, :, None] * along[:, None]
+            hessian[:, row[:, None], row] = bend[:, None, None] * outer + across * (np.eye(len(row)) - outer)
+        return gradient, hessian
+
     def chained(self, points: Floats, gradient: Floats, hessian: Floats | None) -> tuple[Floats, Floats]:
         """A gradient and (lanes, size, size) Hessian in natural coordinates, as those in sds and correlations."""
         gradient, hessian = (
@@ -192,7 +208,7 @@ def _correlation_factor(entries: Floats, shrinkage: float) -> Floats:
 
 @lru_cache(maxsize=128)
 def factors_of(likelihood: Likelihood, orders: Orders = ()) -> Factors:
-    """Sds and correlations keep their own coordinates if the model bounds them, or uses them in another way."""
+    """Sds and correlations keep their own coordinates if they have bounds or other uses, or a prior needs that."""
     structure, position = likelihood.structure, {leaf: i for i, leaf in enumerate(likelihood.parameters)}
     hierarchy = hierarchy_of(structure)
     others = [x for one in structure.observations for x in one.family.arguments()]
@@ -200,6 +216,7 @@ def factors_of(likelihood: Likelihood, orders: Orders = ()) -> Factors:
     others += [x for one in structure.effects for sd in one.sds for x in branches(sd) if x.args]
     implied = {limit for one in structure.effects for limit in implied_limits(one)}
     others += [x for limit in structure.restrictions if limit not in implied for x in (limit.low, limit.high)]
+    others += {*symbols([priors.penalty])} - priors.mirrored if (priors := priors_of(likelihood)) else ()
     free = {leaf for leaf in position if leaf.low <= TINY and leaf.high == np.inf}.difference(symbols(others))
     uses = Counter(leaf for one in structure.effects for sd in one.sds for leaf in branches(sd))
     free |= {x for one in structure.effects for x in one.correlations if x.range == (-1, 1)}.difference(symbols(others))

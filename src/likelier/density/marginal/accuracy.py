@@ -156,6 +156,7 @@ def _is_borne_out(marginal: Quadrature, point: Floats, covariance: Floats, unit:
     points = point[:, None] + np.hstack([0 * point[:, None], moves, -moves])
     inside = ((points >= marginal.lower[:, [unit]]) & (points <= marginal.upper[:, [unit]])).all(axis=0)
     found = np.full(len(inside), np.nan)
-    found[inside] = marginal.losses(points[:, inside], np.full(inside.sum(), unit), finer=True)
+    tried = points[:, inside], np.full(inside.sum(), unit)
+    found[inside] = marginal.losses(*tried, finer=True) + marginal.penalty(*tried)
     falls = np.where(found[1:] < np.inf, 8 * (found[1:] - found[0]), np.nan).reshape(2, -1)
     return not ((falls < 0.2).any() or (np.abs(falls.mean(axis=0) - 1) > 0.3).any())

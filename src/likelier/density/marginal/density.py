@@ -133,6 +133,7 @@ class Marginal(Quadrature):
         line, lanes = np.concatenate([rivals[..., None], line], axis=2), np.arange(len(runs))
         found = refined(self.loosened(), line.reshape(self.size, -1), runs.units.repeat(line.shape[2]), rivals=False)
         values, errors = (x.reshape(len(runs), -1) for x in found[:2])
+        values += self.penalty(line.reshape(self.size, -1), runs.units.repeat(line.shape[2])).reshape(values.shape)
         # Each is taken at its worst, but for the limit.
         values[:, :-1] += errors[:, :-1]
         values[:, -1] -= np.fmin(errors[:, -1], HOPELESS)

@@ -120,6 +120,13 @@ class Grouped(Hierarchical):
             if own.size > at.size and self.is_smoothed:
                 entries += [own.size, *range(entries[-1] + 1, entries[-1] + own.size)]
             evaluation[: len(entries)] = self.per_lane(each, units[lanes])[entries]
+            if self.priors:
+                values, slopes, bends = self.priors.jets(points)
+                evaluation[np.r_[at.value, at.gradient, at.hessian.start + at.diagonal]] += [
+                    values.sum(0),
+                    *slopes,
+                    *bends,
+                ]
             self._look_past_zero(points, units[lanes], evaluation)
         # What cancels at the nodes does so at the effects' means too, where its error is quick to bound.
         if (plain := self.without_effects).size and not plain.has_one_minimum:

@@ -1,0 +1,145 @@
+"""The priors of a likelihood's parameters, each on its own range. Their Hessian is diagonal."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from functools import cached_property, lru_cache
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Floats
+from likelier.families.base import Family
+from likelier.graph.derivatives import differentiate
+from likelier.graph.elementary import plain_log
+from likelier.graph.expr import BY_INPUT, BY_PARAMETER, ZERO, Expr, constant, gate, symbol, total
+from likelier.graph.intervals import TINY
+from likelier.graph.walk import Evaluator, evaluate
+from likelier.language.scope import label
+from likelier.language.structure import Prior
+from likelier.model.likelihood import Likelihood
+
+_VALUE = symbol("the value of a parameter", BY_PARAMETER)
+
+
+class Margin(NamedTuple):
+    """One parameter's prior: the `family` cut to this range, or without a family flat on it."""
+
+    family: Family | None
+    low: float
+    high: float
+
+    @property
+    def is_proper(self) -> bool:
+        return self.family is not None or self.high - self.low < math.inf
+
+    def loss(self, x: Expr) -> Expr:
+        """Minus the log density, but for the `log_mass`."""
+        return -self.family.log_density(x) if self.family else ZERO
+
+    def stretch(self, x: Expr) -> Expr:
+        """The log of the parameter's slope by its unconstrained coordinate, up to a constant."""
+        gaps = [x - self.low] * (self.low > -math.inf) + [self.high - x] * (self.high < math.inf)
+        return total(map(plain_log, gaps))
+
+    @property
+    def log_mass(self) -> float:
+        """What the density integrates to over the range. An improper one counts as normalised."""
+        if self.family is None:
+            return math.log(self.high - self.low) if self.is_proper else 0.0
+        if (self.low, self.high) == _support(self.family):
+            return 0.0
+        return float(evaluate(self.family.log_within(constant(self.low), constant(self.high)), {}))
+
+
+_CORRELATION = Margin(None, -1.0, 1.0)
+
+
+def _support(family: Family) -> tuple[float, float]:
+    low, high = (float(evaluate(end, {})) for end in family.support())
+    return low, high
+
+
+class Priors:
+    """By parameter: what was `stated`, if anything, and its `margins`.
+
+    A range is where the bounds, the family's support and the model's limits by plain numbers all allow the parameter.
+    """
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        structure, self.parameters = likelihood.structure, likelihood.parameters
+        self.is_unconstrained, self._has_effects = structure.is_unconstrained, bool(structure.effects)
+        known = {(one.name, one.levels): one for one in structure.priors or ()}
+        variables = [structure.variables[leaf] for leaf in self.parameters]
+        self.stated = [known.get((one.name, one.levels), known.get((one.name, ()))) for one in variables]
+        ranges = [[0.0 if leaf.low == TINY else leaf.low, leaf.high] for leaf in self.parameters]
+        for box in (box for box in likelihood.boxes if box.end.is_constant):
+            ranges[box.parameter][box.is_upper] = (min if box.is_upper else max)(
+                ranges[box.parameter][box.is_upper], box.end.low
+            )
+        self.margins = [_margin(*each) for each in zip(self.parameters, self.stated, ranges, strict=True)]
+        self.bounds = np.reshape([one[1:] for one in self.margins], (-1, 2)).T
+        # Where a model is cut into levels, each has a share of a prior that they have in common.
+        self.shares = [symbol(f"share of prior {i}", BY_INPUT) for i in range(len(variables))]
+        self.shares *= structure.indexing.one_level
+
+    def _penalty(self, margin: Margin, x: Expr) -> Expr:
+        # Correlations have a joint range, which a factor of their matrix keeps better than a barrier would.
+        is_stretched = self.is_unconstrained and not (margin == _CORRELATION and self._has_effects)
+        return margin.loss(x) - margin.stretch(x) if is_stretched else margin.loss(x)
+
+    @cached_property
+    def penalty(self) -> Expr:
+        """What the priors add to the objective."""
+        terms = map(self._penalty, self.margins, self.parameters)
+        return total(map(gate, self.shares, terms) if self.shares else terms)
+
+    @cached_property
+    def mirrored(self) -> frozenset[Expr]:
+        """The parameters from 0 to infinity whose penalty, as one of their absolute value, has no kink at 0."""
+        values, slopes, _ = self.jets(np.zeros((len(self.margins), 1)))[..., 0]
+        is_smooth = ([0, np.inf] == self.bounds.T).all(axis=1) & ((slopes == 0) | (values == np.inf))
+        return frozenset(compress(self.parameters, is_smooth))
+
+    @cached_property
+    def alike(self) -> dict[Margin, list[int]]:
+        found = defaultdict(list)
+        for index, margin in enumerate(self.margins):
+            found[margin].append(index)
+        return found
+
+    def jets(self, points: Floats) -> Floats:
+        """(3, parameters, lanes): each parameter's penalty, with its first and second derivatives."""
+        found = np.zeros((3, *points.shape))
+        for margin, own in self.alike.items():
+            for out, values in zip(found, _jet(self._penalty(margin, _VALUE))({_VALUE: points[own]}), strict=True):
+                out[own] = values
+        return found
+
+    @cached_property
+    def is_bounded(self) -> bool:
+        """Whether no density is infinite at an end of its range."""
+        return not (self.jets(self.bounds.T)[0] == -np.inf).any()
+
+
+def _margin(parameter: Expr, prior: Prior | None, allowed: list[float]) -> Margin:
+    if prior is None or prior.family is None:
+        return Margin(None, *allowed)
+    low, high = _support(prior.family)
+    if (low := max(low, allowed[0])) >= (high := min(high, allowed[1])):
+        span = " to ".join(map(label, allowed))
+        raise prior.statement.place.error(f"This prior lies outside the range of {parameter.name}, which is {span}.")
+    return Margin(prior.family, low, high)
+
+
+@lru_cache(maxsize=128)
+def _jet(penalty: Expr) -> Evaluator:
+    return Evaluator(differentiate(penalty, [_VALUE]).entries)
+
+
+@lru_cache(maxsize=128)
+def priors_of(likelihood: Likelihood) -> Priors | None:
+    """None unless the method asks for them."""
+    return None if likelihood.structure.priors is None else Priors(likelihood)
