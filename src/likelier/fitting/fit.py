@@ -170,6 +170,8 @@ def _estimate(
     if density.size == 0:
         optima, sought = evaluate(density, np.zeros((0, count)), units), np.full(count, Sought.NOTHING_FREE)
     elif how:
+        if start is None and density.priors:
+            start = density.priors.centres[:, None].repeat(count, axis=1)
         optima, sought = density.search(units, seed, start, anneal if how == "anneal" else None)
         optima = with_plain_signs(density, optima)
     else:

@@ -12,6 +12,7 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.families.base import Family
+from likelier.families.truncated import Truncated
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import plain_log
 from likelier.graph.expr import BY_INPUT, BY_PARAMETER, ZERO, Expr, constant, gate, symbol, total
@@ -44,12 +45,24 @@ class Margin(NamedTuple):
         gaps = [x - self.low] * (self.low > -math.inf) + [self.high - x] * (self.high < math.inf)
         return total(map(plain_log, gaps))
 
+    def draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """Of a proper one."""
+        if self.family is None:
+            return rng.uniform(self.low, self.high, count)
+        return self._cut.sample(rng, lambda x: np.full(count, evaluate(x, {})))
+
+    @property
+    def _cut(self) -> Family:
+        assert self.family
+        is_whole = (self.low, self.high) == _support(self.family)
+        return self.family if is_whole else Truncated(self.family, constant(self.low), constant(self.high))
+
     @property
     def log_mass(self) -> float:
         """What the density integrates to over the range. An improper one counts as normalised."""
         if self.family is None:
             return math.log(self.high - self.low) if self.is_proper else 0.0
-        if (self.low, self.high) == _support(self.family):
+        if self._cut is self.family:
             return 0.0
         return float(evaluate(self.family.log_within(constant(self.low), constant(self.high)), {}))
 
@@ -100,7 +113,7 @@ class Priors:
     def mirrored(self) -> frozenset[Expr]:
         """The parameters from 0 to infinity whose penalty, as one of their absolute value, has no kink at 0."""
         values, slopes, _ = self.jets(np.zeros((len(self.margins), 1)))[..., 0]
-        is_smooth = ([0, np.inf] == self.bounds.T).all(axis=1) & ((slopes == 0) | (values == np.inf))
+        is_smooth = (self.bounds[0] == 0) & (self.bounds[1] == np.inf) & ((slopes == 0) | ~(values < np.inf))
         return frozenset(compress(self.parameters, is_smooth))
 
     @cached_property
@@ -116,6 +129,14 @@ class Priors:
         for margin, own in self.alike.items():
             for out, values in zip(found, _jet(self._penalty(margin, _VALUE))({_VALUE: points[own]}), strict=True):
                 out[own] = values
+        return found
+
+    @cached_property
+    def centres(self) -> Floats:
+        """Roughly each family's median, or NaN. A peak near them may be far from any of the likelihood's."""
+        found = np.full(len(self.margins), np.nan)
+        for margin, own in self.alike.items():
+            found[own] = np.median(margin.draws(101, np.random.default_rng(0))) if margin.family else np.nan
         return found
 
     @cached_property
