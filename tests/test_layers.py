@@ -8,8 +8,8 @@ from pathlib import Path
 import likelier as lk
 from likelier.density.base import Density
 
-LAYERS = ["cli", "api", "report", "planning", "selection", "inference", "fitting", "density", "model", "optimize"]
-LAYERS += ["kernel", "language", "catalogue", "families", "special", "graph", "tables"]
+LAYERS = ["cli", "api", "report", "planning", "selection", "inference", "sampling", "fitting", "density", "model"]
+LAYERS += ["optimize", "kernel", "language", "catalogue", "families", "special", "graph", "tables"]
 
 
 ROOT = Path(lk.__path__[0])

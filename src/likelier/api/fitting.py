@@ -12,6 +12,7 @@ from likelier.api.values import design_table, index_of
 from likelier.errors import ModelError, call, option
 from likelier.fitting.fit import fit_setup, loglik_at, setup_for
 from likelier.fitting.inputs import checked_start, generator, parameter_names
+from likelier.fitting.setup import Setup
 from likelier.language.binding import bind
 from likelier.language.linear import settled_on
 from likelier.language.outline import outline
@@ -102,15 +103,19 @@ def fit_quietly(
     **options: Any,
 ) -> Fit | Fits:
     """As `fit`, for callers that tell the verdict in their own way."""
-    _check_model(model)
     check_executor(executor)
+    return result_of(fit_setup(setup_of(model, table, **options), start, executor), index)
+
+
+def setup_of(model: str | Model, table: Table, **options: Any) -> Setup:
+    """From the options as a user gives them."""
+    _check_model(model)
     headers = {"by": _key_headers(table, options.get("by")), "weights": _header(table, options.get("weights"))}
     if isinstance(model, str) and outline(str(model)).formulas:
         model = settled_on(model, table, weights=_header(table, options.get("weights")))
     if options.get("method") is None and isinstance(model, str) and any(x.is_own for x in outline(str(model)).priors):
         options["method"] = "map"
-    setup = setup_for(model, table, **options | headers)
-    return result_of(fit_setup(setup, start, executor), index)
+    return setup_for(model, table, **options | headers)
 
 
 def loglik(model: str | Model, data: Any, params: Mapping[str, float], *, weights: str | None = None) -> float:

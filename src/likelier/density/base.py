@@ -304,6 +304,10 @@ class Density(Objective):
         is_nested = (strata[cases.of_row] == of_row).all() and np.bincount(strata, cases.copies).min() > 1
         return cases._replace(strata=strata) if is_nested else cases
 
+    def effect_moments(self, points: Floats) -> tuple[Floats, Ints]:
+        """(2, effects, groups): rough means and sds given the data, NaN in another grouping; and a row of each."""
+        return np.zeros((2, 0, 0)), np.zeros(0, np.int64)
+
     def given_effects(self) -> Density:
         """The same parameters, with any standard effects as columns, drawn alike for all models of the table."""
         return self

@@ -93,6 +93,9 @@ class Hierarchical(Symbolic):
     def subsampled(self, level: int) -> Hierarchical | None:
         return None
 
+    def effect_moments(self, points: Floats) -> tuple[Floats, Ints]:
+        return np.array(self.refined_near(points, np.arange(self.units)).posterior(points)), self.members[1]
+
     def given_effects(self) -> Compiled:
         own, leaves = self.likelihood, [symbol(f"known effect {i}", BY_ROW) for i in range(self.dimensions)]
         # No plain seed, from which a simulated column may have come.

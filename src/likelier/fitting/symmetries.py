@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import cycle, permutations
+from itertools import cycle, permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -101,6 +101,18 @@ def with_plain_signs(density: Density, runs: Runs) -> Runs:
     old = runs[lanes[moved]]
     new = evaluate(density, best[:, moved], old.units, old.smoothing)
     return runs.replaced(lanes[moved], new.changed(new.at.converged, old.converged))
+
+
+def images(density: Density, point: Floats) -> Floats:
+    """(parameters, images): where one move of one group takes the point, which may be just as good a fit."""
+    found = []
+    for move in _moves_of(density):
+        with np.errstate(all="ignore"):
+            new = move.of(point[:, None])[:, 0]
+        for group, turns in product(range(move.groups.max() + 1), (0, -1, 1) if move.turned.any() else (0,)):
+            found.append(image := point.copy())
+            image[move.rows] = np.where(move.groups == group, new + 2 * np.pi * turns * move.turned, point[move.rows])
+    return np.reshape(found, (-1, len(point))).T
 
 
 def _improving(

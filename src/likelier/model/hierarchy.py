@@ -82,7 +82,7 @@ def _pairs(size: int) -> list[tuple[int, int]]:
     return [(i, j) for i in range(size) for j in range(i)]
 
 
-def _cholesky(effects: Effects, shrinkage: float) -> tuple[list[list[Expr]], list[Expr]]:
+def correlation_factor(effects: Effects, shrinkage: float) -> tuple[list[list[Expr]], list[Expr]]:
     """The correlation matrix's factor by rows, and the squares of its diagonal."""
     size = len(effects.symbols)
     correlation = dict(zip(_pairs(size), effects.correlations, strict=True))
@@ -111,7 +111,7 @@ def hierarchy_of(structure: Structure) -> Hierarchy:
     values: list[Expr] = []
     partners: dict[Expr, tuple[Expr, ...]] = {}
     for together in statements:
-        factor, pairs = _cholesky(together, SHRINKAGE)[0], _pairs(len(together.symbols))
+        factor, pairs = correlation_factor(together, SHRINKAGE)[0], _pairs(len(together.symbols))
         for i, (mean, sd) in enumerate(zip(together.means, together.sds, strict=True)):
             mixed = total(x * standard[leaf] for x, leaf in zip(factor[i], together.symbols, strict=False))
             values.append(mean + sd * mixed)
@@ -163,7 +163,7 @@ def implied_limits(together: Effects) -> Iterator[Limit]:
     names = listing(leaf.name for leaf in together.symbols)
     rule = f"the correlations of {names} must be possible together (their matrix is singular at the edge)"
     # The first two pivots are secured by the correlation's bounds.
-    for pivot in _cholesky(together, 0.0)[1][2:]:
+    for pivot in correlation_factor(together, 0.0)[1][2:]:
         yield Limit(ZERO, pivot, rule, log_slack=plain_log(pivot))
 
 

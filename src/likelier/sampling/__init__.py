@@ -1,0 +1,1 @@
+"""Draws from a posterior: its density without bounds, two samplers, their diagnostics, and the evidence."""

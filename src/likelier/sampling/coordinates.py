@@ -1,0 +1,115 @@
+"""Parameters as functions of coordinates that have no bounds, with their priors and the Jacobian.
+
+A bound may depend on earlier parameters. So an order, a sum below 1 or a correlation matrix leaves no edge either.
+"""
+
+from __future__ import annotations
+
+import graphlib
+import math
+from collections import defaultdict
+from functools import lru_cache, reduce
+
+import numpy as np
+
+from likelier.arrays import Floats
+from likelier.graph.derivatives import gradient
+from likelier.graph.elementary import exp, logistic, maximum, minimum, plain_log, softplus, sqrt
+from likelier.graph.expr import BY_INPUT, BY_PARAMETER, NAN, ZERO, Expr, symbol, total, where
+from likelier.graph.walk import evaluate, substitute, symbols
+from likelier.model.hierarchy import correlation_factor
+from likelier.model.likelihood import Likelihood
+from likelier.model.priors import Priors
+from likelier.sampling.stage import Program
+
+# Of a range: how close to its end a start may lie.
+_NEAREST = 1e-9
+
+
+class Coordinates:
+    """`has_ends` says whether each parameter has a lower and an upper bound, the `program`'s fixed numbers."""
+
+    def __init__(self, likelihood: Likelihood, priors: Priors, has_ends: tuple[tuple[bool, bool], ...]) -> None:
+        self.parameters = leaves = likelihood.parameters
+        inputs = [symbol(f"coordinate {i}", BY_PARAMETER) for i in range(len(leaves))]
+        self._bounds = [[symbol(f"{end} of {i}", BY_INPUT) for i in range(len(leaves))] for end in ("floor", "ceiling")]
+        self.order, links = _links(likelihood)
+        self._ends: dict[int, tuple[Expr | None, Expr | None]] = {}
+        values, losses = dict[Expr, Expr](), []
+        for i in self.order:
+            own = [x[i] for x in self._bounds]
+            lows, highs = ([own[side]] * has_ends[i][side] + links[leaves[i], side] for side in (0, 1))
+            self._ends[i] = reduce(maximum, lows) if lows else None, reduce(minimum, highs) if highs else None
+            low, high = (None if x is None else substitute([x], values)[0] for x in self._ends[i])
+            x, log_slope = _mapped(inputs[i], low, high)
+            values[leaves[i]] = x
+            # A unit may have a bound that others lack.
+            is_valid = (x >= own[0]) & (x <= own[1])
+            losses.append(priors.margins[i].loss(x) - log_slope + where(is_valid, 0, NAN))
+        masses = sum(margin.log_mass * len(own) for margin, own in priors.alike.items())
+        fixed = [*self._bounds[0], *self._bounds[1]]
+        self.program = Program(inputs, fixed, total(losses) + masses, [values[leaf] for leaf in leaves])
+
+    @np.errstate(all="ignore")
+    def inwards(self, points: Floats, lower: Floats, upper: Floats, scale: Floats) -> Floats:
+        """The coordinates of points, (parameters, …). One that lies beyond a bound is reflected at it."""
+        given = dict(zip([*self._bounds[0], *self._bounds[1]], [*lower, *upper], strict=True))
+        found = np.empty(points.shape)
+        for i in self.order:
+            x, (low, high) = points[i], (None if end is None else evaluate(end, given) for end in self._ends[i])
+            if low is not None and high is not None:
+                share = np.clip(np.abs(((x - low) / (high - low) + 1) % 2 - 1), _NEAREST, 1 - _NEAREST)
+                x, found[i] = low + (high - low) * share, np.log(share / (1 - share))
+            elif low is not None or high is not None:
+                end, side = (low, 1) if high is None else (high, -1)
+                gap = np.maximum(np.abs(x - end), _NEAREST * scale[i])
+                x, found[i] = end + side * gap, np.log(gap)
+            else:
+                found[i] = x
+            given[self.parameters[i]] = x
+        return found
+
+
+def _mapped(y: Expr, low: Expr | None, high: Expr | None) -> tuple[Expr, Expr]:
+    """The parameter, and the log of its slope."""
+    if low is not None and high is not None:
+        return low + (high - low) * logistic(y), plain_log(high - low) + y - 2 * softplus(y)
+    if low is not None:
+        return low + exp(y), y
+    return (y, ZERO) if high is None else (high - exp(y), y)
+
+
+def _links(likelihood: Likelihood) -> tuple[list[int], defaultdict[tuple[Expr, int], list[Expr]]]:
+    """An order of the parameters, and for each one and side the bounds that earlier ones set."""
+    position = {leaf: i for i, leaf in enumerate(likelihood.parameters)}
+    limits = [x for x in likelihood.limits if position.keys() >= {*symbols([x.low, x.high])} and x.log_slack is None]
+    order = [position[leaf] for leaf in dict.fromkeys([*ascending(likelihood), *position])]
+    turn, links = {likelihood.parameters[i]: place for place, i in enumerate(order)}, defaultdict(list)
+    for gap in dict.fromkeys(limit.high - limit.low for limit in limits):
+        last = max(symbols([gap]), key=turn.__getitem__)
+        if (slope := gradient(gap, [last])[0]).is_constant and 0 < abs(slope.low) < math.inf:
+            links[last, int(slope.low < 0)].append(-substitute([gap], {last: ZERO})[0] / slope)
+    for together in likelihood.structure.effects:
+        factor, pairs = correlation_factor(together, 0.0)[0], iter(together.correlations)
+        for i, j in zip(*np.tril_indices(len(factor), -1), strict=True):
+            if (leaf := next(pairs)) in position and j and leaf not in ascending(likelihood):
+                centre = total(a * b for a, b in zip(factor[i][:j], factor[j][:j], strict=True))
+                reach = factor[j][j] * sqrt(1 - total(a * a for a in factor[i][:j]))
+                links[leaf, 0].append(centre - reach)
+                links[leaf, 1].append(centre + reach)
+    return order, links
+
+
+def ascending(likelihood: Likelihood) -> list[Expr]:
+    """The parameters that must be at most or at least another, each after all that lie below it."""
+    own, sorter = {*likelihood.parameters}, graphlib.TopologicalSorter[Expr]()
+    for limit in likelihood.limits:
+        if own >= {limit.low, limit.high}:
+            sorter.add(limit.high, limit.low)
+    try:
+        return list(sorter.static_order())
+    except graphlib.CycleError:
+        return []
+
+
+coordinates_of = lru_cache(maxsize=64)(Coordinates)

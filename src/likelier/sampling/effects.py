@@ -1,0 +1,171 @@
+"""Random effects in coordinates that are close to standard normal, whatever their sds are.
+
+Each group's likelihood is summed up by a normal *site* in its effects. With their distribution that gives a normal
+posterior for any parameters, and a coordinate is an effect in units of that. So a group that its data fix is centred,
+one that they leave open is not, and there is no funnel in between. The sites change only the sampler's speed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Floats, Ints
+from likelier.density.base import Density
+from likelier.graph.elementary import plain_log, sqrt
+from likelier.graph.expr import BY_INPUT, BY_PARAMETER, BY_ROW, MUL, ZERO, Expr, symbol, total
+from likelier.graph.walk import substitute, symbols
+from likelier.language.structure import Effects, Structure
+from likelier.model.hierarchy import SHRINKAGE, correlation_factor, groupings_of, groups_in, hierarchy_of
+from likelier.sampling.stage import Program, Stage
+
+
+class Members(NamedTuple):
+    """Where a density's random effects lie in a draw. Each has as many places as a unit has groups at most.
+
+    of_row      (effects, rows): the place of the row's group.
+    table_rows  (places, units): a row of the table for each place's group, or -1 where the unit has fewer groups.
+    effect      For each place, which of the `symbols` it holds.
+    """
+
+    symbols: tuple[Expr, ...]
+    of_row: Ints
+    table_rows: Ints
+    effect: Ints
+
+
+def members_of(density: Density, like: Members | None = None) -> Members:
+    """For some units of a study, `like` is the whole's."""
+    structure, sample = density.likelihood.structure, density.sample
+    of_row, table_rows, effect = list[Ints](), [np.zeros((0, density.units), np.int64)], list[int]()
+    for grouping in groupings_of(structure):
+        level, first = groups_in(sample, grouping.keys)
+        owners = sample.unit_of_row[first]
+        within = np.arange(len(first)) - np.searchsorted(owners, owners)
+        count = int((like.effect == len(of_row)).sum() if like else within.max() + 1)
+        rows = np.full((count, density.units), -1)
+        rows[within, owners] = sample.table_rows(first)
+        for _ in range(grouping.size):
+            of_row.append(len(effect) + within[level])
+            table_rows.append(rows)
+            effect += [len(of_row) - 1] * count
+    leaves = hierarchy_of(structure).effects if structure.effects else ()
+    places = np.array(of_row, np.int64).reshape(-1, len(sample))
+    return Members(leaves, places, np.vstack(table_rows), np.array(effect, np.int64))
+
+
+class Block(NamedTuple):
+    """Effects of one grouping that are drawn at once. The `program` reads their coordinates and then what is `given`.
+
+    Its fixed numbers are the site's precision and its precision times its mean, and then the `covariates`.
+    """
+
+    effects: tuple[Expr, ...]
+    given: tuple[Expr, ...]
+    covariates: tuple[Expr, ...]
+    program: Program
+
+
+@lru_cache(maxsize=64)
+def blocks_of(structure: Structure) -> list[Block]:
+    """Each comes after those on which its distribution depends."""
+    found, waiting = list[Block](), list(structure.effects)
+    while waiting:
+        unknown, ready = {leaf for one in waiting for leaf in one.symbols}, defaultdict(list)
+        for one in waiting:
+            if unknown.isdisjoint(symbols([*one.means, *one.sds])):
+                ready[frozenset(one.keys)].append(one)
+        waiting = [one for one in waiting if not any(one in some for some in ready.values())]
+        found += map(_block, ready.values())
+    return found
+
+
+def _block(statements: list[Effects]) -> Block:
+    effects = tuple(leaf for one in statements for leaf in one.symbols)
+    size, loadings = len(effects), list[list[Expr]]()
+    for one in statements:
+        before = [ZERO] * len(loadings)
+        for sd, row in zip(one.sds, correlation_factor(one, SHRINKAGE)[0], strict=True):
+            loadings.append([*before, *(sd * x for x in row), *[ZERO] * size][:size])
+    means, every = [x for one in statements for x in one.means], range(size)
+    coordinates = [symbol(f"coordinate of effect {i}", BY_PARAMETER) for i in every]
+    precision = [[symbol(f"precision {i} {j}", BY_INPUT) for j in every] for i in every]
+    pulls = [symbol(f"pull {i}", BY_INPUT) for i in every]
+
+    # The standard effects z have the precision P = I + AᵀΛA = CCᵀ and the mean P⁻¹Aᵀ(h - Λμ).
+    columns = [*zip(*loadings, strict=True)]
+    weighted = [[_dot(row, column) for row in precision] for column in columns]
+    factor: list[list[Expr]] = []
+    for i in every:
+        factor.append(row := [])
+        for j in range(i + 1):
+            left = (i == j) + _dot(columns[i], weighted[j]) - _dot(row, factor[j])
+            row.append(sqrt(left) if i == j else left / factor[j][j])
+    rests, halfway = [pull - _dot(row, means) for pull, row in zip(pulls, precision, strict=True)], list[Expr]()
+    for i in every:
+        halfway.append((_dot(columns[i], rests) - _dot(factor[i], halfway)) / factor[i][i])
+    standard: list[Expr] = []
+    for i in reversed(every):
+        later = _dot([row[i] for row in factor[i + 1 :]], standard)
+        standard.insert(0, (halfway[i] + coordinates[i] - later) / factor[i][i])
+
+    loss = 0.5 * (_dot(standard, standard) + size * math.log(2 * math.pi)) + total(plain_log(x[-1]) for x in factor)
+    roots = [loss, *(mean + _dot(row, standard) for mean, row in zip(means, loadings, strict=True))]
+    read = symbols([*means, *(x for row in loadings for x in row)])
+    covariates = {x: symbol(f"covariate {i}", BY_INPUT, x.range) for i, x in enumerate(read) if x.varies == BY_ROW}
+    given, (loss, *values) = tuple(x for x in read if x not in covariates), substitute(roots, covariates)
+    fixed = [*(x for row in precision for x in row), *pulls, *covariates.values()]
+    return Block(effects, given, tuple(covariates), Program([*coordinates, *given], fixed, loss, values))
+
+
+def _dot(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
+    """Over the length of the shorter."""
+    return total(map(MUL, left, right))
+
+
+def effect_stages(density: Density, members: Members) -> Iterator[Stage]:
+    """With sites that say nothing. A ledger has all coordinates, and then their values."""
+    sample, size = density.sample, density.size + len(members.effect)
+    of_row = {leaf: density.size + places for leaf, places in zip(members.symbols, members.of_row, strict=True)}
+    of_row |= {leaf: np.broadcast_to(i, len(sample)) for i, leaf in enumerate(density.symbols)}
+    for block in blocks_of(density.likelihood.structure):
+        first = np.unique(sample.unit_of_row * size + of_row[block.effects[0]], return_index=True)[1]
+        own, given = ([of_row[leaf][first] for leaf in some] for some in (block.effects, block.given))
+        fixed = np.zeros((len(block.program.fixed), len(first)))
+        for row, leaf in enumerate(block.covariates, len(fixed) - len(block.covariates)):
+            fixed[row] = sample.columns[leaf][first]
+        sources = np.array([*own, *(size + x for x in given)])
+        yield Stage(block.program, sample.unit_of_row[first], sources, size + np.array(own), fixed)
+
+
+def with_sites(stage: Stage, precision: Floats, pull: Floats) -> Floats:
+    """Its fixed numbers with these sites, (cells, effects, effects) and (cells, effects), wherever they are finite."""
+    fixed, sites = stage.fixed.copy(), np.hstack([precision.reshape(len(pull), -1), pull]).T
+    fixed[: len(sites)] = np.where(np.isfinite(sites).all(axis=0), sites, fixed[: len(sites)])
+    return fixed
+
+
+@np.errstate(all="ignore")
+def fitted_sites(values: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+    """The precisions and pulls that best explain how the loss's slopes by the effects change with the effects.
+
+    Both are (pairs, 2, effects, cells, draws), and NaN where a draw is not valid.
+    """
+    is_valid = np.isfinite(values + slopes).all(axis=(1, 2), keepdims=True)
+    values, slopes = (np.where(is_valid, x, 0.0) for x in (values, slopes))
+    moves, changes = (x[:, 1] - x[:, 0] for x in (values, slopes))
+    # In units of the moves, since the effects' sizes may differ by many powers of ten.
+    unit = np.sqrt(np.square(moves).sum(axis=(0, 3))).T
+    moves, changes = moves / np.where(unit > 0, unit, 1.0).T[..., None], changes * unit.T[..., None]
+    squares, products = (np.einsum("picd,pjcd->cij", moves, x) for x in (moves, changes))
+    found = np.linalg.solve(squares + 1e-9 * np.eye(len(moves)), np.nan_to_num(products))
+    sizes, axes = np.linalg.eigh((found + found.mT) / 2)
+    # Where the likelihood bends the wrong way, a site that said nothing would leave its slope unchecked.
+    precision = (axes * np.abs(sizes)[:, None]) @ axes.mT / (unit[:, :, None] * unit[:, None])
+    mean, slope = (x.sum(axis=(0, 1, 4)).T / (2 * is_valid.sum(axis=(0, 1, 4)).T) for x in (values, slopes))
+    return precision, np.einsum("cij,cj->ci", precision, mean) - slope

@@ -1,0 +1,219 @@
+"""For many coordinates: Hamiltonian Monte Carlo, with all chains in step so that they are lanes.
+
+Under a good metric a quarter of a period carries a chain to an independent point. So a trajectory has about that
+length, at random, and no chain waits while another looks for its U-turn. Between modes a chain tries to jump.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.parallel import pulse
+from likelier.sampling.chains import CHAINS, Chains, log_mean
+from likelier.sampling.diagnostics import effective_size
+from likelier.sampling.metric import Metric
+from likelier.sampling.modes import Modes
+from likelier.sampling.target import Target
+
+_WINDOWS, _SETTLING = (20, 30, 50), 25
+_ACCEPTED = 0.8
+_QUARTER = math.pi / 2
+_MOST_STEPS = 200
+# An error in energy that shows a trajectory to have left the posterior.
+_DIVERGENT = 1000.0
+# Of fitting the effects' sites before any chain moves, and the chains' worth of points that give the first metric.
+_SITE_ROUNDS, _FIRST_POINTS = 3, 12
+# A chain that accepts less is stuck, and in the warm-up takes another's place.
+_STUCK = 0.1
+_BRIDGE_STEPS = 50
+
+
+class Trace(NamedTuple):
+    """Each has the chains and the draws as its last axes."""
+
+    points: Floats
+    gradients: Floats
+    heights: Floats
+    accepted: Floats
+    diverged: Floats
+
+
+def _flat(x: Floats) -> Floats:
+    return x.reshape(*x.shape[:-2], -1)
+
+
+class Hamiltonian:
+    """The chains' state and tuning. `centres`, (units, coordinates, modes), is NaN beyond a unit's last mode."""
+
+    def __init__(self, target: Target, modes: Modes, rng: np.random.Generator) -> None:
+        self.target, self.rng, self.metric, self.has_edges = target, rng, Metric(), modes.has_edges
+        centres = np.zeros((target.units, target.size, modes.shares.shape[1]))
+        centres[:, : modes.draws.shape[2]] = modes.draws.mean(axis=3).mT
+        self.centres = np.where(modes.shares[:, None] > 0, centres, np.nan)
+        self.steps, self.times = np.full(target.units, target.size**-0.25), np.full(target.units, _QUARTER)
+        self.aim = np.full(target.units, _ACCEPTED)
+        each = [valid_starts(target, modes, rng) for _ in range(_FIRST_POINTS)]
+        self._learn(np.stack(each, axis=3), np.stack([target.with_gradient(x)[1] for x in each], axis=3), False)
+        self._move_to(each[0])
+        for length in _WINDOWS:
+            self.learn_from(self.run(length, is_tuning=True))
+
+    def of_units(self, units: Ints) -> Hamiltonian:
+        other = copy.copy(self)
+        other.target, other.metric = self.target.of_units(units), self.metric.of_units(units)
+        for name in ("centres", "steps", "times", "aim", "points", "heights", "gradients"):
+            setattr(other, name, getattr(self, name)[units])
+        return other
+
+    def _move_to(self, points: Floats) -> None:
+        self.points, (self.heights, self.gradients) = points, self.target.with_gradient(points)
+
+    def _nearest(self, points: Floats) -> Ints:
+        """The mode of each point."""
+        if self.centres.shape[2] == 1:
+            return np.zeros((len(points), points.shape[2]), np.int64)
+        each = (self.metric.whitened(points - centre[..., None]) for centre in np.moveaxis(self.centres, 2, 0))
+        return np.asarray(np.nan_to_num([np.square(x).sum(axis=1) for x in each], nan=np.inf).argmin(axis=0))
+
+    def _centres_of(self, modes: Ints) -> Floats:
+        return np.take_along_axis(self.centres, modes[:, None], axis=2)
+
+    def _learn(self, points: Floats, gradients: Floats, moves_centres: bool = True, with_axes: bool = True) -> Floats:
+        """Refines the metric, and gives the points' distances from their modes."""
+        points, modes = _flat(points), self._nearest(_flat(points))
+        if moves_centres:
+            is_own = 1.0 * (modes[..., None] == np.arange(self.centres.shape[2]))
+            counts = is_own.sum(axis=1, keepdims=True)
+            self.centres = np.where(counts > 0, points @ is_own / np.maximum(counts, 1), self.centres)
+        moves = points - self._centres_of(modes)
+        self.metric = self.metric.refined(moves, _flat(gradients), with_axes)
+        return moves
+
+    def learn_from(self, trace: Trace) -> None:
+        """The metric, and how long a trajectory must be to cross the posterior where that is longer than it seems."""
+        is_stuck, best = trace.accepted.mean(axis=2) < _STUCK, trace.accepted.mean(axis=2).argmax(axis=1)
+        own = np.where(is_stuck, best[:, None], np.arange(CHAINS))[:, None, :, None]
+        points, gradients = (np.take_along_axis(x[..., x.shape[3] // 5 :], own, axis=2) for x in trace[:2])
+        moves = self._learn(points, gradients)
+        implied = self.metric.coloured(self.rng.standard_normal((*moves.shape[:2], 256))).std(axis=2)
+        self.times = _QUARTER * np.clip((moves.std(axis=2) / implied).max(axis=1) / 1.1, 1.0, 10.0)
+        self._move_to(points[..., -1])
+
+    def run(self, length: int, thinning: int = 1, is_tuning: bool = False) -> Trace:
+        shapes = (self.points.shape,) * 2 + (self.heights.shape,) * 3
+        trace = Trace(*(np.zeros((length, *shape)) for shape in shapes))
+        for turn in range(length * thinning):
+            accepted, diverged = self._transition()
+            if is_tuning:
+                self.steps *= np.exp((accepted.mean(axis=1) - self.aim) * 2 / (turn + 2) ** 0.6)
+            if self.centres.shape[2] > 1:
+                self._jump()
+            for kept, x in zip(trace, (self.points, self.gradients, self.heights), strict=False):
+                kept[turn // thinning] = x
+            trace.accepted[turn // thinning] += accepted / thinning
+            trace.diverged[turn // thinning] += diverged / thinning
+            pulse()
+        return Trace(*(np.moveaxis(x, 0, -1) for x in trace))
+
+    @np.errstate(all="ignore")
+    def _transition(self) -> tuple[Floats, Flags]:
+        rng, metric, needed = self.rng, self.metric, self.times / self.steps
+        count = math.ceil(min(needed.max(), 3 * np.median(needed), _MOST_STEPS) * rng.uniform(0.6, 1.4))
+        # An occasional short step lets a chain into a narrow place, and out again.
+        longest = np.minimum(self.steps, 2 * self.times / count)[:, None, None]
+        step = longest * np.exp(-0.5 * rng.exponential(0.3, (len(longest), 1, CHAINS)))
+        momentum, points, gradients = rng.standard_normal(self.points.shape), self.points, self.gradients
+        energy, is_lost = 0.5 * np.square(momentum).sum(axis=1) - self.heights, np.zeros(self.heights.shape, bool)
+        momentum += 0.5 * step * metric.pulled_back(gradients)
+        for turn in range(count):
+            points = points + step * metric.coloured(momentum)
+            heights, gradients = self.target.with_gradient(points)
+            momentum += (1.0 if turn < count - 1 else 0.5) * step * metric.pulled_back(gradients)
+            is_lost |= heights == -np.inf
+        error = np.where(is_lost, np.nan, 0.5 * np.square(momentum).sum(axis=1) - heights - energy)
+        self._take(rng.standard_exponential(error.shape) > error, points, heights, gradients)
+        # To meet the edge of the valid region is no fault of the steps.
+        return np.nan_to_num(np.exp(-np.maximum(error, 0))), (error > _DIVERGENT) | (is_lost & (not self.has_edges))
+
+    def _take(self, is_taken: Flags, points: Floats, heights: Floats, gradients: Floats) -> None:
+        self.heights = np.where(is_taken, heights, self.heights)
+        self.points = np.where(is_taken[:, None], points, self.points)
+        self.gradients = np.where(is_taken[:, None], gradients, self.gradients)
+
+    @np.errstate(invalid="ignore")
+    def _jump(self) -> None:
+        """To the like place in another mode. That is symmetric if the place belongs to that mode."""
+        others = self._any_modes(CHAINS)
+        points = self.points + self._centres_of(others) - self._centres_of(self._nearest(self.points))
+        heights, gradients = self.target.with_gradient(points)
+        is_taken = self.rng.standard_exponential(heights.shape) > self.heights - heights
+        self._take(is_taken & (self._nearest(points) == others), points, heights, gradients)
+
+    def _any_modes(self, count: int) -> Ints:
+        return self.rng.integers(
+            (~np.isnan(self.centres[:, 0])).sum(axis=1, keepdims=True), size=(len(self.aim), count)
+        )
+
+    def chains(self, length: int, thinning: int) -> tuple[Chains, Trace]:
+        self.run(_SETTLING, is_tuning=True)
+        trace = self.run(length, thinning)
+        diverged, units = trace.diverged.mean(axis=(1, 2)), len(self.aim)
+        return Chains(trace.points, copy.copy(self)._bridged(trace), diverged, np.full(units, np.nan)), trace
+
+    @np.errstate(all="ignore")
+    def _bridged(self, trace: Trace) -> Floats:
+        """The evidence by bridge sampling (Meng and Wong 1996), with its error (Frühwirth-Schnatter 2004).
+
+        Half the chains give a normal law at each mode, and the bridge runs between those and the other half.
+        """
+        half = CHAINS // 2
+        self._learn(trace.points[:, :, :half], trace.gradients[:, :, :half], with_axes=False)
+        points, heights = _flat(trace.points[:, :, half:]), _flat(trace.heights[:, half:])
+        drawn = self._centres_of(self._any_modes(points.shape[2]))
+        drawn += self.metric.coloured(self.rng.standard_normal([*points.shape]))
+        own, others = heights - self._log_normal(points), self.target.log_density(drawn) - self._log_normal(drawn)
+        value = np.median(own, axis=1, keepdims=True)
+        for _ in range(_BRIDGE_STEPS):
+            towards, back = -np.logaddexp(0, value - others), -np.logaddexp(0, own - value)
+            value += (log_mean(towards) - log_mean(back))[:, None]
+        towards, back = (np.exp(x - log_mean(x)[:, None]) for x in (towards, back))
+        cases = np.minimum(effective_size(back.reshape(len(back), half, -1)), back.shape[1])
+        return np.array([value[:, 0], np.sqrt(towards.var(axis=1) / towards.shape[1] + back.var(axis=1) / cases)]).T
+
+    def _log_normal(self, points: Floats) -> Floats:
+        each = (self.metric.whitened(points - centre[..., None]) for centre in np.moveaxis(self.centres, 2, 0))
+        logs = np.nan_to_num(np.stack([-0.5 * np.square(x).sum(axis=1) for x in each], axis=2), nan=-np.inf)
+        share = (~np.isnan(self.centres[:, 0])).mean(axis=1, keepdims=True)
+        constant = 0.5 * points.shape[1] * math.log(2 * math.pi) + self.metric.log_determinant + np.log(share)
+        return np.asarray(log_mean(logs) - constant)
+
+
+def valid_starts(target: Target, modes: Modes, rng: np.random.Generator) -> Floats:
+    """One for each chain, shared among the modes by their weights. One that is not valid is drawn towards its mode."""
+    units, own = np.arange(target.units)[:, None], modes.draws.shape[2]
+    shares = np.sqrt(modes.shares) / np.sqrt(modes.shares).sum(axis=1, keepdims=True)
+    which = ((np.arange(CHAINS) + 0.5) / CHAINS > shares.cumsum(axis=1)[:, :-1, None]).sum(axis=1)
+    centres, points = (
+        np.zeros((target.units, target.size, CHAINS)),
+        rng.standard_normal((target.units, target.size, CHAINS)),
+    )
+    centres[:, :own] = modes.inside[units, which].mT
+    points[:, :own] = modes.draws[units, which, :, rng.integers(modes.draws.shape[3], size=which.shape)].mT
+    floor = target.with_gradient(centres)[0] - _DIVERGENT - 2 * target.size
+    for _ in range(30):
+        if not (is_off := ~(target.with_gradient(points)[0] > floor)).any():
+            break
+        points = np.where(is_off[:, None], centres + 0.6 * (points - centres), points)
+    return points
+
+
+def with_sites(target: Target, modes: Modes, rng: np.random.Generator) -> Target:
+    """With sites that fit the likelihood of any effects near the modes."""
+    for _ in range(_SITE_ROUNDS * (len(target.stages) > 2)):
+        target = target.with_sites_at(np.concatenate([valid_starts(target, modes, rng) for _ in range(2)], axis=2), rng)
+    return target

@@ -1,0 +1,225 @@
+"""The one way in which every posterior is drawn: find its modes, draw, judge, and go on until the draws will do."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import Density
+from likelier.errors import DataError, ModelError, option
+from likelier.fitting.inputs import generator
+from likelier.fitting.setup import NO_TRIALS, Setup
+from likelier.optimize.optima import KEPT
+from likelier.parallel import run_blocks
+from likelier.sampling.chains import CHAINS, Chains
+from likelier.sampling.diagnostics import mixing
+from likelier.sampling.effects import Members, members_of
+from likelier.sampling.hamiltonian import Hamiltonian, with_sites
+from likelier.sampling.importance import adapted, independent_chains
+from likelier.sampling.modes import Modes, modes_of, optima_of, unbounded_mass
+from likelier.sampling.prior import require_priors
+from likelier.sampling.target import Target
+
+STATUSES = ("ok", "unconverged", "divergent", "multimodal", "improper", "failed")
+OK, UNCONVERGED, DIVERGENT, MULTIMODAL, IMPROPER, FAILED = range(len(STATUSES))
+DRAWS, FEWEST_DRAWS = 4000, 160
+# The draws that may amount to one independent one. R-hat may exceed 1 by 10 over those, which is 1.01 by default.
+DRAWS_PER_CASE, _RHAT_CASES = 4, 10
+HIGHEST_K, MOST_DIVERGED = 0.7, 1e-3
+# With more coordinates a mixture takes longer to fit than Hamiltonian chains take to run.
+_MOST_FOR_A_MIXTURE = 16
+# Below this efficiency they are quicker too.
+_LEAST_EFFICIENCY = 0.04
+_MOST_THINNED = 60
+_MIXTURE_ROUNDS, _HAMILTONIAN_ROUNDS = 2, 3
+# Draws times coordinates: in one block of units, and in all.
+_NUMBERS_AT_ONCE, _MOST_NUMBERS = 500_000, 200_000_000
+
+
+class Results(NamedTuple):
+    """All have the units first. A draw has the parameters, and then the places of the `Members`.
+
+    draws           (…, a draw, chains, draws). NaN where the posterior is improper or has failed.
+    mixing          (…, a draw, 3): R-hat, and the effective sample sizes of the bulk and of the tails.
+    is_hamiltonian  If not, the chains proposed from a mixture.
+    diverged        The share of trajectories that did.
+    pareto_k        Of the mixture's weights.
+    modes           How many the chains began from.
+    log_mass        (…, 2): the log of the evidence and its error, before the prior is cut to the model's joint limits.
+    is_unbounded    (…, parameters): those that make the posterior improper.
+    """
+
+    status: Ints
+    draws: Floats
+    mixing: Floats
+    is_hamiltonian: Flags
+    diverged: Floats
+    pareto_k: Floats
+    modes: Ints
+    log_mass: Floats
+    is_unbounded: Flags
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """The posterior of every unit of the `setup`."""
+
+    setup: Setup
+    results: Results
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Drawn, tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
+    def members(self) -> Members:
+        return members_of(self.setup.density)
+
+    def of_unit(self, unit: int) -> Drawn:
+        """One group's posterior, as that of a table of its rows alone."""
+        own = Results(*(x[[unit]] for x in self.results))  # type: ignore[arg-type]
+        kept = np.append(np.ones(len(self.setup.names), bool), self.members.table_rows[:, unit] >= 0)
+        return Drawn(self.setup.of_unit(unit), own._replace(draws=own.draws[:, kept], mixing=own.mixing[:, kept]))
+
+
+def sample_setup(setup: Setup, count: int = DRAWS, executor: Any = None) -> Drawn:
+    """`count` draws of each unit, or the next multiple of the chains. The setup's seed serves them too."""
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < FEWEST_DRAWS:
+        raise ModelError(option("draws", count) + f" will not do. Give a whole number from {FEWEST_DRAWS}.")
+    if not setup.is_text:
+        raise ModelError("Sampling needs priors, and so a model in the language and not a Python function.")
+    setup = replace(setup, method="map", integration=None, is_unconstrained=True).starting_at(None)[0]
+    density = setup.density
+    if not density.trials.all():
+        raise DataError(NO_TRIALS)
+    if (density.lower > density.upper).any():
+        raise DataError(density.why_invalid(0))
+    require_priors(density)
+    members = members_of(density)
+    numbers = count * (size := density.size + len(members.effect))
+    if size == 0:
+        raise ModelError("The model has no parameter to draw.")
+    if numbers * density.units > _MOST_NUMBERS:
+        raise ModelError(
+            f"{count:,} draws of {size * density.units:,} parameters and effects are too many. The limit is "
+            f"{_MOST_NUMBERS:,} numbers, so ask for fewer with " + option("draws") + "."
+        )
+    step = max(1, _NUMBERS_AT_ONCE // numbers)
+    blocks = np.split(np.arange(density.units), range(step, density.units, step))
+    work = partial(_block, setup, members._replace(symbols=(), of_row=members.of_row[:0]), -(-count // CHAINS))
+    results = Results(*map(np.concatenate, zip(*run_blocks(work, blocks, "Sampling", executor), strict=True)))
+    if (results.status == FAILED).all() and not results.modes.any():
+        raise DataError(density.why_invalid(0))
+    return Drawn(setup, results)
+
+
+def _block(setup: Setup, whole: Members, length: int, units: Ints) -> Results:
+    density, count, rng = setup.density.of_units(units), len(units), generator(setup.seed, int(units[0]), 4)
+    size, blank = density.size + len(whole.effect), partial(np.full, fill_value=np.nan)
+    found = Results(
+        status=np.full(count, FAILED),
+        draws=blank((count, size, CHAINS, length)),
+        mixing=blank((count, size, 3)),
+        is_hamiltonian=np.zeros(count, bool),
+        diverged=np.zeros(count),
+        pareto_k=blank(count),
+        modes=np.zeros(count, np.int64),
+        log_mass=blank((count, 2)),
+        is_unbounded=np.zeros((count, density.size), bool),
+    )
+    optima = optima_of(density, setup.seed)
+    if len(own := np.flatnonzero(optima.value[::KEPT] < np.inf)):
+        found.is_unbounded[own] = unbounded_mass(density, optima[KEPT * own]).T
+    found.status[found.is_unbounded.any(axis=1)] = IMPROPER
+    if len(own := own[found.status[own] != IMPROPER]) == 0:
+        return found
+    optima, density = optima[np.isin(optima.units, own)], density.of_units(own)
+    members = members_of(density, whole)
+    target = Target.of(density, members)
+    modes = modes_of(density, target.coordinates, replace(optima, units=np.arange(len(own)).repeat(KEPT)), rng)
+    if density.has_effects:
+        target = with_sites(target.with_effects_near(*_effects_at(density, members, modes)), modes, rng)
+    found.modes[own] = np.count_nonzero(modes.shares, axis=1)
+    judge = _Judge(target, modes, found, own)
+    going = np.arange(len(own))
+    if size <= _MOST_FOR_A_MIXTURE:
+        going = _by_mixture(judge, length, rng)
+    if len(going):
+        _by_hamiltonian(judge, going, length, rng)
+    found.status[own[modes.is_crowded]] = np.maximum(found.status[own[modes.is_crowded]], MULTIMODAL)
+    return found
+
+
+def _effects_at(density: Density, members: Members, modes: Modes) -> Floats:
+    """(2, units, coordinates): the effects' means at the first mode, and half their sds, which keeps them valid."""
+    moments, rows = density.effect_moments(modes.points[:, 0].T)
+    effect, group = np.nonzero(~np.isnan(moments[0]))
+    found, rows = np.full((2, density.units, density.size + len(members.effect)), np.nan), rows[group]
+    found[:, density.sample.unit_of_row[rows], density.size + members.of_row[effect, rows]] = moments[:, effect, group]
+    found[1] /= 2
+    return found
+
+
+class _Judge(NamedTuple):
+    """Enters the draws of the `target`'s units among the `results`, in which those are the `places`."""
+
+    target: Target
+    modes: Modes
+    results: Results
+    places: Ints
+
+    def __call__(self, units: Ints, chains: Chains) -> Floats:
+        """Gives the factor by which each unit's chains would have to be longer."""
+        points, found, own = chains.points, self.results, self.places[units]
+        draws = self.target.of_units(units).values(points.reshape(*points.shape[:2], -1)).reshape(points.shape)
+        mixed, wanted = mixing(draws), points[0, 0].size / DRAWS_PER_CASE
+        with np.errstate(all="ignore"):
+            needs = np.maximum(wanted / np.minimum(mixed.bulk, mixed.tail), (mixed.rhat - 1) * wanted / _RHAT_CASES)
+        # An effect whose sd is fixed at 0 does not vary, and nor does anything in a chain that is stuck.
+        needs = np.where(np.ptp(points, axis=3).all(axis=(1, 2)), np.fmax.reduce(needs, axis=1, initial=0.0), np.inf)
+        status = np.where((needs > 1) | (chains.pareto_k > HIGHEST_K), UNCONVERGED, OK)
+        status[(needs > DRAWS_PER_CASE) & (found.modes[own] > 1)] = MULTIMODAL
+        status[(chains.diverged > MOST_DIVERGED) & (status < DIVERGENT)] = DIVERGENT
+        found.status[own], found.draws[own], found.mixing[own] = status, draws, np.stack(mixed, axis=2)
+        found.is_hamiltonian[own], found.log_mass[own] = np.isnan(chains.pareto_k), chains.evidence
+        found.diverged[own], found.pareto_k[own] = chains.diverged, chains.pareto_k
+        return np.asarray(needs)
+
+    def is_open(self, units: Ints) -> Flags:
+        return np.asarray(self.results.status[self.places[units]] != OK)
+
+
+def _by_mixture(judge: _Judge, length: int, rng: np.random.Generator) -> Ints:
+    """Gives the units that it could not serve."""
+    mixture, efficiency = adapted(judge.target, judge.modes, rng)
+    every, needs = np.arange(len(efficiency)), 1.2 / np.maximum(efficiency, 1e-9)
+    is_going = efficiency > _LEAST_EFFICIENCY
+    for _ in range(_MIXTURE_ROUNDS):
+        # Units that need about as much are drawn together.
+        thinnings = np.ceil(1.5 ** np.ceil(np.log(needs) / math.log(1.5))).astype(int)
+        for thinning in np.unique(thinnings[is_going]).tolist():
+            units = every[is_going & (thinnings == thinning)]
+            chains = independent_chains(judge.target.of_units(units), mixture.of_units(units), length, thinning, rng)
+            needs[units] = thinning * np.clip(2 * judge(units, chains), 3, _MOST_THINNED)
+        is_going &= judge.is_open(every) & (needs < _MOST_THINNED)
+    return every[judge.is_open(every)]
+
+
+def _by_hamiltonian(judge: _Judge, units: Ints, length: int, rng: np.random.Generator) -> None:
+    """Draws that will not do serve as a longer warm-up."""
+    sampler, thinning = Hamiltonian(judge.target.of_units(units), judge.modes.of_units(units), rng), 1
+    for turn in range(_HAMILTONIAN_ROUNDS):
+        chains, trace = sampler.chains(length, thinning)
+        needs = judge(units, chains)
+        is_going = judge.is_open(units) & ((turn == 0) | (thinning * needs < _MOST_THINNED))
+        if turn == _HAMILTONIAN_ROUNDS - 1 or not is_going.any():
+            return
+        sampler.learn_from(trace)
+        sampler.aim = np.where(chains.diverged > MOST_DIVERGED, 1 - (1 - sampler.aim) / 4, sampler.aim)
+        sampler.steps *= np.where(chains.diverged > MOST_DIVERGED, 0.6, 1.0)
+        thinning = math.ceil(thinning * np.clip(1.5 * needs[is_going].max(), 1, DRAWS_PER_CASE))
+        sampler, units = sampler.of_units(np.flatnonzero(is_going)), units[is_going]

@@ -1,0 +1,165 @@
+"""The joint density of the data, the parameters and any random effects, in coordinates without bounds.
+
+Points are (units, coordinates, draws), with the parameters first. Each unit's density integrates to its evidence, but
+for the share of the prior that the model's joint limits cut off.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from likelier.arrays import Flags, Floats, Ints
+from likelier.density.base import Density
+from likelier.graph.expr import ONE
+from likelier.kernel.routine import BLOCK
+from likelier.language.binding import without_big_index
+from likelier.model.likelihood import Likelihood, likelihood_of
+from likelier.model.priors import Priors, priors_of
+from likelier.parallel import pulse
+from likelier.sampling.coordinates import Coordinates, coordinates_of
+from likelier.sampling.effects import Members, effect_stages, fitted_sites, with_sites
+from likelier.sampling.rows import lookups_of, row_stage
+from likelier.sampling.stage import Stage
+
+# In one stage's workspace, which then stays in the cache.
+_NUMBERS_AT_ONCE = 2**18
+
+
+@lru_cache(maxsize=64)
+def as_one_model(likelihood: Likelihood) -> tuple[Likelihood, Priors]:
+    """With every level of an index written out, so that each has its own limits."""
+    if likelihood.structure.big_index:
+        structure, own = without_big_index(likelihood.structure), likelihood
+        structure = replace(structure, restrictions=own.structure.restrictions, resets=own.structure.resets)
+        likelihood = likelihood_of(structure, False, own.weight is not ONE, own.blanks, own.proportions)
+    priors = priors_of(likelihood)
+    assert priors
+    return likelihood, priors
+
+
+@dataclass(frozen=True)
+class Target:
+    """The `stages` give the parameters, each block of effects, and the likelihood. `numbers` end every ledger.
+
+    `is_spare`, (units, coordinates), marks the places of groups that a unit lacks, which are standard normal.
+    """
+
+    coordinates: Coordinates
+    stages: tuple[Stage, ...]
+    numbers: Floats
+    constant: Floats
+    is_spare: Flags
+
+    @staticmethod
+    def of(density: Density, members: Members) -> Target:
+        (likelihood, priors), size, units = as_one_model(density.likelihood), density.size, np.arange(density.units)
+        has_ends = np.transpose([np.isfinite(x).all(axis=1) for x in (density.lower, density.upper)])
+        coordinates = coordinates_of(likelihood, priors, tuple(map(tuple, has_ends.tolist())))
+        own, bounds = np.tile(np.arange(size)[:, None], len(units)), np.vstack([density.lower, density.upper])
+        parameters = Stage(coordinates.program, units, own, own + size + len(members.effect), bounds)
+        effects = effect_stages(density, members) if members.symbols else ()
+        stages = (parameters, *effects, row_stage(density, likelihood, members, likelihood.loss))
+        is_spare = np.hstack([np.zeros((len(units), size), bool), members.table_rows.T < 0])
+        constant = density.constant() - 0.5 * math.log(2 * math.pi) * is_spare.sum(axis=1)
+        return Target(coordinates, stages, np.array(lookups_of(likelihood)[1]), constant, is_spare)
+
+    @property
+    def units(self) -> int:
+        return len(self.constant)
+
+    @property
+    def size(self) -> int:
+        return int(self.is_spare.shape[1])
+
+    def of_units(self, units: Ints) -> Target:
+        """These, which ascend."""
+        if len(units) == self.units:
+            return self
+        stages = tuple(stage.of_units(units) for stage in self.stages)
+        return replace(self, stages=stages, constant=self.constant[units], is_spare=self.is_spare[units])
+
+    def _ledger(self, points: Floats) -> tuple[Floats, Floats]:
+        """With all values filled in, and the loss but for the likelihood."""
+        ledger = np.empty((self.units, 2 * self.size + len(self.numbers), points.shape[2]))
+        # A spare place keeps its coordinate as its value.
+        ledger[:, : self.size] = ledger[:, self.size : 2 * self.size] = points
+        ledger[:, 2 * self.size :] = self.numbers[:, None]
+        loss = sum(stage.forwards(ledger) for stage in self.stages[:-1]) - self.constant[:, None]
+        if self.is_spare.any():
+            loss += 0.5 * np.square(points * self.is_spare[..., None]).sum(axis=1)
+        return ledger, np.asarray(loss)
+
+    def _in_batches(self, points: Floats) -> list[Floats]:
+        most = BLOCK * max(1, _NUMBERS_AT_ONCE // (BLOCK * max(stage.numbers for stage in self.stages)))
+        return np.split(points, range(most, points.shape[2], most), axis=2)
+
+    @np.errstate(all="ignore")
+    def log_density(self, points: Floats) -> Floats:
+        """(units, draws), and -inf where a point is not valid."""
+        found = []
+        for some in self._in_batches(points):
+            ledger, loss = self._ledger(some)
+            found.append(_as_log_density(loss + self.stages[-1].forwards(ledger)))
+            pulse()
+        return np.hstack(found)
+
+    @np.errstate(all="ignore")
+    def values(self, points: Floats) -> Floats:
+        """The parameters and effects at these points."""
+        return np.concatenate([self._ledger(x)[0][:, self.size : 2 * self.size] for x in self._in_batches(points)], 2)
+
+    @np.errstate(all="ignore")
+    def _swept(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        ledger, loss = self._ledger(points)
+        slopes = np.zeros(ledger.shape)
+        slopes[:, : self.size] = points * self.is_spare[..., None]
+        loss += self.stages[-1].backwards(ledger, slopes)
+        for stage in self.stages[-2::-1]:
+            stage.backwards(ledger, slopes)
+        return _as_log_density(loss + 0.0 * slopes[:, : self.size].sum(axis=1)), ledger, slopes
+
+    def with_gradient(self, points: Floats) -> tuple[Floats, Floats]:
+        """The log density, and its gradient, which is 0 where a point is not valid."""
+        found, _, slopes = self._swept(points)
+        return found, np.where((found > -np.inf)[:, None], -slopes[:, : self.size], 0.0)
+
+    def _with_stage(self, index: int, precision: Floats, pull: Floats) -> Target:
+        stage = replace(self.stages[index], fixed=with_sites(self.stages[index], precision, pull))
+        return replace(self, stages=(*self.stages[:index], stage, *self.stages[index + 1 :]))
+
+    def with_effects_near(self, means: Floats, sds: Floats) -> Target:
+        """With sites that have these means and sds, which are (units, coordinates)."""
+        found = self
+        for index, stage in enumerate(self.stages[1:-1], 1):
+            mean, sd = (x[stage.owners, stage.targets - self.size].T for x in (means, sds))
+            with np.errstate(all="ignore"):
+                found = found._with_stage(index, sd[:, :, None] ** -2 * np.eye(sd.shape[1]), mean / sd**2)
+        return found
+
+    def with_sites_at(self, points: Floats, rng: np.random.Generator) -> Target:
+        """With sites that fit the likelihood around these points. The groups of a block are all moved at once."""
+        found = self
+        for index in range(len(self.stages) - 2, 0, -1):
+            stage = found.stages[index]
+            here = found._effects_and_slopes(stage, points)
+            pairs = []
+            for places in stage.targets - self.size:
+                moved = points.copy()
+                # Towards the middle, where a group is likelier to stay valid. Near it, that is to either side.
+                moved[stage.owners, places] -= np.sign(points[stage.owners, places] + 1e-3 * rng.standard_normal())
+                pairs.append([here, found._effects_and_slopes(stage, moved)])
+            found = found._with_stage(index, *fitted_sites(*np.moveaxis(np.array(pairs), 2, 0)))
+        return found
+
+    def _effects_and_slopes(self, stage: Stage, points: Floats) -> Floats:
+        found, *both = self._swept(points)
+        return np.where(found[stage.owners] > -np.inf, [x[stage.owners, stage.targets] for x in both], np.nan)
+
+
+def _as_log_density(loss: Floats) -> Floats:
+    # An infinite density is that of a point which rounding has put on its bound.
+    return np.where(np.isfinite(loss), -loss, -np.inf)
