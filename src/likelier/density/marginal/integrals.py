@@ -16,11 +16,12 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.hierarchical import Posterior
-from likelier.density.marginal.routines import Conditional, Kind, conditional
+from likelier.density.marginal.routines import CENTRING, SHARE, Conditional, Kind, conditional
 from likelier.kernel.routine import Rows, Workspace
 from likelier.kernel.run import run
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.likelihood import Likelihood
+from likelier.model.relaxation import SMOOTHING
 from likelier.model.rules import Rule
 from likelier.model.sample import Sample, evaluator
 from likelier.optimize.curvature import inverse_root
@@ -307,8 +308,7 @@ def _effects(integrands: Integrands, standard: Floats) -> Floats:
     """(effects, integrands, points), from standard effects of that shape."""
     likelihood = integrands.likelihood
     hierarchy, inputs = hierarchy_of(likelihood.structure), integrands.inputs[:, :, None]
-    given = dict(zip(likelihood.parameters, inputs, strict=False))
-    given.update(zip(reversed(hierarchy.covariates), inputs[::-1], strict=False))
+    given = dict(zip([*likelihood.parameters, SMOOTHING, CENTRING, SHARE, *hierarchy.covariates], inputs, strict=False))
     given.update(zip(hierarchy.standard, standard, strict=True))
     return np.array([np.broadcast_to(x, standard.shape[1:]) for x in evaluator(hierarchy.values)(given)])
 
