@@ -140,7 +140,7 @@ def test_each_grouping_has_its_rows_and_the_errors_allow_for_the_parameters(cros
 def test_intervals_allow_for_doubt_about_the_sd_even_if_it_is_estimated_at_0(sd, spread, method):
     means, group = spread * np.array([-1.2, -0.6, -0.1, 0.1, 0.5, 1.3]), np.repeat(np.arange(6), 4)
     data = {"g": group, "y": means[group] + np.tile([-1.2, -0.4, 0.4, 1.2], 6)}
-    fit = lk.fit(f"y ~ normal(a + u[g], 1); u[g] ~ normal(0, {sd})" + "; v > 0" * ("v" in sd), data, method=method)
+    fit = lk.fit(f"y ~ normal(a + u[g], 1); u[g] ~ normal(0, {sd})", data, method=method)
     assert (fit.status == "ok") == (spread > 1)
     # By hand: a flat prior on the intercept, and Jeffreys's on the variance of a group's mean.
     su = np.geomspace(1e-3, 1e3, 2000)
@@ -214,3 +214,40 @@ def test_separate_estimates_get_their_own_intervals(model, by):
     assert found["p"].tolist() == pytest.approx([0.5, 0.15, 0.75])
     fall = stats.binom.logpmf([10, 3, 15], 20, found[["p", "lower_p", "upper_p"]].to_numpy().T)
     np.testing.assert_allclose(fall[0] - fall[1:], stats.chi2.ppf(0.95, 1) / 2, rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+@pytest.mark.parametrize("method", [None, "reml"])
+@pytest.mark.parametrize(
+    ("sd", "unit", "status"),
+    [
+        ("sqrt(v)", 1, "boundary"),
+        ("v^0.5", 1, "boundary"),
+        ("k*s", 1, "boundary"),
+        ("exp(l)", 1e4, "diverged"),
+        ("exp(l/2)", 1e6, "diverged"),
+    ],
+)
+def test_an_sd_of_0_has_its_verdict_and_its_intervals_however_it_is_spelt(sd, unit, status, method):
+    rng, group = np.random.default_rng(4), np.repeat(np.arange(12), 5)
+    data = {"g": group, "y": unit * rng.normal(size=60)}
+    plain, spelt = (lk.fit(f"y ~ normal(a + u[g], s); u[g] ~ normal(0, {x})", data, method=method) for x in ("su", sd))
+    assert spelt.status == status
+    assert spelt.params["s"] == pytest.approx(data["y"].std(ddof=method == "reml"), rel=1e-4)
+    np.testing.assert_allclose(*(np.diff(x.individual("a + u").iloc[:, -2:]) for x in (plain, spelt)), rtol=0.08)
+
+
+def test_an_sd_in_units_of_the_residual_one_gives_the_same_intervals():
+    rng, group = np.random.default_rng(2), np.repeat(np.arange(6), 2)
+    data = {"g": group, "y": rng.normal(size=12) + 5 * rng.normal(size=6)[group]}
+    fits = [lk.fit(f"y ~ normal(a + u[g], s); u[g] ~ normal(0, {sd})", data) for sd in ("su", "k*s")]
+    for text in ("u", "a + u"):
+        np.testing.assert_allclose(*(np.diff(x.individual(text).iloc[:, -2:]) for x in fits), rtol=0.04)
+
+
+def test_effects_whose_sd_reads_a_column_are_right_beside_a_restriction():
+    means, group = 4 * np.array([-1.2, -0.6, -0.1, 0.1, 0.5, 1.3] * 2), np.repeat(np.arange(12), 4)
+    data = {"g": group, "patient": group % 2, "y": means[group] + np.tile([-1.2, -0.4, 0.4, 1.2], 12)}
+    fit = lk.fit("y ~ normal(u[g], 1); u[g] ~ normal(0, exp(c + d*patient)); c + d < 9", data)
+    variances = np.exp(2 * (fit.params["c"] + fit.params["d"] * (np.arange(12) % 2)))
+    np.testing.assert_allclose(fit.effects["u"], means * variances / (variances + 1 / 4), rtol=1e-5)

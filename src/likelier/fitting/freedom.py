@@ -162,7 +162,7 @@ def _freedom(fitted: Fitted) -> Freedom:
     biases = shares.sum(axis=2) * np.repeat([0.5, 0.25], [len(axes), len(vanished)])[:, None] * (not is_restricted)
     shifts = np.einsum("uij,aju,au->iu", slopes, axes, biases[: len(axes)])
     shifts /= np.sqrt(fitted.covariance.diagonal(0, 1, 2).T)
-    groups[own | is_restricted] = np.inf
+    groups[own | is_restricted | _shared_scales(density)] = np.inf
     # The mean takes at least one degree of freedom, and a sample of n then loses 1/√(2n) errors of its sd to each.
     spent = np.clip(np.fmax(np.abs(shifts) * np.sqrt(2 * groups), 1), 0, groups - 1)
     shortfall = np.einsum("au,auij->uij", biases, changes)
@@ -239,8 +239,18 @@ def _coefficients(fitted: Fitted) -> Flags:
     assert isinstance(density, Hierarchical)
     if fitted.setup.method == "reml":
         return (predictors := predictors_of(density.likelihood)).reading(predictors.coefficients or ())
-    own = np.isin(np.arange(density.size), density.pooled_positions)
+    own = np.isin(np.arange(density.size), density.pooled_positions) & ~_shared_scales(density)
     return own if (~own).sum() <= _MOST_AXES else own | [bool(one.levels) for one in density.variables]
+
+
+def _shared_scales(density: Hierarchical) -> Flags:
+    """Those of the response that also scale an effect, as s does in an sd of k*s. They are part of its covariance."""
+    likelihood = density.likelihood
+    curves = [likelihood.loss if x is None else x for x in (one.family.curve() for one in likelihood.observations)]
+    read = {*symbols(sd for one in likelihood.structure.effects for sd in one.sds)}
+    read -= {*symbols([*curves, *(x for state in density.states for x in state)])}
+    read -= {*symbols(mean for one in likelihood.structure.effects for mean in one.means)}
+    return np.array([x in read and i in density.pooled_positions for i, x in enumerate(likelihood.parameters)], bool)
 
 
 def _inverse_root(hessian: Floats, is_free: Flags) -> Floats:

@@ -17,7 +17,7 @@ from likelier.graph.scan import State, changed, moved_by
 from likelier.graph.walk import substitute, symbols
 from likelier.language.limits import EFFECTS
 from likelier.language.structure import Effects, Observation, Structure
-from likelier.model.likelihood import DRAWN, STARTS_SEQUENCE
+from likelier.model.likelihood import DRAWN, STARTS_SEQUENCE, UNDER_A_ROOT, radicands
 from likelier.model.sample import Sample
 from likelier.model.scales import branches
 
@@ -160,6 +160,8 @@ def implied_limits(together: Effects) -> Iterator[Limit]:
             raise ModelError(f"The sd of the random effect {leaf.name} is negative.")
         if sd.low < 0:
             yield Limit(ZERO, sd, f"the sd of {leaf.name} must not be negative")
+    # Unlike a response's sd, an effect's can be 0. The likelihood is smooth in its variance, so that is no cusp.
+    yield from (Limit(ZERO, base, UNDER_A_ROOT) for base in radicands(together.sds))
     names = listing(leaf.name for leaf in together.symbols)
     rule = f"the correlations of {names} must be possible together (their matrix is singular at the edge)"
     # The first two pivots are secured by the correlation's bounds.

@@ -47,6 +47,7 @@ COPIES = symbol("the copies of a row", BY_ROW, (1.0, float("inf")))
 # A resample of groups numbers its draws, since a group that is drawn twice counts as two.
 DRAWN = symbol("the draw of a resample", BY_ROW)
 STARTS_SEQUENCE = symbol("the start of a sequence", BY_ROW, UNIT)
+UNDER_A_ROOT = "what stands under a root or power must not be negative"
 
 
 class Box(NamedTuple):
@@ -251,15 +252,18 @@ def signed_like(x: Expr) -> Expr:
 
 def _domains(roots: Sequence[Expr]) -> Iterator[Limit]:
     """A root or fractional power of a sum has a value right up to where the sum is 0, so a maximum can lie there."""
+    return (Limit(ZERO, base, UNDER_A_ROOT, is_cusp=True) for base in radicands(roots) if base.op in (ADD, SUB))
+
+
+def radicands(roots: Sequence[Expr]) -> Iterator[Expr]:
+    """What stands under a root or a fractional power, and could be negative."""
     for node in in_order(roots, lambda node: node.has_parameters and not is_choice(node) and node.op is not gate):
         if node.op is exp and (product := node.args[0].args[0] if node.args[0].op is NEG else node.args[0]).op is MUL:
             bases = [1 + factor.args[0] for factor in product.args if factor.op is log1p]
         else:
             is_fractional = node.op is power and (node.args[1].has_parameters or node.args[1].low % 1 > 0)
             bases = [node.args[0]] if is_fractional or node.op is sqrt else []
-        for base in bases:
-            if base.has_parameters and base.op in (ADD, SUB) and base.low < 0:
-                yield Limit(ZERO, base, "what stands under a root or power must not be negative", is_cusp=True)
+        yield from (base for base in bases if base.has_parameters and base.low < 0)
 
 
 def _by_level(limit: Limit) -> Iterator[Limit]:

@@ -20,7 +20,7 @@ from likelier.arrays import Flags, Floats, Ints, scattered
 from likelier.families.base import Limit
 from likelier.graph.derivatives import differentiate
 from likelier.graph.elementary import absolute, exp, expm1, logistic, magnitude, maximum, plain_log, power, sqrt, square
-from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, frozen, gate, jump, total, where
+from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NAN, NEG, SUB, ZERO, Expr, frozen, gate, jump, total, where
 from likelier.graph.lookup import Search, is_choice, load, pick, store
 from likelier.graph.scan import reached
 from likelier.graph.walk import in_order, symbols
@@ -55,6 +55,21 @@ def branches(x: Expr) -> Iterator[Expr]:
     order = in_order([x], is_choice)
     tests = {node.args[0] for node in order if is_choice(node)}
     return (node for node in order if not is_choice(node) and node not in tests)
+
+
+def _intercepts(x: Expr) -> dict[Expr, float]:
+    """Of an exponential: the levels of a parameter that is added in its exponent, with their factor there."""
+    for term, weight in summands(x.args[0]).items() if x.op is exp else ():
+        factor, term = _without_constants(term)
+        if weight * factor and all(leaf.has_parameters and not leaf.args for leaf in branches(term) if leaf is not NAN):
+            return dict.fromkeys(branches(term), weight * factor)
+    return {}
+
+
+def _without_constants(x: Expr) -> tuple[float, Expr]:
+    if x.op in (MUL, DIV) and x.args[1].is_constant:
+        return x.args[1].low ** (1 if x.op is MUL else -1), x.args[0]
+    return (x.args[0].low, x.args[1]) if x.op is MUL and x.args[0].is_constant else (1.0, x)
 
 
 def _solution(system: Floats, unknown: Flags) -> Floats:
@@ -92,6 +107,8 @@ class Magnitudes:
         pairs += [(limit.low, limit.high) for limit in structure.restrictions]
         spreads = [pair for group in structure.effects for pair in zip(group.symbols, group.sds, strict=True)]
         pairs += spreads
+        # An effect's sd that is an exponential has any size, and its exponent lies around the log of that.
+        self.logged = {x: own for x in in_order([sd for _, sd in spreads]) if (own := _intercepts(x))}
         self.written = [x for one in observations for x in one.family.arguments()]
         self.written += [*(anchor.argument for anchor in anchors), *(x for pair in pairs for x in pair)]
         # Weibull's and Gumbel's curves are exponentials of a power or of an exponential.
@@ -114,7 +131,7 @@ class Magnitudes:
         equations = list(self.equations)
         self._analyse(measured)
         wanted: list[Form] = [{self.variables[leaf].name: 1.0} for leaf in likelihood.parameters]
-        self._solve(equations, wanted + [self.forms.get(x) or {} for x in measured])
+        self._solve(equations, wanted + [self.forms.get(x) or {} for x in (*measured, *self.logged)])
 
     def _data(self, x: Expr, aspect: str) -> Form | None:
         if x.is_constant:
@@ -186,6 +203,8 @@ class Magnitudes:
             return {}
         # A wave may go through many cycles over the data.
         self._equate(first, {None: 0.5} if op.name in ("sin", "cos") else {})
+        if node in self.logged:
+            return {f"exponential {[*self.logged].index(node)}": 1.0}
         return None if op.name == "exp" and args[0].op in (ADD, SUB) else {}
 
     def _solve(self, equations: list[tuple[Form, float]], wanted: list[Form]) -> None:
@@ -304,7 +323,14 @@ def hints(likelihood: Likelihood, sample: Sample) -> tuple[Space, Floats]:
         for row in {row_of[x] for x in magnitudes.spread_of.values()}:
             grains[row, units] = _grain(values[row])
     scale, (origin, grain) = sizes[:size].copy(), np.zeros((2, size, count))
+    sizes, logged = np.split(sizes, [len(sizes) - len(magnitudes.logged)])
+    logs = {
+        leaf: np.log(x) / factor
+        for x, own in zip(logged, magnitudes.logged.values(), strict=True)
+        for leaf, factor in own.items()
+    }
     for index, parameter in enumerate(likelihood.parameters):
+        origin[index] = logs.get(parameter, 0.0)
         if (data := magnitudes.among.get(parameter)) is not None:
             origin[index], decades[index] = means[row_of[data]], 0.5
             scale[index] = spreads[row_of[data]] * factors[index]

@@ -37,6 +37,7 @@ from likelier.optimize.verdict import (
     Verdicts,
     inverse_apart_from,
     judge,
+    on_edges,
 )
 
 # In log-likelihood units: what setting a column of a factor to 0 may cost.
@@ -244,11 +245,18 @@ class Laplace(Corrected):
             biases = self.biases(found.point[:, lanes], found.covariance[lanes], units[lanes])
             found.status[lanes[(np.abs(biases) > MOST_BIASED).any(axis=0)]] = FAILED
         # Natural coordinates have no barrier, and so no minimum on one of the model's own edges.
+        if self.has_edges and self._spelling.any():
+            is_lost |= (found.status == OK) & on_edges(self, found.runs)[self._spelling].any(axis=0)
         if self.has_edges and len(lanes := np.flatnonzero(is_lost & (runs.value < np.inf))):
             strict = self.changed(is_strict=True, has_scoring=True)
             again = descend(strict, runs.point[:, lanes], units[lanes])
             found = found.replaced(lanes, judge(strict, finish(strict, again)))
         return found._replace(trouble=found.trouble * (found.status != FAILED)).with_covariance(found.covariance)
+
+    @property
+    def _spelling(self) -> Flags:
+        """The parameters that only shape the effects' covariances, and yet have no natural coordinates."""
+        return ~np.isin(np.arange(self.size), [*self.pooled_positions, *self.factors.places])
 
     def _is_hopeless(self, points: Floats, units: Ints, chosen: Flags) -> Flags:
         """Whether the error is large even for so many groups. The points are in natural coordinates."""
@@ -326,6 +334,12 @@ class Laplace(Corrected):
             point[block] = np.where(np.isin(trouble[block], _BOUNDS), np.sign(point[block]), point[block])
             trouble[block.diagonal()], point[block.diagonal()] = by_row, factors.outwards(natural)[block.diagonal()]
         trouble[sds] = np.where(point[sds] == 0, np.maximum(trouble[sds], Trouble.LOWER_BOUND), trouble[sds])
+        # Where a parameter spells an sd, as k does in k*s, its bound has no slope either, and is only crept up to.
+        lower = self.lower[:, inner.runs.units]
+        with np.errstate(invalid="ignore"):
+            is_there = np.abs(inner.runs.curvature) * (point - lower) ** 2 < _NEGLIGIBLE
+        is_there &= self._spelling[:, None] & (trouble == Trouble.NONE) & (inner.status != FAILED)
+        point[is_there], trouble[is_there] = lower[is_there], Trouble.LOWER_BOUND
         status = np.where(inner.status < UNBOUNDED, STATUS_OF[trouble].max(axis=0, initial=OK), inner.status)
         covariance, own = np.nan_to_num(inner.covariance), factors.places
         covariance[:, own] = slopes[:, own] @ covariance
