@@ -35,9 +35,9 @@ class Block(NamedTuple):
     end: int
 
 
-def blocks_of(count: int, rows_each: int) -> list[Block]:
+def blocks_of(count: int, rows_each: int, most: int = _DATA_SETS_AT_ONCE) -> list[Block]:
     """Their size depends on the data alone, and bounds the memory in use."""
-    size = int(np.clip(_ROWS_AT_ONCE // rows_each, 1, _DATA_SETS_AT_ONCE))
+    size = int(np.clip(_ROWS_AT_ONCE // rows_each, 1, min(most, _DATA_SETS_AT_ONCE)))
     return [Block(begin, min(begin + size, count)) for begin in range(0, count, size)]
 
 

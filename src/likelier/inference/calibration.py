@@ -83,8 +83,12 @@ class Law(NamedTuple):
 
 def draws_for(density: Density, aim: Aim, is_weighted: bool = True, is_searched: bool = False) -> int:
     """How many data sets to draw from each point, for a density of one unit."""
-    more, affordable = 1 if is_weighted else _UNWEIGHTED, _BUDGET / density.cost / (_SEARCH if is_searched else 1)
+    more, affordable = 1 if is_weighted else _UNWEIGHTED, affordable_draws(density) / (_SEARCH if is_searched else 1)
     return aim.draws or int(np.clip(affordable, _LEAST * more, _MOST * more))
+
+
+def affordable_draws(density: Density) -> float:
+    return _BUDGET / density.cost
 
 
 def bartlett_p(statistic: Floats, df: Floats | Ints, replicates: Floats) -> Floats:
@@ -98,13 +102,14 @@ def bartlett_p(statistic: Floats, df: Floats | Ints, replicates: Floats) -> Floa
         )
 
 
-def data_sets(density: Density, points: Floats, count: int, seed: int) -> Iterator[Density]:
+def data_sets(density: Density, points: Floats, count: int, seed: int, parts: int = 1) -> Iterator[Density]:
     """Blocks of them from a density of one unit, each with as many from every column of `points` in turn.
 
-    All points get the same random numbers, so no result depends on what is asked for beside it.
+    All points get the same random numbers, so no result depends on what is asked for beside it. There are at
+    least so many `parts`.
     """
     held, template = density.lower == density.upper, density.expanded.sample
-    for begin, end in blocks_of(count, len(template)):
+    for begin, end in blocks_of(count, len(template), -(-count // parts)):
         parents = np.zeros(end - begin, np.int64)
         each = [density.simulated(parents, x[:, None], generator(seed, begin)).sample.columns for x in points.T]
         parents, columns = np.tile(parents, len(each)), {leaf: np.hstack([x[leaf] for x in each]) for leaf in each[0]}

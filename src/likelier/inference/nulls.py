@@ -9,8 +9,18 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
 from likelier.fitting.fitted import Fitted
+from likelier.inference.bartlett import PARTS, control_for, settled_factor
 from likelier.inference.bootstrap import bootstrap_p
-from likelier.inference.calibration import UNDRAWN, Aim, bartlett_p, can_draw, data_sets, draws_for, least
+from likelier.inference.calibration import (
+    UNDRAWN,
+    Aim,
+    affordable_draws,
+    bartlett_p,
+    can_draw,
+    data_sets,
+    draws_for,
+    least,
+)
 from likelier.inference.quantities import Contrasts
 from likelier.inference.references import NO_GAIN, Basis, joint_reference, mixture_p
 from likelier.inference.slices import Penalised, refit_holding
@@ -127,9 +137,20 @@ def ratio_tests(
         found.cutoff[1, lanes], lanes = UNDRAWN, lanes[:0]
     for lane in lanes:
         one, point, searched = density.of_units(units[[lane]]), runs.point[:, [lane]], is_singular[lane]
-        drawn = data_sets(one, point, draws_for(one, aim, False, searched), aim.seed)
-        ratios = np.concatenate([_ratios(x, point, null, wider, searched) for x in drawn])
-        p = bootstrap_p(statistic[lane], ratios) if searched else bartlett_p(statistic[lane], df[lane], ratios)
+        count, control, factor = draws_for(one, aim, False, searched), None, None
+        if not (searched or aim.draws) and count > affordable_draws(one) + 1 and df[lane] == contrasts.shape[2]:
+            control = control_for(fitted, units[lane], point, wider.zeroed, contrasts[:, lane])
+        ratios = scores = np.zeros(0)
+        for drawn in data_sets(one, point, count, aim.seed, PARTS if control else 1):
+            ratios = np.append(ratios, _ratios(drawn, point, null, wider, searched))
+            if control:
+                scores = np.append(scores, control.scores(drawn))
+                if factor := settled_factor(ratios, scores, df[lane], count):
+                    break
+        if searched:
+            p = bootstrap_p(statistic[lane], ratios)
+        else:
+            p = chdtrc(df[lane], statistic[lane] / factor) if factor else bartlett_p(statistic[lane], df[lane], ratios)
         basis = Basis.BOOTSTRAP if searched else Basis.BARTLETT
         found.p[lane], found.cutoff[:, lane] = p, (basis, len(ratios), np.isnan(ratios).sum())
     if (by_f := (found.cutoff[0] == Basis.F) & (df > 0)).any():
@@ -168,6 +189,9 @@ def _ratios(drawn: Density, point: Floats, null: Null, wider: Null, is_searched:
     points, held = point.repeat(len(units), axis=1), wider.zeroed[:, None].repeat(len(units), axis=1)
     # What has no effect under the null stays put there.
     still = drawn.holding(_idle(drawn, points, units), points) if is_searched else drawn
+    runs = null.best(still, points, units)
+    # With one minimum the start is free, and the null's fit has already taken any perfect cells to their limits.
+    starts = np.where(drawn.has_one_minimum & (runs.value < np.inf), runs.point, points)
     with np.errstate(invalid="ignore"):
-        gains = null.best(still, points, units).value - least(drawn, points, units, held, is_searched).value
+        gains = runs.value - least(drawn, starts, units, held, is_searched).value
     return np.where(np.isfinite(gains), np.maximum(2 * gains, 0.0), np.nan)
