@@ -1,6 +1,7 @@
 """Tests of terms, marginal means and tests across participants, against R 4.2 (lmerTest, car) and SciPy."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ from scipy import stats
 
 import likelier as lk
 from likelier.cli import main
+from likelier.inference import nulls, terms
+from likelier.inference.calibration import Aim
 from likelier.inference.multiplicity import adjusted
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
@@ -230,3 +233,93 @@ def test_a_nested_factor_is_averaged_within_its_own_level():
 def test_a_lognormal_model_has_the_tests_of_its_logs():
     table = lk.fit("z ~ lognormal(linear(a*b + x), sd)", DATA.assign(z=np.exp(DATA.y))).tests()
     assert table.p.tolist() == pytest.approx([0.369666, 0.936058, 0.021539, 0.544796], rel=1e-4)
+
+
+@pytest.mark.parametrize("factor", ["a", 'factor(a, reference="B")', 'factor(a, contrast="sum")'])
+def test_a_perfect_cell_leaves_the_others_as_glm_has_them_without_it(factor):
+    data = {"a": list("AABBCC"), "b": list("xyxyxy"), "k": [20, 20, 12, 17, 7, 13]}
+    means = lk.fit(f"k ~ binomial(20, logistic(linear({factor} + b)))", data).means("a")
+    pairs = means.pairs("none")
+    assert pairs.method.tolist() == ["separation", "separation", "profile"]
+    assert pairs.se.isna().tolist() == [True, True, False]
+    expected = [0.50125, 0.101024, 2.080388, 0.030058]
+    assert pairs.loc["B - C", ["se", "lower", "upper", "p"]].tolist() == pytest.approx(expected, rel=1e-3)
+    assert means["method"].tolist() == ["separation", "profile", "profile"]
+
+
+def test_cells_beside_a_perfect_reference_keep_their_errors_in_an_interaction():
+    data = {"a": list("AABBCC"), "b": list("xyxyxy"), "k": [20, 20, 12, 17, 7, 13]}
+    fit = lk.fit("k ~ binomial(20, logistic(linear(a*b)))", data)
+    k = np.array([12, 17, 7, 13])
+    variances = 1 / k + 1 / (20 - k)
+    assert fit.means("a").pairs("none").se["B - C"] == pytest.approx(np.sqrt(variances.sum()) / 2, rel=1e-5)
+    assert fit.means("b | a").pairs().se["B"].item() == pytest.approx(np.sqrt(variances[:2].sum()), rel=1e-5)
+    upper = fit.predict(data, level=0.95, method="wald")["upper"][2:]
+    assert upper.tolist() == pytest.approx(1 / (1 + (20 - k) / k * np.exp(-1.959964 * variances**0.5)), rel=1e-5)
+
+
+@pytest.mark.parametrize("levels", [3, 60])
+def test_a_mean_beside_a_perfect_reference_has_the_error_of_its_own_counts(levels):
+    k = np.array([20, 0, *(5 + np.arange(levels - 2) % 9)])
+    fit = lk.fit("k ~ binomial(20, logistic(linear(a)))", {"a": [f"a{i:02}" for i in range(levels)], "k": k})
+    expected = [np.nan, np.nan, *np.sqrt(1 / k[2:] + 1 / (20 - k[2:]))]
+    assert fit.means("a", method="wald")["se"].tolist() == pytest.approx(expected, rel=1e-4, nan_ok=True)
+
+
+@pytest.mark.parametrize("adjust", ["holm", "bonferroni", "tukey"])
+def test_p_and_intervals_count_only_the_pairs_that_exist(adjust):
+    data = DATA.query("a == 'p' or b != 'z'")
+    pairs = lk.fit("y ~ normal(linear(a*b), sd)", data).means("b | a").pairs(adjust)
+    cells, df = data.groupby(["a", "b"]).y, len(data) - 5
+    sd = np.sqrt(((data.y - cells.transform("mean")) ** 2).sum() / df)
+    three = stats.studentized_range.ppf(0.95, 3, df) / 2**0.5 if adjust == "tukey" else stats.t.isf(0.025 / 3, df)
+    for level, t in {"p": three, "q": stats.t.isf(0.025, df)}.items():
+        row, error = pairs.loc[(level, "x - y")], sd * np.sqrt((1 / cells.size()[level][["x", "y"]]).sum())
+        assert row.upper - row.estimate == pytest.approx(t * error, rel=1e-5)
+    assert row.p == pytest.approx(2 * stats.t.sf(abs(row.estimate) / error, df), rel=1e-5)
+
+
+def test_a_factor_in_place_of_the_intercept_is_tested_for_being_0_at_the_reference():
+    def squares(*columns):
+        return np.linalg.lstsq(np.hstack(columns) * 1.0, DATA.y, None)[1][0]
+
+    for reference in "xz":
+        fit = lk.fit(f'y ~ normal(linear(0 + a + factor(b, reference="{reference}")), sd)', DATA)
+        others = pd.get_dummies(DATA.b).drop(columns=reference)
+        gain = squares(others) / squares(others, pd.get_dummies(DATA.a)) - 1
+        assert fit.tests().statistic["a"] == pytest.approx(gain / 2 * (len(DATA) - 4))
+        gain = squares(pd.get_dummies(DATA.b)) / squares(others, pd.get_dummies(DATA.a)) - 1
+        assert fit.means("a").tests().statistic["a"] == pytest.approx(gain * (len(DATA) - 4))
+
+
+def test_a_costly_test_needs_few_data_sets(monkeypatch):
+    monkeypatch.setattr("likelier.inference.calibration._BUDGET", 0)
+    rng, drawn, ratios = np.random.default_rng(0), [], nulls._ratios
+    monkeypatch.setattr(nulls, "_ratios", lambda x, *rest: drawn.append(x.units) or ratios(x, *rest))
+    g, x = np.divmod(np.arange(80), 2)
+    k = rng.binomial(1, 0.4 + 0.2 * x)
+    fit = lk.fit("k ~ bernoulli(logistic(linear(factor(g) + x)))", {"g": g, "x": x, "k": k})
+    found = [terms.term_tests(fit._fitted, terms.terms_of(fit._fitted)[1:], Aim(0.95, seed)) for seed in range(4)]
+    # With a parameter for each pair, the ratio is twice McNemar's.
+    counts = np.array([(np.diff(k)[::2] == x).sum() for x in (-1, 1)])
+    half = stats.power_divergence(counts, lambda_="log-likelihood").statistic
+    assert [one.statistic[0] for one in found] == pytest.approx([2 * half] * 4, rel=1e-4)
+    assert [stats.chi2.isf(one.p[0], 1) for one in found] == pytest.approx([half] * 4, rel=0.2)
+    assert sum(drawn) < 4 * 192 / 2
+
+
+def test_the_means_of_many_levels_beside_many_covariates_need_little_memory():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(300), 4)
+    x, y = rng.normal(size=(len(g), 20)), rng.normal(size=len(g))
+    columns = {f"x{i}": column for i, column in enumerate(x.T)}
+    fit = lk.fit(f"y ~ normal(linear(factor(g) + {' + '.join(columns)}), sd)", {"g": g, "y": y, **columns})
+    tracemalloc.start()
+    try:
+        errors, peak = fit.means("g", method="wald")["se"], tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    # A covariance matrix for each mean would take 245 MB.
+    assert peak < 100e6
+    design = np.hstack([np.eye(300)[g], x - x.mean(axis=0)])
+    variances = np.linalg.inv(design.T @ design).diagonal()[:300] * np.linalg.lstsq(design, y, None)[1] / len(y)
+    assert errors.tolist() == pytest.approx(np.sqrt(variances), rel=1e-5)

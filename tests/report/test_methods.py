@@ -75,7 +75,7 @@ def test_a_loaded_fit_claims_only_what_its_file_records(tmp_path):
 
 
 def test_what_holds_for_some_models_names_them():
-    text = paragraph(fitted(line=LINE, curve=CURVE), derive=["b"])
+    text = paragraph(fitted(line=LINE, curve=CURVE), derive=["s"])
     assert "For line, the likelihood provably" in text and "For curve, the optimum was sought" in text
     assert text.count("For ") == 2
     assert "For line, intervals (95%) for b came" in paragraph(fitted(line=LINE, flat=FLAT), derive=["b"])
@@ -185,3 +185,13 @@ def test_goodness_of_fit_counts_the_groups_of_each_reference():
     text = paragraph(lk.fit("retention.exponential", study, by="id"), gof=True)
     assert "the χ² distribution in 1 group and a parametric bootstrap of 999 data sets in 1 group" in text
     assert "no p-value" in paragraph(lk.fit("correct ~ binomial(n, p[t])", MURDOCK), gof=True)
+
+
+def test_t_intervals_are_not_called_profiles():
+    data = trials(groups=12).assign(c=["p", "q"] * 60)
+    text = paragraph(lk.fit("y ~ normal(linear(c + (1 | id)), s)", data), means=["c"], intervals="auto")
+    around = "came from the t distribution around the REML estimate, on Satterthwaite's degrees of freedom"
+    assert f"(95%) {around}, for the coefficients, and otherwise from the profile likelihood, with a cut-off on" in text
+    assert f"their intervals {around}." in text
+    text = paragraph(lk.fit("y ~ normal(linear(c), s)", data), means=["c"])
+    assert "their intervals came from the t distribution on the residual degrees of freedom." in text

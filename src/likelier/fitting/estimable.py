@@ -1,14 +1,16 @@
-"""Which results of an unidentified fit the data fix all the same: those that stay put along its ridges."""
+"""Which results of an unidentified or diverged fit the data fix all the same: those that stay put along its ridges."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from likelier.arrays import Flags, Floats
+from likelier.arrays import Flags, Floats, Ints, quadratic_forms
+from likelier.density.hierarchical import Hierarchical
 from likelier.fitting.fitted import Fitted
 from likelier.optimize.descend import evaluate
 from likelier.optimize.quadratic import LEVEL
@@ -20,6 +22,7 @@ _STEP = 1e-4
 _NOTABLE = 1e-3
 # One random direction could miss a dependence by chance.
 _DIRECTIONS = 3
+_LIMITS: WeakKeyDictionary[Fitted, tuple[Floats, Floats]] = WeakKeyDictionary()
 
 
 def has_ridge(fitted: Fitted) -> Flags:
@@ -47,14 +50,74 @@ def drift(fitted: Fitted, result: Callable[[Fitted], Any]) -> Floats:
         # Less what rounding alone could make of it.
         return np.asarray(np.abs(ahead - back) - 1e-13 * np.abs(ahead))
 
-    moves = np.random.default_rng(0).uniform(-1, 1, (_DIRECTIONS, *fitted.point.shape))
-    moves += np.sign(moves)
+    moves = _random_moves(fitted)
     step, trouble = _STEP * working.density.space.reach_at(working.point, units), working.estimates.verdicts.trouble
     is_free = np.isin(trouble, (Trouble.NONE, Trouble.KINK, Trouble.EDGE, Trouble.FLAT)) & has_ridge(fitted)
     ridges = _along_ridges(working, moves * (trouble == Trouble.FLAT), is_free)
     with np.errstate(all="ignore"):
         along, anyhow = (np.fmax.reduce([change(step * x) for x in some]) for some in (ridges, moves * is_free))
         return np.where(along > _NOTABLE * np.fmax(anyhow, 0), along, 0.0)
+
+
+def _random_moves(fitted: Fitted) -> Floats:
+    """(moves, parameters, units), alike for all units."""
+    moves = np.random.default_rng(0).uniform(-1, 1, (_DIRECTIONS, len(fitted.point), 1))
+    return np.repeat(moves + np.sign(moves), fitted.density.units, axis=2)
+
+
+def running_off(fitted: Fitted) -> Flags:
+    """(parameters, units): those that go to either infinity."""
+    return np.isin(fitted.estimates.verdicts.trouble, (Trouble.RISING, Trouble.FALLING))
+
+
+def runs_off(fitted: Fitted, units: Ints, gradient: Floats) -> Flags:
+    """Whether each item does so itself, and does not merely read parameters whose infinities cancel in it.
+
+    `gradient` is by all the parameters. An item without a slope to go by may depend on any.
+    """
+    has_slope = np.isfinite(gradient).all(axis=0) & gradient.any(axis=0)
+    found = np.asarray((running_off(fitted)[:, units] & ((gradient != 0) | ~has_slope)).any(axis=0))
+    items = np.flatnonzero(found & has_slope)
+    found[items] = np.isnan(errors_in_the_limit(fitted, units[items], gradient[:, items]))
+    return found
+
+
+def errors_in_the_limit(fitted: Fitted, units: Ints, gradient: Floats) -> Floats:
+    """Of items in which parameters that run off cancel, as in two cells beside a perfect reference. Else NaN."""
+    density, errors, trouble = fitted.density, np.full(len(units), np.nan), fitted.estimates.verdicts.trouble[:, units]
+    is_out, reads = running_off(fitted)[:, units], gradient != 0
+    is_loose = (is_out | (trouble == Trouble.FLAT)) & is_out.any(axis=0)
+    is_open = (reads & is_loose).any(axis=0) & (reads.sum(axis=0) > 1)
+    is_open &= ~(reads & ~is_loose & (trouble != Trouble.NONE)).any(axis=0)
+    is_open &= fitted.estimates.verdicts.status[units] < UNBOUNDED
+    # Only in a regression is the way out straight, so that a slope shows what happens all along it.
+    if is_open.any() and (density.without_effects if isinstance(density, Hierarchical) else density).has_one_minimum:
+        units, gradient = units[is_open], gradient[:, is_open]
+        if fitted.centred:
+            fitted, centring = fitted.centred
+            gradient = centring.outwards.gradients(gradient, fitted.point, units)
+        covariance, ways = _limit(fitted)
+        with np.errstate(all="ignore"):
+            own = np.sqrt(quadratic_forms(covariance, gradient, units))
+            along = np.max([np.abs((way[:, units] * gradient).sum(axis=0)) for way in ways], axis=0)
+            reach = fitted.density.space.reach_at(fitted.point[:, units], units)
+        # A level's own parameter that runs off keeps a huge variance, beside which any move would look small.
+        is_fixed = (along < _NOTABLE * own) & (own < (np.abs(gradient) * reach).sum(axis=0))
+        errors[is_open] = np.where(is_fixed, own, np.nan)
+    return errors
+
+
+def _limit(fitted: Fitted) -> tuple[Floats, Floats]:
+    """A generalised covariance, and long moves along the ways out: NaN unless they take along all that runs off."""
+    if fitted not in _LIMITS:
+        is_out, trouble = running_off(fitted), fitted.estimates.verdicts.trouble
+        is_loose = (is_out | (trouble == Trouble.FLAT)) & is_out.any(axis=0)
+        is_free = (is_loose | (trouble == Trouble.NONE)) & is_out.any(axis=0)
+        ways = _along_ridges(fitted, _random_moves(fitted) * is_loose, is_free)
+        ways[..., (is_out & ~(np.abs(ways).max(axis=0) > _NOTABLE)).any(axis=0)] = np.nan
+        reach = fitted.density.space.reach(fitted.estimates.verdicts.runs)
+        _LIMITS[fitted] = np.nan_to_num(fitted.generalised_covariance), ways * reach
+    return _LIMITS[fitted]
 
 
 def _along_ridges(fitted: Fitted, moves: Floats, is_free: Flags) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, offsets, quadratic_forms
 from likelier.errors import ModelError, option
-from likelier.fitting.estimable import estimable_covariance
+from likelier.fitting.estimable import errors_in_the_limit, estimable_covariance
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.prediction import Placed, to_draw_from
 from likelier.graph.derivatives import Sweeps
@@ -139,6 +139,13 @@ def _with_slopes(fitted: Fitted, design: Design, roots: list[Expr], units: Ints,
 
 
 def _errors(fitted: Fitted, slopes: Floats, units: Ints) -> Floats:
+    errors = _by_covariance(fitted, slopes, units)
+    lacking = np.isnan(errors)
+    errors[lacking] = errors_in_the_limit(fitted, units[lacking], slopes[:, lacking])
+    return errors
+
+
+def _by_covariance(fitted: Fitted, slopes: Floats, units: Ints) -> Floats:
     if fitted.centred:
         fitted, centring = fitted.centred
         slopes = centring.outwards.gradients(slopes, fitted.point, units)

@@ -79,8 +79,8 @@ def _joined(found: ByT, level: float, others: Callable[[Flags], Intervals]) -> d
     ends[:, own], cutoff = [found.values - half, found.values + half], np.zeros((3, len(own)), np.int64)
     cutoff[0, own] = found.basis
     if not own.all():
-        _, _, ends[:, ~own], kinds[:, ~own], _, cutoff[:, ~own] = others(~own)
-    return {"ends": ends, "kinds": kinds, "cutoff": cutoff}
+        _, _, ends[:, ~own], kinds[:, ~own], _, cutoff[:, ~own], _ = others(~own)
+    return {"ends": ends, "kinds": kinds, "cutoff": cutoff, "by_t": own}
 
 
 def parameter_intervals(fitted: Fitted, units: Ints, which: Ints, aim: Aim, executor: Any = None) -> Intervals:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from likelier.arrays import Floats
+from likelier.arrays import Floats, Ints
 
 # As a methods section names them.
 ADJUSTMENTS = {
@@ -14,7 +14,7 @@ ADJUSTMENTS = {
 }
 
 
-def adjusted(p: Floats, adjust: str, means: int = 0, df: Floats | float = np.inf) -> Floats:
+def adjusted(p: Floats, adjust: str, means: Ints | int = 0, df: Floats | float = np.inf) -> Floats:
     """Each row of `p` is a family, in which NaN does not count. Tukey's is of all pairs of so many `means`."""
     if adjust == "none":
         return p
@@ -31,7 +31,7 @@ def adjusted(p: Floats, adjust: str, means: int = 0, df: Floats | float = np.inf
     return np.asarray(np.minimum(np.take_along_axis(ordered, np.argsort(order, axis=1), 1), 1.0))
 
 
-def _by_range(p: Floats, means: int, df: Floats | float) -> Floats:
+def _by_range(p: Floats, means: Ints | int, df: Floats | float) -> Floats:
     from scipy.special import stdtrit
     from scipy.stats import studentized_range
 
@@ -41,10 +41,10 @@ def _by_range(p: Floats, means: int, df: Floats | float) -> Floats:
     return np.where(bound < 1e-9, bound, found)
 
 
-def level_of_each(level: float, adjust: str, means: int, df: float) -> float:
+def level_of_each(level: float, adjust: str, pairs: int, means: int, df: float) -> float:
     """At which all pairs' intervals cover together. Stepwise methods have none of their own, and take Bonferroni's."""
     if adjust != "tukey":
-        return level if adjust == "none" else 1 - (1 - level) / (means * (means - 1) / 2)
+        return level if adjust == "none" else 1 - (1 - level) / pairs
     from scipy.special import stdtr
     from scipy.stats import studentized_range
 

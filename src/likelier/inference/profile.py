@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import NOTABLE_ERROR
 from likelier.errors import ModelError, option
+from likelier.fitting.estimable import errors_in_the_limit, running_off
 from likelier.fitting.fitted import Fitted
 from likelier.graph.elementary import exp, expm1, log1p, logistic, plain_log, softplus, sqrt, tanh
 from likelier.graph.expr import ADD, DIV, MUL, NAN, NEG, SUB, Expr, where
@@ -44,7 +45,7 @@ class Intervals(NamedTuple):
     """By item. `ends` and `kinds` are (2, items), and `kinds` index `ENDS`; Wald intervals have none.
 
     `fitted` is the fit that they surround, which is a new one if a profile met a better optimum. `cutoff` is as in an
-    `Arrival`, by item.
+    `Arrival`, by item. Those `by_t` needed no profile.
     """
 
     estimate: Floats
@@ -53,6 +54,7 @@ class Intervals(NamedTuple):
     kinds: Ints | None
     fitted: Fitted
     cutoff: Ints
+    by_t: Flags | bool = False
 
 
 def wald_parameters(fitted: Fitted, units: Ints, which: Ints, level: float) -> Intervals:
@@ -67,7 +69,10 @@ def wald_quantity(fitted: Fitted, units: Ints, quantity: Quantity, level: float)
     points = centred.point[:, units]
     estimate, gradient = quantity.value(points), quantity.gradient(points)
     cut = cutoffs(centred, units, level, quantity.involved, gradient)
-    return _wald(fitted, estimate, delta_errors(centred, units, np.array(quantity.involved)[:, None], gradient), cut)
+    error = delta_errors(centred, units, np.array(quantity.involved)[:, None], gradient)
+    if (own := np.isnan(error) & np.asarray(running_off(centred).any(axis=0))[units]).any():
+        error[own] = errors_in_the_limit(centred, units[own], quantity.of_items(own).whole_gradient(points[:, own]))
+    return _wald(fitted, estimate, error, cut)
 
 
 def _wald(fitted: Fitted, estimate: Floats, error: Floats, cut: Cutoffs) -> Intervals:
@@ -150,7 +155,7 @@ def _on_centred(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim) -> In
     inner, layers = peeled(quantity)
     centred, moved = on_centred(fitted, units, inner)
     logged = in_logs(moved, inner.root) if inner.root in inner.parameters else None
-    _, _, ends, kinds, best, cutoff = profile_quantity(centred, units, logged or moved, aim)
+    _, _, ends, kinds, best, cutoff, _ = profile_quantity(centred, units, logged or moved, aim)
     assert kinds is not None
     if logged:
         low, high = profile_quantity(centred, units, inner, aim).ends

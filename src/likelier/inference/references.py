@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.fitting.estimable import runs_off
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import ZERO
 from likelier.graph.walk import symbols
@@ -33,7 +34,6 @@ from likelier.optimize.verdict import UNBOUNDED, Trouble
 # Nanoseconds an evaluation, beyond which a model with random effects takes minutes to simulate.
 _SLOW = 3e6
 NO_GAIN = 1e-6
-_RUNNING_OFF = (Trouble.RISING, Trouble.FALLING)
 
 
 class Basis(IntEnum):
@@ -122,7 +122,7 @@ class Reference(NamedTuple):
 
 def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool = False) -> Reference:
     """Each item has a column of `gradient`, by all the parameters. The textbook has χ², and F for a normal mean."""
-    density, count = fitted.density, len(units)
+    density, count, slopes = fitted.density, len(units), gradient
     # Without a slope to go by, it may depend on them all.
     gradient = np.where(np.isfinite(gradient).all(axis=0) & gradient.any(axis=0), gradient, 1.0)
     reads, sd = gradient != 0, np.zeros(count)
@@ -149,7 +149,7 @@ def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool =
     # Each refit would need the search. An interval holds every valley that fits, which errs on the safe side.
     doubted &= not (density.squares or (change_points(density) | breakpoints(density)).any())
     if density.is_bounded and density.has_one_minimum and not density.squares:
-        is_separated = (reads & np.isin(fitted.estimates.verdicts.trouble[:, units], _RUNNING_OFF)).any(axis=0)
+        is_separated = runs_off(fitted, units, slopes)
         basis[is_separated], doubted[is_separated] = Basis.SEPARATION, False
     doubted |= (reads & on_support(fitted)[:, units]).any(axis=0)
     return Reference(cases, spent, sd, basis, doubted & (fitted.estimates.verdicts.status[units] < UNBOUNDED))

@@ -9,11 +9,12 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
 from likelier.families.poisson import Poisson
+from likelier.fitting.estimable import runs_off
 from likelier.fitting.fitted import Fitted
 from likelier.graph.walk import symbols
 from likelier.inference.sandwich import influence
 from likelier.optimize.curvature import SHARED
-from likelier.optimize.verdict import UNBOUNDED, Trouble
+from likelier.optimize.verdict import UNBOUNDED
 
 # With k parameters χ² overstates an sd's precision by about k²/2n, and another's by 3k/2n. At 1/8, 93.6% are covered.
 TOLERATED, AS_A_MEAN = 0.125, 3
@@ -49,6 +50,9 @@ def is_small(fitted: Fitted, units: Ints, gradient: Floats) -> Flags:
     """Whether the data are too few for χ², in all or where they bear on an item. One with no slope stands for any."""
     reads, thin = gradient != 0, _thin(fitted)[:, units]
     found = _is_few_in_all(fitted, units, reads) | (thin & (reads | ~reads.any(axis=0))).any(axis=0)
+    if fitted.density.has_one_minimum:
+        # Separation is what a small cell does to a regression.
+        found |= runs_off(fitted, units, gradient)
     if len(items := np.flatnonzero(thin.any(axis=0) & ~found)):
         covariance = np.nan_to_num(fitted.covariance)
         for item in items:
@@ -87,10 +91,6 @@ def _thin(fitted: Fitted) -> Flags:
         found[:, units] = rows * np.maximum(_cases(fitted)[units] / np.add.reduceat(copies, first), 1) < _THIN
         # The influences on a scale or a shape are always uneven, and it has a rule of its own.
         found[biased_by_others(density) & [not one.levels for one in density.variables]] = False
-        # Separation is what a small cell does to a regression.
-        found[:, units] |= (
-            np.isin(verdicts.trouble[:, units], (Trouble.RISING, Trouble.FALLING)) & density.has_one_minimum
-        )
         _THIN_ONES[fitted] = found
     return _THIN_ONES[fitted]
 

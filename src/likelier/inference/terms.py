@@ -1,7 +1,7 @@
 """Tests of each term of a formula, or else of each parameter, and of families of contrasts.
 
 Those of terms are of type II: each is tested in the model without the interactions that contain it, so no coding of the
-factors changes the result.
+factors changes the result, unless the term stands in for a missing intercept or slope.
 """
 
 from __future__ import annotations

@@ -22,7 +22,7 @@ from likelier.inference.multiplicity import ADJUSTMENTS, adjusted, level_of_each
 from likelier.inference.nulls import Tests
 from likelier.inference.options import checked_choice, checked_level
 from likelier.inference.profile import Intervals
-from likelier.inference.quantities import Contrasts, parse_quantity
+from likelier.inference.quantities import Contrasts, Quantity, parse_quantity
 from likelier.inference.references import Basis
 from likelier.inference.terms import contrast_tests, term_tests, terms_of
 from likelier.language.scope import label
@@ -143,14 +143,31 @@ class MarginalMeans:
         within = f" within {listing(rest)}" if (rest := names[self.margins.compared :]) else ""
         return listing(names[: self.margins.compared]) + within
 
-    def _table(self, contrasts: Contrasts, aim: Aim, has_p: bool) -> pd.DataFrame:
-        fitted, count = self.fitted, len(contrasts.offsets)
+    def _intervals(self, units: Ints, quantity: Quantity, levels: Floats) -> Intervals:
+        """Each item at its own level."""
+        found, each = list[Intervals](), np.unique(levels) if len(levels) else [self.aim.level]
+        for level in each:
+            fitted, own, aim = (
+                found[-1].fitted if found else self.fitted,
+                levels == level,
+                self.aim._replace(level=level),
+            )
+            found.append(intervals_of(fitted, units[own], quantity.of_items(own), aim, self.method))
+        found = [x._replace(by_t=np.broadcast_to(x.by_t, x.estimate.shape)) for x in found]
+        order = np.argsort(np.argsort(levels, kind="stable"))
+        return Intervals._make(
+            np.concatenate(x, axis=-1)[..., order] if isinstance(x[0], np.ndarray) else x[-1]
+            for x in zip(*found, strict=True)
+        )
+
+    def _table(self, contrasts: Contrasts, known: Flags, levels: Floats | float, has_p: bool) -> pd.DataFrame:
+        """The items are each unit's contrasts. Those that are `known` get intervals at their `levels`."""
+        fitted, count, aim = self.fitted, len(contrasts.offsets), self.aim._replace(level=float(np.max(levels)))
         if not contrasts.weights.any():
             raise ModelError(f"The model makes the means of {self._subject} equal.")
-        known = contrasts.are_estimable(fitted).ravel()
         units = np.arange(fitted.density.units).repeat(count)[known]
         quantity = contrasts.as_quantity(fitted.setup.names, fitted.density.units).of_items(known)
-        found = intervals_of(fitted, units, quantity, aim, self.method)
+        found = self._intervals(units, quantity, np.broadcast_to(levels, known.shape)[known])
         p = _padded(p_of(found, units, quantity, aim), known) if has_p else None
         own, values, errors, df, _ = by_t(linear_model(fitted) if self.method == "auto" else None, units, quantity)
         found.estimate[own], found.error[own] = values, errors
@@ -169,7 +186,8 @@ class MarginalMeans:
 
     def means(self) -> Finding:
         _, _, means, of, link, averaged, at = self.margins
-        table = _labelled(self.fitted, self._table(means, self.aim, False), self.margins.cells)
+        known = means.are_estimable(self.fitted).ravel()
+        table = _labelled(self.fitted, self._table(means, known, self.aim.level, False), self.margins.cells)
         if link is not None:
             for column, name in {"estimate": "response", "lower": "response_lower", "upper": "response_upper"}.items():
                 table[name] = link.evaluate(table[column].to_numpy())
@@ -209,19 +227,31 @@ class MarginalMeans:
         df = np.inf
         if adjust == "tukey" and (model := linear_model(fitted)) and self.method == "auto":
             df = float(np.nanmedian(model.errors(contrasts.weights, np.zeros(len(contrasts.offsets), np.int64)).df))
-        table = self._table(contrasts, self.aim._replace(level=level_of_each(self.aim.level, adjust, width, df)), True)
+        known = contrasts.are_estimable(fitted)
+        # A family has the pairs that the data can tell apart, and the means in those.
+        counted = (known & contrasts.weights.any(axis=0)).reshape(-1, count)
+        members = np.transpose([counted[:, (first == i) | (second == i)].any(axis=1) for i in range(width)])
+        pairs, means = np.maximum(counted.sum(axis=1), 1), np.maximum(members.sum(axis=1), 2)
+        sizes = [*zip(pairs.tolist(), means.tolist(), strict=True)]
+        levels = {size: level_of_each(self.aim.level, adjust, *size, df) for size in set(sizes)}
+        table = self._table(contrasts, known.ravel(), np.repeat([levels[x] for x in sizes], count), True)
         each = table["df"].to_numpy().reshape(-1, count) if "df" in table else np.inf
-        table["p"] = adjusted(table["p"].to_numpy().reshape(-1, count), adjust, width, each).ravel()
+        is_counted, p = _by_row(fitted, counted.astype(float)) == 1, table["p"].to_numpy()
+        # A pair whose test has failed still counts, as it does for the intervals.
+        family = np.where(is_counted, np.nan_to_num(p, nan=1.0), np.nan).reshape(-1, count)
+        family = adjusted(family, adjust, np.fmax(_by_row(fitted, 1.0 * means), 2).astype(np.int64)[:, None], each)
+        table["p"] = np.where(is_counted & ~np.isnan(p), family.ravel(), p)
         cells = zip(*(margins.cells[name] for name in [*margins.levels][: margins.compared]), strict=True)
         names = [" ".join(map(label, cell)) for cell in cells]
         labels = {name: [x for x in values for _ in range(count)] for name, values in within.items()}
         labels["contrast"] = [f"{names[i]} - {names[j]}" for i, j in zip(first, second, strict=True)] * len(begins)
         table, notes, how = _labelled(fitted, table, labels), table.attrs["notes"], "with no adjustment"
-        if adjust != "none" and count > 1:
-            how = f"with p adjusted for {count:,} comparisons by {ADJUSTMENTS[adjust]}"
+        if adjust != "none" and pairs.max() > 1:
+            most = "up to " * bool(np.ptp(pairs)) + f"{pairs.max():,}"
+            how = f"with p adjusted for {most} comparisons by {ADJUSTMENTS[adjust]}"
             of_intervals = ADJUSTMENTS["tukey" if adjust == "tukey" else "bonferroni"]
             notes = (
-                f"p is adjusted for {count:,} pairs by {ADJUSTMENTS[adjust]}, and the intervals by {of_intervals}.",
+                f"p is adjusted for {most} pairs by {ADJUSTMENTS[adjust]}, and the intervals by {of_intervals}.",
                 *notes,
             )
         table.attrs["notes"] = notes

@@ -125,9 +125,12 @@ def interval_table(
             found.cutoff[0]
         ]
     table = frame(fitted, np.arange(fitted.density.units), columns, label, [*names])
+    by_t, is_given = np.broadcast_to(found.by_t, found.estimate.shape), ~np.isnan(found.estimate)
     source = methods.likelihood_source(
-        is_profile, found.cutoff, label == "quantity", failed, found.fitted is not fitted
+        is_profile, found.cutoff[:, is_given & ~by_t], label == "quantity", failed, found.fitted is not fitted
     )
+    if by_t.any():
+        source = methods.t_source(found.cutoff[0, by_t], source if (is_given & ~by_t).any() else None)
     warn(notes)
     notes += scan_notes(found.fitted, label == "parameter") if is_profile else []
     table.attrs = {"notes": (*notes, *calibration_notes(fitted, found.cutoff)), "source": source}

@@ -243,6 +243,16 @@ def likelihood_source(is_profile: bool, cutoff: Ints, is_derived: bool, failed: 
     return f"{method}, with {cutoffs}{_aside(asides)}"
 
 
+def t_source(bases: Ints, others: str | None) -> str:
+    """Of a linear model's coefficients and their linear functions. `others` is the source of any other intervals."""
+    source = "the t distribution on the residual degrees of freedom"
+    if (bases != Basis.F).any():
+        df = ADJUSTED if (bases == Basis.ADJUSTED).any() else "Satterthwaite's degrees of freedom"
+        where = " where groups were few" * (len(np.unique(bases)) > 1)
+        source = f"the t distribution around the REML estimate, on {df}{where}"
+    return f"{source}, for the coefficients, and otherwise from {others}" if others else source
+
+
 def _aside(remarks: Sequence[str]) -> str:
     return f" ({'; '.join(remarks)})" if remarks else ""
 
