@@ -23,6 +23,7 @@ from likelier.language.structure import Prior
 from likelier.model.likelihood import Likelihood
 
 _VALUE = symbol("the value of a parameter", BY_PARAMETER)
+_TYPICAL = 101
 
 
 class Margin(NamedTuple):
@@ -132,12 +133,17 @@ class Priors:
         return found
 
     @cached_property
+    def typical(self) -> Floats:
+        """(parameters, draws): some draws of each, always the same, or NaN if its prior is improper."""
+        found = np.full((len(self.margins), _TYPICAL), np.nan)
+        for margin, own in self.alike.items():
+            found[own] = margin.draws(_TYPICAL, np.random.default_rng(0)) if margin.is_proper else np.nan
+        return found
+
+    @cached_property
     def centres(self) -> Floats:
         """Roughly each family's median, or NaN. A peak near them may be far from any of the likelihood's."""
-        found = np.full(len(self.margins), np.nan)
-        for margin, own in self.alike.items():
-            found[own] = np.median(margin.draws(101, np.random.default_rng(0))) if margin.family else np.nan
-        return found
+        return np.where([one.family is None for one in self.margins], np.nan, np.median(self.typical, axis=1))
 
     @cached_property
     def is_bounded(self) -> bool:

@@ -23,9 +23,13 @@ _DEGREES = 5
 _PARTS = 3
 _MOST_ROUNDS, _STEPS = 14, 3
 # The share of its draws that a mixture's weights amount to: one not worth bettering, and the least to learn from.
-_GOOD, _LEARNABLE = 0.55, 0.1
+_GOOD, _LEARNABLE = 0.5, 0.1
 # Spread over the components, so that none is lost before its mode has been seen well.
-_SPARED = 0.03
+_SPARED = 0.06
+# The share of each wide component, and how much wider the first is.
+_GUARDING, _WIDENED = 0.08, 3.0
+# Components that are added at once, and how many times as many draws they are then fitted by.
+_ADDED, _MORE = 5, 4
 
 
 class Mixture(NamedTuple):
@@ -84,6 +88,40 @@ class Mixture(NamedTuple):
         return Mixture(_spared(mass, self.weights > 0), means, factors)
 
 
+class Proposal(NamedTuple):
+    """A `mixture`, and two wide components that find what it has missed and bound the weights (Hesterberg 1995).
+
+    One is the mixture's own normal law, widened. The other is as wide as the `prior`, which is that of the `Modes`.
+    """
+
+    mixture: Mixture
+    prior: Floats
+
+    def of_units(self, units: Ints) -> Proposal:
+        return Proposal(self.mixture.of_units(units), self.prior[units])
+
+    def guarded(self) -> Mixture:
+        (weights, means, factors), own = self.mixture, self.prior.shape[2]
+        units, _, size, _ = means.shape
+        middle = (weights[..., None, None] * means).sum(axis=1, keepdims=True)
+        parts = np.sqrt(weights)[..., None, None] * np.concatenate([factors, means - middle], axis=3)
+        wide = _WIDENED * _lower_root(parts.swapaxes(1, 2).reshape(units, 1, size, -1))
+        centre, widths = middle[:, 0, :, 0].copy(), np.linalg.norm(wide[:, 0], axis=2)
+        is_known = self.prior[:, 1] > 0
+        centre[:, :own][is_known], widths[:, :own][is_known] = self.prior[:, 0][is_known], self.prior[:, 1][is_known]
+        return Mixture(
+            np.hstack([(1 - 2 * _GUARDING) * weights, np.full((units, 2), _GUARDING)]),
+            np.concatenate([means, middle, centre[:, None, :, None]], axis=1),
+            np.concatenate([factors, wide, widths[:, None, :, None] * np.eye(size)], axis=1),
+        )
+
+
+def _lower_root(columns: Floats) -> Floats:
+    """The Cholesky factor of their outer products' sum, without the rounding of forming that."""
+    upper = np.asarray(np.linalg.qr(columns.mT, "r"))
+    return np.asarray(upper.mT * np.sign(upper.diagonal(0, -2, -1))[..., None, :])
+
+
 def _spared(weights: Floats, is_present: np.ndarray) -> Floats:
     return np.asarray((1 - _SPARED) * weights + _SPARED * is_present / is_present.sum(axis=1, keepdims=True))
 
@@ -93,8 +131,7 @@ def _around(modes: Modes, size: int, rng: np.random.Generator) -> Mixture:
     units, count, own, draws = modes.draws.shape
     means, factors = np.zeros((units, count, size, 1)), np.tile(np.eye(size), (units, count, 1, 1))
     means[:, :, :own] = modes.draws.mean(axis=3, keepdims=True)
-    upper = np.asarray(np.linalg.qr((modes.draws - means[:, :, :own]).mT / math.sqrt(draws), "r"))
-    factors[..., :own, :own] = upper.mT * np.sign(upper.diagonal(0, 2, 3))[:, :, None]
+    factors[..., :own, :own] = _lower_root((modes.draws - means[:, :, :own]) / math.sqrt(draws))
     weights, means, factors = (x.repeat(_PARTS, axis=1) for x in (modes.shares / _PARTS, means, factors))
     # Parts that began alike would stay so.
     means += factors @ rng.standard_normal(means.shape) * 0.5 / math.sqrt(size)
@@ -110,15 +147,37 @@ def _normalised(log_weights: Floats) -> tuple[Floats, Floats]:
     return weights, np.where(squares > 0, 1 / (squares * weights.shape[1] + 1e-300), 0.0)
 
 
-def adapted(target: Target, modes: Modes, rng: np.random.Generator) -> tuple[Mixture, Floats]:
+def first_proposal(target: Target, modes: Modes, rng: np.random.Generator) -> tuple[Proposal, Floats]:
     """With the share of its draws that each unit's weights amounted to when it was last tried."""
-    mixture, going = _around(modes, target.size, rng), np.arange(target.units)
-    count = 256 * math.ceil(max(4, target.size * mixture.weights.shape[1] / 3))
+    return _adapted(target, Proposal(_around(modes, target.size, rng), modes.prior), 1, rng)
+
+
+def enriched(target: Target, proposal: Proposal, rng: np.random.Generator) -> tuple[Proposal, Floats]:
+    """With further components where the weights are largest, as they are along a faint arm or up a funnel."""
+    (weights, means, factors), guarded, units = proposal.mixture, proposal.guarded(), np.arange(target.units)[:, None]
+    points = guarded.draw(_MORE * _count(proposal), rng)
+    log_weights = target.log_density(points) - guarded.densities(points)[0]
+    chosen = np.argsort(-2 * log_weights - rng.gumbel(size=log_weights.shape), axis=1)[:, :_ADDED]
+    points = np.take_along_axis(points, chosen[:, None], axis=2)
+    nearest = proposal.mixture.densities(points)[1].argmax(axis=1)
+    weights = np.hstack([weights, np.full(chosen.shape, _SPARED)])
+    means, factors = np.hstack([means, points.mT[..., None]]), np.hstack([factors, factors[units, nearest]])
+    wider = Mixture(weights / weights.sum(axis=1, keepdims=True), means, factors)
+    return _adapted(target, proposal._replace(mixture=wider), _MORE, rng)
+
+
+def _count(proposal: Proposal) -> int:
+    """Enough draws to fit it by."""
+    return 256 * math.ceil(max(4, math.prod(proposal.mixture.means.shape[1:]) / 3))
+
+
+def _adapted(target: Target, proposal: Proposal, effort: int, rng: np.random.Generator) -> tuple[Proposal, Floats]:
+    mixture, going, count = proposal.mixture, np.arange(target.units), effort * _count(proposal)
     efficiency, stalls = np.zeros(target.units), np.zeros(target.units)
     for turn in range(_MOST_ROUNDS):
-        own = mixture.of_units(going)
-        points = own.draw(count, rng)
-        log_weights = target.of_units(going).log_density(points) - own.densities(points)[0]
+        own, guarded = mixture.of_units(going), proposal.of_units(going).guarded()
+        points = guarded.draw(count, rng)
+        log_weights = target.of_units(going).log_density(points) - guarded.densities(points)[0]
         weights, share = _normalised(log_weights)
         stalls[going] += (share > _LEARNABLE) & (share < 1.1 * efficiency[going])
         efficiency[going], flattened = share, share
@@ -135,7 +194,7 @@ def adapted(target: Target, modes: Modes, rng: np.random.Generator) -> tuple[Mix
         # The first draws come from no fit, and so may have missed a tail.
         if turn and len(going := going[(share < _GOOD) & (stalls[going] < 2)]) == 0:
             break
-    return mixture, efficiency
+    return proposal, efficiency
 
 
 def independent_chains(

@@ -35,6 +35,7 @@ class Modes(NamedTuple):
     """`shares` of the mass, (units, modes), are 0 beyond a unit's last. `points` is (units, modes, parameters).
 
     `draws`, (…, draws), come from a normal law at each, and `inside` is a point near it. These two are coordinates.
+    `prior`, (units, 2, parameters), has the middle and the width of each one's prior as a coordinate, or NaN.
     A unit `is_crowded` if it has more modes than are here. The model `has_edges` that the coordinates can cross.
     """
 
@@ -42,13 +43,14 @@ class Modes(NamedTuple):
     points: Floats
     draws: Floats
     inside: Floats
+    prior: Floats
     is_crowded: Flags
     has_edges: bool
 
     def of_units(self, units: Ints) -> Modes:
         own = slice(np.count_nonzero(self.shares[units], axis=1).max())
         shares, points, draws, inside = (x[units, own] for x in self[:4])
-        return Modes(shares, points, draws, inside, self.is_crowded[units], self.has_edges)
+        return Modes(shares, points, draws, inside, self.prior[units], self.is_crowded[units], self.has_edges)
 
 
 def optima_of(density: Density, seed: int) -> Runs:
@@ -70,6 +72,8 @@ def modes_of(density: Density, coordinates: Coordinates, optima: Runs, rng: np.r
     masses = _masses(density, runs)
     best = np.maximum.reduceat(masses, np.searchsorted(runs.units, np.arange(density.units)))
     is_crowded = np.bincount(runs.units, masses > best[runs.units] + np.log(_CROWDED)) == KEPT
+    # The places of a jump lie side by side, so the draws reach one from another.
+    is_crowded &= not density.space.rough.any()
     each = [
         _with_images(density, runs[(runs.units == unit) & (masses > top - _NEGLIGIBLE)])
         for unit, top in enumerate(best)
@@ -88,10 +92,18 @@ def modes_of(density: Density, coordinates: Coordinates, optima: Runs, rng: np.r
     bounds = (x[:, runs.units, None] for x in (density.lower, density.upper, density.space.scale))
     drawn = np.nan_to_num(coordinates.inwards(points, *bounds)).swapaxes(0, 1)
     drawn, written = drawn.reshape(*shares.shape, *drawn.shape[1:]), runs.point.T.reshape(*shares.shape, -1)
-    has_edges = bool(as_one_model(density.likelihood)[0].limits)
-    return Modes(
-        shares / shares.sum(axis=1, keepdims=True), written, drawn[..., 1:], drawn[..., 0], is_crowded, has_edges
+    shares, has_edges = shares / shares.sum(axis=1, keepdims=True), bool(as_one_model(density.likelihood)[0].limits)
+    prior = _prior_spread(density, coordinates)
+    return Modes(shares, written, drawn[..., 1:], drawn[..., 0], prior, is_crowded, has_edges)
+
+
+def _prior_spread(density: Density, coordinates: Coordinates) -> Floats:
+    typical = as_one_model(density.likelihood)[1].typical[:, None].repeat(density.units, axis=1)
+    ordered = np.sort(
+        coordinates.inwards(typical, *(x[..., None] for x in (density.lower, density.upper, density.space.scale)))
     )
+    low, middle, high = (ordered[..., int(share * typical.shape[2])].T for share in (0.16, 0.5, 0.84))
+    return np.stack([middle, (high - low) / 2], axis=1)
 
 
 @np.errstate(all="ignore")

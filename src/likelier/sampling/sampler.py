@@ -14,13 +14,14 @@ from likelier.density.base import Density
 from likelier.errors import DataError, ModelError, option
 from likelier.fitting.inputs import generator
 from likelier.fitting.setup import NO_TRIALS, Setup
+from likelier.optimize.objective import Runs
 from likelier.optimize.optima import KEPT
 from likelier.parallel import run_blocks
 from likelier.sampling.chains import CHAINS, Chains
 from likelier.sampling.diagnostics import mixing
 from likelier.sampling.effects import Members, members_of
 from likelier.sampling.hamiltonian import Hamiltonian, with_sites
-from likelier.sampling.importance import adapted, independent_chains
+from likelier.sampling.importance import enriched, first_proposal, independent_chains
 from likelier.sampling.modes import Modes, modes_of, optima_of, unbounded_mass
 from likelier.sampling.prior import require_priors
 from likelier.sampling.target import Target
@@ -36,7 +37,7 @@ _MOST_FOR_A_MIXTURE = 16
 # Below this efficiency they are quicker too.
 _LEAST_EFFICIENCY = 0.04
 _MOST_THINNED = 60
-_MIXTURE_ROUNDS, _HAMILTONIAN_ROUNDS = 2, 3
+_MIXTURE_ROUNDS, _HAMILTONIAN_ROUNDS = 4, 3
 # Draws times coordinates: in one block of units, and in all.
 _NUMBERS_AT_ONCE, _MOST_NUMBERS = 500_000, 200_000_000
 
@@ -137,12 +138,8 @@ def _block(setup: Setup, whole: Members, length: int, units: Ints) -> Results:
     found.status[found.is_unbounded.any(axis=1)] = IMPROPER
     if len(own := own[found.status[own] != IMPROPER]) == 0:
         return found
-    optima, density = optima[np.isin(optima.units, own)], density.of_units(own)
-    members = members_of(density, whole)
-    target = Target.of(density, members)
-    modes = modes_of(density, target.coordinates, replace(optima, units=np.arange(len(own)).repeat(KEPT)), rng)
-    if density.has_effects:
-        target = with_sites(target.with_effects_near(*_effects_at(density, members, modes)), modes, rng)
+    optima = replace(optima[np.isin(optima.units, own)], units=np.arange(len(own)).repeat(KEPT))
+    target, modes = prepared(density := density.of_units(own), members_of(density, whole), optima, rng)
     found.modes[own] = np.count_nonzero(modes.shares, axis=1)
     judge = _Judge(target, modes, found, own)
     going = np.arange(len(own))
@@ -152,6 +149,15 @@ def _block(setup: Setup, whole: Members, length: int, units: Ints) -> Results:
         _by_hamiltonian(judge, going, length, rng)
     found.status[own[modes.is_crowded]] = np.maximum(found.status[own[modes.is_crowded]], MULTIMODAL)
     return found
+
+
+def prepared(density: Density, members: Members, optima: Runs, rng: np.random.Generator) -> tuple[Target, Modes]:
+    """What any sampler needs: a density in coordinates that suit it, and where to begin."""
+    target = Target.of(density, members)
+    modes = modes_of(density, target.coordinates, optima, rng)
+    if density.has_effects:
+        target = with_sites(target.with_effects_near(*_effects_at(density, members, modes)), modes, rng)
+    return target, modes
 
 
 def _effects_at(density: Density, members: Members, modes: Modes) -> Floats:
@@ -195,17 +201,19 @@ class _Judge(NamedTuple):
 
 def _by_mixture(judge: _Judge, length: int, rng: np.random.Generator) -> Ints:
     """Gives the units that it could not serve."""
-    mixture, efficiency = adapted(judge.target, judge.modes, rng)
-    every, needs = np.arange(len(efficiency)), 1.2 / np.maximum(efficiency, 1e-9)
-    is_going = efficiency > _LEAST_EFFICIENCY
-    for _ in range(_MIXTURE_ROUNDS):
+    every = units = np.arange(judge.target.units)
+    proposal, efficiency = first_proposal(judge.target, judge.modes, rng)
+    for turn in range(_MIXTURE_ROUNDS):
         # Units that need about as much are drawn together.
-        thinnings = np.ceil(1.5 ** np.ceil(np.log(needs) / math.log(1.5))).astype(int)
-        for thinning in np.unique(thinnings[is_going]).tolist():
-            units = every[is_going & (thinnings == thinning)]
-            chains = independent_chains(judge.target.of_units(units), mixture.of_units(units), length, thinning, rng)
-            needs[units] = thinning * np.clip(2 * judge(units, chains), 3, _MOST_THINNED)
-        is_going &= judge.is_open(every) & (needs < _MOST_THINNED)
+        powers = np.ceil(np.log2(1.5 * 2**turn / np.maximum(efficiency, _LEAST_EFFICIENCY))).astype(int)
+        for power in np.unique(powers[efficiency > _LEAST_EFFICIENCY]).tolist():
+            own = np.flatnonzero((powers == power) & (efficiency > _LEAST_EFFICIENCY))
+            target, mixture = judge.target.of_units(units[own]), proposal.of_units(own).guarded()
+            judge(units[own], independent_chains(target, mixture, length, 2**power, rng))
+        own = np.flatnonzero(judge.is_open(units) & ((turn == 0) | (efficiency > _LEAST_EFFICIENCY)))
+        if turn == _MIXTURE_ROUNDS - 1 or len(units := units[own]) == 0:
+            break
+        proposal, efficiency = enriched(judge.target.of_units(units), proposal.of_units(own), rng)
     return every[judge.is_open(every)]
 
 
