@@ -2,7 +2,8 @@
 
 Each group's likelihood is summed up by a normal *site* in its effects. With their distribution that gives a normal
 posterior for any parameters, and a coordinate is an effect in units of that. So a group that its data fix is centred,
-one that they leave open is not, and there is no funnel in between. The sites change only the sampler's speed.
+one that they leave open is not, and there is no funnel in between. A site shifts with the parameters that the rows
+read, as effects do with an intercept. The sites change only the sampler's speed.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
 from likelier.graph.elementary import plain_log, sqrt
-from likelier.graph.expr import BY_INPUT, BY_PARAMETER, BY_ROW, MUL, ZERO, Expr, symbol, total
+from likelier.graph.expr import BY_INPUT, BY_PARAMETER, BY_ROW, MUL, ONE, ZERO, Expr, symbol, total
 from likelier.graph.walk import substitute, symbols
 from likelier.language.structure import Effects, Structure
 from likelier.model.hierarchy import SHRINKAGE, correlation_factor, groupings_of, groups_in, hierarchy_of
@@ -62,7 +64,8 @@ def members_of(density: Density, like: Members | None = None) -> Members:
 class Block(NamedTuple):
     """Effects of one grouping that are drawn at once. The `program` reads their coordinates and then what is `given`.
 
-    Its fixed numbers are the site's precision and its precision times its mean, and then the `covariates`.
+    What is given begins with the parameters that shift the site. The fixed numbers are those of `fitted_sites`, and
+    then the `covariates`.
     """
 
     effects: tuple[Expr, ...]
@@ -72,7 +75,7 @@ class Block(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def blocks_of(structure: Structure) -> list[Block]:
+def blocks_of(structure: Structure, shifting: tuple[Expr, ...]) -> list[Block]:
     """Each comes after those on which its distribution depends."""
     found, waiting = list[Block](), list(structure.effects)
     while waiting:
@@ -81,11 +84,11 @@ def blocks_of(structure: Structure) -> list[Block]:
             if unknown.isdisjoint(symbols([*one.means, *one.sds])):
                 ready[frozenset(one.keys)].append(one)
         waiting = [one for one in waiting if not any(one in some for some in ready.values())]
-        found += map(_block, ready.values())
+        found += [_block(some, shifting) for some in ready.values()]
     return found
 
 
-def _block(statements: list[Effects]) -> Block:
+def _block(statements: list[Effects], shifting: tuple[Expr, ...]) -> Block:
     effects = tuple(leaf for one in statements for leaf in one.symbols)
     size, loadings = len(effects), list[list[Expr]]()
     for one in statements:
@@ -94,8 +97,8 @@ def _block(statements: list[Effects]) -> Block:
             loadings.append([*before, *(sd * x for x in row), *[ZERO] * size][:size])
     means, every = [x for one in statements for x in one.means], range(size)
     coordinates = [symbol(f"coordinate of effect {i}", BY_PARAMETER) for i in every]
-    precision = [[symbol(f"precision {i} {j}", BY_INPUT) for j in every] for i in every]
-    pulls = [symbol(f"pull {i}", BY_INPUT) for i in every]
+    site = [[symbol(f"site {i} {j}", BY_INPUT) for j in range(size + len(shifting) + 1)] for i in every]
+    precision, pulls = [row[:size] for row in site], [-_dot(row[size:], [*shifting, ONE]) for row in site]
 
     # The standard effects z have the precision P = I + AᵀΛA = CCᵀ and the mean P⁻¹Aᵀ(h - Λμ).
     columns = [*zip(*loadings, strict=True)]
@@ -116,10 +119,11 @@ def _block(statements: list[Effects]) -> Block:
 
     loss = 0.5 * (_dot(standard, standard) + size * math.log(2 * math.pi)) + total(plain_log(x[-1]) for x in factor)
     roots = [loss, *(mean + _dot(row, standard) for mean, row in zip(means, loadings, strict=True))]
-    read = symbols([*means, *(x for row in loadings for x in row)])
+    read = symbols([*shifting, *means, *(x for row in loadings for x in row)])
     covariates = {x: symbol(f"covariate {i}", BY_INPUT, x.range) for i, x in enumerate(read) if x.varies == BY_ROW}
-    given, (loss, *values) = tuple(x for x in read if x not in covariates), substitute(roots, covariates)
-    fixed = [*(x for row in precision for x in row), *pulls, *covariates.values()]
+    given = tuple(x for x in dict.fromkeys([*shifting, *read]) if x not in covariates)
+    loss, *values = substitute(roots, covariates)
+    fixed = [*(x for row in site for x in row), *covariates.values()]
     return Block(effects, given, tuple(covariates), Program([*coordinates, *given], fixed, loss, values))
 
 
@@ -128,12 +132,12 @@ def _dot(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
     return total(map(MUL, left, right))
 
 
-def effect_stages(density: Density, members: Members) -> Iterator[Stage]:
+def effect_stages(density: Density, members: Members, shifting: tuple[Expr, ...]) -> Iterator[Stage]:
     """With sites that say nothing. A ledger has all coordinates, and then their values."""
     sample, size = density.sample, density.size + len(members.effect)
     of_row = {leaf: density.size + places for leaf, places in zip(members.symbols, members.of_row, strict=True)}
     of_row |= {leaf: np.broadcast_to(i, len(sample)) for i, leaf in enumerate(density.symbols)}
-    for block in blocks_of(density.likelihood.structure):
+    for block in blocks_of(density.likelihood.structure, shifting):
         first = np.unique(sample.unit_of_row * size + of_row[block.effects[0]], return_index=True)[1]
         own, given = ([of_row[leaf][first] for leaf in some] for some in (block.effects, block.given))
         fixed = np.zeros((len(block.program.fixed), len(first)))
@@ -143,29 +147,33 @@ def effect_stages(density: Density, members: Members) -> Iterator[Stage]:
         yield Stage(block.program, sample.unit_of_row[first], sources, size + np.array(own), fixed)
 
 
-def with_sites(stage: Stage, precision: Floats, pull: Floats) -> Floats:
-    """Its fixed numbers with these sites, (cells, effects, effects) and (cells, effects), wherever they are finite."""
-    fixed, sites = stage.fixed.copy(), np.hstack([precision.reshape(len(pull), -1), pull]).T
+def with_sites(stage: Stage, sites: Floats) -> Stage:
+    """With these in the place of its own, wherever they are finite."""
+    fixed, sites = stage.fixed.copy(), sites.reshape(len(sites), -1).T
     fixed[: len(sites)] = np.where(np.isfinite(sites).all(axis=0), sites, fixed[: len(sites)])
-    return fixed
+    return replace(stage, fixed=fixed)
 
 
 @np.errstate(all="ignore")
-def fitted_sites(values: Floats, slopes: Floats) -> tuple[Floats, Floats]:
-    """The precisions and pulls that best explain how the loss's slopes by the effects change with the effects.
+def fitted_sites(values: Floats, slopes: Floats) -> Floats:
+    """(cells, effects, values + 1): the loss's slopes by the effects, as linear functions of the values and of 1.
 
-    Both are (pairs, 2, effects, cells, draws), and NaN where a draw is not valid.
+    The values are the effects and what shifts them. Both arrays are (pairs, 2, …, cells, draws), and NaN if not valid.
     """
-    is_valid = np.isfinite(values + slopes).all(axis=(1, 2), keepdims=True)
-    values, slopes = (np.where(is_valid, x, 0.0) for x in (values, slopes))
-    moves, changes = (x[:, 1] - x[:, 0] for x in (values, slopes))
-    # In units of the moves, since the effects' sizes may differ by many powers of ten.
-    unit = np.sqrt(np.square(moves).sum(axis=(0, 3))).T
-    moves, changes = moves / np.where(unit > 0, unit, 1.0).T[..., None], changes * unit.T[..., None]
-    squares, products = (np.einsum("picd,pjcd->cij", moves, x) for x in (moves, changes))
-    found = np.linalg.solve(squares + 1e-9 * np.eye(len(moves)), np.nan_to_num(products))
-    sizes, axes = np.linalg.eigh((found + found.mT) / 2)
+    is_valid = np.isfinite(np.concatenate([values, slopes], axis=2)).all(axis=(1, 2), keepdims=True)
+    (values, slopes), size = (np.where(is_valid, x, 0.0) for x in (values, slopes)), slopes.shape[2]
+    moves, changes = (
+        np.moveaxis(x[:, 1] - x[:, 0], 0, 2).swapaxes(0, 1).reshape(*x.shape[3:1:-1], -1) for x in (values, slopes)
+    )
+    # In units of the moves, since their sizes may differ by many powers of ten.
+    unit = np.linalg.norm(moves, axis=2, keepdims=True)
+    moves = np.nan_to_num(moves / unit)
+    found = np.linalg.solve(moves @ moves.mT + 1e-9 * np.eye(moves.shape[1]), moves @ (changes * unit[:, :size]).mT).mT
+    sizes, axes = np.linalg.eigh(np.nan_to_num(found[..., :size] + found[..., :size].mT) / 2)
     # Where the likelihood bends the wrong way, a site that said nothing would leave its slope unchecked.
-    precision = (axes * np.abs(sizes)[:, None]) @ axes.mT / (unit[:, :, None] * unit[:, None])
-    mean, slope = (x.sum(axis=(0, 1, 4)).T / (2 * is_valid.sum(axis=(0, 1, 4)).T) for x in (values, slopes))
-    return precision, np.einsum("cij,cj->ci", precision, mean) - slope
+    found[..., :size] = (axes * np.abs(sizes)[:, None]) @ axes.mT
+    found /= unit[:, :size] * np.where(unit > 0, unit, np.inf).mT
+    mean, slope = (
+        x.sum(axis=(0, 1, 4)).T[..., None] / (2 * is_valid.sum(axis=(0, 1, 4)).T[..., None]) for x in (values, slopes)
+    )
+    return np.concatenate([found, slope - found @ mean], axis=2)

@@ -23,7 +23,7 @@ from likelier.sampling.target import Target
 _WINDOWS, _SETTLING = (20, 30, 50), 25
 _ACCEPTED = 0.8
 _QUARTER = math.pi / 2
-_MOST_STEPS = 200
+_MOST_STEPS, _MOST_PARTS = 200, 4
 # An error in energy that shows a trajectory to have left the posterior.
 _DIVERGENT = 1000.0
 # Of fitting the effects' sites before any chain moves, and the chains' worth of points that give the first metric.
@@ -126,7 +126,7 @@ class Hamiltonian:
         count = math.ceil(min(needed.max(), 3 * np.median(needed), _MOST_STEPS) * rng.uniform(0.6, 1.4))
         # An occasional short step lets a chain into a narrow place, and out again.
         longest = np.minimum(self.steps, 2 * self.times / count)[:, None, None]
-        step = longest * np.exp(-0.5 * rng.exponential(0.3, (len(longest), 1, CHAINS)))
+        step = longest * np.exp(-0.5 * rng.exponential(0.3, (len(longest), 1, self.heights.shape[1])))
         momentum, points, gradients = rng.standard_normal(self.points.shape), self.points, self.gradients
         energy, is_lost = 0.5 * np.square(momentum).sum(axis=1) - self.heights, np.zeros(self.heights.shape, bool)
         momentum += 0.5 * step * metric.pulled_back(gradients)
@@ -148,7 +148,7 @@ class Hamiltonian:
     @np.errstate(invalid="ignore")
     def _jump(self) -> None:
         """To the like place in another mode. That is symmetric if the place belongs to that mode."""
-        others = self._any_modes(CHAINS)
+        others = self._any_modes(self.heights.shape[1])
         points = self.points + self._centres_of(others) - self._centres_of(self._nearest(self.points))
         heights, gradients = self.target.with_gradient(points)
         is_taken = self.rng.standard_exponential(heights.shape) > self.heights - heights
@@ -160,8 +160,13 @@ class Hamiltonian:
         )
 
     def chains(self, length: int, thinning: int) -> tuple[Chains, Trace]:
-        self.run(_SETTLING, is_tuning=True)
-        trace = self.run(length, thinning)
+        """Where Python's time outweighs the kernel's, a chain is run as several stretches at once.
+
+        They begin at points of its own, so that chains which keep apart still show it (Margossian et al. 2024).
+        """
+        parts = max(x for x in (1, 2, _MOST_PARTS) if x == 1 or (x * CHAINS <= self.target.width and length % x == 0))
+        self._move_to(_flat(self.run(_SETTLING, is_tuning=True).points[..., :: -(_SETTLING // parts)][..., :parts]))
+        trace = Trace(*(x.reshape(*x.shape[:-2], CHAINS, length) for x in self.run(length // parts, thinning)))
         diverged, units = trace.diverged.mean(axis=(1, 2)), len(self.aim)
         return Chains(trace.points, copy.copy(self)._bridged(trace), diverged, np.full(units, np.nan)), trace
 

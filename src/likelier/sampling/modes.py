@@ -71,14 +71,13 @@ def modes_of(density: Density, coordinates: Coordinates, optima: Runs, rng: np.r
     runs = optima[is_real]
     masses = _masses(density, runs)
     best = np.maximum.reduceat(masses, np.searchsorted(runs.units, np.arange(density.units)))
-    is_crowded = np.bincount(runs.units, masses > best[runs.units] + np.log(_CROWDED)) == KEPT
     # The places of a jump lie side by side, so the draws reach one from another.
-    is_crowded &= not density.space.rough.any()
-    each = [
-        _with_images(density, runs[(runs.units == unit) & (masses > top - _NEGLIGIBLE)])
-        for unit, top in enumerate(best)
-    ]
-    is_crowded |= [len(own) > _MOST_MODES for own in each]
+    is_full = (
+        np.bincount(runs.units, masses > best[runs.units] + np.log(_CROWDED)) == KEPT
+    ) & ~density.space.rough.any()
+    own = (runs[(runs.units == unit) & (masses > top - _NEGLIGIBLE)] for unit, top in enumerate(best))
+    each, unlike = zip(*(_with_images(density, some) for some in own), strict=True)
+    is_crowded = (is_full & (np.array(unlike) > 1)) | [len(some) > _MOST_MODES for some in each]
     counts = np.minimum([*map(len, each)], _MOST_MODES)
     places = np.arange(counts.max())
     runs = one_after_another([own[places * (places < count)] for own, count in zip(each, counts, strict=True)])
@@ -136,26 +135,32 @@ def _masses(density: Density, runs: Runs) -> Floats:
     return np.asarray(np.fmax(volume - runs.value - np.where(np.isfinite(gaps), gaps, 0.0).sum(axis=(1, 2)), -1e300))
 
 
-def _with_images(density: Density, runs: Runs) -> Runs:
-    """One unit's modes, with all that the model's symmetries make of them. The search counts such modes as one."""
-    done = 0
-    while done < len(runs) <= _MOST_MODES:
-        points = images(density, runs.point[:, done])
-        points = points[
-            :, ((points >= density.lower[:, runs.units[:1]]) & (points <= density.upper[:, runs.units[:1]])).all(axis=0)
-        ]
-        done += 1
-        if points.size == 0:
-            continue
-        found = evaluate(density, points, runs.units[:1].repeat(points.shape[1]))
-        for lane in np.flatnonzero(found.value < runs.value.min() + _NEGLIGIBLE):
-            roots, moves = _roots(density, runs), (runs.point - found.point[:, [lane]]).T[..., None]
-            distances = np.square(np.linalg.solve(roots, moves) if roots.shape[2] > 1 else moves / roots).sum(
-                axis=(1, 2)
-            )
-            if distances.min() > _SAME and len(runs) <= _MOST_MODES:
-                runs = one_after_another([runs, found[lane : lane + 1]])
-    return runs
+def _with_images(density: Density, optima: Runs) -> tuple[Runs, int]:
+    """One unit's modes with all that the model's symmetries make of them, which the search counts as one.
+
+    With them comes the number of modes that are no image of another.
+    """
+    runs, unlike, done, unit = optima[:0], 0, 0, optima.units[:1]
+    for lane in range(len(optima)):
+        if _is_new(density, optima[lane : lane + 1], runs):
+            runs, unlike = one_after_another([runs, optima[lane : lane + 1]]), unlike + 1
+        while done < len(runs) <= _MOST_MODES:
+            points, done = images(density, runs.point[:, done]), done + 1
+            points = points[:, ((points >= density.lower[:, unit]) & (points <= density.upper[:, unit])).all(axis=0)]
+            found = evaluate(density, points, unit.repeat(points.shape[1])) if points.size else runs[:0]
+            for image in np.flatnonzero(found.value < optima.value.min() + _NEGLIGIBLE):
+                if len(runs) <= _MOST_MODES and _is_new(density, found[image : image + 1], runs):
+                    runs = one_after_another([runs, found[image : image + 1]])
+    return runs, unlike
+
+
+def _is_new(density: Density, run: Runs, known: Runs) -> bool:
+    if len(known) == 0:
+        return True
+    # By the narrower of the two laws, since a plateau's reaches everywhere.
+    moves, each = (known.point - run.point).T[..., None], (_roots(density, known), _roots(density, run))
+    distances = [np.square(np.linalg.solve(x, moves) if x.shape[2] > 1 else moves / x).sum(axis=(1, 2)) for x in each]
+    return bool(np.maximum(*distances).min() > _SAME)
 
 
 def unbounded_mass(density: Density, best: Runs) -> Flags:

@@ -16,6 +16,7 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
 from likelier.graph.expr import ONE
 from likelier.kernel.routine import BLOCK
+from likelier.language import limits
 from likelier.language.binding import without_big_index
 from likelier.model.likelihood import Likelihood, likelihood_of
 from likelier.model.priors import Priors, priors_of
@@ -46,6 +47,7 @@ class Target:
     """The `stages` give the parameters, each block of effects, and the likelihood. `numbers` end every ledger.
 
     `is_spare`, (units, coordinates), marks the places of groups that a unit lacks, which are standard normal.
+    The sites of effects move with the `shifting` parameters.
     """
 
     coordinates: Coordinates
@@ -53,6 +55,7 @@ class Target:
     numbers: Floats
     constant: Floats
     is_spare: Flags
+    shifting: tuple[int, ...]
 
     @staticmethod
     def of(density: Density, members: Members) -> Target:
@@ -61,11 +64,22 @@ class Target:
         coordinates = coordinates_of(likelihood, priors, tuple(map(tuple, has_ends.tolist())))
         own, bounds = np.tile(np.arange(size)[:, None], len(units)), np.vstack([density.lower, density.upper])
         parameters = Stage(coordinates.program, units, own, own + size + len(members.effect), bounds)
-        effects = effect_stages(density, members) if members.symbols else ()
-        stages = (parameters, *effects, row_stage(density, likelihood, members, likelihood.loss))
+        rows, position = (
+            row_stage(density, likelihood, members, likelihood.loss),
+            {x: i for i, x in enumerate(density.symbols)},
+        )
+        shifting = tuple(leaf for leaf in rows.program.inputs if leaf in position)[: limits.WRITTEN_OUT]
+        stages = (parameters, *(effect_stages(density, members, shifting) if members.symbols else ()), rows)
         is_spare = np.hstack([np.zeros((len(units), size), bool), members.table_rows.T < 0])
         constant = density.constant() - 0.5 * math.log(2 * math.pi) * is_spare.sum(axis=1)
-        return Target(coordinates, stages, np.array(lookups_of(likelihood)[1]), constant, is_spare)
+        return Target(
+            coordinates,
+            stages,
+            np.array(lookups_of(likelihood)[1]),
+            constant,
+            is_spare,
+            tuple(map(position.__getitem__, shifting)),
+        )
 
     @property
     def units(self) -> int:
@@ -93,9 +107,13 @@ class Target:
             loss += 0.5 * np.square(points * self.is_spare[..., None]).sum(axis=1)
         return ledger, np.asarray(loss)
 
+    @property
+    def width(self) -> int:
+        """The most draws that are worth evaluating at once."""
+        return BLOCK * max(1, _NUMBERS_AT_ONCE // (BLOCK * max(stage.numbers for stage in self.stages)))
+
     def _in_batches(self, points: Floats) -> list[Floats]:
-        most = BLOCK * max(1, _NUMBERS_AT_ONCE // (BLOCK * max(stage.numbers for stage in self.stages)))
-        return np.split(points, range(most, points.shape[2], most), axis=2)
+        return np.split(points, range(self.width, points.shape[2], self.width), axis=2)
 
     @np.errstate(all="ignore")
     def log_density(self, points: Floats) -> Floats:
@@ -127,37 +145,47 @@ class Target:
         found, _, slopes = self._swept(points)
         return found, np.where((found > -np.inf)[:, None], -slopes[:, : self.size], 0.0)
 
-    def _with_stage(self, index: int, precision: Floats, pull: Floats) -> Target:
-        stage = replace(self.stages[index], fixed=with_sites(self.stages[index], precision, pull))
-        return replace(self, stages=(*self.stages[:index], stage, *self.stages[index + 1 :]))
+    def _with_sites(self, index: int, sites: Floats) -> Target:
+        return replace(
+            self, stages=(*self.stages[:index], with_sites(self.stages[index], sites), *self.stages[index + 1 :])
+        )
 
+    @np.errstate(all="ignore")
     def with_effects_near(self, means: Floats, sds: Floats) -> Target:
         """With sites that have these means and sds, which are (units, coordinates)."""
         found = self
         for index, stage in enumerate(self.stages[1:-1], 1):
-            mean, sd = (x[stage.owners, stage.targets - self.size].T for x in (means, sds))
-            with np.errstate(all="ignore"):
-                found = found._with_stage(index, sd[:, :, None] ** -2 * np.eye(sd.shape[1]), mean / sd**2)
+            mean, sd = (x[stage.owners, stage.targets - self.size].T[..., None] for x in (means, sds))
+            still = np.zeros((*sd.shape[:2], len(self.shifting)))
+            found = found._with_sites(
+                index, np.concatenate([np.eye(sd.shape[1]) + 0 * sd, still, -mean], axis=2) / sd**2
+            )
         return found
 
     def with_sites_at(self, points: Floats, rng: np.random.Generator) -> Target:
         """With sites that fit the likelihood around these points. The groups of a block are all moved at once."""
         found = self
         for index in range(len(self.stages) - 2, 0, -1):
-            stage = found.stages[index]
-            here = found._effects_and_slopes(stage, points)
-            pairs = []
+            stage, moved = found.stages[index], list[Floats]()
             for places in stage.targets - self.size:
-                moved = points.copy()
-                # Towards the middle, where a group is likelier to stay valid. Near it, that is to either side.
-                moved[stage.owners, places] -= np.sign(points[stage.owners, places] + 1e-3 * rng.standard_normal())
-                pairs.append([here, found._effects_and_slopes(stage, moved)])
-            found = found._with_stage(index, *fitted_sites(*np.moveaxis(np.array(pairs), 2, 0)))
+                moved.append(points.copy())
+                # Towards the middle, where a group is likelier to stay valid.
+                moved[-1][stage.owners, places] -= np.sign(points[stage.owners, places] + 1e-3 * rng.standard_normal())
+            for place in self.shifting:
+                moved.append(points.copy())
+                moved[-1][:, place] += 0.3 * (np.roll(points[:, place], 1, axis=1) - points[:, place])
+            here, *others = (found._effects_and_slopes(stage, x) for x in (points, *moved))
+            pairs = (np.array([[here[part], there[part]] for there in others]) for part in (0, 1))
+            found = found._with_sites(index, fitted_sites(*pairs))
         return found
 
-    def _effects_and_slopes(self, stage: Stage, points: Floats) -> Floats:
-        found, *both = self._swept(points)
-        return np.where(found[stage.owners] > -np.inf, [x[stage.owners, stage.targets] for x in both], np.nan)
+    def _effects_and_slopes(self, stage: Stage, points: Floats) -> tuple[Floats, Floats]:
+        """The effects are followed by the shifting parameters."""
+        found, ledger, slopes = self._swept(points)
+        own = np.vstack([stage.targets, stage.sources[len(stage.targets) :][: len(self.shifting)]])
+        return ledger[stage.owners, own], np.where(
+            found[stage.owners] > -np.inf, slopes[stage.owners, stage.targets], np.nan
+        )
 
 
 def _as_log_density(loss: Floats) -> Floats:
