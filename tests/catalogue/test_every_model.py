@@ -64,3 +64,13 @@ def test_each_file_has_a_description_a_source_and_declarations(name):
     assert "(19" in lines[1] or "(20" in lines[1]
     assert sum(line.startswith(("data ", "parameters ")) for line in lines) == 2
     assert max(map(len, lines)) <= 120
+
+
+@every_model
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_the_priors_are_proper_and_too_weak_to_move_a_good_study(name):
+    model, data = simulated(name)
+    mode = lk.fit(model, data, method="map")
+    assert mode.status == "ok"
+    assert all(margin.is_proper for margin in mode._fitted.density.priors.margins)
+    assert 0 <= lk.fit(model, data, start=mode.params, search=False).loglik - mode.loglik + 1e-6 < 0.5

@@ -16,6 +16,7 @@ from likelier.fitting.setup import Setup
 from likelier.language.binding import bind
 from likelier.language.linear import settled_on
 from likelier.language.outline import outline
+from likelier.language.priors import has_own_priors
 from likelier.language.responses import refuse_improper
 from likelier.parallel import check_executor
 from likelier.report.text import warn
@@ -58,7 +59,8 @@ def fit(  # type: ignore[misc]
         A pandas, polars or Arrow table, a mapping of columns, or a file's path. It is never changed.
     method
         "mle", or "lse" for least squares on the family's mean. A curve without a family is always fitted by the latter.
-        "reml" is restricted maximum likelihood, for a linear mixed model.
+        "reml" is restricted maximum likelihood, for a linear mixed model. "map" is the posterior mode, under the
+        text's `prior` statements and a catalogue model's own. It is the default if you wrote a prior.
     integration
         "laplace" integrates random effects out by Laplace's approximation alone. The default is more exact.
     start
@@ -113,7 +115,7 @@ def setup_of(model: str | Model, table: Table, **options: Any) -> Setup:
     headers = {"by": _key_headers(table, options.get("by")), "weights": _header(table, options.get("weights"))}
     if isinstance(model, str) and outline(str(model)).formulas:
         model = settled_on(model, table, weights=_header(table, options.get("weights")))
-    if options.get("method") is None and isinstance(model, str) and any(x.is_own for x in outline(str(model)).priors):
+    if options.get("method") is None and has_own_priors(model):
         options["method"] = "map"
     return setup_for(model, table, **options | headers)
 

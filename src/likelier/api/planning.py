@@ -12,7 +12,7 @@ from likelier.api.inference import Bootstrap
 from likelier.api.models import by_name
 from likelier.api.planned import Complexity, ModelRecovery, OptimalDesign, Power, Recovery
 from likelier.api.results import Fit, Fits
-from likelier.errors import DataError, ModelError, call, named, option
+from likelier.errors import DataError, ModelError, call, listing, named, option
 from likelier.fitting.inputs import checked_seed
 from likelier.inference.options import MOST_REPLICATES, checked_choice, checked_count, checked_level
 from likelier.parallel import check_executor
@@ -80,7 +80,8 @@ def recover(
     truth
         By parameter a number, a range `(low, high)`, a list or a SciPy distribution. Or a table, a fit or a bootstrap.
     method
-        "mle", "lse" or "reml"; or several in a list, which are then given the same data sets.
+        "mle", "lse", "reml" or "map"; or several in a list, which are then given the same data sets. By default a
+        fit's own, or "map" if the text has a prior.
     intervals, level
         The intervals whose coverage is measured: "profile", "wald", or None.
     """
@@ -90,11 +91,12 @@ def recover(
         raise ModelError(
             "recover takes one model. To see whether several can be told apart, use " + call("lk.recover_models") + "."
         )
-    plan = _plan(texts, design, weights, seed, executor)
-    own = plan.fits[0].setup.method if plan.fits[0] else None
+    plan = _plan(texts, design, weights, seed, executor, may_use_priors=True)
+    own = plan.method(0)
     own = "lse" if plan.experiment.models[0].is_curve else own or "mle"
     given: Any = method if isinstance(method, list | tuple) and method else [method or own]
-    methods = [checked_choice("method", x, ("mle", "lse", "reml")) for x in given]
+    methods = [checked_choice("method", x, ("mle", "lse", "reml", "map")) for x in given]
+    plan.notes.extend(() if "map" in methods else _ignored_priors(plan))
     found, effects, notes = recover_parameters(plan, _unwrapped(truth), count, methods, intervals, level)
     trials, has_intervals = plan.experiment.trials, intervals is not None
     return Recovery(partial(report.recovery, found, effects, trials, has_intervals, notes), found, count, trials)
@@ -237,7 +239,9 @@ def optimize_design(
     return OptimalDesign(summarise, found.gain, found.error)
 
 
-def _plan(models: Mapping[str, Any], design: Any, weights: str | None, seed: int, executor: Any) -> Plan:
+def _plan(
+    models: Mapping[str, Any], design: Any, weights: str | None, seed: int, executor: Any, may_use_priors: bool = False
+) -> Plan:
     check_executor(executor)
     if weights is not None and not isinstance(weights, str):
         raise ModelError("weights is the name of a column, such as " + option("weights", "count") + ".")
@@ -245,7 +249,14 @@ def _plan(models: Mapping[str, Any], design: Any, weights: str | None, seed: int
         design = {"row": np.arange(checked_count("The design's number of rows", int(design), 1, 10**7)) + 1}
     if (table := None if design is None else as_table(design)) is not None and len(table) == 0:
         raise DataError("The design has no rows.")
-    return plan_of(_unwrapped(models), table, weights, checked_seed(seed), executor)
+    plan = plan_of(_unwrapped(models), table, weights, checked_seed(seed), executor)
+    plan.notes.extend(() if may_use_priors else _ignored_priors(plan))
+    return plan
+
+
+def _ignored_priors(plan: Plan) -> list[str]:
+    names = [name for position, name in enumerate(plan.experiment.names) if plan.method(position) == "map"]
+    return [f"The priors of {listing(names)} play no part here: this is for fits without them."] * bool(names)
 
 
 def _unwrapped(given: Any) -> Any:

@@ -19,7 +19,7 @@ from likelier.fitting.fitted import Fitted
 from likelier.language.linear import expanded_text
 from likelier.optimize.verdict import STATUSES
 from likelier.report import frames
-from likelier.report.summary import left_out, summary
+from likelier.report.summary import ignored_priors, left_out, summary
 from likelier.report.text import printable
 from likelier.report.verdicts import Explanation, explain, flagged, remarks, statuses
 
@@ -76,11 +76,11 @@ class Result(Presenting, Predicting, Inferring[Quantity], Generic[Number, ByPara
     @property
     def expanded(self) -> str:
         """The model with any `linear(…)` and catalogue model written out, as text that fits to the same result."""
-        return expanded_text(self._fitted.setup.structure.outline)
+        return expanded_text(self._fitted.setup.structure.outline, self._fitted.setup.priors)
 
     @property
     def method(self) -> str:
-        """ "mle", "lse" or "reml"."""
+        """ "mle", "lse", "reml" or "map"."""
         return "lse" if self._fitted.is_least_squares else self._fitted.setup.method or "mle"
 
     @property
@@ -110,7 +110,7 @@ class Result(Presenting, Predicting, Inferring[Quantity], Generic[Number, ByPara
 
     @property
     def loglik(self) -> Number:
-        """The log-likelihood with every constant. For least squares, that of normal errors with σ² = SSE / N."""
+        """The log-likelihood with every constant and no prior. For least squares, of normal errors with σ² = SSE/N."""
         return self._number("loglik")
 
     @property
@@ -130,6 +130,7 @@ class Result(Presenting, Predicting, Inferring[Quantity], Generic[Number, ByPara
 
     @property
     def aic(self) -> Number:
+        """NaN for a posterior mode, as are AICc and BIC."""
         return self._number("aic")
 
     @property
@@ -144,7 +145,7 @@ class Result(Presenting, Predicting, Inferring[Quantity], Generic[Number, ByPara
     @property
     def notes(self) -> tuple[str, ...]:
         """Sentences that explain the verdict, or that count the groups' verdicts if any is not ok."""
-        return (*self._explanation.notes, *left_out(self._fitted))
+        return (*self._explanation.notes, *left_out(self._fitted), *ignored_priors(self._fitted))
 
     @property
     def optima(self) -> pd.DataFrame:
@@ -210,7 +211,8 @@ class Fit(Result[float, Mapping[str, float], "Derived"]):
         """The log-likelihood along one parameter: at these `values`, or at this many across its plausible range.
 
         The other parameters are refitted at each value, or without `profile` stay at their estimates. The table has
-        them all, `loglik`, and `relative`, the likelihood as a share of its maximum.
+        them all, `loglik`, and `relative`, the likelihood as a share of its maximum. With priors it is the posterior
+        that is maximised and that `relative` describes, and the table also has `log_posterior`.
         """
         return frames.likelihood_table(self._fitted, [parameter], [values], profile)
 

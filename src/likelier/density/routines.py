@@ -92,13 +92,14 @@ def routines_of(
     if variant in ("no barrier", "sharp", "violation"):
         row_barrier = lone_barrier = ZERO
     priors = priors_of(likelihood)
-    # What is added once, and not at each row.
-    lone = lone_barrier + priors.penalty if priors and variant != "violation" else lone_barrier
+    penalty = priors.penalty if priors and variant != "violation" else ZERO
     if variant in ("smoothed", "no barrier"):
-        loss, row_barrier = relaxation.rounded([loss, row_barrier])
+        loss, row_barrier, penalty = relaxation.rounded([loss, row_barrier, penalty])
         defined, scoring = relaxation.rounded(defined), [(w, e) for w, e in map(relaxation.rounded, scoring)]
         states = changed(states, relaxation.rounded)
-    is_smoothed = SMOOTHING in symbols([loss, row_barrier, lone_barrier, *(x for state in states for x in state)])
+    # What is added once, and not at each row.
+    lone = lone_barrier + penalty
+    is_smoothed = SMOOTHING in symbols([loss, row_barrier, lone, *(x for state in states for x in state)])
     variables = (*parameters, SMOOTHING) if is_smoothed else parameters
     results = _evaluation_slots(size, is_smoothed)
     # Scoring stands in for the likelihood's curvature, never for the barrier's.

@@ -24,7 +24,7 @@ from likelier.optimize.optima import SPIKE, ranks
 from likelier.optimize.quadratic import spiking
 from likelier.optimize.search import Sought
 from likelier.optimize.spikes import has_spike_nearby, plain_beside
-from likelier.optimize.verdict import BOUNDARY, FAILED, UNBOUNDED, Verdicts
+from likelier.optimize.verdict import BOUNDARY, FAILED, UNBOUNDED, Trouble, Verdicts
 from likelier.parallel import run_blocks
 from likelier.tables.table import Table
 
@@ -37,6 +37,8 @@ _MOVED = 0.01
 _OUTDONE = 5.0
 # The share of a variance that rounding may account for.
 _MOST_ROUNDED = 1e-3
+# As a share of its ordinary size, an estimate this close to an infinite prior density has run into it.
+_AT_A_POLE = 1e-12
 
 
 def setup_for(model: str | Function, table: Table, **options: Any) -> Setup:
@@ -100,6 +102,7 @@ def estimate(
     """
     units = np.arange(density.units) if units is None else units
     found = _on_centred_predictors(density, start, how, seed, units, doubted, with_errors)
+    found = found._replace(verdicts=_at_poles(density, found.verdicts))
     if not with_errors:
         return found
     found = found._replace(verdicts=with_the_rest_estimated(density, found.verdicts)[0])
@@ -110,6 +113,19 @@ def estimate(
     drowned = (density.curvature_error * covariance.diagonal(0, 1, 2).T * runs.curvature > _MOST_ROUNDED).any(axis=0)
     lost = (status != UNBOUNDED) & ((status > BOUNDARY) | drowned)
     return _failed(found, lost, Sought.UNCENTRED)
+
+
+def _at_poles(density: Density, verdicts: Verdicts) -> Verdicts:
+    """Towards an infinite prior the value rises so slowly that floating point ends first, as if at a limit."""
+    if not density.priors or density.priors.is_bounded:
+        return verdicts
+    priors, scale = density.priors, density.space.scale[:, verdicts.runs.units]
+    is_near = np.abs(verdicts.point - priors.bounds[..., None]) < _AT_A_POLE * scale
+    spikes = (is_near & priors.poles[..., None]).any(axis=0) & (verdicts.value < np.inf)
+    if verdicts.covariance.size:
+        verdicts.covariance[spikes.any(axis=0)] = np.nan
+    status = np.where(spikes.any(axis=0), UNBOUNDED, verdicts.status)
+    return verdicts._replace(status=status, trouble=np.where(spikes, Trouble.SPIKE, verdicts.trouble))
 
 
 def _failed(found: Estimates, lanes: Flags, cause: Sought) -> Estimates:

@@ -10,6 +10,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density, Loss
+from likelier.errors import ModelError, option
 from likelier.fitting.centring import Centring, centring_of
 from likelier.fitting.rank import is_merely_redundant, rank
 from likelier.fitting.setup import Setup
@@ -135,11 +136,30 @@ class Fitted:
         return self.setup.density.priors is not None
 
     @property
+    def maximised(self) -> str:
+        """In a word, what the estimates maximise."""
+        return "posterior" if self.has_priors else "likelihood"
+
+    def refuse_priors(self, opening: str) -> None:
+        """For what holds of a likelihood alone. The `opening` says why."""
+        if self.has_priors:
+            raise ModelError(opening + " Fit with " + option("method", "mle") + ", which ignores the priors.")
+
+    @cached_property
+    def _penalty(self) -> Floats:
+        return self.setup.density.penalty(self.point, np.arange(self.point.shape[1]))
+
+    @property
+    def height(self) -> Floats:
+        """The log-likelihood, plus the log of any priors' densities as they are before bounds cut them."""
+        with np.errstate(invalid="ignore"):
+            return self.loglik - self._penalty
+
+    @property
     def _found_loss(self) -> Floats:
         """The objective at the estimates, without any priors."""
-        verdicts = self.estimates.verdicts
         with np.errstate(invalid="ignore"):
-            return verdicts.value - self.setup.density.penalty(verdicts.point, verdicts.runs.units)
+            return self.estimates.verdicts.value - self._penalty
 
     @property
     def spreads(self) -> dict[int, list[int]]:
@@ -250,7 +270,15 @@ class Fitted:
     def loglik_kernel(self) -> Floats:
         verdicts = self.estimates.verdicts
         kernel = self.setup.density.loglik_kernel(self.sse if self.is_least_squares else self._found_loss)
-        return np.where((verdicts.status == UNBOUNDED) | self.is_exact, np.inf, kernel)
+        # Where a prior is what has no limit, the likelihood has its value still.
+        is_spike = (verdicts.status == UNBOUNDED) & ~self.at_poles.any(axis=0)
+        return np.where(is_spike | self.is_exact, np.inf, kernel)
+
+    @property
+    def at_poles(self) -> Flags:
+        """(parameters, units): the estimates that have run into an infinite prior density."""
+        priors, is_spike = self.setup.density.priors, self.estimates.verdicts.trouble == Trouble.SPIKE
+        return np.asarray(is_spike & (priors.has_pole[:, None] if priors else False))
 
     @property
     def is_exact(self) -> Flags:
@@ -301,15 +329,15 @@ class Fitted:
         return sums
 
     def optima(self, unit: int) -> tuple[Floats, Floats]:
-        """The fit, then the unit's other converged runs: (parameters, optima), and their log-likelihoods."""
+        """The fit, then the unit's other converged runs: (parameters, optima), and the `height` of each."""
         runs, verdicts = self.estimates.optima, self.estimates.verdicts
         runs = runs[(runs.units == unit) & runs.converged & (runs.value < np.inf)]
         runs = runs[runs.value > verdicts.value[unit] + SAME]
         if len(runs):
             # A run that ended on a plateau has found no optimum.
             runs = runs[~spiking(self.density, runs).any(axis=0) & quadratic_at(self.density, runs).regular]
-        logliks = self.loglik[unit] - np.append(0.0, runs.value - verdicts.value[unit])
-        return np.hstack([self.point[:, [unit]], runs.point]), logliks
+        heights = self.height[unit] - np.append(0.0, runs.value - verdicts.value[unit])
+        return np.hstack([self.point[:, [unit]], runs.point]), heights
 
     @property
     def nobs(self) -> Floats:
@@ -317,8 +345,13 @@ class Fitted:
         return self.setup.density.trials
 
     @property
+    def _deviance(self) -> Floats:
+        """For the criteria. They correct a maximum's optimism, and shrunken estimates have less than k says."""
+        return np.full(len(self.loglik), np.nan) if self.has_priors else -2 * self.loglik
+
+    @property
     def aic(self) -> Floats:
-        return 2 * self.k - 2 * self.loglik
+        return 2 * self.k + self._deviance
 
     @property
     def aicc(self) -> Floats:
@@ -328,4 +361,4 @@ class Fitted:
     @property
     def bic(self) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.asarray(self.k * np.log(self.nobs) - 2 * self.loglik)
+            return np.asarray(self.k * np.log(self.nobs) + self._deviance)

@@ -88,7 +88,7 @@ _REFITS: WeakKeyDictionary[Fitted, Fitted | None] = WeakKeyDictionary()
 
 def linear_coefficients(fitted: Fitted) -> Flags | None:
     """Those of a linear mixed model, if it is one and they are free."""
-    if not fitted.density.has_effects or fitted.setup.structure.restrictions:
+    if not fitted.density.has_effects or fitted.setup.structure.restrictions or fitted.has_priors:
         return None
     predictors, density = predictors_of(fitted.density.likelihood), fitted.density
     # Another response may have a model of any kind.

@@ -15,7 +15,7 @@ from likelier.arrays import Floats, Ints
 from likelier.density.base import Density
 from likelier.density.callback.density import TRIALS, Callback
 from likelier.density.callback.steps import smoothed_if_rough
-from likelier.errors import ModelError
+from likelier.errors import ModelError, option
 from likelier.fitting.inputs import checked_start, point_of
 from likelier.fitting.setup import NO_TRIALS, Setup, Study, some_fitted
 from likelier.graph.expr import Expr
@@ -33,6 +33,12 @@ class FunctionSetup(Setup):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.method == "map":
+            raise ModelError(
+                option("method", "map")
+                + " needs prior statements, which a Python function cannot have. Write the model "
+                'as text, such as "y ~ normal(m, sd); prior m ~ normal(0, 1)".'
+            )
         if self.method not in (None, "mle"):
             raise ModelError(
                 f"method is {self.method!r}, but a function gives a log-likelihood, which can only be maximised. "

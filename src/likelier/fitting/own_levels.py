@@ -45,7 +45,7 @@ def with_own_levels(fitted: Fitted) -> Fitted:
             narrowed = _narrowed(record, setup.table, record["levels"] | {column: own[column]})
             other = from_record(narrowed, setup.table)
             now = value_at(other.setup, other.point, -fitted.loglik_kernel)[1]
-            keeps_k = (other.rank == fitted.rank) | (fitted.estimates.verdicts.status >= UNBOUNDED)
+            keeps_k = (other.rank == fitted.rank) | (fitted.estimates.verdicts.status >= UNBOUNDED) | fitted.has_priors
             if np.allclose(now, value, rtol=1e-9, atol=MOST_DRIFT) and keeps_k.all():
                 record, fitted = narrowed, other
     return fitted
@@ -75,6 +75,11 @@ def _narrowed(record: Record, table: Table, levels: Record) -> dict[str, Any]:
         narrowed["combinations"][name] = [cell for cell in listed if all(map(contains, present, cell))]
     setup, (result,) = setup_of(narrowed, table), record["results"]
     gone = set(record["parameters"]) - set(setup.names)
+    if setup.method == "map" and not (covariance := result["covariance"])["blocks"]:
+        # A prior gives even a level without rows an error.
+        kept = [i for i, name in enumerate(covariance["parameters"]) if name not in gone]
+        rows, names = [[covariance["rows"][i][j] for j in kept] for i in kept], covariance["parameters"]
+        result = {**result, "covariance": {**covariance, "parameters": [names[i] for i in kept], "rows": rows}}
     # An alternative that was never chosen has been driven to where it adds nothing, but it is part of the model.
     driven = {name for name, kind in result["trouble"].items() if kind in _DRIVEN}
     if gone & {*driven, *result["covariance"]["parameters"]} or not set(setup.names) <= set(result["estimates"]):

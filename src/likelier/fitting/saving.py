@@ -15,7 +15,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import ModelError
+from likelier.errors import LikelierError, ModelError
 from likelier.fitting.covariance import Compact, compact
 from likelier.fitting.fitted import Estimates, Fitted, integrated_at
 from likelier.fitting.setup import Bound, Setup
@@ -156,7 +156,7 @@ def to_record(fitted: Fitted) -> dict[str, Any]:
     options |= {"integration": setup.integration} if setup.integration else {}
     return {
         "model": str(setup.model),
-        "resolved_model": resolved(setup.model),
+        "resolved_model": resolved(setup.model, setup.priors),
         "options": options | {"seed": int(setup.seed), "search": setup.search},
         "roles": {"data": dict(roles.data), "parameters": list(roles.parameters)},
         "levels": levels_record(setup.structure),
@@ -324,7 +324,8 @@ def _rebuilt(setup: Setup, results: Sequence[Record], idle: Record) -> Loaded:
     status = np.array([STATUSES.index(result["status"]) for result in results])
     trouble = np.array([reader.trouble(result) for result in results]).T
     unwritten = np.broadcast_to(np.nan, (len(units), len(point), len(point)))
-    verdicts = Verdicts(runs, point, value, status, trouble, unwritten)
+    penalty = setup.density.penalty(point, units)
+    verdicts = Verdicts(runs, point, value + penalty, status, trouble, unwritten)
     has_spike = np.array([bool(result["has_spike"]) for result in results])
     others = (_optima(setup, density, reader, results), has_spike, _sought(results))
     now, regular = Fitted(setup, Estimates(verdicts, *others)), np.isfinite(kernel)
@@ -333,7 +334,7 @@ def _rebuilt(setup: Setup, results: Sequence[Record], idle: Record) -> Loaded:
         drift = np.abs((_without_effects(setup, point) if is_integrated else now.loglik_kernel) - then)
         has_drifted = np.isfinite(then) & ~(drift <= MOST_DRIFT * (1 + 1e-3 * np.abs(then)))
     if not now.is_least_squares:
-        verdicts = verdicts._replace(value=np.where(regular & ~has_drifted, -kernel, value))
+        verdicts = verdicts._replace(value=np.where(regular & ~has_drifted, -kernel, value) + penalty)
     covariances = [reader.arrow(result["covariance"]) for result in results]
     return Loaded(setup, Estimates(verdicts, *others), Stored(covariances, loglik, kernel, has_drifted))
 
@@ -345,20 +346,27 @@ def _sought(results: Sequence[Record]) -> Ints | None:
 
 
 def value_at(setup: Setup, point: Floats, saved: Floats) -> tuple[Density, Floats]:
-    """The problem as the fit ended on it, and its value for each unit."""
+    """The problem as the fit ended on it, and its value for each unit, without any priors."""
     if not setup.structure.effects:
-        return setup.density, evaluate(setup.density, point, np.arange(len(saved))).value
+        density, units = setup.density, np.arange(len(saved))
+        with np.errstate(invalid="ignore"):
+            return density, evaluate(density, point, units).value - density.penalty(point, units)
     # The problem begins with its coarsest rules, and the fit ended on finer ones.
     found = integrated_at(setup.density, point, None)
     return found.density, found.nearest(saved)
 
 
 def setup_of(record: Record, table: Table) -> Setup:
-    options, text = record["options"], record["resolved_model"]
-    # The user's own text serves for as long as the catalogue still gives it the same meaning.
-    with suppress(ModelError):
-        text = record["model"] if resolved(record["model"]) == text else text
-    text = settled(text, tuple(map(_expansion, record.get("linear", ()))))
+    # The user's own text serves for as long as the catalogue still gives it the same meaning, and the same priors.
+    with suppress(LikelierError):
+        setup = _setup_from(record["model"], record, table)
+        if resolved(setup.model, setup.priors) == record["resolved_model"]:
+            return setup
+    return _setup_from(record["resolved_model"], record, table)
+
+
+def _setup_from(text: str, record: Record, table: Table) -> Setup:
+    options, text = record["options"], settled(text, tuple(map(_expansion, record.get("linear", ()))))
     chosen = {name: options[name] for name in ("method", "weights", "seed", "search")}
     chosen["integration"] = options.get("integration")
     setup = Setup(text, table, **chosen, parameters=frozenset(record["roles"]["parameters"]), by=tuple(options["by"]))

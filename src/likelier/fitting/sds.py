@@ -29,7 +29,9 @@ _MANY = 30
 
 
 def _has_few_groups(fitted: Fitted) -> bool:
-    return bool(fitted.integrated and (fitted.integrated.group_counts < _MANY * fitted.k).any())
+    return bool(
+        fitted.integrated and not fitted.has_priors and (fitted.integrated.group_counts < _MANY * fitted.k).any()
+    )
 
 
 @np.errstate(all="ignore")
@@ -74,7 +76,9 @@ def likely_values(fitted: Fitted, coordinates: SdCoordinates) -> tuple[Ints, Flo
             continue
         x, root = (np.interp(np.arange(0, nodes[-1], 1 / 32), nodes, own[lane]) for own in (values, roots))
         heights = np.exp(-(root**2) / 2)
-        if parameter in spreads:
+        # The user's prior on an sd takes the place of Jeffreys's.
+        priors = fitted.density.priors
+        if parameter in spreads and not (priors and priors.stated[parameter] and parameter not in reads):
             x, heights = _of_sd(x, root, groups[behind].min(), spent[behind].max())
         mass = np.append(0, np.cumsum(np.diff(x) * (heights[1:] + heights[:-1])))
         found[place[lane], units[lane]] = np.interp(ndtr(SCORES) * mass[-1], mass, x)
@@ -107,14 +111,17 @@ class _Profiles:
         self.start, self.variance = coordinates.inwards(point)[:, units], coordinates.covariance[units, which, which]
         self.here, alone = self.start[which, np.arange(len(units))], np.eye(density.size)[:, which]
         self.ways = alone, np.where(alone, 1.0, np.nan_to_num(coordinates.covariance[units, which].T / self.variance))
-        self.best = density.losses(point, np.arange(density.units))[units]
+        self.best = self._values(point, np.arange(density.units))[units]
+
+    def _values(self, points: Floats, units: Ints) -> Floats:
+        return self.density.losses(points, units) + self.density.penalty(points, units)
 
     def _at(self, values: Floats, lanes: Ints) -> tuple[Floats, Floats]:
         """The nearest values that the model allows, and the roots of twice the fall in log-likelihood there."""
         coordinates, units, here = self.coordinates, np.tile(self.units[lanes], 2), self.here[lanes]
         tries = np.hstack([self.start[:, lanes] + x[:, lanes] * (values - here) for x in self.ways])
         points = coordinates.outwards(np.clip(tries, coordinates.lower[:, units], coordinates.upper[:, units]), units)
-        losses = self.density.losses(points, units).reshape(2, -1).min(axis=0)
+        losses = self._values(points, units).reshape(2, -1).min(axis=0)
         reached = coordinates.inwards(points)[self.which[lanes], np.arange(len(lanes))]
         reached = np.clip(reached, np.minimum(here, values), np.maximum(here, values))
         return reached, np.fmin(np.sqrt(2 * np.maximum(losses - self.best[lanes], 0)), _WALL)

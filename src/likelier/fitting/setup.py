@@ -15,6 +15,7 @@ from likelier.density.base import Density
 from likelier.density.compiled import Compiled
 from likelier.errors import DataError, ModelError, named, option
 from likelier.fitting.inputs import checked_seed, checked_start, parameter_names, point_of
+from likelier.language import syntax
 from likelier.language.binding import bind
 from likelier.language.outline import outline
 from likelier.language.priors import with_priors
@@ -87,6 +88,11 @@ class Setup:
     @property
     def variables(self) -> tuple[Variable, ...]:
         return (self.whole or self).density.variables
+
+    @property
+    def priors(self) -> tuple[syntax.Prior, ...]:
+        """The statements that are in force."""
+        return tuple(one.statement for one in with_priors(self.structure).priors or ()) if self.method == "map" else ()
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -233,7 +233,9 @@ def within_half_a_turn(density: Density, estimates: Estimates) -> Estimates:
         if np.array_equal(point, verdicts.point):
             continue
         there, here = (density.loss_at(x, verdicts.runs.units) for x in (point, verdicts.point))
-        same = np.isclose(there.value, here.value, rtol=1e-11, atol=1e-9 + here.error)
+        tilt = density.penalty(point, verdicts.runs.units) - density.penalty(verdicts.point, verdicts.runs.units)
+        same = np.isclose(there.value + tilt, here.value, rtol=1e-11, atol=1e-9 + here.error)
+        same &= ((point >= density.lower) & (point <= density.upper))[indices].all(axis=0)
         shift = np.where(same, point - verdicts.point, 0.0)
         verdicts = verdicts._replace(point=verdicts.point + shift, runs=_moved(verdicts.runs, shift))
         optima = _moved(optima, shift[:, optima.units])

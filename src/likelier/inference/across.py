@@ -51,6 +51,10 @@ def estimates_by_group(fitted: Fitted, quantity: Quantity) -> Floats:
         assert kinds is not None
         is_open, is_closed = kinds == INFINITE, (kinds == CROSSED).any(axis=0)
         values[units] = np.select([~is_closed, is_open[0], is_open[1]], [np.nan, -np.inf, np.inf], values[units])
+    if priors := fitted.density.priors:
+        # A group without rows of some level has the prior's own mode there, and its curvature.
+        is_unseen = np.isclose(verdicts.runs.curvature, priors.jets(verdicts.runs.point)[2], rtol=1e-6, atol=0)
+        values[is_unseen[quantity.involved].any(axis=0)] = np.nan
     # Else the optimiser's last digits would break ties, and make a difference of nothing.
     size = np.median(np.abs(quantity.gradient(fitted.point)) * fitted.density.space.scale[quantity.involved], 1).sum()
     grain = 2.0 ** np.floor(np.log2(_DIGITS * size)) if 0 < size < np.inf else 0.0

@@ -1,4 +1,4 @@
-"""The log-likelihood over a grid of one or two parameters."""
+"""The log-likelihood, with the log of any priors, over a grid of one or two parameters."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _MOST_POINTS = 1_000_000
 
 
 def over_grid(fitted: Fitted, names: Sequence[str], values: Any, refit: bool) -> tuple[Floats, Floats]:
-    """For a single fit, the points and their log-likelihoods. Each parameter has its `values`, or that many."""
+    """For a single fit, the points and the `height` at each. Each parameter has its `values`, or that many."""
     if isinstance(values, int | np.integer):
         values = [values] * len(names)
     elif not hasattr(values, "__len__") or len(values) != len(names):
@@ -82,7 +82,7 @@ def _loglik_over(fitted: Fitted, which: Sequence[int], grid: Floats, refit: bool
             runs = runs.replaced(gained, again[gained])
     else:
         runs = evaluate(objective, points, units)
-    loglik = np.where(allowed, fitted.loglik[0] + verdicts.value[0] - runs.value, -np.inf)
+    loglik = np.where(allowed, fitted.height[0] + verdicts.value[0] - runs.value, -np.inf)
     return loglik, np.where(loglik > -np.inf, runs.point, np.nan)
 
 

@@ -89,8 +89,10 @@ def is_logged(fitted: Fitted) -> bool:
 
 
 def _free_sds(fitted: Fitted) -> set[Expr]:
-    """The parameters of a normal model's sds, if they are quite free. Else none."""
+    """The parameters of a normal model's sds, if they are quite free and no prior bends F. Else none."""
     density = fitted.density
+    if density.priors:
+        return set()
     # Beside shared parameters that are held, a level's residuals say nothing of the whole's.
     if not density.has_formula or density.has_effects or (isinstance(fitted, Levels) and not fitted.are_independent):
         return set()

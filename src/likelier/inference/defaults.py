@@ -147,10 +147,10 @@ def wald_p_values(fitted: Fitted, units: Ints, quantity: Quantity) -> Floats:
 
 
 def p_values(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim) -> Floats:
-    """Two-sided, for each item being 0. NaN where it cannot be."""
+    """Two-sided, for each item being 0. NaN where it cannot be, and under priors."""
     from scipy.special import stdtr
 
-    if (vanishing := _vanishing(quantity.root)) is None:
+    if fitted.has_priors or (vanishing := _vanishing(quantity.root)) is None:
         return np.full(len(units), np.nan)
     quantity = replace(quantity, root=vanishing)
     model = (

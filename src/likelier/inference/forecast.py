@@ -138,6 +138,9 @@ class _Simulation:
     def refits(self) -> Floats | None:
         """(parameters, the fit's units, refits) of the working fit, with any residual sd last. NaN where one failed."""
         working, units = self.errors.working, self.placed.units
+        # Shrunken estimates vary less than the parameters are in doubt.
+        if working.has_priors:
+            return None
         if self.errors.axes.shape[2] < len(working.point) or _REFITS * refit_costs(working)[units].sum() > _AFFORDABLE:
             return None
         units = units[can_simulate(working, units)]

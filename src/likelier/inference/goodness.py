@@ -80,6 +80,9 @@ def goodness(fitted: Fitted, units: Ints, method: str, pool: bool, count: int, s
     else:
         statistics = shape_and_trend(density.expanded, points, generator(seed, 0, 2))
         simulated, (sparse, single) = np.ones(len(units), bool), np.zeros((2, len(units)), bool)
+    if fitted.has_priors:
+        # A shrunken estimate spends an unknown part of a degree of freedom.
+        simulated, (df, dispersion, dispersion_p) = np.ones(len(units), bool), np.full((3, len(units)), np.nan)
     statistics = np.where(usable, statistics, np.nan)
     p, lost = np.where(df > 0, chdtrc(df, statistics), np.nan), np.zeros(len(units), np.int64)
     p[2:] = np.nan

@@ -213,6 +213,7 @@ def _fail_where_belied(fitted: Fitted, units: Ints, found: Arrival) -> None:
             there = (found.point[:, [lane]], units[[lane]])
             (exact,), (error,), _ = density.loss_at(*there)
             (value,), best = values_at(density, *there).value, fitted.estimates.verdicts.value[units[lane]]
+            exact += density.penalty(*there)[0]
             if value - exact > max(_BELIED * (value - best), error):
                 found.end[lane], found.kind[lane] = np.nan, FAILED
 

@@ -129,7 +129,8 @@ def reference(fitted: Fitted, units: Ints, gradient: Floats, is_textbook: bool =
     cases, spare = normal_samples(fitted, units, gradient, is_textbook)
     basis = np.where(cases < np.inf, Basis.F, Basis.CHI2)
     spent = np.subtract(cases, spare, np.zeros(count), where=cases < np.inf)
-    if is_textbook:
+    # The laws below are those of a likelihood ratio, and data simulated at a null point know nothing of a prior.
+    if is_textbook or density.priors:
         return Reference(cases, spent, sd, basis, np.zeros(count, bool))
     if (of_mean := mean_parameters(fitted)) is not None and (own := ~reads[of_mean].any(axis=0)).any():
         sd[own] = np.sign(gradient[~of_mean][0] * rising_sd(fitted)[units])[own]

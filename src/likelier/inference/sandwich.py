@@ -70,6 +70,7 @@ def _bread(fitted: Fitted, units: Ints) -> Floats:
 
 def robust_errors(fitted: Fitted, units: Ints, cluster: str | None, small_sample: bool) -> Floats:
     """(parameters, units). Scores are uncorrelated along a sequence, so there too a row can be the case."""
+    fitted.refuse_priors("A sandwich error would take what the priors say as certain, and so be too small.")
     shifts, copies, first = influence(fitted, units, cluster, whole_sequences=False)
     with np.errstate(over="ignore"):
         variance = np.add.reduceat(copies * shifts**2, first, axis=1)

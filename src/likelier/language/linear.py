@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -25,7 +25,7 @@ from likelier.language.roles import assign_roles
 from likelier.language.scope import Scope
 from likelier.language.structure import Linear, LinearTerm, Structure
 from likelier.language.syntax import Name, Statement, Term, names_in, rewritten
-from likelier.language.unparse import statement_text
+from likelier.language.unparse import in_force, statement_text
 from likelier.tables import Table
 
 # As a share of the terms that cancel: far above their rounding.
@@ -75,10 +75,10 @@ def written_out(
     return _with_expansions(model, expansions_of(model, roles, table, copies))
 
 
-def expanded_text(model: Outline) -> str:
-    """A text that needs neither `linear` nor the catalogue."""
+def expanded_text(model: Outline, priors: Collection[syntax.Prior]) -> str:
+    """A text that needs neither `linear` nor the catalogue, with just these priors."""
     own = [one for one in model.statements if getattr(one.place.source, "origin", None) != _ORIGIN]
-    return "\n".join([*map(statement_text, own), *(one.statements for one in model.expansions)])
+    return "\n".join([*map(statement_text, in_force(own, priors)), *(one.statements for one in model.expansions)])
 
 
 @lru_cache(maxsize=128)

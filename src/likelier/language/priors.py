@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import difflib
+import math
 from dataclasses import replace
 from functools import lru_cache
 
 from likelier import families
 from likelier.errors import ModelError, listing, message_of
 from likelier.families.base import Call, Family
-from likelier.families.wrapping import PROBE
+from likelier.families.custom import Custom
+from likelier.families.truncated import Truncated
+from likelier.families.wrapping import PROBE, Coarsened
 from likelier.graph.expr import VECTOR, ZERO, Expr
 from likelier.language import syntax
+from likelier.language.outline import outline
 from likelier.language.roles import CONSTANTS
 from likelier.language.scope import Scope, label
 from likelier.language.structure import Prior, Structure, Variable
 from likelier.language.syntax import Apply, Index, Name, Number, Term, Text
 
 FLAT = "flat"
+NO_FAMILY = "Priors need a family, such as normal(curve, sd), to weigh the data against them."
+
+
+def has_own_priors(model: object) -> bool:
+    """Whether it is a text in which the user wrote a prior. It is then fitted by MAP unless a method is named."""
+    return isinstance(model, str) and any(one.is_own for one in outline(str(model)).priors)
 
 
 @lru_cache(maxsize=128)
@@ -89,7 +99,13 @@ def _argument(scope: Scope, term: Term) -> Expr | Family:
         kind = families.family(term.name)
         if kind.over_levels:
             raise term.place.error(f"A parameter is one continuous number, so {term.name} cannot be its prior.")
+        if issubclass(kind, Coarsened | Custom):
+            raise term.place.error(f"A prior is a family with a density of its own, which {term.name} is not.")
         arguments = [(tag, _argument(scope, x)) for tag, x in zip(term.tags, term.args, strict=True)]
+        if term.name != Truncated.name and any(
+            isinstance(x, Expr) and math.isinf(x.low) and x.is_constant for _, x in arguments
+        ):
+            raise term.place.error(f"The arguments of {term.name} must be finite. For no prior at all, write {FLAT}.")
         positional, keywords = tuple(x for tag, x in arguments if not tag), {tag[0]: x for tag, x in arguments if tag}
         try:
             return kind.build(Call(positional, keywords, response=PROBE))

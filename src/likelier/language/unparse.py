@@ -1,6 +1,6 @@
 """Statements as text again, so that a model can be written out with the catalogue model that it includes."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from likelier.errors import ModelError
 from likelier.language import syntax
@@ -13,12 +13,17 @@ _LEVELS = {"or": OR, "and": AND, "not": NOT, "+": SUM, "-": SUM, "*": PRODUCT, "
 _LEVELS |= dict.fromkeys(COMPARISONS, COMPARISON)
 
 
-def resolved(model: str) -> str:
-    """The same model in a text that needs no catalogue."""
+def in_force(statements: Iterable[Statement], priors: Collection[syntax.Prior]) -> list[Statement]:
+    """Without other priors than these. Once written out, a catalogue model's would pass for the user's own."""
+    return [one for one in statements if not isinstance(one, syntax.Prior) or one in priors]
+
+
+def resolved(model: str, priors: Collection[syntax.Prior] = ()) -> str:
+    """The same model, under these priors, in a text that needs no catalogue."""
     statements = parse(model)
     if not any(isinstance(statement, syntax.Include) for statement in statements):
         return model
-    return "\n".join(map(statement_text, with_include(statements)))
+    return "\n".join(map(statement_text, in_force(with_include(statements), priors)))
 
 
 def precedence(term: Term) -> int:

@@ -19,6 +19,7 @@ from likelier.graph.lookup import is_choice
 from likelier.graph.walk import symbols
 from likelier.language import limits
 from likelier.language.binding import of_one_level, without_big_index
+from likelier.language.priors import NO_FAMILY
 from likelier.language.roles import ColumnFacts
 from likelier.language.structure import Structure
 from likelier.model.convexity import has_one_peak
@@ -162,7 +163,7 @@ def prepare(
     structure = by_group(structure)
     squares = method == "lse" or all(isinstance(one.family, Curve) for one in structure.scored)
     if squares and structure.priors is not None:
-        raise ModelError("Priors need a family, such as normal(curve, sd), to weigh the data against them.")
+        raise ModelError(NO_FAMILY)
     if structure.big_index and _is_quicker_whole(structure, squares):
         structure = without_big_index(structure)
     columns = read_columns(structure, table)

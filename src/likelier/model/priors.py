@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats
+from likelier.arrays import Flags, Floats
 from likelier.families.base import Family
 from likelier.families.truncated import Truncated
 from likelier.graph.derivatives import differentiate
@@ -24,6 +24,8 @@ from likelier.model.likelihood import Likelihood
 
 _VALUE = symbol("the value of a parameter", BY_PARAMETER)
 _TYPICAL = 101
+# A density that rises as a lower power of the distance than this is level for as far as floating point reaches.
+_LEAST_POLE = 1e-4
 
 
 class Margin(NamedTuple):
@@ -146,9 +148,17 @@ class Priors:
         return np.where([one.family is None for one in self.margins], np.nan, np.median(self.typical, axis=1))
 
     @cached_property
+    def poles(self) -> Flags:
+        """(2, parameters): the ends of the ranges, lower and upper, at which a density is infinite."""
+        return np.asarray(-np.inf == self.jets(self.bounds.T)[0].T)
+
+    @property
+    def has_pole(self) -> Flags:
+        return np.asarray(self.poles.any(axis=0))
+
+    @property
     def is_bounded(self) -> bool:
-        """Whether no density is infinite at an end of its range."""
-        return not (self.jets(self.bounds.T)[0] == -np.inf).any()
+        return not self.poles.any()
 
 
 def _margin(parameter: Expr, prior: Prior | None, allowed: list[float]) -> Margin:

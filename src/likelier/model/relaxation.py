@@ -25,6 +25,7 @@ from likelier.graph.intervals import POSITIVE
 from likelier.graph.singular import pinned
 from likelier.graph.walk import in_order, rebuild
 from likelier.model.likelihood import Likelihood, signed_like
+from likelier.model.priors import priors_of
 
 SMOOTHING = symbol("the smoothing", BY_INPUT)
 
@@ -47,7 +48,10 @@ class Relaxation:
             barriers.append(where(limit.applies & limit.reachable & (height < INFINITY), height, 0))
         self.row_barrier = gate(SMOOTHING, total(x for x in barriers if x.varies & BY_ROW))
         self.lone_barrier = gate(SMOOTHING, total(x for x in barriers if not x.varies & BY_ROW))
-        self.kinks = {node: self._size(gap) for node, gap in kinks_of(likelihood.roots).items()}
+        # With random effects the priors are added outside the kernel, where nothing rounds them.
+        priors = None if likelihood.structure.effects else priors_of(likelihood)
+        roots = [*likelihood.roots, priors.penalty] if priors else likelihood.roots
+        self.kinks = {node: self._size(gap) for node, gap in kinks_of(roots).items()}
         # What lies outside the valid region, and a little inside, squared.
         misses = []
         for limit in likelihood.limits:

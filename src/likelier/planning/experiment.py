@@ -22,6 +22,7 @@ from likelier.fitting.setup import Setup, density_of, integrated_by
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, constant, where
 from likelier.graph.walk import symbols
 from likelier.inference.cells import outcomes_of
+from likelier.language.priors import NO_FAMILY, with_priors
 from likelier.language.structure import Observation, Structure
 from likelier.model.hierarchy import drawn_effects
 from likelier.model.likelihood import WEIGHT, likelihood_of
@@ -238,6 +239,10 @@ class Experiment:
     def density(self, target: int, sample: Sample, method: str | None = None) -> Density:
         model = self.models[target]
         structure = integrated_by(model.structure, "reml" if method == "reml" else "auto")
+        if method == "map":
+            if model.is_curve:
+                raise ModelError(NO_FAMILY)
+            structure = with_priors(structure)
         likelihood = partial(likelihood_of, structure, method == "lse" or model.is_curve, WEIGHT in sample.columns)
         sample = with_computed(sample, likelihood(frozenset(), frozenset()).derived)
         return density_of(likelihood(blank_columns(dict(sample.columns)), frozenset()), sample, self.table)

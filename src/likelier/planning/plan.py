@@ -17,6 +17,7 @@ from likelier.fitting.fitted import Fitted
 from likelier.fitting.setup import Setup
 from likelier.language.linear import settled_on
 from likelier.language.outline import outline
+from likelier.language.priors import has_own_priors
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.prediction import RESIDUAL_SD
 from likelier.model.sample import Sample
@@ -43,7 +44,7 @@ class Plan(NamedTuple):
         model, name, notes = self.experiment.models[position], self.experiment.names[position], []
         with self.experiment.about(position):
             if given is None and (given := self.fits[position]) is None and model.is_observed:
-                given = self.fitted(position)
+                given = self.fitted(position, self.method(position))
                 notes.append(f"The true values of {name} are its estimates from the design's responses.")
             return _truth_of(position, model, {} if given is None else given, notes)
 
@@ -62,10 +63,18 @@ class Plan(NamedTuple):
             )
         return [self.truth(i, {key: given[key] for key in keys if key in known}) for i, known in enumerate(own)]
 
-    def fitted(self, position: int) -> Fitted:
+    def method(self, position: int) -> str | None:
+        """That of the model's fit, or the one that its text implies."""
+        if fit := self.fits[position]:
+            return fit.setup.method
+        return "map" if has_own_priors(self.experiment.models[position].model) else None
+
+    def fitted(self, position: int, method: str | None = None) -> Fitted:
         """To the design's own responses."""
         model, weights, seed = self.experiment.models[position], self.experiment.weights, self.experiment.seed
-        return fit_setup(Setup(model.model, model.table, None, weights, seed, parameters=model.named_parameters), None)
+        return fit_setup(
+            Setup(model.model, model.table, method, weights, seed, parameters=model.named_parameters), None
+        )
 
 
 def plan_of(models: Mapping[str, Any], table: Table | None, weights: str | None, seed: int, executor: Any) -> Plan:

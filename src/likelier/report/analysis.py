@@ -198,7 +198,11 @@ class Analysis:
         how = (asked.means_of, asked.at, asked.level, method if method in ("profile", "wald") else "auto")
         means = hypotheses.MarginalMeans.of(self.fits[name], factors, None, *how, seed=asked.seed)
         found = [means.means(), means.pairs(asked.adjust)]
-        found += [means.tests()] if len(means.margins.levels) > means.margins.compared else []
+        found += (
+            [means.tests()]
+            if len(means.margins.levels) > means.margins.compared and not means.fitted.has_priors
+            else []
+        )
         return [one._replace(key=one.key + f"_{index + 1}" * (index > 0)) for one in found]
 
     def _across(self, name: str) -> Finding:

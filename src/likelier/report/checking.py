@@ -94,6 +94,7 @@ def individual(fitted: Fitted, names: str | Sequence[str], level: float) -> Find
         parts.append(part.set_axis(distinct([*groups.columns, *columns])[len(groups.columns) :], axis=1))
     methods = {one.method: [name for name in found if found[name].method == one.method] for one in found.values()}
     words = (f"Values of {listing(x)} {_INDIVIDUAL[how].format(_percent(level))}." for how, x in methods.items())
+    words = (x.replace("profile-likelihood", f"profile-{fitted.maximised}") for x in words)
     table = by_keys(parts)
     table.attrs = {"method": {name: one.method for name, one in found.items()}}
     return Finding("individual", f"Values by group, with {_percent(level)} intervals", table, (), " ".join(words))

@@ -17,6 +17,7 @@ from likelier.inference.options import checked_choice, checked_replicates
 from likelier.optimize.verdict import BOUNDARY, STATUSES, UNBOUNDED
 from likelier.report import methods
 from likelier.report.frames import frame
+from likelier.report.inference import PRIORS_AS_DATA
 from likelier.report.tables import Finding
 from likelier.report.text import counted, warn
 from likelier.selection import criteria
@@ -77,6 +78,7 @@ def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None)
     import pandas as pd
 
     check_ranking(ranking)
+    _refuse_criteria_under_priors(fits, ranking)
     fits, refitting = _on_equal_terms(fits, ranking.cv is not None)
     (criterion, cv, cluster, fia, seed), lined = ranking, lined_up(fits)
     check_comparable(lined, "" if cv is None else "cross-validation")
@@ -85,6 +87,7 @@ def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None)
         tally.cross_validate(cv, cluster, seed, executor)
     if fia or criterion == "fia":
         tally.add_description_lengths(seed, executor)
+    criterion = criterion or ("cv" if any(fitted.has_priors for fitted in fits.values()) else None)
     criterion = criterion or (
         "cv" if cv is not None and np.isfinite(tally.scores.by("cv").sum(axis=1)).any() else "aic"
     )
@@ -107,6 +110,16 @@ def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None)
     method = " ".join([*refitting, _ranked_by(criterion, first), *tally.steps])
     ranking = Ranking(criterion, cv if cv is None or isinstance(cv, str) else int(cv), cluster, bool(fia), int(seed))
     return Compared({name: fits[name] for name in names}, ranking, table, groups, risk, tuple(notes), method)
+
+
+def _refuse_criteria_under_priors(fits: Mapping[str, Fitted], ranking: Ranking) -> None:
+    """Cross-validation alone scores the estimates as they are, however they were found."""
+    if ranking.cv is None or ranking.fia or ranking.criterion not in (None, "cv"):
+        for name, fitted in fits.items():
+            fitted.refuse_priors(
+                f"{name} is a posterior mode, and AIC, BIC and FIA are for a maximum of the likelihood. Rank by "
+                "cross-validation, as with " + option("cv", 10) + ", or do without priors."
+            )
 
 
 def _on_equal_terms(fits: Mapping[str, Fitted], is_predictive: bool = False) -> tuple[dict[str, Fitted], list[str]]:
@@ -225,6 +238,8 @@ def _fairness_notes(fits: Mapping[str, Fitted], scores: Scores) -> list[str]:
         for (name, fitted), status in zip(fits.items(), scores.status, strict=True)
         if (status >= UNBOUNDED).any()
     ]
+    if modes := [name for name, fitted in fits.items() if fitted.has_priors]:
+        notes.append(f"AIC and BIC are blank for {listing(modes)}, since priors have shrunk the estimates.")
     if (scores.nobs != scores.nobs[0]).any():
         notes.append("The families count different numbers of trials, N, so AICc and BIC do not compare them fairly.")
         if not all(fitted.setup.is_text for fitted in fits.values()):
@@ -277,6 +292,8 @@ def tested(
 ) -> Tested:
     from likelier.selection.ratio import METHODS, ratio_test
 
+    for fitted in (null, full):
+        fitted.refuse_priors(PRIORS_AS_DATA)
     fits, refitting = _on_equal_terms({"the null": null, "the full model": full})
     method, fits = checked_choice("method", method, METHODS), lined_up(fits)
     check_comparable(fits, "" if method == "chi2" else "the test")

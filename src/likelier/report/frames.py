@@ -71,9 +71,18 @@ def points_table(fitted: Fitted, units: Ints, points: Floats, **more: Floats) ->
 
 
 def optima_table(fitted: Fitted) -> pd.DataFrame:
-    points, logliks = zip(*map(fitted.optima, range(len(fitted.loglik))), strict=True)
-    units = np.repeat(np.arange(len(logliks)), list(map(len, logliks)))
-    return points_table(fitted, units, np.hstack(points), loglik=np.hstack(logliks))
+    points, heights = zip(*map(fitted.optima, range(len(fitted.loglik))), strict=True)
+    units, found = np.repeat(np.arange(len(heights)), list(map(len, heights))), np.hstack(points)
+    return points_table(fitted, units, found, **_heights(fitted, np.hstack(heights), found, units))
+
+
+def _heights(fitted: Fitted, heights: Floats, points: Floats, units: Ints) -> dict[str, Floats]:
+    """As columns, of which `loglik` has no prior in it."""
+    if not fitted.has_priors:
+        return {"loglik": heights}
+    with np.errstate(invalid="ignore"):
+        loglik = np.where(heights > -np.inf, heights + fitted.setup.density.penalty(points, units), np.nan)
+    return {"loglik": loglik, "log_posterior": heights}
 
 
 def standard_errors(fitted: Fitted) -> Floats:
@@ -117,7 +126,12 @@ def study_table(fitted: Fitted, notes: Any, intervals: pd.DataFrame | None = Non
     blocks = {"": groups.spread(fitted.point.T), "se_": groups.spread(standard_errors(fitted).T)}
     blocks |= {f"{side}_": ends for side, ends in interval_ends(fitted, intervals).items()}
     numbers = pd.DataFrame(np.hstack([*blocks.values()]), columns=[kind + name for kind in blocks for name in names])
-    shown = ("loglik", *(("sse", "r2") if fitted.is_least_squares else ()), "aic", "bic", "nobs")
+    shown = (
+        "loglik",
+        *(("sse", "r2") if fitted.is_least_squares else ()),
+        *(() if fitted.has_priors else ("aic", "bic")),
+        "nobs",
+    )
     rest = {name: groups.spread(getattr(fitted, name)) for name in shown} | {"status": statuses(fitted), "note": notes}
     return _with_keys(fitted, np.arange(len(groups)), numbers, pd.DataFrame(rest))
 
@@ -182,6 +196,11 @@ def integration_table(fitted: Fitted) -> pd.DataFrame | None:
     return pd.DataFrame(rows, fitted.setup.groups.index(fitted.setup.groups.fitted))
 
 
+def with_priors_note(is_profile: bool) -> str:
+    how = "profiles of the posterior at the plain χ² cut-off" if is_profile else "from the posterior's curvature"
+    return f"The intervals include the priors: they are {how}, with no calibration."
+
+
 def predicted_columns(
     fitted: Fitted,
     data: Table | None,
@@ -223,6 +242,8 @@ def predicted_columns(
         band = {name: np.where(np.isnan(found[name]), np.nan, ends) for name, ends in band.items()}
         if attrs["method"] == "profile" and (notes := tuple(scan_notes(fitted))):
             attrs["notes"] = notes
+    if band and fitted.has_priors:
+        attrs["notes"] = (*attrs.get("notes", ()), with_priors_note(attrs["method"] == "profile"))
     for name, ends in band.items():
         added += [(f"{name}_" * (name != "predicted") + side, ends[i]) for i, side in enumerate(("lower", "upper"))]
     added += [
@@ -261,6 +282,6 @@ def residuals_table(fitted: Fitted, kind: str, seed: int) -> pd.DataFrame:
 def likelihood_table(fitted: Fitted, names: Sequence[str], values: Any, refit: bool) -> pd.DataFrame:
     from likelier.inference.curves import over_grid
 
-    points, loglik = over_grid(fitted, names, values, refit)
-    relative = np.exp(loglik - max(loglik.max(), fitted.loglik[0]))
-    return points_table(fitted, np.zeros(len(loglik), np.int64), points, loglik=loglik, relative=relative)
+    points, heights = over_grid(fitted, names, values, refit)
+    relative, units = np.exp(heights - max(heights.max(), fitted.height[0])), np.zeros(len(heights), np.int64)
+    return points_table(fitted, units, points, **_heights(fitted, heights, points, units), relative=relative)

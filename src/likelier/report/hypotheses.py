@@ -28,7 +28,7 @@ from likelier.inference.terms import contrast_tests, term_tests, terms_of
 from likelier.language.scope import label
 from likelier.model.expressions import texts_of
 from likelier.report.frames import frame
-from likelier.report.inference import aim_of, calibration_notes, interval_table, intervals_of, p_of
+from likelier.report.inference import PRIORS_AS_DATA, aim_of, calibration_notes, interval_table, intervals_of, p_of
 from likelier.report.methods import ADJUSTED
 from likelier.report.tables import Finding
 
@@ -59,6 +59,7 @@ _ACROSS = {
 
 
 def tests(fitted: Fitted, method: str = "auto", count: int | None = None, seed: int = 0) -> Finding:
+    fitted.refuse_priors(PRIORS_AS_DATA)
     is_textbook = checked_choice("method", method, ("auto", "chi2")) == "chi2"
     aim, terms = aim_of(0.95, "profile" if is_textbook else "auto", count, seed), terms_of(fitted)
     if not terms:
@@ -250,10 +251,11 @@ class MarginalMeans:
             most = "up to " * bool(np.ptp(pairs)) + f"{pairs.max():,}"
             how = f"with p adjusted for {most} comparisons by {ADJUSTMENTS[adjust]}"
             of_intervals = ADJUSTMENTS["tukey" if adjust == "tukey" else "bonferroni"]
-            notes = (
-                f"p is adjusted for {most} pairs by {ADJUSTMENTS[adjust]}, and the intervals by {of_intervals}.",
-                *notes,
-            )
+            note = f"p is adjusted for {most} pairs by {ADJUSTMENTS[adjust]}, and the intervals by {of_intervals}."
+            if fitted.has_priors:
+                how = f"with intervals adjusted for {most} comparisons by {of_intervals}"
+                note = f"The intervals are adjusted for {most} pairs by {of_intervals}."
+            notes = (note, *notes)
         table.attrs["notes"] = notes
         return Finding(
             "pairs",
@@ -264,6 +266,7 @@ class MarginalMeans:
         )
 
     def tests(self) -> Finding:
+        self.fitted.refuse_priors(PRIORS_AS_DATA)
         (begins, within), width = self._families(), self.margins.width
         families = [self.margins.means.between(np.arange(x + 1, x + width), np.full(width - 1, x)) for x in begins]
         found = contrast_tests(self.fitted, families, self.aim)
@@ -314,6 +317,12 @@ def across_groups(
         notes.append(f"{lacking:,} of {len(values):,} groups have no estimate of it, and are left out.")
     if infinite := int(np.isinf(values).sum()):
         notes.append(f"It has diverged in {infinite:,} groups, so the test is by ranks, and the estimate a median.")
+    if fitted.has_priors:
+        notes.append(
+            "The estimates are posterior modes, so this tests their mean as the priors have shrunk it. That is fair to "
+            "a difference between parts with the same priors and alike amounts of data, but not to a value or a "
+            "difference that the priors themselves favour."
+        )
     how = listing((_ACROSS[name] for name in dict.fromkeys(table["method"])), "or")
     subject = [f"between levels of {between}"] * bool(between) + [f"within participants, by {within}"] * bool(within)
     sentence = f"The groups' estimates of {expression} were tested {' and '.join(subject) or 'against 0'} with {how}."

@@ -40,7 +40,7 @@ from likelier.inference.references import Basis
 from likelier.inference.scanning import scan_notes
 from likelier.optimize.verdict import BOUNDARY, STATUSES
 from likelier.report import methods
-from likelier.report.frames import frame
+from likelier.report.frames import frame, with_priors_note
 from likelier.report.tables import Finding
 from likelier.report.text import warn
 from likelier.report.verdicts import PROFILE_INTERVAL
@@ -52,6 +52,12 @@ Names: TypeAlias = str | Sequence[str] | None
 Values: TypeAlias = Mapping[str, float] | None
 REPLICATES = 2000
 INTERVALS = ("auto", "profile", "wald", "bootstrap")
+PRIORS_AS_DATA = "A test of a posterior mode would count its priors as data."
+NO_P = "p is blank, since the priors would count as data. For a test, fit with " + option("method", "mle") + "."
+_SHRUNKEN = (
+    "Each replicate is a posterior mode. They show how that estimate varies, and leave out its pull towards the "
+    "priors, so their percentiles may cover the true value less often than stated."
+)
 
 
 def aim_of(level: float, method: str, count: int | None, seed: int) -> Aim:
@@ -102,6 +108,8 @@ def intervals_of(fitted: Fitted, units: Ints, quantity: Quantity, aim: Aim, meth
 
 def p_of(found: Intervals, units: Ints, quantity: Quantity, aim: Aim) -> Floats:
     """For each item being 0, by the method of its interval."""
+    if found.fitted.has_priors:
+        return np.full(len(units), np.nan)
     return (wald_p_values if found.kinds is None else partial(p_values, aim=aim))(found.fitted, units, quantity)
 
 
@@ -133,6 +141,9 @@ def interval_table(
         source = methods.t_source(found.cutoff[0, by_t], source if (is_given & ~by_t).any() else None)
     warn(notes)
     notes += scan_notes(found.fitted, label == "parameter") if is_profile else []
+    if fitted.has_priors:
+        source = source.replace("profile likelihood", "profile of the posterior (the likelihood times the priors)")
+        notes += [with_priors_note(is_profile), *[NO_P] * (p is not None)]
     table.attrs = {"notes": (*notes, *calibration_notes(fitted, found.cutoff)), "source": source}
     return table
 
@@ -173,8 +184,8 @@ def _profile_notes(fitted: Fitted, best: Fitted, failed: Flags, level: float) ->
             "start", {name: float(f"{x:.6g}") for name, x in zip(setup.names, best.point[:, 0], strict=True)}
         )
         notes.append(
-            f"Profiling found a better optimum{place(improved)}, with a log-likelihood higher by {gain.max():.4g}. "
-            "These estimates and intervals are of that one."
+            f"Profiling found a better optimum{place(improved)}, with a log-{fitted.maximised} higher by "
+            f"{gain.max():.4g}. These estimates and intervals are of that one."
             + ("" if setup.by else " To adopt it, fit with " + start + ".")
         )
     if (rivalled := has_rival(best, general_fall(best, units, level))).any():
@@ -232,7 +243,7 @@ class Resampled(NamedTuple):
             f"Of {self.replicates.status.size:,} replicates, {listing(poor)}. A parameter that diverged counts as "
             "infinite. One without an estimate is left out of its interval, whose column used counts the rest."
         )
-        return (note,) if poor else ()
+        return (note,) * bool(poor) + (_SHRUNKEN,) * self.replicates.plan.fitted.has_priors
 
     @property
     def errors(self) -> Floats:
@@ -257,6 +268,7 @@ class Resampled(NamedTuple):
         """`gradients` are by each row's label."""
         plan, level, notes = self.replicates.plan, checked_level(level), self.notes
         if checked_choice("method", method, ("percentile", "bca")) == "bca" and gradients:
+            plan.fitted.refuse_priors("BCa would take the priors' pull for a bias, and undo it.")
             lower, upper = bca_ends(plan, samples, estimates, [*gradients.values()], level)
             if np.isnan(lower).any():
                 notes += ("BCa needs a regular maximum, and is NaN where there is none. Use " + PROFILE_INTERVAL + ".",)
@@ -265,7 +277,8 @@ class Resampled(NamedTuple):
             lower, upper = percentile_ends(samples, level)
         columns = {"estimate": estimates, "se": _spread(samples), "lower": lower, "upper": upper}
         if label == "quantity":
-            columns["p"] = percentile_p(samples)
+            columns["p"] = percentile_p(samples) * (np.nan if plan.fitted.has_priors else 1)
+            notes += (NO_P,) * plan.fitted.has_priors
         columns["used"] = (~np.isnan(samples)).sum(axis=-1)
         table = frame(plan.fitted, plan.units, {name: x.T for name, x in columns.items()}, label, [*gradients])
         table.attrs = {"notes": notes, "source": methods.bootstrap_source(self.replicates, samples, method == "bca")}
@@ -306,6 +319,12 @@ def goodness_of_fit(
             + call("lk.lrt")
             + "."
         )
+    if method == "chi2":
+        fitted.refuse_priors(
+            "Estimates that priors have shrunk leave χ² no known degrees of freedom, so "
+            + option("method", "auto", of="gof")
+            + " simulates p."
+        )
     if method == "chi2" and not all(map(outcomes_of, fitted.density.observations)):
         advice = "Use " + option("method", "auto", of="gof") + "."
         raise ModelError("Only binomial, multinomial and Poisson counts have a chi-square test. " + advice)
@@ -325,6 +344,7 @@ def goodness_of_fit(
         for note, holds in _goodness_notes(found, count).items()
         if holds.any()
     )
+    notes += ("Each was refitted with the priors, under which df and dispersion are not defined.",) * fitted.has_priors
     return Finding("gof", "Goodness of fit", table, notes, methods.goodness(found, count))
 
 

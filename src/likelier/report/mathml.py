@@ -1,14 +1,24 @@
 """A model as MathML, built from its syntax tree, so that a page needs no script to typeset it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from html import escape
 
 from likelier.language import syntax
 from likelier.language.includes import with_include
 from likelier.language.parser import parse
 from likelier.language.syntax import Apply, Index, Name, Number, Operation, Statement, Term, Text, Vector
-from likelier.language.unparse import ATOM, COMPARISON, POWER, PRODUCT, SIGNED, SUM, formula_precedence, precedence
+from likelier.language.unparse import (
+    ATOM,
+    COMPARISON,
+    POWER,
+    PRODUCT,
+    SIGNED,
+    SUM,
+    formula_precedence,
+    in_force,
+    precedence,
+)
 
 _GREEK_NAMES = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
@@ -17,9 +27,9 @@ _SYMBOLS = dict(zip(_GREEK_NAMES.split(), "αβγδεζηθικλμνξπρστ�
 _SIGNS = {"-": "−", "*": "⋅", "<=": "≤", ">=": "≥", "==": "=", "!=": "≠"}
 
 
-def typeset(model: str) -> list[str]:
+def typeset(model: str, priors: Collection[syntax.Prior] = ()) -> list[str]:
     """A `<math>` element for each statement, or for each level of one that lists many. Bounds share the last lines."""
-    statements = with_include(parse(model))
+    statements = in_force(with_include(parse(model)), priors)
     chains: dict[syntax.Place, list[tuple[Term, Term]]] = {}
     for step in statements:
         if isinstance(step, syntax.Restriction):
@@ -178,6 +188,8 @@ def _line(statement: Statement) -> str:
             return _word("starting afresh for each", 0) + "<mo>,</mo>".join(map(_term, names))
         case syntax.RandomEffects(names, keys, distribution):
             return _tuple([_name(name, [*map(_term, keys)]) for name in names]) + "<mo>∼</mo>" + _term(distribution)
+        case syntax.Prior(target, distribution):
+            return _term(target) + "<mo>∼</mo>" + _term(distribution) + _word("as a prior", 1, 0)
         case syntax.Levels(name, values, place):
             levels = (_term(Text(value, place)) if isinstance(value, str) else _number(value) for value in values)
             return _name(name) + "<mo>∈</mo>" + _fenced(levels, "{}")

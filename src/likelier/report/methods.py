@@ -22,7 +22,7 @@ from likelier.fitting.saving import Loaded
 from likelier.inference.references import Basis
 from likelier.optimize.search import Sought
 from likelier.optimize.verdict import BOUNDARY, OK, STATUSES
-from likelier.report.summary import unscored_rows
+from likelier.report.summary import priors_in_force, unscored_rows
 from likelier.report.text import counted
 from likelier.version import __version__
 
@@ -40,7 +40,7 @@ _OUTCOMES = {
     "boundary": "lay on a bound or on the edge of the valid region",
     "unidentified": "left some parameters unidentified",
     "diverged": "had an estimate that ran off without limit",
-    "unbounded": "had an unbounded likelihood",
+    "unbounded": "had an unbounded {}",
     "failed": "could not be established as a maximum",
 }
 _STAGES = {
@@ -85,7 +85,7 @@ def fitting(fits: Mapping[str, Fitted]) -> Iterator[str]:
         yield from attributed({name: [f"Estimation was {way}."] for name, way in ways.items()}).values()
     if not any(fitted.is_least_squares or is_as_written(fitted) for fitted in fits.values()):
         yield "Log-likelihoods include all constants."
-    for topic in (_likelihood, _data, _search, _errors):
+    for topic in (_likelihood, _priors, _data, _search, _errors):
         yield from attributed({name: topic(fitted) for name, fitted in fits.items()}).values()
     yield from _verdicts(fits)
 
@@ -130,6 +130,14 @@ def _likelihood(fitted: Fitted) -> Iterator[str]:
         yield "The log-likelihood is reported as it was written, with no constant added."
     if fitted.integrated:
         yield _integration(fitted.integrated)
+
+
+def _priors(fitted: Fitted) -> Iterator[str]:
+    if fitted.has_priors:
+        stated, rest = priors_in_force(fitted)
+        yield from [f"The priors, each cut to its parameter's bounds, were {'; '.join(stated)}."] * bool(stated)
+        yield from [f"No prior was placed on {rest}."] * bool(rest)
+        yield "The mode is on the scale on which the parameters are written, and log-likelihoods leave the priors out."
 
 
 def _integration(integrated: Integrated) -> str:
@@ -186,7 +194,7 @@ def _errors(fitted: Fitted) -> Iterator[str]:
     has_error = ~np.isnan(fitted.covariance.diagonal(0, 1, 2))
     if not has_error.any():
         return
-    source = "the observed information"
+    source = "the curvature of the log posterior" if fitted.has_priors else "the observed information"
     if fitted.is_least_squares:
         source = "the Gauss–Newton approximation to the Hessian of the sum of squares, with n − p degrees of freedom"
         if not fitted.is_gauss_newton.all():
@@ -203,7 +211,7 @@ def _verdicts(fits: Mapping[str, Fitted]) -> Iterator[str]:
         status, of_model = fitted.estimates.verdicts.status, f" of {name}" * (len(fits) > 1)
         for verdict, count in zip(*np.unique(status[status != OK], return_counts=True), strict=True):
             place = f"In {count:,} of {counted(len(status), 'fitted group')}, the" if fitted.setup.by else "The"
-            yield f"{place} fit{of_model} {_OUTCOMES[STATUSES[verdict]]}."
+            yield f"{place} fit{of_model} {_OUTCOMES[STATUSES[verdict]].format(fitted.maximised)}."
 
 
 def intervals(level: float, source: str) -> str:

@@ -210,7 +210,7 @@ def _model_part(analysis: Analysis, name: str, gallery: _Gallery) -> dict[str, A
     parts += [Finding("statistics", "Fit", pd.DataFrame([values], columns=labels)), *findings.values()]
     if fitted.density.has_effects:
         parts.append(Finding("effects", "Each group's random effects", frames.effects_table(fitted)))
-    maths = typeset(fitted.setup.model) if fitted.setup.is_text else []
+    maths = typeset(fitted.setup.model, fitted.setup.priors) if fitted.setup.is_text else []
     text = printable(str(fitted.setup.model))
     shown = [(part, gallery.of_finding(part)) for part in parts]
     return {

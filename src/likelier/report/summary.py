@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from likelier.errors import call, listing, spelled
+from likelier.errors import call, listing, option, spelled
 from likelier.fitting.fitted import Fitted
 from likelier.language.linear import expanded_text
+from likelier.language.priors import has_own_priors
+from likelier.language.structure import Variable
 from likelier.language.syntax import Apply, Name
+from likelier.language.unparse import term_text
 from likelier.model.hierarchy import groupings_of
 from likelier.report.frames import standard_errors
 from likelier.report.text import aligned, counted, fixed, number, printable, wrapped
@@ -53,6 +56,33 @@ def left_out(fitted: Fitted) -> tuple[str, ...]:
     return tuple(f"{kind}: {text}." for kind, text in _coding(fitted) if kind == "Left out")
 
 
+def ignored_priors(fitted: Fitted) -> tuple[str, ...]:
+    if fitted.has_priors or not has_own_priors(fitted.setup.model):
+        return ()
+    return (f"The priors play no part in {fitted.method_name}. To use them, fit with " + option("method", "map") + ".",)
+
+
+def priors_in_force(fitted: Fitted) -> tuple[list[str], str]:
+    """Each family with the parameters that have it, and a list of those without a prior."""
+    priors, alike, lacking = fitted.setup.density.priors, dict[str, dict[str, None]](), list[Variable]()
+    assert priors
+    for variable, one in zip(fitted.setup.variables, priors.stated, strict=True):
+        if one is None:
+            lacking.append(variable)
+        else:
+            alike.setdefault(term_text(one.statement.distribution), {})[Variable(one.name, one.levels).label] = None
+    in_part = {one.name for one in priors.stated if one}
+    rest = listing(dict.fromkeys(one.label if one.name in in_part else one.name for one in lacking), most=30)
+    return [f"{', '.join(names)} ~ {family}" for family, names in alike.items()], rest
+
+
+def _priors(fitted: Fitted) -> list[tuple[str, str]]:
+    if not fitted.has_priors:
+        return []
+    stated, rest = priors_in_force(fitted)
+    return [("" if index else "Priors", x) for index, x in enumerate(stated + [f"none for {rest}"] * bool(rest))]
+
+
 def model_lines(fitted: Fitted) -> list[str]:
     return [line.strip() for line in str(fitted.setup.model).splitlines() if line.strip()]
 
@@ -66,6 +96,7 @@ def setting(fitted: Fitted) -> list[tuple[str, str]]:
         *_assumed(fitted),
         *_coding(fitted),
         ("Parameters", listing(dict.fromkeys(one.name for one in setup.variables), most=30) or "none"),
+        *_priors(fitted),
         ("Rows", _rows(fitted)),
         *_sequences(fitted),
         *_effects(fitted),
@@ -149,7 +180,7 @@ def summary(fitted: Fitted, explanation: Explanation) -> str:
     setup, is_study = fitted.setup, bool(fitted.setup.by)
     model = [("" if index else "Model", line) for index, line in enumerate(model_lines(fitted))]
     if setup.is_text and setup.structure.linears:
-        lines = expanded_text(setup.structure.outline).splitlines()
+        lines = expanded_text(setup.structure.outline, setup.priors).splitlines()
         is_short = len(lines) <= _LINES_SHOWN and max(map(len, lines)) <= _WIDEST_SHOWN
         lines = lines if is_short else [f"in {spelled(call('.expanded'))}"]
         model += [("" if index else "Expanded", line) for index, line in enumerate(lines)]
@@ -159,6 +190,6 @@ def summary(fitted: Fitted, explanation: Explanation) -> str:
         (_spread_of_estimates if is_study else _estimates)(fitted) if setup.names else [],
         _first_groups(fitted) if is_study else [],
         [f"Summed over {counted(len(fitted.loglik), 'fitted group')}"] * is_study + aligned(statistics(fitted)),
-        wrapped([*explanation.sentences[1:], *setup.table.notes]),
+        wrapped([*explanation.sentences[1:], *ignored_priors(fitted), *setup.table.notes]),
     ]
     return printable("\n\n".join("\n".join(block) for block in blocks if block))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ _REASONS: dict[int, str] = {
     Trouble.RISING: "runs off to +infinity",
     Trouble.FALLING: "runs off to -infinity",
     Trouble.VANISHING: "shrinks to 0",
-    Trouble.SPIKE: "at a spike of the likelihood",
+    Trouble.SPIKE: "at a spike of the {}",
 }
 # In standard errors. A 95% interval that is moved by this much still covers 94%.
 _NOTABLE_BIAS = 0.25
@@ -69,19 +70,31 @@ class Explanation(NamedTuple):
 
 def explain(fitted: Fitted) -> Explanation:
     status, by = int(_status_codes(fitted).max()), bool(fitted.setup.by)
-    sentences = [f"ok: a maximum of the likelihood{' in every group' * by}."] * (status == OK)
+    peak = "a mode of the posterior" if fitted.has_priors else "a maximum of the likelihood"
+    sentences = [f"ok: {peak}{' in every group' * by}."] * (status == OK)
     if not by:
         sentences += _notes(fitted, status)
     elif status != OK:
         sentences.append(_counts_of_groups(fitted))
     if fitted.density.is_rough:
         sentences.append(_roughness(float(fitted.error.max())))
-    sentences += _jumps(fitted)
+    sentences += _jumps(fitted) + _poles(fitted)
     if by and (count := int(_has(fitted, Sought.CUT_SHORT).sum())):
         sentences.append(
             f"The search was cut short in {count:,} of the groups, as note says in " + call(".table") + "."
         )
     return Explanation(STATUSES[status], tuple(sentences))
+
+
+def _poles(fitted: Fitted) -> list[str]:
+    """Of infinite priors that the search has kept away from."""
+    if not (priors := fitted.density.priors) or fitted.at_poles.any():
+        return []
+    names = dict.fromkeys(one.name for one in compress(fitted.setup.variables, priors.has_pole))
+    return [
+        f"The prior of {listing(names)} is infinite at an end of its range. So is the posterior, unless the data rule "
+        "that end out, and the estimates are then the best regular mode."
+    ] * bool(names)
 
 
 def _roughness(noise: float) -> str:
@@ -126,7 +139,8 @@ def _kinds(fitted: Fitted) -> Ints:
 
 
 def _reasons(fitted: Fitted, trouble: Sequence[int]) -> dict[str, str]:
-    return {name: _REASONS[kind] for name, kind in zip(fitted.setup.names, trouble, strict=True) if kind in _REASONS}
+    kinds = zip(fitted.setup.names, trouble, strict=True)
+    return {name: _REASONS[kind].format(fitted.maximised) for name, kind in kinds if kind in _REASONS}
 
 
 def _status_codes(fitted: Fitted) -> Ints:
@@ -190,7 +204,7 @@ def _counts_of_groups(fitted: Fitted) -> str:
 
 def _notes(fitted: Fitted, status: int) -> list[str]:
     """Of a single fit. The first explains the status, unless that is ok."""
-    names = fitted.setup.names
+    names, what = fitted.setup.names, fitted.maximised
     trouble = dict(zip(names, map(Trouble, fitted.estimates.verdicts.trouble[:, 0].tolist()), strict=True))
     values = dict(zip(names, fitted.point[:, 0].tolist(), strict=True))
 
@@ -211,9 +225,14 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
             "equal to another, may be on its way to a limit: bound it. Otherwise give a start, centre or rescale the "
             "predictors, or try " + option("search", "anneal") + "."
         )
-    if status == UNBOUNDED:
+    if poles := [*compress(names, fitted.at_poles[:, 0])]:
         notes.append(
-            "unbounded: the likelihood grows without limit as the density collapses onto the data at "
+            f"unbounded: the prior of {listing(poles)} is infinite at an end of its range, and so is the posterior, "
+            "which has no mode. Use a prior that is finite there, such as a beta or gamma with shapes of 1 or more."
+        )
+    elif status == UNBOUNDED:
+        notes.append(
+            f"unbounded: the {what} grows without limit as the density collapses onto the data at "
             f"{listing(having(Trouble.SPIKE))}, so it has no maximum. Either the model fits some rows exactly, or a "
             "shift has reached a response. Bound the scale or shape away from 0, keep the shift below the data, or "
             "fit the curve by least squares."
@@ -226,8 +245,10 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
             else "The log-likelihood is that limit, and the values shown are only where it was reached."
         )
         notes.append(
-            f"diverged: the likelihood keeps rising to a limit as {motions}. {reached} "
+            f"diverged: the {what} keeps rising to a limit as {motions}. {reached} "
             f"Bound or fix {listing(runaway, 'or')}, or use a simpler model."
+            + " A prior would also hold it."
+            * fitted.has_priors
         )
     if flat := having(Trouble.FLAT):
         notes.append(_unidentified(fitted, flat))
@@ -242,7 +263,7 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         )
     elif kinked:
         notes.append(
-            f"The likelihood is no parabola in {listing(kinked)}: the maximum lies on a kink, a step or a flat top. "
+            f"The {what} is no parabola in {listing(kinked)}: the maximum lies on a kink, a step or a flat top. "
             "Curvature gives no standard error there, so use " + PROFILE_INTERVAL + "."
         )
     if not fitted.density.has_formula and status >= BOUNDARY and fitted.loglik[0] > 0:
@@ -251,7 +272,7 @@ def _notes(fitted: Fitted, status: int) -> list[str]:
         notes.append("The curve passes through every point, so the log-likelihood is infinite and AIC means nothing.")
     if fitted.estimates.has_spike[0] and status <= BOUNDARY:
         notes.append(
-            "The likelihood also grows without limit where the density collapses onto single rows. "
+            f"The {what} also grows without limit where the density collapses onto single rows. "
             "This fit is the best regular maximum."
         )
     if _has(fitted, Sought.CUT_SHORT)[0]:
@@ -338,8 +359,8 @@ def _unidentified(fitted: Fitted, flat: list[str]) -> str:
             f"Set one or more of them, for example {example}."
         )
     return (
-        f"unidentified: the likelihood does not change with {last} here, once any other parameters are refitted. "
-        f"Remove it or set it, for example {example}."
+        f"unidentified: the {fitted.maximised} does not change with {last} here, once any other parameters are "
+        f"refitted. Remove it or set it, for example {example}."
     )
 
 
@@ -363,8 +384,8 @@ def _boundary(fitted: Fitted, held: list[str], trouble: dict[str, Trouble]) -> s
     others = np.isfinite(fitted.covariance[0].diagonal()).any()
     conditional = " The other errors are conditional on this." if others else ""
     return (
-        f"boundary: {'; '.join(places)}. The fit is the maximum, but a standard error would mislead for "
-        f"{listing(held)}: use " + PROFILE_INTERVAL + f".{conditional}"
+        f"boundary: {'; '.join(places)}. The fit is the {'mode' if fitted.has_priors else 'maximum'}, but a standard "
+        f"error would mislead for {listing(held)}: use " + PROFILE_INTERVAL + f".{conditional}"
     )
 
 

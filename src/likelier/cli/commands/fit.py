@@ -21,7 +21,12 @@ def command(
     ],
     models: Models,
     *,
-    method: Annotated[str | None, Flag("Maximum likelihood, the default; least squares; REML.", "mle|lse|reml")] = None,
+    method: Annotated[
+        str | None,
+        Flag(
+            "Maximum likelihood; least squares; REML; the posterior mode, if the text has a prior.", "mle|lse|reml|map"
+        ),
+    ] = None,
     integration: Annotated[str | None, Flag("How random effects are integrated out.", "auto|laplace")] = None,
     by: Annotated[list[str] | None, Flag("Fit each group apart. Repeatable.", "COLUMN")] = None,
     weights: Annotated[str | None, Flag("A column of frequencies.", "COLUMN")] = None,

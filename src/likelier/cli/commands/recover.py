@@ -14,7 +14,7 @@ def command(
     truth: TrueValues = None,
     n: DataSets = 1000,
     method: Annotated[
-        list[str] | None, Flag("How to fit. Give several to set them side by side.", "mle,lse,reml")
+        list[str] | None, Flag("How to fit. Give several to set them side by side.", "mle,lse,reml,map")
     ] = None,
     intervals: Annotated[
         str, Flag("The intervals whose coverage is measured.", "profile|wald|none", means=("confint.method",))

@@ -81,31 +81,35 @@ def _along(fitted: Fitted, position: int, values: Any) -> tuple[Floats, Floats]:
 def likelihood(canvas: Canvas, fits: Models, *, parameter: str | None = None, values: Any = 201) -> None:
     fitted = _only(fits)
     name, position = next(iter(_chosen(fitted, parameter or fitted.setup.names[:1]).items()))
-    (x, loglik), (best,) = _along(fitted, position, values), fitted.loglik
+    (x, loglik), (best,) = _along(fitted, position, values), fitted.height
     # The likelihood of many rows is too small to hold in a number.
-    shift = 0.0 if best > -12 else best
+    shift = 0.0 if best > -12 and not fitted.has_priors else best
     (ax,) = canvas.panels([""])
     ax.plot(x, np.exp(loglik - shift), color=COLOURS[0], linewidth=1.5)
     ax.vlines(fitted.point[position], 0, np.exp(best - shift), color=INK, linestyle=":", linewidth=1)
     ax.set_ylim(bottom=0)
     ax.set_xlabel(canvas.symbol(name))
-    canvas.label("", "likelihood" if shift == 0 else "likelihood, as a share of its maximum")
-    canvas.say(f"The likelihood of {name}, with any other parameters refitted. The dotted line marks the estimate.")
+    canvas.label("", fitted.maximised + ", as a share of its maximum" * bool(shift))
+    canvas.say(
+        f"The {fitted.maximised} of {name}, with any other parameters refitted. The dotted line marks the estimate."
+    )
 
 
 def profile(canvas: Canvas, fits: Models, *, parameters: Names = None, level: float = 0.95) -> None:
     chosen = _chosen(fitted := _only(fits), parameters)
     intervals = confint(fitted, level, "profile", parameters=[*chosen])
-    for ax, name, position in _panels(canvas, chosen, "log-likelihood − maximum"):
+    for ax, name, position in _panels(canvas, chosen, f"log-{fitted.maximised} − maximum"):
         x, loglik = _along(fitted, position, 61)
-        fall = np.where(np.isfinite(loglik), loglik - fitted.loglik, np.nan)
+        fall = np.where(np.isfinite(loglik), loglik - fitted.height, np.nan)
         ax.plot(x, fall, color=COLOURS[0], linewidth=1.5)
         ax.plot(fitted.point[position], 0, "o", color=INK, markersize=4, clip_on=False)
         limits, ends = ax.get_xlim(), [intervals.lower[name], intervals.upper[name]]
         if not np.isnan(ends).any():
             ax.axvspan(*np.clip(ends, *limits), color=COLOURS[0], alpha=0.12, linewidth=0)
         ax.set(xlim=limits, ylim=(-6, max(0.4, np.nanmax(fall, initial=0) + 0.4)))
-    canvas.say(f"Log-likelihoods with the other parameters refitted. Shading is the {100 * level:g}% profile interval.")
+    canvas.say(
+        f"Log-{fitted.maximised}s with the other parameters refitted. Shading is the {100 * level:g}% profile interval."
+    )
 
 
 def surface(canvas: Canvas, fits: Models, *, parameters: Names = None, values: Any = None) -> None:
@@ -118,17 +122,17 @@ def surface(canvas: Canvas, fits: Models, *, parameters: Names = None, values: A
     if min(len(x), len(y)) < 2:
         raise ModelError("A surface needs at least two values of each parameter.")
     fall = np.full((len(y), len(x)), np.nan)
-    fall[rows, columns] = np.minimum(loglik - fitted.loglik, 0)
+    fall[rows, columns] = np.minimum(loglik - fitted.height, 0)
     heights, (ax,) = np.ma.masked_invalid(fall), canvas.panels([""], size=(5.2, 3.9))
     filled = ax.contourf(x, y, heights, np.linspace(-10, 0, 21), cmap="viridis", extend="min")
-    bar = canvas.figure.colorbar(filled, ax=ax, label="Log-likelihood − maximum", ticks=range(-10, 1, 2))
+    bar = canvas.figure.colorbar(filled, ax=ax, label=f"Log-{fitted.maximised} − maximum", ticks=range(-10, 1, 2))
     bar.ax.tick_params(labelsize=9)
     falls = np.log1p(-np.array(_JOINT_LEVELS))
     lines = ax.contour(x, y, heights, falls, colors="black", linewidths=0.6, linestyles="solid")
     ax.clabel(lines, fmt={fall: f"{share:.0%}" for fall, share in zip(falls, _JOINT_LEVELS, strict=True)}, fontsize=7)
     ax.plot(*fitted.point[[*chosen.values()]], "+", color="black", markersize=8, clip_on=False)
     ax.set(**dict(zip(("xlabel", "ylabel"), map(canvas.symbol, chosen), strict=True)))
-    canvas.say("The log-likelihood, with joint confidence regions from χ². White is outside the valid region.")
+    canvas.say(f"The log-{fitted.maximised}, with joint confidence regions from χ². White is outside the valid region.")
 
 
 def bootstrap(
