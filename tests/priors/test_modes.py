@@ -45,6 +45,14 @@ def test_weights_count_rows_and_not_priors():
     assert fit.params["r"] == pytest.approx((13 + 2) / (7 + 2))
 
 
+def test_a_long_table_has_its_prior_once():
+    rng = np.random.default_rng(0)
+    x = rng.integers(1, 4, 200_000)
+    k = rng.poisson(2 * x)
+    fit = lk.fit("k ~ poisson(r*x); prior r ~ gamma(1e5, 1e5)", {"k": k, "x": x})
+    assert fit.params["r"] == pytest.approx((k.sum() + 1e5 - 1) / (x.sum() + 1e5))
+
+
 def test_a_conflict_between_heavy_tails_gives_two_modes():
     fit = lk.fit("y ~ cauchy(m, 1); prior m ~ cauchy(20, 0.5)", {"y": [0.0]})
     expected = [mode(lambda m: stats.cauchy.logpdf(m) + stats.cauchy.logpdf(m, 20, 0.5), [x])[0] for x in (20, 0)]
@@ -191,7 +199,9 @@ def test_four_effects_that_are_sampled_have_the_prior_too():
     j = np.tile(np.arange(4), 50)
     k = rng.binomial(10, special.expit(rng.normal(0.5, 1, (25, 4))[g, j]))
     # Each row has one of the effects, so the integral is a product of plain ones.
-    model = "k ~ binomial(10, Phi(probit(logistic(where(j == 0, a[g], where(j == 1, b[g], where(j == 2, c[g], d[g])))))))"
+    model = (
+        "k ~ binomial(10, Phi(probit(logistic(where(j == 0, a[g], where(j == 1, b[g], where(j == 2, c[g], d[g])))))))"
+    )
     model += "".join(f"; {x}[g] ~ normal(m, s)" for x in "abcd") + "; prior m ~ normal(0, 0.1); prior s ~ gamma(40, 20)"
     fit, (z, w) = lk.fit(model, pd.DataFrame({"g": g, "j": j, "k": k})), np.polynomial.hermite_e.hermegauss(80)
 
@@ -232,7 +242,7 @@ def test_a_bad_prior_is_named(statement, message):
 
 def test_garbled_priors_are_fitted_or_refused_in_words():
     rng = np.random.default_rng(0)
-    words = "prior m s y flat normal beta truncated mixture lba ( ) [ ] , ~ ; = - 0 1 inf 1e308 \"a\" in if".split()
+    words = ['prior', 'm', 's', 'y', 'flat', 'normal', 'beta', 'truncated', 'mixture', 'lba', '(', ')', '[', ']', ',', '~', ';', '=', '-', '0', '1', 'inf', '1e308', '"a"', 'in', 'if']
     whole = [
         "prior m , s ~ normal ( 0 , 1 )",
         "prior s ~ truncated ( cauchy ( 0 , 1 ) , 0 , 1 )",
@@ -247,4 +257,6 @@ def test_garbled_priors_are_fitted_or_refused_in_words():
 
 
 def test_prior_is_still_a_name():
-    assert lk.fit("y ~ normal(prior, 1); prior in [0, 9]; prior prior ~ flat", {"y": Y}).params["prior"] == pytest.approx(Y.mean())
+    assert lk.fit("y ~ normal(prior, 1); prior in [0, 9]; prior prior ~ flat", {"y": Y}).params[
+        "prior"
+    ] == pytest.approx(Y.mean())

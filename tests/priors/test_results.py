@@ -31,7 +31,12 @@ def test_the_summary_and_the_report_speak_of_the_posterior_and_its_priors(tmp_pa
     assert np.isnan([fit.aic, fit.aicc, fit.bic]).all()
     fit.report(tmp_path / "fit.html")
     page = (tmp_path / "fit.html").read_text(encoding="utf-8")
-    for words in ("by the posterior mode", "were b_g ~ normal(0, 1)", "No prior was placed on", "profile of the posterior"):
+    for words in (
+        "by the posterior mode",
+        "were b_g ~ normal(0, 1)",
+        "No prior was placed on",
+        "profile of the posterior",
+    ):
         assert words in page
     assert "maximum of the likelihood" not in page
 
@@ -192,9 +197,9 @@ def test_recovery_shows_the_shrinkage_and_other_plans_say_that_they_ignore_it():
     assert "play no part" in str(lk.power("y ~ normal(0, 1)", KNOWN, 12, {"m": 1}, trials=12, n=20))
 
 
-@pytest.mark.parametrize("flags", [["-m", KNOWN], ["-m", "y ~ normal(m, 1); prior m ~ normal(0, 0.5)", "--method", "map"]])
+@pytest.mark.parametrize("flags", [["-m", KNOWN], ["-m", KNOWN, "--method", "map"]])
 def test_the_command_fits_the_mode(flags, tmp_path, capsys):
     DATA.to_csv(tmp_path / "data.csv", index=False)
     assert not main(["fit", str(tmp_path / "data.csv"), *flags, "--json"])
-    (found,) = json.loads(capsys.readouterr().out)["models"]
+    (found,) = json.loads(capsys.readouterr().out)["fits"]
     assert (found["method"], found["params"]["m"], found["aic"]) == ("map", pytest.approx(MODE), None)

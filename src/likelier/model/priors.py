@@ -150,7 +150,10 @@ class Priors:
     @cached_property
     def poles(self) -> Flags:
         """(2, parameters): the ends of the ranges, lower and upper, at which a density is infinite."""
-        return np.asarray(-np.inf == self.jets(self.bounds.T)[0].T)
+        # At the end itself a family has no density. Beside a pole, the penalty's slope is inverse to the distance.
+        ends = np.nan_to_num(self.bounds, posinf=0, neginf=0)
+        steps = np.fmax(np.spacing(np.abs(ends)), 1e-100) * [[4], [-4]]
+        return np.asarray((self.jets((ends + steps).T)[1].T * steps > _LEAST_POLE) & np.isfinite(self.bounds))
 
     @property
     def has_pole(self) -> Flags:

@@ -24,7 +24,7 @@ def command(
     method: Annotated[
         str | None,
         Flag(
-            "Maximum likelihood; least squares; REML; the posterior mode, if the text has a prior.", "mle|lse|reml|map"
+            "Maximum likelihood; least squares; REML; the posterior mode, the default with a prior.", "mle|lse|reml|map"
         ),
     ] = None,
     integration: Annotated[str | None, Flag("How random effects are integrated out.", "auto|laplace")] = None,
