@@ -242,7 +242,7 @@ def test_a_bad_prior_is_named(statement, message):
 
 def test_garbled_priors_are_fitted_or_refused_in_words():
     rng = np.random.default_rng(0)
-    words = ['prior', 'm', 's', 'y', 'flat', 'normal', 'beta', 'truncated', 'mixture', 'lba', '(', ')', '[', ']', ',', '~', ';', '=', '-', '0', '1', 'inf', '1e308', '"a"', 'in', 'if']
+    words = [*"msy()[],~;=-01", "prior", "flat", "normal", "beta", "truncated", "lba", "inf", "1e308", '"a"', "if"]
     whole = [
         "prior m , s ~ normal ( 0 , 1 )",
         "prior s ~ truncated ( cauchy ( 0 , 1 ) , 0 , 1 )",

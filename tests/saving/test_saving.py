@@ -13,6 +13,7 @@ from likelier import catalogue
 from likelier.api.saving import load
 from likelier.language.includes import with_include
 from likelier.language.parser import parse
+from likelier.language.syntax import Prior
 from likelier.language.unparse import resolved
 from likelier.optimize.verdict import Trouble
 
@@ -169,7 +170,10 @@ ODD = (
 
 @pytest.mark.parametrize("model", [*catalogue.names(), ODD])
 def test_the_resolved_text_has_the_same_syntax_tree(model):
-    assert shape(parse(resolved(model))) == shape(with_include(parse(model)))
+    statements = with_include(parse(model))
+    priors = [one for one in statements if isinstance(one, Prior)]
+    assert shape(parse(resolved(model, priors))) == shape(statements)
+    assert shape(parse(resolved(model))) == shape([one for one in statements if one not in priors])
 
 
 def test_version_1_files_open_whole():

@@ -39,8 +39,8 @@ def models(pattern: str = "*") -> Listing:
 
 
 def model_text(name: str) -> str:
-    """A catalogue model as it is written, with its columns, codings, bounds and source."""
-    return catalogue.text(str(name))
+    """A catalogue model as it is written, with its columns, codings, bounds and source, and its priors as comments."""
+    return catalogue.to_copy(str(name))
 
 
 def read_model(

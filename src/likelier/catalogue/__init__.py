@@ -1,6 +1,7 @@
 """The field's models, as text in the language: `GROUP/NAME.model` is `GROUP.NAME`, and its first line describes it."""
 
 import difflib
+import re
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,13 @@ def text(name: str) -> str:
     if name not in names():
         raise ModelError(unknown(name))
     return (_FOLDER / f"{name.replace('.', '/')}.model").read_text(encoding="utf-8")
+
+
+def to_copy(name: str) -> str:
+    """With its priors as comments. In a copy they would be the user's own, and change how it is fitted."""
+    return (
+        re.sub(r"(?m)^(?=prior \w.*~)", "# ", text(name)) + "# In a copy of this text, uncomment a prior to use it.\n"
+    )
 
 
 def description(name: str) -> str:

@@ -18,9 +18,9 @@ def command(
 
     names = catalogue.matching(name)
     if as_json:
-        found = [{"name": n, "description": catalogue.description(n), "text": catalogue.text(n)} for n in names]
+        found = [{"name": n, "description": catalogue.description(n), "text": catalogue.to_copy(n)} for n in names]
         print(json.dumps(found, indent=2))
     elif names == [name]:
-        print(catalogue.text(name).rstrip())
+        print(catalogue.to_copy(name).rstrip())
     else:
         print(lk.models(name))
