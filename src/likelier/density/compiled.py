@@ -12,7 +12,6 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, offsets, ranges
 from likelier.density.routines import Routines, Variant, routines_of
-from likelier.density.summing import chunks
 from likelier.density.symbolic import Symbolic
 from likelier.graph.expr import Expr
 from likelier.kernel.lowering import operations
@@ -25,6 +24,7 @@ from likelier.model.likelihood import COPIES, STARTS_SEQUENCE, WEIGHT, Likelihoo
 from likelier.model.sample import Sample
 from likelier.model.scanner import RowScanner
 from likelier.model.subsample import FEWEST_POOLED, pooled, subsample
+from likelier.model.summing import chunks
 from likelier.optimize.objective import Objective, Scanner, Wrapper
 from likelier.tables.table import Table
 

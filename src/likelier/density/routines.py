@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.summing import differentiated, summing_routine
 from likelier.density.wide import Term, WideStage, WideSum
 from likelier.errors import ModelError
 from likelier.graph.elementary import plain_log
@@ -21,6 +20,7 @@ from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import COPIES, Likelihood
 from likelier.model.priors import priors_of
 from likelier.model.relaxation import SMOOTHING, relaxation_of
+from likelier.model.summing import differentiated, summing_routine
 from likelier.optimize.objective import layout
 
 # The objective smoothed in full; without its barrier; with sharp kinks; not smoothed; or the violation of its limits.

@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Floats, Ints, offsets
-from likelier.density.summing import chunks, differentiated, summing_routine
 from likelier.graph.derivatives import Derivatives, Pair
 from likelier.graph.elementary import maximum
 from likelier.graph.expr import BY_ROW, NAN, ONE, Expr, constant, equal, total, where
@@ -24,6 +23,7 @@ from likelier.graph.walk import in_order
 from likelier.kernel.routine import BLOCK, Rows, Workspace
 from likelier.kernel.run import record
 from likelier.model.likelihood import STARTS_SEQUENCE
+from likelier.model.summing import chunks, differentiated, summing_routine
 
 # Numbers that the kernel hands over at once: enough for BLAS to reach its speed, few enough to stay in the cache.
 _NUMBERS_AT_ONCE = 2**20

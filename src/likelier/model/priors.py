@@ -13,13 +13,14 @@ import numpy as np
 from likelier.arrays import Flags, Floats
 from likelier.families.base import Family
 from likelier.families.truncated import Truncated
-from likelier.graph.derivatives import differentiate
+from likelier.graph.derivatives import differentiate, gradient
 from likelier.graph.elementary import plain_log
 from likelier.graph.expr import BY_INPUT, BY_PARAMETER, ZERO, Expr, constant, gate, symbol, total
 from likelier.graph.intervals import TINY
-from likelier.graph.walk import Evaluator, evaluate
+from likelier.graph.walk import Evaluator, evaluate, symbols
 from likelier.language.scope import label
-from likelier.language.structure import Prior
+from likelier.language.structure import Prior, Structure, Variable
+from likelier.language.syntax import Titled, bounded_name
 from likelier.model.likelihood import Likelihood
 
 _VALUE = symbol("the value of a parameter", BY_PARAMETER)
@@ -90,12 +91,9 @@ class Priors:
         known = {(one.name, one.levels): one for one in structure.priors or ()}
         variables = [structure.variables[leaf] for leaf in self.parameters]
         self.stated = [known.get((one.name, one.levels), known.get((one.name, ()))) for one in variables]
-        ranges = [[0.0 if leaf.low == TINY else leaf.low, leaf.high] for leaf in self.parameters]
-        for box in (box for box in likelihood.boxes if box.end.is_constant):
-            ranges[box.parameter][box.is_upper] = (min if box.is_upper else max)(
-                ranges[box.parameter][box.is_upper], box.end.low
-            )
+        ranges = _ranges(likelihood)
         self.margins = [_margin(*each) for each in zip(self.parameters, self.stated, ranges, strict=True)]
+        _refuse_overruled_bounds(structure, variables, self.stated, self.margins)
         self.bounds = np.reshape([one[1:] for one in self.margins], (-1, 2)).T
         # Where a model is cut into levels, each has a share of a prior that they have in common.
         self.shares = [symbol(f"share of prior {i}", BY_INPUT) for i in range(len(variables))]
@@ -162,6 +160,42 @@ class Priors:
     @property
     def is_bounded(self) -> bool:
         return not self.poles.any()
+
+
+def _ranges(likelihood: Likelihood) -> list[list[float]]:
+    """With what straight limits among the parameters imply, as w1 + w2 < 1 does for weights above 0."""
+    ranges = {leaf: [0.0 if leaf.low == TINY else leaf.low, leaf.high] for leaf in likelihood.parameters}
+    boxes = (box.limit for box in likelihood.boxes if box.end.is_constant)
+    straight = []
+    for gap in dict.fromkeys(limit.high - limit.low for limit in (*boxes, *likelihood.limits)):
+        if ranges.keys() >= {*(leaves := symbols([gap]))} and not symbols(slopes := gradient(gap, leaves)):
+            rest = float(evaluate(gap, dict.fromkeys(leaves, 0.0)))
+            straight.append((rest, {leaf: x.low for leaf, x in zip(leaves, slopes, strict=True) if x.low}))
+    # Only an end that was open is passed on, so this ends.
+    open_ends = math.inf
+    while open_ends > (open_ends := np.isinf([*ranges.values()]).sum()):
+        for rest, terms in straight:
+            for leaf, slope in terms.items():
+                most = rest + sum(x * ranges[other][x > 0] for other, x in terms.items() if other is not leaf)
+                ranges[leaf][slope < 0] = (min if slope < 0 else max)(ranges[leaf][slope < 0], -most / slope + 0.0)
+    return [*ranges.values()]
+
+
+def _refuse_overruled_bounds(
+    structure: Structure, variables: list[Variable], stated: list[Prior | None], margins: list[Margin]
+) -> None:
+    """A catalogue model's prior must not take back the room that the user has given a parameter."""
+    restrictions = (one for one in structure.outline.restrictions if not isinstance(one.place.source, Titled))
+    own = {found: one for one in restrictions if (found := bounded_name(one))}
+    for variable, prior, margin in zip(variables, stated, margins, strict=True):
+        for side in (0, 1) if prior and not prior.statement.is_own and margin.family else ():
+            assert margin.family
+            end = _support(margin.family)[side]
+            if (bound := own.get((variable.name, bool(side)))) and (end - variable.support[side]) * (0.5 - side) > 0:
+                raise bound.place.error(
+                    f"The catalogue's prior for {variable.name} ends at {label(end)}, within this bound. Write one "
+                    f'that covers it, as in "prior {variable.name} ~ normal(0, 5)".'
+                )
 
 
 def _margin(parameter: Expr, prior: Prior | None, allowed: list[float]) -> Margin:

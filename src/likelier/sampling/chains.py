@@ -13,13 +13,15 @@ CHAINS = 8
 class Chains(NamedTuple):
     """`points` is (units, coordinates, chains, draws), and `evidence` (units, 2), a log and its error.
 
-    By unit too: the share of trajectories that `diverged`, and the `pareto_k` of any independent proposals, or NaN.
+    By unit too: the share of trajectories that `diverged`; and of any independent proposals' weights, their `pareto_k`
+    and the share of the `largest`, or NaN.
     """
 
     points: Floats
     evidence: Floats
     diverged: Floats
     pareto_k: Floats
+    largest: Floats
 
 
 @np.errstate(all="ignore")

@@ -82,7 +82,7 @@ def _mapped(y: Expr, low: Expr | None, high: Expr | None) -> tuple[Expr, Expr]:
 def _links(likelihood: Likelihood) -> tuple[list[int], defaultdict[tuple[Expr, int], list[Expr]]]:
     """An order of the parameters, and for each one and side the bounds that earlier ones set."""
     position = {leaf: i for i, leaf in enumerate(likelihood.parameters)}
-    limits = [x for x in likelihood.limits if position.keys() >= {*symbols([x.low, x.high])} and x.log_slack is None]
+    limits = [x for x in likelihood.limits if position.keys() >= {*symbols([x.low, x.high])}]
     order = [position[leaf] for leaf in dict.fromkeys([*ascending(likelihood), *position])]
     turn, links = {likelihood.parameters[i]: place for place, i in enumerate(order)}, defaultdict(list)
     for gap in dict.fromkeys(limit.high - limit.low for limit in limits):

@@ -21,7 +21,8 @@ from likelier.sampling.modes import Modes
 from likelier.sampling.target import Target
 
 _WINDOWS, _SETTLING = (20, 30, 50), 25
-_ACCEPTED = 0.8
+# The shares of trajectories that are to be accepted, and that may leave the valid region.
+_ACCEPTED, _LOST = 0.8, 0.4
 _QUARTER = math.pi / 2
 _MOST_STEPS, _MOST_PARTS = 200, 4
 # An error in energy that shows a trajectory to have left the posterior.
@@ -48,7 +49,11 @@ def _flat(x: Floats) -> Floats:
 
 
 class Hamiltonian:
-    """The chains' state and tuning. `centres`, (units, coordinates, modes), is NaN beyond a unit's last mode."""
+    """The chains' state and tuning. `centres`, (units, coordinates, modes), is NaN beyond a unit's last mode.
+
+    By unit: the size of the `steps`, the acceptance that is their `aim`, the `times` that cross the posterior, and the
+    `shares` of those that its edges allow.
+    """
 
     def __init__(self, target: Target, modes: Modes, rng: np.random.Generator) -> None:
         self.target, self.rng, self.metric, self.has_edges = target, rng, Metric(), modes.has_edges
@@ -56,7 +61,7 @@ class Hamiltonian:
         centres[:, : modes.draws.shape[2]] = modes.draws.mean(axis=3).mT
         self.centres = np.where(modes.shares[:, None] > 0, centres, np.nan)
         self.steps, self.times = np.full(target.units, target.size**-0.25), np.full(target.units, _QUARTER)
-        self.aim = np.full(target.units, _ACCEPTED)
+        self.aim, self.shares = np.full(target.units, _ACCEPTED), np.ones(target.units)
         each = [valid_starts(target, modes, rng) for _ in range(_FIRST_POINTS)]
         self._learn(np.stack(each, axis=3), np.stack([target.with_gradient(x)[1] for x in each], axis=3), False)
         self._move_to(each[0])
@@ -66,7 +71,7 @@ class Hamiltonian:
     def of_units(self, units: Ints) -> Hamiltonian:
         other = copy.copy(self)
         other.target, other.metric = self.target.of_units(units), self.metric.of_units(units)
-        for name in ("centres", "steps", "times", "aim", "points", "heights", "gradients"):
+        for name in ("centres", "steps", "times", "shares", "aim", "points", "heights", "gradients"):
             setattr(other, name, getattr(self, name)[units])
         return other
 
@@ -108,9 +113,15 @@ class Hamiltonian:
         shapes = (self.points.shape,) * 2 + (self.heights.shape,) * 3
         trace = Trace(*(np.zeros((length, *shape)) for shape in shapes))
         for turn in range(length * thinning):
-            accepted, diverged = self._transition()
+            errors = self._transition()
+            is_lost, accepted = np.isnan(errors), np.nan_to_num(np.exp(-np.maximum(errors, 0)))
+            # To meet the edge of the valid region is no fault of the steps, but of the trajectory's length.
+            is_out = is_lost & self.has_edges
+            diverged = (errors > _DIVERGENT) | (is_lost & ~is_out)
             if is_tuning:
-                self.steps *= np.exp((accepted.mean(axis=1) - self.aim) * 2 / (turn + 2) ** 0.6)
+                rate = 2 / (turn + 2) ** 0.6
+                self.steps *= np.exp(rate * ((accepted - self.aim[:, None]) * ~is_out).mean(axis=1))
+                self.shares = np.minimum(self.shares * np.exp(rate * (_LOST - is_out.mean(axis=1))), 1.0)
             if self.centres.shape[2] > 1:
                 self._jump()
             for kept, x in zip(trace, (self.points, self.gradients, self.heights), strict=False):
@@ -121,11 +132,13 @@ class Hamiltonian:
         return Trace(*(np.moveaxis(x, 0, -1) for x in trace))
 
     @np.errstate(all="ignore")
-    def _transition(self) -> tuple[Floats, Flags]:
-        rng, metric, needed = self.rng, self.metric, self.times / self.steps
+    def _transition(self) -> Floats:
+        """Gives each chain's error in energy, or NaN if it met a point that is not valid."""
+        rng, metric, times = self.rng, self.metric, self.times * self.shares
+        needed = times / self.steps
         count = math.ceil(min(needed.max(), 3 * np.median(needed), _MOST_STEPS) * rng.uniform(0.6, 1.4))
         # An occasional short step lets a chain into a narrow place, and out again.
-        longest = np.minimum(self.steps, 2 * self.times / count)[:, None, None]
+        longest = np.minimum(self.steps, 2 * times / count)[:, None, None]
         step = longest * np.exp(-0.5 * rng.exponential(0.3, (len(longest), 1, self.heights.shape[1])))
         momentum, points, gradients = rng.standard_normal(self.points.shape), self.points, self.gradients
         energy, is_lost = 0.5 * np.square(momentum).sum(axis=1) - self.heights, np.zeros(self.heights.shape, bool)
@@ -137,8 +150,7 @@ class Hamiltonian:
             is_lost |= heights == -np.inf
         error = np.where(is_lost, np.nan, 0.5 * np.square(momentum).sum(axis=1) - heights - energy)
         self._take(rng.standard_exponential(error.shape) > error, points, heights, gradients)
-        # To meet the edge of the valid region is no fault of the steps.
-        return np.nan_to_num(np.exp(-np.maximum(error, 0))), (error > _DIVERGENT) | (is_lost & (not self.has_edges))
+        return error
 
     def _take(self, is_taken: Flags, points: Floats, heights: Floats, gradients: Floats) -> None:
         self.heights = np.where(is_taken, heights, self.heights)
@@ -168,7 +180,7 @@ class Hamiltonian:
         self._move_to(_flat(self.run(_SETTLING, is_tuning=True).points[..., :: -(_SETTLING // parts)][..., :parts]))
         trace = Trace(*(x.reshape(*x.shape[:-2], CHAINS, length) for x in self.run(length // parts, thinning)))
         diverged, units = trace.diverged.mean(axis=(1, 2)), len(self.aim)
-        return Chains(trace.points, copy.copy(self)._bridged(trace), diverged, np.full(units, np.nan)), trace
+        return Chains(trace.points, copy.copy(self)._bridged(trace), diverged, *np.full((2, units), np.nan)), trace
 
     @np.errstate(all="ignore")
     def _bridged(self, trace: Trace) -> Floats:

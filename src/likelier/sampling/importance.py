@@ -221,7 +221,9 @@ def independent_chains(
         kept.append(drawn.reshape(target.units, target.size, CHAINS, -1))
         current = kept[-1][..., -1]
     log_weights = np.hstack(every)
-    share, count = _normalised(log_weights)[1], log_weights.shape[1]
+    (weights, share), count = _normalised(log_weights), log_weights.shape[1]
     with np.errstate(divide="ignore"):
         evidence = np.array([log_mean(log_weights), np.sqrt((1 / share - 1) / count)]).T
-    return Chains(np.concatenate(kept, axis=3), evidence, np.zeros(target.units), pareto_k(log_weights))
+    return Chains(
+        np.concatenate(kept, axis=3), evidence, np.zeros(target.units), pareto_k(log_weights), weights.max(axis=1)
+    )

@@ -15,7 +15,7 @@ from likelier.arrays import Floats, Ints
 
 # A ratio of variances that is not worth a direction.
 _NOTABLE = 1.5
-# The estimate is drawn towards the last one as if by so many points.
+# The estimate is drawn towards the last one as if by so many points, and far less if the points outnumber the axes.
 _PRIOR_POINTS = 3.0
 _MOST_POINTS = 400
 
@@ -77,11 +77,12 @@ class Metric(NamedTuple):
 def _axes(x: Floats, g: Floats) -> tuple[Floats, Floats]:
     basis = np.linalg.qr(np.concatenate([x, g], axis=2))[0] if x.shape[1] > 2 * x.shape[2] else None
     x, g = (y if basis is None else basis.mT @ y for y in (x, g))
-    spread, steepness = (y @ y.mT + _PRIOR_POINTS * np.eye(y.shape[1]) for y in (x, g))
+    prior = _PRIOR_POINTS * np.clip((2 * x.shape[1] / x.shape[2]) ** 4, 1e-4, 1.0)
+    spread, steepness = (y @ y.mT + prior * np.eye(y.shape[1]) for y in (x, g))
     # With LLᵀ for the gradients and C for the draws, the mean is L⁻ᵀ √(LᵀCL) L⁻¹.
     lower = np.linalg.cholesky(steepness)
     values, vectors = np.linalg.eigh(lower.mT @ spread @ lower)
-    root = np.linalg.solve(lower.mT, vectors * np.maximum(values, _PRIOR_POINTS**2)[:, None] ** 0.25)
+    root = np.linalg.solve(lower.mT, vectors * np.maximum(values, prior**2)[:, None] ** 0.25)
     variances, axes = np.linalg.eigh(root @ root.mT)
     logs = np.log(np.maximum(variances, 1e-12))
     logs *= np.abs(logs) > np.log(_NOTABLE)

@@ -187,7 +187,9 @@ class _Judge(NamedTuple):
             needs = np.maximum(wanted / np.minimum(mixed.bulk, mixed.tail), (mixed.rhat - 1) * wanted / _RHAT_CASES)
         # An effect whose sd is fixed at 0 does not vary, and nor does anything in a chain that is stuck.
         needs = np.where(np.ptp(points, axis=3).all(axis=(1, 2)), np.fmax.reduce(needs, axis=1, initial=0.0), np.inf)
-        status = np.where((needs > 1) | (chains.pareto_k > HIGHEST_K), UNCONVERGED, OK)
+        # Pareto's k knows no scale. A tail whose largest weight is worth less than one independent draw hides little.
+        is_heavy = (chains.pareto_k > HIGHEST_K) & (chains.largest * wanted > 1)
+        status = np.where((needs > 1) | is_heavy, UNCONVERGED, OK)
         status[(needs > DRAWS_PER_CASE) & (found.modes[own] > 1)] = MULTIMODAL
         status[(chains.diverged > MOST_DIVERGED) & (status < DIVERGENT)] = DIVERGENT
         found.status[own], found.draws[own], found.mixing[own] = status, draws, np.stack(mixed, axis=2)

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.summing import summing_routine
 from likelier.graph.expr import BY_INPUT, MUL, Expr, symbol, total
 from likelier.graph.scan import Differentiated, State
 from likelier.kernel.routine import Routine, Rows, Workspace
 from likelier.kernel.run import NO_ROWS, run
 from likelier.model.sample import Sample
+from likelier.model.summing import summing_routine
 
 
 @dataclass(frozen=True, eq=False)

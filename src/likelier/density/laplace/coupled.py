@@ -21,10 +21,10 @@ from likelier.density.laplace.modes import Mode, Place, joint_place
 from likelier.density.laplace.passes import BackwardPass, row_inputs
 from likelier.density.laplace.precision import Precision
 from likelier.density.laplace.predictors import Predictors
-from likelier.density.summing import differentiated
 from likelier.graph.expr import BY_PARAMETER, MUL, ZERO, symbol, total
 from likelier.graph.scan import changed
 from likelier.graph.walk import substitute
+from likelier.model.summing import differentiated
 
 
 @lru_cache(maxsize=64)

@@ -17,7 +17,6 @@ from likelier.arrays import Flags, Ints
 from likelier.density.laplace.factors import Orders, factors_of
 from likelier.density.laplace.kinks import has_jump, rounded, sharp_nodes
 from likelier.density.laplace.passes import Pass, row_inputs
-from likelier.density.summing import differentiated
 from likelier.graph.derivatives import gradient
 from likelier.graph.expr import ADD, BY_PARAMETER, BY_ROW, DIV, MUL, NEG, SUB, ZERO, Expr, gate, symbol, total
 from likelier.graph.intervals import POSITIVE
@@ -27,6 +26,7 @@ from likelier.graph.walk import in_order, rebuild, substitute, symbols
 from likelier.kernel.lowering import operations
 from likelier.model.hierarchy import columns_in_states, hierarchy_of
 from likelier.model.likelihood import Likelihood
+from likelier.model.summing import differentiated
 
 _NONLINEAR = 2
 

@@ -18,7 +18,6 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.density.marginal.routines import SHARE, barriers
-from likelier.density.summing import differentiated, summing_routine
 from likelier.density.wide import Term, WideStage, WideSum
 from likelier.graph.derivatives import gradient
 from likelier.graph.elementary import exp, plain_log, square
@@ -32,6 +31,7 @@ from likelier.model.hierarchy import hierarchy_of, varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import SMOOTHING, relaxation_of, with_rounded_kinks
 from likelier.model.sample import Sample, evaluator
+from likelier.model.summing import differentiated, summing_routine
 from likelier.optimize.objective import layout
 
 Kind: TypeAlias = Literal["jet", "moments"]

@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from likelier.density.summing import differentiated, summing_routine
 from likelier.density.wide import Term, WideStage, WideSum
 from likelier.graph.derivatives import Jet, differentiate, gradient
 from likelier.graph.elementary import square
@@ -23,6 +22,7 @@ from likelier.language import limits
 from likelier.model.hierarchy import hierarchy_of, varies_by_effect
 from likelier.model.likelihood import Likelihood
 from likelier.model.relaxation import SMOOTHING, relaxation_of
+from likelier.model.summing import differentiated, summing_routine
 from likelier.optimize.objective import layout
 
 # The value alone; with derivatives by the standard effects; with all derivatives; or how many rows are invalid.
