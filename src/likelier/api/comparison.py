@@ -13,9 +13,11 @@ from likelier.api.results import Fit, Fits, result_of
 from likelier.api.values import ByName, Printed, index_of
 from likelier.errors import Message, ModelError, call, listing, prefixed
 from likelier.fitting.fitted import Fitted
-from likelier.report.comparison import Compared, Ranking, averaged, check_ranking, compared, tested
+from likelier.report.comparison import Compared, Ranking, averaged, check_ranking, tested
+from likelier.report.ranking import ranked
 from likelier.report.tables import as_text
 from likelier.report.text import warn
+from likelier.selection.criteria import OF_POSTERIORS
 from likelier.tables.sources import as_table
 
 if TYPE_CHECKING:
@@ -109,6 +111,7 @@ def compare(
     cv: int | str | None = None,
     cluster: str | None = None,
     fia: bool = False,
+    draws: int | None = None,
     seed: int = 0,
     executor: Any = None,
     **options: Any,
@@ -118,21 +121,30 @@ def compare(
     Parameters
     ----------
     fits
-        Results of `lk.fit` by name, or a list of them. With `data`, model texts, fitted with `options` such as `by`.
+        Results of `lk.fit` or `lk.sample`, by name or in a list. With `data`, model texts, fitted with `options` such
+        as `by`.
     criterion
-        "aic", "aicc", "bic", "fia" or "cv". By default "cv" if that is asked for and finite, and else "aic".
+        "aic", "aicc", "bic", "fia" or "cv". By default "cv" if that is asked for and finite, and else "aic". For models
+        with priors "evidence", their default, or "loo" for PSIS-LOO. These two fit texts with their priors.
     cv
         A number of folds; "loo" to leave out one row at a time; or a column, to leave out one of its levels at a time.
     cluster
-        With a number of folds, a column whose levels are kept whole.
+        With a number of folds or the criterion "loo", a column whose levels are kept whole.
     fia
         Adds minimum description length by the Fisher information approximation: `lk.complexity` less `loglik`.
+    draws
+        From the posterior of each model that has priors and is not yet sampled: 1,000 for "evidence", 4,000 for "loo".
     """
-    check_ranking(ranking := Ranking(criterion, cv, cluster, fia, seed))
+    check_ranking(ranking := Ranking(criterion, cv, cluster, fia, seed, draws))
+    if criterion in OF_POSTERIORS and data is not None and options.get("method") is None:
+        options["method"] = "map"
     named = _fitted_by_name(fits, data, options, {"seed": seed, "executor": executor})
-    found = compared({name: _fitted(name, fit) for name, fit in named.items()}, ranking, executor)
-    refits = {name: result_of(x, named[name]._index) for name, x in found.fits.items() if x is not named[name]._fitted}
-    return Comparison(ByName({name: refits.get(name, named[name]) for name in found.fits}), found)
+    sources = {name: x._drawn if hasattr(x, "_drawn") else _fitted(name, x) for name, x in named.items()}
+    found = ranked(sources, ranking, executor)
+    for name, source in sources.items():
+        if isinstance(source, Fitted) and found.fits[name] is not source:
+            named[name] = result_of(found.fits[name], named[name]._index)
+    return Comparison(ByName({name: named[name] for name in found.fits}), found)
 
 
 def lrt(null: Any, full: Any, *, method: str = "auto", n: int = 999, seed: int = 0, executor: Any = None) -> RatioTest:
@@ -157,11 +169,15 @@ def _fitted(name: str, fit: Any) -> Fitted:
     return fit._fitted
 
 
+def _is_result(given: Any) -> bool:
+    return hasattr(given, "_drawn") or hasattr(given, "_fitted")
+
+
 def _fitted_by_name(fits: Any, data: Any, options: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
-    if isinstance(fits, str) or hasattr(fits, "_fitted") or not isinstance(fits, Iterable):
+    if isinstance(fits, str) or _is_result(fits) or not isinstance(fits, Iterable):
         raise ModelError('compare takes several models by name, such as {"power": fit1, "exponential": fit2}.')
     named = by_name(fits)
-    unfitted = [] if data is None else [name for name, model in named.items() if not hasattr(model, "_fitted")]
+    unfitted = [] if data is None else [name for name, model in named.items() if not _is_result(model)]
     if unknown := [name for name in options if not unfitted or name not in _OF_FIT]:
         raise ModelError(
             f"compare has no option {listing(unknown)}. "

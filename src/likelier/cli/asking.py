@@ -40,7 +40,10 @@ class Asking(NamedTuple):
         list[str] | None, Flag('A function of the parameters, as "log(2)/w2". Repeatable.', "EXPRESSION")
     ] = None
     at: Annotated[list[str] | None, Flag("Values of the columns that --derive, --means and --test use.", "T=5")] = None
-    criterion: Annotated[str | None, Flag("What ranks the models.", choices=("aic", "aicc", "bic", "fia", "cv"))] = None
+    criterion: Annotated[
+        str | None, Flag("What ranks the models.", choices=("aic", "aicc", "bic", "fia", "cv", "evidence", "loo"))
+    ] = None
+    draws: Annotated[int | None, Flag("From each posterior, for --criterion evidence or loo.", "N")] = None
     cv: Annotated[
         str | None, Flag("Cross-validate: by folds, by row, or by a column's levels.", "FOLDS|loo|COLUMN")
     ] = None
@@ -92,9 +95,14 @@ class Asking(NamedTuple):
         from likelier.report.analysis import Requests
 
         folds = self.cv is not None and (self.cv.isdecimal() or self.cv == "loo")
-        clustered = self.robust or folds or (self.bootstrap and self.resample in (None, "cluster"))
+        clustered = (
+            self.robust or folds or self.criterion == "loo" or (self.bootstrap and self.resample in (None, "cluster"))
+        )
         needs = [
-            *((f"--{x}", getattr(self, x), "two or more models", models > 1) for x in ("lrt", "cv", "criterion")),
+            *(
+                (f"--{x}", getattr(self, x), "two or more models", models > 1)
+                for x in ("lrt", "cv", "criterion", "draws")
+            ),
             ("--resample", self.resample, "--bootstrap N", self.bootstrap is not None),
             *(
                 (f"--check-{x}", getattr(self, f"check_{x}"), "--check", self.check)
@@ -104,7 +112,7 @@ class Asking(NamedTuple):
             ("--means-of", self.means_of, "--means", self.means),
             ("--adjust", self.adjust, "--means", self.means),
             *((f"--{x}", getattr(self, x), "--test", self.test) for x in ("between", "within")),
-            ("--cluster", self.cluster, "--robust, --bootstrap N or --cv FOLDS", clustered),
+            ("--cluster", self.cluster, "--robust, --bootstrap N, --cv FOLDS or --criterion loo", clustered),
         ]
         for flag, given, partner, present in needs:
             if given and not present:

@@ -66,6 +66,7 @@ class Requests(NamedTuple):
     check_statistic: Any = "mean"
     check_bins: Any = None
     simulations: int | None = None
+    draws: int | None = None
 
     def for_report(self, fits: Mapping[str, Fitted]) -> Requests:
         """A report always has intervals."""
@@ -241,16 +242,17 @@ class Analysis:
         return checking.abridged(finding)
 
     def _compare(self, ranking: Ranking | None) -> Compared | None:
-        from likelier.report.comparison import Ranking, compared
+        from likelier.report.comparison import Ranking
+        from likelier.report.ranking import ranked
 
         asked = self.requests
         if ranking is None or asked.cv is not None:
-            cluster = asked.cluster if isinstance(asked.cv, int) or asked.cv == "loo" else None
-            ranking = Ranking(None, asked.cv, cluster, seed=asked.seed)
+            cluster = asked.cluster if isinstance(asked.cv, int) or "loo" in (asked.cv, asked.criterion) else None
+            ranking = Ranking(None, asked.cv, cluster, seed=asked.seed, draws=asked.draws)
         try:
-            return compared(self.fits, ranking._replace(criterion=asked.criterion or ranking.criterion), self.executor)
+            return ranked(self.fits, ranking._replace(criterion=asked.criterion or ranking.criterion), self.executor)
         except LikelierError as error:
-            if asked.criterion or asked.cv is not None:
+            if asked.criterion or asked.cv is not None or asked.draws is not None:
                 raise
             self.notes.append("The models were not compared. " + message_of(error))
             return None

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats
+from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, joined, listing, named, option, prefixed
 from likelier.fitting.equal_terms import for_laplace, for_reml
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import checked_seed
+from likelier.fitting.setup import Setup
 from likelier.inference.options import checked_choice, checked_replicates
 from likelier.optimize.verdict import BOUNDARY, STATUSES, UNBOUNDED
 from likelier.report import methods
@@ -32,7 +33,12 @@ if TYPE_CHECKING:
     from likelier.selection.ratio import Ratio
 
 _SHOWN: tuple[str, ...] = ("loglik", "k", "nobs", "r2", "aic", "aicc", "bic", "fia", "fia_error", "cv", "cv_se")
-_SHOWN += ("delta", "delta_cv_se", "weight", "wins", "frequency", "protected_exceedance", "status")
+_OVER_GROUPS = ("wins", "frequency", "protected_exceedance", "status")
+_SHOWN += ("delta", "delta_cv_se", "weight", *_OVER_GROUPS)
+_SHOWN_BY = {
+    "evidence": ("log_evidence", "evidence_error", "log_bayes_factor", "probability", *_OVER_GROUPS),
+    "loo": ("elpd", "elpd_se", "delta_elpd", "delta_elpd_se", "p_loo", "bad_k", *_OVER_GROUPS),
+}
 
 
 class Ranking(NamedTuple):
@@ -43,12 +49,13 @@ class Ranking(NamedTuple):
     cluster: str | None = None
     fia: bool = False
     seed: int = 0
+    draws: int | None = None
 
 
 class Compared(NamedTuple):
     """`fits` are best first, and `ranking` names its criterion. Only a study has `groups` and an `omnibus_risk`."""
 
-    fits: dict[str, Fitted]
+    fits: Mapping[str, Fitted]
     ranking: Ranking
     table: pd.DataFrame
     groups: pd.DataFrame | None
@@ -60,27 +67,26 @@ class Compared(NamedTuple):
     def finding(self) -> Finding:
         title = f"Best first by {methods.CRITERIA[str(self.ranking.criterion)]}"
         title += ", summed over groups" * (self.groups is not None)
-        shown = self.table[[column for column in _SHOWN if column in self.table]].dropna(axis=1, how="all")
+        columns = _SHOWN_BY.get(str(self.ranking.criterion), _SHOWN)
+        shown = self.table[[column for column in columns if column in self.table]].dropna(axis=1, how="all")
         return Finding("comparison", title, shown, self.notes, self.method)
 
 
 def check_ranking(ranking: Ranking) -> None:
-    criterion, cv, cluster, _, seed = ranking
+    criterion, cv, cluster, _, seed, _ = ranking
     checked_seed(seed)
     if criterion is not None:
-        criteria.check_criterion(criterion, cv is not None)
-    if cluster is not None and (cv is None or (isinstance(cv, str) and cv != "loo")):
+        criteria.check_criterion(criterion, cv is not None, (*criteria.CRITERIA, *criteria.OF_POSTERIORS))
+    if cluster is not None and criterion != "loo" and (cv is None or (isinstance(cv, str) and cv != "loo")):
         example = option("cv", 10) + ", " + option("cluster", "subject")
-        raise ModelError(named("cluster") + " goes with a number of folds, as in " + example + ".")
+        loo = option("criterion", "loo")
+        raise ModelError(named("cluster") + " goes with a number of folds, as in " + example + ", or with " + loo + ".")
 
 
 def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None) -> Compared:
-    import pandas as pd
-
-    check_ranking(ranking)
-    _refuse_criteria_under_priors(fits, ranking)
+    """Of point estimates."""
     fits, refitting = _on_equal_terms(fits, ranking.cv is not None)
-    (criterion, cv, cluster, fia, seed), lined = ranking, lined_up(fits)
+    (criterion, cv, cluster, fia, seed, _), lined = ranking, lined_up(fits)
     check_comparable(lined, "" if cv is None else "cross-validation")
     first, tally = next(iter(lined.values())), _Tally(lined)
     if cv is not None:
@@ -92,34 +98,20 @@ def compared(fits: Mapping[str, Fitted], ranking: Ranking, executor: Any = None)
         "cv" if cv is not None and np.isfinite(tally.scores.by("cv").sum(axis=1)).any() else "aic"
     )
     values, notes = tally.scores.by(criterion, tally.penalties), tally.notes
-    if not np.isfinite(total := values.sum(axis=1)).any():
+    if not np.isfinite(values.sum(axis=1)).any():
         raise ModelError(joined(" ", [f"No model has a finite {criterion}. Use another criterion.", *notes]))
-    tally.columns |= _evidence(total)
-    order, risk, groups = criteria.ranked(total), np.nan, None
-    names = [list(fits)[index] for index in order]
-    if first.setup.by:
-        risk = tally.select_in_population(values)
-        within = {key: x[order].T for key, x in tally.by_unit.items()}
-        groups = frame(first, np.arange(first.density.units), within, "model", names)
-    status = [_verdicts(fitted) for fitted in lined.values()]
-    table = pd.DataFrame(tally.columns | {"status": status}, pd.Index(list(fits), name="model")).iloc[order]
+    table, groups, risk = tally.tables(values, first.setup, {name: _verdicts(fitted) for name, fitted in lined.items()})
     warn(notes)
-    notes += refitting
-    if 0 < len(own := [name for name, fitted in fits.items() if methods.is_as_written(fitted)]) < len(fits):
-        notes.append(f"This holds if {listing(own)} kept every constant, as the language's families do.")
-    method = " ".join([*refitting, _ranked_by(criterion, first), *tally.steps])
+    notes += refitting + constants_notes({name: fitted.setup for name, fitted in fits.items()})
+    method = " ".join([*refitting, ranked_by(criterion, first.setup), *tally.steps])
     ranking = Ranking(criterion, cv if cv is None or isinstance(cv, str) else int(cv), cluster, bool(fia), int(seed))
-    return Compared({name: fits[name] for name in names}, ranking, table, groups, risk, tuple(notes), method)
+    return Compared({name: fits[name] for name in table.index}, ranking, table, groups, risk, tuple(notes), method)
 
 
-def _refuse_criteria_under_priors(fits: Mapping[str, Fitted], ranking: Ranking) -> None:
-    """Cross-validation alone scores the estimates as they are, however they were found."""
-    if ranking.cv is None or ranking.fia or ranking.criterion not in (None, "cv"):
-        for name, fitted in fits.items():
-            fitted.refuse_priors(
-                f"{name} is a posterior mode, and AIC, BIC and FIA are for a maximum of the likelihood. Rank by "
-                "cross-validation, as with " + option("cv", 10) + ", or do without priors."
-            )
+def constants_notes(setups: Mapping[str, Setup]) -> list[str]:
+    own = [name for name, setup in setups.items() if methods.is_as_written(setup)]
+    is_mixed = 0 < len(own) < len(setups)
+    return [f"This holds if {listing(own)} kept every constant, as the language's families do."] if is_mixed else []
 
 
 def _on_equal_terms(fits: Mapping[str, Fitted], is_predictive: bool = False) -> tuple[dict[str, Fitted], list[str]]:
@@ -135,34 +127,65 @@ def _refitted(fits: Mapping[str, Fitted]) -> str:
     return f"{listing(fits)} {'were' if len(fits) > 1 else 'was'} refitted"
 
 
-class _Tally:
+class Tally:
     """Gathers the table's `columns`, those `by_unit`, the notes, and the `steps` in the words of a methods section."""
 
+    def __init__(self, notes: list[str], by_unit: dict[str, Floats], columns: dict[str, Any]) -> None:
+        self.notes, self.by_unit, self.columns, self.steps = notes, by_unit, columns, list[str]()
+
+    def summed(self, name: str, by_unit: Floats) -> Floats:
+        self.by_unit[name], self.columns[name] = by_unit, (total := np.asarray(by_unit.sum(axis=1)))
+        return total
+
+    def select_in_population(self, values: Floats) -> float:
+        """Adds the winners and the random-effects selection, and returns the omnibus risk."""
+        usable = ~np.isnan(values).any(axis=0) & np.isfinite(values).any(axis=0)
+        if lacking := (~usable).sum():
+            self.notes.append(f"{lacking:,} groups lack the criterion, and count in neither wins nor frequencies.")
+        found = criteria.select_in_population(-values[:, usable] / 2)
+        self.columns |= {"wins": criteria.choices(values[:, usable]).sum(axis=1), "frequency": found.frequency}
+        self.columns |= {"exceedance": found.exceedance, "protected_exceedance": found.protected}
+        self.by_unit |= _evidence(values) | {"posterior": np.full(values.shape, np.nan)}
+        self.by_unit["posterior"][:, usable] = found.posterior
+        self.steps.append(methods.SELECTION)
+        return found.omnibus_risk
+
+    def tables(
+        self, values: Floats, setup: Setup, status: Mapping[str, str]
+    ) -> tuple[pd.DataFrame, pd.DataFrame | None, float]:
+        """Ranked by `values`, deviances by model and unit: the models' table, the groups', and the omnibus risk."""
+        import pandas as pd
+
+        self.columns |= _evidence(total := values.sum(axis=1))
+        order, index, risk, groups = criteria.ranked(total), pd.Index(list(status), name="model"), np.nan, None
+        if setup.by:
+            risk = self.select_in_population(values)
+            within = {key: x[order].T for key, x in self.by_unit.items()}
+            groups = frame(setup, np.arange(values.shape[1]), within, "model", list(index[order]))
+        return pd.DataFrame(self.columns | {"status": list(status.values())}, index).iloc[order], groups, risk
+
+
+class _Tally(Tally):
     def __init__(self, fits: Mapping[str, Fitted]) -> None:
         self.fits, self.scores = fits, criteria.scores_of(fits.values())
         self.penalties: Floats | float = np.nan
-        self.steps: list[str] = []
-        self.notes = _left_out(next(iter(fits.values()))) + _fairness_notes(fits, self.scores)
-        self.by_unit = {"loglik": self.scores.loglik, "nobs": self.scores.nobs}
-        nobs, known_r2 = self.scores.nobs.sum(axis=1), (x.r2[~np.isnan(x.r2)] for x in fits.values())
-        self.columns: dict[str, Any] = {
+        notes = left_out(next(iter(fits.values())).setup) + _fairness_notes(fits, self.scores)
+        known_r2 = (x.r2[~np.isnan(x.r2)] for x in fits.values())
+        columns = {
             "loglik": self.scores.loglik.sum(axis=1),
             "k": self.scores.k.sum(axis=1).astype(np.int64),
-            "nobs": nobs.astype(np.int64) if (nobs == np.rint(nobs)).all() else nobs,
+            "nobs": total_trials(self.scores.nobs),
             "r2": [r2.mean() if len(r2) else np.nan for r2 in known_r2],
         }
+        super().__init__(notes, {"loglik": self.scores.loglik, "nobs": self.scores.nobs}, columns)
         for name in criteria.INFORMATION_CRITERIA:
-            total = self._summed(name, self.scores.by(name))
+            total = self.summed(name, self.scores.by(name))
             self.columns |= _evidence(total, f"_{name}")
-
-    def _summed(self, name: str, by_unit: Floats) -> Floats:
-        self.by_unit[name], self.columns[name] = by_unit, (total := np.asarray(by_unit.sum(axis=1)))
-        return total
 
     def cross_validate(self, cv: int | str, cluster: str | None, seed: int, executor: Any) -> None:
         validation = cross_validate(self.fits.values(), cv, cluster, seed, executor)
         self.scores = self.scores._replace(cv=validation.by_unit)
-        total = self._summed("cv", self.scores.cv)
+        total = self.summed("cv", self.scores.cv)
         self.columns |= {"cv_se": validation.errors(), "delta_cv": criteria.differences(-total)}
         self.columns["delta_cv_se"] = validation.errors(less=int(np.argsort(-total)[0]))
         self.steps.append(methods.cross_validation(*validation))
@@ -192,25 +215,17 @@ class _Tally:
                 found[name] = penalties_of_fit(fitted, seed, executor)
         self.notes += penalty_notes({name: own[self.scores.nobs[0].argmin()] for name, own in found.items()})
         self.penalties = penalties = np.array([[one.value for one in own] for own in found.values()])
-        total = self._summed("fia", self.scores.by("fia", penalties) / 2)
+        total = self.summed("fia", self.scores.by("fia", penalties) / 2)
         # The units share their random numbers, so their errors add.
         self.columns["fia_error"] = [sum(one.error for one in own) for own in found.values()]
         self.columns |= {"penalty": penalties.sum(axis=1), "delta_fia": criteria.differences(total)}
         self.columns["weight_fia"] = criteria.weights(2 * total)
         self.steps.append(methods.DESCRIPTION_LENGTH)
 
-    def select_in_population(self, values: Floats) -> float:
-        """Adds the winners and the random-effects selection, and returns the omnibus risk."""
-        usable = ~np.isnan(values).any(axis=0) & np.isfinite(values).any(axis=0)
-        if lacking := (~usable).sum():
-            self.notes.append(f"{lacking:,} groups lack the criterion, and count in neither wins nor frequencies.")
-        found = criteria.select_in_population(-values[:, usable] / 2)
-        self.columns |= {"wins": criteria.choices(values[:, usable]).sum(axis=1), "frequency": found.frequency}
-        self.columns |= {"exceedance": found.exceedance, "protected_exceedance": found.protected}
-        self.by_unit |= _evidence(values) | {"posterior": np.full(values.shape, np.nan)}
-        self.by_unit["posterior"][:, usable] = found.posterior
-        self.steps.append(methods.SELECTION)
-        return found.omnibus_risk
+
+def total_trials(by_unit: Floats) -> Any:
+    nobs = by_unit.sum(axis=1)
+    return nobs.astype(np.int64) if (nobs == np.rint(nobs)).all() else nobs
 
 
 def _evidence(values: Floats, suffix: str = "") -> dict[str, Floats]:
@@ -218,18 +233,22 @@ def _evidence(values: Floats, suffix: str = "") -> dict[str, Floats]:
 
 
 def _verdicts(fitted: Fitted) -> str:
-    counts = Counter(fitted.estimates.verdicts.status.tolist())
-    if not fitted.setup.by:
-        return STATUSES[max(counts)]
-    return ", ".join(f"{count} {STATUSES[status]}" for status, count in sorted(counts.items()))
+    return status_counts(fitted.estimates.verdicts.status, STATUSES, bool(fitted.setup.by))
 
 
-def _left_out(fitted: Fitted) -> list[str]:
-    groups = fitted.setup.groups
+def status_counts(statuses: Ints, words: Sequence[str], is_study: bool) -> str:
+    counts: Counter[int] = Counter(statuses.tolist())
+    if not is_study:
+        return words[max(counts)]
+    return ", ".join(f"{count} {words[status]}" for status, count in sorted(counts.items()))
+
+
+def left_out(setup: Setup, needed: str = "maximum") -> list[str]:
+    groups = setup.groups
     if len(missing := np.delete(np.arange(len(groups)), groups.fitted)) == 0:
         return []
     some = listing(f"({groups.describe(group)})" for group in missing[:3])
-    return [f"{len(missing):,} of {len(groups):,} groups are left out, as some model has no maximum there: {some}."]
+    return [f"{len(missing):,} of {len(groups):,} groups are left out, as some model has no {needed} there: {some}."]
 
 
 def _fairness_notes(fits: Mapping[str, Fitted], scores: Scores) -> list[str]:
@@ -248,10 +267,10 @@ def _fairness_notes(fits: Mapping[str, Fitted], scores: Scores) -> list[str]:
     return notes
 
 
-def _ranked_by(criterion: str, fitted: Fitted) -> str:
-    count, groups = fitted.density.units, len(fitted.setup.groups)
-    summed = f", summed over {counted(count, 'group')}" * bool(fitted.setup.by)
-    summed += f" of the {groups:,}, those in which every model had a maximum" * (count < groups)
+def ranked_by(criterion: str, setup: Setup, needed: str = "maximum") -> str:
+    count, groups = setup.density.units, len(setup.groups)
+    summed = f", summed over {counted(count, 'group')}" * bool(setup.by)
+    summed += f" of the {groups:,}, those in which every model had a {needed}" * (count < groups)
     return f"Models were ranked by {methods.CRITERIA[criterion]}{summed}."
 
 
@@ -304,7 +323,7 @@ def tested(
     each = np.where(found.simulated | bool(found.calibrating and len(units) == 1), "bootstrap", each)
     table = frame(null, units, {"statistic": found.statistic, "df": df, "p": found.p, "method": each})
     used = "bootstrap" if found.simulated.any() or found.calibrating else found.theory if units[1:].any() else each[0]
-    notes = (*refitting, *_left_out(null), *_test_notes(found))
+    notes = (*refitting, *left_out(null.setup), *_test_notes(found))
     return Tested(float(found.statistic.sum()), int(df.sum()), found.overall_p, str(used), notes, table, found)
 
 

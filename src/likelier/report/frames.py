@@ -11,6 +11,7 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.inputs import generator
+from likelier.fitting.setup import Setup
 from likelier.inference.options import checked_choice, checked_count, checked_level
 from likelier.model.groups import groups_of
 from likelier.report.text import warn
@@ -25,30 +26,30 @@ _ENDS = {"bound": "is a bound", "failed": "not found"}
 
 
 def frame(
-    fitted: Fitted, units: Ints, columns: Mapping[str, Any], label: str = "", labels: Sequence[Any] = ()
+    fitted: Fitted | Setup, units: Ints, columns: Mapping[str, Any], label: str = "", labels: Sequence[Any] = ()
 ) -> pd.DataFrame:
     """Each column is (units, labels), or (units,) without a `label`. A group that is not among the units is blank."""
     import pandas as pd
 
-    width = len(labels) if label else 1
+    setup, width = fitted if isinstance(fitted, Setup) else fitted.setup, len(labels) if label else 1
     shaped = {name: np.asarray(x).reshape(len(units), width) for name, x in columns.items()}
-    if not fitted.setup.by:
+    if not setup.by:
         return pd.DataFrame({name: x[0] for name, x in shaped.items()}, pd.Index(labels, name=label) if label else None)
-    groups = fitted.setup.groups
+    groups = setup.groups
     cells = {label: np.tile(np.array(labels, object), len(groups))} if label else {}
     for name, x in shaped.items():
         is_text = x.dtype.kind in "OU"
         padded = np.full((len(groups), width), "failed" if is_text else np.nan, object if is_text else float)
         padded[groups.fitted[units]] = x
         cells[name] = x.ravel() if len(units) == len(groups) else padded.ravel()
-    return _with_keys(fitted, np.repeat(np.arange(len(groups)), width), pd.DataFrame(cells))
+    return _with_keys(setup, np.repeat(np.arange(len(groups)), width), pd.DataFrame(cells))
 
 
-def _with_keys(fitted: Fitted, groups: Ints, *tables: pd.DataFrame) -> pd.DataFrame:
+def _with_keys(setup: Setup, groups: Ints, *tables: pd.DataFrame) -> pd.DataFrame:
     """Side by side, after the key columns of each row's group."""
     import pandas as pd
 
-    table = pd.concat([fitted.setup.groups.keys(groups), *tables], axis=1)
+    table = pd.concat([setup.groups.keys(groups), *tables], axis=1)
     return table.set_axis(distinct(table.columns), axis=1)
 
 
@@ -67,7 +68,7 @@ def points_table(fitted: Fitted, units: Ints, points: Floats, **more: Floats) ->
     import pandas as pd
 
     table = pd.DataFrame(np.vstack([points, *more.values()]).T, columns=distinct([*fitted.setup.names, *more]))
-    return _with_keys(fitted, fitted.setup.groups.fitted[units], table) if fitted.setup.by else table
+    return _with_keys(fitted.setup, fitted.setup.groups.fitted[units], table) if fitted.setup.by else table
 
 
 def optima_table(fitted: Fitted) -> pd.DataFrame:
@@ -133,7 +134,7 @@ def study_table(fitted: Fitted, notes: Any, intervals: pd.DataFrame | None = Non
         "nobs",
     )
     rest = {name: groups.spread(getattr(fitted, name)) for name in shown} | {"status": statuses(fitted), "note": notes}
-    return _with_keys(fitted, np.arange(len(groups)), numbers, pd.DataFrame(rest))
+    return _with_keys(fitted.setup, np.arange(len(groups)), numbers, pd.DataFrame(rest))
 
 
 def interval_ends(fitted: Fitted, intervals: pd.DataFrame | None) -> dict[str, Floats]:

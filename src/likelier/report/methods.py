@@ -19,6 +19,7 @@ from likelier.errors import listing
 from likelier.families.base import Family
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.saving import Loaded
+from likelier.fitting.setup import Setup
 from likelier.inference.references import Basis
 from likelier.optimize.search import Sought
 from likelier.optimize.verdict import BOUNDARY, OK, STATUSES
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from likelier.selection.ratio import Ratio
 
 CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC", "fia": "FIA", "cv": "cross-validated log-likelihood"}
+CRITERIA |= {"evidence": "log evidence", "loo": "expected log predictive density (PSIS-LOO)"}
 DESCRIPTION_LENGTH = "The integral in the Fisher information approximation (FIA) was taken by importance sampling."
 SELECTION = "Model frequencies and protected exceedance probabilities came from random-effects model selection."
 _OUTCOMES = {
@@ -83,7 +85,7 @@ def fitting(fits: Mapping[str, Fitted]) -> Iterator[str]:
     yield f"We fitted {subject}{shared}{',' * (',' in shared)} with likelier{f' {__version__}' * is_own}."
     if not shared:
         yield from attributed({name: [f"Estimation was {way}."] for name, way in ways.items()}).values()
-    if not any(fitted.is_least_squares or is_as_written(fitted) for fitted in fits.values()):
+    if not any(fitted.is_least_squares or is_as_written(fitted.setup) for fitted in fits.values()):
         yield "Log-likelihoods include all constants."
     for topic in (_likelihood, _priors, _data, _search, _errors):
         yield from attributed({name: topic(fitted) for name, fitted in fits.items()}).values()
@@ -105,14 +107,14 @@ def families_in(part: object) -> Iterator[Family]:
         yield from families_in(each)
 
 
-def _families(fitted: Fitted) -> list[str]:
-    scored = tuple(one.family for one in fitted.setup.structure.scored)
+def _families(setup: Setup) -> list[str]:
+    scored = tuple(one.family for one in setup.structure.scored)
     return list(dict.fromkeys(family.name for family in families_in(scored)))
 
 
-def is_as_written(fitted: Fitted) -> bool:
+def is_as_written(setup: Setup) -> bool:
     """Whether the user wrote some of the log-likelihood, so that nothing is known of its constants."""
-    return not fitted.setup.is_text or (not fitted.is_least_squares and "custom" in _families(fitted))
+    return not setup.is_text or (not setup.density.squares and "custom" in _families(setup))
 
 
 def _likelihood(fitted: Fitted) -> Iterator[str]:
@@ -124,9 +126,9 @@ def _likelihood(fitted: Fitted) -> Iterator[str]:
             how = f"smoothed by local regression, since its values had an error of about {fitted.error.max():.1g}"
         yield f"The log-likelihood was a Python function, which was {how}."
     else:
-        names = _families(fitted)
+        names = _families(fitted.setup)
         yield f"The likelihood used the {listing(names)} famil{'ies' if names[1:] else 'y'}."
-    if is_as_written(fitted):
+    if is_as_written(fitted.setup):
         yield "The log-likelihood is reported as it was written, with no constant added."
     if fitted.integrated:
         yield _integration(fitted.integrated)

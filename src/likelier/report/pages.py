@@ -93,7 +93,7 @@ def report(
     """Runs what is `asked` for, and writes the page."""
     plot = {name: value for name, value in asked.items() if name == "labels"}
     asked = {name: value for name, value in asked.items() if name not in plot}
-    allowed = [name for name in Requests._fields if name not in ("criterion", "cv")]
+    allowed = [name for name in Requests._fields if name not in ("criterion", "cv", "draws")]
     if unknown := [name for name in asked if name not in allowed]:
         raise ModelError(
             f"report has no option {listing(unknown)}. It has {listing(['title', 'labels', *allowed], most=30)}."

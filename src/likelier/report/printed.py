@@ -12,6 +12,7 @@ from likelier.fitting.fitted import Fitted
 from likelier.report import frames
 from likelier.report.tables import Estimate, Finding
 from likelier.report.verdicts import determined, statuses
+from likelier.selection.criteria import OF_POSTERIORS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,7 +91,7 @@ def own_names(*fits: Fitted) -> set[str]:
 def ranking(compared: Compared, format: str) -> pd.DataFrame:
     """What decided it. N shows only if the models differ in it."""
     table, criterion = compared.finding.table, str(compared.ranking.criterion)
-    if format == "csv":
+    if format == "csv" or criterion in OF_POSTERIORS:
         return table
     shown = {"loglik", "k", criterion, "delta", "status"}
     # Summed over groups, one weight is nearly always 1.

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 _CRITERIA = re.compile(r"(delta_)?(loglik(_kernel)?|aicc?|bic)")
 # These may be the names of parameters, and are taken for statistics only in a comparison.
 _OF_COMPARISON = {
-    re.compile(r"delta|(delta_)?(cv|fia)(_se)?|penalty"): 2,
-    re.compile(r"weight(_.*)?|frequency|(protected_)?exceedance|r2|fia_error"): 3,
+    re.compile(r"delta|(delta_)?(cv|fia|elpd)(_se)?|penalty|log_evidence|log_bayes_factor|p_loo"): 2,
+    re.compile(r"weight(_.*)?|frequency|(protected_)?exceedance|r2|(fia|evidence)_error|probability"): 3,
 }
 _MOST_ROWS = 60
 # So small a part of a standard error is 0 but for rounding.
@@ -43,6 +43,8 @@ _HEADINGS = {"loglik": "log L", "aic": "AIC", "aicc": "AICc", "bic": "BIC", "r2"
 _HEADINGS |= {"nobs": "N", "se": "SE", "g2": "G²", "x2": "X²", "g2_p": "p of G²", "x2_p": "p of X²", "sd": "SD"}
 _HEADINGS |= {"delta": "Δ", "protected_exceedance": "PXP", "fia": "FIA", "fia_error": "its error", "den_df": "error df"}
 _HEADINGS |= {"cv": "CV", "cv_se": "its error", "delta_cv_se": "error of Δ/2", "q1": "Q1", "q3": "Q3"}
+_HEADINGS |= {"log_evidence": "log evidence", "evidence_error": "its error", "log_bayes_factor": "log BF"}
+_HEADINGS |= {"elpd_se": "its error", "delta_elpd": "Δ elpd", "delta_elpd_se": "error of Δ", "bad_k": "high k"}
 _HEADINGS |= {"shape_p": "p of shape", "trend_p": "p of trend"}
 
 

@@ -17,27 +17,34 @@ from likelier.families.base import Family
 from likelier.families.censored import Censored
 from likelier.families.interval import Interval
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.setup import Setup
 from likelier.graph.expr import NAN, Expr, constant, equal, where
 from likelier.language.structure import Observation, Structure
 from likelier.model.recording import with_new_responses
 from likelier.optimize.verdict import UNBOUNDED
 
 
-def lined_up(fits: Mapping[str, Fitted]) -> dict[str, Fitted]:
-    """With units that correspond one to one: of studies, the groups in which every model has a maximum."""
-    if not (grouped := [name for name, fitted in fits.items() if fitted.setup.by]):
-        return dict(fits)
-    if len(grouped) < len(fits):
+def check_groups(setups: Mapping[str, Setup]) -> None:
+    """Refuse unless all have the same groups, or none has any."""
+    if not (grouped := [name for name, setup in setups.items() if setup.by]):
+        return
+    if len(grouped) < len(setups):
         raise ModelError(
-            f"{listing(grouped)} was fitted by group and {listing(name for name in fits if name not in grouped)} was "
+            f"{listing(grouped)} was fitted by group and {listing(name for name in setups if name not in grouped)} was "
             "not. Fit all with the same by, or give one model a parameter per group, as in w2[subject]."
         )
-    keys = fits[grouped[0]].setup.groups.keys().map(str)
-    usable = np.ones(len(keys), bool)
-    for name, fitted in fits.items():
-        if not np.array_equal(fitted.setup.groups.keys().map(str), keys):
+    keys = setups[grouped[0]].groups.keys().map(str)
+    for name, setup in setups.items():
+        if not np.array_equal(setup.groups.keys().map(str), keys):
             raise DataError(f"{grouped[0]} and {name} have different groups. Fit all to one table with the same by.")
-        usable &= fitted.setup.groups.spread(fitted.estimates.verdicts.status < UNBOUNDED, False)
+
+
+def lined_up(fits: Mapping[str, Fitted]) -> dict[str, Fitted]:
+    """With units that correspond one to one: of studies, the groups in which every model has a maximum."""
+    check_groups({name: fitted.setup for name, fitted in fits.items()})
+    if not any(fitted.setup.by for fitted in fits.values()):
+        return dict(fits)
+    usable = np.all([x.setup.groups.spread(x.estimates.verdicts.status < UNBOUNDED, False) for x in fits.values()], 0)
     if not usable.any():
         raise DataError("There is no group in which every model has a maximum. See each model's table for the causes.")
     return {name: fitted.only(usable[fitted.setup.groups.fitted]) for name, fitted in fits.items()}
@@ -152,7 +159,7 @@ def _same(a: Any, b: Any) -> bool:
     return bool(a.shape == b.shape and ((a == b).all() or np.allclose(a, b, rtol=1e-12, atol=0, equal_nan=True)))
 
 
-def check_comparable(fits: Mapping[str, Fitted], paired_by: str = "") -> None:
+def check_comparable(fits: Mapping[str, Fitted | Setup], paired_by: str = "") -> None:
     """Refuse fits of different data, and if some procedure is to pair their rows, those in different orders."""
     codes: dict[str, int] = {}
     (first, base), *others = sorted(((name, x.density) for name, x in fits.items()), key=lambda x: not x[1].has_formula)
@@ -163,7 +170,7 @@ def check_comparable(fits: Mapping[str, Fitted], paired_by: str = "") -> None:
         else:
             headers = _shared_headers({first: base, name: density}, reference.names if reference else [])
             a, b = _table_record(base, headers, codes), _table_record(density, headers, codes)
-        squares = [x for x in (first, name) if fits[x].is_least_squares]
+        squares = [x for x in (first, name) if fits[x].density.squares]
         if squares and (counts := [x for x, record in ((first, a), (name, b)) if (record.is_mass == 1).any()]):
             raise ModelError(
                 f"{squares[0]} is a least-squares fit, whose likelihood is a normal density, and {counts[0]} gives "

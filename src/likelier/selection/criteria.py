@@ -15,6 +15,7 @@ from likelier.optimize.verdict import UNBOUNDED
 
 INFORMATION_CRITERIA = ("aic", "aicc", "bic")
 CRITERIA = (*INFORMATION_CRITERIA, "fia", "cv")
+OF_POSTERIORS = ("evidence", "loo")
 # A name, or a function of arrays of the log-likelihood, k and N. The least value wins.
 Criterion: TypeAlias = str | Callable[[Floats, Floats, Floats], Any]
 # Two fits of one model, however it is written, differ by less than this.

@@ -67,10 +67,16 @@ class Validation(NamedTuple):
 
     def errors(self, less: int | None = None) -> Floats:
         """The standard error of each model's sum, or of its difference from one's, from the spread of the cases."""
-        times, count = self.folds.times, self.folds.times.sum()
         with np.errstate(invalid="ignore"):
             each = np.array([one.loglik for one in self.found]) - (0.0 if less is None else self.found[less].loglik)
-            return np.asarray(np.sqrt(count / (count - 1) * (each - (each @ times)[:, None] / count) ** 2 @ times))
+        return error_of_sum(each, self.folds.times)
+
+
+@np.errstate(all="ignore")
+def error_of_sum(each: Floats, times: Floats) -> Floats:
+    """Along the last axis, of cases that each count so many `times`."""
+    count = times.sum()
+    return np.asarray(np.sqrt(count / (count - 1) * (each - (each @ times)[..., None] / count) ** 2 @ times))
 
 
 def cross_validate(

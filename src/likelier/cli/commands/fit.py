@@ -44,6 +44,7 @@ def command(
     """
     from likelier.cli.output import show
     from likelier.report.analysis import Analysis
+    from likelier.selection.criteria import OF_POSTERIORS
 
     starts = numbers_by_name(start, "--start")
     writing.check()
@@ -53,7 +54,7 @@ def command(
     requests = asking.requests(len(named), running.seed)
     keys = headers(by, table.names)
     options = {
-        "method": method,
+        "method": method or ("map" if requests.criterion in OF_POSTERIORS else None),
         "integration": integration,
         "by": keys or None,
         "weights": weights,
