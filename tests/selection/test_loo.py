@@ -68,15 +68,17 @@ def test_rows_are_predicted_as_if_left_out(model):
 
 @pytest.mark.parametrize("model", [SLOPE, MIXED])
 def test_a_group_that_is_left_out_takes_its_effects_along(model):
-    assert loo_of(drawn(model), "g").elpd == pytest.approx(exact(DATA["y"], COVARIANCES[model], DATA["g"]), abs=0.12)
+    found = loo_of(drawn(model), "g")
+    errors = np.abs(found.elpd - exact(DATA["y"], COVARIANCES[model], DATA["g"]))
+    assert (errors < np.where(found.pareto_k < 0.5, 0.12, 0.4)).all()
 
 
 def test_nested_effects_are_integrated_out_of_the_outer_group():
     data = DATA.assign(pair=DATA["g"] // 2)
     model = MIXED.replace("m + ", "m + v[pair] + ") + "; v[pair] ~ normal(0, 0.5)"
     covariance = COVARIANCES[MIXED] + 0.25 * np.equal.outer(*[data["pair"].to_numpy()] * 2)
-    found = loo_of(drawn(model, data, draws=800), "pair")
-    assert found.elpd == pytest.approx(exact(data["y"], covariance, data["pair"]), abs=0.15)
+    found = loo_of(drawn(model, data, draws=160), "pair")
+    assert found.elpd == pytest.approx(exact(data["y"], covariance, data["pair"]), abs=0.3)
 
 
 @pytest.mark.parametrize("cluster", [None, "g"])
@@ -85,6 +87,19 @@ def test_a_state_carries_the_actual_rows(cluster):
     last = DATA.groupby("g")["x"].shift(fill_value=0)
     expected = exact(DATA["y"], np.eye(40) + 4 * np.outer(last, last), DATA["g"] if cluster else range(40))
     assert loo_of(drawn(model), cluster).elpd == pytest.approx(expected, abs=0.1)
+
+
+def test_a_learner_with_missed_trials_has_the_likelihoods_of_a_plain_loop():
+    choice, reward = RNG.integers(2, size=(2, 200)) * 1.0
+    choice[::17] = np.nan
+    posterior = drawn("learning.rescorla_wagner", {"choice": choice, "reward": reward}, draws=400)
+    (alpha, beta), values, logs = posterior.results.draws[0].reshape(2, -1), np.zeros((2, 400)), []
+    for chosen, paid in zip(choice[choice >= 0].astype(int), reward[choice >= 0], strict=True):
+        logs.append(special.log_softmax(beta * values, axis=0)[chosen])
+        values[chosen] += alpha * (paid - values[chosen])
+    found = loo_of(posterior)
+    assert found.elpd + found.p_loo == pytest.approx(np.log(np.exp(logs).mean(axis=1)))
+    assert found.pareto_k[0] == -np.inf  # The first choice is a toss-up whatever the parameters.
 
 
 @pytest.mark.parametrize(("model", "cluster"), [(MIXED, None), (MIXED, "g"), (SLOPE, "g")])

@@ -177,11 +177,12 @@ class _PosteriorTally(Tally):
                 )
 
     def add_evidence(self) -> None:
-        own, shared = np.array([(x.error, x.shared_error) for x in self.found.values()]).swapaxes(0, 1)[
-            ..., self.usable
-        ]
-        total, errors = self.summed("log_evidence", self.values), np.hypot(np.hypot.reduce(own, 1), shared.sum(axis=1))
-        self.by_unit["evidence_error"], factors = np.hypot(own, shared), total - total[self.best]
+        total = self.summed("log_evidence", self.values)
+        own = self.by_unit["evidence_error"] = np.array([x.error[self.usable] for x in self.found.values()])
+        errors, factors = (
+            np.sqrt([x.variance[self.usable].sum() for x in self.found.values()]),
+            total - total[self.best],
+        )
         self.columns |= {"evidence_error": errors, "log_bayes_factor": factors}
         self.columns["probability"] = criteria.weights(-2 * total)
         names, more = list(self.found), "Ask for more " + named("draws") + "."
@@ -232,7 +233,7 @@ class _PosteriorTally(Tally):
         bad = max(len(x.bad) for x in each)
         self.steps += [
             f"Pareto-smoothed importance sampling left out each of {times.sum():,.0f} {noun} in turn. Pareto k was too "
-            + (f"high for up to {bad:,} of them in a model." if bad else "high for none."),
+            + (f"high for {bad:,} of them in the worst model." if bad else "high for none."),
             *self.remarks,
         ]
 

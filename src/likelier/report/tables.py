@@ -35,6 +35,7 @@ _OF_COMPARISON = {
     re.compile(r"delta|(delta_)?(cv|fia|elpd)(_se)?|penalty|log_evidence|log_bayes_factor|p_loo"): 2,
     re.compile(r"weight(_.*)?|frequency|(protected_)?exceedance|r2|(fia|evidence)_error|probability"): 3,
 }
+_MARKS_OF_COMPARISON = {"weight", "wins", "cv_se", "fia_error", "delta_cv_se", "evidence_error", "elpd_se"}
 _MOST_ROWS = 60
 # So small a part of a standard error is 0 but for rounding.
 _NOISE = 1e-9
@@ -143,13 +144,7 @@ def flat(table: pd.DataFrame) -> pd.DataFrame:
 
 def grid(table: pd.DataFrame, digits: int = 4, names: Collection[str] | None = None) -> Grid:
     """Given the user's own `names`, the other columns get the headings that a paper would give them."""
-    is_comparison = table.index.name == "model" and not {
-        "weight",
-        "wins",
-        "cv_se",
-        "fia_error",
-        "delta_cv_se",
-    }.isdisjoint(table)
+    is_comparison = table.index.name == "model" and not _MARKS_OF_COMPARISON.isdisjoint(table)
     keys, table = flat(table).shape[1] - table.shape[1], flat(_without_noise(table))
     header = [_one_line(str(name)) for name in table.columns]
     styles = [_style(name, is_comparison, "method" in header, digits) for name in header]

@@ -20,18 +20,20 @@ from likelier.selection.loo import Loo, loo_of
 
 # Of a study's draws, those that are held at one time.
 _NUMBERS_AT_ONCE = 10_000_000
+# Groups that share their draws of the prior have errors that add up, so a study takes so many sets of those.
+_PRIOR_SAMPLES = 64
 
 
 class Assessed(NamedTuple):
     """By group: the sampler's status, and the log evidence or the summed elpd, which is NaN if there is none.
 
-    An evidence has an `error` that is the group's own, and a `shared_error` from draws of the prior that serve all.
+    An evidence has a Monte Carlo `error`. The `variance` is the group's share of that of the sum over the groups.
     """
 
     status: Ints
     value: Floats
     error: Floats
-    shared_error: Floats
+    variance: Floats
     loo: Loo | None
 
 
@@ -63,18 +65,28 @@ def posteriors_of(source: Fitted | Drawn, draws: int, seed: int, executor: Any) 
         yield sample_setup(setup.without_invalid(np.delete(units, slice(begin, begin + step))), draws, executor)
 
 
+def _evidences(drawn: Drawn) -> Floats:
+    """By unit: the log evidence, its error, and its covariance with the sum of all."""
+    density, rng, found = drawn.setup.density, generator(drawn.setup.seed, 5), []
+    for units in np.array_split(np.arange(density.units), min(density.units, _PRIOR_SAMPLES)):
+        log_mass = drawn.results.log_mass[units]
+        value, error = evidence_of(density.of_units(units), log_mass, rng)
+        shared = np.sqrt(np.maximum(error**2 - log_mass[:, 1] ** 2, 0))
+        found.append([value, error, log_mass[:, 1] ** 2 + shared * np.nansum(shared)])
+    return np.hstack(found)
+
+
 def assessed(setup: Setup, posteriors: Iterator[Drawn], by_loo: bool, cluster: str | None, executor: Any) -> Assessed:
     count, parts = len(setup.groups), list[Loo]()
-    status, (value, error, shared) = np.full(count, FAILED), np.full((3, count), np.nan)
+    status, (value, error, variance) = np.full(count, FAILED), np.full((3, count), np.nan)
     for drawn in posteriors:
-        own, groups, log_mass = drawn.setup, drawn.setup.groups.fitted, drawn.results.log_mass
+        groups = drawn.setup.groups.fitted
         status[groups] = drawn.results.status
         if by_loo:
             parts.append(part := loo_of(drawn, cluster, executor))
             value[groups] = np.bincount(part.group, part.elpd * part.times, count)[groups]
         else:
-            value[groups], both = evidence_of(own.density, log_mass, generator(own.seed, 5))
-            error[groups], shared[groups] = log_mass[:, 1], np.sqrt(np.maximum(both**2 - log_mass[:, 1] ** 2, 0))
+            value[groups], error[groups], variance[groups] = _evidences(drawn)
     value[(status >= IMPROPER) | ~np.isfinite(value)] = np.nan
     loo = Loo._make(map(np.concatenate, zip(*parts, strict=True))) if by_loo else None
-    return Assessed(status, value, error, shared, loo)
+    return Assessed(status, value, error, variance, loo)
