@@ -74,11 +74,11 @@ def test_a_group_that_is_left_out_takes_its_effects_along(model):
 
 
 def test_nested_effects_are_integrated_out_of_the_outer_group():
-    data = DATA.assign(pair=DATA["g"] // 2)
+    data = DATA.assign(pair=DATA["g"] // 2)[kept := DATA["g"] < 6]
     model = MIXED.replace("m + ", "m + v[pair] + ") + "; v[pair] ~ normal(0, 0.5)"
-    covariance = COVARIANCES[MIXED] + 0.25 * np.equal.outer(*[data["pair"].to_numpy()] * 2)
-    found = loo_of(drawn(model, data, draws=160), "pair")
-    assert found.elpd == pytest.approx(exact(data["y"], covariance, data["pair"]), abs=0.3)
+    covariance = COVARIANCES[MIXED][np.ix_(kept, kept)] + 0.25 * np.equal.outer(*[data["pair"].to_numpy()] * 2)
+    found = loo_of(drawn(model, data, draws=1000), "pair")
+    assert found.elpd == pytest.approx(exact(data["y"], covariance, data["pair"]), abs=0.2)
 
 
 @pytest.mark.parametrize("cluster", [None, "g"])
