@@ -30,7 +30,12 @@ CASES = {
     "diffusion": Case(
         "(rt, upper) ~ wiener(a, v, t0, w); t0 in [0.1, 0.5]\n"
         "prior a ~ gamma(9, 6); prior v ~ normal(0, 1.5); prior w ~ beta(8, 8)",
-        {"a": stats.gamma(9, scale=1 / 6), "v": stats.norm(0, 1.5), "t0": stats.uniform(0.1, 0.4), "w": stats.beta(8, 8)},
+        {
+            "a": stats.gamma(9, scale=1 / 6),
+            "v": stats.norm(0, 1.5),
+            "t0": stats.uniform(0.1, 0.4),
+            "w": stats.beta(8, 8),
+        },
         {"trial": np.arange(60)},
     ),
     "hierarchical learner": Case(

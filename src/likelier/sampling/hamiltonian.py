@@ -14,8 +14,10 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.parallel import pulse
+from likelier.sampling import groupwise
 from likelier.sampling.chains import CHAINS, Chains, log_mean
 from likelier.sampling.diagnostics import effective_size
+from likelier.sampling.importance import Mixture
 from likelier.sampling.metric import Metric
 from likelier.sampling.modes import Modes
 from likelier.sampling.target import Target
@@ -57,6 +59,7 @@ class Hamiltonian:
 
     def __init__(self, target: Target, modes: Modes, rng: np.random.Generator) -> None:
         self.target, self.rng, self.metric, self.has_edges = target, rng, Metric(), modes.has_edges
+        self.proposals: Mixture | None = None
         centres = np.zeros((target.units, target.size, modes.shares.shape[1]))
         centres[:, : modes.draws.shape[2]] = modes.draws.mean(axis=3).mT
         self.centres = np.where(modes.shares[:, None] > 0, centres, np.nan)
@@ -71,6 +74,7 @@ class Hamiltonian:
     def of_units(self, units: Ints) -> Hamiltonian:
         other = copy.copy(self)
         other.target, other.metric = self.target.of_units(units), self.metric.of_units(units)
+        other.proposals = self.proposals and groupwise.of_units(self.proposals, self.target, units)
         for name in ("centres", "steps", "times", "shares", "aim", "points", "heights", "gradients"):
             setattr(other, name, getattr(self, name)[units])
         return other
@@ -99,20 +103,29 @@ class Hamiltonian:
         self.metric = self.metric.refined(moves, _flat(gradients), with_axes)
         return moves
 
-    def learn_from(self, trace: Trace) -> None:
-        """The metric, and how long a trajectory must be to cross the posterior where that is longer than it seems."""
+    def learn_from(self, trace: Trace, is_slow: bool = False) -> None:
+        """The metric, and how long a trajectory must be to cross the posterior where that is longer than it seems.
+
+        Where chains are slow, or trajectories need many steps, the groups get moves of their own.
+        """
         is_stuck, best = trace.accepted.mean(axis=2) < _STUCK, trace.accepted.mean(axis=2).argmax(axis=1)
         own = np.where(is_stuck, best[:, None], np.arange(CHAINS))[:, None, :, None]
         points, gradients = (np.take_along_axis(x[..., x.shape[3] // 5 :], own, axis=2) for x in trace[:2])
         moves = self._learn(points, gradients)
         implied = self.metric.coloured(self.rng.standard_normal((*moves.shape[:2], 256))).std(axis=2)
         self.times = _QUARTER * np.clip((moves.std(axis=2) / implied).max(axis=1) / 1.1, 1.0, 10.0)
+        if self.target.groups and (is_slow or np.median(self.times / self.steps) > groupwise.TRIES):
+            self.proposals = groupwise.proposals_for(
+                self.target, _flat(points[..., :: -1 - points.shape[3] // 50]), self.rng
+            )
         self._move_to(points[..., -1])
 
     def run(self, length: int, thinning: int = 1, is_tuning: bool = False) -> Trace:
         shapes = (self.points.shape,) * 2 + (self.heights.shape,) * 3
         trace = Trace(*(np.zeros((length, *shape)) for shape in shapes))
         for turn in range(length * thinning):
+            if self.proposals:
+                self._move_to(groupwise.moved(self.target, self.proposals, self.points, self.rng))
             errors = self._transition()
             is_lost, accepted = np.isnan(errors), np.nan_to_num(np.exp(-np.maximum(errors, 0)))
             # To meet the edge of the valid region is no fault of the steps, but of the trajectory's length.

@@ -7,15 +7,13 @@ so all are lanes. A chain may jump between modes at any step, and the weights' m
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.sampling.chains import CHAINS, Chains, log_mean
 from likelier.sampling.diagnostics import pareto_k
-from likelier.sampling.modes import Modes
-from likelier.sampling.target import Target
 
 # Tails heavier than the exponential ones that a bound leaves, at little cost in the middle.
 _DEGREES = 5
@@ -30,6 +28,17 @@ _SPARED = 0.06
 _GUARDING, _WIDENED = 0.08, 3.0
 # Components that are added at once, and how many times as many draws they are then fitted by.
 _ADDED, _MORE = 5, 4
+
+
+class Target(Protocol):
+    """Log densities in `size` coordinates. Points are (units, coordinates, draws)."""
+
+    @property
+    def units(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    def of_units(self, units: Ints) -> Self: ...
+    def log_density(self, points: Floats) -> Floats: ...
 
 
 class Mixture(NamedTuple):
@@ -126,13 +135,13 @@ def _spared(weights: Floats, is_present: np.ndarray) -> Floats:
     return np.asarray((1 - _SPARED) * weights + _SPARED * is_present / is_present.sum(axis=1, keepdims=True))
 
 
-def _around(modes: Modes, size: int, rng: np.random.Generator) -> Mixture:
+def _around(shares: Floats, draws: Floats, size: int, rng: np.random.Generator) -> Mixture:
     """Effects, which come after the modes' coordinates, are standard normal."""
-    units, count, own, draws = modes.draws.shape
+    units, count, own, length = draws.shape
     means, factors = np.zeros((units, count, size, 1)), np.tile(np.eye(size), (units, count, 1, 1))
-    means[:, :, :own] = modes.draws.mean(axis=3, keepdims=True)
-    factors[..., :own, :own] = _lower_root((modes.draws - means[:, :, :own]) / math.sqrt(draws))
-    weights, means, factors = (x.repeat(_PARTS, axis=1) for x in (modes.shares / _PARTS, means, factors))
+    means[:, :, :own] = draws.mean(axis=3, keepdims=True)
+    factors[..., :own, :own] = _lower_root((draws - means[:, :, :own]) / math.sqrt(length))
+    weights, means, factors = (x.repeat(_PARTS, axis=1) for x in (shares / _PARTS, means, factors))
     # Parts that began alike would stay so.
     means += factors @ rng.standard_normal(means.shape) * 0.5 / math.sqrt(size)
     return Mixture(_spared(weights, weights > 0), means, 0.9 * factors)
@@ -147,9 +156,11 @@ def _normalised(log_weights: Floats) -> tuple[Floats, Floats]:
     return weights, np.where(squares > 0, 1 / (squares * weights.shape[1] + 1e-300), 0.0)
 
 
-def first_proposal(target: Target, modes: Modes, rng: np.random.Generator) -> tuple[Proposal, Floats]:
-    """With the share of its draws that each unit's weights amounted to when it was last tried."""
-    return _adapted(target, Proposal(_around(modes, target.size, rng), modes.prior), 1, rng)
+def first_proposal(
+    target: Target, shares: Floats, draws: Floats, prior: Floats, rng: np.random.Generator
+) -> tuple[Proposal, Floats]:
+    """From fields of the `Modes`. It comes with the share of its draws that each unit's weights last amounted to."""
+    return _adapted(target, Proposal(_around(shares, draws, target.size, rng), prior), 1, rng)
 
 
 def enriched(target: Target, proposal: Proposal, rng: np.random.Generator) -> tuple[Proposal, Floats]:
@@ -174,7 +185,7 @@ def _count(proposal: Proposal) -> int:
 def _adapted(target: Target, proposal: Proposal, effort: int, rng: np.random.Generator) -> tuple[Proposal, Floats]:
     mixture, going, count = proposal.mixture, np.arange(target.units), effort * _count(proposal)
     efficiency, stalls = np.zeros(target.units), np.zeros(target.units)
-    for turn in range(_MOST_ROUNDS):
+    for turn in range(_MOST_ROUNDS // effort + 1):
         own, guarded = mixture.of_units(going), proposal.of_units(going).guarded()
         points = guarded.draw(count, rng)
         log_weights = target.of_units(going).log_density(points) - guarded.densities(points)[0]

@@ -75,6 +75,8 @@ class Metric(NamedTuple):
 
 
 def _axes(x: Floats, g: Floats) -> tuple[Floats, Floats]:
+    """Most of the points propose the axes, and the rest measure them, so that none is kept for its noise."""
+    (x, other_x), (g, other_g) = (np.split(y, [3 * y.shape[2] // 4], axis=2) for y in (x, g))
     basis = np.linalg.qr(np.concatenate([x, g], axis=2))[0] if x.shape[1] > 2 * x.shape[2] else None
     x, g = (y if basis is None else basis.mT @ y for y in (x, g))
     prior = _PRIOR_POINTS * np.clip((2 * x.shape[1] / x.shape[2]) ** 4, 1e-4, 1.0)
@@ -84,8 +86,13 @@ def _axes(x: Floats, g: Floats) -> tuple[Floats, Floats]:
     values, vectors = np.linalg.eigh(lower.mT @ spread @ lower)
     root = np.linalg.solve(lower.mT, vectors * np.maximum(values, prior**2)[:, None] ** 0.25)
     variances, axes = np.linalg.eigh(root @ root.mT)
-    logs = np.log(np.maximum(variances, 1e-12))
+    axes = axes if basis is None else basis @ axes
+    with np.errstate(all="ignore"):
+        proposed = np.log(variances)
+        measured = 0.5 * np.log(np.square(axes.mT @ other_x).sum(axis=2) / np.square(axes.mT @ other_g).sum(axis=2))
+    logs = np.nan_to_num(np.clip(measured, np.minimum(proposed, 0), np.maximum(proposed, 0)))
     logs *= np.abs(logs) > np.log(_NOTABLE)
     kept = np.argsort(-np.abs(logs), axis=1)[:, : np.count_nonzero(logs, axis=1).max()]
-    axes, logs = np.take_along_axis(axes, kept[:, None], axis=2), np.take_along_axis(logs, kept, axis=1)
-    return axes if basis is None else basis @ axes, np.exp(logs / 2)[..., None]
+    return np.take_along_axis(axes, kept[:, None], axis=2), np.exp(np.take_along_axis(logs, kept, axis=1) / 2)[
+        ..., None
+    ]

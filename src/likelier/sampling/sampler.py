@@ -32,8 +32,8 @@ DRAWS, FEWEST_DRAWS = 4000, 160
 # The draws that may amount to one independent one. R-hat may exceed 1 by 10 over those, which is 1.01 by default.
 DRAWS_PER_CASE, _RHAT_CASES = 4, 10
 HIGHEST_K, MOST_DIVERGED = 0.7, 1e-3
-# With more coordinates a mixture takes longer to fit than Hamiltonian chains take to run.
-_MOST_FOR_A_MIXTURE = 16
+# With more coordinates a mixture takes longer to fit, or to enrich, than Hamiltonian chains take to run.
+_MOST_FOR_A_MIXTURE, _MOST_ENRICHED = 16, 9
 # Below this efficiency they are quicker too.
 _LEAST_EFFICIENCY = 0.04
 _MOST_THINNED = 60
@@ -204,8 +204,9 @@ class _Judge(NamedTuple):
 def _by_mixture(judge: _Judge, length: int, rng: np.random.Generator) -> Ints:
     """Gives the units that it could not serve."""
     every = units = np.arange(judge.target.units)
-    proposal, efficiency = first_proposal(judge.target, judge.modes, rng)
-    for turn in range(_MIXTURE_ROUNDS):
+    proposal, efficiency = first_proposal(judge.target, judge.modes.shares, judge.modes.draws, judge.modes.prior, rng)
+    rounds = _MIXTURE_ROUNDS if judge.target.size <= _MOST_ENRICHED else 1
+    for turn in range(rounds):
         # Units that need about as much are drawn together.
         powers = np.ceil(np.log2(1.5 * 2**turn / np.maximum(efficiency, _LEAST_EFFICIENCY))).astype(int)
         for power in np.unique(powers[efficiency > _LEAST_EFFICIENCY]).tolist():
@@ -213,7 +214,7 @@ def _by_mixture(judge: _Judge, length: int, rng: np.random.Generator) -> Ints:
             target, mixture = judge.target.of_units(units[own]), proposal.of_units(own).guarded()
             judge(units[own], independent_chains(target, mixture, length, 2**power, rng))
         own = np.flatnonzero(judge.is_open(units) & ((turn == 0) | (efficiency > _LEAST_EFFICIENCY)))
-        if turn == _MIXTURE_ROUNDS - 1 or len(units := units[own]) == 0:
+        if turn == rounds - 1 or len(units := units[own]) == 0:
             break
         proposal, efficiency = enriched(judge.target.of_units(units), proposal.of_units(own), rng)
     return every[judge.is_open(every)]
@@ -228,7 +229,7 @@ def _by_hamiltonian(judge: _Judge, units: Ints, length: int, rng: np.random.Gene
         is_going = judge.is_open(units) & ((turn == 0) | (thinning * needs < _MOST_THINNED))
         if turn == _HAMILTONIAN_ROUNDS - 1 or not is_going.any():
             return
-        sampler.learn_from(trace)
+        sampler.learn_from(trace, is_slow=True)
         sampler.aim = np.where(chains.diverged > MOST_DIVERGED, 1 - (1 - sampler.aim) / 4, sampler.aim)
         sampler.steps *= np.where(chains.diverged > MOST_DIVERGED, 0.6, 1.0)
         thinning = math.ceil(thinning * np.clip(1.5 * needs[is_going].max(), 1, DRAWS_PER_CASE))

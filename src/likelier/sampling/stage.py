@@ -79,7 +79,7 @@ class Stage:
     fixed: Floats
     rows: Sample | None = None
     cells: Ints | None = None
-    _kept: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    _rooms: dict[int, tuple[Workspace, Rows]] = field(default_factory=dict, init=False, repr=False)
 
     def of_units(self, units: Ints) -> Stage:
         """These, which ascend."""
@@ -95,19 +95,23 @@ class Stage:
 
     def forwards(self, ledger: Floats) -> Floats:
         """Fills the targets, and gives the loss of each unit and draw."""
+        return self._by_unit(self.cell_losses(ledger))
+
+    def cell_losses(self, ledger: Floats) -> Floats:
+        """Likewise, of each cell and draw."""
         results = self._run(self.program.forwards, ledger)
         ledger[self.owners, self.targets] = results[1 : 1 + len(self.targets)]
-        return self._by_unit(results[0])
+        return np.asarray(results[0])
 
     def backwards(self, ledger: Floats, slopes: Floats) -> Floats:
         """Adds to the `slopes` by the sources what those by the targets imply, and gives the loss."""
         results = self._run(self.program.backwards, ledger, slopes)
-        flat, by_input = slopes.reshape(-1, slopes.shape[2]), results[1 : 1 + len(self.sources)]
+        by_input = results[1 : 1 + len(self.sources)]
         if len(self.owners) == len(ledger) and self._are_distinct:
             slopes[self.owners, self.sources] += by_input
         else:
-            for (places, summing), values in zip(self._scattering(ledger.shape[1]), by_input, strict=True):
-                flat[places] += summing @ values
+            for (units, slots, summing), values in zip(self._scattering, by_input, strict=True):
+                slopes[units, slots] += summing @ values
         return self._by_unit(results[0])
 
     @cached_property
@@ -121,22 +125,19 @@ class Stage:
     def _by_unit(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self._firsts)
 
-    def _scattering(self, slots: int) -> list[tuple[Ints, Any]]:
-        """For each input, the places that it is read from, and the matrix that sums its cells by those."""
+    @cached_property
+    def _scattering(self) -> list[tuple[Ints, Ints, Any]]:
+        """For each input, the units and slots that it is read from, and the matrix that sums its cells by those."""
         from scipy.sparse import csr_array
 
-        if "scattering" not in self._kept:
-            each = (np.unique(self.owners * slots + own, return_inverse=True) for own in self.sources)
-            ones, cells = np.ones(len(self.owners)), np.arange(len(self.owners))
-            self._kept["scattering"] = [(places, csr_array((ones, (which, cells)))) for places, which in each]
-        return self._kept["scattering"]  # type: ignore[no-any-return]
+        ones, cells, slots = np.ones(len(self.owners)), np.arange(len(self.owners)), self.sources.max(initial=0) + 1
+        each = (np.unique(self.owners * slots + own, return_inverse=True) for own in self.sources)
+        return [(places // slots, places % slots, csr_array((ones, (which, cells)))) for places, which in each]
 
     def _run(self, compiled: tuple[Routine, tuple[Expr, ...]], ledger: Floats, slopes: Floats | None = None) -> Floats:
         """(results, cells, draws)."""
         (routine, columns), (_, length, width), count = compiled, ledger.shape, len(self.sources)
-        if self._kept.get("width") != width:
-            self._prepare(width)
-        workspace, rows = self._kept["workspace"], self._kept["rows"]
+        workspace, rows = self._room(width)
         slots = workspace.values.reshape(workspace.slots, -1, width)
         if len(self.owners) == len(ledger):
             slots[:count] = ledger[self.owners, self.sources]
@@ -148,10 +149,15 @@ class Stage:
         run([routine], workspace, replace(rows, columns=[*map(self.rows.column, columns)]) if self.rows else rows)
         return np.asarray(slots[self.program.first_result :])
 
-    def _prepare(self, width: int) -> None:
-        workspace, rows = Workspace(self.program.slots, len(self.owners) * width), NO_ROWS
-        workspace.values[len(self.sources) :][: len(self.fixed)] = self.fixed.repeat(width, axis=1)
-        if self.rows:
-            own = slice(None) if self.cells is None else self.cells
-            rows = Rows((), self.rows.bounds[:-1][own].repeat(width), self.rows.counts[own].repeat(width))
-        self._kept.update(width=width, workspace=workspace, rows=rows)
+    def _room(self, width: int) -> tuple[Workspace, Rows]:
+        """Kept for the last few widths."""
+        if width not in self._rooms:
+            workspace, rows = Workspace(self.program.slots, len(self.owners) * width), NO_ROWS
+            workspace.values[len(self.sources) :][: len(self.fixed)] = self.fixed.repeat(width, axis=1)
+            if self.rows:
+                own = slice(None) if self.cells is None else self.cells
+                rows = Rows((), self.rows.bounds[:-1][own].repeat(width), self.rows.counts[own].repeat(width))
+            if len(self._rooms) > 2:
+                self._rooms.clear()
+            self._rooms[width] = workspace, rows
+        return self._rooms[width]

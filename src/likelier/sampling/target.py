@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from likelier.graph.expr import ONE
 from likelier.kernel.routine import BLOCK
 from likelier.language import limits
 from likelier.language.binding import without_big_index
+from likelier.model.hierarchy import groupings_of
 from likelier.model.likelihood import Likelihood, likelihood_of
 from likelier.model.priors import Priors, priors_of
 from likelier.parallel import pulse
@@ -47,7 +49,8 @@ class Target:
     """The `stages` give the parameters, each block of effects, and the likelihood. `numbers` end every ledger.
 
     `is_spare`, (units, coordinates), marks the places of groups that a unit lacks, which are standard normal.
-    The sites of effects move with the `shifting` parameters.
+    The sites of effects move with the `shifting` parameters. With one grouping, a unit has places for so many
+    `groups`, and otherwise that is 0.
     """
 
     coordinates: Coordinates
@@ -56,6 +59,7 @@ class Target:
     constant: Floats
     is_spare: Flags
     shifting: tuple[int, ...]
+    groups: int
 
     @staticmethod
     def of(density: Density, members: Members) -> Target:
@@ -72,14 +76,13 @@ class Target:
         stages = (parameters, *(effect_stages(density, members, shifting) if members.symbols else ()), rows)
         is_spare = np.hstack([np.zeros((len(units), size), bool), members.table_rows.T < 0])
         constant = density.constant() - 0.5 * math.log(2 * math.pi) * is_spare.sum(axis=1)
-        return Target(
-            coordinates,
-            stages,
-            np.array(lookups_of(likelihood)[1]),
-            constant,
-            is_spare,
-            tuple(map(position.__getitem__, shifting)),
-        )
+        groups = int((members.effect == 0).sum()) * (len(groupings_of(likelihood.structure)) == 1)
+        numbers, places = np.array(lookups_of(likelihood)[1]), tuple(position[leaf] for leaf in shifting)
+        return Target(coordinates, stages, numbers, constant, is_spare, places, groups)
+
+    @property
+    def parameters(self) -> int:
+        return len(self.coordinates.parameters)
 
     @property
     def units(self) -> int:
@@ -96,12 +99,16 @@ class Target:
         stages = tuple(stage.of_units(units) for stage in self.stages)
         return replace(self, stages=stages, constant=self.constant[units], is_spare=self.is_spare[units])
 
-    def _ledger(self, points: Floats) -> tuple[Floats, Floats]:
-        """With all values filled in, and the loss but for the likelihood."""
+    def _opened(self, points: Floats) -> Floats:
         ledger = np.empty((self.units, 2 * self.size + len(self.numbers), points.shape[2]))
         # A spare place keeps its coordinate as its value.
         ledger[:, : self.size] = ledger[:, self.size : 2 * self.size] = points
         ledger[:, 2 * self.size :] = self.numbers[:, None]
+        return ledger
+
+    def _ledger(self, points: Floats) -> tuple[Floats, Floats]:
+        """With all values filled in, and the loss but for the likelihood."""
+        ledger = self._opened(points)
         loss = sum(stage.forwards(ledger) for stage in self.stages[:-1]) - self.constant[:, None]
         if self.is_spare.any():
             loss += 0.5 * np.square(points * self.is_spare[..., None]).sum(axis=1)
@@ -124,6 +131,31 @@ class Target:
             found.append(_as_log_density(loss + self.stages[-1].forwards(ledger)))
             pulse()
         return np.hstack(found)
+
+    @np.errstate(all="ignore")
+    def log_density_by_group(self, points: Floats) -> Floats:
+        """(groups of all units, draws): the terms of the log density that each group's effects enter."""
+        found, own = [], slice(self.parameters, None)
+        for some in self._in_batches(points):
+            self.stages[0].forwards(ledger := self._opened(some))
+            spare = 0.5 * np.square(some[:, own] * self.is_spare[:, own, None])
+            loss = spare.reshape(self.units, -1, self.groups, some.shape[2]).sum(axis=1).reshape(-1, some.shape[2])
+            for stage, summing in zip(self.stages[1:], self._summing_by_group, strict=True):
+                loss += summing @ stage.cell_losses(ledger)
+            found.append(_as_log_density(loss))
+        return np.hstack(found)
+
+    @cached_property
+    def _summing_by_group(self) -> list[Any]:
+        """For the cells of each later stage, which all read some effect or its coordinate."""
+        from scipy.sparse import csr_array
+
+        found = []
+        for stage in self.stages[1:]:
+            places, count = np.where(stage.sources < 2 * self.size, stage.sources % self.size, 0), len(stage.owners)
+            group = stage.owners * self.groups + (places.max(axis=0) - self.parameters) % self.groups
+            found.append(csr_array((np.ones(count), (group, np.arange(count))), (self.units * self.groups, count)))
+        return found
 
     @np.errstate(all="ignore")
     def values(self, points: Floats) -> Floats:
