@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from likelier.api.models import model_text, models, read_model
     from likelier.api.planned import Complexity, CrossFit, ModelRecovery, OptimalDesign, Power, Recovery
     from likelier.api.planning import complexity, optimize_design, power, recover, recover_models
-    from likelier.api.posterior import Posterior, sample
+    from likelier.api.posterior import Posterior, Posteriors, sample
     from likelier.api.presenting import export
     from likelier.api.results import Fit, Fits
     from likelier.api.saving import load
@@ -44,6 +44,7 @@ __all__ = [
     "ModelRecovery",
     "OptimalDesign",
     "Posterior",
+    "Posteriors",
     "Power",
     "RatioTest",
     "Recovery",
@@ -79,7 +80,7 @@ _NAMES = {
     "api.models": ("model_text", "models", "read_model"),
     "api.planned": ("Complexity", "CrossFit", "ModelRecovery", "OptimalDesign", "Power", "Recovery"),
     "api.planning": ("complexity", "optimize_design", "power", "recover", "recover_models"),
-    "api.posterior": ("Posterior", "sample"),
+    "api.posterior": ("Posterior", "Posteriors", "sample"),
     "api.presenting": ("export",),
     "api.results": ("Fit", "Fits"),
     "api.saving": ("load",),

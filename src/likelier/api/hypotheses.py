@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from likelier.report.hypotheses import MarginalMeans
 
 
-class _ByColumn(Tabled):
+class ByColumn(Tabled):
     def __getitem__(self, column: Any) -> Any:
         """Of the table."""
         return self.table[column]
@@ -25,7 +25,7 @@ class _ByColumn(Tabled):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Means(_ByColumn):
+class Means(ByColumn):
     """Marginal means on the scale of the predictor. Behind a link, `response` has them on the response's scale too."""
 
     _marginal: MarginalMeans
@@ -51,7 +51,7 @@ def _column(name: str, description: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupTest(_ByColumn):
+class GroupTest(ByColumn):
     """A test across participants. Each result is a number, or a Series if several pairs of levels were compared."""
 
     estimate = _column("estimate", "The mean, or the difference of means. By ranks, of medians.")

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from likelier.api.checking import Check
 
 
-class Predicting:
-    """For `Fit` and `Fits`."""
+class OfRows:
+    """A result that was found on the rows of a table."""
 
     _fitted: Fitted
     _index: pd.Index[Any] | None
@@ -28,6 +28,10 @@ class Predicting:
         if index is not None and len(index) == len(rows):
             rows.index = index.copy()
         return rows
+
+
+class Predicting(OfRows):
+    """For `Fit` and `Fits`."""
 
     def predict(
         self,

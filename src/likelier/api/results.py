@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
+from likelier.api.groups import ByGroup
 from likelier.api.inferring import Inferring, Quantity
 from likelier.api.predicting import Predicting
 from likelier.api.presenting import Presenting
 from likelier.api.values import ByName, Printed, by_name
 from likelier.arrays import Floats
-from likelier.errors import DataError, listing
+from likelier.errors import DataError
 from likelier.fitting.fitted import Fitted
 from likelier.language.linear import expanded_text
 from likelier.optimize.verdict import STATUSES
@@ -221,7 +222,7 @@ class Fit(Result[float, Mapping[str, float], "Derived"]):
         return frames.likelihood_table(self._fitted, [x, y], values, profile)
 
 
-class Fits(Result["pd.Series[Any]", "pd.DataFrame", "pd.DataFrame"], Mapping[Any, Fit]):
+class Fits(Result["pd.Series[Any]", "pd.DataFrame", "pd.DataFrame"], ByGroup[Fit]):
     """One model fitted to each group. It maps a group's key to its `Fit`, and has `Fit`'s results for all at once.
 
     A number becomes a Series by group, numbers by name a table with a column for each, and a table begins with the
@@ -244,30 +245,11 @@ class Fits(Result["pd.Series[Any]", "pd.DataFrame", "pd.DataFrame"], Mapping[Any
     def _remarks(self) -> Any:
         return remarks(self._fitted)
 
-    def __len__(self) -> int:
-        return len(self._fitted.setup.groups)
+    def _of_group(self, unit: int, index: pd.Index[Any] | None) -> Fit:
+        return Fit(self._fitted.of_unit(unit), index)
 
-    def __iter__(self) -> Iterator[Any]:
-        return map(self._fitted.setup.groups.key, range(len(self)))
-
-    def __contains__(self, key: object) -> bool:
-        return self._fitted.setup.groups.find(key) is not None
-
-    def __getitem__(self, key: Any) -> Fit:
-        """The fit of the group with this value of `by`, or with this tuple of values if there are several columns."""
-        groups = self._fitted.setup.groups
-        if (group := groups.find(key)) is None:
-            some = [repr(groups.key(group)) for group in range(min(len(self), 4))]
-            raise KeyError(f"No group has the key {key!r}. Keys, by {listing(self.by)}, are such as {listing(some)}.")
-        if group in groups.causes:
-            return cast(Fit, NoFit(self._fitted.setup.names, groups.causes[group]()))
-        index = None if self._index is None else self._index[groups.rows(group)]
-        return Fit(self._fitted.of_unit(groups.unit_of_group[group]), index)
-
-    @property
-    def by(self) -> tuple[str, ...]:
-        """The names of the key columns."""
-        return self._fitted.setup.by
+    def _without_result(self, cause: str) -> Fit:
+        return cast(Fit, NoFit(self._fitted.setup.names, cause))
 
     @property
     def table(self) -> pd.DataFrame:
@@ -326,6 +308,7 @@ class NoFit:
 
     _names: tuple[str, ...]
     _cause: str
+    _like: type = Fit
 
     status = "failed"
     loglik = loglik_kernel = sse = r2 = aic = aicc = bic = nobs = float("nan")
@@ -351,6 +334,6 @@ class NoFit:
         return str(self.summary())
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(Fit, name):
+        if name.startswith("_") or not hasattr(self._like, name):
             raise AttributeError(name)
         raise DataError(f"This group could not be fitted, so it has no {name}. " + self._cause)

@@ -26,7 +26,10 @@ class Flag(NamedTuple):
 
 
 class Parser(argparse.ArgumentParser):
-    """For a function whose parameters are flags, or NamedTuples that stand for all their fields."""
+    """For a function whose parameters are flags, or NamedTuples that stand for all their fields.
+
+    `Annotated[Group, names]` stands for those of its fields alone, and the others keep their defaults.
+    """
 
     def __init__(self, command: Callable[..., None], program: str) -> None:
         description, formatter = inspect.getdoc(command), argparse.RawDescriptionHelpFormatter
@@ -37,10 +40,10 @@ class Parser(argparse.ArgumentParser):
             [program, *(" ".join([*x.option_strings[:1], str(x.metavar)]) for x in needed), "[options]"]
         )
 
-    def _added(self, function: Callable[..., Any], section: Any) -> Iterator[tuple[Flag, argparse.Action]]:
-        for parameter in inspect.signature(function).parameters.values():
-            if hasattr(group := parameter.annotation, "_fields"):
-                yield from self._added(group, self.add_argument_group(group.__doc__))
+    def _added(self, function: Any, section: Any) -> Iterator[tuple[Flag, argparse.Action]]:
+        for parameter in _parameters(function)[1]:
+            if hasattr(group := _without_names(parameter.annotation), "_fields"):
+                yield from self._added(parameter.annotation, self.add_argument_group(group.__doc__))
             else:
                 yield _add(section, parameter)
 
@@ -92,9 +95,19 @@ def _add(section: Any, parameter: inspect.Parameter) -> tuple[Flag, argparse.Act
     return flag, section.add_argument(*names, action=action, dest=parameter.name, required=is_required, **settings)
 
 
-def _called(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-    own = inspect.signature(function).parameters.items()
-    return function(**{name: values[name] if name in values else _called(x.annotation, values) for name, x in own})
+def _without_names(annotation: Any) -> Any:
+    return (get_args(annotation) or [annotation])[0]
+
+
+def _parameters(annotation: Any) -> tuple[Callable[..., Any], list[inspect.Parameter]]:
+    """A command or a group of flags, and those of its parameters that are offered."""
+    function, *names = get_args(annotation) or [annotation]
+    return function, [x for x in inspect.signature(function).parameters.values() if not names or x.name in names[0]]
+
+
+def _called(annotation: Any, values: Mapping[str, Any]) -> Any:
+    function, own = _parameters(annotation)
+    return function(**{x.name: values[x.name] if x.name in values else _called(x.annotation, values) for x in own})
 
 
 def _as_typed(value: object) -> str:

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 _LABELLED = re.compile(r"\s*([\w][\w .+-]*):\s+(.*)", re.DOTALL)
 _FROM_CATALOGUE = re.compile(r"\s*([a-z_*?][\w.*?]*)\s*(;.*|)", re.DOTALL)
 _LIKE_A_FILE = re.compile(r"[^~;=\n]*([/\\][^~;=\n]*|\.(eqn|model|txt))", re.IGNORECASE)
+DataFiles = Annotated[
+    list[str], Flag("Text, Excel, SPSS or Parquet files, or - for standard input.", "FILE", positional=True)
+]
+Weights = Annotated[str | None, Flag("A column of frequencies.", "COLUMN")]
 
 
 def split(lists: Sequence[str] | None) -> list[str]:

@@ -1,5 +1,6 @@
 """Prints an analysis, and writes its files."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,7 @@ import likelier as lk
 from likelier.api.results import result_of
 from likelier.cli.writing import Writing, present
 from likelier.errors import ModelError
+from likelier.fitting.fitted import Fitted
 from likelier.report import printed
 from likelier.report.analysis import Analysis
 from likelier.report.saved import columns_used, save
@@ -50,19 +52,19 @@ def _write_files(analysis: Analysis, writing: Writing) -> None:
         from likelier.report.pages import write_report
 
         write_report(analysis, writing.report, **plot | ({"kind": None} if is_check else {}))
-    if writing.plot and is_check:
-        from likelier.report.plots.canvas import Canvas, save_figure
-        from likelier.report.plots.checks import figure_of_checks
-
-        del plot["kind"]
-        save_figure(figure_of_checks(Canvas(), analysis.checks, **plot), writing.plot)
-    elif writing.plot:
-        from likelier.report.plots.canvas import Canvas, save_figure
-        from likelier.report.plots.figures import draw
-
+    if writing.plot:
         if writing.plot_kind == "bootstrap" and len(analysis.bootstraps) == 1:
             (plot["replicates"],) = analysis.bootstraps.values()
-        save_figure(draw(Canvas(), fits, plot.pop("kind", None), **plot), writing.plot)
+        write_figure(fits, analysis.checks, plot, writing.plot)
+
+
+def write_figure(fits: Mapping[str, Fitted], checks: Mapping[str, Any], plot: dict[str, Any], path: str) -> None:
+    from likelier.report.plots.canvas import Canvas, save_figure
+    from likelier.report.plots.checks import figure_of_checks
+    from likelier.report.plots.figures import draw
+
+    canvas, kind = Canvas(), plot.pop("kind", None)
+    save_figure(figure_of_checks(canvas, checks, **plot) if kind == "check" else draw(canvas, fits, kind, **plot), path)
 
 
 def _predictions(analysis: Analysis, name: str) -> Any:
@@ -83,12 +85,17 @@ def _text(analysis: Analysis) -> str:
     return as_text(*parts, *analysis.overall, *([note] for note in analysis.notes))
 
 
+def heading(fits: Mapping[str, Fitted], compared: Any) -> dict[str, Any]:
+    """How every JSON document begins."""
+    table = next(iter(fits.values())).setup.table
+    notes = shareable_notes(table, columns_used(fits, compared))
+    data = {"rows": len(table), "notes": list(filter(None, map(notes.get, table.notes)))}
+    return {"likelier": lk.__version__, "data": data}
+
+
 def _document(analysis: Analysis) -> dict[str, Any]:
-    table, compared = next(iter(analysis.fits.values())).setup.table, analysis.compared
-    notes = shareable_notes(table, columns_used(analysis.fits, compared))
     document: dict[str, Any] = {
-        "likelier": lk.__version__,
-        "data": {"rows": len(table), "notes": list(filter(None, map(notes.get, table.notes)))},
+        **heading(analysis.fits, compared := analysis.compared),
         "fits": [_fit_document(analysis, name) for name in analysis.fits],
         **{finding.key: finding.table for finding in analysis.overall},
         "notes": [*analysis.notes, *(note for finding in analysis.overall for note in finding.notes)],

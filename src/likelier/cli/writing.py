@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from likelier.tables import Table
 
 _ENDINGS = re.compile(r".*\.(csv|tsv|xlsx?|sav|parquet)", re.IGNORECASE)
+FILES = ("report", "plot", "table", "summary", "comparison", "predictions", "simulate", "save")
 AsJson = Annotated[bool, Flag("Print the results as JSON, and nothing else.", names=("--json",))]
 Figure = Annotated[str | None, Flag("Write a figure: .png, .pdf, .svg or .tif.", "OUT.png")]
 
@@ -91,7 +92,7 @@ class Writing(NamedTuple):
             self.kept(tables)
         if (options := self.figure(tables)) and not (self.plot or self.report):
             raise ModelError(f"--plot-{next(iter(options)).replace('labels', 'label')} needs --plot or --report.")
-        check_paths(self, "report", "plot", "table", "summary", "comparison", "predictions", "simulate", "save")
+        check_paths(self, *FILES)
 
 
 def check_paths(group: object, *flags: str) -> None:
@@ -103,7 +104,7 @@ def check_paths(group: object, *flags: str) -> None:
         # Data are never read from JSON, and whether a saved fit may be replaced shows only on saving.
         target = writable(path, (lambda file: file.suffix == ".json") if flag == "save" else None)
         if (other := written.setdefault(os.path.realpath(target), flag)) != flag:
-            raise ModelError(f"--{other} and --{flag} both name {path}. Give each a file of its own.")
+            raise ModelError(f"--{other} and --{flag.replace('_', '-')} both name {path}. Give each a file of its own.")
         if flag not in ("report", "save"):
             format_of(path, "figure" if flag == "plot" else "table")
         elif _ENDINGS.fullmatch(path):

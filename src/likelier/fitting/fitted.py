@@ -15,7 +15,7 @@ from likelier.fitting.centring import Centring, centring_of
 from likelier.fitting.rank import is_merely_redundant, rank
 from likelier.fitting.setup import Setup
 from likelier.graph.elementary import square
-from likelier.graph.expr import BY_INPUT, VECTOR, ZERO, gate, symbol, where
+from likelier.graph.expr import BY_INPUT, VECTOR, ZERO, Expr, gate, symbol, where
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs, one_after_another
 from likelier.optimize.optima import SAME
@@ -24,6 +24,8 @@ from likelier.optimize.verdict import OK, UNBOUNDED, Trouble, Verdicts, errors_a
 
 if TYPE_CHECKING:
     from likelier.fitting.integrated import Integrated
+    from likelier.model.prediction import Design
+    from likelier.tables import Table
 
 NEAR_OVERFLOW = 1e100
 _CENTRE = symbol("the mean response", BY_INPUT)
@@ -72,10 +74,11 @@ def integrated_at(density: Density, points: Floats, found: Floats | None) -> Int
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """Every array has one entry, or one column, per unit."""
+    """Every array has one entry, or one column, per unit. `source` is what a sentence calls it."""
 
     setup: Setup
     estimates: Estimates
+    source = "the fit"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fitted, (self.setup, self.estimates)
@@ -89,6 +92,17 @@ class Fitted:
         if kept.all():
             return self
         return Fitted(self.setup.without_invalid(np.flatnonzero(~kept)), self.estimates.of_units(np.flatnonzero(kept)))
+
+    def effects_at(self, table: Table, unit_of_row: Ints) -> Floats:
+        """(effects, rows): their estimates, NaN in a group that the fit has not met."""
+        assert self.integrated is not None
+        return self.integrated.effects_at(self.setup.table, table, unit_of_row)
+
+    def varied(
+        self, copies: Design, parameters: dict[Expr, Floats], unit_of_row: Ints, rng: np.random.Generator
+    ) -> tuple[Design, dict[Expr, Floats]]:
+        """What to simulate from, for copies of a design whose rows have these units. A fit gives all the same."""
+        return copies, parameters
 
     def with_verdicts(self, verdicts: Verdicts) -> Fitted:
         """With these in place of their units' own."""

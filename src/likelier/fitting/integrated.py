@@ -15,7 +15,7 @@ from likelier.density.laplace.density import Laplace
 from likelier.density.laplace.nested import Nested
 from likelier.density.marginal.groups import EXACT, Grouped
 from likelier.density.runaway import drawn_in
-from likelier.model.groups import groups_of
+from likelier.model.groups import members_met
 from likelier.model.rules import population
 from likelier.tables.table import Table
 
@@ -95,17 +95,12 @@ class Integrated(ABC):
 
     def effects_at(self, own: Table, table: Table, unit_of_row: Ints) -> Floats:
         """(effects, rows of `table`), NaN in a group that the fit to the table `own` has not met."""
-        effects, present = np.full((len(self.names), len(table)), np.nan), {x.strip().casefold() for x in table.names}
+        effects = np.full((len(self.names), len(table)), np.nan)
         for index, grouping in enumerate(self.groupings):
-            if present.issuperset(header.strip().casefold() for header in grouping.headers):
-                labels, groups = groups_of(own, grouping.headers), np.flatnonzero(self.grouping_of == index)
-                width = len(labels) + 1
-                keys = self.unit_of_group[groups] * width + labels.of_row[self.first_rows[groups]]
-                wanted = unit_of_row * width + (labels.of_row if table is own else labels.match(table)) % width
-                order = np.argsort(keys)
-                nearest = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
-                met = keys[nearest] == wanted
-                effects[grouping.effects, met] = self.posterior.means[grouping.effects, groups[nearest[met]]]
+            groups = np.flatnonzero(self.grouping_of == index)
+            rows, owners = self.first_rows[groups], self.unit_of_group[groups]
+            met = members_met(own, grouping.headers, rows, owners, table, unit_of_row)
+            effects[grouping.effects, met >= 0] = self.posterior.means[grouping.effects, groups[met[met >= 0]]]
         return effects
 
 

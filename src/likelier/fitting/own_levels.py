@@ -34,11 +34,9 @@ def with_own_levels(fitted: Fitted) -> Fitted:
     It does on an alternative that the group never chose, and not on an item that it never saw.
     """
     setup = fitted.setup
-    if not setup.is_text or not (setup.whole or isinstance(setup, SetupWithLevels)):
+    if not setup.is_text or not has_other_levels(setup):
         return fitted
     own, levels = _own_levels(setup), levels_record(setup.structure)
-    if own == levels:
-        return fitted
     record, value = to_record(fitted), value_at(setup, fitted.point, -fitted.loglik_kernel)[1]
     for column in (column for column in levels if own[column] != levels[column]):
         with suppress(LikelierError):
@@ -49,6 +47,13 @@ def with_own_levels(fitted: Fitted) -> Fitted:
             if np.allclose(now, value, rtol=1e-9, atol=MOST_DRIFT) and keeps_k.all():
                 record, fitted = narrowed, other
     return fitted
+
+
+def has_other_levels(setup: Setup) -> bool:
+    """Whether this is one group of a study, with levels that only the others have."""
+    return bool(setup.whole or isinstance(setup, SetupWithLevels)) and _own_levels(setup) != levels_record(
+        setup.structure
+    )
 
 
 def _own_levels(setup: Setup) -> dict[str, Record]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from likelier.fitting.estimable import drift, has_ridge
 from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import NAN, Expr, where
 from likelier.model.expressions import Expression, with_expressions
-from likelier.model.hierarchy import hierarchy_of
+from likelier.model.hierarchy import groupings_of, hierarchy_of
 from likelier.model.population import with_effects, without_groups
 from likelier.model.prediction import (
     RESIDUAL_SD,
@@ -202,7 +202,8 @@ def simulated(placed: Placed, count: int, rng: np.random.Generator, effects: str
     if (effects := checked_effects(fitted, effects, SIMULATED_WITH)) == "group":
         design = with_estimated_effects(fitted, design, unit_of_row, is_own)
     copies = Copies(design, to_draw_from(fitted, placed.units))
-    blocks = [simulate_columns(*copies.of(size), rng, is_own) for size in copies.sizes(count)]
+    each = (fitted.varied(*copies.of(size), unit_of_row, rng) for size in copies.sizes(count))
+    blocks = [simulate_columns(*block, rng, is_own) for block in each]
     drawn = {name: np.concatenate([block[name] for block in blocks]).reshape(count, -1) for name in blocks[0]}
     if has_ridge(fitted).any():
         # A row's distribution may depend on the responses that were drawn before it.
@@ -256,9 +257,8 @@ def checked_effects(fitted: Fitted, effects: str | None, choices: tuple[str, ...
 
 def with_estimated_effects(fitted: Fitted, design: Design, unit_of_row: Ints, is_own: bool = False) -> Design:
     """Every group must be one that the fit has met, unless the rows are its own."""
-    assert fitted.integrated is not None
-    effects = fitted.integrated.effects_at(fitted.setup.table, design.table, unit_of_row)
-    for grouping in fitted.integrated.groupings if not (is_own or design.table is fitted.setup.table) else ():
+    effects = fitted.effects_at(design.table, unit_of_row)
+    for grouping in groupings_of(design.structure) if not (is_own or design.table is fitted.setup.table) else ():
         if len(strangers := np.flatnonzero(np.isnan(effects[grouping.effects.start]))):
             raise DataError(
                 f"The fit has no effects for the {grouping.name} of {design.table.describe_rows(strangers)}. "
@@ -268,13 +268,23 @@ def with_estimated_effects(fitted: Fitted, design: Design, unit_of_row: Ints, is
 
 
 def _with_effects(placed: Placed, effects: str, further: Sequence[Expr] | None) -> dict[str | Expr, Any]:
-    """With a column `effects`, which says what each row's prediction is for. New groups get the population's."""
+    """With a column `effects`, which says what each row's prediction is for."""
+    hierarchy, units, columns = hierarchy_of(placed.design.structure), placed.unit_of_row, dict[str | Expr, Any]()
+    for rows, part, kind in by_known_effects(placed, effects):
+        estimates = _estimates(placed.fitted, np.unique(units[rows]))
+        found = predict(part, estimates, (*hierarchy.effects, *hierarchy.standard), further)
+        for name, values in (found | {"effects": np.full(len(rows), kind, object)}).items():
+            columns.setdefault(name, np.empty(len(units), values.dtype))[rows] = values
+    return columns
+
+
+def by_known_effects(placed: Placed, effects: str) -> Iterator[tuple[Ints, Design, str]]:
+    """Rows at which the same effects are known, their design, and what it is for. New groups get the population's."""
     fitted, _, _, unit_of_row, design = placed
-    assert fitted.integrated is not None
-    table, hierarchy, columns = design.table, hierarchy_of(design.structure), dict[str | Expr, Any]()
+    table, hierarchy = design.table, hierarchy_of(design.structure)
     estimates = np.full((len(hierarchy.effects), len(table)), np.nan)
     if effects == "group":
-        estimates, effects = fitted.integrated.effects_at(fitted.setup.table, table, unit_of_row), "population"
+        estimates, effects = fitted.effects_at(table, unit_of_row), "population"
     is_known = ~np.isnan(estimates[[one.effects.start for one in hierarchy.groupings]])
     kinds = 2 ** np.arange(len(is_known)) @ is_known
     for kind in np.unique(kinds):
@@ -288,9 +298,5 @@ def _with_effects(placed: Placed, effects: str, further: Sequence[Expr] | None) 
             part = with_effects(design_of(design.structure, own, units), estimates[:, rows])
         else:
             part = without_groups(design.structure, own, units, effects)
-        found = predict(part, _estimates(fitted, np.unique(units)), (*hierarchy.effects, *hierarchy.standard), further)
         names = ", ".join(one.name for one in compress(hierarchy.groupings, known))
-        found["effects"] = np.full(len(rows), "group" if known.all() else names or effects, object)
-        for name, values in found.items():
-            columns.setdefault(name, np.empty(len(table), values.dtype))[rows] = values
-    return columns
+        yield rows, part, "group" if known.all() else names or effects

@@ -151,7 +151,11 @@ def to_record(fitted: Fitted) -> dict[str, Any]:
             "A model that is a Python function cannot be saved, because a saved fit holds no code.\n"
             "Pickle the fit, or write its estimates with export or report."
         )
-    setup, roles = fitted.setup, fitted.setup.structure.roles
+    return setup_record(fitted.setup) | _results(fitted)
+
+
+def setup_record(setup: Setup) -> dict[str, Any]:
+    roles = setup.structure.roles
     options = {"method": setup.method, "weights": setup.weights, "by": list(setup.by)}
     options |= {"integration": setup.integration} if setup.integration else {}
     return {
@@ -163,7 +167,6 @@ def to_record(fitted: Fitted) -> dict[str, Any]:
         "combinations": _combinations(setup.structure),
         **({"linear": _linear_record(setup.structure)} if setup.structure.linears else {}),
         "parameters": list(setup.names),
-        **_results(fitted),
     }
 
 

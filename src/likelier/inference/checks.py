@@ -67,6 +67,7 @@ class Checked(NamedTuple):
     effects: str | None
     left_out: int
     held: Held
+    source: str
 
 
 class _Key(NamedTuple):
@@ -140,7 +141,7 @@ def checked(
     simulated, strays, done = np.empty((*observed.shape, count)), 0, 0
 
     def simulate(size: int) -> tuple[Floats, Ints]:
-        (block, given), shape = copies.of(size), (size, len(is_counted))
+        (block, given), shape = fitted.varied(*copies.of(size), placed.unit_of_row, rng), (size, len(is_counted))
         drawn = drawn_on(block, given, rng, True)
         columns = as_columns(block, drawn) if callable(what) else {}
         columns = {name: block.in_table_order(x).reshape(shape)[:, is_counted] for name, x in columns.items()}
@@ -168,6 +169,7 @@ def checked(
         effects,
         left_out,
         kept,
+        fitted.source,
     )
 
 

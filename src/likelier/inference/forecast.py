@@ -66,7 +66,7 @@ class Forecast(NamedTuple):
 def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Forecast:
     fitted, structure = placed.fitted, placed.design.structure
     effects = checked_effects(fitted, effects, PREDICTED_FOR)
-    observations = [one._replace(family=_uncoarsened(one, fitted.is_least_squares)) for one in structure.scored]
+    observations = [one._replace(family=uncoarsened(one, fitted.is_least_squares)) for one in structure.scored]
     moments: dict[str, tuple[Expr, Expr]] = {}
     for one in observations if all(isinstance(one.family, Normal) for one in observations) and not effects else ():
         pairs = zip(
@@ -92,7 +92,7 @@ def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Fo
     return Forecast(found, ", ".join(dict.fromkeys(methods)), tuple(notes))
 
 
-def _uncoarsened(observation: Observation, is_least_squares: bool) -> Family:
+def uncoarsened(observation: Observation, is_least_squares: bool) -> Family:
     """That of the true values, which is what `predicted` is the mean of."""
     family = observation.family
     if is_least_squares and (curve := family.curve()) is not None:
@@ -166,9 +166,8 @@ class _Simulation:
 
     def all_ends(self, observations: Sequence[Observation], level: float) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for name, ends in (pair for one in observations for pair in self._ends(one, level).items()):
-            is_lacking = np.isnan(ends) if ends.dtype.kind == "f" else np.isin(ends, np.array([None]))
-            found[name] = np.where(is_lacking, found.get(name, ends), ends)
+        for one in observations:
+            add_ends(found, self._ends(one, level))
         return found
 
     def _ends(self, observation: Observation, level: float) -> dict[str, Any]:
@@ -187,7 +186,7 @@ class _Simulation:
             chosen = np.flatnonzero(patterns == pattern)
             for block, found in self._by_block(observation, rows, chosen, level):
                 ends[..., block] = np.where(patterns[block] == pattern, found, ends[..., block])
-        return _named(self.placed._replace(design=design), observation, design.in_table_order(ends[..., kind]))
+        return named_ends(self.placed._replace(design=design), observation, design.in_table_order(ends[..., kind]))
 
     def _by_block(self, one: Observation, rows: Ints, chosen: Ints, level: float) -> Iterator[tuple[Ints, Floats]]:
         """For the `chosen` of the rows, at which the same effects are known. A block holds whole sequences."""
@@ -216,8 +215,7 @@ class _Simulation:
             self.invalid += int(np.isnan(draws[is_valid]).sum())
             ends = np.full((2, *is_valid.shape), np.nan)
             if one.family.angles():
-                centre = np.angle(np.nansum(np.exp(1j * plain), axis=(2, 3), keepdims=True))
-                draws, plain = (centre + (x - centre + np.pi) % (2 * np.pi) - np.pi for x in (draws, plain))
+                draws, plain = (unwrapped(x, plain, (2, 3)) for x in (draws, plain))
             if calibrates:
                 for place in zip(*np.nonzero(is_valid), strict=True):
                     ends[:, *place] = _calibrated(draws[place], plain[place], level)
@@ -270,14 +268,31 @@ class _Simulation:
             own, part = {leaf: x[:, some] if x.shape[1] > 1 else x for leaf, x in given.items()}, found[:, :, some]
             values = partial(_values, sample, own, places, states)
             valid = np.broadcast_to(values(all_of(tests)) > 0, part.shape[1:])
-            drawn: Any = np.atleast_2d(family.sample(self.rng, cache(partial(_where_valid, values, valid))))[
-                : len(part)
-            ]
-            if cells and family.columns == 1:
-                order = np.argsort(codes := np.array([cell.value for cell in cells]))
-                drawn = order[np.searchsorted(codes[order], drawn)]
-            part[:, valid] = drawn + self.rng.random(drawn.shape) if family.discrete else drawn
+            part[:, valid] = ordered_draws(observation, self.rng, partial(_where_valid, values, valid))
         return found
+
+
+def add_ends(found: dict[str, Any], others: Mapping[str, Any]) -> None:
+    """Several statements may describe one response, each at some of the rows."""
+    for name, ends in others.items():
+        is_lacking = np.isnan(ends) if ends.dtype.kind == "f" else np.isin(ends, np.array([None]))
+        found[name] = np.where(is_lacking, found.get(name, ends), ends)
+
+
+def ordered_draws(observation: Observation, rng: np.random.Generator, values: Callable[[Expr], Floats]) -> Floats:
+    """(columns, draws) on a scale that has quantiles: a level is its place, and counts are spread over their steps."""
+    family, cells = observation.family, observation.family.cells(observation.response)
+    drawn: Any = np.atleast_2d(family.sample(rng, cache(values)))[: family.columns if cells else 1]
+    if cells and family.columns == 1:
+        order = np.argsort(codes := np.array([cell.value for cell in cells]))
+        drawn = order[np.searchsorted(codes[order], drawn)]
+    return np.asarray(drawn + rng.random(drawn.shape) if family.discrete else drawn)
+
+
+def unwrapped(angles: Floats, around: Floats, axes: tuple[int, ...]) -> Floats:
+    """Within half a turn of the mean direction of those `around`."""
+    centre = np.angle(np.nansum(np.exp(1j * around), axis=axes, keepdims=True))
+    return np.asarray(centre + (angles - centre + np.pi) % (2 * np.pi) - np.pi)
 
 
 def _where_valid(values: Callable[[Expr], Any], valid: Flags, x: Expr) -> Floats:
@@ -320,7 +335,7 @@ def _calibrated(draws: Floats, plain: Floats, level: float) -> Floats:
     return np.asarray(back(np.interp(pivots, scores, knots)))
 
 
-def _named(placed: Placed, observation: Observation, ends: Floats) -> dict[str, Any]:
+def named_ends(placed: Placed, observation: Observation, ends: Floats) -> dict[str, Any]:
     """From (2, columns, rows), on the scale of the expectations: counts of trials become shares of them."""
     design, family, y = placed.design, observation.family, observation.response
     cells, suffix = family.cells(y), suffix_of(design.structure, observation)

@@ -46,7 +46,7 @@ def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str,
     placed, each = placed_with(placed_on(fitted, None), texts)
     draws = EffectDraws(Plausible(fitted, level, MOST_AXES)) if fitted.integrated else None
     wanted = {name: one for slots in each for name, one in slots.items()}
-    cases = {name: _cases(placed, name, one) for name, one in wanted.items()}
+    cases = {name: cases_of(placed, name, one) for name, one in wanted.items()}
     found: dict[str, Individual] = {}
     # Those of the same groups share their draws, which are most of the work.
     for keys in dict.fromkeys(keys for keys, _ in cases.values()):
@@ -68,7 +68,7 @@ def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str,
     return {name: found[name] for name in wanted}
 
 
-def _cases(placed: Placed, name: str, expression: Expression) -> tuple[tuple[str, ...], Ints]:
+def cases_of(placed: Placed, name: str, expression: Expression) -> tuple[tuple[str, ...], Ints]:
     """The headers that tell its values apart, and a row of the sample for each combination of them."""
     structure, sample, leaves = placed.design.structure, placed.design.sample, symbols([expression.root])
     changing = {*(x.symbol for x in structure.states), *(x for one in structure.observations for x in one.columns)}

@@ -192,7 +192,9 @@ def delta_errors(fitted: Fitted, units: Ints, parameters: Ints, gradient: Floats
     return errors
 
 
-def parse_quantity(fitted: Fitted, text: str, at: Mapping[str, float] | None = None) -> Quantity:
+def parse_quantity(
+    fitted: Fitted, text: str, at: Mapping[str, float] | None = None, may_jump: bool = False
+) -> Quantity:
     """An expression in the parameters, the model's definitions, and the columns that `at` gives a value."""
     if not isinstance(text, str):
         raise ModelError(f'A derived quantity is text, such as "log(2)/w2", not {type(text).__name__}.')
@@ -203,7 +205,7 @@ def parse_quantity(fitted: Fitted, text: str, at: Mapping[str, float] | None = N
     if not root.has_parameters:
         known = f"The parameters are {listing(fitted.setup.names)}." if fitted.setup.names else "The model has none."
         raise ModelError(f"{text} depends on no parameter. {known}")
-    if any(node.op is jump for node in in_order([root])):
+    if not may_jump and any(node.op is jump for node in in_order([root])):
         raise ModelError(f"{text} compares parameters, so it jumps and has no interval. Derive their difference.")
     return Quantity(root, tuple(names.parameters.values()), names.columns)
 

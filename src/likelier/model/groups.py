@@ -165,5 +165,18 @@ def groups_of(table: Table, columns: tuple[str, ...]) -> Groups:
     return Groups(table, columns, of_row).without_faults(faults)
 
 
+def members_met(own: Table, headers: tuple[str, ...], rows: Ints, owners: Ints, table: Table, units: Ints) -> Ints:
+    """For each row of `table`, which of these `rows` of `own` has its unit and its cells under the headers, or -1."""
+    if not {x.strip().casefold() for x in table.names}.issuperset(x.strip().casefold() for x in headers):
+        return np.full(len(table), -1)
+    labels = groups_of(own, headers)
+    width = len(labels) + 1
+    keys = owners * width + labels.of_row[rows]
+    wanted = units * width + (labels.of_row if table is own else labels.match(table)) % width
+    order = np.argsort(keys)
+    nearest = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+    return np.where(keys[nearest] == wanted, nearest, -1)
+
+
 def _blank_key(table: Table, name: str, rows: Ints) -> str:
     return f"{name} is blank in {table.describe_rows(rows)}, so it is not known whose data these are. Fill it in."

@@ -69,6 +69,19 @@ class _Population(Sample):
         return np.where(mass > 0.5, sums / np.maximum(mass, 0.5), np.nan)
 
 
+def with_new_groups(design: Design, rng: np.random.Generator) -> Design:
+    """The effects that it would average out are drawn instead, once for each unit."""
+    sample = design.sample
+    standard = sample.standard if isinstance(sample, _Population) else ()
+    drawn = {leaf: rng.standard_normal(len(sample.counts))[sample.unit_of_row] for leaf in standard}
+    return design._replace(sample=sample.with_columns(drawn))
+
+
+def nodes_of(design: Design) -> int:
+    """How often it evaluates each row."""
+    return len(population(len(design.sample.standard))[1]) if isinstance(design.sample, _Population) else 1
+
+
 def without_groups(structure: Structure, table: Table, unit_of_row: Ints, effects: str | None) -> Design:
     """For the "typical" group, whose effects are at their means, or on average over the "population"."""
     hierarchy = hierarchy_of(structure)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,7 +75,9 @@ class Design(NamedTuple):
         copies = sample.of_units(np.tile(np.arange(len(sample.counts)), count))
         origin = copies.table_rows() + np.repeat(length * np.arange(count), length)
         table = self.table.take(np.tile(np.arange(length), count))
-        return self._replace(table=table, sample=Sample(copies.columns, copies.bounds, origin))
+        return self._replace(
+            table=table, sample=replace(sample, columns=copies.columns, bounds=copies.bounds, origin=origin)
+        )
 
     def require(self, roots: Sequence[Expr], drawn: Sequence[Expr] = ()) -> None:
         """Refuse a table that lacks a column which these expressions need, or has a level that the model lacks."""

@@ -28,6 +28,7 @@ _INDIVIDUAL = {
     "posterior": "are means given each group's data, with {} intervals that also allow for the parameters' errors",
     "profile": "have {} profile-likelihood intervals",
     "wald": "have {} Wald intervals",
+    "draws": "are posterior means, with central {} intervals",
 }
 _PREDICTION = {
     "t": "are from Student's t",
@@ -71,12 +72,13 @@ def by_row(fitted: Fitted, values: Sequence[str], level: float | None, seed: int
     return Finding("predictions", title, own, attrs.get("notes", ()), " ".join(sentences))
 
 
-def individual(fitted: Fitted, names: str | Sequence[str], level: float) -> Finding:
+def individual(fitted: Fitted, names: str | Sequence[str], level: float, find: Any = None) -> Finding:
+    """`find` stands in for `individuals`."""
     from likelier.inference.individual import individuals
 
     if not (texts := texts_of("individual.names", names)):
         raise ModelError('Name a definition, a parameter or a random effect, such as "alpha".')
-    found, setup, parts = individuals(fitted, texts, checked_level(level)), fitted.setup, []
+    found, setup, parts = (find or individuals)(fitted, texts, checked_level(level)), fitted.setup, []
     # What all of a fit's rows share is shown beside each of its groups.
     for keys in [*dict.fromkeys(one.keys for one in found.values() if one.keys)] or [()]:
         groups = groups_of(setup.table, (*setup.by, *keys))
@@ -153,9 +155,8 @@ class CheckResult(NamedTuple):
 
     @property
     def band(self) -> str:
-        return (
-            f"the central {_percent(self.level)} of {self.found.simulated.shape[2]:,} data sets simulated from the fit"
-        )
+        count, source = self.found.simulated.shape[2], self.found.source
+        return f"the central {_percent(self.level)} of {count:,} data sets simulated from {source}"
 
 
 def _name(statistic: Any) -> str:

@@ -21,7 +21,11 @@ from likelier.tables import Table
 if TYPE_CHECKING:
     import pandas as pd
 
+    from likelier.fitting.prediction import Placed
+    from likelier.model.expressions import Expression
+
 _MOST_SIMULATED = 100_000_000
+NO_EFFECTS = 'The model has no random effects. One is written as "u[subject] ~ normal(0, sd)".'
 _ENDS = {"bound": "is a bound", "failed": "not found"}
 
 
@@ -42,10 +46,10 @@ def frame(
         padded = np.full((len(groups), width), "failed" if is_text else np.nan, object if is_text else float)
         padded[groups.fitted[units]] = x
         cells[name] = x.ravel() if len(units) == len(groups) else padded.ravel()
-    return _with_keys(setup, np.repeat(np.arange(len(groups)), width), pd.DataFrame(cells))
+    return with_keys(setup, np.repeat(np.arange(len(groups)), width), pd.DataFrame(cells))
 
 
-def _with_keys(setup: Setup, groups: Ints, *tables: pd.DataFrame) -> pd.DataFrame:
+def with_keys(setup: Setup, groups: Ints, *tables: pd.DataFrame) -> pd.DataFrame:
     """Side by side, after the key columns of each row's group."""
     import pandas as pd
 
@@ -68,7 +72,7 @@ def points_table(fitted: Fitted, units: Ints, points: Floats, **more: Floats) ->
     import pandas as pd
 
     table = pd.DataFrame(np.vstack([points, *more.values()]).T, columns=distinct([*fitted.setup.names, *more]))
-    return _with_keys(fitted.setup, fitted.setup.groups.fitted[units], table) if fitted.setup.by else table
+    return with_keys(fitted.setup, fitted.setup.groups.fitted[units], table) if fitted.setup.by else table
 
 
 def optima_table(fitted: Fitted) -> pd.DataFrame:
@@ -134,7 +138,7 @@ def study_table(fitted: Fitted, notes: Any, intervals: pd.DataFrame | None = Non
         "nobs",
     )
     rest = {name: groups.spread(getattr(fitted, name)) for name in shown} | {"status": statuses(fitted), "note": notes}
-    return _with_keys(fitted.setup, np.arange(len(groups)), numbers, pd.DataFrame(rest))
+    return with_keys(fitted.setup, np.arange(len(groups)), numbers, pd.DataFrame(rest))
 
 
 def interval_ends(fitted: Fitted, intervals: pd.DataFrame | None) -> dict[str, Floats]:
@@ -166,7 +170,7 @@ def effects_table(fitted: Fitted) -> pd.DataFrame:
     from likelier.fitting.plausible import effect_errors
 
     if (integrated := fitted.integrated) is None:
-        raise ModelError('The model has no random effects. One is written as "u[subject] ~ normal(0, sd)".')
+        raise ModelError(NO_EFFECTS)
     values, parts = np.vstack([integrated.posterior.means, effect_errors(fitted)]), []
     columns = [*integrated.names, *(f"se_{name}" for name in integrated.names)]
     for index, grouping in enumerate(integrated.groupings):
@@ -218,7 +222,6 @@ def predicted_columns(
     """
     from likelier.fitting.prediction import placed_on, placed_with, predicted
     from likelier.model.expressions import texts_of
-    from likelier.model.prediction import as_words
 
     is_forecast = checked_choice("interval", interval, ("confidence", "prediction")) == "prediction"
     if method != "auto" and (level is None or is_forecast):
@@ -228,7 +231,7 @@ def predicted_columns(
     extended, each = placed_with(placed, texts) if texts else (placed, [])
     wanted = {name: one for slots in each for name, one in slots.items()}
     found = predicted(extended, effects, [one.root for one in wanted.values()] if texts or is_forecast else None)
-    added, attrs, band = [("valid", found.pop("valid"))], dict[Hashable, Any](), dict[str, Any]()
+    attrs, band = dict[Hashable, Any](), dict[str, Any]()
     if is_forecast:
         from likelier.inference.forecast import forecast
 
@@ -245,16 +248,26 @@ def predicted_columns(
             attrs["notes"] = notes
     if band and fitted.has_priors:
         attrs["notes"] = (*attrs.get("notes", ()), with_priors_note(attrs["method"] == "profile"))
+    return placed.table, named_columns(extended, found, band, wanted), attrs
+
+
+def named_columns(
+    placed: Placed, found: Mapping[Any, Any], band: Mapping[str, Any], wanted: Mapping[str, Expression]
+) -> dict[str, Any]:
+    """What was `predicted` on a design, as columns for its table."""
+    from likelier.model.prediction import as_words
+
+    added = [("valid", found["valid"])]
     for name, ends in band.items():
         added += [(f"{name}_" * (name != "predicted") + side, ends[i]) for i, side in enumerate(("lower", "upper"))]
     added += [
-        (name, as_words(extended.design.structure, found[x]) if is_text else found[x])
+        (name, as_words(placed.design.structure, found[x]) if is_text else found[x])
         for name, (x, is_text) in wanted.items()
     ]
-    columns = {name: x for name, x in found.items() if isinstance(name, str)}
+    columns = {name: x for name, x in found.items() if isinstance(name, str) and name != "valid"}
     names = distinct([*dict.fromkeys([*placed.table.names, *columns]), *(name for name, _ in added)])[-len(added) :]
     columns |= {name: x for name, (_, x) in zip(names, added, strict=True)}
-    return placed.table, {name: placed.padded(x) for name, x in columns.items()}, attrs
+    return {name: placed.padded(x) for name, x in columns.items()}
 
 
 def simulations_table(

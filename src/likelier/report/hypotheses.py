@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -35,7 +35,7 @@ from likelier.report.tables import Finding
 if TYPE_CHECKING:
     import pandas as pd
 
-_ITEM = "the number of an item"
+ITEM = "the number of an item"
 _SOURCES = {
     Basis.CHI2: "the χ² distribution of the likelihood ratio",
     Basis.F: "the F distribution",
@@ -84,11 +84,11 @@ def _source(found: Tests) -> str:
 def _tests_table(fitted: Fitted, found: Tests, labels: Mapping[str, list[Any]]) -> tuple[pd.DataFrame, list[str]]:
     words = np.where(np.isnan(found.p), "", np.array([basis.word for basis in Basis], object)[found.cutoff[0]])
     columns = {"statistic": found.statistic, "df": found.df, "den_df": found.den_df, "p": found.p, "method": words}
-    table = frame(fitted, np.arange(fitted.density.units), columns, _ITEM, range(len(found.p) // fitted.density.units))
-    return _labelled(fitted, table, labels), [*calibration_notes(fitted, found.cutoff)]
+    table = frame(fitted, np.arange(fitted.density.units), columns, ITEM, range(len(found.p) // fitted.density.units))
+    return labelled(fitted, table, labels), [*calibration_notes(fitted, found.cutoff)]
 
 
-def _labelled(fitted: Fitted, table: pd.DataFrame, labels: Mapping[str, list[Any]]) -> pd.DataFrame:
+def labelled(fitted: Fitted, table: pd.DataFrame, labels: Mapping[str, list[Any]]) -> pd.DataFrame:
     """With these columns in place of the items' numbers: as the index, or in a study after the keys."""
     import pandas as pd
 
@@ -96,7 +96,7 @@ def _labelled(fitted: Fitted, table: pd.DataFrame, labels: Mapping[str, list[Any
     if not fitted.setup.by:
         table.index = pd.MultiIndex.from_frame(cells) if len(labels) > 1 else pd.Index(cells.iloc[:, 0])
         return table
-    keys, cells = len(fitted.setup.by), cells.take(table[_ITEM].to_numpy(np.int64)).reset_index(drop=True)
+    keys, cells = len(fitted.setup.by), cells.take(table[ITEM].to_numpy(np.int64)).reset_index(drop=True)
     table = pd.concat([table.iloc[:, :keys], cells, table.iloc[:, keys + 1 :]], axis=1)
     table.attrs = attrs
     return table
@@ -115,8 +115,9 @@ class MarginalMeans:
     aim: Aim
     method: str
 
-    @staticmethod
+    @classmethod
     def of(
+        cls,
         fitted: Fitted,
         factors: str | Sequence[str],
         by: str | Sequence[str] | None = None,
@@ -126,7 +127,7 @@ class MarginalMeans:
         method: str = "auto",
         count: int | None = None,
         seed: int = 0,
-    ) -> MarginalMeans:
+    ) -> Self:
         aim = aim_of(level, checked_choice("method", method, ("auto", "profile", "wald")), count, seed)
         if at is not None and not isinstance(at, Mapping):
             raise ModelError(named("at") + f' is {at!r}. It maps columns to values, such as {{"age": [20, 60]}}.')
@@ -136,7 +137,7 @@ class MarginalMeans:
                 [x.strip() for x in re.split(r"[:*+,]", part) if x.strip()] for part in compared[0].partition("|")[::2]
             )
             within += more
-        return MarginalMeans(fitted, margins(fitted, compared, within, of, at or {}), aim, method)
+        return cls(fitted, margins(fitted, compared, within, of, at or {}), aim, method)
 
     @property
     def _subject(self) -> str:
@@ -173,7 +174,7 @@ class MarginalMeans:
         own, values, errors, df, _ = by_t(linear_model(fitted) if self.method == "auto" else None, units, quantity)
         found.estimate[own], found.error[own] = values, errors
         found = Intervals._make(_padded(x, known) if isinstance(x, np.ndarray) else x for x in found)
-        table = interval_table(fitted, found, aim, _ITEM, range(count), p)
+        table = interval_table(fitted, found, aim, ITEM, range(count), p)
         if own.any():
             df = _by_row(fitted, _padded(_padded(df, own), known))
             table = table.drop(columns=["lower_end", "upper_end"] if own.all() else [])
@@ -188,7 +189,7 @@ class MarginalMeans:
     def means(self) -> Finding:
         _, _, means, of, link, averaged, at = self.margins
         known = means.are_estimable(self.fitted).ravel()
-        table = _labelled(self.fitted, self._table(means, known, self.aim.level, False), self.margins.cells)
+        table = labelled(self.fitted, self._table(means, known, self.aim.level, False), self.margins.cells)
         if link is not None:
             for column, name in {"estimate": "response", "lower": "response_lower", "upper": "response_upper"}.items():
                 table[name] = link.evaluate(table[column].to_numpy())
@@ -216,15 +217,24 @@ class MarginalMeans:
         within = {name: cells[name][::width] for name in [*self.margins.levels][self.margins.compared :]}
         return np.arange(0, len(self.margins.means.offsets), width), within
 
-    def pairs(self, adjust: str = "holm") -> Finding:
-        adjust, margins, fitted = checked_choice("adjust", adjust, [*ADJUSTMENTS]), self.margins, self.fitted
-        (begins, within), width = self._families(), margins.width
-        if (count := width * (width - 1) // 2) * len(begins) * fitted.point.size > MOST_WEIGHTS:
+    def _differences(self) -> tuple[Contrasts, dict[str, list[Any]], Ints, Ints]:
+        """Of each pair of means: with the columns that name them, and the places of its two means in a family."""
+        (begins, within), margins, width = self._families(), self.margins, self.margins.width
+        if (count := width * (width - 1) // 2) * len(begins) * self.fitted.point.size > MOST_WEIGHTS:
             raise ModelError(
                 f"{count * len(begins):,} pairs are too many. Choose some levels with " + named("at") + "."
             )
         first, second = np.transpose([*combinations(range(width), 2)])
         contrasts = margins.means.between(*((begins[:, None] + x).ravel() for x in (first, second)))
+        cells = zip(*(margins.cells[name] for name in [*margins.levels][: margins.compared]), strict=True)
+        names = [" ".join(map(label, cell)) for cell in cells]
+        labels = {name: [x for x in values for _ in range(count)] for name, values in within.items()}
+        labels["contrast"] = [f"{names[i]} - {names[j]}" for i, j in zip(first, second, strict=True)] * len(begins)
+        return contrasts, labels, first, second
+
+    def pairs(self, adjust: str = "holm") -> Finding:
+        adjust, width, fitted = checked_choice("adjust", adjust, [*ADJUSTMENTS]), self.margins.width, self.fitted
+        (contrasts, labels, first, second), count = self._differences(), width * (width - 1) // 2
         df = np.inf
         if adjust == "tukey" and (model := linear_model(fitted)) and self.method == "auto":
             df = float(np.nanmedian(model.errors(contrasts.weights, np.zeros(len(contrasts.offsets), np.int64)).df))
@@ -242,11 +252,7 @@ class MarginalMeans:
         family = np.where(is_counted, np.nan_to_num(p, nan=1.0), np.nan).reshape(-1, count)
         family = adjusted(family, adjust, np.fmax(_by_row(fitted, 1.0 * means), 2).astype(np.int64)[:, None], each)
         table["p"] = np.where(is_counted & ~np.isnan(p), family.ravel(), p)
-        cells = zip(*(margins.cells[name] for name in [*margins.levels][: margins.compared]), strict=True)
-        names = [" ".join(map(label, cell)) for cell in cells]
-        labels = {name: [x for x in values for _ in range(count)] for name, values in within.items()}
-        labels["contrast"] = [f"{names[i]} - {names[j]}" for i, j in zip(first, second, strict=True)] * len(begins)
-        table, notes, how = _labelled(fitted, table, labels), table.attrs["notes"], "with no adjustment"
+        table, notes, how = labelled(fitted, table, labels), table.attrs["notes"], "with no adjustment"
         if adjust != "none" and pairs.max() > 1:
             most = "up to " * bool(np.ptp(pairs)) + f"{pairs.max():,}"
             how = f"with p adjusted for {most} comparisons by {ADJUSTMENTS[adjust]}"

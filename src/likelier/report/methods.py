@@ -87,7 +87,7 @@ def fitting(fits: Mapping[str, Fitted]) -> Iterator[str]:
         yield from attributed({name: [f"Estimation was {way}."] for name, way in ways.items()}).values()
     if not any(fitted.is_least_squares or is_as_written(fitted.setup) for fitted in fits.values()):
         yield "Log-likelihoods include all constants."
-    for topic in (_likelihood, _priors, _data, _search, _errors):
+    for topic in (_likelihood, _priors, data_sentences, _search, _errors):
         yield from attributed({name: topic(fitted) for name, fitted in fits.items()}).values()
     yield from _verdicts(fits)
 
@@ -134,11 +134,15 @@ def _likelihood(fitted: Fitted) -> Iterator[str]:
         yield _integration(fitted.integrated)
 
 
+def prior_sentences(fitted: Fitted, unstated: str) -> Iterator[str]:
+    stated, rest = priors_in_force(fitted)
+    yield from [f"The priors, each cut to its parameter's bounds, were {'; '.join(stated)}."] * bool(stated)
+    yield from [f"{unstated} prior was placed on {rest}."] * bool(rest)
+
+
 def _priors(fitted: Fitted) -> Iterator[str]:
     if fitted.has_priors:
-        stated, rest = priors_in_force(fitted)
-        yield from [f"The priors, each cut to its parameter's bounds, were {'; '.join(stated)}."] * bool(stated)
-        yield from [f"No prior was placed on {rest}."] * bool(rest)
+        yield from prior_sentences(fitted, "No")
         yield "The mode is on the scale on which the parameters are written, and log-likelihoods leave the priors out."
 
 
@@ -154,7 +158,7 @@ def _integration(integrated: Integrated) -> str:
     )
 
 
-def _data(fitted: Fitted) -> Iterator[str]:
+def data_sentences(fitted: Fitted) -> Iterator[str]:
     setup = fitted.setup
     yield from (note for note in setup.table.notes if note.startswith("The filter"))
     weighted = f", weighted by {setup.weights}" if setup.weights else ""

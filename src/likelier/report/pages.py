@@ -68,7 +68,7 @@ class Image(NamedTuple):
 
 
 @cache
-def _template(name: str) -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     loader = jinja2.PackageLoader("likelier.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.globals.update(grid=grid)
@@ -76,7 +76,7 @@ def _template(name: str) -> jinja2.Template:
 
 
 def notebook_html(shown: Fitted | Finding) -> str:
-    render = _template("notebook.html").render
+    render = template("notebook.html").render
     if isinstance(shown, Finding):
         return render(
             verdicts=[Verdict("", "ok", [shown.title, *shown.notes])], frame=shown.table, text="", facts=[], names=()
@@ -114,14 +114,14 @@ def report(
 
 
 def _title(fits: Mapping[str, Fitted]) -> str:
-    shown = _files(fits)
+    shown = files_of(fits)
     if (setup := next(iter(fits.values())).setup).whole:
         groups = setup.whole.groups
         shown = ", ".join(filter(None, [shown, groups.describe(groups.fitted[setup.unit])]))
     return (f"Fits of {len(fits)} models" if len(fits) > 1 else "Model fit") + f" to {shown}" * bool(shown)
 
 
-def _files(fits: Mapping[str, Fitted]) -> str:
+def files_of(fits: Mapping[str, Fitted]) -> str:
     """Several are only counted, since they are often named after participants."""
     names = {name for fitted in fits.values() for name in file_names(fitted.setup.table)}
     return f"{len(names):,} files" if len(names) > 1 else "".join(names)
@@ -143,12 +143,12 @@ def write_report(analysis: Analysis, path: PathLike, title: str | None = None, *
         # Its first letter may have lost its capital.
         paragraph = paragraph.replace(note[1:], shown[1:])
     asides = [Verdict("", "note", [without_other_columns(spelled(note), others)]) for note in analysis.notes]
-    gallery = _Gallery(plot.get("labels"))
+    gallery = Gallery(plot.get("labels"))
     overall = [(part, gallery.of_finding(part)) for finding in analysis.overall for part in _narrowed(finding)]
     models = {name: _model_part(analysis, name, gallery) for name in order}
     figures = list(_figures(analysis, order, plot, gallery))
     misfits = {name: printed.misfit(fits[name], analysis.findings[name].get("gof")) for name in order}
-    page = _template("report.html").render(
+    page = template("report.html").render(
         title=title or _title(fits),
         date=datetime.date.today().isoformat(),
         verdicts=[*_verdicts(fits, misfits), *asides],
@@ -158,7 +158,7 @@ def write_report(analysis: Analysis, path: PathLike, title: str | None = None, *
         numbers=count(1),
         undrawn=[without_other_columns(note, others) for note in gallery.notes],
         methods=paragraph,
-        provenance=list(_provenance(analysis, used, filter(None, notes.values()))),
+        provenance=list(provenance(analysis, used, filter(None, notes.values()))),
     )
     write_text(path, page)
 
@@ -193,7 +193,7 @@ def _narrowed(finding: Finding) -> list[Finding]:
     return [finding._replace(table=table.drop(columns=[name for names in apart.values() for name in names])), *others]
 
 
-def _model_part(analysis: Analysis, name: str, gallery: _Gallery) -> dict[str, Any]:
+def _model_part(analysis: Analysis, name: str, gallery: Gallery) -> dict[str, Any]:
     fitted, findings = analysis.fits[name], dict(analysis.findings[name])
     intervals, (labels, values) = findings.pop("intervals", None), zip(*_statistics(fitted), strict=True)
     ends = intervals.table if intervals else None
@@ -222,7 +222,7 @@ def _model_part(analysis: Analysis, name: str, gallery: _Gallery) -> dict[str, A
     }
 
 
-class _Gallery:
+class Gallery:
     """Draws a page's figures. `notes` tell of those that could not be drawn."""
 
     def __init__(self, labels: Any) -> None:
@@ -288,7 +288,7 @@ def _wanted(analysis: Analysis, order: Sequence[str], plot: Mapping[str, Any]) -
             yield together[0], own | {"groups": keys}
 
 
-def _figures(analysis: Analysis, order: Sequence[str], plot: Mapping[str, Any], gallery: _Gallery) -> Iterator[Image]:
+def _figures(analysis: Analysis, order: Sequence[str], plot: Mapping[str, Any], gallery: Gallery) -> Iterator[Image]:
     from likelier.report.plots.figures import draw
     from likelier.report.plots.panels import MOST_PANELS
 
@@ -305,8 +305,8 @@ def _figures(analysis: Analysis, order: Sequence[str], plot: Mapping[str, Any], 
             yield image
 
 
-def _provenance(analysis: Analysis, used: Collection[str], notes: Iterable[str]) -> Iterator[tuple[str, str]]:
-    if files := _files(analysis.fits):
+def provenance(analysis: Analysis, used: Collection[str], notes: Iterable[str]) -> Iterator[tuple[str, str]]:
+    if files := files_of(analysis.fits):
         yield "Files", files
     described, setups = {}, [fitted.setup for fitted in analysis.fits.values()]
     for table, is_text in {setup.table: setup.is_text for setup in setups}.items():

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 Keep: TypeAlias = str | Iterable[str]
 FORMAT_VERSION = 2
-_DAMAGE = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+OF_POSTERIOR = "likelier posterior"
+DAMAGE = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 
 _saved_here: set[bytes] = set()
 
@@ -87,9 +88,13 @@ def save(fits: Mapping[str, Fitted], compared: Compared | None, path: PathLike, 
         **({"comparison": compared.ranking._asdict()} if compared else {}),
         "tables": kept,
     }
+    write_document(document, tables, path)
+
+
+def write_document(document: Mapping[str, Any], tables: Sequence[Table], path: PathLike) -> None:
     content = (json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n").encode()
     is_fresh = not any(table._origin.is_saved for table in tables)
-    with writing(path, partial(_supersedes, kept, is_fresh)) as stream:
+    with writing(path, partial(_supersedes, document["tables"], is_fresh)) as stream:
         stream.write(content)
     _saved_here.add(sha256(content).digest())
 
@@ -101,8 +106,8 @@ def _supersedes(tables: Sequence[Mapping[str, Any]], is_fresh: bool, path: Path)
         # Reading back what this process saved gave it no data that it did not have.
         if is_fresh and sha256(content).digest() in _saved_here:
             return True
-        held = [records.to_record(records.from_record(record)) for record in _document(path)["tables"]]
-    except (*_DAMAGE, DataError, OSError):
+        held = [records.to_record(records.from_record(record)) for record in read_document(path)["tables"]]
+    except (*DAMAGE, DataError, OSError):
         return False
     columns = [column for table in tables for column in table["columns"]]
     if lost := [column["name"] for table in held for column in table["columns"] if column not in columns]:
@@ -113,11 +118,13 @@ def _supersedes(tables: Sequence[Mapping[str, Any]], is_fresh: bool, path: Path)
     return True
 
 
-def read_saved(path: PathLike) -> tuple[Mapping[str, Fitted], Ranking | None]:
+def read_saved(
+    path: PathLike, document: Mapping[str, Any] | None = None
+) -> tuple[Mapping[str, Fitted], Ranking | None]:
     """The fits by name, and how they were compared, if they were."""
     from likelier.report.comparison import Ranking
 
-    document = _document(path)
+    document = document or read_document(path)
     try:
         stored, fits = document["tables"], document["fits"]
         if document["version"] == 1:
@@ -127,14 +134,18 @@ def read_saved(path: PathLike) -> tuple[Mapping[str, Fitted], Ranking | None]:
         if not found:
             raise ValueError("it holds no fit")
         ranking = Ranking(**document["comparison"]) if "comparison" in document else None
-    except _DAMAGE as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise DataError(f"{path} is damaged: {cause}. Save the fit again.") from None
+    except DAMAGE as error:
+        raise damaged(path, error) from None
     changes = [change for one in fits for change in _changes(found[str(one["name"])], one, document["version"])]
     if changes:
         opening = f"{path} opens with the numbers that it stored, but this release would fit it differently."
         warn([opening, *dict.fromkeys(changes)])
     return found, ranking
+
+
+def damaged(path: PathLike, error: Exception, thing: str = "fit") -> DataError:
+    cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+    return DataError(f"{path} is damaged: {cause}. Save the {thing} again.")
 
 
 def _changes(fitted: saving.Loaded, record: saving.Record, version: int) -> Iterator[str]:
@@ -150,7 +161,7 @@ def _changes(fitted: saving.Loaded, record: saving.Record, version: int) -> Iter
         yield "It would refuse the model: " + first_line(error)
 
 
-def _document(path: PathLike) -> dict[str, Any]:
+def read_document(path: PathLike) -> dict[str, Any]:
     try:
         document = json.loads(read_input(Path(path).expanduser()))
     except OSError as error:
@@ -159,7 +170,7 @@ def _document(path: PathLike) -> dict[str, Any]:
         raise DataError(f"Expected the path of a saved fit, not a value of type {type(path).__name__}.") from None
     except (RecursionError, ValueError) as error:
         raise DataError(f"{path} is not a saved fit, or is cut short: it is not JSON ({error}).") from None
-    if not isinstance(document, dict) or document.get("format") != "likelier":
+    if not isinstance(document, dict) or document.get("format") not in ("likelier", OF_POSTERIOR):
         raise DataError(f"{path} is JSON, but not a saved fit. Those are written by .save(path) and by --save.")
     if document.get("version") not in range(1, FORMAT_VERSION + 1):
         raise DataError(

@@ -76,19 +76,19 @@ def priors_in_force(fitted: Fitted) -> tuple[list[str], str]:
     return [f"{', '.join(names)} ~ {family}" for family, names in alike.items()], rest
 
 
-def _priors(fitted: Fitted) -> list[tuple[str, str]]:
+def _priors(fitted: Fitted, unstated: str) -> list[tuple[str, str]]:
     if not fitted.has_priors:
         return []
     stated, rest = priors_in_force(fitted)
-    return [("" if index else "Priors", x) for index, x in enumerate(stated + [f"none for {rest}"] * bool(rest))]
+    return [("" if index else "Priors", x) for index, x in enumerate(stated + [f"{unstated} for {rest}"] * bool(rest))]
 
 
 def model_lines(fitted: Fitted) -> list[str]:
     return [line.strip() for line in str(fitted.setup.model).splitlines() if line.strip()]
 
 
-def setting(fitted: Fitted) -> list[tuple[str, str]]:
-    """What the model was fitted to, and how, as labelled lines."""
+def setting(fitted: Fitted, unstated: str = "none") -> list[tuple[str, str]]:
+    """What the model was fitted to, and how, as labelled lines. `unstated` is the prior that a parameter defaults to."""
     setup = fitted.setup
     return [
         ("Method", fitted.method_name),
@@ -96,7 +96,7 @@ def setting(fitted: Fitted) -> list[tuple[str, str]]:
         *_assumed(fitted),
         *_coding(fitted),
         ("Parameters", listing(dict.fromkeys(one.name for one in setup.variables), most=30) or "none"),
-        *_priors(fitted),
+        *_priors(fitted, unstated),
         ("Rows", _rows(fitted)),
         *_sequences(fitted),
         *_effects(fitted),

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from likelier.cli.asking import Asking
 from likelier.cli.flags import Flag
-from likelier.cli.inputs import Models, Named, Reading, headers, numbers_by_name
+from likelier.cli.inputs import DataFiles, Models, Named, Reading, Weights, headers, numbers_by_name
 from likelier.cli.running import Running
 from likelier.cli.writing import Writing
 from likelier.errors import LikelierError, ModelError, listing, message_of
@@ -16,9 +16,7 @@ _SEARCHES: dict[str, bool | str] = {"on": True, "off": False, "anneal": "anneal"
 
 
 def command(
-    files: Annotated[
-        list[str], Flag("Text, Excel, SPSS or Parquet files, or - for standard input.", "FILE", positional=True)
-    ],
+    files: DataFiles,
     models: Models,
     *,
     method: Annotated[
@@ -29,7 +27,7 @@ def command(
     ] = None,
     integration: Annotated[str | None, Flag("How random effects are integrated out.", "auto|laplace")] = None,
     by: Annotated[list[str] | None, Flag("Fit each group apart. Repeatable.", "COLUMN")] = None,
-    weights: Annotated[str | None, Flag("A column of frequencies.", "COLUMN")] = None,
+    weights: Weights = None,
     start: Annotated[list[str] | None, Flag("A start to try besides the search's.", "A=1,B=2")] = None,
     search: Annotated[str, Flag("With off, only --start is used.", choices=tuple(_SEARCHES))] = "on",
     asking: Asking,

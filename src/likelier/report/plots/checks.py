@@ -70,7 +70,8 @@ def _histograms(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:
     ax.axvline(first.found.observed.item(), color=canvas.data_look()["color"], linewidth=1.5)
     ax.plot(first.found.observed.item(), 1, transform=ax.get_xaxis_transform(), clip_on=False, **canvas.data_look())
     canvas.label(subject := _subject(canvas, first), "simulated data sets")
-    canvas.say(f"The line is the {subject} in the data, and the bars count it in data sets simulated from the fit.")
+    source = first.found.source
+    canvas.say(f"The line is the {subject} in the data, and the bars count it in data sets simulated from {source}.")
 
 
 def _bands(canvas: Canvas, results: Mapping[str, CheckResult]) -> None:

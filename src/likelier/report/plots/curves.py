@@ -116,7 +116,8 @@ def curve(
             some = grid[np.linspace(0, len(grid) - 1, 100).astype(np.int64)]
             if band and (ends := view.band(among[0], x, some, outcome.level)) is not None:
                 ax.fill_between(some, *ends, color=look["color"], alpha=0.15, linewidth=0)
-                canvas.say("Shading is a pointwise 95% confidence band of the curve.")
+                kind = "credible" if view.is_posterior else "confidence"
+                canvas.say(f"Shading is a pointwise 95% {kind} band of the curve.")
     _scale(canvas.axes[0], places, least)
     dodge(canvas)
     canvas.label(x, quantity(canvas, first))

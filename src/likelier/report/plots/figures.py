@@ -12,11 +12,13 @@ from likelier.families.censored import Censored
 from likelier.families.interval import Interval
 from likelier.fitting.fitted import Fitted
 from likelier.inference.options import checked_count
+from likelier.inference.posterior import Centre
 from likelier.report.plots.canvas import Canvas, Panel, Style
 from likelier.report.plots.curves import MOST_MEANS, calibration, curve, means
 from likelier.report.plots.distributions import circular_origin, distribution, probability, rt
 from likelier.report.plots.learning import learning
 from likelier.report.plots.panels import MOST_SERIES, panels_of
+from likelier.report.plots.posterior import density, pairs, rank, trace
 from likelier.report.plots.roc import roc, suits
 from likelier.report.plots.survival import survival
 from likelier.report.plots.uncertainty import bootstrap, estimates, likelihood, profile, residuals, surface
@@ -28,10 +30,12 @@ _OF_PANELS = (curve, means, calibration, learning, distribution, rt, survival, p
 OF_DATA = tuple(kind.__name__ for kind in _OF_PANELS)
 _OF_FITS = (residuals, likelihood, profile, surface, bootstrap, estimates)
 _KINDS: dict[str, Callable[..., None]] = {kind.__name__: kind for kind in (*_OF_PANELS, *_OF_FITS)}
+_OF_POSTERIORS: dict[str, Callable[..., None]] = {x.__name__: x for x in (*_OF_PANELS, density, trace, rank, pairs)}
 
 
 def draw(canvas: Canvas, fits: Mapping[str, Fitted], kind: str | None, **options: Any) -> Figure:
-    _check(kind, canvas, options)
+    kinds = _OF_POSTERIORS if isinstance(next(iter(fits.values())), Centre) else _KINDS
+    _check(kind, kinds, canvas, options)
     canvas.style = Style.taken_from(options)
     subject: Mapping[str, Fitted] | list[Panel] = fits
     if kind is None or kind in OF_DATA:
@@ -39,23 +43,27 @@ def draw(canvas: Canvas, fits: Mapping[str, Fitted], kind: str | None, **options
         groups = options.pop("groups", (kind == "probability" and any(x.setup.by for x in fits.values())) or None)
         subject = panels_of(canvas, fits, options.pop("response", None), groups)
         kind = kind or ("curve" if "x" in options else _suitable_kind(subject))
-    known = [name for name, x in inspect.signature(_KINDS[kind]).parameters.items() if x.kind is x.KEYWORD_ONLY]
+    known = [name for name, x in inspect.signature(kinds[kind]).parameters.items() if x.kind is x.KEYWORD_ONLY]
     if unknown := [name for name in options if name not in known]:
         raise ModelError(
             f'The plot "{kind}" has no option {listing(unknown)}. It has {listing([*known, *Style._fields], most=20)}.'
         )
     try:
-        _KINDS[kind](canvas, subject, **options)
+        kinds[kind](canvas, subject, **options)
+        if kinds is _OF_POSTERIORS and kind in OF_DATA:
+            canvas.say(
+                "The model is drawn at the parameters' posterior medians, in the main mode if there are several."
+            )
         return canvas.finish()
     except BaseException:
         canvas.discard()
         raise
 
 
-def _check(kind: Any, canvas: Canvas, options: Mapping[str, Any]) -> None:
+def _check(kind: Any, kinds: Iterable[str], canvas: Canvas, options: Mapping[str, Any]) -> None:
     """What several kinds share."""
-    if kind is not None and kind not in [*_KINDS]:
-        raise ModelError(f"There is no plot called {kind!r}. The kinds are {listing(_KINDS, most=20)}.")
+    if kind is not None and kind not in [*kinds]:
+        raise ModelError(f"There is no plot called {kind!r}. The kinds are {listing(kinds, most=20)}.")
     if canvas.ax is not None and not isinstance(canvas.ax, Axes):
         raise ModelError(f"ax is one Matplotlib Axes, not a value of type {type(canvas.ax).__name__}.")
     if options.get("bins") is not None:

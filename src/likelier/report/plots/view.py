@@ -18,6 +18,8 @@ from likelier.fitting.prediction import placed_on, with_estimated_effects
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, equal, where
 from likelier.graph.walk import substitute, symbols
 from likelier.inference.bands import bands
+from likelier.inference.posterior import Centre
+from likelier.inference.predictive import credible_bands
 from likelier.language.structure import Observation, Structure
 from likelier.model.groups import groups_of
 from likelier.model.hierarchy import hierarchy_of
@@ -83,6 +85,10 @@ class View:
         return bool(self.fitted.setup.by)
 
     @property
+    def is_posterior(self) -> bool:
+        return isinstance(self.fitted, Centre)
+
+    @property
     def is_one_group(self) -> bool:
         return self.members is not None and not self.is_study
 
@@ -146,7 +152,8 @@ class View:
             return None
         table = self.table.take(np.full(len(grid), row)).with_columns({x: grid})
         suffix = f"_{self.observations[0].names[0]}" * (len(self.observations) < len(self.structure.scored))
-        found, _ = bands(placed_on(self.fitted, table), 0.95, "auto", "population")
+        placed = placed_on(self.fitted, table)
+        found = credible_bands(placed) if self.is_posterior else bands(placed, 0.95, "auto", "population")[0]
         return found[(f"P({level})" if level else "predicted") + suffix]
 
     @cached_property
