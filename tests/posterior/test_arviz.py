@@ -34,8 +34,7 @@ def test_rhat_and_effective_sizes_agree(kind, length):
     rhat, bulk, tail = (x.item() for x in mixing(draws[None]))
     assert rhat == pytest.approx(arviz.rhat(draws), rel=1e-5)
     assert bulk == pytest.approx(arviz.ess(draws, method="bulk"), rel=1e-4)
-    # Of a chain of odd length ArviZ counts the middle draw for the quantiles, though not in the halves.
-    assert tail == pytest.approx(arviz.ess(draws, method="tail"), rel=0.05 if length % 2 else 1e-4)
+    assert tail == pytest.approx(arviz.ess(draws, method="tail"), rel=1e-4)
 
 
 @pytest.mark.parametrize("count", [100, 4000])

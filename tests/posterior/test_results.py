@@ -57,7 +57,8 @@ def test_summaries_are_those_of_the_beta_posterior(coin):
 
 
 def test_changing_the_draws_leaves_the_posterior_as_it_is(coin):
-    coin.draws.iloc[:] = 0.0
+    draws = coin.draws
+    draws.iloc[:] = 0.0
     assert coin.draws["p"].min() > 0
 
 

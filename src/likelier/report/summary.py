@@ -88,7 +88,7 @@ def model_lines(fitted: Fitted) -> list[str]:
 
 
 def setting(fitted: Fitted, unstated: str = "none") -> list[tuple[str, str]]:
-    """What the model was fitted to, and how, as labelled lines. `unstated` is the prior that a parameter defaults to."""
+    """What the model was fitted to, and how, as labelled lines. `unstated` is a parameter's default prior."""
     setup = fitted.setup
     return [
         ("Method", fitted.method_name),

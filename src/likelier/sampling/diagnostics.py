@@ -39,7 +39,9 @@ def _mixing(draws: Floats) -> Floats:
     count = ordered.shape[1]
     median = ordered[:, (count - 1) // 2 : count // 2 + 1].mean(axis=1)[:, None, None]
     rhat = np.fmax(_rhat(scores), _rhat(_normal_scores(np.abs(split - median))[0]))
-    tails = [split <= ordered[:, int(share * (count - 1)), None, None] for share in (_TAIL, 1 - _TAIL)]
+    # The middle draw of an odd chain is in neither half, but counts for the quantiles.
+    ordered = np.sort(draws.reshape(len(draws), draws.shape[1] * draws.shape[2])) if draws.shape[2] % 2 else ordered
+    tails = [split <= ordered[:, int(share * (ordered.shape[1] - 1)), None, None] for share in (_TAIL, 1 - _TAIL)]
     bulk, *tail = effective_size(np.array([scores, *tails], np.float32))
     return np.array([rhat, bulk, np.minimum(*tail)])
 
