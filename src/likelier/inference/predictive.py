@@ -20,6 +20,7 @@ from likelier.language.structure import Observation
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.population import nodes_of, with_new_groups
 from likelier.model.prediction import Design, expectations, validity
+from likelier.sampling.sampler import DRAWS
 
 # Rows times columns times draws: what is aimed at, which takes a second or two, and what memory can hold.
 _AFFORDABLE, _MOST_HELD = 20_000_000, 200_000_000
@@ -75,10 +76,12 @@ class Predictive(NamedTuple):
 
     def forecast(self, level: float, rng: np.random.Generator) -> dict[str, Any]:
         """The ends of a new observation, by the name of the expectation that they surround."""
-        found: dict[str, Any] = {}
+        # No effect is averaged out here, and a draw of the parameters can serve several observations.
+        count = max(len(self.picks), min(DRAWS, _AFFORDABLE // len(self.placed.unit_of_row)))
+        over, found = self._replace(picks=np.arange(count) * self.centre.count // count), dict[str, Any]()
         for one in self.placed.design.structure.scored:
             one = one._replace(family=uncoarsened(one, False))
-            draws = self._responses(one, rng)
+            draws = over._responses(one, rng)
             ends = percentile_ends(unwrapped(draws, draws, (2,)) if one.family.angles() else draws, level)
             placed = self.placed._replace(design=self.parts[0][1]) if len(self.parts) == 1 else self.placed
             add_ends(found, named_ends(placed, one, np.floor(ends) if one.family.discrete else ends))
