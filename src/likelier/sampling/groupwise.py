@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from likelier.arrays import Floats, Ints, ranges
-from likelier.sampling.importance import Mixture, first_proposal
+from likelier.sampling.importance import Mixture, enriched, first_proposal, with_draws
 from likelier.sampling.target import Target
 
 # Draws to choose among. Together they cost about as much as three gradients.
@@ -53,8 +53,8 @@ class _Groups:
         return self.whole.log_density_by_group(every)[self.chosen]
 
 
-def proposals_for(target: Target, points: Floats, rng: np.random.Generator) -> Mixture:
-    """Fitted at the first of these draws' parameters. Each is guarded by the spread of all the groups' effects."""
+def proposals_for(target: Target, points: Floats, is_thorough: bool, rng: np.random.Generator) -> Mixture:
+    """Fitted to these draws, and at the first one's parameters. Each is guarded by the spread of all the groups."""
     coordinates, values = (_by_group(target, x) for x in (points, target.values(points)))
     population = values.reshape(target.units, target.groups, *values.shape[1:])
     middle, width = (x(population, axis=(1, 3)).repeat(target.groups, axis=0) for x in (np.mean, np.std))
@@ -62,7 +62,9 @@ def proposals_for(target: Target, points: Floats, rng: np.random.Generator) -> M
         slope = np.nan_to_num(coordinates.std(axis=2) / values.std(axis=2), posinf=0.0)
     prior = np.stack([coordinates.mean(axis=2) + slope * (middle - values.mean(axis=2)), slope * width], axis=1)
     groups = _Groups(target, points[:, : target.parameters, :1], np.arange(len(values)), values.shape[1])
-    return first_proposal(groups, np.ones((groups.units, 1)), coordinates[:, None], prior, rng)[0].guarded()
+    proposal = first_proposal(groups, np.ones((groups.units, 1)), coordinates[:, None], prior, rng)[0]
+    proposal = enriched(groups, proposal, rng)[0] if is_thorough else proposal
+    return proposal._replace(mixture=with_draws(proposal.mixture, coordinates, rng)).guarded()
 
 
 def of_units(proposals: Mixture, target: Target, units: Ints) -> Mixture:

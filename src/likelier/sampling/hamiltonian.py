@@ -34,6 +34,8 @@ _SITE_ROUNDS, _FIRST_POINTS = 3, 12
 # A chain that accepts less is stuck, and in the warm-up takes another's place.
 _STUCK = 0.1
 _BRIDGE_STEPS = 50
+# The most draws of each chain's run that the groups' proposals are fitted to.
+_REMEMBERED = 250
 
 
 class Trace(NamedTuple):
@@ -60,6 +62,7 @@ class Hamiltonian:
     def __init__(self, target: Target, modes: Modes, rng: np.random.Generator) -> None:
         self.target, self.rng, self.metric, self.has_edges = target, rng, Metric(), modes.has_edges
         self.proposals: Mixture | None = None
+        self.seen = np.zeros((target.units, target.size, 0))
         centres = np.zeros((target.units, target.size, modes.shares.shape[1]))
         centres[:, : modes.draws.shape[2]] = modes.draws.mean(axis=3).mT
         self.centres = np.where(modes.shares[:, None] > 0, centres, np.nan)
@@ -75,7 +78,7 @@ class Hamiltonian:
         other = copy.copy(self)
         other.target, other.metric = self.target.of_units(units), self.metric.of_units(units)
         other.proposals = self.proposals and groupwise.of_units(self.proposals, self.target, units)
-        for name in ("centres", "steps", "times", "shares", "aim", "points", "heights", "gradients"):
+        for name in ("centres", "steps", "times", "shares", "aim", "seen", "points", "heights", "gradients"):
             setattr(other, name, getattr(self, name)[units])
         return other
 
@@ -115,9 +118,10 @@ class Hamiltonian:
         implied = self.metric.coloured(self.rng.standard_normal((*moves.shape[:2], 256))).std(axis=2)
         self.times = _QUARTER * np.clip((moves.std(axis=2) / implied).max(axis=1) / 1.1, 1.0, 10.0)
         if self.target.groups and (is_slow or np.median(self.times / self.steps) > groupwise.TRIES):
-            self.proposals = groupwise.proposals_for(
-                self.target, _flat(points[..., :: -1 - points.shape[3] // 50]), self.rng
-            )
+            # A faint mode that an earlier run met must not be forgotten.
+            latest = _flat(points[..., :: -1 - points.shape[3] // _REMEMBERED])
+            self.seen = np.concatenate([latest, self.seen], axis=2) if is_slow else latest
+            self.proposals = groupwise.proposals_for(self.target, self.seen, is_slow, self.rng)
         self._move_to(points[..., -1])
 
     def run(self, length: int, thinning: int = 1, is_tuning: bool = False) -> Trace:

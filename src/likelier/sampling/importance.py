@@ -177,6 +177,21 @@ def enriched(target: Target, proposal: Proposal, rng: np.random.Generator) -> tu
     return _adapted(target, proposal._replace(mixture=wider), _MORE, rng)
 
 
+def with_draws(mixture: Mixture, draws: Floats, rng: np.random.Generator) -> Mixture:
+    """Joined in equal parts by one that is fitted to these draws from outlying ones, where a chain may have stuck."""
+    units, _, count = draws.shape
+    middle = draws.mean(axis=2, keepdims=True)
+    root = _lower_root((draws - middle) / math.sqrt(count))
+    distances = np.square(np.linalg.solve(root, draws - middle)).sum(axis=1)
+    chosen = np.argsort(-2 * np.log(distances + 1e-300) - rng.gumbel(size=distances.shape), axis=1)[:, :_PARTS]
+    means = np.concatenate([middle, np.take_along_axis(draws, chosen[:, None], axis=2)], axis=2).mT[..., None]
+    own = Mixture(np.full((units, _PARTS + 1), 1 / (_PARTS + 1)), means, root[:, None].repeat(_PARTS + 1, axis=1))
+    for _ in range(2 * _STEPS):
+        own = own.fitted(draws, np.full((units, count), 1 / count))
+    both = Mixture(*map(np.hstack, zip(mixture, own, strict=True)))
+    return both._replace(weights=both.weights / 2)
+
+
 def _count(proposal: Proposal) -> int:
     """Enough draws to fit it by."""
     return 256 * math.ceil(max(4, math.prod(proposal.mixture.means.shape[1:]) / 3))

@@ -11,7 +11,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import DataError, ModelError, option
+from likelier.errors import DataError, ModelError, call, option
 from likelier.fitting.inputs import generator
 from likelier.fitting.setup import NO_TRIALS, Setup
 from likelier.optimize.objective import Runs
@@ -36,8 +36,9 @@ HIGHEST_K, MOST_DIVERGED = 0.7, 1e-3
 _MOST_FOR_A_MIXTURE, _MOST_ENRICHED = 16, 9
 # Below this efficiency they are quicker too.
 _LEAST_EFFICIENCY = 0.04
-_MOST_THINNED = 60
-_MIXTURE_ROUNDS, _HAMILTONIAN_ROUNDS = 4, 3
+# A Hamiltonian chain keeps at least one draw in so many, and is given up if the second number would be needed.
+_MOST_THINNED, _HOPELESS = 8, 60
+_MIXTURE_ROUNDS, _HAMILTONIAN_ROUNDS = 4, 4
 # Draws times coordinates: in one block of units, and in all.
 _NUMBERS_AT_ONCE, _MOST_NUMBERS = 500_000, 200_000_000
 
@@ -87,13 +88,19 @@ class Drawn:
         return Drawn(self.setup.of_unit(unit), own._replace(draws=own.draws[:, kept], mixing=own.mixing[:, kept]))
 
 
+def for_sampling(setup: Setup) -> Setup:
+    """One group's setup takes its density from the whole study's."""
+    whole = setup.whole and for_sampling(setup.whole)
+    return replace(setup, method="map", integration=None, search=True, is_unconstrained=True, whole=whole)
+
+
 def sample_setup(setup: Setup, count: int = DRAWS, executor: Any = None) -> Drawn:
     """`count` draws of each unit, or the next multiple of the chains. The setup's seed serves them too."""
     if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < FEWEST_DRAWS:
         raise ModelError(option("draws", count) + f" will not do. Give a whole number from {FEWEST_DRAWS}.")
     if not setup.is_text:
         raise ModelError("Sampling needs priors, and so a model in the language and not a Python function.")
-    setup = replace(setup, method="map", integration=None, is_unconstrained=True).starting_at(None)[0]
+    setup = for_sampling(setup).starting_at(None)[0]
     density = setup.density
     if not density.trials.all():
         raise DataError(NO_TRIALS)
@@ -102,8 +109,10 @@ def sample_setup(setup: Setup, count: int = DRAWS, executor: Any = None) -> Draw
     require_priors(density)
     members = members_of(density)
     numbers = count * (size := density.size + len(members.effect))
-    if size == 0:
-        raise ModelError("The model has no parameter to draw.")
+    if density.size == 0:
+        raise ModelError(
+            "The model has no parameter to draw. " + call("lk.fit") + " gives its likelihood and any effects."
+        )
     if numbers * density.units > _MOST_NUMBERS:
         raise ModelError(
             f"{count:,} draws of {size * density.units:,} parameters and effects are too many. The limit is "
@@ -179,14 +188,15 @@ class _Judge(NamedTuple):
     places: Ints
 
     def __call__(self, units: Ints, chains: Chains) -> Floats:
-        """Gives the factor by which each unit's chains would have to be longer."""
+        """(units, a draw): the factor by which the chains would have to be longer."""
         points, found, own = chains.points, self.results, self.places[units]
         draws = self.target.of_units(units).values(points.reshape(*points.shape[:2], -1)).reshape(points.shape)
         mixed, wanted = mixing(draws), points[0, 0].size / DRAWS_PER_CASE
         with np.errstate(all="ignore"):
-            needs = np.maximum(wanted / np.minimum(mixed.bulk, mixed.tail), (mixed.rhat - 1) * wanted / _RHAT_CASES)
+            each = np.maximum(wanted / np.minimum(mixed.bulk, mixed.tail), (mixed.rhat - 1) * wanted / _RHAT_CASES)
         # An effect whose sd is fixed at 0 does not vary, and nor does anything in a chain that is stuck.
-        needs = np.where(np.ptp(points, axis=3).all(axis=(1, 2)), np.fmax.reduce(needs, axis=1, initial=0.0), np.inf)
+        each = np.where(np.ptp(points, axis=3).all(axis=2), np.nan_to_num(each, nan=0.0), np.inf)
+        needs = each.max(axis=1)
         # Pareto's k knows no scale. A tail whose largest weight is worth less than one independent draw hides little.
         is_heavy = (chains.pareto_k > HIGHEST_K) & (chains.largest * wanted > 1)
         status = np.where((needs > 1) | is_heavy, UNCONVERGED, OK)
@@ -195,7 +205,7 @@ class _Judge(NamedTuple):
         found.status[own], found.draws[own], found.mixing[own] = status, draws, np.stack(mixed, axis=2)
         found.is_hamiltonian[own], found.log_mass[own] = np.isnan(chains.pareto_k), chains.evidence
         found.diverged[own], found.pareto_k[own] = chains.diverged, chains.pareto_k
-        return np.asarray(needs)
+        return each
 
     def is_open(self, units: Ints) -> Flags:
         return np.asarray(self.results.status[self.places[units]] != OK)
@@ -226,11 +236,13 @@ def _by_hamiltonian(judge: _Judge, units: Ints, length: int, rng: np.random.Gene
     for turn in range(_HAMILTONIAN_ROUNDS):
         chains, trace = sampler.chains(length, thinning)
         needs = judge(units, chains)
-        is_going = judge.is_open(units) & ((turn == 0) | (thinning * needs < _MOST_THINNED))
+        # One group's effects may have stuck in a mode that its proposals now learn of.
+        is_hopeless = (turn > 0) & (thinning * needs[:, : judge.target.parameters].max(axis=1) > _HOPELESS)
+        is_going = judge.is_open(units) & ~is_hopeless
         if turn == _HAMILTONIAN_ROUNDS - 1 or not is_going.any():
             return
         sampler.learn_from(trace, is_slow=True)
         sampler.aim = np.where(chains.diverged > MOST_DIVERGED, 1 - (1 - sampler.aim) / 4, sampler.aim)
         sampler.steps *= np.where(chains.diverged > MOST_DIVERGED, 0.6, 1.0)
-        thinning = math.ceil(thinning * np.clip(1.5 * needs[is_going].max(), 1, DRAWS_PER_CASE))
+        thinning = min(math.ceil(thinning * np.clip(1.5 * needs[is_going].max(), 1, 3)), _MOST_THINNED)
         sampler, units = sampler.of_units(np.flatnonzero(is_going)), units[is_going]

@@ -15,7 +15,7 @@ from likelier.fitting.setup import Setup
 from likelier.sampling.chains import CHAINS
 from likelier.sampling.effects import members_of
 from likelier.sampling.prior import evidence_of
-from likelier.sampling.sampler import FAILED, FEWEST_DRAWS, IMPROPER, OK, Drawn, Results, sample_setup
+from likelier.sampling.sampler import FAILED, FEWEST_DRAWS, IMPROPER, OK, Drawn, Results, for_sampling, sample_setup
 from likelier.selection.loo import Loo, loo_of
 
 # Of a study's draws, those that are held at one time.
@@ -42,18 +42,12 @@ def is_fixed(setup: Setup) -> bool:
     return setup.is_text and not setup.names and not setup.density.has_effects and not setup.density.squares
 
 
-def _for_sampling(setup: Setup) -> Setup:
-    """One group's fit takes its density from the whole study's."""
-    whole = setup.whole and _for_sampling(setup.whole)
-    return replace(setup, method="map", integration=None, search=True, is_unconstrained=True, whole=whole)
-
-
 def posteriors_of(source: Fitted | Drawn, draws: int, seed: int, executor: Any) -> Iterator[Drawn]:
     """Of some groups at a time."""
     if isinstance(source, Drawn):
         yield source
         return
-    setup = replace(_for_sampling(source.setup), seed=seed)
+    setup = replace(for_sampling(source.setup), seed=seed)
     units = np.arange(setup.density.units)
     if is_fixed(setup):
         blank = Results._make([np.zeros(len(units))] * len(Results._fields))
