@@ -214,7 +214,8 @@ class Hamiltonian:
         value = np.median(own, axis=1, keepdims=True)
         for _ in range(_BRIDGE_STEPS):
             towards, back = -np.logaddexp(0, value - others), -np.logaddexp(0, own - value)
-            value += (log_mean(towards) - log_mean(back))[:, None]
+            # A whole step would swing to and fro where the two hardly overlap.
+            value += 0.5 * (log_mean(towards) - log_mean(back))[:, None]
         towards, back = (np.exp(x - log_mean(x)[:, None]) for x in (towards, back))
         cases = np.minimum(effective_size(back.reshape(len(back), half, -1)), back.shape[1])
         return np.array([value[:, 0], np.sqrt(towards.var(axis=1) / towards.shape[1] + back.var(axis=1) / cases)]).T
