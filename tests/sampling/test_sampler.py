@@ -301,6 +301,7 @@ def test_draws_depend_on_the_seed_and_not_on_the_executor(monkeypatch):
     ("model", "data"),
     [
         ("y ~ bernoulli(logistic(a + b*x)); prior a, b ~ flat", SEPARATED),
+        ("y ~ student(df, 0, 1); prior df ~ flat", {"y": [0.1, -0.5, 1, 300, -2]}),
         ("y ~ normal(a + b, 1); prior a, b ~ flat", SEPARATED),
         ("y ~ normal(a*b, 1); prior a, b ~ flat", SEPARATED),
         ("y ~ normal(a, s); prior a, s ~ flat", {"y": [1, 2]}),
@@ -378,3 +379,32 @@ def test_draws_from_the_prior_keep_to_the_valid_region():
 def test_a_catalogue_prior_does_not_take_back_a_widened_bound():
     with pytest.raises(lk.ModelError, match="prior for beta ends at 0"):
         lk.sample("learning.rescorla_wagner; beta > -5", {"choice": [1, 2, 1], "reward": [1, 0, 1]})
+
+
+@pytest.mark.parametrize("crossed", ["", " + 0.001*v[h]"])
+def test_each_group_s_mirrored_modes_get_their_weights(crossed):
+    design = grid(g=5, h=3)
+    y = np.array([4, 1, 2, 3, 5])[design["g"]] + 0.2 * np.random.default_rng(11).normal(size=15)
+    u = np.linspace(-4, 4, 1601)
+    each = stats.norm.pdf(y.reshape(5, 3, 1), u**2, 0.3).prod(axis=1)
+
+    def log_density(m):
+        return np.log(stats.norm.pdf(u, m[:, None], 2) @ each.T * 0.005).sum(axis=1) + stats.norm.logpdf(m, 1)
+
+    model = f"y ~ normal(u[g]^2{crossed}, 0.3); u[g] ~ normal(m, 2); prior m ~ normal(1, 1)"
+    posterior = lk.sample(model + "; v[h] ~ normal(0, 1)" * bool(crossed), design | {"y": y})
+    holds(posterior, *on_a_grid(log_density, m=(-5, 6, 200)))
+
+
+def test_two_modes_of_one_height_are_two():
+    for seed in range(4):
+        posterior = lk.sample("y ~ cauchy(m, 0.1); prior m ~ cauchy(0, 0.1)", {"y": [100]}, seed=seed)
+        holds(posterior, {"m": (50, 50)}, stats.cauchy.logpdf(100, 0, 0.2))
+
+
+def test_mass_closer_to_a_bound_than_a_double_can_be_is_counted():
+    rate = lk.sample("y ~ binomial(10, p); prior p ~ beta(0.02, 0.02)", {"y": [10]})
+    counts = lk.sample("y ~ poisson(r); prior r ~ gamma(0.001, 0.001)", {"y": [0, 0, 0]})
+    assert rate.evidence().value == pytest.approx(stats.betabinom.logpmf(10, 10, 0.02, 0.02), abs=0.03)
+    assert counts.evidence().value == pytest.approx(0.001 * np.log(0.001 / 3.001), abs=0.03)
+    assert rate.status == counts.status == "ok"

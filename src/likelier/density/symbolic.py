@@ -45,7 +45,7 @@ class Symbolic(Density):
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
         self.likelihood, self.table, self.redundant = likelihood, table, np.zeros(len(sample.counts), np.int64)
         self.symbols, self.states, self.squares = likelihood.parameters, likelihood.states, likelihood.squares
-        self.priors = priors_of(likelihood)
+        self.priors, self.counts_twins = priors_of(likelihood), likelihood.structure.is_unconstrained
         self.variables = tuple(likelihood.structure.variables[leaf] for leaf in self.symbols)
 
     def _read_hints(self, sample: Sample, wholes: Ints | None = None) -> None:

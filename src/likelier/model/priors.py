@@ -25,6 +25,8 @@ from likelier.model.likelihood import Likelihood
 
 _VALUE = symbol("the value of a parameter", BY_PARAMETER)
 _TYPICAL = 101
+# As a share of an end, the least distance from it that has half its digits.
+_BESIDE_A_POLE = 1e-8
 # A density that rises as a lower power of the distance than this is level for as far as floating point reaches.
 _LEAST_POLE = 1e-4
 
@@ -48,6 +50,16 @@ class Margin(NamedTuple):
         """The log of the parameter's slope by its unconstrained coordinate, up to a constant."""
         gaps = [x - self.low] * (self.low > -math.inf) + [self.high - x] * (self.high < math.inf)
         return total(map(plain_log, gaps))
+
+    def pole(self, side: int) -> tuple[float, float] | None:
+        """If the density is infinite at this end: the last point towards it that is worth evaluating, and the power of
+        the distance by which the density falls beside that."""
+        end, inwards = (self.low, self.high)[side], 1 - 2 * side
+        if self.family is None or math.isinf(end):
+            return None
+        edge = end + inwards * max(_BESIDE_A_POLE * abs(end), 1e-100)
+        power = float(_jet(self.loss(_VALUE))({_VALUE: np.float64(edge)})[1] * (edge - end))
+        return (edge, power) if power > _LEAST_POLE else None
 
     def draws(self, count: int, rng: np.random.Generator) -> Floats:
         """Of a proper one."""
@@ -148,10 +160,11 @@ class Priors:
     @cached_property
     def poles(self) -> Flags:
         """(2, parameters): the ends of the ranges, lower and upper, at which a density is infinite."""
-        # At the end itself a family has no density. Beside a pole, the penalty's slope is inverse to the distance.
-        ends = np.nan_to_num(self.bounds, posinf=0, neginf=0)
-        steps = np.fmax(np.spacing(np.abs(ends)), 1e-100) * [[4], [-4]]
-        return np.asarray((self.jets((ends + steps).T)[1].T * steps > _LEAST_POLE) & np.isfinite(self.bounds))
+        found = np.zeros(self.bounds.shape, bool)
+        for margin, own in self.alike.items():
+            # On the scale without bounds, any density that has an integral vanishes there.
+            found[:, own] = [[bool(margin.pole(side)) and not self.is_unconstrained] for side in (0, 1)]
+        return found
 
     @property
     def has_pole(self) -> Flags:

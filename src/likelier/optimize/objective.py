@@ -329,6 +329,7 @@ class Objective(ABC):
     is_bounded    The value cannot fall without limit.
     has_spikes    It can do so beside a regular minimum, which is then the one wanted.
     has_one_minimum  It is known to have no local minimum but the global one.
+    counts_twins  Minima of the same value are distinct if they lie apart, as a posterior's modes are.
     """
 
     space: Space
@@ -337,7 +338,7 @@ class Objective(ABC):
     noise: Floats
     cost: float
     budget = 1.0
-    has_edges = has_kinks = has_scoring = is_bounded = has_spikes = has_one_minimum = False
+    has_edges = has_kinks = has_scoring = is_bounded = has_spikes = has_one_minimum = counts_twins = False
 
     @property
     def size(self) -> int:
@@ -375,7 +376,16 @@ class Objective(ABC):
         return np.zeros(len(units), bool)
 
     def take_traits(self, other: Objective) -> None:
-        for trait in ("has_edges", "has_kinks", "has_scoring", "is_bounded", "has_spikes", "has_one_minimum"):
+        traits = (
+            "has_edges",
+            "has_kinks",
+            "has_scoring",
+            "is_bounded",
+            "has_spikes",
+            "has_one_minimum",
+            "counts_twins",
+        )
+        for trait in traits:
             setattr(self, trait, getattr(other, trait))
 
     def coupling(self, parameters: Ints) -> Objective:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from likelier.arrays import Floats
+from likelier.arrays import Flags, Floats
 from likelier.optimize.finish import finish
 from likelier.optimize.objective import Objective, Runs
 from likelier.optimize.quadratic import on_a_few_rows, spiking
@@ -46,7 +46,10 @@ def distinct(objective: Objective, runs: Runs, count: int) -> Runs:
     order = np.lexsort([tamed.reshape(count, -1), rank])
     ranked = np.take_along_axis(rank, order, axis=1)
     spare = ranked == np.inf
-    spare[:, 1:] |= ranked[:, 1:] <= ranked[:, :-1] + SAME
+    if objective.counts_twins:
+        spare |= _repeats(runs[(order + order.shape[1] * np.arange(count)[:, None]).ravel()], ranked)
+    else:
+        spare[:, 1:] |= ranked[:, 1:] <= ranked[:, :-1] + SAME
     place = 1 * spare
     if objective.has_spikes:
         # Places are left for a spike, and for the best minimum, which runs on their way into one would crowd out.
@@ -59,6 +62,19 @@ def distinct(objective: Objective, runs: Runs, count: int) -> Runs:
     spare = np.take_along_axis(spare, chosen, axis=1) | (np.arange(KEPT) >= rank.shape[1])
     kept.slots[kept.at.value, spare.ravel()] = np.inf
     return kept
+
+
+@np.errstate(all="ignore")
+def _repeats(runs: Runs, ranked: Floats) -> Flags:
+    """(units, runs): those that have an earlier one of the same value within two standard errors."""
+    points, bends = (x.reshape(-1, *ranked.shape) for x in (runs.point, np.abs(runs.curvature)))
+    found = np.zeros(ranked.shape, bool)
+    for lag in range(1, ranked.shape[1]):
+        if not (is_tied := (ranked[:, lag:] <= ranked[:, :-lag] + SAME) & ~found[:, lag:]).any():
+            break
+        distances = (bends[..., lag:] * np.square(points[..., lag:] - points[..., :-lag])).sum(axis=0)
+        found[:, lag:] |= is_tied & ~((distances > 4) & (ranked[:, lag:] < SPIKE))
+    return found
 
 
 def finish_leaders(objective: Objective, pool: Runs, count: int) -> Runs:

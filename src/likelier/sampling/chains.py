@@ -29,3 +29,8 @@ def log_mean(logs: Floats) -> Floats:
     """Along the last axis."""
     top = np.nan_to_num(logs.max(axis=-1, keepdims=True), neginf=0.0)
     return np.asarray(np.log(np.exp(logs - top).mean(axis=-1)) + top[..., 0])
+
+
+def flat(x: Floats) -> Floats:
+    """With the chains end to end."""
+    return x.reshape(*x.shape[:-2], -1)

@@ -15,11 +15,11 @@ import numpy as np
 from likelier.arrays import Floats
 from likelier.graph.derivatives import gradient
 from likelier.graph.elementary import exp, logistic, maximum, minimum, plain_log, softplus, sqrt
-from likelier.graph.expr import BY_INPUT, BY_PARAMETER, NAN, ZERO, Expr, symbol, total, where
+from likelier.graph.expr import BY_INPUT, BY_PARAMETER, NAN, ZERO, Expr, equal, symbol, total, where
 from likelier.graph.walk import evaluate, substitute, symbols
 from likelier.model.hierarchy import correlation_factor
 from likelier.model.likelihood import Likelihood
-from likelier.model.priors import Priors
+from likelier.model.priors import Margin, Priors
 from likelier.sampling.stage import Program
 
 # Of a range: how close to its end a start may lie.
@@ -41,11 +41,13 @@ class Coordinates:
             lows, highs = ([own[side]] * has_ends[i][side] + links[leaves[i], side] for side in (0, 1))
             self._ends[i] = reduce(maximum, lows) if lows else None, reduce(minimum, highs) if highs else None
             low, high = (None if x is None else substitute([x], values)[0] for x in self._ends[i])
-            x, log_slope = _mapped(inputs[i], low, high)
+            x, log_slope, log_gaps = _mapped(inputs[i], low, high)
             values[leaves[i]] = x
             # A unit may have a bound that others lack.
             is_valid = (x >= own[0]) & (x <= own[1])
-            losses.append(priors.margins[i].loss(x) - log_slope + where(is_valid, 0, NAN))
+            losses.append(
+                _prior_loss(priors.margins[i], x, (low, high), log_gaps) - log_slope + where(is_valid, 0, NAN)
+            )
         masses = sum(margin.log_mass * len(own) for margin, own in priors.alike.items())
         fixed = [*self._bounds[0], *self._bounds[1]]
         self.program = Program(inputs, fixed, total(losses) + masses, [values[leaf] for leaf in leaves])
@@ -70,13 +72,27 @@ class Coordinates:
         return found
 
 
-def _mapped(y: Expr, low: Expr | None, high: Expr | None) -> tuple[Expr, Expr]:
-    """The parameter, and the log of its slope."""
+def _mapped(y: Expr, low: Expr | None, high: Expr | None) -> tuple[Expr, Expr, tuple[Expr, Expr]]:
+    """The parameter, the log of its slope, and the logs of its distances from such ends as it has."""
     if low is not None and high is not None:
-        return low + (high - low) * logistic(y), plain_log(high - low) + y - 2 * softplus(y)
+        width = plain_log(high - low)
+        below, above = width - softplus(-y), width - softplus(y)
+        return minimum(low + (high - low) * logistic(y), high), below + above - width, (below, above)
     if low is not None:
-        return low + exp(y), y
-    return (y, ZERO) if high is None else (high - exp(y), y)
+        return low + exp(y), y, (y, y)
+    return (y, ZERO, (y, y)) if high is None else (high - exp(y), y, (y, y))
+
+
+def _prior_loss(margin: Margin, x: Expr, ends: tuple[Expr | None, Expr | None], log_gaps: tuple[Expr, Expr]) -> Expr:
+    """Much of a prior like beta(0.01, 0.01) lies closer to its pole than a double can. There it goes on as a power."""
+    beyond = ZERO
+    for side, (own, end) in enumerate(zip(ends, (margin.low, margin.high), strict=True)):
+        if own is not None and (pole := margin.pole(side)):
+            edge, power = pole
+            is_beyond = equal(own, end) & (log_gaps[side] < math.log(abs(edge - end)))
+            x = where(is_beyond, edge, x)
+            beyond += where(is_beyond, power * (log_gaps[side] - math.log(abs(edge - end))), 0)
+    return margin.loss(x) + beyond
 
 
 def _links(likelihood: Likelihood) -> tuple[list[int], defaultdict[tuple[Expr, int], list[Expr]]]:

@@ -61,6 +61,41 @@ def members_of(density: Density, like: Members | None = None) -> Members:
     return Members(leaves, places, np.vstack(table_rows), np.array(effect, np.int64))
 
 
+class Span(NamedTuple):
+    """The coordinates of one grouping: from the `first` on, each of its effects in all its groups."""
+
+    number: int
+    first: int
+    effects: int
+    groups: int
+
+    @property
+    def places(self) -> slice:
+        return slice(self.first, self.first + self.effects * self.groups)
+
+    def of(self, points: Floats) -> Floats:
+        """(groups of all units, effects, draws)."""
+        own = points[:, self.places].reshape(len(points), self.effects, self.groups, -1)
+        return own.swapaxes(1, 2).reshape(-1, self.effects, points.shape[2])
+
+    def put(self, points: Floats, effects: Floats) -> Floats:
+        """The reverse, in place."""
+        own = effects.reshape(len(points), self.groups, self.effects, -1).swapaxes(1, 2)
+        points[:, self.places] = own.reshape(len(points), -1, points.shape[2])
+        return points
+
+
+def spans_of(density: Density, members: Members) -> tuple[tuple[Span, ...], Ints]:
+    """With (groupings, rows), each row's group within its unit."""
+    groupings = groupings_of(density.likelihood.structure)
+    firsts = [one.effects.start for one in groupings]
+    begins, counts = np.searchsorted(members.effect, firsts), np.bincount(members.effect)[firsts]
+    spans = map(
+        Span, range(len(firsts)), (density.size + begins).tolist(), (x.size for x in groupings), counts.tolist()
+    )
+    return tuple(spans), members.of_row[firsts] - begins[:, None]
+
+
 class Block(NamedTuple):
     """Effects of one grouping that are drawn at once. The `program` reads their coordinates and then what is `given`.
 
@@ -137,6 +172,7 @@ def effect_stages(density: Density, members: Members, shifting: tuple[Expr, ...]
     sample, size = density.sample, density.size + len(members.effect)
     of_row = {leaf: density.size + places for leaf, places in zip(members.symbols, members.of_row, strict=True)}
     of_row |= {leaf: np.broadcast_to(i, len(sample)) for i, leaf in enumerate(density.symbols)}
+    groups = spans_of(density, members)[1]
     for block in blocks_of(density.likelihood.structure, shifting):
         first = np.unique(sample.unit_of_row * size + of_row[block.effects[0]], return_index=True)[1]
         own, given = ([of_row[leaf][first] for leaf in some] for some in (block.effects, block.given))
@@ -144,7 +180,7 @@ def effect_stages(density: Density, members: Members, shifting: tuple[Expr, ...]
         for row, leaf in enumerate(block.covariates, len(fixed) - len(block.covariates)):
             fixed[row] = sample.columns[leaf][first]
         sources = np.array([*own, *(size + x for x in given)])
-        yield Stage(block.program, sample.unit_of_row[first], sources, size + np.array(own), fixed)
+        yield Stage(block.program, sample.unit_of_row[first], sources, size + np.array(own), fixed, groups[:, first])
 
 
 def with_sites(stage: Stage, sites: Floats) -> Stage:

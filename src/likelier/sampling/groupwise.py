@@ -1,80 +1,89 @@
-"""A move of each group's effects by itself, for a model with one grouping.
+"""A move of each group's effects by itself.
 
 One participant's posterior often has a second mode or a long arm, which no trajectory of all the coordinates finds.
-But given the parameters the groups are independent small problems. So each gets a mixture of its own, and chooses by
-their weights among its present effects and some draws from that (Andrieu, Doucet and Holenstein 2010).
+But given all else, the groups of one grouping are independent small problems. So each gets a mixture of its own, and
+chooses by their weights among its present effects and some draws from that (Andrieu, Doucet and Holenstein 2010).
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Floats, Ints, ranges
-from likelier.sampling.importance import Mixture, enriched, first_proposal, with_draws
+from likelier.sampling.effects import Span
+from likelier.sampling.importance import Mixture, enriched, first_proposal, fitted_to
 from likelier.sampling.target import Target
 
 # Draws to choose among. Together they cost about as much as three gradients.
-TRIES = 7
-
-
-def _by_group(target: Target, points: Floats) -> Floats:
-    """The effects' coordinates, as (groups of all units, effects, draws)."""
-    own = points[:, target.parameters :].reshape(target.units, -1, target.groups, points.shape[2])
-    return own.swapaxes(1, 2).reshape(-1, own.shape[1], points.shape[2])
-
-
-def _joined(target: Target, parameters: Floats, effects: Floats) -> Floats:
-    own = effects.reshape(target.units, target.groups, *effects.shape[1:]).swapaxes(1, 2)
-    return np.concatenate([parameters, own.reshape(target.units, -1, effects.shape[2])], axis=1)
+_TRIES = 7
+_FROM_THE_POPULATION = 128
 
 
 @dataclass(frozen=True)
 class _Groups:
-    """The `chosen` groups as the units of a density of their own, at one point of the `parameters`."""
+    """The `chosen` groups as the units of a density of their own, with all else as at one `point`."""
 
     whole: Target
-    parameters: Floats
+    span: Span
+    point: Floats
     chosen: Ints
-    size: int
 
     @property
     def units(self) -> int:
         return len(self.chosen)
 
+    @property
+    def size(self) -> int:
+        return self.span.effects
+
     def of_units(self, units: Ints) -> _Groups:
         return replace(self, chosen=self.chosen[units])
 
-    def log_density(self, points: Floats) -> Floats:
-        effects = np.zeros((self.whole.units * self.whole.groups, *points.shape[1:]))
+    def among_all(self, points: Floats) -> Floats:
+        effects = np.zeros((self.whole.units * self.span.groups, *points.shape[1:]))
         effects[self.chosen] = points
-        every = _joined(self.whole, self.parameters.repeat(points.shape[2], axis=2), effects)
-        return self.whole.log_density_by_group(every)[self.chosen]
+        return self.span.put(self.point.repeat(points.shape[2], axis=2), effects)
+
+    def log_density(self, points: Floats) -> Floats:
+        return self.whole.log_density_by_group(self.among_all(points), self.span)[self.chosen]
+
+    def population(self, rng: np.random.Generator) -> Floats:
+        """Draws from the effects' own distribution, among which all their modes lie."""
+        noise = rng.standard_normal((self.units, self.size, _FROM_THE_POPULATION))
+        wanted = self.span.of(self.whole.without_sites(self.span).values(self.among_all(noise)))
+        steps = np.tile(np.eye(self.size, self.size + 1), (self.units, 1, 1))
+        slopes, origin = np.split(self.span.of(self.whole.values(self.among_all(steps))), [self.size], axis=2)
+        # An effect whose sd is 0 is the same at any coordinate.
+        slopes = slopes - origin + np.eye(self.size) * (slopes == origin).all(axis=2, keepdims=True)
+        found = np.linalg.solve(np.nan_to_num(slopes), wanted - origin)
+        return np.asarray(np.where(np.isfinite(found) & (np.ptp(found, axis=2, keepdims=True) > 0), found, noise))
 
 
-def proposals_for(target: Target, points: Floats, is_thorough: bool, rng: np.random.Generator) -> Mixture:
-    """Fitted to these draws, and at the first one's parameters. Each is guarded by the spread of all the groups."""
-    coordinates, values = (_by_group(target, x) for x in (points, target.values(points)))
-    population = values.reshape(target.units, target.groups, *values.shape[1:])
-    middle, width = (x(population, axis=(1, 3)).repeat(target.groups, axis=0) for x in (np.mean, np.std))
-    with np.errstate(all="ignore"):
-        slope = np.nan_to_num(coordinates.std(axis=2) / values.std(axis=2), posinf=0.0)
-    prior = np.stack([coordinates.mean(axis=2) + slope * (middle - values.mean(axis=2)), slope * width], axis=1)
-    groups = _Groups(target, points[:, : target.parameters, :1], np.arange(len(values)), values.shape[1])
-    proposal = first_proposal(groups, np.ones((groups.units, 1)), coordinates[:, None], prior, rng)[0]
-    proposal = enriched(groups, proposal, rng)[0] if is_thorough else proposal
-    return proposal._replace(mixture=with_draws(proposal.mixture, coordinates, rng)).guarded()
+class Move(NamedTuple):
+    span: Span
+    proposals: Mixture
 
+    @staticmethod
+    def of(target: Target, span: Span, points: Floats, is_thorough: bool, rng: np.random.Generator) -> Move:
+        """Each group's mixture has parts for these draws, and parts that are sought from its whole population."""
+        groups = _Groups(target, span, points[..., :1], np.arange(target.units * span.groups))
+        drawn = groups.population(rng)
+        prior, halves = np.stack([drawn.mean(axis=2), drawn.std(axis=2)], axis=1), np.full((groups.units, 2), 0.5)
+        proposal = first_proposal(groups, halves, np.stack(np.split(drawn, 2, axis=2), axis=1), prior, rng)[0]
+        proposal = enriched(groups, proposal, rng)[0] if is_thorough else proposal
+        return Move(span, proposal._replace(mixture=proposal.mixture.beside(fitted_to(span.of(points), rng))).guarded())
 
-def of_units(proposals: Mixture, target: Target, units: Ints) -> Mixture:
-    return proposals.of_units(ranges(units * target.groups, np.full(len(units), target.groups)))
+    def of_units(self, units: Ints) -> Move:
+        count = self.span.groups
+        return Move(self.span, self.proposals.of_units(ranges(units * count, np.full(len(units), count))))
 
-
-def moved(target: Target, proposals: Mixture, points: Floats, rng: np.random.Generator) -> Floats:
-    lanes, parameters = points.shape[2], points[:, : target.parameters]
-    effects = np.concatenate([_by_group(target, points), proposals.draw(TRIES * lanes, rng)], axis=2)
-    heights = target.log_density_by_group(_joined(target, np.tile(parameters, TRIES + 1), effects))
-    bids = (heights - proposals.densities(effects)[0] + rng.gumbel(size=heights.shape)).reshape(-1, TRIES + 1, lanes)
-    places = bids.argmax(axis=1) * lanes + np.arange(lanes)
-    return _joined(target, parameters, np.take_along_axis(effects, places[:, None], axis=2))
+    def __call__(self, target: Target, points: Floats, rng: np.random.Generator) -> Floats:
+        (span, proposals), lanes = self, points.shape[2]
+        effects = np.concatenate([span.of(points), proposals.draw(_TRIES * lanes, rng)], axis=2)
+        heights = target.log_density_by_group(span.put(np.tile(points, _TRIES + 1), effects), span)
+        bids = heights - proposals.densities(effects)[0] + rng.gumbel(size=heights.shape)
+        places = bids.reshape(-1, _TRIES + 1, lanes).argmax(axis=1) * lanes + np.arange(lanes)
+        return span.put(points.copy(), np.take_along_axis(effects, places[:, None], axis=2))

@@ -14,10 +14,9 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.parallel import pulse
-from likelier.sampling import groupwise
-from likelier.sampling.chains import CHAINS, Chains, log_mean
-from likelier.sampling.diagnostics import effective_size
-from likelier.sampling.importance import Mixture
+from likelier.sampling.bridge import Independent, Normals, bridged
+from likelier.sampling.chains import CHAINS, Chains, flat
+from likelier.sampling.groupwise import Move
 from likelier.sampling.metric import Metric
 from likelier.sampling.modes import Modes
 from likelier.sampling.target import Target
@@ -33,7 +32,8 @@ _DIVERGENT = 1000.0
 _SITE_ROUNDS, _FIRST_POINTS = 3, 12
 # A chain that accepts less is stuck, and in the warm-up takes another's place.
 _STUCK = 0.1
-_BRIDGE_STEPS = 50
+# An error in the log evidence that is worth a second bridge.
+_ROUGH = 0.05
 # The most draws of each chain's run that the groups' proposals are fitted to.
 _REMEMBERED = 250
 
@@ -48,10 +48,6 @@ class Trace(NamedTuple):
     diverged: Floats
 
 
-def _flat(x: Floats) -> Floats:
-    return x.reshape(*x.shape[:-2], -1)
-
-
 class Hamiltonian:
     """The chains' state and tuning. `centres`, (units, coordinates, modes), is NaN beyond a unit's last mode.
 
@@ -61,7 +57,7 @@ class Hamiltonian:
 
     def __init__(self, target: Target, modes: Modes, rng: np.random.Generator) -> None:
         self.target, self.rng, self.metric, self.has_edges = target, rng, Metric(), modes.has_edges
-        self.proposals: Mixture | None = None
+        self.moves: list[Move] = []
         self.seen = np.zeros((target.units, target.size, 0))
         centres = np.zeros((target.units, target.size, modes.shares.shape[1]))
         centres[:, : modes.draws.shape[2]] = modes.draws.mean(axis=3).mT
@@ -72,12 +68,12 @@ class Hamiltonian:
         self._learn(np.stack(each, axis=3), np.stack([target.with_gradient(x)[1] for x in each], axis=3), False)
         self._move_to(each[0])
         for length in _WINDOWS:
-            self.learn_from(self.run(length, is_tuning=True))
+            self.learn_from(self.run(length, is_tuning=True), fits_groups=length in (_WINDOWS[0], _WINDOWS[-1]))
 
     def of_units(self, units: Ints) -> Hamiltonian:
         other = copy.copy(self)
         other.target, other.metric = self.target.of_units(units), self.metric.of_units(units)
-        other.proposals = self.proposals and groupwise.of_units(self.proposals, self.target, units)
+        other.moves = [move.of_units(units) for move in self.moves]
         for name in ("centres", "steps", "times", "shares", "aim", "seen", "points", "heights", "gradients"):
             setattr(other, name, getattr(self, name)[units])
         return other
@@ -85,31 +81,25 @@ class Hamiltonian:
     def _move_to(self, points: Floats) -> None:
         self.points, (self.heights, self.gradients) = points, self.target.with_gradient(points)
 
-    def _nearest(self, points: Floats) -> Ints:
-        """The mode of each point."""
-        if self.centres.shape[2] == 1:
-            return np.zeros((len(points), points.shape[2]), np.int64)
-        each = (self.metric.whitened(points - centre[..., None]) for centre in np.moveaxis(self.centres, 2, 0))
-        return np.asarray(np.nan_to_num([np.square(x).sum(axis=1) for x in each], nan=np.inf).argmin(axis=0))
-
-    def _centres_of(self, modes: Ints) -> Floats:
-        return np.take_along_axis(self.centres, modes[:, None], axis=2)
+    @property
+    def _normals(self) -> Normals:
+        return Normals(self.centres, self.metric)
 
     def _learn(self, points: Floats, gradients: Floats, moves_centres: bool = True, with_axes: bool = True) -> Floats:
         """Refines the metric, and gives the points' distances from their modes."""
-        points, modes = _flat(points), self._nearest(_flat(points))
+        points, modes = flat(points), self._normals.nearest(flat(points))
         if moves_centres:
             is_own = 1.0 * (modes[..., None] == np.arange(self.centres.shape[2]))
             counts = is_own.sum(axis=1, keepdims=True)
             self.centres = np.where(counts > 0, points @ is_own / np.maximum(counts, 1), self.centres)
-        moves = points - self._centres_of(modes)
-        self.metric = self.metric.refined(moves, _flat(gradients), with_axes)
+        moves = points - self._normals.centres_of(modes)
+        self.metric = self.metric.refined(moves, flat(gradients), with_axes)
         return moves
 
-    def learn_from(self, trace: Trace, is_slow: bool = False) -> None:
+    def learn_from(self, trace: Trace, is_slow: bool = False, fits_groups: bool = True) -> None:
         """The metric, and how long a trajectory must be to cross the posterior where that is longer than it seems.
 
-        Where chains are slow, or trajectories need many steps, the groups get moves of their own.
+        The groups get moves of their own if they may have several modes, or if the chains are slow.
         """
         is_stuck, best = trace.accepted.mean(axis=2) < _STUCK, trace.accepted.mean(axis=2).argmax(axis=1)
         own = np.where(is_stuck, best[:, None], np.arange(CHAINS))[:, None, :, None]
@@ -117,19 +107,19 @@ class Hamiltonian:
         moves = self._learn(points, gradients)
         implied = self.metric.coloured(self.rng.standard_normal((*moves.shape[:2], 256))).std(axis=2)
         self.times = _QUARTER * np.clip((moves.std(axis=2) / implied).max(axis=1) / 1.1, 1.0, 10.0)
-        if self.target.groups and (is_slow or np.median(self.times / self.steps) > groupwise.TRIES):
+        if fits_groups and self.target.spans and (is_slow or self.target.is_rugged):
             # A faint mode that an earlier run met must not be forgotten.
-            latest = _flat(points[..., :: -1 - points.shape[3] // _REMEMBERED])
+            latest = flat(points[..., :: -1 - points.shape[3] // _REMEMBERED])
             self.seen = np.concatenate([latest, self.seen], axis=2) if is_slow else latest
-            self.proposals = groupwise.proposals_for(self.target, self.seen, is_slow, self.rng)
+            self.moves = [Move.of(self.target, span, self.seen, is_slow, self.rng) for span in self.target.separable]
         self._move_to(points[..., -1])
 
     def run(self, length: int, thinning: int = 1, is_tuning: bool = False) -> Trace:
         shapes = (self.points.shape,) * 2 + (self.heights.shape,) * 3
         trace = Trace(*(np.zeros((length, *shape)) for shape in shapes))
         for turn in range(length * thinning):
-            if self.proposals:
-                self._move_to(groupwise.moved(self.target, self.proposals, self.points, self.rng))
+            for move in self.moves:
+                self._move_to(move(self.target, self.points, self.rng))
             errors = self._transition()
             is_lost, accepted = np.isnan(errors), np.nan_to_num(np.exp(-np.maximum(errors, 0)))
             # To meet the edge of the valid region is no fault of the steps, but of the trajectory's length.
@@ -177,16 +167,12 @@ class Hamiltonian:
     @np.errstate(invalid="ignore")
     def _jump(self) -> None:
         """To the like place in another mode. That is symmetric if the place belongs to that mode."""
-        others = self._any_modes(self.heights.shape[1])
-        points = self.points + self._centres_of(others) - self._centres_of(self._nearest(self.points))
+        normals = self._normals
+        others = normals.any_modes(self.heights.shape[1], self.rng)
+        points = self.points + normals.centres_of(others) - normals.centres_of(normals.nearest(self.points))
         heights, gradients = self.target.with_gradient(points)
         is_taken = self.rng.standard_exponential(heights.shape) > self.heights - heights
-        self._take(is_taken & (self._nearest(points) == others), points, heights, gradients)
-
-    def _any_modes(self, count: int) -> Ints:
-        return self.rng.integers(
-            (~np.isnan(self.centres[:, 0])).sum(axis=1, keepdims=True), size=(len(self.aim), count)
-        )
+        self._take(is_taken & (normals.nearest(points) == others), points, heights, gradients)
 
     def chains(self, length: int, thinning: int) -> tuple[Chains, Trace]:
         """Where Python's time outweighs the kernel's, a chain is run as several stretches at once.
@@ -194,38 +180,21 @@ class Hamiltonian:
         They begin at points of its own, so that chains which keep apart still show it (Margossian et al. 2024).
         """
         parts = max(x for x in (1, 2, _MOST_PARTS) if x == 1 or (x * CHAINS <= self.target.width and length % x == 0))
-        self._move_to(_flat(self.run(_SETTLING, is_tuning=True).points[..., :: -(_SETTLING // parts)][..., :parts]))
+        self._move_to(flat(self.run(_SETTLING, is_tuning=True).points[..., :: -(_SETTLING // parts)][..., :parts]))
         trace = Trace(*(x.reshape(*x.shape[:-2], CHAINS, length) for x in self.run(length // parts, thinning)))
         diverged, units = trace.diverged.mean(axis=(1, 2)), len(self.aim)
-        return Chains(trace.points, copy.copy(self)._bridged(trace), diverged, *np.full((2, units), np.nan)), trace
+        return Chains(trace.points, copy.copy(self)._evidence(trace), diverged, *np.full((2, units), np.nan)), trace
 
-    @np.errstate(all="ignore")
-    def _bridged(self, trace: Trace) -> Floats:
-        """The evidence by bridge sampling (Meng and Wong 1996), with its error (Frühwirth-Schnatter 2004).
-
-        Half the chains give a normal law at each mode, and the bridge runs between those and the other half.
-        """
-        half = CHAINS // 2
-        self._learn(trace.points[:, :, :half], trace.gradients[:, :, :half], with_axes=False)
-        points, heights = _flat(trace.points[:, :, half:]), _flat(trace.heights[:, half:])
-        drawn = self._centres_of(self._any_modes(points.shape[2]))
-        drawn += self.metric.coloured(self.rng.standard_normal([*points.shape]))
-        own, others = heights - self._log_normal(points), self.target.log_density(drawn) - self._log_normal(drawn)
-        value = np.median(own, axis=1, keepdims=True)
-        for _ in range(_BRIDGE_STEPS):
-            towards, back = -np.logaddexp(0, value - others), -np.logaddexp(0, own - value)
-            # A whole step would swing to and fro where the two hardly overlap.
-            value += 0.5 * (log_mean(towards) - log_mean(back))[:, None]
-        towards, back = (np.exp(x - log_mean(x)[:, None]) for x in (towards, back))
-        cases = np.minimum(effective_size(back.reshape(len(back), half, -1)), back.shape[1])
-        return np.array([value[:, 0], np.sqrt(towards.var(axis=1) / towards.shape[1] + back.var(axis=1) / cases)]).T
-
-    def _log_normal(self, points: Floats) -> Floats:
-        each = (self.metric.whitened(points - centre[..., None]) for centre in np.moveaxis(self.centres, 2, 0))
-        logs = np.nan_to_num(np.stack([-0.5 * np.square(x).sum(axis=1) for x in each], axis=2), nan=-np.inf)
-        share = (~np.isnan(self.centres[:, 0])).mean(axis=1, keepdims=True)
-        constant = 0.5 * points.shape[1] * math.log(2 * math.pi) + self.metric.log_determinant + np.log(share)
-        return np.asarray(log_mean(logs) - constant)
+    def _evidence(self, trace: Trace) -> Floats:
+        """Half the chains give a law, and the bridge runs between that and the other half."""
+        target, half = self.target, CHAINS // 2
+        fitting, others = trace.points[:, :, :half], (trace.points[:, :, half:], trace.heights[:, half:], self.rng)
+        self._learn(fitting, trace.gradients[:, :, :half], with_axes=False)
+        found = bridged(target, self._normals, *others)
+        if not target.is_rugged or (found[:, 1] < _ROUGH).all():
+            return found
+        second = bridged(target, Independent(target, flat(fitting), self.rng), *others)
+        return np.where(second[:, 1:] < found[:, 1:], second, found)
 
 
 def valid_starts(target: Target, modes: Modes, rng: np.random.Generator) -> Floats:

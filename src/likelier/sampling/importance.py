@@ -51,6 +51,10 @@ class Mixture(NamedTuple):
     def of_units(self, units: Ints) -> Mixture:
         return Mixture(*(x[units] for x in self))
 
+    def beside(self, other: Mixture) -> Mixture:
+        both = Mixture(*map(np.hstack, zip(self, other, strict=True)))
+        return both._replace(weights=both.weights / 2)
+
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         units, components, size, _ = self.means.shape
         which = (rng.random((units, 1, count)) > self.weights.cumsum(axis=1)[:, :-1, None]).sum(axis=1)
@@ -128,7 +132,9 @@ class Proposal(NamedTuple):
 def _lower_root(columns: Floats) -> Floats:
     """The Cholesky factor of their outer products' sum, without the rounding of forming that."""
     upper = np.asarray(np.linalg.qr(columns.mT, "r"))
-    return np.asarray(upper.mT * np.sign(upper.diagonal(0, -2, -1))[..., None, :])
+    signs = np.sign(upper.diagonal(0, -2, -1))[..., None, :]
+    # Draws that are all alike, as a stuck chain's are, say nothing of a width.
+    return np.asarray(upper.mT * signs + np.eye(upper.shape[-1]) * (signs == 0))
 
 
 def _spared(weights: Floats, is_present: np.ndarray) -> Floats:
@@ -177,19 +183,18 @@ def enriched(target: Target, proposal: Proposal, rng: np.random.Generator) -> tu
     return _adapted(target, proposal._replace(mixture=wider), _MORE, rng)
 
 
-def with_draws(mixture: Mixture, draws: Floats, rng: np.random.Generator) -> Mixture:
-    """Joined in equal parts by one that is fitted to these draws from outlying ones, where a chain may have stuck."""
+def fitted_to(draws: Floats, rng: np.random.Generator) -> Mixture:
+    """Its parts begin at the middle and at outlying draws, where a chain may have stuck."""
     units, _, count = draws.shape
     middle = draws.mean(axis=2, keepdims=True)
     root = _lower_root((draws - middle) / math.sqrt(count))
     distances = np.square(np.linalg.solve(root, draws - middle)).sum(axis=1)
     chosen = np.argsort(-2 * np.log(distances + 1e-300) - rng.gumbel(size=distances.shape), axis=1)[:, :_PARTS]
     means = np.concatenate([middle, np.take_along_axis(draws, chosen[:, None], axis=2)], axis=2).mT[..., None]
-    own = Mixture(np.full((units, _PARTS + 1), 1 / (_PARTS + 1)), means, root[:, None].repeat(_PARTS + 1, axis=1))
-    for _ in range(2 * _STEPS):
-        own = own.fitted(draws, np.full((units, count), 1 / count))
-    both = Mixture(*map(np.hstack, zip(mixture, own, strict=True)))
-    return both._replace(weights=both.weights / 2)
+    found = Mixture(np.full((units, _PARTS + 1), 1 / (_PARTS + 1)), means, root[:, None].repeat(_PARTS + 1, axis=1))
+    for _ in range(3 * _STEPS):
+        found = found.fitted(draws, np.full((units, count), 1 / count))
+    return found
 
 
 def _count(proposal: Proposal) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
 from likelier.fitting.symmetries import images
+from likelier.graph.rounding import EPSILON
 from likelier.optimize.descend import evaluate
 from likelier.optimize.objective import Runs, one_after_another
 from likelier.optimize.optima import KEPT, distinct
@@ -26,7 +27,7 @@ _MOST_MODES = 24
 _SAME = 4.0
 _DRAWS = 256
 # In ordinary sizes, the distances between which a flat prior's tail is measured; and the least power of its fall.
-_FAR, _LEAST_POWER = np.array([1e2, 1e4]), 0.2
+_FAR, _LEAST_POWER = np.array([1e2, 1e4, 1e8, 1e16, 1e24]), 0.2
 # If the least of all the modes that the search can keep has this share, there may be more.
 _CROWDED = 0.01
 
@@ -75,7 +76,7 @@ def modes_of(density: Density, coordinates: Coordinates, optima: Runs, rng: np.r
     is_full = (
         np.bincount(runs.units, masses > best[runs.units] + np.log(_CROWDED)) == KEPT
     ) & ~density.space.rough.any()
-    own = (runs[(runs.units == unit) & (masses > top - _NEGLIGIBLE)] for unit, top in enumerate(best))
+    own = (runs[(runs.units == unit) & (masses >= top - _NEGLIGIBLE)] for unit, top in enumerate(best))
     each, unlike = zip(*(_with_images(density, some) for some in own), strict=True)
     is_crowded = (is_full & (np.array(unlike) > 1)) | [len(some) > _MOST_MODES for some in each]
     counts = np.minimum([*map(len, each)], _MOST_MODES)
@@ -167,17 +168,22 @@ def unbounded_mass(density: Density, best: Runs) -> Flags:
     """(parameters, lanes): those by which the posterior has no end of mass, in a spike or in a flat prior's tail."""
     found, priors = spiking(density, best), as_one_model(density.likelihood)[1]
     is_flat = np.array([one.family is None for one in priors.margins])[:, None] & ~found.any(axis=0)
-    side, which, lanes = np.nonzero(np.isinf([density.lower, density.upper])[..., best.units] & is_flat)
+    is_open = np.isinf([density.lower, density.upper])[..., best.units] & is_flat
+    found |= is_open.any(axis=0) & ~(density.space.remoteness(best) < _FAR[-2])
+    side, which, lanes = np.nonzero(is_open & ~found.any(axis=0))
     if len(lanes) == 0:
         return found
-    distances = np.outer(_FAR, density.space.reach(best)[which, lanes])
-    held, start = np.tile(np.arange(density.size)[:, None] == which, 2), best[np.tile(lanes, 2)]
+    # Further out, an integral over effects is all error.
+    far = _FAR[: 2 if density.has_effects else None]
+    distances = np.outer(far, density.space.reach(best)[which, lanes])
+    held, start = np.tile(np.arange(density.size)[:, None] == which, len(far)), best[np.tile(lanes, len(far))]
     runs = density.minimise(start.point + held * ((2 * side - 1) * distances).ravel(), start.units, held)
     # The others' volume counts too, as when a mean is the less certain for a larger sd.
     runs.slots[runs.at.gradient], entries = 0.0, runs.slots[runs.at.hessian]
     entries[held[runs.at.rows] | held[runs.at.columns]] = 0.0
     entries[runs.at.diagonal] += held
-    near, far = _masses(density, runs).reshape(2, -1) + np.log(distances)
-    is_level = (far > near - _LEAST_POWER * np.log(_FAR[1] / _FAR[0])) & (runs.value[len(lanes) :] < np.inf)
+    masses = _masses(density, runs).reshape(len(far), -1) + np.log(distances)
+    is_level = np.diff(masses, axis=0) > -_LEAST_POWER * np.diff(np.log(far))[:, None]
+    is_level = (is_level & (runs.value < 1 / EPSILON).reshape(len(far), -1)[1:]).any(axis=0)
     found[which[is_level], lanes[is_level]] = True
     return found

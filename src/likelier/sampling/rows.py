@@ -18,7 +18,7 @@ from likelier.graph.walk import in_order, substitute, symbols
 from likelier.model.likelihood import COPIES, Likelihood
 from likelier.model.sample import Sample
 from likelier.model.subsample import kinds, pooled
-from likelier.sampling.effects import Members
+from likelier.sampling.effects import Members, spans_of
 from likelier.sampling.stage import Program, Stage
 
 
@@ -60,7 +60,17 @@ def row_stage(density: Density, likelihood: Likelihood, members: Members, loss: 
     program, shared = _program(likelihood, loss, widths, distinct is not None)
     sources = np.vstack([np.tile([place[x] for x in shared], (len(counts), 1)).T, *(own for own, _ in gathered)])
     owners, none = sample.unit_of_row[order[offsets(counts)[:-1]]], np.zeros((0, len(counts)), np.int64)
-    return Stage(program, owners, sources.astype(np.int64), none, np.zeros(none.shape), distinct or rows)
+    groups = spans_of(density, members)[1][:, order]
+    low, high = (x.reduceat(groups, offsets(counts)[:-1], axis=1) for x in (np.minimum, np.maximum))
+    return Stage(
+        program,
+        owners,
+        sources.astype(np.int64),
+        none,
+        np.zeros(none.shape),
+        np.where(low == high, low, -1),
+        distinct or rows,
+    )
 
 
 def _gathered(cell: Ints, places: Ints) -> tuple[Ints, Ints]:

@@ -152,7 +152,7 @@ def _block(setup: Setup, whole: Members, length: int, units: Ints) -> Results:
     found.modes[own] = np.count_nonzero(modes.shares, axis=1)
     judge = _Judge(target, modes, found, own)
     going = np.arange(len(own))
-    if size <= _MOST_FOR_A_MIXTURE:
+    if size <= _MOST_FOR_A_MIXTURE and not target.is_rugged:
         going = _by_mixture(judge, length, rng)
     if len(going):
         _by_hamiltonian(judge, going, length, rng)

@@ -69,7 +69,8 @@ class Stage:
     """Cells come in the order of their `owners`, the units, each of which has some.
 
     `sources`, `targets` and `fixed` have a column for each cell: the slots that it reads and fills, and its numbers.
-    `rows` has a unit for each cell, or for each that `cells` names.
+    So has `groups`: its group in each grouping, or -1 if it meets several. `rows` has a unit for each cell,
+    or for each that `cells` names.
     """
 
     program: Program
@@ -77,6 +78,7 @@ class Stage:
     sources: Ints
     targets: Ints
     fixed: Floats
+    groups: Ints
     rows: Sample | None = None
     cells: Ints | None = None
     _rooms: dict[int, tuple[Workspace, Rows]] = field(default_factory=dict, init=False, repr=False)
@@ -84,9 +86,9 @@ class Stage:
     def of_units(self, units: Ints) -> Stage:
         """These, which ascend."""
         own = np.flatnonzero(np.isin(self.owners, units))
-        sources, targets, fixed = self.sources[:, own], self.targets[:, own], self.fixed[:, own]
-        owners, cells = np.searchsorted(units, self.owners[own]), own if self.cells is None else self.cells[own]
-        return replace(self, owners=owners, sources=sources, targets=targets, fixed=fixed, cells=cells)
+        columns = self.sources[:, own], self.targets[:, own], self.fixed[:, own], self.groups[:, own]
+        cells = own if self.cells is None else self.cells[own]
+        return Stage(self.program, np.searchsorted(units, self.owners[own]), *columns, self.rows, cells)
 
     @property
     def numbers(self) -> int:

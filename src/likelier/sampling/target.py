@@ -16,15 +16,16 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
 from likelier.graph.expr import ONE
+from likelier.graph.walk import symbols
 from likelier.kernel.routine import BLOCK
 from likelier.language import limits
 from likelier.language.binding import without_big_index
-from likelier.model.hierarchy import groupings_of
+from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import Likelihood, likelihood_of
 from likelier.model.priors import Priors, priors_of
 from likelier.parallel import pulse
 from likelier.sampling.coordinates import Coordinates, coordinates_of
-from likelier.sampling.effects import Members, effect_stages, fitted_sites, with_sites
+from likelier.sampling.effects import Members, Span, effect_stages, fitted_sites, spans_of, with_sites
 from likelier.sampling.rows import lookups_of, row_stage
 from likelier.sampling.stage import Stage
 
@@ -44,13 +45,25 @@ def as_one_model(likelihood: Likelihood) -> tuple[Likelihood, Priors]:
     return likelihood, priors
 
 
+@lru_cache(maxsize=64)
+def _is_rugged(likelihood: Likelihood) -> bool:
+    """Unless the likelihood is known to have one peak in the effects, and these enter no sd."""
+    structure, own = likelihood.structure, likelihood
+    if not (effects := tuple(leaf for one in structure.effects for leaf in one.symbols)):
+        return False
+    if not {*effects}.isdisjoint(symbols(sd for one in structure.effects for sd in one.sds)):
+        return True
+    given = replace(structure, effects=(), parameters=(*structure.parameters, *effects))
+    whole = likelihood_of(given, False, own.weight is not ONE, own.blanks, own.proportions)
+    return not has_one_peak(whole, frozenset(structure.parameters))
+
+
 @dataclass(frozen=True)
 class Target:
     """The `stages` give the parameters, each block of effects, and the likelihood. `numbers` end every ledger.
 
     `is_spare`, (units, coordinates), marks the places of groups that a unit lacks, which are standard normal.
-    The sites of effects move with the `shifting` parameters. With one grouping, a unit has places for so many
-    `groups`, and otherwise that is 0.
+    The sites of effects move with the `shifting` parameters. It `is_rugged` if the effects may have several modes.
     """
 
     coordinates: Coordinates
@@ -59,7 +72,8 @@ class Target:
     constant: Floats
     is_spare: Flags
     shifting: tuple[int, ...]
-    groups: int
+    spans: tuple[Span, ...]
+    is_rugged: bool
 
     @staticmethod
     def of(density: Density, members: Members) -> Target:
@@ -67,18 +81,16 @@ class Target:
         has_ends = np.transpose([np.isfinite(x).all(axis=1) for x in (density.lower, density.upper)])
         coordinates = coordinates_of(likelihood, priors, tuple(map(tuple, has_ends.tolist())))
         own, bounds = np.tile(np.arange(size)[:, None], len(units)), np.vstack([density.lower, density.upper])
-        parameters = Stage(coordinates.program, units, own, own + size + len(members.effect), bounds)
-        rows, position = (
-            row_stage(density, likelihood, members, likelihood.loss),
-            {x: i for i, x in enumerate(density.symbols)},
-        )
+        parameters = Stage(coordinates.program, units, own, own + size + len(members.effect), bounds, own[:0])
+        rows = row_stage(density, likelihood, members, likelihood.loss)
+        position = {leaf: i for i, leaf in enumerate(density.symbols)}
         shifting = tuple(leaf for leaf in rows.program.inputs if leaf in position)[: limits.WRITTEN_OUT]
         stages = (parameters, *(effect_stages(density, members, shifting) if members.symbols else ()), rows)
         is_spare = np.hstack([np.zeros((len(units), size), bool), members.table_rows.T < 0])
         constant = density.constant() - 0.5 * math.log(2 * math.pi) * is_spare.sum(axis=1)
-        groups = int((members.effect == 0).sum()) * (len(groupings_of(likelihood.structure)) == 1)
+        spans = spans_of(density, members)[0]
         numbers, places = np.array(lookups_of(likelihood)[1]), tuple(position[leaf] for leaf in shifting)
-        return Target(coordinates, stages, numbers, constant, is_spare, places, groups)
+        return Target(coordinates, stages, numbers, constant, is_spare, places, spans, _is_rugged(likelihood))
 
     @property
     def parameters(self) -> int:
@@ -133,29 +145,31 @@ class Target:
         return np.hstack(found)
 
     @np.errstate(all="ignore")
-    def log_density_by_group(self, points: Floats) -> Floats:
-        """(groups of all units, draws): the terms of the log density that each group's effects enter."""
-        found, own = [], slice(self.parameters, None)
+    def log_density_by_group(self, points: Floats, span: Span) -> Floats:
+        """(groups of all units, draws): the terms of the log density that each group's effects may enter."""
+        found = []
         for some in self._in_batches(points):
             self.stages[0].forwards(ledger := self._opened(some))
-            spare = 0.5 * np.square(some[:, own] * self.is_spare[:, own, None])
-            loss = spare.reshape(self.units, -1, self.groups, some.shape[2]).sum(axis=1).reshape(-1, some.shape[2])
-            for stage, summing in zip(self.stages[1:], self._summing_by_group, strict=True):
+            loss = 0.5 * np.square(span.of(np.where(self.is_spare[..., None], some, 0.0))).sum(axis=1)
+            for stage, summing in zip(self.stages[1:], self._summing_by_group[span], strict=True):
                 loss += summing @ stage.cell_losses(ledger)
             found.append(_as_log_density(loss))
         return np.hstack(found)
 
+    @property
+    def separable(self) -> list[Span]:
+        """The groupings in which no sequence meets two groups."""
+        return [span for span in self.spans if (self.stages[-1].groups[span.number] >= 0).all()]
+
     @cached_property
-    def _summing_by_group(self) -> list[Any]:
-        """For the cells of each later stage, which all read some effect or its coordinate."""
+    def _summing_by_group(self) -> dict[Span, list[Any]]:
         from scipy.sparse import csr_array
 
-        found = []
-        for stage in self.stages[1:]:
-            places, count = np.where(stage.sources < 2 * self.size, stage.sources % self.size, 0), len(stage.owners)
-            group = stage.owners * self.groups + (places.max(axis=0) - self.parameters) % self.groups
-            found.append(csr_array((np.ones(count), (group, np.arange(count))), (self.units * self.groups, count)))
-        return found
+        def summing(stage: Stage, span: Span) -> Any:
+            groups, count = stage.owners * span.groups + stage.groups[span.number], len(stage.owners)
+            return csr_array((np.ones(count), (groups, np.arange(count))), (self.units * span.groups, count))
+
+        return {span: [summing(stage, span) for stage in self.stages[1:]] for span in self.separable}
 
     @np.errstate(all="ignore")
     def values(self, points: Floats) -> Floats:
@@ -181,6 +195,15 @@ class Target:
         return replace(
             self, stages=(*self.stages[:index], with_sites(self.stages[index], sites), *self.stages[index + 1 :])
         )
+
+    def without_sites(self, span: Span) -> Target:
+        """In which that grouping's coordinates are its standard effects."""
+        found = self
+        for index, stage in enumerate(self.stages[1:-1], 1):
+            if span.places.start <= stage.sources[0, 0] < span.places.stop:
+                size = len(stage.targets)
+                found = found._with_sites(index, np.zeros((len(stage.owners), size, size + len(self.shifting) + 1)))
+        return found
 
     @np.errstate(all="ignore")
     def with_effects_near(self, means: Floats, sds: Floats) -> Target:
