@@ -32,7 +32,7 @@ class Normals(NamedTuple):
     def distances(self, points: Floats) -> Floats:
         """(units, draws, modes), squared."""
         each = (self.metric.whitened(points - centre[..., None]) for centre in np.moveaxis(self.centres, 2, 0))
-        return np.fmin(np.stack([np.square(x).sum(axis=1) for x in each], axis=2), np.inf)
+        return np.fmin([np.square(x).sum(axis=1) for x in each], np.inf).transpose(1, 2, 0).astype(float)
 
     def nearest(self, points: Floats) -> Ints:
         if self.centres.shape[2] == 1:
