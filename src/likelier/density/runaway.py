@@ -22,11 +22,13 @@ COMMON = 5.0
 _SETTLED = 0.1
 
 
+@np.errstate(over="ignore")
 def steepness(objective: Objective, spreads: Ints, points: Floats, units: Ints) -> Floats:
     """The largest of these sds, in ordinary sizes."""
     return np.asarray((np.abs(points[spreads]) / objective.space.scale[spreads][:, units]).max(axis=0, initial=0.0))
 
 
+@np.errstate(over="ignore")
 def steepest(objective: Objective, spreads: Ints, points: Floats, units: Ints) -> Ints:
     """Which parameter that is, or -1 if there is no sd."""
     relative = np.abs(points[spreads]) / objective.space.scale[spreads][:, units]

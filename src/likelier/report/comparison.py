@@ -319,7 +319,7 @@ def tested(
     null, full = fits.values()
     units, df = np.arange(null.density.units), full.k - null.k
     found = ratio_test(null, full, method, checked_replicates(n, len(units)), checked_seed(seed), executor)
-    each = np.where(found.corrected, "bartlett", found.theory)
+    each = np.where(found.corrected, "bartlett", np.where(found.adjusted, "adjusted", found.theory))
     each = np.where(found.simulated | bool(found.calibrating and len(units) == 1), "bootstrap", each)
     table = frame(null, units, {"statistic": found.statistic, "df": df, "p": found.p, "method": each})
     used = "bootstrap" if found.simulated.any() or found.calibrating else found.theory if units[1:].any() else each[0]
@@ -329,7 +329,7 @@ def tested(
 
 def _test_notes(found: Ratio) -> Iterator[str]:
     from likelier.selection.nesting import Nesting
-    from likelier.selection.ratio import ADJUSTED, MIXTURE, SATTERTHWAITE
+    from likelier.selection.ratio import MIXTURE, SATTERTHWAITE
 
     if count := found.drawn:
         source = "a group's own p" if found.calibrating else "p"
@@ -359,9 +359,9 @@ def _test_notes(found: Ratio) -> Iterator[str]:
             "An sd of 0 lies on a boundary, so p is from an equal mixture of chi-square on df and df - 1 degrees of "
             "freedom. With few groups that is cautious, and " + option("method", "bootstrap", of="lrt") + " is closer."
         )
-    if found.theory == SATTERTHWAITE and not np.all(found.corrected):
+    if found.theory == SATTERTHWAITE and not np.all(np.logical_or(found.corrected, found.adjusted)):
         yield "Chi-square is too bold with few groups, so p is from F on Satterthwaite's degrees of freedom."
-    if found.theory == ADJUSTED:
+    if np.any(found.adjusted):
         yield f"Chi-square is too bold with few groups, so p is from F on {methods.ADJUSTED}."
     if count := int(np.max(found.corrected)):
         source = "p" if len(found.p) == 1 else "a group's own p"

@@ -333,7 +333,7 @@ def ratio_test(null: str, full: str, found: Ratio) -> str:
     groups, simulated = len(found.p), int(found.simulated.sum())
     subject = f"We tested {null} against {full} by the likelihood ratio"
     subject += f", summed over {groups:,} groups" * (groups > 1)
-    theory = _THEORIES[found.theory]
+    theory = _THEORIES["adjusted" if np.any(found.adjusted) else found.theory]
     if found.calibrating:
         source = (
             "a gamma distribution with the statistic's mean and variance in a double parametric bootstrap of "

@@ -27,7 +27,7 @@ from likelier.selection.comparable import with_responses_of
 from likelier.selection.nesting import Nested, Nesting, added_variances, nested, starts_from_null
 
 METHODS = ("auto", "chi2", "bootstrap")
-MIXTURE, SATTERTHWAITE, ADJUSTED = Basis.MIXTURE.word, Basis.SATTERTHWAITE.word, Basis.ADJUSTED.word
+MIXTURE, SATTERTHWAITE = Basis.MIXTURE.word, Basis.SATTERTHWAITE.word
 # A full model may fall short of its null by the solver's tolerance, and no more.
 SHORTFALL = 1e-4
 # The share of the null's parameters that may lie on an edge.
@@ -45,7 +45,7 @@ class Ratio(NamedTuple):
     `doubtful` is whether χ² stands in for a simulation that the models do not allow, and `uncalibrated` likewise
     for the sum over the units.
     `drawn` counts the data sets behind a simulated unit's p, and `calibrating` each unit's for a calibrated sum.
-    `corrected` counts those behind each unit's Bartlett correction.
+    `corrected` counts those behind each unit's Bartlett correction, and `adjusted` marks where Satterthwaite's F is.
     """
 
     statistic: Floats
@@ -60,13 +60,14 @@ class Ratio(NamedTuple):
     drawn: int = 0
     calibrating: int = 0
     corrected: Ints | int = 0
+    adjusted: Flags | bool = False
 
 
 class _Approximate(NamedTuple):
-    """By unit, p from the `theory`, and whether it is better simulated."""
+    """By unit: p, whether Satterthwaite's F was adjusted for it, and whether it is better simulated."""
 
-    theory: str
     p: Floats
+    adjusted: Flags | bool
     doubted: Flags
 
 
@@ -94,7 +95,7 @@ def ratio_test(null: Fitted, full: Fitted, method: str, count: int, seed: int, e
     found = Ratio(statistic, p, simulated, lost, np.nan, theory, nesting, doubtful)
     if nesting is Nesting.REGULAR and not simulated.all():
         found = _in_small_samples(null, full, place, found, count, seed, executor)
-    p, is_own = found.p, found.theory in (SATTERTHWAITE, ADJUSTED)
+    p, is_own = found.p, found.theory == SATTERTHWAITE
     scores = _as_chi2(p, df, statistic) if is_own else on_chi2_scale(null, full, method, statistic)
     found = found._replace(overall_p=float(p[0] if groups == 1 else special.chdtrc(df.sum(), scores.sum())))
     if simulated.any():
@@ -207,7 +208,7 @@ def _in_small_samples(
     if full.density.has_effects:
         if not (own := _with_few_groups(null, full, place, statistic)):
             return found
-        found, chosen = found._replace(theory=own.theory, p=own.p), own.doubted
+        found, chosen = found._replace(theory=SATTERTHWAITE, p=own.p, adjusted=own.adjusted), own.doubted
     elif found.theory == "chi2":
         # What overfitting does to a scale, it does in both models alike.
         chosen = is_small(full, units, np.zeros(full.point.shape))
@@ -241,8 +242,8 @@ def _with_few_groups(null: Fitted, full: Fitted, found: Nested, statistic: Float
         values, bases = (model.fitted.point - found.point).T @ contrasts, np.full(len(units), Basis.SATTERTHWAITE)
         for unit in units[model.suits(np.abs(contrasts).sum(axis=1, keepdims=True), units)].tolist():
             *_, p[unit], bases[unit] = model.f_test(contrasts, values[unit], unit)
-        return _Approximate(Basis(bases.max()).word, p, np.zeros(len(units), bool))
-    return _Approximate(SATTERTHWAITE, p, theory.doubted) if np.isfinite(theory.cases).any() else None
+        return _Approximate(p, bases == Basis.ADJUSTED, np.zeros(len(units), bool))
+    return _Approximate(p, False, theory.doubted) if np.isfinite(theory.cases).any() else None
 
 
 def groups_to_calibrate(null: Fitted, full: Fitted) -> float:
