@@ -54,3 +54,18 @@ def test_arviz_gets_the_chains_by_name_and_level():
     assert np.allclose(theirs[columns][:2], ours[["mean", "sd", "rhat", "ess_bulk", "ess_tail"]], rtol=1e-3)
     assert np.allclose(theirs[["mean", "sd"]][2:], post.effects)
     assert found.observed_data["y"].values.tolist() == data["y"]
+
+
+@pytest.mark.parametrize(
+    ("model", "columns"),
+    [
+        ("log(rt) ~ normal(a, 1); prior a ~ normal(0, 1)", ["rt"]),
+        ("key == ans ~ bernoulli(p); 0 < p < 1", ["key", "ans"]),
+        ("ok = key == ans; ok ~ bernoulli(p); 0 < p < 1", ["key", "ans"]),
+        ("rt > 0.45 ~ bernoulli(p); rt ~ lognormal(0, 1) if rt > 0.45; 0 < p < 1", ["rt"]),
+    ],
+)
+def test_a_computed_response_is_observed_in_its_columns(model, columns):
+    data = {"rt": [0.4, 0.5, 0.7], "key": ["r", "l", "r"], "ans": ["r", "r", "r"]}
+    observed = lk.sample(model, data, draws=400).to_arviz().observed_data
+    assert {name: observed[name].values.tolist() for name in observed} == {name: data[name] for name in columns}
