@@ -175,3 +175,12 @@ def test_the_command_ranks_by_the_evidence(tmp_path, capsys):
     found = json.loads(capsys.readouterr().out)
     values = [row["log_evidence"] for row in found["comparison"]]
     assert values == pytest.approx(exact_for_rates([14, 23])[["free", "same"]].tolist(), abs=0.04)
+
+
+@pytest.mark.parametrize("saved", [{"criterion": "loo", "cluster": "second", "draws": 400}, {"cv": "loo"}])
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_show_ranks_by_the_evidence_whatever_options_the_saved_criterion_had(tmp_path, saved):
+    models = {name: MODELS[name] for name in ("same", "chance")}
+    lk.compare(models, RATES, method="map", **saved).save(path := tmp_path / "saved.json")
+    assert main(["show", str(path), "--criterion", "evidence", "--comparison", str(tmp_path / "table.csv")]) == 0
+    assert_agrees(pd.read_csv(tmp_path / "table.csv", index_col=0), exact_for_rates(RATES["k"])[[*models]])

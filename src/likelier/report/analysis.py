@@ -244,13 +244,20 @@ class Analysis:
     def _compare(self, ranking: Ranking | None) -> Compared | None:
         from likelier.report.comparison import Ranking
         from likelier.report.ranking import ranked
+        from likelier.selection.criteria import OF_POSTERIORS
 
         asked = self.requests
         if ranking is None or asked.cv is not None:
-            cluster = asked.cluster if isinstance(asked.cv, int) or "loo" in (asked.cv, asked.criterion) else None
-            ranking = Ranking(None, asked.cv, cluster, seed=asked.seed, draws=asked.draws)
+            ranking = Ranking(None, asked.cv, seed=asked.seed)
+        criterion = asked.criterion or ranking.criterion
+        if ranking.criterion not in (None, criterion) and {criterion, ranking.criterion} & {*OF_POSTERIORS}:
+            # Criteria of point estimates share one table. One of posteriors shares its options with no other.
+            ranking = Ranking(seed=ranking.seed)
+        cluster = asked.cluster if isinstance(asked.cv, int) or "loo" in (asked.cv, asked.criterion) else None
+        draws = ranking.draws if asked.draws is None else asked.draws
+        ranking = ranking._replace(criterion=criterion, cluster=cluster or ranking.cluster, draws=draws)
         try:
-            return ranked(self.fits, ranking._replace(criterion=asked.criterion or ranking.criterion), self.executor)
+            return ranked(self.fits, ranking, self.executor)
         except LikelierError as error:
             if asked.criterion or asked.cv is not None or asked.draws is not None:
                 raise
