@@ -148,9 +148,24 @@ def test_posteriors_of_different_data_are_refused():
         lk.compare({"a": lk.sample(MODELS["same"], RATES), "b": lk.sample(MODELS["same"], RATES[:1])})
 
 
-def test_predictions_are_averaged_by_the_models_probabilities(rates):
-    each = [rates.table.loc[name, "probability"] * fit.predict()["predicted"] for name, fit in rates.fits.items()]
-    assert rates.predict()["predicted"].to_numpy() == pytest.approx(sum(each))
+@pytest.mark.parametrize("by", [None, "who"])
+@pytest.mark.parametrize("source", ["texts", "modes", "posteriors", "file"])
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_posterior_means_are_averaged_by_the_models_probabilities(tmp_path, source, by):
+    data = pd.DataFrame({"who": ["a", "b"], "k": [0, 5], "n": 5}, index=[7, 8])[: 2 if by else 1]
+    models = {"flat": BETA.format(1, 1), "low": BETA.format(1, 3)}
+    if source == "texts":
+        result = lk.compare(models | {"chance": MODELS["chance"]}, data, criterion="evidence", by=by)
+    else:
+        each = {name: (lk.fit if source == "modes" else lk.sample)(x, data, by=by) for name, x in models.items()}
+        result = lk.compare(each | {"chance": lk.fit(MODELS["chance"], data, by=by)})
+    if source == "file":
+        result.save(tmp_path / "saved.json")
+        result = lk.load(tmp_path / "saved.json")
+    k = data["k"].to_numpy()
+    evidences = [stats.betabinom.pmf(k, 5, 1, 1), stats.betabinom.pmf(k, 5, 1, 3), stats.binom.pmf(k, 5, 0.5)]
+    exact = np.average([(k + 1) / 7, (k + 1) / 9, 0 * k + 0.5], axis=0, weights=evidences)
+    assert result.predict(data)["predicted"].to_dict() == pytest.approx(dict(zip(data.index, exact, strict=True)), abs=0.015)
 
 
 @pytest.mark.parametrize("criterion", ["evidence", "loo"])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from likelier.api.fitting import fit_quietly, verdict_notes
@@ -68,9 +69,17 @@ class Comparison(Presenting):
         return next(iter(self.fits))
 
     def predict(self, data: Any = None) -> pd.DataFrame:
-        """The models' predictions, averaged by their weights; in a study, by each group's own weights."""
-        weighted = self._compared.table["weight"].dropna().index
-        return averaged(self._compared, {name: self.fits[name].predict(data) for name in weighted})
+        """The models' predictions, averaged by their weights; in a study, by each group's own weights.
+
+        By the evidence or PSIS-LOO these are posterior means, so the first call samples any model that has no draws.
+        """
+        return averaged(self._compared, {name: one.predict(data) for name, one in self._averaged.items()})
+
+    @cached_property
+    def _averaged(self) -> dict[str, Any]:
+        ranking, weighted = self._compared.ranking, self._compared.table["weight"].dropna().index
+        each = {name: self.fits[name] for name in weighted}
+        return {name: _sampled(x, ranking) for name, x in each.items()} if self.criterion in OF_POSTERIORS else each
 
     def summary(self) -> str:
         """The main columns of the table, and the notes, as text."""
@@ -167,6 +176,18 @@ def _fitted(name: str, fit: Any) -> Fitted:
         advice = " To compare model texts, give the table too." * isinstance(fit, str)
         raise ModelError(f"{name} is a {type(fit).__name__}, not a result of " + call("lk.fit") + f".{advice}")
     return fit._fitted
+
+
+def _sampled(result: Any, ranking: Ranking) -> Any:
+    """As a posterior, unless it has nothing to draw."""
+    from likelier.api.posterior import posterior_of
+    from likelier.sampling.sampler import sample_setup
+    from likelier.selection.evidence import is_fixed
+
+    if not isinstance(result, Fit | Fits) or is_fixed(setup := result._fitted.setup):
+        return result
+    assert ranking.draws
+    return posterior_of(sample_setup(replace(setup, seed=ranking.seed), ranking.draws), ranking.draws, result._index)
 
 
 def _is_result(given: Any) -> bool:
