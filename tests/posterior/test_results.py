@@ -231,3 +231,23 @@ def test_users_text_stays_text_in_the_report(tmp_path):
     for page in (path.read_text(encoding="utf-8"), post._repr_html_()):
         assert "&lt;script&gt;" in page and "<script" not in page and "<i>" not in page
     assert "was not drawn" not in path.read_text(encoding="utf-8")
+
+
+def test_draws_without_a_value_are_left_out_and_counted_alike_everywhere():
+    post = lk.sample("y ~ normal(a, 1); prior a ~ normal(0, 1)", {"y": [-1, 1]})
+    a = post.draws["a"].to_numpy()
+    logs, words = np.log(a[a > 0]), re.escape(f"log(a) has no value in {100 * (a < 0).mean():.3g}% of the draws")
+    with pytest.warns(lk.FitWarning, match=words):
+        assert post.individual("log(a)")["log(a)"].item() == pytest.approx(logs.mean())
+    with pytest.warns(lk.FitWarning, match=words):
+        row = post.predict(values="log(a)", level=0.9).iloc[0]
+    assert row["log(a)"] == pytest.approx(logs.mean())
+    assert row["log(a)_upper"] == pytest.approx(np.quantile(logs, 0.95), abs=0.01)
+
+
+def test_a_prediction_that_some_draws_lack_is_counted_and_not_valid():
+    post = lk.sample("y ~ normal(log(a + x), 1); prior a ~ normal(0, 1)", {"x": [50], "y": [4]})
+    a = post.draws["a"].to_numpy()
+    with pytest.warns(lk.FitWarning, match=f"predicted has no value in {100 * (a < 0).mean():.3g}% of the draws"):
+        row = post.predict({"x": [0]}, level=0.9).iloc[0]
+    assert (row["predicted"], row["valid"]) == (pytest.approx(np.log(a[a > 0]).mean()), False)

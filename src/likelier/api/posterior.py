@@ -144,7 +144,9 @@ class Sampled(OfRows):
 
     def individual(self, names: str | Sequence[str], level: float = 0.95) -> pd.DataFrame:
         """A row for each group, with the posterior mean of these expressions, and `se_…`, `lower_…` and `upper_…`."""
-        return posterior.individual(self._fitted, names, level).table
+        found = posterior.individual(self._fitted, names, level)
+        warn(found.notes)
+        return found.table
 
     def means(
         self,
@@ -176,7 +178,9 @@ class Sampled(OfRows):
         and not all, and `attrs["draws"]` counts them.
         """
         given = None if data is None else as_table(data)
-        return self._labelled(posterior.predictions(self._fitted, given, values, level, interval, effects, seed), data)
+        table = posterior.predictions(self._fitted, given, values, level, interval, effects, seed)
+        warn(table.attrs["notes"])
+        return self._labelled(table, data)
 
     def simulate(
         self, data: Any = None, *, n: int | None = None, prior: bool = False, effects: str | None = None, seed: int = 0

@@ -40,6 +40,7 @@ class Individual(NamedTuple):
     rows: Ints
     values: Floats
     method: str
+    notes: tuple[str, ...] = ()
 
 
 def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str, Individual]:

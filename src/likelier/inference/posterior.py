@@ -180,11 +180,25 @@ class Centre(Fitted):
         return copies._replace(sample=sample), self.setup.density.parameter_values(points)
 
 
+def undefined_notes(name: str, draws: Floats) -> tuple[str, ...]:
+    """What a summary of these draws must say of those that it leaves out."""
+    if not (count := np.isnan(draws).sum()):
+        return ()
+    return (f"{name} has no value in {100 * count / draws.size:.3g}% of the draws, which are left out.",)
+
+
+@np.errstate(all="ignore")
+def mean_of_known(draws: Floats) -> Floats:
+    """Along the last axis."""
+    is_known = ~np.isnan(draws)
+    return np.asarray(np.sum(draws, axis=-1, where=is_known) / is_known.sum(axis=-1))
+
+
 @np.errstate(all="ignore")
 def summarised(draws: Floats, level: float) -> dict[str, Floats]:
     """Along the last axis, of the draws that have a value. The interval is the central one."""
     count = (is_known := ~np.isnan(draws)).sum(axis=-1)
-    mean = np.sum(draws, axis=-1, where=is_known) / count
+    mean = mean_of_known(draws)
     squares = np.sum(np.square(draws - mean[..., None]), axis=-1, where=is_known)
     (median,), (lower, upper) = quantiles(draws, np.full([1] * draws.ndim, 0.5)), percentile_ends(draws, level)
     sd, above = np.sqrt(squares / np.maximum(count - 1, 0)), (draws > 0).sum(axis=-1) / count

@@ -15,7 +15,7 @@ from likelier.graph.expr import Expr, all_of, is_blank
 from likelier.inference.bootstrap import percentile_ends
 from likelier.inference.forecast import add_ends, named_ends, ordered_draws, uncoarsened, unwrapped
 from likelier.inference.individual import Individual, cases_of
-from likelier.inference.posterior import Centre, summarised
+from likelier.inference.posterior import Centre, summarised, undefined_notes
 from likelier.language.structure import Observation
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.population import nodes_of, with_new_groups
@@ -118,7 +118,8 @@ def individuals(centre: Centre, texts: Sequence[str], level: float) -> dict[str,
     for name, one in (pair for slots in each for pair in slots.items()):
         keys, rows = cases_of(placed, name, one)
         rows = placed.design.sample.table_rows(rows)
-        summary = summarised(Predictive.on(placed.of_rows(rows), effects, 1).values([one.root])[0], level)
+        draws = Predictive.on(placed.of_rows(rows), effects, 1).values([one.root])[0]
+        summary, notes = summarised(draws, level), undefined_notes(name, draws)
         values = np.array([summary[x] for x in ("mean", "sd", "lower", "upper")])
-        found[name] = Individual(keys, rows if placed.rows is None else placed.rows[rows], values, "draws")
+        found[name] = Individual(keys, rows if placed.rows is None else placed.rows[rows], values, "draws", notes)
     return found

@@ -99,7 +99,8 @@ def individual(fitted: Fitted, names: str | Sequence[str], level: float, find: A
     words = (x.replace("profile-likelihood", f"profile-{fitted.maximised}") for x in words)
     table = by_keys(parts)
     table.attrs = {"method": {name: one.method for name, one in found.items()}}
-    return Finding("individual", f"Values by group, with {_percent(level)} intervals", table, (), " ".join(words))
+    notes = tuple(note for one in found.values() for note in one.notes)
+    return Finding("individual", f"Values by group, with {_percent(level)} intervals", table, notes, " ".join(words))
 
 
 def influence(

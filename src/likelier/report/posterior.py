@@ -15,7 +15,7 @@ from likelier.fitting.inputs import checked_seed, generator
 from likelier.fitting.prediction import PREDICTED_FOR, checked_effects, placed_on, placed_with
 from likelier.inference.bootstrap import percentile_ends
 from likelier.inference.options import checked_choice, checked_level, positions_of
-from likelier.inference.posterior import Centre, summarised
+from likelier.inference.posterior import Centre, mean_of_known, summarised, undefined_notes
 from likelier.inference.predictive import Predictive, individuals
 from likelier.inference.quantities import Contrasts, parse_quantity
 from likelier.model.expressions import texts_of
@@ -103,12 +103,7 @@ def derived(
     points = centre.parameters.swapaxes(0, 1)
     draws = np.stack([parse_quantity(centre, text, at, may_jump=True).value(points) for text in texts], axis=1)
     draws[~centre.has_draws] = np.nan
-    lacking = np.isnan(draws[centre.has_draws]).mean(axis=(0, 2))
-    notes = tuple(
-        f"{text} has no value in {100 * share:.3g}% of the draws, which are left out."
-        for text, share in zip(texts, lacking, strict=True)
-        if share
-    )
+    notes = tuple(note for i, text in enumerate(texts) for note in undefined_notes(text, draws[centre.has_draws, i]))
     table = _frame(centre, _of_quantities(draws, level), "expression", texts)
     table.attrs["notes"] = notes
     sentence = f"{listing(texts)} {'were' if texts[1:] else 'was'} computed for each draw."
@@ -179,9 +174,9 @@ def predictions(
     roots = [*expected.values(), *(one.root for one in wanted.values())]
     over = Predictive.on(placed, effects, 1 + len(roots))
     validity, *drawn = over.values([over.is_valid, *roots])
-    means = [x.mean(axis=1) if root.has_parameters else x[:, 0] for x, root in zip(drawn, roots, strict=True)]
+    means = [mean_of_known(x) if root.has_parameters else x[:, 0] for x, root in zip(drawn, roots, strict=True)]
     found: dict[Any, Any] = dict(zip([*expected, *roots[len(expected) :]], means, strict=True))
-    has_value = np.isfinite(means[: len(expected)]).any(axis=0) | (not expected)
+    has_value = np.any([np.isfinite(x).mean(axis=1) > 1 - _OUTSIDE for x in drawn[: len(expected)]], axis=0) | (not expected)
     found["valid"] = (validity.mean(axis=1) > 1 - _OUTSIDE) & has_value
     for rows, _, kind in over.parts if effects else ():
         found.setdefault("effects", np.empty(len(validity), object))[rows] = kind
@@ -194,7 +189,9 @@ def predictions(
             name: percentile_ends(x, level) for name, x, root in each_band if name in expected or root.has_parameters
         }
     table = placed.table.with_columns(frames.named_columns(placed, found, band, wanted)).to_pandas()
-    table.attrs = {"draws": len(over.picks)}
+    # A row that has no value in any draw, as with a blank predictor, shows that by being blank.
+    each_known = zip([*expected, *wanted], (x[~np.isnan(x).all(axis=1)] for x in drawn), strict=True)
+    table.attrs = {"draws": len(over.picks), "notes": tuple(x for pair in each_known for x in undefined_notes(*pair))}
     return table
 
 
