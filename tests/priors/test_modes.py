@@ -260,3 +260,81 @@ def test_prior_is_still_a_name():
     assert lk.fit("y ~ normal(prior, 1); prior in [0, 9]; prior prior ~ flat", {"y": Y}).params[
         "prior"
     ] == pytest.approx(Y.mean())
+
+
+@pytest.mark.parametrize("effects", ["none", "quadrature", "laplace", "crossed"])
+def test_a_lasso_with_a_coefficient_at_zero_has_errors_and_profile_intervals(effects):
+    rng, (g, h) = np.random.default_rng(1), np.indices((8, 6)).reshape(2, -1)
+    x, z, noise = rng.normal(size=(3, 48))
+    y, design = 0.5 + x + noise, np.c_[np.ones(48), x, z]
+    terms = {"none": "", "crossed": " + u[g] + v[h]"}.get(effects, " + u[g]")
+    model = f"y ~ normal(a + b*x + c*z{terms}, 1); prior b, c ~ laplace(0, 0.05)"
+    model += "".join(f"; {term} ~ normal(0, 0.5)" for term in terms.split(" + ")[1:])
+    fit = lk.fit(
+        model, {"g": g, "h": h, "x": x, "z": z, "y": y}, integration="laplace" if effects == "laplace" else None
+    )
+    precision = np.linalg.inv(
+        np.eye(48) + (1.0 * ("u" in terms) * (g == g[:, None]) + ("v" in terms) * (h == h[:, None])) / 4
+    )
+
+    def posterior(*b):
+        return -(y - design @ b) @ precision @ (y - design @ b) / 2 - np.abs(b[1:]).sum() / 0.05
+
+    def fall(index, value):
+        rest = mode(lambda *b: posterior(*np.insert(b, index, value)), np.delete(best, index) + 0.02)
+        return posterior(*best) - posterior(*np.insert(rest, index, value))
+
+    best = mode(posterior, [0.5, 1, 0.1])
+    assert fit.status == "ok" and abs(best[2]) < 1e-6 and values(fit, *"abc") == pytest.approx(best, abs=1e-5)
+    errors = np.sqrt(np.linalg.inv(design[:, :2].T @ precision @ design[:, :2]).diagonal())
+    assert [fit.se["a"], fit.se["b"]] == pytest.approx(errors, rel=1e-3)
+    ends = fit.confint().loc[[*"abc"], ["lower", "upper"]].to_numpy()
+    assert np.isfinite(ends).all()
+    assert [fall(i, end) for i in range(3) for end in ends[i]] == pytest.approx(
+        [stats.chi2(1).ppf(0.95) / 2] * 6, abs=0.01
+    )
+
+
+@pytest.mark.parametrize("levels", [4, 40])
+@pytest.mark.parametrize("lacking", ["by", "declared"])
+@pytest.mark.parametrize("sd", ["1", "sd"])
+def test_a_level_without_rows_has_its_prior(levels, lacking, sd):
+    s = np.arange(levels).repeat(3)
+    data = pd.DataFrame({"s": s, "g": s >= levels // 2, "y": np.random.default_rng(0).normal(4, 1, len(s))})
+    model, own = f"y ~ normal(a[s], {sd}); prior a ~ normal(5, 2)", data[data["g"]]
+    if lacking == "by":
+        fit = lk.fit(model, data, by="g")[True]
+    else:
+        fit = lk.fit(f"{model}; levels s = {[*range(levels)]}", own)
+    assert (fit.status, fit.params["a[0]"], fit.se["a[0]"]) == ("ok", pytest.approx(5), pytest.approx(2))
+    means = [fit.params[f"a[{level}]"] for level in own["s"]]
+    assert fit.loglik == pytest.approx(normal(own["y"], means, fit.params.get("sd", 1)).sum())
+    assert [*fit.confint().loc["a[0]", ["lower", "upper"]]] == pytest.approx(stats.norm(5, 2).interval(0.95), abs=1e-3)
+    difference = fit.derive("a[0] - a[1]")
+    assert difference.upper == pytest.approx(stats.norm(0, 8**0.5).ppf(0.975), abs=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("prior", "status", "estimate", "error"),
+    [
+        ("gamma(3, 2)", "ok", 1, 0.5**0.5),
+        ("laplace(3, 1)", "ok", 3, np.nan),
+        ("exponential(1)", "boundary", 0, np.nan),
+        ("flat", "unidentified", None, np.nan),
+    ],
+)
+def test_among_many_levels_one_without_rows_is_judged_by_its_prior(prior, status, estimate, error):
+    data = {"s": range(40), "g": np.arange(40) // 20, "y": np.linspace(5, 9, 40)}
+    fit = lk.fit(f"y ~ normal(a[s], 1); prior a ~ {prior}", data, by="g")[1]
+    assert (fit.status, fit.se["a[0]"]) == (status, pytest.approx(error, nan_ok=True))
+    assert estimate is None or fit.params["a[0]"] == pytest.approx(estimate, abs=1e-7)
+
+
+def test_a_lasso_beside_many_effects_keeps_the_errors_of_the_other_parameters():
+    rng, g = np.random.default_rng(0), np.arange(12).repeat(10)
+    data = {"g": g, **dict(zip("xzvw", rng.normal(size=(4, 120)), strict=True))}
+    data["y"] = rng.poisson(np.exp(0.5 + 0.3 * rng.normal(size=12)[g]))
+    model = "y ~ poisson(exp(a + u0 + u1*x + u2*v + u3*w{}))" + "".join(f"; u{i}[g] ~ normal(0, 0.2)" for i in range(4))
+    fit, without = lk.fit(model.format(" + c*z") + "; prior c ~ laplace(0, 0.01)", data), lk.fit(model.format(""), data)
+    assert (fit.status, fit.params["c"]) == ("ok", pytest.approx(0, abs=1e-6))
+    assert fit.se["a"] == pytest.approx(without.se["a"], rel=0.02)

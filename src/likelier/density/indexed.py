@@ -16,12 +16,14 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints, offsets
 from likelier.density.base import Blocks
 from likelier.density.compiled import Compiled
+from likelier.density.priors import as_evaluation, modes_alone
 from likelier.density.symbolic import DRAWS, Symbolic
 from likelier.errors import option
 from likelier.graph.expr import Expr
 from likelier.language.binding import of_one_level
 from likelier.model.features import features_of
 from likelier.model.likelihood import WEIGHT, Likelihood, likelihood_of
+from likelier.model.priors import Priors
 from likelier.model.sample import Sample
 from likelier.model.scanner import RowScanner
 from likelier.optimize.descend import evaluate
@@ -116,6 +118,9 @@ class Indexed(Separable, Symbolic):
         places = (self.parameter[used], np.broadcast_to(owner, used.shape)[used])
         np.maximum.at(self.lower, places, cells.lower[used])
         np.minimum.at(self.upper, places, cells.upper[used])
+        # Parameters that have no rows in a unit, and so only their priors.
+        self._unseen = np.full(self.lower.shape, self.priors is not None)
+        self._unseen[places] = False
         self.trials, self.noise = (np.add.reduceat(x, first) for x in (cells.trials, cells.noise))
         slot_of = np.zeros(self.size + 1, np.int64)
         slot_of[members.parameter] = np.arange(len(members.parameter))[:, None]
@@ -137,6 +142,7 @@ class Indexed(Separable, Symbolic):
         other, every = copy.copy(self), self.cells_of(np.arange(self.units))
         is_held = (self.by_cell(held.astype(float), *every) == 1) & (self.parameter >= 0)
         other._set_cells(self.cells.holding(is_held, self.by_cell(points, *every)))
+        other.lower, other.upper = (np.where(held & self._unseen, points, x) for x in (other.lower, other.upper))
         return other
 
     def without_barrier(self) -> Indexed:
@@ -170,7 +176,6 @@ class Indexed(Separable, Symbolic):
             return 0.5 * total * np.log(pooled), variance / np.repeat(pooled, counts)
 
     def penalty(self, points: Floats, units: Ints) -> Floats:
-        """A level without rows has no part in the objective."""
         if not (priors := self.cells.priors):
             return np.zeros(len(units))
         cells, counts = self.cells_of(units)
@@ -178,7 +183,29 @@ class Indexed(Separable, Symbolic):
             self.cells.sizes[-len(priors.shares) :, cells],
             priors.jets(self.by_cell(points, cells, counts))[0],
         )
-        return np.add.reduceat((np.where(shares > 0, each, 0.0) * shares).sum(axis=0), offsets(counts)[:-1])
+        seen = np.add.reduceat((np.where(shares > 0, each, 0.0) * shares).sum(axis=0), offsets(counts)[:-1])
+        return np.asarray(seen + self.beyond_cells(points, units)[self.layout.value])
+
+    def _priors_alone(self, units: Ints) -> Priors | None:
+        """The priors, if they are all that is known of some parameter of these units."""
+        return self.priors if self.cells.variant != "violation" and self._unseen[:, units].any() else None
+
+    def beyond_cells(self, points: Floats, units: Ints, smoothing: Floats | float = 0.0) -> Floats:
+        if not self._priors_alone(units):
+            return super().beyond_cells(points, units)
+        jets = self._prior_jets(points, units, np.broadcast_to(smoothing, len(units)))
+        return as_evaluation(self.layout, np.where(self._unseen[:, units], jets, 0.0))
+
+    def settled(self, points: Floats, units: Ints) -> Floats:
+        if not (priors := self._priors_alone(units)):
+            return points
+        modes = np.clip(modes_alone(priors)[0][:, None], self.lower[:, units], self.upper[:, units])
+        return np.where(self._unseen[:, units] & ~np.isnan(modes), modes, points)
+
+    def trouble_beyond_cells(self, units: Ints) -> Ints:
+        if not (priors := self._priors_alone(units)):
+            return super().trouble_beyond_cells(units)
+        return modes_alone(priors)[1][:, None].repeat(len(units), axis=1)
 
     def blocks(self, points: Floats) -> Blocks:
         by_cell = self.by_cell(points, *self.cells_of(np.arange(self.units)))

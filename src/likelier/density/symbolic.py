@@ -11,6 +11,7 @@ import numpy as np
 
 from likelier.arrays import Floats, Ints
 from likelier.density.base import Density, Loss
+from likelier.density.priors import smoothed_jets
 from likelier.errors import ModelError, listing, option
 from likelier.families.interval import Interval
 from likelier.graph.expr import BY_ROW, INFINITY, ONE, ZERO, Expr, any_of, equal, jump, total, where
@@ -21,7 +22,7 @@ from likelier.language.structure import Observation, Structure
 from likelier.model.likelihood import WEIGHT, Likelihood
 from likelier.model.prediction import with_noise
 from likelier.model.priors import priors_of
-from likelier.model.relaxation import relaxation_of
+from likelier.model.relaxation import prior_kinks, relaxation_of
 from likelier.model.sample import Sample
 from likelier.model.scales import hints, places_of
 from likelier.model.simulation import copies_of, draw_many, simulate_responses
@@ -52,7 +53,7 @@ class Symbolic(Density):
         """Units from `wholes[i]` up to `wholes[i + 1]` are parts of one, whose sizes they take."""
         likelihood, relaxation = self.likelihood, relaxation_of(self.likelihood)
         families = [one.family for one in likelihood.observations]
-        self.has_edges, self.has_kinks = bool(relaxation.edges), bool(relaxation.kinks)
+        self.has_edges, self.has_kinks = bool(relaxation.edges), bool(relaxation.kinks or prior_kinks(likelihood))
         self.is_bounded = likelihood.squares or all(family.discrete for family in families)
         self.is_bounded &= self.priors is None or self.priors.is_bounded
         self.has_spikes = any(family.has_spikes for family in families)
@@ -79,6 +80,10 @@ class Symbolic(Density):
     def _supports(self, units: int) -> Floats:
         ends = np.array([leaf.range for leaf in self.symbols]).reshape(-1, 2).T
         return np.repeat((np.clip(ends, *self.priors.bounds) if self.priors else ends)[:, :, None], units, axis=2)
+
+    def _prior_jets(self, points: Floats, units: Ints, smoothing: Floats) -> Floats:
+        assert self.priors
+        return smoothed_jets(self.priors, points, smoothing if self.has_kinks else None, self.space.scale[:, units])
 
     def loss_at(self, points: Floats, units: Ints) -> Loss:
         """By NumPy, since of a sum of squares the optimiser has only a padded log."""

@@ -16,7 +16,7 @@ from likelier.graph.scan import reached
 from likelier.graph.walk import symbols
 from likelier.inference.quantities import Quantity
 from likelier.kernel.routine import Workspace
-from likelier.model.relaxation import kinks_of
+from likelier.model.relaxation import kinks_with_priors
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import descend, evaluate, made_valid, of_lanes
 from likelier.optimize.finish import better, finish, from_start, plain_descent
@@ -151,7 +151,7 @@ def holding(density: Density, held: Flags, minimise: Callable[[Density, Ints], R
     lanes = np.arange(held.shape[1])
     if not (density.has_kinks and density.has_formula):
         return minimise(density, lanes)
-    gaps = list(kinks_of(density.likelihood.roots).values())
+    gaps = list(kinks_with_priors(density.likelihood).values())
     moving = set(symbols([*gaps, *(x for state in reached(density.states, gaps) for x in state)]))
     still = held[[leaf in moving for leaf in density.symbols]].all(axis=0)
     parts = [(density, lanes[~still]), (cast("Density", density.with_sharp_kinks()), lanes[still])]

@@ -111,7 +111,7 @@ class Priors:
         self.shares = [symbol(f"share of prior {i}", BY_INPUT) for i in range(len(variables))]
         self.shares *= structure.indexing.one_level
 
-    def _penalty(self, margin: Margin, x: Expr) -> Expr:
+    def term(self, margin: Margin, x: Expr) -> Expr:
         # Correlations have a joint range, which a factor of their matrix keeps better than a barrier would.
         is_stretched = self.is_unconstrained and not (margin == _CORRELATION and self._has_effects)
         return margin.loss(x) - margin.stretch(x) if is_stretched else margin.loss(x)
@@ -119,7 +119,7 @@ class Priors:
     @cached_property
     def penalty(self) -> Expr:
         """What the priors add to the objective."""
-        terms = map(self._penalty, self.margins, self.parameters)
+        terms = map(self.term, self.margins, self.parameters)
         return total(map(gate, self.shares, terms) if self.shares else terms)
 
     @cached_property
@@ -140,7 +140,7 @@ class Priors:
         """(3, parameters, lanes): each parameter's penalty, with its first and second derivatives."""
         found = np.zeros((3, *points.shape))
         for margin, own in self.alike.items():
-            for out, values in zip(found, _jet(self._penalty(margin, _VALUE))({_VALUE: points[own]}), strict=True):
+            for out, values in zip(found, _jet(self.term(margin, _VALUE))({_VALUE: points[own]}), strict=True):
                 out[own] = values
         return found
 

@@ -48,10 +48,9 @@ class Relaxation:
             barriers.append(where(limit.applies & limit.reachable & (height < INFINITY), height, 0))
         self.row_barrier = gate(SMOOTHING, total(x for x in barriers if x.varies & BY_ROW))
         self.lone_barrier = gate(SMOOTHING, total(x for x in barriers if not x.varies & BY_ROW))
-        # With random effects the priors are added outside the kernel, where nothing rounds them.
-        priors = None if likelihood.structure.effects else priors_of(likelihood)
-        roots = [*likelihood.roots, priors.penalty] if priors else likelihood.roots
-        self.kinks = {node: self._size(gap) for node, gap in kinks_of(roots).items()}
+        # With random effects the priors are added, and rounded, outside the kernel.
+        kinks = kinks_of(likelihood.roots) if likelihood.structure.effects else kinks_with_priors(likelihood)
+        self.kinks = {node: self._size(gap) for node, gap in kinks.items()}
         # What lies outside the valid region, and a little inside, squared.
         misses = []
         for limit in likelihood.limits:
@@ -74,6 +73,15 @@ def kinks_of(roots: Sequence[Expr]) -> dict[Expr, Expr]:
         for node in in_order(roots)
         if node.has_parameters and (node.op in (absolute, maximum) or _is_distance(node))
     }
+
+
+def prior_kinks(likelihood: Likelihood) -> dict[Expr, Expr]:
+    return kinks_of([priors.penalty]) if (priors := priors_of(likelihood)) else {}
+
+
+def kinks_with_priors(likelihood: Likelihood) -> dict[Expr, Expr]:
+    """All those of the objective."""
+    return kinks_of(likelihood.roots) | prior_kinks(likelihood)
 
 
 def _is_distance(node: Expr) -> bool:

@@ -68,7 +68,10 @@ def minimise_by_level(
         if pinned is not None and profile.size == 0:
             # With nothing shared, holding one level's parameter leaves the other levels at their minima.
             touched = (whole.by_cell(pinned.astype(float), profile.cells, profile.counts) == 1).any(axis=0)
-        parts.append(profile.finished(runs, points[:, these], touched))
+        rest = whole.settled(points[:, these], units[these])
+        parts.append(
+            profile.finished(runs, rest if pinned is None else np.where(pinned, points[:, these], rest), touched)
+        )
     return one_after_another(parts)
 
 
@@ -103,16 +106,16 @@ def judge_by_level(whole: Separable, runs: Runs, with_errors: bool) -> Verdicts:
     cells, counts = profile.cells, profile.counts
     trouble = np.where(held.held, Trouble.NONE, inner.trouble)
     trouble[profile.shared] = np.repeat(of_shared, counts, axis=1)
-    # A level that has no rows leaves its parameters unidentified.
-    trouble = whole.by_parameter(trouble, cells, counts, np.full(runs.point.shape, int(Trouble.FLAT)))
+    trouble = whole.by_parameter(trouble, cells, counts, whole.trouble_beyond_cells(runs.units))
     trouble[on_edges(whole, runs) & (trouble == Trouble.NONE)] = Trouble.EDGE
     trouble, inverse = errors_at(whole, runs, trouble, partial(_relaxed, whole) if with_errors else None)
     status = STATUS_OF[trouble].max(axis=0, initial=OK)
     failed = failed | invalid | np.logical_or.reduceat(inner.status == FAILED, profile.first)
+    value = whole.combined(inner.value, cells, counts)[0] + whole.beyond_cells(runs.point, runs.units)[runs.at.value]
     verdicts = Verdicts(
         runs,
         whole.by_parameter(inner.point, cells, counts, runs.point),
-        np.where(invalid, np.inf, np.fmin(whole.combined(inner.value, cells, counts)[0], np.inf)),
+        np.where(invalid, np.inf, np.fmin(value, np.inf)),
         np.where(failed & (status != UNBOUNDED), FAILED, status),
         trouble,
         np.zeros((len(runs), 0, 0)),

@@ -27,6 +27,7 @@ from likelier.optimize.quadratic import at_bounds, least_pivot, spiking
 from likelier.optimize.scans import handicaps, scanner_of
 from likelier.optimize.search import search
 from likelier.optimize.starts import draw
+from likelier.optimize.verdict import Trouble
 
 # Numbers in the evaluations of the cells that are handled together. A cell has one for each pair of its slots.
 _NUMBERS_AT_ONCE = 2_000_000
@@ -90,7 +91,19 @@ class Separable(Objective):
         """Where a parameter rests that has no rows: where the verdict leaves one in a dense model."""
         space = self.space
         point = space.origin + space.scale * (space.positive | space.divisor)[:, None]
-        return np.clip(point[:, units], self.lower[:, units], self.upper[:, units])
+        return self.settled(np.clip(point[:, units], self.lower[:, units], self.upper[:, units]), units)
+
+    def beyond_cells(self, points: Floats, units: Ints, smoothing: Floats | float = 0.0) -> Floats:
+        """What the parameters that have no rows add to the whole's evaluation, each by a term of its own."""
+        return np.zeros((1, len(units)))
+
+    def settled(self, points: Floats, units: Ints) -> Floats:
+        """With those terms at their minima."""
+        return points
+
+    def trouble_beyond_cells(self, units: Ints) -> Ints:
+        """The verdict at those minima. Without a term, a parameter that has no rows is unidentified."""
+        return np.full((self.size, len(units)), int(Trouble.FLAT))
 
     def coupling(self, parameters: Ints) -> Self:
         other = copy.copy(self)
@@ -128,8 +141,9 @@ class Separable(Objective):
             cells, counts = self.cells_of(units[lanes])
             points = self.by_cell(slots[at.trial][:, lanes], cells, counts)
             runs = evaluate(self.cells, points, cells, np.repeat(slots[at.trial_smoothing, lanes], counts), exactness)
+            beyond = self.beyond_cells(slots[at.trial][:, lanes], units[lanes], slots[at.trial_smoothing, lanes])
             slots[at.evaluation, lanes], slots[at.trial_error, lanes] = (
-                self.gathered(runs, counts),
+                self.gathered(runs, counts) + beyond,
                 self.error_of(runs, counts),
             )
 
@@ -376,11 +390,13 @@ class Profiled(Objective):
         )
         value = np.where(runs.value < np.inf, whole.combined(sharp.value, cells, counts)[0], np.inf)
         slots[at.smoothing], slots[at.exactness] = np.minimum.reduceat(exact.smoothing, first), 1.0
+        slots[at.best] += whole.beyond_cells(slots[at.point], owners := self.owners[runs.units], slots[at.smoothing])
+        value += whole.beyond_cells(slots[at.point], owners)[at.value]
         slots[at.smoothing_slope] = np.nan_to_num(slots[at.smoothing_slope], posinf=0.0, neginf=0.0)
         slots[at.value] = np.fmin(value, np.inf) + slots[at.smoothing] * slots[at.smoothing_slope]
         slots[at.error] = whole.error_of(exact, counts)
         slots[at.converged] = (runs.converged | (self.size == 0)) & (value < np.inf)
-        return Runs(at, slots, self.owners[runs.units])
+        return Runs(at, slots, owners)
 
     def finished(self, runs: Runs, otherwise: Floats, touched: Flags | bool = True) -> Runs:
         """Runs of the profile as those of the whole, with every `touched` cell brought to its minimum."""

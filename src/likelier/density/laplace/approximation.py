@@ -35,7 +35,7 @@ from likelier.language import limits
 from likelier.model.convexity import has_one_peak
 from likelier.model.hierarchy import couples, varies_by_effect
 from likelier.model.likelihood import Likelihood
-from likelier.model.relaxation import relaxation_of
+from likelier.model.relaxation import prior_kinks, relaxation_of
 from likelier.model.rules import Rule
 from likelier.model.sample import Sample, evaluator
 from likelier.tables.table import Table
@@ -80,7 +80,9 @@ class Approximation(Hierarchical):
         self._set_rows(sample)
         self._set_space()
         self._barrier = barriers(likelihood, relaxation_of(likelihood).lone_barrier)[0]
-        self.has_edges, self.has_kinks, self.has_scoring = self._barrier is not ZERO, False, False
+        self.has_edges, self.has_scoring = self._barrier is not ZERO, False
+        # The integral rounds the likelihood's kinks in its own way.
+        self.has_kinks = bool(prior_kinks(likelihood))
 
     def _refuse_unsuited(self) -> None:
         if self.is_restricted and self.predictors.coefficients is None:
@@ -154,6 +156,9 @@ class Approximation(Hierarchical):
 
     def without_barrier(self) -> Self:
         return self.changed(has_edges=False)
+
+    def with_sharp_kinks(self) -> Self:
+        return self.changed(has_kinks=False) if self.has_kinks else self
 
     @property
     def natural(self) -> Self:
@@ -239,8 +244,8 @@ class Approximation(Hierarchical):
         tried[:], latest[:] = points, state[-carried:]
         gradient, hessian = known.gradient, known.hessian.transpose(2, 0, 1)
         if self.priors:
-            jets = self.priors.jets(self.factors.outwards(natural))
-            slopes, bends = self.factors.separable(natural, jets[1:])
+            jets = self._prior_jets(self.factors.outwards(natural), units, slots[at.trial_smoothing])
+            slopes, bends = self.factors.separable(natural, jets[1:3])
             value, gradient, hessian = value + jets[0].sum(axis=0), gradient + slopes, hessian + bends
         if not self.is_natural:
             gradient, hessian = self.factors.chained(points, gradient, hessian)
@@ -250,6 +255,10 @@ class Approximation(Hierarchical):
         evaluation[at.hessian] = hessian[:, at.rows, at.columns].T
         if self.has_edges:
             self._add_barrier(evaluation, points, units, slots[at.trial_smoothing])
+        if self.has_kinks:
+            # A parameter whose prior has a kink is its own natural coordinate.
+            evaluation[at.smoothing_slope] += jets[3].sum(axis=0)
+            evaluation[at.smoothing_gradient] += jets[4]
 
     def _advance(self, known: Known, points: Floats, units: Ints, is_exact: Flags) -> Floats:
         own = self.natural

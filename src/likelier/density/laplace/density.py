@@ -204,7 +204,7 @@ class Laplace(Corrected):
     def _inside(self, runs: Runs, is_exact: bool = False) -> Runs:
         """As runs in sds and correlations, which the optimiser can go on from. Near the anchor its Hessian serves."""
         points = np.clip(self.factors.outwards(runs.point), self.lower[:, runs.units], self.upper[:, runs.units])
-        found = evaluate(self, points, runs.units, LEAST_SMOOTHING * self.has_edges, float(is_exact))
+        found = evaluate(self, points, runs.units, LEAST_SMOOTHING * self.is_smoothed, float(is_exact))
         found.slots[[runs.at.converged, runs.at.exactness]] = runs.converged, np.ones(len(runs))
         return found
 
@@ -221,7 +221,9 @@ class Laplace(Corrected):
         is_anchor = (self.factors.outwards(anchors) == runs.point).all(axis=0)
         ends = self._descended(np.where(is_anchor, anchors, self.factors.inwards(runs.point, 0.0)), units, 1e-10)
         strict = self.natural.changed(is_strict=True, has_scoring=True)
-        ends = evaluate(strict, ends.point, units).changed(ends.at.converged, ends.converged)
+        ends = evaluate(strict, ends.point, units, ends.smoothing * self.has_kinks).changed(
+            ends.at.converged, ends.converged
+        )
         with np.errstate(all="ignore"):
             variances = (quadratic := quadratic_at(strict, ends)).inverse.diagonal()
             is_loose = (variances > strict.space.reach(ends) ** 2)[self.factors.places].any(axis=0)

@@ -17,6 +17,7 @@ from likelier.density.base import Cases
 from likelier.density.hierarchical import Hierarchical
 from likelier.density.marginal.integrals import Integrands
 from likelier.density.marginal.routines import barriers
+from likelier.density.priors import as_evaluation
 from likelier.density.runaway import steepest
 from likelier.errors import ModelError
 from likelier.graph.expr import ZERO, Expr
@@ -121,12 +122,9 @@ class Grouped(Hierarchical):
                 entries += [own.size, *range(entries[-1] + 1, entries[-1] + own.size)]
             evaluation[: len(entries)] = self.per_lane(each, units[lanes])[entries]
             if self.priors:
-                values, slopes, bends = self.priors.jets(points)
-                evaluation[np.r_[at.value, at.gradient, at.hessian.start + at.diagonal]] += [
-                    values.sum(0),
-                    *slopes,
-                    *bends,
-                ]
+                evaluation += as_evaluation(
+                    at, self._prior_jets(points, units[lanes], slots[at.trial_smoothing, lanes])
+                )
             self._look_past_zero(points, units[lanes], evaluation)
         # What cancels at the nodes does so at the effects' means too, where its error is quick to bound.
         if (plain := self.without_effects).size and not plain.has_one_minimum:

@@ -22,6 +22,7 @@ from likelier.density.marginal.groups import HOPELESS, Grouped, Nodes
 from likelier.density.marginal.importance import FEW, Estimate, estimated, proposal_for
 from likelier.kernel.lowering import operations
 from likelier.model.likelihood import Likelihood
+from likelier.model.relaxation import prior_kinks
 from likelier.model.sample import Sample
 from likelier.tables.table import Table
 
@@ -63,7 +64,7 @@ class Reweighted(Grouped):
 
     def __init__(self, likelihood: Likelihood, sample: Sample, table: Table) -> None:
         super().__init__(likelihood, sample, table)
-        self.has_kinks &= not self.effects_meet_kinks
+        self.has_kinks &= not self.effects_meet_kinks or bool(prior_kinks(likelihood))
 
     def _set_groups(self, sample: Sample) -> None:
         super()._set_groups(sample)
