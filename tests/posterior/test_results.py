@@ -208,14 +208,6 @@ def test_a_catalogue_models_file_keeps_its_priors_and_no_other_column(tmp_path):
         lk.load(cut)
 
 
-def test_one_groups_file_warns_of_the_others_levels(tmp_path):
-    data = {"who": [1, 2], "item": ["x", "z"], "y": [0.0, 1.0]}
-    one = lk.sample("y ~ normal(a[item], 1); prior a ~ normal(0, 1)", data, by="who", draws=400)[1]
-    with pytest.warns(lk.FitWarning, match="only other groups have"):
-        one.save(tmp_path / "one.json")
-    assert lk.load(tmp_path / "one.json").draws.equals(one.draws)
-
-
 def test_the_prior_is_drawn_at_its_density(coin):
     x, y = coin.plot("density").axes[0].lines[0].get_data()
     assert y == pytest.approx(stats.beta(2, 3).pdf(x))

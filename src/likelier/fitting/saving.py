@@ -221,12 +221,12 @@ def _results(fitted: Fitted) -> dict[str, Any]:
         }
         for unit, group in enumerate(setup.groups.fitted.tolist())
     ]
-    for result, value in zip(results, _without_effects(setup, fitted.point), strict=False):
+    for result, value in zip(results, without_effects(setup, fitted.point), strict=False):
         result["kernel_without_effects"] = json_number(value)
     return {"idle": by_name(resting, ~np.isnan(resting)), "results": results}
 
 
-def _without_effects(setup: Setup, points: Floats) -> list[float]:
+def without_effects(setup: Setup, points: Floats) -> list[float]:
     """By unit, a value that shows whether model and data are the same, and needs no integral. Empty without effects."""
     if not setup.density.has_effects:
         return []
@@ -334,7 +334,7 @@ def _rebuilt(setup: Setup, results: Sequence[Record], idle: Record) -> Loaded:
     now, regular = Fitted(setup, Estimates(verdicts, *others)), np.isfinite(kernel)
     then = np.array([result.get("kernel_without_effects") for result in results], float) if is_integrated else kernel
     with np.errstate(invalid="ignore"):
-        drift = np.abs((_without_effects(setup, point) if is_integrated else now.loglik_kernel) - then)
+        drift = np.abs((without_effects(setup, point) if is_integrated else now.loglik_kernel) - then)
         has_drifted = np.isfinite(then) & ~(drift <= MOST_DRIFT * (1 + 1e-3 * np.abs(then)))
     if not now.is_least_squares:
         verdicts = verdicts._replace(value=np.where(regular & ~has_drifted, -kernel, value) + penalty)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
+from likelier.errors import ModelError
 from likelier.fitting.fitted import Estimates, Fitted
 from likelier.fitting.inputs import generator
+from likelier.fitting.own_levels import without_unread_levels
 from likelier.graph.expr import Expr
 from likelier.inference.bootstrap import percentile_ends, quantiles
 from likelier.model.groups import groups_of, members_met
@@ -19,7 +22,7 @@ from likelier.model.prediction import Design
 from likelier.optimize import verdict
 from likelier.optimize.objective import Runs
 from likelier.sampling.prior import JointPrior, evidence_of
-from likelier.sampling.sampler import IMPROPER, Drawn, Results
+from likelier.sampling.sampler import IMPROPER, Drawn, Results, for_sampling, sample_setup
 from likelier.tables import Table
 
 # A mode of less than one such slice of the draws hardly moves a summary. Each needs enough draws for a steady width.
@@ -128,6 +131,27 @@ class Centre(Fitted):
         places = np.append(np.ones(len(self.point), bool), is_used)
         own = own._replace(draws=own.draws[:, places], mixing=own.mixing[:, places])
         return Centre.of(Drawn(self.setup.without_invalid(np.flatnonzero(~kept)), own), self.count, self.source)
+
+    def with_own_levels(self) -> Centre:
+        """One group's posterior without the parameters of other groups' levels, which are independent of its own."""
+        results, names = self.drawn.results, self.setup.names
+        if (own := without_unread_levels(self.setup, self.parameters[:1, :, 0].T)) is self.setup:
+            return self
+        own, position = for_sampling(own), {name: i for i, name in enumerate(names)}
+        kept = [position[name] for name in own.names]
+        if results.is_unbounded.any() and not results.is_unbounded[:, kept].any():
+            # It was improper only for their sake.
+            return Centre.of(sample_setup(own, self.count), self.count, self.source)
+        places = [*kept, *range(len(names), results.draws.shape[1])]
+        results = results._replace(
+            draws=results.draws[:, places], mixing=results.mixing[:, places], is_unbounded=results.is_unbounded[:, kept]
+        )
+        found = Centre.of(Drawn(own, results), self.count, self.source)
+        # The mass was that within the limits of all levels. With an improper prior there is no evidence to keep.
+        with suppress(ModelError):
+            change = np.c_[np.nan_to_num(self.evidence()[0] - found.evidence()[0]), 0.0]
+            found = replace(found, drawn=Drawn(own, results._replace(log_mass=results.log_mass + change)))
+        return found
 
     def prior(self, count: int, seed: int) -> Centre:
         """Its effects are 0, since they are always drawn anew."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count
 from typing import Any
@@ -20,7 +20,6 @@ from likelier.report.files import PathLike, writable, write_text
 from likelier.report.mathml import typeset
 from likelier.report.pages import Gallery, Verdict, files_of, provenance, template
 from likelier.report.saved import columns_used
-from likelier.report.saved_draws import warn_of_other_levels
 from likelier.report.tables import Finding
 from likelier.report.text import printable
 from likelier.tables.sharing import shareable_notes, without_other_columns
@@ -83,8 +82,10 @@ class Account:
         """`plot` has the kind and options of the first figure. The page tells only of the columns that were used."""
         from likelier.report.plots.figures import draw
 
+        if (own := self.centre.with_own_levels()) is not self.centre:
+            replace(self, centre=own).write(path, title, **plot)
+            return
         centre, fits, gallery = self.centre, {"model": self.centre}, Gallery(plot.get("labels"))
-        warn_of_other_levels(centre)
         table, used, heading = centre.setup.table, columns_used(fits, None), f"{100 * self.asked.level:g}% intervals"
         parts = [Finding("estimates", f"The posterior, with {heading}", posterior.main_table(centre, self.asked.level))]
         parts += self.findings

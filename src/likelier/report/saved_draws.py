@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from likelier.fitting import saving
-from likelier.fitting.own_levels import has_other_levels
 from likelier.inference.posterior import Centre
 from likelier.report import saved
 from likelier.report.files import PathLike
-from likelier.report.text import warn
 from likelier.sampling.sampler import STATUSES, Drawn, Results
 from likelier.tables import records
 from likelier.tables.sharing import only
@@ -36,14 +34,9 @@ def _layout(drawn: Drawn) -> dict[str, Any]:
     }
 
 
-def warn_of_other_levels(centre: Centre) -> None:
-    note = "This group's file names levels that only other groups have. To leave them out, sample its rows alone."
-    warn([note] * has_other_levels(centre.setup))
-
-
 def save_posterior(centre: Centre, path: PathLike, keep: saved.Keep) -> None:
+    centre = centre.with_own_levels()
     setup, arrays = centre.setup, centre.drawn.results._asdict()
-    warn_of_other_levels(centre)
     headers = saved.columns_used({"": centre}, None) | saved.columns_named(keep, [setup.table])
     record = saving.setup_record(setup) | _layout(centre.drawn)
     record |= {"count": centre.count, "status": [STATUSES[code] for code in arrays.pop("status")]}
