@@ -165,7 +165,9 @@ def test_posterior_means_are_averaged_by_the_models_probabilities(tmp_path, sour
     k = data["k"].to_numpy()
     evidences = [stats.betabinom.pmf(k, 5, 1, 1), stats.betabinom.pmf(k, 5, 1, 3), stats.binom.pmf(k, 5, 0.5)]
     exact = np.average([(k + 1) / 7, (k + 1) / 9, 0 * k + 0.5], axis=0, weights=evidences)
-    assert result.predict(data)["predicted"].to_dict() == pytest.approx(dict(zip(data.index, exact, strict=True)), abs=0.015)
+    assert result.predict(data)["predicted"].to_dict() == pytest.approx(
+        dict(zip(data.index, exact, strict=True)), abs=0.015
+    )
 
 
 @pytest.mark.parametrize("criterion", ["evidence", "loo"])

@@ -29,7 +29,11 @@ def inference_data(centre: Centre) -> Any:
     coords = {f"{name}_level": [*own] for name, own in places.items() if [*own] != [""]}
     dims = {name: [f"{name}_level"] for name in places if f"{name}_level" in coords}
     variables = {name: draws[..., [*own.values()] if name in dims else own[""]].copy() for name, own in places.items()}
-    responses = {name for one in setup.structure.scored for name in setup.structure.headers(sources(setup.structure, one.columns))}
+    responses = {
+        name
+        for one in setup.structure.scored
+        for name in setup.structure.headers(sources(setup.structure, one.columns))
+    }
     observed = {
         name: setup.table.column(name).to_pandas().to_numpy() for name in setup.table.names if name in responses
     }

@@ -176,7 +176,9 @@ def predictions(
     validity, *drawn = over.values([over.is_valid, *roots])
     means = [mean_of_known(x) if root.has_parameters else x[:, 0] for x, root in zip(drawn, roots, strict=True)]
     found: dict[Any, Any] = dict(zip([*expected, *roots[len(expected) :]], means, strict=True))
-    has_value = np.any([np.isfinite(x).mean(axis=1) > 1 - _OUTSIDE for x in drawn[: len(expected)]], axis=0) | (not expected)
+    has_value = np.any([np.isfinite(x).mean(axis=1) > 1 - _OUTSIDE for x in drawn[: len(expected)]], axis=0) | (
+        not expected
+    )
     found["valid"] = (validity.mean(axis=1) > 1 - _OUTSIDE) & has_value
     for rows, _, kind in over.parts if effects else ():
         found.setdefault("effects", np.empty(len(validity), object))[rows] = kind
