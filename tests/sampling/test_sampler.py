@@ -408,3 +408,10 @@ def test_mass_closer_to_a_bound_than_a_double_can_be_is_counted():
     assert rate.evidence().value == pytest.approx(stats.betabinom.logpmf(10, 10, 0.02, 0.02), abs=0.03)
     assert counts.evidence().value == pytest.approx(0.001 * np.log(0.001 / 3.001), abs=0.03)
     assert rate.status == counts.status == "ok"
+
+
+def test_an_order_between_indexed_parameters_holds_within_each_level_alone():
+    model = "y ~ normal(where(c == 0, a[s], b[s]), 0.1); a < b; prior a, b ~ normal(0, 3)"
+    posterior = lk.sample(model, grid(s=2, c=2) | {"y": [-3, -2, 2, 3]})
+    expected = stats.norm.logpdf([-3, -2, 2, 3], 0, np.hypot(3, 0.1)).sum() + 2 * np.log(2)
+    holds(posterior, {"a[1]": (2, 0.1), "b[0]": (-2, 0.1)}, expected)

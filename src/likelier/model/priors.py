@@ -179,8 +179,10 @@ def _ranges(likelihood: Likelihood) -> list[list[float]]:
     """With what straight limits among the parameters imply, as w1 + w2 < 1 does for weights above 0."""
     ranges = {leaf: [0.0 if leaf.low == TINY else leaf.low, leaf.high] for leaf in likelihood.parameters}
     boxes = (box.limit for box in likelihood.boxes if box.end.is_constant)
-    straight = []
-    for gap in dict.fromkeys(limit.high - limit.low for limit in (*boxes, *likelihood.limits)):
+    responses, straight = {leaf for one in likelihood.observations for leaf in one.columns}, []
+    # One that some rows impose may bind nothing, as between two levels that no row has both of.
+    limits = (limit for limit in likelihood.limits if responses.issuperset(symbols([limit.applies])))
+    for gap in dict.fromkeys(limit.high - limit.low for limit in (*boxes, *limits)):
         if ranges.keys() >= {*(leaves := symbols([gap]))} and not symbols(slopes := gradient(gap, leaves)):
             rest = float(evaluate(gap, dict.fromkeys(leaves, 0.0)))
             straight.append((rest, {leaf: x.low for leaf, x in zip(leaves, slopes, strict=True) if x.low}))

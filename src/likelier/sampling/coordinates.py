@@ -8,11 +8,13 @@ from __future__ import annotations
 import graphlib
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 
 import numpy as np
 
 from likelier.arrays import Floats
+from likelier.families.base import Limit
 from likelier.graph.derivatives import gradient
 from likelier.graph.elementary import exp, logistic, maximum, minimum, plain_log, softplus, sqrt
 from likelier.graph.expr import BY_INPUT, BY_PARAMETER, NAN, ZERO, Expr, equal, symbol, total, where
@@ -20,6 +22,7 @@ from likelier.graph.walk import evaluate, substitute, symbols
 from likelier.model.hierarchy import correlation_factor
 from likelier.model.likelihood import Likelihood
 from likelier.model.priors import Margin, Priors
+from likelier.model.sample import Sample
 from likelier.sampling.stage import Program
 
 # Of a range: how close to its end a start may lie.
@@ -29,11 +32,13 @@ _NEAREST = 1e-9
 class Coordinates:
     """`has_ends` says whether each parameter has a lower and an upper bound, the `program`'s fixed numbers."""
 
-    def __init__(self, likelihood: Likelihood, priors: Priors, has_ends: tuple[tuple[bool, bool], ...]) -> None:
+    def __init__(
+        self, likelihood: Likelihood, priors: Priors, limits: tuple[Limit, ...], has_ends: tuple[tuple[bool, bool], ...]
+    ) -> None:
         self.parameters = leaves = likelihood.parameters
         inputs = [symbol(f"coordinate {i}", BY_PARAMETER) for i in range(len(leaves))]
         self._bounds = [[symbol(f"{end} of {i}", BY_INPUT) for i in range(len(leaves))] for end in ("floor", "ceiling")]
-        self.order, links = _links(likelihood)
+        self.order, links = _links(likelihood, limits)
         self._ends: dict[int, tuple[Expr | None, Expr | None]] = {}
         values, losses = dict[Expr, Expr](), []
         for i in self.order:
@@ -95,11 +100,12 @@ def _prior_loss(margin: Margin, x: Expr, ends: tuple[Expr | None, Expr | None], 
     return margin.loss(x) + beyond
 
 
-def _links(likelihood: Likelihood) -> tuple[list[int], defaultdict[tuple[Expr, int], list[Expr]]]:
+def _links(
+    likelihood: Likelihood, limits: Sequence[Limit]
+) -> tuple[list[int], defaultdict[tuple[Expr, int], list[Expr]]]:
     """An order of the parameters, and for each one and side the bounds that earlier ones set."""
     position = {leaf: i for i, leaf in enumerate(likelihood.parameters)}
-    limits = [x for x in likelihood.limits if position.keys() >= {*symbols([x.low, x.high])}]
-    order = [position[leaf] for leaf in dict.fromkeys([*ascending(likelihood), *position])]
+    order = [position[leaf] for leaf in dict.fromkeys([*ascending(limits), *position])]
     turn, links = {likelihood.parameters[i]: place for place, i in enumerate(order)}, defaultdict(list)
     for gap in dict.fromkeys(limit.high - limit.low for limit in limits):
         last = max(symbols([gap]), key=turn.__getitem__)
@@ -108,7 +114,7 @@ def _links(likelihood: Likelihood) -> tuple[list[int], defaultdict[tuple[Expr, i
     for together in likelihood.structure.effects:
         factor, pairs = correlation_factor(together, 0.0)[0], iter(together.correlations)
         for i, j in zip(*np.tril_indices(len(factor), -1), strict=True):
-            if (leaf := next(pairs)) in position and j and leaf not in ascending(likelihood):
+            if (leaf := next(pairs)) in position and j and leaf not in ascending(limits):
                 centre = total(a * b for a, b in zip(factor[i][:j], factor[j][:j], strict=True))
                 reach = factor[j][j] * sqrt(1 - total(a * a for a in factor[i][:j]))
                 links[leaf, 0].append(centre - reach)
@@ -116,11 +122,18 @@ def _links(likelihood: Likelihood) -> tuple[list[int], defaultdict[tuple[Expr, i
     return order, links
 
 
-def ascending(likelihood: Likelihood) -> list[Expr]:
+def joint_limits(likelihood: Likelihood, sample: Sample) -> tuple[Limit, ...]:
+    """Those among the parameters alone that bind every unit. One on two levels binds only where a row has both."""
+    own = {*likelihood.parameters}
+    limits = (limit for limit in likelihood.limits if own >= {*symbols([limit.low, limit.high])})
+    return tuple(x for x in limits if not x.applies.has_parameters and sample.per_unit(x.applies, np.fmax).all())
+
+
+def ascending(limits: Sequence[Limit]) -> list[Expr]:
     """The parameters that must be at most or at least another, each after all that lie below it."""
-    own, sorter = {*likelihood.parameters}, graphlib.TopologicalSorter[Expr]()
-    for limit in likelihood.limits:
-        if own >= {limit.low, limit.high}:
+    sorter = graphlib.TopologicalSorter[Expr]()
+    for limit in limits:
+        if all(x.has_parameters and not x.args for x in (limit.low, limit.high)):
             sorter.add(limit.high, limit.low)
     try:
         return list(sorter.static_order())

@@ -14,11 +14,11 @@ import numpy as np
 from likelier.arrays import Flags, Floats
 from likelier.density.base import Density
 from likelier.errors import ModelError, listing
+from likelier.families.base import Limit
 from likelier.graph.expr import NAN, Expr, all_of, where
 from likelier.graph.walk import symbols
-from likelier.model.likelihood import Likelihood
 from likelier.model.priors import Margin, Priors
-from likelier.sampling.coordinates import ascending
+from likelier.sampling.coordinates import ascending, joint_limits
 from likelier.sampling.effects import members_of
 from likelier.sampling.rows import lookups_of, row_stage
 from likelier.sampling.target import as_one_model
@@ -72,7 +72,9 @@ class JointPrior:
         self.density, self.purpose = density, purpose
         self.likelihood, self.priors = likelihood, priors = as_one_model(density.likelihood)
         position = {leaf: i for i, leaf in enumerate(likelihood.parameters)}
-        self.orders = [[position[x] for x in chain] for chain in _like_chains(likelihood, priors)]
+        self.orders = [
+            [position[x] for x in chain] for chain in _like_chains(joint_limits(likelihood, density.sample), priors)
+        ]
         each = ([position[x] for x in one.correlations] for one in likelihood.structure.effects)
         self.matrices = [own for own in each if own[1:] and {priors.margins[i] for i in own} == {Margin(None, -1, 1)}]
         self.log_share = -sum(math.lgamma(len(own) + 1) for own in self.orders)
@@ -135,11 +137,11 @@ class JointPrior:
         return found
 
 
-def _like_chains(likelihood: Likelihood, priors: Priors) -> Iterator[list[Expr]]:
+def _like_chains(limits: tuple[Limit, ...], priors: Priors) -> Iterator[list[Expr]]:
     """Runs of parameters that must rise, and that have the same prior."""
-    margins, chains = dict(zip(likelihood.parameters, priors.margins, strict=True)), list[list[Expr]]()
-    steps = {(limit.low, limit.high) for limit in likelihood.limits}
-    for leaf in ascending(likelihood):
+    margins, chains = dict(zip(priors.parameters, priors.margins, strict=True)), list[list[Expr]]()
+    steps = {(limit.low, limit.high) for limit in limits}
+    for leaf in ascending(limits):
         chain = next((x for x in chains if (x[-1], leaf) in steps and margins[x[-1]] == margins[leaf]), None)
         if chain is None:
             chains.append(chain := [])

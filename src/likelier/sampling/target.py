@@ -24,7 +24,7 @@ from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import Likelihood, likelihood_of
 from likelier.model.priors import Priors, priors_of
 from likelier.parallel import pulse
-from likelier.sampling.coordinates import Coordinates, coordinates_of
+from likelier.sampling.coordinates import Coordinates, coordinates_of, joint_limits
 from likelier.sampling.effects import Members, Span, effect_stages, fitted_sites, spans_of, with_sites
 from likelier.sampling.rows import lookups_of, row_stage
 from likelier.sampling.stage import Stage
@@ -79,7 +79,9 @@ class Target:
     def of(density: Density, members: Members) -> Target:
         (likelihood, priors), size, units = as_one_model(density.likelihood), density.size, np.arange(density.units)
         has_ends = np.transpose([np.isfinite(x).all(axis=1) for x in (density.lower, density.upper)])
-        coordinates = coordinates_of(likelihood, priors, tuple(map(tuple, has_ends.tolist())))
+        coordinates = coordinates_of(
+            likelihood, priors, joint_limits(likelihood, density.sample), tuple(map(tuple, has_ends.tolist()))
+        )
         own, bounds = np.tile(np.arange(size)[:, None], len(units)), np.vstack([density.lower, density.upper])
         parameters = Stage(coordinates.program, units, own, own + size + len(members.effect), bounds, own[:0])
         rows = row_stage(density, likelihood, members, likelihood.loss)
