@@ -15,6 +15,7 @@ from likelier.sampling.effects import members_of
 from likelier.sampling.metric import Metric
 from likelier.sampling.modes import optima_of
 from likelier.sampling.prior import JointPrior
+from likelier.sampling.target import as_one_model
 from likelier.tables import as_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
@@ -415,3 +416,5 @@ def test_an_order_between_indexed_parameters_holds_within_each_level_alone():
     posterior = lk.sample(model, grid(s=2, c=2) | {"y": [-3, -2, 2, 3]})
     expected = stats.norm.logpdf([-3, -2, 2, 3], 0, np.hypot(3, 0.1)).sum() + 2 * np.log(2)
     holds(posterior, {"a[1]": (2, 0.1), "b[0]": (-2, 0.1)}, expected)
+    density = Setup(model, as_table(grid(s=40, c=2) | {"y": range(80)}), "map").density
+    assert len(as_one_model(density.likelihood)[0].limits) == 40

@@ -268,6 +268,12 @@ def radicands(roots: Sequence[Expr]) -> Iterator[Expr]:
 
 def _by_level(limit: Limit) -> Iterator[Limit]:
     """A limit on an indexed parameter, as one limit for each level."""
+    low, high = limit.low, limit.high
+    if all(x.args and x.has_parameters and _is_lookup(x) for x in (low, high)) and _share_a_key(low, high):
+        # By one key, a level meets only its own.
+        for (rows, below), (_, above) in reversed([*zip(cases(low), cases(high), strict=True)]):
+            yield from _by_level(replace(limit, applies=limit.applies & rows, low=below, high=above))
+        return
     for side in ("low", "high"):
         x: Expr = getattr(limit, side)
         if x.args and x.has_parameters and _is_lookup(x):
@@ -276,6 +282,10 @@ def _by_level(limit: Limit) -> Iterator[Limit]:
                 yield from _by_level(replace(limit, applies=limit.applies & rows, low=low, high=high))
             return
     yield limit
+
+
+def _share_a_key(first: Expr, second: Expr) -> bool:
+    return first.op is second.op and first.args[0] is second.args[0] and len(first.args) == len(second.args)
 
 
 def _is_lookup(x: Expr) -> bool:
