@@ -65,3 +65,33 @@ def test_the_cutpoints_of_a_long_scale_are_an_order(effect):
     text += "; u[g] ~ normal(0, 0.001)" * bool(effect)
     expected = special.gammaln(counts + 1).sum() + special.gammaln(12) - special.gammaln(36)
     assert_evidence(lk.sample(text, data), expected)
+
+
+def test_a_state_begins_without_a_response():
+    y = np.array([2, 1, 0, 1])
+    prior = stats.truncnorm(1, np.inf, -1)
+    expected = log_integral(lambda a: stats.poisson.pmf(y, a + 0.5 * np.r_[0, y[:-1]]).prod() * prior.pdf(a), 0, 9)
+    text = "state q = 0; next q = y; y ~ poisson(a + 0.5*q); prior a ~ normal(-1, 1)"
+    assert_evidence(lk.sample(text, {"y": y}), expected)
+
+
+@pytest.mark.parametrize(
+    ("limit", "holds"),
+    [
+        ("tan(a) < tan(b)", lambda a, b: np.tan(a) < np.tan(b)),
+        ("1/a < 1/b", lambda a, b: 1 / a < 1 / b),
+        ("Phi(20*a) < Phi(20*b)", lambda a, b: a < b),
+        ("logistic(50*a) < logistic(50*(a + b))", lambda a, b: b > 0),
+        ("1 - tanh(20*a) < 1 - tanh(20*b)", lambda a, b: a > b),
+        ("exp(-3*a) < exp(-3*b)", lambda a, b: a > b),
+    ],
+)
+def test_a_limit_through_a_function(limit, holds):
+    t, y = np.array([0, 1, 2, 5]), np.array([2, 1, 0, 1])
+    a, b = np.random.default_rng(0).normal([[0.3], [0]], 1, (2, 400_000))
+    a, b = a[holds(a, b)], b[holds(a, b)]
+    weights = stats.norm.pdf(y[:, None], a + b * t[:, None], 2).prod(axis=0)
+    text = f"y ~ normal(a + b*t, 2); {limit}; prior a ~ normal(0.3, 1); prior b ~ normal(0, 1)"
+    posterior = lk.sample(text, {"t": t, "y": y})
+    assert_evidence(posterior, math.log(weights.mean()))
+    assert posterior.draws["a"].mean() == pytest.approx(np.average(a, weights=weights), abs=0.08)

@@ -9,7 +9,6 @@ import graphlib
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -18,14 +17,14 @@ from likelier.arrays import Floats
 from likelier.families.base import Limit
 from likelier.graph.derivatives import gradient
 from likelier.graph.elementary import exp, logistic, maximum, minimum, plain_log, softplus, sqrt
-from likelier.graph.expr import BY_INPUT, BY_PARAMETER, NAN, SUB, ZERO, Expr, equal, symbol, total, where
+from likelier.graph.expr import BY_INPUT, BY_PARAMETER, NAN, ZERO, Expr, equal, symbol, total, where
 from likelier.graph.walk import evaluate, substitute, symbols
 from likelier.model.hierarchy import correlation_factor
-from likelier.model.likelihood import Likelihood, signed_like
+from likelier.model.likelihood import Likelihood
 from likelier.model.priors import Margin, Priors
 from likelier.model.sample import Sample
+from likelier.sampling.limits import plain_limits
 from likelier.sampling.stage import Program
-from likelier.special.stable import tight_range
 
 # Of a range: how close to its end a start may lie.
 _NEAREST = 1e-9
@@ -127,33 +126,8 @@ def _links(
 def joint_limits(likelihood: Likelihood, sample: Sample) -> tuple[Limit, ...]:
     """Those among the parameters alone that bind every unit. One on two levels binds only where a row has both."""
     own = {*likelihood.parameters}
-    limits = (limit for limit in _plain_limits(likelihood) if own >= {*symbols([limit.low, limit.high])})
+    limits = (limit for limit in plain_limits(likelihood) if own >= {*symbols([limit.low, limit.high])})
     return tuple(x for x in limits if not x.applies.has_parameters and sample.per_unit(x.applies, np.fmax).all())
-
-
-@lru_cache(maxsize=64)
-def _plain_limits(likelihood: Likelihood) -> list[Limit]:
-    own = {*likelihood.parameters}
-    return [_as_order(limit, own) or _as_sign(limit, own) or limit for limit in likelihood.limits]
-
-
-def _as_order(limit: Limit, parameters: set[Expr]) -> Limit | None:
-    """Where f rises, f(a) <= f(b) says a <= b, whatever else f reads. So it is with a scale's cutpoints."""
-    if (gap := limit.high - limit.low).op is not SUB:
-        return None
-    above, below = ({*symbols([side])} for side in gap.args)
-    if len(above - below) != 1 or len(below - above) != 1 or not parameters >= above ^ below:
-        return None
-    (b,), (a,) = above - below, below - above
-    if substitute(gap.args[:1], {b: a})[0] is not gap.args[1]:
-        return None
-    least, most = tight_range(gradient(gap.args[0], [b])[0])
-    return replace(limit, low=a, high=b) if least > 0 else replace(limit, low=b, high=a) if most < 0 else None
-
-
-def _as_sign(limit: Limit, parameters: set[Expr]) -> Limit | None:
-    """0 <= s*exp(v) says 0 <= s."""
-    return replace(limit, high=x) if limit.low is ZERO and (x := signed_like(limit.high)) in parameters else None
 
 
 def ascending(limits: Sequence[Limit]) -> list[Expr]:

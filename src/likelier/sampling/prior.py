@@ -15,14 +15,11 @@ from likelier.arrays import Flags, Floats
 from likelier.density.base import Density
 from likelier.errors import ModelError, listing
 from likelier.families.base import Limit
-from likelier.graph.elementary import maximum
-from likelier.graph.expr import NAN, NEG, ZERO, Expr, all_of, where
-from likelier.graph.scan import moved_by
-from likelier.graph.walk import symbols
-from likelier.model.likelihood import signed_like
+from likelier.graph.expr import NAN, Expr, where
 from likelier.model.priors import Margin, Priors
 from likelier.sampling.coordinates import ascending, joint_limits
 from likelier.sampling.effects import members_of
+from likelier.sampling.limits import valid_for_any_response
 from likelier.sampling.rows import lookups_of, row_stage
 from likelier.sampling.target import as_one_model
 
@@ -82,12 +79,7 @@ class JointPrior:
         self.matrices = [own for own in each if own[1:] and {priors.margins[i] for i in own} == {Margin(None, -1, 1)}]
         self.log_share = -sum(math.lgamma(len(own) + 1) for own in self.orders)
         self.log_share += sum(_log_volume(_side(own)) - len(own) * math.log(2) for own in self.matrices)
-        drawn = [leaf for one in likelihood.observations for leaf in one.columns]
-        drawn += [leaf for one in likelihood.structure.effects for leaf in one.symbols]
-        unknown = moved_by(likelihood.structure.states, drawn)
-        limits = [*likelihood.limits, *(box.limit for box in likelihood.boxes if not box.end.is_constant)]
-        parts = ((limit.applies, holds) for limit in limits for holds in _parts(limit.low, limit.high))
-        self.test = all_of(~applies | holds for applies, holds in parts if unknown.isdisjoint(symbols([holds])))
+        self.test = valid_for_any_response(likelihood)
 
     def _draws(self, count: int, rng: np.random.Generator) -> Floats:
         points = np.empty((self.density.size, count))
@@ -140,15 +132,6 @@ class JointPrior:
             if (filled == count).all():
                 break
         return found
-
-
-def _parts(low: Expr, high: Expr) -> list[Expr]:
-    """Tests that together say low <= high, each in as few symbols as may be."""
-    if high.op is NEG and high.args[0].op is maximum:
-        return [part for x in high.args[0].args for part in _parts(low, -x)]
-    if low.op is maximum:
-        return [part for x in low.args for part in _parts(x, high)]
-    return [low <= (signed_like(high) if low is ZERO else high)]
 
 
 def _like_chains(limits: tuple[Limit, ...], priors: Priors) -> Iterator[list[Expr]]:
