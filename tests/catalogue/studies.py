@@ -1,6 +1,7 @@
 """For each catalogue model, a study to simulate and the model's log-likelihood written out apart from the language."""
 
 from collections.abc import Callable
+from functools import cache
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -8,19 +9,32 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+import likelier as lk
+
 
 class Study(NamedTuple):
-    """`loglik` takes the table and the parameters, both by attribute. `extra` completes the model."""
+    """`loglik` takes the table and the parameters, both by attribute. `extra` completes the model.
+
+    `error` is the relative error allowed in the log-likelihood, which is larger where it holds an integral.
+    """
 
     design: pd.DataFrame
     truth: dict[str, float]
     loglik: Callable[[pd.DataFrame, SimpleNamespace], float] | None
     extra: str = ""
+    error: float = 1e-9
 
 
 RNG = np.random.default_rng(1)
 STUDIES: dict[str, Study] = {}
 Phi = stats.norm.cdf
+
+
+@cache
+def simulated(name):
+    study = STUDIES[name]
+    model = f"{name}; {study.extra}"
+    return model, lk.simulate(model, study.design, study.truth, seed=3)
 
 
 def counts(response, curve):
@@ -199,6 +213,7 @@ def bandit(d, p):
     return total
 
 
+BLOCKS = pd.DataFrame({"block": np.repeat(np.arange(60), 50)})
 BANDIT = "reset block; levels choice = [1, 2, 3]; chance = [0.8, 0.5, 0.2]; reward ~ given bernoulli(chance[choice])"
 for name, truth in [
     ("rescorla_wagner", {"alpha": 0.3}),
@@ -206,8 +221,7 @@ for name, truth in [
     ("perseveration", {"alpha": 0.3, "stick": 0.6}),
     ("decay", {"alpha": 0.3, "decay": 0.1}),
 ]:
-    blocks = pd.DataFrame({"block": np.repeat(np.arange(60), 50)})
-    STUDIES[f"learning.{name}"] = Study(blocks, {**truth, "beta": 3}, bandit, BANDIT)
+    STUDIES[f"learning.{name}"] = Study(BLOCKS, {**truth, "beta": 3}, bandit, BANDIT)
 
 
 def two_step(d, p):
@@ -290,3 +304,163 @@ for name, truth, attention in [
         "; ".join(f"exemplars{k} = {column.tolist()}" for k, column in enumerate(stimuli[:8].T, 1))
         + "; in_a = [1, 1, 1, 1, 0, 0, 0, 0]",
     )
+
+
+def chosen(logits, choice):
+    return logits[choice] - special.logsumexp(logits)
+
+
+def draws(block):
+    decks = block.choice.to_numpy() - 1
+    return zip(decks, np.take(GAINS, decks) - block.lost * np.take(LOSSES, decks), strict=True)
+
+
+def prospect_valence(d, p):
+    """As hBayesDM's igt_pvl_delta.stan computes it."""
+    total = 0.0
+    for _, block in d.groupby("block"):
+        worth = np.zeros(4)
+        for deck, net in draws(block):
+            total += chosen((3**p.consistency - 1) * worth, deck)
+            felt = net**p.rho if net >= 0 else -vars(p)["lambda"] * (-net) ** p.rho
+            worth[deck] = (1 - p.alpha) * worth[deck] + p.alpha * felt
+    return total
+
+
+def outcome_representation(d, p):
+    """As hBayesDM's igt_orl.stan computes it."""
+    total = 0.0
+    for _, block in d.groupby("block"):
+        worth, wins, trace = np.zeros((3, 4))
+        for deck, net in draws(block):
+            total += chosen(worth + p.w_frequency * wins + p.stick * trace, deck)
+            own, others = (p.alpha_gain, p.alpha_loss) if net >= 0 else (p.alpha_loss, p.alpha_gain)
+            taken = np.arange(4) == deck
+            worth += taken * own * (net - worth)
+            wins += np.where(taken, own, others) * (np.sign(net) * np.where(taken, 1, -1 / 3) - wins)
+            trace = np.maximum(trace, taken) / 3**p.K
+    return total
+
+
+# The third deck's loss cancels its gain, so some outcomes are exactly 0.
+GAINS, LOSSES = [1, 1, 0.5, 0.5], [2.5, 12.5, 0.5, 2.5]
+DECKS = f"""reset block; gains = {GAINS}; losses = {LOSSES}; risks = [0.5, 0.1, 0.5, 0.1]
+    lost ~ given bernoulli(risks[choice]); reward = gains[choice] - lost*losses[choice]"""
+STUDIES["gambling.pvl_delta"] = Study(
+    BLOCKS, {"alpha": 0.2, "rho": 0.5, "lambda": 1.3, "consistency": 1.2}, prospect_valence, DECKS
+)
+STUDIES["gambling.orl"] = Study(
+    BLOCKS,
+    {"alpha_gain": 0.25, "alpha_loss": 0.1, "K": 0.5, "w_frequency": 1.5, "stick": -1.5},
+    outcome_representation,
+    DECKS,
+)
+
+
+def go_nogo(d, p):
+    """As hBayesDM's gng_m4.stan computes it. The last value is the cue's own."""
+    total = 0.0
+    for (_, cue), trials in d.groupby(["block", "cue"]):
+        values = np.zeros(3)
+        for go, outcome in zip(trials.go, trials.good - (cue in (2, 4)), strict=True):
+            press = special.expit(values[1] + p.bias + p.pavlovian * values[2] - values[0])
+            total += np.log((1 - p.lapse) * (press if go else 1 - press) + p.lapse / 2)
+            felt = outcome * (p.rho if outcome >= 0 else getattr(p, "rho_loss", p.rho))
+            values[[go, 2]] += p.alpha * (felt - values[[go, 2]])
+    return total
+
+
+STUDIES["learning.go_nogo"] = Study(
+    pd.DataFrame({"block": np.repeat(np.arange(30), 120), "cue": RNG.integers(1, 5, 3600)}),
+    {"alpha": 0.2, "rho": 5, "bias": 0.5, "pavlovian": 0.3, "lapse": 0.1},
+    go_nogo,
+    "reset block; good ~ given bernoulli(where(go == (cue < 3), 0.8, 0.2)); reward = good - (cue == 2 or cue == 4)",
+)
+
+
+def kalman(d, p):
+    """As hBayesDM's bandit4arm2_kalman_filter.stan computes it, but with the update in terms of precisions."""
+    total, kept = 0.0, vars(p)["lambda"]
+    for _, block in d.groupby("block"):
+        mean, variance = np.full(3, float(p.q0)), np.full(3, p.sd0**2.0)
+        for arm, payoff in zip(block.choice - 1, block.reward, strict=True):
+            total += chosen(p.beta * mean, arm)
+            precision = 1 / variance[arm] + 1 / 16
+            mean[arm], variance[arm] = (mean[arm] / variance[arm] + payoff / 16) / precision, 1 / precision
+            mean, variance = kept * mean + (1 - kept) * p.theta, kept**2 * variance + p.sd_drift**2
+    return total
+
+
+STUDIES["learning.kalman"] = Study(
+    pd.DataFrame(
+        {"block": np.repeat(np.arange(100), 20)} | {f"m{k}": np.repeat(RNG.uniform(20, 80, 200), 10) for k in "123"}
+    ),
+    {"lambda": 0.9, "theta": 50, "beta": 0.15, "q0": 60, "sd0": 5, "sd_drift": 2.5},
+    kalman,
+    "reset block; levels choice = [1, 2, 3]; means = [m1, m2, m3]; reward ~ given normal(means[choice], 10)",
+)
+
+
+def learnt_diffusion(d, p):
+    """As hBayesDM's pstRT_rlddm1.stan computes it."""
+    values, drifts = {}, []
+    for block, upper, reward in zip(d.block, d.upper, d.reward, strict=True):
+        pair = values.setdefault(block, [0.5, 0.5])
+        drifts.append(p.scale * (pair[1] - pair[0]))
+        pair[upper] += p.alpha * (reward - pair[upper])
+    return diffusion(d, SimpleNamespace(a=p.a, v=np.array(drifts), t0=p.t0, w=0.5))
+
+
+STUDIES["learning.diffusion"] = Study(
+    pd.DataFrame({"block": np.tile(np.arange(25), 40)}),
+    {"alpha": 0.15, "scale": 2.5, "a": 1.6, "t0": 0.3},
+    learnt_diffusion,
+    "reset block; reward ~ given bernoulli(where(upper, 0.8, 0.2))",
+)
+
+
+def items(d, p):
+    """As ltm's rasch.R and loglikltm.R compute it: intercepts and slopes on a fixed Gauss–Hermite rule."""
+    answers = d.pivot(index="person", columns="item", values="correct")
+    b = np.array([vars(p)[f"b[{item}]"] for item in answers])
+    slopes = np.array([vars(p).get(f"a[{item}]") or p.sd for item in answers])
+    intercepts = -b if hasattr(p, "sd") else -slopes * b
+    nodes, weights = np.polynomial.hermite_e.hermegauss(101)
+    logits = intercepts[:, None] + np.outer(slopes, nodes)
+    patterns = (answers == 1).to_numpy() @ special.log_expit(logits)
+    patterns += (answers == 0).to_numpy() @ special.log_expit(-logits)
+    return np.log(np.exp(patterns) @ weights / weights.sum()).sum()
+
+
+# Some answers are missing.
+ANSWERS = pd.DataFrame({"person": np.repeat(np.arange(600), 5), "item": [1, 2, 3, 4, 5] * 600}).drop(range(0, 600, 7))
+DIFFICULTIES = {f"b[{item}]": b for item, b in enumerate([-1.2, -0.6, 0.4, 0.7, 1.1], 1)}
+STUDIES["irt.rasch"] = Study(ANSWERS, {**DIFFICULTIES, "sd": 1.3}, items, error=1e-6)
+STUDIES["irt.two_parameter"] = Study(
+    ANSWERS,
+    {f"a[{item}]": a for item, a in enumerate([1.2, 1.6, 1.4, 1.0, 1.5], 1)} | DIFFICULTIES,
+    items,
+    error=1e-6,
+)
+
+
+def observer(d, p):
+    """The estimate of scikit-neuromsi's Kording2007 for one sense, inverted to give the measurement behind it."""
+    precision = 1 / p.sd**2 + 1 / p.prior_sd**2
+    measured = (d.response * precision - p.prior_mean / p.prior_sd**2) * p.sd**2
+    return (stats.norm.logpdf(measured, d.x, p.sd) + np.log(precision * p.sd**2)).sum()
+
+
+def fusion(d, p):
+    """The density of scikit-neuromsi's AlaisBurr2004, in terms of precisions."""
+    cues = d[["x1", "x2"]]
+    precisions = cues.notna() / np.array([p.sd1, p.sd2]) ** 2
+    total = precisions.sum(axis=1)
+    return stats.norm.logpdf(d.response, (cues * precisions).sum(axis=1) / total, total**-0.5).sum()
+
+
+CUES = pd.DataFrame({f"x{k}": np.where(np.arange(600) % 3 == k, np.nan, RNG.uniform(-10, 10, 600)) for k in (1, 2)})
+STUDIES["perception.bayesian_observer"] = Study(
+    pd.DataFrame({"x": RNG.uniform(0, 30, 600)}), {"sd": 4, "prior_mean": 12, "prior_sd": 6}, observer
+)
+STUDIES["perception.cue_combination"] = Study(CUES, {"sd1": 2, "sd2": 3.5}, fusion)

@@ -1,10 +1,9 @@
 """What holds for every model of the catalogue."""
 
-from functools import cache
 from types import SimpleNamespace
 
 import pytest
-from catalogue.studies import STUDIES
+from catalogue.studies import STUDIES, simulated
 
 import likelier as lk
 from likelier.api.models import model_text, models
@@ -12,13 +11,6 @@ from likelier.language.binding import bind
 from likelier.tables import as_table
 
 every_model = pytest.mark.parametrize("name", list(models()))
-
-
-@cache
-def simulated(name):
-    study = STUDIES[name]
-    model = f"{name}; {study.extra}"
-    return model, lk.simulate(model, study.design, study.truth, seed=3)
 
 
 @every_model
@@ -44,7 +36,7 @@ def test_the_likelihood_is_the_published_formula(name):
     model, data = simulated(name)
     study = STUDIES[name]
     assert lk.loglik(model, data, study.truth) == pytest.approx(
-        study.loglik(data, SimpleNamespace(**study.truth)), 1e-9
+        study.loglik(data, SimpleNamespace(**study.truth)), study.error
     )
 
 

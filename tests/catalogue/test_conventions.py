@@ -1,0 +1,64 @@
+"""What a model's comments say of its variants, and of other programs' parameters, is true."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from catalogue.studies import STUDIES, chosen, simulated
+from scipy import stats
+
+import likelier as lk
+
+
+def test_the_two_step_parameters_convert_to_those_of_hbayesdm():
+    model, data = simulated("learning.two_step")
+    truth = STUDIES["learning.two_step"].truth
+    p, total = SimpleNamespace(**truth), 0.0
+    pi, trace = p.beta1 * p.stick, truth["lambda"] / (1 - p.alpha2)
+    for _, block in data.groupby("block"):
+        first, second, last = np.zeros(2), np.zeros((2, 2)), np.zeros(2)
+        for a, s, b, reward in zip(block.choice1 - 1, block.state2 - 1, block.choice2 - 1, block.reward, strict=True):
+            planned = 0.7 * second.max(axis=1) + 0.3 * second.max(axis=1)[::-1]
+            total += chosen(p.beta1 * (p.w * planned + (1 - p.w) * first) + pi * last, a)
+            total += chosen(p.beta2 * second[s], b)
+            first[a] += p.alpha1 * (second[s, b] - first[a])
+            second[s, b] += p.alpha2 * (reward - second[s, b])
+            first[a] += trace * p.alpha1 * (reward - second[s, b])
+            last = np.eye(2)[a]
+    assert lk.loglik(model, data, truth) == pytest.approx(total, 1e-9)
+
+
+def test_the_mean_non_decision_time_is_t0_and_half_its_range():
+    fixed = {"a": 1.0, "v": 0.0, "t0": 0.3, "w": 0.5, "st0": 0.4}
+    times = lk.simulate("rt.diffusion; st0 > 0", {"trial": range(4000)}, fixed, seed=1).rt
+    assert times.mean() - 0.25 == pytest.approx(0.3 + 0.4 / 2, abs=0.015)  # Without drift, a decision takes a²/4.
+
+
+def test_punishments_may_have_their_own_weight_in_go_nogo():
+    model, data = simulated("learning.go_nogo")
+    study = STUDIES["learning.go_nogo"]
+    values = study.truth | {"rho_loss": 2.0}
+    expected = study.loglik(data, SimpleNamespace(**values))
+    assert lk.loglik(f"{model}; rho_loss > 0", data, values) == pytest.approx(expected, 1e-9)
+
+
+def test_an_outcome_of_nothing_is_worth_nothing_at_the_bound_of_rho():
+    """With 0^0 = 1, the likelihood would jump at the bound, and a fit could end on that one point."""
+    model, data = simulated("gambling.pvl_delta")
+    at, near = (lk.loglik(model, data, STUDIES["gambling.pvl_delta"].truth | {"rho": rho}) for rho in (0, 1e-12))
+    assert at == pytest.approx(near, 1e-9)
+
+
+def test_cues_may_have_a_free_weight_and_give_a_judgement():
+    data = {"x1": [1.0, None, -2.0], "x2": [None, 3.0, 1.0], "response": [1, 0, 1]}
+    model = "perception.cue_combination; weight in [0, 1]; response ~ bernoulli(Phi(fused/spread))"
+    expected = stats.norm.logcdf([1 / 2, -3 / 4, (-2 * 0.25 + 0.75) / np.hypot(0.25 * 2, 0.75 * 4)]).sum()
+    assert lk.loglik(model, data, {"sd1": 2, "sd2": 4, "weight": 0.25}) == pytest.approx(expected)
+
+
+def test_an_observer_may_work_on_a_log_scale_with_motor_noise():
+    data = {"x": [1.0, 2.0, 5.0], "response": [1.5, 2.2, 3.9]}
+    model = "perception.bayesian_observer; x = log(x); response = log(response); sd_motor > 0; prior_sd = 0.4"
+    fitted = lk.loglik(model, data, {"sd": 0.3, "prior_mean": 1, "sd_motor": 0.1})
+    logs = stats.norm.logpdf(np.log(data["response"]), 0.64 * np.log(data["x"]) + 0.36, np.hypot(0.64 * 0.3, 0.1))
+    assert fitted == pytest.approx(logs.sum())
