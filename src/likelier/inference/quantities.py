@@ -20,6 +20,7 @@ from likelier.graph.elementary import exp, plain_log, square
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, MUL, Expr, constant, jump, symbol, total
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.expressions import Translator, Value, scalar
+from likelier.language.inlining import inlined
 from likelier.language.parser import parse_expression
 from likelier.language.roles import CONSTANTS
 from likelier.language.scope import label
@@ -201,7 +202,8 @@ def parse_quantity(
     if at is not None and not (isinstance(at, Mapping) and all(isinstance(x, Real) for x in at.values())):
         raise ModelError(named("at") + f' is {at!r}. It maps columns to numbers, such as {{"t": 5}}.')
     names = _Names(fitted, at or {})
-    root = names.single(parse_expression(text))
+    functions = fitted.setup.structure.outline.functions if fitted.setup.is_text else {}
+    root = names.single(inlined(parse_expression(text), functions))
     if not root.has_parameters:
         known = f"The parameters are {listing(fitted.setup.names)}." if fitted.setup.names else "The model has none."
         raise ModelError(f"{text} depends on no parameter. {known}")

@@ -9,11 +9,8 @@ from likelier import families
 from likelier.errors import ModelError, listing, message_of
 from likelier.families.base import Call, Family, Limit
 from likelier.families.curve import Curve
-from likelier.graph.blanks import each_needs_blank
-from likelier.graph.expr import BY_ROW, ONE, VECTOR, ZERO, Expr, frozen, truth, where
+from likelier.graph.expr import BY_ROW, ONE, VECTOR, ZERO, Expr, truth, where
 from likelier.graph.intervals import Interval
-from likelier.graph.lookup import pick, store
-from likelier.graph.scan import State
 from likelier.graph.walk import symbols
 from likelier.language import limits, syntax
 from likelier.language.expressions import TextAsNumber, Value, number_in, scalar
@@ -23,6 +20,7 @@ from likelier.language.outline import Outline
 from likelier.language.responses import facts_of_design
 from likelier.language.roles import ColumnFacts, Roles, assign_roles, column_facts
 from likelier.language.scope import Scope, label
+from likelier.language.states import states_of
 from likelier.language.structure import Effects, Indexing, Observation, Structure
 from likelier.language.syntax import Apply, Index, Name, Term
 from likelier.tables import Table
@@ -79,7 +77,7 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
     written = [(statement, _responses(scope, statement)) for statement in model.observations]
     responses = [list(map(scope.computed, _names(statement), values)) for statement, values in written]
     observations = tuple(_observation(scope, *pair) for pair in zip(model.observations, responses, strict=True))
-    states = tuple(_states(scope))
+    states = tuple(states_of(scope))
     effects = tuple(_effects(scope, statement) for statement in model.effects)
     for declared in model.levels.values():
         for level in declared.values:
@@ -299,62 +297,6 @@ class _FamilyBuilder:
         if len(numbers) < len(labels):
             raise call.place.error(f"{self.term.place.text} holds numbers, so the labels must be those numbers.")
         return numbers
-
-
-def _states(scope: Scope) -> Iterator[State]:
-    model = scope.outline
-    for update in model.updates:
-        if update.target.name not in model.states:
-            name = update.target.name
-            raise update.target.place.error(
-                f'{name} is not a state. Declare it with its first value: "state {name} = 0".'
-            )
-    if model.resets and not model.states:
-        raise model.resets[0].place.error("reset has no meaning in a model without a state.")
-    for name, statement in model.states.items():
-        slots = scope.name(Name(name, statement.place))
-        initial = _per_slot(scope, slots, statement.value)
-        if any(leaf.has_parameters and leaf.varies & BY_ROW for leaf in symbols(initial)):
-            raise statement.value.place.error("A state's first value cannot depend on a state.")
-        following = keyed = slots.items
-        # Updates of one state apply in the order written, so where two meet, the later one stands.
-        for update in (update for update in model.updates if update.target.name == name):
-            if isinstance(update.target, Index) and (not slots.levels or len(update.target.args) != 1):
-                raise update.target.place.error(f"Index {name} as its state statement does.")
-            following = _updated(scope, slots, update, following)
-            if isinstance(update.target, Index) and slots.is_vector:
-                # A blank key leaves it open which slots are the others, so only the updates of single slots stand.
-                if keyed is not slots.items:
-                    tests = list(scope.matches(update.target.args[0], slots.levels).values())
-                    following = tuple(map(where, _blank(tests), keyed, following))
-                later = _updated(scope, slots, update, keyed)
-                keyed = tuple(map(where, _blank(later), keyed, later))
-        yield from map(State, slots.items, initial, following)
-
-
-def _updated(scope: Scope, slots: Value, update: syntax.Next, before: Sequence[Expr]) -> tuple[Expr, ...]:
-    if isinstance(update.target, Index) and not slots.is_vector:
-        values = _per_slot(scope, Value(slots.items * len(slots.levels), True), update.value)
-        place = scope.position(update.target.args[0], slots.levels)
-        return (store(before[0], place, len(values), pick(place, *values) if len(set(values)) > 1 else values[0]),)
-    values = _per_slot(scope, slots, update.value)
-    if before is not slots.items:
-        # A value that needs a blank gives way to the earlier updates, and not to the old state.
-        values = tuple(map(where, _blank(values), before, values))
-    if isinstance(update.target, Name):
-        return values
-    return tuple(map(where, scope.matches(update.target.args[0], slots.levels).values(), values, before))
-
-
-def _blank(roots: Sequence[Expr]) -> list[Expr]:
-    """Marked as by `preset`, since these tests give a simulation no outcome to replay."""
-    return list(map(frozen, each_needs_blank(roots, {leaf for leaf in symbols(roots) if leaf.varies == BY_ROW})))
-
-
-def _per_slot(scope: Scope, slots: Value, term: Term) -> tuple[Expr, ...]:
-    if not slots.is_vector:
-        return (scope.single(term),)
-    return scope.elementwise(lambda _, value: value, [slots, scope.numbers(term)], term.place).items
 
 
 def _effects(scope: Scope, statement: syntax.RandomEffects) -> Effects:

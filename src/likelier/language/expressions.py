@@ -48,7 +48,8 @@ class Value(NamedTuple):
     """One expression or a vector of them. Text is carried as its position among the model's words.
 
     `levels` names a vector's elements. `column` or `word` is set if the value is nothing but that.
-    `is_default` marks the number that stands in for an absent column.
+    `is_default` marks the number that stands in for an absent column. Slots with several indices have the levels of
+    each as `axes`, of which the last runs fastest.
     """
 
     items: tuple[Expr, ...]
@@ -58,6 +59,7 @@ class Value(NamedTuple):
     column: ColumnFacts | None = None
     word: str | None = None
     is_default: bool = False
+    axes: tuple[tuple[float | str, ...], ...] = ()
 
 
 def scalar(expression: Expr) -> Value:
@@ -157,8 +159,10 @@ class Translator(ABC):
         length = lengths[0] if vectors else 1
         self.spend(length * len(values), place)
         columns = [value.items if value.is_vector else value.items * length for value in values]
-        levels = next((vector.levels for vector in vectors if vector.levels), ())
-        return Value(tuple(map(function, *columns)), bool(vectors), levels=levels)
+        levels, axes = next(((vector.levels, vector.axes) for vector in vectors if vector.levels), ((), ()))
+        if any(vector.axes not in (axes, ()) for vector in vectors):
+            raise place.error("These tables have other indexes, or the same in another order.")
+        return Value(tuple(map(function, *columns)), bool(vectors), levels=levels, axes=axes)
 
     def _operation(self, term: Operation) -> Value:
         signs = term.operators

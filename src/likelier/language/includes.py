@@ -11,7 +11,9 @@ from likelier.language.parser import parse
 from likelier.language.syntax import Apply, Index, Name, Number, Statement, Term, bounded_name, names_in
 
 _WIDE = ".wide"
-_Targeted: TypeAlias = syntax.Data | syntax.Definition | syntax.Indexed | syntax.Next | syntax.Parameter | syntax.State
+_Targeted: TypeAlias = (
+    syntax.Data | syntax.Definition | syntax.Function | syntax.Indexed | syntax.Next | syntax.Parameter | syntax.State
+)
 
 
 def with_include(statements: list[Statement]) -> list[Statement]:
@@ -72,6 +74,9 @@ def terms_of(statement: Statement) -> Iterator[Term | None]:
             yield from (*responses, model, condition)
         case syntax.Definition(target, value) | syntax.State(target, value) | syntax.Next(target, value):
             yield from (value, *getattr(target, "args", ()))
+        case syntax.Function(_, arguments, value):
+            named = (term for term in syntax.terms_in(value) if isinstance(term, Name | Index))
+            yield from (Name(term.name, term.place) for term in named if term.name not in arguments)
         case syntax.Restriction(low, high):
             yield from (low, high)
         case syntax.Indexed(target):
@@ -106,6 +111,8 @@ def _not_replaced(included: list[Statement], own: list[Statement]) -> list[State
                 return None
             case syntax.Definition(Name() as target, Number() | Name()) if target.name in freed:
                 return syntax.Parameter(target, target.place)
+            case syntax.Function(target) if target.name in _targets(own, syntax.Function):
+                return None
             case syntax.Next(target) if target.name in updated:
                 return None
             case syntax.Levels(name) if name in levelled:

@@ -9,6 +9,7 @@ DEPTH = 120  # the same, counted through definitions
 PARAMETERS = 5_000
 DENSE = 2_500  # parameters in one Hessian: all, unless a big index is solved level by level
 LEVELS = 5_000  # of one index, state or categorical response
+SLOTS = 50_000  # of a state with several indexes
 CARRIED = 25_000  # numbers that go from row to row: the states' values, and their first and second derivatives
 TERMS = 1_000  # of one linear(…), once its products are multiplied out
 DEGREE = 20  # of a polynomial or a spline

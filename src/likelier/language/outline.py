@@ -10,6 +10,7 @@ from likelier.errors import ModelError, listing
 from likelier.language import limits, syntax
 from likelier.language.formulas import Expansion, Terms, is_factor, terms_of_formula
 from likelier.language.includes import with_include
+from likelier.language.inlining import functions_in, with_calls_inlined
 from likelier.language.parser import parse
 from likelier.language.syntax import Apply, Index, Name, Statement, Term, terms_in
 
@@ -38,6 +39,7 @@ class Outline:
         self.declared_parameters = {statement.target.name: statement for statement in of_kind(syntax.Parameter)}
         definitions = of_kind(syntax.Definition)
         self.definitions = {d.target.name: d for d in definitions if isinstance(d.target, Name)}
+        self.functions = functions_in(statements)
         self.level_definitions = [d for d in definitions if isinstance(d.target, Index)]
         self.indexed = {statement.target.name: statement.target for statement in of_kind(syntax.Indexed)}
         self.levels = {statement.name: statement for statement in of_kind(syntax.Levels)}
@@ -157,4 +159,4 @@ def _refuse_repeats(statements: Iterable[Statement]) -> None:
 
 @lru_cache(maxsize=256)
 def outline(text: str) -> Outline:
-    return Outline(text, with_include(parse(text)))
+    return Outline(text, with_calls_inlined(with_include(parse(text))))

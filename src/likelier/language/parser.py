@@ -86,6 +86,8 @@ class _Parser:
             return [self.observation(left, first)]
         term = left[0]
         if self.accept("="):
+            if isinstance(term, Apply) and not any(term.tags) and all(isinstance(arg, Name) for arg in term.args):
+                return [self.function(term, first)]
             if not isinstance(term, Name | Index):
                 raise term.place.error("Only a name can be defined. For an observation, write ~ in place of =.")
             if isinstance(term, Name) and self.accept("..."):
@@ -100,6 +102,12 @@ class _Parser:
         if self.peek().kind not in (";", "end"):
             self.refuse("~, = or an operator")
         return self.bare(term)
+
+    def function(self, head: Apply, first: Token) -> Statement:
+        arguments = tuple(arg.name for arg in head.args if isinstance(arg, Name))
+        if len(set(arguments)) < len(arguments):
+            raise head.place.error("A function's arguments need distinct names.")
+        return syntax.Function(Name(head.name, first.place), arguments, self.expression(), self.since(first))
 
     def bare(self, term: Term) -> list[Statement]:
         if isinstance(term, Index):

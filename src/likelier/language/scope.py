@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from likelier.errors import listing
-from likelier.graph.expr import BY_ROW, Expr, all_of, choose, constant, equal, symbol, total, where
+from likelier.graph.expr import BY_ROW, ZERO, Expr, all_of, choose, constant, equal, symbol, total, where
 from likelier.graph.intervals import ANYTHING, Interval
 from likelier.graph.lookup import FEW, load, pick, position
 from likelier.graph.walk import evaluate, symbols
@@ -124,16 +124,20 @@ class Scope(Translator):
         target = self.outline.states[name].target
         if isinstance(target, Name):
             return scalar(self.declare(Variable(name, role="state")))
-        if len(target.args) > 1:
-            raise target.place.error("A state has one index. For two, declare a state per level of the first.")
-        levels = tuple(self.levels(target.args[0]))
-        if len(levels) > FEW and self._is_touched_by_slot(name):
-            return Value((self.declare(Variable(name, role="state")),), levels=levels)
-        slots = tuple(self.declare(Variable(name, (label(level),), role="state")) for level in levels)
-        return Value(slots, True, levels=levels)
+        axes = tuple(tuple(self.levels(key)) for key in target.args)
+        if (size := math.prod(map(len, axes))) > limits.SLOTS:
+            raise target.place.error(f"{name} has {size:,} slots. The limit is {limits.SLOTS:,}.")
+        shaped = _over(axes)
+        if size > FEW and self._is_touched_by_slot(name):
+            return shaped._replace(items=(self.declare(Variable(name, role="state")),), is_vector=False)
+        self.spend(size, target.place)
+        cells = itertools.product(*axes)
+        return shaped._replace(
+            items=tuple(self.declare(Variable(name, (*map(label, x),), role="state")) for x in cells)
+        )
 
     def _is_touched_by_slot(self, name: str) -> bool:
-        """If rows read and write single slots, the state is one table, and costs nothing for the slots left alone."""
+        """If rows read and write by keys, the state is one table, and costs nothing for the slots left alone."""
         outline = self.outline
         uses: list[Term] = [update.target for update in outline.updates if update.target.name == name]
         if not uses or self.value(outline.states[name].value).is_vector:
@@ -193,8 +197,11 @@ class Scope(Translator):
         if name in self.parameters:
             return scalar(self._indexed_parameter(term))
         vector = self.name(Name(name, term.place))
+        if vector.axes and len(term.args) <= len(vector.axes):
+            return self._part_of_table(vector, term)
         if not (vector.is_vector or vector.levels) or len(term.args) != 1:
             kind = "a column" if vector.column else "not a vector with one index"
+            kind = f"a table with {len(vector.axes)} indexes" if vector.axes else kind
             raise term.place.error(f"{name} is {kind}, so it cannot be indexed like this.")
         key, levels = term.args[0], vector.levels or tuple(map(float, range(1, len(vector.items) + 1)))
         if not vector.is_vector:
@@ -207,6 +214,31 @@ class Scope(Translator):
         else:
             item = _looked_up(list(zip(self.matches(key, levels).values(), vector.items, strict=True)))
         return Value((item,), is_text=vector.is_text)
+
+    def _part_of_table(self, table: Value, term: Index) -> Value:
+        """A slot, or all those that the further indexes run over."""
+        rest, first = _over(table.axes[len(term.args) :]), self.first_slot(term.args, table.axes)
+        width = max(len(rest.levels), 1)
+        self.spend(len(table.items) + width, term.place)
+        if not table.is_vector:
+            return rest._replace(items=tuple(load(table.items[0], first + i, len(table.levels)) for i in range(width)))
+        if len(table.items) > FEW * width:
+            row = self.first_slot(term.args, table.axes[: len(term.args)])
+            return rest._replace(items=tuple(pick(row, *table.items[i::width]) for i in range(width)))
+        tests = self.tests_of_slots(term.args, table.axes)
+        cases = list(zip(tests, table.items, strict=True))
+        return rest._replace(items=tuple(_looked_up(cases[i::width]) for i in range(width)))
+
+    def first_slot(self, keys: Sequence[Term], axes: Sequence[Cell]) -> Expr:
+        """The position of the first slot that these leading keys select."""
+        return _numbered([*map(self.position, keys, axes), *[ZERO] * (len(axes) - len(keys))], axes, ())[0]
+
+    def tests_of_slots(self, keys: Sequence[Term], axes: Sequence[Cell]) -> list[Expr]:
+        """For each slot, the test that these leading keys select it."""
+        tests = list(map(self.matches, keys, axes))
+        return [
+            all_of(test[level] for test, level in zip(tests, cell, strict=False)) for cell in itertools.product(*axes)
+        ]
 
     def _indexed_parameter(self, term: Index) -> Expr:
         name, cells = term.name, self.cells(term)
@@ -310,6 +342,13 @@ class Scope(Translator):
     def expect(self, key: Expr, levels: Sequence[float | str]) -> None:
         codes = tuple(map(self.code, levels))
         self.lookups[key, codes] = Lookup(key, codes, listing(map(label, levels), "or"))
+
+
+def _over(axes: tuple[Cell, ...]) -> Value:
+    """A value with these indexes, which has no items as yet."""
+    if len(axes) < 2:
+        return Value((), bool(axes), levels=axes[0] if axes else ())
+    return Value((), True, levels=tuple(",".join(map(label, cell)) for cell in itertools.product(*axes)), axes=axes)
 
 
 def _numbered(places: Sequence[Expr], sets: Sequence[Cell], cells: Iterable[Cell]) -> tuple[Expr, tuple[float, ...]]:

@@ -134,6 +134,13 @@ class Definition(NamedTuple):
     place: Place
 
 
+class Function(NamedTuple):
+    target: Name
+    arguments: tuple[str, ...]
+    value: Term
+    place: Place
+
+
 class Restriction(NamedTuple):
     low: Term
     high: Term
@@ -195,7 +202,7 @@ class Include(NamedTuple):
 
 Statement: TypeAlias = (
     Observation | RandomEffects | Definition | Restriction | Indexed | Levels | State | Next | Reset
-    | Data | Parameter | Gap | Include | Prior
+    | Data | Parameter | Gap | Include | Prior | Function
 )  # fmt: skip
 
 

@@ -108,6 +108,8 @@ def statement_text(statement: Statement) -> str:
             return f"{_tuple([f'{_name(name)}[{index}]' for name in names])} ~ {term_text(distribution)}"
         case syntax.Definition(target, value):
             return f"{term_text(target)} = {term_text(value)}"
+        case syntax.Function(target, arguments, value):
+            return f"{term_text(target)}({', '.join(map(_name, arguments))}) = {term_text(value)}"
         case syntax.State(target, value) | syntax.Next(target, value):
             return f"{type(statement).__name__.lower()} {term_text(target)} = {term_text(value)}"
         case syntax.Prior(target, distribution):

@@ -8,6 +8,7 @@ from likelier.errors import ModelError, listing, message_of, named
 from likelier.graph.expr import Expr, constant
 from likelier.graph.lookup import load
 from likelier.language.expressions import TextAsNumber, Value, scalar
+from likelier.language.inlining import inlined
 from likelier.language.parser import parse_expression
 from likelier.language.roles import CONSTANTS, ColumnFacts, column_facts
 from likelier.language.scope import Scope, label
@@ -42,6 +43,7 @@ def with_expressions(
         text: parse_expression(f"`{text}`" if (text in table.names or text in known) and "`" not in text else text)
         for text in texts
     }
+    terms = {text: inlined(term, structure.outline.functions) for text, term in terms.items()}
     scope = _Scope(structure, table, _further_columns(structure, table, terms.values()))
     try:
         values = {text: scope.value(term) for text, term in terms.items()}

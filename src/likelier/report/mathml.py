@@ -180,6 +180,8 @@ def _line(statement: Statement) -> str:
     match statement:
         case syntax.Definition(target, value):
             return _term(target) + _sign("=") + _term(value)
+        case syntax.Function(target, arguments, value):
+            return _function(target.name) + _fenced(map(_name, arguments)) + _sign("=") + _term(value)
         case syntax.State(target, value):
             return _term(target) + _sign("=") + _term(value) + _word("at first", 1, 0)
         case syntax.Next(target, value):

@@ -1,0 +1,100 @@
+"""Turns `state` and `next` statements into what a scan carries from row to row."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from likelier.graph.blanks import each_needs_blank
+from likelier.graph.expr import BY_ROW, Expr, any_of, frozen, where
+from likelier.graph.lookup import pick, store
+from likelier.graph.scan import State
+from likelier.graph.walk import symbols
+from likelier.language import syntax
+from likelier.language.expressions import Value
+from likelier.language.scope import Scope
+from likelier.language.structure import Cell
+from likelier.language.syntax import Index, Name, Term
+
+
+def states_of(scope: Scope) -> Iterator[State]:
+    model = scope.outline
+    for update in model.updates:
+        if update.target.name not in model.states:
+            name = update.target.name
+            raise update.target.place.error(
+                f'{name} is not a state. Declare it with its first value: "state {name} = 0".'
+            )
+    if model.resets and not model.states:
+        raise model.resets[0].place.error("reset has no meaning in a model without a state.")
+    for name, statement in model.states.items():
+        slots = scope.name(Name(name, statement.place))
+        initial = _per_slot(scope, slots, statement.value)
+        if any(leaf.has_parameters and leaf.varies & BY_ROW for leaf in symbols(initial)):
+            raise statement.value.place.error("A state's first value cannot depend on a state.")
+        following = keyed = slots.items
+        # Updates of one state apply in the order written, so where two meet, the later one stands.
+        for update in (update for update in model.updates if update.target.name == name):
+            if isinstance(update.target, Index) and (not slots.levels or len(update.target.args) > len(_axes(slots))):
+                raise update.target.place.error(f"Index {name} as its state statement does.")
+            following = _updated(scope, slots, update, following)
+            if isinstance(update.target, Index) and slots.is_vector:
+                # A blank key leaves it open which slots are the others, so only the updates of single slots stand.
+                if keyed is not slots.items:
+                    tests = [next(iter(x.values())) for x in map(scope.matches, update.target.args, _axes(slots))]
+                    following = tuple(map(partial(where, any_of(blank_tests(tests))), keyed, following))
+                later = _updated(scope, slots, update, keyed)
+                keyed = tuple(map(where, blank_tests(later), keyed, later))
+        yield from map(State, slots.items, initial, following)
+
+
+def _axes(slots: Value) -> tuple[Cell, ...]:
+    return slots.axes or (slots.levels,)
+
+
+def _updated(scope: Scope, slots: Value, update: syntax.Next, before: Sequence[Expr]) -> tuple[Expr, ...]:
+    if isinstance(update.target, Index) and not slots.is_vector:
+        return (_stored(scope, slots, update.target.args, update.value, before[0]),)
+    values = _per_slot(scope, slots, update.value)
+    if before is not slots.items:
+        # A value that needs a blank gives way to the earlier updates, and not to the old state.
+        values = tuple(map(where, blank_tests(values), before, values))
+    if isinstance(update.target, Name):
+        return values
+    return tuple(map(where, scope.tests_of_slots(update.target.args, _axes(slots)), values, before))
+
+
+def _stored(scope: Scope, slots: Value, keys: Sequence[Term], term: Term, table: Expr) -> Expr:
+    """The table with the slots that the keys select set to the term's values."""
+    axes, (values, skipped) = _axes(slots), _over_last_axes(scope, slots, term)
+    first, among = scope.first_slot(keys, axes), scope.first_slot(keys[skipped:], axes[skipped:])
+    scope.spend(width := math.prod(map(len, axes[len(keys) :])), term.place)
+    for i in range(width):
+        value = pick(among + i % len(values), *values) if len(set(values)) > 1 else values[0]
+        table = store(table, first + i, len(slots.levels), value)
+    return table
+
+
+def blank_tests(roots: Sequence[Expr]) -> list[Expr]:
+    """Marked as by `preset`, since these tests give a simulation no outcome to replay."""
+    return list(map(frozen, each_needs_blank(roots, {leaf for leaf in symbols(roots) if leaf.varies == BY_ROW})))
+
+
+def _over_last_axes(scope: Scope, slots: Value, term: Term) -> tuple[tuple[Expr, ...], int]:
+    """The term's values, which are one, a row or all; and how many of the first indexes they do not run over."""
+    value, axes = scope.numbers(term), _axes(slots)
+    for skipped in range(len(axes) + 1):
+        fits = len(value.items) == math.prod(map(len, axes[skipped:])) and value.is_vector == (skipped < len(axes))
+        if fits and not (slots.axes and value.levels and _axes(value) != axes[skipped:]):
+            return value.items, skipped
+    if slots.axes:
+        raise term.place.error("A table takes one number, a vector over its last index, or a table of its own shape.")
+    lengths = sorted((len(value.items), len(slots.levels)))
+    raise term.place.error(f"These vectors differ in length: {lengths[0]} and {lengths[1]}.")
+
+
+def _per_slot(scope: Scope, slots: Value, term: Term) -> tuple[Expr, ...]:
+    if not slots.is_vector:
+        return (scope.single(term),)
+    values, _ = _over_last_axes(scope, slots, term)
+    scope.spend(len(slots.items), term.place)
+    return values * (len(slots.items) // len(values))
