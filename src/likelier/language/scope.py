@@ -234,11 +234,13 @@ class Scope(Translator):
         return _numbered([*map(self.position, keys, axes), *[ZERO] * (len(axes) - len(keys))], axes, ())[0]
 
     def tests_of_slots(self, keys: Sequence[Term], axes: Sequence[Cell]) -> list[Expr]:
-        """For each slot, the test that these leading keys select it."""
-        tests = list(map(self.matches, keys, axes))
-        return [
-            all_of(test[level] for test, level in zip(tests, cell, strict=False)) for cell in itertools.product(*axes)
-        ]
+        """For each slot, the test that these leading keys select it. A blank in any key leaves all of them open."""
+        if len(keys) == 1:
+            tests = list(self.matches(keys[0], axes[0]).values())
+        else:
+            row = self.first_slot(keys, axes[: len(keys)])
+            tests = [equal(row, i) for i in range(math.prod(map(len, axes[: len(keys)])))]
+        return [test for test in tests for _ in range(math.prod(map(len, axes[len(keys) :])))]
 
     def _indexed_parameter(self, term: Index) -> Expr:
         name, cells = term.name, self.cells(term)

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from likelier.graph.blanks import each_needs_blank
-from likelier.graph.expr import BY_ROW, Expr, any_of, frozen, where
+from likelier.graph.expr import BY_ROW, Expr, frozen, where
 from likelier.graph.lookup import pick, store
 from likelier.graph.scan import State
 from likelier.graph.walk import symbols
@@ -40,8 +39,8 @@ def states_of(scope: Scope) -> Iterator[State]:
             if isinstance(update.target, Index) and slots.is_vector:
                 # A blank key leaves it open which slots are the others, so only the updates of single slots stand.
                 if keyed is not slots.items:
-                    tests = [next(iter(x.values())) for x in map(scope.matches, update.target.args, _axes(slots))]
-                    following = tuple(map(partial(where, any_of(blank_tests(tests))), keyed, following))
+                    tests = scope.tests_of_slots(update.target.args, _axes(slots))
+                    following = tuple(map(where, blank_tests(tests), keyed, following))
                 later = _updated(scope, slots, update, keyed)
                 keyed = tuple(map(where, blank_tests(later), keyed, later))
         yield from map(State, slots.items, initial, following)
