@@ -36,6 +36,7 @@ def test_the_suite_leaves_out_no_family_of_one_column():
         "multinomial",
         "wiener",
         "lba",
+        "race",
         "mixture",
         "censored",
         "interval",

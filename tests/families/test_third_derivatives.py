@@ -190,6 +190,16 @@ OTHERS = {
         lambda y, a, b, c: mp.log(c * mp.exp(-y) + (1 - c) * mp.exp(exact_gamma(y, a, b))),
         [(2, 2.5, 1.5, 0.2), (60, 2.5, 0.5, 0.2)],
     ),
+    "race": (
+        build("race", build("wald", A, B, C), build("wald", 1, B), GAMMA, width=2, levels=(0, 1, 2)),
+        VECTOR(Y, ONE),
+        lambda y, a, b, c: (
+            BY_NAME["wald"].exact(y, 1, b, 0)
+            + (mp.log(wald_tail(True, y, a, b, c)) if y > c else 0)
+            + gamma_between(y, mp.inf, a, b)
+        ),
+        [(0.7, 2.5, 1.5, 0.2), (0.3, 2.5, 1.5, 0.5), (9, 2.5, 1.5, 0.2)],
+    ),
     "categorical": (
         build("categorical", VECTOR(*softmax([A, B, C])), levels=(0, 1, 2)),
         Y,

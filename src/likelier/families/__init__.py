@@ -8,7 +8,7 @@ from likelier.families.base import Family
 NAMES = (
     "bernoulli", "binomial", "betabinomial", "poisson", "negbinomial", "categorical", "multinomial",
     "normal", "student", "cauchy", "laplace", "uniform", "beta", "vonmises", "exgaussian",
-    "exponential", "gamma", "lognormal", "weibull", "wald", "wiener", "lba",
+    "exponential", "gamma", "lognormal", "weibull", "wald", "wiener", "lba", "race",
     "mixture", "censored", "interval", "truncated", "custom",
 )  # fmt: skip
 

@@ -13,7 +13,7 @@ import numpy as np
 from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import ModelError, listing
 from likelier.graph.elementary import exp, is_whole, rint
-from likelier.graph.expr import BY_ROW, INFINITY, ONE, VECTOR, ZERO, Expr, any_of, is_blank, symbol, where
+from likelier.graph.expr import BY_ROW, INFINITY, ONE, VECTOR, ZERO, Expr, any_of, constant, is_blank, symbol, where
 from likelier.special import stable
 from likelier.special.logarithmic import Tails, log_between
 
@@ -102,6 +102,8 @@ class Family(ABC):
     width: ClassVar[int] = 1
     # Whether the response decides how many columns it describes.
     any_width: ClassVar[bool] = False
+    # How many columns the families among its arguments describe, if not as many as it does.
+    inner_width: ClassVar[int | None] = None
     over_levels: ClassVar[bool] = False
 
     @classmethod
@@ -153,6 +155,10 @@ class Family(ABC):
         """Whether the likelihood is a probability rather than a density."""
         return False
 
+    def is_mass(self, y: Expr) -> Expr:
+        """The test for a value that has a probability of its own."""
+        return constant(self.discrete)
+
     @property
     def has_spikes(self) -> bool:
         """Whether the density can grow without limit at single rows beside a regular maximum, as in a mixture."""
@@ -187,6 +193,7 @@ class Family(ABC):
         return self.log_tails(y).upper
 
     def log_tails(self, y: Expr) -> Tails:
+        """With `responses`, y is the time alone, and these are its tails whatever the choice. So too the `support`."""
         return self.inner_tails(_floor(y) if self.discrete else y).emptied(*self._beyond_support(y))
 
     def _beyond_support(self, y: Expr) -> tuple[Expr, Expr]:
@@ -196,7 +203,7 @@ class Family(ABC):
 
     def inner_tails(self, y: Expr) -> Tails:
         """Both tails, where neither is empty. For a family of counts, y is whole."""
-        raise ModelError(f"{self.name} has no distribution function, so it cannot be censored or truncated.")
+        raise ModelError(f"{self.name} has no distribution function, so it cannot be censored, truncated or raced.")
 
     def before(self, y: Expr) -> Expr:
         """A point whose `log_cdf` is log P(Y < y)."""
@@ -249,6 +256,14 @@ class Family(ABC):
 
     def support(self) -> tuple[Expr, Expr]:
         return (-INFINITY, INFINITY)
+
+    def edges(self) -> list[Expr]:
+        """Where the density may begin, end or break."""
+        return list(self.support())
+
+    def parts(self) -> tuple[Family, ...]:
+        """The families among its arguments."""
+        return ()
 
     def limits(self, y: Expr) -> list[Limit]:
         """What the arguments must satisfy, given y. Here, what their types say: `Positive` or `NotNegative`."""

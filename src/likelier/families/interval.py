@@ -20,6 +20,7 @@ def _ends(y: Expr) -> tuple[Expr, Expr]:
 class Interval(Coarsened):
     name = "interval"
     width = 2
+    inner_width = 1
     d: Family
 
     def point(self, y: Expr) -> Expr:

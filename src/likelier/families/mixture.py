@@ -1,6 +1,6 @@
 """mixture(w1, …, d1, d2, …): each row comes from one component. The last weight is what the others leave."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,7 +11,7 @@ from likelier.errors import ModelError
 from likelier.families.base import Anchor, Call, Cell, Family, Limit, Requirement, Values, at_rows, probability
 from likelier.families.contaminant import Contaminant
 from likelier.families.shares import drawn_positions, listed, share_limits, sum_limits
-from likelier.families.wrapping import PROBE, loosened
+from likelier.families.wrapping import PROBE, in_support, largest, loosened, smallest
 from likelier.graph.elementary import exp, plain_log, square
 from likelier.graph.expr import (
     ADD,
@@ -24,14 +24,11 @@ from likelier.graph.expr import (
     VECTOR,
     ZERO,
     Expr,
-    all_of,
     any_of,
     constant,
     equal,
-    fold,
     frozen,
     gate,
-    jump,
     total,
     truth,
     where,
@@ -59,7 +56,7 @@ class Mixture(Family):
                 f"mixture got {len(weights)} weight(s) and {len(components)} component(s). It takes, by position, "
                 "a weight for each component but the last, then the components: mixture(w, d1, d2)."
             )
-        if len({part.discrete for part in components if part.name != "custom"}) > 1:
+        if len({part.is_mass(PROBE) for part in components if part.name != "custom"}) > 1:
             raise ModelError("A mixture cannot add a probability to a density: make its components all of one kind.")
         if choices := next((part.responses for part in components if part.responses), ()):
             components = [Contaminant(part, choices) if part.columns == 1 else part for part in components]
@@ -84,11 +81,14 @@ class Mixture(Family):
     def discrete(self) -> bool:
         return any(part.discrete for part in self.components)
 
+    def is_mass(self, y: Expr) -> Expr:
+        return any_of(part.is_mass(y) for part in self.components)
+
     @property
     def has_spikes(self) -> bool:
         return not self.discrete
 
-    def _parts(self) -> list[tuple[Expr, Family]]:
+    def _present(self) -> list[tuple[Expr, Family]]:
         """Each component with the test, free of parameters, for the rows where it takes part."""
         return [(_can_be_nonzero(weight), part) for weight, part in zip(self.weights, self.components, strict=True)]
 
@@ -100,9 +100,9 @@ class Mixture(Family):
 
     def _log_weighted_sum(self, logs: Sequence[Expr]) -> Expr:
         """The weights stay outside the logs, so that the derivatives at a weight of 0 are finite and right."""
-        logs = [where(present, logged, -INFINITY) for (present, _), logged in zip(self._parts(), logs, strict=True)]
+        logs = [where(present, logged, -INFINITY) for (present, _), logged in zip(self._present(), logs, strict=True)]
         pairs = list(zip(self.weights, logs, strict=True))
-        top = _largest(where(weight > 0, logged, -INFINITY) for weight, logged in pairs)
+        top = largest(where(weight > 0, logged, -INFINITY) for weight, logged in pairs)
         shift = frozen(where(top > -INFINITY, top, 0))
         return shift + plain_log(total(gate(weight, exp(logged - shift)) for weight, logged in pairs))
 
@@ -116,7 +116,7 @@ class Mixture(Family):
     def log_kernel(self, y: Expr) -> Expr:
         shared = self._shared_constant(y) is not None
         logs = [part.log_kernel(y) if shared else part.log_density(y) for part in self.components]
-        supports = [_in_support(part, y) for part in self.components]
+        supports = [in_support(part, y) for part in self.components]
         return self._log_weighted_sum([where(*pair, -INFINITY) for pair in zip(supports, logs, strict=True)])
 
     def log_constant(self, y: Expr) -> Expr:
@@ -127,7 +127,7 @@ class Mixture(Family):
         return Tails(*map(self._log_weighted_sum, zip(*(part.log_tails(y) for part in self.components), strict=True)))
 
     def before(self, y: Expr) -> Expr:
-        return _largest(part.before(y) for part in self.components)
+        return largest(part.before(y) for part in self.components)
 
     def _average(self, values: Sequence[Expr | None]) -> Expr | None:
         known = [value for value in values if value is not None]
@@ -188,14 +188,20 @@ class Mixture(Family):
         return draws if self.columns > 1 else draws[0]
 
     def support(self) -> tuple[Expr, Expr]:
-        lows = (where(present, part.support()[0], INFINITY) for present, part in self._parts())
-        highs = (where(present, part.support()[1], -INFINITY) for present, part in self._parts())
-        return -_largest(-low for low in lows), _largest(highs)
+        lows = (where(present, part.support()[0], INFINITY) for present, part in self._present())
+        highs = (where(present, part.support()[1], -INFINITY) for present, part in self._present())
+        return smallest(lows), largest(highs)
+
+    def edges(self) -> list[Expr]:
+        return []
+
+    def parts(self) -> tuple[Family, ...]:
+        return self.components
 
     def limits(self, y: Expr) -> list[Limit]:
         inherited = [
             replace(loosened(limit), applies=limit.applies & present)
-            for present, part in self._parts()
+            for present, part in self._present()
             for limit in part.limits(y)
             if not limit.of_support
         ]
@@ -204,11 +210,11 @@ class Mixture(Family):
     def requirements(self, y: Expr) -> list[Requirement]:
         inherited = [
             replace(need, holds=need.holds | ~present)
-            for present, part in self._parts()
+            for present, part in self._present()
             for need in part.requirements(y)
             if not need.of_support
         ]
-        possible = any_of(present & _in_support(part, y, data_only=True) for present, part in self._parts())
+        possible = any_of(present & in_support(part, y, data_only=True) for present, part in self._present())
         subject = y.args[0] if y.op is VECTOR else y
         problem = "is impossible under every component of the mixture"
         return [*inherited, Requirement(subject, possible, problem, of_support=True)]
@@ -222,20 +228,6 @@ class Mixture(Family):
     def anchors(self, y: Expr) -> list[Anchor]:
         even = constant(1 / len(self.weights))
         return [*(Anchor(w, even) for w in self.weights), *(one for part in self.components for one in part.anchors(y))]
-
-
-def _largest(values: Iterable[Expr]) -> Expr:
-    return fold(lambda a, b: where(a < b, b, a), values, -INFINITY)
-
-
-def _in_support(family: Family, y: Expr, data_only: bool = False) -> Expr:
-    tests = [need.holds for need in family.requirements(y) if need.of_support]
-    for limit in family.limits(y):
-        if limit.of_support:
-            # A density that does not fall to 0 at its end makes the likelihood jump as that end passes a row.
-            inside = limit.low < limit.high if limit.reachable is ZERO else jump(limit.low <= limit.high)
-            tests.append(inside | ~limit.applies)
-    return all_of(test for test in tests if not (data_only and test.has_parameters))
 
 
 def _can_be_nonzero(weight: Expr) -> Expr:

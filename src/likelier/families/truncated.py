@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Floats
 from likelier.families.base import Family, Limit, Values, at_rows
-from likelier.families.wrapping import PROBE, Wrapper
+from likelier.families.wrapping import PROBE, Wrapper, inverted
 from likelier.graph.expr import INFINITY, Expr, where
 from likelier.graph.walk import Evaluator
 from likelier.special.logarithmic import Tails, log_between
@@ -54,18 +54,9 @@ class Truncated(Wrapper):
         return draws
 
     def _quantiles(self, levels: Floats, values: Values) -> Floats:
-        """Bisects the floating-point numbers in their order, which takes 64 steps however far out the range lies."""
         log_cdf = Evaluator([self.log_cdf(PROBE)])
         given = {leaf: values(leaf) for leaf in log_cdf.symbols if leaf is not PROBE}
-        low, high = (_ranked(np.array(values(end)).view(np.int64)) for end in self.support())
-        low -= np.isfinite(values(self.support()[0]))
-        for _ in range(64):
-            middle = (low >> 1) + (high >> 1) + ((low | high) & 1)
-            # Far beyond the range a log can overflow to NaN, and the sign says on which side that is.
-            logged = log_cdf(given | {PROBE: _ranked(middle).view(float)})[0]
-            reached = np.where(np.isnan(logged), middle > 0, np.exp(logged) > levels)
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return _ranked(high).view(float)
+        return inverted(lambda y: log_cdf(given | {PROBE: y})[0], levels, *map(values, self.support()))
 
     def support(self) -> tuple[Expr, Expr]:
         return self._narrowed(*self.d.support())
@@ -79,8 +70,3 @@ class Truncated(Wrapper):
 
     def open_ends(self, y: Expr) -> list[Expr]:
         return [self.lo, self.hi, *self.d.open_ends(y)]
-
-
-def _ranked(bits: Ints) -> Ints:
-    """Turns the bits of doubles into integers in the same order, and back."""
-    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)

@@ -1,12 +1,16 @@
 """What the wrappers share: taking a family as an argument, and its probability over a range."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Self
 
+import numpy as np
+
+from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
 from likelier.families.base import Anchor, Call, Family, Limit, Requirement
-from likelier.graph.expr import BY_ROW, ONE, ZERO, Expr, symbol, where
+from likelier.graph.expr import BY_ROW, INFINITY, ONE, ZERO, Expr, all_of, fold, jump, symbol, where
 
 # Stands for the response where a family is examined, or evaluated at points other than the data.
 PROBE = symbol("probed response", BY_ROW)
@@ -15,6 +19,42 @@ PROBE = symbol("probed response", BY_ROW)
 def loosened(limit: Limit, where_loose: Expr = ONE) -> Limit:
     """At rows that are not scored by this density alone, the response no longer keeps the optimum off the edge."""
     return limit if limit.reachable is ZERO else replace(limit, reachable=limit.reachable | where_loose)
+
+
+def largest(values: Iterable[Expr]) -> Expr:
+    return fold(lambda a, b: where(a < b, b, a), dict.fromkeys(values), -INFINITY)
+
+
+def smallest(values: Iterable[Expr]) -> Expr:
+    return fold(lambda a, b: where(b < a, b, a), dict.fromkeys(values), INFINITY)
+
+
+def in_support(family: Family, y: Expr, data_only: bool = False) -> Expr:
+    tests = [need.holds for need in family.requirements(y) if need.of_support]
+    for limit in family.limits(y):
+        if limit.of_support:
+            # A density that does not fall to 0 at its end makes the likelihood jump as that end passes a row.
+            inside = limit.low < limit.high if limit.reachable is ZERO else jump(limit.low <= limit.high)
+            tests.append(inside | ~limit.applies)
+    return all_of(test for test in tests if not (data_only and test.has_parameters))
+
+
+def inverted(log_cdf: Callable[[Floats], Floats], levels: Floats, least: Floats, most: Floats) -> Floats:
+    """Quantiles. Bisects the floating-point numbers in their order, which takes 64 steps however far out they lie."""
+    low, high = (_ranked(np.array(end).view(np.int64)) for end in (least, most))
+    low -= np.isfinite(least)
+    for _ in range(64):
+        middle = (low >> 1) + (high >> 1) + ((low | high) & 1)
+        # Far beyond the range a log can overflow to NaN, and the sign says on which side that is.
+        logged = log_cdf(_ranked(middle).view(float))
+        reached = np.where(np.isnan(logged), middle > 0, np.exp(logged) > levels)
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return _ranked(high).view(float)
+
+
+def _ranked(bits: Ints) -> Ints:
+    """Turns the bits of doubles into integers in the same order, and back."""
+    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
 
 
 class Wrapper(Family):
@@ -40,6 +80,12 @@ class Wrapper(Family):
     @property
     def discrete(self) -> bool:
         return self.d.discrete
+
+    def is_mass(self, y: Expr) -> Expr:
+        return self.d.is_mass(y)
+
+    def parts(self) -> tuple[Family, ...]:
+        return (self.d,)
 
     @property
     def has_spikes(self) -> bool:

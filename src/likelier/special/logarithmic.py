@@ -1,6 +1,7 @@
 """Arithmetic on logarithms, and logarithms near 1."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from likelier.graph.elementary import exp, expm1, log1p, magnitude, plain_log, polynomial, softplus
@@ -59,6 +60,14 @@ def log_sum(a: Expr, b: Expr) -> Expr:
     """log(exp(a) + exp(b))"""
     high, low = where(a < b, b, a), where(a < b, a, b)
     return high + where(low > -INFINITY, softplus(low - high), 0)
+
+
+def tails_of_first(each: Sequence[Tails]) -> Tails:
+    """Those of the smallest of independent variables. Either is a sum or a product, so nothing cancels."""
+    lower, upper = each[0]
+    for tails in each[1:]:
+        lower, upper = log_sum(lower, upper + tails.lower), upper + tails.upper
+    return Tails(lower, upper)
 
 
 def log1p_ratio(u: Expr) -> Expr:

@@ -68,20 +68,29 @@ def sums_over(name: str, arity: int, terms: Callable[..., Sequence[Expr]], *node
     return [_sum_over(f"{name} {i}", term, holders, given) for i, term in enumerate(terms(*given, *holders))]
 
 
-def _sum_over(name: str, term: Expr, holders: Sequence[Expr], nodes: Mapping[Expr, Floats]) -> Primitive:
-    evaluator, count = Evaluator([term]), len(next(iter(nodes.values())))
+def by_distinct_rows(function: Callable[..., Floats]) -> Callable[..., Any]:
+    """A function of columns that sees each combination of values once: a design has few, however many rows."""
 
     def evaluate(*values: Any) -> Any:
         arguments = np.array(np.broadcast_arrays(*values), float)
-        rows = np.ascontiguousarray(arguments.reshape(len(holders), -1).T)
-        # A design has few conditions, however many rows.
-        _, first, copies = np.unique(rows.view(f"V{8 * len(holders)}"), return_index=True, return_inverse=True)
-        sums = np.empty(len(first))
-        for begin in range(0, len(first), step := max(1, _CELLS // count)):
-            some = rows[first[begin : begin + step]]
-            (terms,) = evaluator({**dict(zip(holders, some.T[:, :, None], strict=True)), **nodes})
-            sums[begin : begin + step] = np.broadcast_to(terms, (len(some), count)).sum(axis=1)
-        return sums[copies].reshape(arguments.shape[1:])[()]
+        rows = np.ascontiguousarray(arguments.reshape(len(values), -1).T)
+        _, first, copies = np.unique(rows.view(f"V{8 * len(values)}"), return_index=True, return_inverse=True)
+        return function(*rows[first].T)[copies].reshape(arguments.shape[1:])[()]
+
+    return evaluate
+
+
+def _sum_over(name: str, term: Expr, holders: Sequence[Expr], nodes: Mapping[Expr, Floats]) -> Primitive:
+    evaluator, count = Evaluator([term]), len(next(iter(nodes.values())))
+
+    @by_distinct_rows
+    def evaluate(*columns: Floats) -> Floats:
+        sums = np.empty(len(columns[0]))
+        for begin in range(0, len(sums), step := max(1, _CELLS // count)):
+            some = [column[begin : begin + step, None] for column in columns]
+            (terms,) = evaluator({**dict(zip(holders, some, strict=True)), **nodes})
+            sums[begin : begin + step] = np.broadcast_to(terms, (len(some[0]), count)).sum(axis=1)
+        return sums
 
     @cache
     def slopes() -> list[Primitive]:
