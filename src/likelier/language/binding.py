@@ -230,11 +230,12 @@ class _FamilyBuilder:
         if depth > 8 or self.calls > 200:
             raise term.place.error("Families are nested more than 8 deep, or number more than 200, in one observation.")
         kind = families.family(term.name)
-        if mixed and kind.width == 1 and not kind.any_width:
+        inside = (x.name for x in self.scope.outline.through_definitions(term) if isinstance(x, Apply))
+        if mixed and not kind.any_width and all(families.family(x).width == 1 for x in inside if x in families.NAMES):
             width = 1  # It may be a contaminant, which describes the response time alone.
         positional: list[Expr | Family] = []
         keywords: dict[str, Expr | Family] = {}
-        inner_width = 1 if term.name == "interval" else width
+        inner_width = kind.inner_width or width
         for arg, tag in zip(term.args, term.tags, strict=True):
             argument = self.family(arg, inner_width, depth + 1, term.name == "mixture") or self.packed(arg)
             if tag and tag[1] == "=":
@@ -247,7 +248,9 @@ class _FamilyBuilder:
                 positional.append(argument)
         labels = [tag[0] for tag in term.tags if tag and tag[1] == ":"]
         if labels and (not kind.over_levels or len(set(labels)) != len(positional)):
-            raise term.place.error("Labels are for categorical: one for each probability, and no two the same.")
+            raise term.place.error(
+                "Labels are for categorical and race: one for each alternative, and no two the same."
+            )
         levels = self.levels(term, labels, positional or list(keywords.values())) if kind.over_levels else ()
         try:
             return kind.build(Call(tuple(positional), keywords, width, levels, self.y))
