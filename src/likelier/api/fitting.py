@@ -60,7 +60,8 @@ def fit(  # type: ignore[misc]
     method
         "mle", or "lse" for least squares on the family's mean. A curve without a family is always fitted by the latter.
         "reml" is restricted maximum likelihood, for a linear mixed model. "map" is the posterior mode, under the
-        text's `prior` statements and a catalogue model's own. It is the default if you wrote a prior.
+        text's `prior` statements and a catalogue model's own, or a function's `priors`.
+        It is the default if you wrote a prior.
     integration
         "laplace" integrates random effects out by Laplace's approximation alone. The default is more exact.
     start
@@ -115,7 +116,7 @@ def setup_of(model: str | Model, table: Table, **options: Any) -> Setup:
     headers = {"by": _key_headers(table, options.get("by")), "weights": _header(table, options.get("weights"))}
     if isinstance(model, str) and outline(str(model)).formulas:
         model = settled_on(model, table, weights=_header(table, options.get("weights")))
-    if options.get("method") is None and has_own_priors(model):
+    if options.get("method") is None and (has_own_priors(model) if isinstance(model, str) else model.priors):
         options["method"] = "map"
     return setup_for(model, table, **options | headers)
 

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 from likelier.errors import ModelError, call, listing, option
-from likelier.fitting.functions import starting_at
+from likelier.fitting.functions import check_priors, starting_at
 from likelier.model.function import Function
 
 # One evaluation takes as many calls as the square of this.
@@ -18,7 +18,7 @@ _MOST_PARAMETERS = 60
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Function):
-    """A model for `lk.fit`, `lk.loglik` and `lk.compare`. Make one with `Model.from_function`."""
+    """A model for `lk.fit`, `lk.sample`, `lk.loglik` and `lk.compare`. Make one with `Model.from_function`."""
 
     @classmethod
     def from_function(
@@ -27,6 +27,7 @@ class Model(Function):
         start: Mapping[str, float],
         *,
         bounds: Mapping[str, Sequence[float | None]] | None = None,
+        priors: str | None = None,
         trials: str | None = None,
         invalid: type[Exception] | Sequence[type[Exception]] = (),
         name: str | None = None,
@@ -45,6 +46,9 @@ class Model(Function):
         bounds
             For some parameters, the least and the greatest value, such as {"p": (0, 1), "sd": (0, None)}. The
             function is never called beyond them.
+        priors
+            Statements as in the language, such as "prior a, b ~ normal(0, 1); a < b". With them `lk.fit` gives the
+            posterior mode. `lk.sample` needs a prior for each parameter that lacks two bounds.
         trials
             The column that says how many trials a row holds, for the N of BIC and AICc. By default each row is one.
         invalid
@@ -66,8 +70,13 @@ class Model(Function):
         exceptions = tuple(invalid) if isinstance(invalid, list | tuple) else (invalid,)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in exceptions):
             raise ModelError(f"invalid is {invalid!r}. Give exception classes, such as (ValueError, OverflowError).")
+        if not isinstance(priors, str | None):
+            example = option("priors", f"prior {names[0]} ~ normal(0, 1)", of="from_function")
+            raise ModelError(f"priors is {priors!r:.60}. It is text, such as " + example + ".")
         own = getattr(getattr(loglik, "func", loglik), "__name__", type(loglik).__name__)
-        model = cls(loglik, names, (math.nan,) * len(names), lower, upper, trials, exceptions, str(name or own))
+        blank, text = (math.nan,) * len(names), (priors or "").strip()
+        model = cls(loglik, names, blank, lower, upper, trials, exceptions, str(name or own), text)
+        check_priors(model)
         return starting_at(model, start)
 
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from likelier.api.functions import Model
     from likelier.report.files import PathLike
 
 
@@ -91,7 +92,7 @@ class Sampled(OfRows):
 
     @cached_property
     def _explanation(self) -> Explanation:
-        return convergence.explain(self._fitted)
+        return posterior.explained(self._fitted)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._drawn, self._count, self._index)
@@ -223,11 +224,13 @@ class Sampled(OfRows):
     def plot(self, kind: str | None = None, *, ax: Axes | None = None, **options: Any) -> Figure:
         """A Matplotlib figure: by default the data with the model, as for `Fit.plot`, whose options hold here too.
 
-        The kinds "density", "trace", "rank" and "pairs" show the draws, of all or of the named `parameters`.
+        The kinds "density", "trace", "rank" and "pairs" show the draws, of all or of the named `parameters`. A Python
+        function has only these, and "density" by default.
         """
         from likelier.report.plots.canvas import Canvas
         from likelier.report.plots.figures import draw
 
+        kind = "density" if kind is None and not self._drawn.setup.is_text else kind
         return draw(Canvas(ax, managed=True), {"model": posterior.usable(self._fitted)}, kind, **options)
 
     def report(self, path: PathLike, *, title: str | None = None, **requests: Any) -> None:
@@ -317,11 +320,11 @@ def posterior_of(drawn: Drawn, count: int, index: pd.Index[Any] | None = None) -
 
 
 @overload
-def sample(model: str, data: Any, *, by: None = None, **options: Any) -> Posterior: ...
+def sample(model: str | Model, data: Any, *, by: None = None, **options: Any) -> Posterior: ...
 @overload
-def sample(model: str, data: Any, *, by: str | Sequence[str], **options: Any) -> Posteriors: ...
+def sample(model: str | Model, data: Any, *, by: str | Sequence[str], **options: Any) -> Posteriors: ...
 def sample(  # type: ignore[misc]
-    model: str,
+    model: str | Model,
     data: Any,
     *,
     by: str | Sequence[str] | None = None,
@@ -336,7 +339,8 @@ def sample(  # type: ignore[misc]
     ----------
     model
         Text in the model language, with a statement such as "prior b ~ normal(0, 2.5)" for each parameter. One with
-        two bounds is uniform by default, and a catalogue model brings its own priors.
+        two bounds is uniform by default, and a catalogue model brings its own priors. Or a `Model.from_function`, with
+        such statements as its `priors`.
     data
         A pandas, polars or Arrow table, a mapping of columns, or a file's path. It is never changed.
     by

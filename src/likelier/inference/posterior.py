@@ -112,7 +112,7 @@ class Centre(Fitted):
     def effect_places(self) -> dict[str, dict[str, int]]:
         """Of a lone posterior, by effect and by its group's label: where that lies in a draw."""
         members, found = self.drawn.members, {}
-        for grouping in groupings_of(self.setup.structure):
+        for grouping in groupings_of(self.setup.density.likelihood.structure):
             groups = groups_of(self.setup.table, grouping.headers)
             for effect in range(len(members.symbols))[grouping.effects]:
                 own = np.flatnonzero(members.effect == effect)
@@ -135,7 +135,8 @@ class Centre(Fitted):
     def with_own_levels(self) -> Centre:
         """One group's posterior without the parameters of other groups' levels, which are independent of its own."""
         results, names = self.drawn.results, self.setup.names
-        if (own := without_unread_levels(self.setup, self.parameters[:1, :, 0].T)) is self.setup:
+        own = without_unread_levels(self.setup, self.parameters[:1, :, 0].T) if self.setup.is_text else self.setup
+        if own is self.setup:
             return self
         own, position = for_sampling(own), {name: i for i, name in enumerate(names)}
         kept = [position[name] for name in own.names]

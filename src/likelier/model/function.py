@@ -24,7 +24,10 @@ _FORMS = 'Write it as "loglik(params, data)", or name each argument like a param
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Function:
-    """`start`, `lower` and `upper` follow `names`. `trials` is a column, and `invalid` are exceptions that mean NaN."""
+    """`start`, `lower` and `upper` follow `names`. `trials` is a column, and `invalid` are exceptions that mean NaN.
+
+    `priors` are statements in the language.
+    """
 
     loglik: Callable[..., Any]
     names: tuple[str, ...]
@@ -34,6 +37,7 @@ class Function:
     trials: str | None
     invalid: tuple[type[Exception], ...]
     name: str
+    priors: str = ""
 
     def __repr__(self) -> str:
         return f"Python function {self.name}"
@@ -49,10 +53,15 @@ class Function:
         return ", ".join(f"{name} = {number_label(x)}" for name, x in zip(self.names, point, strict=True))
 
 
-def unavailable(what: str) -> ModelError:
-    return ModelError(
+def unavailable(what: str, is_sampled: bool = False) -> ModelError:
+    cause = (
         f"{what} needs a model in the language: a Python function gives a log-likelihood, but neither a mean nor a "
-        "way to draw data.\nWrite the model as text, or compute this yourself from fit.params. For uncertainty, use "
+        "way to draw data.\nWrite the model as text, or compute this yourself from "
+    )
+    if is_sampled:
+        return ModelError(cause + 'post.draws. For figures, use plot("density"), "pairs", "trace" or "rank".')
+    return ModelError(
+        cause + "fit.params. For uncertainty, use "
         "profile intervals or bootstrap("
         + option("kind", "row", of="bootstrap")
         + '); for figures, plot("profile"); to keep a fit, pickle.'

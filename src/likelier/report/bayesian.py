@@ -25,8 +25,7 @@ from likelier.report.comparison import (
     total_trials,
 )
 from likelier.report.text import counted, warn
-from likelier.sampling.prior import require_priors
-from likelier.sampling.sampler import DRAWS, FEWEST_DRAWS, OK, STATUSES, Drawn
+from likelier.sampling.sampler import DRAWS, FEWEST_DRAWS, OK, STATUSES, Drawn, require_sampleable
 from likelier.selection import criteria
 from likelier.selection.comparable import check_comparable, check_groups
 from likelier.selection.cross_validation import error_of_sum
@@ -94,8 +93,6 @@ def compared_by_posteriors(sources: Mapping[str, Source], ranking: Ranking, exec
 
 def _refuse_unsuited(sources: Mapping[str, Source], ranking: Ranking) -> None:
     if plain := [name for name, x in sources.items() if x.setup.method != "map" and not is_fixed(x.setup)]:
-        if functions := [name for name in plain if not sources[name].setup.is_text]:
-            raise ModelError(f"{listing(functions)}: a Python function has no priors. Write it in the model language.")
         raise ModelError(
             f"{listing(plain)} {'were' if plain[1:] else 'was'} fitted without priors, which the evidence and PSIS-LOO "
             "need, and a maximum of the likelihood cannot be ranked beside a posterior. Fit all with "
@@ -147,7 +144,11 @@ def _check_models(setups: Mapping[str, Setup], by_loo: bool, cluster: str | None
     for name, setup in setups.items():
         with prefixed(f"{name}: "):
             if not is_fixed(setup):
-                require_priors(setup.density, "" if by_loo else "The evidence")
+                require_sampleable(setup, "" if by_loo else "The evidence")
+            if by_loo and not setup.is_text:
+                raise ModelError(
+                    "PSIS-LOO needs a model in the language. Rank by " + option("criterion", "evidence") + "."
+                )
             if by_loo:
                 cases.append(cases_of(setup.density, cluster)[0][setup.density.scored])
     if not all(np.array_equal(x, cases[0]) for x in cases):
@@ -197,6 +198,11 @@ class _PosteriorTally(Tally):
                     f"The order of {names[self.best]} and {name} is open: their log Bayes factor, "
                     f"{-factors[index]:.2g}, is within twice its Monte Carlo error, {error:.2g}. " + more
                 )
+        if functions := [name for name, x in self.setups.items() if not x.is_text]:
+            self.remarks.append(
+                f"Any share of the prior in which {listing(functions)} is not finite counts against it, whereas a "
+                "text's prior is cut to where it is valid. State a function's limits in its bounds or its priors."
+            )
         self.steps.append(
             "The marginal likelihood was estimated by importance or bridge sampling, with a Monte Carlo error of at "
             f"most {np.nanmax(errors):.2g} in its log, and the models had equal prior probabilities."

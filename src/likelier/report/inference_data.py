@@ -29,9 +29,10 @@ def inference_data(centre: Centre) -> Any:
     coords = {f"{name}_level": [*own] for name, own in places.items() if [*own] != [""]}
     dims = {name: [f"{name}_level"] for name in places if f"{name}_level" in coords}
     variables = {name: draws[..., [*own.values()] if name in dims else own[""]].copy() for name, own in places.items()}
+    # A function does not say which columns are its responses.
     responses = {
         name
-        for one in setup.structure.scored
+        for one in (setup.structure.scored if setup.is_text else ())
         for name in setup.structure.headers(sources(setup.structure, one.columns))
     }
     observed = {

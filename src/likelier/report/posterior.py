@@ -34,6 +34,21 @@ _MIXING = ("rhat", "ess_bulk", "ess_tail")
 _OUTSIDE = 1e-3
 
 
+def explained(centre: Centre) -> Explanation:
+    status, sentences = explain(centre)
+    return Explanation(status, (*sentences, *_roughness(centre)))
+
+
+def _roughness(centre: Centre) -> tuple[str, ...]:
+    density = centre.setup.density
+    note = (
+        f"The function is rough: near the mode its values stray by about {density.noise.max():.1g} from a smooth "
+        "surface. The draws and the evidence are those of its values as they are. If it simulates, sample again with "
+        "other random numbers to see how much these move them."
+    )
+    return (note,) * density.is_rough
+
+
 def usable(centre: Centre) -> Centre:
     """Without the groups that have no draws."""
     if not centre.has_draws.any():

@@ -15,7 +15,6 @@ from likelier.model.expressions import texts_of
 from likelier.report import checking, methods, posterior, summary
 from likelier.report.analysis import Analysis, Requests
 from likelier.report.askable import OF_POSTERIORS
-from likelier.report.convergence import explain
 from likelier.report.files import PathLike, writable, write_text
 from likelier.report.mathml import typeset
 from likelier.report.pages import Gallery, Verdict, files_of, provenance, template
@@ -93,12 +92,12 @@ class Account:
             parts.append(Finding("effects", "Each group's random effects", posterior.effects_table(centre)))
         model: dict[str, Any] = {
             "text": printable(str(centre.setup.model)),
-            "maths": typeset(centre.setup.model),
+            "maths": typeset(centre.setup.model) if centre.setup.is_text else [],
             "names": (),
         }
         model |= {"facts": posterior.setting(centre), "findings": [(x, gallery.of_finding(x)) for x in parts]}
         kinds = ["density"] + ["rank", "pairs"][: len(centre.point)] * (not centre.setup.by)
-        wanted: list[dict[str, Any]] = [{"kind": None, **plot}]
+        wanted: list[dict[str, Any]] = [{"kind": None, **plot}] * centre.setup.is_text
         wanted += [{"kind": x, "labels": gallery.style.labels} for x in kinds if x != plot.get("kind")]
         images = [
             gallery.image(x["kind"] or "first", partial(draw, fits=fits, **x))
@@ -110,7 +109,7 @@ class Account:
         page = template("report.html").render(
             title=title or "Posterior" + f" for {files_of(fits)}" * bool(files_of(fits)),
             date=datetime.date.today().isoformat(),
-            verdicts=[Verdict("", *explain(centre))],
+            verdicts=[Verdict("", *posterior.explained(centre))],
             findings=[],
             models={"model": model},
             figures=[*filter(None, images)],
@@ -132,7 +131,7 @@ def report(centre: Centre, path: PathLike, title: str | None, asked: Mapping[str
 
 
 def notebook_html(centre: Centre) -> str:
-    verdicts = [Verdict("", *explain(centre)), Verdict("", "ok", centre.setup.table.notes)]
+    verdicts = [Verdict("", *posterior.explained(centre)), Verdict("", "ok", centre.setup.table.notes)]
     table = posterior.group_means(centre) if centre.setup.by else posterior.main_table(centre)
     text, facts = "\n".join(summary.model_lines(centre)), posterior.setting(centre)
     return template("notebook.html").render(verdicts=verdicts, frame=table, text=text, facts=facts, names=())

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from likelier.fitting import saving
+from likelier.fitting.functions import FunctionSetup, Reopened
 from likelier.inference.posterior import Centre
 from likelier.report import saved
 from likelier.report.files import PathLike
 from likelier.sampling.sampler import STATUSES, Drawn, Results
-from likelier.tables import records
+from likelier.tables import as_table, records
 from likelier.tables.sharing import only
 from likelier.version import __version__
 
@@ -38,14 +39,21 @@ def save_posterior(centre: Centre, path: PathLike, keep: saved.Keep) -> None:
     centre = centre.with_own_levels()
     setup, arrays = centre.setup, centre.drawn.results._asdict()
     headers = saved.columns_used({"": centre}, None) | saved.columns_named(keep, [setup.table])
-    record = saving.setup_record(setup) | _layout(centre.drawn)
+    table = only(setup.table, headers)
+    if isinstance(setup, FunctionSetup):
+        record = Reopened.record_of(setup) | _layout(centre.drawn)
+        headers |= saved.columns_named([setup.model.trials] if setup.model.trials else [], [setup.table])
+        # Where it is not known which columns the function reads, only the rows are counted.
+        table = only(setup.table, headers) if headers else as_table({"row": np.arange(len(setup.table)) + 1})
+    else:
+        record = saving.setup_record(setup) | _layout(centre.drawn)
     record |= {"count": centre.count, "status": [STATUSES[code] for code in arrays.pop("status")]}
     record["arrays"] = {
         name: {"shape": x.shape, "base64": base64.b64encode(x.astype(_DOUBLES).tobytes()).decode()}
         for name, x in arrays.items()
     }
     document = {"format": saved.OF_POSTERIOR, "version": saved.FORMAT_VERSION, "written_by": __version__}
-    document |= {"posterior": record, "tables": [records.to_record(only(setup.table, headers))]}
+    document |= {"posterior": record, "tables": [records.to_record(table)]}
     saved.write_document(document, [setup.table], path)
 
 
@@ -53,7 +61,8 @@ def read_posterior(path: PathLike, document: Mapping[str, Any]) -> tuple[Drawn, 
     """With the count of draws that was asked for."""
     try:
         record = document["posterior"]
-        setup = replace(saving.setup_of(record, records.from_record(document["tables"][0])), is_unconstrained=True)
+        reopen = Reopened.of if "function" in record else saving.setup_of
+        setup = replace(reopen(record, records.from_record(document["tables"][0])), is_unconstrained=True)
         arrays = {
             name: np.frombuffer(base64.b64decode(x["base64"]), _DOUBLES)
             .reshape(x["shape"])

@@ -54,11 +54,12 @@ class Modes(NamedTuple):
         return Modes(shares, points, draws, inside, self.prior[units], self.is_crowded[units], self.has_edges)
 
 
-def optima_of(density: Density, seed: int) -> Runs:
+def optima_of(density: Density, seed: int, start: Floats | None = None) -> Runs:
     """Each unit's `KEPT`, with their curvature. The spare ones have no value."""
     assert density.priors
     units = np.arange(density.units)
-    found = density.search(units, seed, density.priors.centres[:, None].repeat(len(units), axis=1), None).optima
+    start = density.priors.centres if start is None else start
+    found = density.search(units, seed, start[:, None].repeat(len(units), axis=1), None).optima
     found = found if len(found) == KEPT * len(units) else distinct(density, found, len(units))
     lanes = np.flatnonzero(found.value < np.inf)
     if density.has_effects and len(lanes):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -11,15 +13,18 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
-from likelier.errors import DataError, ModelError, call, option
+from likelier.errors import DataError, ModelError, call, message_of, option
+from likelier.families.curve import Curve
 from likelier.fitting.inputs import generator
 from likelier.fitting.setup import NO_TRIALS, Setup
+from likelier.language.structure import Structure
 from likelier.optimize.objective import Runs
 from likelier.optimize.optima import KEPT
 from likelier.parallel import run_blocks
 from likelier.sampling.chains import CHAINS, Chains
 from likelier.sampling.diagnostics import mixing
 from likelier.sampling.effects import Members, members_of
+from likelier.sampling.function import FunctionTarget, with_runs_from_the_prior
 from likelier.sampling.hamiltonian import Hamiltonian, with_sites
 from likelier.sampling.importance import enriched, first_proposal, independent_chains
 from likelier.sampling.modes import Modes, modes_of, optima_of, unbounded_mass
@@ -94,19 +99,44 @@ def for_sampling(setup: Setup) -> Setup:
     return replace(setup, method="map", integration=None, search=True, is_unconstrained=True, whole=whole)
 
 
+def _refuse_curves(structure: Structure, headers: Sequence[str]) -> None:
+    if not all(isinstance(one.family, Curve) for one in structure.scored):
+        return
+    one = next(x for x in structure.outline.observations if not x.given)
+    taken = {*structure.roles.parameters, *structure.outline.definitions, *headers}
+    sd = next(name for i in itertools.count(1) if (name := "sd" + str(i) * (i > 1)) not in taken)
+    (text, begin, end), curve = one.place, one.model.place
+    raise ModelError(
+        "A curve has no likelihood to weigh against the priors. For the normal errors that least squares assumes, "
+        f'write "{text[begin : curve.start]}normal({curve.text}, {sd}){text[curve.end : end]}".'
+    )
+
+
+def require_sampleable(setup: Setup, purpose: str = "") -> None:
+    """For a `purpose`, the priors must be proper too."""
+    density = setup.density if setup.is_text or setup.is_unconstrained else for_sampling(setup).density
+    try:
+        require_priors(density, purpose)
+    except ModelError as error:
+        if setup.is_text:
+            raise
+        advice = "\nGive these lines to from_function as " + option("priors", of="from_function") + '"…".'
+        raise ModelError(message_of(error) + advice) from None
+
+
 def sample_setup(setup: Setup, count: int = DRAWS, executor: Any = None) -> Drawn:
     """`count` draws of each unit, or the next multiple of the chains. The setup's seed serves them too."""
     if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < FEWEST_DRAWS:
         raise ModelError(option("draws", count) + f" will not do. Give a whole number from {FEWEST_DRAWS}.")
-    if not setup.is_text:
-        raise ModelError("Sampling needs priors, and so a model in the language and not a Python function.")
+    if setup.is_text:
+        _refuse_curves(setup.structure, setup.table.names)
     setup = for_sampling(setup).starting_at(None)[0]
     density = setup.density
     if not density.trials.all():
         raise DataError(NO_TRIALS)
     if (density.lower > density.upper).any():
         raise DataError(density.why_invalid(0))
-    require_priors(density)
+    require_sampleable(setup)
     members = members_of(density)
     numbers = count * (size := density.size + len(members.effect))
     if density.size == 0:
@@ -141,7 +171,8 @@ def _block(setup: Setup, whole: Members, length: int, units: Ints) -> Results:
         log_mass=blank((count, 2)),
         is_unbounded=np.zeros((count, density.size), bool),
     )
-    optima = optima_of(density, setup.seed)
+    optima = optima_of(density, setup.seed, None if setup.is_text else setup.starting_at(None)[1])
+    optima = optima if setup.is_text else with_runs_from_the_prior(density, optima, rng)
     if len(own := np.flatnonzero(optima.value[::KEPT] < np.inf)):
         found.is_unbounded[own] = unbounded_mass(density, optima[KEPT * own]).T
     found.status[found.is_unbounded.any(axis=1)] = IMPROPER
@@ -164,6 +195,9 @@ def prepared(density: Density, members: Members, optima: Runs, rng: np.random.Ge
     """What any sampler needs: a density in coordinates that suit it, and where to begin."""
     target = Target.of(density, members)
     modes = modes_of(density, target.coordinates, optima, rng)
+    if not density.has_formula:
+        # Nothing tells where a function stops being finite.
+        return FunctionTarget.beside(target, density, modes), modes._replace(has_edges=True)
     if density.has_effects:
         target = with_sites(target.with_effects_near(*_effects_at(density, members, modes)), modes, rng)
     return target, modes

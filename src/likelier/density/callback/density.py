@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from operator import le
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,13 +19,14 @@ from likelier.density.callback.differences import LossAt, moved, rounding_of, sp
 from likelier.density.callback.edges import Lane, Spot
 from likelier.density.callback.jumps import jump_near, up_to_jump
 from likelier.density.callback.noise import Sharpness
+from likelier.density.callback.priors import FunctionPriors
 from likelier.density.callback.sliding import SURVEY, along_kinks, is_at_rest, met_by, under_penalty
 from likelier.errors import ModelError, listing, option
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
 from likelier.graph.rounding import EPSILON
 from likelier.kernel.routine import Workspace
 from likelier.model.function import Call, Caller, unavailable
-from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT
+from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood
 from likelier.model.sample import Sample
 from likelier.optimize.objective import Runs, layout
 from likelier.optimize.search import Mover, Search
@@ -44,14 +45,17 @@ _LARGEST = 1e200
 
 
 class Callback(Density):
-    """`rounding` is the function's relative error. `valid_start` is the unit and the point where it was measured."""
+    """`rounding` is the function's relative error. `valid_start` is the unit and the point where it was measured.
+
+    `loss_of` a unit is the objective, with the penalty of any `stated` priors. `plain_loss_of` it is without.
+    """
 
     score_error = 1e-5
     # During a search, what the runs of each unit have met.
     met: set[tuple[int, Sharpness]] | None = None
     valid_start: tuple[int, Sequence[float]] | None = None
 
-    def __init__(self, caller: Caller, sample: Sample) -> None:
+    def __init__(self, caller: Caller, sample: Sample, stated: FunctionPriors | None = None) -> None:
         """Nothing is learnt here from calls away from the start, which is left to `measured`."""
         function, self.caller, self.table = caller.function, caller, caller.table
         self.variables, self.symbols = function.variables, tuple(one.symbol for one in function.variables)
@@ -59,7 +63,9 @@ class Callback(Density):
             space_of(function, None, function.start, 1.0, len(sample.counts)),
             np.zeros(len(sample.counts), np.int64),
         )
-        self.rounding, self.has_slopes = 2 * EPSILON, True
+        self.rounding, self.has_slopes, self.stated = 2 * EPSILON, True, stated
+        if stated:
+            self.priors, self.counts_twins = stated.priors, stated.priors.is_unconstrained
         self._set_rows(sample)
         rows = sample.of_units(np.array([sample.counts.argmax()])).table_rows()
         with np.errstate(all="ignore"):
@@ -99,8 +105,11 @@ class Callback(Density):
         return next(((0, point) for point in points if self.loss_of(0)(point) < math.inf), None)
 
     @property
-    def likelihood(self) -> NoReturn:  # type: ignore[override]
-        raise unavailable("This")
+    def likelihood(self) -> Likelihood:  # type: ignore[override]
+        """The sampler reads the priors and their limits from this, which has nothing else."""
+        if not (self.stated and self.stated.priors.is_unconstrained):
+            raise unavailable("This")
+        return self.stated.likelihood
 
     def _set_rows(self, sample: Sample, parents: Ints | None = None) -> None:
         if self.caller.table is not self.table:
@@ -116,6 +125,7 @@ class Callback(Density):
         self.cost = calls * (_PER_CALL + _PER_ROW * len(sample) / len(sample.counts))
         self.call_of = lru_cache(_UNITS_KEPT)(self._call_of)
         self.loss_of = lru_cache(_UNITS_KEPT)(self._loss_of)
+        self.plain_loss_of = lru_cache(_UNITS_KEPT)(self._plain_loss_of) if self.stated else self.loss_of
 
     def up_to(self, order: int) -> Callback:
         other = copy.copy(self)
@@ -142,6 +152,10 @@ class Callback(Density):
         return joined
 
     def _loss_of(self, unit: int) -> LossAt:
+        loss = partial(_penalised, self.stated, self.plain_loss_of(unit)) if self.stated else self._plain_loss_of(unit)
+        return _remembering(loss) if self.valid_start and unit == self.valid_start[0] else loss
+
+    def _plain_loss_of(self, unit: int) -> LossAt:
         call, function, sample = self.call_of(unit), self.caller.function, self.sample
         lower, upper, add = function.lower, function.upper, np.add.reduce
         weights = sample.columns[WEIGHT][slice(*sample.bounds[unit : unit + 2])] if WEIGHT in sample.columns else None
@@ -156,7 +170,7 @@ class Callback(Density):
             # An infinite density is no more a value to compare than NaN is.
             return -float(total) if abs(total) < _LARGEST else math.inf
 
-        return _remembering(loss) if self.valid_start and unit == self.valid_start[0] else loss
+        return loss
 
     def row_logliks(self, unit: int, point: Sequence[float]) -> Floats:
         with np.errstate(all="ignore"):
@@ -227,7 +241,8 @@ class Callback(Density):
 
     def loss_at(self, points: Floats, units: Ints) -> Loss:
         with np.errstate(all="ignore"):
-            value = [self.loss_of(unit)(point) for unit, point in zip(units.tolist(), points.T.tolist(), strict=True)]
+            each = zip(units.tolist(), points.T.tolist(), strict=True)
+            value = [self.plain_loss_of(unit)(point) for unit, point in each]
         return Loss(np.array(value), self.noise[units], self)
 
     def why_invalid(self, unit: int, point: Floats | None = None) -> str:
@@ -352,7 +367,7 @@ class Callback(Density):
         points = np.hstack([start, start + 0.1 * (draws - start)]).T.tolist()
         with np.errstate(all="ignore"):
             for unit in units.tolist():
-                own, theirs = np.array([[x.loss_of(unit)(point) for point in points] for x in (self, other)])
+                own, theirs = np.array([[x.plain_loss_of(unit)(point) for point in points] for x in (self, other)])
                 gaps = (theirs - factor * own)[np.isfinite(own)]
                 allowed = (1e-9 + 100 * self.rounding) * (np.abs(own[np.isfinite(own)]) + self.trials[unit])
                 if len(gaps) and not np.ptp(gaps) <= allowed.max() + 10 * self.noise[unit]:
@@ -362,6 +377,11 @@ class Callback(Density):
 
 def _is_at_edge(lane: Lane, point: list[float]) -> bool:
     return lane.loss(point) == math.inf or bool(lane.blocked(point, lane.movable))
+
+
+def _penalised(stated: FunctionPriors, loss: LossAt, point: Sequence[float]) -> float:
+    penalty = stated.penalty(point)
+    return penalty + loss(point) if penalty < _LARGEST else math.inf
 
 
 def _remembering(loss: LossAt) -> LossAt:

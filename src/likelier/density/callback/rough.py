@@ -295,7 +295,8 @@ class Rough(Callback):
 
     def _redundant(self, unit: int, top: Floats) -> Flags | None:
         """The parameters of a ridge that the model has for any data. At ordinary values no bound cuts it short."""
-        if self.sample.counts[unit] < self.size:
+        # A prior can fix what the rows leave open.
+        if self.sample.counts[unit] < self.size or (self.priors and any(x.family for x in self.priors.margins)):
             return None
         draws = draw(self, np.array([unit]), len(_WAYS) - 1, np.random.default_rng(0), boldness=0.3)[:, 0].T
         points = top + np.array(_WAYS)[:, None] * (np.vstack([self.caller.function.start, draws]) - top)
@@ -315,5 +316,5 @@ class Rough(Callback):
         def parts(point: Sequence[float]) -> Floats:
             return np.array([np.sum(call(point)) for call in calls])
 
-        gaps = [parts(x).sum() + loss for x in points if (loss := self.loss_of(unit)(x)) < math.inf]
+        gaps = [parts(x).sum() + loss for x in points if (loss := self.plain_loss_of(unit)(x)) < math.inf]
         return parts if len(gaps) > 1 and np.ptp(gaps) < len(calls) * self.roughness else None
