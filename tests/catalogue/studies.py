@@ -37,6 +37,10 @@ def simulated(name):
     return model, lk.simulate(model, study.design, study.truth, seed=3)
 
 
+def indexed(name, values):
+    return {f"{name}[{level}]": value for level, value in enumerate(values, 1)}
+
+
 def counts(response, curve):
     return lambda d, p: stats.binom.logpmf(d[response], d.n, curve(d, p)).sum()
 
@@ -422,9 +426,10 @@ STUDIES["learning.diffusion"] = Study(
 def items(d, p):
     """As ltm's rasch.R and loglikltm.R compute it: intercepts and slopes on a fixed Gauss–Hermite rule."""
     answers = d.pivot(index="person", columns="item", values="correct")
-    b = np.array([vars(p)[f"b[{item}]"] for item in answers])
-    slopes = np.array([vars(p).get(f"a[{item}]") or p.sd for item in answers])
-    intercepts = -b if hasattr(p, "sd") else -slopes * b
+    if hasattr(p, "sd"):
+        slopes, intercepts = np.array([(p.sd, -vars(p)[f"b[{item}]"]) for item in answers]).T
+    else:
+        slopes, intercepts = np.array([(vars(p)[f"a[{item}]"], vars(p)[f"d[{item}]"]) for item in answers]).T
     nodes, weights = np.polynomial.hermite_e.hermegauss(101)
     logits = intercepts[:, None] + np.outer(slopes, nodes)
     patterns = (answers == 1).to_numpy() @ special.log_expit(logits)
@@ -434,13 +439,10 @@ def items(d, p):
 
 # Some answers are missing.
 ANSWERS = pd.DataFrame({"person": np.repeat(np.arange(600), 5), "item": [1, 2, 3, 4, 5] * 600}).drop(range(0, 600, 7))
-DIFFICULTIES = {f"b[{item}]": b for item, b in enumerate([-1.2, -0.6, 0.4, 0.7, 1.1], 1)}
-STUDIES["irt.rasch"] = Study(ANSWERS, {**DIFFICULTIES, "sd": 1.3}, items, error=1e-6)
+LEVELS = [-1.2, -0.6, 0.4, 0.7, 1.1]
+STUDIES["irt.rasch"] = Study(ANSWERS, indexed("b", LEVELS) | {"sd": 1.3}, items, error=1e-6)
 STUDIES["irt.two_parameter"] = Study(
-    ANSWERS,
-    {f"a[{item}]": a for item, a in enumerate([1.2, 1.6, 1.4, 1.0, 1.5], 1)} | DIFFICULTIES,
-    items,
-    error=1e-6,
+    ANSWERS, indexed("a", [1.2, 1.6, 1.4, 1.0, 1.5]) | indexed("d", LEVELS), items, error=1e-6
 )
 
 

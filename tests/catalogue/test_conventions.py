@@ -62,3 +62,13 @@ def test_an_observer_may_work_on_a_log_scale_with_motor_noise():
     fitted = lk.loglik(model, data, {"sd": 0.3, "prior_mean": 1, "sd_motor": 0.1})
     logs = stats.norm.logpdf(np.log(data["response"]), 0.64 * np.log(data["x"]) + 0.36, np.hypot(0.64 * 0.3, 0.1))
     assert fitted == pytest.approx(logs.sum())
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_an_item_keyed_in_reverse_ends_on_its_bound_unless_that_is_widened():
+    model, data = simulated("irt.two_parameter")
+    reverse = data.assign(correct=np.where(data["item"] == 2, 1 - data.correct, data.correct))
+    bounded, widened = lk.fit(model, reverse), lk.fit(f"{model}; a > -10", reverse)
+    assert (bounded.status, bounded.params["a[2]"]) == ("boundary", 0)
+    assert widened.loglik == pytest.approx(lk.fit(model, data).loglik, abs=1e-3)
+    assert widened.params["a[1]"] * widened.params["a[2]"] < 0
