@@ -466,3 +466,23 @@ STUDIES["perception.bayesian_observer"] = Study(
     pd.DataFrame({"x": RNG.uniform(0, 30, 600)}), {"sd": 4, "prior_mean": 12, "prior_sd": 6}, observer
 )
 STUDIES["perception.cue_combination"] = Study(CUES, {"sd1": 2, "sd2": 3.5}, fusion)
+
+
+def racing(d, p, spread=1e-3):
+    """As RDM.jl of SequentialSamplingModels.jl computes it, with starts in a narrow range about 0."""
+    t, ends, total = d.rt.to_numpy() - p.t0, p.B + np.array([[-spread], [spread]]) / 2, 0.0
+    for response in (1, 2):
+        v = vars(p)[f"v[{response}]"]
+        short, mirrored = (ends - v * t) / np.sqrt(t), (ends + v * t) / np.sqrt(t)
+        # Each is a primitive in the distance to the threshold.
+        density = v * Phi(short) - stats.norm.pdf(short) / np.sqrt(t)
+        ended = (np.exp(2 * v * ends) * Phi(-mirrored) - Phi(-short)) / (2 * v)
+        ended += np.sqrt(t) * (short * Phi(-short) - stats.norm.pdf(short))
+        density, ended = (np.diff(x, axis=0)[0] / spread for x in (density, ended))
+        total += np.log(np.where(d.response == response, density, 1 - ended)).sum()
+    return total
+
+
+STUDIES["rt.racing_diffusion"] = Study(
+    TRIALS, {"v[1]": 2.5, "v[2]": 1.3, "B": 1.2, "t0": 0.2}, racing, "levels response = [1, 2]", error=1e-6
+)

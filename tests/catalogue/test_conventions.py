@@ -72,3 +72,12 @@ def test_an_item_keyed_in_reverse_ends_on_its_bound_unless_that_is_widened():
     assert (bounded.status, bounded.params["a[2]"]) == ("boundary", 0)
     assert widened.loglik == pytest.approx(lk.fit(model, data).loglik, abs=1e-3)
     assert widened.params["a[1]"] * widened.params["a[2]"] < 0
+
+
+@pytest.mark.parametrize("labels", [(1, 0), (3, 2), ("left", "right")])
+def test_racing_responses_may_have_any_labels(labels):
+    model, data = simulated("rt.racing_diffusion")
+    truth = STUDIES["rt.racing_diffusion"].truth
+    relabelled = data.assign(response=np.take(labels, data.response - 1))
+    values = {f"v[{labels[0]}]": truth["v[1]"], f"v[{labels[1]}]": truth["v[2]"], "B": truth["B"], "t0": truth["t0"]}
+    assert lk.loglik("rt.racing_diffusion", relabelled, values) == pytest.approx(lk.loglik(model, data, truth))
