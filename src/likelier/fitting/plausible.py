@@ -112,7 +112,7 @@ class Plausible(Errors):
             error = np.sqrt(covariance[:, parameter, parameter])
             covariance[:, parameter] *= (width / np.where(error > 0, error, np.inf))[:, None]
             covariance[:, :, parameter], covariance[:, parameter, parameter] = covariance[:, parameter], width**2
-        self.is_known = covariance.diagonal(0, 1, 2) == 0
+        self.covariance, self.is_known = covariance, covariance.diagonal(0, 1, 2) == 0
         super().__init__(fitted, most, covariance)
 
     def steps_to(self, points: Floats, units: Ints) -> Floats:
@@ -120,23 +120,37 @@ class Plausible(Errors):
         moves = self.coordinates.inwards(points) - self.coordinates.point[:, units, None]
         return np.asarray(self.inverse[units] @ moves.swapaxes(0, 1))
 
+    def drawn(self, count: int, units: Ints) -> Floats:
+        """(parameters, units, count)."""
+        return self.moved(even_normals(self.axes.shape[2], count), units)
+
+    def medians(self, units: Ints) -> Floats:
+        return self.moved(np.zeros((self.axes.shape[2], 1)), units)[..., 0]
+
     def moved(self, steps: Floats, units: Ints) -> Floats:
-        """(parameters, units, draws), at steps of (axes, draws). Like an estimate, each stops at its bounds."""
-        density, moves = self.working.density, (self.axes[units] @ steps).swapaxes(0, 1)
-        coordinates = self.coordinates
-        points = coordinates.point[:, units, None] + moves
+        """(parameters, units, draws), at steps of (axes, draws)."""
+        return self.written(self.allowed(self.coordinates_at(steps, units), units), units)
+
+    def coordinates_at(self, steps: Floats, units: Ints) -> Floats:
+        moves = (self.axes[units] @ steps).swapaxes(0, 1)
+        points = self.coordinates.point[:, units, None] + moves
         for parameter, quantiles, widths in zip(self.skewed, self.quantiles, self.widths, strict=True):
             for own, move, unit in zip(points[parameter], moves[parameter], units, strict=True):
                 own[:] = np.interp(move, SCORES * widths[unit], quantiles[unit])
+        return np.asarray(points)
+
+    def allowed(self, points: Floats, units: Ints) -> Floats:
+        """From coordinates, (parameters, units, draws), to points of the working fit. Each stops at its bounds."""
+        density, coordinates = self.working.density, self.coordinates
         points = np.clip(points, coordinates.lower[:, units, None], coordinates.upper[:, units, None])
-        owners = units.repeat(steps.shape[1])
+        owners = units.repeat(points.shape[2])
         points = coordinates.outwards(points.reshape(len(points), len(owners)), owners).reshape(points.shape)
         # Correlations that are not possible together give way until they are.
         for block in factors_of(density.likelihood).blocks if density.has_effects else ():
             is_beside = ~np.eye(len(block), dtype=bool)
             least = np.linalg.eigvalsh(np.nan_to_num(np.moveaxis(points[block], (0, 1), (2, 3))) * is_beside)[..., 0]
             points[block[is_beside]] /= np.maximum(-1.001 * least, 1)
-        return self.written(points, units)
+        return points
 
 
 class EffectDraws:
@@ -149,7 +163,7 @@ class EffectDraws:
         assert errors.fitted.integrated
         self.errors, self.integrated = errors, errors.fitted.integrated
         self.density, self.posterior = self.integrated.density, self.integrated.posterior
-        self.medians = errors.moved(np.zeros((errors.axes.shape[2], 1)), self.integrated.units)[..., 0]
+        self.medians = errors.medians(self.integrated.units)
         effects = (~np.isnan(self.posterior.means)).sum()
         self.count = 2 * int(np.clip(_NUMBERS_KEPT // max(effects, 1), _FEWEST_DRAWS, _MOST_DRAWS) // 2)
 
@@ -178,6 +192,10 @@ class EffectDraws:
         sides = np.concatenate([np.ones((len(steps), 1, steps.shape[2])), steps.clip(0), (-steps).clip(0)], axis=1)
         own = np.take_along_axis(self._changes, groups[None, ..., None], 2)
         return np.asarray(own @ sides[0] if len(sides) == 1 else (own[..., None, :] @ sides)[..., 0, :])
+
+    def following(self, groups: Ints, count: int) -> Floats:
+        """The means and sds, (2, effects, rows, count), at the parameters that the errors give as `drawn`."""
+        return self.moments(groups, even_normals(self.errors.axes.shape[2], count)[None])
 
     def standard(self, groups: Ints) -> Floats:
         """(effects, rows, count), from (effects, rows) as `groups_at` gives. They have no meaning at -1."""

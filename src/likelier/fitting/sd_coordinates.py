@@ -25,17 +25,27 @@ _NEGLIGIBLE = 1e-6
 _MOST_STEPS = 200
 
 
+def sds_of(density: Hierarchical) -> list[Expr]:
+    """Each effect's sd, with any effect that it reads at its mean."""
+    hierarchy, laws = density.hierarchy, density.likelihood.structure.effects
+    written = {leaf: sd for one in laws for leaf, sd in zip(one.symbols, one.sds, strict=True)}
+    means = dict(zip(hierarchy.effects, hierarchy.means, strict=True))
+    return substitute([written[leaf] for leaf in hierarchy.effects], means)
+
+
 class SdCoordinates:
-    """The `places` hold sds instead of their parameters. Each of these sds `reads` some of those parameters.
+    """The `places` hold sds of the `effects` instead of their parameters. Each sd `reads` some of those parameters.
 
     `spreads` are the coordinates that are an sd, with the correlations that vanish with it. `point` and `covariance`
-    are the fit's, and `lower`, `upper` and `scale` the density's, in these coordinates.
+    are the fit's, and `lower`, `upper` and `scale` the density's, in these coordinates. A unit `has_trend` if its
+    groups' sds change in more ways than there are places, so that some lie between or beyond those of the coordinates.
     """
 
     @np.errstate(all="ignore")
     def __init__(self, fitted: Fitted) -> None:
         self.density = density = fitted.density
         self.places, self.reads = np.zeros(0, np.int64), list[Ints]()
+        self.has_trend, self.effects = np.zeros(density.units, bool), np.zeros(0, np.int64)
         self.spreads, self.point, self.covariance = dict(fitted.spreads), fitted.point, fitted.covariance
         self.lower, self.upper, self.scale = density.lower, density.upper, density.space.scale
         if isinstance(density, Hierarchical):
@@ -64,8 +74,7 @@ class SdCoordinates:
         """The groups whose sds differ the most, and so fix those of the others best."""
         hierarchy, position = density.hierarchy, {leaf: index for index, leaf in enumerate(density.symbols)}
         laws = {x: (one, i) for one in density.likelihood.structure.effects for i, x in enumerate(one.symbols)}
-        written = [one.sds[i] for one, i in map(laws.__getitem__, hierarchy.effects)]
-        sds = substitute(written, dict(zip(hierarchy.effects, hierarchy.means, strict=True)))
+        sds = sds_of(density)
         self._read = np.array([position[x] for x in symbols(sds) if x in position], np.int64)
         free = np.setdiff1d(self._read, [*density.pooled_positions, *density.spreads])
         if len(free) == 0:
@@ -78,13 +87,13 @@ class SdCoordinates:
         effects, groups = np.nonzero(owners[:, None] == grouping_of)
         self._leaves = [density.symbols[i] for i in self._read]
         self._roots = [[sd, *gradient(sd, self._leaves)] for sd in sds]
-        self._effects, self._rows, units = effects, firsts[groups], sample.unit_of_row[firsts[groups]]
+        self.effects, self._rows, units = effects, firsts[groups], sample.unit_of_row[firsts[groups]]
         tries = np.repeat(fitted.point[:, :, None], _TRIES, axis=2)
         tries[free] = draw(density, np.arange(density.units), _TRIES, np.random.default_rng(0))[free]
         self._start, slopes = fitted.point.copy(), []
         own = 1 + np.array([self._read.tolist().index(i) for i in free])
         for unit, points in enumerate(tries.swapaxes(0, 1)):
-            self._effects, self._rows = effects[units == unit], firsts[groups[units == unit]]
+            self.effects, self._rows = effects[units == unit], firsts[groups[units == unit]]
             jets = self._jets(points)
             sizes = np.where(np.reshape(jets[:, own].any(axis=(1, 2)), (-1, 1)), np.log(jets[:, 0]), 0.0)
             is_valid = np.isfinite(sizes).all(axis=0) & np.isfinite(jets[:, own]).all(axis=(0, 1))
@@ -103,20 +112,22 @@ class SdCoordinates:
         rank = int((np.abs(triangle.diagonal()) > _NEGLIGIBLE).sum())
         chosen = np.sort(qr(basis[:, :rank].T, mode="r", pivoting=True)[1][:rank])
         by_unit, kept = np.argsort(units, kind="stable")[chosen], np.sort(order[:rank])
-        self._effects, self._rows = effects[by_unit], firsts[groups[by_unit]]
+        self.effects, self._rows = effects[by_unit], firsts[groups[by_unit]]
         self.places, self._own = free[kept], own[kept]
         self.reads = [self.places[x != 0] for x in among[np.ix_(chosen, kept)]]
+        ways = (np.round(x[x.any(axis=1)] / np.abs(among).max(axis=0).clip(1e-300) / _NEGLIGIBLE) for x in slopes)
+        self.has_trend = np.array([len(np.unique(x, axis=0)) > rank for x in ways])
         self._ordinary_sds = np.abs(self._jets(self._start)[:, 0])
-        for place, effect in zip(self.places.tolist(), self._effects, strict=True):
+        for place, effect in zip(self.places.tolist(), self.effects, strict=True):
             together, index = laws[hierarchy.effects[effect]]
             pairs = zip(together.correlations, *np.tril_indices(len(together.symbols), -1), strict=True)
             self.spreads[place] = [position[x] for x, *pair in pairs if index in pair and x in position]
 
     def _jets(self, points: Floats) -> Floats:
         """(sds, 1 + parameters read, lanes): each sd and its slopes."""
-        found = np.empty((len(self._effects), 1 + len(self._read), points.shape[1]))
-        for effect in np.unique(self._effects):
-            evaluate, own = evaluator(tuple(self._roots[effect])), self._effects == effect
+        found = np.empty((len(self.effects), 1 + len(self._read), points.shape[1]))
+        for effect in np.unique(self.effects):
+            evaluate, own = evaluator(tuple(self._roots[effect])), self.effects == effect
             columns = self.density.sample.given(evaluate.symbols, {}, self._rows[own])
             given: dict[Expr, Floats] = {leaf: x[:, None] for leaf, x in columns.items()}
             for index, x in enumerate(evaluate(given | dict(zip(self._leaves, points[self._read], strict=True)))):

@@ -22,7 +22,7 @@ from likelier.families.base import Family
 from likelier.families.normal import Normal
 from likelier.families.wrapping import Coarsened
 from likelier.fitting.inputs import generator
-from likelier.fitting.plausible import MOST_AXES, EffectDraws, Plausible, even_normals
+from likelier.fitting.plausible import MOST_AXES
 from likelier.fitting.prediction import PREDICTED_FOR, Placed, blanked, checked_effects, open_rows, to_draw_from
 from likelier.fitting.refit import starts_of
 from likelier.graph.expr import INFINITY, NAN, ONE, ZERO, Expr, all_of, is_blank, where
@@ -31,6 +31,7 @@ from likelier.graph.walk import substitute, symbols
 from likelier.inference.bands import student_ends
 from likelier.inference.bootstrap import Plan, Refitted, can_simulate, percentile_ends, quantiles
 from likelier.inference.influence import refit_costs
+from likelier.inference.joint import Joint, effect_draws, plausible
 from likelier.language.structure import Observation
 from likelier.model.hierarchy import hierarchy_of
 from likelier.model.population import without_groups
@@ -124,22 +125,21 @@ class _Simulation:
         plain = without_groups(self.structure, placed.design.table, placed.unit_of_row, "typical") if effects else None
         self.design, self.states = plain or placed.design, placed.design.states
         self.rng, self.is_typical, sample = generator(seed), effects == "typical", self.design.sample
-        self.errors = Plausible(self.fitted, level, MOST_AXES if effects == "group" else None)
-        self.draws = EffectDraws(self.errors) if effects == "group" else None
+        self.errors = plausible(self.fitted, level, MOST_AXES if effects == "group" else None)
+        self.draws = effect_draws(self.errors) if effects == "group" else None
         self.effects = hierarchy_of(self.structure).effects if effects else ()
         self.unit_of_row, self.groups = placed.units[sample.unit_of_row], np.full((len(self.effects), len(sample)), -1)
         if self.draws:
             self.groups = self.draws.groups_at(self.design.table, placed.unit_of_row)[:, sample.table_rows()]
         self.estimates = to_draw_from(self.fitted, np.arange(self.fitted.density.units))
-        self.steps = even_normals(self.errors.axes.shape[2], _REFITS)
         self.method, self.drawn, self.invalid = "wald" if self.refits is None else "bootstrap", 0, 0
 
     @cached_property
     def refits(self) -> Floats | None:
         """(parameters, the fit's units, refits) of the working fit, with any residual sd last. NaN where one failed."""
         working, units = self.errors.working, self.placed.units
-        # Shrunken estimates vary less than the parameters are in doubt.
-        if working.has_priors:
+        # Shrunken estimates vary less than the parameters are in doubt, and so do those from a trend that ends near 0.
+        if working.has_priors or isinstance(self.errors, Joint):
             return None
         if self.errors.axes.shape[2] < len(working.point) or _REFITS * refit_costs(working)[units].sum() > _AFFORDABLE:
             return None
@@ -228,9 +228,9 @@ class _Simulation:
         units, which = np.unique(self.unit_of_row[rows], return_inverse=True)
         which, size, errors = which if len(units) > 1 else which[:1], len(self.fitted.point), self.errors
         points = np.array([x[units, None] for x in self.estimates.values()]).reshape(-1, len(units), 1)
-        steps = self.steps[None]
+        steps = np.zeros((1, errors.axes.shape[2], 1))
         if varies and self.refits is None:
-            points = np.vstack([errors.moved(self.steps, units), points[size:].repeat(_REFITS, axis=2)])
+            points = np.vstack([errors.drawn(_REFITS, units), points[size:].repeat(_REFITS, axis=2)])
         elif varies and self.refits is not None:
             own = self.refits[:, units]
             steps = errors.steps_to(own[:size], units)[which]
@@ -241,7 +241,9 @@ class _Simulation:
             given |= {leaf: self.rng.standard_normal(shape) * (not self.is_typical) for leaf in leaves}
         if self.draws and is_known.any():
             groups, picks = self.groups[:, rows], self.rng.integers(self.draws.count, size=(_REFITS, each))
-            standard, (means, sds) = self.draws.standard(groups), self.draws.moments(groups, steps * varies)[..., None]
+            is_drawn = varies and self.refits is None
+            moments = self.draws.following(groups, _REFITS) if is_drawn else self.draws.moments(groups, steps)
+            standard, (means, sds) = self.draws.standard(groups), moments[..., None]
             for index in np.flatnonzero(is_known):
                 given[self.effects[index]] = means[index] + sds[index] * standard[index][:, picks]
         return given

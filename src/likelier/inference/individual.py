@@ -11,13 +11,14 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.fitting.estimable import has_ridge
 from likelier.fitting.fitted import Fitted
-from likelier.fitting.plausible import MOST_AXES, EffectDraws, Plausible, even_normals
+from likelier.fitting.plausible import MOST_AXES, EffectDraws
 from likelier.fitting.prediction import Placed, placed_on, placed_with, predicted
 from likelier.graph.expr import BY_ROW, Expr, constant
 from likelier.graph.walk import substitute, symbols
 from likelier.inference.bootstrap import percentile_ends
 from likelier.inference.calibration import Aim
 from likelier.inference.defaults import quantity_intervals
+from likelier.inference.joint import Joint, effect_draws, plausible
 from likelier.inference.profile import MOST_INVOLVED, wald_quantity
 from likelier.inference.quantities import Quantity
 from likelier.language.responses import sources
@@ -45,7 +46,7 @@ class Individual(NamedTuple):
 
 def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str, Individual]:
     placed, each = placed_with(placed_on(fitted, None), texts)
-    draws = EffectDraws(Plausible(fitted, level, MOST_AXES)) if fitted.integrated else None
+    draws = effect_draws(plausible(fitted, level, MOST_AXES)) if fitted.integrated else None
     wanted = {name: one for slots in each for name, one in slots.items()}
     cases = {name: cases_of(placed, name, one) for name, one in wanted.items()}
     found: dict[str, Individual] = {}
@@ -62,8 +63,11 @@ def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str,
         if has_ridge(fitted).any():
             there = predicted(placed, None, [*roots.values()])
             for name, (x, method) in results.items():
-                # A profile follows the ridge, and so its ends stand.
-                x[: 1 if method == "profile" else 4, np.isnan(there[roots[name]][own])] = np.nan
+                # A profile follows the ridge, as joint draws may, and so its ends stand.
+                is_open, stands = np.isnan(there[roots[name]][own]), np.full(len(own), method == "profile")
+                if draws and name in drawn and isinstance(draws.errors, Joint):
+                    stands = draws.errors.follows_ridges(roots[name])[placed.unit_of_row[own]]
+                x[0, is_open] = x[1:, is_open & ~stands] = np.nan
         own = own if placed.rows is None else placed.rows[own]
         found |= {name: Individual(keys, own, *result) for name, result in results.items()}
     return {name: found[name] for name in wanted}
@@ -121,18 +125,16 @@ def _given_the_data(placed: Placed, draws: EffectDraws, roots: Sequence[Expr], r
     sample, density, evaluate = placed.design.sample, placed.fitted.density, evaluator(tuple(roots))
     own, effects = sample.table_rows(rows), hierarchy_of(placed.design.structure).effects
     groups = draws.groups_at(placed.design.table, placed.unit_of_row)[:, own]
-    steps = even_normals(draws.errors.axes.shape[2], draws.count)
     found = np.empty((len(roots), 4, len(rows)))
     size = max(1, _NUMBERS_AT_ONCE // (draws.count * max(len(effects), len(evaluate.symbols))))
     for block in (slice(begin, begin + size) for begin in range(0, len(rows), size)):
         units, which = np.unique(placed.unit_of_row[own[block]], return_inverse=True)
         which = which if len(units) > 1 else which[:1]
         standard = draws.standard(groups[:, block])
-        fixed, moving = (
-            means + sds * standard for means, sds in (draws.moments(groups[:, block], x) for x in (None, steps[None]))
-        )
+        both = draws.moments(groups[:, block]), draws.following(groups[:, block], draws.count)
+        fixed, moving = (means + sds * standard for means, sds in both)
         columns = {leaf: x[:, None] for leaf, x in sample.given(evaluate.symbols, {}, rows[block]).items()}
-        cases = ((placed.fitted.point[:, units, None], fixed), (draws.errors.moved(steps, units), moving))
+        cases = ((placed.fitted.point[:, units, None], fixed), (draws.errors.drawn(draws.count, units), moving))
         at_estimates, varied = (
             evaluate(columns | density.parameter_values(points[:, which]) | dict(zip(effects, x, strict=True)))
             for points, x in cases
