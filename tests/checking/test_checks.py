@@ -240,9 +240,9 @@ def test_a_column_that_only_the_responses_can_have_set_is_refused(computed, what
 
 
 @pytest.mark.parametrize("by", ["fast", "log_rt", "pace"])
-def test_a_column_that_a_response_alone_fixes_is_warned_of(computed, by):
-    with pytest.warns(lk.FitWarning, match=f"{by} follows exactly from rt"):
-        assert "the band is wrong" in computed.check("choice", by, n=20).notes[-1]
+def test_a_column_that_a_response_alone_fixes_is_refused(computed, by):
+    with pytest.raises(lk.ModelError, match=f"{by} follows exactly from rt(.|\n)*rt < 0.4"):
+        computed.check("choice", by, n=20)
 
 
 def test_a_design_column_that_the_model_omits_is_checked_and_named(computed):
@@ -255,11 +255,16 @@ def test_a_design_column_that_the_model_omits_is_checked_and_named(computed):
 
 @pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 @pytest.mark.parametrize("slips", [0, 0.02, 0.2])
-def test_no_effect_is_too_strong_to_be_checked(slips):
+def test_a_strong_effect_is_checked_and_one_without_exception_is_named(slips):
     rng, (subject, trial) = np.random.default_rng(0), np.divmod(np.arange(400), 100)
     cond = trial // 25 % 2
     table = {"subject": subject, "trial": trial, "cond": cond, "y": cond ^ (rng.random(400) < slips)}
     table["size"] = np.rint(100 * subject + 5 * trial + 10 * slips * rng.normal(size=400))
     fit = lk.fit("y ~ bernoulli(p[subject]); size ~ normal(m[subject], s)", table)
-    assert (fit.check("y", "cond", n=99).table["p"] < 0.05).all()
+    if slips:
+        assert (fit.check("y", "cond", n=99).table["p"] < 0.05).all()
+    else:
+        with pytest.raises(lk.ModelError, match="fixed beforehand, its effect drowns all noise: put it in the model"):
+            fit.check("y", "cond", n=99)
+        assert (lk.fit("y ~ bernoulli(p[cond])", table).check("y", "cond", n=99).table["p"] > 0.9).all()
     assert fit.check("size", "trial", n=99).table["p"][0] < 0.05
