@@ -97,6 +97,14 @@ def test_beyond_the_budget_the_most_influential_rows_are_refitted(crossed, monke
     assert found.loc[worst[0]].iloc[:5].tolist() == pytest.approx(by_hand(fit, without), abs=1e-3)
 
 
+def test_a_group_too_costly_to_refit_takes_its_share_of_the_curvature(line, monkeypatch):
+    monkeypatch.setattr(influence, "_AFFORDABLE", 0)
+    group, y = np.repeat([0, 1, 2], [2, 4, 6]), line["y"].to_numpy()
+    found = lk.fit("y ~ normal(m, 1)", {"group": group, "y": y}).influence("group")
+    assert set(found["method"]) == {"one-step"}
+    np.testing.assert_allclose(found["m"], [(y.mean() - y[group != i].mean()) * 12**0.5 for i in range(3)], atol=1e-6)
+
+
 def test_one_step_for_independent_groups_is_the_sandwich(crossed):
     fit = lk.fit("y ~ normal(a + b*x + u[subject], s); u[subject] ~ normal(0, su)", crossed[1])
     found = fit.influence("subject", method="one-step").iloc[:, :4] * pd.Series(fit.se)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints, ranges
+from likelier.arrays import Floats, Ints, ranges, sums_by
 from likelier.density.base import Cases, Density
 from likelier.errors import DataError, option
 from likelier.fitting.fitted import Fitted
@@ -85,6 +85,11 @@ def influential(fitted: Fitted, column: str | None, method: str, seed: int, exec
     shifts, status, order = np.empty((density.size, len(chosen))), np.full(len(chosen), -1), np.arange(len(chosen))
     if method == "one-step" or (method == "auto" and (costs.sum() > _AFFORDABLE or density.scatter)):
         shifts = _one_step(working, cases, column, chosen, units)
+        if method == "auto":
+            # A case also takes its share of the curvature with it, which among few groups is no small one.
+            sizes = sums_by(cases.of_row, _weights_lost(density, cases))[chosen]
+            with np.errstate(all="ignore"):
+                shifts /= 1 - sizes / sums_by(density.sample.unit_of_row, density.weights)[units]
         cook = np.nan_to_num(_cook(working, shifts, units), nan=np.inf)
         # A refit shows nothing where there is no standard error at all, or where the change is less than its scatter.
         is_worth = ((~np.isnan(working.covariance.diagonal(0, 1, 2))).sum(axis=1)[units] > 0) & (method == "auto")
@@ -136,11 +141,16 @@ def _affordable(cases: Ints, cook: Floats, costs: Floats) -> Ints:
     return np.sort(order[np.cumsum(costs[order]) < _AFFORDABLE])
 
 
+def _weights_lost(density: Density, cases: Cases) -> Floats:
+    """By row, if its case is left out. A row that stands for several loses one of them."""
+    return density.weights if cases.copies is None else np.fmin(density.weights, 1)
+
+
 def _without(density: Density, cases: Cases, left: Ints, parents: Ints) -> Density:
-    """Each of these units without one case. A row that stands for several loses one of them."""
+    """Each of these units without one case."""
     sample = density.sample
     rows = ranges(sample.bounds[parents], sample.counts[parents])
-    weights = density.weights[rows] if cases.copies is None else np.fmin(density.weights[rows], 1)
+    weights = _weights_lost(density, cases)[rows]
     return without_rows(density, parents, weights * (cases.of_row[rows] == left.repeat(sample.counts[parents])))
 
 
