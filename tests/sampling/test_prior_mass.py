@@ -95,3 +95,79 @@ def test_a_limit_through_a_function(limit, holds):
     posterior = lk.sample(text, {"t": t, "y": y})
     assert_evidence(posterior, math.log(weights.mean()))
     assert posterior.draws["a"].mean() == pytest.approx(np.average(a, weights=weights), abs=0.08)
+
+
+def cut_normal(likelihood, low, high, centre=0.5):
+    """The log evidence under normal(centre, 1), cut to this range."""
+    prior = stats.truncnorm(low - centre, high - centre, centre)
+    return log_integral(lambda x: likelihood(x).prod() * prior.pdf(x), max(low, -9), min(high, 9))
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        "a*t",
+        "t*a/2 + t*a/2",
+        "exp(log(a) + log(t))",
+        "sqrt(a)^2*t",
+        "where(t > 2, a*t, sqrt(a)^2*t)",
+        "log(exp(a*t))",
+        "a*t*exp(u[g]); u[g] ~ normal(0, 0.001)",
+        "exp(log(a*t) + u[g]); u[g] ~ normal(0, 0.001)",
+        "q*t; state q = a; next q = q + 0*y",
+    ],
+)
+def test_spellings_of_a_rate_that_must_not_be_negative(mean):
+    data = {"t": np.array([1, 2, 3, 0.5]), "y": [0, 1, 2, 0], "g": [1, 1, 2, 2]}
+    rate, *rest = mean.split(";")
+    text = ";".join([f"y ~ poisson({rate})", *rest, "prior a ~ normal(0.5, 1)"])
+    assert_evidence(lk.sample(text, data), cut_normal(lambda a: stats.poisson.pmf(data["y"], a * data["t"]), 0, np.inf))
+
+
+@pytest.mark.parametrize("mean", ["sqrt(a)", "a^0.5", "exp(log(a)/2)", "where(t > 0, sqrt(a), sqrt(a*t^2))"])
+def test_a_model_is_not_valid_where_it_has_no_value(mean):
+    data = {"t": [1, -1, 1], "y": [0.3, 1.2, 0.1]}
+    expected = cut_normal(lambda a: stats.norm.pdf(data["y"], np.sqrt(a)), 0, np.inf)
+    assert_evidence(lk.sample(f"y ~ normal({mean}, 1); prior a ~ normal(0.5, 1)", data), expected)
+
+
+def test_a_factor_of_zero_frees_its_row():
+    x, t, y = np.array([1, 2, 10]), np.array([1, 1, 0]), [1, 0, 0]
+    expected = cut_normal(lambda a: stats.poisson.pmf(y, (1 + a * x) * t), -0.5, np.inf)
+    text = "y ~ poisson((1 + a*x)*t); prior a ~ normal(0.5, 1)"
+    assert_evidence(lk.sample(text, {"x": x, "t": t, "y": y}), expected)
+
+
+@pytest.mark.parametrize("items", [3, 17])
+@pytest.mark.parametrize(
+    "state",
+    ["state q[item] = q0; next q[item] = (q[item] + y)/2; p = q[item]", "state p = q0; next p = (p + y)/2; reset item"],
+)
+def test_the_first_value_of_every_slot_cuts_the_prior(state, items):
+    """Only the last item's first row sets the limit at 0.8. Its second row sets one that a response enters."""
+    item, y = np.r_[:items, items - 1], np.r_[np.arange(items) % 2, 1]
+    x = np.r_[np.zeros(items - 1), 0.2, -0.15]
+
+    def likelihood(q0):
+        return np.nan_to_num(stats.bernoulli.pmf(y, np.r_[[q0] * items, (q0 + y[-2]) / 2] + x))
+
+    text = f"{state}; y ~ bernoulli(p + x); prior q0 ~ normal(0.5, 1)"
+    assert_evidence(lk.sample(text, {"item": item, "x": x, "y": y}), cut_normal(likelihood, 0, 0.8))
+
+
+@pytest.mark.parametrize("options", [3, 17])
+def test_a_response_that_chooses_the_slot_enters_them_all(options):
+    """The second row needs q0 + 0.5 < 1 only because the first response left its slot alone."""
+    data = {"item": [1, 2, 1], "y": [1, 0, 1], "x": [0, 0.5, 0]}
+    text = f"levels item = {[*range(1, options + 1)]}; state q[item] = q0; next q[2 - y] = 0.25"
+    text += "; y ~ bernoulli(q[item] + x); prior q0 ~ normal(0.5, 1)"
+    expected = cut_normal(lambda q0: np.array([q0, max(0.5 - q0, 0), 0.25]), 0, 1)
+    assert_evidence(lk.sample(text, data), expected)
+
+
+@pytest.mark.parametrize("rate", ["a[g]", "a[g]*t"])
+def test_a_limit_under_a_condition_cuts_only_the_levels_that_meet_it(rate):
+    text = f"y ~ poisson({rate}) if g == 1; y ~ normal(a[g], 1) if g == 2; prior a ~ normal(0.5, 1)"
+    expected = cut_normal(lambda a: stats.poisson.pmf([1, 2], a), 0, np.inf)
+    expected += cut_normal(lambda a: stats.norm.pdf([-1, -2], a), -np.inf, np.inf)
+    assert_evidence(lk.sample(text, {"g": [1, 1, 2, 2], "t": [1, 1, 1, 2], "y": [1, 2, -1, -2]}), expected)

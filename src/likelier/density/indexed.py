@@ -124,10 +124,6 @@ class Indexed(Separable, Symbolic):
         self.trials, self.noise = (np.add.reduceat(x, first) for x in (cells.trials, cells.noise))
         slot_of = np.zeros(self.size + 1, np.int64)
         slot_of[members.parameter] = np.arange(len(members.parameter))[:, None]
-        if cells.priors:
-            # A level without rows has the range that the model gives every level.
-            ends = cells.priors.bounds[:, slot_of[:-1], None]
-            self.lower, self.upper = np.maximum(self.lower, ends[0]), np.minimum(self.upper, ends[1])
         self.space = cells.space.of_units(first).of_parameters(slot_of[:-1])
         for name in ("scale", "origin"):
             whole, own = getattr(self.space, name), getattr(cells.space, name)

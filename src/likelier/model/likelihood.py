@@ -12,7 +12,7 @@ from likelier.errors import ModelError, option
 from likelier.families.base import Limit, Requirement
 from likelier.families.curve import Curve
 from likelier.graph.blanks import each_needs_blank, or_blank
-from likelier.graph.elementary import exp, log1p, power, sqrt, square
+from likelier.graph.elementary import exp, log1p, plain_log, power, sqrt, square
 from likelier.graph.expr import (
     ADD,
     BY_ROW,
@@ -35,11 +35,12 @@ from likelier.graph.expr import (
     where,
 )
 from likelier.graph.intervals import UNIT
-from likelier.graph.lookup import cases, is_among, is_choice, pick, store, stores
+from likelier.graph.lookup import is_among, is_choice, pick, store, stores
 from likelier.graph.scan import State, reached
 from likelier.graph.walk import in_order, symbols
 from likelier.language.responses import recorded_in
 from likelier.language.structure import Observation, Structure
+from likelier.model.limits import by_level, plain
 from likelier.special.stable import tight_range
 
 WEIGHT = symbol("the weight", BY_ROW, (0.0, float("inf")))
@@ -154,27 +155,47 @@ class Likelihood:
         used |= set(symbols(x for state in self.structure.states for x in state))
         return tuple(p for p in self.structure.parameters if p in used or not self.squares)
 
+    def _limits_of(self, one: Observation) -> list[Limit]:
+        own = (*one.family.limits(one.response), *_domains(one.family.arguments()))
+        return [replace(limit, applies=limit.applies & self.scores(one)) for limit in own]
+
     @cached_property
-    def _all_limits(self) -> list[Limit]:
-        stated = [
-            replace(limit, applies=limit.applies & self.scores(one))
-            for one in self.observations
-            for limit in (*one.family.limits(one.response), *_domains(one.family.arguments()))
-        ]
+    def _restrictions(self) -> list[Limit]:
         known = {*self.parameters, *(state.symbol for state in self.structure.states)}
         known |= {leaf for effects in self.structure.effects for leaf in effects.symbols}
         scored = any_of(map(self.scores, self.observations))
-        stated += [
+        return [
             replace(limit, applies=scored) if (limit.low - limit.high).varies & BY_ROW else limit
             for limit in self.structure.restrictions
             if all(leaf in known for leaf in symbols([limit.low, limit.high]) if leaf.has_parameters)
         ]
+
+    @cached_property
+    def _all_limits(self) -> list[Limit]:
+        stated, is_big = chain(*map(self._limits_of, self.observations), self._restrictions), self.structure.big_index
         # A big index's limits are kept by the model of one level.
-        whole = [self.structure.big_index is not None and pick in (x.low.op, x.high.op) for x in stated]
-        parts = (
-            part for limit, kept in zip(stated, whole, strict=True) for part in ([limit] if kept else _by_level(limit))
+        parts = ([x] if is_big and pick in (x.low.op, x.high.op) else by_level(x) for x in stated)
+        return [part for part in chain(*parts) if part.applies is not ZERO]
+
+    @cached_property
+    def plain_limits(self) -> dict[Expr, list[Limit]]:
+        """All that bounds the parameters, in its plainest terms, by the `if` of the observations that bring it.
+
+        Priors are cut to these. The solver keeps to the limits as written, for which the families supply barriers.
+        """
+        # What an update makes of a sequence's last row is never used.
+        of_states = (
+            x for x in _to_have_values([x for one in self.states for x in one[1:]]) if not x.high.varies & BY_ROW
         )
-        return [part for part in parts if part.applies is not ZERO]
+        stated = {ONE: [*self._restrictions, *of_states]}
+        stated[ONE] += [x for one in self._restrictions for x in _to_have_values([one.low, one.high], one.applies)]
+        for one in self.observations:
+            own = stated.setdefault(one.applies, [])
+            own += [*self._limits_of(one), *_to_have_values(one.family.arguments(), self.scores(one))]
+        return {
+            condition: [*filter(_is_open, dict.fromkeys(chain(*map(plain, filter(_is_open, own)))))]
+            for condition, own in stated.items()
+        }
 
     @cached_property
     def boxes(self) -> list[Box]:
@@ -190,12 +211,7 @@ class Likelihood:
     def limits(self) -> list[Limit]:
         """The limits on parameters that neither a bound nor the ranges of their terms secure."""
         boxed = {id(box.limit) for box in self.boxes}
-        return [
-            limit
-            for limit in dict.fromkeys(limit for limit in self._all_limits if id(limit) not in boxed)
-            if (limit.low.has_parameters or limit.high.has_parameters)
-            and tight_range(limit.low)[1] > tight_range(limit.high)[0]
-        ]
+        return [*filter(_is_open, dict.fromkeys(limit for limit in self._all_limits if id(limit) not in boxed))]
 
     @cached_property
     def requirements(self) -> list[Requirement]:
@@ -237,8 +253,20 @@ def all_resting(states: Sequence[State], blanks: frozenset[Expr]) -> list[State]
     ]
 
 
+def _is_open(limit: Limit) -> bool:
+    """Whether some values of the parameters may break it."""
+    low, high = limit.low, limit.high
+    has_parameters = low.has_parameters or high.has_parameters
+    return has_parameters and limit.applies is not ZERO and tight_range(low)[1] > tight_range(high)[0]
+
+
 def _holds(limit: Limit) -> Expr:
     return limit.low <= (signed_like(limit.high) if limit.low is ZERO else limit.high)
+
+
+def _domains(roots: Sequence[Expr]) -> Iterator[Limit]:
+    """A root or fractional power of a sum has a value right up to where the sum is 0, so a maximum can lie there."""
+    return (Limit(ZERO, base, UNDER_A_ROOT, is_cusp=True) for base in radicands(roots) if base.op in (ADD, SUB))
 
 
 def signed_like(x: Expr) -> Expr:
@@ -250,14 +278,13 @@ def signed_like(x: Expr) -> Expr:
     return -signed_like(x.args[0]) if x.op is NEG else ONE if x.low > 0 else x
 
 
-def _domains(roots: Sequence[Expr]) -> Iterator[Limit]:
-    """A root or fractional power of a sum has a value right up to where the sum is 0, so a maximum can lie there."""
-    return (Limit(ZERO, base, UNDER_A_ROOT, is_cusp=True) for base in radicands(roots) if base.op in (ADD, SUB))
+def _always_needed(roots: Sequence[Expr]) -> list[Expr]:
+    return in_order(roots, lambda node: node.has_parameters and not is_choice(node) and node.op is not gate)
 
 
 def radicands(roots: Sequence[Expr]) -> Iterator[Expr]:
     """What stands under a root or a fractional power, and could be negative."""
-    for node in in_order(roots, lambda node: node.has_parameters and not is_choice(node) and node.op is not gate):
+    for node in _always_needed(roots):
         if node.op is exp and (product := node.args[0].args[0] if node.args[0].op is NEG else node.args[0]).op is MUL:
             bases = [1 + factor.args[0] for factor in product.args if factor.op is log1p]
         else:
@@ -266,30 +293,11 @@ def radicands(roots: Sequence[Expr]) -> Iterator[Expr]:
         yield from (base for base in bases if base.has_parameters and base.low < 0)
 
 
-def _by_level(limit: Limit) -> Iterator[Limit]:
-    """A limit on an indexed parameter, as one limit for each level."""
-    low, high = limit.low, limit.high
-    if all(x.args and x.has_parameters and _is_lookup(x) for x in (low, high)) and _share_a_key(low, high):
-        # By one key, a level meets only its own.
-        for (rows, below), (_, above) in reversed([*zip(cases(low), cases(high), strict=True)]):
-            yield from _by_level(replace(limit, applies=limit.applies & rows, low=below, high=above))
-        return
-    for side in ("low", "high"):
-        x: Expr = getattr(limit, side)
-        if x.args and x.has_parameters and _is_lookup(x):
-            for rows, level in reversed(cases(x)):
-                low, high = (level, limit.high) if side == "low" else (limit.low, level)
-                yield from _by_level(replace(limit, applies=limit.applies & rows, low=low, high=high))
-            return
-    yield limit
-
-
-def _share_a_key(first: Expr, second: Expr) -> bool:
-    return first.op is second.op and first.args[0] is second.args[0] and len(first.args) == len(second.args)
-
-
-def _is_lookup(x: Expr) -> bool:
-    return not x.args or (is_choice(x) and not x.args[0].has_parameters and all(map(_is_lookup, x.args[1:])))
+def _to_have_values(roots: Sequence[Expr], applies: Expr = ONE) -> list[Limit]:
+    """What the roots' logarithms, roots and powers need in order to have a value."""
+    logged = (x.args[0] + (x.op is log1p) for x in _always_needed(roots) if x.op in (plain_log, log1p))
+    rule = "what stands under a logarithm, root or power must not be negative"
+    return [Limit(ZERO, base, rule, applies=applies) for base in (*radicands(roots), *logged)]
 
 
 likelihood_of = lru_cache(maxsize=128)(Likelihood)

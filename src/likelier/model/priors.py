@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
 from likelier.arrays import Flags, Floats
-from likelier.families.base import Family
+from likelier.families.base import Family, Limit
 from likelier.families.truncated import Truncated
 from likelier.graph.derivatives import differentiate, gradient
 from likelier.graph.elementary import plain_log
-from likelier.graph.expr import BY_INPUT, BY_PARAMETER, ZERO, Expr, constant, gate, symbol, total
+from likelier.graph.expr import BY_INPUT, BY_PARAMETER, ONE, ZERO, Expr, constant, gate, symbol, total
 from likelier.graph.intervals import TINY
-from likelier.graph.walk import Evaluator, evaluate, symbols
+from likelier.graph.scan import reached
+from likelier.graph.walk import Evaluator, evaluate, in_order, substitute, symbols
 from likelier.language.scope import label
 from likelier.language.structure import Prior, Structure, Variable
 from likelier.language.syntax import Titled, bounded_name
 from likelier.model.likelihood import Likelihood
+from likelier.model.limits import levels_of
 
 _VALUE = symbol("the value of a parameter", BY_PARAMETER)
 _TYPICAL = 101
@@ -176,24 +179,52 @@ class Priors:
 
 
 def _ranges(likelihood: Likelihood) -> list[list[float]]:
-    """With what straight limits among the parameters imply, as w1 + w2 < 1 does for weights above 0."""
-    ranges = {leaf: [0.0 if leaf.low == TINY else leaf.low, leaf.high] for leaf in likelihood.parameters}
-    boxes = (box.limit for box in likelihood.boxes if box.end.is_constant)
-    responses, straight = {leaf for one in likelihood.observations for leaf in one.columns}, []
-    # One that some rows impose may bind nothing, as between two levels that no row has both of.
-    limits = (limit for limit in likelihood.limits if responses.issuperset(symbols([limit.applies])))
-    for gap in dict.fromkeys(limit.high - limit.low for limit in (*boxes, *limits)):
-        if ranges.keys() >= {*(leaves := symbols([gap]))} and not symbols(slopes := gradient(gap, leaves)):
-            rest = float(evaluate(gap, dict.fromkeys(leaves, 0.0)))
-            straight.append((rest, {leaf: x.low for leaf, x in zip(leaves, slopes, strict=True) if x.low}))
+    """What the limits allow in any row that reads the parameter. So a level's range does not depend on its rows."""
+    limits, leaves = likelihood.plain_limits, likelihood.parameters
+    of_effects = [x for one in likelihood.structure.effects for x in (*one.means, *one.sds)]
+    allowed: defaultdict[Expr, list[list[float]]] = defaultdict(list)
+    for condition in dict.fromkeys(one.applies for one in likelihood.observations):
+        roots = [x for one in likelihood.observations if one.applies is condition for x in one.family.arguments()]
+        ranges = _implied(leaves, [*limits[ONE], *limits[condition]])
+        for leaf in symbols([*roots, *of_effects, *chain(*reached(likelihood.states, roots))]):
+            allowed[leaf] += [ranges[leaf]] if leaf in ranges else []
+    always = _implied(leaves, limits[ONE]) if not all(allowed[leaf] for leaf in leaves) else {}
+    each = (allowed[leaf] or [always[leaf]] for leaf in leaves)
+    return [[min(low for low, _ in own), max(high for _, high in own)] for own in each]
+
+
+def _implied(parameters: Sequence[Expr], limits: list[Limit]) -> dict[Expr, list[float]]:
+    """The ranges that follow from straight limits, as from w1 + w2 < 1 for weights above 0.
+
+    An indexed parameter stands in a limit for all its levels.
+    """
+    ranges = {leaf: [0.0 if leaf.low == TINY else leaf.low, leaf.high] for leaf in parameters}
+    gaps = dict.fromkeys(limit.high - limit.low for limit in limits)
+    straight = [found for gap in gaps if (found := _straight(gap, ranges.keys()))]
     # Only an end that was open is passed on, so this ends.
     open_ends = math.inf
     while open_ends > (open_ends := np.isinf([*ranges.values()]).sum()):
         for rest, terms in straight:
-            for leaf, slope in terms.items():
-                most = rest + sum(x * ranges[other][x > 0] for other, x in terms.items() if other is not leaf)
-                ranges[leaf][slope < 0] = (min if slope < 0 else max)(ranges[leaf][slope < 0], -most / slope + 0.0)
-    return [*ranges.values()]
+            most = [max(slope * ranges.get(x, x.range)[slope > 0] for x in levels) for slope, levels in terms]
+            for i, (slope, levels) in enumerate(terms):
+                end = -(rest + sum(most[:i] + most[i + 1 :])) / slope + 0.0
+                for own in (ranges[x] for x in levels if x in ranges):
+                    own[slope < 0] = (min if slope < 0 else max)(own[slope < 0], end)
+    return ranges
+
+
+def _straight(gap: Expr, parameters: Collection[Expr]) -> tuple[float, list[tuple[float, list[Expr]]]] | None:
+    """If it is a number plus multiples of parameters: the number, and each multiple with that parameter's levels."""
+    terms = {x: levels for x in in_order([gap], lambda x: not levels_of(x)) if x.varies and (levels := levels_of(x))}
+    if not all(x.has_parameters and all(y in parameters or y.is_constant for y in terms[x]) for x in terms):
+        return None
+    leaves = [symbol(f"term {i}", BY_PARAMETER) for i in range(len(terms))]
+    (gap,) = substitute([gap], dict(zip(terms, leaves, strict=True)))
+    # A step has the slope 0, and is not straight.
+    if symbols(slopes := gradient(gap, leaves)) or any(x.args and not x.op.partials for x in in_order([gap])):
+        return None
+    multiples = [(x.low, levels) for x, levels in zip(slopes, terms.values(), strict=True) if x.low]
+    return float(evaluate(gap, dict.fromkeys(leaves, 0.0))), multiples
 
 
 def _refuse_overruled_bounds(

@@ -79,7 +79,7 @@ class JointPrior:
         self.matrices = [own for own in each if own[1:] and {priors.margins[i] for i in own} == {Margin(None, -1, 1)}]
         self.log_share = -sum(math.lgamma(len(own) + 1) for own in self.orders)
         self.log_share += sum(_log_volume(_side(own)) - len(own) * math.log(2) for own in self.matrices)
-        self.test = valid_for_any_response(likelihood)
+        self.test, self.columns = valid_for_any_response(likelihood, density.sample)
 
     def _draws(self, count: int, rng: np.random.Generator) -> Floats:
         points = np.empty((self.density.size, count))
@@ -97,7 +97,8 @@ class JointPrior:
     def _batches(self, rng: np.random.Generator) -> Iterator[_Batch]:
         density, members, numbers = self.density, members_of(self.density), lookups_of(self.likelihood)[1]
         size = density.size + len(members.effect)
-        stage = row_stage(density, self.likelihood, members, where(self.test, 0, NAN))
+        marked = density.on(density.sample.with_columns(self.columns), np.arange(density.units))
+        stage = row_stage(marked, self.likelihood, members, where(self.test, 0, NAN))
         count = int(np.clip(_NUMBERS_AT_ONCE // max(stage.numbers, size * density.units), 8, _ENOUGH))
         ledger = np.zeros((density.units, 2 * size + len(numbers), count))
         ledger[:, 2 * size :] = np.array(numbers)[:, None]
