@@ -8,12 +8,12 @@ from scipy import optimize, stats
 
 # The sum of all of a level's parameters. It is identified even where one of them is redundant.
 SUM = "sum"
-_GRID, _ZOOM, _ZOOMS = np.linspace(0, 1, 61), np.linspace(0, 1, 9), 12
+_GRID, _ZOOM = np.linspace(0, 1, 61), np.linspace(0, 1, 9)
 
 
-def _peak(function, low, high):
+def _peak(function, low, high, zooms):
     """The place and height of the maximum along a last axis, from a grid and then ever finer ones."""
-    for fractions in [_GRID] + [_ZOOM] * _ZOOMS:
+    for fractions in [_GRID] + [_ZOOM] * zooms:
         grid = low + (high - low) * fractions
         values = function(grid)
         grid, best = np.broadcast_to(grid, values.shape), values.argmax(axis=-1, keepdims=True)
@@ -101,6 +101,8 @@ class Reference:
 class Enumerated(Reference):
     """Two parameters for each level and none shared, so that grids can find every peak, edge and jump."""
 
+    zooms = 12
+
     @cached_property
     def _others(self):
         return [reference(self.problem, "A", self.halves)] * (len(self.levels) - 1)
@@ -118,11 +120,11 @@ class Enumerated(Reference):
             total = self.logliks([a[..., None], b[..., None]]).sum(axis=-1)
             return np.where(np.isnan(total) | (a < self.problem.ranges["a"][0]), -np.inf, total)
 
-        return _peak(loglik, *self.problem.ranges["a" if name == "b" else "b"])
+        return _peak(loglik, *self.problem.ranges["a" if name == "b" else "b"], self.zooms)
 
     @cached_property
     def point(self):
-        b = _peak(lambda values: self._best("b", values)[1], *self.problem.ranges["b"])[0]
+        b = _peak(lambda values: self._best("b", values)[1], *self.problem.ranges["b"], self.zooms)[0]
         return np.array([self._best("b", b)[0], b])
 
     @cached_property
