@@ -189,7 +189,7 @@ class _Plan:
         rules += [(need.holds, f"an argument {need.problem}", need.of_support) for need in family.requirements(y)]
         rules += [(~one.applies | (one.low <= one.high), one.rule, one.of_support) for one in family.limits(y)]
         # Rules about the old response do not bind the new one, unless an argument reads it, as a total of counts does.
-        unread = set(self.columns).difference(symbols(family.arguments()))
+        unread = set(self.columns).difference(symbols(family.determinants()))
         self.rules = [
             (test, rule)
             for test, rule, of_support in rules
