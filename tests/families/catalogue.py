@@ -179,6 +179,13 @@ ENTRIES = [
         [((1, 0.1, 0.2), 1e50)],
     ),
     Entry(
+        "loglogistic",
+        lambda shape, scale, shift: stats.fisk(shape, shift, scale),
+        lambda y, k, scale, s: mp.log(k / (y - s) / (2 + ((y - s) / scale) ** k + ((y - s) / scale) ** -k)),
+        [(3.5, 2, 0.2), (9, 200, -1)],
+        [((300, 2, 0.5), 0.51), ((3, 2, 0.5), 1e40), ((0.2, 2, 0.5), 2.5)],
+    ),
+    Entry(
         "weibull",
         lambda shape, scale, shift: stats.weibull_min(shape, shift, scale),
         lambda y, k, scale, s: mp.log(k / scale) + (k - 1) * mp.log((y - s) / scale) - ((y - s) / scale) ** k,

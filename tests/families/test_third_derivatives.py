@@ -131,6 +131,7 @@ TAILS = {
     "gamma": lambda upper, y, shape, rate, shift: gamma_tail(upper, rate * (y - shift), shape),
     "lognormal": lambda upper, y, mu, sigma, shift: normal_tail(upper, (mp.log(y - shift) - mu) / sigma),
     "weibull": lambda upper, y, shape, scale, shift: weibull_tail(upper, ((y - shift) / scale) ** shape),
+    "loglogistic": lambda upper, y, k, scale, s: 1 / (1 + ((y - s) / scale) ** (k if upper else -k)),
     "wald": wald_tail,
 }
 # The Fourier series cancels far out, and the derivatives by a rate of 1e-200 overflow.
@@ -189,6 +190,12 @@ OTHERS = {
         Y,
         lambda y, a, b, c: mp.log(c * mp.exp(-y) + (1 - c) * mp.exp(exact_gamma(y, a, b))),
         [(2, 2.5, 1.5, 0.2), (60, 2.5, 0.5, 0.2)],
+    ),
+    "zeroinflated": (
+        build("zeroinflated", C, build("negbinomial", A, B)),
+        Y,
+        lambda y, a, b, c: mp.log(c * (y == 0) + (1 - c) * mp.exp(BY_NAME["negbinomial"].exact(y, a, b))),
+        [(0, 2.5, 1.5, 0.2), (7, 2.5, 1.5, 0.2), (0, 300, 50, 1e-3)],
     ),
     "race": (
         build("race", build("wald", A, B, C), build("wald", 1, B), GAMMA, width=2, levels=(0, 1, 2)),

@@ -8,8 +8,8 @@ from likelier.families.base import Family
 NAMES = (
     "bernoulli", "binomial", "betabinomial", "poisson", "negbinomial", "categorical", "multinomial",
     "normal", "student", "cauchy", "laplace", "uniform", "beta", "vonmises", "exgaussian",
-    "exponential", "gamma", "lognormal", "weibull", "wald", "wiener", "lba", "race",
-    "mixture", "censored", "interval", "truncated", "custom",
+    "exponential", "gamma", "lognormal", "loglogistic", "weibull", "wald", "wiener", "lba", "race",
+    "mixture", "zeroinflated", "censored", "interval", "truncated", "custom",
 )  # fmt: skip
 
 

@@ -150,6 +150,10 @@ class Family(ABC):
         """For a response time with a choice, the values that the choice can take."""
         return ()
 
+    def measurement(self, y: Expr) -> Expr:
+        """What the tails describe: of a time with a choice, the time."""
+        return y.args[0] if self.responses else y
+
     @property
     def discrete(self) -> bool:
         """Whether the likelihood is a probability rather than a density."""

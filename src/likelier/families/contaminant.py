@@ -9,6 +9,7 @@ from likelier.arrays import Floats
 from likelier.families.base import Family, Values
 from likelier.families.wrapping import Wrapper
 from likelier.graph.expr import Expr, constant
+from likelier.special.logarithmic import Tails
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,21 @@ class Contaminant(Wrapper):
     d: Family
     choices: tuple[float, ...]
 
+    @property
+    def responses(self) -> tuple[float, ...]:
+        return self.choices
+
     def point(self, y: Expr) -> Expr:
         return y.args[0]
 
     def log_kernel(self, y: Expr) -> Expr:
         return self.d.log_kernel(self.point(y)) - math.log(len(self.choices))
+
+    def log_tails(self, y: Expr) -> Tails:
+        return self.d.log_tails(y)
+
+    def support(self) -> tuple[Expr, Expr]:
+        return self.d.support()
 
     def timed_outcomes(self) -> list[Expr] | None:
         mean = self.d.mean()

@@ -86,6 +86,9 @@ class TimedChoice(Family):
     # What is wrong with a choice that is none of `responses`, and the way out.
     coding: ClassVar[tuple[str, str]]
 
+    def support(self) -> tuple[Expr, Expr]:
+        return (self.t0, INFINITY)
+
     def limits(self, y: Expr) -> list[Limit]:
         rule = f"each response time must exceed {self.name}'s t0"
         return [*super().limits(y), Limit(self.t0, y.args[0], rule, ZERO, of_support=True)]

@@ -34,6 +34,7 @@ from likelier.graph.expr import (
     where,
 )
 from likelier.special.gaussian import excess, log_Phi, log_phi
+from likelier.special.logarithmic import Tails, log_weighted_sum, tails_of_first
 from likelier.special.quadrature import sums_over
 
 
@@ -69,6 +70,13 @@ class Accumulator(NamedTuple):
         shift = frozen(where(larger < log_height, log_height, larger))
         slower = exp(larger - shift) * -expm1(smaller - larger)
         return shift + plain_log(slower + exp(log_height - shift) * (half - offset))
+
+    def log_tails(self, t: Expr) -> Tails:
+        """Given that it rises. To have arrived, its rate is above the band, or within it from a high enough start."""
+        middle, half = self._band(t)
+        log_height, offset = _normal_band(middle - self.standard_mean, half)
+        arrived = log_weighted_sum([ONE, half + offset], [log_Phi(self.standard_mean - (middle + half)), log_height])
+        return Tails(*(x - log_Phi(self.standard_mean) for x in (arrived, self.log_pending(t))))
 
 
 def _normal_band(middle: Expr, half: Expr) -> tuple[Expr, Expr]:
@@ -160,6 +168,9 @@ class LinearBallistic(TimedChoice):
             for i in range(len(racers) - 1)
         ]
         return _log_first(t, racers, winner, losers)
+
+    def inner_tails(self, y: Expr) -> Tails:
+        return tails_of_first([racer.log_tails(y - self.t0) for racer in self._accumulators])
 
     def timed_outcomes(self) -> list[Expr]:
         arguments = [x for racer in self._accumulators for x in racer]

@@ -11,8 +11,8 @@ from likelier.errors import ModelError
 from likelier.families.base import Anchor, Call, Cell, Family, Limit, Requirement, Values, at_rows, probability
 from likelier.families.contaminant import Contaminant
 from likelier.families.shares import drawn_positions, listed, share_limits, sum_limits
-from likelier.families.wrapping import PROBE, in_support, largest, loosened, smallest
-from likelier.graph.elementary import exp, plain_log, square
+from likelier.families.wrapping import PROBE, Coarsened, in_support, loosened
+from likelier.graph.elementary import exp, square
 from likelier.graph.expr import (
     ADD,
     DIV,
@@ -27,7 +27,6 @@ from likelier.graph.expr import (
     any_of,
     constant,
     equal,
-    frozen,
     gate,
     total,
     truth,
@@ -35,7 +34,7 @@ from likelier.graph.expr import (
 )
 from likelier.graph.lookup import chosen, is_choice
 from likelier.graph.walk import in_order
-from likelier.special.logarithmic import Tails
+from likelier.special.logarithmic import Tails, largest, log_weighted_sum, smallest
 from likelier.special.stable import complement
 
 
@@ -59,6 +58,8 @@ class Mixture(Family):
         if len({part.is_mass(PROBE) for part in components if part.name != "custom"}) > 1:
             raise ModelError("A mixture cannot add a probability to a density: make its components all of one kind.")
         if choices := next((part.responses for part in components if part.responses), ()):
+            if any(isinstance(part, Coarsened) for part in components):
+                raise ModelError("A deadline holds for every component, so write censored(mixture(…), right=…).")
             components = [Contaminant(part, choices) if part.columns == 1 else part for part in components]
         if odd := next((part for part in components if part.columns != call.width), None):
             raise ModelError(f"{odd.name} describes {odd.columns} column(s), but {call.width} stand before the ~.")
@@ -99,12 +100,8 @@ class Mixture(Family):
         return [*self.weights, *(x for part in self.components for x in part.determinants())]
 
     def _log_weighted_sum(self, logs: Sequence[Expr]) -> Expr:
-        """The weights stay outside the logs, so that the derivatives at a weight of 0 are finite and right."""
         logs = [where(present, logged, -INFINITY) for (present, _), logged in zip(self._present(), logs, strict=True)]
-        pairs = list(zip(self.weights, logs, strict=True))
-        top = largest(where(weight > 0, logged, -INFINITY) for weight, logged in pairs)
-        shift = frozen(where(top > -INFINITY, top, 0))
-        return shift + plain_log(total(gate(weight, exp(logged - shift)) for weight, logged in pairs))
+        return log_weighted_sum(self.weights, logs)
 
     def _shared(self, feature: Callable[[Family], Expr]) -> Expr | None:
         first, *others = map(feature, self.components)

@@ -1,6 +1,6 @@
 """The mean time and each response's chance, for any family of a time and a choice, by integrating its density.
 
-The times are cut wherever one of the families inside begins, ends or has its median. Within each piece the nodes crowd
+The times are cut wherever one of the families inside begins, ends or has its centre. Within each piece the nodes crowd
 towards both ends, double exponentially, so an edge or a narrow peak is resolved at whatever scale it has.
 """
 
@@ -24,16 +24,18 @@ from likelier.graph.expr import (
     choose,
     constant,
     equal,
+    frozen,
     symbol,
     total,
     where,
 )
 from likelier.graph.walk import Evaluator, substitute
+from likelier.special.logarithmic import largest
 from likelier.special.quadrature import by_distinct_rows, sums_over
 
-_STEP = 0.1
-# A node's log odds of lying at the far end of its piece is the sinh of these. A heavy tail needs the long side.
-_STEPS = _STEP * np.arange(-42, 54)
+_STEP = 1 / 16
+# A node's log odds of lying at the far end of its piece is the sinh of these.
+_STEPS = _STEP * np.arange(-68, 69)
 # The share of the times' spread that the furthest node may add to a mean which has converged.
 _SETTLED = 1e-6
 
@@ -56,10 +58,11 @@ def _mapped(part: Any, change: Callable[[Expr], Expr]) -> Any:
 
 @lru_cache(maxsize=32)
 def _outcomes(family: Family, holders: tuple[Expr, ...]) -> list[Expr]:
-    (low, high), (early, late) = family.support(), (_quantile(family, holders, level) for level in (0.25, 0.75))
-    marks = [x for x in dict.fromkeys(_landmarks(family, holders)) if x not in (low, high, INFINITY, -INFINITY)]
-    # One that does not divide the support is put where it does no harm.
-    ends = [low, *_sorted([where((low < x) & (x < high), x, early) for x in marks]), high]
+    (low, high), every = family.support(), list(_all_inside(family))
+    centres, spreads = zip(*(_bulk(part, holders) for part in every if not part.parts()), strict=True)
+    marks = dict.fromkeys([*(x for part in every for x in part.edges()), *centres])
+    inner = (x for x in marks if x not in (low, high, INFINITY, -INFINITY))
+    ends = [low, *_sorted([where(x < low, low, where(x < high, x, high)) for x in inner]), high]
 
     def terms(piece: Expr, odds: Expr, step: Expr, spread: Expr, *arguments: Expr) -> list[Expr]:
         cuts = arguments[: len(ends)]
@@ -73,25 +76,30 @@ def _outcomes(family: Family, holders: tuple[Expr, ...]) -> list[Expr]:
             roots = [in_support(family, y), family.log_density(y)]
             inside, logged = substitute(roots, {PROBE: time, **dict(zip(holders, arguments[len(ends) :], strict=True))})
             # Where the density underflows, the slopes of its log may overflow.
-            counts = (start < end) & inside & (logged > -700)
-            masses.append(where(counts, step * reach * share * share * exp(logged), 0))
+            masses.append(where(inside & (logged > -700), step * reach * share * share * exp(logged), 0))
         moment = time * total(masses)
         is_unsettled = (odds > np.exp(np.sinh(_STEPS[-2]))) & (magnitude(moment) > _SETTLED * spread)
-        return [where(is_unsettled, NAN, where(start < end, moment, 0)), *masses]
+        return [where(start < end, x, 0) for x in (where(is_unsettled, NAN, moment), *masses)]
 
     pieces = np.arange(len(ends) - 1.0)
     nodes = np.repeat(pieces, len(_STEPS)), *np.tile([np.exp(np.sinh(_STEPS)), _STEP * np.cosh(_STEPS)], len(pieces))
-    arguments = [late - early, *ends, *holders]
+    arguments = [largest(where(x > 0, x, 0) for x in spreads), *ends, *holders]
     sums = [one(*arguments) for one in sums_over(f"{family.name} outcome", len(arguments), terms, *nodes)]
     return [x / total(sums[1:]) for x in sums]
 
 
-def _landmarks(family: Family, holders: tuple[Expr, ...]) -> Iterator[Expr]:
-    yield from family.edges()
+def _all_inside(family: Family) -> Iterator[Family]:
+    yield family
     for part in family.parts():
-        yield from _landmarks(part, holders)
-    if not family.parts():
-        yield _quantile(family, holders, 0.5)
+        yield from _all_inside(part)
+
+
+def _bulk(family: Family, holders: tuple[Expr, ...]) -> tuple[Expr, Expr]:
+    """A centre and a spread."""
+    if outcomes := family.timed_outcomes():
+        return frozen(outcomes[0]), frozen(outcomes[0] - family.support()[0])
+    early, middle, late = (_quantile(family, holders, level) for level in (0.25, 0.5, 0.75))
+    return middle, late - early
 
 
 def _quantile(family: Family, holders: tuple[Expr, ...], level: float) -> Expr:

@@ -12,9 +12,9 @@ from likelier.arrays import Floats
 from likelier.errors import ModelError
 from likelier.families.base import Anchor, Call, Family, Limit, Requirement, Values
 from likelier.families.outcomes import integrated_outcomes
-from likelier.families.wrapping import PROBE, loosened, smallest
+from likelier.families.wrapping import PROBE, loosened
 from likelier.graph.expr import ZERO, Expr, any_of, choose, equal, total, where
-from likelier.special.logarithmic import Tails, tails_of_first
+from likelier.special.logarithmic import Tails, smallest, tails_of_first
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ from likelier.families.wald import Wald, passage_times
 from likelier.graph.elementary import exp, expm1, magnitude, sqrt, square
 from likelier.graph.expr import BY_ROW, ONE, ZERO, Expr, Primitive, constant, equal, symbol, where
 from likelier.graph.walk import Evaluator
+from likelier.special.exit_times import exit_tails, mixed_exit_tails
 from likelier.special.first_passage import log_passage, log_passage_over_times
+from likelier.special.logarithmic import Tails
 from likelier.special.quadrature import sums_over
 from likelier.special.stable import complement, log
 
@@ -47,6 +49,17 @@ class Wiener(TimedChoice):
         pace = square(1 / self.a)
         u, span, spread = (time - self.t0) * pace, self.st0 * pace, square(self.sv * self.a)
         return log_passage_over_times(u, span, w, self.sw, drift, spread) - 2 * log(self.a)
+
+    def inner_tails(self, y: Expr) -> Tails:
+        pace, drift = square(1 / self.a), self.v * self.a
+        u, span = (y - self.t0) * pace, self.st0 * pace
+        if self.sv is ZERO and self.sw is ZERO and self.st0 is ZERO:
+            return exit_tails(u, self.w, drift)
+        is_early = u - 0.5 * span < _outcomes(drift, self.w)[0]
+        return mixed_exit_tails(u, span, self.w, self.sw, drift, square(self.sv * self.a), is_early)
+
+    def edges(self) -> list[Expr]:
+        return [self.t0, self.t0 + self.st0]
 
     def timed_outcomes(self) -> list[Expr]:
         drift = self.v * self.a

@@ -1,7 +1,7 @@
 """What the wrappers share: taking a family as an argument, and its probability over a range."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
 from likelier.families.base import Anchor, Call, Family, Limit, Requirement
-from likelier.graph.expr import BY_ROW, INFINITY, ONE, ZERO, Expr, all_of, fold, jump, symbol, where
+from likelier.graph.expr import BY_ROW, ONE, ZERO, Expr, all_of, jump, symbol, where
 
 # Stands for the response where a family is examined, or evaluated at points other than the data.
 PROBE = symbol("probed response", BY_ROW)
@@ -19,14 +19,6 @@ PROBE = symbol("probed response", BY_ROW)
 def loosened(limit: Limit, where_loose: Expr = ONE) -> Limit:
     """At rows that are not scored by this density alone, the response no longer keeps the optimum off the edge."""
     return limit if limit.reachable is ZERO else replace(limit, reachable=limit.reachable | where_loose)
-
-
-def largest(values: Iterable[Expr]) -> Expr:
-    return fold(lambda a, b: where(a < b, b, a), dict.fromkeys(values), -INFINITY)
-
-
-def smallest(values: Iterable[Expr]) -> Expr:
-    return fold(lambda a, b: where(b < a, b, a), dict.fromkeys(values), INFINITY)
 
 
 def in_support(family: Family, y: Expr, data_only: bool = False) -> Expr:
@@ -67,15 +59,25 @@ class Wrapper(Family):
         for argument in (*call.positional, *call.keywords.values()):
             if isinstance(argument, Family):
                 argument.log_tails(PROBE)  # One that has no distribution function says so.
-        arguments = cls.match(call)
+        is_timed = any(isinstance(x, Family) and x.responses for x in (*call.positional, *call.keywords.values()))
+        arguments = cls.match(replace(call, width=cls.width) if is_timed else call)
         inner = arguments.pop("d")
         if not isinstance(inner, Family):
-            raise ModelError(f"The first argument of {cls.name} must be a family, such as normal(mu, sigma).")
+            place = ("first", "second")[list(cls._fields()).index("d")]
+            raise ModelError(f"The {place} argument of {cls.name} must be a family, such as normal(mu, sigma).")
         return cls(d=inner, **{name: cls.scalar(name, argument) for name, argument in arguments.items()})  # type: ignore[call-arg]
 
     def point(self, y: Expr) -> Expr:
         """The part of the response that `d` describes."""
         return y
+
+    @property
+    def columns(self) -> int:
+        return 2 if self.responses else self.width
+
+    @property
+    def responses(self) -> tuple[float, ...]:
+        return self.d.responses
 
     @property
     def discrete(self) -> bool:
@@ -139,6 +141,9 @@ class Coarsened(Wrapper):
     def mean(self) -> Expr | None:
         """That of the true values, as is the variance."""
         return self.d.mean()
+
+    def timed_outcomes(self) -> list[Expr] | None:
+        return self.d.timed_outcomes()
 
     def variance(self) -> Expr | None:
         return self.d.variance()

@@ -62,9 +62,13 @@ def _standardised(density: Density, observation: Observation, parameters: dict[E
 def _span(observation: Observation) -> list[Expr] | None:
     """The lower and upper tails just below and just above what was observed, if the family has tails."""
     family, y = observation.family, observation.response
-    low = high = y
+    low = high = family.measurement(y)
     if isinstance(family, Censored):
-        low, high, family = where(truth(family.left), -INFINITY, y), where(truth(family.right), INFINITY, y), family.d
+        # Ranks among draws see the choice too, so they serve wherever draws can be had.
+        if family.responses and family.uncensored():
+            return None
+        low, high = where(truth(family.left), -INFINITY, low), where(truth(family.right), INFINITY, high)
+        family = family.d
     elif isinstance(family, Interval):
         low, high = (where(is_blank(x), end, x) for x, end in zip(y.args, (-INFINITY, INFINITY), strict=True))
         family = family.d
@@ -102,11 +106,18 @@ def tail_shares(
             known[x] = density.values([x], parameters)[0, used]
         return known[x]
 
-    observed = [values(column) for column in (y.args if y.op is VECTOR else [y])]
-    smaller, tied = np.zeros((2, len(used)))
+    observed = np.array([values(column) for column in (y.args if y.op is VECTOR else [y])])
+    if isinstance(family, Censored) and family.responses:
+        observed = family.as_recorded(observed, values)
+
+    def keys(responses: Floats) -> Floats:
+        """A trial without a choice comes last."""
+        return np.where(np.isnan(responses), np.inf, responses)[::-1]
+
+    own, (smaller, tied) = keys(observed), np.zeros((2, len(used)))
     for _ in range(draws):
         undecided = np.ones(len(used), bool)
-        for drawn, seen in zip(np.atleast_2d(family.sample(rng, values))[::-1], observed[::-1], strict=True):
+        for drawn, seen in zip(keys(np.atleast_2d(family.sample(rng, values))), own, strict=True):
             smaller += undecided & (drawn < seen)
             undecided &= drawn == seen
         tied += undecided

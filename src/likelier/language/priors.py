@@ -86,7 +86,7 @@ def _family(scope: Scope, term: Term) -> Family | None:
     family = _argument(scope, term)
     if not isinstance(family, Family):
         raise term.place.error(f"A prior is a family, such as normal(0, 2.5), or {FLAT}.")
-    if family.discrete:
+    if family.is_mass(PROBE) is not ZERO:
         raise term.place.error(f"A parameter is continuous, so {family.name} cannot be its prior.")
     for limit in family.limits(PROBE):
         if (limit.low < limit.high if limit.reachable is ZERO else limit.low <= limit.high) is ZERO:

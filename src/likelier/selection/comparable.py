@@ -18,7 +18,7 @@ from likelier.families.censored import Censored
 from likelier.families.interval import Interval
 from likelier.fitting.fitted import Fitted
 from likelier.fitting.setup import Setup
-from likelier.graph.expr import NAN, Expr, constant, equal, where
+from likelier.graph.expr import NAN, Expr, equal, where
 from likelier.language.structure import Observation, Structure
 from likelier.model.recording import with_new_responses
 from likelier.optimize.verdict import UNBOUNDED
@@ -104,8 +104,8 @@ def _is_mass(family: Family, y: Expr) -> Expr:
     if family.name == "custom":
         return NAN
     if isinstance(family, Censored):
-        return family.right | family.left | constant(family.discrete)
-    return ~equal(*y.args) | constant(family.discrete) if isinstance(family, Interval) else constant(family.discrete)
+        return family.right | family.left | family.is_mass(y)
+    return ~equal(*y.args) | family.is_mass(y.args[0]) if isinstance(family, Interval) else family.is_mass(y)
 
 
 def _record(density: Density, codes: dict[str, int]) -> _Record:

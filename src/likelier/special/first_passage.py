@@ -7,6 +7,7 @@ of starts or of times is integrated numerically, over the window that holds all 
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 from likelier.graph.elementary import exp, log1p, magnitude, plain_log, sqrt, square
 from likelier.graph.expr import NAN, ONE, ZERO, Expr, Primitive, frozen, total, where
@@ -132,13 +133,13 @@ def log_passage_over_starts(u: Expr, w: Expr, sw: Expr, drift: Expr, spread: Exp
     return _over_starts(points, u, low + begin * sw, length, drift, spread) + plain_log(share)
 
 
-def _over_log_time(x: Expr, top: Expr, length: Expr, w: Expr, sw: Expr, drift: Expr, spread: Expr) -> Expr:
+def over_log_time(x: Expr, top: Expr, length: Expr, w: Expr, sw: Expr, drift: Expr, spread: Expr) -> Expr:
     return log_passage_over_starts(top * exp(-length * x), w, sw, drift, spread) - length * x
 
 
-_over_times_and_starts = log_unit_integral("passage_over_times_and_starts", 6, _over_log_time)
+_over_times_and_starts = log_unit_integral("passage_over_times_and_starts", 6, over_log_time)
 _over_times = log_unit_integral(
-    "passage_over_times", 5, lambda x, top, length, w, *drift: _over_log_time(x, top, length, w, ZERO, *drift)
+    "passage_over_times", 5, lambda x, top, length, w, *drift: over_log_time(x, top, length, w, ZERO, *drift)
 )
 
 
@@ -164,10 +165,17 @@ def _time_window(u: Expr, span: Expr, low: Expr, high: Expr, drift: Expr, spread
     return bottom, top, total(changes) + _DECAY * (top - bottom)
 
 
-def log_passage_over_times(u: Expr, span: Expr, w: Expr, sw: Expr, drift: Expr, spread: Expr) -> Expr:
-    """The density averaged from u - span to u, in log time, in which its abrupt rise after 0 is smooth."""
-    if span is ZERO:
-        return log_passage_over_starts(u, w, sw, drift, spread)
+class TimeRule(NamedTuple):
+    """The mean of f over a range of times is exp(log_scale) ∫ f(top exp(-length x)) exp(-length x) dx, over [0, 1]."""
+
+    points: Expr
+    top: Expr
+    length: Expr
+    log_scale: Expr
+
+
+def time_rule(u: Expr, span: Expr, w: Expr, sw: Expr, drift: Expr, spread: Expr) -> TimeRule:
+    """For the density from u - span to u, in log time, in which its abrupt rise after 0 is smooth."""
     earliest, latest, variation = _time_window(u, span, w - 0.5 * sw, w + 0.5 * sw, drift, spread)
     top, bottom = where(latest < u, frozen(latest), u), where(earliest > u - span, frozen(earliest), u - span)
     # Over a short, whole range the scale comes from a series, so that span = 0 is no special case.
@@ -175,7 +183,14 @@ def log_passage_over_times(u: Expr, span: Expr, w: Expr, sw: Expr, drift: Expr, 
     length = where(short, -log1p(-span / u), plain_log(top / bottom))
     log_scale = plain_log(where(short, log1p_ratio(-span / u), top * length / span))
     points = _points(variation, length * sqrt(1 + magnitude(drift) * w))
-    points = where((w >= 0.5 * sw) & (w + 0.5 * sw <= 1), points, NAN)
+    return TimeRule(where((w >= 0.5 * sw) & (w + 0.5 * sw <= 1), points, NAN), top, length, log_scale)
+
+
+def log_passage_over_times(u: Expr, span: Expr, w: Expr, sw: Expr, drift: Expr, spread: Expr) -> Expr:
+    """The density averaged from u - span to u."""
+    if span is ZERO:
+        return log_passage_over_starts(u, w, sw, drift, spread)
+    points, top, length, log_scale = time_rule(u, span, w, sw, drift, spread)
     if sw is ZERO:
         return _over_times(points, top, length, w, drift, spread) + log_scale
     return _over_times_and_starts(points, top, length, w, sw, drift, spread) + log_scale

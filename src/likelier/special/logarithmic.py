@@ -1,11 +1,11 @@
 """Arithmetic on logarithms, and logarithms near 1."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from likelier.graph.elementary import exp, expm1, log1p, magnitude, plain_log, polynomial, softplus
-from likelier.graph.expr import DIV, INFINITY, Expr, Primitive, where
+from likelier.graph.expr import DIV, INFINITY, Expr, Primitive, fold, frozen, gate, total, where
 from likelier.special.approximation import special
 
 # p / (1 - p), from log p
@@ -60,6 +60,22 @@ def log_sum(a: Expr, b: Expr) -> Expr:
     """log(exp(a) + exp(b))"""
     high, low = where(a < b, b, a), where(a < b, a, b)
     return high + where(low > -INFINITY, softplus(low - high), 0)
+
+
+def largest(values: Iterable[Expr]) -> Expr:
+    return fold(lambda a, b: where(a < b, b, a), dict.fromkeys(values), -INFINITY)
+
+
+def smallest(values: Iterable[Expr]) -> Expr:
+    return fold(lambda a, b: where(b < a, b, a), dict.fromkeys(values), INFINITY)
+
+
+def log_weighted_sum(weights: Sequence[Expr], logs: Sequence[Expr]) -> Expr:
+    """The weights stay outside the logs, so that the derivatives at a weight of 0 are finite and right."""
+    pairs = list(zip(weights, logs, strict=True))
+    top = largest(where(weight > 0, logged, -INFINITY) for weight, logged in pairs)
+    shift = frozen(where(top > -INFINITY, top, 0))
+    return shift + plain_log(total(gate(weight, exp(logged - shift)) for weight, logged in pairs))
 
 
 def tails_of_first(each: Sequence[Tails]) -> Tails:

@@ -9,10 +9,11 @@ from matplotlib.ticker import MaxNLocator
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError
+from likelier.families.base import Family
 from likelier.families.censored import Censored
 from likelier.fitting.inputs import point_of
-from likelier.graph.elementary import exp
-from likelier.graph.expr import ZERO, Expr, all_of, where
+from likelier.graph.elementary import exp, expm1
+from likelier.graph.expr import NAN, ZERO, Expr, all_of, any_of, where
 from likelier.graph.walk import evaluate, symbols
 from likelier.inference.options import checked_count
 from likelier.language.structure import Observation
@@ -29,11 +30,15 @@ _MOST_DISTINCT = 200
 
 
 class Responses(NamedTuple):
-    """The scored rows. `choice` is 0 unless the response is a time with a choice."""
+    """The scored rows that have a place on the axis, and the mass `apart` of those that have not.
+
+    `choice` is 0 unless the response is a time with a choice.
+    """
 
     y: Floats
     choice: Floats
     mass: Floats
+    apart: float
 
 
 def circular_origin(view: View) -> Expr | None:
@@ -63,15 +68,47 @@ def _responses(view: View, among: Ints) -> Responses:
     y, choice = view.values(columns[0] - (ZERO if origin is None else origin), columns[1] if len(columns) > 1 else ZERO)
     y = y if origin is None else (y + np.pi) % (2 * np.pi) - np.pi
     mass = sum(scored_mass(view, one) for one in view.observations) + np.zeros(len(y))
-    among = among[mass[among] > 0]
-    return Responses(y[among], choice[among], mass[among])
+    is_apart = view.values(any_of(one.applies & _is_apart(one) for one in view.observations))[0, among] == 1
+    shown = among[(mass[among] > 0) & ~is_apart]
+    return Responses(y[shown], choice[shown], mass[shown], mass[among[is_apart]].sum())
+
+
+def _is_apart(one: Observation) -> Expr:
+    """The test for a probability among densities: a trial without a response, or a hurdle's 0."""
+    family, y = one.family, one.response
+    return ~family.exact(y) if isinstance(family, Censored) else ZERO if family.discrete else family.is_mass(y)
+
+
+def _chance_apart(one: Observation) -> Expr:
+    family = one.family
+    if not isinstance(family, Censored):
+        return exp(family.log_density(ZERO))
+    low, high = family.cut(0), family.cut(1)
+    return NAN if low is None or high is None else -expm1(family.d.log_within(low, high))
+
+
+def _note_apart(canvas: Canvas, panels: Sequence[Panel]) -> None:
+    """Their share in the data and by each model, which a density cannot show."""
+    for panel in panels:
+        first = panel.views[0]
+        rows = _responses(first, np.arange(len(first.table)))
+        if rows.apart:
+            what = "No response" if first.observations[0].family.responses else "Zeros"
+            shares = [f"{rows.apart / (rows.apart + rows.mass.sum()):.1%} in the data"]
+            for view in panel.views:
+                if any(_is_apart(one) is not ZERO for one in view.observations):
+                    masses = [scored_mass(view, one) for one in view.observations]
+                    chances = view.values(*map(_chance_apart, view.observations))
+                    if np.isfinite(share := np.where(masses, chances * masses, 0).sum() / np.sum(masses)):
+                        shares.append(f"{share:.1%} by {view.name if panel.views[1:] else 'the model'}")
+            canvas.footnote += f"{what}{f' ({panel.title})' * bool(panels[1:])}: {', '.join(shares)}. "
 
 
 def _density_of(one: Observation) -> Expr:
     family, y = one.family, one.response
     tests = [~limit.applies | (limit.low <= limit.high) for limit in family.limits(y)]
     tests += [need.holds for need in family.requirements(y) if need.of_support]
-    return where(all_of(tests), exp(family.log_density(y)), 0)
+    return where(all_of(tests) & ~_is_apart(one), exp(family.log_density(y)), 0)
 
 
 def averaged(
@@ -115,10 +152,15 @@ def _by_condition(canvas: Canvas, panels: Sequence[Panel], by: Columns) -> list[
 def _span(panels: Sequence[Panel]) -> tuple[float, float, Floats]:
     """The range to show, which a few wild values must not stretch, and the quartiles."""
     found = [_responses(panel.views[0], np.arange(len(panel.views[0].table))) for panel in panels]
-    y, _, mass = map(np.concatenate, zip(*found, strict=True))
+    y, mass = np.concatenate([x.y for x in found]), np.concatenate([x.mass for x in found])
     least, low, *quartiles, high, most = _quantiles(y, mass, [0, 0.01, 0.25, 0.75, 0.99, 1])
     margin = 0.3 * (high - low) or 1.0
     return max(least, low - margin), min(most, high + margin), np.array(quartiles)
+
+
+def is_censored_measurement(family: Family) -> bool:
+    """Censored times with a choice have a histogram still, since each response's bars leave out the trials without."""
+    return isinstance(family, Censored) and not family.responses
 
 
 def _choices(view: View) -> dict[float, str]:
@@ -128,7 +170,7 @@ def _choices(view: View) -> dict[float, str]:
 
 def distribution(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None, bins: int | None = None) -> None:
     first = panels[0].views[0]
-    if isinstance(first.observations[0].family, Censored):
+    if is_censored_measurement(first.observations[0].family):
         raise ModelError('A histogram would show censored values as exact. Try the plot "survival".')
     low, high, quartiles = _span(panels)
     origin, discrete = circular_origin(first), first.observations[0].family.discrete
@@ -137,7 +179,7 @@ def distribution(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None,
     # Two responses would hide each other, so the first hangs below the axis.
     signs, outside = [-1, 1] if len(_choices(first)) == 2 else [1] * len(_choices(first)), 0.0
     for ax, place, view, among in _by_condition(canvas, panels, by):
-        y, choice, mass = _responses(view, among)
+        y, choice, mass, apart = _responses(view, among)
         if discrete:
             grid = np.arange(low, high + 1, np.ceil((high - low + 1) / _MOST_BARS))
             edges = np.arange(low - 0.5, high + (step := np.ceil((high - low + 1) / (bins or 50))), step)
@@ -154,7 +196,8 @@ def distribution(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None,
             grid = np.linspace(low - margin, high + margin, 250)
         for sign, (level, label) in zip(signs, _choices(view).items(), strict=False):
             if place == 0:
-                heights = np.histogram(y, edges, weights=mass * (choice == level))[0] / mass.sum() / np.diff(edges)
+                heights = np.histogram(y, edges, weights=mass * (choice == level))[0] / np.diff(edges)
+                heights /= mass.sum() + apart
                 colour, alpha = (canvas.colour(label), 0.35) if label else (GREY, 1.0)
                 ax.stairs(sign * heights, edges, fill=True, color=colour, alpha=alpha, linewidth=0)
                 canvas.key(label or "data", color=colour, alpha=alpha, marker="s", markersize=9, markeredgewidth=0)
@@ -162,6 +205,7 @@ def distribution(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None,
             ax.plot(grid, sign * averaged(view, among, grid, level), marker="." * (discrete and len(grid) < 40), **look)
         if place == 0:
             outside += mass[(y < edges[0]) | (y > edges[-1])].sum()
+    _note_apart(canvas, panels)
     canvas.footnote += f"Off the axis: {counted(outside, 'value')}. " * bool(outside)
     ax = canvas.axes[0]
     if discrete:
@@ -178,7 +222,7 @@ def distribution(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None,
 
 def rt(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None) -> None:
     first = panels[0].views[0]
-    if first.observations[0].family.discrete or isinstance(first.observations[0].family, Censored):
+    if first.observations[0].family.discrete or is_censored_measurement(first.observations[0].family):
         raise ModelError('The plot "rt" needs a continuous response that is not censored.')
     low, high, _ = _span(panels)
     grid = np.linspace(low - 0.5 * (high - low), high, 400)
@@ -188,17 +232,21 @@ def rt(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None) -> None:
     if first.observations[0].family.responses:
         canvas.say("Each rises to the probability of its response.")
     for ax, place, view, among in _by_condition(canvas, panels, by):
-        y, choice, mass = _responses(view, among)
+        y, choice, mass, apart = _responses(view, among)
         for level, label in _choices(view).items():
             if place == 0 and (chosen := choice == level).any():
-                heights = np.array(_QUANTILES) * mass[chosen].sum() / mass.sum()
-                ax.plot(_quantiles(y[chosen], mass[chosen], _QUANTILES), heights, **canvas.data_look(label))
+                places = _quantiles(y[chosen], mass[chosen], _QUANTILES)
+                heights = np.array(_QUANTILES) * mass[chosen].sum() / (mass.sum() + apart)
+                # A distribution function counts the zeros that lie below, and a response's own curve does not.
+                heights += 0 if label else apart / (mass.sum() + apart) * (places > 0)
+                ax.plot(places, heights, **canvas.data_look(label))
             if label:
                 density = averaged(view, among, grid, level)
                 cumulative = (np.cumsum(density) - density / 2) * (grid[1] - grid[0])
             else:
                 cumulative = averaged(view, among, grid, of=lambda one: exp(one.family.log_cdf(one.response)))
             ax.plot(grid, cumulative, **canvas.model_look(view, place, label))
+    _note_apart(canvas, panels)
     canvas.axes[0].set(xlim=(low - 0.05 * (high - low), high), ylim=(-0.02, 1.02))
     canvas.label(first.label(), "cumulative probability")
 
@@ -216,10 +264,10 @@ def probability(
         views = [_at(view, point) for view in views for point in points]
     row = checked_count("row", row, 1, min(len(view.table) for view in views))
     first, among = views[0], np.array([row - 1])
-    family, observed = first.observations[0].family, _responses(first, among).y
-    if not len(observed):
+    family, rows = first.observations[0].family, _responses(first, among)
+    if not (len(rows.y) or rows.apart):
         raise ModelError(f"Row {row} is not scored, so it has no probability function. Choose another row.")
-    low, high = _reach(views, among, observed[0])
+    low, high = _reach(views, among, rows.y)
     steps = np.ceil((high - low + 1) / _MOST_BARS)
     grid = np.arange(np.ceil(low), high + 0.5, steps) if family.discrete else np.linspace(low, high, 300)
     canvas.say(f"The probability of each possible response at row {row}. The triangle marks the one observed.")
@@ -234,7 +282,7 @@ def probability(
                 ax.plot(grid, heights, color=canvas.colour(label) if label else COLOURS[0])
                 if label:
                     canvas.key(label, color=canvas.colour(label), linestyle="-")
-        ax.plot(_responses(view, among).y, 0, "^", color=INK, clip_on=False, zorder=4)
+        ax.plot(rows.y, 0 * rows.y, "^", color=INK, clip_on=False, zorder=4)
     axes[0].set_ylim(bottom=0)
     canvas.label(first.label(), "probability" if family.discrete else "density")
 
@@ -245,13 +293,13 @@ def _at(view: View, point: Mapping[str, float]) -> View:
     return replace(view, name=title, point=np.where(np.isnan(given), view.fitted.point, given))
 
 
-def _reach(views: Sequence[View], among: Ints, observed: float) -> tuple[float, float]:
+def _reach(views: Sequence[View], among: Ints, observed: Floats) -> tuple[float, float]:
     """Where a row's distribution lies: its whole support if that is short, and else four sds about its mean."""
     family = views[0].observations[0].family
     least, most = views[0].values(*family.support())[:, among[0]]
     if most - least <= 40:
         return least, most
-    ends = [observed]
+    ends = [*observed]
     for view in views:
         family = view.observations[0].family
         if (mean := family.mean()) is None or (variance := family.variance()) is None or family.responses:

@@ -8,14 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from likelier.errors import ModelError, listing
-from likelier.families.censored import Censored
 from likelier.families.interval import Interval
 from likelier.fitting.fitted import Fitted
 from likelier.inference.options import checked_count
 from likelier.inference.posterior import Centre
 from likelier.report.plots.canvas import Canvas, Panel, Style
 from likelier.report.plots.curves import MOST_MEANS, calibration, curve, means
-from likelier.report.plots.distributions import circular_origin, distribution, probability, rt
+from likelier.report.plots.distributions import circular_origin, distribution, is_censored_measurement, probability, rt
 from likelier.report.plots.learning import learning
 from likelier.report.plots.panels import MOST_SERIES, panels_of
 from likelier.report.plots.posterior import density, pairs, rank, trace
@@ -79,7 +78,7 @@ def _check(kind: Any, kinds: Iterable[str], canvas: Canvas, options: Mapping[str
 def _suitable_kind(panels: Sequence[Panel]) -> str:
     views = panels[0].views
     first, family = views[0], views[0].observations[0].family
-    if isinstance(family, Censored | Interval):
+    if is_censored_measurement(family) or isinstance(family, Interval):
         return "survival"
     if not all(view.outcomes for view in views) or circular_origin(first) is not None:
         return "distribution"

@@ -31,8 +31,8 @@ def _known_range(view: View) -> Floats:
     family, columns = view.observations[0].family, view.observations[0].columns
     if isinstance(family, Interval):
         return np.where(np.isnan(ends := view.values(*columns)), [[-np.inf], [np.inf]], ends)
-    if len(columns) > 1 or family.over_levels or view.fitted.is_least_squares:
-        raise ModelError('The plot "survival" needs a family of one numeric response.')
+    if ((len(columns) > 1 or family.over_levels) and not family.responses) or view.fitted.is_least_squares:
+        raise ModelError('The plot "survival" needs a family of one numeric response, or of a time and a choice.')
     y = view.values(columns[0])[0]
     if not isinstance(family, Censored):
         return np.array([y, y])
@@ -58,7 +58,13 @@ def survival(canvas: Canvas, panels: Sequence[Panel], *, by: Columns = None) -> 
     canvas.axes[0].set_ylim(-0.02, 1.02)
     first = panels[0].views[0]
     names = [first.label(position) for position in range(len(first.observations[0].names))]
-    x = names[0] if len(names) == 1 else "time" if are_times else " to ".join(names)
+    x = (
+        names[0]
+        if len(names) == 1 or first.observations[0].family.responses
+        else "time"
+        if are_times
+        else " to ".join(names)
+    )
     canvas.label(x, "proportion surviving" if are_times else "proportion above")
 
 

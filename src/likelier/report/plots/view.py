@@ -204,11 +204,17 @@ class View:
     def _outcomes_of(self, one: Observation) -> list[Outcome]:
         family, y = one.family, one.response
         trials = family.trials(y)
+        if isinstance(family, Censored) and family.responses:
+            # Only the trials with a response have a time or a choice to compare.
+            seen, trials = family.uncensored(), family.exact(y)
+            if seen is None:
+                return []
+            family = seen
         if timed := family.timed_outcomes():
             (time, choice), chances = one.columns, zip(family.responses, timed[1:], strict=True)
             if self.response == one.names[0]:
-                return [Outcome("", time, timed[0], ONE, False)]
-            return [Outcome(self.level_label(value), equal(choice, value), p, ONE, True) for value, p in chances]
+                return [Outcome("", time, timed[0], trials, False)]
+            return [Outcome(self.level_label(value), equal(choice, value), p, trials, True) for value, p in chances]
         if cells := family.cells(y):
             return [Outcome(self.level_label(c.value), c.count / trials, c.probability, trials, True) for c in cells]
         if len(one.names) > 1 or (curve := family.curve()) is None:
