@@ -111,10 +111,13 @@ class Mixture(Family):
         return self._shared(lambda part: part.log_constant(y))
 
     def log_kernel(self, y: Expr) -> Expr:
+        return self._log_weighted_sum(self._log_kernels(y))
+
+    def _log_kernels(self, y: Expr) -> list[Expr]:
         shared = self._shared_constant(y) is not None
         logs = [part.log_kernel(y) if shared else part.log_density(y) for part in self.components]
         supports = [in_support(part, y) for part in self.components]
-        return self._log_weighted_sum([where(*pair, -INFINITY) for pair in zip(supports, logs, strict=True)])
+        return [where(*pair, -INFINITY) for pair in zip(supports, logs, strict=True)]
 
     def log_constant(self, y: Expr) -> Expr:
         shared = self._shared_constant(y)

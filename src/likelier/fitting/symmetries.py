@@ -1,9 +1,9 @@
 """Points that are one and the same fit: like terms or components under other labels, other signs, and other turns."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import cycle, permutations, product
+from itertools import combinations, cycle, permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,14 @@ from likelier.arrays import Flags, Floats, Ints
 from likelier.density.base import Density
 from likelier.families.base import Family
 from likelier.families.mixture import Mixture
+from likelier.families.summed import Summed
 from likelier.families.wrapping import Wrapper
 from likelier.fitting.fitted import Estimates
 from likelier.graph.expr import Expr
 from likelier.graph.scan import changed
 from likelier.graph.walk import Evaluator, symbols
+from likelier.language.indexing import key_names
+from likelier.language.scope import label
 from likelier.model.likelihood import Likelihood
 from likelier.model.symmetry import Change, exchanges, phases, reflections
 from likelier.model.typical import Typical
@@ -187,25 +190,51 @@ def _relabellings(likelihood: Likelihood) -> list[Change]:
         family = one.family
         while isinstance(family, Wrapper):
             family = family.d
-        if isinstance(family, Mixture) and len(family.components) <= _MOST_COMPONENTS:
-            found += _swaps(family, _typical(likelihood))
+        if type(family) is Mixture and len(family.components) <= _MOST_COMPONENTS:
+            orders = permutations(range(len(family.weights)))
+            found += _swaps([[part] for part in family.components], family.weights, orders, _typical(likelihood))
+    found += _hidden_swaps(likelihood)
     return [moved for swap in found if (moved := {p: x for p, x in swap.items() if x is not p})]
 
 
-def _parameters_of(family: Family, typical: Typical) -> list[Expr]:
-    each = (set(symbols([x])) for x in typical.of(list(family.arguments())))
+def _hidden_swaps(likelihood: Likelihood) -> Iterator[Change]:
+    """Two levels of a hidden variable trade places, with all that is indexed by it."""
+    structure, typical = likelihood.structure, _typical(likelihood)
+    if not (hidden := structure.hidden):
+        return
+    summed = [one.family for one in likelihood.observations if isinstance(one.family, Summed)]
+    by_label = {structure.variables[p][:2]: p for p in typical.parameters}
+    for name in hidden.combinations[0]:
+        levels = list(dict.fromkeys(one[name] for one in hidden.combinations))
+        parts = [[x.components[i] for x in summed for i, one in enumerate(hidden.combinations) if one[name] == level] for level in levels]
+        keys = {name, getattr(structure.outline.hidden[name].distribution.args[0], "name", name)}
+        places = {own: [key in keys for key in key_names(term)] for own, term in structure.outline.indexed.items()}
+        for i, j in combinations(range(len(levels)), 2):
+            order, pair = [{i: j, j: i}.get(x, x) for x in range(len(levels))], (label(levels[i]), label(levels[j]))
+            other, indexed = dict(zip(pair, pair[::-1], strict=True)), {}
+            for (own, cell), p in by_label.items():
+                moved = (other.get(x, x) if is_key else x for x, is_key in zip(cell, places.get(own, ()), strict=False))
+                indexed[p] = by_label.get((own, tuple(moved)), p)
+            swap = next(_swaps(parts, hidden.priors.get(name, ()), [order], typical), {})
+            yield {**swap, **{p: q for p, q in indexed.items() if q is not p}}
+
+
+def _parameters_of(families: Sequence[Family], typical: Typical) -> list[Expr]:
+    each = (set(symbols([x])) for family in families for x in typical.of(family.determinants()))
     return list(dict.fromkeys(p for leaves in each for p in typical.parameters if p in leaves))
 
 
-def _swaps(mixture: Mixture, typical: Typical) -> Iterator[Change]:
-    parts, weights, parameters = mixture.components, typical.of(mixture.weights), typical.parameters
-    used = [_parameters_of(part, typical) for part in parts]
+def _swaps(
+    parts: Sequence[Sequence[Family]], shares: Sequence[Expr], orders: Iterable[Sequence[int]], typical: Typical
+) -> Iterator[Change]:
+    weights, parameters = typical.of(shares), typical.parameters
+    used, kinds = [_parameters_of(part, typical) for part in parts], [[*map(type, part)] for part in parts]
     own = [[p for p in of_part if sum(p in other for other in used) == 1] for of_part in used]
-    for order in permutations(range(len(parts))):
-        if all(type(parts[i]) is type(parts[j]) and len(own[i]) == len(own[j]) for i, j in enumerate(order)):
+    for order in orders:
+        if all(kinds[i] == kinds[j] and len(own[i]) == len(own[j]) for i, j in enumerate(order)):
             swap = {p: q for i, j in enumerate(order) for p, q in zip(own[i], own[j], strict=True)}
-            swap |= {weights[i]: weights[j] for i, j in enumerate(order) if weights[i] in parameters}
-            if order == (1, 0) and weights[0] not in parameters:
+            swap |= {p: weights[j] for p, j in zip(weights, order, strict=False) if p in parameters}
+            if weights and [*order] == [1, 0] and weights[0] not in parameters:
                 # A weight on a logit or probit scale turns into its complement by a change of sign.
                 swap |= {p: -p for p in symbols(weights) if p in parameters}
             yield swap

@@ -9,11 +9,13 @@ from likelier import families
 from likelier.errors import ModelError, listing, message_of
 from likelier.families.base import Call, Family, Limit
 from likelier.families.curve import Curve
+from likelier.families.wrapping import PROBE
 from likelier.graph.expr import BY_ROW, ONE, VECTOR, ZERO, Expr, truth, where
 from likelier.graph.intervals import Interval
 from likelier.graph.walk import symbols
 from likelier.language import limits, syntax
 from likelier.language.expressions import TextAsNumber, Value, number_in, scalar
+from likelier.language.hidden import Builders, without_hidden
 from likelier.language.indexing import indexing_of
 from likelier.language.linear import linears_of, refuse_inestimable, written_out
 from likelier.language.outline import Outline
@@ -21,7 +23,7 @@ from likelier.language.responses import facts_of_design
 from likelier.language.roles import ColumnFacts, Roles, assign_roles, column_facts
 from likelier.language.scope import Scope, label
 from likelier.language.states import states_of
-from likelier.language.structure import Effects, Indexing, Observation, Structure
+from likelier.language.structure import Effects, Hidden, Indexing, Observation, Structure
 from likelier.language.syntax import Apply, Index, Name, Term
 from likelier.tables import Table
 
@@ -76,16 +78,30 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
     # Responses first, so that whatever reads one does so through its symbol.
     written = [(statement, _responses(scope, statement)) for statement in model.observations]
     responses = [list(map(scope.computed, _names(statement), values)) for statement, values in written]
-    observations = tuple(_observation(scope, *pair) for pair in zip(model.observations, responses, strict=True))
-    states = tuple(states_of(scope))
+
+    def observed() -> list[Observation]:
+        return [_observation(scope, *pair) for pair in zip(model.observations, responses, strict=True)]
+
+    def family(term: Term) -> Family | None:
+        return _FamilyBuilder(scope, term, scalar(PROBE), ONE, PROBE).family(term, 1)
+
+    observations, states, hidden = (
+        without_hidden(scope, Builders(observed, family))
+        if model.hidden
+        else (tuple(observed()), tuple(states_of(scope)), None)
+    )
     effects = tuple(_effects(scope, statement) for statement in model.effects)
     for declared in model.levels.values():
         for level in declared.values:
             scope.code(level)
     used = {name for name, cells in scope.parameters.items() if cells or name in scope.known_cells}
-    restrictions = tuple(_restrictions(scope))
+    restrictions = tuple(_restrictions(scope) if hidden is None else _in_each_case(scope, hidden))
     _refuse_idle_statements(scope, used)
     resets = tuple(scope.value(name).items[0] for name in model.resets)
+    if hidden and hidden.groups:
+        # As keys, the covariates of the classes' chances have their blanks and their changes seen to.
+        chances = (x for name, own in hidden.priors.items() if model.hidden[name].keys for x in own)
+        resets = tuple(dict.fromkeys([*hidden.groups, *(x for x in symbols(chances) if x.varies == BY_ROW)]))
     parameters = tuple(parameter for cells in scope.parameters.values() for parameter in cells.values())
     linears, coefficients = linears_of(scope) if not indexing.one_level else ((), ())
     parameters = tuple(dict.fromkeys((*coefficients, *parameters)))
@@ -111,6 +127,7 @@ def _structure(model: Outline, roles: Roles, facts: tuple[ColumnFacts, ...], ind
         cells=scope.known_cells,
         big_index=scope.big_index,
         linears=linears,
+        hidden=hidden,
     )
 
 
@@ -162,6 +179,20 @@ def _restrictions(scope: Scope) -> Iterator[Limit]:
                 raise restriction.place.error("This can never hold, given the model's other bounds and definitions.")
             if holds is not ONE:
                 yield Limit(low, high, f'"{restriction.place.text}" must hold')
+
+
+def _in_each_case(scope: Scope, hidden: Hidden) -> dict[Limit, None]:
+    """A restriction holds whatever the hidden variables are."""
+    found: dict[Limit, None] = {}
+    for combination in hidden.combinations:
+        with scope.assuming(combination):
+            found |= dict.fromkeys(_restrictions(scope))
+    for limit in found:
+        if read := [x.symbol for x in hidden.continuous[0] if x.symbol in symbols([limit.low, limit.high])]:
+            raise ModelError(
+                f"{limit.rule}, but {read[0].name} is hidden. Choose its family for the values it may take."
+            )
+    return found
 
 
 def _refuse_idle_statements(scope: Scope, used: set[str]) -> None:
@@ -312,6 +343,11 @@ def _effects(scope: Scope, statement: syntax.RandomEffects) -> Effects:
         means, sds = [ZERO] * len(names), args
     else:
         raise call.place.error("A random effect is normal(mean, sd); several together are mvnormal(sd1, sd2, …).")
+    if any(x in scope.variables and scope.variables[x].role == "hidden" for x in symbols(args)):
+        raise call.place.error(
+            "A random effect's distribution cannot read a hidden variable. Write u[subject] ~ normal(0, 1), and use "
+            "m[z] + s[z]*u[subject]."
+        )
     pairs = [(earlier, later) for i, later in enumerate(names) for earlier in names[:i]]
     return Effects(
         tuple(scope.single(Name(name, statement.place)) for name in names),

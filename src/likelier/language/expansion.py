@@ -60,7 +60,12 @@ def _names_in_use(model: Outline) -> tuple[frozenset[str], frozenset[str]]:
         for name, one in model.definitions.items()
         if any(isinstance(term, Formula) for term in model.through_definitions(one.value))
     }
-    data = names_in(*model.formulas, *model.must_be_data()) | {*model.states, *model.effect_names, *model.levels}
+    data = names_in(*model.formulas, *model.must_be_data()) | {
+        *model.states,
+        *model.effect_names,
+        *model.levels,
+        *model.hidden,
+    }
     included = read_by([one for one in model.statements if isinstance(one.place.source, syntax.Titled)])
     return frozenset(holding | data | included), frozenset(read_by(model.statements) | model.definitions.keys())
 
@@ -77,6 +82,8 @@ def _prefixes(model: Outline) -> Mapping[Formula, str]:
                 name = term_text(responses[0])
             case syntax.RandomEffects(effects):
                 name = "_".join(effects)
+            case syntax.Hidden(name):
+                pass
             case syntax.Definition(target) | syntax.State(target) | syntax.Next(target):
                 name = target.name
             case _:

@@ -64,7 +64,8 @@ def _defined(statements: Sequence[Statement]) -> set[str]:
     """The names that are given a meaning as a whole, and not at one level."""
     whole = [one for one in statements if not (isinstance(one, syntax.Definition) and isinstance(one.target, Index))]
     effects = {name for one in statements if isinstance(one, syntax.RandomEffects) for name in one.names}
-    return _targets(whole, syntax.Definition, syntax.State) | effects
+    hidden = {one.name for one in statements if isinstance(one, syntax.Hidden)}
+    return _targets(whole, syntax.Definition, syntax.State) | effects | hidden
 
 
 def terms_of(statement: Statement) -> Iterator[Term | None]:
@@ -84,6 +85,10 @@ def terms_of(statement: Statement) -> Iterator[Term | None]:
         case syntax.RandomEffects(_, columns, distribution):
             yield from columns
             yield distribution
+        case syntax.Hidden(_, columns, distribution):
+            yield from columns
+            yield distribution
+            yield Name(statement.switches, statement.place)
         case syntax.Reset(names):
             yield from names
         case syntax.Prior(_, distribution):
@@ -112,6 +117,8 @@ def _not_replaced(included: list[Statement], own: list[Statement]) -> list[State
             case syntax.Definition(Name() as target, Number() | Name()) if target.name in freed:
                 return syntax.Parameter(target, target.place)
             case syntax.Function(target) if target.name in _targets(own, syntax.Function):
+                return None
+            case syntax.Hidden(name) if name in defined:
                 return None
             case syntax.Next(target) if target.name in updated:
                 return None

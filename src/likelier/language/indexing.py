@@ -34,7 +34,7 @@ def indexing_of(scope: Scope, table: Table) -> Indexing:
             sizes[key] > 1
             and all(key in plain[name] and key_names(declared[name]).count(key) == 1 for name in local)
             and all(scope.single(d.value).is_constant for d in outline.level_definitions if d.target.name in local)
-            and (not outline.states or _is_constant_in_sequences(scope, table, keys[key]))
+            and (not outline.has_sequences or _is_constant_in_sequences(scope, table, keys[key]))
         ):
             apart = [headers[key]] if len(local) == len(scope.parameters) else []
             found = found._replace(local=found.local or tuple(local.items()), apart=(*found.apart, *apart))
@@ -53,7 +53,7 @@ def key_names(term: Index) -> list[str | None]:
 def plain_keys(outline: Outline, declared: Mapping[str, Index]) -> dict[str, set[str]]:
     """For each parameter, the keys by which a row reads it at its own level alone, wherever the text uses it."""
     keys = {name: key_names(term) for name, term in declared.items()}
-    plain = {name: {key for key in own if key} for name, own in keys.items()}
+    plain = {name: {key for key in own if key and key not in outline.hidden} for name, own in keys.items()}
     for term in outline.terms():
         if isinstance(term, Index) and term.name in keys:
             plain[term.name] &= {a for a, b in zip(key_names(term), keys[term.name], strict=False) if a and a == b}
@@ -117,6 +117,6 @@ def occurring_cells(scope: Scope, table: Table, keys: Sequence[Term]) -> tuple[C
 
 def _is_constant_in_sequences(scope: Scope, table: Table, key: Term) -> bool:
     """If a state ran from one level into another, it would tie their parameters together."""
-    columns = [scope.value(term).column for term in (*scope.outline.resets, key)]
+    columns = [scope.value(term).column for term in (*(scope.outline.class_keys or scope.outline.resets), key)]
     codes = [codes_of(table, column) for column in columns if column and column.header is not None]
     return len(_one_of_each(codes, len(table))) == len(_one_of_each(codes[:-1], len(table)))

@@ -15,6 +15,8 @@ TERMS = 1_000  # of one linear(…), once its products are multiplied out
 DEGREE = 20  # of a polynomial or a spline
 KNOTS = 100  # of a spline
 EFFECTS = 40  # random ones
+COMBINATIONS = 200  # of the levels of all discrete hidden variables
+INTEGRALS = 3  # continuous hidden variables in one observation
 SIZE = 100_000  # operations, once vectors and levels are written out
 
 # No limit, but a change of method: up to this many parameters, a Hessian is quicker with every entry written out.

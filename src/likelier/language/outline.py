@@ -45,6 +45,14 @@ class Outline:
         self.levels = {statement.name: statement for statement in of_kind(syntax.Levels)}
         self.states = {statement.target.name: statement for statement in of_kind(syntax.State)}
         self.effect_names = [name for effects in self.effects for name in effects.names]
+        self.hidden = {one.name: one for one in of_kind(syntax.Hidden)}
+        self.switches = {
+            one.switches for one in self.hidden.values() if one.kind == "chain" and not one.keyword("next")
+        }
+        for one in (one for one in self.hidden.values() if one.switches in self.switches):
+            self.indexed[one.switches] = Index(one.switches, (Name(one.name, one.place),) * 2, one.place)
+        self.class_keys = [key for one in self.hidden.values() for key in one.keys]
+        self.has_sequences = bool(self.states) or any(x.kind in ("class", "chain") for x in self.hidden.values())
         _refuse_repeats(statements)
         if gaps := of_kind(syntax.Gap):
             left = listing(gap.target.name for gap in gaps)
@@ -74,6 +82,9 @@ class Outline:
             yield from self.through_definitions(*getattr(update.target, "args", ()))
         for effects in self.effects:
             yield from self.through_definitions(effects.distribution)
+        for one in self.hidden.values():
+            switches = self.indexed[one.switches] if one.switches in self.switches else None
+            yield from self.through_definitions(one.distribution, switches)
         for restriction in self.restrictions:
             yield from self.through_definitions(restriction.low, restriction.high)
         for target in list(self.indexed.values()):
@@ -95,7 +106,7 @@ class Outline:
 
     def is_free(self, name: str) -> bool:
         """Whether the text leaves the name to be a column or a parameter."""
-        return not (name in self.definitions or name in self.states or name in self.effect_names)
+        return not (name in self.definitions or name in self.states or name in self.effect_names or name in self.hidden)
 
     def bounded(self) -> set[str]:
         """The names that stand alone opposite a number."""
@@ -103,7 +114,12 @@ class Outline:
 
     def must_be_data(self) -> Iterator[Term]:
         """The terms in which no parameter may stand."""
-        yield from (*self.resets, *(key for effects in self.effects for key in effects.keys))
+        yield from (
+            *self.resets,
+            *self.class_keys,
+            *self._sets_of_states(),
+            *(key for effects in self.effects for key in effects.keys),
+        )
         for observation in self.observations:
             yield from observation.responses
             yield from [observation.condition] if observation.condition else []
@@ -127,12 +143,16 @@ class Outline:
 
     def with_levels(self) -> Iterator[Term]:
         """The terms whose levels may be needed."""
+        yield from self._sets_of_states()
         for target in (*self.indexed.values(), *(state.target for state in self.states.values())):
             yield from getattr(target, "args", ())
         for observation in self.observations:
             if self.is_over_levels(observation):
                 yield observation.responses[-1]
         yield from (term.args[0] for term in terms_in(*self.formulas) if is_factor(term))
+
+    def _sets_of_states(self) -> list[Term]:
+        return [one.distribution.args[0] for one in self.hidden.values() if one.kind == "chain"]
 
     def is_over_levels(self, observation: syntax.Observation) -> bool:
         calls = (term for term in self.through_definitions(observation.model) if isinstance(term, Apply))
@@ -145,6 +165,8 @@ def _refuse_repeats(statements: Iterable[Statement]) -> None:
         match statement:
             case syntax.Definition(target=Name(name)) | syntax.State(target=Name(name) | Index(name)):
                 names: tuple[str, ...] = (name,)
+            case syntax.Hidden(name):
+                names = (name,)
             case syntax.Levels(name):
                 names = (f"The list of levels of {name}",)
             case syntax.RandomEffects(names):

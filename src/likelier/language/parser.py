@@ -14,7 +14,7 @@ from likelier.language.syntax import Apply, Index, Name, Number, Operation, Plac
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _NAMES = ("name", "quoted")
-_KEYWORDS = ("data", "parameters", "reset", "levels", "state", "next", "prior")
+_KEYWORDS = ("data", "parameters", "reset", "levels", "state", "next", "prior", "hidden")
 # A formula's operators, from the loosest to the tightest.
 FORMULA_OPERATORS = (("|", "||"), ("+", "-"), ("*", "/"), (":",), ("^",))
 _CLOSING = {"(": ")", "[": "]"}
@@ -79,6 +79,8 @@ class _Parser:
             self.position += 1
             if first.value == "prior":
                 return self.priors(first)
+            if first.value == "hidden":
+                return [self.hidden(first)]
             return self.list_of_names(first) if first.value in _KEYWORDS[:3] else [self.declaration(first)]
         left = self.responses()
         if len(left) > 1 or self.peek().kind == "~":
@@ -141,6 +143,19 @@ class _Parser:
         distribution = self.expression()
         return [syntax.Prior(target, distribution, self.since(first)) for target in targets]
 
+    def hidden(self, first: Token) -> Statement:
+        target = self.atom()
+        self.expect("~", '~, as in "hidden m ~ normal(x, s)"')
+        if isinstance(target, Index):
+            return self.observation((target,), first)
+        call = self.expression()
+        if not isinstance(target, Name) or not isinstance(call, Apply):
+            raise self.since(first).error('A hidden variable is a name with a family: "hidden m ~ normal(x, s)".')
+        others = {("next", "="), ("first", "=")}
+        if call.name == "markov" and (call.tags[0] or len(others.intersection(call.tags)) < len(call.tags) - 1):
+            raise call.place.error("markov takes its states, and then by keyword the probabilities next and first.")
+        return syntax.Hidden(target.name, (), call, self.since(first))
+
     def default(self) -> float:
         term = self.expression()
         if not isinstance(term, Number):
@@ -194,6 +209,10 @@ class _Parser:
         if len({tuple(own) for own in keys}) > 1:
             raise self.since(first).error("Correlated effects vary by the same columns. Give the others a ~ each.")
         names = tuple(effect.name for effect in effects)
+        if model.name == "markov":
+            raise model.place.error('A chain for each group is written "hidden z ~ markov(…); reset subject".')
+        if model.name == "categorical" and len(names) == 1:
+            return syntax.Hidden(names[0], tuple(keys[0].values()), model, self.since(first))
         return syntax.RandomEffects(names, tuple(keys[0].values()), model, self.since(first))
 
     def run_of(self, operators: tuple[str, ...], operand: Callable[[], Term]) -> Term:

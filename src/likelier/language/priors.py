@@ -72,6 +72,7 @@ def _why_no_parameter(structure: Structure, names: list[str], name: str) -> str:
     model, near = structure.outline, difflib.get_close_matches(name, names, 1)
     kinds = {
         "is a random effect, which has its distribution already": model.effect_names,
+        "is hidden, and has its distribution already": model.hidden,
         "is defined by the model": [*model.definitions, *model.states],
         "is a column": dict(structure.roles.data),
     }

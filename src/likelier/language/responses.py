@@ -166,7 +166,7 @@ def refuse_improper(structure: Structure) -> None:
 
 def refuse_formula(model: Outline, roles: Roles) -> None:
     """In R, `y ~ x` implies its coefficients. Here it would be the curve y = x, with nothing to estimate."""
-    if roles.parameters or model.states or model.effects or model.formulas:
+    if roles.parameters or model.states or model.effects or model.formulas or model.hidden:
         return
     terms = [list(model.through_definitions(one.model)) for one in model.observations]
     if any(isinstance(term, Apply) and term.name in families.NAMES for some in terms for term in some):

@@ -129,7 +129,7 @@ def assign_roles(
         for column in names(one.responses)
     )
     levelled = frozenset(_levelled(outline))
-    keys = (*outline.resets, *(key for effects in outline.effects for key in effects.keys))
+    keys = (*outline.resets, *outline.class_keys, *(key for effects in outline.effects for key in effects.keys))
     grouping = frozenset(_free_names(outline, outline.through_definitions(*keys)))
     absent = tuple(defaults.items())
     return Roles(tuple(data.items()), tuple(free), frozenset(responses), levelled, absent, single_trials, grouping)
@@ -147,6 +147,7 @@ def _refuse_unscored(outline: Outline, free: list[Name]) -> None:
         return
     others = [one.model for one in outline.observations if not one.given]
     others += [statement.value for statement in (*outline.states.values(), *outline.updates)]
+    others += [one.distribution for one in outline.hidden.values()]
     in_tasks, elsewhere = (_free_names(outline, outline.through_definitions(*terms)) for terms in (tasks, others))
     for term in free:
         if term.name in in_tasks and term.name not in elsewhere:

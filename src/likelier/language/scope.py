@@ -1,23 +1,24 @@
-"""What each name of a model stands for: a column, a parameter, a definition, a state or a random effect."""
+"""What each name of a model stands for: a column, a parameter, a definition, a state, or what is drawn unseen."""
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
 
 from likelier.errors import listing
 from likelier.graph.expr import BY_ROW, ZERO, Expr, all_of, choose, constant, equal, symbol, total, where
-from likelier.graph.intervals import ANYTHING, Interval
+from likelier.graph.intervals import ANYTHING, UNIT, Interval
 from likelier.graph.lookup import FEW, load, pick, position
 from likelier.graph.walk import evaluate, symbols
 from likelier.language import limits
 from likelier.language.expressions import Translator, Value, number_in, scalar
 from likelier.language.outline import Outline
 from likelier.language.roles import CONSTANTS, ColumnFacts, Roles
-from likelier.language.structure import BigIndex, Cell, Indexing, Lookup, Variable
-from likelier.language.syntax import Apply, Index, Name, Number, Term, Text
+from likelier.language.structure import BigIndex, Cell, Combination, Indexing, Lookup, Variable
+from likelier.language.syntax import Apply, Hidden, Index, Name, Number, Place, Term, Text
 
 Item = TypeVar("Item")
 
@@ -51,6 +52,17 @@ class Scope(Translator):
         self._computed: dict[str, Value] = {}
         self._open: list[str] = []
         self._levels: dict[Term, dict[float | str, str]] = {}
+        # The hidden variables that stand for a level and not for a symbol, and the states that differ by latent class.
+        self.assumed: Combination = {}
+        self.copied: set[str] = set()
+
+    @contextmanager
+    def assuming(self, combination: Combination) -> Iterator[None]:
+        before, self.assumed, self._known = self.assumed, combination, dict(self._computed)
+        try:
+            yield
+        finally:
+            self.assumed, self._known = before, dict(self._computed)
 
     def code_all_words(self) -> None:
         for column in self.facts.values():
@@ -100,6 +112,8 @@ class Scope(Translator):
             return self._state(name)
         if name in outline.effect_names:
             return scalar(self.declare(Variable(name, role="latent")))
+        if name in outline.hidden:
+            return self._hidden(outline.hidden[name])
         if name in self.facts:
             return self._column(name)
         if name in self.parameters:
@@ -120,27 +134,76 @@ class Scope(Translator):
         self.columns[leaf] = facts
         return Value((leaf,), is_text=facts.is_text, column=facts)
 
+    def _hidden(self, one: Hidden) -> Value:
+        if one.kind == "continuous":
+            is_positive = one.distribution.name in ("gamma", "lognormal", "exponential", "weibull", "beta")
+            span = (0.0, math.inf) if is_positive and len(one.distribution.args) < 3 else ANYTHING
+            return scalar(self.declare(Variable(one.name, (), span, "hidden")))
+        levels = self._hidden_levels(one)
+        facts = ColumnFacts(
+            one.name, None, isinstance(next(iter(levels)), str), ANYTHING, (*levels,), (*levels.values(),)
+        )
+        if one.name in self.assumed:
+            return Value((constant(self.code(self.assumed[one.name])),), is_text=facts.is_text, column=facts)
+        return Value((self.declare(Variable(one.name, role="hidden")),), is_text=facts.is_text, column=facts)
+
+    def _hidden_levels(self, one: Hidden) -> dict[float | str, str]:
+        call, declared = one.distribution, self.outline.levels.get(one.name)
+        levels: Sequence[float | str]
+        if one.kind == "chain" and isinstance(count := call.args[0], Number):
+            if count.value not in range(limits.COMBINATIONS + 1):
+                raise count.place.error(f"A chain has a whole number of states, up to {limits.COMBINATIONS}.")
+            levels = [*map(float, range(1, int(count.value) + 1))]
+        elif one.kind == "chain":
+            levels = [*self.levels(call.args[0])]
+        elif declared:
+            levels = declared.values
+        elif labels := [tag[0] for tag in call.tags if tag]:
+            numbers = [x for x in map(number_in, labels) if x is not None]
+            levels = numbers if len(numbers) == len(labels) else labels
+        else:
+            values = list(map(self.numbers, call.args))
+            levels = values[0].levels or [*map(float, range(1, sum(len(x.items) for x in values) + 1))]
+        if len({*levels}) < 2 or (declared and tuple(levels) != declared.values):
+            raise call.place.error(f"{one.name} needs one list of at least two levels.")
+        return {level: label(level) for level in levels}
+
     def _state(self, name: str) -> Value:
         target = self.outline.states[name].target
+        classes = [x for x in self.assumed if name in self.copied and self.outline.hidden[x].kind == "class"]
+        copy = tuple(f"{x} = {label(self.assumed[x])}" for x in classes)
         if isinstance(target, Name):
-            return scalar(self.declare(Variable(name, role="state")))
+            return scalar(self.declare(Variable(name, copy, role="state")))
         axes = tuple(tuple(self.levels(key)) for key in target.args)
         if (size := math.prod(map(len, axes))) > limits.SLOTS:
             raise target.place.error(f"{name} has {size:,} slots. The limit is {limits.SLOTS:,}.")
         shaped = _over(axes)
         if size > FEW and self._is_touched_by_slot(name):
-            return shaped._replace(items=(self.declare(Variable(name, role="state")),), is_vector=False)
+            return shaped._replace(items=(self.declare(Variable(name, copy, role="state")),), is_vector=False)
         self.spend(size, target.place)
         cells = itertools.product(*axes)
         return shaped._replace(
-            items=tuple(self.declare(Variable(name, (*map(label, x),), role="state")) for x in cells)
+            items=tuple(self.declare(Variable(name, (*map(label, x), *copy), role="state")) for x in cells)
         )
+
+    def _compare(self, sign: str, left: Term, right: Term, place: Place) -> Value:
+        """No table can add a level to a hidden variable, so a test for any other is a slip."""
+        for side, other in ((left, right), (right, left)) if self.outline.hidden and sign in ("==", "!=") else ():
+            if (
+                isinstance(other, Number | Text)
+                and (facts := self.value(side).column)
+                and facts.name in self.outline.hidden
+            ):
+                self.literal_level(other, dict(zip(facts.levels, facts.labels, strict=True)))
+        return super()._compare(sign, left, right, place)
 
     def _is_touched_by_slot(self, name: str) -> bool:
         """If rows read and write by keys, the state is one table, and costs nothing for the slots left alone."""
         outline = self.outline
         uses: list[Term] = [update.target for update in outline.updates if update.target.name == name]
-        if not uses or self.value(outline.states[name].value).is_vector:
+        # Within a latent class's group, a reset sets every slot.
+        is_refilled = outline.class_keys and {x.name for x in outline.resets} - {x.name for x in outline.class_keys}
+        if not uses or is_refilled or self.value(outline.states[name].value).is_vector:
             return False
         for term in outline.terms():
             uses += [term] if isinstance(term, Name) else []
@@ -194,6 +257,10 @@ class Scope(Translator):
             if [key.place.text for key in term.args] != [key.place.text for key in keys]:
                 raise term.place.error(f"The random effect {name} varies by {listing(key.name for key in keys)}.")
             return self.name(Name(name, term.place))
+        if (hidden := self.outline.hidden.get(name)) and hidden.keys:
+            if [key.place.text for key in term.args] != [key.place.text for key in hidden.keys]:
+                raise term.place.error(f"The latent class {name} varies by {listing(key.name for key in hidden.keys)}.")
+            return self.name(Name(name, term.place))
         if name in self.parameters:
             return scalar(self._indexed_parameter(term))
         vector = self.name(Name(name, term.place))
@@ -244,6 +311,8 @@ class Scope(Translator):
 
     def _indexed_parameter(self, term: Index) -> Expr:
         name, cells = term.name, self.cells(term)
+        if name in self.outline.switches:
+            cells = {(old, old): ZERO for old, _ in cells} | cells
         keys, declared = self._kept(name, term.args), self._kept(name, self.outline.indexed[name].args)
         sets = [
             (self.literal_level(key, levels),) if isinstance(key, Number | Text) else tuple(levels)
@@ -289,13 +358,28 @@ class Scope(Translator):
             cells = self.known_cells[name] = {}
             if self.indexing.one_level and name in self._local:
                 fixed, sets[self._local[name]] = {}, dict.fromkeys(sets[self._local[name]], "each")
+            span = ANYTHING
+            if name in self.outline.switches:
+                occurring, span = tuple(itertools.permutations(sets[0], 2)), UNIT
+                if stays := [value for (old, new), value in fixed.items() if old == new]:
+                    raise stays[0].place.error("The chance of staying is what the others leave, so it cannot be set.")
             for cell in itertools.product(*sets) if occurring is None else occurring:
                 if cell not in fixed:
                     labels = tuple(levels[level] for levels, level in zip(sets, cell, strict=True))
-                    cells[self._kept(name, cell)] = self.parameter(name, labels)
+                    cells[self._kept(name, cell)] = self.parameter(name, labels, span)
             for cell, value in fixed.items():
-                cells[cell] = self.single(value)
+                cells[cell] = self._fixed(value)
         return self.known_cells[name]
+
+    def _fixed(self, term: Term) -> Expr:
+        """A cell is the same under every combination."""
+        if not self.outline.hidden:
+            return self.single(term)
+        with self.assuming({}):
+            value = self.single(term)
+        if any(leaf in self.variables and self.variables[leaf].role == "hidden" for leaf in symbols([value])):
+            raise term.place.error("One level of a parameter cannot be set from a hidden variable. Use where(…).")
+        return value
 
     def _fixed_cells(self, name: str, sets: Sequence[Mapping[float | str, str]]) -> dict[Cell, Term]:
         fixed = {}

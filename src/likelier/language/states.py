@@ -23,12 +23,12 @@ def states_of(scope: Scope) -> Iterator[State]:
             raise update.target.place.error(
                 f'{name} is not a state. Declare it with its first value: "state {name} = 0".'
             )
-    if model.resets and not model.states:
-        raise model.resets[0].place.error("reset has no meaning in a model without a state.")
+    if model.resets and not (model.states or any(one.kind == "chain" for one in model.hidden.values())):
+        raise model.resets[0].place.error("reset has no meaning in a model without a state or a hidden chain.")
     for name, statement in model.states.items():
         slots = scope.name(Name(name, statement.place))
         initial = _per_slot(scope, slots, statement.value)
-        if any(leaf.has_parameters and leaf.varies & BY_ROW for leaf in symbols(initial)):
+        if any(leaf in scope.variables and scope.variables[leaf].role == "state" for leaf in symbols(initial)):
             raise statement.value.place.error("A state's first value cannot depend on a state.")
         following = keyed = slots.items
         # Updates of one state apply in the order written, so where two meet, the later one stands.

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from likelier.families.base import Family, Limit
+from likelier.families.integrated import Continuous
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, VECTOR, Expr, symbol
-from likelier.graph.intervals import ANYTHING, Interval
+from likelier.graph.intervals import ANYTHING, UNIT, Interval
 from likelier.graph.scan import State
 from likelier.language import syntax
 from likelier.language.outline import Outline
@@ -15,6 +16,10 @@ from likelier.language.syntax import Place
 
 # A level of each of a parameter's indices.
 Cell: TypeAlias = tuple[float | str, ...]
+# A level of each discrete hidden variable, by its name.
+Combination: TypeAlias = Mapping[str, float | str]
+# 1 at the last row before a reset within a latent class's group.
+ENDS_PART = symbol("the end of a part of a sequence", BY_ROW, UNIT)
 
 
 class Variable(NamedTuple):
@@ -23,7 +28,7 @@ class Variable(NamedTuple):
     name: str
     levels: tuple[str, ...] = ()
     support: Interval = ANYTHING
-    role: Literal["data", "parameter", "latent", "state"] = "parameter"
+    role: Literal["data", "parameter", "latent", "state", "hidden"] = "parameter"
 
     @property
     def label(self) -> str:
@@ -31,7 +36,9 @@ class Variable(NamedTuple):
 
     @property
     def symbol(self) -> Expr:
-        varies = {"data": BY_ROW, "state": BY_PARAMETER | BY_ROW}.get(self.role, BY_PARAMETER)
+        varies = {"data": BY_ROW, "state": BY_PARAMETER | BY_ROW, "hidden": BY_PARAMETER | BY_ROW}.get(
+            self.role, BY_PARAMETER
+        )
         return symbol(self.label, varies, self.support)
 
 
@@ -61,6 +68,29 @@ class Effects(NamedTuple):
     sds: tuple[Expr, ...]
     correlations: tuple[Expr, ...]
     keys: tuple[Expr, ...]
+
+
+class Hidden(NamedTuple):
+    """What is known of a model's hidden variables, which its families and states no longer hold.
+
+    chances     Of each of the `combinations`: "expected" before a row's responses, "filtered" after them, and
+                "smoothed" after the whole sequence. The last read the states that run `backward` from its end.
+    continuous  For each combination, the continuous variables.
+    priors      By level, the chances of each latent class and of each categorical variable.
+    copied      The states that have a copy for each latent class.
+    groups      The columns by which latent classes vary. Within those, states begin anew by the `parts`.
+    optional    The responses that serve only as evidence, so that a table to predict for may lack them.
+    """
+
+    combinations: tuple[Combination, ...]
+    chances: Mapping[str, tuple[Expr, ...]]
+    backward: tuple[State, ...]
+    continuous: tuple[tuple[Continuous, ...], ...]
+    priors: Mapping[str, tuple[Expr, ...]]
+    copied: frozenset[str]
+    groups: tuple[Expr, ...]
+    parts: tuple[Expr, ...]
+    optional: frozenset[Expr]
 
 
 class Prior(NamedTuple):
@@ -165,6 +195,7 @@ class Structure:
     priors: tuple[Prior, ...] | None = None
     # Whether the mode is sought on the scale without bounds on which a sampler moves. It then lies on no bound.
     is_unconstrained: bool = False
+    hidden: Hidden | None = None
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from likelier.errors import ModelError
 
@@ -115,6 +115,29 @@ class RandomEffects(NamedTuple):
     place: Place
 
 
+class Hidden(NamedTuple):
+    """With `keys` it is a latent class, which is drawn once for each combination of their values."""
+
+    name: str
+    keys: tuple[Name, ...]
+    distribution: Apply
+    place: Place
+
+    @property
+    def kind(self) -> Literal["class", "chain", "discrete", "continuous"]:
+        if self.keys or self.distribution.name == "markov":
+            return "class" if self.keys else "chain"
+        return "discrete" if self.distribution.name == "categorical" else "continuous"
+
+    @property
+    def switches(self) -> str:
+        """The name of a chain's free chances of going from one state to another."""
+        return f"{self.name}.switch"
+
+    def keyword(self, name: str) -> Term | None:
+        return dict(zip(self.distribution.tags, self.distribution.args, strict=True)).get((name, "="))
+
+
 class Prior(NamedTuple):
     target: Name | Index
     distribution: Term
@@ -202,7 +225,7 @@ class Include(NamedTuple):
 
 Statement: TypeAlias = (
     Observation | RandomEffects | Definition | Restriction | Indexed | Levels | State | Next | Reset
-    | Data | Parameter | Gap | Include | Prior | Function
+    | Data | Parameter | Gap | Include | Prior | Function | Hidden
 )  # fmt: skip
 
 

@@ -106,6 +106,10 @@ def statement_text(statement: Statement) -> str:
         case syntax.RandomEffects(names, keys, distribution):
             index = ", ".join(map(term_text, keys))
             return f"{_tuple([f'{_name(name)}[{index}]' for name in names])} ~ {term_text(distribution)}"
+        case syntax.Hidden(name, keys, distribution):
+            return (
+                f"{_name(name)}[{_listed(keys)}]" if keys else f"hidden {_name(name)}"
+            ) + f" ~ {term_text(distribution)}"
         case syntax.Definition(target, value):
             return f"{term_text(target)} = {term_text(value)}"
         case syntax.Function(target, arguments, value):

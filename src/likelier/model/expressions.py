@@ -5,15 +5,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from likelier.errors import ModelError, listing, message_of, named
-from likelier.graph.expr import Expr, constant
+from likelier.families.integrated import Integrated, expectation, integrated
+from likelier.families.summed import Summed
+from likelier.graph.expr import Expr, choose, constant, gate, total
 from likelier.graph.lookup import load
 from likelier.language.expressions import TextAsNumber, Value, scalar
+from likelier.language.hidden import scores
 from likelier.language.inlining import inlined
 from likelier.language.parser import parse_expression
 from likelier.language.roles import CONSTANTS, ColumnFacts, column_facts
 from likelier.language.scope import Scope, label
 from likelier.language.structure import Structure
-from likelier.language.syntax import Index, Name, Term
+from likelier.language.syntax import Apply, Index, Name, Term
 from likelier.tables import Table
 from likelier.tables.table import folded
 
@@ -34,9 +37,12 @@ def texts_of(option: str, texts: str | Iterable[str] | None) -> list[str]:
 
 
 def with_expressions(
-    structure: Structure, table: Table, texts: Iterable[str]
+    structure: Structure, table: Table, texts: Iterable[str], given: str = "smoothed"
 ) -> tuple[Structure, list[dict[str, Expression]]]:
-    """The model with the further columns that the texts read. Each text gives one expression, or one for each slot."""
+    """The model with the further columns that the texts read. Each text gives one expression, or one for each slot.
+
+    What reads a hidden variable is its mean, and `given` is one of `Hidden.chances`, which says given what.
+    """
     known = {one.label for one in structure.variables.values() if one.role == "parameter"}
     # A header or a parameter's label need not be spelt as the language would have it.
     terms = {
@@ -46,7 +52,7 @@ def with_expressions(
     terms = {text: inlined(term, structure.outline.functions) for text, term in terms.items()}
     scope = _Scope(structure, table, _further_columns(structure, table, terms.values()))
     try:
-        values = {text: scope.value(term) for text, term in terms.items()}
+        values = {text: scope.inferred(term, given) for text, term in terms.items()}
     except TextAsNumber as misuse:
         raise misuse.place.error(f"{misuse.header} holds text, where a number is needed.") from None
     found = []
@@ -65,7 +71,14 @@ def with_expressions(
 
 def _further_columns(structure: Structure, table: Table, terms: Iterable[Term]) -> tuple[ColumnFacts, ...]:
     model, roles = structure.outline, structure.roles
-    taken = {*dict(roles.data), *roles.parameters, *dict(roles.defaults), *model.states, *model.effect_names}
+    taken = {
+        *dict(roles.data),
+        *roles.parameters,
+        *dict(roles.defaults),
+        *model.states,
+        *model.effect_names,
+        *model.hidden,
+    }
     headers = set(map(folded, table.names))
     names = dict.fromkeys(
         term.name
@@ -84,7 +97,8 @@ class _Scope(Scope):
     def __init__(self, structure: Structure, table: Table, further: tuple[ColumnFacts, ...]) -> None:
         bounds = {one.label: one.support for one in structure.variables.values()}
         super().__init__(structure.outline, structure.roles, (*structure.facts, *further), bounds, structure.indexing)
-        self.table = table
+        self.table, self.structure = table, structure
+        self.copied = set(structure.hidden.copied if structure.hidden else ())
         self.by_label = {one.label: x for x, one in structure.variables.items() if one.role != "data" and one.levels}
         self.symbol_of = {x: leaf for leaf, x in structure.derived.items()}
         for word in (*structure.words, *(level for column in further if column.is_text for level in column.levels)):
@@ -92,6 +106,47 @@ class _Scope(Scope):
         # A response that the table lacks may have been found to hold text.
         texts = {column.name for column in structure.columns.values() if column.is_text}
         self.facts |= {name: self.facts[name]._replace(is_text=True) for name in texts}
+
+    def inferred(self, term: Term, given: str) -> Value:
+        """The mean over the hidden variables. A discrete one by itself stands for the chance of each of its levels."""
+        if (hidden := self.structure.hidden) is None:
+            return self.value(term)
+        values = []
+        for case, combination in enumerate(hidden.combinations):
+            with self.assuming(combination):
+                value = self.value(term)
+            if value.column and value.column.name in combination:
+                tests = (constant(level == combination[value.column.name]) for level in value.column.levels)
+                value = Value(tuple(tests), True, levels=value.column.levels)
+            values.append(value._replace(items=tuple(self._integrated(x, case, given) for x in value.items)))
+        if all(value.items == values[0].items for value in values):
+            return values[0]
+        if values[0].is_text:
+            raise term.place.error("This is text that depends on a hidden variable, so it has no mean. Compare it.")
+        each = zip(*(value.items for value in values), strict=True)
+        return values[0]._replace(items=tuple(total(map(gate, hidden.chances[given], x)) for x in each), column=None)
+
+    def _integrated(self, x: Expr, case: int, given: str) -> Expr:
+        """Responses share no continuous variable, so each has its own, given its own value."""
+        assert self.structure.hidden
+        by_response: dict[tuple[Expr, ...], list[tuple[Expr, Integrated, Expr]]] = {}
+        for one in self.structure.scored if given != "expected" else ():
+            family = one.family.components[case] if isinstance(one.family, Summed) else one.family
+            if isinstance(family, Integrated):
+                by_response.setdefault(one.columns, []).append((scores(one), family, one.response))
+        continuous = self.structure.hidden.continuous[case]
+        seen = {own for ways in by_response.values() for _, family, _ in ways for own in family.hidden}
+        x = expectation([own for own in continuous if own not in seen], x)
+        for ways in by_response.values():
+            theirs = [own for own in continuous if any(own in family.hidden for _, family, _ in ways)]
+            means = [(test, integrated(theirs, family.given_hidden(y), x)[1]) for test, family, y in ways]
+            x = choose(means, expectation(theirs, x))
+        return x
+
+    def _apply(self, term: Apply) -> Value:
+        if self.structure.hidden and term.name in self.structure.hidden.chances and len(term.args) == 1:
+            return self.inferred(term.args[0], term.name)
+        return super()._apply(term)
 
     def _named(self, term: Name) -> Value:
         if term.name in self.by_label:
@@ -106,7 +161,9 @@ class _Scope(Scope):
     def name(self, term: Name) -> Value:
         model, name = self.outline, term.name
         if model.is_free(name) and not any(name in x for x in (self.facts, self.parameters, model.levels, CONSTANTS)):
-            own = listing([*model.definitions, *model.states, *model.effect_names, *self.roles.parameters], most=30)
+            own = listing(
+                [*model.definitions, *model.states, *model.effect_names, *model.hidden, *self.roles.parameters], most=30
+            )
             lacking = message_of(self.table._no_column(name))
             raise ModelError(lacking + f" The model's own names are {own}.\n{term.place.pointer()}")
         return super().name(term)

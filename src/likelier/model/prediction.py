@@ -17,7 +17,7 @@ from likelier.graph.blanks import or_blank
 from likelier.graph.expr import BY_PARAMETER, NAN, ONE, Expr, all_of, is_blank, symbol, where
 from likelier.graph.intervals import ANYTHING
 from likelier.graph.lookup import is_among
-from likelier.graph.scan import State
+from likelier.graph.scan import State, changed
 from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind_to
 from likelier.language.responses import columns_drawn_along, recorded_in, sources
@@ -27,7 +27,7 @@ from likelier.model.hierarchy import drawn_effects, hierarchy_of
 from likelier.model.likelihood import all_resting
 from likelier.model.preparation import arrange, blank_columns, by_group, read_columns, whole, with_computed
 from likelier.model.recording import as_recorded
-from likelier.model.sample import Sample
+from likelier.model.sample import Backward, Sample
 from likelier.model.simulation import simulate_responses
 from likelier.tables import Table
 
@@ -67,7 +67,9 @@ class Design(NamedTuple):
         refuse_unestimated(self.structure, roots, parameters)
         blanks = blank_columns(dict(self.sample.columns))
         guarded = [or_blank(root, blanks) for root in roots]
-        return self.in_table_order(self.sample.values(guarded, parameters, self.states))
+        backward = self.structure.hidden.backward if self.structure.hidden else ()
+        backward = tuple(Backward(*x) for x in changed(backward, lambda x: substitute(x, dict(self.effects))))
+        return self.in_table_order(self.sample.values(guarded, parameters, [*self.states, *backward]))
 
     def repeated(self, count: int) -> Design:
         """With its table so many times over, and units of its own for each copy."""
@@ -83,7 +85,9 @@ class Design(NamedTuple):
         """Refuse a table that lacks a column which these expressions need, or has a level that the model lacks."""
         structure = self.structure
         used = set(symbols([*roots, *structure.resets, *(x for state in structure.states for x in state)])) - {*drawn}
-        needed = [structure.columns[leaf] for leaf in sources(structure, used)]
+        hidden = structure.hidden
+        wanted = (used - hidden.optional).union(symbols(hidden.parts)) if hidden else used
+        needed = [structure.columns[leaf] for leaf in sources(structure, wanted)]
         if absent := [facts.name for facts in needed if facts.header is None]:
             raise DataError(f"The model needs the column {listing(absent)}. The data have {listing(self.table.names)}.")
         for key, values, description in structure.lookups:

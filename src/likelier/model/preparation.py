@@ -21,11 +21,12 @@ from likelier.language import limits
 from likelier.language.binding import of_one_level, without_big_index
 from likelier.language.priors import NO_FAMILY
 from likelier.language.roles import ColumnFacts
-from likelier.language.structure import Structure
+from likelier.language.structure import ENDS_PART, Structure
 from likelier.model.convexity import has_one_peak
 from likelier.model.likelihood import STARTS_SEQUENCE, WEIGHT, Likelihood, likelihood_of
 from likelier.model.sample import Sample
 from likelier.model.scales import in_jumps
+from likelier.model.subsample import kinds
 from likelier.model.symmetry import phases
 from likelier.optimize.curvature import MOST_TRACED
 from likelier.tables import Table, number_label
@@ -127,7 +128,8 @@ def by_group(structure: Structure) -> Structure:
 
 def arrange(structure: Structure, sample: Sample, rows: Ints | None, groups: Ints | None) -> tuple[Sample, Ints]:
     """These rows of a whole table's sample, by group and then by sequence; and the group of each unit."""
-    keys = [sample.column(key) for key in reversed(structure.resets)] + ([] if groups is None else [groups])
+    parts = structure.hidden.parts if structure.hidden else ()
+    keys = [sample.column(key) for key in reversed((*structure.resets, *parts))] + ([] if groups is None else [groups])
     present = np.zeros(1, np.int64)
     if keys or rows is not None:
         rows = np.arange(len(sample)) if rows is None else rows
@@ -142,12 +144,19 @@ def arrange(structure: Structure, sample: Sample, rows: Ints | None, groups: Int
         else:
             sample = sample.take(rows, counts[present])
     if structure.states:
-        starts = np.zeros(len(sample))
-        starts[:1] = 1
-        for key in keys:
-            starts[1:][key[1:] != key[:-1]] = 1
-        sample = sample.with_columns({STARTS_SEQUENCE: starts})
+        sample = sample.with_columns({STARTS_SEQUENCE: _changes(keys[len(parts) :], len(sample))})
+    if parts:
+        sample = sample.with_columns({ENDS_PART: np.roll(_changes(keys, len(sample)), -1)})
     return sample, present
+
+
+def _changes(keys: Iterable[Floats | Ints], length: int) -> Floats:
+    """1 at the first row, and wherever a key differs from the row before."""
+    starts = np.zeros(length)
+    starts[:1] = 1
+    for key in keys:
+        starts[1:][key[1:] != key[:-1]] = 1
+    return starts
 
 
 def prepare(
@@ -167,6 +176,11 @@ def prepare(
     if structure.big_index and _is_quicker_whole(structure, squares):
         structure = without_big_index(structure)
     columns = read_columns(structure, table)
+    if weights is not None and structure.hidden and structure.hidden.backward:
+        raise ModelError(
+            "Every row of a hidden chain or a latent class is evidence for the others, so it cannot have a weight. "
+            "Give each trial a row, and leave one out by blanking its response."
+        )
     if weights is not None:
         columns[WEIGHT] = table.column(weights).numbers()
     elif any(one.family.over_levels for one in structure.scored) and not structure.states:
@@ -273,7 +287,8 @@ def _row_tests(likelihood: Likelihood) -> tuple[Expr, Expr, Expr]:
     if covered is not ONE:
         covered |= all_of(one.family.is_missing(one.response) for one in likelihood.observations)
     restricted = [x for limit in likelihood.structure.restrictions for x in (limit.low, limit.high)]
-    needed += [scored & needs_blank(restricted, blanks), needs_blank(likelihood.structure.resets, blanks)]
+    keys = (*likelihood.structure.resets, *(hidden.parts if (hidden := likelihood.structure.hidden) else ()))
+    needed += [scored & needs_blank(restricted, blanks), needs_blank(keys, blanks)]
     return covered, scored, any_of(needed)
 
 
@@ -341,6 +356,18 @@ def _unsteady(structure: Structure, sample: Sample, words: _Words) -> Iterator[F
 
         for leaf, rows, problem in unsteady_columns(structure, sample):
             yield Fault(rows, partial(words.about, leaf, problem))
+    if structure.hidden and (groups := structure.hidden.groups):
+        # A group of a latent class must be one sequence.
+        keys = kinds([sample.unit_of_row, *map(sample.column, groups)])
+        first = np.unique(keys, return_index=True)[1][keys]
+        for key in (key for key in structure.resets if key not in groups):
+            values = sample.column(key)
+            if len(rows := np.flatnonzero(np.abs(values - values[first]) > 0)):
+                group = listing(leaf.name.strip() for leaf in symbols(groups))
+                problem = (
+                    f"differs from other rows of the same {group}. It must stay the same, as the latent class does."
+                )
+                yield Fault(np.sort(sample.table_rows(rows)), partial(words.about, key, problem))
 
 
 @lru_cache(maxsize=128)

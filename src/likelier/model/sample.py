@@ -12,7 +12,7 @@ import numpy as np
 from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, Expr, symbol
 from likelier.graph.lookup import Table, filled, load, slots_of
-from likelier.graph.scan import State, reached, restarting
+from likelier.graph.scan import State, changed, reached, restarting
 from likelier.graph.walk import Evaluator, in_order, substitute, symbols
 from likelier.kernel.routine import Routine, Rows, Workspace
 from likelier.kernel.run import record
@@ -25,6 +25,10 @@ _BLOCK = 16384
 _LONG = 150
 
 evaluator = lru_cache(maxsize=1024)(Evaluator)
+
+
+class Backward(State):
+    """A state that runs from a sequence's last row to its first. It may read the others."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,8 @@ class Sample:
     ) -> Floats:
         """(expressions, rows). `parameters` has a value per unit."""
         states = reached(states, roots) if states else ()
+        if any(isinstance(state, Backward) for state in states):
+            return self._smoothed(roots, parameters or {}, states)
         if states and (self.has_long_sequence or any(slots_of(state.following) for state in states)):
             sample, roots = self.with_states(roots, parameters or {}, states)
             return sample.values(roots, parameters)
@@ -109,6 +115,16 @@ class Sample:
             for out, values in zip(result, evaluate(given), strict=True):
                 out[rows] = values
         return result
+
+    def _smoothed(self, roots: Sequence[Expr], parameters: Mapping[Expr, Floats], states: Sequence[State]) -> Floats:
+        """The forward states become columns, and then the backward ones are forward states of the rows reversed."""
+        backward, forward = ([x for x in states if isinstance(x, Backward) == side] for side in (True, False))
+        sample, parts = self.with_states([*(x for one in backward for x in one[1:]), *roots], parameters, forward)
+        backward, roots = changed(backward, lambda own: parts[: len(own)]), parts[2 * len(backward) :]
+        columns = {leaf: x[::-1] for leaf, x in sample.columns.items()}
+        columns[STARTS_SEQUENCE] = np.roll(columns[STARTS_SEQUENCE], 1)
+        mirrored = Sample(columns, len(self) - self.bounds[::-1])
+        return mirrored.values(roots, {leaf: x[::-1] for leaf, x in parameters.items()}, backward)[:, ::-1]
 
     def sums(self, roots: Sequence[Expr], parameters: Mapping[Expr, Floats], states: Sequence[State] = ()) -> Floats:
         """(expressions, units): `values` summed by unit, without holding them all."""

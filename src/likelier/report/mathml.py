@@ -190,6 +190,8 @@ def _line(statement: Statement) -> str:
             return _word("starting afresh for each", 0) + "<mo>,</mo>".join(map(_term, names))
         case syntax.RandomEffects(names, keys, distribution):
             return _tuple([_name(name, [*map(_term, keys)]) for name in names]) + "<mo>∼</mo>" + _term(distribution)
+        case syntax.Hidden(name, keys, distribution):
+            return _name(name, [*map(_term, keys)]) + "<mo>∼</mo>" + _term(distribution) + _word("hidden", 1, 0)
         case syntax.Prior(target, distribution):
             return _term(target) + "<mo>∼</mo>" + _term(distribution) + _word("as a prior", 1, 0)
         case syntax.Levels(name, values, place):

@@ -107,11 +107,17 @@ def setting(fitted: Fitted, unstated: str = "none") -> list[tuple[str, str]]:
 def _sequences(fitted: Fitted) -> list[tuple[str, str]]:
     """Where a state begins anew. One that runs on from one participant into the next is an easy slip."""
     setup = fitted.setup
-    if not setup.density.states:
+    if not setup.is_text:
         return []
-    resets, groupings = [name.name for name in setup.structure.outline.resets], groupings_of(setup.structure)
+    model, groupings = setup.structure.outline, groupings_of(setup.structure)
+    resets = [name.name for name in (*model.class_keys, *model.resets)]
     keys = listing(dict.fromkeys([*setup.by, *(groupings[0].headers if len(groupings) == 1 else ()), *resets]))
-    return [("State", f"begins anew for each {keys}" if keys else "runs through all rows as one sequence")]
+    runs = f"begins anew for each {keys}" if keys else "runs through all rows as one sequence"
+    ways = {"chain": f"a chain that {runs}", "discrete": "summed out in each row"}
+    ways |= {"continuous": "integrated out in each row", "class": "a latent class for each "}
+    hidden = (f"{name}, {ways[x.kind]}{listing(key.name for key in x.keys)}" for name, x in model.hidden.items())
+    found = [("State", runs)] * bool(model.states and setup.density.states)
+    return found + [("Hidden", "; ".join(hidden))] * bool(model.hidden)
 
 
 def _effects(fitted: Fitted) -> list[tuple[str, str]]:

@@ -70,12 +70,17 @@ def smallest(values: Iterable[Expr]) -> Expr:
     return fold(lambda a, b: where(b < a, b, a), dict.fromkeys(values), INFINITY)
 
 
-def log_weighted_sum(weights: Sequence[Expr], logs: Sequence[Expr]) -> Expr:
-    """The weights stay outside the logs, so that the derivatives at a weight of 0 are finite and right."""
+def weighted_terms(weights: Sequence[Expr], logs: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """A shift, and each weight times exp(log - shift). Outside the logs, a weight of 0 has finite derivatives."""
     pairs = list(zip(weights, logs, strict=True))
     top = largest(where(weight > 0, logged, -INFINITY) for weight, logged in pairs)
     shift = frozen(where(top > -INFINITY, top, 0))
-    return shift + plain_log(total(gate(weight, exp(logged - shift)) for weight, logged in pairs))
+    return shift, [gate(weight, exp(logged - shift)) for weight, logged in pairs]
+
+
+def log_weighted_sum(weights: Sequence[Expr], logs: Sequence[Expr]) -> Expr:
+    shift, terms = weighted_terms(weights, logs)
+    return shift + plain_log(total(terms))
 
 
 def tails_of_first(each: Sequence[Tails]) -> Tails:

@@ -22,12 +22,12 @@ _MOST_PANELS = 3
 _CELLS = 16384
 
 
-def _looked_up(index: Expr, table: Sequence[float], first: int = 0) -> Expr:
+def looked_up(index: Expr, table: Sequence[float], first: int = 0) -> Expr:
     if len(table) == 1:
         return constant(table[0])
     half = len(table) // 2
     return where(
-        index < first + half, _looked_up(index, table[:half], first), _looked_up(index, table[half:], first + half)
+        index < first + half, looked_up(index, table[:half], first), looked_up(index, table[half:], first + half)
     )
 
 
@@ -50,8 +50,8 @@ def log_unit_integral(name: str, arity: int, log_integrand: Callable[..., Expr])
         def step(so_far: Expr, panel: Expr, point: Expr) -> tuple[Expr, ...]:
             mirrored, last = 2 * point >= order, point >= order - 1
             index = start + where(mirrored, (order - 1) - point, point)
-            node = _looked_up(index, ((nodes + 1) / 2).tolist())
-            log_weight = _looked_up(index, np.log(weights / 2).tolist()) - plain_log(panels)
+            node = looked_up(index, ((nodes + 1) / 2).tolist())
+            log_weight = looked_up(index, np.log(weights / 2).tolist()) - plain_log(panels)
             term = log_integrand((panel + where(mirrored, 1 - node, node)) * (1 / panels), *arguments) + log_weight
             return term + softplus(so_far - term), panel + last, where(last, 0, point + 1)
 
