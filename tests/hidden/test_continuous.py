@@ -29,31 +29,54 @@ def wave_zeros(c):
 
 CASES = {
     "threshold": (f"{M}; y ~ bernoulli(m > c)", lambda s, c: chosen(Phi((X - c) / s))),
-    "lapses": (f"{M}; y ~ bernoulli(0.1 + 0.8*(logistic(m) > c))", lambda s, c: chosen(0.1 + 0.8 * Phi((X - np.log(c / (1 - c))) / s))),
+    "lapses": (
+        f"{M}; y ~ bernoulli(0.1 + 0.8*(logistic(m) > c))",
+        lambda s, c: chosen(0.1 + 0.8 * Phi((X - np.log(c / (1 - c))) / s)),
+    ),
     "band": (f"{M}; y ~ bernoulli(abs(m) < c)", lambda s, c: chosen(Phi((c - X) / s) - Phi((-c - X) / s))),
-    "quadratic": (f"{M}; y ~ bernoulli(m^2 < c)", lambda s, c: chosen(Phi((c**0.5 - X) / s) - Phi((-(c**0.5) - X) / s))),
+    "quadratic": (
+        f"{M}; y ~ bernoulli(m^2 < c)",
+        lambda s, c: chosen(Phi((c**0.5 - X) / s) - Phi((-(c**0.5) - X) / s)),
+    ),
     "narrow": (
         f"{M}; y ~ bernoulli(exp(-(50*m)^2) > c)",
         lambda s, c: chosen(np.diff(Phi((np.array([[-1], [1]]) * np.sqrt(-np.log(c)) / 50 - X) / s), axis=0)[0]),
     ),
-    "cubic": (f"{M}; y ~ bernoulli(m^3 - 3*m > c)", lambda s, c: chosen(1 - [1, -1, 1] @ Phi((np.c_[wave_zeros(c)] - X) / s))),
+    "cubic": (
+        f"{M}; y ~ bernoulli(m^3 - 3*m > c)",
+        lambda s, c: chosen(1 - [1, -1, 1] @ Phi((np.c_[wave_zeros(c)] - X) / s)),
+    ),
     "two": (
         f"{M}; hidden n ~ normal(0, 1); y ~ bernoulli(c*m + (1 - c)*n > 0)",
         lambda s, c: chosen(Phi(c * X / np.hypot(c * s, 1 - c))),
     ),
     "chained": (f"hidden n ~ normal(m, c); {M}; y ~ bernoulli(n > 0)", lambda s, c: chosen(Phi(X / np.hypot(s, c)))),
-    "logistic": (f"{M}; y ~ bernoulli(logistic(30*(m - c)))", lambda s, c: chosen(smooth(lambda m: expit(30 * (m - c)), s))),
+    "logistic": (
+        f"{M}; y ~ bernoulli(logistic(30*(m - c)))",
+        lambda s, c: chosen(smooth(lambda m: expit(30 * (m - c)), s)),
+    ),
     "kink": (
         f"{M}; k ~ poisson(exp(max(m, c)/4))",
-        lambda s, c: np.log(
-            [
-                integrate.quad(
-                    lambda m, x=x, k=k: np.exp(-0.5 * ((m - x) / s) ** 2 + k * max(m, c) / 4 - np.exp(max(m, c) / 4)),
-                    x - 12 * s, x + 12 * s, points=[c], epsabs=0, epsrel=1e-12,
-                )[0]
-                for x, k in zip(X, K, strict=True)
-            ]
-        ) - np.log(s * np.sqrt(2 * np.pi)) + stats.poisson.logpmf(K, 1) + 1,
+        lambda s, c: (
+            np.log(
+                [
+                    integrate.quad(
+                        lambda m, x=x, k=k: np.exp(
+                            -0.5 * ((m - x) / s) ** 2 + k * max(m, c) / 4 - np.exp(max(m, c) / 4)
+                        ),
+                        x - 12 * s,
+                        x + 12 * s,
+                        points=[c],
+                        epsabs=0,
+                        epsrel=1e-12,
+                    )[0]
+                    for x, k in zip(X, K, strict=True)
+                ]
+            )
+            - np.log(s * np.sqrt(2 * np.pi))
+            + stats.poisson.logpmf(K, 1)
+            + 1
+        ),
     ),
     "measured": (f"{M}; r ~ normal(m, c/1000)", lambda s, c: stats.norm.logpdf(R, X, np.hypot(s, c / 1000))),
     "gamma": ("hidden m ~ gamma(c, s); k ~ poisson(m)", lambda s, c: stats.nbinom.logpmf(K, c, s / (1 + s))),
@@ -61,11 +84,16 @@ CASES = {
         "hidden m ~ gamma(5*c, 5*c); r ~ normal(x, s/sqrt(m))",
         lambda s, c: stats.t.logpdf(R, 10 * c, X, s),
     ),
-    "beta": ("hidden m ~ beta(4*c, 2*s); k ~ binomial(12, m)", lambda s, c: stats.betabinom.logpmf(K, 12, 4 * c, 2 * s)),
+    "beta": (
+        "hidden m ~ beta(4*c, 2*s); k ~ binomial(12, m)",
+        lambda s, c: stats.betabinom.logpmf(K, 12, 4 * c, 2 * s),
+    ),
     "laplace": ("hidden m ~ laplace(x, s); y ~ bernoulli(m > c)", lambda s, c: chosen(stats.laplace.sf(c, X, s))),
     "circle": (
         "hidden m ~ vonmises(x/2, s); r/2 ~ vonmises(m, 9*c)",
-        lambda s, c: np.log(i0(np.sqrt(s**2 + 81 * c**2 + 18 * s * c * np.cos((R - X) / 2))) / (2 * np.pi * i0(s) * i0(9 * c))),
+        lambda s, c: np.log(
+            i0(np.sqrt(s**2 + 81 * c**2 + 18 * s * c * np.cos((R - X) / 2))) / (2 * np.pi * i0(s) * i0(9 * c))
+        ),
     ),
     "support": (
         f"{M}; r ~ uniform(m - c, m + c)",

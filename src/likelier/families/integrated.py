@@ -38,7 +38,7 @@ from likelier.graph.expr import (
 from likelier.graph.walk import evaluate, in_order, substitute
 from likelier.special import stable
 from likelier.special.adaptive import TOLERANCE, at, dependents, free_parts, integral
-from likelier.special.gaussian import log_phi, log_Phi_between
+from likelier.special.gaussian import log_Phi, log_phi, log_Phi_between
 from likelier.special.logarithmic import Tails, log_weighted_sum
 from likelier.special.pieces import pieces_of
 
@@ -102,6 +102,13 @@ def _split(logged: Expr) -> tuple[Expr, Expr]:
     return logged, ONE
 
 
+def _log_mass(low: Expr, high: Expr) -> Expr:
+    """Of a standard normal. The first and the last piece run on to infinity."""
+    if low.is_constant and low.low == -_NORMAL_END:
+        return log_Phi(high)
+    return log_Phi(-low) if high.is_constant and high.low == _NORMAL_END else log_Phi_between(low, high)
+
+
 def _over(hidden: Continuous, logged: Expr, factor: Expr, gaps: Sequence[Expr]) -> tuple[Expr, Expr, list[Expr]]:
     """The log of the integral of exp(logged), the factor's mean under it, and the gaps at which both have kinks."""
     u, value, weight, reach = _standard(hidden)
@@ -116,7 +123,7 @@ def _over(hidden: Continuous, logged: Expr, factor: Expr, gaps: Sequence[Expr]) 
         height = (
             weight if is_level else where(is_blank(own) & (weight < math.log(_MOST_INVALID)), -INFINITY, own + weight)
         )
-        top, area = (log_Phi_between(low, high), ONE) if is_level and is_normal else integral(height, ONE, u, *near)
+        top, area = (_log_mass(low, high), ONE) if is_level and is_normal else integral(height, ONE, u, *near)
         moment = gate(area, multiple)
         if multiple in inside:
             own_top, moment = integral(height, multiple, u, *near)

@@ -206,7 +206,10 @@ def _hidden_swaps(likelihood: Likelihood) -> Iterator[Change]:
     by_label = {structure.variables[p][:2]: p for p in typical.parameters}
     for name in hidden.combinations[0]:
         levels = list(dict.fromkeys(one[name] for one in hidden.combinations))
-        parts = [[x.components[i] for x in summed for i, one in enumerate(hidden.combinations) if one[name] == level] for level in levels]
+        parts = [
+            [x.components[i] for x in summed for i, one in enumerate(hidden.combinations) if one[name] == level]
+            for level in levels
+        ]
         keys = {name, getattr(structure.outline.hidden[name].distribution.args[0], "name", name)}
         places = {own: [key in keys for key in key_names(term)] for own, term in structure.outline.indexed.items()}
         for i, j in combinations(range(len(levels)), 2):

@@ -59,9 +59,7 @@ def pieces_of(roots: Sequence[Expr], variable: Expr, end: float, reach: float, g
         if len(solved) + len(sought) > MOST_CUTS or len(seen) > 10 * MOST_CUTS:
             raise ModelError(f"A hidden variable meets more than {MOST_CUTS} thresholds and kinks, which is the limit.")
     ends = [constant(-end), *_sorted([clipped(x, -end, end) for x in (*solved, *sought)]), constant(end)]
-    pieces = [
-        Piece(low, high, _decided(roots, variable, inner_point(low, high))) for low, high in pairwise(ends)
-    ]
+    pieces = [Piece(low, high, _decided(roots, variable, inner_point(low, high))) for low, high in pairwise(ends)]
     return Pieces(pieces, any_of(lost), meetings + [a - b for a, b in combinations(solved, 2)])
 
 
