@@ -74,6 +74,8 @@ def test_a_trend_that_is_open_because_the_sd_is_0_still_leaves_an_interval():
     fits = [lk.fit(f"y ~ normal(a + u[g], 1); u[g] ~ normal(0, {sd})", data) for sd in sds]
     assert fits[0].status == "unidentified"
     np.testing.assert_allclose(*(x.individual("u").eval("upper_u - lower_u") for x in fits), rtol=0.08)
+    ends = (x.predict({"g": 9, "age": [20, 45, 70]}, interval="prediction").eval("upper - lower") for x in fits)
+    np.testing.assert_allclose(*ends, rtol=0.08, equal_nan=False)
 
 
 def test_a_trend_that_its_bounds_all_but_fix_is_as_good_as_known():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ _WIDTHS = np.array([1.0, 1.3, 2.0])
 _NUMBERS_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2**23, 512, 16384
 
 
+@lru_cache(maxsize=4)
 def even_normals(dimensions: int, count: int) -> Floats:
     """(dimensions, count): standard normal, mirrored and evenly spread."""
     if dimensions <= len(_PRIMES):
@@ -43,7 +44,8 @@ def even_normals(dimensions: int, count: int) -> Floats:
         half = np.random.default_rng(0).standard_normal((dimensions, count // 2))
     if 0 < 4 * dimensions < count:
         half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
-    return np.hstack([half, -half])
+    (found := np.hstack([half, -half])).setflags(write=False)
+    return found
 
 
 class Errors:

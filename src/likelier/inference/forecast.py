@@ -79,6 +79,8 @@ def forecast(placed: Placed, level: float, effects: str | None, seed: int) -> Fo
         moments[name] = mean, sd
     (found, is_left), units = student_ends(placed, moments, level), placed.unit_of_row
     is_open = open_rows(placed, effects)
+    if is_open.any() and isinstance(errors := plausible(fitted, level), Joint):
+        is_open = is_open & ~errors.follows_ridges(*(x for one in observations for x in one.family.arguments()))[units]
     is_left = np.isin(units, units[is_left & ~is_open]) if found else is_left
     methods, notes = ["t"] * (not is_left.all()), list[str]()
     # A group whose refits are slow, as those of an unidentified one are, must not deprive the others of theirs.

@@ -71,9 +71,9 @@ class Joint(Plausible):
             found[:, index] = own.take(np.arange(count), axis=1, mode="wrap")
         return found
 
-    def follows_ridges(self, root: Expr) -> Flags:
-        """By unit: whether the data leave nothing open but the trend's own parameters, which this does not read."""
-        leaves, is_flat = symbols([root]), self.fitted.estimates.verdicts.trouble == Trouble.FLAT
+    def follows_ridges(self, *roots: Expr) -> Flags:
+        """By unit: whether the data leave nothing open but the trend's own parameters, which these do not read."""
+        leaves, is_flat = symbols(roots), self.fitted.estimates.verdicts.trouble == Trouble.FLAT
         is_flat[[i for i in self.coordinates.places if self.fitted.density.symbols[i] not in leaves]] = False
         return np.asarray(np.isin(np.arange(is_flat.shape[1]), self.joint) & ~is_flat.any(axis=0))
 
