@@ -91,7 +91,11 @@ def test_a_prediction_interval_is_the_posterior_s():
         lambda fit: fit.means("g").tests(),
         lambda fit: fit.robust_se(),
         lambda fit: fit.gof(method="chi2"),
+        lambda fit: fit.bootstrap(20).confint(),
         lambda fit: fit.bootstrap(20).confint(method="bca"),
+        lambda fit: fit.bootstrap(20).derive("2*s"),
+        lambda fit: fit.confint(method="bootstrap"),
+        lambda fit: fit.derive("2*s", method="bootstrap"),
         lambda fit: lk.lrt(lk.fit("y ~ normal(m, s)", DATA), fit),
         lambda fit: lk.compare({"a": fit, "b": lk.fit("y ~ normal(m, s)", DATA)}, criterion="aic"),
         lambda fit: lk.compare({"a": fit, "b": fit}, cv=3, fia=True),
@@ -120,8 +124,15 @@ def test_refits_keep_the_prior():
     assert fit.influence(method="one-step").m.tolist() == pytest.approx(left_out * 15 / 16, abs=1e-6)
     replicates = fit.bootstrap(4000)
     assert [replicates.samples.m.mean(), replicates.se["m"]] == pytest.approx([MODE * 0.75, 12**0.5 / 16], abs=0.015)
-    assert "pull towards the priors" in replicates.notes[0]
-    assert replicates.derive("m").p.isna().all()
+
+
+def test_replicates_of_a_mode_are_shown_without_intervals(tmp_path):
+    fit = lk.fit(KNOWN, DATA)
+    text = " ".join(repr(replicates := fit.bootstrap(50)).split())
+    assert f"{replicates.se['m']:.3f}"[:-1] in text and "lk.sample" in text and "lower" not in text
+    fit.report(tmp_path / "fit.html", bootstrap=50, derive=["2*m"])
+    page = (tmp_path / "fit.html").read_text(encoding="utf-8")
+    assert "variation between data sets" in page and "Bootstrap replicates" in page and "percentile" not in page
 
 
 def test_a_test_of_fit_is_simulated():

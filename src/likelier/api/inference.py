@@ -107,7 +107,10 @@ class Bootstrap:
     def confint(
         self, level: float = 0.95, method: str = "percentile", *, parameters: str | Sequence[str] | None = None
     ) -> pd.DataFrame:
-        """Intervals from the percentiles, or with "bca" from percentiles corrected for bias and skew."""
+        """Intervals from the percentiles, or with "bca" from percentiles corrected for bias and skew.
+
+        A posterior mode has none, since its replicates do not show how far the priors have pulled it.
+        """
         return self._found.confint(level, method, parameters)
 
     def derive(

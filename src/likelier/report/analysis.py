@@ -181,7 +181,7 @@ class Analysis:
         import pandas as pd
 
         asked, fitted, replicates = self.requests, self.fits[name], self.bootstraps.get(name)
-        method = asked.intervals or ("auto" if replicates is None else "bootstrap")
+        method = asked.intervals or ("auto" if replicates is None or fitted.has_priors else "bootstrap")
         tables = {
             expression: replicates.derive(expression, asked.level, at=asked.at)
             if replicates is not None and method == "bootstrap"

@@ -55,8 +55,12 @@ INTERVALS = ("auto", "profile", "wald", "bootstrap")
 PRIORS_AS_DATA = "A test of a posterior mode would count its priors as data."
 NO_P = "p is blank, since the priors would count as data. For a test, fit with " + option("method", "mle") + "."
 _SHRUNKEN = (
-    "Each replicate is a posterior mode. They show how that estimate varies, and leave out its pull towards the "
-    "priors, so their percentiles may cover the true value less often than stated."
+    "Replicates of a posterior mode give no interval. They show how that estimate varies, and not how far the priors "
+    "have pulled it from the true value. Use "
+    + option("method", "profile", of="confint", words="the fit's own confint")
+    + " or "
+    + call("lk.sample")
+    + "."
 )
 
 
@@ -78,6 +82,7 @@ def confint(
 ) -> pd.DataFrame:
     aim, chosen = aim_of(level, method, count, seed), positions_of(fitted.setup.variables, parameters)
     if method == "bootstrap":
+        _refuse_modes(fitted)
         return resampled(fitted, count or REPLICATES, seed=seed, executor=executor).confint(
             level, parameters=parameters
         )
@@ -95,6 +100,7 @@ def derive(
 ) -> pd.DataFrame:
     aim, quantity = aim_of(level, method, count, seed), parse_quantity(fitted, expression, at)
     if method == "bootstrap":
+        _refuse_modes(fitted)
         return resampled(fitted, count or REPLICATES, seed=seed).derive(expression, level, at=at)
     found = intervals_of(fitted, units := np.arange(fitted.density.units), quantity, aim, method)
     return interval_table(fitted, found, aim, "quantity", [expression], p_of(found, units, quantity, aim))
@@ -201,6 +207,12 @@ def _profile_notes(fitted: Fitted, best: Fitted, failed: Flags, level: float) ->
     return notes
 
 
+def _refuse_modes(fitted: Fitted) -> None:
+    # Redrawing each prior's centre for each replicate would mend the percentiles under normal priors alone.
+    if fitted.has_priors:
+        raise ModelError(_SHRUNKEN + " Or fit with " + option("method", "mle") + ", which ignores the priors.")
+
+
 def resampled(
     fitted: Fitted,
     count: int,
@@ -267,8 +279,8 @@ class Resampled(NamedTuple):
     ) -> pd.DataFrame:
         """`gradients` are by each row's label."""
         plan, level, notes = self.replicates.plan, checked_level(level), self.notes
+        _refuse_modes(plan.fitted)
         if checked_choice("method", method, ("percentile", "bca")) == "bca" and gradients:
-            plan.fitted.refuse_priors("BCa would take the priors' pull for a bias, and undo it.")
             lower, upper = bca_ends(plan, samples, estimates, [*gradients.values()], level)
             if np.isnan(lower).any():
                 notes += ("BCa needs a regular maximum, and is NaN where there is none. Use " + PROFILE_INTERVAL + ".",)
@@ -277,8 +289,7 @@ class Resampled(NamedTuple):
             lower, upper = percentile_ends(samples, level)
         columns = {"estimate": estimates, "se": _spread(samples), "lower": lower, "upper": upper}
         if label == "quantity":
-            columns["p"] = percentile_p(samples) * (np.nan if plan.fitted.has_priors else 1)
-            notes += (NO_P,) * plan.fitted.has_priors
+            columns["p"] = percentile_p(samples)
         columns["used"] = (~np.isnan(samples)).sum(axis=-1)
         table = frame(plan.fitted, plan.units, {name: x.T for name, x in columns.items()}, label, [*gradients])
         table.attrs = {"notes": notes, "source": methods.bootstrap_source(self.replicates, samples, method == "bca")}
@@ -286,8 +297,14 @@ class Resampled(NamedTuple):
 
     def finding(self, level: float) -> Finding:
         verdicts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items() if count)
-        kind, table = self.replicates.plan.kind.capitalize(), self.confint(level)
-        title = f"{kind} bootstrap ({verdicts}), with {100 * level:g}% percentile intervals"
+        plan, points, _ = self.replicates
+        title = f"{plan.kind.capitalize()} bootstrap ({verdicts})"
+        if plan.fitted.has_priors:
+            used = (~np.isnan(points)).sum(axis=-1)
+            columns = {"estimate": plan.fitted.point[:, plan.units].T, "se": self.errors.T, "used": used.T}
+            table = frame(plan.fitted, plan.units, columns, "parameter", [*plan.fitted.setup.names])
+            return Finding("bootstrap", title, table, self.notes, methods.spread_of_modes(self.replicates))
+        table, title = self.confint(level), f"{title}, with {100 * level:g}% percentile intervals"
         return Finding("bootstrap", title, table, self.notes, methods.bootstrap(level, table.attrs["source"]))
 
 

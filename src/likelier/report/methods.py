@@ -277,6 +277,14 @@ def _cases(noun: str, divides: bool) -> str:
 
 def bootstrap_source(replicates: Replicates, samples: Floats, is_bca: bool) -> str:
     """`samples`, (quantities, units, replicates), are the values whose percentiles were taken."""
+    return f"{'BCa ' * is_bca}percentiles of {_refits(replicates, samples)}"
+
+
+def spread_of_modes(replicates: Replicates) -> str:
+    return f"The posterior mode's variation between data sets came from {_refits(replicates, replicates.points)}."
+
+
+def _refits(replicates: Replicates, samples: Floats) -> str:
     plan, cases = replicates.plan, replicates.cases
     drawn = "simulated from the fit (a parametric bootstrap)"
     if cases is not None:
@@ -289,7 +297,7 @@ def bootstrap_source(replicates: Replicates, samples: Floats, is_bca: bool) -> s
     counts = {words: int(test(samples).any(axis=0).sum()) for words, test in outcomes.items()}
     odd = listing(f"{count:,} {words}" for words, count in counts.items() if count)
     of_all = f"; of {counted(replicates.status.size, 'refit')}, {odd}" if odd else ""
-    return f"{'BCa ' * is_bca}percentiles of the refits to {counted(plan.count, 'data set')}{each} {drawn}{of_all}"
+    return f"the refits to {counted(plan.count, 'data set')}{each} {drawn}{of_all}"
 
 
 def bootstrap(level: float, source: str) -> str:

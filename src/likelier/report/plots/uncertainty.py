@@ -145,8 +145,9 @@ def bootstrap(
 ) -> None:
     fitted = _only(fits)
     found = replicates if isinstance(replicates, Resampled) else resampled(fitted, replicates)
-    chosen = _chosen(_only({"": found.replicates.plan.fitted}), parameters)
-    intervals = found.confint(level, parameters=[*chosen])
+    fitted = _only({"": found.replicates.plan.fitted})
+    chosen = _chosen(fitted, parameters)
+    intervals = None if fitted.has_priors else found.confint(level, parameters=[*chosen])
     for ax, name, position in _panels(canvas, chosen, "replicates"):
         values = found.replicates.points[position, 0]
         finite = values[np.isfinite(values)]
@@ -154,14 +155,13 @@ def bootstrap(
         margin = max(0.15 * (high - low), 1e-6 * abs(high), 1e-12)
         counts, edges = np.histogram(finite, 40, (low - margin, high + margin))
         ax.stairs(counts, edges, fill=True, color=GREY)
-        ax.axvline(intervals.estimate[name], color=COLOURS[0], linewidth=1.5)
-        for end in filter(np.isfinite, (intervals.lower[name], intervals.upper[name])):
+        ax.axvline(fitted.point[position, 0], color=COLOURS[0], linewidth=1.5)
+        for end in () if intervals is None else filter(np.isfinite, (intervals.lower[name], intervals.upper[name])):
             ax.axvline(end, color=COLOURS[0], linewidth=1, linestyle="--")
         if unseen := len(values) - counts.sum():
             ax.set_title(f"{unseen:,} of {len(values):,} off the axis", fontsize=7, loc="right")
-    canvas.say(
-        f"Bootstrap replicates, with the estimate (solid) and the {100 * level:g}% percentile interval (dashed)."
-    )
+    ends = f" and the {100 * level:g}% percentile interval (dashed)" * (intervals is not None)
+    canvas.say(f"Bootstrap replicates, with the estimate (solid){ends}.")
 
 
 class _Spread(NamedTuple):
