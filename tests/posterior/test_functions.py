@@ -58,7 +58,7 @@ def test_the_mode_has_the_priors_and_its_loglik_has_not():
     assert lk.fit(LOCATED, {"y": Y}, method="mle").params["m"] == pytest.approx(Y.mean())
     assert lk.loglik(LOCATED, {"y": Y}, {"m": 0.3}) == pytest.approx(normal(Y, 0.3).sum())
     # The prior counts once in a resample, and is no sign that the rows depend on each other.
-    assert fit.bootstrap(20, kind="row").confint().loc["m", "used"] == 20
+    assert fit.bootstrap(20, kind="row").samples.m.count() == 20
 
 
 def test_two_bounds_are_uniform_in_each_group_and_weights_count_rows():
