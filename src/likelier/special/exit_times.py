@@ -8,17 +8,20 @@ import math
 from collections.abc import Callable
 from functools import cache
 
-from likelier.graph.elementary import exp, expm1, log1p, magnitude, plain_log, polynomial, sqrt, square
+from likelier.graph.elementary import exp, expm1, log1p, magnitude, plain_log, polynomial, softplus, sqrt, square
 from likelier.graph.expr import INFINITY, NAN, ONE, ZERO, Expr, frozen, total, where
+from likelier.graph.loops import Loop, Recurrence
 from likelier.special.first_passage import over_log_time, time_rule
 from likelier.special.gaussian import log_Phi, log_Phi_between
 from likelier.special.logarithmic import Tails, log_weighted_sum
 from likelier.special.quadrature import log_unit_integral
 from likelier.special.stable import complement
-from likelier.special.trigonometric import cos, sin
+from likelier.special.trigonometric import sin
 
-# Before this time four images give twelve digits, and after it so many eigenfunctions do.
-_SWITCH, _WAVES = 0.07, 10
+# Before this time four images give twelve digits, and after it the eigenfunctions cancel by less than four.
+_SWITCH = 0.07
+# The log of a term's share, below which the rest of a series is left out.
+_NEGLIGIBLE = -40.0
 _DECAY = math.pi**2 / 2
 # From any time, the density's window ends within this much more.
 _HORIZON = 5.0
@@ -27,13 +30,16 @@ _HORIZON = 5.0
 def exit_tails(u: Expr, w: Expr, drift: Expr) -> Tails:
     # Either way up the chances are the same. Drifting down, no exponential overflows.
     w, drift = where(drift > 0, complement(w), w), where(drift > 0, -drift, drift)
-    left, remaining = _by_images(u, w, drift)
-    is_lower = (u < _SWITCH) & (left < remaining)
-    return Tails.from_one(is_lower, where(u < _SWITCH, where(is_lower, left, remaining), _by_waves(u, w, drift)))
+    is_early, odds = u < _SWITCH, _early_log_odds(u, w, drift)
+    remaining = plain_log(_waves(u, w, drift)) - drift * (w + 0.5 * drift * u) - _DECAY * u
+    return Tails.from_one(is_early & (odds < 0), where(is_early, -softplus(magnitude(odds)), remaining))
 
 
-def _by_images(u: Expr, w: Expr, drift: Expr) -> Tails:
-    """What remains is a free diffusion's mass between the boundaries, less its mirror images', plus theirs."""
+def _by_images(u: Expr, w: Expr, drift: Expr) -> Recurrence:
+    """What remains is a free diffusion's mass between the boundaries, less its mirror images', plus theirs.
+
+    It gives the log odds of having left. As a loop of one step, it costs nothing at a late or blank time.
+    """
     scale, centre = 1 / sqrt(u), w + drift * u
 
     def log_mass(offset: Expr) -> Expr:
@@ -47,18 +53,26 @@ def _by_images(u: Expr, w: Expr, drift: Expr) -> Tails:
         return (first + second) - (third + fourth)
 
     top = frozen(where(outside[0] < outside[1], outside[1], outside[0]))
-    return Tails(top + plain_log(total(exp(x - top) for x in outside) + returned(top)), free + log1p(-returned(free)))
+    left = top + plain_log(total(exp(x - top) for x in outside) + returned(top))
+    odds = left - (free + log1p(-returned(free)))
+    return Recurrence((0, u < _SWITCH), lambda _, due: (odds, 0), lambda _, due: due > 0)
 
 
-def _by_waves(u: Expr, w: Expr, drift: Expr) -> Expr:
-    doubled, ratio = 2 * cos(math.pi * w), exp(-_DECAY * u)
-    before, wave, size, fall, terms = ZERO, sin(math.pi * w), ONE, ratio, []
-    for k in range(1, _WAVES + 1):
-        ends = 1 + exp(drift) if k % 2 else 1 - exp(drift)
-        terms.append(k * wave * size * ends / (square(drift) + (k * math.pi) ** 2))
-        fall = fall * square(ratio)
-        before, wave, size = wave, doubled * wave - before, size * fall
-    return plain_log(2 * math.pi * total(terms)) - drift * (w + 0.5 * drift * u) - _DECAY * u
+def _by_waves(u: Expr, w: Expr, drift: Expr) -> Recurrence:
+    """The eigenfunctions' sum, without the first one's decay."""
+
+    def log_size(k: Expr) -> Expr:
+        return (1 - square(k)) * (_DECAY * u)
+
+    def step(so_far: Expr, k: Expr, sign: Expr) -> tuple[Expr, ...]:
+        turn = k * math.pi
+        term = 2 * turn * sin(turn * w) * (1 + sign * exp(drift)) / (square(drift) + square(turn))
+        return so_far + term * exp(log_size(k)), k + 1, -sign
+
+    return Recurrence((0, 1, 1), step, lambda _, k, sign: (u >= _SWITCH) & (log_size(k) > _NEGLIGIBLE))
+
+
+_early_log_odds, _waves = Loop("exit_images", 3, _by_images), Loop("exit_waves", 3, _by_waves)
 
 
 @cache
