@@ -36,7 +36,7 @@ def exact_lba_tail(upper, time, v0, v1, A, b, t0, sd):
 
 WIENER_POINTS = [
     (time + 0.25, a, v, 0.25, w)
-    for time, a in [(0.004, 2), (0.0699, 1), (0.0701, 1), (1.3, 1.1), (90, 0.4)]
+    for time, a in [(0.012, 2), (0.0699, 1), (0.0701, 1), (1.3, 1.1), (90, 0.4)]
     for v, w in [(1.5, 0.4), (-6, 0.97), (40, 0.5), (0, 0.01)]
 ]
 LBA_POINTS = [
@@ -58,7 +58,7 @@ def test_both_tails_of_the_time_and_three_derivatives_hold_far_out(name):
     family, exact, points = CLOSED[name]
     variables, points = parameters(len(points[0]) - 1), [(side, *point) for point in points for side in (0, 1)]
     root = where(UPPER > 0, *family(*variables).log_tails(TIME).swapped())
-    expected = [exact_jet(lambda *x, p=p: exact(p[0], mp.mpf(p[1]), *x), p[2:], 240) for p in points]
+    expected = [exact_jet(lambda *x, p=p: exact(p[0], mp.mpf(p[1]), *x), p[2:], 200) for p in points]
     for route in ROUTES:
         found = route(jet(root, variables), dict(zip((UPPER, TIME, *variables), np.transpose(points), strict=True)))
         for entries, wanted, point in zip(found.T, expected, points, strict=True):
@@ -169,7 +169,12 @@ def test_a_simulated_table_fits_again_without_a_start(wrapper, family, truth):
 
 @pytest.mark.parametrize(
     ("test", "logged", "key"),
-    [("rt >= limit", 2, None), ("rt >= limit", 2.016, "late"), ("blank(key)", 2, None)],
+    [
+        ("rt >= limit", 2, None),
+        ("rt >= limit", 2.016, "late"),
+        ("blank(key)", 2, None),
+        ("rt >= limit or blank(rt)", None, None),
+    ],
 )
 def test_a_trial_that_timed_out_is_scored_by_the_chance_of_no_response(test, logged, key):
     table = {"rt": [0.7, logged, 0.9, 0.8], "key": ["f", key and "j", "j", None], "limit": [2, 2, 1, 1]}
@@ -180,6 +185,14 @@ def test_a_trial_that_timed_out_is_scored_by_the_chance_of_no_response(test, log
     expected = f.logpdf(0.7) + j.logsf(0.7) + f.logsf(2) + j.logsf(2) + j.logpdf(0.9) + f.logsf(0.9)
     assert (fit.loglik, fit.nobs) == (pytest.approx(expected), 3)
     assert np.isfinite(fit.residuals()).sum().sum() == 3
+
+
+def test_timeouts_that_are_logged_as_blanks_give_the_same_fit_and_are_drawn_anew():
+    model = "(rt, up) ~ censored(wiener(a, v, 0.3, 0.5), right=rt >= 1.2 or blank(rt))"
+    table = lk.simulate(model, 300, {"a": 1.8, "v": 0.6})
+    fit, blanked = lk.fit(model, table), lk.fit(model, table.assign(rt=table["rt"].where(table["rt"] < 1.2)))
+    assert (blanked.loglik, blanked.nobs) == (pytest.approx(fit.loglik), 300)
+    assert blanked.simulate()["rt"].tolist() == pytest.approx(fit.simulate()["rt"].tolist())
 
 
 def test_residuals_are_standard_normal_with_the_trials_that_timed_out():

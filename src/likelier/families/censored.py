@@ -13,7 +13,7 @@ from likelier.errors import ModelError
 from likelier.families.base import Call, Family, Requirement, Values
 from likelier.families.truncated import Truncated
 from likelier.families.wrapping import Coarsened
-from likelier.graph.expr import BY_ROW, INFINITY, NAN, ZERO, Expr, at_most, equal, is_blank, truth, where
+from likelier.graph.expr import BY_ROW, INFINITY, NAN, OR, ZERO, Expr, any_of, at_most, equal, is_blank, truth, where
 from likelier.graph.walk import symbols
 
 
@@ -38,26 +38,37 @@ class Censored(Coarsened):
         return ~(self.right | self.left)
 
     def log_kernel(self, y: Expr) -> Expr:
-        right, left = (self._scored_at(y, test, side) for side, test in ((1, self.right), (0, self.left)))
-        uncensored = where(truth(self.left), self.d.log_cdf(left), self.d.log_kernel(y))
-        return where(truth(self.right), self.d.log_sf(self.d.before(right)), uncensored)
+        uncensored = where(truth(self.left), self.d.log_cdf(self._scored_at(y, 0)), self.d.log_kernel(y))
+        return where(truth(self.right), self.d.log_sf(self.d.before(self._scored_at(y, 1))), uncensored)
 
-    def _scored_at(self, y: Expr, test: Expr, side: int) -> Expr:
+    def _end(self, y: Expr, side: int) -> Expr:
         """A trial without a response says only that none came by the deadline, whatever time was logged for it."""
-        if not self.responses:
-            return y
-        cut = self.cut(side)
-        point = y.args[0] if cut is None else cut
+        cut = self.cut(side) if self.responses else None
+        return self.measurement(y) if cut is None else cut
+
+    def known(self, y: Expr) -> Expr:
+        """The value at an exact row, and at any other the point that it lies beyond."""
+        unless_right = where(truth(self.left), self._end(y, 0), self.measurement(y))
+        return where(truth(self.right), self._end(y, 1), unless_right)
+
+    def _scored_at(self, y: Expr, side: int) -> Expr:
+        point, test = self._end(y, side), (self.left, self.right)[side]
         is_by_row = any(x.varies & BY_ROW for x in (point, *self.d.determinants()))
         # Tails may be integrals, which cost nothing at a blank. Ones that all rows share are computed once anyway.
-        return where(truth(test), point, NAN) if is_by_row else point
+        return where(truth(test), point, NAN) if is_by_row and self.responses else point
 
     def cut(self, side: int) -> Expr | None:
         """The point beyond which values are censored, on the left (0) or the right (1). None if a flag hides it."""
         test = (self.left, self.right)[side]
         if test is ZERO:
             return (-INFINITY, INFINITY)[side]
-        y = None if self.response is None else self.measurement(self.response)
+        if self.response is None:
+            return None
+        y = self.measurement(self.response)
+        if self.responses:
+            # A blank is one more way to log a trial that timed out.
+            blanks = list(map(is_blank, self.response.args))
+            test = any_of(x for x in _alternatives(test) if x not in blanks)
         if test.op in (at_most, equal) and y in test.args:
             cut = test.args[test.args[0] is y]
             if (test.op is equal or test.args[side] is y) and y not in symbols([cut]):
@@ -92,12 +103,16 @@ class Censored(Coarsened):
     def is_missing(self, y: Expr) -> Expr:
         if not self.responses:
             return super().is_missing(y)
-        time, choice = y.args
-        return is_blank(time) | (is_blank(choice) & self.exact(y))
+        return where(self.exact(y), super().is_missing(y), is_blank(self.known(y)))
 
     def requirements(self, y: Expr) -> list[Requirement]:
         both = "is censored on both the right and the left"
         needs = super().requirements(y)
         if self.responses:
-            needs = [replace(x, holds=x.holds | ~self.exact(y)) if x.subject is y.args[1] else x for x in needs]
+            unread = {y.args[1]: ~self.exact(y), y.args[0]: ~self.exact(y) & is_blank(y.args[0])}
+            needs = [replace(need, holds=need.holds | unread.get(need.subject, ZERO)) for need in needs]
         return [Requirement(self.measurement(y), ~(self.right & self.left), both), *needs]
+
+
+def _alternatives(test: Expr) -> list[Expr]:
+    return [x for arg in test.args for x in _alternatives(arg)] if test.op is OR else [test]

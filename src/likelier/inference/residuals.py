@@ -108,7 +108,7 @@ def tail_shares(
 
     observed = np.array([values(column) for column in (y.args if y.op is VECTOR else [y])])
     if isinstance(family, Censored) and family.responses:
-        observed = family.as_recorded(observed, values)
+        observed = family.as_recorded(np.array([values(family.known(y)), observed[1]]), values)
 
     def keys(responses: Floats) -> Floats:
         """A trial without a choice comes last."""

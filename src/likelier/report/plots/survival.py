@@ -33,9 +33,9 @@ def _known_range(view: View) -> Floats:
         return np.where(np.isnan(ends := view.values(*columns)), [[-np.inf], [np.inf]], ends)
     if ((len(columns) > 1 or family.over_levels) and not family.responses) or view.fitted.is_least_squares:
         raise ModelError('The plot "survival" needs a family of one numeric response, or of a time and a choice.')
-    y = view.values(columns[0])[0]
     if not isinstance(family, Censored):
-        return np.array([y, y])
+        return view.values(columns[0], columns[0])
+    y = view.values(family.known(view.observations[0].response))[0]
     left, right = view.values(truth(family.left), truth(family.right)) == 1
     return np.array([np.where(left, -np.inf, y), np.where(right, np.inf, y)])
 
