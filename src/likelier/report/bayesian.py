@@ -24,6 +24,7 @@ from likelier.report.comparison import (
     status_counts,
     total_trials,
 )
+from likelier.report.posterior import ROUGH_EVIDENCE
 from likelier.report.text import counted, warn
 from likelier.sampling.sampler import DRAWS, FEWEST_DRAWS, OK, STATUSES, Drawn, require_sampleable
 from likelier.selection import criteria
@@ -35,8 +36,6 @@ from likelier.selection.loo import Loo, cases_of
 Source: TypeAlias = Fitted | Drawn
 # These give a small model's log evidence to about 0.01.
 _EVIDENCE_DRAWS, _MOST_DRAWS = 1000, 10_000_000
-# An error above this rests on a few draws, and is then itself too small as a rule.
-_ROUGH = 0.3
 
 
 class _Modes(Mapping[str, Fitted]):
@@ -188,7 +187,7 @@ class _PosteriorTally(Tally):
         self.columns["probability"] = criteria.weights(-2 * total)
         names, more = list(self.found), "Ask for more " + named("draws") + "."
         for index, name in enumerate(names):
-            if (worst := own[index].max()) > _ROUGH:
+            if (worst := own[index].max()) > ROUGH_EVIDENCE:
                 self.notes.append(
                     f"The log evidence of {name} is too rough to rank it by: its error is {worst:.2g}"
                     f"{' in one group' * bool(self.setups[name].by)}, and may be larger still. " + more

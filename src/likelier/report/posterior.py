@@ -32,6 +32,8 @@ _GROUPS_SHOWN, _PARAMETERS_SHOWN = 10, 8
 _MIXING = ("rhat", "ess_bulk", "ess_tail")
 # A row at which more of the draws than this lie outside the valid region is not valid.
 _OUTSIDE = 1e-3
+# An error in a log evidence above this rests on a few draws, and is then itself too small as a rule.
+ROUGH_EVIDENCE = 0.3
 
 
 def explained(centre: Centre) -> Explanation:
@@ -130,6 +132,8 @@ def evidence(centre: Centre) -> Finding:
     table = _frame(centre, dict(zip(("value", "error"), centre.evidence(), strict=True)))
     is_doubtful = (centre.drawn.results.status[centre.has_draws] != 0).any()
     notes = ("Where the verdict is not ok, the evidence may be off by more than its error.",) * int(is_doubtful)
+    if (worst := table.iloc[:, -1].max()) > ROUGH_EVIDENCE:
+        notes += (f"The log evidence is rough: its error is {worst:.2g}, and may be larger still. Ask for more draws.",)
     return Finding("evidence", "Log evidence, with its Monte Carlo error", table, notes)
 
 

@@ -181,7 +181,20 @@ class Hamiltonian:
         """
         parts = max(x for x in (1, 2, _MOST_PARTS) if x == 1 or (x * CHAINS <= self.target.width and length % x == 0))
         self._move_to(flat(self.run(_SETTLING, is_tuning=True).points[..., :: -(_SETTLING // parts)][..., :parts]))
-        trace = Trace(*(x.reshape(*x.shape[:-2], CHAINS, length) for x in self.run(length // parts, thinning)))
+        return self._as_chains(self.run(length // parts, thinning))
+
+    def continued(self, trace: Trace, before: int, thinning: int) -> tuple[Chains, Trace]:
+        """The chains that gave the `trace` with the thinning `before`, run on as they are until they have this one."""
+        trace = Trace(*(x.reshape(*x.shape[:-2], self.heights.shape[1], -1) for x in trace))
+        length = trace.heights.shape[-1]
+        kept = np.linspace(length - 1, -1, length * before // thinning, endpoint=False).astype(int)[::-1]
+        # A divergence counts even if its draw is not kept.
+        trace = trace._replace(diverged=trace.diverged.mean(axis=-1, keepdims=True).repeat(length, axis=-1))
+        pairs = zip(trace, self.run(length - len(kept), thinning), strict=True)
+        return self._as_chains(Trace(*(np.concatenate([old[..., kept], new], axis=-1) for old, new in pairs)))
+
+    def _as_chains(self, trace: Trace) -> tuple[Chains, Trace]:
+        trace = Trace(*(x.reshape(*x.shape[:-2], CHAINS, -1) for x in trace))
         diverged, units = trace.diverged.mean(axis=(1, 2)), len(self.aim)
         return Chains(trace.points, copy.copy(self)._evidence(trace), diverged, *np.full((2, units), np.nan)), trace
 

@@ -21,11 +21,12 @@ from likelier.language.structure import Structure
 from likelier.optimize.objective import Runs
 from likelier.optimize.optima import KEPT
 from likelier.parallel import run_blocks
+from likelier.sampling.blas import one_blas_thread
 from likelier.sampling.chains import CHAINS, Chains
 from likelier.sampling.diagnostics import mixing
 from likelier.sampling.effects import Members, members_of
 from likelier.sampling.function import FunctionTarget, with_runs_from_the_prior
-from likelier.sampling.hamiltonian import Hamiltonian, with_sites
+from likelier.sampling.hamiltonian import Hamiltonian, Trace, with_sites
 from likelier.sampling.importance import enriched, first_proposal, independent_chains
 from likelier.sampling.modes import Modes, modes_of, optima_of, unbounded_mass
 from likelier.sampling.prior import require_priors
@@ -43,6 +44,10 @@ _MOST_FOR_A_MIXTURE, _MOST_ENRICHED = 16, 9
 _LEAST_EFFICIENCY = 0.04
 # A Hamiltonian chain keeps at least one draw in so many, and is given up if the second number would be needed.
 _MOST_THINNED, _HOPELESS = 8, 60
+# The factor by which chains grow at most in one round, and that beyond their need by which they run on.
+_MOST_LONGER, _SPARE = 3, 1.1
+# In lengths of the first run. After this much, none begins anew.
+_MOST_SPENT = 16
 _MIXTURE_ROUNDS, _HAMILTONIAN_ROUNDS = 4, 4
 # Draws times coordinates: in one block of units, and in all.
 _NUMBERS_AT_ONCE, _MOST_NUMBERS = 500_000, 200_000_000
@@ -157,6 +162,7 @@ def sample_setup(setup: Setup, count: int = DRAWS, executor: Any = None) -> Draw
     return Drawn(setup, results)
 
 
+@one_blas_thread()
 def _block(setup: Setup, whole: Members, length: int, units: Ints) -> Results:
     density, count, rng = setup.density.of_units(units), len(units), generator(setup.seed, int(units[0]), 4)
     size, blank = density.size + len(whole.effect), partial(np.full, fill_value=np.nan)
@@ -265,18 +271,26 @@ def _by_mixture(judge: _Judge, length: int, rng: np.random.Generator) -> Ints:
 
 
 def _by_hamiltonian(judge: _Judge, units: Ints, length: int, rng: np.random.Generator) -> None:
-    """Draws that will not do serve as a longer warm-up."""
+    """Chains that fall a little short run on. Other draws that will not do serve as a longer warm-up."""
     sampler, thinning = Hamiltonian(judge.target.of_units(units), judge.modes.of_units(units), rng), 1
-    for turn in range(_HAMILTONIAN_ROUNDS):
-        chains, trace = sampler.chains(length, thinning)
+    (chains, trace), turn, spent = sampler.chains(length, thinning), 0, 1
+    while True:
         needs = judge(units, chains)
         # One group's effects may have stuck in a mode that its proposals now learn of.
         is_hopeless = (turn > 0) & (thinning * needs[:, : judge.target.parameters].max(axis=1) > _HOPELESS)
-        is_going = judge.is_open(units) & ~is_hopeless
-        if turn == _HAMILTONIAN_ROUNDS - 1 or not is_going.any():
+        if len(going := np.flatnonzero(judge.is_open(units) & ~is_hopeless)) == 0:
+            return
+        need, is_divergent = needs[going].max(), chains.diverged[going] > MOST_DIVERGED
+        sampler, units, trace = sampler.of_units(going), units[going], Trace(*(x[going] for x in trace))
+        if need <= _MOST_LONGER and not is_divergent.any() and _SPARE * need * thinning <= _MOST_THINNED:
+            # A need is rough, and to judge again costs little.
+            before, thinning = thinning, math.ceil(min(_SPARE * need, 2) * thinning)
+            (chains, trace), spent = sampler.continued(trace, before, thinning), spent + thinning - before
+            continue
+        if (turn := turn + 1) == _HAMILTONIAN_ROUNDS or spent >= _MOST_SPENT:
             return
         sampler.learn_from(trace, is_slow=True)
-        sampler.aim = np.where(chains.diverged > MOST_DIVERGED, 1 - (1 - sampler.aim) / 4, sampler.aim)
-        sampler.steps *= np.where(chains.diverged > MOST_DIVERGED, 0.6, 1.0)
-        thinning = min(math.ceil(thinning * np.clip(1.5 * needs[is_going].max(), 1, 3)), _MOST_THINNED)
-        sampler, units = sampler.of_units(np.flatnonzero(is_going)), units[is_going]
+        sampler.aim = np.where(is_divergent, 1 - (1 - sampler.aim) / 4, sampler.aim)
+        sampler.steps = sampler.steps * np.where(is_divergent, 0.6, 1.0)
+        thinning = min(math.ceil(thinning * np.clip(1.5 * need, 1, _MOST_LONGER)), _MOST_THINNED)
+        (chains, trace), spent = sampler.chains(length, thinning), spent + thinning
