@@ -486,3 +486,49 @@ def racing(d, p, spread=1e-3):
 STUDIES["rt.racing_diffusion"] = Study(
     TRIALS, {"v[1]": 2.5, "v[2]": 1.3, "B": 1.2, "t0": 0.2}, racing, "levels response = [1, 2]", error=1e-6
 )
+
+
+def switching(d, p):
+    """As dynamax's logreg_hmm.py and hmm_filter compute it, from the chain's limit."""
+    values, total = vars(p), 0.0
+    states = [k for k in (1, 2, 3) if f"bias[{k}]" in values]
+    steps = np.array([[values.get(f"z.switch[{i},{j}]", 0.0) for j in states] for i in states])
+    steps += np.diag(1 - steps.sum(axis=1))
+    weights, biases = (np.array([values[f"{name}[{k}]"] for k in states]) for name in ("weight", "bias"))
+    for _, session in d.groupby("session"):
+        belief = np.linalg.matrix_power(steps, 2**14)[0]
+        for x, right in zip(session.x, session.right, strict=True):
+            joint = belief * special.expit((2 * right - 1) * (weights * x + biases))
+            total += np.log(joint.sum())
+            belief = joint / joint.sum() @ steps
+    return total
+
+
+STUDIES["choice.glm_hmm"] = Study(
+    pd.DataFrame({"session": np.repeat(np.arange(8), 250), "x": RNG.uniform(-1, 1, 2000)}),
+    indexed("weight", [6, 1]) | indexed("bias", [-0.5, 1.5]) | {"z.switch[1,2]": 0.03, "z.switch[2,1]": 0.06},
+    switching,
+    "reset session; levels mode = [1, 2]; weight[1] > weight[2]",
+)
+
+DURATIONS = np.linspace(0.6, 1, 5)
+
+
+def reproduction(d, p, durations=DURATIONS, chances=1):
+    """As BLSbiased_fitter.m of swegger/Math computes it, on a fixed grid of measurements."""
+    measured, step = np.linspace(-1, 3, 2001, retstep=True)
+    belief = chances * stats.norm.pdf(measured[:, None], durations, p.w_measure * durations)
+    estimate = belief @ durations / belief.sum(axis=1)
+    x, response = d.x.to_numpy()[:, None], d.response.to_numpy()[:, None]
+    joint = stats.norm.pdf(measured, x, p.w_measure * x)
+    joint *= stats.norm.pdf(response, estimate + getattr(p, "offset", 0), p.w_produce * estimate)
+    return np.log(step * joint.sum(axis=1)).sum()
+
+
+STUDIES["perception.interval_timing"] = Study(
+    pd.DataFrame({"x": np.tile(DURATIONS, 40)}),
+    {"w_measure": 0.12, "w_produce": 0.07},
+    reproduction,
+    f"durations = {DURATIONS.tolist()}",
+    error=1e-6,
+)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from catalogue.studies import STUDIES, chosen, simulated
+from catalogue.studies import STUDIES, chosen, indexed, reproduction, simulated, switching
 from scipy import stats
 
 import likelier as lk
@@ -81,3 +81,21 @@ def test_racing_responses_may_have_any_labels(labels):
     relabelled = data.assign(response=np.take(labels, data.response - 1))
     values = {f"v[{labels[0]}]": truth["v[1]"], f"v[{labels[1]}]": truth["v[2]"], "B": truth["B"], "t0": truth["t0"]}
     assert lk.loglik("rt.racing_diffusion", relabelled, values) == pytest.approx(lk.loglik(model, data, truth))
+
+
+def test_the_glm_hmm_has_three_states_by_default():
+    _, data = simulated("choice.glm_hmm")
+    switches = {f"z.switch[{i},{j}]": 0.02 * i + 0.01 * j for i in (1, 2, 3) for j in (1, 2, 3) if i != j}
+    values = indexed("weight", [6, 1, 2]) | indexed("bias", [0, 1.5, -2]) | switches
+    expected = switching(data, SimpleNamespace(**values))
+    assert lk.loglik("choice.glm_hmm; reset session", data, values) == pytest.approx(expected, 1e-9)
+
+
+def test_durations_with_chances_can_stand_for_the_uniform_prior_of_the_paper():
+    _, data = simulated("perception.interval_timing")
+    values = {"w_measure": 0.12, "w_produce": 0.07, "offset": 0.02}
+    nodes, weights = np.polynomial.legendre.leggauss(12)
+    prior = f"durations = {(0.8 + 0.2 * nodes).tolist()}; chances = {weights.tolist()}"
+    uniform = reproduction(data, SimpleNamespace(**values), np.linspace(0.6001, 0.9999, 2000))
+    given = lk.loglik(f"perception.interval_timing; {prior}; offset > -inf", data, values)
+    assert given == pytest.approx(uniform, abs=1e-3)
