@@ -143,7 +143,7 @@ def test_patterns_and_groups_select_names():
     assert (
         list(models("choice.*"))
         == list(models("choice"))
-        == ["choice.exponential", "choice.hyperbolic", "choice.prospect"]
+        == ["choice.exponential", "choice.glm_hmm", "choice.hyperbolic", "choice.prospect"]
     )
     assert repr(models("retention.power")) == "retention.power  Power law of forgetting"
     for wrong in ("retension.*", "../errors"):
@@ -151,3 +151,9 @@ def test_patterns_and_groups_select_names():
             models(wrong)
         with pytest.raises(lk.ModelError, match="no model called"):
             model_text(wrong)
+
+
+def test_an_unknown_name_lists_every_group():
+    with pytest.raises(lk.ModelError) as refusal:
+        model_text("zzz")
+    assert all(name.partition(".")[0] in str(refusal.value) for name in models())

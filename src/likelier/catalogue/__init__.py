@@ -57,5 +57,5 @@ def unknown(name: str) -> str:
     elif similar := difflib.get_close_matches(group, groups, 1):
         advice = f"The {similar[0]} models are {listing(groups[similar[0]], most=20)}."
     else:
-        advice = f"Its groups are {listing(groups)}."
+        advice = f"Its groups are {listing(groups, most=20)}."
     return f"The catalogue has no model called {name[:100]}. {advice}"
