@@ -11,6 +11,7 @@ from itertools import compress
 import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints, offsets, ranges
+from likelier.density.chain.form import linear_form
 from likelier.density.routines import Routines, Variant, routines_of
 from likelier.density.symbolic import Symbolic
 from likelier.graph.expr import Expr
@@ -47,7 +48,8 @@ class Compiled(Symbolic):
         super().__init__(likelihood, sample, table)
         self.variant: Variant = "smoothed"
         # A prior at odds with the data can add a peak.
-        self.has_scoring, self.has_one_minimum = bool(likelihood.scoring), has_one_peak(likelihood) and not self.priors
+        self.has_one_minimum = has_one_peak(likelihood) and not self.priors
+        self.has_scoring = bool(likelihood.scoring or linear_form(likelihood))
         self._read_hints(sample, wholes)
         self._set_rows(sample)
         # With one minimum there is no search to repay the pooling.

@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from likelier.arrays import Floats, Ints
-from likelier.density.wide import Term, WideStage, WideSum
+from likelier.density.chain.form import linear_form
+from likelier.density.wide import Sum, Term, WideStage, WideSum
 from likelier.errors import ModelError
 from likelier.graph.elementary import plain_log
 from likelier.graph.expr import BY_INPUT, ONE, ZERO, Expr, symbol, total
@@ -68,6 +69,11 @@ def _wide_entries(squares: bool, has_error: bool, parts: list[Floats], inputs: F
     return np.hstack([error, sum(parts[1:], parts[0])])
 
 
+def _with_lone(parts: list[Floats], _: Floats) -> Floats:
+    parts[0][:, 1:] += sum(parts[1:])
+    return parts[0]
+
+
 @lru_cache(maxsize=256)
 def routines_of(
     likelihood: Likelihood, variant: Variant, is_pooled: bool = False, order: int = 2, given: tuple[Expr, ...] = ()
@@ -111,13 +117,21 @@ def routines_of(
     reads |= {leaf: slot for slot, leaf in enumerate(inputs, at.slots)}
     copies, end = COPIES if is_pooled else ONE, at.slots + len(inputs)
 
+    def wide(terms: Sequence[Term], order: int = order, once: bool = False) -> WideSum:
+        if not once:
+            terms = [x._replace(root=copies * x.root, outer=[(copies * w, e) for w, e in x.outer]) for x in terms]
+        return WideSum(terms, variables, order, [] if once else states, likelihood.blanks, [*reads], once)
+
+    if order and variant != "violation" and (form := linear_form(likelihood)):
+        from likelier.density.chain.sums import chain_sum
+
+        form = form.changed(relaxation.rounded) if variant in ("smoothed", "no barrier") else form
+        chain = chain_sum(form._replace(rest=form.rest + row_barrier), variables, likelihood.blanks, (*reads,), EXACTNESS)
+        sums_of_chain: list[Sum] = [chain, *([wide([Term(lone)], 2, True)] if lone is not ZERO else [])]
+        stage = WideStage(sums_of_chain, [*reads.values()], np.append(at.trial_error, results), _with_lone)
+        return Routines(stage, None, stage.columns)
+
     if size > limits.WRITTEN_OUT:
-
-        def wide(terms: Sequence[Term], order: int = order, once: bool = False) -> WideSum:
-            if not once:
-                terms = [x._replace(root=copies * x.root, outer=[(copies * w, e) for w, e in x.outer]) for x in terms]
-            return WideSum(terms, variables, order, [] if once else states, likelihood.blanks, [*reads], once)
-
         parts = [wide(terms[:1]), wide([Term(likelihood.trials)], 0)] if squares else [wide(terms)]
         parts += [wide(terms[1:])] if squares and row_barrier is not ZERO else []
         parts += [wide([Term(lone)], once=True)] if lone is not ZERO else []

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -178,6 +178,12 @@ class WideSum:
             yield lanes[batch], first[batch], count[batch]
 
 
+class Sum(Protocol):
+    columns: tuple[Expr, ...]
+
+    def __call__(self, inputs: Floats, rows: Rows) -> Floats: ...
+
+
 def _added(parts: list[Floats], _: Floats) -> Floats:
     return sum(parts[1:], parts[0])
 
@@ -189,7 +195,7 @@ class WideStage:
     It is given the columns of each sum in turn. `combined` takes the sums and the inputs.
     """
 
-    sums: Sequence[WideSum]
+    sums: Sequence[Sum]
     inputs: Sequence[int]
     results: Ints
     combined: Callable[[list[Floats], Floats], Floats] = _added

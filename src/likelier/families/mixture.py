@@ -100,8 +100,10 @@ class Mixture(Family):
         return [*self.weights, *(x for part in self.components for x in part.determinants())]
 
     def _log_weighted_sum(self, logs: Sequence[Expr]) -> Expr:
-        logs = [where(present, logged, -INFINITY) for (present, _), logged in zip(self._present(), logs, strict=True)]
-        return log_weighted_sum(self.weights, logs)
+        return log_weighted_sum(self.weights, self._where_present(logs))
+
+    def _where_present(self, logs: Sequence[Expr]) -> list[Expr]:
+        return [where(present, logged, -INFINITY) for (present, _), logged in zip(self._present(), logs, strict=True)]
 
     def _shared(self, feature: Callable[[Family], Expr]) -> Expr | None:
         first, *others = map(feature, self.components)

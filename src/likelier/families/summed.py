@@ -79,15 +79,11 @@ class Summed(Mixture):
         return cls(belief.chances, tuple(components), tuple(limits), belief)
 
     def _log_weighted_sum(self, logs: Sequence[Expr]) -> Expr:
-        return self._after(logs)[0]
+        return self.belief.after(self._where_present(logs))[0]
 
-    def belief_after(self, y: Expr) -> Belief:
-        return self._after(self._log_kernels(y))[1]
-
-    def _after(self, logs: Sequence[Expr]) -> tuple[Expr, Belief]:
-        return self.belief.after(
-            [where(test, x, -INFINITY) for (test, _), x in zip(self._present(), logs, strict=True)]
-        )
+    def logs(self, y: Expr) -> list[Expr]:
+        """Each combination's log density, apart from a constant that all share."""
+        return self._where_present(self._log_kernels(y))
 
     def from_noise(self) -> Expr | None:
         """What is left of the uniform number, once it has chosen the component, is uniform again."""

@@ -25,7 +25,7 @@ from likelier.language.markov import first_chances, next_chances
 from likelier.language.responses import values_read
 from likelier.language.scope import Scope, label
 from likelier.language.states import blank_tests, states_of
-from likelier.language.structure import ENDS_PART, Combination, Hidden, Observation, Variable
+from likelier.language.structure import ENDS_PART, Chain, Combination, Hidden, Observation, Variable
 from likelier.language.syntax import Name, Term
 
 _ROLES = {"class": "latent class", "chain": "chain", "discrete": "hidden variable", "continuous": "hidden variable"}
@@ -223,7 +223,10 @@ class _Elimination:
         smoothed = [final[s // self.per_class] * x for s, x in enumerate(smoothed)]
         read = [x for case in cases for one in case.observations for x in (one.applies, *one.family.determinants())]
         read += [x for case in cases for x in case.following] + [x for state in own_states for x in state]
+        firsts, drawn = tuple(case.first for case in cases[::step]), tuple(case.chances[1] for case in cases)
+        chain = Chain(firsts, drawn, tuple(tuple(case.following) for case in cases))
         hidden = Hidden(
+            chain=chain if self.chains and not self.classes else None,
             combinations=tuple(self.combinations),
             chances={"expected": before.chances, "filtered": after.chances, "smoothed": tuple(smoothed)},
             backward=tuple(backward),
@@ -313,7 +316,7 @@ def _summed(cases: Sequence[_Case], belief: Belief) -> tuple[tuple[Observation, 
             if any(family != families[0] for family in families):
                 family = Summed.over(before, families, bounds)
                 found[index] = one._replace(family=family)
-                belief = family.belief_after(one.response).where(scores(found[index]), belief)
+                belief = before.after(family.logs(one.response))[1].where(scores(found[index]), belief)
     return tuple(found), belief
 
 

@@ -70,6 +70,18 @@ class Effects(NamedTuple):
     keys: tuple[Expr, ...]
 
 
+@dataclass(frozen=True)
+class Chain:
+    """All chains as one, with the chances of its `first` state.
+
+    Each combination of hidden levels has its chance of being `drawn` in its state, and its `steps` to every state.
+    """
+
+    first: tuple[Expr, ...]
+    drawn: tuple[Expr, ...]
+    steps: tuple[tuple[Expr, ...], ...]
+
+
 class Hidden(NamedTuple):
     """What is known of a model's hidden variables, which its families and states no longer hold.
 
@@ -80,6 +92,7 @@ class Hidden(NamedTuple):
     copied      The states that have a copy for each latent class.
     groups      The columns by which latent classes vary. Within those, states begin anew by the `parts`.
     optional    The responses that serve only as evidence, so that a table to predict for may lack them.
+    chain       None without chains, and within latent classes.
     """
 
     combinations: tuple[Combination, ...]
@@ -91,6 +104,7 @@ class Hidden(NamedTuple):
     groups: tuple[Expr, ...]
     parts: tuple[Expr, ...]
     optional: frozenset[Expr]
+    chain: Chain | None
 
 
 class Prior(NamedTuple):

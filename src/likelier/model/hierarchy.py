@@ -208,6 +208,7 @@ def without_effects(structure: Structure, values: Sequence[Expr]) -> Structure:
         states=tuple(changed(structure.states, lambda roots: substitute(roots, places))),
         effects=(),
         integration="auto",
+        hidden=structure.hidden and structure.hidden._replace(chain=_replaced(structure.hidden.chain, places)),
     )
 
 

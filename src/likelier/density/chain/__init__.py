@@ -1,0 +1,1 @@
+"""The derivatives of a hidden Markov chain's likelihood, by a sweep backwards and one forwards."""
