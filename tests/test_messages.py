@@ -59,7 +59,7 @@ def texts_in(node):
 
 def test_no_message_spells_an_option_by_hand():
     # Model text, as in multinomial(…, n=trials), and markup are the same for every reader.
-    exempt = re.compile(r"\b(multinomial|censored)\([^)]*\)|<[^>]*>?")
+    exempt = re.compile(r"\b(multinomial|censored|markov)\([^)]*\)|<[^>]*>?")
     by_hand = re.compile(rf"(?<![\w-])({'|'.join(public_keywords())})=(?!=)|\blk\.\w")
     source = Path(lk.__file__).parent
     left = [

@@ -126,7 +126,9 @@ def routines_of(
         from likelier.density.chain.sums import chain_sum
 
         form = form.changed(relaxation.rounded) if variant in ("smoothed", "no barrier") else form
-        chain = chain_sum(form._replace(rest=form.rest + row_barrier), variables, likelihood.blanks, (*reads,), EXACTNESS)
+        chain = chain_sum(
+            form._replace(rest=form.rest + row_barrier), variables, likelihood.blanks, (*reads,), EXACTNESS
+        )
         sums_of_chain: list[Sum] = [chain, *([wide([Term(lone)], 2, True)] if lone is not ZERO else [])]
         stage = WideStage(sums_of_chain, [*reads.values()], np.append(at.trial_error, results), _with_lone)
         return Routines(stage, None, stage.columns)

@@ -45,7 +45,7 @@ def first_chances(scope: Scope, chain: syntax.Hidden) -> Sequence[Expr]:
     for level in scope.levels(Name(chain.name, chain.place)):
         with scope.assuming({**scope.assumed, chain.name: level}):
             rows.append(list(next_chances(scope, chain)))
-    advice = f'Say where it begins, as in "markov(…, first=[1{", 0" * (len(rows) - 1)}])".'
+    advice = 'Give the chances of its first state, as in "markov(2, first=[1, 0])".'
     responses = {x for one in scope.outline.observations for y in one.responses for x in scope.value(y).items}
     for leaf in symbols(x for row in rows for x in row):
         if leaf in responses or (leaf.varies > 2 and not _is_class(scope, leaf)):

@@ -54,10 +54,14 @@ def linear_form(likelihood: Likelihood) -> LinearForm | None:
         if isinstance(one.family, Summed)
     ]
     logs = [[where(test, x, 0) for x in family.logs(y)] for test, family, y in summed]
-    pairs = [[[(where(test, w, 0), e) for w, e in x.scoring(y)] for x in family.components] for test, family, y in summed]
+    pairs = [
+        [[(where(test, w, 0), e) for w, e in x.scoring(y)] for x in family.components] for test, family, y in summed
+    ]
     scoring = tuple(tuple(pair for own in each for pair in own) for each in zip(*pairs, strict=True))
     (rest,) = substitute([likelihood.loss], {family.log_kernel(y): ZERO for _, family, y in summed})
     summed_logs = tuple(map(total, zip(*logs, strict=True)))
-    form = LinearForm(chain.first, chain.drawn, summed_logs, chain.steps, rest, scoring if all(map(all, pairs)) else None)
+    form = LinearForm(
+        chain.first, chain.drawn, summed_logs, chain.steps, rest, scoring if all(map(all, pairs)) else None
+    )
     read = {leaf for leaf in symbols(form.roots) if leaf.has_parameters}
     return form if summed and read <= {*likelihood.parameters} else None

@@ -69,7 +69,7 @@ class Pass:
 
 
 class Passes:
-    """Each takes the `inputs` and then its own. `moving` are the variables that rows read, `starting` the first chances."""
+    """Each takes the `inputs`, then its own. Rows read the `moving` variables, and first chances the `starting`."""
 
     def __init__(
         self, form: LinearForm, variables: Sequence[Expr], blanks: Iterable[Expr], inputs: Sequence[Expr]
@@ -108,8 +108,11 @@ class Passes:
     @cached_property
     def first_slopes(self) -> Pass:
         """From weights and a direction: the first chances' slopes along it, and their weighted sum's row of Hessian."""
-        own = [self.variables[i] for i in self.starting]
-        weights, seed = _named("the weight of a state", self.count, BY_PARAMETER), _named("the seed", len(own), BY_INPUT)
+        own = [self.variables[i] for i in self.starting.tolist()]
+        weights, seed = (
+            _named("the weight of a state", self.count, BY_PARAMETER),
+            _named("the seed", len(own), BY_INPUT),
+        )
         found = gradient(_dot(seed, gradient(_dot(weights, self.form.first), own)), [*weights, *own])
         return Pass([*self.inputs, *weights, *seed], [found[: self.count], found[self.count :]])
 
@@ -121,7 +124,9 @@ class Passes:
         rows = [product[i * size : (i + 1) * size] for i in range(size)]
         reached = [total(product[h::size]) * x for h, x in zip(self._state_of, form.drawn, strict=True)]
         shift, terms = weighted_terms(reached, form.logs)
-        weights = [gate(x > 0, chance * exp(y - shift)) for x, chance, y in zip(reached, form.drawn, form.logs, strict=True)]
+        weights = [
+            gate(x > 0, chance * exp(y - shift)) for x, chance, y in zip(reached, form.drawn, form.logs, strict=True)
+        ]
         weights = [x * (1 / total(terms)) for x in weights]
         later = [
             _dot((row[h] * x for h, x in zip(self._state_of, weights, strict=True)), column)
@@ -146,7 +151,7 @@ class Passes:
         Those are the error with the value, the first row's outlooks, the likelihood's gradient, and these entries.
         """
         own, size = self._sweeps.sweep(self._likelihood, order), len(self.variables)
-        entries = {by: -x for by, x in own.items() if len(by) == 2}
+        entries: Derivatives = {by: -x for by, x in own.items() if len(by) == 2}
         for other in (self._sweeps.sweep(self.form.rest, 2), *others):
             entries |= {by: entries.get(by, ZERO) + x for by, x in other.items()}
         places = [by[0] if len(by) == 1 else size + by[1] * (by[1] + 1) // 2 + by[0] for by in entries]
@@ -178,7 +183,9 @@ class Passes:
         """
         (places, parts), count, moving = self._common(2, ()), self.count, [(i,) for i in self.moving.tolist()]
         steps, columns = list(chain(*self.form.steps)), list(zip(*self.form.steps, strict=True))
-        *slopes, of_outlooks = ([self._sweeps.sweep(x, 1) for x in part] for part in (self._weights, steps, self._outlooks))
+        *slopes, of_outlooks = (
+            [self._sweeps.sweep(x, 1) for x in part] for part in (self._weights, steps, self._outlooks)
+        )
         directions, each = len(moving) + count, 2 * (len(steps) + sum(map(len, of_outlooks)) + 2 * count)
         room = max(MOST_OPERATIONS - len(in_order(chain(*parts))), MOST_OPERATIONS // 3)
         # Seeds that are inputs cost operations which ones and zeros do not.
@@ -189,8 +196,8 @@ class Passes:
             seeds, given = [[ONE if x else ZERO for x in row] for row in np.eye(directions)], given[:0]
         states, results = [*map(State, self._alpha, self._edge, self._later)], list[Expr]()
         for d, seed in enumerate(seeds):
-            by = dict(zip(moving, seed, strict=False))
-            of_weights, of_steps = ([_dot((by[i] for i in x), x.values()) for x in part] for part in slopes)  # type: ignore[index]
+            by: Derivatives = dict(zip(moving, seed, strict=False))
+            of_weights, of_steps = ([_dot((by[i] for i in x), x.values()) for x in part] for part in slopes)
             tangent = _named(f"the tangent {d} of", count, BY_PARAMETER | BY_ROW)
             pairs = zip(self._state_of, self._weights, of_weights, strict=True)
             moved = [*(tangent[h] * x + self._alpha[h] * slope for h, x, slope in pairs), *self._filtered]

@@ -112,7 +112,10 @@ class ChainSum:
     def _beginnings(self, given: Floats, chunks: _Chunks, owners: Ints, outlooks: Floats) -> tuple[Floats, Floats]:
         """By sequence, the first chances' slopes, (variables, states). By lane, their part of the Hessian."""
         own, heads = self.passes.starting, chunks.heads
-        slopes, bends = np.zeros((len(owners), self.size, self.states)), np.zeros((len(chunks.firsts), self.size, self.size))
+        slopes, bends = (
+            np.zeros((len(owners), self.size, self.states)),
+            np.zeros((len(chunks.firsts), self.size, self.size)),
+        )
         if len(own):
             weights, lanes = np.add.reduceat(outlooks[heads], np.searchsorted(heads, owners)).T, owners.repeat(len(own))
             inputs = [given[:, lanes], weights.repeat(len(own), axis=1), np.tile(np.eye(len(own)), len(owners))]
@@ -137,8 +140,12 @@ class ChainSum:
         sequences = np.searchsorted(heads, chunks.firsts)
         if is_exact:
             # These are the derivatives of each sequence's likelihood, which is scaled to 1, and not yet of its log.
-            half = self._crossed(chunks, first_slopes, sums[4].reshape(len(alpha), -1, len(passes.moving) + self.states))
-            hessian = np.add.reduceat(slopes[:, :, None] * slopes[:, None], sequences) - bends - half - half.swapaxes(1, 2)
+            half = self._crossed(
+                chunks, first_slopes, sums[4].reshape(len(alpha), -1, len(passes.moving) + self.states)
+            )
+            hessian = (
+                np.add.reduceat(slopes[:, :, None] * slopes[:, None], sequences) - bends - half - half.swapaxes(1, 2)
+            )
         else:
             scaled = first_slopes / (alpha[heads, None] + LEAST_CHANCE)
             hessian = np.add.reduceat(scaled @ first_slopes.swapaxes(1, 2), sequences)
@@ -149,7 +156,10 @@ class ChainSum:
     def _crossed(self, chunks: _Chunks, first_slopes: Floats, by_direction: Floats) -> Floats:
         """By lane: for each two variables, what the first does to α, times what the second does at a later row."""
         moving, count = self.passes.moving, len(self.passes.moving)
-        own, by_alpha = np.zeros((len(by_direction), self.size, count + self.states)), by_direction[:, count:][:, : self.states]
+        own, by_alpha = (
+            np.zeros((len(by_direction), self.size, count + self.states)),
+            by_direction[:, count:][:, : self.states],
+        )
         own[:, moving] = by_direction[:, :count]
         tangents = np.empty((len(own), self.size, self.states))
         tangents[chunks.heads] = first_slopes
