@@ -255,3 +255,14 @@ def test_bad_priors_are_refused_at_once(priors, message):
 def test_a_curve_is_told_the_family_to_write():
     with pytest.raises(lk.ModelError, match=r'write "y ~ normal\(a\*exp\(-b\*t\), sd2\)"'):
         lk.sample("y ~ a*exp(-b*t); prior a, b ~ normal(0, 1)", {"y": Y, "t": np.arange(6), "sd": Y})
+
+
+def test_psis_loo_is_the_closed_form():
+    model = lk.Model.from_function(located, {"m": 1}, priors="prior m ~ normal(0, 1)")
+    exact = stats.norm.logpdf(Y, (Y.sum() - Y) / len(Y), math.sqrt(1 + 1 / len(Y))).sum()
+    found = lk.compare({"function": model, "fixed": "y ~ normal(0, 1)"}, {"y": Y}, criterion="loo")
+    assert found.table["elpd"]["function"] == pytest.approx(exact, abs=0.1)
+
+
+def test_maximum_likelihood_says_that_it_ignores_the_priors():
+    assert "priors play no part" in lk.fit(LOCATED, {"y": Y}, method="mle").summary()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import likelier as lk
 from likelier.sampling import sampler
@@ -38,8 +39,6 @@ def test_chains_that_fall_a_little_short_run_on(monkeypatch):
 
 
 def test_blas_has_one_thread_while_chains_run_and_its_own_number_after(monkeypatch):
-    threadpoolctl = pytest.importorskip("threadpoolctl")
-
     def threads():
         return [x["num_threads"] for x in threadpoolctl.threadpool_info() if "numpy" in x["filepath"]]
 

@@ -56,7 +56,7 @@ _SCORES, _FAR = np.linspace(-3, 3, 13), 1e6
 class Forecast(NamedTuple):
     """`ends` are (2, rows), by the name of the expectation that they surround.
 
-    `method` is "t", "calibrated", "bootstrap" or "wald". If the groups of a study differ, it lists theirs with commas.
+    `method` is "t", "calibrated", "bootstrap", "wald" or "joint". If a study's groups differ, it lists theirs.
     """
 
     ends: dict[str, Any]
@@ -134,7 +134,8 @@ class _Simulation:
         if self.draws:
             self.groups = self.draws.groups_at(self.design.table, placed.unit_of_row)[:, sample.table_rows()]
         self.estimates = to_draw_from(self.fitted, np.arange(self.fitted.density.units))
-        self.method, self.drawn, self.invalid = "wald" if self.refits is None else "bootstrap", 0, 0
+        self.method = "joint" if isinstance(self.errors, Joint) else "wald" if self.refits is None else "bootstrap"
+        self.drawn = self.invalid = 0
 
     @cached_property
     def refits(self) -> Floats | None:

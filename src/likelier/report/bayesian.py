@@ -144,10 +144,6 @@ def _check_models(setups: Mapping[str, Setup], by_loo: bool, cluster: str | None
         with prefixed(f"{name}: "):
             if not is_fixed(setup):
                 require_sampleable(setup, "" if by_loo else "The evidence")
-            if by_loo and not setup.is_text:
-                raise ModelError(
-                    "PSIS-LOO needs a model in the language. Rank by " + option("criterion", "evidence") + "."
-                )
             if by_loo:
                 cases.append(cases_of(setup.density, cluster)[0][setup.density.scored])
     if not all(np.array_equal(x, cases[0]) for x in cases):

@@ -35,6 +35,7 @@ _PREDICTION = {
     "calibrated": "were calibrated by the bootstrap",
     "bootstrap": "were simulated from bootstrap estimates",
     "wald": "were simulated with parameters drawn from the estimates' normal approximation",
+    "joint": "were simulated with parameters drawn from their joint posterior",
 }
 
 

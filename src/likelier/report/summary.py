@@ -57,7 +57,8 @@ def left_out(fitted: Fitted) -> tuple[str, ...]:
 
 
 def ignored_priors(fitted: Fitted) -> tuple[str, ...]:
-    if fitted.has_priors or not has_own_priors(fitted.setup.model):
+    model = fitted.setup.model
+    if fitted.has_priors or not (has_own_priors(model) or getattr(model, "priors", None)):
         return ()
     return (f"The priors play no part in {fitted.method_name}. To use them, fit with " + option("method", "map") + ".",)
 

@@ -110,7 +110,7 @@ def _block(
     drawn: Drawn, draws: Floats, is_integrated: bool, case_of_row: Ints, weights: Floats, rows: Ints
 ) -> tuple[Ints, Floats]:
     """The cases of these rows, and their results. A case is a sum of its rows with the `weights`."""
-    evaluate = (_integrated if is_integrated else _conditional)(drawn, rows)
+    evaluate = (_integrated if is_integrated or not drawn.setup.is_text else _conditional)(drawn, rows)
     scored = np.flatnonzero(case_of_row[rows] >= 0)
     scored = scored[np.argsort(case_of_row[rows[scored]], kind="stable")]
     cases, begins = np.unique(case_of_row[rows[scored]], return_index=True)
@@ -163,7 +163,7 @@ def _conditional(drawn: Drawn, rows: Ints) -> Callable[[Floats], Floats]:
 
 
 def _integrated(drawn: Drawn, rows: Ints) -> Callable[[Floats], Floats]:
-    """As `_conditional`, but a group's rows share out its marginal likelihood."""
+    """As `_conditional`, but by the density itself: a group's rows share out its marginal likelihood."""
     density, order = drawn.setup.density, np.argsort(rows)
     units, counts = np.unique(density.sample.unit_of_row[rows], return_counts=True)
     sample = density.sample.take(rows[order], counts)
