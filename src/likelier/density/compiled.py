@@ -50,6 +50,9 @@ class Compiled(Symbolic):
         # A prior at odds with the data can add a peak.
         self.has_one_minimum = has_one_peak(likelihood) and not self.priors
         self.has_scoring = bool(likelihood.scoring or linear_form(likelihood))
+        if linear_form(likelihood):
+            # The EM algorithm's steps are safe from afar, but crawl long before they promise little.
+            self.scoring_gain = 1.0
         self._read_hints(sample, wholes)
         self._set_rows(sample)
         # With one minimum there is no search to repay the pooling.
@@ -187,7 +190,7 @@ class Compiled(Symbolic):
         # Copies of 1 spare compiling the routines again.
         other.sample = few
         other._sum_over(few.with_columns({COPIES: np.ones(len(few))}) if COPIES in self._summed.columns else few)
-        return other if 2 * len(few) < len(self._summed) else None
+        return other if 3 * len(few) < len(self._summed) else None
 
 
 class _Given(Wrapper):

@@ -16,7 +16,7 @@ from likelier.arrays import Floats
 from likelier.families.base import Anchor, Cell, Family, Limit, Requirement, Values
 from likelier.families.normal import Normal
 from likelier.families.wrapping import PROBE, in_support, loosened
-from likelier.graph.elementary import exp, log1p, logistic, magnitude, plain_log, softplus, square
+from likelier.graph.elementary import exp, logistic, magnitude, plain_log, softplus, square
 from likelier.graph.expr import (
     BY_PARAMETER,
     BY_ROW,
@@ -92,16 +92,6 @@ def _standard(hidden: Continuous) -> _Standard:
     return _Standard(u, value, where(logged < INFINITY, logged, -INFINITY), reach)
 
 
-def _split(logged: Expr) -> tuple[Expr, Expr]:
-    """As a logarithm and a multiple. A probability that is exactly 0 keeps its slope only outside the logarithm."""
-    if logged.op is plain_log or logged.op is log1p:
-        return ZERO, logged.args[0] if logged.op is plain_log else 1 + logged.args[0]
-    if logged.op is where:
-        first, second = (where(logged.args[0], *both) for both in zip(*map(_split, logged.args[1:]), strict=True))
-        return first, second
-    return logged, ONE
-
-
 def _log_mass(low: Expr, high: Expr) -> Expr:
     """Of a standard normal. The first and the last piece run on to infinity."""
     if low.is_constant and low.low == -_NORMAL_END:
@@ -119,7 +109,7 @@ def _over(hidden: Continuous, logged: Expr, factor: Expr, gaps: Sequence[Expr]) 
     for low, high, (own, multiple, weight) in pieces:
         inside = dependents([own, multiple], [u])
         is_level, near = own not in inside, (where(low < -reach, -reach, low), where(high > reach, reach, high))
-        level, mass = _split(own) if is_level else (ZERO, ONE)
+        level, mass = stable.unlogged(own) if is_level else (ZERO, ONE)
         height = (
             weight if is_level else where(is_blank(own) & (weight < math.log(_MOST_INVALID)), -INFINITY, own + weight)
         )

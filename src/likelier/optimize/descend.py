@@ -101,7 +101,7 @@ def descend(
         slots[at.scale], slots[at.origin] = stride * space.scale[:, these], space.origin[:, these]
         slots[at.logarithmic] = cut(coordinates, batch)
         slots[at.smoothing] = slots[at.trial_smoothing] = cut(smoothing, batch) if objective.is_smoothed else 0.0
-        slots[at.trial_exactness] = not objective.has_scoring
+        slots[at.trial_exactness], slots[at.scoring_gain] = not objective.has_scoring, objective.scoring_gain
         slots[at.value], slots[at.running] = np.inf, 1.0
         # A rounded kink guides Newton's method only from within its width, so that must narrow gently.
         slots[at.shrinkage] = slots[at.least_shrinkage] = 0.15 if objective.has_kinks else 0.01

@@ -78,7 +78,8 @@ def step(slots: Array, at: Layout, smoothed: bool, scoring: bool, penalised: boo
     if scoring:
         # Within a fraction of a standard error the exact Hessian converges faster, and the verdict needs it.
         # Scoring misses the curvature of a rounded kink, so there the damping never falls.
-        close = (decrement < 0.02) if smoothed else ((decrement < 0.02) & undamped) | (decrement < 1e-7)
+        close = decrement < slots[at.scoring_gain]
+        close = close if smoothed else (close & undamped) | (decrement < 1e-7)
         changes.append((at.trial_exactness, close | calm))
         finished = finished & ((now.exactness != 0) | ~now.accepted)
     running, started = slots[at.running] != 0, now.best[at.value] < np.inf

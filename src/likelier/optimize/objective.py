@@ -59,7 +59,7 @@ class Layout:
         self.trial_error = self._block(1).start
         # The step's memory and settings.
         self.damping, self.promised, self.shrinkage, self.rejections = self._singles(4)
-        self.least_smoothing, self.least_shrinkage, self.centring = self._singles(3)
+        self.least_smoothing, self.least_shrinkage, self.centring, self.scoring_gain = self._singles(4)
         self.tolerance, self.noise, self.penalty = self._singles(3)
         self.lower, self.upper, self.scale, self.origin, self.logarithmic = (self._block(size) for _ in range(5))
 
@@ -326,6 +326,7 @@ class Objective(ABC):
     has_edges     Smoothing adds a barrier.
     has_kinks     Smoothing rounds kinks.
     has_scoring   Exactness 0 gives a positive semidefinite stand-in for the Hessian, such as Gauss–Newton's.
+    scoring_gain  The exact Hessian takes over once a step with that promises less than this.
     is_bounded    The value cannot fall without limit.
     has_spikes    It can do so beside a regular minimum, which is then the one wanted.
     has_one_minimum  It is known to have no local minimum but the global one.
@@ -337,7 +338,7 @@ class Objective(ABC):
     upper: Floats
     noise: Floats
     cost: float
-    budget = 1.0
+    budget, scoring_gain = 1.0, 0.02
     has_edges = has_kinks = has_scoring = is_bounded = has_spikes = has_one_minimum = counts_twins = False
 
     @property
@@ -380,6 +381,7 @@ class Objective(ABC):
             "has_edges",
             "has_kinks",
             "has_scoring",
+            "scoring_gain",
             "is_bounded",
             "has_spikes",
             "has_one_minimum",

@@ -56,6 +56,18 @@ def log(x: Expr, reach: int = _REACH) -> Expr:
     return plain_log(x)
 
 
+def unlogged(logged: Expr) -> tuple[Expr, Expr]:
+    """Its exponential, as a logarithm and a multiple. A probability of exactly 0 has a slope only as the multiple."""
+    if logged.op is plain_log or logged.op is log1p:
+        return ZERO, logged.args[0] if logged.op is plain_log else 1 + logged.args[0]
+    if logged.op is NEG and logged.args[0].op is softplus:
+        return ZERO, logistic(-logged.args[0].args[0])
+    if logged.op is where:
+        (a, b), (c, d) = (unlogged(x) if x is not -INFINITY else (ZERO, ZERO) for x in logged.args[1:])
+        return where(logged.args[0], a, c), where(logged.args[0], b, d)
+    return logged, ONE
+
+
 def _has_own_log(x: Expr, reach: int) -> bool:
     if x.op.log or as_band(x):
         return True

@@ -24,6 +24,7 @@ from likelier.model.likelihood import STARTS_SEQUENCE
 from likelier.model.sample import Sample
 from likelier.model.summing import summing_routine
 from likelier.special.logarithmic import weighted_terms
+from likelier.special.stable import unlogged
 
 # Here `STARTS_SEQUENCE` marks the first row of a chunk.
 ENDS_CHUNK = symbol("the end of a chunk", BY_ROW)
@@ -75,6 +76,9 @@ class Passes:
         self, form: LinearForm, variables: Sequence[Expr], blanks: Iterable[Expr], inputs: Sequence[Expr]
     ) -> None:
         self.form, self.variables, self.inputs, self.count = form, variables, inputs, len(form.first)
+        # Where a family has its probability itself, that spares a logarithm and an exponential for each state.
+        self._logs, multiples = zip(*map(unlogged, form.logs), strict=True)
+        self._factors = [*map(Expr.__mul__, form.drawn, multiples)]
         self._sweeps = Sweeps(variables, 2, blanks)
         self._state_of = [s * self.count // len(form.logs) for s in range(len(form.logs))]
         read, begun = set(symbols([*form.drawn, *form.logs, *chain(*form.steps)])), set(symbols(form.first))
@@ -85,9 +89,7 @@ class Passes:
         # The forward chances have no slopes of their own here: their tangents are carried beside them.
         self._alpha = _named("the forward chance", self.count, BY_ROW | BY_INPUT)
         before = [self._alpha[h] for h in self._state_of]
-        shift = weighted_terms([*map(Expr.__mul__, before, form.drawn)], form.logs)[0]
-        # A state that cannot be reached yet may be far likelier than the others, and its slope must stay a number.
-        weights = [x * exp(where(y - shift > 300, 300, y - shift)) for x, y in zip(form.drawn, form.logs, strict=True)]
+        shift, weights = self._densities(before)
         whole = frozen(_dot(before, weights))
         self._weights = [x * (1 / whole) for x in weights]
         self._filtered = [*map(Expr.__mul__, before, self._weights)]
@@ -96,6 +98,15 @@ class Passes:
         self._ahead = [_dot(row, self.beta) * scale for row in form.steps]
         self._outlooks = self._by_state([*map(Expr.__mul__, self._weights, self._ahead)])
         self._likelihood, self._value = _dot(self._alpha, self._outlooks), form.rest - (plain_log(whole) + shift)
+
+    def _densities(self, chances: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+        """A log scale at which the combinations with these chances do not underflow, and their densities on it."""
+        if all(x is ZERO for x in self._logs):
+            return ZERO, self._factors
+        shift = weighted_terms([*map(Expr.__mul__, chances, self._factors)], self._logs)[0]
+        # One that cannot be reached yet may be far likelier than the others, and its slope must stay a number.
+        gaps = (x - shift for x in self._logs)
+        return shift, [x * exp(where(gap > 300, 300, gap)) for x, gap in zip(self._factors, gaps, strict=True)]
 
     def _by_state(self, terms: Sequence[Expr]) -> list[Expr]:
         return [total(x for x, own in zip(terms, self._state_of, strict=True) if own == h) for h in range(self.count)]
@@ -122,12 +133,9 @@ class Passes:
         form, size = self.form, self.count
         product = _named("the product of matrices", size * size, BY_PARAMETER | BY_ROW)
         rows = [product[i * size : (i + 1) * size] for i in range(size)]
-        reached = [total(product[h::size]) * x for h, x in zip(self._state_of, form.drawn, strict=True)]
-        shift, terms = weighted_terms(reached, form.logs)
-        weights = [
-            gate(x > 0, chance * exp(y - shift)) for x, chance, y in zip(reached, form.drawn, form.logs, strict=True)
-        ]
-        weights = [x * (1 / total(terms)) for x in weights]
+        reached = [total(product[h::size]) for h in self._state_of]
+        weights = self._densities(reached)[1]
+        weights = [x * (1 / _dot(reached, weights)) for x in weights]
         later = [
             _dot((row[h] * x for h, x in zip(self._state_of, weights, strict=True)), column)
             for row in rows
@@ -140,8 +148,8 @@ class Passes:
     def backward(self) -> Pass:
         """On reversed rows, from β at the chunk's end: records β at each row."""
         beta = _named("the carried backward chance", self.count, BY_PARAMETER | BY_ROW)
-        ahead = [chance * _dot(row, beta) for chance, row in zip(self.form.drawn, self.form.steps, strict=True)]
-        terms = weighted_terms(ahead, self.form.logs)[1]
+        ahead = [_dot(row, beta) for row in self.form.steps]
+        terms = [*map(Expr.__mul__, ahead, self._densities(ahead)[1])]
         earlier = [x * (1 / total(terms)) for x in self._by_state(terms)]
         return Pass([*self.inputs, *self._edge], [], [*map(State, beta, self._edge, earlier)], beta)
 

@@ -18,7 +18,7 @@ from likelier.kernel.routine import BLOCK, Rows
 from likelier.model.likelihood import STARTS_SEQUENCE
 from likelier.model.sample import Sample
 
-# A unit's sequences are cut so as to fill a vector, into chunks of a length between these.
+# A sequence with much of its unit's rows is cut so as to fill a vector, into chunks of a length between these.
 _SHORTEST, _LONGEST = 64, 8192
 # The product of matrices has operations in the cube of the states, so a chain with more is not cut.
 _MOST_CUT = 12
@@ -35,7 +35,8 @@ class _Chunks:
         begins, rows = np.flatnonzero(columns[STARTS_SEQUENCE]), offsets(counts)
         lengths, lanes = np.append(begins[1:], rows[-1]) - begins, np.searchsorted(rows, begins, "right") - 1
         wanted = np.minimum(np.maximum(counts // BLOCK, _SHORTEST), _LONGEST)
-        number = np.maximum(lengths // wanted[lanes] * (states <= _MOST_CUT), 1)
+        is_cut = (3 * lengths > counts[lanes]) & (states <= _MOST_CUT)
+        number = np.maximum(lengths // wanted[lanes] * is_cut, 1)
         self.sequence, self.heads = np.arange(len(begins)).repeat(number), offsets(number)[:-1]
         place = np.arange(len(self.sequence)) - self.heads[self.sequence]
         self.first = begins[self.sequence] + place * lengths[self.sequence] // number[self.sequence]
