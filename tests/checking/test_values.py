@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import likelier as lk
+from likelier.report.checking import individual
 
 
 def replayed(trials, alpha):
@@ -251,3 +252,56 @@ def test_effects_whose_sd_reads_a_column_are_right_beside_a_restriction():
     fit = lk.fit("y ~ normal(u[g], 1); u[g] ~ normal(0, exp(c + d*patient)); c + d < 9", data)
     variances = np.exp(2 * (fit.params["c"] + fit.params["d"] * (np.arange(12) % 2)))
     np.testing.assert_allclose(fit.effects["u"], means * variances / (variances + 1 / 4), rtol=1e-5)
+
+
+def rates_by_hand(count, a, sd):
+    """The mean of a rate and of its square, and the count's likelihood, for each of these intercepts and sds."""
+    log_rate = np.linspace(-25, 7, 641)
+    weights = stats.norm.pdf(log_rate, a[..., None], sd[..., None]) * stats.poisson.pmf(count, np.exp(log_rate)) * 0.05
+    mass = weights.sum(axis=-1) + (count == 0) * stats.norm.cdf(-25, a, sd) + 1e-300
+    return weights @ np.exp(log_rate) / mass, weights @ np.exp(2 * log_rate) / mass, mass
+
+
+@pytest.mark.parametrize(
+    ("sd", "counts"),
+    [
+        ("4", [0, 0, 0, 0, 0, 0, 1, 30, 200, 3]),
+        ("su", [3, 200, 30, 1, 0, 0, 0, 0, 0, 0]),
+        ("exp(c + d*age)", [4, 1, 1, 1, 0, 1, 24, 16, 1, 0]),
+        ("exp(c + d*age)", [1, 1, 2, 5, 2, 0, 6, 0, 2, 0]),
+    ],
+)
+def test_a_rate_without_events_has_no_upper_tail_that_its_count_rules_out(sd, counts):
+    data = {"g": np.arange(10), "age": (age := np.array([27, 35, 40, 60, 63, 66, 70, 70, 71, 78])), "k": counts}
+    fit = lk.fit(f"k ~ poisson(rate); rate = exp(a + u[g]); u[g] ~ normal(0, {sd})", data)
+    found, p = fit.individual("rate")[np.equal(counts, 0)].iloc[-1], fit.params
+    own = np.exp(p["c"] + p["d"] * age[-1]) if "c" in p else p.get("su", 4)
+    mean, square, _ = rates_by_hand(0, np.array(p["a"]), np.array(own))
+    assert found["rate"] == pytest.approx(mean, rel=0.02)
+    # The likelihood is exp(-rate), so whatever the parameters, the rate has about an exponential's tail at most.
+    assert 0.8 * (square - mean**2) ** 0.5 < found["se_rate"] < (1 if "c" in p else 1.3 * (square - mean**2) ** 0.5)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_a_failed_fit_has_no_values_for_its_groups():
+    data = {
+        "g": range(10),
+        "age": [20, 25, 31, 38, 45, 52, 60, 66, 72, 80],
+        "k": [27, 25, 29, 24, 27, 25, 28, 24, 30, 40],
+    }
+    model = "k ~ binomial(40, p); p = logistic(a + u[g]); u[g] ~ normal(0, exp(c + d*age))"
+    fit = lk.fit(model, data)
+    with pytest.raises(lk.ModelError, match="verdict is failed"):
+        fit.individual("p")
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_an_error_that_rests_on_a_few_far_values_is_pointed_out():
+    data = {
+        "g": range(10),
+        "age": [29, 35, 37, 38, 43, 47, 51, 52, 192, 204],
+        "k": [33, 25, 17, 31, 24, 19, 28, 13, 40, 0],
+    }
+    fit = lk.fit("k ~ binomial(40, p); p = logistic(a + u[g]); u[g] ~ normal(0, exp(c + d*age))", data)
+    (note,) = individual(fit._fitted, "u", 0.95).notes
+    assert note.startswith("For 2 group(s) the posterior of u has so long a tail")

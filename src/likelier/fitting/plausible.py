@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from likelier.arrays import Floats, Ints, offsets
+from likelier.arrays import Flags, Floats, Ints, offsets
 from likelier.density.hierarchical import Posterior
 from likelier.density.laplace.density import Laplace
 from likelier.density.laplace.factors import factors_of
+from likelier.density.laplace.predictors import predictors_of
 from likelier.density.marginal.groups import Grouped
 from likelier.density.marginal.integrals import Integrands, find_peaks
 from likelier.fitting.estimable import estimable_covariance
@@ -33,6 +34,13 @@ _CHORD = 1.25
 # A quarter of a group's draws has each of these widths, and the last quarter comes from the population.
 _WIDTHS = np.array([1.0, 1.3, 2.0])
 _NUMBERS_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2**23, 512, 16384
+# The values of one effect that are weighed for a group: at one set of parameters, and at each of many.
+_NODES, _FEW_NODES, _NODES_AT_ONCE = 1024, 128, 2**18
+# Stretching errs by about the skew times the log of the stretch. A shape without skew may gain some on the way.
+_MOST_STRAIN, _LEAST_SKEW = 0.1, 0.15
+# The rows that are evaluated in about a second, and as how many a node's other work counts.
+_ROWS_AFFORDABLE, _ROWS_A_NODE, _FEWEST_SETS, _MOST_SETS = 10**8, 30, 200, 2000
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 @lru_cache(maxsize=4)
@@ -205,7 +213,9 @@ class EffectDraws:
             deviations, places = self._jointly
             return deviations[np.take_along_axis(places, groups, 1)]
         distinct, which = np.unique(groups[0], return_inverse=True)
-        return _standardised(self._one_by_one(distinct))[:, which]
+        points = self.medians[:, self.integrated.unit_of_group[distinct]]
+        shares = np.broadcast_to((np.arange(self.count) + 0.5) / self.count, (len(distinct), self.count))
+        return _standardised(self._one_by_one(distinct, points, _NODES, shares))[:, which]
 
     @cached_property
     def _jointly(self) -> tuple[Floats, Ints]:
@@ -225,15 +235,50 @@ class EffectDraws:
         half = sum(x[:, None] * standard[own[rows]] for x, own in zip(slopes.T, at, strict=True))
         return _standardised(np.hstack([half, -half])), places
 
-    def _one_by_one(self, groups: Ints) -> Floats:
-        density, points, units = self.density, self.medians, self.integrated.units
+    def _one_by_one(self, groups: Ints, points: Floats, number: int, shares: Floats) -> Floats:
+        """(effects, groups, draws), each group at its column of `points`. The rest is as for `_resampled`."""
+        density, units = self.density, self.integrated.units
         assert isinstance(density, Grouped)
-        hierarchy, integrands = density.hierarchy, density.integrands(points, units)[groups]
-        standard = _resampled(integrands, density.dimensions, self.count)
+        hierarchy, integrands = density.hierarchy, density.integrands(self.medians, units)[groups]
+        integrands.inputs[: len(points)] = points
+        standard = _resampled(integrands, density.dimensions, number * 2 ** min(density.dimensions - 1, 2), shares)
         given = density.sample.given([*hierarchy.covariates], {}, density.members[1][groups])
-        given |= density.parameter_values(points[:, self.integrated.unit_of_group[groups]])
+        given |= density.parameter_values(points)
         given = {leaf: x[:, None] for leaf, x in given.items()} | dict(zip(hierarchy.standard, standard, strict=True))
         return np.array([np.broadcast_to(x, standard.shape[1:]) for x in evaluator(hierarchy.values)(given)])
+
+    def are_strained(self, standard: Floats, fixed: Floats, moving: Floats) -> Flags:
+        """By row: whether its `standard` draws would mislead if stretched to the sds at the estimates, or as they vary.
+
+        A posterior that the data cut off on one side widens on the other alone, as that of a rate without events does.
+        """
+        if not isinstance(self.density, Grouped) or predictors_of(self.density.likelihood).is_exact:
+            return np.zeros(standard.shape[1], bool)
+        with np.errstate(all="ignore"):
+            middle, high = np.quantile(moving[..., :: max(moving.shape[2] // _FEWEST_DRAWS, 1)], [0.5, 0.99], axis=2)
+            stretch = np.log(np.fmax(high, fixed[..., 0]) / middle)
+        skew = np.abs((standard * standard * standard).mean(axis=2))
+        return np.asarray((stretch * np.maximum(skew, _LEAST_SKEW) > _MOST_STRAIN).any(axis=0))
+
+    def affordable(self, groups: Ints) -> int:
+        """The sets of parameters at which these groups can be drawn `anew`."""
+        assert isinstance(self.density, Grouped)
+        work = (self.density.groups.counts[np.unique(groups)] + _ROWS_A_NODE).sum() * self.density.dimensions**2
+        return 2 * int(np.clip(_ROWS_AFFORDABLE // (work * _FEW_NODES), _FEWEST_SETS, _MOST_SETS) // 2)
+
+    def anew(self, groups: Ints, points: Floats) -> Floats:
+        """(effects, groups, sets × each): from the very posterior at each of `points`, (parameters, groups, sets)."""
+        each, sets = max(self.count // points.shape[2], 1), points.shape[2]
+        number = max(_FEW_NODES, 2 ** int(np.log2(each)))
+        # Together the sets' picks fill the range of shares evenly.
+        shares = (np.arange(each) + ((0.5 + np.arange(sets) * _GOLDEN) % 1)[:, None]) / each
+        group, own = np.divmod(np.arange(len(groups) * sets), sets)
+        size = max(1, _NODES_AT_ONCE // (number * self.density.dimensions**2))
+        parts = [
+            self._one_by_one(groups[group[x]], points[:, group[x], own[x]], number, shares[own[x]])
+            for x in (slice(begin, begin + size) for begin in range(0, len(own), size))
+        ]
+        return np.concatenate(parts, axis=1).reshape(-1, len(groups), sets * each)
 
 
 def _standardised(draws: Floats) -> Floats:
@@ -243,11 +288,14 @@ def _standardised(draws: Floats) -> Floats:
 
 
 @np.errstate(all="ignore")
-def _resampled(integrands: Integrands, size: int, count: int) -> Floats:
-    """(effects, integrands, count) of the standard effects, by importance sampling that adapts to its own draws."""
-    peaks, final = find_peaks(integrands, np.zeros((size, len(integrands)))), 1024 * 2 ** min(size - 1, 2)
+def _resampled(integrands: Integrands, size: int, final: int, shares: Floats) -> Floats:
+    """(effects, integrands, picks) of the standard effects, by importance sampling that adapts to its own draws.
+
+    Of its `final` draws it picks those below which lie these `shares` of the weight, (integrands, picks).
+    """
+    peaks = find_peaks(integrands, np.zeros((size, len(integrands))))
     centre, root = np.nan_to_num(peaks.centre.T[:, :, None]), np.nan_to_num(peaks.spread.transpose(2, 0, 1), nan=1.0)
-    for number in (final // 8, final // 8, final):
+    for number in (*[max(final // 8, 32)] * 2, final):
         # Each quarter is a stretch of the sequence, with its mirror image.
         noise, share = even_normals(size, number).reshape(size, 2, 4, -1).swapaxes(1, 2).reshape(size, -1), number // 4
         draws = centre + root @ (noise * np.repeat([*_WIDTHS, 1.0], share))
@@ -264,7 +312,7 @@ def _resampled(integrands: Integrands, size: int, count: int) -> Floats:
         spread = (weights * (draws - centre)) @ (draws - centre).mT
         root = np.linalg.cholesky(trust * spread + (1 - trust) * root @ root.mT)
     # In order along one effect, so that evenly spaced picks follow its distribution closely.
-    order, steps = np.argsort(draws[:, 0]), (np.arange(count) + 0.5) / count
+    order = np.argsort(draws[:, 0])
     sums = np.take_along_axis(weights[:, 0], order, 1).cumsum(axis=1)
-    picks = np.array([own[np.searchsorted(x, steps)] for own, x in zip(order, sums, strict=True)])
+    picks = np.array([own[x[:-1].searchsorted(at)] for own, x, at in zip(order, sums, shares, strict=True)])
     return np.take_along_axis(draws, picks[:, None], 2).swapaxes(0, 1)

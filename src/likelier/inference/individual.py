@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from likelier.fitting.plausible import MOST_AXES, EffectDraws
 from likelier.fitting.prediction import Placed, placed_on, placed_with, predicted
 from likelier.graph.expr import BY_ROW, Expr, constant
 from likelier.graph.walk import substitute, symbols
-from likelier.inference.bootstrap import percentile_ends
+from likelier.inference.bootstrap import can_simulate, percentile_ends
 from likelier.inference.calibration import Aim
 from likelier.inference.defaults import quantity_intervals
 from likelier.inference.joint import Joint, effect_draws, plausible
@@ -28,7 +29,7 @@ from likelier.model.prediction import refuse_unestimated
 from likelier.model.sample import evaluator
 from likelier.model.subsample import kinds
 
-_NUMBERS_AT_ONCE = 2**21
+_NUMBERS_AT_ONCE, _LONG_TAILED = 2**21, 4
 
 
 class Individual(NamedTuple):
@@ -46,6 +47,7 @@ class Individual(NamedTuple):
 
 def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str, Individual]:
     placed, each = placed_with(placed_on(fitted, None), texts)
+    usable = can_simulate(fitted, np.arange(fitted.density.units), not fitted.integrated)
     draws = effect_draws(plausible(fitted, level, MOST_AXES)) if fitted.integrated else None
     wanted = {name: one for slots in each for name, one in slots.items()}
     cases = {name: cases_of(placed, name, one) for name, one in wanted.items()}
@@ -68,9 +70,26 @@ def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str,
                 if draws and name in drawn and isinstance(draws.errors, Joint):
                     stands = draws.errors.follows_ridges(roots[name])[placed.unit_of_row[own]]
                 x[0, is_open] = x[1:, is_open & ~stands] = np.nan
+        for x, method in results.values():
+            x[:, (method == "posterior") & ~np.isin(placed.unit_of_row[own], usable)] = np.nan
         own = own if placed.rows is None else placed.rows[own]
-        found |= {name: Individual(keys, own, *result) for name, result in results.items()}
+        found |= {
+            name: Individual(keys, own, x, how, _notes(name, x, level) * (how == "posterior"))
+            for name, (x, how) in results.items()
+        }
     return {name: found[name] for name in wanted}
+
+
+def _notes(name: str, values: Floats, level: float) -> tuple[str, ...]:
+    """Of errors that are several times what their intervals suggest."""
+    with np.errstate(invalid="ignore"):
+        suggested = (values[3] - values[2]) / (2 * NormalDist().inv_cdf(0.5 + level / 2))
+    count = int(((suggested > 0) & (values[1] > _LONG_TAILED * suggested)).sum())
+    note = (
+        f"For {count:,} group(s) the posterior of {name} has so long a tail that its error comes from a few far "
+        "values. Report the interval."
+    )
+    return (note,) * bool(count)
 
 
 def cases_of(placed: Placed, name: str, expression: Expression) -> tuple[tuple[str, ...], Ints]:
@@ -125,23 +144,43 @@ def _given_the_data(placed: Placed, draws: EffectDraws, roots: Sequence[Expr], r
     sample, density, evaluate = placed.design.sample, placed.fitted.density, evaluator(tuple(roots))
     own, effects = sample.table_rows(rows), hierarchy_of(placed.design.structure).effects
     groups = draws.groups_at(placed.design.table, placed.unit_of_row)[:, own]
-    found = np.empty((len(roots), 4, len(rows)))
+    found, units, is_strained = np.empty((len(roots), 4, len(rows))), placed.unit_of_row[own], np.zeros(len(rows), bool)
     size = max(1, _NUMBERS_AT_ONCE // (draws.count * max(len(effects), len(evaluate.symbols))))
-    for block in (slice(begin, begin + size) for begin in range(0, len(rows), size)):
-        units, which = np.unique(placed.unit_of_row[own[block]], return_inverse=True)
-        which = which if len(units) > 1 else which[:1]
-        standard = draws.standard(groups[:, block])
-        both = draws.moments(groups[:, block]), draws.following(groups[:, block], draws.count)
-        fixed, moving = (means + sds * standard for means, sds in both)
+
+    def summarise(block: Ints, points: Floats, fixed: Floats, moving: Floats) -> None:
         columns = {leaf: x[:, None] for leaf, x in sample.given(evaluate.symbols, {}, rows[block]).items()}
-        cases = ((placed.fitted.point[:, units, None], fixed), (draws.errors.drawn(draws.count, units), moving))
         at_estimates, varied = (
-            evaluate(columns | density.parameter_values(points[:, which]) | dict(zip(effects, x, strict=True)))
-            for points, x in cases
+            evaluate(columns | density.parameter_values(at) | dict(zip(effects, x, strict=True)))
+            for at, x in ((placed.fitted.point[:, units[block], None], fixed), (points, moving))
         )
         for result, plain, values in zip(found, at_estimates, varied, strict=True):
             # A draw beyond an edge of the valid region has no value, and no likelihood either.
-            plain, values = (np.ma.masked_invalid(np.broadcast_to(x, fixed.shape[1:])) for x in (plain, values))
+            plain, values = (
+                np.ma.masked_invalid(np.broadcast_to(x, like.shape[1:]))
+                for x, like in ((plain, fixed), (values, moving))
+            )
             moments = np.ma.filled(np.ma.array([plain.mean(axis=1), values.std(axis=1)]), np.nan)
             result[:, block] = *moments, *percentile_ends(values.filled(np.nan), level)
+
+    def drawn(count: int, units: Ints) -> Floats:
+        distinct, which = np.unique(units, return_inverse=True)
+        return draws.errors.drawn(count, distinct)[:, which if len(distinct) > 1 else which[:1]]
+
+    for block in np.split(np.arange(len(rows)), range(size, len(rows), size)):
+        standard = draws.standard(groups[:, block])
+        both = draws.moments(groups[:, block]), draws.following(groups[:, block], draws.count)
+        is_strained[block] = draws.are_strained(standard, *(sds for _, sds in both))
+        if (is_plain := ~is_strained[block]).any():
+            stretched = ((means + sds * standard).compress(is_plain, axis=1) for means, sds in both)
+            summarise(block[is_plain], drawn(draws.count, units[block[is_plain]]), *stretched)
+    if len(strained := np.flatnonzero(is_strained)):
+        sets = draws.affordable(groups[0, strained])
+        for block in np.split(strained, range(size, len(strained), size)):
+            distinct, first, which = np.unique(groups[0, block], return_index=True, return_inverse=True)
+            points, estimates = drawn(sets, units[block]), placed.fitted.point[:, units[block], None]
+            fixed, moving = (
+                draws.anew(distinct, np.broadcast_to(x, (len(x), len(block), x.shape[2]))[:, first])[:, which]
+                for x in (estimates, points)
+            )
+            summarise(block, points.repeat(moving.shape[2] // sets, axis=2), fixed, moving)
     return found
