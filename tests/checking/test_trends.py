@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import likelier as lk
+from likelier.inference.joint import plausible
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 
@@ -83,3 +84,10 @@ def test_a_trend_that_its_bounds_all_but_fix_is_as_good_as_known():
     fits = [lk.fit(model + x, table()) for x in ("d in [0.05, 0.0500001]", "d = 0.05")]
     bounded, known = (x.individual("u")["se_u"] for x in fits)
     assert (bounded / known).between(0.95, 1.25).all()
+
+
+def test_a_seed_varies_the_joint_draws_and_hardly_the_ends():
+    fit, new = lk.fit("y ~ normal(a + u[g], 1); u[g] ~ normal(0, exp(c + d*age))", table()), {"g": 9, "age": [20, 70]}
+    ends = np.array([fit.predict(new, interval="prediction", seed=x)[["lower", "upper"]] for x in range(10)])
+    assert (ends.std(axis=0) < 0.012 * np.diff(ends.mean(axis=0))).all()
+    assert not np.array_equal(*(plausible(fit._fitted, 0.95, seed=x).drawn(9, np.array([0])) for x in (0, 1)))

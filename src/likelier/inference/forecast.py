@@ -127,7 +127,7 @@ class _Simulation:
         plain = without_groups(self.structure, placed.design.table, placed.unit_of_row, "typical") if effects else None
         self.design, self.states = plain or placed.design, placed.design.states
         self.rng, self.is_typical, sample = generator(seed), effects == "typical", self.design.sample
-        self.errors = plausible(self.fitted, level, MOST_AXES if effects == "group" else None)
+        self.errors = plausible(self.fitted, level, MOST_AXES if effects == "group" else None, seed)
         self.draws = effect_draws(self.errors) if effects == "group" else None
         self.effects = hierarchy_of(self.structure).effects if effects else ()
         self.unit_of_row, self.groups = placed.units[sample.unit_of_row], np.full((len(self.effects), len(sample)), -1)
@@ -135,6 +135,7 @@ class _Simulation:
             self.groups = self.draws.groups_at(self.design.table, placed.unit_of_row)[:, sample.table_rows()]
         self.estimates = to_draw_from(self.fitted, np.arange(self.fitted.density.units))
         self.method = "joint" if isinstance(self.errors, Joint) else "wald" if self.refits is None else "bootstrap"
+        self.sets = self.errors.kept if isinstance(self.errors, Joint) else _REFITS
         self.drawn = self.invalid = 0
 
     @cached_property
@@ -201,20 +202,20 @@ class _Simulation:
         # unless that is drawn by its likelihood.
         calibrates = cases < _MANY * len(fitted.point) and not (self.refits is None and len(self.errors.skewed))
         self.method = "calibrated" if calibrates and self.refits is not None else self.method
-        each = int(np.clip(_DRAWS // len(chosen), _FEWEST_CALIBRATED if calibrates else _FEWEST, _MOST)) // _REFITS
-        size, starts = max(1, _DRAWS_AT_ONCE // (each * _REFITS)), np.arange(len(chosen))
+        each = int(np.clip(_DRAWS // len(chosen), _FEWEST_CALIBRATED if calibrates else _FEWEST, _MOST)) // self.sets
+        size, starts = max(1, _DRAWS_AT_ONCE // (each * self.sets)), np.arange(len(chosen))
         if self.states:
             chosen, starts = np.arange(len(rows)), self.design.sample.sequences[:-1]
         for block in np.split(chosen, starts[np.flatnonzero(np.diff(starts // size)) + 1]):
-            if len(block) * each * _REFITS > _MOST_HELD:
+            if len(block) * each * self.sets > _MOST_HELD:
                 raise DataError(
                     f"A sequence has {len(block):,} rows, and prediction intervals can be simulated for "
-                    f"{_MOST_HELD // (each * _REFITS):,} at once. Give fewer."
+                    f"{_MOST_HELD // (each * self.sets):,} at once. Give fewer."
                 )
             draws = self._draws(one, rows[block], is_known, each, True)
             plain = self._draws(one, rows[block], is_known, each if calibrates else 1, False)
             is_valid = np.isnan(plain).mean(axis=(2, 3)) < 0.5
-            self.drawn += is_valid.sum() * each * _REFITS
+            self.drawn += is_valid.sum() * each * self.sets
             self.invalid += int(np.isnan(draws[is_valid]).sum())
             ends = np.full((2, *is_valid.shape), np.nan)
             if one.family.angles():
@@ -223,7 +224,7 @@ class _Simulation:
                 for place in zip(*np.nonzero(is_valid), strict=True):
                     ends[:, *place] = _calibrated(draws[place], plain[place], level)
             else:
-                ends[:, is_valid] = percentile_ends(draws[is_valid].reshape(-1, each * _REFITS), level)
+                ends[:, is_valid] = percentile_ends(draws[is_valid].reshape(-1, each * self.sets), level)
             yield block, np.floor(ends) if one.family.discrete else ends
 
     def _given(self, rows: Ints, is_known: Flags, each: int, varies: bool) -> dict[Expr, Floats]:
@@ -233,19 +234,19 @@ class _Simulation:
         points = np.array([x[units, None] for x in self.estimates.values()]).reshape(-1, len(units), 1)
         steps = np.zeros((1, errors.axes.shape[2], 1))
         if varies and self.refits is None:
-            points = np.vstack([errors.drawn(_REFITS, units), points[size:].repeat(_REFITS, axis=2)])
+            points = np.vstack([errors.drawn(self.sets, units), points[size:].repeat(self.sets, axis=2)])
         elif varies and self.refits is not None:
             own = self.refits[:, units]
             steps = errors.steps_to(own[:size], units)[which]
             points = np.vstack([errors.written(own[:size], units), own[size:]])
         given = {leaf: x[which, :, None] for leaf, x in zip(self.estimates, points, strict=True)}
         if self.effects:
-            shape, leaves = (1, _REFITS, each), hierarchy_of(self.structure).standard
+            shape, leaves = (1, self.sets, each), hierarchy_of(self.structure).standard
             given |= {leaf: self.rng.standard_normal(shape) * (not self.is_typical) for leaf in leaves}
         if self.draws and is_known.any():
-            groups, picks = self.groups[:, rows], self.rng.integers(self.draws.count, size=(_REFITS, each))
+            groups, picks = self.groups[:, rows], self.rng.integers(self.draws.count, size=(self.sets, each))
             is_drawn = varies and self.refits is None
-            moments = self.draws.following(groups, _REFITS) if is_drawn else self.draws.moments(groups, steps)
+            moments = self.draws.following(groups, self.sets) if is_drawn else self.draws.moments(groups, steps)
             standard, (means, sds) = self.draws.standard(groups), moments[..., None]
             for index in np.flatnonzero(is_known):
                 given[self.effects[index]] = means[index] + sds[index] * standard[index][:, picks]
@@ -267,9 +268,9 @@ class _Simulation:
         tests = [validity(structure, {*given, *self.effects, *present, *(state.symbol for state in states)})]
         tests += [observation.applies, *(~is_blank(x) for x in family.arguments())]
         cells = family.cells(observation.response)
-        found = np.full((family.columns if cells else 1, len(rows), _REFITS, each), np.nan)
+        found = np.full((family.columns if cells else 1, len(rows), self.sets, each), np.nan)
         size = max(1, _DRAWS_AT_ONCE // (len(rows) * each))
-        for some in (slice(begin, begin + size) for begin in range(0, _REFITS, size)):
+        for some in (slice(begin, begin + size) for begin in range(0, self.sets, size)):
             own, part = {leaf: x[:, some] if x.shape[1] > 1 else x for leaf, x in given.items()}, found[:, :, some]
             values = partial(_values, sample, own, places, states)
             valid = np.broadcast_to(values(all_of(tests)) > 0, part.shape[1:])

@@ -8,6 +8,7 @@ import numpy as np
 
 from likelier.arrays import Flags, Floats, Ints
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.inputs import generator
 from likelier.fitting.plausible import EffectDraws, Plausible, even_normals
 from likelier.fitting.trends import JointDensity
 from likelier.graph.expr import Expr
@@ -17,12 +18,12 @@ from likelier.sampling.importance import first_proposal
 
 # With this many groups for each sd coordinate, a law for each parameter by itself serves as well.
 _ENOUGH_GROUPS = 15
-# Draws that are weighed. Each that is kept costs an integration, and these should take so many nanoseconds in all.
+# The fewest draws that are weighed. Each that is kept costs an integration, and these should take so many nanoseconds in all.
 _WEIGHED, _FEWEST_KEPT, _MOST_KEPT, _AFFORDABLE = 4096, 250, 2000, 2e9
-_FEWEST_VALID, _ROWS_AT_ONCE = 100, 2**18
+_WEIGHED_FOR_EACH, _FEWEST_VALID, _ROWS_AT_ONCE = 8, 100, 2**18
 
 
-def plausible(fitted: Fitted, level: float, most: int | None = None) -> Plausible:
+def plausible(fitted: Fitted, level: float, most: int | None = None, seed: int = 0) -> Plausible:
     errors = Plausible(fitted, level, most)
     if not (fitted.integrated and (coordinates := errors.coordinates).has_trend.any()):
         return errors
@@ -30,7 +31,7 @@ def plausible(fitted: Fitted, level: float, most: int | None = None) -> Plausibl
     places = np.bincount(np.repeat(np.arange(len(sizes)), sizes)[coordinates.effects], minlength=len(sizes))
     is_joint = coordinates.has_trend & (fitted.integrated.group_counts < _ENOUGH_GROUPS * places[:, None]).any(axis=0)
     is_joint &= fitted.estimates.verdicts.status < UNBOUNDED
-    return Joint(errors, np.flatnonzero(is_joint)) if is_joint.any() else errors
+    return Joint(errors, np.flatnonzero(is_joint), seed) if is_joint.any() else errors
 
 
 def effect_draws(errors: Plausible) -> EffectDraws:
@@ -40,26 +41,28 @@ def effect_draws(errors: Plausible) -> EffectDraws:
 class Joint(Plausible):
     """The `joint` units have a sample, whose draws come in turn. Any others keep the draws of `apart`."""
 
-    def __init__(self, apart: Plausible, joint: Ints) -> None:
+    def __init__(self, apart: Plausible, joint: Ints, seed: int) -> None:
         vars(self).update(vars(apart))
         self.apart, self.joint, self.is_known = apart, joint, apart.is_known.copy()
         self.is_known[joint[:, None], list(apart.coordinates.spreads)] = False
         self.kept = int(np.clip(_AFFORDABLE // self.working.density.cost, _FEWEST_KEPT, _MOST_KEPT))
-        self.sample = cache(self._sample)
+        self.sample, self.seed = cache(self._sample), seed
 
     def _sample(self, unit: int) -> Floats:
         """(parameters, draws) of the working fit, in no order."""
-        target, rng = JointDensity(self.apart, unit), np.random.default_rng(0)
+        target, rng = JointDensity(self.apart, unit), generator(self.seed)
         start = even_normals(target.size, _WEIGHED)[None, None]
         mixture = first_proposal(target, np.ones((1, 1)), start, np.zeros((1, 2, target.size)), rng)[0].guarded()
-        steps = mixture.draw(_WEIGHED, rng)
+        steps = mixture.draw(max(_WEIGHED, _WEIGHED_FOR_EACH * self.kept), rng)
         logs = (target.log_density(steps) - mixture.densities(steps)[0])[0]
-        sums = np.exp(logs - logs.max(initial=-1e300)).cumsum()
+        # Intervals hang on the largest sd, so the picks are spread evenly along it.
+        order = np.argsort(steps[0, : len(target.sds)].max(axis=0))
+        sums = np.exp(logs[order] - logs.max(initial=-1e300)).cumsum()
         # Restrictions that all but fix the parameters may leave hardly a draw valid.
         if (logs > -np.inf).sum() < _FEWEST_VALID:
             units, steps = np.array([unit]), even_normals(self.axes.shape[2], _WEIGHED)
             return self.allowed(self.coordinates_at(rng.permutation(steps, axis=1)[:, : self.kept], units), units)[:, 0]
-        picks = np.searchsorted(sums, sums[-1] * (np.arange(self.kept) + 0.5) / self.kept)
+        picks = order[np.searchsorted(sums, sums[-1] * (np.arange(self.kept) + 0.5) / self.kept)]
         return target.completed(steps[0][:, rng.permutation(picks)])
 
     def drawn(self, count: int, units: Ints) -> Floats:
