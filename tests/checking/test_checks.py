@@ -268,3 +268,68 @@ def test_a_strong_effect_is_checked_and_one_without_exception_is_named(slips):
             fit.check("y", "cond", n=99)
         assert (lk.fit("y ~ bernoulli(p[cond])", table).check("y", "cond", n=99).table["p"] > 0.9).all()
     assert fit.check("size", "trial", n=99).table["p"][0] < 0.05
+
+
+def test_a_latent_class_follows_the_simulated_responses():
+    model = "z[id] ~ categorical(0: 1 - w, 1: w); k ~ binomial(20, where(z == 1, p, 0.5))"
+    fit = lk.fit(model, lk.simulate(model, {"id": np.arange(120) // 3}, {"w": 0.3, "p": 0.9}))
+    (found, _), w = fit.check(["z == 1", "filtered(z == 1)"]).table.itertuples(), fit.params["w"]
+    # The classes are all but certain, so their share is binomial.
+    assert [found.lower, found.upper] == pytest.approx(np.divide(stats.binom.interval(0.95, 40, w), 40), abs=0.03)
+
+
+@pytest.fixture(scope="module")
+def timed():
+    rng, (subject, trial) = np.random.default_rng(0), np.divmod(np.arange(480), 60)
+    cond, best = rng.integers(2, size=(2, 480))
+    table = pd.DataFrame({"subject": subject, "trial": trial, "cond": cond, "best": best, "gap": rng.random(480)})
+    table["choice"], table["rt"] = best ^ (rng.random(480) < 0.3), rng.lognormal(0.2 * cond + 0.1 * subject, 0.3)
+    times, right = table.groupby("subject")["rt"], (table["choice"] == best).groupby(subject)
+    table["z"] = (table["rt"] - times.transform("mean")) / times.transform("std")
+    table["third"] = table.groupby(["subject", "cond"])["rt"].transform(lambda x: pd.qcut(x, 3, labels=False))
+    table["outlier"], table["pace"] = table["z"].abs() > 1.2, np.where(table["z"].abs() > 1, "odd", "usual")
+    table["was_right"], table["older"] = right.shift().astype(float), table.groupby("subject")["choice"].shift(2)
+    return lk.fit("choice ~ bernoulli(p[best]); rt ~ lognormal(m[cond], s)", table)
+
+
+@pytest.mark.parametrize(
+    ("by", "words"),
+    [
+        ("z", "rt and subject"),
+        ("third", "rt, cond and subject"),
+        ("outlier", "rt and subject"),
+        ("pace", "rt and subject"),
+        ("was_right", "the previous row's choice and the previous row's best"),
+        ("older", "the choice of two rows before"),
+    ],
+)
+def test_a_column_that_follows_a_response_within_cells_or_from_another_row_is_refused(timed, by, words):
+    with pytest.raises(lk.ModelError, match=f"{by} follows exactly from {words}"):
+        timed.check("rt", by, n=20)
+
+
+def test_design_columns_pass_though_the_table_has_computed_ones(timed):
+    for by in ("trial", "gap", ["subject", "cond"]):
+        assert timed.check("rt", by, n=20).notes[-1].startswith("The simulations hold")
+
+
+@pytest.mark.parametrize("weight", [np.tile([50, 100, 200, 400, 800], 20), np.geomspace(50, 800, 100)])
+def test_a_column_that_the_model_s_predictors_fix_passes_however_small_the_noise(weight):
+    rating = np.log(weight) + np.random.default_rng(0).normal(0, 1e-3, 100)
+    table = {"weight": weight, "log_weight": np.log(weight), "heavy": np.where(weight > 300, "yes", "no")}
+    fit = lk.fit("rating ~ normal(a + b*log_weight, s)", table | {"rating": rating})
+    for by in ("weight", "heavy"):
+        assert fit.check("rating", by, n=200).table["p"].max() > 0.2
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+def test_a_model_that_reads_an_earlier_response_is_checked_only_one_step_ahead():
+    rng, subject = np.random.default_rng(0), np.arange(600) // 100
+    table = pd.DataFrame({"subject": subject, "y": np.cumsum(rng.random(600) < 0.1) % 2})
+    table["before"] = 2 * table.groupby("subject")["y"].shift().fillna(0.5) - 1
+    fit = lk.fit("y ~ bernoulli(logistic(a + b*before))", table)
+    mixed = lk.fit("y ~ bernoulli(logistic(u[subject] + b*before)); u[subject] ~ normal(0, 1)", table)
+    for ask in (lambda: fit.check(lambda rows: (rows["y"].diff() == 0).mean()), lambda: mixed.check("y", "before")):
+        with pytest.raises(lk.ModelError, match=r"reads before, .* previous row's y(.|\n)*next last = y"):
+            ask()
+    assert (fit.check("y", "before").table["p"] > 0.05).all()

@@ -26,7 +26,7 @@ from likelier.graph.expr import Expr
 from likelier.graph.scan import moved_by
 from likelier.graph.walk import symbols
 from likelier.inference.bootstrap import can_simulate
-from likelier.inference.held import WAY_OUT, Held, held, unread_columns
+from likelier.inference.held import WAY_OUT, Held, held, lagged, unread_columns
 from likelier.inference.options import checked_choice, checked_count
 from likelier.language.responses import recorded_in, sources
 from likelier.language.structure import Structure
@@ -135,6 +135,9 @@ def checked(
     read = structure.headers(sources(structure, symbols(roots)))
     kept = held(fitted, [x for x in unread_columns(fitted) if x in read or summary.reads(x, own, cells.size)])
     _refuse_doubted(fitted.setup.table, kept)
+    is_own_state = not moved.isdisjoint(state.symbol for state in structure.states)
+    if callable(what) or callable(statistic) or effects == "new" or is_own_state:
+        _refuse_lagged(fitted)
     count = int(np.clip(_ROWS // len(placed.table), _FEWEST, _MOST)) if count is None else count
     if checked_count("n", count, 2, _MOST_NUMBERS) * observed.size > _MOST_NUMBERS:
         raise DataError(
@@ -190,7 +193,8 @@ def _moved(structure: Structure) -> set[Expr]:
     """The symbols that a simulation gives new values."""
     responses = [leaf for one in structure.observations for leaf in one.columns]
     effects = [leaf for one in structure.effects for leaf in one.symbols]
-    return moved_by(structure.states, [*responses, *map(recorded_in(structure).__getitem__, responses), *effects])
+    states = [*structure.states, *(structure.hidden.backward if structure.hidden else ())]
+    return moved_by(states, [*responses, *map(recorded_in(structure).__getitem__, responses), *effects])
 
 
 def _refuse_idle(
@@ -221,6 +225,20 @@ def _refuse_doubted(table: Table, kept: Held) -> None:
             f"In the data, {name} follows exactly from {inputs}. If it was computed from the responses, a simulation "
             f"would leave it as it is, and the band would be wrong.\n{WAY_OUT}\nIf it was fixed beforehand, its effect "
             "drowns all noise: put it in the model, or write it in terms of the columns that the model reads."
+        )
+
+
+def _refuse_lagged(fitted: Fitted) -> None:
+    """With such a column held, each row is drawn one step ahead of the real ones, which serves for sums over rows.
+
+    It does not for a function, which may compare rows, nor where a state or new effects tie the drawn rows together.
+    """
+    for name, inputs in lagged(fitted):
+        raise ModelError(
+            f"The model reads {name}, which in the data follows exactly from {inputs}. A simulation would leave it as "
+            "it is, so its responses would not follow one another as the model says, and the band would be wrong.\n"
+            'Fit the model with a state in its place, as in "state last = 0; next last = '
+            f'{fitted.setup.structure.observations[0].names[0]}", and with "reset subject" if it begins anew for each.'
         )
 
 

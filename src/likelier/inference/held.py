@@ -1,12 +1,16 @@
-"""The columns that a check reads and the model does not. They keep their values, though a response may have set them.
+"""The columns that a simulation keeps at their values, though a response may have set them.
 
-One that was fixed beforehand is an exact function of the response only if its effect drowns all noise. That happens, so
-such a column is only doubted. It is refused if no effect explains it: it needs an earlier response, or another column.
+One that the model does not read, and that was fixed beforehand, is an exact function of the response only if its effect
+drowns all noise. That happens, so such a column is only doubted. It is refused if no effect explains it: it needs
+another row's response, or another column. One that the model reads is `lagged` if an earlier response fixes it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from itertools import chain, combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +18,21 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
 from likelier.fitting.fitted import Fitted
+from likelier.graph.expr import Expr
 from likelier.graph.walk import symbols
 from likelier.language.responses import read_by_model, recorded_in, sources
-from likelier.language.structure import Structure
 from likelier.model.hierarchy import groupings_of
 from likelier.model.subsample import kinds
-from likelier.tables import Table
 
 # The exceptions that shuffled rows must make. By luck, data avoid this many about once in a million times.
 _EXCEPTIONS = 20
+# Most guesses fail within so many rows.
+_GLANCE = 300
+# The rows that a column needs for each value to form cells, and for each run of one value to mark stretches of trials.
+_ROWS_EACH = 4
+# Their pairs are tried too, so the cells of a wide table are taken from its first columns.
+_MOST_KEYS = 12
+_LAGS = {1: "the previous row's {}", 2: "the {} of two rows before", -1: "the next row's {}"}
 WAY_OUT = (
     'Write it in terms of what is drawn, as in "choice == best" or "rt < 0.4". For an earlier response, check a '
     'function of the rows, or give the model a state, as in "state last = 0; next last = choice".'
@@ -39,6 +49,16 @@ class Held(NamedTuple):
 class _Input(NamedTuple):
     words: str
     values: Floats
+    is_text: bool = False
+    rows: Ints | None = None
+
+    def at(self, some: slice) -> Floats:
+        """Each row reads itself, or else the one that `rows` names."""
+        return (
+            self.values[some]
+            if self.rows is None
+            else np.where(self.rows[some] < 0, np.nan, self.values[self.rows[some]])
+        )
 
 
 def unread_columns(fitted: Fitted) -> list[str]:
@@ -51,93 +71,184 @@ def unread_columns(fitted: Fitted) -> list[str]:
 
 def held(fitted: Fitted, headers: Iterable[str]) -> Held:
     """Of these columns, which the model does not read. Raises ModelError for one that follows from the responses."""
-    structure, table, doubted = fitted.setup.structure, fitted.setup.table, {}
-    inputs = [*_inputs(fitted, structure, table)] if (headers := tuple(headers)) else []
-    for header in headers:
-        try:
-            values, is_text = _values(table, header), table.column(header).is_text
-        except DataError:
-            # A function may read what no model can, such as lists.
+    data, doubted, unknown = _Data(fitted), {}, list(headers)
+    for column in (columns := data.columns(unknown)):
+        if data.is_of_design(column):
             continue
-        for own, is_impossible in inputs:
-            known = ~np.isnan([values, *(x.values for x in own)]).any(axis=0)
-            columns, words = [x.values[known] for x in own], listing(x.words for x in own)
-            is_lookup = _is_function(values[known], columns, False)
-            if is_lookup and is_impossible:
+        for inputs, is_impossible in data.origins(column, [x for x in columns if x is not column]):
+            words = listing(x.words for x in inputs)
+            if _follows(column, inputs, False) and is_impossible:
                 raise ModelError(
-                    f"In the data, {header} follows exactly from {words}. A simulation would leave it as it is, and "
-                    "the band would be wrong.\n" + WAY_OUT
+                    f"In the data, {column.words} follows exactly from {words}. A simulation would leave it as it is, "
+                    "and the band would be wrong.\n" + WAY_OUT
                 )
-            if is_lookup or _is_function(
-                _ranked(values[known], columns[0]) if is_text else values[known], columns, True
-            ):
-                doubted[header] = words
+            if _follows(column, inputs, True) or (not is_impossible and _follows(column, inputs, False)):
+                doubted[column.words] = words
                 break
-    return Held(headers, doubted)
+    return Held(tuple(unknown), doubted)
 
 
-def _values(table: Table, header: str) -> Floats:
-    column = table.column(header)
-    return column.levels().codes if column.is_text else column.numbers()
+def lagged(fitted: Fitted) -> Iterator[tuple[str, str]]:
+    """The headers that the model reads and that earlier responses fix, each with what fixes it."""
+    data = _Data(fitted)
+    for column in data.columns(data.headers(read_by_model(data.structure))):
+        # One that keeps step with the response itself, as the day does with a size, does so with earlier ones too.
+        if column.words in data.response_names or any(data.fixes(column, [x]) for x in data.responses):
+            continue
+        earlier = (inputs for inputs in data.from_other_rows(column, (1, 2)) if data.fixes(column, inputs))
+        if inputs := next(earlier, None):
+            yield column.words, listing(x.words for x in inputs)
 
 
-def _ranked(labels: Floats, response: Floats) -> Floats:
-    """Labels have no order of their own, so each stands for its least response."""
-    least = np.full(int(labels.max(initial=0)) + 1, np.inf)
-    np.minimum.at(least, labels.astype(np.int64), response)
-    return least[labels.astype(np.int64)]
+class _Data:
+    """A fit's table, and what one of its columns may have been computed from."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.setup, self.structure = fitted.setup, fitted.setup.structure
+        observations, self._read = self.structure.observations, dict[str, _Input]()
+        self.response_names = self.headers(recorded_in(self.structure)[x] for one in observations for x in one.columns)
+        # What only a state reads, as it does a reward, may itself follow from the response and the design.
+        read = symbols([x for one in observations for x in (one.applies, one.response, *one.family.determinants())])
+        self.predictor_names = [name for name in self.headers(read) if name not in self.response_names]
+        keys = [*self.structure.resets, *(key for one in groupings_of(self.structure) for key in one.keys)]
+        self.key_names, self.shifted = [*self.setup.by, *self.headers(keys)], cache(self._shifted)
+
+    def headers(self, leaves: Iterable[Expr]) -> tuple[str, ...]:
+        return self.structure.headers(sources(self.structure, leaves))
+
+    def columns(self, headers: Iterable[str]) -> list[_Input]:
+        table, names = self.setup.table, [name for name in dict.fromkeys(headers) if name in self.setup.table.names]
+        for name in set(names).difference(self._read):
+            # A function may read what no model can, such as lists.
+            with suppress(DataError):
+                column = table.column(name)
+                self._read[name] = _Input(
+                    name, column.levels().codes if column.is_text else column.numbers(), column.is_text
+                )
+        return [self._read[name] for name in names if name in self._read]
+
+    @cached_property
+    def responses(self) -> list[_Input]:
+        return self.columns(self.response_names)
+
+    @cached_property
+    def factors(self) -> list[_Input]:
+        """The model's own columns that form cells."""
+        own = self.columns([*self.key_names, *self.predictor_names])
+        return [x for x in own if _forms_cells(x.values)]
+
+    @cached_property
+    def stretches(self) -> list[_Input]:
+        """The columns that stay the same for long, as a participant or a block does, whether it reads them or not."""
+        own = self.columns(name for name in self.setup.table.names if name not in self.response_names)
+        return [x for x in own if 0 < np.count_nonzero(np.diff(x.values)) <= len(x.values) / _ROWS_EACH]
+
+    @cached_property
+    def sequences(self) -> list[Ints]:
+        """Ways to number the rows that follow one another."""
+        keys = [self.structure.resets, *(one.keys for one in groupings_of(self.structure)), ()]
+        each = [[x.values for x in self.columns(self.headers(some))] for some in dict.fromkeys(keys)]
+        each += [[np.cumsum(np.diff(x.values, prepend=0) != 0, dtype=float)] for x in self.stretches[:_MOST_KEYS]]
+        # Participants may also take turns, row by row.
+        others = self.columns(name for name in self.setup.table.names if name not in self.response_names)
+        each += [[x.values] for x in others if _forms_cells(x.values)][:_MOST_KEYS]
+        return [*{(x := kinds([self.setup.groups.of_row, *some])).tobytes(): x for some in each}.values()]
+
+    def fixes(self, column: _Input, inputs: Sequence[_Input]) -> bool:
+        return _follows(column, inputs, False) or _follows(column, inputs, True)
+
+    def is_of_design(self, column: _Input) -> bool:
+        """Whether the model's own predictors fix it. Then it tells the rows apart no more than they do."""
+        cell = kinds([self.setup.groups.of_row, *(x.values for x in self.factors)])
+        cells = (x for x in (cell.astype(float), *(x.values for x in self.factors)) if _forms_cells(x))
+        is_copy = any(kinds([x, column.values]).max() == kinds([x]).max() for x in cells)
+        return is_copy or any(self.fixes(column, [x]) for x in self.columns(self.predictor_names))
+
+    def origins(self, column: _Input, beside: Sequence[_Input]) -> Iterator[tuple[list[_Input], bool]]:
+        """What it may be computed from, the simplest first; and whether no effect of the column could mimic that.
+
+        If a column `beside` it completes the function, then one of the two was computed, though it is not plain which.
+        """
+        yield from (([one], False) for one in self.responses)
+        others = (*self.responses, *self.columns(self.predictor_names))
+        yield from (([one, other], True) for one in self.responses for other in others if other is not one)
+        keys = [*{x.words: x for x in (*self.factors, *self.stretches) if x is not column}.values()][:_MOST_KEYS]
+        for one in self.responses:
+            rest = [x for x in self.responses if x is not one and len(np.unique(x.values)) < len(np.unique(one.values))]
+            cells = chain(
+                ([x] for x in (*keys, *beside)), combinations([*keys, *rest], 2), combinations(self.factors, 3)
+            )
+            yield from (([one, *some], False) for some in cells)
+        yield from ((inputs, True) for inputs in self.from_other_rows(column, _LAGS, beside))
+
+    def from_other_rows(
+        self, column: _Input, lags: Iterable[int], beside: Sequence[_Input] = ()
+    ) -> Iterator[list[_Input]]:
+        """Another row's response: alone, with this row's, or with a further column of its own row."""
+        others = [x for x in (*self.responses, *self.factors, *beside) if x is not column]
+        for sequence, lag in product(range(len(self.sequences)), lags):
+            rows = self.shifted(sequence, lag)
+            moved = {x.words: x._replace(words=_LAGS[lag].format(x.words), rows=rows) for x in others}
+            for one in self.responses:
+                yield [earlier := moved[one.words]]
+                yield from ([earlier, x] for x in moved.values() if x is not earlier)
+                yield [one, earlier]
+
+    def _shifted(self, number: int, lag: int) -> Ints:
+        """For each row, the one so many before it in its sequence, or -1."""
+        sequence = self.sequences[number]
+        order, found = np.argsort(sequence, kind="stable")[:: np.sign(lag)], np.full(len(sequence), -1)
+        own, other = order[abs(lag) :], order[: -abs(lag)]
+        found[own] = np.where(sequence[own] == sequence[other], other, -1)
+        return found
 
 
-def _inputs(fitted: Fitted, structure: Structure, table: Table) -> Iterator[tuple[list[_Input], bool]]:
-    """What a column may be computed from, the simplest first; and whether no effect of the column could mimic that."""
-
-    def columns(headers: Iterable[str]) -> list[_Input]:
-        return [_Input(name, _values(table, name)) for name in dict.fromkeys(headers) if name in table.names]
-
-    recorded = [recorded_in(structure)[leaf] for one in structure.observations for leaf in one.columns]
-    responses = columns(names := structure.headers(sources(structure, recorded)))
-    # What only a state reads, as it does a reward, may itself follow from the response and the design.
-    read = [x for one in structure.observations for x in (one.applies, one.response, *one.family.determinants())]
-    others = columns(name for name in structure.headers(sources(structure, symbols(read))) if name not in names)
-    yield from (([one], False) for one in responses)
-    yield from (([one, other], True) for one in responses for other in (*responses, *others) if other is not one)
-    for keys in dict.fromkeys([structure.resets, *(one.keys for one in groupings_of(structure)), ()]):
-        sequence = kinds([fitted.setup.groups.of_row, *(x.values for x in columns(structure.headers(keys)))])
-        for one in responses:
-            earlier = _Input(f"the previous row's {one.words}", _previous(one.values, sequence))
-            yield from (([earlier], True), ([one, earlier], True))
+def _forms_cells(values: Floats) -> bool:
+    return 1 < len(np.unique(values)) <= len(values) / _ROWS_EACH
 
 
-def _previous(values: Floats, sequence: Ints) -> Floats:
-    order, found = np.argsort(sequence, kind="stable"), np.full(len(values), np.nan)
-    found[order[1:]] = np.where(np.diff(sequence[order]) == 0, values[order[:-1]], np.nan)
-    return found
-
-
-def _is_function(values: Floats, inputs: Sequence[Floats], is_monotonic: bool) -> bool:
-    """Of all the inputs, without exception and beyond chance. If `is_monotonic`, it is so in the first."""
-    if len(values) <= _EXCEPTIONS or _exceptions(values, inputs, is_monotonic):
+def _follows(column: _Input, inputs: Sequence[_Input], is_ordered: bool) -> bool:
+    """From all the inputs, without exception and beyond chance. If it `is_ordered`, it keeps step with the first."""
+    for rows in (slice(_GLANCE), slice(None)):
+        own = np.array([x.at(rows) for x in (column, *inputs)])
+        values, *columns = own[:, ~np.isnan(own).any(axis=0)]
+        if len(values) and _exceptions(values, columns, is_ordered, column.is_text):
+            return False
+    if len(values) <= _EXCEPTIONS:
         return False
     rng = np.random.default_rng(0)
-    for index, own in enumerate(inputs):
+    for index, own in enumerate(columns):
         # Among rows that are otherwise alike, so that each input has to be needed in its own right.
-        rest, shuffled = [*inputs[:index], *inputs[index + 1 :]], np.empty(len(own))
+        rest, shuffled = [*columns[:index], *columns[index + 1 :]], np.empty(len(own))
+        if is_ordered and index:
+            # In order, no two rows need share the first.
+            rest = rest[1:]
         shuffled[np.lexsort([np.arange(len(own)), *rest])] = own[np.lexsort([rng.random(len(own)), *rest])]
-        if _exceptions(values, [*inputs[:index], shuffled, *inputs[index + 1 :]], is_monotonic) < _EXCEPTIONS:
+        mixed = [*columns[:index], shuffled, *columns[index + 1 :]]
+        if _exceptions(values, mixed, is_ordered, column.is_text) < (1 if is_ordered and index else _EXCEPTIONS):
             return False
     return True
 
 
-def _exceptions(values: Floats, inputs: Sequence[Floats], is_monotonic: bool) -> int:
-    """Rows that differ from the usual value at their inputs; and if `is_monotonic`, steps in the rarer direction."""
+def _exceptions(values: Floats, inputs: Sequence[Floats], is_ordered: bool, is_text: bool) -> int:
+    """Rows that differ from the usual value at their inputs.
+
+    If it `is_ordered`, also the turns that the values take as the first input rises and the others stay. A bin or a
+    standard score takes none, and a flag for both tails is allowed its one. Labels turn when one of them comes back.
+    """
     kind, pair = kinds(inputs[::-1]), kinds([*inputs[::-1], values])
     usual = np.zeros(kind.max() + 1, np.int64)
     np.maximum.at(usual, kind, np.bincount(pair)[pair])
     count = len(values) - int(usual.sum())
-    if not is_monotonic:
+    if not is_ordered:
         return count
     order = np.argsort(pair)
-    strata = kinds([0 * kind, *inputs[1:]])[order]
-    ahead, behind, is_within = values[order][1:], values[order][:-1], np.diff(strata) == 0
-    steps = (np.bincount(strata[1:], is_within & x) for x in (ahead > behind, ahead < behind))
-    return count + int(np.minimum(*steps).sum())
+    cells, values = kinds([0 * kind, *inputs[1:]])[order], values[order]
+    steps = np.flatnonzero((np.diff(cells) == 0) & (np.diff(values) != 0))
+    if is_text:
+        labels = np.bincount(cells[np.unique(kinds([cells, values]), return_index=True)[1]])
+        turns = np.bincount(cells[steps], minlength=len(labels)) + 1 - labels
+    else:
+        rises = values[steps + 1] > values[steps]
+        turns = np.bincount(cells[steps[1:]][(np.diff(cells[steps]) == 0) & (rises[1:] != rises[:-1])])
+    return count + int(np.maximum(turns - 1, 0).sum())
