@@ -197,3 +197,9 @@ def test_more_crossings_than_are_followed_give_no_value():
 def test_what_cannot_be_integrated_is_refused_with_the_cause(text, message):
     with pytest.raises(lk.LikelierError, match=message):
         lk.fit(text, ROWS)
+
+
+def test_a_long_table_has_its_predictions_from_the_kernel():
+    x = np.linspace(-2, 2, 1000)
+    fit = lk.fit(f"{M}; s = 0.5; k ~ poisson(exp(m))", {"x": x, "k": np.arange(1000) % 4, "g": x > 0.3}, by="g")
+    assert fit.predict()["predicted"].to_numpy() == pytest.approx(np.exp(x + 0.125))

@@ -204,6 +204,7 @@ def test_a_design_without_responses_gets_the_marginal_prediction():
         ("hidden z ~ markov(2, 3); y ~ normal(z, s)", "by keyword"),
         ("hidden z ~ markov(1); y ~ normal(z, s)", "at least two"),
         ("hidden z ~ markov(15); hidden w ~ markov(15); y ~ normal(z + w, s)", "225 combinations"),
+        ("hidden z ~ markov(2); reset z; y ~ normal(z, s)", "reset takes columns"),
         ("z[id] ~ markov(2); y ~ normal(z, s)", "reset subject"),
         ("levels z = [1, 2]; hidden z ~ categorical(w[z], 1 - w[z]); y ~ normal(z, s)", "drawn from itself"),
         ("hidden z ~ poisson(2); y ~ normal(z, s)", "plain continuous family"),
@@ -221,3 +222,47 @@ def test_what_cannot_be_summed_is_refused_with_the_cause(text, message):
 def test_a_row_of_a_chain_has_no_weight():
     with pytest.raises(lk.ModelError, match="cannot have a weight"):
         lk.fit(CHAIN, ROWS, weights="k")
+
+
+def test_each_group_has_its_chances_of_the_classes_and_an_interval_across_them():
+    text = "z[id] ~ categorical(a: w, b: 1 - w); k ~ binomial(10, p[z]); p in [0, 1]"
+    rows = lk.simulate(text, {"id": np.arange(600) % 300}, {"w": 0.4, "p[a]": 0.3, "p[b]": 0.6})
+    fit = lk.fit(text, rows)
+    found, p = fit.individual(["z", "p[z]"]), np.array([fit.params["p[a]"], fit.params["p[b]"]])
+    joint = stats.binom.pmf(rows["k"].to_numpy().reshape(2, 300, 1), 10, p).prod(axis=0)
+    joint *= [fit.params["w"], 1 - fit.params["w"]]
+    chances = joint / joint.sum(axis=1, keepdims=True)
+    assert found[["z[a]", "z[b]"]].to_numpy() == pytest.approx(chances)
+    assert found["p[z]"].to_numpy() == pytest.approx(chances @ p)
+    width = found["upper_p[z]"] - found["lower_p[z]"]
+    assert (width[chances.min(axis=1) > 0.1] > 0.25).all()
+    assert width[chances[:, 0].argmax()] == pytest.approx(3.92 * fit.se["p[a]"], rel=0.1)
+
+
+def test_a_classs_chance_averages_over_the_random_effects():
+    text = "z[id] ~ categorical(0.5, 0.5); u[id] ~ normal(0, 1); y ~ normal(m + 3*z + u, 1)"
+    rows = lk.simulate(text, {"id": np.arange(90) // 3}, {"m": 0})
+    fit = lk.fit(text, rows)
+    joint = stats.norm.pdf(
+        rows.groupby("id")["y"].mean().to_numpy()[:, None], fit.params["m"] + np.array([3, 6]), (4 / 3) ** 0.5
+    )
+    assert fit.individual(["z"])["z[1]"].to_numpy() == pytest.approx(joint[:, 0] / joint.sum(axis=1), abs=0.02)
+
+
+def test_a_chain_has_no_value_for_each_group():
+    with pytest.raises(lk.ModelError, match="a value for each row"):
+        lk.fit(CHAIN, ROWS).individual(["z"])
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    ["hidden z ~ markov(2, next=where(z == 1, [0.9, 0.1], [0.2, 0.8])); reset id", "z[id] ~ categorical(0.3, 0.7)"],
+)
+def test_a_row_that_is_left_out_is_predicted_from_the_later_rows_too(hidden):
+    """The prior is so narrow that the posterior is the same without any row."""
+    text = f"{hidden}; y ~ normal(m + 2*z - 2, 1)"
+    post = lk.sample(f"{text}; prior m ~ normal(0, 0.001)", ROWS)
+    without = (ROWS.assign(y=ROWS["y"].mask(ROWS.index == row)) for row in range(12))
+    expected = sum(lk.loglik(text, ROWS, {"m": 0}) - lk.loglik(text, rows, {"m": 0}) for rows in without)
+    found = lk.compare({"a": post, "b": post}, criterion="loo").table
+    assert found.loc["a", "elpd"] == pytest.approx(expected, abs=1e-3)

@@ -105,6 +105,8 @@ class Family(ABC):
     # How many columns the families among its arguments describe, if not as many as it does.
     inner_width: ClassVar[int | None] = None
     over_levels: ClassVar[bool] = False
+    # False for those that stand for the sum or integral over hidden variables.
+    is_written: ClassVar[bool] = True
 
     @classmethod
     def build(cls, call: Call) -> Self:

@@ -7,7 +7,7 @@ read a normal variable has a closed form. Any other is integrated adaptively.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -126,7 +126,8 @@ def _over(hidden: Continuous, logged: Expr, factor: Expr, gaps: Sequence[Expr]) 
     return whole, mean, meetings
 
 
-def integrated(hidden: Sequence[Continuous], logged: Expr, factor: Expr = ONE) -> tuple[Expr, Expr]:
+@lru_cache(maxsize=256)
+def integrated(hidden: tuple[Continuous, ...], logged: Expr, factor: Expr = ONE) -> tuple[Expr, Expr]:
     """log E exp(logged), and E factor exp(logged) / E exp(logged)."""
     gaps: list[Expr] = []
     for one in reversed(hidden):
@@ -138,7 +139,7 @@ def integrated(hidden: Sequence[Continuous], logged: Expr, factor: Expr = ONE) -
     return logged, factor
 
 
-def expectation(hidden: Sequence[Continuous], x: Expr) -> Expr:
+def expectation(hidden: tuple[Continuous, ...], x: Expr) -> Expr:
     if x.low >= 0 and x in dependents([x], [one.symbol for one in hidden]):
         return exp(integrated(hidden, stable.log(x))[0])
     return integrated(hidden, ZERO, x)[1]
@@ -148,6 +149,7 @@ def expectation(hidden: Sequence[Continuous], x: Expr) -> Expr:
 class Integrated(Family):
     name = "integral"
     any_width = True
+    is_written = False
     d: Family
     hidden: tuple[Continuous, ...]
 

@@ -72,6 +72,7 @@ def _normalised(weights: Sequence[Expr], logs: Sequence[Expr]) -> tuple[Expr, li
 
 @dataclass(frozen=True)
 class Summed(Mixture):
+    is_written = False
     belief: Belief = Belief((ONE,), (ZERO,), ())
 
     @classmethod

@@ -42,10 +42,13 @@ class LoopResult(Primitive):
 
 
 class Loop:
-    """Calling it builds an expression. `define` takes symbols for the arguments, and may use no others."""
+    """Calling it builds an expression. `define` takes symbols for the arguments, and may use no others.
 
-    def __init__(self, name: str, arity: int, define: Callable[..., Recurrence]) -> None:
-        self.name, self._define = name, define
+    It runs for about so many `steps`, which is what its cost is reckoned by.
+    """
+
+    def __init__(self, name: str, arity: int, define: Callable[..., Recurrence], steps: int = 12) -> None:
+        self.name, self._define, self.steps = name, define, steps
         self.holders = [symbol(f"{name} argument {i}", BY_PARAMETER) for i in range(arity)]
         self._results: dict[Derivative, LoopResult] = {}
         self._latest: deque[tuple[list[Floats], dict[Derivative, Floats]]] = deque(maxlen=_RUNS_KEPT)

@@ -26,10 +26,14 @@ class State(NamedTuple):
     following: Expr
 
 
+class Backward(State):
+    """One that runs from the last step to the first. It may read the forward states, even to begin with."""
+
+
 def changed(states: Sequence[State], change: Callable[[list[Expr]], list[Expr]]) -> list[State]:
     """With all their expressions changed in one pass, since they may share most of their nodes."""
     parts = change([x for state in states for x in state[1:]])
-    return list(map(State, (state.symbol for state in states), parts[::2], parts[1::2]))
+    return [type(state)(state.symbol, *parts[2 * i : 2 * i + 2]) for i, state in enumerate(states)]
 
 
 def reached(states: Sequence[State], roots: Iterable[Expr]) -> list[State]:
@@ -38,7 +42,8 @@ def reached(states: Sequence[State], roots: Iterable[Expr]) -> list[State]:
     while waiting:
         nodes = in_order(waiting, lambda node: node not in seen)
         seen.update(nodes)
-        waiting = [unseen.pop(node).following for node in nodes if node in unseen]
+        found = [unseen.pop(node) for node in nodes if node in unseen]
+        waiting = [*(x.following for x in found), *(x.initial for x in found if type(x) is Backward)]
     return [state for state in states if state.symbol not in unseen]
 
 

@@ -18,6 +18,7 @@ _ARITHMETIC = {expr.ADD: "fadd", expr.SUB: "fsub", expr.MUL: "fmul", expr.DIV: "
 _COMPARISONS = {expr.less: "olt", expr.at_most: "ole", expr.equal: "oeq"}
 _LOGIC = {expr.AND: "and", expr.OR: "or"}
 _INTRINSICS = {sqrt: "sqrt", magnitude: "fabs"}
+_NATIVE = {*_ARITHMETIC, *_COMPARISONS, *_LOGIC, *_INTRINSICS, expr.NOT, expr.where, expr.NEG, pick, exp, plain_log}
 
 # Windows would call __chkstk for a large frame. Frames lie on the heap, which needs no such probe.
 _ATTRIBUTES = 'nounwind "no-stack-arg-probe"'
@@ -36,11 +37,19 @@ def expanded(roots: Sequence[Expr], built: dict[Expr, Expr] | None = None) -> li
     return [built[root] for root in roots]
 
 
+def has_code(roots: Sequence[Expr]) -> bool:
+    """Whether they can be compiled. Some means and quantiles are for NumPy alone."""
+    nodes = in_order(expanded(roots))
+    loops = {node.op.loop for node in nodes if isinstance(node.op, LoopResult)}
+    is_known = all(not node.args or node.op in _NATIVE or isinstance(node.op, LoopResult) for node in nodes)
+    return is_known and all(has_code([x for state in loop.states([()]) for x in state]) for loop in loops)
+
+
 def operations(roots: Sequence[Expr]) -> int:
-    """Roughly how many operations the values take, with a dozen steps for each inner loop."""
+    """Roughly how many operations the values take, with the usual steps of each inner loop."""
     nodes = in_order(expanded(roots))
     loops = {(node.op.loop, node.args) for node in nodes if isinstance(node.op, LoopResult)}
-    return len(nodes) + 12 * sum(operations([x.following for x in loop.states([()])]) for loop, _ in loops)
+    return len(nodes) + sum(loop.steps * operations([x.following for x in loop.states([()])]) for loop, _ in loops)
 
 
 class Lowered(NamedTuple):

@@ -17,8 +17,9 @@ from likelier.families.integrated import Continuous, Integrated
 from likelier.families.shares import share_limits, sum_limits
 from likelier.families.summed import Belief, Summed
 from likelier.graph.expr import BY_ROW, MUL, ONE, ZERO, Expr, any_of, fold, frozen, gate, total, where
+from likelier.graph.intervals import ANYTHING, Interval
 from likelier.graph.lookup import store
-from likelier.graph.scan import State, moved_by
+from likelier.graph.scan import Backward, State, moved_by
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language import limits
 from likelier.language.markov import first_chances, next_chances
@@ -27,6 +28,7 @@ from likelier.language.scope import Scope, label
 from likelier.language.states import blank_tests, states_of
 from likelier.language.structure import ENDS_PART, Chain, Combination, Hidden, Observation, Variable
 from likelier.language.syntax import Name, Term
+from likelier.special.logarithmic import log_weighted_sum
 
 _ROLES = {"class": "latent class", "chain": "chain", "discrete": "hidden variable", "continuous": "hidden variable"}
 
@@ -183,13 +185,13 @@ class _Elimination:
         is_blank = any_of(blank_tests(chances))
         return [where(is_blank, float(x == level), p) for x, p in zip(self.levels[name], chances, strict=True)]
 
-    def _carried(self, name: str, count: int, support: tuple[float, float] = (0.0, math.inf)) -> list[Expr]:
+    def _carried(self, name: str, count: int, support: Interval = (0.0, math.inf)) -> list[Expr]:
         return [self.scope.declare(Variable(name, (str(i + 1),), support, "state")) for i in range(count)]
 
     def result(self) -> tuple[tuple[Observation, ...], tuple[State, ...], Hidden]:
         cases = list(map(self._case, self.combinations))
         count, width, step = len(cases) // self.per_class, len(self.places), self.per_place
-        evidence = self._carried("the evidence for a class", count, (-math.inf, math.inf)) if self.classes else [ZERO]
+        evidence = self._carried("the evidence for a class", count, ANYTHING) if self.classes else [ZERO]
         ahead = self._carried("the chance of a hidden state", count * width) if self.chains else [ONE] * count
         within = _in_runs([ahead[i // step] * case.chances[1] for i, case in enumerate(cases)], self.per_class)
         before = Belief(tuple(case.chances[0] for case in cases[:: self.per_class]), tuple(evidence), within)
@@ -204,23 +206,11 @@ class _Elimination:
             steps = _preset([cases[s].following[i % width] for s in members], responses)
             later = total(gate(filtered[s], p) for s, p in zip(members, steps, strict=True))
             states.append(State(leaf, cases[i * step].first, later))
-        groups, parts = self._groups(before.shares)
+        groups, parts = self._groups()
         states = [self._renewed(state) for state in states] if parts else states
         states += map(State, evidence, itertools.repeat(ZERO), after.evidence if self.classes else ())
 
-        # Going backwards: how far later rows raise the chance of each state, and the classes' chances after them all.
-        raised = self._carried("the rise of a hidden state", count * width) if self.chains else [ONE] * count
-        final = self._carried("the final chance of a class", count) if self.classes else [ONE]
-        smoothed = []
-        for s, (case, chance) in enumerate(zip(cases, filtered, strict=True)):
-            rise = total(map(gate, case.following, raised[s // self.per_class * width :]))
-            smoothed.append(gate(chance, where(ENDS_PART, 1, rise) if parts else rise))
-        backward = [
-            State(leaf, ONE, where(old > 1e-300, total(own) / old, 0))
-            for leaf, old, own in zip(raised if self.chains else (), ahead, _in_runs(smoothed, step), strict=False)
-        ]
-        backward += map(State, final, after.classes, final if self.classes else ())
-        smoothed = [final[s // self.per_class] * x for s, x in enumerate(smoothed)]
+        smoothed, hindsight, backward = self._looking_back(cases, ahead, before, after, bool(parts))
         read = [x for case in cases for one in case.observations for x in (one.applies, *one.family.determinants())]
         read += [x for case in cases for x in case.following] + [x for state in own_states for x in state]
         firsts, drawn = tuple(case.first for case in cases[::step]), tuple(case.chances[1] for case in cases)
@@ -230,6 +220,7 @@ class _Elimination:
             combinations=tuple(self.combinations),
             chances={"expected": before.chances, "filtered": after.chances, "smoothed": tuple(smoothed)},
             backward=tuple(backward),
+            hindsight=hindsight,
             continuous=tuple(case.continuous for case in cases),
             priors={name: self._chances(name) for name in (*self.classes, *self.discrete)},
             copied=frozenset(self.scope.copied),
@@ -239,7 +230,37 @@ class _Elimination:
         )
         return observations, tuple(states), hidden
 
-    def _groups(self, shares: Sequence[Expr]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    def _looking_back(
+        self, cases: Sequence[_Case], ahead: Sequence[Expr], before: Belief, after: Belief, has_parts: bool
+    ) -> tuple[list[Expr], Expr, list[Backward]]:
+        """The smoothed chances, the hindsight, and the states that they read.
+
+        These carry how far the later rows raise each hidden state's chance, and each class's evidence in those rows.
+        """
+        count, width = len(before.shares), len(self.places)
+        raised = self._carried("the rise of a hidden state", count * width) if self.chains else [ONE] * count
+        later = self._carried("the later evidence for a class", count, ANYTHING) if self.classes else [ZERO]
+        rises = [total(map(gate, x.following, raised[s // self.per_class * width :])) for s, x in enumerate(cases)]
+        rises = [where(ENDS_PART, 1, x) for x in rises] if has_parts else rises
+        within = _in_runs([*map(gate, itertools.chain(*after.within), rises)], self.per_class)
+        by_state = _in_runs([*itertools.chain(*within)], self.per_place)
+        backward = [
+            Backward(leaf, ONE, where(old > 1e-300, total(own) / old, 0))
+            for leaf, old, own in zip(raised if self.chains else (), ahead, by_state, strict=False)
+        ]
+        of_row = substitute(after.evidence, dict.fromkeys(before.evidence, ZERO))
+        backward += [Backward(leaf, ZERO, leaf + x) for leaf, x in zip(later, of_row, strict=True) if self.classes]
+        whole = Belief(after.shares, (*map(Expr.__add__, after.evidence, later),), within)
+
+        def log_later(belief: Belief) -> Expr:
+            """The log density of the later rows, up to a term that the belief does not change."""
+            raising = map(total, _in_runs([*map(gate, itertools.chain(*belief.within), rises)], self.per_class))
+            both = log_weighted_sum([*map(gate, belief.shares, raising)], [*map(Expr.__add__, belief.evidence, later)])
+            return both - log_weighted_sum(belief.shares, belief.evidence)
+
+        return [*whole.chances], log_later(after) - log_later(before) if backward else ZERO, backward
+
+    def _groups(self) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
         """The columns that stay the same through a latent class's group, and those by which states reset within it."""
         if not self.classes:
             return (), ()
@@ -290,7 +311,13 @@ def _integrated(one: Observation, continuous: Sequence[Continuous]) -> Observati
             f"This reads {len(needed)} continuous hidden variables, and the limit is {limits.INTEGRALS}. "
             "A sum of normal ones can be written as one."
         )
-    return one._replace(family=Integrated(one.family, tuple(needed))) if needed else one
+    if needed:
+        one = one._replace(family=Integrated(one.family, tuple(needed)))
+        try:
+            one.family.log_kernel(one.response)
+        except ModelError as error:
+            raise one.place.error(message_of(error)) from None
+    return one
 
 
 def scores(one: Observation) -> Expr:

@@ -25,6 +25,8 @@ def states_of(scope: Scope) -> Iterator[State]:
             )
     if model.resets and not (model.states or any(one.kind == "chain" for one in model.hidden.values())):
         raise model.resets[0].place.error("reset has no meaning in a model without a state or a hidden chain.")
+    if computed := [key for key in model.resets if scope.value(key).items[0].has_parameters]:
+        raise computed[0].place.error("reset takes columns, or what is computed from columns alone.")
     for name, statement in model.states.items():
         slots = scope.name(Name(name, statement.place))
         initial = _per_slot(scope, slots, statement.value)

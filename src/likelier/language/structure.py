@@ -87,6 +87,7 @@ class Hidden(NamedTuple):
 
     chances     Of each of the `combinations`: "expected" before a row's responses, "filtered" after them, and
                 "smoothed" after the whole sequence. The last read the states that run `backward` from its end.
+    hindsight   What a row's log density gains by being given the later rows too.
     continuous  For each combination, the continuous variables.
     priors      By level, the chances of each latent class and of each categorical variable.
     copied      The states that have a copy for each latent class.
@@ -98,6 +99,7 @@ class Hidden(NamedTuple):
     combinations: tuple[Combination, ...]
     chances: Mapping[str, tuple[Expr, ...]]
     backward: tuple[State, ...]
+    hindsight: Expr
     continuous: tuple[tuple[Continuous, ...], ...]
     priors: Mapping[str, tuple[Expr, ...]]
     copied: frozenset[str]

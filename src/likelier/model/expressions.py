@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 from likelier.errors import ModelError, listing, message_of, named
 from likelier.families.integrated import Integrated, expectation, integrated
 from likelier.families.summed import Summed
-from likelier.graph.expr import Expr, choose, constant, gate, total
+from likelier.graph.expr import ONE, Expr, choose, constant, gate, total
 from likelier.graph.lookup import load
 from likelier.language.expressions import TextAsNumber, Value, scalar
 from likelier.language.hidden import scores
@@ -22,10 +23,14 @@ from likelier.tables.table import folded
 
 
 class Expression(NamedTuple):
-    """One number for each row. If it `is_text`, that is a position among the model's words."""
+    """One number for each row. If it `is_text`, that is a position among the model's words.
+
+    It is the mean of its `cases`: each value that the discrete hidden variables can give it, after its chance.
+    """
 
     root: Expr
     is_text: bool
+    cases: tuple[tuple[Expr, Expr], ...] = ()
 
 
 def texts_of(option: str, texts: str | Iterable[str] | None) -> list[str]:
@@ -37,11 +42,11 @@ def texts_of(option: str, texts: str | Iterable[str] | None) -> list[str]:
 
 
 def with_expressions(
-    structure: Structure, table: Table, texts: Iterable[str], given: str = "smoothed"
+    structure: Structure, table: Table, texts: Iterable[str]
 ) -> tuple[Structure, list[dict[str, Expression]]]:
     """The model with the further columns that the texts read. Each text gives one expression, or one for each slot.
 
-    What reads a hidden variable is its mean, and `given` is one of `Hidden.chances`, which says given what.
+    What reads a hidden variable is its mean given all the responses.
     """
     known = {one.label for one in structure.variables.values() if one.role == "parameter"}
     # A header or a parameter's label need not be spelt as the language would have it.
@@ -52,14 +57,15 @@ def with_expressions(
     terms = {text: inlined(term, structure.outline.functions) for text, term in terms.items()}
     scope = _Scope(structure, table, _further_columns(structure, table, terms.values()))
     try:
-        values = {text: scope.inferred(term, given) for text, term in terms.items()}
+        values = {text: scope.inferred(term, "smoothed") for text, term in terms.items()}
     except TextAsNumber as misuse:
         raise misuse.place.error(f"{misuse.header} holds text, where a number is needed.") from None
     found = []
     for text, value in values.items():
         slots = map(label, value.levels or range(1, len(value.items) + 1))
         names = [f"{text}[{slot}]" for slot in slots] if value.is_vector else [text]
-        found.append({name: Expression(x, value.is_text) for name, x in zip(names, value.items, strict=True)})
+        each = (Expression(x, value.is_text, scope.cases.get(x, ((ONE, x),))) for x in value.items)
+        found.append(dict(zip(names, each, strict=True)))
     extended = replace(
         structure,
         columns={**structure.columns, **{x: y for x, y in scope.columns.items() if x not in structure.columns}},
@@ -98,6 +104,7 @@ class _Scope(Scope):
         bounds = {one.label: one.support for one in structure.variables.values()}
         super().__init__(structure.outline, structure.roles, (*structure.facts, *further), bounds, structure.indexing)
         self.table, self.structure = table, structure
+        self.cases: dict[Expr, tuple[tuple[Expr, Expr], ...]] = {}
         self.copied = set(structure.hidden.copied if structure.hidden else ())
         self.by_label = {one.label: x for x, one in structure.variables.items() if one.role != "data" and one.levels}
         self.symbol_of = {x: leaf for leaf, x in structure.derived.items()}
@@ -123,8 +130,14 @@ class _Scope(Scope):
             return values[0]
         if values[0].is_text:
             raise term.place.error("This is text that depends on a hidden variable, so it has no mean. Compare it.")
-        each = zip(*(value.items for value in values), strict=True)
-        return values[0]._replace(items=tuple(total(map(gate, hidden.chances[given], x)) for x in each), column=None)
+        means = []
+        for each in zip(*(value.items for value in values), strict=True):
+            cases = tuple(
+                (total(compress(hidden.chances[given], (x is y for y in each))), x) for x in dict.fromkeys(each)
+            )
+            means.append(total(gate(*pair) for pair in cases))
+            self.cases[means[-1]] = cases
+        return values[0]._replace(items=tuple(means), column=None)
 
     def _integrated(self, x: Expr, case: int, given: str) -> Expr:
         """Responses share no continuous variable, so each has its own, given its own value."""
@@ -136,9 +149,9 @@ class _Scope(Scope):
                 by_response.setdefault(one.columns, []).append((scores(one), family, one.response))
         continuous = self.structure.hidden.continuous[case]
         seen = {own for ways in by_response.values() for _, family, _ in ways for own in family.hidden}
-        x = expectation([own for own in continuous if own not in seen], x)
+        x = expectation(tuple(own for own in continuous if own not in seen), x)
         for ways in by_response.values():
-            theirs = [own for own in continuous if any(own in family.hidden for _, family, _ in ways)]
+            theirs = tuple(own for own in continuous if any(own in family.hidden for _, family, _ in ways))
             means = [(test, integrated(theirs, family.given_hidden(y), x)[1]) for test, family, y in ways]
             x = choose(means, expectation(theirs, x))
         return x

@@ -27,7 +27,7 @@ from likelier.model.hierarchy import drawn_effects, hierarchy_of
 from likelier.model.likelihood import all_resting
 from likelier.model.preparation import arrange, blank_columns, by_group, read_columns, whole, with_computed
 from likelier.model.recording import as_recorded
-from likelier.model.sample import Backward, Sample
+from likelier.model.sample import Sample
 from likelier.model.simulation import simulate_responses
 from likelier.tables import Table
 
@@ -67,8 +67,8 @@ class Design(NamedTuple):
         refuse_unestimated(self.structure, roots, parameters)
         blanks = blank_columns(dict(self.sample.columns))
         guarded = [or_blank(root, blanks) for root in roots]
-        backward = self.structure.hidden.backward if self.structure.hidden else ()
-        backward = tuple(Backward(*x) for x in changed(backward, lambda x: substitute(x, dict(self.effects))))
+        backward = [*self.structure.hidden.backward] if self.structure.hidden else []
+        backward = changed(backward, lambda x: substitute(x, dict(self.effects)))
         return self.in_table_order(self.sample.values(guarded, parameters, [*self.states, *backward]))
 
     def repeated(self, count: int) -> Design:

@@ -12,23 +12,26 @@ import numpy as np
 from likelier.arrays import Floats, Ints, offsets, ranges
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, Expr, symbol
 from likelier.graph.lookup import Table, filled, load, slots_of
-from likelier.graph.scan import State, changed, reached, restarting
+from likelier.graph.scan import Backward, State, reached, restarting
 from likelier.graph.walk import Evaluator, in_order, substitute, symbols
+from likelier.kernel.evaluator import KernelEvaluator
+from likelier.kernel.lowering import has_code
 from likelier.kernel.routine import Routine, Rows, Workspace
 from likelier.kernel.run import record
 from likelier.kernel.threads import share
 from likelier.model.likelihood import STARTS_SEQUENCE
+from likelier.special.adaptive import is_integral
 
 # Rows evaluated at once, so that intermediate results stay in the cache.
 _BLOCK = 16384
 # NumPy walks a sequence of this length in about the time that compiling takes.
 _LONG = 150
 
-evaluator = lru_cache(maxsize=1024)(Evaluator)
 
-
-class Backward(State):
-    """A state that runs from a sequence's last row to its first. It may read the others."""
+@lru_cache(maxsize=1024)
+def evaluator(roots: tuple[Expr, ...]) -> Evaluator:
+    """NumPy takes a tenth of a second to step through an adaptive integral, however few the rows."""
+    return KernelEvaluator(roots) if any(map(is_integral, in_order(roots))) and has_code(roots) else Evaluator(roots)
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,8 @@ class Sample:
         """The forward states become columns, and then the backward ones are forward states of the rows reversed."""
         backward, forward = ([x for x in states if isinstance(x, Backward) == side] for side in (True, False))
         sample, parts = self.with_states([*(x for one in backward for x in one[1:]), *roots], parameters, forward)
-        backward, roots = changed(backward, lambda own: parts[: len(own)]), parts[2 * len(backward) :]
+        backward = [State(x.symbol, *parts[2 * i : 2 * i + 2]) for i, x in enumerate(backward)]
+        roots = parts[2 * len(backward) :]
         columns = {leaf: x[::-1] for leaf, x in sample.columns.items()}
         columns[STARTS_SEQUENCE] = np.roll(columns[STARTS_SEQUENCE], 1)
         mirrored = Sample(columns, len(self) - self.bounds[::-1])

@@ -229,7 +229,7 @@ class _PosteriorTally(Tally):
                 if cluster is None
                 else "The random effects of each level that was left out were integrated out."
             )
-        if cluster is None and any(x.states for x in densities):
+        if cluster is None and any(x.states and x.likelihood.structure.outline.states for x in densities):
             self.remarks.append("A row that was left out did not inform the parameters, but still updated the state.")
         bad = max(len(x.bad) for x in each)
         self.steps += [

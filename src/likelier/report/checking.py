@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ from likelier.report.text import warn
 
 if TYPE_CHECKING:
     from likelier.inference.checks import Checked
+    from likelier.inference.individual import Individual
 
 _SHOWN = 10
 _INDIVIDUAL = {
@@ -75,11 +78,14 @@ def by_row(fitted: Fitted, values: Sequence[str], level: float | None, seed: int
 
 def individual(fitted: Fitted, names: str | Sequence[str], level: float, find: Any = None) -> Finding:
     """`find` stands in for `individuals`."""
+    from likelier.inference.classes import by_class, reads_hidden
     from likelier.inference.individual import individuals
 
     if not (texts := texts_of("individual.names", names)):
         raise ModelError('Name a definition, a parameter or a random effect, such as "alpha".')
-    found, setup, parts = (find or individuals)(fitted, texts, checked_level(level)), fitted.setup, []
+    found, setup, parts = dict[str, "Individual"](), fitted.setup, []
+    for is_hidden, own_texts in groupby(texts, partial(reads_hidden, fitted)):
+        found |= (by_class if is_hidden else find or individuals)(fitted, [*own_texts], checked_level(level))
     # What all of a fit's rows share is shown beside each of its groups.
     for keys in [*dict.fromkeys(one.keys for one in found.values() if one.keys)] or [()]:
         groups = groups_of(setup.table, (*setup.by, *keys))

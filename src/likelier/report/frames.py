@@ -262,7 +262,7 @@ def named_columns(
         added += [(f"{name}_" * (name != "predicted") + side, ends[i]) for i, side in enumerate(("lower", "upper"))]
     added += [
         (name, as_words(placed.design.structure, found[x]) if is_text else found[x])
-        for name, (x, is_text) in wanted.items()
+        for name, (x, is_text, _) in wanted.items()
     ]
     columns = {name: x for name, x in found.items() if isinstance(name, str) and name != "valid"}
     names = distinct([*dict.fromkeys([*placed.table.names, *columns]), *(name for name, _ in added)])[-len(added) :]

@@ -92,6 +92,14 @@ def fitting(fits: Mapping[str, Fitted]) -> Iterator[str]:
     yield from _verdicts(fits)
 
 
+_HIDDEN = {
+    "chain": "The hidden Markov chain {} was summed out by the forward algorithm.",
+    "class": "Each group's latent class, {}, was summed out.",
+    "discrete": "The hidden variable {} was summed out in each row.",
+    "continuous": "The hidden variable {} was integrated out in each row, exactly or by adaptive quadrature.",
+}
+
+
 def _way(fitted: Fitted) -> str:
     setup = fitted.setup
     each = f", separately for each of {counted(len(setup.groups), 'group')} by {listing(setup.by)}" if setup.by else ""
@@ -109,7 +117,7 @@ def families_in(part: object) -> Iterator[Family]:
 
 def _families(setup: Setup) -> list[str]:
     scored = tuple(one.family for one in setup.structure.scored)
-    return list(dict.fromkeys(family.name for family in families_in(scored)))
+    return list(dict.fromkeys(x.name for x in families_in(scored) if x.is_written))
 
 
 def is_as_written(setup: Setup) -> bool:
@@ -128,6 +136,7 @@ def _likelihood(fitted: Fitted) -> Iterator[str]:
     else:
         names = _families(fitted.setup)
         yield f"The likelihood used the {listing(names)} famil{'ies' if names[1:] else 'y'}."
+        yield from (_HIDDEN[one.kind].format(name) for name, one in fitted.setup.structure.outline.hidden.items())
     if is_as_written(fitted.setup):
         yield "The log-likelihood is reported as it was written, with no constant added."
     if fitted.integrated:

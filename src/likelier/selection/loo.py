@@ -1,7 +1,8 @@
 """Leave-one-out prediction from one posterior, by Pareto-smoothed importance sampling (Vehtari et al. 2017, 2024).
 
 Dividing the posterior by a case's likelihood gives the posterior without it. A row's likelihood is given the drawn
-effects, and the state that the actual rows before it led to. A cluster's has its own effects integrated out.
+effects, the state that the actual rows before it led to, and what all other rows say of hidden variables.
+A cluster's has its own effects integrated out.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from likelier.density.base import Density
 from likelier.graph.expr import BY_ROW, ONE, Expr, symbol
 from likelier.graph.scan import State, changed
 from likelier.graph.walk import substitute, symbols
-from likelier.model.likelihood import WEIGHT, Likelihood
+from likelier.model.likelihood import WEIGHT, Likelihood, all_resting
 from likelier.parallel import pulse, run_blocks
 from likelier.sampling.chains import log_mean
 from likelier.sampling.diagnostics import pareto_tail, tail_length
@@ -95,7 +96,10 @@ def loo_of(drawn: Drawn, cluster: str | None = None, executor: Any = None) -> Lo
     begins = np.flatnonzero(np.diff(bundle[rows], prepend=-1))
     cuts = begins[np.unique(begins * draws.shape[2] // _NUMBERS_AT_ONCE, return_index=True)[1]]
     weights = np.ones(len(sample)) if cluster is None else density.weights
-    work = partial(_block, drawn, draws, is_integrated, case_of_row, weights)
+    by_rows = partial(_conditional, by_row=cluster is None)
+    work = partial(
+        _block, drawn, draws, _integrated if is_integrated or not drawn.setup.is_text else by_rows, case_of_row, weights
+    )
     found = np.full((3, len(first)), np.nan)
     for cases, values in run_blocks(work, np.split(rows, cuts)[1:], _PURPOSE, executor):
         found[:, cases] = values
@@ -107,10 +111,15 @@ def loo_of(drawn: Drawn, cluster: str | None = None, executor: Any = None) -> Lo
 
 
 def _block(
-    drawn: Drawn, draws: Floats, is_integrated: bool, case_of_row: Ints, weights: Floats, rows: Ints
+    drawn: Drawn,
+    draws: Floats,
+    way: Callable[..., Callable[[Floats], Floats]],
+    case_of_row: Ints,
+    weights: Floats,
+    rows: Ints,
 ) -> tuple[Ints, Floats]:
     """The cases of these rows, and their results. A case is a sum of its rows with the `weights`."""
-    evaluate = (_integrated if is_integrated or not drawn.setup.is_text else _conditional)(drawn, rows)
+    evaluate = way(drawn, rows)
     scored = np.flatnonzero(case_of_row[rows] >= 0)
     scored = scored[np.argsort(case_of_row[rows[scored]], kind="stable")]
     cases, begins = np.unique(case_of_row[rows[scored]], return_index=True)
@@ -129,21 +138,29 @@ def _block(
 
 
 @lru_cache(maxsize=64)
-def _in_columns(likelihood: Likelihood, effects: tuple[Expr, ...]) -> tuple[Expr, list[State], dict[Expr, Expr]]:
+def _in_columns(
+    likelihood: Likelihood, effects: tuple[Expr, ...], by_row: bool
+) -> tuple[Expr, list[State], dict[Expr, Expr]]:
     """A row's log density and the states, with a column for each parameter, lookup and effect that they read."""
     nodes = (*likelihood.parameters, *effects, *lookups_of(likelihood)[0])
     columns = {node: symbol(f"drawn value {i}", BY_ROW, node.range) for i, node in enumerate(nodes)}
-    (root,) = substitute([likelihood.constant - likelihood.loss], {**columns, WEIGHT: ONE})
-    states = changed(likelihood.states, lambda roots: substitute(roots, columns))
+    root, states = likelihood.constant - likelihood.loss, likelihood.states
+    if by_row and (hidden := likelihood.structure.hidden):
+        root, states = (
+            root + hidden.hindsight,
+            [*all_resting(likelihood.structure.states, likelihood.blanks), *hidden.backward],
+        )
+    (root,) = substitute([root], {**columns, WEIGHT: ONE})
+    states = changed(states, lambda roots: substitute(roots, columns))
     read = {*symbols([root, *(x for state in states for x in state)])}
     return root, [*states], {node: leaf for node, leaf in columns.items() if leaf in read}
 
 
-def _conditional(drawn: Drawn, rows: Ints) -> Callable[[Floats], Floats]:
+def _conditional(drawn: Drawn, rows: Ints, by_row: bool) -> Callable[[Floats], Floats]:
     """From some draws, (units, a draw, draws), to the log densities of one copy of these rows, (draws, rows)."""
     density, members = drawn.setup.density, drawn.members
     likelihood, sample = as_one_model(density.likelihood)[0], density.sample.take(rows, np.array([len(rows)]))
-    root, states, columns = _in_columns(likelihood, members.symbols)
+    root, states, columns = _in_columns(likelihood, members.symbols, by_row)
     units, position = density.sample.unit_of_row[rows], {leaf: i for i, leaf in enumerate(likelihood.parameters)}
     places: dict[Expr, Any] = position | dict(zip(members.symbols, density.size + members.of_row[:, rows], strict=True))
     fixed = dict[Expr, Floats]()

@@ -10,7 +10,7 @@ from functools import lru_cache
 from likelier.graph.derivatives import gradient
 from likelier.graph.elementary import exp, magnitude, sqrt, square
 from likelier.graph.expr import BY_PARAMETER, INFINITY, NAN, ZERO, Expr, equal, frozen, is_blank, symbol, where
-from likelier.graph.loops import Loop, Recurrence
+from likelier.graph.loops import Loop, LoopResult, Recurrence
 from likelier.graph.walk import in_order, substitute
 from likelier.special.quadrature import looked_up
 
@@ -75,7 +75,7 @@ def _loop(
     def filled(*arguments: Expr) -> Recurrence:
         return define(*substitute(templates, dict(zip(holders, arguments[given:], strict=True))), *arguments[:given])
 
-    return Loop(define.__name__.strip("_"), given + len(holders), filled)
+    return Loop(define.__name__, given + len(holders), filled, 3 if define is _climb else 120)
 
 
 def _lesser(a: Expr, b: Expr | float) -> Expr:
@@ -186,6 +186,10 @@ def integral(height: Expr, factor: Expr, variable: Expr, low: Expr, high: Expr) 
     top = where(top > -INFINITY, top, 0)
     width = 3 / sqrt(_greater(square(first) / 4 + _greater(-second, 0), 1.0))
     return top, _run(_march, [height, factor], variable, low, high, peak, top, where(width > 0, width, 1))
+
+
+def is_integral(node: Expr) -> bool:
+    return isinstance(node.op, LoopResult) and node.op.loop.name == _march.__name__
 
 
 def _scan(gap: Expr, low: Expr, high: Expr) -> Recurrence:

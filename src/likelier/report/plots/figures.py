@@ -82,7 +82,7 @@ def _suitable_kind(panels: Sequence[Panel]) -> str:
         return "survival"
     if not all(view.outcomes for view in views) or circular_origin(first) is not None:
         return "distribution"
-    if any(view.structure.states for view in views):
+    if any(view.structure.outline.states for view in views):
         return "learning"
     if family.responses:
         return "distribution"
