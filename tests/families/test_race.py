@@ -120,3 +120,13 @@ def test_a_shift_stays_below_its_own_runners_wins_only():
 def test_what_is_no_race_is_explained(model, message):
     with pytest.raises((lk.ModelError, lk.DataError), match=message):
         lk.fit(model, {"rt": [0.5, 0.7], "key": [1, 2]})
+
+
+def test_vectors_give_a_runner_for_each_element_by_its_own_level():
+    rows = {"rt": [0.5, 0.9, 0.7], "key": ["b", "c", "a"]}
+    text = 'levels side = ["c", "a", "b"]; (rt, key) ~ race(exponential(each(v[side])*[1, 1, 2]))'
+    rates = {"a": 1.0, "b": 2 * 1.5, "c": 0.25}
+    expected = sum(np.log(rates[key]) - sum(rates.values()) * rt for rt, key in zip(*rows.values(), strict=True))
+    assert lk.loglik(text, rows, {"v[a]": 1, "v[b]": 1.5, "v[c]": 0.25}) == pytest.approx(expected)
+    with pytest.raises(lk.ModelError, match="differ in length"):
+        lk.fit("(rt, key) ~ race(gamma([a, a, a], [1, 2]))", rows)

@@ -19,7 +19,7 @@ from likelier.graph.expr import Expr
 from likelier.graph.scan import changed
 from likelier.graph.walk import Evaluator, symbols
 from likelier.language.indexing import key_names
-from likelier.language.scope import label
+from likelier.language.keys import label
 from likelier.model.likelihood import Likelihood
 from likelier.model.symmetry import Change, exchanges, phases, reflections
 from likelier.model.typical import Typical

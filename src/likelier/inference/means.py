@@ -22,7 +22,7 @@ from likelier.graph.expr import BY_PARAMETER, BY_ROW, NAN, ZERO, Expr, Primitive
 from likelier.graph.lookup import is_among
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.inference.quantities import Contrasts
-from likelier.language.scope import label
+from likelier.language.keys import label
 from likelier.language.structure import Structure
 from likelier.model.expressions import with_expressions
 from likelier.model.hierarchy import hierarchy_of

@@ -21,9 +21,9 @@ from likelier.graph.expr import BY_PARAMETER, BY_ROW, MUL, Expr, constant, jump,
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.expressions import Translator, Value, scalar
 from likelier.language.inlining import inlined
+from likelier.language.keys import label
 from likelier.language.parser import parse_expression
 from likelier.language.roles import CONSTANTS
-from likelier.language.scope import label
 from likelier.language.syntax import Index, Name, Number, Term, Text
 from likelier.model.relaxation import kinks_of, with_rounded_kinks
 from likelier.model.sample import evaluator

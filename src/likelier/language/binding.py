@@ -17,11 +17,12 @@ from likelier.language import limits, syntax
 from likelier.language.expressions import TextAsNumber, Value, number_in, scalar
 from likelier.language.hidden import Builders, without_hidden
 from likelier.language.indexing import indexing_of
+from likelier.language.keys import label
 from likelier.language.linear import linears_of, refuse_inestimable, written_out
 from likelier.language.outline import Outline
 from likelier.language.responses import facts_of_design
 from likelier.language.roles import ColumnFacts, Roles, assign_roles, column_facts
-from likelier.language.scope import Scope, label
+from likelier.language.scope import Scope
 from likelier.language.states import states_of
 from likelier.language.structure import Effects, Hidden, Indexing, Observation, Structure
 from likelier.language.syntax import Apply, Index, Name, Term
@@ -249,6 +250,9 @@ class _FamilyBuilder:
     def __init__(self, scope: Scope, term: Term, response: Value, applies: Expr, y: Expr) -> None:
         self.scope, self.term, self.response, self.applies = scope, term, response, applies
         self.y, self.calls = y, 0
+        # While a race's one family stands for all its runners: which of them is built, and the vectors met.
+        self.runner: int | None = None
+        self.vectors: list[Value] = []
 
     def family(self, term: Term, width: int, depth: int = 0, mixed: bool = False) -> Family | None:
         definitions = self.scope.outline.definitions
@@ -267,7 +271,8 @@ class _FamilyBuilder:
         positional: list[Expr | Family] = []
         keywords: dict[str, Expr | Family] = {}
         inner_width = kind.inner_width or width
-        for arg, tag in zip(term.args, term.tags, strict=True):
+        is_spread = term.name == "race" and term.tags == (None,)
+        for arg, tag in zip(term.args, term.tags, strict=True) if not is_spread else ():
             argument = self.family(arg, inner_width, depth + 1, term.name == "mixture") or self.packed(arg)
             if tag and tag[1] == "=":
                 if tag[0] in keywords:
@@ -277,6 +282,7 @@ class _FamilyBuilder:
                 raise arg.place.error("An argument without a name cannot follow one with a name.")
             else:
                 positional.append(argument)
+        positional += self.runners(term.args[0], depth + 1) if is_spread else ()
         labels = [tag[0] for tag in term.tags if tag and tag[1] == ":"]
         if labels and (not kind.over_levels or len(set(labels)) != len(positional)):
             raise term.place.error(
@@ -288,15 +294,29 @@ class _FamilyBuilder:
         except ModelError as error:
             raise term.place.error(message_of(error)) from None
 
+    def runners(self, term: Term, depth: int) -> list[Expr | Family]:
+        """One for each element of the vectors among the family's arguments."""
+        found, self.vectors = list[Expr | Family](), []
+        while not found or (self.vectors and len(found) < len(self.vectors[0].items)):
+            self.runner = len(found)
+            found.append(self.family(term, 1, depth) or self.packed(term))
+        self.runner = None
+        return found
+
     def packed(self, term: Term) -> Expr:
         value = self.scope.numbers(term)
+        if value.is_vector and self.runner is not None:
+            self.vectors.append(value)
+            return self.scope.elementwise(lambda _, x: x, [self.vectors[0], value], term.place).items[self.runner]
         return VECTOR(*value.items) if value.is_vector else value.items[0]
 
     def levels(self, call: Apply, labels: list[str], arguments: Sequence[Expr | Family]) -> tuple[float, ...]:
         scope, column, first = self.scope, self.response.column, arguments[0]
         is_vector = isinstance(first, Expr) and first.op is VECTOR
         count = len(first.args) if isinstance(first, Expr) and is_vector else len(arguments)
-        named = scope.value(call.args[0]).levels if is_vector else ()
+        named = (
+            scope.value(call.args[0]).levels if is_vector else next((x.levels for x in self.vectors if x.levels), ())
+        )
         declared = isinstance(self.term, Name) and self.term.name in scope.outline.levels
         levels: Sequence[float | str]
         if labels:
@@ -319,7 +339,11 @@ class _FamilyBuilder:
         if column and column.header is None:
             scope.columns[y] = column._replace(is_text=isinstance(levels[0], str))
         elif self.response.is_text != isinstance(levels[0], str):
-            raise self.term.place.error(f"{self.term.place.text} must be one of {listing(map(label, levels), 'or')}.")
+            name, held = self.term.place.text, "text" if self.response.is_text else "numbers"
+            raise self.term.place.error(
+                f"{name} must be one of {listing(map(label, levels), 'or')}, but holds {held}. "
+                f"Recode it, or list its own values in the model's order: levels {name} = […]."
+            )
         scope.expect(where(self.applies, y, float("nan")), levels)
         return tuple(map(scope.code, levels))
 

@@ -22,9 +22,10 @@ from likelier.graph.lookup import store
 from likelier.graph.scan import Backward, State, moved_by
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language import limits
+from likelier.language.keys import label
 from likelier.language.markov import first_chances, next_chances
 from likelier.language.responses import values_read
-from likelier.language.scope import Scope, label
+from likelier.language.scope import Scope
 from likelier.language.states import blank_tests, states_of
 from likelier.language.structure import ENDS_PART, Chain, Combination, Hidden, Observation, Variable
 from likelier.language.syntax import Name, Term

@@ -15,9 +15,10 @@ from likelier.families.truncated import Truncated
 from likelier.families.wrapping import PROBE, Coarsened
 from likelier.graph.expr import VECTOR, ZERO, Expr
 from likelier.language import syntax
+from likelier.language.keys import label
 from likelier.language.outline import outline
 from likelier.language.roles import CONSTANTS
-from likelier.language.scope import Scope, label
+from likelier.language.scope import Scope
 from likelier.language.structure import Prior, Structure, Variable
 from likelier.language.syntax import Apply, Index, Name, Number, Term, Text
 

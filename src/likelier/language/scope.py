@@ -2,19 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
 
 from likelier.errors import listing
-from likelier.graph.expr import BY_ROW, ZERO, Expr, all_of, choose, constant, equal, symbol, total, where
+from likelier.graph.expr import BY_ROW, ZERO, Expr, all_of, constant, symbol, where
 from likelier.graph.intervals import ANYTHING, UNIT, Interval
 from likelier.graph.lookup import FEW, load, pick, position
 from likelier.graph.walk import evaluate, symbols
 from likelier.language import limits
-from likelier.language.expressions import Translator, Value, number_in, scalar
+from likelier.language.expressions import Value, number_in, scalar
+from likelier.language.keys import Keys, label, looked_up, numbered_cells, over
 from likelier.language.outline import Outline
 from likelier.language.roles import CONSTANTS, ColumnFacts, Roles
 from likelier.language.structure import BigIndex, Cell, Combination, Indexing, Lookup, Variable
@@ -23,11 +24,7 @@ from likelier.language.syntax import Apply, Hidden, Index, Name, Number, Place, 
 Item = TypeVar("Item")
 
 
-def label(level: float | str) -> str:
-    return level if isinstance(level, str) else f"{level:.15g}"
-
-
-class Scope(Translator):
+class Scope(Keys):
     """`bounds` gives the range of parameters by their full name, such as `w2[easy]`."""
 
     def __init__(
@@ -44,7 +41,6 @@ class Scope(Translator):
         self.variables: dict[Expr, Variable] = {}
         self.columns: dict[Expr, ColumnFacts] = {}
         self.parameters: dict[str, dict[str, Expr]] = {name: {} for name in roles.parameters}
-        self.lookups: dict[tuple[Expr, tuple[float, ...]], Lookup] = {}
         self.indexing, self._local = indexing, dict(indexing.local)
         self.known_cells: dict[str, dict[Cell, Expr]] = {}
         self.big_index: BigIndex | None = None
@@ -177,7 +173,7 @@ class Scope(Translator):
         axes = tuple(tuple(self.levels(key)) for key in target.args)
         if (size := math.prod(map(len, axes))) > limits.SLOTS:
             raise target.place.error(f"{name} has {size:,} slots. The limit is {limits.SLOTS:,}.")
-        shaped = _over(axes)
+        shaped = over(axes)
         if size > FEW and self._is_touched_by_slot(name):
             return shaped._replace(items=(self.declare(Variable(name, copy, role="state")),), is_vector=False)
         self.spend(size, target.place)
@@ -265,7 +261,7 @@ class Scope(Translator):
             return scalar(self._indexed_parameter(term))
         vector = self.name(Name(name, term.place))
         if vector.axes and len(term.args) <= len(vector.axes):
-            return self._part_of_table(vector, term)
+            return self.part_of_table(vector, term)
         if not (vector.is_vector or vector.levels) or len(term.args) != 1:
             kind = "a column" if vector.column else "not a vector with one index"
             kind = f"a table with {len(vector.axes)} indexes" if vector.axes else kind
@@ -279,35 +275,8 @@ class Scope(Translator):
             self.spend(len(levels), term.place)
             item = pick(self.position(key, levels), *vector.items)
         else:
-            item = _looked_up(list(zip(self.matches(key, levels).values(), vector.items, strict=True)))
+            item = looked_up(list(zip(self.matches(key, levels).values(), vector.items, strict=True)))
         return Value((item,), is_text=vector.is_text)
-
-    def _part_of_table(self, table: Value, term: Index) -> Value:
-        """A slot, or all those that the further indexes run over."""
-        rest, first = _over(table.axes[len(term.args) :]), self.first_slot(term.args, table.axes)
-        width = max(len(rest.levels), 1)
-        self.spend(len(table.items) + width, term.place)
-        if not table.is_vector:
-            return rest._replace(items=tuple(load(table.items[0], first + i, len(table.levels)) for i in range(width)))
-        if len(table.items) > FEW * width:
-            row = self.first_slot(term.args, table.axes[: len(term.args)])
-            return rest._replace(items=tuple(pick(row, *table.items[i::width]) for i in range(width)))
-        tests = self.tests_of_slots(term.args, table.axes)
-        cases = list(zip(tests, table.items, strict=True))
-        return rest._replace(items=tuple(_looked_up(cases[i::width]) for i in range(width)))
-
-    def first_slot(self, keys: Sequence[Term], axes: Sequence[Cell]) -> Expr:
-        """The position of the first slot that these leading keys select."""
-        return _numbered([*map(self.position, keys, axes), *[ZERO] * (len(axes) - len(keys))], axes, ())[0]
-
-    def tests_of_slots(self, keys: Sequence[Term], axes: Sequence[Cell]) -> list[Expr]:
-        """For each slot, the test that these leading keys select it. A blank in any key leaves all of them open."""
-        if len(keys) == 1:
-            tests = list(self.matches(keys[0], axes[0]).values())
-        else:
-            row = self.first_slot(keys, axes[: len(keys)])
-            tests = [equal(row, i) for i in range(math.prod(map(len, axes[: len(keys)])))]
-        return [test for test in tests for _ in range(math.prod(map(len, axes[len(keys) :])))]
 
     def _indexed_parameter(self, term: Index) -> Expr:
         name, cells = term.name, self.cells(term)
@@ -325,7 +294,7 @@ class Scope(Translator):
         if is_gathered or is_sparse or len(cells) > FEW:
             self.spend(len(cells), term.place)
             places = [self.position(key, levels) for key, levels in zip(keys, sets, strict=True)]
-            combined, codes = _numbered(places, sets, cells)
+            combined, codes = numbered_cells(places, sets, cells)
             if is_sparse:
                 self.lookups[combined, codes] = Lookup(combined, codes, listing(self.parameters[name], "or"))
             if is_gathered:
@@ -333,7 +302,7 @@ class Scope(Translator):
             if is_gathered or len(cells) > FEW:
                 return pick(position(combined, codes), *cells.values())
         tests = [self.matches(key, levels) for key, levels in zip(keys, sets, strict=True)]
-        return _looked_up(
+        return looked_up(
             [(all_of(test[level] for test, level in zip(tests, cell, strict=True)), x) for cell, x in cells.items()]
         )
 
@@ -390,62 +359,3 @@ class Scope(Translator):
                     raise target.place.error(f"{name} has {len(sets)} index(es).")
                 fixed[tuple(map(self.literal_level, target.args, sets))] = definition.value
         return fixed
-
-    def literal_level(self, term: Term, levels: Mapping[float | str, str]) -> float | str:
-        if isinstance(term, Number | Text):
-            if term.value in levels:
-                return term.value
-            for level, written in levels.items():
-                if term.value in (level, written) or number_in(str(term.value)) == level:
-                    return level
-        advice = " They are labels, so quote it." * (term.place.text in levels.values())
-        raise term.place.error(f"{term.place.text} is not one of the levels: {listing(levels.values(), 'or')}.{advice}")
-
-    def matches(self, key: Term, levels: tuple[float | str, ...]) -> dict[float | str, Expr]:
-        """For each level, the test that the key is at it."""
-        if isinstance(key, Number | Text):
-            chosen = levels[int(self.position(key, levels).low)]
-            return {level: constant(level == chosen) for level in levels}
-        self.spend(len(levels), key.place)
-        value = self._key(key, levels)
-        return {level: equal(value, self.code(level)) for level in levels}
-
-    def position(self, key: Term, levels: Cell) -> Expr:
-        if isinstance(key, Number | Text):
-            known = key.value in levels
-            return constant(
-                levels.index(key.value if known else self.literal_level(key, {x: label(x) for x in levels}))
-            )
-        return position(self._key(key, levels), tuple(map(self.code, levels)))
-
-    def _key(self, key: Term, levels: Cell) -> Expr:
-        value = self.value(key) if isinstance(levels[0], str) else self.numbers(key)
-        if value.is_vector or value.is_text != isinstance(levels[0], str):
-            raise key.place.error(f"This must be one of {listing(map(label, levels), 'or')} at each row.")
-        self.expect(value.items[0], levels)
-        return value.items[0]
-
-    def expect(self, key: Expr, levels: Sequence[float | str]) -> None:
-        codes = tuple(map(self.code, levels))
-        self.lookups[key, codes] = Lookup(key, codes, listing(map(label, levels), "or"))
-
-
-def _over(axes: tuple[Cell, ...]) -> Value:
-    """A value with these indexes, which has no items as yet."""
-    if len(axes) < 2:
-        return Value((), bool(axes), levels=axes[0] if axes else ())
-    return Value((), True, levels=tuple(",".join(map(label, cell)) for cell in itertools.product(*axes)), axes=axes)
-
-
-def _numbered(places: Sequence[Expr], sets: Sequence[Cell], cells: Iterable[Cell]) -> tuple[Expr, tuple[float, ...]]:
-    """Numbers the combinations of levels: a row's, from its positions among each index's levels, and each cell's."""
-    strides = [math.prod(map(len, sets[index + 1 :])) for index in range(len(sets))]
-    steps = [{level: i * stride for i, level in enumerate(of)} for of, stride in zip(sets, strides, strict=True)]
-    codes = tuple(float(sum(step[level] for step, level in zip(steps, cell, strict=True))) for cell in cells)
-    return total(place * stride for place, stride in zip(places, strides, strict=True)), codes
-
-
-def _looked_up(cases: Sequence[tuple[Expr, Expr]]) -> Expr:
-    """Keys are checked against the data beforehand, so the last case needs no test."""
-    possible = [(test, value) for test, value in cases if not (test.is_constant and test.low == 0)]
-    return choose(possible[:-1], possible[-1][1]) if possible else constant(math.nan)

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable
 from likelier.errors import ModelError
 from likelier.language import syntax
 from likelier.language.includes import with_include
-from likelier.language.parser import COMPARISONS, FORMULA_OPERATORS, parse, tokenize
+from likelier.language.parser import COMPARISONS, FORMULA_OPERATORS, parse
 from likelier.language.syntax import Apply, Index, Name, Number, Operation, Statement, Term, Text, Vector
+from likelier.language.tokens import tokenize
 
 OR, AND, NOT, COMPARISON, SUM, PRODUCT, SIGNED, POWER, ATOM = range(9)
 _LEVELS = {"or": OR, "and": AND, "not": NOT, "+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "^": POWER}

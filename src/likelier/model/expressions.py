@@ -13,9 +13,10 @@ from likelier.graph.lookup import load
 from likelier.language.expressions import TextAsNumber, Value, scalar
 from likelier.language.hidden import scores
 from likelier.language.inlining import inlined
+from likelier.language.keys import label
 from likelier.language.parser import parse_expression
 from likelier.language.roles import CONSTANTS, ColumnFacts, column_facts
-from likelier.language.scope import Scope, label
+from likelier.language.scope import Scope
 from likelier.language.structure import Structure
 from likelier.language.syntax import Apply, Index, Name, Term
 from likelier.tables import Table

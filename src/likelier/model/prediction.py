@@ -20,8 +20,8 @@ from likelier.graph.lookup import is_among
 from likelier.graph.scan import State, changed
 from likelier.graph.walk import substitute, symbols
 from likelier.language.binding import bind_to
+from likelier.language.keys import label
 from likelier.language.responses import columns_drawn_along, recorded_in, sources
-from likelier.language.scope import label
 from likelier.language.structure import Observation, Structure
 from likelier.model.hierarchy import drawn_effects, hierarchy_of
 from likelier.model.likelihood import all_resting

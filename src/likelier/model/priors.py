@@ -20,7 +20,7 @@ from likelier.graph.expr import BY_INPUT, BY_PARAMETER, ONE, ZERO, Expr, constan
 from likelier.graph.intervals import TINY
 from likelier.graph.scan import reached
 from likelier.graph.walk import Evaluator, evaluate, in_order, substitute, symbols
-from likelier.language.scope import label
+from likelier.language.keys import label
 from likelier.language.structure import Prior, Structure, Variable
 from likelier.language.syntax import Titled, bounded_name
 from likelier.model.likelihood import Likelihood

@@ -25,7 +25,7 @@ from likelier.inference.profile import Intervals
 from likelier.inference.quantities import Contrasts, Quantity, parse_quantity
 from likelier.inference.references import Basis
 from likelier.inference.terms import contrast_tests, term_tests, terms_of
-from likelier.language.scope import label
+from likelier.language.keys import label
 from likelier.model.expressions import texts_of
 from likelier.report.frames import frame
 from likelier.report.inference import PRIORS_AS_DATA, aim_of, calibration_notes, interval_table, intervals_of, p_of
