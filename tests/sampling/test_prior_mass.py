@@ -156,12 +156,12 @@ def test_the_first_value_of_every_slot_cuts_the_prior(state, items):
 
 
 @pytest.mark.parametrize("options", [3, 17])
-def test_a_response_that_chooses_the_slot_enters_them_all(options):
-    """The second row needs q0 + 0.5 < 1 only because the first response left its slot alone."""
+def test_a_response_that_chooses_the_slot_does_not_protect_it(options):
+    """Some first responses leave the second row's slot alone, so the model is valid for all only if q0 + 0.5 < 1."""
     data = {"item": [1, 2, 1], "y": [1, 0, 1], "x": [0, 0.5, 0]}
     text = f"levels item = {[*range(1, options + 1)]}; state q[item] = q0; next q[2 - y] = 0.25"
     text += "; y ~ bernoulli(q[item] + x); prior q0 ~ normal(0.5, 1)"
-    expected = cut_normal(lambda q0: np.array([q0, max(0.5 - q0, 0), 0.25]), 0, 1)
+    expected = cut_normal(lambda q0: np.array([q0, 0.5 - q0, 0.25]), 0, 0.5)
     assert_evidence(lk.sample(text, data), expected)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,11 @@ from likelier.arrays import Flags, Floats
 from likelier.density.base import Density
 from likelier.errors import ModelError, listing
 from likelier.families.base import Limit
-from likelier.graph.expr import NAN, Expr, where
+from likelier.graph.expr import Expr
 from likelier.model.priors import Margin, Priors
 from likelier.sampling.coordinates import ascending, joint_limits
 from likelier.sampling.effects import members_of
-from likelier.sampling.limits import valid_for_any_response
+from likelier.sampling.limits import region_of
 from likelier.sampling.rows import lookups_of, row_stage
 from likelier.sampling.target import as_one_model
 
@@ -27,6 +28,8 @@ from likelier.sampling.target import as_one_model
 _WEAK = 2.5
 # Valid draws that give the log of their share to 0.01; the most that are tried; and the numbers in one batch.
 _ENOUGH, _MOST_TRIED, _NUMBERS_AT_ONCE = 10_000, 4_000_000, 2**19
+# The draws that show whether a model has a value by way of an infinity.
+_FIRST = 1000
 
 
 def _proposals(density: Density, chosen: list[int]) -> str:
@@ -73,13 +76,13 @@ class JointPrior:
         self.likelihood, self.priors = likelihood, priors = as_one_model(density.likelihood)
         position = {leaf: i for i, leaf in enumerate(likelihood.parameters)}
         self.orders = [
-            [position[x] for x in chain] for chain in _like_chains(joint_limits(likelihood, density.sample), priors)
+            [position[x] for x in run] for run in _like_chains(joint_limits(likelihood, density.sample), priors)
         ]
         each = ([position[x] for x in one.correlations] for one in likelihood.structure.effects)
         self.matrices = [own for own in each if own[1:] and {priors.margins[i] for i in own} == {Margin(None, -1, 1)}]
         self.log_share = -sum(math.lgamma(len(own) + 1) for own in self.orders)
         self.log_share += sum(_log_volume(_side(own)) - len(own) * math.log(2) for own in self.matrices)
-        self.test, self.columns = valid_for_any_response(likelihood, density.sample)
+        self.region = region_of(likelihood, density.sample)
 
     def _draws(self, count: int, rng: np.random.Generator) -> Floats:
         points = np.empty((self.density.size, count))
@@ -94,17 +97,29 @@ class JointPrior:
             points[own] = (rows @ rows.mT)[:, *np.tril_indices(_side(own), -1)].T
         return points
 
-    def _batches(self, rng: np.random.Generator) -> Iterator[_Batch]:
+    def _scored(self, rng: np.random.Generator) -> Iterator[tuple[Floats, Floats]]:
+        """Batches of draws, each with the region's score by unit."""
         density, members, numbers = self.density, members_of(self.density), lookups_of(self.likelihood)[1]
-        size = density.size + len(members.effect)
-        marked = density.on(density.sample.with_columns(self.columns), np.arange(density.units))
-        stage = row_stage(marked, self.likelihood, members, where(self.test, 0, NAN))
+        size, (score, columns, states) = density.size + len(members.effect), self.region
+        marked = density.on(density.sample.with_columns(columns), np.arange(density.units))
+        stage = row_stage(marked, self.likelihood, members, score, states)
         count = int(np.clip(_NUMBERS_AT_ONCE // max(stage.numbers, size * density.units), 8, _ENOUGH))
         ledger = np.zeros((density.units, 2 * size + len(numbers), count))
         ledger[:, 2 * size :] = np.array(numbers)[:, None]
         for _ in range(_MOST_TRIED // count):
             ledger[:, size : size + density.size] = points = self._draws(count, rng)
-            yield _Batch(points, stage.forwards(ledger) == 0 if self.test.varies else np.ones(ledger[:, 0].shape, bool))
+            yield points, stage.forwards(ledger) if score.varies else np.zeros(ledger[:, 0].shape)
+
+    def _batches(self, rng: np.random.Generator) -> Iterator[_Batch]:
+        scored = self._scored(rng)
+        first = [next(scored)]
+        first += islice(scored, _FIRST // first[0][1].shape[1])
+        # A model that is ever possible by way of an infinity, as logistic(b*log(t)) is at t = 0, has a value there.
+        # To cut only the draws that these responses rule out would let them choose their prior.
+        seen = np.hstack([scores for _, scores in first])
+        takes_infinity = ((seen > 0) & (seen < np.inf)).any(axis=1) | (seen != 0).all(axis=1)
+        for points, scores in chain(first, scored):
+            yield _Batch(points, np.where(takes_infinity[:, None], scores >= 0, scores < np.inf))
         raise ModelError(
             f"{self.purpose} needs draws from the prior, and nearly all of it lies where the model is not valid. "
             "Give priors that keep to the model's limits."
@@ -113,7 +128,7 @@ class JointPrior:
     def log_mass(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """By unit, the log of the share of the parameters' own priors that is valid, and its error."""
         valid, tried = np.zeros(self.density.units), 0
-        if not self.test.varies:
+        if not self.region.score.varies:
             return valid + self.log_share, valid
         for _, is_valid in self._batches(rng):
             valid, tried = valid + is_valid.sum(axis=1), tried + is_valid.shape[1]
@@ -137,14 +152,14 @@ class JointPrior:
 
 def _like_chains(limits: tuple[Limit, ...], priors: Priors) -> Iterator[list[Expr]]:
     """Runs of parameters that must rise, and that have the same prior."""
-    margins, chains = dict(zip(priors.parameters, priors.margins, strict=True)), list[list[Expr]]()
+    margins, runs = dict(zip(priors.parameters, priors.margins, strict=True)), list[list[Expr]]()
     steps = {(limit.low, limit.high) for limit in limits}
     for leaf in ascending(limits):
-        chain = next((x for x in chains if (x[-1], leaf) in steps and margins[x[-1]] == margins[leaf]), None)
-        if chain is None:
-            chains.append(chain := [])
-        chain.append(leaf)
-    return (chain for chain in chains if chain[1:])
+        run = next((x for x in runs if (x[-1], leaf) in steps and margins[x[-1]] == margins[leaf]), None)
+        if run is None:
+            runs.append(run := [])
+        run.append(leaf)
+    return (run for run in runs if run[1:])
 
 
 def _side(correlations: list[int]) -> int:

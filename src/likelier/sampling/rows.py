@@ -5,6 +5,7 @@ So a row costs the same however many groups there are. A sequence that meets sev
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -13,7 +14,7 @@ from likelier.arrays import Ints, numbered_within, offsets
 from likelier.density.base import Density
 from likelier.graph.expr import BY_PARAMETER, BY_ROW, ONE, Expr, symbol
 from likelier.graph.lookup import pick
-from likelier.graph.scan import changed, reached
+from likelier.graph.scan import State, changed, reached
 from likelier.graph.walk import in_order, substitute, symbols
 from likelier.model.likelihood import COPIES, Likelihood
 from likelier.model.sample import Sample
@@ -35,11 +36,16 @@ def lookups_of(likelihood: Likelihood) -> tuple[tuple[Expr, ...], tuple[float, .
     return found, (np.nan, *{x.low: None for node in found for x in node.args[1:] if x.is_constant})
 
 
-def row_stage(density: Density, likelihood: Likelihood, members: Members, loss: Expr) -> Stage:
-    """A ledger has all coordinates, then their values, and then the numbers of `lookups_of`."""
+def row_stage(
+    density: Density, likelihood: Likelihood, members: Members, loss: Expr, further: Sequence[State] = ()
+) -> Stage:
+    """A ledger has all coordinates, then their values, and then the numbers of `lookups_of`.
+
+    The loss may read `further` states than the model's.
+    """
     sample, size, (lookups, numbers) = density.sample, density.size + len(members.effect), lookups_of(likelihood)
     place = {leaf: size + i for i, leaf in enumerate(likelihood.parameters)}
-    states = reached(likelihood.states, [loss])
+    states = reached([*likelihood.states, *further], [loss])
     nodes = {*in_order([loss, *(x for state in states for x in state[1:])])}
     of_row = dict(zip(members.symbols, size + density.size + members.of_row, strict=True))
     for node in lookups:
@@ -57,7 +63,7 @@ def row_stage(density: Density, likelihood: Likelihood, members: Members, loss: 
     rows: Sample = sample.with_columns(marks).take(order, counts)
     distinct = None if states else pooled(rows)
     widths = tuple((node, len(own)) for node, (own, _) in zip(of_row, gathered, strict=True))
-    program, shared = _program(likelihood, loss, widths, distinct is not None)
+    program, shared = _program(likelihood, loss, tuple(states), widths, distinct is not None)
     sources = np.vstack([np.tile([place[x] for x in shared], (len(counts), 1)).T, *(own for own, _ in gathered)])
     owners, none = sample.unit_of_row[order[offsets(counts)[:-1]]], np.zeros((0, len(counts)), np.int64)
     groups = spans_of(density, members)[1][:, order]
@@ -88,14 +94,14 @@ def _mark(index: int) -> Expr:
 
 @lru_cache(maxsize=64)
 def _program(
-    likelihood: Likelihood, loss: Expr, widths: tuple[tuple[Expr, int], ...], is_pooled: bool
+    likelihood: Likelihood, loss: Expr, scan: tuple[State, ...], widths: tuple[tuple[Expr, int], ...], is_pooled: bool
 ) -> tuple[Program, list[Expr]]:
     """With the parameters that are its first inputs."""
     places, slots = {}, list[Expr]()
     for i, (node, width) in enumerate(widths):
         own = [symbol(f"lookup {i} in slot {j}", BY_PARAMETER, node.range) for j in range(width)]
         places[node], slots = pick(_mark(i), *own) if width > 1 else own[0], slots + own
-    states = changed(reached(likelihood.states, [loss]), lambda roots: substitute(roots, places))
+    states = changed(scan, lambda roots: substitute(roots, places))
     loss, *defined = substitute([loss, *likelihood.defined], places)
     read = {*symbols([loss, *(x for state in states for x in state)])}
     shared = [leaf for leaf in likelihood.parameters if leaf in read]
