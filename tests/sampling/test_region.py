@@ -54,7 +54,7 @@ PLACES = {
     "mean": ("y ~ normal(E, 1)", finite),
     "sd": ("y ~ normal(0, E)", lambda e: finite(e) & (e > 0)),
     "probability": ("c ~ bernoulli(E)", lambda e: (e >= 0) & (e <= 1)),
-    "component": ("y ~ mixture(0.3, normal(E, 1), normal(0, 2))", finite),
+    "component": ("y ~ mixture(0.3, normal(E, 1), normal(0, 2))", lambda e: ~np.isnan(e)),
     "custom": ("y ~ custom(-(y - E)^2)", finite),
     "beside an effect": ("y ~ normal(E + u[g], 1); u[g] ~ normal(0, 1)", finite),
     "beside a hidden variable": ("hidden m ~ normal(0, 1); y ~ normal(m + E, 1)", finite),
@@ -138,6 +138,9 @@ ABOVE_ZERO = stats.norm.sf(0, 0.5, 0.7)
         ("state q = 0; next q = c; c ~ bernoulli(0.5); rt ~ normal(b, 1 + (a - 1)*(q == 1))", ABOVE_ZERO),
         ("state q = 0; next q = q + where(rt > q, sqrt(a), b)*(rt - q); rt ~ normal(q, 1)", ABOVE_ZERO),
         ("state q[c] = a; next q[c] = q[c] + 9; c ~ categorical(q/sum(q)); rt ~ normal(b, 1)", ABOVE_ZERO),
+        # These are exactly 0 for a whole range of the parameter.
+        ("rt ~ normal(b, max(a, 0))", ABOVE_ZERO),
+        ("rt ~ truncated(normal(b, 1), 0, max(a, 0))", ABOVE_ZERO),
         # No count lies between these ends.
         ("k ~ truncated(poisson(exp(b)), 0.5, a + 1)", ABOVE_ZERO),
     ],

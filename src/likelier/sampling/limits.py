@@ -6,6 +6,7 @@ A cause that the value of a response or a random effect enters is the likelihood
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from likelier.model.limits import by_level, levels_of
 from likelier.model.priors import priors_of
 from likelier.model.sample import Sample
 from likelier.sampling.marks import Marks
-from likelier.sampling.undefined import fallible, faults, is_finite
+from likelier.sampling.undefined import faults, is_finite, may_fail, spans_within
 
 
 def _beyond_margins(likelihood: Likelihood, written: Sequence[Limit] = ()) -> list[Limit]:
@@ -55,47 +56,58 @@ class Region(NamedTuple):
     states: tuple[State, ...]
 
 
+class _Parts(NamedTuple):
+    """Of the `strict` limits, equality is out too. The `needed` must have values, each in the rows beside it."""
+
+    limits: list[Limit]
+    strict: list[Limit]
+    needed: list[tuple[Expr, Expr]]
+    fallible: list[Expr]
+    marks: Marks
+
+
 def region_of(likelihood: Likelihood, sample: Sample) -> Region:
-    """It holds every point at which the likelihood is above 0, and so the whole posterior."""
-    limits, supports, needed, marks, origins = _parts(likelihood)
+    """It holds the whole posterior: beyond the limits, a point is outside only if the likelihood fails there too."""
+    limits, strict, needed, fallible, marks = _parts(likelihood)
     # Which rows are scored belongs to the design.
     entered = {
         x: marks.of[x.low] | marks.of[x.high] | (marks.of[x.applies] if x.applies in marks.unknown else ZERO)
-        for x in (*limits, *supports)
+        for x in (*limits, *strict)
     }
-    known, columns = marks.on(sample, [*entered.values(), *(marks.of[x] for x in origins)])
-    reaches, states = faults(marks, likelihood.states, {x: ~known[marks.of[x]] for x in origins})
-
-    def broken(own: list[Limit]) -> Expr:
-        return any_of(~known[entered[x]] & x.applies & (x.low > x.high) for x in own)
-
+    known, columns = marks.on(sample, [*entered.values(), *(marks.of[x] for x in fallible)])
+    binds = {x: x.applies & ~known[mark] for x, mark in entered.items()}
+    reaches, states = faults(marks, likelihood.states, {x: ~known[marks.of[x]] for x in fallible})
+    is_broken = any_of(binds[x] & (x.low > x.high) for x in limits)
+    is_empty = any_of(binds[x] & (x.low >= x.high) for x in strict)
     is_reached = any_of(rows & reaches[x] for rows, x in needed)
-    lacks = any_of(rows & reaches[x] & ~is_finite(x) for rows, x in needed) | broken(supports)
+    lacks = any_of(rows & reaches[x] & ~is_finite(x) for rows, x in needed)
     is_impossible = ~is_finite(likelihood.loss)
     inside = where(is_reached, where(is_impossible, INFINITY, 1), 0)
-    return Region(where(broken(limits) | (lacks & is_impossible), NAN, inside), columns, tuple(states))
+    return Region(where(is_broken | ((is_empty | lacks) & is_impossible), NAN, inside), columns, tuple(states))
 
 
 @lru_cache(maxsize=64)
-def _parts(likelihood: Likelihood) -> tuple[list[Limit], list[Limit], list[tuple[Expr, Expr]], Marks, list[Expr]]:
-    """The limits; that no support is empty; what needs a value, and in which rows; marks; where faults may begin."""
-    limits = _beyond_margins(likelihood, likelihood.limits)
-    families = [(likelihood.scores(one), x) for one in likelihood.observations for x in _with_parts(one.family)]
-    supports = [
-        Limit(family.before(low) + family.discrete, high, "", applies=rows)
-        for rows, family in families
-        for low, high in [family.support()]
-        if low.has_parameters or high.has_parameters
-    ]
-    needed = [(rows, x) for rows, family in families for x in (*family.arguments(), *family.determinants())]
-    needed += [(x.applies, side) for x in likelihood.limits for side in (x.low, x.high)]
-    needed = [(rows, x) for rows, x in dict.fromkeys(needed) if x.has_parameters]
-    sides = (side for x in (*limits, *supports) for side in (x.low, x.high, x.applies))
-    marks, priors = Marks(likelihood, [*sides, *(x for _, x in needed)]), priors_of(likelihood)
+def _parts(likelihood: Likelihood) -> _Parts:
+    limits, priors = _beyond_margins(likelihood, likelihood.limits), priors_of(likelihood)
     assert priors
+    strict, needed = list[Limit](), [(x.applies, side) for x in likelihood.limits for side in (x.low, x.high)]
+    for one in likelihood.observations:
+        rows = likelihood.scores(one)
+        strict += [replace(x, applies=x.applies & rows) for x in one.family.limits(one.response) if x.reachable is ZERO]
+        for family in _with_parts(one.family):
+            needed += [(rows, x) for x in (*family.arguments(), *family.determinants())]
+            low, high = family.support()
+            if low.has_parameters or high.has_parameters:
+                # The support must hold some values. For counts, the upper side is the last of them.
+                strict.append(Limit(family.before(low), -family.before(-high) - family.discrete, "", applies=rows))
+    needed = [(rows, x) for rows, x in dict.fromkeys(needed) if x.has_parameters]
+    sides = (side for x in (*limits, *strict) for side in (x.low, x.high, x.applies))
+    marks = Marks(likelihood, [*sides, *(x for _, x in needed)])
     # A parameter is exactly 0 with probability 0.
     ranges = {x: (one.low or TINY, one.high or -TINY) for x, one in zip(priors.parameters, priors.margins, strict=True)}
-    return limits, supports, needed, marks, fallible(marks.nodes, ranges)
+    spans = spans_within(marks.nodes, ranges)
+    strict = [x for x in strict if (x.low - x.high).has_parameters and spans[x.low][1] >= spans[x.high][0]]
+    return _Parts(limits, strict, needed, [x for x in marks.nodes if may_fail(x, spans)], marks)
 
 
 def _with_parts(family: Family) -> Iterator[Family]:

@@ -39,29 +39,36 @@ def is_finite(x: Expr) -> Expr:
     return equal(x - x, 0)
 
 
-def fallible(nodes: Sequence[Expr], ranges: Mapping[Expr, Interval]) -> list[Expr]:
-    """Those at which a fault may begin while the parameters keep to these ranges. The nodes are in order."""
-    spans, found = dict[Expr, Interval](), []
+def spans_within(nodes: Sequence[Expr], ranges: Mapping[Expr, Interval]) -> dict[Expr, Interval]:
+    """The range of each node while the parameters keep to these. The nodes are in order."""
+    spans = dict[Expr, Interval]()
     for node in nodes:
-        given = [spans[x] for x in node.args]
-        low, high = node.op.bounds(*given) if node.op.bounds else ranges.get(node, node.range)
+        low, high = node.op.bounds(*(spans[x] for x in node.args)) if node.op.bounds else ranges.get(node, node.range)
         spans[node] = max(node.low, low), min(node.high, high)
-        if is_choice(node) and any(x.is_constant and math.isinf(x.low) for x in node.args):
-            # A pole that is written out, as that of a power of 0 is.
-            found.append(node)
-        # Only a function with an infinite slope has a pole, or a domain that ends.
-        elif node.op.steep and len(given) <= 2:
-            # An end at 0 that is never reached stands off from it.
-            ends = ([math.copysign(1e-9, x) if abs(x) == TINY else x for x in span] for span in given)
-            with np.errstate(all="ignore"):
-                values = node.op.evaluate(*np.meshgrid(*(np.clip(_PROBES, a, b) for a, b in ends)))
-            found += [node] * (not np.isfinite(values).all())
-    return found
+    return spans
+
+
+def may_fail(node: Expr, spans: Mapping[Expr, Interval]) -> bool:
+    """Whether a fault may begin at it."""
+    if is_choice(node):
+        # A pole may be written out, as that of a power of 0 is.
+        return any(map(_is_infinity, node.args))
+    # Only a function with an infinite slope has a pole, or a domain that ends.
+    if not node.op.steep or len(node.args) > 2:
+        return False
+    # An end at 0 that is never reached stands off from it.
+    ends = ([math.copysign(1e-9, x) if abs(x) == TINY else x for x in spans[arg]] for arg in node.args)
+    with np.errstate(all="ignore"):
+        return not np.isfinite(node.op.evaluate(*np.meshgrid(*(np.clip(_PROBES, a, b) for a, b in ends)))).all()
+
+
+def _is_infinity(x: Expr) -> bool:
+    return x.is_constant and math.isinf(x.low)
 
 
 def _begins(node: Expr) -> Expr:
     if is_choice(node):
-        return chosen(node, {x: constant(x.is_constant and math.isinf(x.low)) for x in node.args})
+        return chosen(node, {x: constant(_is_infinity(x)) for x in node.args})
     made = ~is_finite(node) & all_of(map(is_finite, node.args))
     # The log of what has overflowed below 0 has no value either.
     return made | (is_blank(node) & ~is_blank(node.args[0])) if len(node.args) == 1 else made
