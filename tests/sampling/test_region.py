@@ -14,6 +14,7 @@ DATA = {
     "x": np.array([0.4, -0.3, 0.1, 0.6, -0.1, 0.2]),
     "c": np.array([1, 0, 1, 1, 0, 1]),
     "y": np.array([0.3, 0.1, 1.2, 0.9, 0.5, 0.7]),
+    "row": np.arange(6),
     "z": np.zeros(6),
     "g": np.array([1, 1, 1, 2, 2, 2]),
 }
@@ -57,6 +58,7 @@ PLACES = {
     "component": ("y ~ mixture(0.3, normal(E, 1), normal(0, 2))", lambda e: ~np.isnan(e)),
     "custom": ("y ~ custom(-(y - E)^2)", finite),
     "beside an effect": ("y ~ normal(E + u[g], 1); u[g] ~ normal(0, 1)", finite),
+    "mean of an effect": ("y ~ normal(u[row], 1); u[row] ~ normal(E, 1)", finite),
     "beside a hidden variable": ("hidden m ~ normal(0, 1); y ~ normal(m + E, 1)", finite),
     "bound": ("y ~ truncated(normal(0, 1), E, 1.5)", lambda e: e < 1.5),
     "censored bound": ("y ~ censored(truncated(normal(0, 1), 0, E), right=y > 1)", lambda e: e > 0),

@@ -83,6 +83,8 @@ def region_of(likelihood: Likelihood, sample: Sample) -> Region:
     lacks = any_of(rows & reaches[x] & ~is_finite(x) for rows, x in needed)
     is_impossible = ~is_finite(likelihood.loss)
     inside = where(is_reached, where(is_impossible, INFINITY, 1), 0)
+    # The rows' loss does not hold the effects' distributions.
+    is_broken |= any_of(reaches[x] & ~is_finite(x) for x in _of_effects(likelihood))
     return Region(where(is_broken | ((is_empty | lacks) & is_impossible), NAN, inside), columns, tuple(states))
 
 
@@ -102,12 +104,16 @@ def _parts(likelihood: Likelihood) -> _Parts:
                 strict.append(Limit(family.before(low), -family.before(-high) - family.discrete, "", applies=rows))
     needed = [(rows, x) for rows, x in dict.fromkeys(needed) if x.has_parameters]
     sides = (side for x in (*limits, *strict) for side in (x.low, x.high, x.applies))
-    marks = Marks(likelihood, [*sides, *(x for _, x in needed)])
+    marks = Marks(likelihood, [*sides, *(x for _, x in needed), *_of_effects(likelihood)])
     # A parameter is exactly 0 with probability 0.
     ranges = {x: (one.low or TINY, one.high or -TINY) for x, one in zip(priors.parameters, priors.margins, strict=True)}
     spans = spans_within(marks.nodes, ranges)
     strict = [x for x in strict if (x.low - x.high).has_parameters and spans[x.low][1] >= spans[x.high][0]]
     return _Parts(limits, strict, needed, [x for x in marks.nodes if may_fail(x, spans)], marks)
+
+
+def _of_effects(likelihood: Likelihood) -> list[Expr]:
+    return [x for one in likelihood.structure.effects for x in (*one.means, *one.sds)]
 
 
 def _with_parts(family: Family) -> Iterator[Family]:
