@@ -305,3 +305,15 @@ def test_an_error_that_rests_on_a_few_far_values_is_pointed_out():
     fit = lk.fit("k ~ binomial(40, p); p = logistic(a + u[g]); u[g] ~ normal(0, exp(c + d*age))", data)
     (note,) = individual(fit._fitted, "u", 0.95).notes
     assert note.startswith("For 2 group(s) the posterior of u has so long a tail")
+
+
+def test_a_rate_without_events_is_right_beside_crossed_effects():
+    rng, (subject, item) = np.random.default_rng(1), np.divmod(np.arange(72), 6)
+    counts = rng.poisson(np.exp(np.linspace(-8, 5, 12)[subject] + np.linspace(-0.4, 0.4, 6)[item]))
+    model = "k ~ poisson(rate*exp(w[item])); rate = exp(a + u[g]); u[g] ~ normal(0, su); w[item] ~ normal(0, sw)"
+    fit = lk.fit(model, {"g": subject, "item": item, "k": counts})
+    # The other subjects all but fix the items' effects, whose sum is then the exposure.
+    found, p, exposure = fit.individual("rate").iloc[0], fit.params, np.exp(fit.effects["w"]).sum()
+    mean, square, _ = rates_by_hand(0, np.array(p["a"] + np.log(exposure)), np.array(p["su"]))
+    assert found["rate"] == pytest.approx(mean / exposure, rel=0.05)
+    assert found["se_rate"] == pytest.approx((square - mean**2) ** 0.5 / exposure, rel=0.2)

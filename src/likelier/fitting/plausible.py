@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from likelier.arrays import Flags, Floats, Ints, offsets
+from likelier.arrays import Floats, Ints, offsets
 from likelier.density.hierarchical import Posterior
 from likelier.density.laplace.density import Laplace
 from likelier.density.laplace.factors import factors_of
-from likelier.density.laplace.predictors import predictors_of
 from likelier.density.marginal.groups import Grouped
 from likelier.density.marginal.integrals import Integrands, find_peaks
 from likelier.fitting.estimable import estimable_covariance
@@ -34,13 +33,7 @@ _CHORD = 1.25
 # A quarter of a group's draws has each of these widths, and the last quarter comes from the population.
 _WIDTHS = np.array([1.0, 1.3, 2.0])
 _NUMBERS_KEPT, _FEWEST_DRAWS, _MOST_DRAWS = 2**23, 512, 16384
-# The values of one effect that are weighed for a group: at one set of parameters, and at each of many.
-_NODES, _FEW_NODES, _NODES_AT_ONCE = 1024, 128, 2**18
-# Stretching errs by about the skew times the log of the stretch. A shape without skew may gain some on the way.
-_MOST_STRAIN, _LEAST_SKEW = 0.1, 0.15
-# The rows that are evaluated in about a second, and as how many a node's other work counts.
-_ROWS_AFFORDABLE, _ROWS_A_NODE, _FEWEST_SETS, _MOST_SETS = 10**8, 30, 200, 2000
-_GOLDEN = (5**0.5 - 1) / 2
+_NODES = 1024
 
 
 @lru_cache(maxsize=4)
@@ -207,15 +200,18 @@ class EffectDraws:
         """The means and sds, (2, effects, rows, count), at the parameters that the errors give as `drawn`."""
         return self.moments(groups, even_normals(self.errors.axes.shape[2], count)[None])
 
-    def standard(self, groups: Ints) -> Floats:
+    def standard(self, groups: Ints, count: int | None = None) -> Floats:
         """(effects, rows, count), from (effects, rows) as `groups_at` gives. They have no meaning at -1."""
+        count = count or self.count
         if isinstance(self.density, Laplace):
             deviations, places = self._jointly
-            return deviations[np.take_along_axis(places, groups, 1)]
-        distinct, which = np.unique(groups[0], return_inverse=True)
+            own, half = np.take_along_axis(places, groups, 1), count // 2
+            return np.concatenate([deviations[own, first : first + half] for first in (0, self.count // 2)], axis=2)
+        assert isinstance(self.density, Grouped)
+        distinct, which = np.unique(groups[0] % len(self.integrated.unit_of_group), return_inverse=True)
         points = self.medians[:, self.integrated.unit_of_group[distinct]]
-        shares = np.broadcast_to((np.arange(self.count) + 0.5) / self.count, (len(distinct), self.count))
-        return _standardised(self._one_by_one(distinct, points, _NODES, shares))[:, which]
+        shares = np.broadcast_to((np.arange(count) + 0.5) / count, (len(distinct), count))
+        return _standardised(resampled_effects(self.density, distinct, points, _NODES, shares))[:, which]
 
     @cached_property
     def _jointly(self) -> tuple[Floats, Ints]:
@@ -235,50 +231,22 @@ class EffectDraws:
         half = sum(x[:, None] * standard[own[rows]] for x, own in zip(slopes.T, at, strict=True))
         return _standardised(np.hstack([half, -half])), places
 
-    def _one_by_one(self, groups: Ints, points: Floats, number: int, shares: Floats) -> Floats:
-        """(effects, groups, draws), each group at its column of `points`. The rest is as for `_resampled`."""
-        density, units = self.density, self.integrated.units
-        assert isinstance(density, Grouped)
-        hierarchy, integrands = density.hierarchy, density.integrands(self.medians, units)[groups]
-        integrands.inputs[: len(points)] = points
-        standard = _resampled(integrands, density.dimensions, number * 2 ** min(density.dimensions - 1, 2), shares)
-        given = density.sample.given([*hierarchy.covariates], {}, density.members[1][groups])
-        given |= density.parameter_values(points)
-        given = {leaf: x[:, None] for leaf, x in given.items()} | dict(zip(hierarchy.standard, standard, strict=True))
-        return np.array([np.broadcast_to(x, standard.shape[1:]) for x in evaluator(hierarchy.values)(given)])
 
-    def are_strained(self, standard: Floats, fixed: Floats, moving: Floats) -> Flags:
-        """By row: whether its `standard` draws would mislead if stretched to the sds at the estimates, or as they vary.
-
-        A posterior that the data cut off on one side widens on the other alone, as that of a rate without events does.
-        """
-        if not isinstance(self.density, Grouped) or predictors_of(self.density.likelihood).is_exact:
-            return np.zeros(standard.shape[1], bool)
-        with np.errstate(all="ignore"):
-            middle, high = np.quantile(moving[..., :: max(moving.shape[2] // _FEWEST_DRAWS, 1)], [0.5, 0.99], axis=2)
-            stretch = np.log(np.fmax(high, fixed[..., 0]) / middle)
-        skew = np.abs((standard * standard * standard).mean(axis=2))
-        return np.asarray((stretch * np.maximum(skew, _LEAST_SKEW) > _MOST_STRAIN).any(axis=0))
-
-    def affordable(self, groups: Ints) -> int:
-        """The sets of parameters at which these groups can be drawn `anew`."""
-        assert isinstance(self.density, Grouped)
-        work = (self.density.groups.counts[np.unique(groups)] + _ROWS_A_NODE).sum() * self.density.dimensions**2
-        return 2 * int(np.clip(_ROWS_AFFORDABLE // (work * _FEW_NODES), _FEWEST_SETS, _MOST_SETS) // 2)
-
-    def anew(self, groups: Ints, points: Floats) -> Floats:
-        """(effects, groups, sets × each): from the very posterior at each of `points`, (parameters, groups, sets)."""
-        each, sets = max(self.count // points.shape[2], 1), points.shape[2]
-        number = max(_FEW_NODES, 2 ** int(np.log2(each)))
-        # Together the sets' picks fill the range of shares evenly.
-        shares = (np.arange(each) + ((0.5 + np.arange(sets) * _GOLDEN) % 1)[:, None]) / each
-        group, own = np.divmod(np.arange(len(groups) * sets), sets)
-        size = max(1, _NODES_AT_ONCE // (number * self.density.dimensions**2))
-        parts = [
-            self._one_by_one(groups[group[x]], points[:, group[x], own[x]], number, shares[own[x]])
-            for x in (slice(begin, begin + size) for begin in range(0, len(own), size))
-        ]
-        return np.concatenate(parts, axis=1).reshape(-1, len(groups), sets * each)
+def resampled_effects(density: Grouped, groups: Ints, points: Floats, nodes: int, shares: Floats) -> Floats:
+    """(effects, groups, picks), each group at its column of `points`. `nodes` serve one effect. See `_resampled`."""
+    hierarchy, size, units = (
+        density.hierarchy,
+        density.dimensions,
+        np.searchsorted(density.group_bounds, groups, "right") - 1,
+    )
+    distinct, first = np.unique(units, return_index=True)
+    integrands = density.integrands(points[:, first], distinct)[np.searchsorted(density.groups_of(distinct), groups)]
+    integrands.inputs[: len(points)] = points
+    standard = _resampled(integrands, size, nodes * 2 ** min(size - 1, 2), shares)
+    given = density.sample.given([*hierarchy.covariates], {}, density.members[1][groups])
+    given |= density.parameter_values(points)
+    given = {leaf: x[:, None] for leaf, x in given.items()} | dict(zip(hierarchy.standard, standard, strict=True))
+    return np.array([np.broadcast_to(x, standard.shape[1:]) for x in evaluator(hierarchy.values)(given)])
 
 
 def _standardised(draws: Floats) -> Floats:

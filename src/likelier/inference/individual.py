@@ -12,6 +12,7 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.fitting.estimable import has_ridge
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.lopsided import Lopsided
 from likelier.fitting.plausible import MOST_AXES, EffectDraws
 from likelier.fitting.prediction import Placed, placed_on, placed_with, predicted
 from likelier.graph.expr import BY_ROW, Expr, constant
@@ -144,7 +145,10 @@ def _given_the_data(placed: Placed, draws: EffectDraws, roots: Sequence[Expr], r
     sample, density, evaluate = placed.design.sample, placed.fitted.density, evaluator(tuple(roots))
     own, effects = sample.table_rows(rows), hierarchy_of(placed.design.structure).effects
     groups = draws.groups_at(placed.design.table, placed.unit_of_row)[:, own]
-    found, units, is_strained = np.empty((len(roots), 4, len(rows))), placed.unit_of_row[own], np.zeros(len(rows), bool)
+    found, units = np.empty((len(roots), 4, len(rows))), placed.unit_of_row[own]
+    lopsided, strained, is_read = Lopsided(draws), np.zeros(groups.shape, bool), np.zeros(len(effects), bool)
+    for one in groupings_of(placed.design.structure):
+        is_read[one.effects] = not set(effects[one.effects]).isdisjoint(evaluate.symbols)
     size = max(1, _NUMBERS_AT_ONCE // (draws.count * max(len(effects), len(evaluate.symbols))))
 
     def summarise(block: Ints, points: Floats, fixed: Floats, moving: Floats) -> None:
@@ -169,18 +173,19 @@ def _given_the_data(placed: Placed, draws: EffectDraws, roots: Sequence[Expr], r
     for block in np.split(np.arange(len(rows)), range(size, len(rows), size)):
         standard = draws.standard(groups[:, block])
         both = draws.moments(groups[:, block]), draws.following(groups[:, block], draws.count)
-        is_strained[block] = draws.are_strained(standard, *(sds for _, sds in both))
-        if (is_plain := ~is_strained[block]).any():
+        strained[:, block] = lopsided.are_strained(groups[:, block], standard, *(sds for _, sds in both))
+        # The effects that no root reads do not matter.
+        strained[:, block] &= is_read[:, None]
+        if (is_plain := ~strained[:, block].any(axis=0)).any():
             stretched = ((means + sds * standard).compress(is_plain, axis=1) for means, sds in both)
             summarise(block[is_plain], drawn(draws.count, units[block[is_plain]]), *stretched)
-    if len(strained := np.flatnonzero(is_strained)):
-        sets = draws.affordable(groups[0, strained])
-        for block in np.split(strained, range(size, len(strained), size)):
-            distinct, first, which = np.unique(groups[0, block], return_index=True, return_inverse=True)
-            points, estimates = drawn(sets, units[block]), placed.fitted.point[:, units[block], None]
+    if len(left := np.flatnonzero(strained.any(axis=0))):
+        sets = lopsided.affordable(groups, strained)
+        for block in np.split(left, range(size, len(left), size)):
+            points, shape = drawn(sets, units[block]), (len(placed.fitted.point), len(block), sets)
             fixed, moving = (
-                draws.anew(distinct, np.broadcast_to(x, (len(x), len(block), x.shape[2]))[:, first])[:, which]
-                for x in (estimates, points)
+                lopsided.anew(groups[:, block], strained[:, block], np.broadcast_to(x, shape), sets, x is points)
+                for x in (placed.fitted.point[:, units[block], None], points)
             )
             summarise(block, points.repeat(moving.shape[2] // sets, axis=2), fixed, moving)
     return found

@@ -18,7 +18,7 @@ from likelier.sampling.importance import first_proposal
 
 # With this many groups for each sd coordinate, a law for each parameter by itself serves as well.
 _ENOUGH_GROUPS = 15
-# The fewest draws that are weighed. Each that is kept costs an integration, and these should take so many nanoseconds in all.
+# The fewest draws to weigh. Each that is kept costs an integration, and these should take so many nanoseconds in all.
 _WEIGHED, _FEWEST_KEPT, _MOST_KEPT, _AFFORDABLE = 4096, 250, 2000, 2e9
 _WEIGHED_FOR_EACH, _FEWEST_VALID, _ROWS_AT_ONCE = 8, 100, 2**18
 
