@@ -50,7 +50,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("operations", [3500, 300])
+@pytest.mark.parametrize("operations", [2000, 100])
 @pytest.mark.parametrize("loglik", MODELS)
 def test_value_gradient_and_hessian(loglik, operations, derivatives_at, monkeypatch):
     """With room for few operations, the directions are shared among lanes."""

@@ -156,3 +156,8 @@ def test_the_evidence_is_that_of_the_limit_written_out():
     text += "; next q[c] = q[c] + sqrt(a)*(r - q[c])" + PRIORS
     implied, written = (lk.sample(x, data).evidence().value for x in (text, text + "; a > 0"))
     assert implied == pytest.approx(written, abs=0.04)
+
+
+def test_a_truncated_component_needs_its_ends_in_order():
+    text = "y ~ mixture(0.5, truncated(normal(0, 1), a, b), normal(0, 2))"
+    assert lk.loglik(text, {"y": [0.1, 2.0]}, {"a": 1, "b": -1}) == -np.inf

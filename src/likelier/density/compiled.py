@@ -215,5 +215,6 @@ class _Given(Wrapper):
 def _cost_per_row(likelihood: Likelihood) -> float:
     size = len(likelihood.parameters)
     if size > limits.WRITTEN_OUT:
-        return 20 + 0.5 * operations(likelihood.roots) + 0.03 * size**2
+        tangents = 0.4 * size * len(form.first) ** 2 if (form := linear_form(likelihood)) else 0.0
+        return 20 + 0.5 * operations(likelihood.roots) + 0.03 * size**2 + tangents
     return 0.8 + 0.05 * operations(likelihood.roots) * (1 + size / 3) + 0.05 * size**2 * (1 + len(likelihood.states))

@@ -9,7 +9,7 @@ from likelier.arrays import Floats, Ints
 from likelier.families.base import Family, Limit, Values, at_rows
 from likelier.families.outcomes import integrated_outcomes
 from likelier.families.wrapping import PROBE, Wrapper, in_support, inverted
-from likelier.graph.expr import INFINITY, VECTOR, Expr, constant, where
+from likelier.graph.expr import INFINITY, VECTOR, ZERO, Expr, constant, where
 from likelier.graph.walk import Evaluator
 from likelier.special.logarithmic import Tails, log_between
 
@@ -78,6 +78,7 @@ class Truncated(Wrapper):
     def limits(self, y: Expr) -> list[Limit]:
         return [
             *self.d.limits(y),
+            Limit(self.lo, self.hi, "truncated's lo must not be above its hi", reachable=ZERO),
             Limit(self.lo, self.measurement(y), "the response must be at least truncated's lo", of_support=True),
             Limit(self.measurement(y), self.hi, "the response must be at most truncated's hi", of_support=True),
         ]

@@ -6,7 +6,7 @@ so a row's part of the Hessian needs only α's first derivatives, and the row's 
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import chain, compress
+from itertools import chain
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from likelier.graph.elementary import exp, plain_log
 from likelier.graph.expr import BY_INPUT, BY_PARAMETER, BY_ROW, ONE, ZERO, Expr, frozen, gate, symbol, total, where
 from likelier.graph.rounding import rounding_error
 from likelier.graph.scan import State
-from likelier.graph.walk import in_order, symbols
+from likelier.graph.walk import symbols
 from likelier.kernel.routine import Rows, Workspace
 from likelier.kernel.run import record
 from likelier.model.likelihood import STARTS_SEQUENCE
@@ -28,8 +28,8 @@ from likelier.special.stable import unlogged
 
 # Here `STARTS_SEQUENCE` marks the first row of a chunk.
 ENDS_CHUNK = symbol("the end of a chunk", BY_ROW)
-# Operations for a row in one routine. Beyond that, compiling would take longer than a fit.
-MOST_OPERATIONS = 3500
+# Operations on tangents for a row in one routine. Beyond that, compiling would take longer than a fit.
+MOST_OPERATIONS = 2000
 # Keeps the information on a chance of 0 finite.
 LEAST_CHANCE = 1e-10
 
@@ -54,8 +54,9 @@ class Pass:
         records: Sequence[Expr] = (),
     ) -> None:
         sums, ends = list(chain(*parts)), np.cumsum([0, *map(len, parts)])
-        self._parts, self.is_live = list(map(slice, ends[:-1], ends[1:])), np.array([x is not ZERO for x in sums], bool)
-        writes = dict(enumerate(compress(sums, self.is_live), len(inputs)))
+        slots = {x: slot for slot, x in enumerate(dict.fromkeys(sums), len(inputs))}
+        self._parts, self._slots = list(map(slice, ends[:-1], ends[1:])), np.array([slots[x] for x in sums], np.int64)
+        writes = {slot: x for x, slot in slots.items()}
         self._routine, self._columns = summing_routine({x: i for i, x in enumerate(inputs)}, writes, states, records)
 
     def __call__(self, inputs: Sequence[Floats], sample: Sample, first: Ints, count: Ints) -> list[Floats]:
@@ -64,8 +65,7 @@ class Pass:
         workspace = Workspace(reads + len(self._routine.writes), len(first))
         np.concatenate(inputs, out=workspace.values[:reads])
         rows = Rows([np.ascontiguousarray(sample.column(x), float) for x in self._columns], first, count)
-        records, sums = record(self._routine, workspace, rows), np.zeros((len(first), len(self.is_live)))
-        sums[:, self.is_live] = workspace.values[reads:].T
+        records, sums = record(self._routine, workspace, rows), workspace.values[self._slots].T
         return [*(sums[:, part] for part in self._parts), records]
 
 
@@ -94,6 +94,7 @@ class Passes:
         self._weights = [x * (1 / whole) for x in weights]
         self._filtered = [*map(Expr.__mul__, before, self._weights)]
         self._later = [_dot(self._filtered, column) for column in zip(*form.steps, strict=True)]
+        self._carried = [*map(State, self._alpha, self._edge, self._later)]
         scale = 1 / frozen(_dot(self._later, self.beta))
         self._ahead = [_dot(row, self.beta) * scale for row in form.steps]
         self._outlooks = self._by_state([*map(Expr.__mul__, self._weights, self._ahead)])
@@ -153,10 +154,10 @@ class Passes:
         earlier = [x * (1 / total(terms)) for x in self._by_state(terms)]
         return Pass([*self.inputs, *self._edge], [], [*map(State, beta, self._edge, earlier)], beta)
 
-    def _common(self, order: int, others: Iterable[Derivatives]) -> tuple[Ints, list[list[Expr]]]:
-        """Where the loss's further entries go among the gradient and the packed Hessian, and the first parts of a pass.
+    def _forward(self, order: int, others: Iterable[Derivatives]) -> tuple[Ints, Pass]:
+        """Sums the error with the value, the first row's outlooks, the likelihood's gradient, and further entries.
 
-        Those are the error with the value, the first row's outlooks, the likelihood's gradient, and these entries.
+        It comes with the places of those among the loss's gradient and packed Hessian.
         """
         own, size = self._sweeps.sweep(self._likelihood, order), len(self.variables)
         entries: Derivatives = {by: -x for by, x in own.items() if len(by) == 2}
@@ -166,7 +167,8 @@ class Passes:
         error = rounding_error(self._sweeps, self._likelihood + self.form.rest)
         slopes = [own.get((i,), ZERO) for i in range(size)]
         outlooks = [STARTS_SEQUENCE * x for x in self._outlooks]
-        return np.array(places, np.int64), [[error, self._value], outlooks, slopes, [*entries.values()]]
+        parts = [[error, self._value], outlooks, slopes, [*entries.values()]]
+        return np.array(places, np.int64), Pass([*self.inputs, *self._edge], parts, self._carried)
 
     @cached_property
     def scoring(self) -> tuple[Ints, Pass]:
@@ -179,30 +181,37 @@ class Passes:
         found = [self._sweeps.sweep(ZERO, 2, exactness=ZERO, outer=[(frozen(w), x) for w, x in pairs])]
         if form.scoring is None:
             found.append(self._sweeps.sweep(-total(map(gate, smoothed, form.logs)), 2))
-        places, parts = self._common(1, ({by: x for by, x in one.items() if len(by) == 2} for one in found))
-        return places, Pass([*self.inputs, *self._edge], parts, [*map(State, self._alpha, self._edge, self._later)])
+        return self._forward(1, ({by: x for by, x in one.items() if len(by) == 2} for one in found))
 
     @cached_property
-    def exact(self) -> tuple[Ints, Floats, Pass]:
+    def exact(self) -> tuple[Ints, Pass]:
+        """Likewise, with each row's own part of the Hessian. What joins two rows is left to `crossed`."""
+        return self._forward(2, ())
+
+    @cached_property
+    def crossed(self) -> tuple[Floats, Pass]:
         """From α at the chunk's start and the seeds, which are (inputs, lanes for each chunk).
 
-        The directions are the moving variables and then that α. For each, the last part has the sums of α's tangent
-        times the outlooks' gradients, and then the tangent at the chunk's end.
+        The directions are the moving variables and then that α. For each, it has the sums of α's tangent times the
+        outlooks' gradients, and then the tangent at the chunk's end.
         """
-        (places, parts), count, moving = self._common(2, ()), self.count, [(i,) for i in self.moving.tolist()]
+        count, moving = self.count, [(i,) for i in self.moving.tolist()]
         steps, columns = list(chain(*self.form.steps)), list(zip(*self.form.steps, strict=True))
         *slopes, of_outlooks = (
             [self._sweeps.sweep(x, 1) for x in part] for part in (self._weights, steps, self._outlooks)
         )
         directions, each = len(moving) + count, 2 * (len(steps) + sum(map(len, of_outlooks)) + 2 * count)
-        room = max(MOST_OPERATIONS - len(in_order(chain(*parts))), MOST_OPERATIONS // 3)
         # Seeds that are inputs cost operations which ones and zeros do not.
-        lanes = 1 if directions * each <= room else -(-directions // max(room // (each + 2 * len(steps)), 1))
+        lanes = (
+            1
+            if directions * each <= MOST_OPERATIONS
+            else -(-directions // max(MOST_OPERATIONS // (each + 2 * len(steps)), 1))
+        )
         seeds = [_named(f"the seed {d} of", directions, BY_INPUT) for d in range(-(-directions // lanes))]
         given = np.eye(lanes * len(seeds), directions).reshape(lanes, -1).T
         if lanes == 1:
             seeds, given = [[ONE if x else ZERO for x in row] for row in np.eye(directions)], given[:0]
-        states, results = [*map(State, self._alpha, self._edge, self._later)], list[Expr]()
+        states, results = [*self._carried], list[Expr]()
         for d, seed in enumerate(seeds):
             by: Derivatives = dict(zip(moving, seed, strict=False))
             of_weights, of_steps = ([_dot((by[i] for i in x), x.values()) for x in part] for part in slopes)
@@ -214,4 +223,4 @@ class Passes:
             results += [_dot(tangent, (x.get(i, ZERO) for x in of_outlooks)) for i in moving]
             results += [ENDS_CHUNK * x for x in following]
         inputs = [*self.inputs, *self._edge, *(x for seed in seeds for x in seed if not x.is_constant)]
-        return places, given, Pass(inputs, [*parts, results], states)
+        return given, Pass(inputs, [results], states)

@@ -21,7 +21,7 @@ from likelier.model.sample import Sample
 # A sequence with much of its unit's rows is cut so as to fill a vector, into chunks of a length between these.
 _SHORTEST, _LONGEST = 64, 8192
 # The product of matrices has operations in the cube of the states, so a chain with more is not cut.
-_MOST_CUT = 12
+_MOST_CUT = 8
 _NUMBERS_AT_ONCE = 2**20
 
 
@@ -131,22 +131,16 @@ class ChainSum:
         # Sequences whose first chances read no column share them.
         owners = heads if passes.begins_by_row else chunks.firsts
         alpha, sample = self._edges(given, chunks, owners)
-        places, seeds, forward = passes.exact if is_exact else (passes.scoring[0], np.zeros((0, 1)), passes.scoring[1])
-        lanes = np.arange(len(alpha)).repeat(width := seeds.shape[1])
-        blocks = [given[:, lanes], alpha[lanes].T, np.tile(seeds, len(alpha))]
-        sums = forward(blocks, sample, chunks.first[lanes], chunks.count[lanes])
-        values, outlooks, slopes, further = (x[::width] for x in sums[:4])
+        places, forward = passes.exact if is_exact else passes.scoring
+        values, outlooks, slopes, further, _ = forward([given, alpha.T], sample, chunks.first, chunks.count)
         first_slopes, bends = self._beginnings(given, chunks, owners, outlooks)
         slopes = np.add.reduceat(slopes, heads) + (first_slopes @ outlooks[heads, :, None])[..., 0]
         sequences = np.searchsorted(heads, chunks.firsts)
         if is_exact:
-            # These are the derivatives of each sequence's likelihood, which is scaled to 1, and not yet of its log.
-            half = self._crossed(
-                chunks, first_slopes, sums[4].reshape(len(alpha), -1, len(passes.moving) + self.states)
-            )
-            hessian = (
-                np.add.reduceat(slopes[:, :, None] * slopes[:, None], sequences) - bends - half - half.swapaxes(1, 2)
-            )
+            half = self._crossed(np.vstack([given, alpha.T]), sample, chunks, first_slopes)
+            # So far these are the derivatives of each sequence's likelihood, scaled to 1, and not of its logarithm.
+            squares = np.add.reduceat(slopes[:, :, None] * slopes[:, None], sequences)
+            hessian = squares - bends - half - half.swapaxes(1, 2)
         else:
             scaled = first_slopes / (alpha[heads, None] + LEAST_CHANCE)
             hessian = np.add.reduceat(scaled @ first_slopes.swapaxes(1, 2), sequences)
@@ -154,13 +148,14 @@ class ChainSum:
         entries[:, 2 + places] += chunks.by_lane(further)
         return entries
 
-    def _crossed(self, chunks: _Chunks, first_slopes: Floats, by_direction: Floats) -> Floats:
+    def _crossed(self, given: Floats, sample: Sample, chunks: _Chunks, first_slopes: Floats) -> Floats:
         """By lane: for each two variables, what the first does to α, times what the second does at a later row."""
         moving, count = self.passes.moving, len(self.passes.moving)
-        own, by_alpha = (
-            np.zeros((len(by_direction), self.size, count + self.states)),
-            by_direction[:, count:][:, : self.states],
-        )
+        (seeds, crossed), number = self.passes.crossed, len(chunks.lane)
+        lanes = np.arange(number).repeat(seeds.shape[1])
+        sums = crossed([given[:, lanes], np.tile(seeds, number)], sample, chunks.first[lanes], chunks.count[lanes])[0]
+        by_direction = sums.reshape(number, -1, count + self.states)
+        own, by_alpha = np.zeros((number, self.size, count + self.states)), by_direction[:, count : count + self.states]
         own[:, moving] = by_direction[:, :count]
         tangents = np.empty((len(own), self.size, self.states))
         tangents[chunks.heads] = first_slopes
