@@ -40,7 +40,7 @@ def by_row_vector(q, s, a, r):
 SLOT = "next q[stim, action] = q[stim, action] + alpha*(reward - q[stim, action])"
 UPDATES = {
     one_slot: SLOT,
-    row_then_slot: f"next q[stim] = where(blank(action), 1, 0.9)*q[stim]; {SLOT}",
+    row_then_slot: f"next q[stim] = 0.9*q[stim]; {SLOT}",
     all_then_slot: f"next q = 0.9*q; {SLOT}",
     by_row_vector: "next q[stim, action] = q[stim] + alpha*(reward - q[stim])",
 }

@@ -26,6 +26,7 @@ from likelier.inference.references import joint_reference
 from likelier.model.population import for_bands
 from likelier.model.prediction import Design, expectations
 from likelier.model.subsample import kinds
+from likelier.special.adaptive import is_integral
 
 # Nanoseconds for one evaluation at each distinct row, of which a profile takes some forty.
 _AFFORDABLE = 1e8
@@ -49,8 +50,9 @@ def bands(placed: Placed, level: float, method: str, effects: str | None) -> tup
     roots, values = list(expected.values()), fitted.density.parameter_values(fitted.point[:, np.unique(units)])
     unknown = np.isnan(design.values(roots, values))
     design, units, item_of_row = _distinct(design, roots, units)
-    # With response times the expectations are quadratures, which take a hundred times longer to profile.
-    if method == "auto" and (design.structure.states or any(one.family.responses for one in design.structure.scored)):
+    # Expectations that are quadratures, as with response times, take a hundred times longer to profile.
+    is_slow = any(one.family.responses for one in design.structure.scored) or any(map(is_integral, in_order(roots)))
+    if method == "auto" and (design.structure.states or is_slow):
         method = "wald"
     if method == "profile" and design.structure.states:
         raise ModelError(

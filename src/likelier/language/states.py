@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from likelier.graph.blanks import each_needs_blank
-from likelier.graph.expr import BY_ROW, Expr, frozen, where
+from likelier.graph.expr import BY_ROW, Expr, any_of, frozen, where
 from likelier.graph.lookup import pick, store
 from likelier.graph.scan import State
 from likelier.graph.walk import symbols
@@ -32,20 +32,48 @@ def states_of(scope: Scope) -> Iterator[State]:
         initial = _per_slot(scope, slots, statement.value)
         if any(leaf in scope.variables and scope.variables[leaf].role == "state" for leaf in symbols(initial)):
             raise statement.value.place.error("A state's first value cannot depend on a state.")
-        following = keyed = slots.items
-        # Updates of one state apply in the order written, so where two meet, the later one stands.
-        for update in (update for update in model.updates if update.target.name == name):
-            if isinstance(update.target, Index) and (not slots.levels or len(update.target.args) > len(_axes(slots))):
-                raise update.target.place.error(f"Index {name} as its state statement does.")
-            following = _updated(scope, slots, update, following)
-            if isinstance(update.target, Index) and slots.is_vector:
-                # A blank key leaves it open which slots are the others, so only the updates of single slots stand.
-                if keyed is not slots.items:
-                    tests = scope.tests_of_slots(update.target.args, _axes(slots))
-                    following = tuple(map(where, blank_tests(tests), keyed, following))
-                later = _updated(scope, slots, update, keyed)
-                keyed = tuple(map(where, blank_tests(later), keyed, later))
+        updates = [update for update in model.updates if update.target.name == name]
+        for target in (update.target for update in updates if isinstance(update.target, Index)):
+            if not slots.levels or len(target.args) > len(_axes(slots)):
+                raise target.place.error(f"Index {name} as its state statement does.")
+        following = (_as_slots if slots.is_vector or not slots.levels else _as_table)(scope, slots, updates)
         yield from map(State, slots.items, initial, following)
+
+
+def _keys(update: syntax.Next) -> tuple[Term, ...]:
+    return getattr(update.target, "args", ())
+
+
+def _as_slots(scope: Scope, slots: Value, updates: Sequence[syntax.Next]) -> tuple[Expr, ...]:
+    """Updates apply in the order written, so where two meet, the later one stands.
+
+    A blank key leaves it open which slots are the others, so then only the updates with as many keys stand.
+    """
+    following = slots.items
+    keyed = dict.fromkeys(range(1, len(_axes(slots)) + 1), slots.items)
+    for update in updates:
+        following, depth = _updated(scope, slots, update, following), len(_keys(update))
+        if depth and keyed[depth] is not slots.items:
+            tests = scope.tests_of_slots(_keys(update), _axes(slots))
+            following = tuple(map(where, blank_tests(tests), keyed[depth], following))
+        for fewest in range(1, depth + 1):
+            later = _updated(scope, slots, update, keyed[fewest])
+            keyed[fewest] = tuple(map(where, blank_tests(later), keyed[fewest], later))
+    return following
+
+
+def _as_table(scope: Scope, slots: Value, updates: Sequence[syntax.Next]) -> tuple[Expr, ...]:
+    """The same, by stores into one table."""
+    axes, table = _axes(slots), slots.items[0]
+    for index, update in enumerate(updates):
+        keys, (values, skipped) = _keys(update), _over_last_axes(scope, slots, update.value)
+        finer = [scope.first_slot(_keys(x), axes) for x in updates[index:] if len(_keys(x)) > len(keys)]
+        first, among = scope.first_slot(keys, axes), scope.first_slot(keys[skipped:], axes[skipped:])
+        scope.spend(width := math.prod(map(len, axes[len(keys) :])), update.place)
+        for i in range(width):
+            value = pick(among + i % len(values), *values) if len(set(values)) > 1 else values[0]
+            table = store(table, where(any_of(blank_tests(finer)), -1, first + i), len(slots.levels), value)
+    return (table,)
 
 
 def _axes(slots: Value) -> tuple[Cell, ...]:
@@ -53,8 +81,6 @@ def _axes(slots: Value) -> tuple[Cell, ...]:
 
 
 def _updated(scope: Scope, slots: Value, update: syntax.Next, before: Sequence[Expr]) -> tuple[Expr, ...]:
-    if isinstance(update.target, Index) and not slots.is_vector:
-        return (_stored(scope, slots, update.target.args, update.value, before[0]),)
     values = _per_slot(scope, slots, update.value)
     if before is not slots.items:
         # A value that needs a blank gives way to the earlier updates, and not to the old state.
@@ -62,17 +88,6 @@ def _updated(scope: Scope, slots: Value, update: syntax.Next, before: Sequence[E
     if isinstance(update.target, Name):
         return values
     return tuple(map(where, scope.tests_of_slots(update.target.args, _axes(slots)), values, before))
-
-
-def _stored(scope: Scope, slots: Value, keys: Sequence[Term], term: Term, table: Expr) -> Expr:
-    """The table with the slots that the keys select set to the term's values."""
-    axes, (values, skipped) = _axes(slots), _over_last_axes(scope, slots, term)
-    first, among = scope.first_slot(keys, axes), scope.first_slot(keys[skipped:], axes[skipped:])
-    scope.spend(width := math.prod(map(len, axes[len(keys) :])), term.place)
-    for i in range(width):
-        value = pick(among + i % len(values), *values) if len(set(values)) > 1 else values[0]
-        table = store(table, first + i, len(slots.levels), value)
-    return table
 
 
 def blank_tests(roots: Sequence[Expr]) -> list[Expr]:
