@@ -273,7 +273,7 @@ def test_a_strong_effect_is_checked_and_one_without_exception_is_named(slips):
 def test_a_latent_class_follows_the_simulated_responses():
     model = "z[id] ~ categorical(0: 1 - w, 1: w); k ~ binomial(20, where(z == 1, p, 0.5))"
     fit = lk.fit(model, lk.simulate(model, {"id": np.arange(120) // 3}, {"w": 0.3, "p": 0.9}))
-    (found, _), w = fit.check(["z == 1", "filtered(z == 1)"]).table.itertuples(), fit.params["w"]
+    (found,), w = fit.check("z == 1").table.itertuples(), fit.params["w"]
     # The classes are all but certain, so their share is binomial.
     assert [found.lower, found.upper] == pytest.approx(np.divide(stats.binom.interval(0.95, 40, w), 40), abs=0.03)
 

@@ -209,9 +209,12 @@ def _forms_cells(values: Floats) -> bool:
 
 def _follows(column: _Input, inputs: Sequence[_Input], is_ordered: bool) -> bool:
     """From all the inputs, without exception and beyond chance. If it `is_ordered`, it keeps step with the first."""
-    for rows in (slice(_GLANCE), slice(None)):
+    for rows in map(slice, (_GLANCE, 10 * _GLANCE, None)):
         own = np.array([x.at(rows) for x in (column, *inputs)])
         values, *columns = own[:, ~np.isnan(own).any(axis=0)]
+        # Measurements that never recur can show no function but by their order.
+        if any(len(np.unique(x)) == len(x) > _GLANCE // 2 for x in columns[int(is_ordered) :]):
+            return False
         if len(values) and _exceptions(values, columns, is_ordered, column.is_text):
             return False
     if len(values) <= _EXCEPTIONS:
