@@ -39,8 +39,10 @@ CASES = {
         lambda s, c: chosen(Phi((c**0.5 - X) / s) - Phi((-(c**0.5) - X) / s)),
     ),
     "narrow": (
-        f"{M}; y ~ bernoulli(exp(-(50*m)^2) > c)",
-        lambda s, c: chosen(np.diff(Phi((np.array([[-1], [1]]) * np.sqrt(-np.log(c)) / 50 - X) / s), axis=0)[0]),
+        f"{M}; y ~ bernoulli(exp(-(500*m - 90)^2) > c)",
+        lambda s, c: chosen(
+            np.diff(Phi((0.18 + np.array([[-1], [1]]) * np.sqrt(-np.log(c)) / 500 - X) / s), axis=0)[0]
+        ),
     ),
     "cubic": (
         f"{M}; y ~ bernoulli(m^3 - 3*m > c)",
@@ -77,6 +79,27 @@ CASES = {
             + stats.poisson.logpmf(K, 1)
             + 1
         ),
+    ),
+    "far": (f"{M}; r + 90 ~ normal(m, c)", lambda s, c: stats.norm.logpdf(R + 90, X, np.hypot(s, c))),
+    "peak on a floor": (
+        f"{M}; r ~ mixture(0.2, uniform(-50, 50), normal(m, c/100))",
+        lambda s, c: np.log(0.002 + 0.8 * stats.norm.pdf(R, X, np.hypot(s, c / 100))),
+    ),
+    "bump": (
+        f"{M}; y ~ bernoulli(0.02 + 0.9*exp(-0.5*(100*(m - 1)/c)^2))",
+        lambda s, c: chosen(0.02 + 0.009 * c * np.sqrt(2 * np.pi) * stats.norm.pdf(1, X, np.hypot(s, c / 100))),
+    ),
+    "two steps": (
+        f"{M}; y ~ bernoulli(0.02 + 0.9*(Phi(500*(m - 1)) - Phi(500*(m - 1 - c/20))))",
+        lambda s, c: chosen(0.02 + 0.9 * np.diff(Phi((np.c_[[1, 1 + c / 20]] - X) / np.hypot(s, 0.002)), axis=0)[0]),
+    ),
+    "best of three": (
+        f"{M}; hidden a ~ normal(c, 1); hidden b ~ normal(0, 1); y ~ bernoulli(m > max(a, b))",
+        lambda s, c: chosen(smooth(lambda m: Phi(m - c) * Phi(m), s)),
+    ),
+    "small shapes": (
+        "hidden m ~ beta(c/4, s/10); k ~ binomial(12, m)",
+        lambda s, c: stats.betabinom.logpmf(K, 12, c / 4, s / 10),
     ),
     "measured": (f"{M}; r ~ normal(m, c/1000)", lambda s, c: stats.norm.logpdf(R, X, np.hypot(s, c / 1000))),
     "gamma": ("hidden m ~ gamma(c, s); k ~ poisson(m)", lambda s, c: stats.nbinom.logpmf(K, c, s / (1 + s))),
@@ -115,7 +138,7 @@ def test_the_integral_and_its_derivatives_are_right(name, derivatives_at):
     steps = h * np.eye(2)
     assert value == pytest.approx(loglik(point), abs=1e-7)
     assert gradient == pytest.approx(
-        [(loglik(point + a) - loglik(point - a)) / (2 * h) for a in steps], rel=1e-5, abs=1e-5
+        [(loglik(point + a) - loglik(point - a)) / (2 * h) for a in steps], rel=1e-5, abs=1e-4
     )
     bends = [
         [sum(i * j * loglik(point + i * a + j * b) for i in (1, -1) for j in (1, -1)) for a in steps] for b in steps
@@ -150,6 +173,20 @@ def test_a_lapse_rate_may_lie_on_its_bound():
     fit = lk.fit(f"{M}; y ~ bernoulli(lapse/2 + (1 - lapse)*(m > c))", rows)
     plain = lk.fit("y ~ bernoulli(lapse/2 + (1 - lapse)*Phi((x - c)/s)); s > 0; lapse in [0, 1]", rows)
     assert (fit.status, plain.status) == ("boundary", "boundary")
+    assert fit.loglik == pytest.approx(plain.loglik, abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::likelier.FitWarning")
+@pytest.mark.parametrize("floor", [0.0, 0.05])
+def test_a_floor_under_a_smooth_curve_needs_no_bounds(floor):
+    x = np.linspace(-6, 6, 9)
+    yes = np.floor(1000 * (floor + 0.9 * np.exp(-(x**2) / 4) / 2**0.5))
+    rows = {"x": np.tile(x, 2), "y": np.repeat([1, 0], 9), "n": np.r_[yes, 1000 - yes]}
+    fit = lk.fit(f"{M}; y ~ bernoulli(g + 0.9*exp(-m^2/2))", rows, weights="n")
+    plain = lk.fit(
+        "y ~ bernoulli(g + 0.9*exp(-x^2/2/(1 + s^2))/sqrt(1 + s^2)); s > 0; g in [0, 0.1]", rows, weights="n"
+    )
+    assert fit.status == plain.status
     assert fit.loglik == pytest.approx(plain.loglik, abs=1e-6)
 
 

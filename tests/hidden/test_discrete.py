@@ -148,6 +148,12 @@ def test_each_latent_class_has_its_own_state_and_keeps_its_group_through_resets(
     assert fit.predict(values=["z"])["z[2]"].to_numpy() == pytest.approx(chances[rows["id"]])
 
 
+def test_a_slot_of_a_state_that_reads_the_class_is_its_mean():
+    text = "z[id] ~ categorical(0.5, 0.5); state q[block] = 0; next q[block] = z; y ~ normal(q[block], 1)"
+    found = lk.fit(text, ROWS).predict(values=["q[0]", "z"]).iloc[2:]
+    assert found["q[0]"].to_numpy() == pytest.approx(1 + found["z[2]"].to_numpy())
+
+
 def test_a_class_that_falls_far_behind_can_recover():
     rows = {"id": np.zeros(2000), "y": np.repeat([3.0, -3.1], 1000)}
     expected = logsumexp([stats.norm.logpdf(rows["y"], mean).sum() for mean in (1, -1)], b=0.5)

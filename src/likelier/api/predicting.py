@@ -92,8 +92,11 @@ class Predicting(OfRows):
         of whatever a definition varies by, and different groupings follow one another, as in `effects`.
         """
         from likelier.report.checking import individual
+        from likelier.report.text import warn
 
-        return individual(self._fitted, names, level).table
+        found = individual(self._fitted, names, level)
+        warn(found.notes)
+        return found.table
 
     def influence(
         self, by: str | None = None, *, method: str = "auto", seed: int = 0, executor: Any = None

@@ -14,9 +14,10 @@ import numpy as np
 
 from likelier.arrays import Floats
 from likelier.families.base import Anchor, Cell, Family, Limit, Requirement, Values
+from likelier.families.beta import Beta
 from likelier.families.normal import Normal
 from likelier.families.wrapping import PROBE, in_support, loosened
-from likelier.graph.elementary import exp, logistic, magnitude, plain_log, softplus, square
+from likelier.graph.elementary import exp, log1p, logistic, magnitude, plain_log, softplus, square
 from likelier.graph.expr import (
     BY_PARAMETER,
     BY_ROW,
@@ -27,6 +28,7 @@ from likelier.graph.expr import (
     Expr,
     all_of,
     constant,
+    equal,
     frozen,
     gate,
     is_blank,
@@ -35,17 +37,22 @@ from likelier.graph.expr import (
     total,
     where,
 )
+from likelier.graph.intervals import TINY
 from likelier.graph.walk import evaluate, in_order, substitute
 from likelier.special import stable
-from likelier.special.adaptive import TOLERANCE, at, dependents, free_parts, integral
+from likelier.special.adaptive import at, dependents, free_parts, integral
 from likelier.special.gaussian import log_Phi, log_phi, log_Phi_between
 from likelier.special.logarithmic import Tails, log_weighted_sum
 from likelier.special.pieces import pieces_of
 
 # In sds. A normal density underflows beyond the first, but its tail has a logarithm far beyond.
 _NORMAL_REACH, _NORMAL_END = 38.0, 1e6
+# On the scale of logs or logits, as far as a square stays finite. A gamma or a beta of small shape has mass that far.
+_LOG_REACH = 340.0
 # The share of a hidden variable's values at which the model may be invalid, or have no value.
 _MOST_INVALID = 1e-9
+# The share of its mass that may lie beyond the reach.
+_MOST_LOST = 1e-6
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,12 @@ def _standard(hidden: Continuous) -> _Standard:
     if angles := family.angles():
         value, stretch, reach = angles[0] + u, ZERO, math.pi
     elif low.high > -math.inf and high.low < math.inf:
-        value, reach = low + (high - low) * logistic(u), 36.0
+        value, reach = low + (high - low) * logistic(u), _LOG_REACH
         stretch = stable.log(high - low) - softplus(u) - softplus(-u)
     elif low.high > -math.inf or high.low < math.inf:
         end, sign, mean = *((low, 1) if low.high > -math.inf else (high, -1)), family.mean()
         size = ONE if mean is None else frozen(magnitude(mean - end))
-        stretch, reach = u + where((size > 0) & (size < INFINITY), plain_log(size), 0), 200.0
+        stretch, reach = u + where((size > 0) & (size < INFINITY), plain_log(size), 0), _LOG_REACH
         value = end + sign * exp(stretch)
     else:
         scale, reach = 0.5 * roles.get("spread", ONE), 40.0
@@ -88,8 +95,19 @@ def _standard(hidden: Continuous) -> _Standard:
             stable.log(scale * (exp(u) + exp(-u))),
         )
     logged = family.log_density(value) + stretch
+    if isinstance(family, Beta):
+        # Its mass may lie nearer to 1 than floating point can tell, and its mirror image's lies near 0.
+        logged = where(u > 0, Beta(family.b, family.a).log_density(logistic(-u)) + stretch, logged)
     # Where rounding has reached an end of the support. What that loses shows in the whole mass, which is checked.
     return _Standard(u, value, where(logged < INFINITY, logged, -INFINITY), reach)
+
+
+def _with_value(roots: Sequence[Expr], leaf: Expr, value: Expr) -> list[Expr]:
+    """The logarithms of the value and of its complement are then taken before it underflows or rounds to 1."""
+    logs = {plain_log(leaf): stable.log(value), leaf: value}
+    for x in (log1p(-leaf), plain_log(1 - leaf)):
+        logs[x] = stable.log(stable.complement(value))
+    return substitute(roots, logs)
 
 
 def _log_mass(low: Expr, high: Expr) -> Expr:
@@ -102,21 +120,21 @@ def _log_mass(low: Expr, high: Expr) -> Expr:
 def _over(hidden: Continuous, logged: Expr, factor: Expr, gaps: Sequence[Expr]) -> tuple[Expr, Expr, list[Expr]]:
     """The log of the integral of exp(logged), the factor's mean under it, and the gaps at which both have kinks."""
     u, value, weight, reach = _standard(hidden)
-    logged, factor, *gaps = substitute([logged, factor, *gaps], {hidden.symbol: value})
+    logged, factor, *gaps = _with_value([logged, factor, *gaps], hidden.symbol, value)
     is_normal = isinstance(hidden.family, Normal)
     pieces, is_lost, meetings = pieces_of([logged, factor, weight], u, _NORMAL_END if is_normal else reach, reach, gaps)
     logs, masses, moments = [], [], []
     for low, high, (own, multiple, weight) in pieces:
         inside = dependents([own, multiple], [u])
-        is_level, near = own not in inside, (where(low < -reach, -reach, low), where(high > reach, reach, high))
+        is_level, ends = own not in inside, (low, high, reach)
         level, mass = stable.unlogged(own) if is_level else (ZERO, ONE)
-        height = (
-            weight if is_level else where(is_blank(own) & (weight < math.log(_MOST_INVALID)), -INFINITY, own + weight)
-        )
-        top, area = (_log_mass(low, high), ONE) if is_level and is_normal else integral(height, ONE, u, *near)
+        own, share = (ZERO, own.args[0]) if own.op is plain_log and not is_level else (own, ONE)
+        is_left_out = is_blank(own + share) & (weight < math.log(_MOST_INVALID))
+        height = weight if is_level else where(is_left_out, -INFINITY, own + weight)
+        top, area = (_log_mass(low, high), ONE) if is_level and is_normal else integral(height, share, ONE, u, *ends)
         moment = gate(area, multiple)
         if multiple in inside:
-            own_top, moment = integral(height, multiple, u, *near)
+            own_top, moment = integral(height, share, multiple, u, *ends)
             moment = gate(moment, exp(own_top - top))
         logs.append(where(low < high, level + top, -INFINITY))
         masses.append(where(low < high, mass * area, 0))
@@ -141,7 +159,8 @@ def integrated(hidden: tuple[Continuous, ...], logged: Expr, factor: Expr = ONE)
 
 def expectation(hidden: tuple[Continuous, ...], x: Expr) -> Expr:
     if x.low >= 0 and x in dependents([x], [one.symbol for one in hidden]):
-        return exp(integrated(hidden, stable.log(x))[0])
+        logged = integrated(hidden, stable.log(x))[0]
+        return where(equal(logged, -INFINITY), 0, exp(logged))
     return integrated(hidden, ZERO, x)[1]
 
 
@@ -272,7 +291,7 @@ class Integrated(Family):
             if not isinstance(one.family, Normal):
                 lost = frozen(expectation(self.hidden[:index], magnitude(_over(one, ZERO, ONE, ())[0])))
                 rule = f"the distribution of {one.symbol.name} must not be so extreme that it cannot be integrated"
-                found.append(Limit(lost, constant(10 * TOLERANCE), rule, ZERO))
+                found.append(Limit(lost, constant(_MOST_LOST), rule, ZERO))
         return found
 
     def _without_hidden(self, limit: Limit) -> Iterator[Limit]:
@@ -284,6 +303,13 @@ class Integrated(Family):
             sides = substitute([limit.low, limit.high], {self._symbols[0]: value})
             for low, high, (below, above) in pieces_of(sides, u, reach, reach).pieces:
                 yield Limit(where(low < high, below, 0), where(low < high, above, 1), limit.rule, applies=limit.applies)
+            return
+        atoms = [x for x in stable.straight_atoms(limit.high - limit.low) or () if x in inside]
+        if len(atoms) == 1 and np.isfinite(atoms[0].range).all():
+            # A straight function of a sigmoid or a bump, as with a lapse rate, is valid if it is so at both ends.
+            for end in atoms[0].range:
+                low, high = substitute([limit.low, limit.high], {atoms[0]: ZERO if end == TINY else constant(end)})
+                yield Limit(low, high, limit.rule, applies=limit.applies)
             return
         share = expectation(self.hidden, ~jump(limit.low <= limit.high))
         rule = f"{limit.rule}, for all but a negligible share of the hidden values"

@@ -193,7 +193,7 @@ class _Elimination:
         cases = list(map(self._case, self.combinations))
         count, width, step = len(cases) // self.per_class, len(self.places), self.per_place
         evidence = self._carried("the evidence for a class", count, ANYTHING) if self.classes else [ZERO]
-        ahead = self._carried("the chance of a hidden state", count * width) if self.chains else [ONE] * count
+        ahead = self._carried(f"the chance of {listing(self.chains)}", count * width) if self.chains else [ONE] * count
         within = _in_runs([ahead[i // step] * case.chances[1] for i, case in enumerate(cases)], self.per_class)
         before = Belief(tuple(case.chances[0] for case in cases[:: self.per_class]), tuple(evidence), within)
         observations, after = _summed(cases, before)

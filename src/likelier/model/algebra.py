@@ -1,12 +1,9 @@
-"""Two pieces of school algebra on the graph: multiplying out, and solving for a parameter."""
+"""Multiplies an expression out into terms of data and coefficients."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from likelier.graph.elementary import absolute, exp, logistic, plain_log, sqrt, square
-from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, ONE, SUB, Expr, Primitive
+from likelier.graph.expr import ADD, BY_ROW, DIV, MUL, NEG, ONE, SUB, Expr
 from likelier.graph.lookup import cases, is_choice
-from likelier.graph.walk import symbols
 
 # A product with more terms than this is left as it stands.
 _MOST_TERMS = 400
@@ -47,29 +44,3 @@ def _terms(x: Expr, known: dict[Expr, list[Term]]) -> list[Term]:
     return [
         Term(a.rows & b.rows, x.op(a.data, b.data), x.op(a.coefficient, b.coefficient)) for a in first for b in last
     ]
-
-
-# (result, first argument, last argument) -> what the first argument must be, and what the last.
-_INVERSES: dict[Primitive, Callable[[Expr, Expr, Expr], tuple[Expr, ...]]] = {
-    ADD: lambda y, a, b: (y - b, y - a),
-    SUB: lambda y, a, b: (y + b, a - y),
-    MUL: lambda y, a, b: (y / b, y / a),
-    DIV: lambda y, a, b: (y * b, a / y),
-    NEG: lambda y, *_: (-y,),
-    absolute: lambda y, *_: (y,),
-    exp: lambda y, *_: (plain_log(y),),
-    plain_log: lambda y, *_: (exp(y),),
-    sqrt: lambda y, *_: (square(y),),
-    square: lambda y, *_: (sqrt(y),),
-    logistic: lambda y, *_: (plain_log(y / (1 - y)),),
-}
-
-
-def solved(x: Expr, parameter: Expr, target: Expr) -> Expr | None:
-    """A value of the parameter at which x is `target`, if it stands in x once and under functions that invert."""
-    while x is not parameter:
-        holders = [position for position, arg in enumerate(x.args) if parameter in symbols([arg])]
-        if len(holders) != 1 or x.op not in _INVERSES:
-            return None
-        x, target = x.args[holders[0]], _INVERSES[x.op](target, x.args[0], x.args[-1])[holders[0]]
-    return target

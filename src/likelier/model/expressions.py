@@ -107,7 +107,8 @@ class _Scope(Scope):
         self.table, self.structure = table, structure
         self.cases: dict[Expr, tuple[tuple[Expr, Expr], ...]] = {}
         self.copied = set(structure.hidden.copied if structure.hidden else ())
-        self.by_label = {one.label: x for x, one in structure.variables.items() if one.role != "data" and one.levels}
+        labelled = ((x, one) for x, one in structure.variables.items() if one.role != "data" and one.levels)
+        self.by_label = {one.label: x for x, one in labelled if one.name not in self.copied}
         self.symbol_of = {x: leaf for leaf, x in structure.derived.items()}
         for word in (*structure.words, *(level for column in further if column.is_text for level in column.levels)):
             self.code(word)

@@ -32,8 +32,9 @@ from likelier.graph.expr import (
     where,
 )
 from likelier.graph.lookup import is_choice
+from likelier.graph.solving import solved
 from likelier.graph.walk import in_order, substitute, symbols
-from likelier.model.algebra import solved, terms
+from likelier.model.algebra import terms
 from likelier.model.likelihood import Likelihood
 from likelier.model.scales import magnitudes_of
 from likelier.model.symmetry import phases

@@ -18,8 +18,9 @@ from likelier.graph.elementary import exp, plain_log, square
 from likelier.graph.expr import ADD, BY_INPUT, BY_ROW, DIV, MUL, NEG, ONE, SUB, ZERO, Expr, symbol, total
 from likelier.graph.intervals import TINY
 from likelier.graph.lookup import is_choice
+from likelier.graph.solving import solved
 from likelier.graph.walk import in_order, substitute, symbols
-from likelier.model.algebra import Term, solved, terms
+from likelier.model.algebra import Term, terms
 from likelier.model.likelihood import Likelihood
 from likelier.model.sample import Sample
 from likelier.model.scales import magnitudes_of

@@ -8,10 +8,11 @@ from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 
 from likelier.graph.derivatives import gradient
-from likelier.graph.elementary import exp, magnitude, sqrt, square
+from likelier.graph.elementary import exp, logistic, magnitude, plain_log, sqrt, square, tanh
 from likelier.graph.expr import BY_PARAMETER, INFINITY, NAN, ZERO, Expr, equal, frozen, is_blank, symbol, where
 from likelier.graph.loops import Loop, LoopResult, Recurrence
 from likelier.graph.walk import in_order, substitute
+from likelier.special.gaussian import Phi
 from likelier.special.quadrature import looked_up
 
 # Kronrod's 15-point extension of Gauss's 7-point rule on [-1, 1], from the end to the middle.
@@ -25,7 +26,7 @@ _KRONROD = (
 )  # fmt: skip
 _GAUSS = (0.0, 0.129484966168869693, 0.0, 0.279705391489276668, 0.0, 0.381830050505118945, 0.0, 0.417959183673469388)
 # The two rules may differ by this share of the integral on a panel. Kronrod's, which is kept, is far better than that.
-TOLERANCE = 1e-7
+TOLERANCE = 1e-9
 # An integral that needs more panels has no value.
 _MOST_PANELS = 400
 # In log units: a term this far below the greatest is negligible, and a step between nodes this large hides a peak.
@@ -46,6 +47,10 @@ def dependents(roots: Sequence[Expr], variables: Collection[Expr]) -> set[Expr]:
     return found
 
 
+def depends(x: Expr, variable: Expr) -> bool:
+    return x in dependents([x], [variable])
+
+
 def free_parts(roots: Sequence[Expr], variables: Collection[Expr]) -> list[Expr]:
     """The largest parts, other than numbers, that none of the variables enters."""
     inside = dependents(roots, variables)
@@ -61,7 +66,7 @@ def slope(x: Expr, variable: Expr) -> Expr:
 
 
 def _run(define: Callable[..., Recurrence], roots: Sequence[Expr], variable: Expr, *given: Expr) -> Expr:
-    """The result of `define(*roots, *given)`, in whose roots the variable is `_VARIABLE`."""
+    """The result of `define(*given, *roots)`, in whose roots the variable is `_VARIABLE`."""
     parts = free_parts(roots, [variable])
     holders = {x: symbol(f"part {i} of a loop", BY_PARAMETER) for i, x in enumerate(parts)}
     templates = tuple(substitute(roots, holders | {variable: _VARIABLE}))
@@ -73,7 +78,7 @@ def _loop(
     define: Callable[..., Recurrence], templates: tuple[Expr, ...], holders: tuple[Expr, ...], given: int
 ) -> Loop:
     def filled(*arguments: Expr) -> Recurrence:
-        return define(*substitute(templates, dict(zip(holders, arguments[given:], strict=True))), *arguments[:given])
+        return define(*arguments[:given], *substitute(templates, dict(zip(holders, arguments[given:], strict=True))))
 
     return Loop(define.__name__, given + len(holders), filled, 3 if define is _climb else 120)
 
@@ -97,7 +102,7 @@ def inner_point(low: Expr, high: Expr) -> Expr:
     return frozen(clipped(ZERO, low + margin, high - margin))
 
 
-def _climb(height: Expr, low: Expr, high: Expr) -> Recurrence:
+def _climb(low: Expr, high: Expr, height: Expr) -> Recurrence:
     """Newton's method within a radius that shrinks after a step that does not gain."""
     rise = slope(height, _VARIABLE)
     bend = slope(rise, _VARIABLE)
@@ -119,43 +124,38 @@ def _climb(height: Expr, low: Expr, high: Expr) -> Recurrence:
     return Recurrence((start, -INFINITY, start, where(low < high, 0, _CLIMBS)), step, lambda *state: state[3] < _CLIMBS)
 
 
-def _march(height: Expr, factor: Expr, low: Expr, high: Expr, peak: Expr, top: Expr, width: Expr) -> Recurrence:
+def _march(
+    low: Expr, high: Expr, peak: Expr, top: Expr, width: Expr, height: Expr, factor: Expr, *watched: Expr
+) -> Recurrence:
     """From the peak to one end and then to the other, in panels that are halved until the two rules agree.
 
-    A narrow second peak can fall between the nodes, but shows from afar in the logarithm, and is then closed in on.
+    A narrow peak can fall between the nodes, but shows from afar in the integrand's logarithm, which is the first of
+    those `watched`, and is then closed in on. One that stands on a floor shows only in its own exponent.
     """
 
     def first_length(end: Expr) -> Expr:
         return _lesser(width / magnitude(frozen(end) - peak), 1.0)
 
     def step(*state: Expr) -> tuple[Expr, ...]:
-        kept, size, side, begin, length, node, kronrod, gauss, own_size, older, old, seen, hidden, panels = state
+        kept, size, side, begin, length, node, kronrod, gauss, own_size, seen, unseen, panels, *earlier = state
         index, is_last = _lesser(node, 14 - node), node > 13
-        offset = 0.5 * looked_up(index, _NODES)
-        span = where(side > 0, high - peak, peak - low)
+        offset, span = 0.5 * looked_up(index, _NODES), where(side > 0, high - peak, peak - low)
         along = span * (begin + length * (0.5 + where(node > 7, offset, -offset)))
-        logged, multiple = substitute([height - top, factor], {_VARIABLE: where(side > 0, peak + along, peak - along)})
-        term = where(logged < -700, 0, exp(logged) * multiple) * span * (0.5 * length)
+        place = where(side > 0, peak + along, peak - along)
+        logged, multiple, *logs = substitute([height - top, factor, watched[0] - top, *watched[1:]], {_VARIABLE: place})
+        term = where(logged < -4 * _NEGLIGIBLE, 0, exp(logged) * multiple) * span * (0.5 * length)
         weighted = term * looked_up(index, _KRONROD)
-        kronrod, gauss, own_size = (
-            kronrod + weighted,
-            gauss + term * looked_up(index, _GAUSS),
-            own_size + magnitude(weighted),
+        kronrod, gauss = kronrod + weighted, gauss + term * looked_up(index, _GAUSS)
+        own_size, seen = own_size + magnitude(weighted), _greater(logs[0], seen)
+        for i, (now, old, older) in enumerate(zip(logs, earlier, earlier[len(logs) :], strict=False)):
+            unseen = _greater(_highest_between(node, older, old, now) + (logs[0] if i else 0), unseen)
+        # Rounding in a huge logarithm is no error. A node far above the first peak spares the slopes that lead to it.
+        allowed = (TOLERANCE + 1e-14 * magnitude(top)) * (
+            size + own_size + where(seen > 1, 1e-3 * width * exp(seen), 0)
         )
-
-        seen, older = _greater(logged, seen), where(node > 1, older, old)
-        drop, climb = old - _lesser(older, logged), logged - old
-        hidden = where(
-            (node > 0) & (old >= older) & (old >= logged) & (drop > _UNRESOLVED), _greater(old + drop, hidden), hidden
-        )
-        hidden = where(is_last & (climb > _UNRESOLVED), _greater(logged + climb, hidden), hidden)
-        # A node that was far higher than the first peak spares the slopes that lead up to it.
-        allowed = TOLERANCE * (size + own_size + where(seen > 1, 1e-3 * width * exp(seen), 0))
         error, is_short = magnitude(kronrod - gauss), span * length < 1e-9 * width
-        stands = is_last & (is_short | ~((error > allowed) | (hidden > seen - _NEGLIGIBLE)))
-        end = begin + length
-        turns = stands & (end > 1 - 1e-14)
-        longer = _lesser(where(error < 1e-3 * allowed, 4, 1) * length, 1 - end)
+        stands, end = is_last & (is_short | ~((error > allowed) | (unseen > seen - _NEGLIGIBLE))), begin + length
+        turns, longer = stands & (end > 1 - 1e-14), _lesser(where(error < 1e-3 * allowed, 4, 1) * length, 1 - end)
         return (
             where(panels >= _MOST_PANELS, NAN, where(stands, kept + kronrod, kept)),
             where(stands, size + own_size, size),
@@ -164,35 +164,62 @@ def _march(height: Expr, factor: Expr, low: Expr, high: Expr, peak: Expr, top: E
             where(turns, first_length(high), where(stands, longer, where(is_last, 0.5 * length, length))),
             where(is_last, 0, node + 1),
             *(where(is_last, 0, x) for x in (kronrod, gauss, own_size)),
-            old,
-            logged,
             seen,
-            where(is_last, -INFINITY, hidden),
+            where(is_last, -INFINITY, unseen),
             panels + is_last,
+            *logs,
+            *earlier[: len(logs)],
         )
 
-    initial = (0, 0, where(low < high, 0, 2), 0, first_length(low), 0, 0, 0, 0, 0, 0, 0, -INFINITY, 0)
-    return Recurrence(initial, step, lambda *state: state[2] < 2)
+    initial = (0, 0, where(low < high, 0, 2), 0, first_length(low), 0, 0, 0, 0, 0, -INFINITY, 0)
+    return Recurrence((*initial, *[0] * (2 * len(watched))), step, lambda *state: state[2] < 2)
 
 
-def integral(height: Expr, factor: Expr, variable: Expr, low: Expr, high: Expr) -> tuple[Expr, Expr]:
-    """The integral of exp(height) * factor, as a logarithm and a multiple of its exponential.
+def _highest_between(node: Expr, older: Expr, old: Expr, now: Expr) -> Expr:
+    """How high a logarithm may reach beside a panel's last three nodes, if these do not resolve it. Else -inf."""
+    highest, lowest = _greater(_greater(older, old), now), _lesser(_lesser(older, old), now)
+    # The first and the last node have only one neighbour.
+    turns = (node > 1) & ((old >= highest) | ((node < 3) & (older >= highest)) | ((node > 13) & (now >= highest)))
+    return where(turns & (highest - lowest > _UNRESOLVED), 2 * highest - lowest, -INFINITY)
 
-    The integrand must be smooth, on a scale of about 1 or less. The multiple is NaN where its error is too large.
+
+def _bumps(roots: Sequence[Expr], variable: Expr) -> list[Expr]:
+    """Logarithms that peak wherever a term of these rises and falls, or takes a step."""
+    inside, found = dependents(roots, [variable]), list[Expr]()
+    for node in in_order(roots, inside.__contains__):
+        if node in inside and node.op in (logistic, Phi, tanh):
+            found.append(-2 * magnitude(node.args[0]))
+        elif node in inside and node.op is exp and depends(slope(node.args[0], variable), variable):
+            found.append(node.args[0])
+    return list(dict.fromkeys(found))
+
+
+def integral(
+    height: Expr, share: Expr, factor: Expr, variable: Expr, low: Expr, high: Expr, reach: float
+) -> tuple[Expr, Expr]:
+    """The integral of exp(height) * share * factor, as a logarithm and a multiple of its exponential.
+
+    The integrand must be smooth, on a scale of about 1 or less, and negligible beyond the reach of both 0 and its peak.
+    The share is a probability, which has a slope at 0 only outside the logarithm. The multiple is NaN where its error
+    is too large.
     """
-    peak = frozen(_run(_climb, [height], variable, low, high))
-    rise = slope(height, variable)
-    top, first, second = map(frozen, substitute([height, rise, slope(rise, variable)], {variable: peak}))
+    # No node may fall on an end, where a test could go either way.
+    margin, whole = _lesser(1e-9 * (high - low), 1e-9), height + plain_log(share)
+    peak = frozen(clipped(_run(_climb, [whole], variable, low, high), low + margin, high - margin))
+    rise = slope(whole, variable)
+    top, first, second = map(frozen, substitute([whole, rise, slope(rise, variable)], {variable: peak}))
     top = where(top > -INFINITY, top, 0)
     width = 3 / sqrt(_greater(square(first) / 4 + _greater(-second, 0), 1.0))
-    return top, _run(_march, [height, factor], variable, low, high, peak, top, where(width > 0, width, 1))
+    ends = _greater(low, _lesser(peak, 0) - reach), _lesser(high, _greater(peak, 0) + reach)
+    roots = [height, share * factor, whole, *_bumps([whole, factor], variable)]
+    return top, _run(_march, roots, variable, *ends, peak, top, where(width > 0, width, 1))
 
 
 def is_integral(node: Expr) -> bool:
     return isinstance(node.op, LoopResult) and node.op.loop.name == _march.__name__
 
 
-def _scan(gap: Expr, low: Expr, high: Expr) -> Recurrence:
+def _scan(low: Expr, high: Expr, gap: Expr) -> Recurrence:
     """Steps on until the sign changes. A step is halved there, and where the gap turns back from 0, as it may touch."""
     rise = slope(gap, _VARIABLE)
 

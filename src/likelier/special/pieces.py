@@ -10,8 +10,9 @@ from typing import NamedTuple
 from likelier.errors import ModelError
 from likelier.graph.elementary import absolute, maximum, sqrt, square
 from likelier.graph.expr import ONE, ZERO, Expr, any_of, at_most, constant, jump, less, where
+from likelier.graph.solving import peeled
 from likelier.graph.walk import in_order, rebuild, substitute
-from likelier.special.adaptive import at, clipped, dependents, inner_point, slope, zeros
+from likelier.special.adaptive import at, clipped, dependents, depends, inner_point, slope, zeros
 from likelier.special.stable import collected
 
 MOST_CUTS = 40
@@ -49,11 +50,12 @@ def pieces_of(roots: Sequence[Expr], variable: Expr, end: float, reach: float, g
         if seen & {gap, _reversed(gap)}:
             continue
         seen.add(gap)
-        if (found := _of_polynomial(gap, variable)) is not None:
+        inner, target = peeled(gap, variable, ZERO, True)
+        if (found := _of_polynomial(gap, variable) or _of_polynomial(inner - target, variable)) is not None:
             solved |= dict.fromkeys(found[0])
             meetings += found[1]
         else:
-            crossings, has_more = zeros(gap, variable, reach, MOST_CROSSINGS)
+            crossings, has_more = zeros(inner - target, variable, reach, MOST_CROSSINGS)
             sought += crossings
             lost.append(has_more)
         if len(solved) + len(sought) > MOST_CUTS or len(seen) > 10 * MOST_CUTS:
@@ -85,11 +87,11 @@ def _branches(gap: Expr, variable: Expr) -> Iterator[Expr]:
 
 
 def _of_polynomial(gap: Expr, variable: Expr) -> tuple[list[Expr], list[Expr]] | None:
-    """Up to the second degree: the zeros, which are blank if they are not real, and any discriminant."""
+    """Up to the second degree: the zeros, blank if they are not real, and what is 0 where they come and go."""
     if (first := collected(slope(gap, variable))) is ZERO:
-        return [], []
+        return [], [gap]
     second = collected(slope(first, variable))
-    if second in dependents([second], [variable]) or (second is ZERO and first in dependents([first], [variable])):
+    if depends(second, variable) or (second is ZERO and depends(first, variable)):
         return None
     c, b = substitute([gap, first], {variable: ZERO})
     if second is ZERO:

@@ -98,7 +98,7 @@ def complement(p: Expr, reach: int = _REACH) -> Expr:
 
 def _between_asymptotes(p: Expr) -> tuple[Expr, Expr, Expr, Expr] | None:
     """If p is guess + rise * sigmoid, and so 1 - lapse at the top: the guess, lapse, rise and sigmoid."""
-    atoms = _straight_atoms(p) or []
+    atoms = straight_atoms(p) or []
     sigmoids = [atom for atom in atoms if atom.low >= 0 and atom.high <= 1 and atom.op is not exp]
     sigmoids = [atom for atom in sigmoids if atom.op.complement or atom.op is NEG]
     if len(sigmoids) != 1:
@@ -173,7 +173,7 @@ def _is_atom(node: Expr) -> bool:
     return node.op not in _POLYNOMIAL or (node.op is NEG and node.args[0].op.name == "expm1")
 
 
-def _straight_atoms(x: Expr) -> list[Expr] | None:
+def straight_atoms(x: Expr) -> list[Expr] | None:
     """The terms that x is a polynomial in, if it is of degree one in each."""
     used: dict[Expr, frozenset[Expr]] = {}
     atoms: list[Expr] = []
@@ -190,7 +190,7 @@ def _straight_atoms(x: Expr) -> list[Expr] | None:
 
 def tight_range(x: Expr) -> Interval:
     """The range of x, exact where it is of degree one in each of a few bounded terms, as a tree's probabilities are."""
-    atoms = _straight_atoms(x)
+    atoms = straight_atoms(x)
     if not atoms or len(atoms) > 12 or not all(np.isfinite(atom.range).all() for atom in atoms):
         return x.range
     corners = np.array(list(itertools.product(*(atom.range for atom in atoms))))
