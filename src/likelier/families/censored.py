@@ -11,10 +11,28 @@ import numpy as np
 from likelier.arrays import Floats
 from likelier.errors import ModelError
 from likelier.families.base import Call, Family, Requirement, Values
+from likelier.families.integrated import Integrated
 from likelier.families.truncated import Truncated
 from likelier.families.wrapping import Coarsened
-from likelier.graph.expr import BY_ROW, INFINITY, NAN, OR, ZERO, Expr, any_of, at_most, equal, is_blank, truth, where
+from likelier.graph.expr import (
+    BY_ROW,
+    INFINITY,
+    NAN,
+    OR,
+    ZERO,
+    Expr,
+    any_of,
+    at_most,
+    equal,
+    is_blank,
+    less,
+    truth,
+    where,
+)
 from likelier.graph.walk import symbols
+
+# A draw is recorded this far beyond an end that its test excludes, as a share: enough to survive a change of units.
+_BEYOND = 1e-12
 
 
 @dataclass(frozen=True)
@@ -42,9 +60,25 @@ class Censored(Coarsened):
         return where(truth(self.right), self.d.log_sf(self.d.before(self._scored_at(y, 1))), uncensored)
 
     def _end(self, y: Expr, side: int) -> Expr:
-        """A trial without a response says only that none came by the deadline, whatever time was logged for it."""
-        cut = self.cut(side) if self.responses else None
-        return self.measurement(y) if cut is None else cut
+        """A trial without a response says only that none came by the deadline, whatever time was logged for it.
+
+        A flag may end one earlier, at a time of its own, as for a dropout.
+        """
+        time, bound = self.measurement(y), self._bound(side) if self.responses else None
+        if bound is None:
+            return time
+        deadline = self._other_side(bound)
+        if side == 0 or not self.may_end_early:
+            return deadline
+        is_coded = any_of(x for x in self._alternatives(side) if self._reads_time(x))
+        return where(~is_blank(time) & ~is_coded & self._can_be_time(time) & (time < deadline), time, deadline)
+
+    @property
+    def may_end_early(self) -> bool:
+        return self.right is not ZERO and not all(map(self._reads_time, self._alternatives(1)))
+
+    def _can_be_time(self, x: Expr) -> Expr:
+        return x > (-INFINITY if self.d.support()[0].high < 0 else ZERO)
 
     def known(self, y: Expr) -> Expr:
         """The value at an exact row, and at any other the point that it lies beyond."""
@@ -57,23 +91,40 @@ class Censored(Coarsened):
         # Tails may be integrals, which cost nothing at a blank. Ones that all rows share are computed once anyway.
         return where(truth(test), point, NAN) if is_by_row and self.responses else point
 
-    def cut(self, side: int) -> Expr | None:
-        """The point beyond which values are censored, on the left (0) or the right (1). None if a flag hides it."""
+    def _alternatives(self, side: int) -> list[Expr]:
+        """Over a time with a choice, the ways in which the table may log a trial that timed out."""
         test = (self.left, self.right)[side]
-        if test is ZERO:
-            return (-INFINITY, INFINITY)[side]
+        return _alternatives(test) if self.responses else [test]
+
+    def _reads_time(self, test: Expr) -> bool:
+        return self.response is not None and self.measurement(self.response) in symbols([test])
+
+    def _other_side(self, comparison: Expr) -> Expr:
+        assert self.response is not None
+        return comparison.args[comparison.args[0] is self.measurement(self.response)]
+
+    def _bound(self, side: int) -> Expr | None:
+        """The one comparison that states the point of censoring. Others, such as rt == 0, name a code for a timeout."""
         if self.response is None:
             return None
-        y = self.measurement(self.response)
-        if self.responses:
-            # A blank is one more way to log a trial that timed out.
-            blanks = list(map(is_blank, self.response.args))
-            test = any_of(x for x in _alternatives(test) if x not in blanks)
-        if test.op in (at_most, equal) and y in test.args:
-            cut = test.args[test.args[0] is y]
-            if (test.op is equal or test.args[side] is y) and y not in symbols([cut]):
-                return cut
-        return None
+        y, orders = self.measurement(self.response), (at_most, less) if self.responses else (at_most,)
+        tests = [x for x in self._alternatives(side) if x.op in (*orders, equal) and y in x.args]
+        tests = [x for x in tests if not self._reads_time(self._other_side(x))]
+        found = [x for x in tests if x.op in orders and x.args[side] is y] or [
+            x
+            for x in tests
+            if x.op is equal and not (self.responses and self._can_be_time(self._other_side(x)) is ZERO)
+        ]
+        return found[0] if len(found) == 1 else None
+
+    def cut(self, side: int) -> Expr | None:
+        """The point beyond which values are censored, on the left (0) or the right (1). None if a flag hides it."""
+        if (self.left, self.right)[side] is ZERO:
+            return (-INFINITY, INFINITY)[side]
+        if self.response is None or (bound := self._bound(side)) is None:
+            return None
+        others = (x for x in self._alternatives(side) if x is not bound)
+        return self._other_side(bound) if {*symbols(others)} <= {*symbols([self.response])} else None
 
     def uncensored(self) -> Family | None:
         """The family of the rows that are exact, if the points of censoring are known."""
@@ -81,7 +132,16 @@ class Censored(Coarsened):
         return None if low is None or high is None else Truncated(self.d, low, high)
 
     def sample(self, rng: np.random.Generator, values: Values) -> Floats:
-        return self.as_recorded(self.d.sample(rng, values), values)
+        draws = self.as_recorded(self.d.sample(rng, values), values)
+        y, deadline = self.response, self.cut(1)
+        if y is None or deadline is None or not self.may_end_early:
+            return draws
+        if values(truth(self.right) & (self._end(y, 1) < deadline)).any():
+            raise ModelError(
+                "Some rows were censored before the deadline, and the model does not say when a new draw would be. "
+                "To simulate, give each row's limit as a column, as in censored(d, right=time >= deadline)."
+            )
+        return draws
 
     def as_recorded(self, draws: Floats, values: Values) -> Floats:
         """A censored time has no choice."""
@@ -95,7 +155,11 @@ class Censored(Coarsened):
         times = np.maximum(np.minimum(draws[0] if self.responses else draws, most), least)
         if not self.responses:
             return times
-        return np.stack([times, np.where((least < times) & (times < most), draws[1], np.nan)])
+        choices = np.where((least < times) & (times < most), draws[1], np.nan)
+        for side, end in enumerate((least, most)):
+            if (bound := self._bound(side)) is not None and bound.op is less:
+                times = np.where(times == end, times + (2 * side - 1) * _BEYOND * np.abs(times), times)
+        return np.stack([times, choices])
 
     def support(self) -> tuple[Expr, Expr]:
         return self.d.support()
@@ -109,9 +173,22 @@ class Censored(Coarsened):
         both = "is censored on both the right and the left"
         needs = super().requirements(y)
         if self.responses:
-            unread = {y.args[1]: ~self.exact(y), y.args[0]: ~self.exact(y) & is_blank(y.args[0])}
+            time, choice = y.args
+            unread = {choice: ~self.exact(y), time: ~self.exact(y) & ~equal(self.known(y), time)}
             needs = [replace(need, holds=need.holds | unread.get(need.subject, ZERO)) for need in needs]
+            # No response can come by a time of 0, so the row would count for nothing.
+            holds = self.exact(y) | self._can_be_time(self.known(y))
+            advice = "If it is a code for a timeout, state the deadline too, as in right=rt >= 2 or rt <= 0."
+            needs.append(Requirement(time, holds, "is censored at a time that is not positive", advice))
         return [Requirement(self.measurement(y), ~(self.right & self.left), both), *needs]
+
+
+def with_deadline(family: Family) -> Censored | None:
+    """The censored time with a choice that this family is, or holds for each level of a hidden variable."""
+    if isinstance(family, Censored):
+        return family if family.responses else None
+    inside = (family.d,) if isinstance(family, Integrated) else family.parts()
+    return next(filter(None, map(with_deadline, inside)), None)
 
 
 def _alternatives(test: Expr) -> list[Expr]:

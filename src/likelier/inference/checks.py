@@ -32,7 +32,7 @@ from likelier.language.responses import recorded_in, sources
 from likelier.language.structure import Structure
 from likelier.model.expressions import Expression
 from likelier.model.hierarchy import groupings_of
-from likelier.model.prediction import Design, as_columns, as_words, design_of, drawn_on
+from likelier.model.prediction import Design, as_columns, as_if_drawn, as_words, design_of, drawn_on
 from likelier.model.recording import as_recorded
 from likelier.model.subsample import kinds
 from likelier.parallel import run_blocks
@@ -186,7 +186,10 @@ def _as_fitted(fitted: Fitted) -> tuple[Placed, Flags]:
     rows, is_scored = np.sort(density.sample.table_rows()), np.zeros(len(setup.table), bool)
     table, units = setup.table.take(rows), setup.groups.unit_of_group[setup.groups.of_row[rows]]
     is_scored[density.sample.table_rows(density.scored)] = True
-    return Placed(fitted, table, None, units, design_of(structure, table, units)), is_scored[rows]
+    design = design_of(structure, table, units)
+    if (alike := as_if_drawn(design)) is not table:
+        design = design_of(structure, alike, units)
+    return Placed(fitted, alike, None, units, design), is_scored[rows]
 
 
 def _moved(structure: Structure) -> set[Expr]:

@@ -21,7 +21,9 @@ from likelier.fitting.fitted import Fitted
 from likelier.graph.expr import Expr
 from likelier.graph.walk import symbols
 from likelier.language.responses import read_by_model, recorded_in, sources
+from likelier.language.structure import Structure
 from likelier.model.hierarchy import groupings_of
+from likelier.model.prediction import with_noise
 from likelier.model.subsample import kinds
 
 # The exceptions that shuffled rows must make. By luck, data avoid this many about once in a million times.
@@ -61,11 +63,16 @@ class _Input(NamedTuple):
         )
 
 
+def _in_densities(structure: Structure) -> list[Expr]:
+    """These include a deadline, which says how a response is recorded and not how it is distributed."""
+    return symbols(one.family.log_density(one.response) for one in with_noise(structure.observations))
+
+
 def unread_columns(fitted: Fitted) -> list[str]:
     structure = fitted.setup.structure
     keys = [key for one in structure.effects for key in one.keys]
-    responses = [leaf for one in structure.observations for leaf in one.columns]
-    read = {*structure.headers(sources(structure, [*read_by_model(structure), *keys, *responses])), *fitted.setup.by}
+    own = [*(leaf for one in structure.observations for leaf in one.columns), *_in_densities(structure)]
+    read = {*structure.headers(sources(structure, [*read_by_model(structure), *keys, *own])), *fitted.setup.by}
     return [name for name in dict.fromkeys(fitted.setup.table.names) if name not in read]
 
 
@@ -109,6 +116,7 @@ class _Data:
         self.response_names = self.headers(recorded_in(self.structure)[x] for one in observations for x in one.columns)
         # What only a state reads, as it does a reward, may itself follow from the response and the design.
         read = symbols([x for one in observations for x in (one.applies, one.response, *one.family.determinants())])
+        read += _in_densities(self.structure)
         self.predictor_names = [name for name in self.headers(read) if name not in self.response_names]
         keys = [*self.structure.resets, *(key for one in groupings_of(self.structure) for key in one.keys)]
         self.key_names, self.shifted = [*self.setup.by, *self.headers(keys)], cache(self._shifted)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,14 +11,31 @@ from numpy.typing import NDArray
 
 from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError, listing
+from likelier.families.censored import with_deadline
 from likelier.families.curve import Curve
 from likelier.families.normal import Normal
 from likelier.graph.blanks import or_blank
-from likelier.graph.expr import BY_PARAMETER, NAN, ONE, Expr, all_of, is_blank, symbol, where
+from likelier.graph.expr import (
+    ADD,
+    BY_PARAMETER,
+    INFINITY,
+    MUL,
+    NAN,
+    ONE,
+    ZERO,
+    Expr,
+    all_of,
+    any_of,
+    constant,
+    equal,
+    is_blank,
+    symbol,
+    where,
+)
 from likelier.graph.intervals import ANYTHING
 from likelier.graph.lookup import is_among
 from likelier.graph.scan import State, changed
-from likelier.graph.walk import substitute, symbols
+from likelier.graph.walk import in_order, substitute, symbols
 from likelier.language.binding import bind_to
 from likelier.language.keys import label
 from likelier.language.responses import columns_drawn_along, recorded_in, sources
@@ -174,6 +191,19 @@ def validity(structure: Structure, known: set[Expr]) -> Expr:
     return all_of([ONE, *(test for test in tests if known.issuperset(symbols([test])))])
 
 
+def finite_stand_ins(means: Iterable[Expr]) -> list[Expr]:
+    """For those that a family may declare infinite. That is an answer, which an overflow or a division by 0 is not."""
+    tests = {mean: any_of([mean is INFINITY, *map(_declares_infinite, in_order([mean]))]) for mean in means}
+    return [where(equal(mean, INFINITY) & test, 0, mean) for mean, test in tests.items() if test is not ZERO]
+
+
+def _declares_infinite(node: Expr) -> Expr:
+    """With a fixed shape, the family's test has been settled in advance."""
+    if node.op is where and node.args[2] is INFINITY:
+        return ~node.args[0]
+    return constant(node.op in (ADD, MUL) and INFINITY in node.args)
+
+
 def predict(
     design: Design,
     parameters: Mapping[Expr, Floats],
@@ -188,8 +218,10 @@ def predict(
     expected = expectations(structure, further is None)
     known = {*parameters, *effects, *(state.symbol for state in structure.states)}
     known |= {leaf for leaf, facts in structure.columns.items() if facts.header is not None}
-    share, *values = design.values([validity(structure, known), *expected.values(), *(further or ())], parameters)
-    valid = (share > 1 - NEGLIGIBLE_SHARE) & (np.isfinite(values[: len(expected)]).any(axis=0) | (not expected))
+    roots, others = [*expected.values(), *(further or ())], finite_stand_ins(expected.values())
+    share, *values = design.values([validity(structure, known), *roots, *others], parameters)
+    has_value = np.isfinite([*values[: len(expected)], *values[len(roots) :]]).any(axis=0) | (not expected)
+    values, valid = values[: len(roots)], (share > 1 - NEGLIGIBLE_SHARE) & has_value
     return dict(zip([*expected, *(further or ()), "valid"], [*values, valid], strict=True))
 
 
@@ -258,6 +290,25 @@ def as_columns(design: Design, drawn: Mapping[Expr, Floats]) -> dict[str, Any]:
             values = values.astype(np.int64)
         columns[name] = values
     return columns
+
+
+def as_if_drawn(design: Design) -> Table:
+    """The table with its timeouts logged as a simulation logs them: at the deadline, and without a choice."""
+    sample, moved = design.sample, dict[Expr, Floats]()
+    for one in design.structure.observations:
+        if (family := with_deadline(one.family)) is None or None in (family.cut(0), family.cut(1)):
+            continue
+        seen = np.array([moved.get(leaf, sample.columns[leaf]) for leaf in one.columns])
+        ends = np.array([sample.column(family.known(one.response)), np.full(len(sample), np.nan)])
+        is_missed = sample.column(one.applies & ~family.exact(one.response)) != 0
+        logged = np.where(is_missed, family.as_recorded(ends, sample.column), seen)
+        if not np.array_equal(logged, seen, equal_nan=True):
+            moved |= zip(one.columns, logged, strict=True)
+    if not moved:
+        return design.table
+    own = design.structure.headers(map(recorded_in(design.structure).__getitem__, moved))
+    columns = as_columns(design, moved)
+    return design.table.with_columns({name: design.in_table_order(columns[name]) for name in own})
 
 
 def _new_effects(design: Design, parameters: Mapping[Expr, Floats], rng: np.random.Generator) -> dict[Expr, Floats]:

@@ -10,6 +10,7 @@ from likelier.arrays import Floats, Ints
 from likelier.errors import DataError, ModelError
 from likelier.families.base import NORMAL, UNIFORM
 from likelier.families.binomial import Binomial
+from likelier.families.censored import with_deadline
 from likelier.graph.blanks import needs_blank, sees_blanks
 from likelier.graph.expr import (
     ADD,
@@ -17,13 +18,16 @@ from likelier.graph.expr import (
     NAN,
     ONE,
     SUB,
+    ZERO,
     Expr,
     all_of,
+    any_of,
     choose,
     equal,
     frozen,
     is_blank,
     symbol,
+    truth,
     where,
 )
 from likelier.graph.lookup import is_choice, pick, slots_of, store
@@ -41,6 +45,7 @@ from likelier.model.sample import Sample, evaluator
 from likelier.tables.spelling import number_label
 
 _MOST_EXPANDED = 20_000_000
+_WAS_MISSED = symbol("whether the observed trial was missed", BY_ROW)
 
 
 def copies_of(weights: Floats, sample: Sample, has_state: bool, describe: Callable[[Ints], str]) -> Ints:
@@ -69,7 +74,8 @@ def simulate_responses(
 ) -> dict[Expr, Floats]:
     """New columns for the responses. `parameters` has a value per unit, and `describe` puts table rows into words.
 
-    A row that needs a blank predictor gets a blank. With `keep_missing`, so does one whose response is blank now.
+    A row that needs a blank predictor gets a blank. With `keep_missing`, so does one whose response is blank now,
+    unless that is because the trial was missed, and the model draws which trials are.
     """
     staged = [recording_of(structure, column, sample) for column in columns_drawn_along(structure)]
     leaves = [*(leaf for one in observations for leaf in one.columns), *(one.column for one in staged)]
@@ -77,7 +83,10 @@ def simulate_responses(
     _refuse_stale_sources(structure, staged, sample)
     _refuse_replay(structure, observations, sample, set(drawn))
     blanks = frozenset(leaf for leaf, values in sample.columns.items() if np.isnan(values).any()) | frozenset(drawn)
-    plans = [_Plan(one, blanks, keep_missing, staged) for one in causal_order(structure, observations)]
+    misses = _misses(observations, staged)
+    plans = [_Plan(one, blanks, keep_missing, staged, misses) for one in causal_order(structure, observations)]
+    # What the data never have on a missed trial, a simulation does not have there either.
+    lapsing = [plan for plan in plans if plan.missed is not ZERO and _is_lacking_if(plan.missed, plan.lacks, sample)]
     states = all_resting(structure.states, blanks)
     has_feedback = not drawn.keys().isdisjoint(symbols(state.following for state in states))
     has_tables = any(slots_of(state.following) for state in states)
@@ -86,6 +95,7 @@ def simulate_responses(
         return _from_noise(plans, states, sample, parameters, rng, describe)
     leaves += [
         *(leaf for plan in plans for leaf in plan.leaves),
+        *symbols(test for test, _ in misses),
         *symbols(x for one in staged for x in one.parts.values()),
     ]
     if is_long and not (has_feedback or has_tables):
@@ -94,9 +104,12 @@ def simulate_responses(
         positions = np.arange(*rows.indices(len(sample))) if isinstance(rows, slice) else rows
         observed = {leaf: given[leaf] for leaf in drawn}
         given.update(new := {leaf: np.full(len(positions), np.nan) for leaf in drawn})
+        before = given | observed
         for plan in plans:
             # A family may read its own old response: a multinomial's totals, or the time of censoring.
             own = given | {leaf: observed[leaf] for leaf in plan.columns}
+            if plan.missed is not ZERO:
+                own[_WAS_MISSED] = _values(before, len(positions), slice(None), plan.missed)
             # Together, since the probabilities of a softmax share most of their work.
             own |= zip(plan.together, evaluator(plan.together)(own), strict=True)
             applies = _values(given, len(positions), slice(None), plan.applies)
@@ -109,9 +122,34 @@ def simulate_responses(
                 new[leaf][chosen] = draws
             for recording in staged:
                 _bring_into_line(recording, given, new)
+        for plan in (plan for plan in plans if plan.missed is not ZERO):
+            lacking = _values(given, len(positions), slice(None), plan.missed) != 0
+            if plan not in lapsing:
+                lacking &= keep_missing & (_values(before, len(positions), slice(None), plan.lacks) != 0)
+            given.update({leaf: np.where(lacking, np.nan, given[leaf]) for leaf in plan.columns})
         for leaf, column in drawn.items():
             column[rows] = given[leaf]
     return drawn
+
+
+def _misses(observations: Sequence[Observation], staged: Sequence[Recording]) -> list[tuple[Expr, set[Expr]]]:
+    """The tests for a missed trial where the model draws that, each with the columns that it is drawn from or into."""
+    found = []
+    for one in observations:
+        own = {*one.columns, *symbols([one.applies, *one.family.determinants()])}
+        if family := with_deadline(one.family):
+            found.append((one.applies & ~family.exact(one.response), own))
+        found += [
+            (one.applies & is_blank(recording.column), own | {*recording.parts})
+            for recording in staged
+            if any(sees_blanks(recording.parts[leaf]) for leaf in one.columns if leaf in recording.parts)
+        ]
+    return found
+
+
+def _is_lacking_if(missed: Expr, lacks: Expr, sample: Sample) -> bool:
+    are_missed, are_lacking = sample.values([missed, lacks]) != 0
+    return bool(are_missed.any() and are_lacking[are_missed].all())
 
 
 def _bring_into_line(recording: Recording, given: dict[Expr, Any], new: Mapping[Expr, Floats]) -> None:
@@ -167,7 +205,12 @@ class _Plan:
     """Which rows of one observation can be drawn, and what must hold there."""
 
     def __init__(
-        self, observation: Observation, blanks: frozenset[Expr], keep_missing: bool, staged: Sequence[Recording]
+        self,
+        observation: Observation,
+        blanks: frozenset[Expr],
+        keep_missing: bool,
+        staged: Sequence[Recording],
+        misses: Sequence[tuple[Expr, set[Expr]]],
     ) -> None:
         family, y = observation.family, observation.response
         self.family, self.columns = family, observation.columns
@@ -183,7 +226,9 @@ class _Plan:
                 keep_missing = False
                 applies &= ~is_blank(recording.column) if of_blanks.isdisjoint(self.columns) else ONE
         # A stage is selected by its column's new value. Any other test of the response is one for a blank in the old.
-        self.applies, kept = applies if recordings else ONE, ~family.is_missing(y) if keep_missing else ONE
+        self.applies, self.lacks = applies if recordings else ONE, family.is_missing(y)
+        self.missed = any_of(test for test, own in misses if own.isdisjoint(self.columns) and not recordings)
+        kept = ~self.lacks | (ZERO if self.missed is ZERO else truth(_WAS_MISSED)) if keep_missing else ONE
         self.drawable = ~incomplete & kept & (ONE if recordings else applies)
         rules = [(all_of(~is_blank(x) for x in family.arguments()), "an argument has no value", False)]
         rules += [(need.holds, f"an argument {need.problem}", need.of_support) for need in family.requirements(y)]
