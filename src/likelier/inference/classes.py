@@ -11,9 +11,11 @@ import numpy as np
 from likelier.arrays import Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.fitting.fitted import Fitted
+from likelier.fitting.lopsided import Lopsided
 from likelier.fitting.plausible import MOST_AXES
 from likelier.fitting.prediction import Copies, Placed, placed_on, placed_with, predicted
 from likelier.graph.expr import Expr
+from likelier.inference.bootstrap import can_simulate
 from likelier.inference.individual import Individual
 from likelier.inference.joint import effect_draws, plausible
 from likelier.inference.posterior import Centre
@@ -51,6 +53,7 @@ def by_class(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str, In
             raise ModelError(
                 f"{text} has a value for each row, and not one for each latent class's group. Use " + advice + "."
             )
+    is_usable = np.isin(placed.unit_of_row[rows], can_simulate(fitted, np.arange(fitted.density.units)))
     roots = list(dict.fromkeys(x for one in wanted.values() for pair in one.cases for x in pair))
     fixed, varied = (dict(zip(roots, x, strict=True)) for x in _at_draws(placed, roots, rows, level))
     keys = tuple(x for x in structure.headers(sources(structure, hidden.groups)) if x not in fitted.setup.by)
@@ -58,7 +61,9 @@ def by_class(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str, In
     for name, one in wanted.items():
         mean = sum(fixed[chance] * fixed[x] for chance, x in one.cases).mean(axis=1)  # type: ignore[union-attr]
         chances, values = (np.hstack([varied[x] for x in part]) for part in zip(*one.cases, strict=True))
-        summary = np.where(np.isnan(everywhere[one.root][rows]), np.nan, [mean, *_spread(values, chances, level)])
+        summary = np.where(
+            np.isnan(everywhere[one.root][rows]) | ~is_usable, np.nan, [mean, *_spread(values, chances, level)]
+        )
         method = "draws" if isinstance(fitted, Centre) else "posterior"
         found[name] = Individual(keys, rows if placed.rows is None else placed.rows[rows], summary, method)
     return found
@@ -71,16 +76,25 @@ def _at_draws(placed: Placed, roots: Sequence[Expr], rows: Ints, level: float) -
         over = Predictive.on(placed, "group" if fitted.density.has_effects else None, len(roots))
         return (found := over.values(roots)[:, rows]), found
     errors, count = plausible(fitted, level, MOST_AXES), int(np.clip(_AFFORDABLE // len(design.table), _FEWEST, _MOST))
-    draws = effect_draws(errors) if fitted.integrated else None
-    whole = draws.count if draws else 2 * (count // 2)
-    picks, effects = np.arange(count := min(count, whole)) * whole // count, [None, None]
-    if draws:
+    count, fixed, effects = count - count % 2, 1, list[Floats | None]((None, None))
+    if fitted.integrated:
+        # Beside classes a group's effects have several peaks, so they are drawn anew at each set of parameters.
+        draws = effect_draws(errors)
         groups, own = np.unique(draws.groups_at(design.table, placed.unit_of_row), axis=1, return_inverse=True)
-        both, standard = (draws.moments(groups), draws.following(groups, whole)), draws.standard(groups)
-        effects = [(means + sds * standard)[..., picks] for means, sds in both]
-    estimates = fitted.point[:, placed.units, None].repeat(count if draws else 1, axis=2)
+        lopsided, units, every = Lopsided(draws), draws.integrated.unit_of_group[groups[0]], np.ones(groups.shape, bool)
+        count = fixed = (
+            min(count, lopsided.affordable(groups, every)) if lopsided.groupings else min(count, draws.count)
+        )
+        sets = fitted.point[:, units, None].repeat(count, axis=2), errors.drawn(count, units)
+        anew = (lopsided.anew(groups, every, x, count, x is sets[1]) for x in sets)
+        # One draw for each set, at a share of the posterior that changes from set to set.
+        effects = [
+            x.reshape(*groups.shape, count, -1)[..., range(count), np.arange(count) % (x.shape[2] // count)]
+            for x in anew
+        ]
+    estimates = fitted.point[:, placed.units, None].repeat(fixed, axis=2)
     results = []
-    for points, drawn in zip((estimates, errors.drawn(whole, placed.units)[..., picks]), effects, strict=True):
+    for points, drawn in zip((estimates, errors.drawn(count, placed.units)), effects, strict=True):
         copies, parts, done = Copies(design, {}), [], 0
         for size in copies.sizes(points.shape[2]):
             block, some = copies.of(size)[0], slice(done, done := done + size)
