@@ -22,8 +22,9 @@ from likelier.fitting.setup import Bound, Setup
 from likelier.language.binding import bind_to
 from likelier.language.formulas import Coefficient, ExpandedTerm, Expansion, Factor
 from likelier.language.linear import settled, written_out
-from likelier.language.roles import ColumnFacts, assign_roles, column_facts
+from likelier.language.roles import ColumnFacts, assign_roles
 from likelier.language.structure import Structure
+from likelier.language.timeouts import facts_on
 from likelier.language.unparse import resolved
 from likelier.optimize.curvature import SHARED
 from likelier.optimize.descend import evaluate
@@ -89,11 +90,12 @@ class SetupWithLevels(Setup):
         model = written_out(self.model, self.table, self.parameters)
         roles = assign_roles(model, self.table.names, self.parameters)
         facts = []
-        for column in column_facts(roles, self.table):
+        for column in facts_on(model, roles, self.table):
             if saved := (self.levels or {}).get(column.name):
                 labels = tuple(saved["labels"])
                 levels = tuple(map(float, saved["numbers"])) if "numbers" in saved else labels
                 column = column._replace(is_text="numbers" not in saved, levels=levels, labels=labels)
+                column = column._replace(timeouts=tuple(x for x in column.timeouts if x not in levels))
             elif self.levels is not None and column.is_text:
                 # Text is saved with its labels, so this was fitted as numbers: version 1 took 1.1 and 1.10 as one.
                 column = ColumnFacts(column.name, column.header)

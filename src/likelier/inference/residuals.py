@@ -65,8 +65,9 @@ def _span(observation: Observation) -> list[Expr] | None:
     low = high = family.measurement(y)
     if isinstance(family, Censored):
         # Ranks among draws see the choice too, so they serve wherever draws can be had.
-        if family.responses and family.uncensored():
+        if family.responses and family.uncensored() and not family.may_end_early:
             return None
+        low = high = family.known(y)
         low, high = where(truth(family.left), -INFINITY, low), where(truth(family.right), INFINITY, high)
         family = family.d
     elif isinstance(family, Interval):

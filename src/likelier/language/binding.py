@@ -21,11 +21,12 @@ from likelier.language.keys import label
 from likelier.language.linear import linears_of, refuse_inestimable, written_out
 from likelier.language.outline import Outline
 from likelier.language.responses import facts_of_design
-from likelier.language.roles import ColumnFacts, Roles, assign_roles, column_facts
+from likelier.language.roles import ColumnFacts, Roles, assign_roles
 from likelier.language.scope import Scope
 from likelier.language.states import states_of
 from likelier.language.structure import Effects, Hidden, Indexing, Observation, Structure
 from likelier.language.syntax import Apply, Index, Name, Term
+from likelier.language.timeouts import facts_on
 from likelier.tables import Table
 
 
@@ -35,7 +36,7 @@ def bind(text: str, table: Table, parameters: frozenset[str] | None = None, simu
         raise ModelError(f'A model is text, such as "y ~ normal(a + b*x, sd)", not {type(text).__name__}.')
     model = written_out(text, table, parameters, simulating)
     roles = assign_roles(model, table.names, parameters, simulating)
-    return bind_to(model, roles, column_facts(roles, table), table)
+    return bind_to(model, roles, facts_on(model, roles, table), table)
 
 
 def bind_to(

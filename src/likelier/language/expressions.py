@@ -189,6 +189,11 @@ class Translator(ABC):
             _refuse_twin(a, right)
             _refuse_twin(b, left)
             a, b = self.as_level_of(a, b), self.as_level_of(b, a)
+            for one, other in ((a, b), (b, a)):
+                # What logs a timeout is read as a blank.
+                timeouts = one.column.timeouts if one.column and one.is_text == other.is_text else ()
+                if other.items in [(constant(self.code(x)),) for x in timeouts]:
+                    return scalar(is_blank(one.items[0]) if sign == "==" else ~is_blank(one.items[0]))
             for column in (x.column for x, other in ((a, b), (b, a)) if other.is_text and not x.is_text):
                 if column and not column.levels and column.name in self.roles.with_levels:
                     advice = f'To simulate it, declare them, as in levels {column.name} = ["a", "b"].'

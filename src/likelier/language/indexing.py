@@ -75,11 +75,17 @@ def _with_declared_levels(scope: Scope, keys: Sequence[Term]) -> list[Term]:
     return [key for key, known_as in names if not known_as.isdisjoint(scope.outline.levels)]
 
 
+def numbers_of(table: Table, column: ColumnFacts) -> Floats:
+    numbers = table.column(str(column.header)).numbers()
+    return np.where(np.isin(numbers, column.timeouts), np.nan, numbers) if column.timeouts else numbers
+
+
 def codes_of(table: Table, column: ColumnFacts) -> Ints:
     """Each row's position in the column's levels, or -1 for a blank."""
     cells = table.column(str(column.header))
     if not column.is_text:
-        return np.where(np.isnan(cells.numbers()), -1, np.searchsorted(np.array(column.levels), cells.numbers()))
+        numbers = numbers_of(table, column)
+        return np.where(np.isnan(numbers), -1, np.searchsorted(np.array(column.levels), numbers))
     known, own = {level: code for code, level in enumerate(column.levels)}, cells.levels()
     codes = np.array([*(known.get(name, -1) for name in own.labels), -1])
     return codes[np.fmax(own.codes, -1).astype(np.int64)]
@@ -90,7 +96,7 @@ def column_values(table: Table, columns: Mapping[Expr, ColumnFacts], words: Mapp
     return {
         leaf: np.array([*(words[str(level)] for level in facts.levels), np.nan])[codes_of(table, facts)]
         if facts.is_text
-        else table.column(str(facts.header)).numbers()
+        else numbers_of(table, facts)
         for leaf, facts in columns.items()
     }
 

@@ -36,7 +36,10 @@ class Roles(NamedTuple):
 
 
 class ColumnFacts(NamedTuple):
-    """Coarse on purpose: tables that agree in these share one compiled kernel."""
+    """Coarse on purpose: tables that agree in these share one compiled kernel.
+
+    `timeouts` are the values by which a response logs that none came. They are no levels, and are read as blanks.
+    """
 
     name: str
     header: str | None
@@ -44,6 +47,7 @@ class ColumnFacts(NamedTuple):
     span: Interval = ANYTHING
     levels: tuple[float | str, ...] = ()
     labels: tuple[str, ...] = ()
+    timeouts: tuple[float | str, ...] = ()
 
 
 def _folded(name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import DataError, ModelError, listing
 from likelier.families.censored import with_deadline
 from likelier.families.curve import Curve
@@ -284,12 +284,24 @@ def as_columns(design: Design, drawn: Mapping[Expr, Floats]) -> dict[str, Any]:
                     f"A simulated {name} cannot be turned back into the column {name}. Give it another name."
                 )
             continue
+        if facts and facts.timeouts and not structure.holds_text(leaf):
+            values = np.where(_timed_out(design, drawn, leaf), facts.timeouts[0], values)
         if structure.holds_text(leaf):
             values = as_words(structure, values)
+            if facts and facts.timeouts:
+                values[_timed_out(design, drawn, leaf)] = facts.timeouts[0]
         elif leaf not in measured and (np.abs(values) < 2**53).all() and (values == np.rint(values)).all():
             values = values.astype(np.int64)
         columns[name] = values
     return columns
+
+
+def _timed_out(design: Design, drawn: Mapping[Expr, Floats], column: Expr) -> Flags:
+    """The rows that have a time, but no choice for this column."""
+    given, structure = {**design.sample.columns, **drawn}, design.structure
+    timed = (one.columns for one in structure.observations if with_deadline(one.family))
+    own = [(given[time], given[choice]) for time, choice in timed if recorded_in(structure)[choice] is column]
+    return np.asarray(np.any([~np.isnan(time) & np.isnan(choice) for time, choice in own], axis=0))
 
 
 def as_if_drawn(design: Design) -> Table:

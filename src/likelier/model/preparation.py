@@ -19,6 +19,7 @@ from likelier.graph.lookup import is_choice
 from likelier.graph.walk import symbols
 from likelier.language import limits
 from likelier.language.binding import of_one_level, without_big_index
+from likelier.language.indexing import numbers_of
 from likelier.language.priors import NO_FAMILY
 from likelier.language.roles import ColumnFacts
 from likelier.language.structure import ENDS_PART, Structure
@@ -82,10 +83,11 @@ def read_columns(structure: Structure, table: Table) -> dict[Expr, Floats]:
             levels = table.column(facts.header).levels()
             _refuse_merged_labels(facts, table)
             # A word that the model has never met equals none of its own.
-            codes = [position.get(label, -2.0 - code) for code, label in enumerate(levels.labels)]
+            known = position | dict.fromkeys(map(str, facts.timeouts), np.nan)
+            codes = [known.get(label, -2.0 - code) for code, label in enumerate(levels.labels)]
             columns[leaf] = np.array([*codes, np.nan])[np.nan_to_num(levels.codes, nan=-1).astype(np.int64)]
         else:
-            columns[leaf] = table.column(facts.header).numbers()
+            columns[leaf] = numbers_of(table, facts)
     return columns
 
 

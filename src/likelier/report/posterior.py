@@ -19,7 +19,7 @@ from likelier.inference.posterior import Centre, mean_of_known, summarised, unde
 from likelier.inference.predictive import Predictive, individuals
 from likelier.inference.quantities import Contrasts, parse_quantity
 from likelier.model.expressions import texts_of
-from likelier.model.prediction import expectations
+from likelier.model.prediction import expectations, finite_stand_ins
 from likelier.report import checking, frames, summary
 from likelier.report.convergence import explain, remarks, statuses
 from likelier.report.hypotheses import ITEM, MarginalMeans, labelled
@@ -191,13 +191,13 @@ def predictions(
         )
     expected = expectations(placed.design.structure, not (texts or is_forecast))
     roots = [*expected.values(), *(one.root for one in wanted.values())]
-    over = Predictive.on(placed, effects, 1 + len(roots))
-    validity, *drawn = over.values([over.is_valid, *roots])
+    others = finite_stand_ins(expected.values())
+    over = Predictive.on(placed, effects, 1 + len(roots) + len(others))
+    validity, *drawn = over.values([over.is_valid, *roots, *others])
+    judged, drawn = [*drawn[: len(expected)], *drawn[len(roots) :]], drawn[: len(roots)]
     means = [mean_of_known(x) if root.has_parameters else x[:, 0] for x, root in zip(drawn, roots, strict=True)]
     found: dict[Any, Any] = dict(zip([*expected, *roots[len(expected) :]], means, strict=True))
-    has_value = np.any([np.isfinite(x).mean(axis=1) > 1 - _OUTSIDE for x in drawn[: len(expected)]], axis=0) | (
-        not expected
-    )
+    has_value = np.any([np.isfinite(x).mean(axis=1) > 1 - _OUTSIDE for x in judged], axis=0) | (not expected)
     found["valid"] = (validity.mean(axis=1) > 1 - _OUTSIDE) & has_value
     for rows, _, kind in over.parts if effects else ():
         found.setdefault("effects", np.empty(len(validity), object))[rows] = kind
