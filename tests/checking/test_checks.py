@@ -333,3 +333,15 @@ def test_a_model_that_reads_an_earlier_response_is_checked_only_one_step_ahead()
         with pytest.raises(lk.ModelError, match=r"reads before, .* previous row's y(.|\n)*next last = y"):
             ask()
     assert (fit.check("y", "before").table["p"] > 0.05).all()
+
+
+def test_running_totals_and_splits_by_a_groups_mean_are_refused():
+    text, who = "y ~ bernoulli(logistic(a + b*x))", np.arange(1200) // 40
+    rows = lk.simulate(text, {"who": who, "x": np.tile([0, 1], 600)}, {"a": 0, "b": 1})
+    means = rows.groupby("who")["y"].transform("mean")
+    rows = rows.assign(points=rows.groupby("who")["y"].cumsum() * 10, good=means > means.median(), age=who * 7 % 30)
+    fit = lk.fit(text, rows)
+    for by, words in (("points", "a running total of y"), ("good", "each group's mean of y")):
+        with pytest.raises(lk.ModelError, match=words):
+            fit.check("y", by=by)
+    assert len(fit.check("y", by="age", n=20).table) > 1

@@ -317,3 +317,13 @@ def test_a_rate_without_events_is_right_beside_crossed_effects():
     mean, square, _ = rates_by_hand(0, np.array(p["a"] + np.log(exposure)), np.array(p["su"]))
     assert found["rate"] == pytest.approx(mean / exposure, rel=0.05)
     assert found["se_rate"] == pytest.approx((square - mean**2) ** 0.5 / exposure, rel=0.2)
+
+
+def test_a_mean_that_a_normal_tail_would_decide_is_blank():
+    text = "k ~ poisson(exp(v)); v[s, c] ~ normal(a + u[s], 0.3); u[s] ~ normal(0, su); rate = exp(a + u)"
+    rows = lk.simulate(text, {"s": np.arange(40) // 4, "c": np.arange(40) % 2}, {"a": -1, "su": 4})
+    with pytest.warns(lk.FitWarning, match="Report the interval"):
+        found = lk.fit(text, rows).individual(["rate"])
+    counts = rows.groupby("s")["k"].mean()
+    assert found["rate"][counts == 0].isna().all()
+    assert found["rate"][counts > 20].to_numpy() == pytest.approx(counts[counts > 20].to_numpy(), rel=0.1)

@@ -54,8 +54,9 @@ class Lopsided:
             if not is_carried and set(hierarchy.effects[one.effects]).isdisjoint(symbols(others)):
                 self.groupings.append(one.effects)
         self.rows, self.skews = np.concatenate(rows), cache(self._skews)
+        self.kept_normal = [one for one in hierarchy.groupings if one.effects not in self.groupings]
         if predictors_of(self.density.likelihood).is_exact:
-            self.groupings = []
+            self.groupings, self.kept_normal = [], []
 
     def are_strained(self, groups: Ints, standard: Floats, fixed: Floats, moving: Floats) -> Flags:
         """(effects, rows): where `standard` draws would mislead at the estimates' sds, or at the varying ones."""

@@ -7,6 +7,7 @@ another row's response, or another column. One that the model reads is `lagged` 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
@@ -27,7 +28,7 @@ from likelier.model.prediction import with_noise
 from likelier.model.subsample import kinds
 
 # The exceptions that shuffled rows must make. By luck, data avoid this many about once in a million times.
-_EXCEPTIONS = 20
+_EXCEPTIONS, _LUCK = 20, 1e-6
 # Most guesses fail within so many rows.
 _GLANCE = 300
 # The rows that a column needs for each value to form cells, and for each run of one value to mark stretches of trials.
@@ -82,17 +83,23 @@ def held(fitted: Fitted, headers: Iterable[str]) -> Held:
     for column in (columns := data.columns(unknown)):
         if data.is_of_design(column):
             continue
+        if words := next(data.summaries(column), None):
+            raise _derived(column, words)
         for inputs, is_impossible in data.origins(column, [x for x in columns if x is not column]):
             words = listing(x.words for x in inputs)
             if _follows(column, inputs, False) and is_impossible:
-                raise ModelError(
-                    f"In the data, {column.words} follows exactly from {words}. A simulation would leave it as it is, "
-                    "and the band would be wrong.\n" + WAY_OUT
-                )
+                raise _derived(column, words)
             if _follows(column, inputs, True) or (not is_impossible and _follows(column, inputs, False)):
                 doubted[column.words] = words
                 break
     return Held(tuple(unknown), doubted)
+
+
+def _derived(column: _Input, words: str) -> ModelError:
+    return ModelError(
+        f"In the data, {column.words} follows exactly from {words}. A simulation would leave it as it is, "
+        "and the band would be wrong.\n" + WAY_OUT
+    )
 
 
 def lagged(fitted: Fitted) -> Iterator[tuple[str, str]]:
@@ -189,6 +196,17 @@ class _Data:
             yield from (([one, *some], False) for some in cells)
         yield from ((inputs, True) for inputs in self.from_other_rows(column, _LAGS, beside))
 
+    def summaries(self, column: _Input) -> Iterator[str]:
+        """Those of a response over many rows that fix the column: a running total, or a group's mean."""
+        for one, (number, sequence) in product(self.responses, enumerate(self.sequences)):
+            before, means = self.shifted(number, 1), _means(one.values, sequence)
+            steps = column._replace(values=np.round(column.values - column._replace(rows=before).at(slice(None)), 9))
+            if not column.is_text and any(self.fixes(steps, [x]) for x in (one, one._replace(rows=before))):
+                yield f"a running total of {one.words}"
+            is_constant = kinds([sequence, column.values]).max() == sequence.max()
+            if is_constant and _is_in_order(_means(column.values, sequence), means):
+                yield f"each group's mean of {one.words}"
+
     def from_other_rows(
         self, column: _Input, lags: Iterable[int], beside: Sequence[_Input] = ()
     ) -> Iterator[list[_Input]]:
@@ -209,6 +227,19 @@ class _Data:
         own, other = order[abs(lag) :], order[: -abs(lag)]
         found[own] = np.where(sequence[own] == sequence[other], other, -1)
         return found
+
+
+def _means(values: Floats, groups: Ints) -> Floats:
+    with np.errstate(invalid="ignore"):
+        return np.bincount(groups, np.nan_to_num(values)) / np.bincount(groups, ~np.isnan(values))
+
+
+def _is_in_order(values: Floats, by: Floats) -> bool:
+    """Whether they only rise or only fall with the others, in a way that luck would hardly bring about."""
+    values, by = np.round([values, by], 9)[:, ~np.isnan(values + by)]
+    steps, ties = np.diff(values[np.argsort(by)]), np.unique(values, return_counts=True)[1]
+    is_monotone = ((steps >= 0).all() or (steps <= 0).all()) and not steps[np.diff(np.sort(by)) == 0].any()
+    return bool(is_monotone and sum(map(math.lgamma, ties + 1)) - math.lgamma(len(values) + 1) < math.log(_LUCK))
 
 
 def _forms_cells(values: Floats) -> bool:

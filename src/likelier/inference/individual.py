@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from likelier.arrays import Floats, Ints
+from likelier.arrays import Flags, Floats, Ints
 from likelier.errors import ModelError, option
 from likelier.fitting.estimable import has_ridge
 from likelier.fitting.fitted import Fitted
@@ -81,11 +81,15 @@ def individuals(fitted: Fitted, texts: Sequence[str], level: float) -> dict[str,
     return {name: found[name] for name in wanted}
 
 
-def _notes(name: str, values: Floats, level: float) -> tuple[str, ...]:
-    """Of errors that are several times what their intervals suggest."""
+def _is_long_tailed(values: Floats, level: float) -> Flags:
+    """Whether an error is several times what its interval suggests."""
     with np.errstate(invalid="ignore"):
         suggested = (values[3] - values[2]) / (2 * NormalDist().inv_cdf(0.5 + level / 2))
-    count = int(((suggested > 0) & (values[1] > _LONG_TAILED * suggested)).sum())
+    return np.asarray((suggested > 0) & (values[1] > _LONG_TAILED * suggested))
+
+
+def _notes(name: str, values: Floats, level: float) -> tuple[str, ...]:
+    count = int((_is_long_tailed(values, level) | (np.isnan(values[1]) & (values[3] > values[2]))).sum())
     note = (
         f"For {count:,} group(s) the posterior of {name} has so long a tail that its error comes from a few far "
         "values. Report the interval."
@@ -188,4 +192,8 @@ def _given_the_data(placed: Placed, draws: EffectDraws, roots: Sequence[Expr], r
                 for x in (placed.fitted.point[:, units[block], None], points)
             )
             summarise(block, points.repeat(moving.shape[2] // sets, axis=2), fixed, moving)
+    if any(is_read[one.effects].any() for one in lopsided.kept_normal):
+        # A normal tail that the data may rule out must not decide a mean or an error.
+        for values in found:
+            values[:2, _is_long_tailed(values, level)] = np.nan
     return found

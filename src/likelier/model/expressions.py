@@ -10,6 +10,7 @@ from likelier.families.integrated import Integrated, expectation, integrated
 from likelier.families.summed import Summed
 from likelier.graph.expr import ONE, Expr, choose, constant, gate, total
 from likelier.graph.lookup import load
+from likelier.graph.walk import symbols
 from likelier.language.expressions import TextAsNumber, Value, scalar
 from likelier.language.hidden import scores
 from likelier.language.inlining import inlined
@@ -144,6 +145,8 @@ class _Scope(Scope):
     def _integrated(self, x: Expr, case: int, given: str) -> Expr:
         """Responses share no continuous variable, so each has its own, given its own value."""
         assert self.structure.hidden
+        if {own.symbol for own in self.structure.hidden.continuous[case]}.isdisjoint(symbols([x])):
+            return x
         by_response: dict[tuple[Expr, ...], list[tuple[Expr, Integrated, Expr]]] = {}
         for one in self.structure.scored if given != "expected" else ():
             family = one.family.components[case] if isinstance(one.family, Summed) else one.family
