@@ -272,3 +272,14 @@ def test_a_row_that_is_left_out_is_predicted_from_the_later_rows_too(hidden):
     expected = sum(lk.loglik(text, ROWS, {"m": 0}) - lk.loglik(text, rows, {"m": 0}) for rows in without)
     found = lk.compare({"a": post, "b": post}, criterion="loo").table
     assert found.loc["a", "elpd"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_an_effect_with_a_sharp_peak_for_each_class_is_integrated_over_both():
+    text = "z[id] ~ categorical(0.4, 0.6); u[id] ~ normal(0, 1); y ~ normal(3*z + z/2*u + m, 0.3)"
+    rows = lk.simulate(text, {"id": np.arange(1200) // 30}, {"m": 0})
+    y, sds = rows["y"].to_numpy().reshape(40, 30), np.sqrt(np.array([0.25, 1]) + 0.09 / 30)
+    within = stats.norm.logpdf(y, y.mean(axis=1, keepdims=True), 0.3).sum() - 40 * stats.norm.logpdf(
+        0, 0, 0.3 / 30**0.5
+    )
+    expected = within + np.log(stats.norm.pdf(y.mean(axis=1)[:, None], [3, 6], sds) @ [0.4, 0.6]).sum()
+    assert lk.loglik(text, rows, {"m": 0}) == pytest.approx(expected, abs=0.01)

@@ -198,7 +198,9 @@ def density_of(likelihood: Likelihood, sample: Sample, table: Table) -> Density:
         from likelier.density.marginal.sampled import Sampled
 
         is_many = sum(len(together.symbols) for together in likelihood.structure.effects) > MOST_ON_A_GRID
-        return (Laplace if suits_laplace(likelihood) else Sampled if is_many else Marginal)(likelihood, sample, table)
+        # Beside latent classes a group's effects have a peak for each class, and a rule's nodes lie around one.
+        is_drawn = is_many or bool(likelihood.structure.outline.class_keys)
+        return (Laplace if suits_laplace(likelihood) else Sampled if is_drawn else Marginal)(likelihood, sample, table)
     if likelihood.structure.big_index:
         from likelier.density.indexed import Indexed, one_level
 
