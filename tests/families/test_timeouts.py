@@ -146,3 +146,11 @@ def test_a_column_of_deadlines_can_be_checked():
     table = lk.simulate(model, {"limit": [0.3, 0.6] * 200}, {})
     found = lk.fit(model, table).check("rt >= limit", by="limit", n=200).table
     assert found["simulated"].tolist() == pytest.approx(FAST.sf([0.3, 0.6]) * SLOW.sf([0.3, 0.6]), abs=0.01)
+
+
+def test_a_timeout_that_is_logged_just_before_the_deadline_is_no_runner():
+    rows = {"rt": [*np.linspace(0.3, 1, 40), 1.099, 1.1, 1.1], "key": ["a", "b"] * 20 + ["timeout"] * 3}
+    text, values = "(rt, key) ~ censored(race(exponential(each(v[key]))), right=rt >= 1.1{})", {"v[a]": 1, "v[b]": 1}
+    with pytest.raises(lk.DataError, match="before the deadline in row 41"):
+        lk.fit(text.format(""), rows)
+    assert lk.loglik(text.format(' or key == "timeout"'), rows, values) == pytest.approx(-2 * sum(rows["rt"]))

@@ -22,6 +22,9 @@ from likelier.language.scope import Scope
 from likelier.language.syntax import Apply, Name, Observation, Term
 from likelier.tables import Table
 
+# A value that only rows beyond this share of the answered ones have is no ordinary response.
+_SLOWEST = 0.95
+
 
 class _Trials(NamedTuple):
     """An observation's rows by kind, and the values of its `column` that the text makes levels."""
@@ -31,6 +34,7 @@ class _Trials(NamedTuple):
     answered: Flags
     censored: Flags
     has_time: Flags
+    times: Floats
 
 
 def facts_on(model: Outline, roles: Roles, table: Table) -> tuple[ColumnFacts, ...]:
@@ -63,12 +67,29 @@ def _set_apart(column: ColumnFacts, trials: Sequence[_Trials], table: Table) -> 
         return column
     cells = table.column(str(column.header))
     codes = cells.levels().codes if column.is_text else cells.numbers()
+    for one in (one for one in trials if not one.stated):
+        _refuse_early_timeouts(one, codes, table)
     unanswered, counts = np.unique(codes[~np.isin(codes, codes[answered]) & ~np.isnan(codes)], return_counts=True)
     commonest = unanswered[np.argsort(-counts, kind="stable")].tolist()
     values = [cells.levels().labels[int(code)] for code in commonest] if column.is_text else commonest
     timeouts = tuple(x for x in values if not any(x in one.stated for one in trials))
     kept = {level: text for level, text in zip(column.levels, column.labels, strict=True) if level not in timeouts}
     return column._replace(levels=(*kept,), labels=(*kept.values(),), timeouts=timeouts)
+
+
+def _refuse_early_timeouts(trials: _Trials, codes: Floats, table: Table) -> None:
+    """A clock may log a timeout just short of the deadline. A real response also comes at ordinary times."""
+    marks, counts = np.unique(codes[trials.censored], return_counts=True)
+    is_marked = trials.answered & (codes == marks[counts.argmax()]) if len(marks) else np.zeros(len(codes), bool)
+    others = trials.times[trials.answered & ~is_marked]
+    if is_marked.any() and len(others) and trials.times[is_marked].min() > np.quantile(others, _SLOWEST):
+        rows, name = np.flatnonzero(is_marked), trials.column.name.strip()
+        cell = table.column(str(trials.column.header)).show(rows[0])
+        raise DataError(
+            f"{name} = {cell} marks the timeouts, but also stands before the deadline in {table.describe_rows(rows)}.\n"
+            f'If that is a timeout, add "or {name} == …" with this value to the test. If it is a response, list them '
+            f"all: levels {name} = […]."
+        )
 
 
 def _censoring(model: Outline, observation: Observation) -> list[Term]:
@@ -100,7 +121,14 @@ def _trials(model: Outline, roles: Roles, facts: Sequence[ColumnFacts], table: T
         column = scope.columns[leaves[0]]
         has_time, is_censored = (_rows(scope, table, applies & x) for x in (~is_blank(time), censored))
         answered = (has_time == 1) & (is_censored == 0)
-        yield _Trials(column, _stated(model, one, column, choice), answered, is_censored == 1, has_time == 1)
+        yield _Trials(
+            column,
+            _stated(model, one, column, choice),
+            answered,
+            is_censored == 1,
+            has_time == 1,
+            _rows(scope, table, time),
+        )
 
 
 def _rows(scope: Scope, table: Table, test: Expr) -> Floats:
