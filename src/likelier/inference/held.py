@@ -83,8 +83,10 @@ def held(fitted: Fitted, headers: Iterable[str]) -> Held:
     for column in (columns := data.columns(unknown)):
         if data.is_of_design(column):
             continue
-        if words := next(data.summaries(column), None):
-            raise _derived(column, words)
+        if one := data.totalled_by(column):
+            raise _derived(column, f"a running total of {one.words}")
+        if one := data.averaged_by(column):
+            doubted[column.words] = f"each group's mean of {one.words}"
         for inputs, is_impossible in data.origins(column, [x for x in columns if x is not column]):
             words = listing(x.words for x in inputs)
             if _follows(column, inputs, False) and is_impossible:
@@ -159,15 +161,19 @@ class _Data:
         return [x for x in own if 0 < np.count_nonzero(np.diff(x.values)) <= len(x.values) / _ROWS_EACH]
 
     @cached_property
-    def sequences(self) -> list[Ints]:
-        """Ways to number the rows that follow one another."""
+    def groups(self) -> list[Ints]:
+        """Ways to number participants or blocks: as the model does, or by stretches of rows."""
         keys = [self.structure.resets, *(one.keys for one in groupings_of(self.structure)), ()]
         each = [[x.values for x in self.columns(self.headers(some))] for some in dict.fromkeys(keys)]
         each += [[np.cumsum(np.diff(x.values, prepend=0) != 0, dtype=float)] for x in self.stretches[:_MOST_KEYS]]
-        # Participants may also take turns, row by row.
+        return _distinct(kinds([self.setup.groups.of_row, *some]) for some in each)
+
+    @cached_property
+    def sequences(self) -> list[Ints]:
+        """Ways to number the rows that follow one another. Participants may also take turns, row by row."""
         others = self.columns(name for name in self.setup.table.names if name not in self.response_names)
-        each += [[x.values] for x in others if _forms_cells(x.values)][:_MOST_KEYS]
-        return [*{(x := kinds([self.setup.groups.of_row, *some])).tobytes(): x for some in each}.values()]
+        turns = [x.values for x in others if _forms_cells(x.values)][:_MOST_KEYS]
+        return _distinct([*self.groups, *(kinds([self.setup.groups.of_row, x]) for x in turns)])
 
     def fixes(self, column: _Input, inputs: Sequence[_Input]) -> bool:
         return _follows(column, inputs, False) or _follows(column, inputs, True)
@@ -196,16 +202,23 @@ class _Data:
             yield from (([one, *some], False) for some in cells)
         yield from ((inputs, True) for inputs in self.from_other_rows(column, _LAGS, beside))
 
-    def summaries(self, column: _Input) -> Iterator[str]:
-        """Those of a response over many rows that fix the column: a running total, or a group's mean."""
-        for one, (number, sequence) in product(self.responses, enumerate(self.sequences)):
-            before, means = self.shifted(number, 1), _means(one.values, sequence)
+    def totalled_by(self, column: _Input) -> _Input | None:
+        """The response that fixes the column's step from the row before."""
+        for number in range(0 if column.is_text else len(self.sequences)):
+            before = self.shifted(number, 1)
             steps = column._replace(values=np.round(column.values - column._replace(rows=before).at(slice(None)), 9))
-            if not column.is_text and any(self.fixes(steps, [x]) for x in (one, one._replace(rows=before))):
-                yield f"a running total of {one.words}"
-            is_constant = kinds([sequence, column.values]).max() == sequence.max()
-            if is_constant and _is_in_order(_means(column.values, sequence), means):
-                yield f"each group's mean of {one.words}"
+            for one in self.responses:
+                if any(self.fixes(steps, [x]) for x in (one, one._replace(rows=before))):
+                    return one
+        return None
+
+    def averaged_by(self, column: _Input) -> _Input | None:
+        """The response whose mean in each group fixes the column."""
+        for one, groups in product(self.responses, self.groups):
+            is_constant = kinds([groups, column.values]).max() == groups.max()
+            if is_constant and _is_in_order(_means(column.values, groups), _means(one.values, groups)):
+                return one
+        return None
 
     def from_other_rows(
         self, column: _Input, lags: Iterable[int], beside: Sequence[_Input] = ()
@@ -229,17 +242,30 @@ class _Data:
         return found
 
 
+def _distinct(numberings: Iterable[Ints]) -> list[Ints]:
+    return [*{x.tobytes(): x for x in numberings}.values()]
+
+
 def _means(values: Floats, groups: Ints) -> Floats:
     with np.errstate(invalid="ignore"):
         return np.bincount(groups, np.nan_to_num(values)) / np.bincount(groups, ~np.isnan(values))
 
 
 def _is_in_order(values: Floats, by: Floats) -> bool:
-    """Whether they only rise or only fall with the others, in a way that luck would hardly bring about."""
+    """Whether they are the others in new units, or bins of them that luck would hardly bring about.
+
+    A dose, which differs in every group, may well put the groups' means in order.
+    """
     values, by = np.round([values, by], 9)[:, ~np.isnan(values + by)]
     steps, ties = np.diff(values[np.argsort(by)]), np.unique(values, return_counts=True)[1]
-    is_monotone = ((steps >= 0).all() or (steps <= 0).all()) and not steps[np.diff(np.sort(by)) == 0].any()
-    return bool(is_monotone and sum(map(math.lgamma, ties + 1)) - math.lgamma(len(values) + 1) < math.log(_LUCK))
+    is_copy = len(ties) > 3 and np.ptp(by) > 0 and abs(np.corrcoef(values, by)[0, 1]) > 1 - 1e-9
+    is_monotone = (
+        len(ties) < len(values) / 2
+        and ((steps >= 0).all() or (steps <= 0).all())
+        and not steps[np.diff(np.sort(by)) == 0].any()
+    )
+    log_luck = sum(map(math.lgamma, ties + 1)) - math.lgamma(len(values) + 1)
+    return bool(is_copy or (is_monotone and log_luck < math.log(_LUCK)))
 
 
 def _forms_cells(values: Floats) -> bool:
