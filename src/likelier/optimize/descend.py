@@ -121,8 +121,11 @@ def descend(
     left = runs.smoothing * np.maximum(np.abs(runs.slots[at.smoothing_slope]), 1.0)
     is_far = space.is_far(runs).any(axis=0)
     if (early := ((left > 1e-7) | is_far) & (runs.value < np.inf) & (runs.smoothing > 0)).any():
-        rounding = runs.smoothed_value[early] - evaluate(objective, runs.point[:, early], units[early]).value
-        runs.slots[at.smoothing_slope, early] = rounding / runs.smoothing[early]
+        exact = evaluate(objective, runs.point[:, early], units[early])
+        runs.slots[at.smoothing_slope, early] = (runs.smoothed_value[early] - exact.value) / runs.smoothing[early]
+        # Rounding that dwarfs the value leaves it no digits, and the noise could pass for a better minimum.
+        lost = ~np.isclose(runs.value[early], exact.value, rtol=1e-12, atol=1e-7)
+        runs = runs.replaced(np.flatnonzero(early)[lost], exact[lost])
     # Beyond the data, a huge coefficient can make a curve of its own out of the rounding.
     faked = is_far & runs.converged & (runs.value > runs.smoothed_value + 1e-3)
     if faked.any() and not (sharp := objective.with_sharp_kinks()).has_kinks:
