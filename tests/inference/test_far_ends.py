@@ -99,7 +99,9 @@ def test_an_end_that_was_hard_to_find_is_checked_against_those_of_the_other_para
         return case.values(np.array([[a1, b1, c, a2, 0.03]]))
 
     assert fall(fit, far_valley, [0.19, 1.1, -0.08, 0.1]) < stats.chi2.ppf(0.5, 1)
-    assert fit.confint(0.5).upper["b2"] > 0.03
+    # The two exponentials may swap roles at an equal likelihood.
+    found = fit.confint(0.5)
+    assert (found.upper["b2"] if fit.params["b1"] > -fit.params["b2"] else -found.lower["b1"]) > 0.03
 
 
 @pytest.mark.parametrize("level", [0.68, 0.95, 0.99])

@@ -294,8 +294,9 @@ def probe(objective: Objective, runs: Runs) -> Probed:
     for flags, found in ((is_flat, flat), (steep, (move * here < 0) & is_sloping)):
         np.put_along_axis(flags, chosen, found.reshape(shape).any(axis=2), axis=1)
     # A refit that rounding keeps from converging is vouched for by one that loses as much on the other side.
-    is_sound = probes.converged.reshape(-1, 2).any(axis=1).repeat(2) & (within == target)
-    pairs = np.sort(np.where(is_sound, loss - allowed, np.nan).reshape(*chosen.shape, -1, 2))
+    pairs = np.sort(np.where(within == target, loss - allowed, np.nan).reshape(*chosen.shape, -1, 2))
+    is_even = pairs[..., 1] < FACTOR * pairs[..., 0]
+    is_vouched = (is_even & probes.converged.reshape(pairs.shape).any(axis=3)).any(axis=2)
     gain = (-loss - allowed - 4 * noise(objective, runs)[lane]).reshape(-1, per_lane)
     growth = np.abs(probes.best_of(per_lane, -gain).point) - np.abs(runs.point)
     return Probed(
@@ -307,5 +308,6 @@ def probe(objective: Objective, runs: Runs) -> Probed:
         arrived=np.asarray(arrived.reshape(-1, per_lane).any(axis=1)),
         on_bound=probes.best_of(per_lane, np.where(arrived, loss, np.inf)),
         blocked=np.asarray((is_short & (within == target) & (loss == np.inf)).reshape(-1, per_lane).any(axis=1)),
-        enclosed=np.asarray((pairs[..., 1] < FACTOR * pairs[..., 0]).any(axis=2).all(axis=1)),
+        # A ridge moves two parameters at least, so the refits for one of them need no voucher.
+        enclosed=np.asarray(is_even.any(axis=2).all(axis=1) & ((~is_vouched).sum(axis=1) <= 1)),
     )
