@@ -104,9 +104,15 @@ def test_a_learner_is_simulated_in_a_closed_loop(choices):
 
 def test_intervals_of_unknown_origin_are_resampled_and_not_simulated():
     fit = lk.fit("(low, high) ~ interval(exponential(rate))", {"low": [1, 2, 0, 3], "high": [2, 4, 1, 5]})
-    with pytest.raises(lk.ModelError, match="how the intervals came about"):
-        fit.bootstrap(10)
+    for ask in (lambda: fit.bootstrap(10), lambda: fit.check("low")):
+        with pytest.raises(lk.ModelError, match="how the intervals came about"):
+            ask()
     assert fit.bootstrap(10, "row").n == 10
+    low, text = np.arange(40) // 5 + np.arange(40) % 3, "(low, high) ~ interval(normal(u[g], s)); u[g] ~ normal(m, su)"
+    grouped = lk.fit(text, {"low": low, "high": low + 1, "g": np.arange(40) // 5})
+    with pytest.raises(lk.ModelError, match="how the intervals came about"):
+        grouped.bootstrap(10)
+    assert grouped.confint(parameters="m").lower["m"] < 5
 
 
 def test_replicates_that_diverge_are_counted_and_widen_the_interval():

@@ -376,6 +376,9 @@ class Density(Objective):
         """With each weighted row written out as that many rows."""
         raise unavailable("Simulating data")
 
+    def refuse_unlike_draws(self) -> None:
+        """Raises ModelError if simulated data would not be recorded as these were, and so cannot stand for them."""
+
     def simulated(self, parents: Ints, points: Floats, rng: np.random.Generator) -> Self:
         """A data set drawn for each of these units. `points` has a column for every unit."""
         raise unavailable("Simulating data")

@@ -134,6 +134,7 @@ class Hierarchical(Symbolic):
             return np.where(counted > 0, (jets / np.bincount(owner, counted))[:, owner], 0.0)
 
     def simulated(self, parents: Ints, points: Floats, rng: np.random.Generator) -> Self:
+        self.refuse_unlike_draws()
         structure, sample = self.likelihood.structure, self.expanded.sample.of_units(parents)
         parameters, describe = self.parameter_values(points[:, parents]), self.table.describe_rows
         given = sample.with_columns(drawn_effects(structure, sample, parameters, rng))

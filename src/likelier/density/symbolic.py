@@ -197,8 +197,7 @@ class Symbolic(Density):
         sample = self.sample.take(rows, np.add.reduceat(copies, self.sample.bounds[:-1]))
         return self.on(sample.with_columns({WEIGHT: np.ones(len(rows))}), np.arange(self.units))
 
-    def simulated(self, parents: Ints, points: Floats, rng: np.random.Generator) -> Self:
-        structure, template = self.likelihood.structure, self.expanded.sample
+    def refuse_unlike_draws(self) -> None:
         intervals = [one for one in self.observations if isinstance(one.family, Interval)]
         if any(self.sample.any(self.likelihood.scores(one) & ~equal(*one.response.args)) for one in intervals):
             raise ModelError(
@@ -207,6 +206,10 @@ class Symbolic(Density):
                 + option("kind", "row", of="bootstrap", words='bootstrap(kind="row")')
                 + ", and judge the fit by its residuals."
             )
+
+    def simulated(self, parents: Ints, points: Floats, rng: np.random.Generator) -> Self:
+        self.refuse_unlike_draws()
+        structure, template = self.likelihood.structure, self.expanded.sample
         observations = [*self.observations, *(one for one in structure.observations if one.given)]
         parameters, sample = self.parameters(points), template.of_units(parents)
         if len(observations) == 1 and not structure.states and (parents == parents[0]).all():

@@ -108,6 +108,7 @@ def checked(
     """`what` are expressions for the `statistic` to sum up, or a function of a cell's rows."""
     whole, texts = fitted, list(dict.fromkeys([*by, *(() if callable(what) else what)]))
     fitted = fitted.only(np.isin(every := np.arange(fitted.density.units), can_simulate(fitted, every)))
+    fitted.density.refuse_unlike_draws()
     placed, is_counted = _as_fitted(fitted)
     placed, each = placed_with(placed, texts)
     structure, slots = placed.design.structure, dict(zip(texts, each, strict=True))
