@@ -8,6 +8,7 @@ from scipy import stats
 import likelier as lk
 from likelier.density.marginal.quadrature import Quadrature
 from likelier.inference.scanning import breakpoints
+from likelier.optimize.descend import descend
 
 pytestmark = pytest.mark.filterwarnings("ignore::likelier.FitWarning")
 FALL, ENDS = stats.chi2.ppf(0.95, 1) / 2, ["lower", "upper"]
@@ -112,3 +113,12 @@ def test_a_breakpoint_that_an_effect_moves_is_not_scanned():
     for sd, is_scanned in ((0, True), (1, False)):
         fit = lk.fit(f"y ~ normal(max(t - k - u[g], 0), 0.5); u[g] ~ normal(0, {sd})", data)
         assert breakpoints(fit._fitted.density).any() == is_scanned
+
+
+def test_a_run_keeps_its_true_value_where_a_huge_slope_magnifies_the_rounded_kink():
+    t = np.arange(20.0)
+    y = np.random.default_rng(0).normal(size=20)
+    density = lk.fit("y ~ normal(a + c*max(t - k, 0), 1)", {"t": t, "y": y})._fitted.density
+    # The bend lies beyond the data, so only a matters. Constants are left out.
+    run = descend(density, np.array([[0.5], [-1e19], [25.0]]), np.zeros(1, np.int64), steps=1)
+    assert run.value[0] == pytest.approx(((y - 0.5) ** 2).sum() / 2)
