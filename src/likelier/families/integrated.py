@@ -16,7 +16,7 @@ from likelier.arrays import Floats
 from likelier.families.base import Anchor, Cell, Family, Limit, Requirement, Values
 from likelier.families.beta import Beta
 from likelier.families.normal import Normal
-from likelier.families.wrapping import PROBE, in_support, loosened
+from likelier.families.wrapping import PROBE, Derived, in_support, loosened
 from likelier.graph.elementary import exp, log1p, logistic, magnitude, plain_log, softplus, square
 from likelier.graph.expr import (
     BY_PARAMETER,
@@ -165,7 +165,7 @@ def expectation(hidden: tuple[Continuous, ...], x: Expr) -> Expr:
 
 
 @dataclass(frozen=True)
-class Integrated(Family):
+class Integrated(Derived):
     name = "integral"
     any_width = True
     is_written = False
@@ -185,21 +185,6 @@ class Integrated(Family):
     @property
     def columns(self) -> int:
         return self.d.columns
-
-    @property
-    def responses(self) -> tuple[float, ...]:
-        return self.d.responses
-
-    @property
-    def discrete(self) -> bool:
-        return self.d.discrete
-
-    @property
-    def has_spikes(self) -> bool:
-        return self.d.has_spikes
-
-    def is_mass(self, y: Expr) -> Expr:
-        return self.d.is_mass(y)
 
     def arguments(self) -> list[Expr]:
         own = [*self.d.arguments(), *(x for one in self.hidden for x in one.family.arguments())]
@@ -233,9 +218,6 @@ class Integrated(Family):
 
     def log_tails(self, y: Expr) -> Tails:
         return Tails(*(integrated(self.hidden, x)[0] for x in self.d.log_tails(y)))
-
-    def before(self, y: Expr) -> Expr:
-        return self.d.before(y)
 
     def _mean_of(self, x: Expr | None) -> Expr | None:
         return None if x is None else expectation(self.hidden, x)

@@ -49,10 +49,32 @@ def _ranked(bits: Ints) -> Ints:
     return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
 
 
-class Wrapper(Family):
-    """A family that changes how one other, `d`, is observed."""
+class Derived(Family):
+    """A family made from one other, `d`, whose kind of response it keeps."""
 
     d: Family
+
+    @property
+    def responses(self) -> tuple[float, ...]:
+        return self.d.responses
+
+    @property
+    def discrete(self) -> bool:
+        return self.d.discrete
+
+    @property
+    def has_spikes(self) -> bool:
+        return self.d.has_spikes
+
+    def is_mass(self, y: Expr) -> Expr:
+        return self.d.is_mass(y)
+
+    def before(self, y: Expr) -> Expr:
+        return self.d.before(y)
+
+
+class Wrapper(Derived):
+    """A family that changes how one other, `d`, is observed."""
 
     @classmethod
     def build(cls, call: Call) -> Self:
@@ -75,23 +97,8 @@ class Wrapper(Family):
     def columns(self) -> int:
         return 2 if self.responses else self.width
 
-    @property
-    def responses(self) -> tuple[float, ...]:
-        return self.d.responses
-
-    @property
-    def discrete(self) -> bool:
-        return self.d.discrete
-
-    def is_mass(self, y: Expr) -> Expr:
-        return self.d.is_mass(y)
-
     def parts(self) -> tuple[Family, ...]:
         return (self.d,)
-
-    @property
-    def has_spikes(self) -> bool:
-        return self.d.has_spikes
 
     def arguments(self) -> list[Expr]:
         return [*self.d.arguments(), *super().arguments()]
@@ -107,9 +114,6 @@ class Wrapper(Family):
 
     def requirements(self, y: Expr) -> list[Requirement]:
         return self.d.requirements(self.point(y))
-
-    def before(self, y: Expr) -> Expr:
-        return self.d.before(y)
 
     def open_ends(self, y: Expr) -> list[Expr]:
         return self.d.open_ends(self.point(y))
