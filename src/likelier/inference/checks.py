@@ -26,7 +26,7 @@ from likelier.graph.expr import Expr
 from likelier.graph.scan import moved_by
 from likelier.graph.walk import symbols
 from likelier.inference.bootstrap import can_simulate
-from likelier.inference.held import WAY_OUT, Held, held, lagged, unread_columns
+from likelier.inference.held import Held, held, refuse_doubted, refuse_lagged, unread_columns
 from likelier.inference.options import checked_choice, checked_count
 from likelier.language.responses import recorded_in, sources
 from likelier.language.structure import Structure
@@ -36,7 +36,6 @@ from likelier.model.prediction import Design, as_columns, as_if_drawn, as_words,
 from likelier.model.recording import as_recorded
 from likelier.model.subsample import kinds
 from likelier.parallel import run_blocks
-from likelier.tables import Table
 
 STATISTICS = ("mean", "sd", "sum", "count", "median", "quantiles")
 # Those that it is usual to give of response times.
@@ -46,8 +45,6 @@ _ROWS, _FEWEST, _MOST = 5_000_000, 200, 1000
 _MOST_NUMBERS = 50_000_000
 # A column of more values than this is cut into bins, unless they are whole numbers with enough rows each.
 _FEW_VALUES, _ENOUGH_ROWS, _BINS = 20, 5, 10
-# A counter makes one step in this share of its changes. A flag, which falls as often as it rises, cannot.
-_REGULAR, _FEW_STEPS = 0.6, 6
 
 
 class Checked(NamedTuple):
@@ -135,10 +132,10 @@ def checked(
     observed = summary(values[len(cuts) :], own := cells.of(values[: len(cuts)]), cells.size, {})[:, 0]
     read = structure.headers(sources(structure, symbols(roots)))
     kept = held(fitted, [x for x in unread_columns(fitted) if x in read or summary.reads(x, own, cells.size)])
-    _refuse_doubted(fitted.setup.table, kept)
+    refuse_doubted(fitted.setup.table, kept)
     is_own_state = not moved.isdisjoint(state.symbol for state in structure.states)
     if callable(what) or callable(statistic) or effects == "new" or is_own_state:
-        _refuse_lagged(fitted)
+        refuse_lagged(fitted)
     count = int(np.clip(_ROWS // len(placed.table), _FEWEST, _MOST)) if count is None else count
     if checked_count("n", count, 2, _MOST_NUMBERS) * observed.size > _MOST_NUMBERS:
         raise DataError(
@@ -212,37 +209,6 @@ def _refuse_idle(
         raise ModelError(
             f"{listing(idle)} would be the same in every simulation, since the model draws only {drawn}. "
             "Write it in terms of what is drawn, as in choice == best for a column that says whether it was right."
-        )
-
-
-def _refuse_doubted(table: Table, kept: Held) -> None:
-    """A condition with an overwhelming effect looks the same, but then the model plainly needs it.
-
-    One that counts the rows, as the day does beside a size that only grows, was not computed from a response.
-    """
-    for name, inputs in kept.doubted.items():
-        steps = np.zeros(0) if (column := table.column(name)).is_text else np.diff(column.numbers())
-        counts = np.unique(steps[np.abs(steps) > 0], return_counts=True)[1]
-        if counts.max(initial=0) > _REGULAR * max(counts.sum(), _FEW_STEPS):
-            continue
-        raise ModelError(
-            f"In the data, {name} follows exactly from {inputs}. If it was computed from the responses, a simulation "
-            f"would leave it as it is, and the band would be wrong.\n{WAY_OUT}\nIf it was fixed beforehand, its effect "
-            "drowns all noise: put it in the model, or write it in terms of the columns that the model reads."
-        )
-
-
-def _refuse_lagged(fitted: Fitted) -> None:
-    """With such a column held, each row is drawn one step ahead of the real ones, which serves for sums over rows.
-
-    It does not for a function, which may compare rows, nor where a state or new effects tie the drawn rows together.
-    """
-    for name, inputs in lagged(fitted):
-        raise ModelError(
-            f"The model reads {name}, which in the data follows exactly from {inputs}. A simulation would leave it as "
-            "it is, so its responses would not follow one another as the model says, and the band would be wrong.\n"
-            'Fit the model with a state in its place, as in "state last = 0; next last = '
-            f'{fitted.setup.structure.observations[0].names[0]}", and with "reset subject" if it begins anew for each.'
         )
 
 

@@ -2,7 +2,7 @@
 
 One that the model does not read, and that was fixed beforehand, is an exact function of the response only if its effect
 drowns all noise. That happens, so such a column is only doubted. It is refused if no effect explains it: it needs
-another row's response, or another column. One that the model reads is `lagged` if an earlier response fixes it.
+another row's response, or another column. One that the model reads is lagged if an earlier response fixes it.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from likelier.language.structure import Structure
 from likelier.model.hierarchy import groupings_of
 from likelier.model.prediction import with_noise
 from likelier.model.subsample import kinds
+from likelier.tables import Table
 
 # The exceptions that shuffled rows must make. By luck, data avoid this many about once in a million times.
 _EXCEPTIONS, _LUCK = 20, 1e-6
@@ -35,6 +36,8 @@ _GLANCE = 300
 _ROWS_EACH = 4
 # Their pairs are tried too, so the cells of a wide table are taken from its first columns.
 _MOST_KEYS = 12
+# A counter makes one step in this share of its changes. A flag, which falls as often as it rises, cannot.
+_REGULAR, _FEW_STEPS = 0.6, 6
 _LAGS = {1: "the previous row's {}", 2: "the {} of two rows before", -1: "the next row's {}"}
 WAY_OUT = (
     'Write it in terms of what is drawn, as in "choice == best" or "rt < 0.4". For an earlier response, check a '
@@ -104,7 +107,38 @@ def _derived(column: _Input, words: str) -> ModelError:
     )
 
 
-def lagged(fitted: Fitted) -> Iterator[tuple[str, str]]:
+def refuse_doubted(table: Table, kept: Held) -> None:
+    """A condition with an overwhelming effect looks the same, but then the model plainly needs it.
+
+    One that counts the rows, as the day does beside a size that only grows, was not computed from a response.
+    """
+    for name, inputs in kept.doubted.items():
+        steps = np.zeros(0) if (column := table.column(name)).is_text else np.diff(column.numbers())
+        counts = np.unique(steps[np.abs(steps) > 0], return_counts=True)[1]
+        if counts.max(initial=0) > _REGULAR * max(counts.sum(), _FEW_STEPS):
+            continue
+        raise ModelError(
+            f"In the data, {name} follows exactly from {inputs}. If it was computed from the responses, a simulation "
+            f"would leave it as it is, and the band would be wrong.\n{WAY_OUT}\nIf it was fixed beforehand, its effect "
+            "drowns all noise: put it in the model, or write it in terms of the columns that the model reads."
+        )
+
+
+def refuse_lagged(fitted: Fitted) -> None:
+    """With such a column held, each row is drawn one step ahead of the real ones, which serves for sums over rows.
+
+    It does not for a function, which may compare rows, nor where a state or new effects tie the drawn rows together.
+    """
+    for name, inputs in _lagged(fitted):
+        raise ModelError(
+            f"The model reads {name}, which in the data follows exactly from {inputs}. A simulation would leave it as "
+            "it is, so its responses would not follow one another as the model says, and the band would be wrong.\n"
+            'Fit the model with a state in its place, as in "state last = 0; next last = '
+            f'{fitted.setup.structure.observations[0].names[0]}", and with "reset subject" if it begins anew for each.'
+        )
+
+
+def _lagged(fitted: Fitted) -> Iterator[tuple[str, str]]:
     """The headers that the model reads and that earlier responses fix, each with what fixes it."""
     data = _Data(fitted)
     for column in data.columns(data.headers(read_by_model(data.structure))):
@@ -149,6 +183,10 @@ class _Data:
         return self.columns(self.response_names)
 
     @cached_property
+    def others(self) -> list[_Input]:
+        return self.columns(name for name in self.setup.table.names if name not in self.response_names)
+
+    @cached_property
     def factors(self) -> list[_Input]:
         """The model's own columns that form cells."""
         own = self.columns([*self.key_names, *self.predictor_names])
@@ -157,8 +195,7 @@ class _Data:
     @cached_property
     def stretches(self) -> list[_Input]:
         """The columns that stay the same for long, as a participant or a block does, whether it reads them or not."""
-        own = self.columns(name for name in self.setup.table.names if name not in self.response_names)
-        return [x for x in own if 0 < np.count_nonzero(np.diff(x.values)) <= len(x.values) / _ROWS_EACH]
+        return [x for x in self.others if 0 < np.count_nonzero(np.diff(x.values)) <= len(x.values) / _ROWS_EACH]
 
     @cached_property
     def groups(self) -> list[Ints]:
@@ -171,8 +208,7 @@ class _Data:
     @cached_property
     def sequences(self) -> list[Ints]:
         """Ways to number the rows that follow one another. Participants may also take turns, row by row."""
-        others = self.columns(name for name in self.setup.table.names if name not in self.response_names)
-        turns = [x.values for x in others if _forms_cells(x.values)][:_MOST_KEYS]
+        turns = [x.values for x in self.others if _forms_cells(x.values)][:_MOST_KEYS]
         return _distinct([*self.groups, *(kinds([self.setup.groups.of_row, x]) for x in turns)])
 
     def fixes(self, column: _Input, inputs: Sequence[_Input]) -> bool:
